@@ -1,0 +1,30 @@
+"""Array types shared by every layer."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+Floats: TypeAlias = np.ndarray[Any, np.dtype[np.float64]]
+Ints: TypeAlias = np.ndarray[Any, np.dtype[np.int64]]
+Bools: TypeAlias = np.ndarray[Any, np.dtype[np.bool_]]
+AnyArray: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+
+
+def frozen(values: ArrayLike, dtype: type) -> AnyArray:
+    """A contiguous, read-only view; it copies only to convert."""
+    view: AnyArray = np.asarray(values, dtype=dtype, order="C").view()
+    view.flags.writeable = False
+    return view
+
+
+def offsets(counts: ArrayLike) -> Ints:
+    """Where each run starts when runs of these lengths lie end to end, then the total."""
+    lengths = np.asarray(counts, dtype=np.int64)
+    starts = np.zeros(len(lengths) + 1, dtype=np.int64)
+    np.cumsum(lengths, out=starts[1:])
+    return starts

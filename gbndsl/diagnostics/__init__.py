@@ -1,0 +1,17 @@
+"""Places in text, and mistakes as data."""
+
+from gbndsl.diagnostics.records import Diagnostic, Label, SourceText, Span
+from gbndsl.diagnostics.render import GbnError, printable, render_diagnostic
+from gbndsl.diagnostics.suggest import Suggester, suggest
+
+__all__ = [
+    "Diagnostic",
+    "GbnError",
+    "Label",
+    "SourceText",
+    "Span",
+    "Suggester",
+    "printable",
+    "render_diagnostic",
+    "suggest",
+]

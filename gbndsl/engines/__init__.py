@@ -1,0 +1,32 @@
+"""One protocol over the three kinds of network. Each engine is loaded when first asked for."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, cast
+
+if TYPE_CHECKING:
+    from gbndsl.engines.protocol import Analysis, Inference, Rows
+    from gbndsl.model import Model
+
+
+def inference_for(model: Model) -> Inference:
+    return cast("Inference", _engine(model, "inference"))
+
+
+def analysis_for(model: Model) -> Analysis:
+    return cast("Analysis", _engine(model, "analysis"))
+
+
+def rows_for(model: Model) -> Rows:
+    return cast("Rows", _engine(model, "rows"))
+
+
+def _engine(model: Model, role: str) -> Any:
+    """`GaussianRows` is in `gaussian_rows`, and so on. It is built once for each network."""
+
+    def build() -> Any:
+        module = import_module(f"{__name__}.{model.kind}_{role}")
+        return getattr(module, model.kind.title() + role.title())(model)
+
+    return model.derived(role, build)

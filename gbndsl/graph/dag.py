@@ -1,0 +1,166 @@
+"""A directed graph in compressed rows, with its order and reachability."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from itertools import chain
+
+import numpy as np
+
+from gbndsl.arrays import Bools, Ints, frozen, offsets
+from gbndsl.kernels import kernel
+
+
+class Dag:
+    """Arc k runs from `parents[k]` to `children[k]`; arcs are grouped by child.
+
+    Node i's arcs are `starts[i]:starts[i + 1]`, in the order declared. A graph may be built
+    with a cycle, so that `find_cycle` can show it.
+    """
+
+    def __init__(self, starts: Ints, parents: Ints) -> None:
+        self.starts: Ints = frozen(starts, np.int64)
+        self.parents: Ints = frozen(parents, np.int64)
+        self.node_count = len(starts) - 1
+        self.arc_count = len(parents)
+
+    @staticmethod
+    def from_parents(families: Sequence[Sequence[int]]) -> Dag:
+        parents = np.fromiter(chain.from_iterable(families), dtype=np.int64)
+        return Dag(offsets([len(family) for family in families]), parents)
+
+    @staticmethod
+    def from_arcs(node_count: int, parents: Ints, children: Ints) -> tuple[Dag, Ints]:
+        """The graph, and for each of its arcs the position that it had in the input."""
+        origin = np.argsort(children, kind="stable")
+        return Dag(offsets(np.bincount(children, minlength=node_count)), parents[origin]), origin
+
+    @cached_property
+    def children(self) -> Ints:
+        return frozen(np.repeat(np.arange(self.node_count), np.diff(self.starts)), np.int64)
+
+    @cached_property
+    def outgoing(self) -> tuple[Dag, Ints]:
+        """The graph with every arc reversed, and for each of its arcs the index in this one."""
+        return Dag.from_arcs(self.node_count, self.children, self.parents)
+
+    def arcs_into(self, node: int) -> slice:
+        return slice(self.starts[node], self.starts[node + 1])
+
+    def parents_of(self, node: int) -> Ints:
+        return self.parents[self.arcs_into(node)]
+
+    def children_of(self, node: int) -> Ints:
+        return self.outgoing[0].parents_of(node)
+
+    def arc_index(self, parent: int, child: int) -> int | None:
+        found = np.flatnonzero(self.parents_of(child) == parent)
+        return int(self.starts[child] + found[0]) if len(found) else None
+
+    @property
+    def size(self) -> int:
+        """Nodes plus arcs: the steps of one sweep."""
+        return self.node_count + self.arc_count
+
+    @cached_property
+    def _search(self) -> tuple[Ints, bool]:
+        if np.all(self.parents < self.children):
+            return np.arange(self.node_count), True
+        return _order_or_cycle.sized(3 * self.size)(self.starts, self.parents)
+
+    @cached_property
+    def order(self) -> Ints:
+        """Parents before children, staying as near to the declared order as that allows."""
+        nodes, acyclic = self._search
+        if not acyclic:
+            raise ValueError("a graph with a cycle has no order")
+        return frozen(nodes, np.int64)
+
+    def find_cycle(self) -> list[int] | None:
+        """Nodes each of which has an arc to the next, the last to the first; or None."""
+        nodes, acyclic = self._search
+        return None if acyclic else nodes[::-1].tolist()
+
+    def ancestors(self, nodes: Sequence[int] | Ints) -> Bools:
+        """A mask of these nodes and all that lead to them."""
+        seeds = np.array(nodes, dtype=np.int64)
+        return _reach.sized(self.size)(self.starts, self.parents, seeds)
+
+    def descendants(self, nodes: Sequence[int] | Ints) -> Bools:
+        """A mask of these nodes and all that they lead to."""
+        return self.outgoing[0].ancestors(nodes)
+
+    def with_parents(self, families: Mapping[int, Sequence[int] | Ints]) -> tuple[Dag, Ints]:
+        """A graph with some nodes' parents replaced, and each arc's old index (-1 if replaced)."""
+        counts = np.diff(self.starts)
+        untouched = np.ones(self.node_count, dtype=np.bool_)
+        for node, family in families.items():
+            counts[node], untouched[node] = len(family), False
+        starts = offsets(counts)
+        origin = np.full(starts[-1], -1, dtype=np.int64)
+        parents = np.empty(starts[-1], dtype=np.int64)
+        copied, kept = np.repeat(untouched, counts), np.flatnonzero(untouched[self.children])
+        origin[copied], parents[copied] = kept, self.parents[kept]
+        for node, family in families.items():
+            parents[starts[node] : starts[node + 1]] = family
+        return Dag(starts, parents), origin
+
+    def renumbered(self, nodes: Ints) -> tuple[Dag, Ints]:
+        """The graph on these nodes, in this order, and each remaining arc's old index."""
+        position = np.full(self.node_count, -1, dtype=np.int64)
+        position[nodes] = np.arange(len(nodes))
+        parents, children = position[self.parents], position[self.children]
+        kept = np.flatnonzero((parents >= 0) & (children >= 0))
+        graph, origin = Dag.from_arcs(len(nodes), parents[kept], children[kept])
+        return graph, kept[origin]
+
+
+@kernel
+def _order_or_cycle(starts: Ints, parents: Ints) -> tuple[Ints, bool]:
+    """Depth first through parents: the finishing order, or the stack's part that is a cycle."""
+    count = len(starts) - 1
+    unseen, finished = -1, -2
+    depth_of = np.full(count, unseen, dtype=np.int64)
+    cursor = starts[:count].copy()
+    stack = np.empty(count, dtype=np.int64)
+    order = np.empty(count, dtype=np.int64)
+    placed = 0
+    for root in range(count):
+        if depth_of[root] != unseen:
+            continue
+        depth = 0
+        stack[0], depth_of[root] = root, 0
+        while depth >= 0:
+            node = stack[depth]
+            if cursor[node] == starts[node + 1]:
+                order[placed], depth_of[node] = node, finished
+                placed += 1
+                depth -= 1
+                continue
+            parent = parents[cursor[node]]
+            cursor[node] += 1
+            if depth_of[parent] >= 0:
+                return stack[depth_of[parent] : depth + 1].copy(), False
+            if depth_of[parent] == unseen:
+                depth += 1
+                stack[depth], depth_of[parent] = parent, depth
+    return order, True
+
+
+@kernel
+def _reach(starts: Ints, parents: Ints, seeds: Ints) -> Bools:
+    reached = np.zeros(len(starts) - 1, dtype=np.bool_)
+    stack = np.empty(len(reached) + len(seeds), dtype=np.int64)
+    top = len(seeds)
+    stack[:top] = seeds
+    reached[seeds] = True
+    while top:
+        top -= 1
+        node = stack[top]
+        for arc in range(starts[node], starts[node + 1]):
+            if not reached[parents[arc]]:
+                reached[parents[arc]] = True
+                stack[top] = parents[arc]
+                top += 1
+    return reached

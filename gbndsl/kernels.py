@@ -1,0 +1,78 @@
+"""Loops written once as plain Python over arrays, and compiled when that repays loading numba.
+
+Set GBNC_KERNELS to `compiled` or `interpreted` to force one mode.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any, Generic, ParamSpec, TypeVar, cast
+
+import numpy as np
+
+Arguments = ParamSpec("Arguments")
+Returned = TypeVar("Returned")
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+STEPS_WORTH_COMPILING = 1_000_000
+
+
+class _Policy:
+    """Counts interpreted steps, so that many small calls end up compiled too."""
+
+    def __init__(self) -> None:
+        self.mode = os.environ.get("GBNC_KERNELS", "auto")
+        self.steps = 0.0
+
+    def should_compile(self, steps: float) -> bool:
+        if self.mode in ("compiled", "interpreted"):
+            return self.mode == "compiled"
+        self.steps += steps
+        return self.steps > STEPS_WORTH_COMPILING
+
+
+policy = _Policy()
+_unregistered_helpers: list[Callable[..., Any]] = []
+
+
+class Kernel(Generic[Arguments, Returned]):
+    """Call as `some_kernel.sized(steps)(arguments)`, with the steps that the call will take."""
+
+    def __init__(self, function: Callable[Arguments, Returned]) -> None:
+        self._function = function
+        self._compiled: Callable[Arguments, Returned] | None = None
+
+    def sized(self, steps: float) -> Callable[Arguments, Returned]:
+        if not policy.should_compile(steps):
+            return self._interpreted
+        if self._compiled is None:
+            self._compiled = _compile(self._function)
+        return self._compiled
+
+    def _interpreted(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
+        with np.errstate(all="ignore"):  # as silent as the compiled code
+            return self._function(*args, **kwargs)
+
+
+def kernel(function: Callable[Arguments, Returned]) -> Kernel[Arguments, Returned]:
+    return Kernel(function)
+
+
+def kernel_helper(function: Function) -> Function:
+    """Mark a function that kernels call. It must sit in their file, or their cache goes stale."""
+    _unregistered_helpers.append(function)
+    return function
+
+
+def _compile(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+    import numba.extending
+
+    backend = cast(Any, numba)
+    while _unregistered_helpers:
+        backend.extending.register_jitable(error_model="numpy")(_unregistered_helpers.pop())
+    try:
+        compiled = backend.njit(function, cache=True, nogil=True, error_model="numpy")
+    except RuntimeError:  # neither the install nor the home folder is writable
+        compiled = backend.njit(function, nogil=True, error_model="numpy")
+    return cast("Callable[Arguments, Returned]", compiled)

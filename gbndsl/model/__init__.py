@@ -1,0 +1,19 @@
+"""Networks as labelled arrays, with evidence, data sets and result records."""
+
+from gbndsl.model.base import Model
+from gbndsl.model.evidence import NO_EVIDENCE, Evidence, Reading
+from gbndsl.model.gaussian import GaussianModel
+from gbndsl.model.marginals import Marginals, Moments
+from gbndsl.model.results import Result, Table
+
+__all__ = [
+    "NO_EVIDENCE",
+    "Evidence",
+    "GaussianModel",
+    "Marginals",
+    "Model",
+    "Moments",
+    "Reading",
+    "Result",
+    "Table",
+]

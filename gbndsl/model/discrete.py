@@ -1,0 +1,127 @@
+"""A network of probability tables."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Self, TypeAlias
+
+import numpy as np
+
+from gbndsl import limits
+from gbndsl.arrays import Floats, Ints, frozen
+from gbndsl.diagnostics import GbnError
+from gbndsl.graph import Dag
+from gbndsl.model.base import Model
+from gbndsl.names import spell
+
+
+class NoisyMax(NamedTuple):
+    """Each parent, and the leak, draws a state on its own; the node takes the strongest.
+
+    `links[p][s]` is the distribution that parent p draws from in its state s. Distributions
+    are in the node's declared order; `ranking` lists its states from absent to strongest.
+    Noisy-OR is the case of two states.
+    """
+
+    links: tuple[Floats, ...]
+    leak: Floats
+    ranking: tuple[int, ...]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (*(len(link) for link in self.links), len(self.leak))
+
+    def expanded(self) -> Floats:
+        ranking = list(self.ranking)
+        exactly = self.leak[ranking]
+        for link in self.links:
+            # Sums of products, since differences of cumulative sums would lose small entries.
+            drawn, so_far = link[:, ranking], exactly[..., None, :]
+            weaker = np.zeros_like(so_far)
+            weaker[..., 1:] = np.cumsum(so_far[..., :-1], axis=-1)
+            exactly = so_far * np.cumsum(drawn, axis=-1) + weaker * drawn
+        return np.ascontiguousarray(exactly[..., np.argsort(ranking)])
+
+
+Conditional: TypeAlias = Floats | NoisyMax
+
+
+class DiscreteModel(Model):
+    """A plain conditional has one axis for each parent, in `dag`'s order, then one for the node."""
+
+    kind = "discrete"
+
+    def __init__(
+        self,
+        names: Sequence[str],
+        dag: Dag,
+        states: Sequence[tuple[str, ...]],
+        conditionals: Sequence[Conditional],
+    ) -> None:
+        super().__init__(names, dag)
+        self.states = tuple(states)
+        self.conditionals = tuple(map(_read_only, conditionals))
+
+    def states_of(self, node: int) -> tuple[str, ...]:
+        return self.states[node]
+
+    def table(self, node: int) -> Floats:
+        """The node's full table; a noisy-MAX is expanded if it is within the limit."""
+        conditional = self.conditionals[node]
+        if not isinstance(conditional, NoisyMax):
+            return conditional
+        require_table_size(self.names[node], conditional.shape)
+        return conditional.expanded()
+
+    def with_families(self, families: Mapping[int, tuple[Sequence[int], Conditional]]) -> Self:
+        """Replace some nodes' (parents, conditional). The rest are shared with this network."""
+        conditionals = list(self.conditionals)
+        rewired = {}
+        for node, (parents, conditional) in families.items():
+            conditionals[node] = conditional
+            if list(parents) != self.dag.parents_of(node).tolist():
+                rewired[node] = parents
+        dag = self.dag.with_parents(rewired)[0] if rewired else self.dag
+        return type(self)(self.names, dag, self.states, conditionals)
+
+    def intervened(self, forced: Mapping[int, float]) -> Self:
+        if not forced:
+            return self
+        return self.with_families(
+            {
+                node: ((), (np.arange(len(self.states[node])) == state).astype(np.float64))
+                for node, state in forced.items()
+            }
+        )
+
+    def renumbered(self, nodes: Ints) -> Self:
+        kept = nodes.tolist()
+        return type(self)(
+            [self.names[node] for node in kept],
+            self.dag.renumbered(nodes)[0],
+            [self.states[node] for node in kept],
+            [self.conditionals[node] for node in kept],
+        )
+
+
+def require_table_size(name: str, shape: Sequence[int]) -> None:
+    """Refuse a node's table before it is allocated, if it is over the stated limit."""
+    cells = math.prod(map(int, shape))
+    if cells > limits.TABLE_CELLS or len(shape) > limits.TABLE_AXES:
+        size = f"{cells:,}" if cells < 10**15 else f"about 1e{math.log10(cells):.0f}"
+        raise GbnError(
+            f"the table of {spell(name)} would have {size} entries over {len(shape) - 1} parents; "
+            f"the limits are {limits.TABLE_CELLS:,} entries and {limits.TABLE_AXES - 1} parents",
+            hint="give the node fewer parents, or keep it as a noisy-OR or noisy-MAX",
+        )
+
+
+def _read_only(conditional: Conditional) -> Conditional:
+    """Tables that are already frozen keep their identity, which marks them as unedited."""
+    if isinstance(conditional, NoisyMax):
+        return conditional
+    flags = conditional.flags
+    if flags.c_contiguous and not flags.writeable and conditional.dtype == np.float64:
+        return conditional
+    return frozen(conditional, np.float64)

@@ -1,0 +1,73 @@
+"""Naming the numbers of a network."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+from typing import NamedTuple
+
+from gbndsl.arrays import Ints
+from gbndsl.model.base import Model
+from gbndsl.names import spell, spell_state
+
+
+class Kind(IntEnum):
+    MEAN = 0
+    INTERCEPT = 1
+    VARIANCE = 2
+    SD = 3
+    ARC = 4
+    ENTRY = 5
+    LINK = 6
+
+
+class Parameter(NamedTuple):
+    """One number of `node`; fields that do not apply are -1.
+
+    `row` numbers the configurations of the discrete parents, the last varying fastest. An ARC
+    has a `parent`. An ENTRY of a table has a `row` and a `state`. A LINK of a noisy-MAX has a
+    `state`, and a `parent` with its state in `row`, or neither for the leak.
+    """
+
+    kind: Kind
+    node: int
+    parent: int = -1
+    row: int = -1
+    state: int = -1
+
+    def label(self, model: Model) -> str:
+        """The parameter as a scenario spells it after `set`."""
+        name = spell(model.names[self.node])
+        conditions = ", ".join(
+            f"{spell(parent)} = {spell_state(state)}" for parent, state in self._conditions(model)
+        )
+        if self.kind in (Kind.ENTRY, Kind.LINK):
+            event = f"{name} = {spell_state(model.states_of(self.node)[self.state])}"
+            inside = f"{event} | {conditions}" if conditions else event
+            return f"P({inside})" if self.kind == Kind.ENTRY else f"link P({inside})"
+        if self.kind == Kind.ARC:
+            name = f"{spell(model.names[self.parent])} -> {name}"
+        return f"{self.kind.name.lower()} {name}" + (f" [{conditions}]" if conditions else "")
+
+    def _conditions(self, model: Model) -> list[tuple[str, str]]:
+        if self.row < 0:
+            return []
+        if self.kind == Kind.LINK:
+            return [(model.names[self.parent], model.states_of(self.parent)[self.row])]
+        return model.row_states(self.node, self.row)
+
+
+class Parameters(NamedTuple):
+    """Many parameters, as one column for each field of `Parameter`."""
+
+    kinds: Ints
+    nodes: Ints
+    parents: Ints
+    rows: Ints
+    states: Ints
+
+    def at(self, position: int) -> Parameter:
+        kind, *place = (int(column[position]) for column in self)
+        return Parameter(Kind(kind), *place)
+
+    def take(self, positions: Ints) -> Parameters:
+        return Parameters(*(column[positions] for column in self))

@@ -1,0 +1,87 @@
+"""The record that every query yields and every output format renders."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from gbndsl.arrays import AnyArray
+from gbndsl.diagnostics import Span
+from gbndsl.model.marginals import Marginals
+
+
+class LazyColumn(Sequence[Any]):
+    """Cells made on demand, so that a million rows are not a million strings."""
+
+    def __init__(self, length: int, cell: Callable[[int], Any]) -> None:
+        self._rows = range(length)
+        self._cell = cell
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, row: int | slice) -> Any:
+        if isinstance(row, slice):
+            return [self._cell(each) for each in self._rows[row]]
+        return self._cell(self._rows[row])
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self._cell, self._rows)
+
+
+Column: TypeAlias = Sequence[Any] | AnyArray
+
+
+class Table(Sequence[dict[str, Any]]):
+    """Named columns of one length, read as a sequence of rows.
+
+    Cells are raw names, numbers, truth values or None. Column keys are the JSON keys.
+    """
+
+    def __init__(self, columns: Mapping[str, Column], title: str = "") -> None:
+        self.columns = dict(columns)
+        self.title = title
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values()), ()))
+
+    def __getitem__(self, row: int | slice) -> Any:
+        if isinstance(row, slice):
+            return Table({key: column[row] for key, column in self.columns.items()}, self.title)
+        at = range(len(self))[row]
+        return next(iter(self[at : at + 1]))
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        lists = self.as_lists()
+        return (dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True))
+
+    def as_lists(self) -> dict[str, list[Any]]:
+        """The columns, holding plain Python values."""
+        return {
+            key: column.tolist() if isinstance(column, np.ndarray) else list(column)
+            for key, column in self.columns.items()
+        }
+
+
+class Result(NamedTuple):
+    """The answer to one query or assertion. A function fills the fields that it needs."""
+
+    expression: str = ""
+    function: str = ""
+    value: float | bool | None = None
+    unit: str = ""
+    nodes: Marginals | None = None
+    by_node: Mapping[str, float] | None = None  # the shares that are not 0, largest first
+    assignment: Mapping[str, str] | None = None
+    rows: Table | None = None
+    axes: tuple[str, ...] = ()  # over a grid, the columns of `rows` that span it; then "value"
+    tables: Mapping[str, Table] = MappingProxyType({})  # further tables, by JSON key
+    facts: Mapping[str, Any] = MappingProxyType({})  # further JSON keys; text does not show them
+    notes: tuple[str, ...] = ()  # sentences shown under the answer
+    passed: bool | None = None  # None unless it is an evaluated assertion
+    skipped: bool = False  # an assertion that compares versions, outside `diff`
+    limit: float | None = None  # the number that an assertion compares with
+    span: Span | None = None

@@ -1,0 +1,26 @@
+"""Paths and helpers that tests of several layers share."""
+
+import json
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+ROOT = Path(__file__).parent.parent
+SPECS = ROOT / "specs"
+CORPUS = ROOT.parent / "shared" / "corpus"
+
+needs_corpus = pytest.mark.skipif(not CORPUS.is_dir(), reason="the corpus is not beside the clone")
+
+
+def expected_values(kind):
+    """One pytest parameter for each reference file of this kind; none without the corpus."""
+    paths = sorted((CORPUS / "expected" / kind).glob("*.json"))
+    return [pytest.param(json.loads(path.read_text("utf-8")), id=path.stem) for path in paths]
+
+
+def gbnc(*arguments):
+    """Run the command in this process. The result has exit_code, stdout and stderr."""
+    from gbndsl.cli.group import cli
+
+    return CliRunner().invoke(cli, list(map(str, arguments)), catch_exceptions=False)
