@@ -1,1 +1,47 @@
-"""Bayesian networks as code."""
+"""Bayesian networks as code. Start from `load` or `loads`.
+
+Names are imported on first use, so that the command starts quickly.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "Answer": "api.answers",
+    "DiscreteNetwork": "api.networks",
+    "GaussianNetwork": "api.networks",
+    "GbnError": "diagnostics",
+    "MixedNetwork": "api.networks",
+    "Network": "api.networks",
+    "Spec": "api.spec",
+    "apply": "api.apply",
+    "check": "api.run",
+    "convert": "api.convert",
+    "fit": "api.fit",
+    "fmt": "api.fmt",
+    "kl": "api.networks",
+    "learn": "api.learn",
+    "load": "api.spec",
+    "loads": "api.spec",
+    "memory_limit": "limits",
+    "predict": "api.predict",
+    "prune": "api.prune",
+    "run": "api.run",
+    "sample": "api.sample",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

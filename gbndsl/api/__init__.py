@@ -1,1 +1,1 @@
-
+"""Whole jobs and the public classes. `gbndsl` exports them."""

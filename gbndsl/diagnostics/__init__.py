@@ -1,6 +1,6 @@
 """Places in text, and mistakes as data."""
 
-from gbndsl.diagnostics.records import Diagnostic, Label, SourceText, Span
+from gbndsl.diagnostics.records import Diagnostic, Label, SourceText, Span, distinct
 from gbndsl.diagnostics.render import GbnError, printable, render_diagnostic
 from gbndsl.diagnostics.suggest import Suggester, suggest
 
@@ -11,6 +11,7 @@ __all__ = [
     "SourceText",
     "Span",
     "Suggester",
+    "distinct",
     "printable",
     "render_diagnostic",
     "suggest",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -78,3 +79,9 @@ class Diagnostic(NamedTuple):
     hint: str = ""
     related: tuple[Label, ...] = ()
     severity: Literal["error", "warning"] = "error"
+
+
+def distinct(diagnostics: Iterable[Diagnostic]) -> tuple[Diagnostic, ...]:
+    """Each mistake once, however many files import the one that holds it."""
+    by_key = {(each.message, each.span and each.span.place): each for each in diagnostics}
+    return tuple(by_key.values())

@@ -1,1 +1,1 @@
-
+"""Result records as text, JSON, CI formats and pictures."""

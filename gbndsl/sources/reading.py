@@ -10,7 +10,10 @@ from typing import Protocol
 from gbndsl import limits
 from gbndsl.diagnostics import GbnError, SourceText, Span, suggest
 
-_NAMEABLE_SUFFIXES = (".gbn", ".csv", ".tsv", ".gz", ".xlsx", ".parquet")
+_NAMEABLE_SUFFIXES = (
+    *(".gbn", ".csv", ".tsv", ".xlsx", ".parquet", ".gz", ".json", ".bif", ".xml", ".xmlbif"),
+    *(".bifxml", ".net", ".xdsl", ".uai", ".rda", ".rdata", ".rds"),
+)
 
 
 class Source(Protocol):
@@ -134,7 +137,7 @@ def _confine(path: str, named_by: str | None) -> None:
     if root is None:
         if named_by is not None and not target.lower().endswith(_NAMEABLE_SUFFIXES):
             raise GbnError(
-                f"{path} is neither a .gbn file nor a table",
+                f"{path} is neither a model nor a table",
                 hint=f"a model may name files that end in {', '.join(_NAMEABLE_SUFFIXES)}",
             )
         return

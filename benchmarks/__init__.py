@@ -1,0 +1,1 @@
+"""Our speed beside that of other tools, with the answers checked in the same run."""

@@ -1,0 +1,110 @@
+"""Whole processes, start-up included."""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+from gbndsl.frontend.writer import write_model
+
+from benchmarks.harness import (
+    CORPUS,
+    GBNC,
+    ROOT,
+    RSCRIPT,
+    Row,
+    agree,
+    best_time,
+    process_time,
+    run_process,
+)
+from benchmarks.shapes import window
+
+BNLEARN_MACHINE = """
+suppressMessages(library(bnlearn))
+dag <- model2network("[X1][X2][X3][X4|X1:X2][X5|X2:X3][X6|X4:X5][X7|X6]")
+node <- function(variance, ...) list(coef = c(...), sd = sqrt(variance))
+machine <- function(b) custom.fit(dag, list(
+  X1 = node(1, 1), X2 = node(1, 3), X3 = node(2, 2), X4 = node(1, -3 * b, 1, b),
+  X5 = node(4, 2 - 3 * b, b, 1), X6 = node(1, -5, 2, 2), X7 = node(2, 3, 1)))
+cat(KL(machine(2), machine(1)))
+"""
+ANALYSES = (
+    "rank_arcs()",
+    "tolerance(0.1)",
+    "sensitivity({})",
+    "rank_arcs({})",
+    "tolerance(0.1, {})",
+)
+
+
+def rows():
+    numpy_time, _ = process_time([sys.executable, "-c", "import numpy"], repeats=40)
+    yield from machine_rows(numpy_time)
+    yield from window_rows()
+    alarm = [GBNC, "query", CORPUS / "discrete/alarm.bif.gz", "posterior(| BP = LOW, CVP = HIGH)"]
+    ours, _ = process_time(alarm, repeats=40)
+    yield Row("Whole process, posteriors on alarm", ours, "import numpy", numpy_time, 3, True)
+    yield from analysis_rows()
+
+
+def machine_rows(numpy_time):
+    ours, output = process_time([GBNC, "run", ROOT / "specs/scenario.gbn", "--format", "json"], 40)
+    theirs, answer = process_time([RSCRIPT, "-e", BNLEARN_MACHINE])
+    agree(json.loads(output)["results"][1]["value"], float(answer), relative=1e-5)
+    yield Row("Whole process, KL on the machine", ours, "import numpy", numpy_time, 2, True)
+    yield Row("Whole process, KL on the machine", ours, "bnlearn", theirs, 1)
+
+
+def window_rows():
+    times = {}
+    with tempfile.TemporaryDirectory() as folder:
+        for size in (10_000, 100_000):
+            model = window(size)
+            parent, child = (
+                model.names[each[-1]] for each in (model.dag.parents, model.dag.children)
+            )
+            path = Path(folder, f"window{size}.gbn")
+            questions = f"scenario cut {{ remove arc {parent} -> {child} }}\nquery kl(cut)\n"
+            path.write_text(write_model(model) + questions)
+            times[size], _ = process_time([GBNC, "run", path], repeats=5)
+    model = window(10_000)
+    theirs, built = best_time(lambda: build_in_pgmpy(model), repeats=2)
+    agree(len(built.edges()), model.dag.arc_count)
+    work = "Whole process, Window(10,000) from text"
+    yield Row(work, times[10_000], "pgmpy, only building it", theirs, 4)
+    yield Row("The same, Window(100,000)", times[100_000], "at 10,000", times[10_000], 10, True)
+
+
+def build_in_pgmpy(model):
+    from pgmpy.factors.continuous import LinearGaussianCPD
+    from pgmpy.models import LinearGaussianBayesianNetwork
+
+    network = LinearGaussianBayesianNetwork()
+    network.add_nodes_from(model.names)
+    equations = []
+    for node, name in enumerate(model.names):
+        parents = [model.names[parent] for parent in model.dag.parents_of(node)]
+        network.add_edges_from((parent, name) for parent in parents)
+        beta = [model.intercepts[node], *model.coefficients[model.dag.arcs_into(node)]]
+        equations.append(LinearGaussianCPD(name, beta, model.variances[node] ** 0.5, parents))
+    network.add_cpds(*equations)
+    return network
+
+
+def analysis_rows():
+    """Start-up is a run that loads the engine and asks the least of it."""
+    start_up, _ = process_time([GBNC, "query", ROOT / "specs/machine.gbn", "mean(X1)"])
+    expected = json.loads((CORPUS / "expected/gaussian/arth150.json").read_text())
+    target = max(expected["posterior"], key=lambda name: expected["posterior"][name]["variance"])
+    given = ", ".join(f'"{name}" = {value}' for name, value in expected["evidence"].items())
+    moments = expected["posterior"][target]
+    tail = f'P("{target}" > {moments["mean"] + moments["variance"] ** 0.5} | {given})'
+    expressions = [each.format(f'"{target}" | {given}') for each in (*ANALYSES, "information({})")]
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "arth150.gbn")
+        run_process([GBNC, "convert", CORPUS / "gaussian/arth150.json", path])
+        for expression in (*expressions, f"tune({tail} <= 0.1)"):
+            ours, _ = process_time([GBNC, "query", path, expression], repeats=8)
+            name = expression.partition("(")[0] + " of a target" * ("|" in expression)
+            yield Row(f"Whole process, {name} on arth150", ours, "start-up", start_up, 3, True)

@@ -1,0 +1,3 @@
+from gbndsl.cli import main
+
+main()

@@ -1,0 +1,153 @@
+"""Results as the Python API hands them out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal
+
+from gbndsl.diagnostics import Diagnostic
+from gbndsl.model import Marginals, Result, Table
+from gbndsl.model.outcome import Outcome
+from gbndsl.report.blocks import Block
+from gbndsl.report.json import outcome_record, plain, result_record
+from gbndsl.report.layout import main_table, outcome_blocks, result_blocks
+from gbndsl.report.text import render_text
+
+FrameLibrary = Literal["polars", "pandas"]
+
+
+class Shown:
+    """Prints as the command does, and shows as tables in a notebook."""
+
+    def _blocks(self) -> Iterator[Block]:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return render_text(self._blocks())
+
+    def _repr_html_(self) -> str:
+        from gbndsl.report.html import render_fragment
+
+        return render_fragment(self._blocks())
+
+
+class Answer(Shown):
+    """The answer to one query or assertion. Parts that it does not have are None."""
+
+    def __init__(self, result: Result) -> None:
+        self.result = result
+
+    @property
+    def expression(self) -> str:
+        return self.result.expression
+
+    @property
+    def value(self) -> float | bool | None:
+        return self.result.value
+
+    @property
+    def passed(self) -> bool | None:
+        return self.result.passed
+
+    @property
+    def nodes(self) -> Marginals | None:
+        return self.result.nodes
+
+    @property
+    def by_node(self) -> Mapping[str, float] | None:
+        return self.result.by_node
+
+    @property
+    def assignment(self) -> Mapping[str, str] | None:
+        return self.result.assignment
+
+    @property
+    def rows(self) -> Table | None:
+        return self.result.rows
+
+    @property
+    def tables(self) -> Mapping[str, Table]:
+        return self.result.tables
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self.result.notes
+
+    def __bool__(self) -> bool:
+        """So that `assert spec.query("kl(s) < 1")` fails when the assertion does."""
+        verdict = self.value if self.passed is None else self.passed
+        if not isinstance(verdict, bool):
+            raise TypeError(f"{self.expression} is neither true nor false; compare its .value")
+        return verdict
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--format json` prints for this result."""
+        return dict(plain(result_record(self.result)))
+
+    def to_frame(self, library: FrameLibrary = "polars") -> Any:
+        return frame_of(main_table(self.result), library)
+
+    def _blocks(self) -> Iterator[Block]:
+        return result_blocks(self.result)
+
+
+class Posterior(Answer, Mapping[str, dict[str, float]]):
+    """Maps each node to its mean and variance, or to the probability of each of its states."""
+
+    def __init__(self, marginals: Marginals) -> None:
+        super().__init__(Result("posterior", "posterior", nodes=marginals))
+        self._marginals = marginals
+
+    def __getitem__(self, name: str) -> dict[str, float]:
+        return self._marginals[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._marginals)
+
+    def __len__(self) -> int:
+        return len(self._marginals)
+
+    def __bool__(self) -> bool:
+        return len(self) > 0
+
+
+class Answers(Shown, Sequence[Answer]):
+    """The answers of one run, in the order asked."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+        self._answers = list(map(Answer, outcome.results))
+
+    @property
+    def passed(self) -> bool:
+        return self.outcome.passed
+
+    @property
+    def warnings(self) -> tuple[Diagnostic, ...]:
+        return self.outcome.diagnostics
+
+    def __getitem__(self, position: int | slice) -> Any:
+        return self._answers[position]
+
+    def __len__(self) -> int:
+        return len(self._answers)
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--format json` prints."""
+        return dict(plain(outcome_record(self.outcome)))
+
+    def _blocks(self) -> Iterator[Block]:
+        return outcome_blocks(self.outcome)
+
+
+def frame_of(table: Table, library: FrameLibrary = "polars") -> Any:
+    if library == "pandas":
+        import pandas
+
+        return pandas.DataFrame(table.as_lists())
+    import polars
+
+    return polars.DataFrame(table.as_lists(), strict=False)

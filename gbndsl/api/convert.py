@@ -1,0 +1,40 @@
+"""Writing a network in the format that a file's name asks for."""
+
+from __future__ import annotations
+
+import os
+
+from gbndsl import formats
+from gbndsl.api.spec import FilePath, load_program
+from gbndsl.diagnostics import Diagnostic, GbnError
+from gbndsl.frontend.writer import write_model
+from gbndsl.model import Model
+from gbndsl.sources import Folder, replacing
+
+
+def convert(source: FilePath, target: FilePath) -> list[Diagnostic]:
+    """Write the network of one file to another. Returns warnings, such as names that changed."""
+    program = load_program(source)
+    written = Folder().identity(os.fspath(target))
+    if written in map(Folder().identity, program.dependencies):
+        raise GbnError(
+            f"{target} is part of the model being converted, and would lose all but the network",
+            hint="write to another file",
+        )
+    warnings = [*program.diagnostics, *save(program.model, target, program.name)]
+    if program.evidence or program.scenarios or program.questions:
+        left_out = f"{target} holds the network alone, without evidence, scenarios or queries"
+        warnings.append(Diagnostic(left_out, severity="warning"))
+    return warnings
+
+
+def save(model: Model, target: FilePath, name: str = "") -> list[Diagnostic]:
+    path = os.fspath(target)
+    if path.lower().endswith(".gbn"):
+        data, warnings = write_model(model, name).encode("utf-8"), []
+    else:
+        data, found = formats.write(model, path, name)
+        warnings = list(found)
+    with replacing(path) as file:
+        file.write(data)
+    return warnings

@@ -1,0 +1,173 @@
+"""The public network classes: labelled, immutable views of a model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gbndsl.api.answers import Answer, Posterior
+from gbndsl.api.spec import FilePath, Spec
+from gbndsl.arrays import Floats
+from gbndsl.diagnostics import Diagnostic
+from gbndsl.engines import inference_for
+from gbndsl.frontend.program import Program
+from gbndsl.model import GaussianModel, Model
+from gbndsl.queries.divergence import kl_between
+from gbndsl.queries.evidence import from_mapping
+from gbndsl.report.blocks import count_of
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from gbndsl.api.matrix import MatrixForm
+    from gbndsl.model.discrete import DiscreteModel
+
+Observations = Mapping[str, Any]
+
+
+class Network:
+    """What Gaussian, discrete and mixed networks all offer."""
+
+    def __init__(self, model: Model, name: str = "") -> None:
+        self._model = model
+        self._name = name
+
+    @property
+    def model(self) -> Model:
+        return self._model
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self._model.names
+
+    @property
+    def arcs(self) -> list[tuple[str, str]]:
+        dag, names = self._model.dag, self.names
+        pairs = zip(dag.parents.tolist(), dag.children.tolist(), strict=True)
+        return [(names[parent], names[child]) for parent, child in pairs]
+
+    def parents(self, node: str) -> list[str]:
+        return [self.names[each] for each in self._model.dag.parents_of(self._model.node(node))]
+
+    def states(self, node: str) -> tuple[str, ...]:
+        """Empty for a Gaussian node."""
+        return self._model.states_of(self._model.node(node))
+
+    def posterior(
+        self,
+        evidence: Observations | None = None,
+        nodes: str | Iterable[str] | None = None,
+        *,
+        do: Observations | None = None,
+    ) -> Posterior:
+        """The marginals of these nodes, or of all that are neither observed nor forced."""
+        model = self._model
+        known = from_mapping(model, evidence or {}, do)
+        if nodes is None:
+            unsettled = np.ones(len(model), dtype=np.bool_)
+            unsettled[known.settled] = False
+            wanted = unsettled.nonzero()[0]
+        else:
+            names = [nodes] if isinstance(nodes, str) else nodes
+            wanted = np.array(list(dict.fromkeys(map(model.node, names))), dtype=np.int64)
+        return Posterior(inference_for(model).marginals(wanted, known))
+
+    def query(self, expression: str) -> Answer:
+        """Evaluate an expression of the language, such as `rank_arcs()`."""
+        return self._spec.query(expression)
+
+    def save(self, path: FilePath) -> list[Diagnostic]:
+        """Write the format that the extension names. Returns warnings, such as changed names."""
+        from gbndsl.api.convert import save
+
+        return save(self._model, path, self._name)
+
+    def to_text(self) -> str:
+        """The network as a .gbn file."""
+        from gbndsl.frontend.writer import write_model
+
+        return write_model(self._model, self._name)
+
+    @cached_property
+    def _spec(self) -> Spec:
+        return Spec(Program("<network>", self._model, name=self._name))
+
+    def __len__(self) -> int:
+        return len(self._model)
+
+    def __repr__(self) -> str:
+        sizes = f"{count_of(len(self), 'node')}, {count_of(self._model.dag.arc_count, 'arc')}"
+        return f"<{type(self).__name__}{f' {self._name}' if self._name else ''}: {sizes}>"
+
+
+class GaussianNetwork(Network):
+    """Its arrays are read-only, and follow `names`."""
+
+    _model: GaussianModel
+
+    @staticmethod
+    def from_arrays(
+        names: Sequence[str],
+        B: Any,
+        variances: ArrayLike,
+        *,
+        intercepts: ArrayLike | None = None,
+        means: ArrayLike | None = None,
+    ) -> GaussianNetwork:
+        """`B[parent, child]` is sparse or dense. Give intercepts or means; else both are 0."""
+        from gbndsl.api.from_arrays import gaussian_from_arrays
+
+        return GaussianNetwork(gaussian_from_arrays(names, B, variances, intercepts, means))
+
+    @property
+    def means(self) -> Floats:
+        return self._model.means
+
+    @property
+    def intercepts(self) -> Floats:
+        return self._model.intercepts
+
+    @property
+    def variances(self) -> Floats:
+        """Each node's variance given its parents."""
+        return self._model.variances
+
+    def matrix_form(self, sigma: bool = False) -> MatrixForm:
+        """What `gbnc compile` gives: order, mu, B, D, and Sigma on request."""
+        from gbndsl.api.matrix import matrix_form
+
+        return matrix_form(self._model, sigma)
+
+
+class DiscreteNetwork(Network):
+    _model: DiscreteModel
+
+    def table(self, node: str) -> Floats:
+        """One axis for each of `parents(node)`, then one for the node's own states."""
+        return self._model.table(self._model.node(node))
+
+
+class MixedNetwork(Network):
+    """Discrete nodes, and Gaussian ones whose numbers may depend on them."""
+
+
+_CLASSES = {"gaussian": GaussianNetwork, "discrete": DiscreteNetwork, "mixed": MixedNetwork}
+
+
+def network_of(model: Model, name: str = "") -> Network:
+    return _CLASSES[model.kind](model, name)
+
+
+def kl(original: Network | Spec, edited: Network | Spec) -> Answer:
+    """KL(original ‖ edited) in nats, with each node's share. Nodes are matched by name."""
+    first, second = (
+        each.network if isinstance(each, Spec) else each for each in (original, edited)
+    )
+    return Answer(kl_between(first.model, second.model))

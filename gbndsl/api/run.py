@@ -1,0 +1,99 @@
+"""The jobs of `run`, `check` and `query`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from gbndsl.api.spec import FilePath, checked, load_program
+from gbndsl.diagnostics import Diagnostic, GbnError, SourceText, Span, distinct
+from gbndsl.frontend.loader import load_many
+from gbndsl.frontend.program import Program
+from gbndsl.model import Result
+from gbndsl.model.outcome import FileResults, Outcome
+from gbndsl.queries.evaluator import Evaluator
+from gbndsl.sources.listing import model_files
+from gbndsl.syntax.parser import parse_question
+
+if TYPE_CHECKING:
+    from gbndsl.api.answers import Answers
+
+Job = Callable[[], Iterable[Result]]
+
+
+def run(*paths: FilePath) -> Answers:
+    """Evaluate the queries and assertions of files or folders. Mistakes raise `GbnError`."""
+    return answers_of(run_files(paths))
+
+
+def check(*paths: FilePath) -> list[Diagnostic]:
+    """Every error and warning in these files or folders."""
+    return list(check_files(paths).diagnostics)
+
+
+def answers_of(outcome: Outcome) -> Answers:
+    from gbndsl.api.answers import Answers
+
+    if outcome.exit_status == 2:
+        raise GbnError(outcome.diagnostics)
+    return Answers(outcome)
+
+
+def check_files(paths: Iterable[FilePath]) -> Outcome:
+    return _over_files(paths, lambda program: Outcome((FileResults(program.path),)))
+
+
+def run_files(paths: Iterable[FilePath]) -> Outcome:
+    return _over_files(paths, lambda program: run_program(Evaluator(program), program))
+
+
+def run_program(evaluator: Evaluator, program: Program) -> Outcome:
+    def answer(position: int) -> list[Result]:
+        return [evaluator.evaluate(program.questions[position])]
+
+    jobs: list[Job] = [partial(answer, position) for position in range(len(program.questions))]
+    if not any(question.keyword == "query" for question in program.questions):
+        jobs.append(evaluator.overview)
+    return _collect(program.path, jobs, program.diagnostics)
+
+
+def query_file(path: str, expressions: Sequence[str]) -> Outcome:
+    try:
+        program = load_program(path)
+    except GbnError as error:
+        return Outcome((), error.diagnostics)
+    evaluator = Evaluator(program)
+
+    def answer(position: int) -> list[Result]:
+        name = f"<expression {position + 1}>" if len(expressions) > 1 else "<expression>"
+        return [evaluator.evaluate(parse_question(SourceText(name, expressions[position])))]
+
+    jobs = [partial(answer, position) for position in range(len(expressions))]
+    return _collect(path, jobs, program.diagnostics)
+
+
+def _collect(path: str, jobs: Iterable[Job], known: Iterable[Diagnostic]) -> Outcome:
+    """A question that cannot be answered does not hide the others."""
+    results: list[Result] = []
+    diagnostics = list(known)
+    for job in jobs:
+        try:
+            results += job()
+        except GbnError as error:
+            diagnostics += error.at(Span(SourceText(path, ""), 0, 0)).diagnostics
+    return Outcome((FileResults(path, tuple(results)),), distinct(diagnostics))
+
+
+def _over_files(paths: Iterable[FilePath], work: Callable[[Program], Outcome]) -> Outcome:
+    try:
+        programs = load_many(model_files(paths))
+    except GbnError as error:
+        return Outcome((), error.diagnostics)
+    files: list[FileResults] = []
+    diagnostics: list[Diagnostic] = []
+    for program in map(checked, programs):
+        outcome = Outcome() if program.errors else work(program)
+        files += outcome.files
+        diagnostics += [*program.diagnostics, *outcome.diagnostics]
+    return Outcome(tuple(files), distinct(diagnostics))

@@ -1,0 +1,99 @@
+"""A loaded file: its network, and the evidence, scenarios and questions beside it."""
+
+from __future__ import annotations
+
+import os
+from functools import cached_property
+from typing import TYPE_CHECKING, TypeAlias
+
+from gbndsl.diagnostics import Diagnostic, GbnError, SourceText
+from gbndsl.frontend import loader
+from gbndsl.frontend.program import Program
+from gbndsl.queries.check import check
+from gbndsl.queries.evaluator import Evaluator
+from gbndsl.syntax.parser import parse_question
+
+if TYPE_CHECKING:
+    from gbndsl.api.answers import Answer, Answers
+    from gbndsl.api.networks import Network
+
+FilePath: TypeAlias = str | os.PathLike[str]
+
+
+class Spec:
+    """What `load` returns."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.evaluator = Evaluator(program)
+
+    @cached_property
+    def network(self) -> Network:
+        from gbndsl.api.networks import network_of
+
+        return network_of(self.program.model, self.program.name)
+
+    @property
+    def evidence_names(self) -> list[str]:
+        return list(self.program.evidence)
+
+    @property
+    def scenario_names(self) -> list[str]:
+        return list(self.program.scenarios)
+
+    @property
+    def warnings(self) -> tuple[Diagnostic, ...]:
+        return self.program.diagnostics
+
+    def scenario(self, name: str) -> Network:
+        """The network with this scenario's edits made."""
+        from gbndsl.api.networks import network_of
+
+        return network_of(self.evaluator.scenario(name), self.program.name)
+
+    def query(self, expression: str) -> Answer:
+        """Evaluate an expression of the language; one that compares is an assertion."""
+        from gbndsl.api.answers import Answer
+
+        return Answer(self.evaluator.evaluate(parse_question(SourceText("<query>", expression))))
+
+    def run(self) -> Answers:
+        """Evaluate the file's queries and assertions, as `gbnc run` does."""
+        from gbndsl.api.run import answers_of, run_program
+
+        return answers_of(run_program(self.evaluator, self.program))
+
+    def __repr__(self) -> str:
+        return f"<Spec {self.program.path}: {self.network!r}>"
+
+
+def load(path: FilePath) -> Spec:
+    """Read a model in any readable format. Raises `GbnError` with every mistake."""
+    return Spec(load_program(path))
+
+
+def loads(text: str) -> Spec:
+    """Read .gbn text. Its imports are relative to the current folder."""
+    return Spec(_sound(loader.load_text(text)))
+
+
+def load_program(path: FilePath, allow_unknown: bool = False) -> Program:
+    return _sound(loader.load(os.fspath(path), allow_unknown=allow_unknown))
+
+
+def _sound(program: Program) -> Program:
+    program = checked(program)
+    if program.errors:
+        raise GbnError(program.diagnostics)
+    return program
+
+
+def checked(program: Program) -> Program:
+    """The program with the mistakes of its evidence, scenarios and questions added, in order."""
+
+    def position(diagnostic: Diagnostic) -> tuple[str, int]:
+        span = diagnostic.span
+        return (span.source.path, span.start) if span else ("", 0)
+
+    found = sorted([*program.diagnostics, *check(program)], key=position)
+    return program._replace(diagnostics=tuple(found))

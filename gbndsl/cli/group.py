@@ -1,0 +1,84 @@
+"""The table of commands, and what every command does with an error."""
+
+from __future__ import annotations
+
+import os
+import sys
+from contextlib import suppress
+from importlib import import_module
+from typing import Any
+
+import click
+
+from gbndsl import __version__
+from gbndsl.cli.common import example, memory_option, warn
+from gbndsl.diagnostics import Diagnostic, GbnError
+
+COMMANDS = (
+    *("run", "query", "check", "diff", "fmt", "apply", "prune", "compile", "convert"),
+    *("sample", "predict", "fit", "learn", "lsp"),
+)
+_WITHOUT_ARITHMETIC = ("check", "fmt", "convert", "lsp")
+
+
+class Commands(click.Group):
+    """Loads only the command that is run."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in COMMANDS and cmd_name not in self.commands:
+            command: click.Command = import_module(f"gbndsl.cli.{cmd_name}").command
+            command.name = cmd_name
+            self.add_command(command if cmd_name in _WITHOUT_ARITHMETIC else memory_option(command))
+        return self.commands.get(cmd_name)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name = args[0]
+        if name not in COMMANDS and not name.startswith("-") and not ctx.resilient_parsing:
+            from gbndsl.diagnostics import suggest
+
+            hint = suggest(name, COMMANDS, "commands")
+            ctx.fail(f"there is no command {name!r}; {hint}")
+        return super().resolve_command(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except GbnError as error:
+            warn(error.diagnostics)
+        except MemoryError:
+            warn([Diagnostic("this machine ran out of memory", hint="set a lower --memory")])
+        except KeyboardInterrupt:
+            click.echo("\nInterrupted.", err=True)
+            ctx.exit(130)
+        except BrokenPipeError:
+            _discard_output()
+            ctx.exit(141)  # as for a program that the closed pipe's signal ends
+        except OSError as error:
+            _discard_output()
+            warn([Diagnostic(f"cannot use {error.filename or 'the output'}: {error.strerror}")])
+        raise click.exceptions.Exit(2)
+
+
+@click.group(
+    cls=Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog=example("gbnc run scenario.gbn", "gbnc diff --against origin/main --max-kl 0.5"),
+)
+@click.version_option(__version__, prog_name="gbnc", message="%(prog)s %(version)s")
+def cli() -> None:
+    """Bayesian networks as code.
+
+    The exit status is 0 if everything held, 1 if an assertion or limit failed, and 2 if
+    something could not be evaluated.
+    """
+
+
+def _discard_output() -> None:
+    """Python flushes at exit, and would report the same failure again."""
+    with suppress(OSError, ValueError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,110 @@
+"""Findings, the unit that CI systems show, as GitHub annotations and JUnit XML."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from gbndsl.diagnostics import Diagnostic, Span, printable
+from gbndsl.model import Result
+from gbndsl.model.outcome import Outcome
+from gbndsl.report.layout import headline, result_blocks, status_of
+from gbndsl.report.text import render_text
+from gbndsl.sources.reading import repository_root
+
+_GITHUB_LEVELS = {"error": "error", "fail": "error", "warning": "warning", "notice": "notice"}
+_JUNIT_ELEMENTS = {"error": "error", "fail": "failure", "skip": "skipped"}
+_MESSAGE_ESCAPES = {"%": "%25", "\r": "%0D", "\n": "%0A"}
+_PROPERTY_ESCAPES = _MESSAGE_ESCAPES | {":": "%3A", ",": "%2C"}
+
+
+class Finding(NamedTuple):
+    """`error` could not be evaluated, `fail` did not hold; `warning` and `notice` only inform."""
+
+    status: Literal["error", "fail", "warning", "notice", "skip", "pass"]
+    path: str
+    title: str
+    message: str
+    span: Span | None = None
+
+
+def outcome_findings(outcome: Outcome) -> Iterator[Finding]:
+    yield from map(diagnostic_finding, outcome.diagnostics)
+    for file in outcome.files:
+        yield Finding("pass", file.path, "compiles", "")
+        yield from assertion_findings(file.path, file.results)
+
+
+def assertion_findings(path: str, results: Iterable[Result]) -> Iterator[Finding]:
+    for result in results:
+        if status := status_of(result):
+            detail = render_text(list(result_blocks(result))[1:])
+            message = f"{headline(result)}\n{detail}".rstrip()
+            yield Finding(status, path, result.expression, message, result.span)
+
+
+def diagnostic_finding(diagnostic: Diagnostic) -> Finding:
+    lines = [diagnostic.message]
+    lines += [f"{label.span.place}: {label.message}" for label in diagnostic.related]
+    lines += [f"hint: {diagnostic.hint}"] * bool(diagnostic.hint)
+    path = diagnostic.span.source.path if diagnostic.span else ""
+    message = "\n".join(map(printable, lines))
+    return Finding(diagnostic.severity, path, diagnostic.message, message, diagnostic.span)
+
+
+def render_github(findings: Iterable[Finding]) -> str:
+    """Workflow commands, worst first, since GitHub shows only the first ten of each level."""
+    order = list(_GITHUB_LEVELS)
+    shown = [finding for finding in findings if finding.status in order]
+    return "\n".join(map(_annotation, sorted(shown, key=lambda each: order.index(each.status))))
+
+
+def render_junit(findings: Sequence[Finding]) -> str:
+    from xml.etree import ElementTree
+
+    cases = [finding for finding in findings if finding.status not in ("warning", "notice")]
+    root = ElementTree.Element("testsuites", _tally("gbnc", cases))
+    by_path: dict[str, list[Finding]] = {}
+    for case in cases:
+        by_path.setdefault(printable(case.path) or "gbnc", []).append(case)
+    for path, members in by_path.items():
+        suite = ElementTree.SubElement(root, "testsuite", _tally(path, members))
+        for case in members:
+            place = {"line": str(case.span.line)} if case.span else {}
+            element = ElementTree.SubElement(
+                suite, "testcase", place, name=printable(case.title), classname=path, file=path
+            )
+            if tag := _JUNIT_ELEMENTS.get(case.status):
+                summary = case.message.partition("\n")[0]
+                ElementTree.SubElement(element, tag, message=summary).text = case.message
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, "us-ascii", xml_declaration=True).decode("ascii")
+
+
+def _tally(name: str, cases: Sequence[Finding]) -> dict[str, str]:
+    statuses = [case.status for case in cases]
+    counted = {"errors": "error", "failures": "fail", "skipped": "skip"}
+    counts = {key: str(sum(each == status for each in statuses)) for key, status in counted.items()}
+    return {"name": name, "tests": str(len(cases)), **counts}
+
+
+def _annotation(finding: Finding) -> str:
+    span = finding.span
+    properties = {}
+    if span is not None and os.path.exists(span.source.path):  # not a line of an old revision
+        properties = {"file": _from_top(span.source.path), "line": str(span.line)}
+        properties["col"] = str(span.column)
+    elif finding.path:
+        properties = {"file": _from_top(finding.path)}
+    properties["title"] = printable(finding.title)
+    escapes = str.maketrans(_PROPERTY_ESCAPES)
+    listed = ",".join(f"{key}={value.translate(escapes)}" for key, value in properties.items())
+    message = finding.message.translate(str.maketrans(_MESSAGE_ESCAPES))
+    return f"::{_GITHUB_LEVELS[finding.status]} {listed}::{message}"
+
+
+def _from_top(path: str) -> str:
+    """GitHub places an annotation by its path from the top of the repository."""
+    top = repository_root(os.path.dirname(path))
+    return (os.path.relpath(os.path.realpath(path), top) if top else path).replace(os.sep, "/")
