@@ -96,6 +96,7 @@ class Assembly:
     def __init__(self, unseen_rows: bool = False) -> None:
         self.variables: dict[str, Variable] = {}
         self.warnings: list[Diagnostic] = []
+        self.first_parent_fastest = False
         self._declared: list[Variable] = []
         self._nodes: dict[str, Node] = {}
         self._defined: set[str] = set()
@@ -103,6 +104,7 @@ class Assembly:
         self._suggester = Suggester(self.variables, "nodes")
         self._unseen_rows = unseen_rows
         self._implied_cells = 0
+        self._swapped: list[Family] = []
 
     def declare(self, name: str, states: Sequence[str] | None, span: Span | None) -> Variable:
         """`states` is None for a Gaussian node."""
@@ -136,17 +138,28 @@ class Assembly:
         except GbnError as error:
             self._mistakes += error.at(span).diagnostics
 
-    def implied_table(self, family: Family) -> Floats:
+    def node_by_rows(self, family: Family, words: Sequence[str], locate: LocateWord) -> TableNode:
+        """As `Family.node_by_rows`, but in pyAgrum's order if `first_parent_fastest` is set."""
+        *sizes, width = family.shape
+        if not self.first_parent_fastest or sum(size > 1 for size in sizes) < 2:
+            return family.node_by_rows(words, locate)
+        rows = family.numbers(words, locate).reshape(-1, width)
+        order = np.arange(len(rows)).reshape(sizes[::-1]).T
+        self._swapped.append(family)
+        return family.node(rows[order], lambda row: locate(int(order.flat[row]) * width))
+
+    def implied_table(self, family: Family, shape: Sequence[int] = ()) -> Floats:
         """Zeros for a table that the file does not write out, so that its size is no bound."""
-        require_table_size(family.child.name, family.shape)
-        self._implied_cells += math.prod(family.shape)
+        shape = shape or family.shape
+        require_table_size(family.child.name, shape)
+        self._implied_cells += math.prod(shape)
         if self._implied_cells > limits.TABLE_CELLS:
             raise GbnError(
                 f"with {family.name}, the tables that this file abbreviates have more than "
                 f"{limits.TABLE_CELLS:,} entries, which is the limit",
                 hint="give the nodes fewer parents",
             )
-        return np.zeros(family.shape)
+        return np.zeros(shape)
 
     def draft(self, name: str, missing_hint: str) -> Draft:
         """`missing_hint` says how this format gives a node its numbers."""
@@ -162,6 +175,16 @@ class Assembly:
         nodes = [self._node_of(each) for each in self._declared]
         if self._unseen_rows:
             self._fill_unseen_rows([node for node in nodes if isinstance(node, TableNode)])
+        if self._swapped:
+            self.warnings.append(
+                Diagnostic(
+                    "pyAgrum wrote this file, with rows in its own order, so that order was used "
+                    f"for {spell_list(family.child.name for family in self._swapped)}",
+                    self._swapped[0].span,
+                    "other tools will misread it; pyAgrum's BIF files do not have this fault",
+                    severity="warning",
+                )
+            )
         parts: list[GaussianNodes | Arcs | TableNode | SwitchedNode] = []
         for _, run in groupby(nodes, type):
             alike = list(run)

@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.diagnostics import Span
+from gbndsl.arrays import Floats
+from gbndsl.diagnostics import GbnError, Span
 from gbndsl.ir.draft import Arcs, GaussianNodes
+from gbndsl.names import spell
 
 
 class Equation(NamedTuple):
@@ -43,3 +45,16 @@ def as_columns(
         lambda arc, field: locate(owners[arc], "coefficient", parents[arc]),
     )
     return nodes, arcs
+
+
+def require_in_range(
+    names: Sequence[str], intercepts: Floats, spreads: Floats, variances: Floats
+) -> None:
+    """Other formats store intercepts and variances, which a mean or an sd may overflow."""
+    lost = ~(np.isfinite(intercepts) & np.isfinite(variances)) | ((variances == 0) & (spreads > 0))
+    if lost.any():
+        raise GbnError(
+            f"the intercept or variance of {spell(names[lost.argmax()])} is beyond the range of "
+            "double precision",
+            hint="measure the node in other units",
+        )

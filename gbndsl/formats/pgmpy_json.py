@@ -7,10 +7,8 @@ import re
 from collections import Counter
 from typing import Any
 
-import numpy as np
-
 from gbndsl.diagnostics import Diagnostic, GbnError, SourceText, Span
-from gbndsl.formats.equations import Equation, as_columns
+from gbndsl.formats.equations import Equation, as_columns, require_in_range
 from gbndsl.formats.renaming import renamed
 from gbndsl.ir.draft import Draft
 from gbndsl.model import GaussianModel
@@ -193,14 +191,7 @@ def _arc_mistakes(arcs: Any, equations: list[Equation], document: _Document) -> 
 def write(model: GaussianModel, name: str) -> tuple[str, list[Diagnostic]]:
     """One line for each node's entry, so that a change to the network is a small diff."""
     names = renamed(model, "pgmpy's JSON", lambda old: "Intercept" if old == _INTERCEPT else old)
-    overflowed = ~(np.isfinite(model.intercepts) & np.isfinite(model.variances))
-    lost = overflowed | ((model.variances == 0) & (model.spreads > 0))
-    if lost.any():
-        raise GbnError(
-            f"the intercept or variance of {spell(model.names[lost.argmax()])} is beyond the "
-            "range of double precision",
-            hint="measure the node in other units",
-        )
+    require_in_range(model.names, model.intercepts, model.spreads, model.variances)
     nodes = [json.dumps(each) for each in names.nodes]
     parents = [nodes[parent] for parent in model.dag.parents.tolist()]
     children = [nodes[child] for child in model.dag.children.tolist()]

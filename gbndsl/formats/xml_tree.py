@@ -1,0 +1,145 @@
+"""XML as a tree whose elements know their places. Entities are refused, never expanded."""
+
+from __future__ import annotations
+
+import codecs
+from functools import cached_property
+from typing import NoReturn
+from xml.parsers import expat
+
+from gbndsl import limits
+from gbndsl.diagnostics import GbnError, SourceText, Span
+from gbndsl.formats.numbers import LocateWord, word_locator
+
+DECLARATION = '<?xml version="1.0" encoding="UTF-8"?>'
+
+
+class Element:
+    """Tags and the names of attributes are in lower case."""
+
+    def __init__(self, tag: str, attributes: dict[str, str], span: Span) -> None:
+        self.tag = tag
+        self.attributes = attributes
+        self.span = span
+        self.children: list[Element] = []
+        self.pieces: list[str] = []
+
+    @property
+    def text(self) -> str:
+        return "".join(self.pieces)
+
+    def all(self, *tags: str) -> list[Element]:
+        return [child for child in self.children if child.tag in tags]
+
+    def optional(self, tag: str) -> Element | None:
+        found = self.all(tag)
+        if len(found) > 1:
+            raise GbnError(f"{self.span.text}> has a second <{tag}>", found[1].span, "remove one")
+        return found[0] if found else None
+
+    def one(self, tag: str) -> Element:
+        found = self.optional(tag)
+        if found is None:
+            raise GbnError(f"{self.span.text}> has no <{tag}>", self.span, "add one inside it")
+        return found
+
+    def attribute(self, name: str) -> str:
+        if name not in self.attributes:
+            raise GbnError(f"{self.span.text}> has no {name}", self.span, f'add {name}="..."')
+        return self.attributes[name]
+
+    def words(self) -> tuple[list[str], LocateWord]:
+        """The text divided at spaces, and the place of each word."""
+        words, (source, _, after_tag) = self.text.split(), self.span
+        start = source.text.find(">", after_tag) + 1
+        end = source.text.find("<", start)
+        if not source.text.startswith("</", end):  # a comment or a child moves the words
+            return words, lambda _: self.span
+        return words, word_locator(Span(source, start, end), source.text)
+
+
+class _Builder:
+    def __init__(self, data: bytes, path: str) -> None:
+        self._data, self._path = data, path
+        self._encoding = "utf-8"
+        self._open: list[Element] = []
+        self._roots: list[Element] = []
+        self._parser = parser = expat.ParserCreate()
+        parser.buffer_text = True
+        parser.specified_attributes = True  # a DTD's defaults would be copied into every element
+        parser.XmlDeclHandler = self._declared
+        parser.StartElementHandler = self._start
+        parser.EndElementHandler = lambda _: self._open.pop()
+        parser.CharacterDataHandler = lambda text: self._open[-1].pieces.append(text)
+        parser.EntityDeclHandler = parser.SkippedEntityHandler = self._entity
+
+    def root(self) -> Element:
+        try:
+            self._parser.Parse(self._data, True)
+        except expat.ExpatError as error:
+            raise GbnError(
+                f"this is not well-formed XML: {expat.ErrorString(error.code)}",
+                self._place(error.lineno, error.offset, 1),
+                "check that every tag is closed, that & and < in names are written &amp; and "
+                "&lt;, and that the file is saved in the encoding that it declares",
+            ) from None
+        except (LookupError, ValueError):
+            raise GbnError(
+                f"cannot read XML in the encoding {self._encoding}",
+                hint="save it again with the encoding UTF-8",
+            ) from None
+        return self._roots[0]
+
+    @cached_property
+    def _source(self) -> SourceText:
+        """The text that messages quote; the parser decodes the bytes for itself."""
+        wide = self._data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        data = self._data.removeprefix(codecs.BOM_UTF8)
+        try:
+            return SourceText(
+                self._path, data.decode("utf-16" if wide else self._encoding, "replace")
+            )
+        except (LookupError, ValueError):
+            return SourceText(self._path, "")
+
+    def _place(self, line: int, column: int, length: int) -> Span:
+        starts = self._source.line_starts
+        start = min(starts[min(line, len(starts)) - 1] + column, len(self._source.text))
+        return Span(self._source, start, start + length)
+
+    def _here(self, length: int) -> Span:
+        return self._place(self._parser.CurrentLineNumber, self._parser.CurrentColumnNumber, length)
+
+    def _declared(self, version: str, encoding: str | None, standalone: int) -> None:
+        self._encoding = encoding or self._encoding
+
+    def _start(self, tag: str, attributes: dict[str, str]) -> None:
+        if attributes:
+            attributes = {name.lower(): value for name, value in attributes.items()}
+        element = Element(tag.lower(), attributes, self._here(len(tag) + 1))
+        if len(self._open) >= limits.NESTING_DEPTH:
+            raise GbnError(
+                f"elements are nested more than {limits.NESTING_DEPTH} deep, which is the limit",
+                element.span,
+                "check that each element is closed",
+            )
+        (self._open[-1].children if self._open else self._roots).append(element)
+        self._open.append(element)
+
+    def _entity(self, name: str, *_: object) -> NoReturn:
+        raise GbnError(
+            f"this file has the XML entity {name}, and entities are never expanded",
+            self._here(1),
+            "write its text in place, and remove the <!ENTITY> declaration",
+        )
+
+
+def parse_xml(data: bytes, path: str) -> Element:
+    return _Builder(data, path).root()
+
+
+def escaped(text: str) -> str:
+    """Text for an element or a quoted attribute."""
+    for char, entity in (("&", "amp"), ("<", "lt"), (">", "gt"), ('"', "quot")):
+        text = text.replace(char, f"&{entity};")
+    return text
