@@ -37,13 +37,8 @@ class Folder:
             _confine(path, named_by)
             with open(path, "rb") as file:
                 data = file.read(_bytes_to_read(file.fileno()))
-        except FileNotFoundError:
-            raise GbnError(f"there is no file {path}", hint=_similar_file(path)) from None
         except (OSError, ValueError) as error:
-            reason = getattr(error, "strerror", None) or str(error)
-            raise GbnError(
-                f"cannot read {path}: {reason.lower()}", hint="give the path of a readable file"
-            ) from None
+            raise unreadable(path, error) from None
         require_size(len(data), limits.MODEL_FILE_BYTES, path)
         return data
 
@@ -105,6 +100,15 @@ def decompress(data: bytes, path: str) -> bytes:
         ) from None
     require_size(len(content), limits.DECOMPRESSED_MODEL_BYTES, f"the content of {path}")
     return content
+
+
+def unreadable(path: str, error: OSError | ValueError) -> GbnError:
+    if isinstance(error, FileNotFoundError):
+        return GbnError(f"there is no file {path}", hint=_similar_file(path))
+    reason = getattr(error, "strerror", None) or str(error)
+    return GbnError(
+        f"cannot read {path}: {reason.lower()}", hint="give the path of a readable file"
+    )
 
 
 def require_size(size: int, limit: int, subject: str) -> None:
