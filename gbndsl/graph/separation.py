@@ -1,0 +1,144 @@
+"""What a graph says about independence: d-separation, and minimal I-maps."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gbndsl.arrays import Bools, Ints
+from gbndsl.graph.dag import Dag
+from gbndsl.kernels import kernel
+
+
+def open_path(
+    dag: Dag, sources: Sequence[int], targets: Sequence[int], given: Sequence[int]
+) -> list[int] | None:
+    """A shortest path that `given` does not block, or None if it d-separates the two sets."""
+    is_target, is_given = np.zeros((2, dag.node_count), dtype=np.bool_)
+    is_target[list(targets)], is_given[list(given)] = True, True
+    below = dag.outgoing[0]
+    path = _shortest_open_path.sized(4 * dag.size)(
+        dag.starts,
+        dag.parents,
+        below.starts,
+        below.parents,
+        np.array(sources, dtype=np.int64),
+        is_target,
+        is_given,
+        dag.ancestors(given),
+    )
+    return path[::-1].tolist() or None
+
+
+def minimal_imap(dag: Dag, order: Sequence[int]) -> list[list[int]]:
+    """For each node of the order, the fewest earlier ones that separate it from the others.
+
+    Those are its neighbours in the moral graph of the ancestors of the nodes so far, once the
+    nodes not yet placed are summed out. Only that neighbourhood is searched.
+    """
+    count, below = dag.node_count, dag.outgoing[0]
+    position = np.full(count, count, dtype=np.int64)
+    position[list(order)] = np.arange(len(order))
+    needed_from = _earliest_descendant.sized(dag.size)(dag.order, dag.starts, dag.parents, position)
+    node_seen, family_seen, stack, found = np.full((4, count), -1, dtype=np.int64)
+    graph = dag.starts, dag.parents, below.starts, below.parents
+    families, steps = [], 0
+    for node in order:
+        size, steps = _boundary.sized(steps)(
+            node, *graph, position, needed_from, node_seen, family_seen, stack, found
+        )
+        families.append([order[place] for place in sorted(found[:size].tolist())])
+    return families
+
+
+@kernel
+def _shortest_open_path(
+    starts: Ints,
+    parents: Ints,
+    child_starts: Ints,
+    children: Ints,
+    sources: Ints,
+    is_target: Bools,
+    is_given: Bools,
+    opens: Bools,
+) -> Ints:
+    """Breadth first over visits: 2n arrives at node n from a child, 2n + 1 from a parent."""
+    came_from = np.full(2 * len(opens), -1, dtype=np.int64)
+    queue = np.empty(len(came_from) + len(sources), dtype=np.int64)
+    head, tail = 0, len(sources)
+    queue[:tail] = 2 * sources
+    came_from[2 * sources] = 2 * sources
+    while head < tail:
+        visit = queue[head]
+        head += 1
+        node = visit // 2
+        if is_target[node]:
+            length = 1
+            queue[0] = node
+            while came_from[visit] != visit:
+                visit = came_from[visit]
+                queue[length] = visit // 2
+                length += 1
+            return queue[:length].copy()
+        if opens[node] if visit % 2 else not is_given[node]:
+            for arc in range(starts[node], starts[node + 1]):
+                if came_from[2 * parents[arc]] < 0:
+                    came_from[2 * parents[arc]], queue[tail] = visit, 2 * parents[arc]
+                    tail += 1
+        if not is_given[node]:
+            for arc in range(child_starts[node], child_starts[node + 1]):
+                if came_from[2 * children[arc] + 1] < 0:
+                    came_from[2 * children[arc] + 1], queue[tail] = visit, 2 * children[arc] + 1
+                    tail += 1
+    return queue[:0].copy()
+
+
+@kernel
+def _earliest_descendant(order: Ints, starts: Ints, parents: Ints, position: Ints) -> Ints:
+    earliest = position.copy()
+    for node in order[::-1]:
+        for arc in range(starts[node], starts[node + 1]):
+            earliest[parents[arc]] = min(earliest[parents[arc]], earliest[node])
+    return earliest
+
+
+@kernel
+def _boundary(
+    origin: int,
+    starts: Ints,
+    parents: Ints,
+    child_starts: Ints,
+    children: Ints,
+    position: Ints,
+    needed_from: Ints,
+    node_seen: Ints,
+    family_seen: Ints,
+    stack: Ints,
+    found: Ints,
+) -> tuple[int, int]:
+    """Puts the boundary's positions in `found`; returns how many, and the steps taken."""
+    now, top, size, steps = position[origin], 1, 0, 0
+    stack[0], node_seen[origin] = origin, now
+    while top:
+        top -= 1
+        node = stack[top]
+        for link in range(child_starts[node] - 1, child_starts[node + 1]):
+            family = node if link < child_starts[node] else children[link]
+            steps += 1
+            if needed_from[family] > now or family_seen[family] == now:
+                continue
+            family_seen[family] = now
+            for arc in range(starts[family] - 1, starts[family + 1]):
+                member = family if arc < starts[family] else parents[arc]
+                steps += 1
+                if node_seen[member] == now:
+                    continue
+                node_seen[member] = now
+                if position[member] < now:
+                    found[size] = position[member]
+                    size += 1
+                else:
+                    stack[top] = member
+                    top += 1
+    return size, steps

@@ -1,0 +1,114 @@
+"""Functions that ask about every arc, parameter or node at once, and rank them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, cast
+
+import numpy as np
+
+from gbndsl.arrays import Floats, Ints
+from gbndsl.engines import analysis_for
+from gbndsl.model import Result, Table
+from gbndsl.model.events import Constraint, Moment, Quantity
+from gbndsl.model.results import Column, LazyColumn
+from gbndsl.queries import posteriors
+from gbndsl.queries.assertions import INEQUALITIES
+from gbndsl.queries.context import Context, indices, overflow
+from gbndsl.queries.divergence import scope
+
+if TYPE_CHECKING:
+    from gbndsl.engines.protocol import Ranking
+
+_BITS_THAT_RANK = 40
+
+
+def rank_arcs(context: Context, *targets: int) -> Result:
+    dag = context.model.dag
+    plain, refitted = analysis_for(context.model).arc_costs(_or_all(targets), context.evidence)
+    _require_numbers(plain, refitted)
+    order = ranked(-plain)
+    columns: dict[str, Column] = {
+        "from": context.names(dag.parents[order]),
+        "to": context.names(dag.children[order]),
+        "kl": plain[order],
+        "kl_refit": refitted[order],
+    }
+    notes = [f"KL({context.name} ‖ without the arc) {scope(context, targets)}, in nats."]
+    if not dag.arc_count:
+        notes = ["The network has no arcs."]
+    elif context.model.kind != "gaussian":
+        notes.append("An arc from a discrete node can only go with `refit`, so its columns agree.")
+    return Result(rows=Table(columns), unit="nats", notes=tuple(notes))
+
+
+def sensitivity(context: Context, target: int | Quantity) -> Result:
+    ranking = analysis_for(context.model).sensitivity(target, context.evidence)
+    return Result(rows=_table(context, ranking), notes=ranking.notes)
+
+
+def tolerance(context: Context, budget: float, *targets: int) -> Result:
+    ranking = analysis_for(context.model).tolerance(budget, _or_all(targets), context.evidence)
+    note = (
+        f"With one parameter anywhere from low to high, KL({context.name} ‖ edited) "
+        f"{scope(context, targets)} is at most {budget:g} nats. Tightest first."
+    )
+    return Result(rows=_table(context, ranking), notes=(note, *ranking.notes))
+
+
+def tune(context: Context, constraint: Constraint) -> Result:
+    now = _value_of(context, constraint.quantity)
+    holds = INEQUALITIES[constraint.operator](now, constraint.bound)
+    facts = {"current_value": now, "already_holds": holds}
+    if holds:
+        nothing = Table({key: [] for key in ("parameter", "current", "suggested", "kl")})
+        note = f"The constraint already holds: the value is {now:.6g}."
+        return Result(rows=nothing, facts=facts, notes=(note,))
+    ranking = analysis_for(context.model).tune(constraint, context.evidence)
+    note = f"The value is now {now:.6g}. " + (
+        f"Each change alone meets the constraint; kl is KL({context.name} ‖ changed), in nats."
+        if len(ranking.key)
+        else "No change to a single parameter meets the constraint."
+    )
+    return Result(rows=_table(context, ranking), facts=facts, notes=(note, *ranking.notes))
+
+
+def information(context: Context, *targets: int) -> Result:
+    values = analysis_for(context.model).information(indices(targets), context.evidence)
+    nodes = np.setdiff1d(context.named_or_unsettled(()), targets, assume_unique=True)
+    _require_numbers(values[nodes])
+    nodes = nodes[ranked(-values[nodes])]
+    rows = Table({"node": context.names(nodes), "information": values[nodes]})
+    note = f"Each node's mutual information with the value {scope(context, targets)}, in nats."
+    return Result(rows=rows, unit="nats", notes=(note,))
+
+
+def ranked(key: Floats) -> Ints:
+    """Smallest first. Keys that differ only by rounding keep the declared order."""
+    fraction, exponent = np.frexp(key)
+    coarse = np.ldexp(np.rint(np.ldexp(fraction, _BITS_THAT_RANK)), exponent - _BITS_THAT_RANK)
+    return np.argsort(coarse, kind="stable")
+
+
+def _or_all(targets: Sequence[int]) -> Ints | None:
+    return indices(targets) if targets else None
+
+
+def _value_of(context: Context, quantity: Quantity) -> float:
+    if isinstance(quantity, Moment):
+        return cast(float, getattr(posteriors, quantity.statistic)(context, quantity.node).value)
+    return cast(float, posteriors.probability(context, quantity).value)
+
+
+def _require_numbers(*columns: Floats) -> None:
+    if any(np.isnan(column).any() for column in columns):
+        raise overflow("a number in this ranking")
+
+
+def _table(context: Context, ranking: Ranking) -> Table:
+    _require_numbers(*ranking.columns.values())
+    order, model = ranked(ranking.key), context.model
+    labels = LazyColumn(len(order), lambda row: ranking.parameters.at(order[row]).label(model))
+    return Table(
+        {"parameter": labels, **{key: each[order] for key, each in ranking.columns.items()}}
+    )

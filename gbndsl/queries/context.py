@@ -1,0 +1,64 @@
+"""What each function of the language is given."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from gbndsl.arrays import Floats, Ints
+from gbndsl.diagnostics import GbnError
+from gbndsl.engines import inference_for
+from gbndsl.model import NO_EVIDENCE, Evidence, Model
+from gbndsl.model.results import LazyColumn
+from gbndsl.names import spell
+
+if TYPE_CHECKING:
+    from gbndsl.engines.protocol import Inference
+
+
+class Context(NamedTuple):
+    """`brief` says that only the value is wanted, as at the points of a grid."""
+
+    model: Model
+    evidence: Evidence = NO_EVIDENCE
+    name: str = "declared"
+    brief: bool = False
+
+    @property
+    def inference(self) -> Inference:
+        return inference_for(self.model)
+
+    def named_or_unsettled(self, nodes: Sequence[int]) -> Ints:
+        if nodes:
+            return indices(nodes)
+        unsettled = np.ones(len(self.model), dtype=np.bool_)
+        unsettled[self.evidence.settled] = False
+        return np.flatnonzero(unsettled)
+
+    def names(self, nodes: Ints) -> LazyColumn:
+        names = self.model.names
+        return LazyColumn(len(nodes), lambda row: names[nodes[row]])
+
+    def require_finite(self, nodes: Ints, what: str, values: Floats) -> None:
+        """`values` has one row for each node."""
+        if not np.isfinite(values).all():
+            node = nodes[np.argwhere(~np.isfinite(values))[0, 0]]
+            raise overflow(f"the {what} of {spell(self.model.names[node])}")
+
+
+class Edited(NamedTuple):
+    """A scenario as an argument."""
+
+    model: Model
+    name: str
+
+
+def indices(nodes: Iterable[int]) -> Ints:
+    return np.fromiter(nodes, dtype=np.int64)
+
+
+def overflow(subject: str) -> GbnError:
+    hint = "numbers must stay below about 1e308; use larger units or smaller coefficients"
+    return GbnError(f"{subject} overflows", hint=hint)

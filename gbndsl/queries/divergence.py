@@ -1,0 +1,124 @@
+"""How far one network is from another, and what accounts for it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gbndsl.engines import inference_for
+from gbndsl.model import GaussianModel, Model, Result
+from gbndsl.names import spell_list
+from gbndsl.queries.context import Context, Edited, indices, overflow
+from gbndsl.queries.gaussian_edits import explain_edits
+
+if TYPE_CHECKING:
+    from gbndsl.engines.protocol import Divergence, Measure
+
+_COIN_RANGE = 1e-6, 3.0
+
+
+def kl(context: Context, edited: Edited, *targets: int) -> Result:
+    first, second = context.model, edited.model
+    result = _result(context, _between(context, "kl", first, second, targets), "nats")
+    direction = f"KL({context.name} ‖ {edited.name})"
+    result = _described(result, direction, f"{direction} {scope(context, targets)}, in nats.")
+    if context.brief:
+        return result
+    if coin := coin_reading(float(result.value or 0)):
+        result = result._replace(notes=(*result.notes, coin))
+    is_whole = not targets and context.evidence.is_empty
+    if is_whole and isinstance(first, GaussianModel) and isinstance(second, GaussianModel):
+        return explain_edits(result, first, second)
+    return result
+
+
+def jeffreys(context: Context, edited: Edited, *targets: int) -> Result:
+    there = _between(context, "kl", context.model, edited.model, targets)
+    back = _between(context, "kl", edited.model, context.model, targets)
+    both = there._replace(
+        value=there.value + back.value,
+        shares=None if there.shares is None or back.shares is None else there.shares + back.shares,
+        notes=tuple(dict.fromkeys((*there.notes, *back.notes))),
+        error=there.error + back.error,
+    )
+    direction = f"KL({context.name} ‖ {edited.name}) + KL({edited.name} ‖ {context.name})"
+    sentence = f"{direction} {scope(context, targets)}, in nats"
+    if not context.brief:
+        sentence += f": {there.value:.6g} + {back.value:.6g}"
+    return _described(_result(context, both, "nats"), direction, f"{sentence}.")
+
+
+def hellinger(context: Context, edited: Edited, *targets: int) -> Result:
+    return _distance(context, "hellinger", edited, targets, "from 0 (the same) to 1 (disjoint)")
+
+
+def wasserstein(context: Context, edited: Edited, *targets: int) -> Result:
+    return _distance(context, "wasserstein", edited, targets, "in the nodes' own units")
+
+
+def kl_between(model: Model, other: Model) -> Result:
+    """KL(model ‖ other), with nodes and states matched by name."""
+    from gbndsl.queries.alignment import aligned
+
+    result = kl(Context(model, name="original"), Edited(aligned(other, model), "edited"))
+    return result._replace(expression="KL(original ‖ edited)", function="kl")
+
+
+def coin_reading(nats: float) -> str:
+    """The KL as a bias of a coin; empty where that would read as 50% or as 100%."""
+    if not _COIN_RANGE[0] <= nats <= _COIN_RANGE[1]:
+        return ""
+    heads = 50 + 50 * math.sqrt(-math.expm1(-2 * nats))
+    digits = 1 if 51 < heads < 99 else 2
+    return f"As far as a fair coin is from one that lands heads {heads:.{digits}f}% of the time."
+
+
+def _between(
+    context: Context, measure: Measure, first: Model, second: Model, targets: Sequence[int]
+) -> Divergence:
+    engine = inference_for(first)
+    if measure == "kl" and not targets and context.evidence.is_empty:
+        return engine.kl(second)
+    return engine.divergence(
+        measure, second, indices(targets) if targets else None, context.evidence
+    )
+
+
+def _result(context: Context, divergence: Divergence, unit: str) -> Result:
+    value, shares, notes, error = divergence
+    if math.isnan(value):
+        raise overflow("the divergence")
+    by_node = None
+    if shares is not None and not context.brief:
+        nodes = np.flatnonzero(shares)
+        nodes = nodes[np.argsort(-shares[nodes], kind="stable")]
+        names = map(context.model.names.__getitem__, nodes.tolist())
+        by_node = dict(zip(names, shares[nodes].tolist(), strict=True))
+    if error:
+        notes = (*notes, f"Integrated numerically, to within {error:.2g}.")
+    facts = {"error": float(error)} if error else {}
+    return Result(value=float(value), unit=unit, by_node=by_node, notes=notes, facts=facts)
+
+
+def _distance(
+    context: Context, measure: Measure, edited: Edited, targets: Sequence[int], scale: str
+) -> Result:
+    result = _result(context, _between(context, measure, context.model, edited.model, targets), "")
+    pair = f"between {context.name} and {edited.name}"
+    sentence = f"{measure.title()} distance {pair}, {scope(context, targets)}, {scale}."
+    return _described(result, f"{pair}, the same both ways", sentence)
+
+
+def _described(result: Result, direction: str, sentence: str) -> Result:
+    facts = {"direction": direction, **result.facts}
+    return result._replace(notes=(sentence, *result.notes), facts=facts)
+
+
+def scope(context: Context, targets: Sequence[int]) -> str:
+    names = spell_list(context.model.names[node] for node in targets)
+    if context.evidence.is_empty:
+        return f"of {names}" if targets else "of the joint"
+    return f"of {names or 'the unobserved nodes'} given the evidence"

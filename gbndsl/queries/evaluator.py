@@ -1,0 +1,159 @@
+"""Questions to results."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import cast
+
+from gbndsl.diagnostics import Diagnostic, GbnError, Label, SourceText
+from gbndsl.engines import inference_for
+from gbndsl.frontend.program import Program
+from gbndsl.model import Evidence, Model, Result
+from gbndsl.names import normalise, spell
+from gbndsl.queries.assertions import Claim, limit_of, read_question
+from gbndsl.queries.context import Context, Edited, overflow
+from gbndsl.queries.requests import Binder, Request
+from gbndsl.scenarios.library import Point, Scenario
+from gbndsl.syntax.printer import print_term
+from gbndsl.syntax.statements import Call, Name, Question, Term
+
+
+class Evaluator:
+    """Answers questions on one program. Evidence and scenarios are worked out once."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self._binder = Binder(program)
+
+    def evaluate(self, question: Question) -> Result:
+        claim, request = read_question(self._binder, question)
+        if request.function.compares_versions:
+            result = Result(skipped=True)
+        else:
+            try:
+                result = self._answer(claim, request)
+            except GbnError as error:
+                raise error.at(claim.call.span) from None
+            if claim.is_assertion:
+                result = result._replace(passed=claim.holds(cast(float, result.value)))
+        return result._replace(
+            expression=print_term(question.term),
+            function=request.function.name,
+            limit=limit_of(claim.comparison) if claim.comparison else None,
+            span=question.span,
+        )
+
+    def overview(self) -> list[Result]:
+        """The marginals, the posterior under each evidence, and the KL of each scenario."""
+        calls = [_call("posterior", _unplaced("", self.program.path))._replace(arguments=())]
+        for block in self.program.evidence.values():
+            calls.append(_call("posterior", block.name)._replace(arguments=(), given=(block.name,)))
+        calls += [_call("kl", block.name) for block in self.program.scenarios.values()]
+        results = [self.evaluate(Question("query", call, call.span)) for call in calls]
+        return [results[0]._replace(span=None), *results[1:]]
+
+    def scenario(self, name: str) -> Model:
+        """The edited network. A grid is refused, since it is many."""
+        try:
+            scenario = self._binder.scenarios.get(_unplaced(normalise(name), self.program.path))
+        except GbnError as error:
+            raise GbnError(
+                each if each.span and each.span.source.text else each._replace(span=None)
+                for each in error.diagnostics
+            ) from None
+        if scenario.axes:
+            raise GbnError(
+                f"{spell(name)} is a grid of networks, but one network is needed here",
+                scenario.axes[0].change.span,
+                "write a scenario that has `set` in place of each `vary`",
+            )
+        return scenario.at({})
+
+    def evidence(self, terms: Iterable[Term]) -> Evidence:
+        return self._binder.evidence.read(terms)
+
+    def bind(self, call: Call) -> Request:
+        """The call's arguments and evidence, by this program's indices."""
+        return self._binder.bind(call)
+
+    def number(self, call: Call) -> float:
+        """The value of a call that gives one number, as inside `change` and `ratio`."""
+        request = self.bind(call)
+        if request.axes or request.function.yields != "number" or not request.function.home:
+            raise GbnError(f"{print_term(call)} does not give one number", call.span)
+        try:
+            return cast(float, self._at(request, {}, brief=True).value)
+        except GbnError as error:
+            raise error.at(call.span) from None
+
+    def _answer(self, claim: Claim, request: Request) -> Result:
+        if not request.axes:
+            return self._at(request, {}, brief=False)
+        from gbndsl.queries.grids import Grid
+
+        grid = Grid(request.axes, lambda point: self._at(request, point, brief=True))
+        return grid.tables() if request.function.yields == "table" else grid.numbers(claim)
+
+    def _at(self, request: Request, point: Point, brief: bool) -> Result:
+        context = Context(self.program.model, request.evidence, brief=brief)
+        if under := request.under:
+            context = context._replace(model=under.at(point), name=spell(under.name))
+        arguments = [
+            Edited(each.at(point), spell(each.name)) if isinstance(each, Scenario) else each
+            for each in request.arguments
+        ]
+        try:
+            result: Result = request.function.load()(context, *arguments)
+        except GbnError as error:
+            raise self._naming_evidence(error, request, context, arguments) from None
+        # A divergence can be infinite in earnest; any other number only by overflow.
+        value = result.value or 0
+        if math.isnan(value) or (math.isinf(value) and result.unit != "nats"):
+            raise overflow("the result")
+        return result
+
+    def _naming_evidence(
+        self, error: GbnError, request: Request, context: Context, arguments: list[object]
+    ) -> GbnError:
+        """Engines know nodes but not evidence blocks. If the evidence alone fails, name it."""
+        evidence = next(
+            (each for each in arguments if isinstance(each, Evidence)), context.evidence
+        )
+        networks = [Edited(context.model, context.name)]
+        networks += [each for each in arguments if isinstance(each, Edited)]
+        for model, name in networks if request.evidence_terms else ():
+            if _is_impossible(model, evidence):
+                where = "" if model is self.program.model else f" under {name}"
+                terms = request.evidence_terms
+                return GbnError(self._blamed(each, terms, where) for each in error.diagnostics)
+        return error
+
+    def _blamed(self, problem: Diagnostic, terms: tuple[Term, ...], where: str) -> Diagnostic:
+        blocks = [self.program.evidence[term.text] for term in terms if isinstance(term, Name)]
+        shown = ", ".join([*map(print_term, terms[:8]), *["..."] * (len(terms) > 8)])
+        labels = [Label(each.name.span, "the evidence is declared here") for each in blocks]
+        return problem._replace(
+            message=f"evidence {shown}{where}: {problem.message}",
+            related=tuple(label for label in labels if label.span != terms[0].span),
+        )
+
+
+def _is_impossible(model: Model, evidence: Evidence) -> bool:
+    try:
+        inference_for(model).log_evidence(evidence)
+    except GbnError as error:
+        return any(
+            word in each.message
+            for each in error.diagnostics
+            for word in ("impossible", "contradict")
+        )
+    return False
+
+
+def _unplaced(text: str, path: str) -> Name:
+    return Name(text, SourceText(path, ""), 0, 0)
+
+
+def _call(function: str, name: Name) -> Call:
+    return Call(name._replace(text=function), (name,), (), None, name.span)

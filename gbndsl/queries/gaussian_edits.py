@@ -1,0 +1,105 @@
+"""What differs between two Gaussian networks: the means, the coefficients and the variances."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from gbndsl.arrays import Bools, Ints
+from gbndsl.engines import inference_for
+from gbndsl.model import GaussianModel, Result, Table
+from gbndsl.model.results import LazyColumn
+from gbndsl.names import spell
+
+_PARTS = ("means", "coefficients", "variances")
+_NODES_SHOWN = 5
+_ROUNDING = 1e-14
+
+
+def explain_edits(result: Result, first: GaussianModel, second: GaussianModel) -> Result:
+    """Adds the KL of each kind of edit alone, and which means moved and which were held."""
+    with np.errstate(all="ignore"):
+        is_moved = _moved(first, second)
+    moved, held = np.flatnonzero(is_moved), _held(second, is_moved)
+    names, notes = first.names, list(result.notes)
+
+    def movement(node: int) -> str:
+        before, after = first.means[node], second.means[node]
+        if f"{before:.6g}" == f"{after:.6g}":
+            return f"{spell(names[node])} by {after - before:+.3g}"
+        return f"{spell(names[node])} from {before:.6g} to {after:.6g}"
+
+    if len(moved):
+        notes.append(f"Means that moved: {_listed(moved, movement)}.")
+    elif result.value:
+        notes.append("No mean moved.")
+    if len(held):
+        listed = _listed(held, lambda node: spell(names[node]))
+        notes.append(f"Means held, as declared, against a parent that moved: {listed}.")
+    part = cache(lambda row: _kl_of_part(_PARTS[row], first, second, is_moved, result))
+    table = Table({"edits": _PARTS, "kl": LazyColumn(3, part)}, "Each kind of edit alone, in nats")
+    facts = {"means_moved": _names(names, moved), "means_held": _names(names, held)}
+    return result._replace(
+        tables={"separately": table} if result.value else {},
+        facts={**result.facts, **facts},
+        notes=tuple(notes),
+    )
+
+
+def _moved(first: GaussianModel, second: GaussianModel) -> Bools:
+    """A mean that is a sum of terms can differ by their rounding, as it does after `refit`."""
+    moved: Bools = first.means != second.means
+    if moved.any() and not (first.by_mean.all() and second.by_mean.all()):
+        dag = second.dag
+        terms = abs(second.coefficients * second.means[dag.parents])
+        scale = np.bincount(dag.children, terms, len(second)) + abs(first.means - first.intercepts)
+        scale[first.by_mean & second.by_mean] = 0
+        moved &= ~(abs(first.means - second.means) <= _ROUNDING * scale)
+    return moved
+
+
+def _held(model: GaussianModel, is_moved: Bools) -> Ints:
+    below = np.zeros(len(model), dtype=np.bool_)
+    if is_moved.any():
+        below[model.dag.children[is_moved[model.dag.parents] & (model.coefficients != 0)]] = True
+    return np.flatnonzero(below & model.by_mean & ~is_moved)
+
+
+def _kl_of_part(
+    part: str, first: GaussianModel, second: GaussianModel, is_moved: Bools, whole: Result
+) -> float:
+    """The other two of (mu, B, D) stay as in the first network."""
+    arrays = [
+        (first.dag.starts, second.dag.starts),
+        (first.dag.parents, second.dag.parents),
+        (first.coefficients, second.coefficients),
+    ]
+    differs = {
+        "means": bool(is_moved.any()),
+        "coefficients": not all(np.array_equal(*pair) for pair in arrays),
+        "variances": not np.array_equal(first.variances, second.variances),
+    }
+    if not differs[part]:
+        return 0.0
+    if sum(differs.values()) == 1:
+        return float(whole.value or 0)
+    held = first
+    if not first.by_mean.all():
+        held = first.replace(locations=first.means, by_mean=np.ones(len(first), dtype=np.bool_))
+    changes: dict[str, dict[str, object]] = {
+        "means": {"locations": np.where(is_moved, second.means, first.means)},
+        "coefficients": {"dag": second.dag, "coefficients": second.coefficients},
+        "variances": {"spreads": second.spreads, "by_sd": second.by_sd},
+    }
+    return float(inference_for(held).kl(held.replace(**changes[part])).value)
+
+
+def _listed(nodes: Ints, describe: Callable[[int], str]) -> str:
+    shown = ", ".join(map(describe, nodes[:_NODES_SHOWN].tolist()))
+    return shown + f" and {len(nodes) - _NODES_SHOWN:,} more" * (len(nodes) > _NODES_SHOWN)
+
+
+def _names(names: tuple[str, ...], nodes: Ints) -> list[str]:
+    return list(map(names.__getitem__, nodes.tolist()))

@@ -1,0 +1,35 @@
+"""Approximate marginals, for networks out of reach of exact inference."""
+
+from __future__ import annotations
+
+from typing import Any, cast
+
+import numpy as np
+
+from gbndsl.engines import rows_for
+from gbndsl.model import Result, Table
+from gbndsl.queries.context import Context
+
+_SEED = 0
+_FEW_DRAWS = 100
+
+
+def simulate(context: Context, draws: int, *nodes: int) -> Result:
+    model, wanted = context.model, context.named_or_unsettled(nodes)
+    marginals, errors, effective = cast(Any, rows_for(model)).weighted_marginals(
+        wanted, context.evidence, draws, np.random.default_rng(_SEED)
+    )
+    notes = [
+        f"Approximate: likelihood weighting with {draws:,} draws, worth {effective:,.0f} "
+        "independent ones. The seed is fixed."
+    ]
+    if effective < _FEW_DRAWS:
+        notes.append("With so few effective draws, the standard errors themselves are unreliable.")
+    columns = {
+        "node": context.names(np.repeat(wanted, model.cardinalities[wanted])),
+        "state": [state for node in wanted.tolist() for state in model.states_of(node)],
+        "estimate": marginals.probabilities,
+        "standard_error": errors,
+    }
+    facts = {"approximate": True, "draws": draws, "effective_draws": float(effective)}
+    return Result(rows=Table(columns), facts=facts, notes=tuple(notes))

@@ -1,0 +1,143 @@
+"""`set`, `shift` and `scale` on the numbers of a Gaussian node."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gbndsl.diagnostics import Diagnostic, GbnError, Span
+from gbndsl.engines import inference_for
+from gbndsl.model import Evidence
+from gbndsl.scenarios.arcs import missing_arc
+from gbndsl.scenarios.families import Equation, Numbers
+from gbndsl.scenarios.steps import Change, adjusted, states_by_parent
+from gbndsl.scenarios.workspace import Workspace
+
+
+class _Edit(NamedTuple):
+    """One change, and the rows of its node that it is for: all, unless `rows` is a mask."""
+
+    change: Change
+    equation: Equation
+    rows: Numbers | None
+
+    def keep_other_rows(self, new: Numbers, old: Numbers) -> Numbers:
+        if self.equation.switching:
+            new = np.where(True if self.rows is None else self.rows, new, old)
+            overflows = bool(np.isinf(new).any())
+        else:
+            new = float(new)
+            overflows = math.isinf(new)
+        if overflows:
+            raise _overflow(self.change.span)
+        return new
+
+
+def change_equation(workspace: Workspace, change: Change) -> None:
+    equation = workspace.equation(change.node)
+    edit = _Edit(change, equation, _selected_rows(workspace, change, equation))
+    if change.kind == "arc":
+        _change_coefficient(workspace, edit)
+    elif change.kind in ("mean", "intercept"):
+        equation.location = edit.keep_other_rows(_location(workspace, edit), equation.location)
+    else:
+        equation.spread = edit.keep_other_rows(_spread(edit), equation.spread)
+        workspace.flag((change.node,), _negative_spread(workspace, edit))
+
+
+def _selected_rows(workspace: Workspace, change: Change, equation: Equation) -> Numbers | None:
+    if not change.when:
+        return None
+    states = states_by_parent(workspace, change, equation.switching)
+    rows = np.zeros(np.shape(equation.location), dtype=np.bool_)
+    rows[tuple(states.get(parent, slice(None)) for parent in equation.switching)] = True
+    return rows
+
+
+def _change_coefficient(workspace: Workspace, edit: _Edit) -> None:
+    change, arcs = edit.change, edit.equation.arcs
+    if change.parent not in arcs:
+        raise missing_arc(workspace, change.parent, change.node, change.target)
+    old = arcs[change.parent]
+    arcs[change.parent] = edit.keep_other_rows(adjusted(change.verb, old, change.amount), old)
+
+
+def _location(workspace: Workspace, edit: _Edit) -> Numbers:
+    """Mean and intercept differ by what the parents contribute, so a shift is one in either."""
+    change, equation = edit.change, edit.equation
+    if (change.kind == "mean") == equation.by_mean or change.verb == "shift" or not equation.arcs:
+        return adjusted(change.verb, equation.location, change.amount)
+    inherited = _inherited(workspace, edit) * (-1 if equation.by_mean else 1)
+    current = equation.location + inherited
+    wanted = adjusted(change.verb, current, change.amount)
+    if not workspace.rehearsal and not np.all(np.isfinite(current)):
+        raise _overflow(change.span)
+    return np.where(wanted == current, equation.location, wanted - inherited)
+
+
+def _inherited(workspace: Workspace, edit: _Edit) -> Numbers:
+    """The sum of coefficient times parent's mean; in a switched node, given each row's states."""
+    change, equation = edit.change, edit.equation
+    parents = list(equation.arcs)
+    if workspace.lookup.model.kind == "gaussian":
+        means = workspace.means(parents, change.span).tolist()
+        workspace.replace(change.node, equation)
+        total = 0.0
+        for coefficient, mean in zip(equation.arcs.values(), means, strict=True):
+            total += coefficient * mean
+        return total
+    totals = np.full(np.shape(equation.location), math.nan if workspace.rehearsal else 0.0)
+    if not workspace.rehearsal:
+        engine = inference_for(workspace.valid_for(f"finding the {change.kind}", change.span))
+        workspace.replace(change.node, equation)
+        for row in np.ndindex(totals.shape):
+            if edit.rows is None or edit.rows[row]:
+                given = Evidence(dict(zip(equation.switching, row, strict=True)))
+                slopes = [
+                    np.broadcast_to(each, totals.shape)[row] for each in equation.arcs.values()
+                ]
+                totals[row] = np.dot(slopes, engine.marginals(np.array(parents), given).means)
+    return totals
+
+
+def _spread(edit: _Edit) -> Numbers:
+    """Signs carry through squares and roots, since a later edit may mend a negative value."""
+    change, equation = edit.change, edit.equation
+    if (change.kind == "sd") == equation.by_sd:
+        return adjusted(change.verb, equation.spread, change.amount)
+    to_named, to_declared = (_square, _root) if equation.by_sd else (_root, _square)
+    if change.verb == "scale":
+        return equation.spread * to_declared(change.amount)
+    current = to_named(equation.spread)
+    wanted = adjusted(change.verb, current, change.amount)
+    return np.where(wanted == current, equation.spread, to_declared(wanted))
+
+
+def _square(sd: Numbers) -> Numbers:
+    return sd * abs(sd)
+
+
+def _root(variance: Numbers) -> Numbers:
+    return np.copysign(np.sqrt(abs(variance)), variance)
+
+
+def _negative_spread(workspace: Workspace, edit: _Edit) -> Diagnostic | None:
+    change, equation = edit.change, edit.equation
+    lowest = float(equation.spread.min()) if equation.switching else equation.spread
+    if not lowest < 0:
+        return None
+    if (change.kind == "sd") != equation.by_sd:
+        lowest = _square(lowest) if equation.by_sd else _root(lowest)
+    return Diagnostic(
+        f"this edit leaves the {change.kind} of {workspace.lookup.spelt(change.node)} "
+        f"at {lowest:.6g}",
+        change.span,
+        f"{'an sd' if change.kind == 'sd' else 'a variance'} cannot be negative",
+    )
+
+
+def _overflow(span: Span) -> GbnError:
+    hint = "numbers must stay below about 1e308; use larger units"
+    return GbnError("this edit gives a number too large to hold", span, hint)

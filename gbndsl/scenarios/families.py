@@ -1,0 +1,193 @@
+"""One node with its parents and numbers: taken out of any kind of network, and put back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
+
+import numpy as np
+
+from gbndsl.model import GaussianModel, Model
+
+if TYPE_CHECKING:
+    from gbndsl.model.discrete import Conditional, DiscreteModel
+    from gbndsl.model.mixed import MixedModel, Switch
+
+Numbers: TypeAlias = Any
+"""A float, or in a switched node an array with one axis for each discrete parent."""
+
+
+class Equation:
+    """A Gaussian node. Its numbers are replaced, never changed in place, so copies share them."""
+
+    __slots__ = ("arcs", "by_mean", "by_sd", "location", "spread", "switching")
+
+    def __init__(
+        self,
+        location: Numbers,
+        spread: Numbers,
+        arcs: dict[int, Numbers],
+        by_mean: bool,
+        by_sd: bool,
+        switching: tuple[int, ...] = (),
+    ) -> None:
+        self.location = location
+        self.spread = spread
+        self.arcs = arcs
+        self.by_mean = by_mean
+        self.by_sd = by_sd
+        self.switching = switching
+
+    @property
+    def parents(self) -> list[int]:
+        return [*self.switching, *self.arcs]
+
+    def has_parent(self, parent: int) -> bool:
+        return parent in self.arcs or parent in self.switching
+
+    def copy(self) -> Equation:
+        arcs = dict(self.arcs)
+        return Equation(self.location, self.spread, arcs, self.by_mean, self.by_sd, self.switching)
+
+
+class Probabilities:
+    """A discrete node. A copy owns its numbers, which are then changed in place."""
+
+    __slots__ = ("conditional", "parents")
+
+    def __init__(self, parents: list[int], conditional: Conditional) -> None:
+        self.parents = parents
+        self.conditional = conditional
+
+    def has_parent(self, parent: int) -> bool:
+        return parent in self.parents
+
+    def copy(self) -> Probabilities:
+        shared = self.conditional
+        if isinstance(shared, np.ndarray):
+            return Probabilities(self.parents, shared.copy())
+        links = tuple(link.copy() for link in shared.links)
+        return Probabilities(self.parents, shared._replace(links=links, leak=shared.leak.copy()))
+
+
+Family: TypeAlias = Equation | Probabilities
+
+
+def family_of(model: Model, node: int) -> Family:
+    if isinstance(model, GaussianModel):
+        return _equation(model, node)
+    if model.kind == "discrete":
+        conditional = cast("DiscreteModel", model).conditionals[node]
+        return Probabilities(model.dag.parents_of(node).tolist(), conditional)
+    mixed = cast("MixedModel", model)
+    local = int(mixed.local[node])
+    if mixed.is_discrete[node]:
+        parents = model.dag.parents_of(node).tolist()
+        return Probabilities(parents, mixed.discrete.conditionals[local])
+    equation = _equation(mixed.gaussian, local)
+    parents, coefficients = mixed.gaussian_nodes[list(equation.arcs)], [*equation.arcs.values()]
+    if switch := mixed.switches.get(local):
+        equation.switching = tuple(mixed.discrete_nodes[list(switch.parents)].tolist())
+        equation.location, equation.spread = switch.intercepts, switch.spreads
+        coefficients = list(np.moveaxis(switch.coefficients, -1, 0))
+    equation.arcs = dict(zip(parents.tolist(), coefficients, strict=True))
+    return equation
+
+
+def with_families(model: Model, families: Mapping[int, Family]) -> Model:
+    """The network with these nodes replaced. It shares whatever did not change, the graph too."""
+    if not families:
+        return model
+    equations = {node: each for node, each in families.items() if isinstance(each, Equation)}
+    if isinstance(model, GaussianModel):
+        return _with_equations(model, equations)
+    tables = {node: each for node, each in families.items() if isinstance(each, Probabilities)}
+    if model.kind == "discrete":
+        replaced = {node: (each.parents, each.conditional) for node, each in tables.items()}
+        return cast("DiscreteModel", model).with_families(replaced)
+    return _with_mixed(cast("MixedModel", model), equations, tables)
+
+
+def _equation(model: GaussianModel, node: int) -> Equation:
+    arcs = model.dag.arcs_into(node)
+    return Equation(
+        float(model.locations[node]),
+        float(model.spreads[node]),
+        dict(zip(model.dag.parents[arcs].tolist(), model.coefficients[arcs].tolist(), strict=True)),
+        bool(model.by_mean[node]),
+        bool(model.by_sd[node]),
+    )
+
+
+def _with_equations(model: GaussianModel, equations: Mapping[int, Equation]) -> GaussianModel:
+    nodes, dag = list(equations), model.dag
+    rewired = {
+        node: equation.arcs
+        for node, equation in equations.items()
+        if list(equation.arcs) != dag.parents_of(node).tolist()
+    }
+    if rewired:
+        model = model.with_arcs(rewired)
+    starts = model.dag.starts[nodes].tolist()
+    arcs = [
+        arc
+        for start, equation in zip(starts, equations.values(), strict=True)
+        for arc in range(start, start + len(equation.arcs))
+    ]
+    edited = equations.values()
+    return model.replace(
+        coefficients=_patched(
+            model.coefficients, arcs, [value for each in edited for value in each.arcs.values()]
+        ),
+        locations=_patched(model.locations, nodes, [each.location for each in edited]),
+        spreads=_patched(model.spreads, nodes, [each.spread for each in edited]),
+        by_mean=_patched(model.by_mean, nodes, [each.by_mean for each in edited]),
+        by_sd=_patched(model.by_sd, nodes, [each.by_sd for each in edited]),
+    )
+
+
+def _patched(column: Any, positions: Sequence[int], values: Sequence[Any]) -> Any:
+    if column[positions].tolist() == values:
+        return column
+    column = column.copy()
+    column[positions] = values
+    return column
+
+
+def _with_mixed(
+    model: MixedModel, equations: Mapping[int, Equation], tables: Mapping[int, Probabilities]
+) -> MixedModel:
+    def local(nodes: Sequence[int]) -> list[int]:
+        return [int(model.local[node]) for node in nodes]
+
+    switches, first_rows = dict(model.switches), {}
+    for node, equation in zip(local(list(equations)), equations.values(), strict=True):
+        switches.pop(node, None)
+        if equation.switching:
+            switches[node] = _switch(equation, local(equation.switching))
+        numbers = [equation.location, equation.spread, *equation.arcs.values()]
+        location, spread, *coefficients = (float(np.ravel(each)[0]) for each in numbers)
+        arcs = dict(zip(local(list(equation.arcs)), coefficients, strict=True))
+        first_rows[node] = Equation(location, spread, arcs, equation.by_mean, equation.by_sd)
+    replaced = {
+        node: (local(table.parents), table.conditional)
+        for node, table in zip(local(list(tables)), tables.values(), strict=True)
+    }
+    discrete = model.discrete.with_families(replaced) if tables else model.discrete
+    gaussian = _with_equations(model.gaussian, first_rows) if equations else model.gaussian
+    edited = type(model)(model.names, discrete, gaussian, switches)
+    graph = edited.dag
+    if all(
+        map(np.array_equal, (graph.starts, graph.parents), (model.dag.starts, model.dag.parents))
+    ):
+        edited.dag = model.dag
+    return edited
+
+
+def _switch(equation: Equation, parents: Sequence[int]) -> Switch:
+    from gbndsl.model.mixed import Switch
+
+    coefficients = np.empty((*np.shape(equation.location), len(equation.arcs)))
+    for position, values in enumerate(equation.arcs.values()):
+        coefficients[..., position] = values
+    return Switch(tuple(parents), equation.location, coefficients, equation.spread)

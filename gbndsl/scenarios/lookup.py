@@ -1,0 +1,156 @@
+"""Names in the text to indices in a network, gathering mistakes instead of stopping at one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import TypeVar
+
+import numpy as np
+
+from gbndsl.arrays import Floats
+from gbndsl.diagnostics import Diagnostic, GbnError, Suggester
+from gbndsl.frontend.program import Program
+from gbndsl.names import spell, spell_list, spell_state
+from gbndsl.syntax.statements import Entries, Name, Number
+
+Item = TypeVar("Item")
+Found = TypeVar("Found")
+
+
+def already_reported() -> GbnError:
+    """Stops the work on something that rests on an earlier mistake, and adds no message."""
+    return GbnError(())
+
+
+class Mistakes:
+    """Each `with` block runs up to its first mistake. One that is found twice is kept once."""
+
+    def __init__(self) -> None:
+        self.found: dict[Diagnostic, None] = {}
+        self.failed = False
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
+        if isinstance(error, GbnError):
+            self.add(error)
+        return isinstance(error, GbnError)
+
+    def add(self, error: GbnError) -> None:
+        self.failed = True
+        self.found.update(dict.fromkeys(error.diagnostics))
+
+    def each(self, read: Callable[[Item], Found], items: Iterable[Item]) -> list[Found]:
+        """What could be read of the items."""
+        results = []
+        for item in items:
+            with self:
+                results.append(read(item))
+        return results
+
+    def raise_any(self) -> None:
+        if self.failed:
+            raise GbnError(self.found)
+
+
+def read_all(read: Callable[[Item], Found], items: Iterable[Item]) -> list[Found]:
+    """Every item, or one error that holds the mistakes of all."""
+    mistakes = Mistakes()
+    results = mistakes.each(read, items)
+    mistakes.raise_any()
+    return results
+
+
+class Lookup:
+    """The nodes, states, evidence and scenarios of one program."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.model = program.model
+        self._suggesters: dict[str, Suggester] = {}
+
+    def spelt(self, node: int) -> str:
+        return spell(self.model.names[node])
+
+    def is_discrete(self, node: int) -> bool:
+        return bool(self.model.states_of(node))
+
+    def node(self, name: Name) -> int:
+        found = self.model.index.get(name.text)
+        if found is None:
+            raise self.unknown(name, "node")
+        if name.text in self.program.broken_names:
+            raise already_reported()
+        return found
+
+    def unknown(self, name: Name, wanted: str) -> GbnError:
+        """`wanted` is "node", "evidence" or "scenario"."""
+        if name.text in self.program.broken_names:
+            return already_reported()
+        declared: dict[str, tuple[Mapping[str, object], str, str]] = {
+            "node": (self.model.index, "a node", "nodes"),
+            "evidence": (self.program.evidence, "evidence", "evidence blocks"),
+            "scenario": (self.program.scenarios, "a scenario", "scenarios"),
+        }
+        choices, one, plural = declared[wanted]
+        hint = self._suggesters.setdefault(wanted, Suggester(choices, plural)).hint(name.text)
+        spelt = spell(name.text)
+        for kind, (others, other, _) in declared.items():
+            if name.text in others:
+                if (kind, wanted) == ("node", "evidence"):
+                    hint = f"to observe it, give its value: `{spelt} = ...`"
+                elif kind == "scenario":
+                    hint = f"to ask about the edited network, end with `under {spelt}`"
+                elif (kind, wanted) == ("evidence", "node"):
+                    hint = f"evidence goes after a bar, as in `posterior(| {spelt})`"
+                return GbnError(f"{spelt} is {other}, but {one} is needed here", name.span, hint)
+        return GbnError(f"there is no {wanted} {spelt}", name.span, hint)
+
+    def state(self, node: int, value: Name | Number) -> int:
+        return self.model.state(node, value.text, value.span)
+
+    def number(self, node: int, value: Name | Number) -> float:
+        """A value of a Gaussian node."""
+        if isinstance(value, Name):
+            raise GbnError(
+                f"{self.spelt(node)} is Gaussian, so {spell(value.text)} cannot be its value",
+                value.span,
+                "give a number",
+            )
+        return finite(value)
+
+    def by_state(self, node: int, entries: Entries) -> Floats:
+        """One number for each state of the node, in its order, and none negative."""
+        states, name = self.model.states_of(node), self.spelt(node)
+        values = np.array(entries.values, dtype=np.float64)
+        if entries.labels is not None:
+            positions = read_all(lambda label: self.state(node, label), entries.labels)
+            for count, label in enumerate(entries.labels):
+                if positions[count] in positions[:count]:
+                    problem = f"the state {spell_state(label.text)} is given twice"
+                    raise GbnError(problem, label.span, "give each state one number")
+            values = values[np.argsort(positions)]
+        if len(values) != len(states):
+            raise GbnError(
+                f"{name} has {counted(len(states), 'state')}, but this gives "
+                f"{counted(len(values), 'number')}",
+                entries.span,
+                f"give one number for each of {spell_list(states)}",
+            )
+        if not np.all(np.isfinite(values) & (values >= 0)):
+            problem = "each of these must be a number that is not negative"
+            raise GbnError(problem, entries.span, "write 0 for a state that is ruled out")
+        return values
+
+
+def finite(number: Number) -> float:
+    if not math.isfinite(number.value):
+        hint = "`?` stands only in a node or an arc, for `gbnc fit` to fill in"
+        raise GbnError("a finite number is needed here", number.span, hint)
+    return number.value
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + "s" * (count != 1)
