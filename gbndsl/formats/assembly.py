@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from itertools import groupby
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -21,24 +22,27 @@ from gbndsl.names import normalise, spell, spell_list
 Node: TypeAlias = TableNode | SwitchedNode | Equation
 
 
-class Variable(NamedTuple):
+class Variable:
     """A Gaussian one has no states."""
 
-    name: str
-    states: tuple[str, ...]
-    span: Span | None
+    def __init__(self, name: str, states: Sequence[str], span: Span | None) -> None:
+        self.name = normalise(name)
+        self.states = tuple(map(normalise, states))
+        self.span = span
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {state: position for position, state in enumerate(self.states)}
 
 
-class Family(NamedTuple):
+class Family:
     """A node and its parents; `span` is where the file says so."""
 
-    child: Variable
-    parents: tuple[Variable, ...]
-    span: Span | None
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (*[len(parent.states) for parent in self.parents], len(self.child.states))
+    def __init__(self, child: Variable, parents: Sequence[Variable], span: Span | None) -> None:
+        self.child = child
+        self.parents = parents
+        self.span = span
+        self.shape = (*[len(parent.states) for parent in parents], len(child.states))
 
     @property
     def name(self) -> str:
@@ -110,7 +114,7 @@ class Assembly:
         """`states` is None for a Gaussian node."""
         if states is not None and not states:
             raise GbnError(f"{spell(name)} has no states", span, "give it at least one")
-        variable = Variable(normalise(name), tuple(map(normalise, states or ())), span)
+        variable = Variable(name, states or (), span)
         self._declared.append(variable)
         self.variables.setdefault(variable.name, variable)
         return variable
@@ -126,7 +130,7 @@ class Assembly:
                     f"{spell(child.name)} is given a second distribution", span, "remove one"
                 )
             self._defined.add(child.name)
-            parents = tuple([self._variable(name, span) for name in names[1:]])
+            parents = [self._variable(name, span) for name in names[1:]]
             family = Family(child, parents, span)
             if child.states and 0 in family.shape:
                 gaussian = parents[family.shape.index(0)].name

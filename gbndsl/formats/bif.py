@@ -46,7 +46,7 @@ def read(data: bytes, path: str) -> Draft:
     source = decode(data, path)
     text = source.text
     if '"' in text or "//" in text or "/*" in text:
-        text = re.sub(_QUOTES_AND_COMMENTS, _masked, text)
+        text = re.sub(_QUOTES_AND_COMMENTS, partial(_masked, source), text)
     blocks = list(_blocks(source, text))
     assembly, name = Assembly(unseen_rows=True), ""
     for block in blocks:
@@ -61,8 +61,11 @@ def read(data: bytes, path: str) -> Draft:
     return assembly.draft("" if name == "unknown" else name, "add a probability block for it")
 
 
-def _masked(match: re.Match[str]) -> str:
+def _masked(source: SourceText, match: re.Match[str]) -> str:
     found = match[0]
+    if found.startswith("/*") and not found.endswith("*/", 2):
+        span = Span(source, match.start(), match.start() + 2)
+        raise GbnError("this comment is not closed", span, "end it with */")
     return found.translate(_HIDE) if found[0] == '"' else " " * len(found)
 
 
@@ -248,8 +251,7 @@ class _Table:
         try:
             rows = [known[label] for label in labels]
         except KeyError:
-            indices = [{state: index for index, state in enumerate(each)} for each in states]
-            rows = [self._row(*each, indices) for each in zip(labels, positions, strict=True)]
+            rows = list(map(self._row, labels, positions))
         if len(set(rows)) < len(rows):
             first: dict[int, int] = {}
             for row, position in zip(rows, positions, strict=True):
@@ -257,17 +259,18 @@ class _Table:
                     raise self._mistake(position, f"has a second row for {self._label(row)}")
         return rows
 
-    def _row(self, label: str, position: int, indices: list[dict[str, int]]) -> int:
-        names, row = _split_names(label, len(indices)), 0
-        if len(names) != len(indices):
+    def _row(self, label: str, position: int) -> int:
+        parents = self._family.parents
+        names, row = _split_names(label, len(parents)), 0
+        if len(names) != len(parents):
             raise GbnError(
                 f"this row names {counted(len(names), 'state')}, but {self._family.name} has "
-                f"{counted(len(indices), 'parent')}",
+                f"{counted(len(parents), 'parent')}",
                 self._place(position),
                 "name one state of each parent, in the order of the block's first line",
             )
-        for name, index, parent in zip(names, indices, self._family.parents, strict=True):
-            state = index.get(normalise(name))
+        for name, parent in zip(names, parents, strict=True):
+            state = parent.positions.get(normalise(name))
             if state is None:
                 raise GbnError(
                     f"{spell(parent.name)} has no state {spell_state(name)}",

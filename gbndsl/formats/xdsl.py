@@ -80,7 +80,7 @@ def _deterministic(assembly: Assembly, node: Element, family: Family) -> TableNo
     words, locate = results.words()
     table = assembly.implied_table(family)
     _require_count(results, family, len(words), math.prod(family.shape[:-1]), "state")
-    index = {state: position for position, state in enumerate(family.child.states)}
+    index = family.child.positions
     chosen = [index.get(normalise(word), -1) for word in words]
     if -1 in chosen:
         row = chosen.index(-1)
