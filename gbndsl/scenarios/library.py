@@ -117,8 +117,12 @@ class Library:
             except GbnError as error:
                 self._failures[name] = error
 
-    def rehearse(self, mistakes: Mistakes) -> None:
-        """Find the mistakes of every scenario, inferring nothing. A grid is tried at both ends."""
+    def rehearse(self, mistakes: Mistakes) -> dict[str, Diagnostic]:
+        """Find the mistakes of every scenario, inferring nothing. A grid is tried at both ends.
+
+        Returns the first mistake in the edits of each scenario that has one.
+        """
+        first_mistakes: dict[str, Diagnostic] = {}
         heirs: dict[str | None, list[ScenarioBlock]] = {}
         for block in self._blocks.values():
             with mistakes:
@@ -128,16 +132,21 @@ class Library:
         waiting = [(block, start) for block in heirs.pop(None, [])]
         while waiting:
             block, ends = waiting.pop()
-            steps = self._steps(block, mistakes)
+            own = Mistakes()
+            steps = self._steps(block, own)
             if len(ends) == 1 and any(isinstance(step, Axis) for step in steps):
                 ends = ends * 2
             ends = [workspace.fork() for workspace in ends]
             for is_high, workspace in enumerate(ends):
-                _rehearse(workspace, steps, bool(is_high), mistakes)
+                _rehearse(workspace, steps, bool(is_high), own)
+            if own.found:
+                first_mistakes[block.name.text] = next(iter(own.found))
+                mistakes.add(GbnError(own.found))
             waiting += [(heir, ends) for heir in heirs.pop(block.name.text, [])]
         for orphans in heirs.values():
             for block in orphans:
                 self._steps(block, mistakes)
+        return first_mistakes
 
     def _steps(self, block: ScenarioBlock, mistakes: Mistakes) -> Sequence[Step | set[int]]:
         """In place of an arc edit with a mistake stand the nodes that it names."""

@@ -1,0 +1,74 @@
+"""Writing a file again with its network edited: what `apply` and `prune` share."""
+
+from __future__ import annotations
+
+import os
+
+from gbndsl.api.answers import Answer
+from gbndsl.api.convert import save
+from gbndsl.api.networks import Network, network_of
+from gbndsl.api.spec import FilePath, Spec, checked, load
+from gbndsl.diagnostics import Diagnostic, GbnError
+from gbndsl.frontend import loader
+from gbndsl.frontend.program import Program
+from gbndsl.frontend.rewrite import rewrite
+from gbndsl.model import Model, Result
+from gbndsl.queries.carrying import carry_over, without_under
+from gbndsl.sources import Folder, Overlay, write_text
+
+
+class Edit(Answer):
+    """An edited `network`, the KL to it as `value`, and `warnings` about the file written."""
+
+    def __init__(self, result: Result, network: Network, warnings: list[Diagnostic]) -> None:
+        super().__init__(result)
+        self.network = network
+        self.warnings = warnings
+
+
+def spec_of(source: FilePath | Spec | Network) -> Spec:
+    if isinstance(source, Network):
+        return Spec(Program("<network>", source.model, name=source.name))
+    return source if isinstance(source, Spec) else load(source)
+
+
+def finished(
+    program: Program, edited: Model, result: Result, output: FilePath | None, applied: str | None
+) -> Edit:
+    warnings = list(program.diagnostics)
+    if output is not None:
+        path = os.fspath(output)
+        warnings += _write(program, edited, path, applied)
+        facts, notes = {**result.facts, "output": path}, (*result.notes, f"Wrote {path}.")
+        result = result._replace(facts=facts, notes=notes)
+    return Edit(result, network_of(edited, program.name), warnings)
+
+
+def _write(program: Program, edited: Model, path: str, applied: str | None) -> list[Diagnostic]:
+    is_text = path.lower().endswith(".gbn")
+    _require_nothing_lost(program, path)
+    if not is_text or not program.documents:
+        warnings = save(edited, path, program.name)
+        if program.documents:
+            left_out = f"{path} holds the network alone, without evidence, scenarios or queries"
+            warnings.append(Diagnostic(left_out, severity="warning"))
+        return warnings
+    dropped, warnings = carry_over(program, edited, applied)
+    text = rewrite(program, edited, path, without_scenario=applied, without=dropped)
+    if applied is not None:
+        text = without_under(text, applied)
+    if errors := checked(loader.load(path, Overlay({path: text}))).errors:
+        refusal = Diagnostic(f"{path} was not written, since it would have the mistakes above")
+        raise GbnError([*errors, refusal])
+    write_text(path, text)
+    return warnings
+
+
+def _require_nothing_lost(program: Program, path: str) -> None:
+    identity = Folder().identity
+    parts = {identity(each) for each in program.dependencies} - {identity(program.path)}
+    if identity(path) in parts:
+        raise GbnError(
+            f"{path} is brought in by {program.path}, so it cannot be replaced by the result",
+            hint="write to another file",
+        )

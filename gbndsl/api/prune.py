@@ -1,0 +1,47 @@
+"""The job of `prune`."""
+
+from __future__ import annotations
+
+import math
+
+from gbndsl.api.editing import Edit, finished, spec_of
+from gbndsl.api.networks import Network
+from gbndsl.api.spec import FilePath, Spec
+from gbndsl.diagnostics import GbnError
+from gbndsl.model import Table
+from gbndsl.queries import pruning
+from gbndsl.queries.context import Context, Edited
+from gbndsl.queries.divergence import kl
+
+
+def prune(
+    source: FilePath | Spec | Network,
+    max_kl: float,
+    output: FilePath | None = None,
+    *,
+    refit: bool = False,
+    keep_connected: bool = False,
+) -> Edit:
+    """Remove as many arcs as KL(declared ‖ pruned) <= `max_kl` allows, in nats.
+
+    The result's `rows` are the removed arcs. With `refit`, a child's other parameters make up
+    for them; a child that loses a discrete parent is always refitted.
+    """
+    if not 0 <= max_kl < math.inf:
+        problem = f"the KL budget must be a finite number that is not negative, not {max_kl}"
+        raise GbnError(problem, hint="give it in nats, such as 0.1")
+    program = spec_of(source).program
+    context, dag = Context(program.model), program.model.dag
+    pruned, arcs, alone = pruning.prune(program.model, max_kl, refit, keep_connected)
+    result = kl(context, Edited(pruned, "pruned"))
+    ends = {"from": context.names(dag.parents[arcs]), "to": context.names(dag.children[arcs])}
+    summary = f"Removed {len(arcs):,} of {dag.arc_count:,} arcs within a budget of {max_kl:g} nats."
+    result = result._replace(
+        expression="KL(declared ‖ pruned)",
+        function="prune",
+        rows=Table({**ends, "kl_alone": alone}, "Arcs removed"),
+        tables={},
+        facts={**result.facts, "max_kl": max_kl, "removed": len(arcs)},
+        notes=(summary, *result.notes[1:]),
+    )
+    return finished(program, pruned, result, output, None)

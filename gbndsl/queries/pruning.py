@@ -1,0 +1,194 @@
+"""Removing as many arcs as a KL budget allows.
+
+Arcs into one child interact, so each child first gets a menu: the cheapest set of each size
+that it could lose. Children are priced together, one set each in every trial network, so the
+number of trials does not grow with the network. A knapsack then chooses among the menus.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Generator, Sequence
+from itertools import combinations
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from gbndsl.arrays import Bools, Ints
+from gbndsl.graph.connectivity import spanning_forest
+from gbndsl.model import Model
+from gbndsl.queries.knapsack import frontier
+from gbndsl.queries.removals import Removals
+
+_TRIALS = 32, 512
+_TRIAL_STEPS = 200_000
+_FORESTS = 3
+
+
+class Pruning(NamedTuple):
+    model: Model
+    removed: Ints  # arcs of the original network, cheapest first
+    alone: Sequence[float]  # the KL of removing each of them and no other
+
+
+class _Menu(NamedTuple):
+    costs: list[float]
+    arcs: Callable[[int], Sequence[int]]
+
+
+_Search: TypeAlias = Generator[Sequence[int], float, _Menu]
+"""Yields sets of one child's arcs, is sent the cost of each, and returns the menu."""
+
+
+def prune(model: Model, budget: float, refit: bool, keep_connected: bool) -> Pruning:
+    removals = Removals(model, refit)
+    removable = np.isfinite(removals.alone)
+    if keep_connected:
+        removed = _most_while_connected(removals, removable, budget)
+    else:
+        removed = _most(removals, removable, budget)
+    arcs = np.flatnonzero(removed)
+    arcs = arcs[np.argsort(removals.alone[arcs], kind="stable")]
+    return Pruning(removals.without(removed), arcs, removals.alone[arcs].tolist())
+
+
+def _most_while_connected(removals: Removals, removable: Bools, budget: float) -> Bools:
+    """The dearest arcs that span the graph stay, which is best when costs add up.
+
+    Arcs that prove too dear in company then take the place of some, which may free those.
+    """
+    dag = removals.model.dag
+    best = np.zeros(dag.arc_count, dtype=np.bool_)
+    preferred = np.argsort(-removals.alone, kind="stable")
+    forest = spanning_forest(dag, preferred)
+    for _ in range(_FORESTS):
+        removed = _most(removals, removable & ~forest, budget)
+        if removed.sum() <= best.sum():
+            break
+        best, stuck = removed, ~removed & ~forest
+        standing = np.where(stuck, 0, np.where(removed, 2, 1))
+        forest = spanning_forest(dag, preferred[np.argsort(standing[preferred], kind="stable")])
+        if not (~forest & ~removed & ~stuck & (removals.alone <= budget)).any():
+            break
+    return best
+
+
+def _most(removals: Removals, candidates: Bools, budget: float) -> Bools:
+    menus = _menus(removals, candidates, budget)
+    costs, taken = frontier([menu.costs for menu in menus])
+
+    def chosen(count: int) -> Bools:
+        sizes = taken(count).tolist()
+        sets = (menu.arcs(size) for menu, size in zip(menus, sizes, strict=True) if size)
+        return _mask(len(candidates), [arc for arcs in sets for arc in arcs])
+
+    def fits(count: int) -> bool:
+        return not count or (costs[count] < math.inf and removals.total(chosen(count)) <= budget)
+
+    expected = int(np.flatnonzero(costs <= budget)[-1])
+    return chosen(_largest(fits, expected, len(costs) - 1))
+
+
+def _largest(fits: Callable[[int], bool], guess: int, most: int) -> int:
+    """A count that fits while the next does not, found by stepping out from a guess. 0 fits."""
+    low, high, step = 0, most + 1, 1
+    while high - low > 1:
+        if not low < guess < high:
+            guess = (low + high) // 2
+        if fits(guess):
+            low, guess = guess, guess + step
+        else:
+            high, guess = guess, guess - step
+        step *= 2
+    return low
+
+
+def _menus(removals: Removals, candidates: Bools, budget: float) -> list[_Menu]:
+    dag, alone = removals.model.dag, removals.alone.tolist()
+    trials = int(np.clip(_TRIAL_STEPS / (dag.size + 1), *_TRIALS))
+    if removals.only_grow:
+        candidates = candidates & (removals.alone <= budget)
+    families: dict[int, list[int]] = {}
+    for child, arc in zip(
+        dag.children[candidates].tolist(), np.flatnonzero(candidates).tolist(), strict=True
+    ):
+        families.setdefault(child, []).append(arc)
+    searches = {
+        child: _every_set(arcs, alone, budget if removals.only_grow else math.inf)
+        if len(arcs) <= math.log2(trials)
+        else _cheapest_first(arcs, alone, budget, trials)
+        for child, arcs in families.items()
+    }
+    menus: dict[int, _Menu] = {}
+    costs: Sequence[float] | None = None
+    while searches:
+        proposed: list[int] = []
+        for child, search in list(searches.items()):
+            try:
+                proposed += next(search) if costs is None else search.send(costs[child])
+            except StopIteration as finished:
+                menus[child] = finished.value
+                del searches[child]
+        if searches:
+            costs = removals.by_child(_mask(dag.arc_count, proposed)).tolist()
+    return [_affordable(menus[child], budget) for child in families]
+
+
+def _affordable(menu: _Menu, budget: float) -> _Menu:
+    """Sizes past the first one over the budget go; that one stays, in case it is overpriced."""
+    last = max(size for size, cost in enumerate(menu.costs) if cost <= budget)
+    costs = menu.costs[: last + 2]
+    return menu._replace(costs=costs[:-1] if costs[-1] == math.inf else costs)
+
+
+def _every_set(arcs: list[int], alone: Sequence[float], ceiling: float) -> _Search:
+    """A set that holds one which costs more than the ceiling is not tried."""
+    costs, sets = [0.0], [tuple[int, ...]()]
+    too_dear: set[tuple[int, ...]] = set()
+    for size in range(1, len(arcs) + 1):
+        costs.append(math.inf)
+        sets.append(tuple(arcs[:size]))
+        for subset in combinations(arcs, size):
+            if too_dear and not too_dear.isdisjoint(combinations(subset, size - 1)):
+                cost = math.inf
+            else:
+                cost = alone[subset[0]] if size == 1 else (yield subset)
+            if cost > ceiling:
+                too_dear.add(subset)
+            if cost < costs[-1]:
+                costs[-1], sets[-1] = cost, subset
+    return _Menu(costs, sets.__getitem__)
+
+
+def _cheapest_first(arcs: list[int], alone: Sequence[float], budget: float, trials: int) -> _Search:
+    """For a wide family: add arcs in blocks, and put back a block that is dearer than it looked."""
+    price = {arc: max(alone[arc], 0.0) for arc in arcs}
+    waiting = sorted(arcs, key=price.__getitem__)
+    chain: list[int] = []
+    costs = [0.0]
+    while waiting and costs[-1] <= budget:
+        affordable = np.searchsorted(np.cumsum([price[arc] for arc in waiting]), budget - costs[-1])
+        size = min(
+            len(waiting),
+            math.ceil((affordable + 1) / (trials // 2)) if trials > 1 else len(waiting),
+        )
+        block, waiting = waiting[:size], waiting[size:]
+        cost = yield chain + block
+        trials -= 1
+        added, expected = cost - costs[-1], sum(price[arc] for arc in block)
+        if waiting and trials > 2 and added / size > 1.001 * price[waiting[0]]:
+            price.update(dict.fromkeys(block, added / size))
+            waiting = sorted(block + waiting, key=price.__getitem__)
+            continue
+        weights = [price[arc] for arc in block] if 0 < expected < math.inf else [1.0] * size
+        if cost == math.inf:
+            break
+        costs += (costs[-1] + added * np.cumsum(weights) / sum(weights)).tolist()
+        chain += block
+    return _Menu(costs, lambda size: chain[:size])
+
+
+def _mask(length: int, positions: list[int]) -> Bools:
+    mask = np.zeros(length, dtype=np.bool_)
+    mask[positions] = True
+    return mask

@@ -1,0 +1,87 @@
+"""A network without some of its arcs, and what that costs."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gbndsl.arrays import Bools, Floats, offsets
+from gbndsl.engines import analysis_for, inference_for
+from gbndsl.graph import Dag
+from gbndsl.model import NO_EVIDENCE, GaussianModel, Model
+from gbndsl.scenarios.families import Equation, Family, family_of, with_families
+
+
+class Removals:
+    """Arcs are masks in the graph's order. Every refit is a regression under the whole network.
+
+    The KL is then a sum over the children, each term depending on that child's arcs alone. The
+    exception is a mean that moves above a node that holds its own; `are_coupled` says so.
+    """
+
+    def __init__(self, model: Model, refit: bool) -> None:
+        self.model = model
+        self._refit = refit
+        self._engine = inference_for(model)
+        costs = analysis_for(model).arc_costs(None, NO_EVIDENCE)
+        self.alone: Floats = np.nan_to_num(costs[refit], nan=np.inf, posinf=np.inf)
+        self.only_grow = refit or model.kind == "discrete"  # without refit, two arcs can cancel
+        self.are_coupled = False
+        self._downstream = np.zeros(model.dag.arc_count)
+        if isinstance(model, GaussianModel) and not refit:
+            holds = model.by_mean[model.dag.children]
+            self.are_coupled = bool(holds.any() and not holds.all())
+            if self.are_coupled:
+                own = analysis_for(_by_intercept(model, model.intercepts)).arc_costs(
+                    None, NO_EVIDENCE
+                )
+                finite = ~holds & np.isfinite(own.plain)
+                self._downstream[finite] = self.alone[finite] - own.plain[finite]
+
+    def without(self, removed: Bools) -> Model:
+        model, dag = self.model, self.model.dag
+        if not removed.any():
+            return model
+        kept = Dag(
+            offsets(np.bincount(dag.children[~removed], minlength=len(model))),
+            dag.parents[~removed],
+        )
+        if isinstance(model, GaussianModel) and not self._refit:
+            return model.replace(dag=kept, coefficients=model.coefficients[~removed])
+        needs_refit = removed & (self._refit | (model.cardinalities[dag.parents] > 0))
+        starts, parents = kept.starts.tolist(), kept.parents.tolist()
+        refitted = {
+            child: parents[starts[child] : starts[child + 1]]
+            for child in dag.children[needs_refit].tolist()
+        }
+        trimmed: dict[int, Family] = {}
+        for child in set(dag.children[removed].tolist()) - refitted.keys():
+            equation = trimmed[child] = family_of(model, child)
+            assert isinstance(equation, Equation)
+            staying = set(kept.parents_of(child).tolist())
+            equation.arcs = {parent: b for parent, b in equation.arcs.items() if parent in staying}
+        return with_families(self._engine.refit(refitted) if refitted else model, trimmed)
+
+    def total(self, removed: Bools) -> float:
+        """The true KL."""
+        return float(self._engine.kl(self.without(removed)).value)
+
+    def by_child(self, removed: Bools) -> Floats:
+        """What each child's removals would cost without the other children's."""
+        model, trial = self.model, self.without(removed)
+        children = model.dag.children
+        if (
+            self.are_coupled
+            and isinstance(model, GaussianModel)
+            and isinstance(trial, GaussianModel)
+        ):
+            lost = model.coefficients * model.means[model.dag.parents] * removed
+            made_up = np.bincount(children, lost, len(model)) * model.by_mean
+            trial = _by_intercept(trial, model.intercepts + made_up)
+        shares = self._engine.kl(trial).shares
+        assert shares is not None
+        costs = shares + np.bincount(children[removed], self._downstream[removed], len(model))
+        return np.nan_to_num(costs, nan=np.inf, posinf=np.inf)
+
+
+def _by_intercept(model: GaussianModel, intercepts: Floats) -> GaussianModel:
+    return model.replace(locations=intercepts, by_mean=None)
