@@ -6,6 +6,7 @@ Set GBNC_KERNELS to `compiled` or `interpreted` to force one mode.
 from __future__ import annotations
 
 import os
+from _thread import allocate_lock
 from collections.abc import Callable
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
@@ -33,7 +34,8 @@ class _Policy:
 
 
 policy = _Policy()
-_unregistered_helpers: list[Callable[..., Any]] = []
+_unregistered_helpers: list[tuple[Callable[..., Any], dict[str, bool]]] = []
+_preparing = allocate_lock()
 
 
 class Kernel(Generic[Arguments, Returned]):
@@ -47,7 +49,8 @@ class Kernel(Generic[Arguments, Returned]):
         if not policy.should_compile(steps):
             return self._interpreted
         if self._compiled is None:
-            self._compiled = _compile(self._function)
+            with _preparing:  # threads must not each compile a copy of their own
+                self._compiled = self._compiled or _compile(self._function)
         return self._compiled
 
     def _interpreted(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
@@ -61,8 +64,19 @@ def kernel(function: Callable[Arguments, Returned]) -> Kernel[Arguments, Returne
 
 def kernel_helper(function: Function) -> Function:
     """Mark a function that kernels call. It must sit in their file, or their cache goes stale."""
-    _unregistered_helpers.append(function)
+    _unregistered_helpers.append((function, {}))
     return function
+
+
+def lean_helper(*, inline: bool = False) -> Callable[[Function], Function]:
+    """A `kernel_helper` that makes no array, so a call need not count references to its own."""
+
+    def mark(function: Function) -> Function:
+        options = {"_nrt": False, "no_cfunc_wrapper": True, "forceinline": inline}
+        _unregistered_helpers.append((function, options))
+        return function
+
+    return mark
 
 
 def _compile(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
@@ -70,7 +84,8 @@ def _compile(function: Callable[Arguments, Returned]) -> Callable[Arguments, Ret
 
     backend = cast(Any, numba)
     while _unregistered_helpers:
-        backend.extending.register_jitable(error_model="numpy")(_unregistered_helpers.pop())
+        helper, options = _unregistered_helpers.pop()
+        backend.extending.register_jitable(error_model="numpy", **options)(helper)
     try:
         compiled = backend.njit(function, cache=True, nogil=True, error_model="numpy")
     except RuntimeError:  # neither the install nor the home folder is writable
