@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import islice
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from gbndsl.arrays import AnyArray
 from gbndsl.diagnostics import Span
-from gbndsl.model.marginals import Marginals
+from gbndsl.model.marginals import Marginals, Moments
 
 
 class LazyColumn(Sequence[Any]):
@@ -85,3 +86,18 @@ class Result(NamedTuple):
     skipped: bool = False  # an assertion that compares versions, outside `diff`
     limit: float | None = None  # the number that an assertion compares with
     span: Span | None = None
+
+
+def marginals_table(marginals: Marginals, most: int | None = None) -> Table:
+    """A row for each Gaussian node and for each state; only the columns that some row needs."""
+    rows: list[dict[str, Any]] = []
+    for name, distribution in islice(marginals.items(), most):
+        if isinstance(distribution, Moments):
+            rows.append({"node": name, **distribution, "sd": distribution.sd})
+        else:
+            rows += [{"node": name, "state": s, "probability": p} for s, p in distribution.items()]
+    used = {"node"}.union(*rows)
+    keys = [
+        key for key in ("node", "state", "probability", "mean", "sd", "variance") if key in used
+    ]
+    return Table({key: [row.get(key) for row in rows] for key in keys})

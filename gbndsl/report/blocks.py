@@ -11,7 +11,7 @@ import numpy as np
 from gbndsl.diagnostics import printable
 from gbndsl.model import Table
 
-Status: TypeAlias = Literal["", "pass", "fail", "skip"]
+Status: TypeAlias = Literal["", "pass", "fail", "skip", "waived"]
 
 _HEADERS = {"kl": "KL", "kl_refit": "KL refitted"}
 

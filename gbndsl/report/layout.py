@@ -5,16 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from gbndsl.diagnostics import printable
-from gbndsl.model import Marginals, Moments, Result, Table
+from gbndsl.model import Result, Table
 from gbndsl.model.outcome import Outcome
+from gbndsl.model.results import marginals_table
 from gbndsl.report.blocks import (
     Block,
     Heading,
     Sentence,
-    Status,
     count_of,
     grid_of,
     show_number,
@@ -51,15 +51,13 @@ def result_blocks(result: Result, limits: RowLimits = USUAL_ROWS) -> Iterator[Bl
     failed = result.passed is False
     place = result.span.place if failed and result.span else ""
     yield Heading(headline(result), status_of(result), place=printable(place))
-    if result.skipped:
-        return
     if result.passed is not True:  # an assertion that holds needs no working shown
         yield from _tables(result, limits)
     if result.passed is not True or result.axes:
         yield from (Sentence(printable(note)) for note in result.notes)
 
 
-def status_of(result: Result) -> Status:
+def status_of(result: Result) -> Literal["", "pass", "fail", "skip"]:
     if result.skipped:
         return "skip"
     return "" if result.passed is None else "pass" if result.passed else "fail"
@@ -67,7 +65,7 @@ def status_of(result: Result) -> Status:
 
 def headline(result: Result) -> str:
     expression = printable(result.expression)
-    if result.skipped:
+    if result.skipped and not result.notes:
         return f"{expression}  (compares two versions: see gbnc diff)"
     if result.value is None:
         return expression
@@ -78,27 +76,12 @@ def headline(result: Result) -> str:
 
 
 def assertion_summary(results: list[Result]) -> str:
-    statuses = list(filter(None, map(status_of, results)))
+    statuses: list[str] = list(filter(None, map(status_of, results)))
     if not statuses:
         return ""
-    words: dict[Status, str] = {"fail": "failed", "pass": "held", "skip": "skipped"}
+    words: dict[str, str] = {"fail": "failed", "pass": "held", "skip": "skipped"}
     parts = [f"{statuses.count(key):,} {word}" for key, word in words.items() if key in statuses]
     return f"{count_of(len(statuses), 'assertion')}: {', '.join(parts)}"
-
-
-def marginals_table(marginals: Marginals, most: int | None = None) -> Table:
-    """A row for each Gaussian node and for each state; only the columns that some row needs."""
-    rows: list[dict[str, Any]] = []
-    for name, distribution in islice(marginals.items(), most):
-        if isinstance(distribution, Moments):
-            rows.append({"node": name, **distribution, "sd": distribution.sd})
-        else:
-            rows += [{"node": name, "state": s, "probability": p} for s, p in distribution.items()]
-    used = {"node"}.union(*rows)
-    keys = [
-        key for key in ("node", "state", "probability", "mean", "sd", "variance") if key in used
-    ]
-    return Table({key: [row.get(key) for row in rows] for key in keys})
 
 
 def shares_table(by_node: Mapping[str, float], total: float, most: int | None = None) -> Table:

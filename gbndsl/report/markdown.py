@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from gbndsl.diagnostics import Diagnostic, render_diagnostic
 from gbndsl.report.blocks import Block, Code, Grid, Heading, Sentence
 
-_BADGES = {"": "", "pass": "✅ ", "fail": "❌ ", "skip": "⏭️ "}
+_BADGES = {"": "", "pass": "✅ ", "fail": "❌ ", "skip": "⏭️ ", "waived": "⚠️ "}
 _MARKUP = re.compile(r"[\\`*_\[\]|~$!]")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 # Hosts turn these into mentions, references and links even when escaped; a word joiner stops it.

@@ -8,7 +8,12 @@ from gbndsl.diagnostics.render import Paint, display_width, unpainted
 from gbndsl.report.blocks import Block, Cells, Code, Grid, Heading
 
 _INDENT = "  "
-_BADGES = {"pass": ("PASS", "good"), "fail": ("FAIL", "error"), "skip": ("SKIP", "warning")}
+_BADGES = {
+    "pass": ("PASS", "good"),
+    "fail": ("FAIL", "error"),
+    "skip": ("SKIP", "warning"),
+    "waived": ("WAIVED", "warning"),
+}
 
 
 def render_text(blocks: Iterable[Block], paint: Paint = unpainted) -> str:
