@@ -27,7 +27,11 @@ class GbnError(Exception):
 
     def at(self, span: Span | None) -> GbnError:
         """The same mistakes, placed here unless they already have a place."""
-        return GbnError(each._replace(span=each.span or span) for each in self.diagnostics)
+        return type(self)(each._replace(span=each.span or span) for each in self.diagnostics)
+
+
+class ImpossibleEvidence(GbnError):
+    """The network gives the evidence no probability."""
 
 
 def printable(text: str) -> str:
