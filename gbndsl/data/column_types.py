@@ -1,0 +1,171 @@
+"""Telling discrete columns from Gaussian ones where no network says which is which."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+
+from gbndsl import limits
+from gbndsl.arrays import AnyArray, Floats
+from gbndsl.data.header import NUMBER, duplicate_column, match_columns
+from gbndsl.data.numbers import NumberReader
+from gbndsl.data.sheet import Block, Coded, RawColumn, Sheet, require_readable
+from gbndsl.data.spelling import MISSING_MARKS, folded, trimmed, unescaped
+from gbndsl.data.states import coded
+from gbndsl.diagnostics import Diagnostic, GbnError, suggest
+from gbndsl.model.dataset import MISSING_STATE, DataSet
+from gbndsl.names import quote, spell
+
+TYPES = ("discrete", "gaussian", "ignore")
+MOST_NUMBERED_STATES = 10
+
+_BYTES_FOR_EACH_CELL = 32
+_SAMPLE_ROWS = 200
+_Column = tuple[tuple[str, ...], AnyArray]
+
+
+def infer_dataset(
+    sheet: Sheet, types: Mapping[str, str], missing: Collection[str], numbers: NumberReader
+) -> DataSet:
+    """Every named column that is not ignored."""
+    chosen = _chosen_types(sheet, types)
+    names = _column_names(sheet, chosen)
+    blocks, cells = [], 0
+    for block in sheet.blocks(names, ()):
+        blocks.append(block)
+        cells += block.row_count * len(names)
+        limits.require_memory(cells * _BYTES_FOR_EACH_CELL, f"holding {sheet.label}")
+    if not blocks or not names:
+        raise GbnError(f"{sheet.label} has no rows", hint="put the data under the header")
+    numbers.observe(block.column(position) for block in blocks for position in names)
+    table = _Table(sheet, blocks, {missing} if isinstance(missing, str) else set(missing), numbers)
+    states, columns = zip(*(table.read(at, chosen.get(at)) for at in names), strict=True)
+    return DataSet(tuple(names.values()), states, columns)
+
+
+def doubts(data: DataSet) -> list[Diagnostic]:
+    """Warnings about inferred states that the user may not have meant as states."""
+    found = []
+    for name, states in zip(data.names, data.states, strict=True):
+        first: dict[str, str] = {}
+        for state in states:
+            twin = first.setdefault(folded(state), state)
+            if twin != state:
+                message = f"{quote(twin)} and {quote(state)} are different states of {spell(name)}"
+                hint = "spell them alike in the data if they are the same"
+            elif folded(state) in MISSING_MARKS:
+                message = f"{quote(state)} is taken as a state of {spell(name)}"
+                hint = f"give --missing {quote(state)} if it stands for an empty cell"
+            else:
+                continue
+            found.append(Diagnostic(message, hint=hint, severity="warning"))
+    return found
+
+
+def _chosen_types(sheet: Sheet, types: Mapping[str, str]) -> dict[int, str]:
+    positions = match_columns(sheet, list(types))
+    for name, kind in types.items():
+        if kind not in TYPES:
+            raise GbnError(f"{quote(kind)} is no column type", hint=suggest(kind, TYPES, "types"))
+        if name not in positions:
+            hint = suggest(name, list(filter(None, sheet.header)), "columns")
+            raise GbnError(f"{sheet.label} has no column {spell(name)}", hint=hint)
+    return {position: types[name] for name, position in positions.items()}
+
+
+def _column_names(sheet: Sheet, chosen: Mapping[int, str]) -> dict[int, str]:
+    positions: dict[str, int] = {}
+    for position, text in enumerate(sheet.header):
+        name = unescaped(trimmed(text))
+        if name in positions:
+            raise duplicate_column(sheet, name, positions[name], position)
+        if name and chosen.get(position) != "ignore":
+            positions[name] = position
+    if all(map(NUMBER.fullmatch, positions)) and not all(map(str.isdigit, positions)):
+        hint = "put a row of column names above the data"
+        raise GbnError(f"{sheet.label} has no header", sheet.header_span(0), hint)
+    return {position: name for name, position in positions.items()}
+
+
+class _Table:
+    def __init__(
+        self, sheet: Sheet, blocks: Sequence[Block], missing: set[str], numbers: NumberReader
+    ) -> None:
+        self._sheet = sheet
+        self._blocks = blocks
+        self._missing = {"", *map(trimmed, missing)}
+        self._numbers = numbers
+
+    def read(self, position: int, kind: str | None) -> _Column:
+        """The column's states, if it is discrete, and its values."""
+        parts = [block.column(position) for block in self._blocks]
+        if len(self._missing) > 1:
+            parts = [self._blanked(part) for part in parts]
+        is_category = isinstance(parts[0], Coded) and parts[0].declared
+        if kind == "gaussian" or (kind is None and not is_category and self._is_numeric(parts)):
+            values = self._values(position, parts)
+            if kind == "gaussian" or not _is_numbered_states(values):
+                return (), values
+            parts = [values]
+        return self._states(list(map(coded, parts)))
+
+    def _blanked(self, column: RawColumn) -> Coded:
+        cells = coded(column)
+        labels = ["" if trimmed(label) in self._missing else label for label in cells.labels]
+        return cells._replace(labels=labels)
+
+    def _is_numeric(self, parts: Sequence[RawColumn]) -> bool:
+        """A few words among many distinct numbers are mistakes; among few, they are states."""
+        first = parts[0]
+        if not isinstance(first, Coded):
+            values, bad = self._numbers.read_marked(first[:_SAMPLE_ROWS])
+            if bad.all() and not isinstance(first, np.ndarray):
+                return any(NUMBER.fullmatch(cell) for cell in first[:1])
+        marked = [self._numbers.read_marked(part) for part in parts]
+        values, bad = (np.concatenate(each) for each in zip(*marked, strict=True))
+        numbers = values[np.isfinite(values)]
+        if not bad.any():
+            return len(numbers) > 0
+        return 2 * len(numbers) > bad.sum() and not _is_numbered_states(numbers, repeats=1)
+
+    def _values(self, position: int, parts: Sequence[RawColumn]) -> Floats:
+        columns = []
+        for block, part in zip(self._blocks, parts, strict=True):
+            values, bad = self._numbers.read(part)
+            require_readable(self._sheet, block, [(cell, position) for cell in bad])
+            columns.append(values)
+        return np.concatenate(columns)
+
+    def _states(self, parts: Sequence[Coded]) -> _Column:
+        index: dict[str, int] = {"": MISSING_STATE}
+        columns = []
+        for labels, codes, _ in parts:
+            cleaned = (unescaped(trimmed(label)) for label in labels)
+            known = [index.setdefault(label, len(index) - 1) for label in cleaned]
+            columns.append(np.array([*known, MISSING_STATE], dtype=np.int32)[codes])
+        column, labels = np.concatenate(columns), list(index)[1:]
+        counts = np.bincount(column + 1, minlength=len(index))[1:]
+        if parts[0].declared:
+            states = labels
+        else:
+            states = sorted((labels[code] for code in np.flatnonzero(counts)), key=_natural_order)
+        if not states:
+            return (), np.full(len(column), np.nan)
+        order = np.full(len(index), MISSING_STATE, dtype=np.int32)
+        order[[index[state] for state in states]] = np.arange(len(states))
+        return tuple(states), order[column]
+
+
+def _is_numbered_states(values: Floats, repeats: int = 2) -> bool:
+    """Whether these are a few whole numbers that recur, as codes do."""
+    for part in (values[:_SAMPLE_ROWS], values):
+        present = part[~np.isnan(part)]
+        distinct = np.unique(present)
+        if len(distinct) > MOST_NUMBERED_STATES or (distinct != np.round(distinct)).any():
+            return False
+    return len(present) >= repeats * len(distinct)
+
+
+def _natural_order(state: str) -> tuple[float, str]:
+    return float(state.replace(",", ".")) if NUMBER.fullmatch(state) else np.inf, state

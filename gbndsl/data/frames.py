@@ -1,0 +1,197 @@
+"""Tables whose columns already have types: Parquet, data frames and mappings of columns."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import numpy as np
+
+from gbndsl.data.sheet import Block, Coded, Place, RawColumn, grid_span
+from gbndsl.diagnostics import GbnError, Span
+from gbndsl.names import spell
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_BLOCK_CELLS = 2**22
+_FEWEST_ROWS, _MOST_ROWS = 2**10, 2**17
+
+
+def _block_rows(width: int) -> int:
+    return min(max(_BLOCK_CELLS // max(width, 1), _FEWEST_ROWS), _MOST_ROWS)
+
+
+class FrameSheet:
+    """Rows are counted from 1, whatever the frame's index."""
+
+    label = "the data"
+    separator = ""
+    empty_rows = 0
+
+    def __init__(self, columns: Sequence[tuple[Any, Any]]) -> None:
+        self.header: Sequence[str] = [str(name) for name, _ in columns]
+        self._columns = [column for _, column in columns]
+        self._row_count = self._common_length()
+        self._rows_read = 0
+
+    def _common_length(self) -> int:
+        columns = [each.codes if isinstance(each, Coded) else each for each in self._columns]
+        for name, column in zip(self.header, columns, strict=True):
+            flat = hasattr(column, "__len__") and getattr(column, "ndim", 1) == 1
+            if not flat or isinstance(column, str | bytes | Mapping):
+                raise GbnError(
+                    f"the column {spell(name)} is not a sequence of cells",
+                    hint="give each column as a list or a one-dimensional array",
+                )
+            if len(column) != len(columns[0]):
+                raise GbnError(
+                    f"the column {spell(name)} has {len(column):,} cells, but "
+                    f"{spell(self.header[0])} has {len(columns[0]):,}",
+                    hint="write a missing value as None",
+                )
+        return len(columns[0]) if columns else 0
+
+    def header_span(self, position: int) -> Span | None:
+        return None
+
+    def blocks(self, used: Collection[int], numeric: Collection[int]) -> Iterator[Block]:
+        columns = {position: _raw(self._columns[position]) for position in used}
+        step = _block_rows(len(used))
+        for start in range(0, self._row_count, step):
+            self._rows_read = min(start + step, self._row_count)
+            yield _slice(columns, start, self._rows_read)
+
+    def fraction_read(self) -> float:
+        return self._rows_read / max(self._row_count, 1)
+
+
+def _slice(columns: Mapping[int, RawColumn], start: int, stop: int) -> Block:
+    def column(position: int) -> RawColumn:
+        whole = columns[position]
+        if isinstance(whole, Coded):
+            return whole._replace(codes=whole.codes[start:stop])
+        return whole[start:stop]
+
+    return Block(stop - start, column, lambda row, _: Place(start + row + 1, None))
+
+
+class ParquetSheet:
+    separator = ""
+    empty_rows = 0
+
+    def __init__(self, file: BinaryIO, label: str) -> None:
+        import polars as pl
+
+        self.label = label
+        self._rows_read = 0
+        try:
+            self._table = pl.scan_parquet(file)  # a path would be taken for a glob or a URL
+            self.header: Sequence[str] = self._table.collect_schema().names()
+            self._row_count: int = self._table.select(pl.len()).collect().item()
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
+            raise self._damaged() from None
+
+    def header_span(self, position: int) -> Span | None:
+        return grid_span(self.label, 1, position + 1)
+
+    def blocks(self, used: Collection[int], numeric: Collection[int]) -> Iterator[Block]:
+        import polars as pl
+
+        table = self._table.select(pl.nth(list(used)))
+        try:
+            for frame in table.collect_batches(chunk_size=_block_rows(len(used))):
+                start, self._rows_read = self._rows_read, self._rows_read + frame.height
+                yield self._block(dict(zip(used, frame, strict=True)), start, frame.height)
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
+            raise self._damaged() from None
+
+    def fraction_read(self) -> float:
+        return self._rows_read / max(self._row_count, 1)
+
+    def _block(self, columns: Mapping[int, pl.Series], start: int, row_count: int) -> Block:
+        def place(row: int, position: int) -> Place:
+            return Place(start + row + 1, grid_span(self.label, start + row + 1, position + 1))
+
+        return Block(row_count, lambda position: _from_polars(columns[position]), place)
+
+    def _damaged(self) -> GbnError:
+        return GbnError(
+            f"cannot read {self.label} as Parquet",
+            hint="the file is damaged or cut short; write it again",
+        )
+
+
+def frame_sheet(table: Any) -> FrameSheet:
+    """The sheet of a pandas or polars frame, or of a mapping from names to columns."""
+    if _is(table, "polars", "LazyFrame"):
+        table = table.collect()
+    if _is(table, "polars", "DataFrame"):
+        return FrameSheet(list(zip(table.columns, table.get_columns(), strict=True)))
+    if isinstance(table, Mapping) or _is(table, "pandas", "DataFrame"):
+        return FrameSheet(list(table.items()))
+    raise GbnError(
+        f"cannot read a {type(table).__name__} as a table",
+        hint="give a path, a pandas or polars data frame, or a mapping from names to columns",
+    )
+
+
+def _is(value: Any, library: str, *classes: str) -> bool:
+    """`isinstance`, without importing a library that the caller has not."""
+    module = sys.modules.get(library)
+    return module is not None and any(isinstance(value, getattr(module, name)) for name in classes)
+
+
+def _raw(column: Any) -> RawColumn:
+    if isinstance(column, Coded):
+        return column
+    if _is(column, "polars", "Series"):
+        return _from_polars(column)
+    if _is(column, "pandas", "Series", "Index"):
+        column = column.array
+    if _is(column, "pandas", "Categorical"):
+        return Coded(list(map(_label, column.categories.tolist())), column.codes, declared=True)
+    if hasattr(column, "factorize"):
+        if column.dtype.kind == "f":
+            return np.asarray(column.to_numpy(np.float64, na_value=np.nan))
+        if column.dtype.kind in "iu" and not column.isna().any():
+            return np.asarray(column.to_numpy())
+        codes, values = column.factorize()
+        return Coded(list(map(_label, values.tolist())), codes)
+    if isinstance(column, np.ndarray):
+        if column.dtype.kind in "fiu" and not np.ma.is_masked(column):
+            return np.asarray(column)
+        column = column.tolist()
+    labels = list(map(_label, column))
+    index = {label: code for code, label in enumerate(dict.fromkeys(labels))}
+    return Coded(list(index), np.fromiter(map(index.__getitem__, labels), np.int32, len(labels)))
+
+
+def _label(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    if value is None or (isinstance(value, float | np.floating) and value != value):
+        return ""
+    return str(value).upper() if isinstance(value, bool | np.bool_) else str(value)
+
+
+def _from_polars(column: pl.Series) -> RawColumn:
+    import polars as pl
+
+    dtype = column.dtype
+    if isinstance(dtype, pl.Enum):
+        codes = column.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+        return Coded(dtype.categories.to_list(), codes, declared=True)
+    if dtype == pl.Boolean:
+        return Coded(["FALSE", "TRUE"], column.cast(pl.Int8).fill_null(-1).to_numpy())
+    if dtype.is_numeric():
+        plain = dtype.is_float() or dtype in (pl.Int8, pl.Int16, pl.Int32, pl.Int64)
+        return (column if plain else column.cast(pl.Float64)).to_numpy()
+    try:
+        return column.cast(pl.String)
+    except pl.exceptions.PolarsError:
+        raise GbnError(
+            f"the column {spell(column.name)} holds values of the type {dtype}",
+            hint="a column must hold numbers or text",
+        ) from None

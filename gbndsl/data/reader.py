@@ -1,0 +1,155 @@
+"""A user's table as a data set: for a network, in batches, or with its types inferred."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from gbndsl import limits
+from gbndsl.arrays import AnyArray
+from gbndsl.data.column_types import infer_dataset
+from gbndsl.data.header import match_columns
+from gbndsl.data.numbers import NumberReader
+from gbndsl.data.opening import TableSource, open_table
+from gbndsl.data.sheet import Block, Coded, Sheet, require_readable
+from gbndsl.data.states import StateReader, coded
+from gbndsl.diagnostics import Diagnostic, GbnError, suggest
+from gbndsl.model import Model
+from gbndsl.model.dataset import MISSING_STATE, DataSet
+from gbndsl.names import spell, spell_list
+
+
+class Batches:
+    """A table's rows as data sets over a network's nodes. It can be gone through once.
+
+    A node without a column is missing in every row. `kept` holds the latest batch's cells, as
+    text, of the further columns that the caller asked for.
+    """
+
+    def __init__(self, sheet: Sheet, model: Model, keep: Sequence[str], decimal: str | None):
+        self.sheet = sheet
+        self._model = model
+        self._positions = match_columns(sheet, model.names)
+        self._kept_positions = match_columns(sheet, keep)
+        self.absent = [name for name in model.names if name not in self._positions]
+        self.kept: dict[str, list[str]] = {}
+        self._numbers = NumberReader(sheet.separator, decimal)
+        self._states = tuple(map(model.states_of, range(len(model))))
+        self._readers = [
+            StateReader(name, states) if states else self._numbers
+            for name, states in zip(model.names, self._states, strict=True)
+        ]
+        if not self._positions:
+            raise self._no_column(model.names, "check that this is the network's data")
+        if lacking := [name for name in keep if name not in self._kept_positions]:
+            raise self._no_column(lacking, "name a column of the data")
+
+    @property
+    def unused(self) -> list[str]:
+        """The named columns that are no node's."""
+        used = {*self._positions.values(), *self._kept_positions.values()}
+        names = (name.strip() for at, name in enumerate(self.sheet.header) if at not in used)
+        return [name for name in names if name]
+
+    def require_every_node(self) -> None:
+        if self.absent:
+            raise self._no_column(self.absent, "add the column; its cells may be empty in places")
+
+    def __iter__(self) -> Iterator[DataSet]:
+        index, sizes = self._model.index, self._model.cardinalities
+        numeric = {at for name, at in self._positions.items() if not sizes[index[name]]}
+        kept = set(self._kept_positions.values())
+        for block in self.sheet.blocks({*self._positions.values(), *kept}, numeric - kept):
+            self._numbers.observe(map(block.column, numeric))
+            self.kept = {name: _text(block, at) for name, at in self._kept_positions.items()}
+            yield self._convert(block)
+
+    def whole(self) -> DataSet:
+        """Every row at once."""
+        parts, size = [], 0
+        for batch in self:
+            parts.append(batch.columns)
+            size += sum(column.nbytes for column in batch.columns)
+            limits.require_memory(size, f"holding {self.sheet.label}")
+        empty = [_nothing(states, 0) for states in self._states]
+        columns = map(np.concatenate, zip(empty, *parts, strict=True))
+        return DataSet(self._model.names, self._states, tuple(columns))
+
+    def _convert(self, block: Block) -> DataSet:
+        columns: list[AnyArray] = []
+        mistakes = []
+        for name, states, reader in zip(
+            self._model.names, self._states, self._readers, strict=True
+        ):
+            position = self._positions.get(name)
+            if position is None:
+                columns.append(_nothing(states, block.row_count))
+                continue
+            values, bad = reader.read(block.column(position))
+            columns.append(values)
+            mistakes += [(cell, position) for cell in bad]
+        require_readable(self.sheet, block, mistakes)
+        return DataSet(self._model.names, self._states, tuple(columns))
+
+    def _no_column(self, names: Sequence[str], hint: str) -> GbnError:
+        if self.unused:
+            near = suggest(names[0], self.unused, "other columns")
+            if near.startswith("did you mean "):
+                near = f"is {near.removeprefix('did you mean ')[:-1]} meant for {spell(names[0])}?"
+            hint = f"{hint}; {near}"
+        message = f"{self.sheet.label} has no column for {spell_list(names)}"
+        return GbnError([Diagnostic(message, self.sheet.header_span(0), hint)])
+
+
+@contextmanager
+def read_batches(
+    source: TableSource, model: Model, *, keep: Sequence[str] = (), decimal: str | None = None
+) -> Iterator[Batches]:
+    """The table's rows for a network, in batches whose size does not grow with the table."""
+    with open_table(_columns_of(source), [*model.names, *keep]) as sheet:
+        yield Batches(sheet, model, keep, decimal)
+
+
+def read_dataset(
+    source: TableSource,
+    model: Model | None = None,
+    types: Mapping[str, str] | None = None,
+    *,
+    missing: Collection[str] = (),
+    decimal: str | None = None,
+) -> DataSet:
+    """A whole table. For a network, it must have a column for every node.
+
+    Without one, `types` makes columns "discrete", "gaussian" or "ignore"d, the rest are
+    inferred, and `missing` lists the texts that stand for an empty cell.
+    """
+    if model is None:
+        with open_table(_columns_of(source), ()) as sheet:
+            return infer_dataset(
+                sheet, types or {}, missing, NumberReader(sheet.separator, decimal)
+            )
+    with read_batches(source, model, decimal=decimal) as batches:
+        batches.require_every_node()
+        return batches.whole()
+
+
+def _columns_of(source: TableSource) -> TableSource:
+    if not isinstance(source, DataSet):
+        return source
+    return {
+        name: Coded(states, column, declared=True) if states else column
+        for name, states, column in zip(*source, strict=True)
+    }
+
+
+def _nothing(states: Sequence[str], row_count: int) -> AnyArray:
+    empty = np.int32(MISSING_STATE) if states else np.float64(np.nan)
+    return np.full(row_count, empty)
+
+
+def _text(block: Block, position: int) -> list[str]:
+    labels, codes, _ = coded(block.column(position))
+    texts = [*labels, ""]
+    return [texts[code] for code in codes.tolist()]

@@ -1,0 +1,108 @@
+"""What every kind of table looks like once it is open: a header, then blocks of raw columns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias
+
+from gbndsl.arrays import AnyArray
+from gbndsl.diagnostics import Diagnostic, GbnError, SourceText, Span
+from gbndsl.names import quote, spell
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_LONGEST_QUOTATION = 60
+_MOST_MISTAKES = 20
+
+
+class Coded(NamedTuple):
+    """Cells as indices into their distinct texts; -1 is an empty cell."""
+
+    labels: Sequence[str]
+    codes: AnyArray
+    declared: bool = False  # the labels are a category's, in the order that its owner chose
+
+
+RawColumn: TypeAlias = "pl.Series | Coded | AnyArray"
+"""Text, coded text, or an array of numbers with NaN for an empty cell."""
+
+
+class Place(NamedTuple):
+    """`row` is as the user's editor or spreadsheet counts it."""
+
+    row: int
+    span: Span | None
+
+
+class Block(NamedTuple):
+    """Consecutive rows. Columns are asked for, and cells located, by position in the header."""
+
+    row_count: int
+    column: Callable[[int], RawColumn]
+    place: Callable[[int, int], Place]
+
+
+class Sheet(Protocol):
+    label: str
+    header: Sequence[str]
+    separator: str  # empty unless the table is delimited text
+    empty_rows: int  # how many have been skipped so far
+
+    def header_span(self, position: int) -> Span | None: ...
+
+    def blocks(self, used: Collection[int], numeric: Collection[int]) -> Iterator[Block]:
+        """Every row, once. Only `used` columns are asked for; `numeric` ones should be numbers."""
+
+    def fraction_read(self) -> float: ...
+
+
+class BadCell(NamedTuple):
+    row: int
+    text: str
+    problem: str
+    hint: str
+
+    def diagnostic(self, sheet: Sheet, block: Block, position: int) -> Diagnostic:
+        row, span = block.place(self.row, position)
+        shown = quote(self.text[:_LONGEST_QUOTATION]) + "..." * (
+            len(self.text) > _LONGEST_QUOTATION
+        )
+        column = spell(sheet.header[position].strip())
+        return Diagnostic(f"row {row}, column {column}: {shown} {self.problem}", span, self.hint)
+
+
+def require_readable(sheet: Sheet, block: Block, bad: Sequence[tuple[BadCell, int]]) -> None:
+    """Report the first of a block's (unreadable cell, its column), if it has any."""
+    if bad:
+        first = sorted(bad, key=lambda pair: (pair[0].row, pair[1]))[:_MOST_MISTAKES]
+        raise GbnError(cell.diagnostic(sheet, block, position) for cell, position in first)
+
+
+class Excerpt(SourceText):
+    """A part of a file too large to hold, which numbers its lines as the file does."""
+
+    def __init__(self, path: str, text: str, lines_before: int) -> None:
+        super().__init__(path, text)
+        self._lines_before = lines_before
+
+    def position(self, offset: int) -> tuple[int, int]:
+        line, column = super().position(offset)
+        return line + self._lines_before, column
+
+    def line_span(self, line: int) -> Span:
+        return super().line_span(line - self._lines_before)
+
+
+class _GridCell(SourceText):
+    def __init__(self, path: str, row: int, column: int) -> None:
+        super().__init__(path, "")
+        self._position = row, column
+
+    def position(self, offset: int) -> tuple[int, int]:
+        return self._position
+
+
+def grid_span(path: str, row: int, column: int) -> Span:
+    """A cell of a file that has no lines, shown as path:row:column."""
+    return Span(_GridCell(path, row, column), 0, 0)

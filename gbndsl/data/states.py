@@ -1,0 +1,134 @@
+"""Cells as the states of a discrete node."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gbndsl.arrays import AnyArray
+from gbndsl.data.header import NUMBER
+from gbndsl.data.numbers import MOST_REPORTED, cell_text
+from gbndsl.data.sheet import BadCell, Coded, RawColumn
+from gbndsl.data.spelling import MISSING_MARKS, STATE_KEYS, Key, folded, unescaped
+from gbndsl.diagnostics import suggest
+from gbndsl.model.dataset import MISSING_STATE
+from gbndsl.names import spell, spell_list
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_UNKNOWN = -2
+_TRUTH_PAIRS = (("yes", "no"), ("1", "0"), ("t", "f"), ("y", "n"))
+
+
+def coded(column: RawColumn) -> Coded:
+    """The column's distinct texts, and each cell's index among them."""
+    if isinstance(column, Coded):
+        return column
+    if not isinstance(column, np.ndarray):
+        labels = column.drop_nulls().unique().to_list()
+        return Coded(labels, _indices(column, labels))
+    if column.dtype.kind in "iu" and len(column) and 0 <= column.min() <= column.max() < 256:
+        return Coded(list(map(str, range(int(column.max()) + 1))), column)
+    values, codes = np.unique(column, return_inverse=True)
+    return Coded([_number_label(value) for value in values], codes)
+
+
+def _number_label(value: np.number) -> str:
+    return "" if np.isnan(value) else str(value + 0).removesuffix(".0")
+
+
+def _indices(text: pl.Series, labels: Sequence[str]) -> AnyArray:
+    """-1 where a cell is empty or none of the labels."""
+    import polars as pl
+
+    known = text.cast(pl.Enum(labels), strict=False).to_physical().cast(pl.Int32)
+    return known.fill_null(MISSING_STATE).to_numpy()
+
+
+class StateReader:
+    """A cell is the one state that it matches most strictly; failing that, it may be missing."""
+
+    def __init__(self, name: str, states: Sequence[str]) -> None:
+        self._name = name
+        self._states = states
+        self._spellings: dict[str, int] = {}
+
+    def read(self, column: RawColumn) -> tuple[AnyArray, list[BadCell]]:
+        """State indices, and the first cell of a few of the texts that are no state."""
+        codes = self._read_known(column)
+        if codes is not None:
+            return codes, []
+        cells = coded(column)
+        meanings = [self._meaning(label) for label in cells.labels]
+        if not isinstance(column, Coded | np.ndarray):
+            self._spellings.update(zip(cells.labels, meanings, strict=True))
+        codes = _translated(cells.codes, meanings)
+        if _UNKNOWN not in meanings:
+            return codes, []
+        rows = np.flatnonzero(codes == _UNKNOWN)
+        firsts = np.sort(rows[np.unique(cells.codes[rows], return_index=True)[1]])
+        shown = firsts[:MOST_REPORTED].tolist()
+        return codes, [self._explain(row, cell_text(cells, row)) for row in shown]
+
+    def _read_known(self, column: RawColumn) -> AnyArray | None:
+        """The quick way, for text spelt only as in earlier blocks."""
+        if isinstance(column, Coded | np.ndarray):
+            return None
+        if not self._spellings:
+            self._spellings = {state: self._meaning(state) for state in self._states}
+        codes = _indices(column, list(self._spellings))
+        if np.count_nonzero(codes < 0) > column.null_count():
+            return None
+        return _translated(codes, list(self._spellings.values()))
+
+    def _meaning(self, label: str) -> int:
+        matches = self._matches(label)
+        if len(matches) == 1:
+            return matches[0]
+        return MISSING_STATE if not matches and folded(label) in MISSING_MARKS else _UNKNOWN
+
+    def _matches(self, label: str) -> list[int]:
+        for key, states in self._tiers:
+            for text in (unescaped(label), label):
+                if found := states.get(key(text)):
+                    return found
+        return []
+
+    @cached_property
+    def _tiers(self) -> list[tuple[Key, dict[str, list[int]]]]:
+        tiers: list[tuple[Key, dict[str, list[int]]]] = []
+        for key in (*STATE_KEYS, _value):
+            states = defaultdict(list)
+            for index, state in enumerate(self._states):
+                states[key(state)].append(index)
+            tiers.append((key, states))
+        words = list(map(folded, self._states))
+        for true, false in _TRUTH_PAIRS:
+            if sorted(words) == sorted((true, false)):
+                tiers.append((folded, {"true": [words.index(true)], "false": [words.index(false)]}))
+        return tiers
+
+    def _explain(self, row: int, label: str) -> BadCell:
+        if matches := self._matches(label):
+            choices = spell_list(self._states[index] for index in matches)
+            return BadCell(row, label, f"could be any of {choices}", "spell the state exactly")
+        hint = suggest(label.strip(), self._states, "states")
+        return BadCell(row, label, f"is not a state of {spell(self._name)}", hint)
+
+
+def _value(text: str) -> str:
+    """The same for 1, 01 and 1.0. With three digits after a comma, the number is in doubt."""
+    if not NUMBER.fullmatch(text) or text.strip()[-4:-3] == ",":
+        return text
+    return repr(float(text.replace(",", ".")) + 0.0)
+
+
+def _translated(codes: AnyArray, meanings: list[int]) -> AnyArray:
+    if meanings == list(range(len(meanings))):
+        return codes.astype(np.int32, copy=False)
+    return np.array([*meanings, MISSING_STATE], dtype=np.int32).take(codes)
