@@ -13,6 +13,7 @@ from gbndsl.data.numbers import NumberReader
 from gbndsl.data.sheet import Block, Coded, RawColumn, Sheet, require_readable
 from gbndsl.data.spelling import MISSING_MARKS, folded, trimmed, unescaped
 from gbndsl.data.states import coded
+from gbndsl.data.totals import require_no_totals
 from gbndsl.diagnostics import Diagnostic, GbnError, suggest
 from gbndsl.model.dataset import MISSING_STATE, DataSet
 from gbndsl.names import quote, spell
@@ -32,7 +33,7 @@ def infer_dataset(
     chosen = _chosen_types(sheet, types)
     names = _column_names(sheet, chosen)
     blocks, cells = [], 0
-    for block in sheet.blocks(names, ()):
+    for block in sheet.blocks({0, *names} if sheet.typed_by_hand else names, ()):
         blocks.append(block)
         cells += block.row_count * len(names)
         limits.require_memory(cells * _BYTES_FOR_EACH_CELL, f"holding {sheet.label}")
@@ -41,6 +42,9 @@ def infer_dataset(
     numbers.observe(block.column(position) for block in blocks for position in names)
     table = _Table(sheet, blocks, {missing} if isinstance(missing, str) else set(missing), numbers)
     states, columns = zip(*(table.read(at, chosen.get(at)) for at in names), strict=True)
+    if sheet.typed_by_hand:
+        gaussian = [column for column, each in zip(columns, states, strict=True) if not each]
+        require_no_totals(blocks[-1], gaussian, first_is_label=True)
     return DataSet(tuple(names.values()), states, columns)
 
 
@@ -147,14 +151,29 @@ class _Table:
         column, labels = np.concatenate(columns), list(index)[1:]
         counts = np.bincount(column + 1, minlength=len(index))[1:]
         if parts[0].declared:
+            spelling = {label: label for label in labels}
             states = labels
         else:
-            states = sorted((labels[code] for code in np.flatnonzero(counts)), key=_natural_order)
+            spelling = _usual_spellings(labels, counts)
+            states = sorted(set(spelling.values()), key=_natural_order)
         if not states:
             return (), np.full(len(column), np.nan)
-        order = np.full(len(index), MISSING_STATE, dtype=np.int32)
-        order[[index[state] for state in states]] = np.arange(len(states))
-        return tuple(states), order[column]
+        code = {state: position for position, state in enumerate(states)}
+        order = [code.get(spelling.get(label, ""), MISSING_STATE) for label in [*labels, ""]]
+        return tuple(states), np.array(order, dtype=np.int32)[column]
+
+
+def _usual_spellings(labels: Sequence[str], counts: AnyArray) -> dict[str, str]:
+    """Male, male and MALE are one state, spelt the commonest way. AA, Aa and aa are three."""
+    usual: dict[str, str] = {}
+    spelling = {}
+    for code in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)].tolist():
+        label = labels[code]
+        word = folded(label)
+        is_word = sum(map(str.isalpha, word)) > 2 or word == "no"
+        is_plain = label in (label.lower(), label.upper(), label.capitalize(), label.title())
+        spelling[label] = usual.setdefault(word, label) if is_word and is_plain else label
+    return spelling
 
 
 def _is_numbered_states(values: Floats, repeats: int = 2) -> bool:

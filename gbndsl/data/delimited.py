@@ -76,6 +76,8 @@ class _Piece:
 
 
 class DelimitedSheet:
+    typed_by_hand = True
+
     def __init__(
         self,
         read: Callable[[int], bytes],

@@ -28,6 +28,7 @@ class FrameSheet:
 
     label = "the data"
     separator = ""
+    typed_by_hand = False
     empty_rows = 0
 
     def __init__(self, columns: Sequence[tuple[Any, Any]]) -> None:
@@ -79,6 +80,7 @@ def _slice(columns: Mapping[int, RawColumn], start: int, stop: int) -> Block:
 
 class ParquetSheet:
     separator = ""
+    typed_by_hand = False
     empty_rows = 0
 
     def __init__(self, file: BinaryIO, label: str) -> None:

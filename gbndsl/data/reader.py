@@ -15,6 +15,7 @@ from gbndsl.data.numbers import NumberReader
 from gbndsl.data.opening import TableSource, open_table
 from gbndsl.data.sheet import Block, Coded, Sheet, require_readable
 from gbndsl.data.states import StateReader, coded
+from gbndsl.data.totals import require_no_totals
 from gbndsl.diagnostics import Diagnostic, GbnError, suggest
 from gbndsl.model import Model
 from gbndsl.model.dataset import MISSING_STATE, DataSet
@@ -34,7 +35,7 @@ class Batches:
         self._positions = match_columns(sheet, model.names)
         self._kept_positions = match_columns(sheet, keep)
         self.absent = [name for name in model.names if name not in self._positions]
-        self.kept: dict[str, list[str]] = {}
+        self.kept: dict[str, Coded] = {}
         self._numbers = NumberReader(sheet.separator, decimal)
         self._states = tuple(map(model.states_of, range(len(model))))
         self._readers = [
@@ -61,10 +62,20 @@ class Batches:
         index, sizes = self._model.index, self._model.cardinalities
         numeric = {at for name, at in self._positions.items() if not sizes[index[name]]}
         kept = set(self._kept_positions.values())
-        for block in self.sheet.blocks({*self._positions.values(), *kept}, numeric - kept):
+        used, data, count = {*self._positions.values(), *kept}, None, 0
+        used |= {0} if self.sheet.typed_by_hand else set()
+        for block in self.sheet.blocks(used, numeric - kept):
             self._numbers.observe(map(block.column, numeric))
-            self.kept = {name: _text(block, at) for name, at in self._kept_positions.items()}
-            yield self._convert(block)
+            self.kept = {name: coded(block.column(at)) for name, at in self._kept_positions.items()}
+            self._block, count = block, count + 1
+            yield (data := self._convert(block))
+        if data and self.sheet.typed_by_hand:
+            numbers = [data.columns[node] for node in np.flatnonzero(sizes == 0) if count == 1]
+            require_no_totals(self._block, numbers, 0 not in self._positions.values())
+
+    def row_number(self, row: int) -> int:
+        """The number that the file gives to a row of the latest batch."""
+        return self._block.place(row, 0).row
 
     def whole(self) -> DataSet:
         """Every row at once."""
@@ -147,9 +158,3 @@ def _columns_of(source: TableSource) -> TableSource:
 def _nothing(states: Sequence[str], row_count: int) -> AnyArray:
     empty = np.int32(MISSING_STATE) if states else np.float64(np.nan)
     return np.full(row_count, empty)
-
-
-def _text(block: Block, position: int) -> list[str]:
-    labels, codes, _ = coded(block.column(position))
-    texts = [*labels, ""]
-    return [texts[code] for code in codes.tolist()]

@@ -25,6 +25,7 @@ class WorkbookSheet:
     """The first visible sheet among those whose header has most of the wanted names."""
 
     separator = ""
+    typed_by_hand = True
 
     def __init__(self, data: bytes, label: str, wanted: frozenset[str]) -> None:
         self.label = label
