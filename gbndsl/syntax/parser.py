@@ -1,0 +1,115 @@
+"""Text to statements."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from gbndsl import limits
+from gbndsl.diagnostics import Diagnostic, GbnError, SourceText, Span
+from gbndsl.syntax.builder import TOO_DEEP_HINT, TOO_DEEP_MESSAGE, Builder
+from gbndsl.syntax.driver import build
+from gbndsl.syntax.statements import (
+    Call,
+    Comparison,
+    Document,
+    Logic,
+    Name,
+    Question,
+    Statement,
+    Term,
+)
+from gbndsl.syntax.tokens import (
+    BREAK,
+    COMMENT,
+    NAME,
+    first_offset,
+    next_statement,
+    scan,
+    statement_tokens,
+)
+
+
+def parse(source: SourceText) -> Document:
+    """The statements of a file, and a diagnostic for every syntax mistake in it."""
+    text = source.text
+    statements: list[Statement] = []
+    diagnostics: list[Diagnostic] = []
+    broken: list[tuple[str, Name]] = []
+    position = first_offset(text)
+    with collector_paused():
+        while (position := next_statement(text, position)) < len(text):
+            builder = Builder(source)
+            built = build("statement", statement_tokens(text, position), builder)
+            if built is not None and isinstance(built[0], Question):
+                _check_depth(built[0].term, builder)
+            if built is None or builder.problems:
+                from gbndsl.syntax.recovery import examine_statement
+
+                wreck = examine_statement(source, position)
+                diagnostics += wreck.diagnostics if built is None else builder.problems
+                broken += wreck.declared
+                position = wreck.end if built is None else built[1]
+            else:
+                statements.append(built[0])
+                position = built[1]
+    return Document(source, tuple(statements), tuple(diagnostics), tuple(broken))
+
+
+def parse_question(source: SourceText) -> Question:
+    """One expression, as typed on the command line. What is true or false is an assertion."""
+    tokens = [
+        token
+        for token in scan(source.text, first_offset(source.text))
+        if token[0] not in (BREAK, COMMENT)
+    ]
+    has_keyword = tokens[0][0] in ("query", "assert") and (
+        tokens[1][0] == NAME or tokens[1][0].isalpha()
+    )
+    rule = "question" if has_keyword else "term"
+    builder = Builder(source)
+    built = build(rule, tokens, builder)
+    if built is None:
+        from gbndsl.syntax.recovery import examine_expression
+
+        raise GbnError(examine_expression(source, rule, tokens))
+    question: Question = built[0]
+    if not has_keyword:
+        span = Span(source, tokens[0][1], tokens[-2][2])
+        is_claim = isinstance(built[0], Comparison | Logic)
+        question = Question("assert" if is_claim else "query", built[0], span)
+    _check_depth(question.term, builder)
+    if builder.problems:
+        raise GbnError(builder.problems)
+    return question
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Statements hold no cycles, yet the collector would walk them again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _check_depth(term: Term, builder: Builder) -> None:
+    """Later passes recurse on terms, so their depth is bounded here."""
+    level = [term]
+    for _ in range(limits.NESTING_DEPTH + 1):
+        level = [part for each in level for part in _parts(each)]
+        if not level:
+            return
+    builder.problems.append(Diagnostic(TOO_DEEP_MESSAGE, level[0].span, TOO_DEEP_HINT))
+
+
+def _parts(term: Term) -> tuple[Term, ...]:
+    if isinstance(term, Call):
+        return term.arguments + term.given
+    if isinstance(term, Comparison):
+        return (term.left,)
+    return term.operands if isinstance(term, Logic) else ()

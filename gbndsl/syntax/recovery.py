@@ -1,0 +1,272 @@
+"""Finds every mistake in a statement that does not parse, and where the next statement starts."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from functools import reduce
+from itertools import islice
+from typing import NamedTuple
+
+from gbndsl.diagnostics import Diagnostic, SourceText
+from gbndsl.syntax.builder import Builder
+from gbndsl.syntax.driver import Stack, advance, expected, initial
+from gbndsl.syntax.mistakes import KEYWORDS, Mistake, explain, intended_keyword, unclosed
+from gbndsl.syntax.statements import Name
+from gbndsl.syntax.tokens import (
+    BREAK,
+    COMMENT,
+    END,
+    NUMBER,
+    STRAY,
+    STRING,
+    Token,
+    is_name,
+    next_statement,
+    scan,
+    statement_tokens,
+)
+
+_STATEMENT_START = re.compile(rf'[^\S\r\n]*+(?:{"|".join(KEYWORDS)})[ \t]++(?!likelihood\b)[\w"]')
+_NOT_CODE = re.compile(
+    r"(?:(?<![^\r\n])[<=>|]{7}|//|--[ \t]|(?<![0-9])%[ \t])[^\r\n]*|/\*(?s:.{0,4000}?)\*/"
+)
+_HEADINGS = {
+    "evidence": "evidence NAME {",
+    "scenario": "scenario NAME {",
+    "gaussian": "node NAME {",
+    "mixed": "node NAME given NAME {",
+    "prior": "node NAME [ NAME ] {",
+    "table": "node NAME [ NAME ] given NAME {",
+    "noisy_or": "node NAME [ NAME ] given NAME noisy_or ( NAME ) {",
+    "noisy_max": "node NAME [ NAME ] given NAME noisy_max ( NAME ) {",
+    "arc": "arc NAME -> NAME given NAME {",
+}
+_BLOCKS_OF_ITEMS = ("evidence", "scenario", "gaussian", "prior", "noisy_or")
+
+
+class Wreck(NamedTuple):
+    diagnostics: list[Diagnostic]
+    declared: list[tuple[str, Name]]
+    end: int
+
+
+def examine_statement(source: SourceText, start: int) -> Wreck:
+    return _Examination(source, start).run()
+
+
+def examine_expression(source: SourceText, rule: str, tokens: list[Token]) -> list[Diagnostic]:
+    """The first mistake in an expression from the command line."""
+    examination = _Examination(source, 0)
+    examination.keyword = "expression"
+    found = examination.follow(initial(rule), tokens)
+    assert found is not None
+    if found.token[0] == END and examination.openers:
+        return [unclosed(source, examination.openers[-1])]
+    return [explain(found)]
+
+
+class _Examination:
+    """Follows the grammar up to a mistake, skips to the next item or line, and follows it again."""
+
+    def __init__(self, source: SourceText, start: int) -> None:
+        self.source = source
+        self.text = source.text
+        self.start = self.end = start
+        self.opening = list(islice(scan(self.text, start), 3))
+        self.keyword = intended_keyword(self.text, self.opening)
+        self.builder = Builder(source)
+        self.heading: set[str] = set()  # the kinds of token before the brace
+        self.openers: list[Token] = []
+        self.block = ""
+        # Both are remembered so that no stretch of text is searched twice.
+        self._next_brace: Token = (END, -1, -1)
+        self._resumes = -1
+
+    def run(self) -> Wreck:
+        stack: Stack | None = initial("statement")
+        while stack is not None:
+            found = self.follow(stack, statement_tokens(self.text, self.end, self._in_braces()))
+            if found is None:
+                break
+            stack = self._stack_in_block() if self._report(found) else None
+        return Wreck(self.builder.problems, self._declared(), self.end)
+
+    def follow(self, stack: Stack, tokens: Iterable[Token]) -> Mistake | None:
+        before: list[Token] = []
+        for token in tokens:
+            following = advance(stack, token[0])
+            if following is None:
+                block = self.block if self._in_braces() else ""
+                return Mistake(self.source, token, before, expected(stack), self.keyword, block)
+            stack = following
+            self._check_literal(token, before)
+            self._note(token)
+            if token[0] in (BREAK, "{"):
+                before = before[-1:]
+            before.append(token)
+            self.end = token[2]
+        return None
+
+    def _in_braces(self) -> bool:
+        return bool(self.openers) and self.openers[0][0] == "{"
+
+    def _in_brackets(self) -> bool:
+        return bool(self.openers) and self.openers[-1][0] != "{"
+
+    def _note(self, token: Token) -> None:
+        kind = token[0]
+        if not self.block:
+            self.heading.add(kind)
+        if kind == "{" and not self._in_braces():
+            self.openers = [token]
+            self.block = "unknown" if self.block else self._guess_block()
+        elif kind in ("(", "[", "{"):
+            self.openers.append(token)
+        elif kind == "}":
+            while self.openers and self.openers.pop()[0] != "{":
+                pass
+        elif kind in (")", "]") and self._in_brackets():
+            self.openers.pop()
+
+    def _check_literal(self, token: Token, before: list[Token]) -> None:
+        kind, start, end = token
+        if kind == STRING:
+            self.builder.string(start, end)
+        elif kind == NUMBER and before and before[-1][0] == "/":
+            known = len(self.builder.problems)
+            self.builder.fraction(before[-2][1], end)
+            if known and self.builder.problems[known - 1].span == (self.source, *before[-2][1:]):
+                del self.builder.problems[known:]
+        elif kind == NUMBER:
+            self.builder.number(start, end)
+
+    def _guess_block(self) -> str:
+        if self.keyword != "node":
+            return self.keyword if self.keyword in _HEADINGS else "unknown"
+        for gate in ("noisy_or", "noisy_max"):
+            if gate in self.heading:
+                return gate
+        if "(" in self.heading:
+            return "unknown"
+        if self.heading & {"[", "]"}:
+            return "table" if self.heading & {"given", "|"} else "prior"
+        return "mixed" if "given" in self.heading else "gaussian"
+
+    def _stack_in_block(self) -> Stack:
+        def step(stack: Stack, kind: str) -> Stack:
+            return advance(stack, kind) or stack
+
+        return reduce(
+            step, _HEADINGS.get(self.block, _HEADINGS["gaussian"]).split(), initial("statement")
+        )
+
+    def _report(self, mistake: Mistake) -> bool:
+        """Record the mistake and move `end` past it. True if more of a block is to be read."""
+        kind, start, _ = mistake.token
+        line = self.source.line_starts[self.source.position(start)[0] - 1]
+        if self.openers and (kind == END or self._starts_statement(line)):
+            self.builder.problems.append(unclosed(self.source, self.openers[-1]))
+            self.end = start if kind == END else line
+            return False
+        if self._in_brackets() and self._outlives_bracket(mistake, line):
+            self.builder.problems.append(unclosed(self.source, self.openers.pop()))
+            del self.openers[self._in_braces() :]
+            if self._in_braces():
+                self.end = start
+                return True
+        elif not self.openers and self._starts_statement(line):
+            comma = [each for each in mistake.before if each[1] < line][-1]
+            self.builder.problems.append(
+                mistake.says("nothing follows this comma", "remove it", comma)
+            )
+            self.end = line
+            return False
+        elif self.block != "unknown" or not self.builder.problems:
+            self.builder.problems.append(explain(mistake))
+        return self._skip(mistake.token)
+
+    def _starts_statement(self, line: int) -> bool:
+        """Whether a later line begins a statement, though this one has not been finished."""
+        opened = self.openers[-1][1] if self.openers else self.start
+        if line <= opened or not _STATEMENT_START.match(self.text, line):
+            return False
+        return not (self._in_braces() and self._closes_later(line))
+
+    def _closes_later(self, start: int) -> bool:
+        if start > self._next_brace[1]:
+            braces = (each for each in scan(self.text, start) if each[0] in ("{", "}", END))
+            self._next_brace = next(braces)
+        return self._next_brace[0] == "}"
+
+    def _outlives_bracket(self, mistake: Mistake, line: int) -> bool:
+        if mistake.token[0] == "}":
+            return self._in_braces()
+        if mistake.token[0] == "{":
+            return "]" in mistake.expected or ")" in mistake.expected
+        previous = mistake.before[-1]
+        return self._in_braces() and previous[2] <= line and previous[0] != ","
+
+    def _skip(self, culprit: Token) -> bool:
+        kind, start, _ = culprit
+        if foreign := _NOT_CODE.match(self.text, start):
+            start = foreign.end()
+        elif kind == STRAY and self.text[start] == '"':
+            start += 1
+        previous = ""
+        for token in scan(self.text, start):
+            kind, self.end = token[0], token[1]
+            if kind == END:
+                return False
+            if self._in_braces():
+                if self._ends_item(token):
+                    del self.openers[1:]
+                    self.end = token[1] if kind == "}" else token[2]
+                    return True
+            elif self._ends_statement(token, previous):
+                return False
+            elif kind == "{":
+                self._note(token)
+                self.end = token[2]
+                return True
+            self._note(token)
+            previous = previous if kind in (COMMENT, BREAK) else kind
+        return False
+
+    def _ends_item(self, token: Token) -> bool:
+        if token[0] == ",":
+            return len(self.openers) == 1 and self.block in _BLOCKS_OF_ITEMS
+        if token[0] == "}":
+            return len(self.openers) == 1 or self._in_brackets()
+        return token[0] == BREAK and (len(self.openers) == 1 or self._in_brackets())
+
+    def _ends_statement(self, token: Token, previous: str) -> bool:
+        if token[0] == BREAK:
+            return not self._heading_continues(previous, token[2])
+        return previous in ("", STRAY) and self._follows_on_line(token)
+
+    def _heading_continues(self, previous: str, start: int) -> bool:
+        if start <= self._resumes:
+            return True
+        self._resumes = next_statement(self.text, start)
+        if _STATEMENT_START.match(self.text, self._resumes):
+            return False
+        opens_block = self.text.startswith(("{", "given "), self._resumes)
+        return bool(self.keyword) and (opens_block or previous == "," or bool(self.openers))
+
+    def _follows_on_line(self, token: Token) -> bool:
+        """Whether a second statement starts here, after a `}` or a semicolon."""
+        before = self.text[max(self.start, token[1] - 20) : token[1]].rstrip()
+        return before.endswith(("}", ";")) and bool(_STATEMENT_START.match(self.text, token[1]))
+
+    def _declared(self) -> list[tuple[str, Name]]:
+        candidates = self.opening[2:] if self.keyword in ("nodes", "arcs") else self.opening[1:2]
+        if self.keyword in ("", "query", "assert") or not candidates:
+            return []
+        kind, start, end = candidates[0]
+        if kind == STRING:
+            return [(self.keyword, Builder(self.source).string(start, end))]
+        if kind in (NUMBER, STRAY) or is_name(kind):
+            name = self.builder.word(start, end)
+            return [(self.keyword, name._replace(text=name.text.strip("\"'“”‘’")))]
+        return []

@@ -1,0 +1,102 @@
+"""Text to tokens, and the rule for which line breaks count."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import TypeAlias
+
+from gbndsl import limits
+from gbndsl.names import is_bare
+from gbndsl.syntax.tables import tables
+
+Token: TypeAlias = tuple[str, int, int]  # kind, start, end
+
+NAME, NUMBER, STRING, COMMENT, BREAK, END = "NAME", "NUMBER", "STRING", "COMMENT", "_NL", "$END"
+STRAY = "STRAY"  # text that is no token
+TOO_DEEP = "TOO_DEEP"  # a bracket past the limit on nesting
+
+_SIGN = "SIGN"
+# An unclosed quotation or a malformed number is taken whole, so it is scanned only once.
+_STRAY_PATTERN = r'"[^\r\n]*+|[+-]?[0-9.][\w.]*+|.'
+
+
+@cache
+def _scanner() -> re.Pattern[str]:
+    patterns = tables().patterns
+    signs = sorted((each for each in tables().literals if not each[0].isalpha()), reverse=True)
+    choices = {
+        NAME: patterns[NAME],
+        _SIGN: "|".join(map(re.escape, signs)),
+        **{kind: patterns[kind] for kind in (NUMBER, BREAK, STRING, COMMENT)},
+        STRAY: _STRAY_PATTERN,
+    }
+    groups = "|".join(f"(?P<{kind}>{pattern})" for kind, pattern in choices.items())
+    return re.compile(rf"(?:{patterns['SPACE']})?+(?:{groups}|\Z)")
+
+
+def scan(text: str, start: int = 0) -> Iterator[Token]:
+    """Every token, comment and line break from `start` on, and then END."""
+    literals = tables().literals
+    for match in _scanner().finditer(text, start):
+        kind = match.lastgroup
+        if kind is None:
+            break
+        first, last = match.span(kind)
+        if kind in (NAME, _SIGN):
+            word = match[kind]
+            if word in literals:
+                kind = word
+            elif not word.isascii() and not is_bare(word):
+                kind = STRAY
+        yield kind, first, last
+    yield END, len(text), len(text)
+
+
+def statement_tokens(text: str, start: int, in_braces: bool = False) -> Iterator[Token]:
+    """The tokens that count in the statement at `start`. END stands where the statement stops."""
+    brackets = 0
+    previous = ""
+    pending: Token | None = None
+    for token in scan(text, start):
+        kind = token[0]
+        if kind == BREAK:
+            if pending is None and not brackets and (in_braces or previous != ","):
+                pending = token
+            continue
+        if kind == COMMENT:
+            continue
+        if pending is not None:
+            if in_braces:
+                yield pending
+            elif kind not in ("{", "given"):
+                yield END, pending[1], pending[1]
+                return
+            pending = None
+        if kind in "([":
+            brackets += 1
+            if brackets > limits.NESTING_DEPTH:
+                token = (TOO_DEEP, token[1], token[2])
+        elif kind in ")]":
+            brackets = max(brackets - 1, 0)
+        elif kind in "{}":
+            in_braces = kind == "{"
+            brackets = 0
+        previous = kind
+        yield token
+
+
+def first_offset(text: str) -> int:
+    """Text that did not come through `decode` may still have its byte order mark."""
+    return int(text.startswith("\ufeff"))
+
+
+def next_statement(text: str, start: int) -> int:
+    """Where the first token from `start` on begins, past blank lines and comments."""
+    return next(first for kind, first, _ in scan(text, start) if kind not in (BREAK, COMMENT))
+
+
+def is_name(kind: str) -> bool:
+    """Whether a token of this kind can be a name: a word, a keyword, or text in quotes."""
+    return kind in (NAME, STRING) or (kind[0].isalpha() and kind in tables().literals)
