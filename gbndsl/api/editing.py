@@ -7,13 +7,14 @@ import os
 from gbndsl.api.answers import Answer
 from gbndsl.api.convert import save
 from gbndsl.api.networks import Network, network_of
-from gbndsl.api.spec import FilePath, Spec, checked, load
+from gbndsl.api.spec import FilePath, Spec, load
 from gbndsl.diagnostics import Diagnostic, GbnError
 from gbndsl.frontend import loader
 from gbndsl.frontend.program import Program
 from gbndsl.frontend.rewrite import rewrite
 from gbndsl.model import Model, Result
 from gbndsl.queries.carrying import carry_over, without_under
+from gbndsl.queries.check import checked
 from gbndsl.sources import Folder, Overlay, write_text
 
 

@@ -30,6 +30,17 @@ def check(program: Program) -> list[Diagnostic]:
     return list(by_cause.values())
 
 
+def checked(program: Program) -> Program:
+    """The program with the mistakes of its evidence, scenarios and questions added, in order."""
+
+    def position(diagnostic: Diagnostic) -> tuple[str, int]:
+        span = diagnostic.span
+        return (span.source.path, span.start) if span else ("", 0)
+
+    found = sorted([*program.diagnostics, *check(program)], key=position)
+    return program._replace(diagnostics=tuple(found))
+
+
 def _check_units(model: Model, renamed: Renamed) -> None:
     """Its names are not looked up, since a `renamed` that no longer applies is inert."""
     numbers = [number for number in (renamed.scale, renamed.offset) if number]

@@ -6,8 +6,7 @@ import math
 from collections.abc import Iterable
 from typing import cast
 
-from gbndsl.diagnostics import Diagnostic, GbnError, Label, SourceText
-from gbndsl.engines import inference_for
+from gbndsl.diagnostics import GbnError, ImpossibleEvidence, Label, SourceText
 from gbndsl.frontend.program import Program
 from gbndsl.model import Evidence, Model, Result
 from gbndsl.names import normalise, spell
@@ -44,14 +43,22 @@ class Evaluator:
             span=question.span,
         )
 
-    def overview(self) -> list[Result]:
+    def overview_questions(self) -> list[Question]:
         """The marginals, the posterior under each evidence, and the KL of each scenario."""
-        calls = [_call("posterior", _unplaced("", self.program.path))._replace(arguments=())]
-        for block in self.program.evidence.values():
-            calls.append(_call("posterior", block.name)._replace(arguments=(), given=(block.name,)))
-        calls += [_call("kl", block.name) for block in self.program.scenarios.values()]
-        results = [self.evaluate(Question("query", call, call.span)) for call in calls]
-        return [results[0]._replace(span=None), *results[1:]]
+
+        def ask(function: str, place: Name, arguments: tuple[Name, ...], *given: Name) -> Question:
+            call = Call(place._replace(text=function), arguments, given, None, place.span)
+            return Question("query", call, call.span)
+
+        program = self.program
+        return [
+            ask("posterior", _unplaced("", program.path), ()),
+            *(ask("posterior", each.name, (), each.name) for each in program.evidence.values()),
+            *(ask("kl", each.name, (each.name,)) for each in program.scenarios.values()),
+        ]
+
+    def overview(self) -> list[Result]:
+        return list(map(self.evaluate, self.overview_questions()))
 
     def scenario(self, name: str) -> Model:
         """The edited network. A grid is refused, since it is many."""
@@ -105,8 +112,8 @@ class Evaluator:
         ]
         try:
             result: Result = request.function.load()(context, *arguments)
-        except GbnError as error:
-            raise self._naming_evidence(error, request, context, arguments) from None
+        except ImpossibleEvidence as error:
+            raise self._naming_evidence(error, request.evidence_terms, context, arguments) from None
         # A divergence can be infinite in earnest; any other number only by overflow.
         value = result.value or 0
         if math.isnan(value) or (math.isinf(value) and result.unit != "nats"):
@@ -114,46 +121,32 @@ class Evaluator:
         return result
 
     def _naming_evidence(
-        self, error: GbnError, request: Request, context: Context, arguments: list[object]
+        self, error: GbnError, terms: tuple[Term, ...], context: Context, arguments: list[object]
     ) -> GbnError:
-        """Engines know nodes but not evidence blocks. If the evidence alone fails, name it."""
-        evidence = next(
-            (each for each in arguments if isinstance(each, Evidence)), context.evidence
-        )
-        networks = [Edited(context.model, context.name)]
-        networks += [each for each in arguments if isinstance(each, Edited)]
-        for model, name in networks if request.evidence_terms else ():
-            if _is_impossible(model, evidence):
-                where = "" if model is self.program.model else f" under {name}"
-                terms = request.evidence_terms
-                return GbnError(self._blamed(each, terms, where) for each in error.diagnostics)
-        return error
-
-    def _blamed(self, problem: Diagnostic, terms: tuple[Term, ...], where: str) -> Diagnostic:
-        blocks = [self.program.evidence[term.text] for term in terms if isinstance(term, Name)]
+        """Engines know nodes, but neither evidence blocks nor which scenario they are given."""
+        culprit = Edited(context.model, context.name)
+        for edited in arguments:
+            if isinstance(edited, Edited) and _is_possible(context):
+                culprit = edited
         shown = ", ".join([*map(print_term, terms[:8]), *["..."] * (len(terms) > 8)])
-        labels = [Label(each.name.span, "the evidence is declared here") for each in blocks]
-        return problem._replace(
-            message=f"evidence {shown}{where}: {problem.message}",
-            related=tuple(label for label in labels if label.span != terms[0].span),
+        where = "" if culprit.model is self.program.model else f" under {culprit.name}"
+        places = [self.program.evidence[each.text].name for each in terms if isinstance(each, Name)]
+        related = tuple(
+            Label(name.span, "the evidence is declared here") for name in places if name != terms[0]
         )
-
-
-def _is_impossible(model: Model, evidence: Evidence) -> bool:
-    try:
-        inference_for(model).log_evidence(evidence)
-    except GbnError as error:
-        return any(
-            word in each.message
+        return GbnError(
+            each._replace(message=f"evidence {shown}{where}: {each.message}", related=related)
             for each in error.diagnostics
-            for word in ("impossible", "contradict")
         )
-    return False
+
+
+def _is_possible(context: Context) -> bool:
+    try:
+        context.inference.log_evidence(context.evidence)
+    except GbnError as error:
+        return not isinstance(error, ImpossibleEvidence)
+    return True
 
 
 def _unplaced(text: str, path: str) -> Name:
     return Name(text, SourceText(path, ""), 0, 0)
-
-
-def _call(function: str, name: Name) -> Call:
-    return Call(name._replace(text=function), (name,), (), None, name.span)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Iterable, Mapping
 from numbers import Real
 from typing import Any, NamedTuple
@@ -31,6 +32,7 @@ class _Weights(NamedTuple):
 
 
 _Finding = _Exact | _Weights | Reading
+_LARGEST = sys.float_info.max
 
 
 class EvidenceReader:
@@ -188,7 +190,7 @@ def _values(model: Model, by_name: Mapping[str, Any]) -> dict[int, float]:
         node = index[name] if name in index else model.node(str(name))
         if not is_gaussian and model.states_of(node):
             values[node] = model.state(node, str(value))
-        elif isinstance(value, float | Real) and abs(float(value)) < math.inf:
+        elif isinstance(value, float | Real) and -_LARGEST <= value <= _LARGEST:
             values[node] = float(value)
         else:
             raise GbnError(

@@ -12,6 +12,7 @@ from gbndsl.engines import inference_for
 from gbndsl.model import GaussianModel, Result, Table
 from gbndsl.model.results import LazyColumn
 from gbndsl.names import spell
+from gbndsl.scenarios.families import same_arcs
 
 _PARTS = ("means", "coefficients", "variances")
 _NODES_SHOWN = 5
@@ -71,14 +72,10 @@ def _kl_of_part(
     part: str, first: GaussianModel, second: GaussianModel, is_moved: Bools, whole: Result
 ) -> float:
     """The other two of (mu, B, D) stay as in the first network."""
-    arrays = [
-        (first.dag.starts, second.dag.starts),
-        (first.dag.parents, second.dag.parents),
-        (first.coefficients, second.coefficients),
-    ]
     differs = {
         "means": bool(is_moved.any()),
-        "coefficients": not all(np.array_equal(*pair) for pair in arrays),
+        "coefficients": not same_arcs(first.dag, second.dag)
+        or not np.array_equal(first.coefficients, second.coefficients),
         "variances": not np.array_equal(first.variances, second.variances),
     }
     if not differs[part]:

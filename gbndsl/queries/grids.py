@@ -10,8 +10,8 @@ import numpy as np
 
 from gbndsl import limits
 from gbndsl.diagnostics import GbnError
-from gbndsl.model import Marginals, Result, Table
-from gbndsl.model.results import Column
+from gbndsl.model import Result, Table
+from gbndsl.model.results import Column, marginals_table
 from gbndsl.queries.assertions import Claim
 from gbndsl.queries.posteriors import unused_key
 from gbndsl.scenarios.library import Point, points_of
@@ -57,7 +57,9 @@ class Grid:
         common: dict[str, None] = {}
         for number, point in enumerate(points_of(self._axes)):
             last = self._at(number, point)
-            table = _marginal_rows(last.nodes) if last.nodes is not None else last.rows or Table({})
+            table = (
+                marginals_table(last.nodes) if last.nodes is not None else last.rows or Table({})
+            )
             cells = math.prod(self._shape) * len(table) * (len(table.columns) + len(self._axes))
             limits.require_memory(cells * _BYTES_PER_CELL, "this table at every point of the grid")
             for key, column in table.as_lists().items():
@@ -110,14 +112,3 @@ class Grid:
 def _shared_notes(so_far: dict[str, None], result: Result, number: int) -> dict[str, None]:
     """A note is kept if it is true of every point."""
     return {note: None for note in result.notes if number == 0 or note in so_far}
-
-
-def _marginal_rows(marginals: Marginals) -> Table:
-    rows: list[dict[str, Any]] = []
-    for name, distribution in marginals.items():
-        if marginals.model.states_of(marginals.model.index[name]):
-            rows += [{"node": name, "state": s, "probability": p} for s, p in distribution.items()]
-        else:
-            rows.append({"node": name, **distribution})
-    keys = dict.fromkeys(key for row in rows for key in row)
-    return Table({key: [row.get(key) for row in rows] for key in keys})

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
 
+from gbndsl.graph import Dag
 from gbndsl.model import GaussianModel, Model
 
 if TYPE_CHECKING:
@@ -108,6 +109,12 @@ def with_families(model: Model, families: Mapping[int, Family]) -> Model:
     return _with_mixed(cast("MixedModel", model), equations, tables)
 
 
+def same_arcs(one: Dag, other: Dag) -> bool:
+    return one is other or (
+        np.array_equal(one.parents, other.parents) and np.array_equal(one.starts, other.starts)
+    )
+
+
 def _equation(model: GaussianModel, node: int) -> Equation:
     arcs = model.dag.arcs_into(node)
     return Equation(
@@ -175,13 +182,7 @@ def _with_mixed(
     }
     discrete = model.discrete.with_families(replaced) if tables else model.discrete
     gaussian = _with_equations(model.gaussian, first_rows) if equations else model.gaussian
-    edited = type(model)(model.names, discrete, gaussian, switches)
-    graph = edited.dag
-    if all(
-        map(np.array_equal, (graph.starts, graph.parents), (model.dag.starts, model.dag.parents))
-    ):
-        edited.dag = model.dag
-    return edited
+    return type(model)(model.names, discrete, gaussian, switches)
 
 
 def _switch(equation: Equation, parents: Sequence[int]) -> Switch:

@@ -8,6 +8,7 @@ import numpy as np
 
 from gbndsl.arrays import Floats
 from gbndsl.diagnostics import Diagnostic, GbnError, Label, Span
+from gbndsl.ir.tables import rounding
 from gbndsl.model.discrete import NoisyMax, require_table_size
 from gbndsl.names import spell_list, spell_state
 from gbndsl.scenarios.lookup import already_reported
@@ -32,7 +33,7 @@ def change_row(workspace: Workspace, change: Change) -> None:
     problem = _invalid_row(workspace, change, row, rows_set[key])
     workspace.flag(key, problem)
     total = math.fsum(row)
-    if not problem and abs(total - 1) > len(row) * math.ulp(1.0):
+    if not problem and abs(total - 1) > rounding(len(row)):
         row /= total
 
 
@@ -60,7 +61,7 @@ def _invalid_row(
             event = f"{name} = {spell_state(workspace.lookup.model.states_of(change.node)[state])}"
             problem = f"this edit leaves the probability of {event} at {row[state]:.6g}"
             return Diagnostic(problem, span, "a probability lies between 0 and 1")
-    if not abs(row.sum() - 1) > _ROW_TOLERANCE * (1 + 1e-9):
+    if not abs(row.sum() - 1) > _ROW_TOLERANCE + rounding(len(row)):
         return None
     total = row[list(kept)].sum() if kept else row.sum()
     others = [span for span in kept.values() if span != change.span]

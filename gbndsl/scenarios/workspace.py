@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
+from collections import deque
 from typing import TYPE_CHECKING, TypeAlias, cast
 
 import numpy as np
 
 from gbndsl.arrays import Floats
 from gbndsl.diagnostics import Diagnostic, GbnError, Label, Span
+from gbndsl.graph import Dag
 from gbndsl.model import GaussianModel, Model
-from gbndsl.scenarios.families import Equation, Family, Probabilities, family_of, with_families
+from gbndsl.model.results import LazyColumn
+from gbndsl.scenarios.families import (
+    Equation,
+    Family,
+    Probabilities,
+    family_of,
+    same_arcs,
+    with_families,
+)
 from gbndsl.scenarios.lookup import Lookup, already_reported
 
 if TYPE_CHECKING:
@@ -19,7 +29,7 @@ if TYPE_CHECKING:
 RowKey: TypeAlias = tuple[int, ...]
 """A node, then its parents' states; or for a link, the node, -1, the parent and its state."""
 
-_ARCS_SHOWN = 20
+_GRAPHS_KEPT = 4
 
 
 class Workspace:
@@ -41,6 +51,7 @@ class Workspace:
         self._owned: set[int] = set()
         self._means: RunningMeans | None = None
         self._unfollowed: set[int] = set()
+        self._graphs: deque[Dag] = deque(maxlen=_GRAPHS_KEPT)
 
     def fork(self) -> Workspace:
         """An independent copy, at the cost of the edits and not of the network."""
@@ -49,6 +60,7 @@ class Workspace:
         twin.added, twin.removed = dict(self.added), dict(self.removed)
         twin.entries_set = {node: dict(rows) for node, rows in self.entries_set.items()}
         twin._base, twin._families = self._base, dict(self._families)
+        twin._graphs = self._graphs
         self._owned.clear()
         return twin
 
@@ -82,9 +94,19 @@ class Workspace:
     def snapshot(self) -> Model:
         """The network as it stands, valid or not."""
         if self._families:
-            self._base = with_families(self._base, self._families)
+            model = with_families(self._base, self._families)
+            model.dag = self._known_graph(model.dag)
+            self._base = model
             self._families, self._owned, self._means = {}, set(), None
         return self._base
+
+    def _known_graph(self, dag: Dag) -> Dag:
+        """An equal graph made before, as at the last point of a grid, with all it has cached."""
+        for known in (self._base.dag, *self._graphs):
+            if same_arcs(known, dag):
+                return known
+        self._graphs.append(dag)
+        return dag
 
     def require_valid(self) -> None:
         problems = list(self.pending.values())
@@ -132,27 +154,18 @@ class Workspace:
         return model.means[nodes]
 
     def _cycle(self, cycle: list[int]) -> Diagnostic:
-        """Blames the last edit that added one of its arcs, and starts the path there."""
-        spelt, places = self.lookup.spelt, self.lookup.program.places
+        """Blames the last edit that added one of its arcs."""
+        from gbndsl.ir.cycles import describe_cycle
+
+        names, places = self.lookup.model.names, self.lookup.program.places
         arcs = list(zip(cycle, cycle[1:] + cycle[:1], strict=True))
         recency = {arc: count for count, arc in enumerate(self.added)}
-        first = max(range(len(arcs)), key=lambda position: recency.get(arcs[position], -1))
-        arcs = arcs[first:] + arcs[:first]
-        labels = []
-        for parent, child in arcs[1:_ARCS_SHOWN]:
-            edit = self.added.get((parent, child))
-            if span := edit or (places.arc(parent, child) if places else None):
-                verb = "added" if edit else "declared"
-                labels.append(Label(span, f"{spelt(parent)} -> {spelt(child)} is {verb} here"))
-        path = [spelt(parent) for parent, _ in arcs[:_ARCS_SHOWN]]
-        if len(arcs) > _ARCS_SHOWN:
-            path.append(f"({len(arcs) - _ARCS_SHOWN:,} more)")
-        return Diagnostic(
-            f"this edit makes a cycle: {' -> '.join([*path, path[0]])}",
-            self.added.get(arcs[0]),
-            "remove or reverse one of these arcs in the same scenario",
-            tuple(labels),
+        culprit = max(range(len(arcs)), key=lambda position: recency.get(arcs[position], -1))
+        spans = LazyColumn(
+            len(arcs),
+            lambda at: self.added.get(arcs[at]) or (places.arc(*arcs[at]) if places else None),
         )
+        return describe_cycle([names[node] for node in cycle], spans, culprit, "the edited network")
 
     def _means_that_switch(self, model: MixedModel) -> list[Diagnostic]:
         """A node below a discrete one has no single mean to hold against its Gaussian parents."""

@@ -56,7 +56,7 @@ def test_a_spanning_forest_joins_what_the_graph_joins_with_no_arc_to_spare(gener
 def test_kernels_agree_in_both_modes(kernel_mode):
     dag = machine().dag
     assert open_path(dag, [0], [2], []) is None
-    assert open_path(dag, [0], [2], [6]) == [0, 3, 5, 4, 2]
+    assert open_path(dag, [0], [2], [1, 6]) == [0, 3, 5, 4, 2]
     assert minimal_imap(dag, [6, 5, 0]) == [[], [6], [5]]
     assert spanning_forest(dag, np.array([0, 1, 3, 4, 5, 6, 2])).tolist().index(False) == 2
 
