@@ -39,7 +39,7 @@ class Batches:
         self._numbers = NumberReader(sheet.separator, decimal)
         self._states = tuple(map(model.states_of, range(len(model))))
         self._readers = [
-            StateReader(name, states) if states else self._numbers
+            StateReader(name, states, bool(sheet.separator)) if states else self._numbers
             for name, states in zip(model.names, self._states, strict=True)
         ]
         if not self._positions:

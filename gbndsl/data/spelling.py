@@ -10,14 +10,14 @@ from gbndsl.names import normalise
 
 MISSING_MARKS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?"})
 
-_FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@＝＋－＠])")
+_FORMULA = re.compile(r"'*[\s=+\-@＝＋－＠]")
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(?:\.[0-9]+)?")
 _WORD_BREAK = re.compile(r"[\s._-]+")
 _INVISIBLE = re.compile("[\ufeff\u200b]")
 
 
 def escaped(text: str) -> str:
-    """Text that a spreadsheet will not run as a formula. `unescaped` restores it exactly."""
+    """Text that a spreadsheet will not run as a formula, nor trim. `unescaped` restores it."""
     if _FORMULA.match(text) and not _NEGATIVE_NUMBER.fullmatch(text):
         return "'" + text
     return text

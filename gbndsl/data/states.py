@@ -53,7 +53,8 @@ def _indices(text: pl.Series, labels: Sequence[str]) -> AnyArray:
 class StateReader:
     """A cell is the one state that it matches most strictly; failing that, it may be missing."""
 
-    def __init__(self, name: str, states: Sequence[str]) -> None:
+    def __init__(self, name: str, states: Sequence[str], is_text_file: bool) -> None:
+        self._is_text_file = is_text_file
         self._name = name
         self._states = states
         self._spellings: dict[str, int] = {}
@@ -93,8 +94,10 @@ class StateReader:
         return MISSING_STATE if not matches and folded(label) in MISSING_MARKS else _UNKNOWN
 
     def _matches(self, label: str) -> list[int]:
-        for key, states in self._tiers:
-            for text in (unescaped(label), label):
+        # Our own text files write the state '=a as ''=a, so there '=a is first of all =a.
+        readings = (unescaped(label), label)[:: 1 if self._is_text_file else -1]
+        for key, states in self._tiers if label else ():
+            for text in readings:
                 if found := states.get(key(text)):
                     return found
         return []
