@@ -1,1 +1,1 @@
-
+"""Exact inference on networks of probability tables."""

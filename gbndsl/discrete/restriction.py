@@ -1,0 +1,155 @@
+"""Ruling out states, and cutting tables down to the states that remain.
+
+`allowed` has a flag for every state of every variable, end to end. An observation leaves one
+state; zeros in the tables then rule out more, and a variable with one state joins no clique.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gbndsl.arrays import Bools, Floats, Ints, offsets
+from gbndsl.discrete.factors import Factors, Scopes, grouped
+from gbndsl.kernels import kernel, kernel_helper
+
+
+def narrowed(factors: Factors, allowed: Bools) -> Bools | None:
+    """Without the states that some table gives no positive entry; None if none can remain."""
+    scopes, sizes = factors.scopes, factors.sizes
+    cells = scopes.cells(sizes)
+    user_starts, uses = grouped(scopes.variables, len(sizes))
+    remaining = allowed.copy()
+    possible = _narrow.sized(8 * cells.sum())(
+        scopes.starts,
+        scopes.variables,
+        factors.places,
+        factors.values,
+        offsets(sizes),
+        user_starts,
+        scopes.owners[uses],
+        remaining,
+        np.empty(int(cells.max(initial=1)), dtype=np.int64),
+    )
+    return remaining if possible else None
+
+
+class Restriction:
+    """The states that remain, renumbered from 0 within each variable."""
+
+    def __init__(self, full_sizes: Ints, allowed: Bools) -> None:
+        self.allowed = allowed
+        self.state_starts = offsets(full_sizes)
+        self.sizes: Ints = np.add.reduceat(allowed, self.state_starts[:-1], dtype=np.int64)
+
+    def positions(self, scopes: Scopes, places: Ints) -> tuple[Ints, Ints]:
+        """Where each cut table starts, and where each of its cells lies among the full tables."""
+        starts = offsets(scopes.cells(self.sizes))
+        found = np.empty(starts[-1], dtype=np.int64)
+        _list_all_cells.sized(3 * len(found))(
+            scopes.starts, scopes.variables, places, self.state_starts, self.allowed, found
+        )
+        return starts, found
+
+    def cut(self, factors: Factors) -> Factors:
+        starts, found = self.positions(factors.scopes, factors.places)
+        return Factors(self.sizes, factors.scopes, starts[:-1], factors.values.take(found))
+
+    def original_states(self, states: Ints) -> Ints:
+        """Translate an array of variables by rows back to the full numbering."""
+        numbers = np.flatnonzero(self.allowed) - self.state_starts[:-1].repeat(self.sizes)
+        return numbers[states + offsets(self.sizes)[:-1, None]]
+
+
+@kernel_helper
+def _list_cells(
+    scope: Ints, place: int, state_starts: Ints, allowed: Bools, found: Ints, first: int
+) -> int:
+    """Write the positions of a table's remaining cells from `found[first]` on; count them."""
+    found[first] = place
+    count, stride = 1, 1
+    for axis in range(len(scope) - 1, -1, -1):
+        start, end = state_starts[scope[axis]], state_starts[scope[axis] + 1]
+        written, previous = 0, start
+        for state in range(start, end):
+            if allowed[state]:
+                source = first + max(written - count, 0)
+                for cell in range(count):
+                    found[first + written + cell] = (
+                        found[source + cell] + (state - previous) * stride
+                    )
+                written, previous = written + count, state
+        count, stride = written, stride * (end - start)
+    return count
+
+
+@kernel
+def _list_all_cells(
+    starts: Ints, variables: Ints, places: Ints, state_starts: Ints, allowed: Bools, found: Ints
+) -> None:
+    first = 0
+    for table in range(len(starts) - 1):
+        scope = variables[starts[table] : starts[table + 1]]
+        first += _list_cells(scope, places[table], state_starts, allowed, found, first)
+
+
+@kernel_helper
+def _drop_unsupported(support: Ints, count: int, states: Bools) -> tuple[int, bool]:
+    """Rule out states of the slowest axis with no support, and fold that axis away."""
+    remaining = 0
+    for state in range(len(states)):
+        remaining += 1 if states[state] else 0
+    run, first, dropped = count // remaining, 0, False
+    for state in range(len(states)):
+        if states[state]:
+            supported = 0
+            for cell in range(run):
+                supported |= support[first + cell]
+                support[cell] |= support[first + cell]
+            first += run
+            if not supported:
+                states[state], dropped = False, True
+    return run, dropped
+
+
+@kernel
+def _narrow(
+    starts: Ints,
+    variables: Ints,
+    places: Ints,
+    values: Floats,
+    state_starts: Ints,
+    user_starts: Ints,
+    users: Ints,
+    allowed: Bools,
+    scratch: Ints,
+) -> bool:
+    """Arc consistency: look at a table again whenever one of its variables loses a state."""
+    tables = len(places)
+    queue = np.empty(tables, dtype=np.int64)
+    waiting = np.empty(tables, dtype=np.int64)
+    for table in range(tables):
+        queue[table], waiting[table] = table, 1
+    head, tail = 0, tables
+    while head < tail:
+        table = queue[head % tables]
+        head += 1
+        scope = variables[starts[table] : starts[table + 1]]
+        count = _list_cells(scope, places[table], state_starts, allowed, scratch, 0)
+        positive = 0
+        for cell in range(count):
+            scratch[cell] = values[scratch[cell]] > 0
+            positive += scratch[cell]
+        if positive == 0:
+            return False
+        if positive == count:
+            continue  # it stays marked as waiting: with no zero left it can rule nothing out
+        for variable in scope:
+            states = allowed[state_starts[variable] : state_starts[variable + 1]]
+            count, dropped = _drop_unsupported(scratch, count, states)
+            if dropped:
+                for use in range(user_starts[variable], user_starts[variable + 1]):
+                    if not waiting[users[use]]:
+                        queue[tail % tables], waiting[users[use]] = users[use], 1
+                        tail += 1
+        waiting[table] = 0
+    return True

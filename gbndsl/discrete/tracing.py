@@ -1,0 +1,168 @@
+"""Walking back from the root of a tree: to choose states, or to take derivatives."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from gbndsl.arrays import Floats, Ints
+from gbndsl.discrete.factors import Factors, Scopes
+from gbndsl.discrete.passing import Layout
+from gbndsl.discrete.propagation import Propagation
+from gbndsl.kernels import kernel, kernel_helper
+
+BEST: Floats = np.empty((0, 0))
+"""In place of uniform numbers: take each variable's best state."""
+
+
+def choose_states(
+    tables: Factors, order: Ints, members: Scopes, logs: bool, uniforms: Floats, states: Ints
+) -> Floats:
+    """Draw the variables of `order`, last first, each in proportion to its members' product.
+
+    `states` is variables by rows, and `uniforms` rows by variables. On logarithms, it gives each
+    row's log of the product of the sums drawn from: its importance weight.
+    """
+    log_weights = np.zeros(states.shape[1])
+    scopes = tables.scopes
+    _choose.sized(6 * len(scopes.variables) * states.shape[1])(
+        tables.sizes,
+        scopes.starts,
+        scopes.variables,
+        tables.places,
+        tables.values,
+        order,
+        members.starts,
+        members.variables,
+        logs,
+        uniforms,
+        states,
+        np.empty((int(tables.sizes.max(initial=1)), states.shape[1])),
+        log_weights,
+    )
+    return log_weights
+
+
+def log_derivatives(run: Propagation, cells: float) -> Floats:
+    """The log of the total's derivative by each entry of the factors, from a run on logarithms."""
+    layout = run.layout
+    adjoints = np.full(len(run.values), -np.inf)
+    adjoints[-1] = 0.0
+    peaks = np.ascontiguousarray(run.log_peaks[:, 0])
+    states = np.zeros(len(layout.sizes), dtype=np.int64)
+    _differentiate.sized(40 * cells + 20 * len(peaks))(layout, run.values, peaks, adjoints, states)
+    lengths = np.diff(layout.places[: layout.first_probe + 1])
+    scales = (peaks.sum() - peaks[: layout.first_probe]).repeat(lengths)
+    found: Floats = adjoints[: len(scales)] + scales
+    return found
+
+
+@kernel_helper
+def _pick(weights: Floats, row: int, size: int, uniform: float) -> tuple[int, float]:
+    """The state at this point of the cumulative weights, never one of weight 0; and their sum."""
+    total = 0.0
+    for state in range(size):
+        total += weights[state, row]
+    chosen, below, point = 0, 0.0, uniform * total
+    for state in range(size - 1):
+        below += weights[state, row]
+        chosen += below <= point
+    while chosen and weights[chosen, row] == 0:
+        chosen -= 1
+    return chosen, total
+
+
+@kernel
+def _choose(
+    sizes: Ints,
+    starts: Ints,
+    variables: Ints,
+    places: Ints,
+    values: Floats,
+    order: Ints,
+    member_starts: Ints,
+    members: Ints,
+    logs: bool,
+    uniforms: Floats,
+    states: Ints,
+    weights: Floats,
+    log_weights: Floats,
+) -> None:
+    rows = states.shape[1]
+    positions = np.empty(rows, dtype=np.int64)
+    for step in range(len(order) - 1, -1, -1):
+        variable = order[step]
+        size = sizes[variable]
+        for state in range(size):
+            for row in range(rows):
+                weights[state, row] = 0.0 if logs else 1.0
+        for table in members[member_starts[step] : member_starts[step + 1]]:
+            stride, own_stride = 1, 0
+            for row in range(rows):
+                positions[row] = places[table]
+            for entry in range(starts[table + 1] - 1, starts[table] - 1, -1):
+                other = variables[entry]
+                if other == variable:
+                    own_stride = stride
+                else:
+                    for row in range(rows):
+                        positions[row] += stride * states[other, row]
+                stride *= sizes[other]
+            for state in range(size):
+                for row in range(rows):
+                    value, weight = values[positions[row] + state * own_stride], weights[state, row]
+                    weights[state, row] = weight + value if logs else weight * value
+        for row in range(rows):
+            best = 0
+            if logs or not len(uniforms):
+                for state in range(size):
+                    best = state if weights[state, row] > weights[best, row] else best
+            states[variable, row], peak = best, weights[best, row]
+            if not len(uniforms) or peak == -math.inf:
+                log_weights[row] += peak
+                continue
+            if logs:
+                for state in range(size):
+                    weights[state, row] = math.exp(weights[state, row] - peak)
+            states[variable, row], total = _pick(weights, row, size, uniforms[row, variable])
+            if logs:
+                log_weights[row] += peak + math.log(total)
+
+
+@kernel
+def _differentiate(
+    layout: Layout, values: Floats, peaks: Floats, adjoints: Floats, states: Ints
+) -> None:
+    """Give each table the product of the others. Zeros are counted, not divided by."""
+    sizes, starts, variables, places = layout.sizes, layout.starts, layout.variables, layout.places
+    positions = np.empty(len(places), dtype=np.int64)
+    for clique in range(len(layout.order), -1, -1):
+        message = layout.first_message + clique
+        members = layout.members[layout.member_starts[clique] : layout.member_starts[clique + 1]]
+        own = layout.order[clique] if clique < len(layout.order) else -1
+        for cell in range(places[message], places[message + 1]):
+            for state in range((sizes[own] if own >= 0 else 1) * (adjoints[cell] > -math.inf)):
+                if own >= 0:
+                    states[own] = state
+                product, zeros = adjoints[cell] - peaks[message], 0
+                for table in members:
+                    position = 0
+                    for entry in range(starts[table], starts[table + 1]):
+                        position = position * sizes[variables[entry]] + states[variables[entry]]
+                    positions[table] = places[table] + position
+                    value = values[positions[table]]
+                    zeros += value == -math.inf
+                    product += value if value > -math.inf else 0.0
+                for table in members:
+                    value, so_far = values[positions[table]], adjoints[positions[table]]
+                    if zeros == (value == -math.inf):
+                        term = product if zeros else product - value
+                        high, low = max(so_far, term), min(so_far, term)
+                        adjoints[positions[table]] = high + math.log1p(math.exp(low - high))
+            for entry in range(starts[message + 1] - 1, starts[message] - 1, -1):
+                states[variables[entry]] = (states[variables[entry]] + 1) % sizes[variables[entry]]
+                if states[variables[entry]]:
+                    break
+        if own >= 0:
+            states[own] = 0
