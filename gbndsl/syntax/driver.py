@@ -18,8 +18,8 @@ def _reductions() -> list[tuple[str, int, Callable[..., Any] | None]]:
     return [(symbol, size, getattr(Builder, name, None)) for symbol, size, name in tables().rules]
 
 
-def build(rule: str, tokens: Iterable[Token], builder: Builder) -> tuple[Any, int] | None:
-    """The record that the tokens make and where they stop, or None if they break the grammar."""
+def build(rule: str, tokens: Iterable[Token], builder: Builder) -> tuple[Any, int]:
+    """The record that the tokens make (None if they break the grammar), and where it stops."""
     moves, reductions = tables().moves, _reductions()
     state, final = tables().entries[rule]
     values: list[Any] = []
@@ -43,7 +43,7 @@ def build(rule: str, tokens: Iterable[Token], builder: Builder) -> tuple[Any, in
             break
         state, reached = move, end
         stack.append((state, start, len(values)))
-    return None
+    return None, reached
 
 
 def initial(rule: str) -> Stack:

@@ -30,6 +30,9 @@ from gbndsl.syntax.tokens import (
     statement_tokens,
 )
 
+# Below this many characters the shortcuts take longer to set up than they save.
+SHORTCUTS_FROM = 5000
+
 
 def parse(source: SourceText) -> Document:
     """The statements of a file, and a diagnostic for every syntax mistake in it."""
@@ -37,23 +40,29 @@ def parse(source: SourceText) -> Document:
     statements: list[Statement] = []
     diagnostics: list[Diagnostic] = []
     broken: list[tuple[str, Name]] = []
+    shortcuts = None
+    if len(text) >= SHORTCUTS_FROM:
+        from gbndsl.syntax.shortcuts import Shortcuts
+
+        shortcuts = Shortcuts(source, statements)
     position = first_offset(text)
     with collector_paused():
-        while (position := next_statement(text, position)) < len(text):
+        while (start := next_statement(text, position)) < len(text):
+            if shortcuts and (position := shortcuts.read(start)) > start:
+                continue
             builder = Builder(source)
-            built = build("statement", statement_tokens(text, position), builder)
-            if built is not None and isinstance(built[0], Question):
-                _check_depth(built[0].term, builder)
-            if built is None or builder.problems:
-                from gbndsl.syntax.recovery import examine_statement
+            statement, position = build("statement", statement_tokens(text, start), builder)
+            if isinstance(statement, Question):
+                _check_depth(statement.term, builder)
+            if statement is not None and not builder.problems:
+                statements.append(statement)
+                continue
+            from gbndsl.syntax.recovery import examine_statement
 
-                wreck = examine_statement(source, position)
-                diagnostics += wreck.diagnostics if built is None else builder.problems
-                broken += wreck.declared
-                position = wreck.end if built is None else built[1]
-            else:
-                statements.append(built[0])
-                position = built[1]
+            wreck = examine_statement(source, start)
+            diagnostics += wreck.diagnostics if statement is None else builder.problems
+            broken += wreck.declared
+            position = wreck.end
     return Document(source, tuple(statements), tuple(diagnostics), tuple(broken))
 
 
@@ -69,16 +78,16 @@ def parse_question(source: SourceText) -> Question:
     )
     rule = "question" if has_keyword else "term"
     builder = Builder(source)
-    built = build(rule, tokens, builder)
+    built, _ = build(rule, tokens, builder)
     if built is None:
         from gbndsl.syntax.recovery import examine_expression
 
         raise GbnError(examine_expression(source, rule, tokens))
-    question: Question = built[0]
+    question: Question = built
     if not has_keyword:
         span = Span(source, tokens[0][1], tokens[-2][2])
-        is_claim = isinstance(built[0], Comparison | Logic)
-        question = Question("assert" if is_claim else "query", built[0], span)
+        is_claim = isinstance(built, Comparison | Logic)
+        question = Question("assert" if is_claim else "query", built, span)
     _check_depth(question.term, builder)
     if builder.problems:
         raise GbnError(builder.problems)
