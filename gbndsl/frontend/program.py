@@ -18,6 +18,7 @@ from gbndsl.syntax.statements import (
 )
 
 if TYPE_CHECKING:
+    from gbndsl.frontend.files import Walk
     from gbndsl.model.parameters import Parameter
 
 
@@ -37,6 +38,7 @@ class Places(Protocol):
 class Program(NamedTuple):
     """When `diagnostics` holds an error, `model` is a repaired stand-in, fit only for finding
     the remaining mistakes. Evidence, scenarios and questions are not yet checked against it.
+    `broken_names` holds "" if a file could not be read: any unknown name may be declared there.
     """
 
     path: str
@@ -53,6 +55,7 @@ class Program(NamedTuple):
     dependencies: tuple[str, ...] = ()  # the path of every file read or missed, this one first
     broken_names: frozenset[str] = frozenset()  # declared with a mistake: do not report their uses
     diagnostics: tuple[Diagnostic, ...] = ()
+    walk: Walk | None = None  # the files as they were read, for rewriting them
 
     @property
     def errors(self) -> list[Diagnostic]:

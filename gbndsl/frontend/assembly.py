@@ -1,0 +1,169 @@
+"""Putting the statements of a file and of its imports together as one program."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, TypeVar
+
+from gbndsl.diagnostics import Diagnostic, SourceText, Span
+from gbndsl.frontend.files import File, Library, Visit, Walk
+from gbndsl.frontend.places import DraftPlaces
+from gbndsl.frontend.program import Program
+from gbndsl.ir.draft import Draft, TableNode
+from gbndsl.ir.drafting import Item, draft_parts
+from gbndsl.ir.lower import lower
+from gbndsl.ir.mistakes import Mistakes, in_reading_order
+from gbndsl.model import Model
+from gbndsl.names import spell
+from gbndsl.syntax.statements import (
+    Accept,
+    Arc,
+    DiscreteNode,
+    Document,
+    EvidenceBlock,
+    GaussianNode,
+    NetworkName,
+    NoisyNode,
+    Question,
+    Renamed,
+    ScenarioBlock,
+    Statement,
+)
+
+if TYPE_CHECKING:
+    from gbndsl.model.parameters import Parameter
+
+Kind = TypeVar("Kind")
+Block = TypeVar("Block", EvidenceBlock, ScenarioBlock)
+_DECLARATIONS = (Arc, GaussianNode, DiscreteNode, NoisyNode)
+
+
+def assemble(library: Library, entry: File, allow_unknown: bool) -> Program:
+    walk, mistakes = Walk(library, entry), Mistakes()
+    documents = tuple(file.content for file in walk.files if isinstance(file.content, Document))
+    items, others = _separate(entry, walk)
+    broken = [(keyword, name.text) for each in documents for keyword, name in each.broken]
+    partial = walk.partial or any(keyword in ("import", "nodes", "arcs") for keyword, _ in broken)
+    excused = {name for _, name in broken}
+    draft = Draft(draft_parts(items, mistakes), excused=excused, partial=partial)
+    model, diagnostics, broken_names = lower(draft, allow_unknown=allow_unknown)
+    evidence = _by_name(_only(EvidenceBlock, others), "evidence", mistakes)
+    scenarios = _by_name(_only(ScenarioBlock, others), "scenario", mistakes)
+    name = _network_name(walk, _only(NetworkName, others), mistakes)
+    renames, accepts = _only(Renamed, others), _only(Accept, others)
+    label = library.source.label(entry.path)
+    diagnostics += [*walk.diagnostics, *mistakes.found, *_empty_imports(documents[1:])]
+    if (
+        not len(model)
+        and not diagnostics
+        and not (others and len(others) == len(renames + accepts))
+    ):
+        diagnostics.append(_no_nodes(label, documents))
+    own = documents[0].source if documents else None
+    return Program(
+        path=entry.path,
+        model=model,
+        places=DraftPlaces(draft, model),
+        name=name,
+        evidence=evidence,
+        scenarios=scenarios,
+        questions=tuple(each for each in _only(Question, others) if each.span.source is own),
+        renames=renames,
+        accepts=accepts,
+        fixed=_fixed(documents, items, model, diagnostics),
+        documents=documents,
+        dependencies=tuple(dict.fromkeys(walk.paths)),
+        broken_names=broken_names | excused | ({""} if partial else set()),
+        diagnostics=tuple(
+            in_reading_order(diagnostics, list(map(library.source.label, walk.paths)))
+        ),
+        walk=walk,
+    )
+
+
+def _separate(entry: File, walk: Walk) -> tuple[list[Item], list[Statement]]:
+    """What declares the network, and the other statements."""
+    items: list[Item] = _parts_of(entry)
+    others: list[Statement] = []
+    for step in walk.steps:
+        if isinstance(step, _DECLARATIONS):
+            items.append(step)
+        elif not isinstance(step, Visit):
+            others.append(step)
+        elif not step.again:
+            items += _parts_of(step.file)
+    return items, others
+
+
+def _parts_of(file: File) -> list[Item]:
+    if not isinstance(file.content, Draft):
+        return []
+    tolerance = file.content.row_tolerance
+    return [
+        part._replace(row_tolerance=tolerance) if isinstance(part, TableNode) else part
+        for part in file.content.parts
+    ]
+
+
+def _only(kind: type[Kind], statements: Iterable[Statement]) -> tuple[Kind, ...]:
+    return tuple(statement for statement in statements if isinstance(statement, kind))
+
+
+def _by_name(blocks: Iterable[Block], noun: str, mistakes: Mistakes) -> dict[str, Block]:
+    named: dict[str, Block] = {}
+    for block in blocks:
+        if (first := named.setdefault(block.name.text, block)) is not block:
+            mistakes.twice(
+                f"the {noun} {spell(block.name.text)} is declared twice",
+                block.name.span,
+                first.name.span,
+                "remove one of the two, or give it another name",
+            )
+    return named
+
+
+def _network_name(walk: Walk, statements: Iterable[NetworkName], mistakes: Mistakes) -> str:
+    """The file's own name for the network, or else that of the first import to have one."""
+    named: dict[SourceText, NetworkName] = {}
+    for statement in statements:
+        if (first := named.setdefault(statement.span.source, statement)) is not statement:
+            mistakes.twice("the network is named twice", statement.span, first.span, "keep one")
+    for file in walk.files:
+        if isinstance(file.content, Document) and file.content.source in named:
+            return named[file.content.source].name.text
+        if isinstance(file.content, Draft) and file.content.name:
+            return file.content.name
+    return ""
+
+
+def _empty_imports(documents: Iterable[Document]) -> list[Diagnostic]:
+    hint = "restore its content, or remove its import"
+    return [
+        Diagnostic("this file is empty", Span(each.source, 0, 0), hint, severity="warning")
+        for each in documents
+        if not each.statements and not each.source.text.strip()
+    ]
+
+
+def _no_nodes(label: str, documents: tuple[Document, ...]) -> Diagnostic:
+    text = documents[0].source if documents else SourceText(label, "")
+    return Diagnostic(
+        "this file is empty" if documents and not text.text.strip() else "this file has no nodes",
+        Span(text, 0, 0),
+        'declare one, such as `node X { mean = 0, sd = 1 }`, or `import "model.gbn"`',
+    )
+
+
+def _fixed(
+    documents: Iterable[Document],
+    items: Iterable[Item],
+    model: Model,
+    diagnostics: Iterable[Diagnostic],
+) -> frozenset[Parameter]:
+    if not any("fixed" in document.source.text for document in documents):
+        return frozenset()
+    if any(each.severity == "error" for each in diagnostics):
+        return frozenset()
+    from gbndsl.frontend.fixed import fixed_parameters
+
+    return frozenset(fixed_parameters(items, model))

@@ -1,0 +1,87 @@
+"""From paths to programs. Mistakes are data: they are in `Program.diagnostics`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+
+from gbndsl.diagnostics import GbnError, SourceText
+from gbndsl.frontend.assembly import assemble
+from gbndsl.frontend.files import Library, is_gbn
+from gbndsl.frontend.program import Program
+from gbndsl.ir.draft import Draft
+from gbndsl.ir.lower import lower
+from gbndsl.sources import Folder, Overlay, Source, resolve
+from gbndsl.syntax.parser import parse
+from gbndsl.syntax.statements import Import
+
+_NAMING = re.compile(rb"(?:import|from)[^\r\n\"]*+\"")
+
+
+def load(path: str, source: Source | None = None, *, allow_unknown: bool = False) -> Program:
+    """A file in any readable format. It raises only if that file itself cannot be read."""
+    library = Library(source or Folder())
+    return assemble(library, library.open(path), allow_unknown)
+
+
+def load_text(text: str, path: str = "<text>", *, allow_unknown: bool = False) -> Program:
+    """Text as if it were saved at `path`, which is what its imports are relative to."""
+    return load(path, Overlay({path: text}), allow_unknown=allow_unknown)
+
+
+def load_many(paths: Sequence[str], source: Source | None = None) -> list[Program]:
+    """The programs of several files, less the fragments that are checked through the others.
+
+    A file that cannot be read gives a program that holds just that mistake.
+    """
+    library = Library(source or Folder())
+    identity = library.source.identity
+    programs: dict[str, Program] = {}
+    for path in paths:
+        if identity(path) not in programs:
+            programs[identity(path)] = _load_or_report(library, path)
+    if len(programs) == 1:
+        return list(programs.values())
+    from gbndsl.frontend.fragments import without_fragments
+
+    return without_fragments(programs, identity)
+
+
+def _load_or_report(library: Library, path: str) -> Program:
+    try:
+        return assemble(library, library.open(path), allow_unknown=False)
+    except GbnError as error:
+        return Program(
+            path, lower(Draft(())).model, dependencies=(path,), diagnostics=error.diagnostics
+        )
+
+
+def dependencies(path: str, source: Source | None = None) -> list[str]:
+    """This file, then all that it names directly or not, missing ones too. Nothing is checked."""
+    source = source or Folder()
+    found: dict[str, str] = {}
+    pending: list[tuple[str, str | None, bool]] = [(path, None, True)]
+    while pending:
+        current, named_by, is_model = pending.pop()
+        if (identity := source.identity(current)) in found:
+            continue
+        found[identity] = current
+        if is_model and is_gbn(current):
+            try:
+                named = list(_imports(source.read(current, named_by=named_by)))
+            except GbnError:
+                continue
+            pending += [
+                (resolve(each.path.text, current), current, each.kind == "import")
+                for each in reversed(named)
+            ]
+    return list(found.values())
+
+
+def _imports(data: bytes) -> Iterator[Import]:
+    """An import is a line of its own, so only lines that could be one are parsed."""
+    if b'"' not in data or not (b"import" in data or b"from" in data):
+        return
+    for line in filter(_NAMING.search, data.splitlines()):
+        statements = parse(SourceText("", line.decode("utf-8-sig", "replace"))).statements
+        yield from (each for each in statements if isinstance(each, Import))

@@ -1,0 +1,144 @@
+"""Matching labelled rows to the configurations of a node's discrete parents."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gbndsl.arrays import Ints
+from gbndsl.diagnostics import Diagnostic, GbnError, Suggester
+from gbndsl.ir.draft import Layout
+from gbndsl.ir.mistakes import Mistakes
+from gbndsl.model.discrete import require_table_size
+from gbndsl.names import spell, spell_list, spell_state
+
+if TYPE_CHECKING:
+    from gbndsl.syntax.statements import AttributeRow, Name, Row
+
+_MISSING_SHOWN = 3
+
+
+class States:
+    """One node's states, for looking up labels."""
+
+    def __init__(self, node: str, states: Sequence[str]) -> None:
+        self.node = node
+        self.names = tuple(dict.fromkeys(states))
+        self.index = {state: position for position, state in enumerate(self.names)}
+        self.is_sound = 0 < len(self.names) == len(states)
+        self._suggester = Suggester(self.names, f"states of {spell(node)}")
+
+    def find(self, label: Name, mistakes: Mistakes) -> int | None:
+        position = self.index.get(label.text)
+        if position is None:
+            message = f"{spell(self.node)} has no state {spell_state(label.text)}"
+            mistakes.add(message, label.span, self._suggester.hint(label.text))
+        return position
+
+
+Known = Mapping[str, States | None]
+"""The states of each discrete node; None where they are themselves in doubt."""
+
+
+def lay_out(
+    child: Name,
+    given: Sequence[Name],
+    rows: Sequence[Row | AttributeRow] | None,
+    width: int,
+    known: Known,
+    mistakes: Mistakes,
+) -> Layout:
+    """`rows` is None where one row holds throughout. A row has `width` numbers."""
+    axes = [known.get(parent.text) if parent.text != child.text else None for parent in given]
+    if len({parent.text for parent in given}) < len(given):
+        return Layout(None)
+    before = len(mistakes.found)
+    placed, otherwise = _place_rows(given, axes, rows or (), mistakes)
+    sound = [states for states in axes if states is not None]
+    if len(sound) < len(axes):
+        return Layout(None)
+    shape = [len(states.names) for states in sound]
+    try:
+        require_table_size(child.text, (*shape, width))
+    except GbnError as error:
+        mistakes.found += error.at(child.span).diagnostics
+        return Layout(None)
+    owners = np.full(math.prod(shape), 0 if rows is None else otherwise, dtype=np.int64)
+    owners[list(placed)] = list(placed.values())
+    if rows is not None and otherwise < 0 and len(placed) < len(owners):
+        # A row with a wrong or repeated label was probably meant to be a missing one.
+        if len(owners) - len(placed) > len(mistakes.found) - before:
+            _report_missing(child, sound, owners, mistakes)
+        return Layout(None)
+    if rows and otherwise >= 0 and len(placed) == len(owners):
+        message, hint = "`else` covers no row, since all are listed", "remove it"
+        mistakes.found.append(Diagnostic(message, rows[otherwise].span, hint, severity="warning"))
+    return Layout(owners.reshape(shape), otherwise)
+
+
+def _place_rows(
+    given: Sequence[Name],
+    axes: Sequence[States | None],
+    rows: Sequence[Row | AttributeRow],
+    mistakes: Mistakes,
+) -> tuple[dict[int, int], int]:
+    """The row written for each configuration, and the `else` row or -1."""
+    placed: dict[int, int] = {}
+    otherwise = -1
+    for position, row in enumerate(rows):
+        if row.labels is None:
+            if otherwise >= 0:
+                first = rows[otherwise].span
+                mistakes.twice("there are two `else` rows", row.span, first, "keep one of them")
+            otherwise = position
+        elif len(row.labels) != len(axes):
+            mistakes.add(
+                f"this row names {counted(len(row.labels), 'state')}, "
+                f"for {counted(len(axes), 'parent')}",
+                row.span,
+                f"name one state of each of {spell_list(parent.text for parent in given)}",
+            )
+        elif (configuration := _configuration(row.labels, axes, mistakes)) in placed:
+            labels = ", ".join(spell_state(label.text) for label in row.labels)
+            first = rows[placed[configuration]].span
+            hint = "keep one of the two, or correct its labels"
+            mistakes.twice(f"the row `{labels}` is given twice", row.span, first, hint)
+        elif configuration >= 0:
+            placed[configuration] = position
+    return placed, otherwise
+
+
+def _configuration(
+    labels: Sequence[Name], axes: Sequence[States | None], mistakes: Mistakes
+) -> int:
+    """-1 if a label is wrong, or cannot be checked."""
+    configuration, sound = 0, True
+    for label, states in zip(labels, axes, strict=True):
+        if states is None or (state := states.find(label, mistakes)) is None:
+            sound = False
+        else:
+            configuration = configuration * len(states.names) + state
+    return configuration if sound else -1
+
+
+def _report_missing(child: Name, axes: Sequence[States], owners: Ints, mistakes: Mistakes) -> None:
+    missing = np.flatnonzero(owners < 0)
+    shape = [len(states.names) for states in axes]
+    shown = []
+    for configuration in missing[:_MISSING_SHOWN].tolist():
+        chosen = zip(axes, np.unravel_index(configuration, shape), strict=True)
+        shown.append("`" + ", ".join(spell_state(states.names[at]) for states, at in chosen) + "`")
+    more = f" and {len(missing) - len(shown):,} more" if len(missing) > len(shown) else ""
+    mistakes.add(
+        f"{spell(child.text)} has no row for {', '.join(shown)}{more}",
+        child.span,
+        f"add a row for each combination of {spell_list(states.node for states in axes)}, "
+        "or an `else` row for the rest",
+    )
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -1,0 +1,149 @@
+"""Checking the numbers that depend on discrete parents, and joining the two parts of a network."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gbndsl.arrays import Floats, Ints, frozen
+from gbndsl.diagnostics import GbnError, Span
+from gbndsl.ir import equations
+from gbndsl.ir.columns import Columns
+from gbndsl.ir.draft import Varying
+from gbndsl.ir.mistakes import Mistakes
+from gbndsl.ir.scope import Scope
+from gbndsl.model import GaussianModel
+from gbndsl.model.discrete import DiscreteModel, require_table_size
+from gbndsl.model.mixed import Switch
+from gbndsl.names import spell
+
+
+def lower_switches(
+    columns: Columns,
+    scope: Scope,
+    discrete: DiscreteModel,
+    equations_part: tuple[GaussianModel, Ints, Ints],
+    mistakes: Mistakes,
+) -> tuple[GaussianModel, dict[int, Switch]]:
+    """The switches, and the Gaussian part holding the first row of each."""
+    gaussian, nodes, arcs = equations_part
+    unsound = _check_varying(columns, scope, discrete, mistakes)
+    switched = np.isin(nodes, list(columns.varying_nodes))
+    switched[gaussian.dag.children[np.isin(arcs, list(columns.varying_arcs))]] = True
+    switches = {}
+    for local in np.flatnonzero(switched).tolist():
+        node, name = int(nodes[local]), gaussian.names[local]
+        own = columns.varying_nodes.get(node) or (
+            gaussian.locations[local],
+            gaussian.spreads[local],
+        )
+        slopes = [
+            columns.varying_arcs.get(arc) or columns.coefficients[arc]
+            for arc in arcs[gaussian.dag.arcs_into(local)].tolist()
+        ]
+        try:
+            if name not in unsound:
+                switches[local] = _switch(name, [*own, *slopes], discrete)
+        except GbnError as error:
+            unsound.add(name)
+            mistakes.found += error.at(columns.locate_node(node, "name")).diagnostics
+    mistakes.broken |= unsound
+    gaussian = _check_forms(
+        columns, nodes, _with_first_rows(gaussian, switches), switches, mistakes
+    )
+    return gaussian, switches
+
+
+def _check_varying(
+    columns: Columns, scope: Scope, discrete: DiscreteModel, mistakes: Mistakes
+) -> set[str]:
+    """Check the written numbers in place, and name the nodes whose rows cannot be laid out."""
+    unsound = set()
+
+    def check_layout(child: str, varying: Varying, whole: Span | None) -> None:
+        rows = varying.layout.rows
+        if (
+            scope.discrete_parents(child, varying.given, varying.locate, whole) is None
+            or rows is None
+        ):
+            unsound.add(child)
+            return
+        shape = tuple(len(discrete.states[discrete.index[name]]) for name in varying.given)
+        if rows.shape != shape:
+            unsound.add(child)
+            message = f"the numbers of {spell(child)} have the shape {rows.shape}, not {shape}"
+            mistakes.add(message, whole, "they need one axis for each discrete parent, in order")
+
+    def describe(subject: str, varying: Varying) -> equations.Describe:
+        return lambda row: (subject, varying.locate(row, "number"))
+
+    for node, (location, spread) in columns.varying_nodes.items():
+        check_layout(columns.names[node], location, columns.locate_node(node))
+        subject = equations.location_subject(columns, node)
+        equations.check_finite(location.numbers, describe(subject, location), mistakes)
+        subject, by_sd = equations.spread_subject(columns, node), columns.by_sd[node]
+        equations.check_spreads(spread.numbers, by_sd, describe(subject, spread), mistakes)
+    for arc, slope in columns.varying_arcs.items():
+        check_layout(columns.arc_names(arc)[1], slope, columns.locate_arc(arc))
+        subject = equations.coefficient_subject(columns, arc)
+        equations.check_finite(slope.numbers, describe(subject, slope), mistakes)
+    return unsound
+
+
+def _switch(name: str, numbers: Sequence[Varying | float], discrete: DiscreteModel) -> Switch:
+    """`numbers` are the location, the spread and the coefficients. Their parents are pooled."""
+    varying = [each for each in numbers if isinstance(each, Varying)]
+    given = list(dict.fromkeys(parent for each in varying for parent in each.given))
+    parents = tuple(discrete.index[parent] for parent in given)
+    shape = [len(discrete.states[parent]) for parent in parents]
+    require_table_size(name, (*shape, len(numbers)))
+    table = np.empty((*shape, len(numbers)))
+    for column, each in enumerate(numbers):
+        table[..., column] = _spread_over(each, given) if isinstance(each, Varying) else each
+    locations, coefficients, spreads = table[..., 0], table[..., 2:], table[..., 1]
+    return Switch(
+        parents, *(frozen(part, np.float64) for part in (locations, coefficients, spreads))
+    )
+
+
+def _spread_over(varying: Varying, given: list[str]) -> Floats:
+    """The numbers with one axis for each of `given`, of length 1 where they do not vary."""
+    axes = [given.index(parent) for parent in varying.given]
+    numbers = varying.numbers[varying.layout.rows]
+    padded = numbers.reshape(numbers.shape + (1,) * (len(given) - len(axes)))
+    return np.moveaxis(padded, range(len(axes)), axes)
+
+
+def _with_first_rows(gaussian: GaussianModel, switches: dict[int, Switch]) -> GaussianModel:
+    locations, spreads = gaussian.locations.copy(), gaussian.spreads.copy()
+    coefficients = gaussian.coefficients.copy()
+    for node, switch in switches.items():
+        first = (0,) * len(switch.parents)
+        locations[node], spreads[node] = switch.intercepts[first], switch.spreads[first]
+        coefficients[gaussian.dag.arcs_into(node)] = switch.coefficients[first]
+    return gaussian.replace(locations=locations, spreads=spreads, coefficients=coefficients)
+
+
+def _check_forms(
+    columns: Columns,
+    nodes: Ints,
+    gaussian: GaussianModel,
+    switches: dict[int, Switch],
+    mistakes: Mistakes,
+) -> GaussianModel:
+    """Below a discrete node, `mean` could be the mean within a row or across all of them."""
+    dag = gaussian.dag
+    wrong = gaussian.by_mean & dag.descendants(list(switches)) & (np.diff(dag.starts) > 0)
+
+    def locate(node: int) -> Span | None:
+        return columns.locate_node(int(nodes[node]), "location")
+
+    for node in mistakes.each(wrong, locate):
+        mistakes.add(
+            f"{spell(gaussian.names[node])} cannot be declared by its mean, since it has a "
+            "Gaussian parent and depends on a discrete node",
+            locate(node),
+            "use `intercept`: the node's expected value when its Gaussian parents are 0",
+        )
+    return gaussian.replace(by_mean=gaussian.by_mean & ~wrong)
