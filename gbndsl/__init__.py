@@ -21,6 +21,7 @@ _HOMES = {
     "apply": "api.apply",
     "check": "api.run",
     "convert": "api.convert",
+    "diff": "api.diff",
     "fit": "api.fit",
     "fmt": "api.fmt",
     "kl": "api.networks",

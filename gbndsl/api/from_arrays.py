@@ -26,7 +26,7 @@ def gaussian_from_arrays(
 ) -> Model:
     if intercepts is not None and means is not None:
         raise GbnError("both intercepts and means are given", hint="each determines the other")
-    labels = np.array(list(map(str, names)), dtype=object)
+    labels = list(map(str, names))
     count = len(labels)
     if means is None:
         locations = _vector("intercepts", 0.0 if intercepts is None else intercepts, count)
@@ -35,8 +35,8 @@ def gaussian_from_arrays(
     spreads = _vector("variances", variances, count)
     by_mean, by_sd = np.full(count, means is not None), np.full(count, False)
     parents, children, coefficients = _entries(matrix, count)
-    nodes = GaussianNodes(labels.tolist(), locations, spreads, by_mean, by_sd, _nowhere)
-    arcs = Arcs(labels[parents].tolist(), labels[children].tolist(), coefficients, _nowhere)
+    nodes = GaussianNodes(labels, locations, spreads, by_mean, by_sd, _nowhere)
+    arcs = Arcs(parents, children, coefficients, _nowhere)
     return valid_model(Draft([nodes, arcs]))
 
 

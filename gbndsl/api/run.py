@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from gbndsl.api.spec import FilePath, checked, load_program
+from gbndsl.api.spec import FilePath, load_program
 from gbndsl.diagnostics import Diagnostic, GbnError, SourceText, Span, distinct
 from gbndsl.frontend.loader import load_many
 from gbndsl.frontend.program import Program
 from gbndsl.model import Result
 from gbndsl.model.outcome import FileResults, Outcome
+from gbndsl.queries.check import checked
 from gbndsl.queries.evaluator import Evaluator
 from gbndsl.sources.listing import model_files
 from gbndsl.syntax.parser import parse_question
@@ -19,7 +20,7 @@ from gbndsl.syntax.parser import parse_question
 if TYPE_CHECKING:
     from gbndsl.api.answers import Answers
 
-Job = Callable[[], Iterable[Result]]
+Job = Callable[[], Result]
 
 
 def run(*paths: FilePath) -> Answers:
@@ -45,17 +46,14 @@ def check_files(paths: Iterable[FilePath]) -> Outcome:
 
 
 def run_files(paths: Iterable[FilePath]) -> Outcome:
-    return _over_files(paths, lambda program: run_program(Evaluator(program), program))
+    return _over_files(paths, lambda program: run_program(Evaluator(program)))
 
 
-def run_program(evaluator: Evaluator, program: Program) -> Outcome:
-    def answer(position: int) -> list[Result]:
-        return [evaluator.evaluate(program.questions[position])]
-
-    jobs: list[Job] = [partial(answer, position) for position in range(len(program.questions))]
-    if not any(question.keyword == "query" for question in program.questions):
-        jobs.append(evaluator.overview)
-    return _collect(program.path, jobs, program.diagnostics)
+def run_program(evaluator: Evaluator) -> Outcome:
+    questions = list(evaluator.program.questions)
+    if len(evaluator.program.model) and not any(each.keyword == "query" for each in questions):
+        questions += evaluator.overview_questions()
+    return _collect(evaluator.program, [partial(evaluator.evaluate, each) for each in questions])
 
 
 def query_file(path: str, expressions: Sequence[str]) -> Outcome:
@@ -65,21 +63,21 @@ def query_file(path: str, expressions: Sequence[str]) -> Outcome:
         return Outcome((), error.diagnostics)
     evaluator = Evaluator(program)
 
-    def answer(position: int) -> list[Result]:
+    def answer(position: int) -> Result:
         name = f"<expression {position + 1}>" if len(expressions) > 1 else "<expression>"
-        return [evaluator.evaluate(parse_question(SourceText(name, expressions[position])))]
+        return evaluator.evaluate(parse_question(SourceText(name, expressions[position])))
 
     jobs = [partial(answer, position) for position in range(len(expressions))]
-    return _collect(path, jobs, program.diagnostics)
+    return _collect(program, jobs)
 
 
-def _collect(path: str, jobs: Iterable[Job], known: Iterable[Diagnostic]) -> Outcome:
+def _collect(program: Program, jobs: Iterable[Job]) -> Outcome:
     """A question that cannot be answered does not hide the others."""
     results: list[Result] = []
-    diagnostics = list(known)
+    path, diagnostics = program.path, list(program.diagnostics)
     for job in jobs:
         try:
-            results += job()
+            results.append(job())
         except GbnError as error:
             diagnostics += error.at(Span(SourceText(path, ""), 0, 0)).diagnostics
     return Outcome((FileResults(path, tuple(results)),), distinct(diagnostics))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from gbndsl.diagnostics import Diagnostic, GbnError, SourceText
 from gbndsl.frontend import loader
 from gbndsl.frontend.program import Program
-from gbndsl.queries.check import check
+from gbndsl.queries.check import checked
 from gbndsl.queries.evaluator import Evaluator
 from gbndsl.syntax.parser import parse_question
 
@@ -61,7 +61,7 @@ class Spec:
         """Evaluate the file's queries and assertions, as `gbnc run` does."""
         from gbndsl.api.run import answers_of, run_program
 
-        return answers_of(run_program(self.evaluator, self.program))
+        return answers_of(run_program(self.evaluator))
 
     def __repr__(self) -> str:
         return f"<Spec {self.program.path}: {self.network!r}>"
@@ -86,14 +86,3 @@ def _sound(program: Program) -> Program:
     if program.errors:
         raise GbnError(program.diagnostics)
     return program
-
-
-def checked(program: Program) -> Program:
-    """The program with the mistakes of its evidence, scenarios and questions added, in order."""
-
-    def position(diagnostic: Diagnostic) -> tuple[str, int]:
-        span = diagnostic.span
-        return (span.source.path, span.start) if span else ("", 0)
-
-    found = sorted([*program.diagnostics, *check(program)], key=position)
-    return program._replace(diagnostics=tuple(found))

@@ -79,7 +79,7 @@ def render_junit(findings: Sequence[Finding]) -> str:
                 summary = case.message.partition("\n")[0]
                 ElementTree.SubElement(element, tag, message=summary).text = case.message
     ElementTree.indent(root)
-    return ElementTree.tostring(root, "us-ascii", xml_declaration=True).decode("ascii")
+    return str(ElementTree.tostring(root, "us-ascii", xml_declaration=True), "ascii")
 
 
 def _tally(name: str, cases: Sequence[Finding]) -> dict[str, str]:

@@ -41,7 +41,7 @@ def result_record(result: Result) -> dict[str, Any]:
         **{key: fields[key] for key in _FIELDS_IF_SET if fields[key]},
         **result.tables,
         **result.facts,
-        **({"line": result.span.line} if result.span else {}),
+        **({"line": result.span.line} if result.span and result.span.source.text else {}),
     }
 
 

@@ -11,7 +11,7 @@ from gbndsl.diagnostics import GbnError
 def model_files(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
     """Each file once. A folder stands for the .gbn files under it, but not in hidden folders."""
     files: list[str] = []
-    for path in map(os.fspath, paths):
+    for path in (os.fspath(each) for each in paths):
         found = sorted(_under(path)) if os.path.isdir(path) else [path]
         if not found:
             raise GbnError(f"there is no .gbn file under {path}", hint="name a file or a folder")

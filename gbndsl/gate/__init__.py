@@ -1,0 +1,1 @@
+"""Comparing two versions of a model: what changed, what it costs, and whether it may."""

@@ -1,0 +1,148 @@
+"""Evaluating `drift`, `change` and `ratio`, each in the terms of the version that states it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gbndsl.diagnostics import Diagnostic, GbnError
+from gbndsl.frontend.program import Program
+from gbndsl.gate.shared import drift
+from gbndsl.gate.versions import Versions
+from gbndsl.model import Evidence, Model, Result
+from gbndsl.model.states import all_states, with_states
+from gbndsl.names import spell_list
+from gbndsl.queries.assertions import claim_of
+from gbndsl.queries.evaluator import Evaluator
+from gbndsl.queries.registry import FUNCTIONS
+from gbndsl.syntax.statements import Call, Question
+
+
+class _Side(NamedTuple):
+    """One version, with the other's network in its terms."""
+
+    own: Evaluator
+    other: Evaluator
+    is_old: bool
+
+
+class _NotShared(Exception):
+    """An assertion names something that the other version does not have."""
+
+
+def version_assertions(versions: Versions) -> tuple[list[Result], list[Diagnostic]]:
+    """The old version's first. Also what stopped any of those, which a change cannot correct."""
+    results: list[Result] = []
+    errors: list[Diagnostic] = []
+    if has_version_assertions(versions.old):
+        side = _side(versions.old, versions.after_in_old_terms, is_old=True)
+        for question in _comparing(versions.old):
+            try:
+                results += [_evaluate(side, question)] if question.keyword == "assert" else []
+            except GbnError as error:
+                errors += error.diagnostics
+    if not (questions := list(_comparing(versions.new))):
+        return results, errors
+    side = _side(versions.new, versions.before, is_old=False)
+    current = [_evaluate(side, question) for question in questions]
+    return [
+        old for old in results if not any(_agree(old, new) for new in current)
+    ] + current, errors
+
+
+def plain_assertions(program: Program) -> list[Result]:
+    evaluator = Evaluator(program)
+    questions = (each for each in program.questions if each.keyword == "assert")
+    return [evaluator.evaluate(each) for each in questions if not _compares_versions(each)]
+
+
+def has_version_assertions(program: Program) -> bool:
+    return any(question.keyword == "assert" for question in _comparing(program))
+
+
+def _comparing(program: Program) -> Iterator[Question]:
+    return filter(_compares_versions, program.questions)
+
+
+def _compares_versions(question: Question) -> bool:
+    try:
+        function = FUNCTIONS.get(claim_of(question).call.function.text)
+    except GbnError:  # in an old version that does not compile
+        return False
+    return function is not None and function.compares_versions
+
+
+def _side(program: Program, other: Model, is_old: bool) -> _Side:
+    """In the other version, a state that only this one has is there, and never occurs."""
+    widened = with_states(other, all_states(other, program.model))
+    return _Side(
+        Evaluator(program), Evaluator(program._replace(model=widened, places=None)), is_old
+    )
+
+
+def _agree(old: Result, new: Result) -> bool:
+    if (old.expression, old.passed) != (new.expression, new.passed):
+        return False
+    return old.value is not None and new.value is not None and math.isclose(old.value, new.value)
+
+
+def _evaluate(side: _Side, question: Question) -> Result:
+    claim, blank = claim_of(question), side.own.evaluate(question)._replace(skipped=False)
+    origin = ("This limit is the old version's, and binds the change that edits it.",) * side.is_old
+    try:
+        measure = _drift if blank.function == "drift" else _movement
+        value, unit, notes = measure(side, claim.call)
+    except _NotShared as missing:
+        if side.is_old:
+            return blank._replace(passed=False, notes=(f"In the new version, {missing}.", *origin))
+        return blank._replace(skipped=True, notes=(f"Not gated: in the old version, {missing}.",))
+    except GbnError as error:
+        raise error.at(claim.call.span) from None
+    passed = claim.holds(value) if claim.is_assertion else None
+    return blank._replace(value=value, unit=unit, passed=passed, notes=notes + origin)
+
+
+def _drift(side: _Side, call: Call) -> tuple[float, str, tuple[str, ...]]:
+    request = side.own.bind(call)
+    own, other = side.own.program.model, side.other.program.model
+    _require_shared(own, other, [*request.arguments, *_nodes_in(request.evidence)])
+    targets = [own.names[node] for node in request.arguments] or None
+    old, new = (own, other) if side.is_old else (other, own)
+    value, _, notes = drift(old, new, targets, request.evidence, own)
+    return value, "nats", notes if targets or not request.evidence.is_empty else ()
+
+
+def _movement(side: _Side, call: Call) -> tuple[float, str, tuple[str, ...]]:
+    (inner,) = side.own.bind(call).arguments
+    try:
+        side.other.bind(inner)
+    except GbnError as error:
+        raise _NotShared(error.diagnostics[0].message) from None
+    own, other = side.own.number(inner), side.other.number(inner)
+    old, new = (own, other) if side.is_old else (other, own)
+    value = 0.0 if old == new else abs(new - old)
+    if call.function.text == "ratio":
+        value = _ratio(old, new)
+    return value, "", (f"It moved from {old:.6g} to {new:.6g}.",)
+
+
+def _ratio(old: float, new: float) -> float:
+    """The larger size over the smaller. No factor leads to 0, or to the other sign."""
+    if old == new:
+        return 1.0
+    smaller, larger = sorted((abs(old), abs(new)))
+    return larger / smaller if smaller > 0 and (old > 0) == (new > 0) else math.inf
+
+
+def _nodes_in(evidence: Evidence) -> list[int]:
+    return [*evidence.settled, *evidence.likelihoods, *(each.node for each in evidence.readings)]
+
+
+def _require_shared(own: Model, other: Model, nodes: list[int]) -> None:
+    def is_shared(node: int) -> bool:
+        found = other.index.get(own.names[node])
+        return found is not None and bool(other.states_of(found)) == bool(own.states_of(node))
+
+    if missing := [own.names[node] for node in nodes if not is_shared(node)]:
+        raise _NotShared(f"there is no node {spell_list(missing)}")

@@ -1,0 +1,120 @@
+"""The verdict on one model's change."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from gbndsl.diagnostics import Diagnostic, GbnError
+from gbndsl.frontend.program import Program
+from gbndsl.gate.assertions import plain_assertions, version_assertions
+from gbndsl.gate.fingerprint import fingerprint
+from gbndsl.gate.movement import moved_marginals
+from gbndsl.gate.numbers import equation_changes
+from gbndsl.gate.records import Change, FileVerdict
+from gbndsl.gate.shared import drift
+from gbndsl.gate.structure import arc_changes, node_changes, state_changes
+from gbndsl.gate.tables import table_changes
+from gbndsl.gate.versions import Versions
+from gbndsl.model import Result
+from gbndsl.syntax.printer import spell_number
+from gbndsl.syntax.statements import Accept
+
+_WITHOUT_EFFECT = (
+    "node renamed",
+    "units changed",
+    "state renamed",
+    "states reordered",
+    "else rows",
+)
+_REMOVALS = ("node removed", "state removed")
+
+
+def judge_change(old: Program, new: Program, max_kl: float | None) -> FileVerdict:
+    """Both versions compile. Raises if one of the new version's own assertions cannot be run."""
+    versions = Versions(old, new)
+    finders = (node_changes, state_changes, arc_changes, equation_changes, table_changes)
+    changes = [change for find in finders for change in find(versions)]
+    limits, errors = version_assertions(versions)
+    verdict = FileVerdict(
+        new.path,
+        "changed" if changes else "unchanged",
+        old_path=old.path,
+        changes=tuple(changes),
+        limits=tuple(limits),
+        assertions=tuple(plain_assertions(new)),
+        failures=tuple(
+            f"{each.kind}: {each.subject}" for each in changes if each.kind in _REMOVALS
+        ),
+        errors=tuple(errors),
+        not_gated=tuple(each.node for each in changes if each.kind == "node added"),
+        fingerprint=fingerprint(old.model, new.model),
+    )
+    try:
+        verdict = _measured(verdict, versions, max_kl)
+    except GbnError as error:
+        return verdict._replace(errors=(*errors, *error.diagnostics))
+    return _with_movement(verdict, versions)
+
+
+def judge_new(new: Program) -> FileVerdict:
+    return FileVerdict(new.path, "new", assertions=tuple(plain_assertions(new)))
+
+
+def judge_deletion(path: str, old: Program, contents: Sequence[bytes]) -> FileVerdict:
+    return FileVerdict(
+        path,
+        "deleted",
+        failures=("the model is deleted",),
+        fingerprint=fingerprint(contents if old.errors else old.model, None),
+    )
+
+
+def judge_repair(old: Program, contents: Sequence[bytes], new: Program) -> FileVerdict:
+    problem = Diagnostic(
+        f"the old version of {new.path} does not compile, so nothing can be compared",
+        hint="to let its repair merge, add the accept line that the report prints",
+    )
+    return judge_new(new)._replace(
+        status="repaired",
+        old_path=old.path,
+        errors=(*old.errors, problem),
+        fingerprint=fingerprint(contents, new.model),
+    )
+
+
+def with_acceptance(verdict: FileVerdict, accepts: Iterable[Accept]) -> FileVerdict:
+    if verdict.needs_accepting:
+        for accept in accepts:
+            if accept.fingerprint.text.lower() == verdict.fingerprint:
+                return verdict._replace(accepted=accept.reason.text)
+    return verdict
+
+
+def _measured(verdict: FileVerdict, versions: Versions, max_kl: float | None) -> FileVerdict:
+    kl, by_node, notes = drift(versions.before, versions.after)
+    limits = verdict.limits
+    if max_kl is not None:
+        expression = f"--max-kl {spell_number(max_kl)}"
+        limit = Result(expression, "drift", kl, "nats", passed=kl <= max_kl, limit=max_kl)
+        limits = (limit, *limits)
+    changes = _worst_first(verdict.changes, by_node)
+    return verdict._replace(kl=kl, by_node=by_node, notes=notes, limits=limits, changes=changes)
+
+
+def _worst_first(changes: Iterable[Change], by_node: Mapping[str, float]) -> tuple[Change, ...]:
+    def share_of(change: Change) -> float | None:
+        if change.kind in _WITHOUT_EFFECT or not by_node:
+            return None
+        return by_node.get(change.node)
+
+    costed = [change._replace(share=share_of(change)) for change in changes]
+    return tuple(sorted(costed, key=lambda each: (each.kind not in _REMOVALS, -(each.share or 0))))
+
+
+def _with_movement(verdict: FileVerdict, versions: Versions) -> FileVerdict:
+    edited = {each.node for each in verdict.changes if each.kind not in _WITHOUT_EFFECT}
+    try:
+        return verdict._replace(moved=moved_marginals(versions, edited))
+    except GbnError as error:  # they explain the verdict, and do not decide it
+        reason = error.diagnostics[0].message
+        return verdict._replace(notes=(*verdict.notes, f"Marginals are not shown: {reason}."))

@@ -1,0 +1,80 @@
+"""What the gate found, as data."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, Literal, NamedTuple
+
+from gbndsl.diagnostics import Diagnostic, Span
+from gbndsl.model import Result, Table
+
+
+class Change(NamedTuple):
+    """One difference in meaning, in the new version's names and units.
+
+    `node` is the node whose equation or table it alters, and `share` that node's part of the KL.
+    """
+
+    kind: str
+    subject: str
+    node: str
+    old: Any = None
+    new: Any = None
+    span: Span | None = None
+    remark: str = ""
+    share: float | None = None
+
+
+class FileVerdict(NamedTuple):
+    """`failures` are the reasons to stop that are not assertions, such as a removed node."""
+
+    path: str
+    status: Literal["changed", "unchanged", "new", "deleted", "repaired"]
+    old_path: str = ""
+    kl: float | None = None
+    by_node: Mapping[str, float] = MappingProxyType({})
+    changes: tuple[Change, ...] = ()
+    moved: Table | None = None
+    limits: tuple[Result, ...] = ()  # compare the versions, and `accept` waives them
+    assertions: tuple[Result, ...] = ()  # about the new version alone
+    failures: tuple[str, ...] = ()
+    errors: tuple[Diagnostic, ...] = ()  # what could not be compared; `accept` waives these too
+    not_gated: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    fingerprint: str = ""
+    accepted: str | None = None  # the reason given
+
+    @property
+    def needs_accepting(self) -> bool:
+        exceeded = any(limit.passed is False for limit in self.limits)
+        return exceeded or bool(self.failures or self.errors)
+
+    @property
+    def passed(self) -> bool:
+        held = all(each.passed is not False for each in self.assertions)
+        return held and (self.accepted is not None or not self.needs_accepting)
+
+    @property
+    def is_limited(self) -> bool:
+        return any(limit.passed is not None for limit in self.limits)
+
+
+class Verdict(NamedTuple):
+    """`files` are worst first. `unaffected` counts the models that nothing changed in."""
+
+    files: tuple[FileVerdict, ...] = ()
+    diagnostics: tuple[Diagnostic, ...] = ()
+    baseline: str = ""
+    unaffected: int = 0
+    strict: bool = False
+
+    @property
+    def passed(self) -> bool:
+        return self.exit_status == 0
+
+    @property
+    def exit_status(self) -> int:
+        if any(each.severity == "error" for each in self.diagnostics):
+            return 2
+        return int(not all(file.passed for file in self.files))

@@ -1,0 +1,150 @@
+"""Changes to the tables of discrete nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gbndsl.arrays import Floats, Ints
+from gbndsl.engines import inference_for
+from gbndsl.gate.records import Change
+from gbndsl.gate.rounding import same
+from gbndsl.gate.rows import Layout, state_positions
+from gbndsl.gate.versions import Versions, node_place
+from gbndsl.model import NO_EVIDENCE, Model
+from gbndsl.model.discrete import NoisyMax
+from gbndsl.model.parameters import Kind, Parameter
+from gbndsl.model.parts import Parts
+from gbndsl.names import spell, spell_state
+
+_ROWS_NAMED = 5
+
+
+def table_changes(versions: Versions) -> Iterator[Change]:
+    before, after = Parts.of(versions.before).discrete, Parts.of(versions.after).discrete
+    for name in (name for name in versions.shared if name in after.index):
+        node = versions.after.index[name]
+        was, becomes = (part.conditionals[part.index[name]] for part in (before, after))
+        if isinstance(was, NoisyMax) and isinstance(becomes, NoisyMax):
+            yield from _link_changes(versions, node, was, becomes)
+        elif layout := Layout.between(versions, node):
+            tables = (part.table(part.index[name]) for part in (before, after))
+            yield from _row_changes(versions, node, layout, *tables)
+            yield from _else_changes(versions, node, layout)
+        else:
+            span = node_place(versions.new, node)
+            yield Change("table", spell(name), name, span=span, remark="it has other parents")
+
+
+def _row_changes(
+    versions: Versions, node: int, layout: Layout, old_table: Floats, new_table: Floats
+) -> Iterator[Change]:
+    """One change for a table, showing the row that adds most to the KL."""
+    was = _in_new_states(versions, node, layout.old_rows(old_table))
+    becomes = new_table.reshape(-1, new_table.shape[-1])[layout.rows]
+    changed = np.flatnonzero(~same(was, becomes).all(axis=1))
+    if not len(changed):
+        return
+    worst = changed[0]
+    if len(changed) > 1:
+        weights = _row_probabilities(versions, node)[layout.old_positions[changed]]
+        worst = changed[_costliest(was[changed], becomes[changed], weights)]
+    model, row = versions.after, int(layout.rows[worst])
+    yield Change(
+        "table row",
+        _row_subject(model, node, row),
+        model.names[node],
+        tuple(was[worst].tolist()),
+        tuple(becomes[worst].tolist()),
+        versions.place(Parameter(Kind.ENTRY, node, row=row)),
+        f"the worst of {len(changed):,} changed rows" if len(changed) > 1 else "",
+    )
+
+
+def _row_probabilities(versions: Versions, node: int) -> Floats:
+    before = versions.before
+    parents = before.discrete_parents(before.index[versions.after.names[node]])
+    table = inference_for(before).joint(parents, NO_EVIDENCE).table if len(parents) else None
+    return np.ones(1) if table is None else table.reshape(-1)
+
+
+def _costliest(was: Floats, becomes: Floats, weights: Floats) -> int:
+    with np.errstate(all="ignore"):
+        step = (becomes - was) / was
+        terms = np.where(was > 0, was * (step - np.log1p(step)), becomes)
+        return int(np.argmax(np.where(weights > 0, weights * terms.sum(axis=1), -1.0)))
+
+
+def _else_changes(versions: Versions, node: int, layout: Layout) -> Iterator[Change]:
+    """A new state or a deleted row falls to `else` without anyone having chosen its numbers."""
+    old_places, new_places, model = versions.old.places, versions.new.places, versions.after
+    name = model.names[node]
+    if new_places is None or not versions.old.documents or not versions.new.documents:
+        return
+    earlier = versions.before.index[name]
+    former = np.full(int(np.prod(model.cardinalities[model.discrete_parents(node)])), -1)
+    former[layout.rows] = layout.old_positions
+    covered = [
+        row
+        for row, was in enumerate(former.tolist())
+        if new_places.is_else_row(node, row)
+        and not (was >= 0 and old_places and old_places.is_else_row(earlier, was))
+    ]
+    if covered:
+        named = "; ".join(_conditions(model, node, row) for row in covered[:_ROWS_NAMED])
+        more = f"; and {len(covered) - _ROWS_NAMED:,} more" * (len(covered) > _ROWS_NAMED)
+        span = versions.place(Parameter(Kind.ENTRY, node, row=covered[0]))
+        remark = f"newly covered by else: {named}{more}"
+        yield Change("else rows", spell(name), name, span=span, remark=remark)
+
+
+def _link_changes(
+    versions: Versions, node: int, was: NoisyMax, becomes: NoisyMax
+) -> Iterator[Change]:
+    before, after = versions.before, versions.after
+    name = after.names[node]
+    earlier = before.index[name]
+    levels = [
+        [model.states_of(each)[state] for state in noisy.ranking]
+        for model, each, noisy in ((before, earlier, was), (after, node, becomes))
+    ]
+    if levels[0] != levels[1]:
+        yield Change(
+            "levels", spell(name), name, levels[0], levels[1], node_place(versions.new, node)
+        )
+    rows = [(Parameter(Kind.LINK, node), f"leak of {spell(name)}", was.leak, becomes.leak)]
+    links = dict(zip(after.dag.parents_of(node).tolist(), becomes.links, strict=True))
+    for former, link in zip(before.dag.parents_of(earlier).tolist(), was.links, strict=True):
+        parent = int(versions.now[former])
+        if parent in links:
+            states = after.states_of(parent)
+            for row, old_row in enumerate(state_positions(states, before.states_of(former))):
+                cause = f"{spell(after.names[parent])} = {spell_state(states[row])}"
+                parameter = Parameter(Kind.LINK, node, parent, row)
+                if old_row >= 0:
+                    subject = f"P({spell(name)} | {cause})"
+                    rows.append((parameter, subject, link[old_row], links[parent][row]))
+    for parameter, subject, old_entries, entries in rows:
+        old_entries = _in_new_states(versions, node, old_entries)
+        if not same(old_entries, entries).all():
+            values = tuple(old_entries.tolist()), tuple(entries.tolist())
+            yield Change("link", subject, name, *values, span=versions.place(parameter))
+
+
+def _in_new_states(versions: Versions, node: int, entries: Floats) -> Floats:
+    before, after = versions.before, versions.after
+    old_states = before.states_of(before.index[after.names[node]])
+    picks: Ints = state_positions(after.states_of(node), old_states)
+    return np.where(picks >= 0, entries[..., picks], 0.0)
+
+
+def _row_subject(model: Model, node: int, row: int) -> str:
+    return (
+        f"P({' | '.join(filter(None, (spell(model.names[node]), _conditions(model, node, row))))})"
+    )
+
+
+def _conditions(model: Model, node: int, row: int) -> str:
+    pairs = model.row_states(node, row)
+    return ", ".join(f"{spell(parent)} = {spell_state(state)}" for parent, state in pairs)

@@ -1,0 +1,169 @@
+"""What a reviewer is shown of the gate's verdict."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+from gbndsl.diagnostics import printable
+from gbndsl.gate.records import Change, FileVerdict, Verdict
+from gbndsl.model import Table
+from gbndsl.names import spell_list
+from gbndsl.report.blocks import (
+    Block,
+    Code,
+    Heading,
+    Sentence,
+    count_of,
+    grid_of,
+    show_number,
+    show_value,
+)
+from gbndsl.report.layout import USUAL_ROWS, RowLimits, result_blocks, shares_table
+
+_STATUS_NOTES = {
+    "new": "new, so not gated",
+    "deleted": "deleted",
+    "repaired": "the old version does not compile",
+    "unchanged": "no change in meaning",
+}
+
+
+def verdict_blocks(verdict: Verdict, limits: RowLimits = USUAL_ROWS) -> Iterator[Block]:
+    if not verdict.baseline:
+        return
+    for group in same_changes(verdict.files):
+        yield from _explanation(group, limits)
+        yield from _decision(group, verdict.strict)
+    yield Heading(closing_line(verdict), "pass" if verdict.passed else "fail", level=1)
+
+
+def same_changes(files: Sequence[FileVerdict]) -> list[list[FileVerdict]]:
+    """A model and the files that import it undergo one change, which is explained once."""
+    groups: dict[tuple[str, float | None], list[FileVerdict]] = {}
+    for file in files:
+        groups.setdefault((file.fingerprint or file.path, file.kl), []).append(file)
+    return list(groups.values())
+
+
+def closing_line(verdict: Verdict) -> str:
+    failed = sum(not file.passed for file in verdict.files)
+    parts = [f"{count_of(len(verdict.files), 'file')} compared with {verdict.baseline}"]
+    parts += [f"{failed:,} failed"] * bool(failed)
+    parts += [f"{verdict.unaffected:,} untouched"] * bool(verdict.unaffected)
+    parts += ["not everything could be evaluated"] * (verdict.exit_status == 2)
+    return printable("; ".join(parts))
+
+
+def summary_of(file: FileVerdict) -> str:
+    if file.status != "changed":
+        return _STATUS_NOTES[file.status]
+    if file.kl is None:
+        return "the KL could not be computed"
+    return f"KL(old ‖ new) = {show_number(file.kl)} nats"
+
+
+def describe(change: Change) -> str:
+    return " ".join(filter(None, (change.kind, printable(change.subject), _detail(change))))
+
+
+def accept_line(file: FileVerdict) -> str:
+    return f'accept "{file.fingerprint}" because "..."'
+
+
+def _detail(change: Change) -> str:
+    old, new = _told_apart(change.old, change.new)
+    shown = (
+        f"from {old} to {new}" if old and new and old != new else (old or new) and f"= {old or new}"
+    )
+    remark = printable(change.remark)
+    return f"{shown} ({remark})" if shown and remark else shown or remark
+
+
+def _told_apart(old: object, new: object) -> tuple[str, str]:
+    """A change in the ninth digit must not print as no change."""
+    if show_value(old) == show_value(new) and old != new:
+        return str(old).strip("()"), str(new).strip("()")
+    return show_value(old), show_value(new)
+
+
+def _explanation(group: Sequence[FileVerdict], limits: RowLimits) -> Iterator[Block]:
+    file = group[0]
+    titles = [
+        each.path
+        + (f" (moved from {each.old_path})" if each.old_path not in ("", each.path) else "")
+        for each in sorted(group, key=lambda each: each.path)
+    ]
+    shown = titles[:5] + [f"{len(titles) - 5:,} more"] * (len(titles) > 5)
+    yield Heading(printable(f"{', '.join(shown)}: {summary_of(file)}"), level=1)
+    if file.changes:
+        yield grid_of(_changes_table(file.changes[: limits.ranked]), None, len(file.changes))
+    edited = {change.node for change in file.changes}
+    held = {name: share for name, share in file.by_node.items() if name not in edited}
+    if held:
+        table = shares_table(held, math.inf, limits.shares)
+        table.title = "Shares of nodes that were not edited, but whose parents moved"
+        yield grid_of(table, None, len(held))
+    if file.moved:
+        yield grid_of(file.moved, None)
+    yield from (Sentence(printable(note)) for note in file.notes)
+    if file.not_gated:
+        yield Sentence(f"Added, so marginalised out and not gated: {spell_list(file.not_gated)}.")
+
+
+def _changes_table(changes: Sequence[Change]) -> Table:
+    """A node's share stands once, beside its first change."""
+    first = {change.node: change for change in reversed(changes) if change.share is not None}
+    return Table(
+        {
+            "change": list(map(describe, changes)),
+            "node's KL": [each.share if first.get(each.node) is each else None for each in changes],
+            "at": [_line_of(change) for change in changes],
+        }
+    )
+
+
+def _line_of(change: Change) -> str:
+    span = change.span
+    if span is None:
+        return ""
+    return f"{span.source.path}:{span.line}" if span.source.text else span.source.path
+
+
+def _decision(group: Sequence[FileVerdict], strict: bool) -> Iterator[Block]:
+    file = group[0]
+    waived = file.accepted is not None
+    for failure in dict.fromkeys(failure for each in group for failure in each.failures):
+        yield Heading(printable(failure), "waived" if waived else "fail")
+    limits = {(r.expression, r.value, r.notes): r for each in group for r in each.limits}
+    for limit in limits.values():
+        heading, *rest = result_blocks(limit)
+        assert isinstance(heading, Heading)
+        yield heading._replace(status="waived") if waived and limit.passed is False else heading
+        yield from rest
+    for result in (result for each in group for result in each.assertions):
+        yield from result_blocks(result)
+    if file.status == "changed" and not any(each.is_limited for each in group):
+        yield Sentence("No limit applies: set one with --max-kl or `assert drift() < LIMIT`.")
+    yield from _way_through(group, strict)
+
+
+def _way_through(group: Sequence[FileVerdict], strict: bool) -> Iterator[Block]:
+    waiting = [each for each in group if each.needs_accepting]
+    if not waiting:
+        return
+    file = waiting[0]
+    if file.accepted is not None:
+        yield Sentence(printable(f"Accepted because: {file.accepted}"))
+    elif strict:
+        yield Sentence("--strict ignores accept lines.")
+    else:
+        home = (
+            "a .gbn file"
+            if file.status == "deleted" or not file.path.endswith(".gbn")
+            else file.path
+        )
+        yield Sentence(printable(f"If this change is meant, add this to {home}, with the reason:"))
+        yield Code(accept_line(file))
+        if any(result.passed is False for each in group for result in each.assertions):
+            yield Sentence("It does not waive the assertions on the new version alone.")

@@ -1,0 +1,112 @@
+"""What a model may read, and that a write loses nothing."""
+
+import gzip
+import os
+
+import pytest
+
+from gbndsl import limits
+from gbndsl.diagnostics import GbnError
+from gbndsl.sources import decode, decompress, replacing, write_text
+from tests.support import gbnc
+
+SECRET = "token = hunter2\n"
+
+
+@pytest.fixture
+def checkout(tmp_path, monkeypatch):
+    for name in ("secret.gbn", "secret.csv", "secret.txt", "repo-other/secret.gbn"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(SECRET)
+    (tmp_path / "repo/.git").mkdir(parents=True)
+    (tmp_path / "repo/.git/config").write_text(SECRET)
+    (tmp_path / "repo/link.gbn").symlink_to(tmp_path / "secret.txt")
+    (tmp_path / "repo/up").symlink_to(tmp_path)
+    monkeypatch.chdir(tmp_path / "repo")
+    return tmp_path / "repo"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'import "../secret.gbn"',
+        'import "../repo-other/secret.gbn"',
+        'import "{outside}/secret.gbn"',
+        'import "link.gbn"',
+        'import "up/secret.gbn"',
+        'import ".git/config"',
+        'nodes from "../secret.csv"',
+        'arcs from "up/secret.csv"',
+    ],
+)
+def test_a_model_cannot_quote_a_file_from_outside_its_repository(checkout, line):
+    (checkout / "model.gbn").write_text(line.format(outside=checkout.parent))
+    done = gbnc("check", "model.gbn")
+    assert (done.exit_code, "outside the repository" in done.stderr) == (2, True)
+    assert "hunter2" not in done.output
+
+
+@pytest.mark.parametrize("command", ["run", "check", "fmt"])
+def test_nor_can_a_link_that_looks_like_a_model(checkout, command):
+    for path in (".", "link.gbn"):
+        done = gbnc(command, path)
+        assert (done.exit_code, "hunter2" in done.output) == (2, False)
+
+
+def test_the_owner_of_the_machine_can_widen_the_reach(checkout, monkeypatch):
+    (checkout.parent / "base.gbn").write_text("node A { mean = 0, sd = 1 }")
+    (checkout / "model.gbn").write_text('import "../base.gbn"')
+    monkeypatch.setenv("GBNC_ROOT", str(checkout.parent))
+    assert gbnc("check", "model.gbn").exit_code == 0
+
+
+def test_without_a_repository_only_models_and_tables_can_be_named(tmp_path):
+    (tmp_path / "secret.txt").write_text(SECRET)
+    (tmp_path / "model.gbn").write_text('import "secret.txt"')
+    done = gbnc("check", tmp_path / "model.gbn")
+    assert (done.exit_code, "hunter2" in done.output) == (2, False)
+
+
+def test_files_and_their_content_past_the_limit_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "MODEL_FILE_BYTES", 1024)
+    monkeypatch.setattr(limits, "DECOMPRESSED_MODEL_BYTES", 1024)
+    (tmp_path / "big.gbn").write_text("#" * 1025)
+    assert "over the limit of 1 KiB" in gbnc("check", tmp_path / "big.gbn").stderr
+    assert decompress(gzip.compress(b"x" * 1024), "a.gz") == b"x" * 1024
+    with pytest.raises(GbnError, match="over the limit"):
+        decompress(gzip.compress(b"x" * 1025), "a.gz")
+
+
+def test_a_byte_that_is_not_utf8_is_pointed_at():
+    with pytest.raises(GbnError, match=r"a\.gbn:2:7: error: this file is not UTF-8"):
+        decode(b"\xef\xbb\xbf# \xc3\xa9\nnode G\xf6", "a.gbn")
+
+
+@pytest.mark.parametrize(
+    ("failure", "raised"),
+    [(KeyboardInterrupt(), KeyboardInterrupt), (OSError(28, "No space left on device"), GbnError)],
+)
+def test_a_write_that_fails_leaves_the_old_file_and_nothing_else(tmp_path, failure, raised):
+    path = tmp_path / "model.gbn"
+    path.write_text("old")
+    with pytest.raises(raised), replacing(path) as file:
+        file.write(b"half")
+        raise failure
+    assert (os.listdir(tmp_path), path.read_text()) == (["model.gbn"], "old")
+
+
+def test_two_writers_at_once_leave_one_whole_file(tmp_path):
+    path = tmp_path / "out.gbn"
+    with replacing(path) as first, replacing(path) as second:
+        first.write(b"first")
+        second.write(b"the second")
+    assert (os.listdir(tmp_path), path.read_text()) == (["out.gbn"], "first")
+
+
+def test_a_write_keeps_permissions_and_links(tmp_path):
+    (tmp_path / "real").write_text("old")
+    (tmp_path / "real").chmod(0o600)
+    (tmp_path / "link").symlink_to("real")
+    write_text(tmp_path / "link", "new")
+    assert (tmp_path / "real").read_text() == "new"
+    assert (tmp_path / "real").stat().st_mode & 0o777 == 0o600
