@@ -113,9 +113,9 @@ def _trimmed(source: SourceText, start: int, piece: str) -> Span:
 
 
 def _unquoted(name: str) -> str:
-    if '"' not in name:
-        return name
-    return (name[1:-1] if len(name) > 1 and name[0] == name[-1] == '"' else name).translate(_SHOW)
+    if len(name) > 1 and name[0] == name[-1] == '"':
+        name = name[1:-1]
+    return name if name.isascii() else name.translate(_SHOW)
 
 
 def _split_names(text: str, count: int | None = None) -> list[str]:

@@ -1,0 +1,58 @@
+"""Coverage-guided fuzzing of one reader; not part of CI.
+
+    pip install atheris
+    python -m fuzz.readers .bif -max_total_time=60
+
+The suffix is .gbn, .bif, .xmlbif, .net, .xdsl, .uai, .json or .rds; other options go to libFuzzer.
+An input that gives neither a network nor a diagnostic is saved in the temporary folder shown.
+"""
+
+import sys
+import tempfile
+import warnings
+from importlib import import_module
+from pathlib import Path
+
+import atheris
+
+
+def main(suffix, options):
+    with atheris.instrument_imports(include=["gbndsl"]):
+        from gbndsl import formats
+        from gbndsl.diagnostics import GbnError
+        from gbndsl.frontend.loader import load
+        from tests.formats.support import assert_read_or_refused, seeds
+        from tests.support import SPECS
+
+        for each in formats.FORMATS:
+            if each.reader:
+                import_module(f"gbndsl.formats.{each.reader}")
+
+    folder = Path(tempfile.mkdtemp(prefix="gbnc-fuzz-"))
+    model, corpus = folder / "model.gbn", folder / "corpus"
+    corpus.mkdir()
+    files = seeds() | {".gbn": [path.read_bytes() for path in sorted(SPECS.glob("*.gbn"))]}
+    for number, data in enumerate(files[suffix]):
+        (corpus / str(number)).write_bytes(data)
+
+    def check(data):
+        if suffix != ".gbn":
+            assert_read_or_refused(data, suffix)
+            return
+        model.write_bytes(data)
+        try:
+            diagnostics = load(str(model)).diagnostics
+        except GbnError as error:
+            diagnostics = error.diagnostics
+        str(GbnError(diagnostics)).encode()
+
+    warnings.simplefilter("error", RuntimeWarning)
+    settings = ["-timeout=10", f"-artifact_prefix={folder}/"]
+    atheris.Setup([sys.argv[0], str(corpus), *settings, *options], check)
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 2:
+        sys.exit(__doc__)
+    main(sys.argv[1], sys.argv[2:])
