@@ -138,7 +138,7 @@ def _flatten(model: DiscreteModel) -> Network:
 def _stronger_of(ranking: Sequence[int]) -> Floats:
     """1 at [one state, another, the stronger of the two], and 0 elsewhere."""
     ranks = np.argsort(ranking)
-    return (np.maximum.outer(ranks, ranks)[:, :, None] == ranks).astype(np.float64)
+    return np.where(np.maximum.outer(ranks, ranks)[:, :, None] == ranks, 1.0, 0.0)
 
 
 def _families(dag: Dag, first: int) -> Scopes:

@@ -17,10 +17,11 @@ from gbndsl.kernels import kernel, kernel_helper
 
 # Columns of the integers kept for each variable, and of its weighted sums.
 _HEAD, _DEGREE, _GONE, _TOUCHED = 0, 1, 2, 3
-_FILL, _AROUND, _BITS, _WEIGHT, _OWN_BITS, _BIAS = 0, 1, 2, 3, 4, 5
+_FILL, _AROUND, _BITS, _WEIGHT, _OWN_BITS, _BIAS, _RANK = 0, 1, 2, 3, 4, 5, 6
 # Running totals.
 _EDGES, _CHANGED = 0, 1
 _OUT_OF_ROOM = -1.0
+_SWEEP = 2  # the attempt that follows the declared order, which suits grids and time slices
 
 
 class Elimination(NamedTuple):
@@ -37,10 +38,13 @@ def eliminate(
 ) -> Elimination:
     """One greedy order, in which `late` variables come last. Each attempt scores differently."""
     count = len(sizes)
-    sums = np.zeros((count, 6))
+    sums = np.zeros((count, 7))
     sums[:, _OWN_BITS] = sums[:, _BITS] = np.log2(sizes)
-    sums[:, _WEIGHT] = (sizes, 1.0, sums[:, _OWN_BITS])[attempt % 3]
-    sums[:, _BIAS] = 1.0 if attempt < 3 else _scatter(count, attempt)
+    sums[:, _WEIGHT] = 1.0 if attempt % 2 else sizes
+    if attempt == _SWEEP:
+        sums[:, _RANK] = np.arange(1, count + 1)
+    else:
+        sums[:, _BIAS] = 1.0 if attempt < _SWEEP else _scatter(count, attempt)
     room = 1 << (8 * len(scopes.variables) + 64).bit_length()
     while True:
         order, starts = np.empty(count, dtype=np.int64), np.zeros(count + 1, dtype=np.int64)
@@ -82,7 +86,8 @@ def _slot(keys: Ints, one: int, other: int) -> int:
     """Where this edge is in the hash set, or the empty slot where it would go."""
     low, high = min(one, other), max(one, other)
     key, mask = (high << 31) + low, len(keys) - 1
-    slot = ((low * 2654435761 + high * 1640531527) >> 9) & mask
+    mixed = (low * 1103515245 + high * 1597334677) & 0x7FFFFFFF
+    slot = (((mixed ^ (mixed >> 15)) * 2654435761) >> 24) & mask
     while keys[slot] != 0 and keys[slot] != key:
         slot = (slot + 1) & mask
     return slot
@@ -129,6 +134,7 @@ def _complete(graph: _Graph, members: Ints) -> None:
 def _rescore(scores: Floats, winners: Ints, sums: Floats, variable: int, eligible: bool) -> None:
     """Replay a variable's matches in the tournament whose winner has the least score."""
     score = sums[variable, _FILL] * sums[variable, _BIAS] + 1e-3 * sums[variable, _BITS]
+    score += sums[variable, _RANK] if sums[variable, _FILL] > 0 else 0.0
     scores[variable] = score if eligible else math.inf
     leaf = len(winners) // 2 + variable
     winners[leaf], match = variable, leaf >> 1

@@ -57,7 +57,7 @@ class Restriction:
     def original_states(self, states: Ints) -> Ints:
         """Translate an array of variables by rows back to the full numbering."""
         numbers = np.flatnonzero(self.allowed) - self.state_starts[:-1].repeat(self.sizes)
-        return numbers[states + offsets(self.sizes)[:-1, None]]
+        return numbers.take(states + offsets(self.sizes)[:-1, None])
 
 
 @kernel_helper

@@ -1,0 +1,76 @@
+"""What each arc is worth, and what each node would tell."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from gbndsl.arrays import Floats, offsets
+from gbndsl.discrete.derivatives import family_slopes, slopes_by_outcome
+from gbndsl.discrete.distances import aligned, kl_terms
+from gbndsl.discrete.divergence import with_tables
+from gbndsl.discrete.entries import rows_of
+from gbndsl.discrete.network import network_of, under
+from gbndsl.discrete.posterior import joints, marginals
+from gbndsl.discrete.refit import table_from
+from gbndsl.model import NO_EVIDENCE, Evidence
+from gbndsl.model.discrete import DiscreteModel
+
+
+def influential(
+    model: DiscreteModel, evidence: Evidence, targets: Sequence[int] | None
+) -> list[int]:
+    """The nodes whose tables can move the targets' posterior, in a model already under `do`."""
+    if targets is None:
+        mask = np.ones(len(model), dtype=np.bool_)
+    else:
+        mask = model.dag.ancestors([*targets, *evidence.observed, *evidence.likelihoods])
+    mask[list(evidence.forced)] = False
+    return np.flatnonzero(mask).tolist()
+
+
+def arc_costs(declared: DiscreteModel, evidence: Evidence, targets: Sequence[int] | None) -> Floats:
+    """Masses are linear in a table, so one set of derivatives serves every refitted one."""
+    dag = declared.dag
+    nodes = influential(under(declared, evidence), evidence, targets)
+    nodes = [node for node in nodes if dag.starts[node] < dag.starts[node + 1]]
+    declared = with_tables(declared, nodes)
+    model = under(declared, evidence)
+    families = [[*dag.parents_of(node).tolist(), node] for node in nodes]
+    priors = joints(network_of(declared), NO_EVIDENCE, [family[:-1] for family in families])
+    if targets is None:
+        outcomes = [family_slopes(model, evidence, nodes)]
+    else:
+        outcomes = list(slopes_by_outcome(model, network_of(model), evidence, targets))
+    costs = np.zeros(dag.arc_count)
+    for node, family, prior in zip(nodes, families, priors, strict=True):
+        table = declared.table(node)
+        slopes = np.array([rows_of(each[node]).reshape(table.shape) for each in outcomes])
+        axes = () if targets is None else tuple(range(1, slopes.ndim))
+        before, joint = (slopes * table).sum(axis=axes), prior[..., None] * table
+        for axis in range(len(family) - 1):
+            scope = family[:axis] + family[axis + 1 :]
+            refitted = aligned(table_from(declared, scope, joint.sum(axis=axis)), scope, family)
+            costs[dag.starts[node] + axis] = _kl(before, (slopes * refitted).sum(axis=axes))
+    return costs
+
+
+def _kl(before: Floats, after: Floats) -> float:
+    if not after.any():
+        return math.inf
+    return float(kl_terms(before / before.sum(), after / after.sum()).sum())
+
+
+def information(model: DiscreteModel, evidence: Evidence, targets: Sequence[int]) -> Floats:
+    """The mean, over the targets' states, of how far knowing them moves each node."""
+    network, nodes = network_of(model), np.arange(len(model))
+    chances = joints(network, evidence, [targets])[0]
+    overall = marginals(network, evidence, nodes)
+    terms = np.zeros(len(overall))
+    for states in np.argwhere(chances).tolist():
+        observed = {**evidence.observed, **dict(zip(targets, states, strict=True))}
+        knowing = marginals(network, evidence._replace(observed=observed), nodes)
+        terms += kl_terms(chances[tuple(states)] * knowing, chances[tuple(states)] * overall)
+    return np.add.reduceat(terms, offsets(model.cardinalities)[:-1])
