@@ -41,10 +41,9 @@ def fixed_parameters(items: Iterable[Item], model: Model) -> Iterator[Parameter]
 
 
 def written_rows(
-    model: Model, node: int, given: Sequence[Name], rows: Sequence[Row | AttributeRow]
+    model: Model, parents: list[int], given: Sequence[Name], rows: Sequence[Row | AttributeRow]
 ) -> Ints:
-    """The row of a valid text that holds for each configuration of the node's discrete parents."""
-    parents = model.discrete_parents(node).tolist()
+    """The row of a valid text that holds in each configuration of `parents`."""
     otherwise = next((position for position, row in enumerate(rows) if row.labels is None), 0)
     owners = np.full(model.cardinalities[parents], otherwise, dtype=np.int64)
     axes = [parents.index(model.index[parent.text]) for parent in given]
@@ -67,7 +66,7 @@ def _marked_rows(
     marks: Sequence[bool],
 ) -> list[int]:
     """A node with no discrete parent has the one row -1."""
-    owners = written_rows(model, node, given, rows)
+    owners = written_rows(model, model.discrete_parents(node).tolist(), given, rows)
     marked: list[int] = np.flatnonzero(np.array(marks)[owners]).tolist()
     return marked if owners.ndim else [-1] * len(marked)
 

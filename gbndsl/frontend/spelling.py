@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import product
 
 import numpy as np
@@ -19,7 +19,7 @@ from gbndsl.syntax.printer import spell_number
 _FEWEST_ROWS_FOR_ELSE = 8
 
 
-def differs(first: Floats, second: Floats) -> Bools:
+def differs(first: Floats | float, second: Floats | float) -> Bools:
     """Bit for bit, so that -0 is not 0; but all unknowns are alike."""
     first, second = np.asarray(first, dtype=np.float64), np.asarray(second, dtype=np.float64)
     unlike: Bools = first.view(np.int64) != second.view(np.int64)
@@ -39,6 +39,25 @@ def spell_numbers(numbers: Floats) -> list[str]:
 def spell_rows(table: Floats) -> list[str]:
     texts = iter(spell_numbers(table))
     return list(map(", ".join, zip(*[texts] * table.shape[-1], strict=True)))
+
+
+def spell_nodes(
+    names: Iterable[str], locations: Floats, spreads: Floats, by_mean: Bools, by_sd: Bools
+) -> list[str]:
+    columns = (
+        map(spell, names),
+        np.where(by_mean, "mean", "intercept").tolist(),
+        spell_numbers(locations),
+        np.where(by_sd, "sd", "variance").tolist(),
+        spell_numbers(spreads),
+    )
+    return list(map("node {} {{ {} = {}, {} = {} }}".format, *columns))
+
+
+def spell_arcs(parents: Iterable[str], children: Iterable[str], coefficients: Floats) -> list[str]:
+    name = cache(spell)
+    columns = map(name, parents), map(name, children), spell_numbers(coefficients)
+    return list(map("arc {} -> {} = {}".format, *columns))
 
 
 def block(head: str, lines: Iterable[str]) -> str:
@@ -108,7 +127,8 @@ class Speller:
         if np.isnan(conditional).all():
             return self.given(parents)
         if not parents:
-            return f" {{ {spell_rows(conditional)[0]} }}"
+            mark = " fixed" if fixed is not None and fixed[0] else ""
+            return f" {{ {spell_rows(conditional)[0]}{mark} }}"
         return block(self.given(parents), self.rows(parents, spell_rows(conditional), fixed))
 
     def causes(self, parents: Sequence[int]) -> list[str]:
@@ -146,14 +166,8 @@ class Speller:
 
     def gaussian_nodes(self) -> list[str]:
         gaussian = self.gaussian
-        columns = (
-            map(spell, gaussian.names),
-            np.where(gaussian.by_mean, "mean", "intercept").tolist(),
-            spell_numbers(gaussian.locations),
-            np.where(gaussian.by_sd, "sd", "variance").tolist(),
-            spell_numbers(gaussian.spreads),
-        )
-        texts = list(map("node {} {{ {} = {}, {} = {} }}".format, *columns))
+        numbers = gaussian.locations, gaussian.spreads
+        texts = spell_nodes(gaussian.names, *numbers, gaussian.by_mean, gaussian.by_sd)
         for node in self.switches:
             texts[node] = f"node {spell(gaussian.names[node])}{self.gaussian_body(node)}"
         return texts
@@ -186,9 +200,8 @@ class Speller:
 
     def arcs(self) -> list[str]:
         gaussian = self.gaussian
-        dag, names = gaussian.dag, np.array(list(map(spell, gaussian.names)), dtype=np.object_)
-        columns = names[dag.parents], names[dag.children], spell_numbers(gaussian.coefficients)
-        texts = list(map("arc {} -> {} = {}".format, *columns))
+        dag, names = gaussian.dag, np.array(gaussian.names, dtype=np.object_)
+        texts = spell_arcs(names[dag.parents], names[dag.children], gaussian.coefficients)
         for node in self.switches:
             for arc in range(dag.starts[node], dag.starts[node + 1]):
                 texts[arc] = self.arc(arc)

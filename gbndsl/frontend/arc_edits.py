@@ -1,0 +1,139 @@
+"""Adding, removing and turning arc lines, so that each node's parents come in the new order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gbndsl.frontend.changes import Changes, Ends
+from gbndsl.frontend.equation_edits import EquationEditor
+from gbndsl.frontend.spelling import differs
+from gbndsl.names import spell
+from gbndsl.syntax.statements import (
+    Arc,
+    DiscreteNode,
+    GaussianNode,
+    Import,
+    NoisyNode,
+    Statement,
+)
+
+
+class ArcEditor:
+    """`reshaped` gathers the children whose arcs may now name other discrete parents."""
+
+    def __init__(
+        self, editor: EquationEditor, changes: Changes, statements: Sequence[Statement]
+    ) -> None:
+        self._editor = editor
+        self._splice = editor.splice
+        self._changes = changes
+        self._old, self._new = changes.old.gaussian, changes.new.gaussian
+        self._written = {
+            (each.parent.text, each.child.text): each
+            for each in statements
+            if isinstance(each, Arc)
+        }
+        kinds = (Arc, Import), (GaussianNode, DiscreteNode, NoisyNode)
+        self._last = next(
+            each for kind in kinds for each in reversed(statements) if isinstance(each, kind)
+        )
+        self._pending = {ends: None for ends in self._written if ends in changes.arcs}
+        self._at_the_end: list[str] = []
+        self._families: dict[int, tuple[dict[str, int], dict[str, int]]] = {}
+        self.reshaped: set[str] = set()
+
+    def edit(self) -> None:
+        for child in self._changes.rewired:
+            self._rewire(child)
+        rewired = {self._old.names[child] for child in self._changes.rewired}
+        self.reshaped |= rewired
+        for ends in list(self._pending):
+            if ends[1] in rewired:
+                self._remove(ends)
+            else:
+                self._keep(ends)
+        if self._at_the_end:
+            gap = [] if isinstance(self._last, Arc) else [""]
+            self._splice.insert_after(self._last.span, "\n".join(gap + self._at_the_end))
+
+    def _arcs_into(self, child: str) -> tuple[dict[str, int], dict[str, int]]:
+        """The old and the new arc from each parent."""
+        node = self._old.index[child]
+        if node not in self._families:
+            old, new = (
+                {
+                    model.names[parent]: int(model.dag.starts[node]) + at
+                    for at, parent in enumerate(model.dag.parents_of(node).tolist())
+                }
+                for model in (self._old, self._new)
+            )
+            self._families[node] = old, new
+        return self._families[node]
+
+    def _keep(self, ends: Ends) -> None:
+        if ends in self._pending:
+            del self._pending[ends]
+            old, new = self._arcs_into(ends[1])
+            if not self._editor.edit_arc(self._written[ends], old[ends[0]], new[ends[0]]):
+                self.reshaped.add(ends[1])
+
+    def _remove(self, ends: Ends) -> None:
+        """The line goes; a comment on it stays, saying what it was about."""
+        span = self._written[ends].span
+        if comment := self._splice.comment_after(span):
+            parent, child = map(spell, ends)
+            start = self._splice.text.index(comment, span.end)
+            note = f"{comment} (on the former arc from {parent} to {child})"
+            self._splice.replace(span.start, start + len(comment), note)
+        else:
+            self._splice.remove(span)
+
+    def _rewire(self, node: int) -> None:
+        child = self._old.names[node]
+        old, new = self._arcs_into(child)
+        staying, reached = set(), -1
+        for parent in new:
+            if old.get(parent, -1) > reached:
+                staying.add(parent)
+                reached = old[parent]
+        floor: Statement | None = None
+        waiting: list[str] = []
+        for parent, arc in new.items():
+            line = self._place(parent, child, arc, parent in staying, not staying, floor)
+            staying.discard(parent)
+            if isinstance(line, str):
+                waiting.append(line)
+                continue
+            if waiting:
+                self._splice.insert_before(line.span, "\n".join(waiting))
+            floor, waiting = line, []
+        if waiting and floor is not None and floor is not self._last:
+            self._splice.insert_after(floor.span, "\n".join(waiting))
+        else:
+            self._at_the_end += waiting
+
+    def _place(
+        self, parent: str, child: str, arc: int, stays: bool, is_tail: bool, floor: Statement | None
+    ) -> Statement | str:
+        """The statement that now declares the arc, or comes after it; else a new line for it."""
+        if stays:
+            self._keep((parent, child))
+            return self._written.get((parent, child), self._last)
+        ends = (parent, child) if (parent, child) in self._pending else (child, parent)
+        if ends not in self._pending:
+            return self._changes.new.arc(arc)
+        del self._pending[ends]
+        former, slopes = self._written[ends], self._changes.new.slopes(arc)[1]
+        fits = is_tail and (floor is None or floor.span.start < former.span.start)
+        if fits and former.coefficient and not np.any(differs(slopes, slopes.flat[0])):
+            self._splice.replace(former.parent.start, former.parent.end, spell(parent))
+            self._splice.replace(former.child.start, former.child.end, spell(child))
+            self._editor.set_number(former.coefficient, slopes.flat[0])
+            return former
+        self._splice.remove(former.span)
+        line = (
+            f"arc {spell(parent)} -> {spell(child)}{self._changes.new.arc_body(arc, former.fixed)}"
+        )
+        return f"{line}  {self._splice.comment_after(former.span)}".rstrip()

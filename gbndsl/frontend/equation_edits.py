@@ -1,0 +1,155 @@
+"""Splicing new numbers into the declarations of Gaussian nodes and arcs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from gbndsl.arrays import Bools, Floats
+from gbndsl.frontend.fixed import written_rows
+from gbndsl.frontend.row_edits import Editor
+from gbndsl.frontend.spelling import differs
+from gbndsl.ir.gaussian_statements import FIELD_OF, KEYS
+from gbndsl.model.parameters import Kind
+from gbndsl.syntax.printer import spell_number
+from gbndsl.syntax.statements import Arc, Attribute, AttributeRow, GaussianNode, Name, Row
+
+_COLUMN = {key: list(KEYS).index(field) for key, field in FIELD_OF.items()}
+
+
+class EquationEditor(Editor):
+    def edit_node(self, statement: GaussianNode, must_name_parents: bool) -> None:
+        """`must_name_parents` if the arcs may no longer name the discrete parents that it omits."""
+        name, node = statement.name.text, self.old.gaussian.index[statement.name.text]
+        (parents, *old), (new_parents, *new) = (
+            self.old.own_numbers(node),
+            self.new.own_numbers(node),
+        )
+        same_parents = tuple(parents) == tuple(new_parents)
+        in_place = same_parents and not (must_name_parents and len(statement.given) < len(parents))
+        if in_place and self._set_node(statement, node, np.stack(old, -1), np.stack(new, -1)):
+            return
+        kinds = (Kind[key.upper()] for key in self.old.keys(node))
+        marks = [self.marks(kind, name, None, old[0].shape) for kind in kinds]
+        body = self.new.gaussian_body(node, [_carried(each, same_parents) for each in marks])
+        self.splice.replace_body(statement.span, statement.name.end, body)
+
+    def edit_arc(self, statement: Arc, old_arc: int, new_arc: int) -> bool:
+        """Whether it kept its form."""
+        (parents, old), (new_parents, new) = self.old.slopes(old_arc), self.new.slopes(new_arc)
+        same_parents = tuple(parents) == tuple(new_parents)
+        if statement.coefficient and not differs(new, new.flat[0]).any():
+            self.set_number(statement.coefficient, new.flat[0])
+            return True
+        child = statement.child.text
+        if same_parents and statement.rows:
+            before, after = (
+                self._by_given(each[..., None], parents, statement.given) for each in (old, new)
+            )
+            if before is not None and after is not None:
+                self.set_rows(
+                    statement.given, statement.rows, (before, after), self._set_slope, _slope_row
+                )
+                return True
+        marks = self.marks(Kind.ARC, child, statement.parent.text, old.shape)
+        body = self.new.arc_body(new_arc, _carried(marks, same_parents))
+        self.splice.replace_body(statement.span, statement.child.end, body)
+        return False
+
+    def _set_slope(self, row: Row, values: Floats) -> None:
+        self.splice.replace(row.entries.span.start, row.entries.span.end, spell_number(values[0]))
+
+    def _by_given(
+        self, numbers: Floats, parents: Sequence[int], given: Sequence[Name]
+    ) -> Floats | None:
+        """A line for each configuration of `given`; None if the numbers vary with other parents."""
+        axes = [parents.index(self.old.discrete.index[parent.text]) for parent in given]
+        count = math.prod(numbers.shape[axis] for axis in axes)
+        grouped = np.moveaxis(numbers, axes, range(len(axes))).reshape(count, -1, numbers.shape[-1])
+        return None if differs(grouped, grouped[:, :1]).any() else grouped[:, 0]
+
+    def _set_node(self, statement: GaussianNode, node: int, old: Floats, new: Floats) -> bool:
+        """False, with nothing done, if the declaration's rows cannot hold the new numbers."""
+        parents, keys = self.old.own_numbers(node)[0], self.new.keys(node)
+        before, after = (self._by_given(each, parents, statement.given) for each in (old, new))
+        if before is None or after is None or not (statement.attributes or statement.rows):
+            return False
+        uniform = ~differs(after, after[:1]).any(axis=0)
+        if not statement.rows and not uniform.all():
+            return False
+        attributes = [
+            *statement.attributes,
+            *(each for row in statement.rows for each in row.attributes),
+        ]
+        for key, _, _ in attributes:
+            if key.text != keys[_COLUMN[key.text]]:
+                self.splice.replace(key.start, key.end, keys[_COLUMN[key.text]])
+        shared = self._set_shared(statement, after)
+        if statement.rows:
+            self._set_attribute_rows(statement, keys, shared, (before, after))
+        return True
+
+    def _set_shared(self, statement: GaussianNode, after: Floats) -> dict[int, Attribute]:
+        """Each attribute above the rows follows the rows that rely on it, if they move as one."""
+        shared = {}
+        for attribute in statement.attributes:
+            column, number = _COLUMN[attribute.key.text], attribute.value
+            values = after[self._relying(statement, column), column]
+            if len(values) and not differs(values, values[0]).any():
+                self.set_number(number, values[0])
+                attribute = attribute._replace(value=number._replace(value=values[0]))
+            shared[column] = attribute
+        return shared
+
+    def _relying(self, statement: GaussianNode, column: int) -> Bools:
+        """The configurations whose row does not state this column itself."""
+        discrete, rows = self.old.discrete, statement.rows
+        parents = [discrete.index[parent.text] for parent in statement.given]
+        silent = [all(_COLUMN[key.text] != column for key, _, _ in row.attributes) for row in rows]
+        relying: Bools = np.array(silent or [True])[
+            written_rows(discrete, parents, statement.given, rows).ravel()
+        ]
+        return relying
+
+    def _set_attribute_rows(
+        self,
+        statement: GaussianNode,
+        keys: tuple[str, str],
+        shared: dict[int, Attribute],
+        numbers: tuple[Floats, Floats],
+    ) -> None:
+        def text(column: int, values: Floats, like: Attribute) -> str:
+            return f"{keys[column]} = {spell_number(values[column])}{' fixed' * like.fixed}"
+
+        def overrides(row: AttributeRow, values: Floats) -> list[str]:
+            own = {_COLUMN[attribute.key.text] for attribute in row.attributes}
+            return [
+                text(column, values, attribute)
+                for column, attribute in shared.items()
+                if column not in own and differs(values[column], attribute.value.value)
+            ]
+
+        def edit(row: AttributeRow, values: Floats) -> None:
+            for attribute in row.attributes:
+                self.set_number(attribute.value, values[_COLUMN[attribute.key.text]])
+            start = row.attributes[0].key.start
+            self.splice.replace(
+                start, start, "".join(f"{each}, " for each in overrides(row, values))
+            )
+
+        def spell_row(row: AttributeRow, values: Floats) -> str:
+            own = [text(_COLUMN[each.key.text], values, each) for each in row.attributes]
+            return ", ".join(own + overrides(row, values))
+
+        self.set_rows(statement.given, statement.rows, numbers, edit, spell_row)
+
+
+def _slope_row(row: Row, values: Floats) -> str:
+    return spell_number(values[0]) + " fixed" * row.fixed
+
+
+def _carried(marks: Bools, same_parents: bool) -> Bools | bool:
+    """Under other parents, a number stays `fixed` if it was so in every row."""
+    return marks if same_parents else bool(marks.all())

@@ -1,0 +1,173 @@
+"""A program as one text that holds every declaration about to change, to be saved elsewhere."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection
+
+from gbndsl.diagnostics import GbnError, SourceText, printable
+from gbndsl.frontend.changes import Changes
+from gbndsl.frontend.files import File, Visit, Walk
+from gbndsl.frontend.spelling import spell_arcs, spell_nodes
+from gbndsl.frontend.splicing import Splice
+from gbndsl.frontend.writer import write_model
+from gbndsl.ir.draft import Arcs, Draft, GaussianNodes
+from gbndsl.ir.lower import lower
+from gbndsl.names import quote
+from gbndsl.sources import Folder, resolve
+from gbndsl.syntax.statements import (
+    Arc,
+    DiscreteNode,
+    Document,
+    GaussianNode,
+    NetworkName,
+    NoisyNode,
+    Question,
+    ScenarioBlock,
+    Statement,
+)
+
+Key = tuple[str, str]
+
+
+class Inliner:
+    """A file stays an import if nothing that it brings in changes, and `out_path` can reach it."""
+
+    def __init__(
+        self,
+        walk: Walk,
+        name: str,
+        changes: Changes,
+        out_path: str,
+        scenario: str | None,
+        without: Collection[Statement],
+    ) -> None:
+        self._entry = walk.files[0]
+        self._changes = changes
+        self._out_path = out_path
+        self._scenario = scenario
+        self._without = {statement.span for statement in without}
+        self._visits: dict[SourceText, list[Visit]] = {}
+        for step in walk.steps:
+            if isinstance(step, Visit):
+                self._visits.setdefault(step.statement.span.source, []).append(step)
+        self._inlined: dict[Key, bool] = {}
+        self._name: str | None = name  # until it has been written
+
+    def text(self) -> str:
+        return self._text_of(self._entry)
+
+    def _text_of(self, file: File) -> str:
+        """This recurses only as deep as imports may nest."""
+        content = file.content
+        if not isinstance(content, Document):
+            assert content is not None
+            return self._declarations(file, content)
+        splice, is_entry = Splice(content.source), file is self._entry
+        for statement in content.statements:
+            if (isinstance(statement, Question) and not is_entry) or (
+                isinstance(statement, NetworkName) and not self._claims_name(statement.name.text)
+            ):
+                splice.remove(statement.span)
+            else:
+                self._drop_if_asked(statement, splice)
+        for visit in self._visits.get(content.source, ()):
+            self._bring_in(visit, file, splice)
+        return splice.result()
+
+    def _claims_name(self, name: str) -> bool:
+        if name != self._name:
+            return False
+        self._name = None
+        return True
+
+    def _drop_if_asked(self, statement: Statement, splice: Splice) -> None:
+        if isinstance(statement, ScenarioBlock) and statement.name.text == self._scenario:
+            splice.remove(statement.span)
+        elif statement.span in self._without:
+            splice.comment_out(statement.span)
+        elif (
+            isinstance(statement, ScenarioBlock)
+            and statement.extends
+            and self._is_dropped(statement)
+        ):
+            splice.replace(statement.name.end, statement.extends.end, "")
+
+    def _is_dropped(self, statement: Statement) -> bool:
+        """Whether the statement goes, or loses the scenario that it extends."""
+        if isinstance(statement, ScenarioBlock):
+            names = statement.name, statement.extends
+            if any(name and name.text == self._scenario for name in names):
+                return True
+        return statement.span in self._without
+
+    def _bring_in(self, visit: Visit, owner: File, splice: Splice) -> None:
+        span, written = visit.statement.span, visit.statement.path
+        if not self._must_inline(visit.file):
+            if (path := self._rebased(written.text, owner.path)) != written.text:
+                splice.replace(written.start, written.end, quote(path))
+        elif visit.again:
+            splice.remove(span)
+        else:
+            splice.replace(span.start, span.end, f"# From {printable(written.text)}:")
+            splice.insert_after(span, self._text_of(visit.file).strip("\r\n"))
+
+    def _rebased(self, written: str, named_by: str) -> str:
+        target = os.path.abspath(resolve(written, named_by))
+        if os.path.abspath(resolve(written, self._out_path)) == target:
+            return written
+        return os.path.relpath(target, os.path.dirname(os.path.abspath(self._out_path))).replace(
+            os.sep, "/"
+        )
+
+    def _must_inline(self, file: File) -> bool:
+        """An importer of an inlined file is inlined too, or it would bring in the original."""
+        key, content = (file.identity, file.kind), file.content
+        if key not in self._inlined:
+            visits = self._visits.get(content.source, ()) if isinstance(content, Document) else ()
+            below = [self._must_inline(visit.file) for visit in visits]
+            self._inlined[key] = any(below) or self._is_edited(file) or not self._is_in_reach(file)
+        return self._inlined[key]
+
+    def _is_edited(self, file: File) -> bool:
+        content, touch = file.content, self._changes.touch
+        if isinstance(content, Document):
+            statements, kinds = content.statements, (GaussianNode, DiscreteNode, NoisyNode)
+            nodes = (each.name.text for each in statements if isinstance(each, kinds))
+            arcs = (
+                (each.parent.text, each.child.text) for each in statements if isinstance(each, Arc)
+            )
+            return touch(nodes, arcs) or any(map(self._is_dropped, statements))
+        assert content is not None
+        if file.kind == "import":
+            names = set(lower(content).model.names)
+            return touch(names, ()) or any(child in names for _, child in self._changes.arcs)
+        (part,) = content.parts
+        if isinstance(part, GaussianNodes):
+            return touch(part.names, ())
+        assert isinstance(part, Arcs)
+        return touch((), zip(part.parents, part.children, strict=True))
+
+    def _is_in_reach(self, file: File) -> bool:
+        """Whether a model at `out_path` would be let read these very bytes."""
+        disk, out_path = Folder(), self._out_path
+        is_stream = os.path.exists(out_path) and not os.path.isfile(out_path)
+        if is_stream or disk.identity(out_path) == disk.identity(file.path):
+            return False
+        try:
+            return disk.read(file.path, named_by=out_path) == file.data
+        except GbnError:
+            return False
+
+    def _declarations(self, file: File, draft: Draft) -> str:
+        if file.kind == "import":
+            return write_model(
+                lower(draft).model, draft.name if self._claims_name(draft.name) else ""
+            )
+        (part,) = draft.parts
+        if isinstance(part, GaussianNodes):
+            return "\n".join(
+                spell_nodes(part.names, part.locations, part.spreads, part.by_mean, part.by_sd)
+            )
+        assert isinstance(part, Arcs)
+        return "\n".join(spell_arcs(part.parents, part.children, part.coefficients))
