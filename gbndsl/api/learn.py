@@ -1,0 +1,144 @@
+"""Learning a network, or an ensemble of them, from a table."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from gbndsl.api.ensemble import manifest_of
+from gbndsl.api.learned import Learned, Run
+from gbndsl.api.rows import ModelSource, Progress, no_progress, program_of, require_apart
+from gbndsl.api.spec import FilePath
+from gbndsl.data.column_types import doubts
+from gbndsl.data.opening import TableSource
+from gbndsl.data.reader import read_dataset
+from gbndsl.diagnostics import Diagnostic, GbnError
+from gbndsl.frontend.program import Program
+from gbndsl.learning import constraints
+from gbndsl.learning.columns import FEWEST_ROWS, Screened, screen, with_states_of
+from gbndsl.learning.constraints import ArcName
+from gbndsl.learning.execution import Interruption
+from gbndsl.learning.fitting import absent
+from gbndsl.learning.imputation import filled_at_random
+from gbndsl.learning.learner import find, refilled
+from gbndsl.learning.problem import Problem
+from gbndsl.learning.settings import Settings, settings_of
+from gbndsl.model.dataset import DataSet
+from gbndsl.names import normalise
+from gbndsl.report.blocks import count_of
+
+
+def learn(
+    data: TableSource,
+    *,
+    out: FilePath | None = None,
+    types: Mapping[str, str] | None = None,
+    missing: Collection[str] = (),
+    decimal: str | None = None,
+    drop_incomplete: bool = False,
+    require: Iterable[ArcName] = (),
+    forbid: Iterable[ArcName] = (),
+    start: ModelSource | None = None,
+    progress: Progress = no_progress,
+    **options: Any,
+) -> Learned:
+    """Search for a graph and fit it. The result is the same for the same data and `seed`.
+
+    `data` is a path, a data frame or a mapping of columns. `types` makes columns "discrete",
+    "gaussian" or "ignore"d. Arcs are `"A -> B"` or `("A", "B")`. The other options are those
+    of `gbnc learn`: `seed`, `search`, `score`, `max_parents`, `ensemble`, `preset` and so on.
+    Ctrl-C ends the search early, and the result then says that it was `interrupted`.
+    """
+    settings = settings_of(options)
+    origin = None if start is None else program_of(start, allow_unknown=True)
+    if out is not None:
+        _require_destination(os.fspath(out), settings, origin)
+        require_apart(out, data)
+    screened = _read(data, types or {}, origin, missing=missing, decimal=decimal)
+    screened, dropped = _complete_rows(screened) if drop_incomplete else (screened, 0)
+    table = screened.data
+    columns = constraints.Columns(table, screened.left_out)
+    rules = constraints.constraints_of(table, columns, require, forbid, settings.max_parents)
+    searched = rules
+    if settings.target is not None:
+        searched = constraints.naive_bayes(table, rules, columns.node(settings.target))
+    holes = sum(int(np.count_nonzero(absent(column))) for column in table.columns)
+    generator = np.random.default_rng([settings.seed, 1])
+    filled = filled_at_random(table, generator) if holes else table
+    problem = Problem(filled, searched, settings.score, settings.score_prior)
+    constraints.require_scores(problem)
+    warnings = [*doubts(table), *screened.warnings]
+    if origin is not None:
+        problem.start = constraints.start_graph(origin.model, columns, problem)
+        warnings += _unused_arcs(origin, problem)
+    with Interruption() as interruption:
+        if holes:
+            problem = refilled(problem, table, generator, interruption)
+        found = find(problem, settings, interruption, lambda share: progress(share, 1.0))
+        label = os.path.basename(data) if isinstance(data, str | os.PathLike) else "a table"
+        run = Run(label, table, screened.left_out, holes, dropped, searched, settings, found)
+        learned = Learned(run, warnings)
+        if out is not None:
+            learned.save(out)
+    return learned
+
+
+def _require_destination(out: str, settings: Settings, origin: Program | None) -> None:
+    """What would stop the result from being written is better found before the search."""
+    folder = os.path.dirname(os.path.normpath(out)) or "."
+    if not os.path.isdir(folder):
+        raise GbnError(f"there is no folder {folder}", hint="make it, or write somewhere else")
+    if settings.ensemble:
+        from gbndsl.learning.manifest import require_writable
+
+        if out.lower().endswith(".gbn"):
+            raise GbnError("an ensemble is a folder, not one .gbn file", hint="drop the .gbn")
+        require_writable(manifest_of(out))
+        return
+    if os.path.isdir(out):
+        raise GbnError(f"{out} is a folder", hint="name a .gbn file, or ask for an --ensemble")
+    if not out.lower().endswith(".gbn"):
+        from gbndsl import formats
+
+        if not formats.handles(out):
+            raise GbnError(f"{out} names no format of network", hint="end the name with .gbn")
+    if origin and (origin.evidence or origin.scenarios or origin.questions):
+        require_apart(out, *origin.dependencies)
+
+
+def _read(
+    source: TableSource, types: Mapping[str, str], origin: Program | None, **options: Any
+) -> Screened:
+    """The nodes of a network to start from keep their kinds and their states."""
+    chosen = {normalise(str(name).strip()): kind for name, kind in types.items()}
+    if origin is not None:
+        kinds = np.where(origin.model.cardinalities > 0, "discrete", "gaussian").tolist()
+        chosen = dict(zip(origin.model.names, kinds, strict=True)) | chosen
+    table = read_dataset(source, types=chosen, **options)
+    screened = screen(table if origin is None else with_states_of(table, origin.model), chosen)
+    ignored = {name: "is ignored" for name, kind in chosen.items() if kind == "ignore"}
+    return screened._replace(left_out=ignored | screened.left_out)
+
+
+def _complete_rows(screened: Screened) -> tuple[Screened, int]:
+    table: DataSet = screened.data
+    complete = ~np.logical_or.reduce([absent(column) for column in table.columns])
+    if complete.sum() < FEWEST_ROWS:
+        raise GbnError(
+            f"only {complete.sum()} of the {table.row_count:,} rows have every cell",
+            hint="leave out --drop-incomplete, or --ignore the emptiest columns",
+        )
+    return screened._replace(data=table.take(complete)), int((~complete).sum())
+
+
+def _unused_arcs(origin: Program, problem: Problem) -> list[Diagnostic]:
+    model, names = origin.model, problem.data.names
+    kept = {(names[parent], names[child]) for child, parent in np.argwhere(problem.first_graph)}
+    arcs = zip(model.dag.parents, model.dag.children, strict=True)
+    lost = sum((model.names[parent], model.names[child]) not in kept for parent, child in arcs)
+    message = f"the search starts without {count_of(lost, 'arc')} of {origin.path}"
+    hint = "the constraints or the data rule them out"
+    return [Diagnostic(message, hint=hint, severity="warning")] if lost else []

@@ -1,0 +1,120 @@
+"""A whole learning run: fill the gaps, search, and choose the graphs to keep."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple, cast
+
+import numpy as np
+from numpy.random import Generator
+
+from gbndsl.arrays import Bools
+from gbndsl.diagnostics import GbnError
+from gbndsl.learning.bootstrap import Replicate
+from gbndsl.learning.building import fitted
+from gbndsl.learning.climbing import HillClimb, TabuSearch
+from gbndsl.learning.evolution import Evolution, species
+from gbndsl.learning.exact import MOST_EXACT_NODES, ExactSearch
+from gbndsl.learning.execution import Interruption, executor, run_all
+from gbndsl.learning.imputation import filled_from
+from gbndsl.learning.orders import OrderSearch
+from gbndsl.learning.problem import Problem, Search
+from gbndsl.learning.settings import Settings
+from gbndsl.model.dataset import DataSet
+
+_FILLING_ROUNDS = 5
+_EXACT_BY_DEFAULT = 12
+_EXACT_STEPS = 3e8
+
+
+class Found(NamedTuple):
+    """`graphs` has one graph unless an ensemble was asked for; the best comes first."""
+
+    graphs: list[Bools]
+    scores: list[float]
+    search: str
+    interrupted: bool
+
+
+def find(
+    problem: Problem,
+    settings: Settings,
+    interruption: Interruption,
+    on_progress: Callable[[float], None] = lambda share: None,
+) -> Found:
+    """Each search has a stream of random numbers of its own, so workers make no difference."""
+    settings = _completed(settings, problem)
+    if settings.search == "naive-bayes":
+        graph = problem.constraints.required
+        return Found([graph], [problem.scorer.graph(graph)], settings.search, False)
+    is_bootstrap = settings.ensemble == "bootstrap"
+    count = settings.members if is_bootstrap else settings.restarts or 1
+    generators = np.random.default_rng([settings.seed, 0]).spawn(count)
+    searches = [_search(settings, generator) for generator in generators]
+    if is_bootstrap:
+        searches = list(map(Replicate, generators, searches))
+    with executor(settings.workers, settings.scheduler) as runner:
+        searches = run_all(runner, problem, searches, interruption, on_progress)
+    interrupted = sum(search.finished for search in searches) < count
+    graphs = [search.arcs for search in searches if search.arcs is not None]
+    if settings.ensemble == "speciated":
+        graphs = species(problem, cast(list[Evolution], searches), settings.breeding)
+    graphs = [problem.with_scores(graph) for graph in graphs]
+    scores = [problem.scorer.graph(graph) for graph in graphs]
+    ranking = np.argsort(-np.round(np.array(scores) / problem.tolerance), kind="stable")
+    kept = ranking[: settings.members if settings.ensemble else 1]
+    return Found([graphs[k] for k in kept], [scores[k] for k in kept], settings.search, interrupted)
+
+
+def _completed(settings: Settings, problem: Problem) -> Settings:
+    """The default effort falls as the columns grow, and tables have more local optima."""
+    size, search = problem.size, settings.search
+    if search == "auto":
+        steps = size * 2.0 ** (min(size, 64) - 1) * problem.scorer.family_steps
+        is_small = size <= _EXACT_BY_DEFAULT and steps <= _EXACT_STEPS
+        search = "exact" if is_small else "orders"
+    if search == "exact" and size > MOST_EXACT_NODES:
+        raise GbnError(
+            f"exact search takes at most {MOST_EXACT_NODES} columns, and there are {size:,}",
+            hint="leave --search out",
+        )
+    has_tables = any(problem.data.states)
+    patience = int(np.clip((500_000 if has_tables else 40_000) / size**2, 4, 100))
+    if settings.ensemble == "bootstrap":
+        patience //= 5
+    restarts = {"orders": 4 if has_tables else 2, "evolution": 1}.get(search, 1)
+    return settings._replace(
+        search=search,
+        restarts=1 if search == "exact" else settings.restarts or restarts,
+        patience=patience if settings.patience is None else settings.patience,
+    )
+
+
+def _search(settings: Settings, generator: Generator) -> Search:
+    if settings.search == "orders":
+        return OrderSearch(generator, settings.patience or 0)
+    if settings.search == "evolution":
+        return Evolution(generator, settings.breeding)
+    if settings.search == "exact":
+        return ExactSearch()
+    return (TabuSearch if settings.search == "tabu" else HillClimb)(generator)
+
+
+def refilled(
+    problem: Problem, data: DataSet, generator: Generator, interruption: Interruption
+) -> Problem:
+    """Stochastic structural EM: learn from the filled rows, then fill `data` from what was learned.
+
+    The problem holds a first filling, and the one returned holds the last.
+    """
+    for _ in range(_FILLING_ROUNDS):
+        if interruption.requested:
+            break
+        model = fitted(problem.data, HillClimb(generator).run(problem))
+        try:
+            problem = problem.with_data(filled_from(model, data, problem.data, generator))
+        except GbnError as error:
+            hint = "lower --max-parents, or leave those rows out with --drop-incomplete"
+            cause = error.diagnostics[0].message
+            raise GbnError(f"cannot fill in the missing cells: {cause}", hint=hint) from None
+    return problem

@@ -1,0 +1,113 @@
+"""What a search is given: data, a scorer on it, and the arcs that it may use."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gbndsl.arrays import Bools
+from gbndsl.graph import Dag
+from gbndsl.learning.scorer import FamilyScorer
+from gbndsl.learning.table_scores import MOST_TABLE_PARENTS
+from gbndsl.model.dataset import DataSet
+
+
+class Constraints(NamedTuple):
+    """Matrices are indexed [child, parent]. Required arcs are allowed, acyclic and few enough."""
+
+    required: Bools
+    allowed: Bools
+    most_parents: int
+
+    @staticmethod
+    def of(data: DataSet) -> Constraints:
+        """Only what the kinds of column and the number of rows demand."""
+        size, rows = len(data.names), max(data.row_count, 2)
+        discrete = np.array([bool(states) for states in data.states])
+        allowed = ~(np.eye(size, dtype=np.bool_) | (discrete[:, None] & ~discrete))
+        # With nearly as many parents as rows a regression fits exactly, and any score is fooled.
+        most = MOST_TABLE_PARENTS if discrete.all() else max(int(rows / math.log(rows) / 2), 2)
+        return Constraints(np.zeros_like(allowed), allowed, min(most, size - 1))
+
+
+class Problem:
+    """`start` obeys the constraints; without one a search starts where it likes."""
+
+    def __init__(
+        self,
+        data: DataSet,
+        constraints: Constraints | None = None,
+        score: str = "bic",
+        prior: float | None = None,
+        start: Bools | None = None,
+    ) -> None:
+        self.data = data
+        self.scorer = FamilyScorer(data, score, prior)
+        self.constraints = constraints or Constraints.of(data)
+        self.start = start
+        self.size = len(data.names)
+        # Equivalent graphs score the same but for rounding, which grows with the rows.
+        self.tolerance = 1e-7 + 1e-9 * data.row_count
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        required, allowed, most = self.constraints
+        self.constraints = Constraints(required.copy(), allowed.copy(), most)  # writable again
+
+    @property
+    def first_graph(self) -> Bools:
+        if self.start is None:
+            return self.constraints.required.copy()
+        return self.with_scores(self.start)
+
+    def with_scores(self, arcs: Bools) -> Bools:
+        """The graph, but a family that has no score keeps only its required arcs."""
+        has_score = np.isfinite(self.scorer.families(np.arange(self.size), arcs))
+        return np.where(has_score[:, None], arcs, self.constraints.required)
+
+    def with_data(self, data: DataSet) -> Problem:
+        scorer = self.scorer
+        return Problem(data, self.constraints, scorer.score, scorer.prior or None, self.start)
+
+
+class Search(ABC):
+    """Work done in short steps, so that it can be shown, moved between workers, and stopped.
+
+    Its result depends only on its own state, never on how the steps were shared out. `arcs` is
+    the best graph so far, which obeys the constraints, or None before the first step.
+    """
+
+    arcs: Bools | None = None
+    score = -math.inf
+    progress = 0.0
+    finished = False
+
+    @abstractmethod
+    def step(self, problem: Problem) -> None: ...
+
+    def run(self, problem: Problem) -> Bools:
+        while not self.finished:
+            self.step(problem)
+        assert self.arcs is not None
+        return self.arcs
+
+    def offer(self, arcs: Bools, score: float, problem: Problem) -> bool:
+        """Keep the graph if it is the best so far."""
+        if self.arcs is not None and score <= self.score + problem.tolerance:
+            return False
+        self.arcs, self.score = arcs.copy(), score
+        return True
+
+
+def dag_of(arcs: Bools) -> Dag:
+    children, parents = np.nonzero(arcs)
+    return Dag.from_arcs(len(arcs), parents, children)[0]
+
+
+def arcs_of(dag: Dag) -> Bools:
+    arcs = np.zeros((dag.node_count, dag.node_count), dtype=np.bool_)
+    arcs[dag.children, dag.parents] = True
+    return arcs
