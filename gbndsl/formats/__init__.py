@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from gbndsl.diagnostics import Diagnostic, GbnError, SourceText, Span
 from gbndsl.sources import decompress
+from gbndsl.sources.collector import collector_paused
 
 if TYPE_CHECKING:
     from gbndsl.ir.draft import Draft
@@ -58,7 +59,8 @@ def read(data: bytes, path: str) -> Draft:
         content = decompress(data, path)
         if not content or content.isspace():
             raise GbnError("this file is empty", hint=f"it should hold a network in {found.title}")
-        draft: Draft = import_module(f"{__name__}.{found.reader}").read(content, path)
+        with collector_paused():
+            draft: Draft = import_module(f"{__name__}.{found.reader}").read(content, path)
     except GbnError as error:
         raise error.at(Span(SourceText(path, ""), 0, 0)) from None
     return draft

@@ -211,10 +211,10 @@ class Assembly:
         )
 
     def _fill_unseen_rows(self, nodes: Sequence[TableNode]) -> None:
-        tables = [(node, node.conditional) for node in nodes]
         count, filled = 0, []
-        for node, table in tables:
-            if isinstance(table, np.ndarray) and math.isnan(table.min()):
+        for node in nodes:
+            table = node.conditional
+            if isinstance(table, np.ndarray) and np.count_nonzero(np.isnan(table)):
                 unseen = np.isnan(table).all(axis=-1)
                 table[unseen] = 1 / table.shape[-1]
                 count += int(unseen.sum())

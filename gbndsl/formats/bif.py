@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator, Sequence
-from functools import cache, partial
+from functools import cached_property, partial
 from itertools import accumulate, product
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ import numpy as np
 from gbndsl.arrays import Floats
 from gbndsl.diagnostics import GbnError, SourceText, Span, suggest
 from gbndsl.formats.assembly import Assembly, Family, not_a_chance_node
-from gbndsl.formats.numbers import LocateWord, counted, parse_numbers, word_locator
+from gbndsl.formats.numbers import counted, parse_numbers, word_locator
 from gbndsl.ir.draft import Draft, TableNode
 from gbndsl.model.discrete import require_table_size
 from gbndsl.names import normalise, quote, spell, spell_state
@@ -184,7 +184,8 @@ class _Table:
     def __init__(self, text: str, block: _Block, family: Family) -> None:
         self._text, self._block, self._family = text, block, family
         self._statements = block.body.split(";")
-        self._starts: list[int] = []
+        self._written: tuple[list[int], list[int]] = [], []  # rows, and their statements
+        self._default = 0
         self._width = len(family.child.states)
 
     def node(self, assembly: Assembly) -> TableNode:
@@ -214,10 +215,15 @@ class _Table:
         else:
             raise self._missing_row(rows)
         table.reshape(-1, self._width)[rows] = values
-        by_row = cache(lambda: dict(zip(rows, positions, strict=True)))
-        return family.node(
-            table, lambda row: self._place(by_row().get(row, others.get("default", 0)))
-        )
+        self._written, self._default = (rows, positions), others.get("default", 0)
+        return family.node(table, self._locate_row)
+
+    def _locate_row(self, row: int) -> Span:
+        return self._place(self._statement_of_row.get(row, self._default))
+
+    @cached_property
+    def _statement_of_row(self) -> dict[int, int]:
+        return dict(zip(*self._written, strict=True))
 
     def _note_keyword(self, position: int, others: dict[str, int]) -> None:
         keyword = self._statements[position].split(None, 1)[0].lower()
@@ -234,10 +240,11 @@ class _Table:
 
     def _whole_table(self, position: int) -> TableNode:
         """After `table`, the node's own state varies slowest and its last parent fastest."""
-        word = (
-            word_locator(self._place(position), self._text, _WORD) if self._family.parents else None
-        )
-        locate: LocateWord = (lambda at: word(at + 1)) if word else lambda _: self._place(position)
+        word = word_locator(self._place(position), self._text, _WORD)
+
+        def locate(entry: int) -> Span:
+            return word(entry + 1)
+
         words = self._statements[position].replace(",", " ").split()[1:]
         table = self._family.numbers(words, locate).reshape(self._width, -1).T
         return self._family.node(np.ascontiguousarray(table).reshape(self._family.shape), locate)
@@ -318,10 +325,12 @@ class _Table:
     def _mistake(self, position: int, problem: str) -> GbnError:
         return GbnError(f"{self._family.name} {problem}", self._place(position), "remove one")
 
+    @cached_property
+    def _starts(self) -> list[int]:
+        lengths = (len(statement) + 1 for statement in self._statements)
+        return list(accumulate(lengths, initial=self._block.start))
+
     def _place(self, position: int) -> Span:
-        if not self._starts:
-            lengths = (len(statement) + 1 for statement in self._statements)
-            self._starts = list(accumulate(lengths, initial=self._block.start))
         source = self._block.span.source
         return _trimmed(source, self._starts[position], self._statements[position])
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from functools import cache
 
 import numpy as np
 
@@ -38,13 +37,12 @@ def _number(word: str, locate: LocateWord, position: int) -> float:
 
 def word_locator(span: Span, text: str, word: str = r"\S+") -> LocateWord:
     """Finds the nth word in `span`. `text` is the file's, with comments blanked in place."""
-
-    @cache
-    def places() -> list[tuple[int, int]]:
-        return [match.span() for match in re.compile(word).finditer(text, span.start, span.end)]
+    places: list[tuple[int, int]] = []
 
     def locate(position: int) -> Span:
-        return Span(span.source, *places()[position]) if position < len(places()) else span
+        if not places:
+            places.extend(each.span() for each in re.compile(word).finditer(text, *span[1:]))
+        return Span(span.source, *places[position]) if position < len(places) else span
 
     return locate
 

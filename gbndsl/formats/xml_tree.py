@@ -13,16 +13,25 @@ from gbndsl.formats.numbers import LocateWord, word_locator
 
 DECLARATION = '<?xml version="1.0" encoding="UTF-8"?>'
 
+_Position = tuple[SourceText, int, int]  # a line from 1, and a column from 0
+
 
 class Element:
     """Tags and the names of attributes are in lower case."""
 
-    def __init__(self, tag: str, attributes: dict[str, str], span: Span) -> None:
+    __slots__ = ("_at", "attributes", "children", "pieces", "tag")
+
+    def __init__(self, tag: str, attributes: dict[str, str], at: _Position) -> None:
         self.tag = tag
         self.attributes = attributes
-        self.span = span
+        self._at = at
         self.children: list[Element] = []
         self.pieces: list[str] = []
+
+    @property
+    def span(self) -> Span:
+        """The opening `<tag`."""
+        return _place(*self._at, len(self.tag) + 1)
 
     @property
     def text(self) -> str:
@@ -79,7 +88,7 @@ class _Builder:
         except expat.ExpatError as error:
             raise GbnError(
                 f"this is not well-formed XML: {expat.ErrorString(error.code)}",
-                self._place(error.lineno, error.offset, 1),
+                _place(self._source, error.lineno, error.offset, 1),
                 "check that every tag is closed, that & and < in names are written &amp; and "
                 "&lt;, and that the file is saved in the encoding that it declares",
             ) from None
@@ -102,13 +111,8 @@ class _Builder:
         except (LookupError, ValueError):
             return SourceText(self._path, "")
 
-    def _place(self, line: int, column: int, length: int) -> Span:
-        starts = self._source.line_starts
-        start = min(starts[min(line, len(starts)) - 1] + column, len(self._source.text))
-        return Span(self._source, start, start + length)
-
-    def _here(self, length: int) -> Span:
-        return self._place(self._parser.CurrentLineNumber, self._parser.CurrentColumnNumber, length)
+    def _here(self) -> _Position:
+        return self._source, self._parser.CurrentLineNumber, self._parser.CurrentColumnNumber
 
     def _declared(self, version: str, encoding: str | None, standalone: int) -> None:
         self._encoding = encoding or self._encoding
@@ -116,7 +120,7 @@ class _Builder:
     def _start(self, tag: str, attributes: dict[str, str]) -> None:
         if attributes:
             attributes = {name.lower(): value for name, value in attributes.items()}
-        element = Element(tag.lower(), attributes, self._here(len(tag) + 1))
+        element = Element(tag.lower(), attributes, self._here())
         if len(self._open) >= limits.NESTING_DEPTH:
             raise GbnError(
                 f"elements are nested more than {limits.NESTING_DEPTH} deep, which is the limit",
@@ -129,9 +133,15 @@ class _Builder:
     def _entity(self, name: str, *_: object) -> NoReturn:
         raise GbnError(
             f"this file has the XML entity {name}, and entities are never expanded",
-            self._here(1),
+            _place(*self._here(), 1),
             "write its text in place, and remove the <!ENTITY> declaration",
         )
+
+
+def _place(source: SourceText, line: int, column: int, length: int) -> Span:
+    starts = source.line_starts
+    start = min(starts[min(line, len(starts)) - 1] + column, len(source.text))
+    return Span(source, start, start + length)
 
 
 def parse_xml(data: bytes, path: str) -> Element:
