@@ -21,12 +21,9 @@ from gbndsl.syntax.statements import (
     Term,
 )
 from gbndsl.syntax.tokens import (
-    BREAK,
-    COMMENT,
-    NAME,
     first_offset,
+    is_name,
     next_statement,
-    scan,
     statement_tokens,
 )
 
@@ -68,14 +65,8 @@ def parse(source: SourceText) -> Document:
 
 def parse_question(source: SourceText) -> Question:
     """One expression, as typed on the command line. What is true or false is an assertion."""
-    tokens = [
-        token
-        for token in scan(source.text, first_offset(source.text))
-        if token[0] not in (BREAK, COMMENT)
-    ]
-    has_keyword = tokens[0][0] in ("query", "assert") and (
-        tokens[1][0] == NAME or tokens[1][0].isalpha()
-    )
+    tokens = list(statement_tokens(source.text, first_offset(source.text), alone=True))
+    has_keyword = tokens[0][0] in ("query", "assert") and is_name(tokens[1][0])
     rule = "question" if has_keyword else "term"
     builder = Builder(source)
     built, _ = build(rule, tokens, builder)

@@ -8,6 +8,7 @@ from functools import reduce
 from itertools import islice
 from typing import NamedTuple
 
+from gbndsl import limits
 from gbndsl.diagnostics import Diagnostic, SourceText
 from gbndsl.syntax.builder import Builder
 from gbndsl.syntax.driver import Stack, advance, expected, initial
@@ -20,6 +21,7 @@ from gbndsl.syntax.tokens import (
     NUMBER,
     STRAY,
     STRING,
+    TOO_DEEP,
     Token,
     is_name,
     next_statement,
@@ -27,7 +29,9 @@ from gbndsl.syntax.tokens import (
     statement_tokens,
 )
 
-_STATEMENT_START = re.compile(rf'[^\S\r\n]*+(?:{"|".join(KEYWORDS)})[ \t]++(?!likelihood\b)[\w"]')
+_STATEMENT_START = re.compile(
+    rf'[ \t]{{0,80}}+(?:{"|".join(KEYWORDS)})[ \t]{{1,80}}+(?!likelihood\b)[\w"]'
+)
 _NOT_CODE = re.compile(
     r"(?:(?<![^\r\n])[<=>|]{7}|//|--[ \t]|(?<![0-9])%[ \t])[^\r\n]*|/\*(?s:.{0,4000}?)\*/"
 )
@@ -42,6 +46,7 @@ _HEADINGS = {
     "noisy_max": "node NAME [ NAME ] given NAME noisy_max ( NAME ) {",
     "arc": "arc NAME -> NAME given NAME {",
 }
+_DEEPEST_STACK = 20 * limits.NESTING_DEPTH  # reached only by a long run of `not`
 _BLOCKS_OF_ITEMS = ("evidence", "scenario", "gaussian", "prior", "noisy_or")
 
 
@@ -95,6 +100,8 @@ class _Examination:
     def follow(self, stack: Stack, tokens: Iterable[Token]) -> Mistake | None:
         before: list[Token] = []
         for token in tokens:
+            if len(stack) > _DEEPEST_STACK:
+                token = (TOO_DEEP, token[1], token[2])
             following = advance(stack, token[0])
             if following is None:
                 block = self.block if self._in_braces() else ""
@@ -175,8 +182,7 @@ class _Examination:
             if self._in_braces():
                 self.end = start
                 return True
-        elif not self.openers and self._starts_statement(line):
-            comma = [each for each in mistake.before if each[1] < line][-1]
+        elif comma := self._dangling_comma(mistake, line):
             self.builder.problems.append(
                 mistake.says("nothing follows this comma", "remove it", comma)
             )
@@ -192,6 +198,12 @@ class _Examination:
         if line <= opened or not _STATEMENT_START.match(self.text, line):
             return False
         return not (self._in_braces() and self._closes_later(line))
+
+    def _dangling_comma(self, mistake: Mistake, line: int) -> Token | None:
+        if self.openers or not self._starts_statement(line):
+            return None
+        last = next((each for each in reversed(mistake.before) if each[1] < line), None)
+        return last if last and last[0] == "," else None
 
     def _closes_later(self, start: int) -> bool:
         if start > self._next_brace[1]:
@@ -209,7 +221,8 @@ class _Examination:
 
     def _skip(self, culprit: Token) -> bool:
         kind, start, _ = culprit
-        if foreign := _NOT_CODE.match(self.text, start):
+        # After a number, the first slash of a comment was taken for that of a fraction.
+        if foreign := _NOT_CODE.match(self.text, start - (self.text[start - 1 : start] == "/")):
             start = foreign.end()
         elif kind == STRAY and self.text[start] == '"':
             start += 1

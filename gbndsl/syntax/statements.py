@@ -1,7 +1,6 @@
 """What a .gbn file says, as written. Nothing here has been checked for meaning."""
 
-from __future__ import annotations
-
+# Annotations are not postponed here, since NamedTuple would compile each one at start-up.
 from typing import Literal, NamedTuple, TypeAlias
 
 from gbndsl.diagnostics import Diagnostic, SourceText, Span
@@ -228,8 +227,8 @@ class Call(NamedTuple):
     """`function(arguments | given) under scenario`."""
 
     function: Name
-    arguments: tuple[Term, ...]
-    given: tuple[Term, ...]
+    arguments: tuple["Term", ...]
+    given: tuple["Term", ...]
     under: Name | None
     span: Span
 
@@ -253,7 +252,7 @@ class Logic(NamedTuple):
     """`not` has one operand; a run of `and` or of `or` is one record."""
 
     connective: Literal["and", "or", "not"]
-    operands: tuple[Term, ...]
+    operands: tuple["Term", ...]
     span: Span
 
 

@@ -54,15 +54,20 @@ def scan(text: str, start: int = 0) -> Iterator[Token]:
     yield END, len(text), len(text)
 
 
-def statement_tokens(text: str, start: int, in_braces: bool = False) -> Iterator[Token]:
-    """The tokens that count in the statement at `start`. END stands where the statement stops."""
+def statement_tokens(
+    text: str, start: int, in_braces: bool = False, alone: bool = False
+) -> Iterator[Token]:
+    """The tokens that count in the statement at `start`. END stands where the statement stops.
+
+    A statement that is `alone`, as on the command line, runs on to the end of the text.
+    """
     brackets = 0
     previous = ""
     pending: Token | None = None
     for token in scan(text, start):
         kind = token[0]
         if kind == BREAK:
-            if pending is None and not brackets and (in_braces or previous != ","):
+            if not (pending or brackets or alone) and (in_braces or previous != ","):
                 pending = token
             continue
         if kind == COMMENT:

@@ -1,0 +1,131 @@
+"""The stored tables, the driver and the shortcuts all say what gbn.lark says."""
+
+from pathlib import Path
+
+import pytest
+from lark import UnexpectedInput
+
+from gbndsl.names import is_bare
+from gbndsl.syntax import parser
+from gbndsl.syntax.builder import Builder
+from gbndsl.syntax.generate import load_grammar, render_tables
+from gbndsl.syntax.tables import grammar_path, tables
+from tests.syntax.programs import Programs, mutated, parsed, placed
+
+
+class Layout:
+    """The rule on line breaks at the top of gbn.lark, written for Lark's lexer."""
+
+    always_accept = ()
+
+    def process(self, stream):
+        tokens, kept, openers = list(stream), [], []
+        for token, following in zip(tokens, [*tokens[1:], ""], strict=True):
+            if token.type == "NAME" and not is_bare(token):
+                token.type = "STRAY"
+            if token in ("(", "[", "{"):
+                openers.append(token)
+            elif token in (")", "]", "}") and openers:
+                openers.pop()
+            elif token.type == "_NL":
+                in_brackets = openers[-1:] in (["("], ["["])
+                continues = not openers and (kept[-1:] == [","] or following in ("{", "given"))
+                if in_brackets or continues or following in ("\r", "\n"):
+                    continue
+            kept.append(token)
+        return iter(kept)
+
+
+@pytest.fixture(scope="module")
+def lark():
+    return load_grammar(postlex=Layout(), propagate_positions=True, keep_all_tokens=True)
+
+
+def test_the_stored_tables_are_those_of_the_grammar():
+    stored = Path(grammar_path("gbn.json")).read_text("utf-8")
+    assert stored == render_tables(), "run: python -m gbndsl.syntax.generate"
+
+
+def test_every_method_of_the_builder_is_a_rule():
+    methods = {name for name in vars(Builder) if not name.startswith("_")}
+    assert methods <= {name for _, _, name in tables().rules}
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_lark_finds_the_same_statements(lark, seed):
+    text = Programs(seed).text()
+    document = parsed(text)
+    trees = lark.parse(text).find_data("statement")
+    assert document.diagnostics == ()
+    assert [each.span[1:] for each in document.statements] == sorted(
+        (tree.meta.start_pos, tree.meta.end_pos) for tree in trees
+    )
+
+
+def test_lark_accepts_and_refuses_the_same_damaged_texts(lark, monkeypatch):
+    monkeypatch.setattr(parser, "build", _noting(parser.build, outcomes := []))
+    verdicts = []
+    for seed in range(500):
+        text = mutated(Programs(seed).text(2), seed)
+        outcomes.clear()
+        document = parsed(text)
+        try:
+            lark.parse(text)
+            verdicts.append(True)
+        except UnexpectedInput:
+            verdicts.append(False)
+        assert all(outcomes) == verdicts[-1], text
+        assert verdicts[-1] or document.diagnostics, text
+    assert 100 < sum(verdicts) < 400
+
+
+def _noting(build, outcomes):
+    def noted(*arguments):
+        record, end = build(*arguments)
+        outcomes.append(record is not None)
+        return record, end
+
+    return noted
+
+
+def test_the_shortcuts_give_the_records_of_the_grammar(monkeypatch):
+    monkeypatch.setattr(parser, "build", _noting(parser.build, outcomes := []))
+    by_grammar = {0: 0, 10**9: 0}
+    for seed in range(250):
+        text = Programs(seed, plain=True).text(6)
+        text = mutated(text, seed) if seed % 2 else text
+        results = []
+        for threshold in by_grammar:
+            monkeypatch.setattr(parser, "SHORTCUTS_FROM", threshold)
+            outcomes.clear()
+            results.append(placed(parsed(text)))
+            by_grammar[threshold] += len(outcomes)
+        assert results[0] == results[1], text
+    assert by_grammar[0] < 0.8 * by_grammar[10**9]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "arc A -> B = 1e999",
+        "arc A -> B = 1e-999",
+        "arc A -> B = 1/3",
+        "arc A -> B = 1 fixed",
+        "arc A -> B\n\n  given S { a: 1 }",
+        "arc A -> B = 1\ngivenX",
+        "arc A² -> B = 1",
+        r'arc "\ud800" -> B = 1',
+        "node A { mean = 1, sd = 2 } x",
+        "node S [a, else] { 0.5, 0.5 }",
+        "node S [else.x, elseß, else\u0301] { 0.5, 0.5 }",
+        "node S [1a, b] { 0.5, 0.5 }",
+        "node S [a, b] { 0,5, 0,5 }",
+        "node S [a, b] given P { a: 1, 0 b: 1, 0 }",
+        "node S [a, b] given P {}",
+        'node S [a, "b, c"] given P {\n"x: 1", 2: 1, 0  # }\nelse: 1, 0 }',
+    ],
+)
+def test_the_shortcuts_leave_doubtful_cases_to_the_grammar(text, monkeypatch):
+    expected = placed(parsed(text))
+    monkeypatch.setattr(parser, "SHORTCUTS_FROM", 0)
+    assert placed(parsed(text)) == expected
