@@ -13,6 +13,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "Answer": "api.answers",
     "DiscreteNetwork": "api.networks",
+    "Ensemble": "api.ensemble_model",
     "GaussianNetwork": "api.networks",
     "GbnError": "diagnostics",
     "MixedNetwork": "api.networks",

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from gbndsl.api.spec import FilePath, load_program
+from gbndsl.api.spec import FilePath, Spec, load
 from gbndsl.diagnostics import Diagnostic, GbnError, SourceText, Span, distinct
 from gbndsl.frontend.loader import load_many
 from gbndsl.frontend.program import Program
@@ -50,31 +50,33 @@ def run_files(paths: Iterable[FilePath]) -> Outcome:
 
 
 def run_program(evaluator: Evaluator) -> Outcome:
-    questions = list(evaluator.program.questions)
-    if len(evaluator.program.model) and not any(each.keyword == "query" for each in questions):
+    program = evaluator.program
+    questions = list(program.questions)
+    if len(program.model) and not any(each.keyword == "query" for each in questions):
         questions += evaluator.overview_questions()
-    return _collect(evaluator.program, [partial(evaluator.evaluate, each) for each in questions])
+    jobs = [partial(evaluator.evaluate, each) for each in questions]
+    return _collect(program.path, jobs, program.diagnostics)
 
 
 def query_file(path: str, expressions: Sequence[str]) -> Outcome:
     try:
-        program = load_program(path)
+        loaded = load(path)
     except GbnError as error:
         return Outcome((), error.diagnostics)
-    evaluator = Evaluator(program)
+    evaluator = loaded.evaluator if isinstance(loaded, Spec) else loaded
 
     def answer(position: int) -> Result:
         name = f"<expression {position + 1}>" if len(expressions) > 1 else "<expression>"
         return evaluator.evaluate(parse_question(SourceText(name, expressions[position])))
 
     jobs = [partial(answer, position) for position in range(len(expressions))]
-    return _collect(program, jobs)
+    return _collect(path, jobs, loaded.warnings if isinstance(loaded, Spec) else ())
 
 
-def _collect(program: Program, jobs: Iterable[Job]) -> Outcome:
+def _collect(path: str, jobs: Iterable[Job], known: Iterable[Diagnostic]) -> Outcome:
     """A question that cannot be answered does not hide the others."""
     results: list[Result] = []
-    path, diagnostics = program.path, list(program.diagnostics)
+    diagnostics = list(known)
     for job in jobs:
         try:
             results.append(job())

@@ -6,6 +6,7 @@ import os
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeAlias
 
+from gbndsl.api.ensemble import load_ensemble
 from gbndsl.diagnostics import Diagnostic, GbnError, SourceText
 from gbndsl.frontend import loader
 from gbndsl.frontend.program import Program
@@ -15,6 +16,7 @@ from gbndsl.syntax.parser import parse_question
 
 if TYPE_CHECKING:
     from gbndsl.api.answers import Answer, Answers
+    from gbndsl.api.ensemble_model import Ensemble
     from gbndsl.api.networks import Network
 
 FilePath: TypeAlias = str | os.PathLike[str]
@@ -67,9 +69,9 @@ class Spec:
         return f"<Spec {self.program.path}: {self.network!r}>"
 
 
-def load(path: FilePath) -> Spec:
-    """Read a model in any readable format. Raises `GbnError` with every mistake."""
-    return Spec(load_program(path))
+def load(path: FilePath) -> Spec | Ensemble:
+    """Read a model in any readable format, or an ensemble. Raises `GbnError` with every mistake."""
+    return load_ensemble(path) or Spec(load_program(path))
 
 
 def loads(text: str) -> Spec:

@@ -49,9 +49,6 @@ def review_branch(ref: str, paths: Sequence[str], policy: Policy) -> Verdict:
     former = _load(stayed + selection.departures, base)
     former = {path: each for path, each in former.items() if len(each.model) or each.errors}
     gone = {path: each for path, each in former.items() if path not in current}
-    gone = {
-        path: each for path, each in gone.items() if path in selection.departures or path in loaded
-    }
     moves = find_moves(gone, {path: each for path, each in current.items() if path not in former})
     origins = {path: moves.get(path, path) for path in current}
     gated = [path for path in current if {path, origins[path]} & selection.in_scope]

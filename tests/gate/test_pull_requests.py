@@ -296,3 +296,10 @@ def test_a_shallow_clone_prints_a_fetch_command_that_works(team, tmp_path, monke
     command = shlex.split(done.stderr[done.stderr.index("git fetch") :])
     subprocess.run(command, check=True, capture_output=True)
     team.gate(status=1, against="origin/main")
+
+
+def test_a_model_that_becomes_a_fragment_of_a_new_file_is_followed_there(repo):
+    repo.commit({"model.gbn": MODEL})
+    repo.write({"model.gbn": ARCS, "whole.gbn": 'import "model.gbn"\n' + NODES})
+    make_heavier(repo, "whole.gbn")
+    assert repo.gate("--max-kl", "0.1", status=1)["whole.gbn"]["kl"] == approx(HEAVIER_KL)
