@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from gbndsl.frontend.changes import Changes, Ends
 from gbndsl.frontend.equation_edits import EquationEditor
-from gbndsl.frontend.spelling import differs
+from gbndsl.frontend.spelling import is_uniform
 from gbndsl.names import spell
 from gbndsl.syntax.statements import (
     Arc,
@@ -127,7 +125,7 @@ class ArcEditor:
         del self._pending[ends]
         former, slopes = self._written[ends], self._changes.new.slopes(arc)[1]
         fits = is_tail and (floor is None or floor.span.start < former.span.start)
-        if fits and former.coefficient and not np.any(differs(slopes, slopes.flat[0])):
+        if fits and former.coefficient and is_uniform(slopes):
             self._splice.replace(former.parent.start, former.parent.end, spell(parent))
             self._splice.replace(former.child.start, former.child.end, spell(child))
             self._editor.set_number(former.coefficient, slopes.flat[0])

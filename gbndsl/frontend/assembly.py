@@ -9,12 +9,13 @@ from gbndsl.diagnostics import Diagnostic, SourceText, Span
 from gbndsl.frontend.files import File, Library, Visit, Walk
 from gbndsl.frontend.places import DraftPlaces
 from gbndsl.frontend.program import Program
-from gbndsl.ir.draft import Draft, TableNode
+from gbndsl.ir.draft import Arcs, Draft, GaussianNodes, Part, TableNode
 from gbndsl.ir.drafting import Item, draft_parts
 from gbndsl.ir.lower import lower
 from gbndsl.ir.mistakes import Mistakes, in_reading_order
 from gbndsl.model import Model
 from gbndsl.names import spell
+from gbndsl.sources.collector import collector_paused
 from gbndsl.syntax.statements import (
     Accept,
     Arc,
@@ -38,28 +39,27 @@ Block = TypeVar("Block", EvidenceBlock, ScenarioBlock)
 _DECLARATIONS = (Arc, GaussianNode, DiscreteNode, NoisyNode)
 
 
+@collector_paused()
 def assemble(library: Library, entry: File, allow_unknown: bool) -> Program:
     walk, mistakes = Walk(library, entry), Mistakes()
     documents = tuple(file.content for file in walk.files if isinstance(file.content, Document))
     items, others = _separate(entry, walk)
+    labels = list(map(library.source.label, walk.paths))
     broken = [(keyword, name.text) for each in documents for keyword, name in each.broken]
+    parts = draft_parts(items, mistakes)
     partial = walk.partial or any(keyword in ("import", "nodes", "arcs") for keyword, _ in broken)
-    excused = {name for _, name in broken}
-    draft = Draft(draft_parts(items, mistakes), excused=excused, partial=partial)
+    if not any(map(_has_nodes, parts)):
+        partial = True
+        if not _is_faulty(walk.diagnostics) and (items or not _is_about_versions(others)):
+            mistakes.found.append(_no_nodes(labels[0], documents))
+    excused = {name for keyword, name in broken if keyword == "node"}
+    draft = Draft(parts, excused=excused, partial=partial)
     model, diagnostics, broken_names = lower(draft, allow_unknown=allow_unknown)
     evidence = _by_name(_only(EvidenceBlock, others), "evidence", mistakes)
     scenarios = _by_name(_only(ScenarioBlock, others), "scenario", mistakes)
     name = _network_name(walk, _only(NetworkName, others), mistakes)
-    renames, accepts = _only(Renamed, others), _only(Accept, others)
-    label = library.source.label(entry.path)
     diagnostics += [*walk.diagnostics, *mistakes.found, *_empty_imports(documents[1:])]
-    if (
-        not len(model)
-        and not diagnostics
-        and not (others and len(others) == len(renames + accepts))
-    ):
-        diagnostics.append(_no_nodes(label, documents))
-    own = documents[0].source if documents else None
+    is_faulty = _is_faulty(diagnostics)
     return Program(
         path=entry.path,
         model=model,
@@ -67,18 +67,31 @@ def assemble(library: Library, entry: File, allow_unknown: bool) -> Program:
         name=name,
         evidence=evidence,
         scenarios=scenarios,
-        questions=tuple(each for each in _only(Question, others) if each.span.source is own),
-        renames=renames,
-        accepts=accepts,
-        fixed=_fixed(documents, items, model, diagnostics),
+        questions=_only(Question, documents[0].statements if documents else ()),
+        renames=_only(Renamed, others),
+        accepts=_only(Accept, others),
+        fixed=frozenset() if is_faulty else _fixed(documents, items, model),
         documents=documents,
         dependencies=tuple(dict.fromkeys(walk.paths)),
-        broken_names=broken_names | excused | ({""} if partial else set()),
-        diagnostics=tuple(
-            in_reading_order(diagnostics, list(map(library.source.label, walk.paths)))
+        broken_names=broken_names.union(
+            mistakes.broken, (name for _, name in broken), [""] * (partial and is_faulty)
         ),
+        diagnostics=tuple(in_reading_order(diagnostics, labels)),
         walk=walk,
     )
+
+
+def _is_faulty(diagnostics: Iterable[Diagnostic]) -> bool:
+    return any(each.severity == "error" for each in diagnostics)
+
+
+def _has_nodes(part: Part) -> bool:
+    return bool(len(part.names)) if isinstance(part, GaussianNodes) else not isinstance(part, Arcs)
+
+
+def _is_about_versions(statements: list[Statement]) -> bool:
+    """A file of such lines alone is what remains of a deleted model."""
+    return bool(statements) and all(isinstance(each, Renamed | Accept) for each in statements)
 
 
 def _separate(entry: File, walk: Walk) -> tuple[list[Item], list[Statement]]:
@@ -155,14 +168,9 @@ def _no_nodes(label: str, documents: tuple[Document, ...]) -> Diagnostic:
 
 
 def _fixed(
-    documents: Iterable[Document],
-    items: Iterable[Item],
-    model: Model,
-    diagnostics: Iterable[Diagnostic],
+    documents: Iterable[Document], items: Iterable[Item], model: Model
 ) -> frozenset[Parameter]:
     if not any("fixed" in document.source.text for document in documents):
-        return frozenset()
-    if any(each.severity == "error" for each in diagnostics):
         return frozenset()
     from gbndsl.frontend.fixed import fixed_parameters
 

@@ -10,7 +10,7 @@ import numpy as np
 from gbndsl.arrays import Bools, Floats
 from gbndsl.frontend.fixed import written_rows
 from gbndsl.frontend.row_edits import Editor
-from gbndsl.frontend.spelling import differs
+from gbndsl.frontend.spelling import differs, is_uniform
 from gbndsl.ir.gaussian_statements import FIELD_OF, KEYS
 from gbndsl.model.parameters import Kind
 from gbndsl.syntax.printer import spell_number
@@ -28,6 +28,11 @@ class EquationEditor(Editor):
             self.new.own_numbers(node),
         )
         same_parents = tuple(parents) == tuple(new_parents)
+        if same_parents and not parents and statement.attributes:
+            self._set_keys(statement.attributes, self.new.keys(node))
+            for key, number, _ in statement.attributes:
+                self.set_number(number, float(new[_COLUMN[key.text]]))
+            return
         in_place = same_parents and not (must_name_parents and len(statement.given) < len(parents))
         if in_place and self._set_node(statement, node, np.stack(old, -1), np.stack(new, -1)):
             return
@@ -40,7 +45,7 @@ class EquationEditor(Editor):
         """Whether it kept its form."""
         (parents, old), (new_parents, new) = self.old.slopes(old_arc), self.new.slopes(new_arc)
         same_parents = tuple(parents) == tuple(new_parents)
-        if statement.coefficient and not differs(new, new.flat[0]).any():
+        if statement.coefficient and is_uniform(new):
             self.set_number(statement.coefficient, new.flat[0])
             return True
         child = statement.child.text
@@ -79,17 +84,17 @@ class EquationEditor(Editor):
         uniform = ~differs(after, after[:1]).any(axis=0)
         if not statement.rows and not uniform.all():
             return False
-        attributes = [
-            *statement.attributes,
-            *(each for row in statement.rows for each in row.attributes),
-        ]
-        for key, _, _ in attributes:
-            if key.text != keys[_COLUMN[key.text]]:
-                self.splice.replace(key.start, key.end, keys[_COLUMN[key.text]])
+        for attributes in (statement.attributes, *(row.attributes for row in statement.rows)):
+            self._set_keys(attributes, keys)
         shared = self._set_shared(statement, after)
         if statement.rows:
             self._set_attribute_rows(statement, keys, shared, (before, after))
         return True
+
+    def _set_keys(self, attributes: Sequence[Attribute], keys: tuple[str, str]) -> None:
+        for key, _, _ in attributes:
+            if key.text != keys[_COLUMN[key.text]]:
+                self.splice.replace(key.start, key.end, keys[_COLUMN[key.text]])
 
     def _set_shared(self, statement: GaussianNode, after: Floats) -> dict[int, Attribute]:
         """Each attribute above the rows follows the rows that rely on it, if they move as one."""

@@ -48,7 +48,8 @@ class Library:
         """Raises only if the bytes cannot be read. Each model must be entitled to them itself."""
         data = self.source.read(path, named_by=named_by)
         identity = self.source.identity(path)
-        if (identity, kind) not in self._files:
+        known = self._files.get((identity, kind))
+        if known is None or known.data != data:
             try:
                 content, diagnostics = _understand(data, path, self.source.label(path), kind)
             except GbnError as error:
@@ -59,7 +60,7 @@ class Library:
 
 def is_gbn(path: str) -> bool:
     """Any file that is not in another tool's format is read as .gbn text."""
-    if path.lower().endswith(".gbn"):
+    if path.lower().endswith(".gbn") or "." not in path:
         return True
     from gbndsl import formats
 

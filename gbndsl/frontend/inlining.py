@@ -82,10 +82,10 @@ class Inliner:
         return True
 
     def _drop_if_asked(self, statement: Statement, splice: Splice) -> None:
-        if isinstance(statement, ScenarioBlock) and statement.name.text == self._scenario:
-            splice.remove(statement.span)
-        elif statement.span in self._without:
+        if statement.span in self._without:
             splice.comment_out(statement.span)
+        elif isinstance(statement, ScenarioBlock) and statement.name.text == self._scenario:
+            splice.remove(statement.span)
         elif (
             isinstance(statement, ScenarioBlock)
             and statement.extends

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 
 from gbndsl.diagnostics import GbnError, SourceText
@@ -14,8 +13,6 @@ from gbndsl.ir.lower import lower
 from gbndsl.sources import Folder, Overlay, Source, resolve
 from gbndsl.syntax.parser import parse
 from gbndsl.syntax.statements import Import
-
-_NAMING = re.compile(rb"(?:import|from)[^\r\n\"]*+\"")
 
 
 def load(path: str, source: Source | None = None, *, allow_unknown: bool = False) -> Program:
@@ -79,9 +76,17 @@ def dependencies(path: str, source: Source | None = None) -> list[str]:
 
 
 def _imports(data: bytes) -> Iterator[Import]:
-    """An import is a line of its own, so only lines that could be one are parsed."""
-    if b'"' not in data or not (b"import" in data or b"from" in data):
+    """An import is a line of its own with a quoted path, so only such lines are parsed."""
+    if b'"' not in data:
         return
-    for line in filter(_NAMING.search, data.splitlines()):
-        statements = parse(SourceText("", line.decode("utf-8-sig", "replace"))).statements
-        yield from (each for each in statements if isinstance(each, Import))
+    data = data.replace(b"\r", b"\n") + b"\n"
+    starts = set()
+    for keyword in (b"import", b"from"):
+        position = 0
+        while (found := data.find(keyword, position)) >= 0:
+            position = data.index(b"\n", found)
+            if b'"' in data[found:position]:
+                starts.add((data.rfind(b"\n", 0, found) + 1, position))
+    for start, end in sorted(starts):
+        line = SourceText("", data[start:end].decode("utf-8-sig", "replace"))
+        yield from (each for each in parse(line).statements if isinstance(each, Import))

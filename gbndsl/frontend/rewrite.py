@@ -16,10 +16,12 @@ from gbndsl.frontend.table_edits import TableEditor
 from gbndsl.frontend.writer import write_model
 from gbndsl.model import Model
 from gbndsl.model.parameters import Parameter
+from gbndsl.sources.collector import collector_paused
 from gbndsl.syntax.parser import parse
 from gbndsl.syntax.statements import DiscreteNode, Document, GaussianNode, NoisyNode, Statement
 
 
+@collector_paused()
 def rewrite(
     program: Program,
     edited_model: Model,
@@ -31,7 +33,8 @@ def rewrite(
     """Text that, saved at `out_path`, compiles to exactly `edited_model`.
 
     Imports and tables that hold a changed declaration are written out in it; the others are
-    still named. `without_scenario` is dropped, and the statements in `without` become comments.
+    still named. The statements in `without` become comments; `without_scenario` is dropped,
+    unless it is one of them.
     """
     if program.walk is None or not program.documents:
         return write_model(edited_model, program.name)

@@ -40,7 +40,7 @@ class Editor:
         return marks
 
     def set_number(self, number: Number, value: float) -> None:
-        if differs(number.value, value):
+        if number.value.hex() != float(value).hex():
             self.splice.replace(number.start, number.end, spell_number(value))
 
     def set_rows(

@@ -26,6 +26,10 @@ def differs(first: Floats | float, second: Floats | float) -> Bools:
     return unlike & ~(np.isnan(first) & np.isnan(second))
 
 
+def is_uniform(numbers: Floats) -> bool:
+    return numbers.size == 1 or not differs(numbers, numbers.flat[0]).any()
+
+
 def spell_numbers(numbers: Floats) -> list[str]:
     """Each distinct number is spelt once."""
     bits = np.ascontiguousarray(numbers, dtype=np.float64).ravel().view(np.int64)

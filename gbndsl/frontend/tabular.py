@@ -25,22 +25,25 @@ def read_table(data: bytes, path: str, kind: str) -> tuple[Draft, tuple[Diagnost
     mistakes = Mistakes()
     if kind == "nodes":
         cells = read_cells(data, path, ["name", *FIELD_OF])
-        _require_columns(cells, kind, [("name",), *KEYS.values()])
+        _require_columns(cells, kind, [("name",)], list(KEYS.values()))
         return Draft([_nodes(cells, mistakes)]), tuple(mistakes.found)
     cells = read_cells(data, path, list(_ARC_COLUMNS.values()))
-    _require_columns(cells, kind, [(column,) for column in _ARC_COLUMNS.values()])
+    _require_columns(cells, kind, [("from",), ("to",)], [("coefficient",)])
     return Draft([_arcs(cells, mistakes)]), tuple(mistakes.found)
 
 
-def _require_columns(cells: Cells, kind: str, groups: list[tuple[str, ...]]) -> None:
-    """Each group needs one of its columns."""
+def _require_columns(
+    cells: Cells, kind: str, names: list[tuple[str, ...]], numbers: list[tuple[str, ...]]
+) -> None:
+    """Each group needs one of its columns. A table of names alone is a structure to be fitted."""
+    groups = names if sum(map(bool, cells.header)) == len(names) else names + numbers
     missing = [group for group in groups if not set(group) & set(cells.columns)]
     if missing:
-        names = ", and none for ".join(
+        wanted = ", and none for ".join(
             " or ".join(f"`{each}`" for each in group) for group in missing
         )
         raise GbnError(
-            f"this table has no column for {names}",
+            f"this table has no column for {wanted}",
             cells.header_span,
             f"a table of {kind} has the columns {_LAYOUTS[kind]}; "
             f"this one has {spell_list(cells.header)}",
@@ -56,7 +59,7 @@ def _nodes(cells: Cells, mistakes: Mistakes) -> GaussianNodes:
     def locate(position: int, field: str) -> Span | None:
         row = int(rows[position])
         column = KEYS[field][int(forms[field][row])] if field in KEYS else field
-        return cells.span(row, column or None)
+        return cells.span(row, column if column in cells.columns else None)
 
     return GaussianNodes(
         names, locations[rows], spreads[rows], ~by_intercept[rows], by_sd[rows], locate
@@ -67,7 +70,8 @@ def _arcs(cells: Cells, mistakes: Mistakes) -> Arcs:
     (parents, children), rows = _names(cells, ["from", "to"], mistakes)
 
     def locate(position: int, field: str) -> Span | None:
-        return cells.span(int(rows[position]), _ARC_COLUMNS.get(field))
+        column = _ARC_COLUMNS.get(field)
+        return cells.span(int(rows[position]), column if column in cells.columns else None)
 
     return Arcs(parents, children, _numbers(cells, "coefficient", mistakes)[rows], locate)
 
@@ -89,6 +93,8 @@ def _names(cells: Cells, columns: list[str], mistakes: Mistakes) -> tuple[list[l
 
 
 def _numbers(cells: Cells, column: str, mistakes: Mistakes) -> Floats:
+    if column not in cells.columns:
+        return np.full(cells.row_count, np.nan)
     numbers, diagnostics = cells.numbers(column)
     mistakes.found += diagnostics
     return numbers
@@ -97,7 +103,8 @@ def _numbers(cells: Cells, column: str, mistakes: Mistakes) -> Floats:
 def _either(cells: Cells, one: str, other: str, mistakes: Mistakes) -> tuple[Floats, Bools]:
     """Each row's number from whichever of two columns it fills, and whether that is the second."""
     if one not in cells.columns or other not in cells.columns:
-        only = one if one in cells.columns else other
+        only = next((each for each in (one, other) if each in cells.columns), None)
+        only = only or (other if other == "intercept" else one)  # as in a bare `node X`
         return _numbers(cells, only, mistakes), np.full(cells.row_count, only == other)
     first, second = _numbers(cells, one, mistakes), _numbers(cells, other, mistakes)
     in_first, in_second = ~np.isnan(first), ~np.isnan(second)

@@ -61,6 +61,9 @@ def report_cycles(
         dropped[arcs] = True
         if count < _CYCLES_SHORTENED:
             arcs = _shortest_cycle(dag, max(arcs, key=origin.__getitem__))
+        if count == MOST_OF_A_KIND:
+            hint = "correct the earlier ones, then check again"
+            mistakes.add("there are more cycles than are shown", locate(int(origin[arcs[0]])), hint)
         if count < MOST_OF_A_KIND and frozenset(arcs) not in seen:
             seen.add(frozenset(arcs))
             written = origin[arcs]

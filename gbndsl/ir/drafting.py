@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 from gbndsl.ir.draft import Part, TableNode
 from gbndsl.ir.gaussian_statements import arcs_part, nodes_part
 from gbndsl.ir.mistakes import Mistakes
 from gbndsl.names import normalise
-from gbndsl.syntax.statements import Arc, Declaration, DiscreteNode, GaussianNode, NoisyNode
+from gbndsl.syntax.statements import Arc, Declaration, DiscreteNode, GaussianNode, Name, NoisyNode
 
 if TYPE_CHECKING:
     from gbndsl.ir.rows import Known, States
@@ -19,7 +19,7 @@ Item: TypeAlias = Declaration | Part
 
 def draft_parts(items: Sequence[Item], mistakes: Mistakes) -> list[Part]:
     """Runs of Gaussian nodes, and of arcs, become blocks. Nodes keep their order, as do arcs."""
-    known = _known_states(items)
+    known = _known_states(items, mistakes)
     parts: list[Part] = []
     nodes: list[GaussianNode] = []
     arcs: list[Arc] = []
@@ -49,12 +49,12 @@ def draft_parts(items: Sequence[Item], mistakes: Mistakes) -> list[Part]:
     return parts
 
 
-def _known_states(items: Sequence[Item]) -> Known:
+def _known_states(items: Sequence[Item], mistakes: Mistakes) -> Known:
     kinds = (DiscreteNode, NoisyNode, TableNode)
     discrete = [item for item in items if isinstance(item, kinds)]
     if not discrete:
         return {}
-    from gbndsl.ir.rows import States
+    from gbndsl.ir.rows import States, fit_in_memory
 
     known: dict[str, States | None] = {}
     for node in discrete:
@@ -65,4 +65,14 @@ def _known_states(items: Sequence[Item]) -> Known:
         earlier = known.setdefault(states.node, states)
         if not states.is_sound or earlier is None or earlier.names != states.names:
             known[states.node] = None
-    return known
+    return known if fit_in_memory(_tables(items), known, mistakes) else dict.fromkeys(known)
+
+
+def _tables(items: Sequence[Item]) -> Iterator[tuple[Name, Sequence[Name], int]]:
+    for item in items:
+        if isinstance(item, DiscreteNode):
+            yield item.name, item.given, len(item.states)
+        elif isinstance(item, GaussianNode) and item.given:
+            yield item.name, item.given, 2
+        elif isinstance(item, Arc) and item.given:
+            yield item.child, item.given, 1

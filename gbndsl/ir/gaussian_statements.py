@@ -130,6 +130,8 @@ def _read_field(
         for span in lacking:
             hint = "add one here, or above the rows for every row that lacks it"
             mistakes.add(f"this row of {name} has neither `{one}` nor `{other}`", span, hint)
+    if not all(attributes):
+        mistakes.broken.add(node.name.text)
     keys = [attribute.key for attribute in attributes if attribute]
     if odd := next((key for key in keys if key.text != keys[0].text), None):
         mistakes.add(

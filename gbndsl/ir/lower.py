@@ -12,6 +12,7 @@ from gbndsl.ir.equations import check_means, lower_equations
 from gbndsl.ir.mistakes import Mistakes, in_reading_order
 from gbndsl.ir.scope import Scope
 from gbndsl.model import Model
+from gbndsl.sources.collector import collector_paused
 
 
 class Lowered(NamedTuple):
@@ -25,6 +26,7 @@ class Lowered(NamedTuple):
     broken_names: frozenset[str]
 
 
+@collector_paused()
 def lower(draft: Draft, *, allow_unknown: bool = False) -> Lowered:
     """With `allow_unknown`, numbers that are NaN stay so, for fitting to fill in."""
     columns, mistakes = Columns(draft.parts), Mistakes(allow_unknown)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gbndsl import limits
 from gbndsl.arrays import Ints
-from gbndsl.diagnostics import Diagnostic, GbnError, Suggester
+from gbndsl.diagnostics import Diagnostic, GbnError, Span, Suggester
 from gbndsl.ir.draft import Layout
 from gbndsl.ir.mistakes import Mistakes
 from gbndsl.model.discrete import require_table_size
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from gbndsl.syntax.statements import AttributeRow, Name, Row
 
 _MISSING_SHOWN = 3
+SMALL_TABLE = 10_000  # cells, up to which a table does not count against the memory budget
 
 
 class States:
@@ -43,6 +45,44 @@ Known = Mapping[str, States | None]
 """The states of each discrete node; None where they are themselves in doubt."""
 
 
+def fit_in_memory(
+    declarations: Iterable[tuple[Name, Sequence[Name], int]], known: Known, mistakes: Mistakes
+) -> bool:
+    """A few `else` rows can stand for any amount of memory, so all tables are sized up first.
+
+    Each declaration is its child, its discrete parents and the width of a row.
+    """
+    total = 0
+    for child, given, width in declarations:
+        count = 1
+        for parent in given[: limits.TABLE_AXES]:
+            count *= len(states.names) if (states := known.get(parent.text)) else 0
+        if SMALL_TABLE < count * width <= limits.TABLE_CELLS:
+            total += 8 * count * (width + 1)
+            if not within_budget(total, child.text, child.span, mistakes):
+                return False
+    return True
+
+
+def within_limit(name: str, shape: Sequence[int], span: Span | None, mistakes: Mistakes) -> bool:
+    try:
+        require_table_size(name, shape)
+    except GbnError as error:
+        mistakes.found += error.at(span).diagnostics
+        return False
+    return True
+
+
+def within_budget(total: int, name: str, span: Span | None, mistakes: Mistakes) -> bool:
+    try:
+        limits.require_memory(total, f"holding the tables as far as that of {spell(name)}")
+    except GbnError as error:
+        hint = "give the largest nodes fewer parents, or raise the budget with --memory"
+        mistakes.add(error.diagnostics[0].message, span, hint)
+        return False
+    return True
+
+
 def lay_out(
     child: Name,
     given: Sequence[Name],
@@ -61,10 +101,7 @@ def lay_out(
     if len(sound) < len(axes):
         return Layout(None)
     shape = [len(states.names) for states in sound]
-    try:
-        require_table_size(child.text, (*shape, width))
-    except GbnError as error:
-        mistakes.found += error.at(child.span).diagnostics
+    if not within_limit(child.text, (*shape, width), child.span, mistakes):
         return Layout(None)
     owners = np.full(math.prod(shape), 0 if rows is None else otherwise, dtype=np.int64)
     owners[list(placed)] = list(placed.values())

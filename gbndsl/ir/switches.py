@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 
 from gbndsl.arrays import Floats, Ints, frozen
-from gbndsl.diagnostics import GbnError, Span
+from gbndsl.diagnostics import Span
 from gbndsl.ir import equations
 from gbndsl.ir.columns import Columns
 from gbndsl.ir.draft import Varying
 from gbndsl.ir.mistakes import Mistakes
+from gbndsl.ir.rows import SMALL_TABLE, within_budget, within_limit
 from gbndsl.ir.scope import Scope
 from gbndsl.model import GaussianModel
-from gbndsl.model.discrete import DiscreteModel, require_table_size
+from gbndsl.model.discrete import DiscreteModel
 from gbndsl.model.mixed import Switch
 from gbndsl.names import spell
 
@@ -31,28 +34,42 @@ def lower_switches(
     unsound = _check_varying(columns, scope, discrete, mistakes)
     switched = np.isin(nodes, list(columns.varying_nodes))
     switched[gaussian.dag.children[np.isin(arcs, list(columns.varying_arcs))]] = True
-    switches = {}
+    planned: dict[int, tuple[list[str], list[Varying | float]]] = {}
+    total = 0
     for local in np.flatnonzero(switched).tolist():
         node, name = int(nodes[local]), gaussian.names[local]
-        own = columns.varying_nodes.get(node) or (
-            gaussian.locations[local],
-            gaussian.spreads[local],
-        )
-        slopes = [
-            columns.varying_arcs.get(arc) or columns.coefficients[arc]
-            for arc in arcs[gaussian.dag.arcs_into(local)].tolist()
-        ]
-        try:
-            if name not in unsound:
-                switches[local] = _switch(name, [*own, *slopes], discrete)
-        except GbnError as error:
-            unsound.add(name)
-            mistakes.found += error.at(columns.locate_node(node, "name")).diagnostics
-    mistakes.broken |= unsound
-    gaussian = _check_forms(
-        columns, nodes, _with_first_rows(gaussian, switches), switches, mistakes
+        if name in unsound:
+            continue
+        numbers = _numbers_of(columns, node, arcs[gaussian.dag.arcs_into(local)])
+        lists = (each.given for each in numbers if isinstance(each, Varying))
+        given = list(dict.fromkeys(chain.from_iterable(lists)))
+        shape, span = (*_shape(discrete, given), len(numbers)), columns.locate_node(node, "name")
+        if not within_limit(name, shape, span, mistakes):
+            continue
+        total += 16 * math.prod(shape) * (math.prod(shape) > SMALL_TABLE)
+        if not within_budget(total, name, span, mistakes):
+            planned.clear()
+            break
+        planned[local] = given, numbers
+    switches = {local: _switch(discrete, *plan) for local, plan in planned.items()}
+    mistakes.broken.update(
+        gaussian.names[at] for at in np.flatnonzero(switched) if at not in planned
     )
-    return gaussian, switches
+    gaussian = _with_first_rows(gaussian, switches)
+    return _check_forms(columns, nodes, gaussian, switches, mistakes), switches
+
+
+def _numbers_of(columns: Columns, node: int, arcs: Ints) -> list[Varying | float]:
+    """The location, the spread, then the coefficients."""
+    own = columns.varying_nodes.get(node) or (columns.locations[node], columns.spreads[node])
+    return [
+        *own,
+        *(columns.varying_arcs.get(arc) or columns.coefficients[arc] for arc in arcs.tolist()),
+    ]
+
+
+def _shape(discrete: DiscreteModel, given: Sequence[str]) -> tuple[int, ...]:
+    return tuple(len(discrete.states[discrete.index[name]]) for name in given)
 
 
 def _check_varying(
@@ -69,7 +86,7 @@ def _check_varying(
         ):
             unsound.add(child)
             return
-        shape = tuple(len(discrete.states[discrete.index[name]]) for name in varying.given)
+        shape = _shape(discrete, varying.given)
         if rows.shape != shape:
             unsound.add(child)
             message = f"the numbers of {spell(child)} have the shape {rows.shape}, not {shape}"
@@ -91,14 +108,9 @@ def _check_varying(
     return unsound
 
 
-def _switch(name: str, numbers: Sequence[Varying | float], discrete: DiscreteModel) -> Switch:
-    """`numbers` are the location, the spread and the coefficients. Their parents are pooled."""
-    varying = [each for each in numbers if isinstance(each, Varying)]
-    given = list(dict.fromkeys(parent for each in varying for parent in each.given))
+def _switch(discrete: DiscreteModel, given: list[str], numbers: list[Varying | float]) -> Switch:
     parents = tuple(discrete.index[parent] for parent in given)
-    shape = [len(discrete.states[parent]) for parent in parents]
-    require_table_size(name, (*shape, len(numbers)))
-    table = np.empty((*shape, len(numbers)))
+    table = np.empty((*_shape(discrete, given), len(numbers)))
     for column, each in enumerate(numbers):
         table[..., column] = _spread_over(each, given) if isinstance(each, Varying) else each
     locations, coefficients, spreads = table[..., 0], table[..., 2:], table[..., 1]

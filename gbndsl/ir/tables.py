@@ -8,13 +8,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from gbndsl.arrays import Floats, offsets
-from gbndsl.diagnostics import GbnError, Span
+from gbndsl.diagnostics import Span
 from gbndsl.graph import Dag
 from gbndsl.ir.columns import Columns
 from gbndsl.ir.draft import TableNode
 from gbndsl.ir.mistakes import Mistakes, repeats
+from gbndsl.ir.rows import within_limit
 from gbndsl.ir.scope import Scope
-from gbndsl.model.discrete import Conditional, DiscreteModel, NoisyMax, require_table_size
+from gbndsl.model.discrete import Conditional, DiscreteModel, NoisyMax
 from gbndsl.names import spell, spell_state
 
 Family = tuple[list[int], Conditional]
@@ -123,10 +124,7 @@ def _lower_conditional(
     rows = _check_rows(table, written.reshape(-1, width), labelled, tolerance, mistakes)
     if shape is None or (layout is not None and layout.rows is None):
         return None
-    try:
-        require_table_size(table.name, shape)
-    except GbnError as error:
-        mistakes.found += error.at(table.span).diagnostics
+    if not within_limit(table.name, shape, table.span, mistakes):
         return None
     return rows.reshape(shape) if layout is None else rows[layout.rows]
 
