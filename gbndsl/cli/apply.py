@@ -16,8 +16,8 @@ from gbndsl.cli.common import FILE, all_option, emit, example, format_option, wa
 def command(file: str, scenario: str, output: str, output_format: str, show_all: bool) -> None:
     """Write a scenario into the text, and show its KL.
 
-    Only what the scenario changes is rewritten. The scenario itself, and scenarios and questions
-    that no longer make sense, are commented out. OUT may be FILE.
+    Only what the scenario changes is rewritten. Scenarios and questions that no longer make
+    sense are commented out, each with a warning. OUT may be FILE.
     """
     from gbndsl.api.apply import apply
 

@@ -19,7 +19,7 @@ from gbndsl.model.events import (
 )
 from gbndsl.names import spell
 from gbndsl.scenarios.library import Scenario
-from gbndsl.scenarios.lookup import finite, read_all
+from gbndsl.scenarios.lookup import read_all
 from gbndsl.syntax.statements import (
     Call,
     Comparison,
@@ -119,13 +119,13 @@ class Arguments:
         self.findings.append(term)
 
     def budget(self, term: Term) -> float:
-        if not isinstance(term, Number) or finite(term) <= 0:
+        if not isinstance(term, Number) or term.value <= 0:
             hint = f"it is a KL in nats, as in `{self._function}(0.1)`"
             raise GbnError("a budget above 0 is needed here", term.span, hint)
         return term.value
 
     def draws(self, term: Term) -> int:
-        if not isinstance(term, Number) or finite(term) < 2 or not term.value.is_integer():
+        if not isinstance(term, Number) or term.value < 2 or not term.value.is_integer():
             hint = f"it is a whole number, 2 or more, as in `{self._function}(100000)`"
             raise GbnError("a number of draws is needed here", term.span, hint)
         if term.value > limits.SIMULATED_DRAWS:
@@ -173,12 +173,11 @@ class Arguments:
         quantity = self._quantity(term.left)
         if term.operator == "==" or term.operator == "!=" or term.within:
             raise GbnError("a constraint takes <, <=, > or >=", term.span, hint)
-        if not isinstance(term.right, Number):
-            raise GbnError("a number is needed here", term.right.span, hint)
-        if not isinstance(quantity, Moment) and not 0 <= finite(term.right) <= 1:
+        bound = cast(Number, term.right).value
+        if not isinstance(quantity, Moment) and not 0 <= bound <= 1:
             hint = "write 5% as 0.05"
             raise GbnError("a probability lies between 0 and 1", term.right.span, hint)
-        return Constraint(quantity, term.operator, finite(term.right))
+        return Constraint(quantity, term.operator, bound)
 
     def _quantity(self, call: Call) -> Quantity:
         name, arguments = call.function.text, self._binder.bind(call).arguments

@@ -10,7 +10,7 @@ from typing import NamedTuple, cast
 from gbndsl.diagnostics import GbnError
 from gbndsl.queries.registry import Function
 from gbndsl.queries.requests import Binder, Request, function_of
-from gbndsl.scenarios.lookup import Mistakes, finite
+from gbndsl.scenarios.lookup import Mistakes
 from gbndsl.syntax.statements import Call, Comparison, Logic, Name, Number, Question
 
 INEQUALITIES: dict[str, Callable[[float, float], bool]] = {
@@ -114,9 +114,6 @@ def _require_fit(question: Question, claim: Claim, function: Function) -> None:
 
 def _require_limit(comparison: Comparison) -> None:
     right, within = comparison.right, comparison.within
-    if not isinstance(right, Number):
-        raise GbnError("a number is needed here", right.span, "a limit is written as a number")
-    finite(right)
     if comparison.operator == "!=":
         hint = "use <, <=, >, >= or `== NUMBER within NUMBER`"
         raise GbnError("an assertion cannot use !=", comparison.span, hint)
@@ -125,5 +122,5 @@ def _require_limit(comparison: Comparison) -> None:
         raise GbnError("== needs `within`", comparison.span, hint)
     if within and comparison.operator != "==":
         raise GbnError("`within` goes only with ==", within.span, "leave it out, or write ==")
-    if within and finite(within) < 0:
+    if within and within.value < 0:
         raise GbnError("`within` cannot be negative", within.span, "it is a distance")

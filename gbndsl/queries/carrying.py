@@ -51,6 +51,8 @@ def carry_over(program: Program, edited: Model, applied: str | None) -> Carried:
         _commented_out(f"scenario {spell(name)}", why, program.scenarios[name])
         for name, why in stale.items()
     ]
+    if applied is not None and "#" in program.scenarios[applied].span.text:
+        dropped.append(program.scenarios[applied])  # so that its comments are kept
     for question in program.questions:
         if reason := _why_stale(question, applied, heirs, stale):
             dropped.append(question)

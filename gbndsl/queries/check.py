@@ -7,7 +7,7 @@ from gbndsl.frontend.program import Program
 from gbndsl.model import Model
 from gbndsl.queries.assertions import read_question
 from gbndsl.queries.requests import Binder
-from gbndsl.scenarios.lookup import Mistakes, finite, read_all
+from gbndsl.scenarios.lookup import Mistakes
 from gbndsl.syntax.statements import Renamed
 
 
@@ -48,7 +48,6 @@ def _check_units(model: Model, renamed: Renamed) -> None:
     if numbers and (renamed.node or (node is not None and model.states_of(node))):
         problem = "`scale` and `offset` change the units of a Gaussian node, and states have none"
         raise GbnError(problem, numbers[0].span, "leave them out")
-    read_all(finite, numbers)
     if renamed.scale and renamed.scale.value == 0:
         hint = "the new value is the old one times the scale, plus the offset"
         raise GbnError("a scale of 0 is not a change of units", renamed.scale.span, hint)

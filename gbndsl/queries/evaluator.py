@@ -57,9 +57,6 @@ class Evaluator:
             *(ask("kl", each.name, (each.name,)) for each in program.scenarios.values()),
         ]
 
-    def overview(self) -> list[Result]:
-        return list(map(self.evaluate, self.overview_questions()))
-
     def scenario(self, name: str) -> Model:
         """The edited network. A grid is refused, since it is many."""
         try:

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Iterable, Mapping
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +12,7 @@ from gbndsl.arrays import Floats
 from gbndsl.diagnostics import Diagnostic, GbnError, Label, Span
 from gbndsl.model import NO_EVIDENCE, Evidence, Model, Reading
 from gbndsl.names import spell
-from gbndsl.scenarios.lookup import Lookup, Mistakes, finite
+from gbndsl.scenarios.lookup import Lookup, Mistakes
 from gbndsl.syntax.statements import Attribute, Likelihood, Name, Observation, Term
 
 
@@ -32,7 +30,6 @@ class _Weights(NamedTuple):
 
 
 _Finding = _Exact | _Weights | Reading
-_LARGEST = sys.float_info.max
 
 
 class EvidenceReader:
@@ -161,7 +158,7 @@ class EvidenceReader:
 
 def _noise_variance(noise: Attribute) -> float:
     """0 for a reading without noise."""
-    spread = finite(noise.value)
+    spread = noise.value.value
     if spread < 0:
         problem = f"the {noise.key.text} of a reading cannot be negative"
         raise GbnError(problem, noise.value.span, "leave it out for an exact observation")
@@ -190,7 +187,7 @@ def _values(model: Model, by_name: Mapping[str, Any]) -> dict[int, float]:
         node = index[name] if name in index else model.node(str(name))
         if not is_gaussian and model.states_of(node):
             values[node] = model.state(node, str(value))
-        elif isinstance(value, float | Real) and -_LARGEST <= value <= _LARGEST:
+        elif _is_finite_number(value):
             values[node] = float(value)
         else:
             raise GbnError(
@@ -198,3 +195,10 @@ def _values(model: Model, by_name: Mapping[str, Any]) -> dict[int, float]:
                 hint="leave out a node that was not observed",
             )
     return values
+
+
+def _is_finite_number(value: Any) -> bool:
+    try:
+        return math.isfinite(value)
+    except (TypeError, OverflowError):
+        return False

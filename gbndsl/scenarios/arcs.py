@@ -39,7 +39,7 @@ def rewire(workspace: Workspace, step: Rewire) -> None:
 
 def missing_arc(workspace: Workspace, parent: int, child: int, span: Span) -> GbnError:
     lookup = workspace.lookup
-    if child in workspace.uncertain:
+    if child in workspace.uncertain or lookup.is_incomplete:
         return already_reported()
     tail, head = lookup.spelt(parent), lookup.spelt(child)
     parents = [lookup.model.names[each] for each in workspace.family(child).parents]

@@ -44,7 +44,7 @@ def change_equation(workspace: Workspace, change: Change) -> None:
         equation.location = edit.keep_other_rows(_location(workspace, edit), equation.location)
     else:
         equation.spread = edit.keep_other_rows(_spread(edit), equation.spread)
-        workspace.flag((change.node,), _negative_spread(workspace, edit))
+        workspace.flag((change.node,), _negative_spread(workspace, edit) or _lost_square(edit))
 
 
 def _selected_rows(workspace: Workspace, change: Change, equation: Equation) -> Numbers | None:
@@ -136,6 +136,14 @@ def _negative_spread(workspace: Workspace, edit: _Edit) -> Diagnostic | None:
         change.span,
         f"{'an sd' if change.kind == 'sd' else 'a variance'} cannot be negative",
     )
+
+
+def _lost_square(edit: _Edit) -> Diagnostic | None:
+    sd = edit.equation.spread
+    if edit.equation.by_sd and np.any((sd * sd == math.inf) | ((sd * sd == 0) & (sd != 0))):
+        problem = "this edit gives an sd whose square is too large or too small to hold"
+        return Diagnostic(problem, edit.change.span, "keep it between 1e-150 and 1e150")
+    return None
 
 
 def _overflow(span: Span) -> GbnError:

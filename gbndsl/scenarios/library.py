@@ -11,7 +11,7 @@ import numpy as np
 
 from gbndsl import limits
 from gbndsl.diagnostics import Diagnostic, GbnError, Label, Span
-from gbndsl.model import Model
+from gbndsl.model import GaussianModel, Model
 from gbndsl.names import spell
 from gbndsl.scenarios.arcs import rewire
 from gbndsl.scenarios.equations import change_equation
@@ -61,8 +61,16 @@ class Scenario:
             take_steps(workspace, [self.axes[depth].at(positions[depth]), *self._runs[depth]])
             self._stages.append(workspace)
         self._stages[-1].require_valid()
-        self._model = self._stages[-1].snapshot()
+        self._model = self._with_finite_means(self._stages[-1].snapshot())
         return self._model
+
+    def _with_finite_means(self, model: Model) -> Model:
+        if isinstance(model, GaussianModel) and not np.isfinite(model.means).all():
+            order = model.dag.order
+            first = model.names[order[np.argmin(np.isfinite(model.means[order]))]]
+            problem = f"the mean of {spell(first)} overflows in scenario {spell(self.name)}"
+            raise GbnError(problem, self._block.name.span, "use larger units or smaller edits")
+        return model
 
     def _start(self) -> None:
         """Make the edits before the first axis, from the nearest scenario that has made its own."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
@@ -69,6 +68,7 @@ class Lookup:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.model = program.model
+        self.is_incomplete = "" in program.broken_names  # a file could not be read
         self._suggesters: dict[str, Suggester] = {}
 
     def spelt(self, node: int) -> str:
@@ -87,7 +87,7 @@ class Lookup:
 
     def unknown(self, name: Name, wanted: str) -> GbnError:
         """`wanted` is "node", "evidence" or "scenario"."""
-        if name.text in self.program.broken_names:
+        if name.text in self.program.broken_names or self.is_incomplete:
             return already_reported()
         declared: dict[str, tuple[Mapping[str, object], str, str]] = {
             "node": (self.model.index, "a node", "nodes"),
@@ -119,7 +119,7 @@ class Lookup:
                 value.span,
                 "give a number",
             )
-        return finite(value)
+        return value.value
 
     def by_state(self, node: int, entries: Entries) -> Floats:
         """One number for each state of the node, in its order, and none negative."""
@@ -139,17 +139,10 @@ class Lookup:
                 entries.span,
                 f"give one number for each of {spell_list(states)}",
             )
-        if not np.all(np.isfinite(values) & (values >= 0)):
-            problem = "each of these must be a number that is not negative"
+        if values.min() < 0:
+            problem = "these numbers cannot be negative"
             raise GbnError(problem, entries.span, "write 0 for a state that is ruled out")
         return values
-
-
-def finite(number: Number) -> float:
-    if not math.isfinite(number.value):
-        hint = "`?` stands only in a node or an arc, for `gbnc fit` to fill in"
-        raise GbnError("a finite number is needed here", number.span, hint)
-    return number.value
 
 
 def counted(count: int, noun: str) -> str:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from gbndsl.diagnostics import GbnError, Span
 from gbndsl.names import spell, spell_list, spell_state
-from gbndsl.scenarios.lookup import Lookup, Mistakes, already_reported, finite, read_all
+from gbndsl.scenarios.lookup import Lookup, Mistakes, already_reported, read_all
 from gbndsl.syntax.statements import Adjust, ArcEdit, Edit, Entries, Name, Target, Vary
 
 if TYPE_CHECKING:
@@ -161,13 +161,13 @@ def _adjust(lookup: Lookup, edit: Adjust, change: Change) -> Change:
     if isinstance(edit.amount, Entries):
         hint = "a list sets a whole row, as in `set P(Scan | Pregnant = yes) = [0.9, 0.1]`"
         raise GbnError("this is one number, so it cannot take a list", edit.amount.span, hint)
-    return change._replace(verb=edit.verb, amount=finite(edit.amount))
+    return change._replace(verb=edit.verb, amount=edit.amount.value)
 
 
 def _axis(lookup: Lookup, edit: Vary, change: Change) -> Axis:
     if _is_whole_row(change):
         raise _needs_state(lookup, change)
-    first, last, steps = read_all(finite, (edit.first, edit.last, edit.steps))
+    first, last, steps = edit.first.value, edit.last.value, edit.steps.value
     if steps < 2 or not steps.is_integer():
         hint = "it counts the points, both ends among them; for one value use `set`"
         raise GbnError("steps must be a whole number, 2 or more", edit.steps.span, hint)
@@ -206,11 +206,11 @@ def _rewire(lookup: Lookup, edit: ArcEdit) -> Rewire:
             edit.span,
             f"write `{edit.verb} arc {arc} refit`",
         )
-    if edit.coefficient and (edit.refit or edit.verb != "add"):
-        problem = "`refit` chooses the coefficient" if edit.refit else "only `add` takes a number"
-        raise GbnError(problem, edit.coefficient.span, "leave out the number")
+    if edit.coefficient and edit.refit:
+        hint = "leave out the number, or `refit`"
+        raise GbnError("`refit` chooses the coefficient", edit.coefficient.span, hint)
     if edit.verb == "add" and not edit.refit and not edit.coefficient:
         hint = f"write `add arc {arc} = 0.5`, or `add arc {arc} refit`"
         raise GbnError(f"the new arc {arc} needs a coefficient", edit.span, hint)
-    coefficient = finite(edit.coefficient) if edit.coefficient else None
+    coefficient = edit.coefficient.value if edit.coefficient else None
     return Rewire(edit.verb, parent, child, coefficient, edit.refit, edit.span)
