@@ -10,9 +10,9 @@ from gbndsl import limits
 from gbndsl.arrays import AnyArray, Floats
 from gbndsl.data.header import NUMBER, duplicate_column, match_columns
 from gbndsl.data.numbers import NumberReader
-from gbndsl.data.sheet import Block, Coded, RawColumn, Sheet, require_readable
+from gbndsl.data.sheet import Block, Coded, RawColumn, Sheet, is_text, require_readable
 from gbndsl.data.spelling import MISSING_MARKS, folded, trimmed, unescaped
-from gbndsl.data.states import coded
+from gbndsl.data.states import coded, coded_texts
 from gbndsl.data.totals import require_no_totals
 from gbndsl.diagnostics import Diagnostic, GbnError, suggest
 from gbndsl.model.dataset import MISSING_STATE, DataSet
@@ -39,12 +39,19 @@ def infer_dataset(
         limits.require_memory(cells * _BYTES_FOR_EACH_CELL, f"holding {sheet.label}")
     if not blocks or not names:
         raise GbnError(f"{sheet.label} has no rows", hint="put the data under the header")
-    numbers.observe(block.column(position) for block in blocks for position in names)
+    words = [
+        position
+        for position in names
+        if chosen.get(position) != "gaussian" and _has_only_words(blocks[0].column(position))
+    ]
+    chosen |= dict.fromkeys(words, "discrete")
+    last, blocks = blocks[-1], [_with_codes(block, words) for block in blocks]
+    numbers.observe(block.column(at) for block in blocks for at in names if at not in words)
     table = _Table(sheet, blocks, {missing} if isinstance(missing, str) else set(missing), numbers)
     states, columns = zip(*(table.read(at, chosen.get(at)) for at in names), strict=True)
     if sheet.typed_by_hand:
         gaussian = [column for column, each in zip(columns, states, strict=True) if not each]
-        require_no_totals(blocks[-1], gaussian, first_is_label=True)
+        require_no_totals(last, gaussian, first_is_label=True)
     return DataSet(tuple(names.values()), states, columns)
 
 
@@ -65,6 +72,21 @@ def doubts(data: DataSet) -> list[Diagnostic]:
                 continue
             found.append(Diagnostic(message, hint=hint, severity="warning"))
     return found
+
+
+def _has_only_words(column: RawColumn) -> bool:
+    """Whether the column starts with text that has no digit in it."""
+    if isinstance(column, np.ndarray):
+        return False
+    texts = column.labels if isinstance(column, Coded) else set(column[:_SAMPLE_ROWS].to_list())
+    words = [text for text in texts if text and folded(text) not in (*MISSING_MARKS, "none")]
+    return bool(words) and not any(char.isdigit() for word in words for char in word)
+
+
+def _with_codes(block: Block, positions: Sequence[int]) -> Block:
+    texts = {at: column for at in positions if is_text(column := block.column(at))}
+    found = dict(zip(texts, coded_texts(list(texts.values()), [()] * len(texts)), strict=True))
+    return block._replace(column=lambda at: found[at] if at in found else block.column(at))
 
 
 def _chosen_types(sheet: Sheet, types: Mapping[str, str]) -> dict[int, str]:
@@ -121,16 +143,13 @@ class _Table:
 
     def _is_numeric(self, parts: Sequence[RawColumn]) -> bool:
         """A few words among many distinct numbers are mistakes; among few, they are states."""
-        first = parts[0]
-        if not isinstance(first, Coded):
-            values, bad = self._numbers.read_marked(first[:_SAMPLE_ROWS])
-            if bad.all() and not isinstance(first, np.ndarray):
-                return any(NUMBER.fullmatch(cell) for cell in first[:1])
         marked = [self._numbers.read_marked(part) for part in parts]
         values, bad = (np.concatenate(each) for each in zip(*marked, strict=True))
         numbers = values[np.isfinite(values)]
         if not bad.any():
             return len(numbers) > 0
+        if not len(numbers):  # all in doubt, as 1,234 is, or all words
+            return all(map(NUMBER.fullmatch, filter(None, coded(parts[0]).labels)))
         return 2 * len(numbers) > bad.sum() and not _is_numbered_states(numbers, repeats=1)
 
     def _values(self, position: int, parts: Sequence[RawColumn]) -> Floats:

@@ -63,10 +63,15 @@ class NumberReader:
         if self._declared or self._seen:
             return
         texts = [text for column in columns if (text := _text(column)) is not None]
+        if not texts:
+            return
+        import polars as pl
+
+        cells = pl.concat(texts, rechunk=False)
         for mark in ",.":
             if mark == "." and self._point_is_usual and not self._seen:
                 return
-            if any(_shows(text, mark) for text in texts):
+            if _shows(cells, mark):
                 self._seen.add(mark)
 
     def read(self, column: RawColumn) -> tuple[Floats, list[BadCell]]:

@@ -13,8 +13,8 @@ from gbndsl.data.column_types import infer_dataset
 from gbndsl.data.header import match_columns
 from gbndsl.data.numbers import NumberReader
 from gbndsl.data.opening import TableSource, open_table
-from gbndsl.data.sheet import Block, Coded, Sheet, require_readable
-from gbndsl.data.states import StateReader, coded
+from gbndsl.data.sheet import Block, Coded, Sheet, is_text, require_readable
+from gbndsl.data.states import StateReader, coded, coded_texts
 from gbndsl.data.totals import require_no_totals
 from gbndsl.diagnostics import Diagnostic, GbnError, suggest
 from gbndsl.model import Model
@@ -89,18 +89,24 @@ class Batches:
         return DataSet(self._model.names, self._states, tuple(columns))
 
     def _convert(self, block: Block) -> DataSet:
+        index, readers = self._model.index, self._readers
+        raw = {index[name]: block.column(at) for name, at in self._positions.items()}
+        texts = {
+            node: (cells, reader.spellings)
+            for node, cells in raw.items()
+            if isinstance(reader := readers[node], StateReader) and is_text(cells)
+        }
+        if texts:
+            raw.update(zip(texts, coded_texts(*zip(*texts.values(), strict=True)), strict=True))
         columns: list[AnyArray] = []
         mistakes = []
-        for name, states, reader in zip(
-            self._model.names, self._states, self._readers, strict=True
-        ):
-            position = self._positions.get(name)
-            if position is None:
-                columns.append(_nothing(states, block.row_count))
+        for node, name in enumerate(self._model.names):
+            if node not in raw:
+                columns.append(_nothing(self._states[node], block.row_count))
                 continue
-            values, bad = reader.read(block.column(position))
+            values, bad = readers[node].read(raw[node])
             columns.append(values)
-            mistakes += [(cell, position) for cell in bad]
+            mistakes += [(cell, self._positions[name]) for cell in bad]
         require_readable(self.sheet, block, mistakes)
         return DataSet(self._model.names, self._states, tuple(columns))
 

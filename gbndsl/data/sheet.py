@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias, TypeGuard
+
+import numpy as np
 
 from gbndsl.arrays import AnyArray
 from gbndsl.diagnostics import Diagnostic, GbnError, SourceText, Span
@@ -26,6 +28,10 @@ class Coded(NamedTuple):
 
 RawColumn: TypeAlias = "pl.Series | Coded | AnyArray"
 """Text, coded text, or an array of numbers with NaN for an empty cell."""
+
+
+def is_text(column: RawColumn) -> TypeGuard[pl.Series]:
+    return not isinstance(column, Coded | np.ndarray)
 
 
 class Place(NamedTuple):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -30,24 +30,54 @@ def coded(column: RawColumn) -> Coded:
     if isinstance(column, Coded):
         return column
     if not isinstance(column, np.ndarray):
-        labels = column.drop_nulls().unique().to_list()
-        return Coded(labels, _indices(column, labels))
+        return coded_texts([column], [()])[0]
     if column.dtype.kind in "iu" and len(column) and 0 <= column.min() <= column.max() < 256:
         return Coded(list(map(str, range(int(column.max()) + 1))), column)
     values, codes = np.unique(column, return_inverse=True)
     return Coded([_number_label(value) for value in values], codes)
 
 
+def coded_texts(columns: Sequence[pl.Series], expected: Sequence[Sequence[str]]) -> list[Coded]:
+    """Columns of one length, together, since each call into polars has a price.
+
+    Labels start with the `expected` ones. If they cover a column, it is gone through only once.
+    """
+    if not columns:
+        return []
+    import polars as pl
+
+    frame = pl.DataFrame([column.alias(str(at)) for at, column in enumerate(columns)])
+    found = _indexed(frame, {at: labels for at, labels in enumerate(expected) if labels})
+    others = [
+        at
+        for at, column in enumerate(columns)
+        if at not in found or np.count_nonzero(found[at].codes < 0) > column.null_count()
+    ]
+    if others:
+        distinct = frame.select(pl.nth(others).drop_nulls().unique().implode()).row(0)
+        labels = {
+            at: list(dict.fromkeys([*expected[at], *texts]))
+            for at, texts in zip(others, distinct, strict=True)
+        }
+        found |= _indexed(frame, labels)
+    return [found[at] for at in range(len(columns))]
+
+
 def _number_label(value: np.number) -> str:
     return "" if np.isnan(value) else str(value + 0).removesuffix(".0")
 
 
-def _indices(text: pl.Series, labels: Sequence[str]) -> AnyArray:
+def _indexed(frame: pl.DataFrame, labels: Mapping[int, Sequence[str]]) -> dict[int, Coded]:
     """-1 where a cell is empty or none of the labels."""
     import polars as pl
 
-    known = text.cast(pl.Enum(labels), strict=False).to_physical().cast(pl.Int32)
-    return known.fill_null(MISSING_STATE).to_numpy()
+    indices = frame.select(
+        pl.nth(at).cast(pl.Enum(each), strict=False).to_physical().cast(pl.Int32).fill_null(-1)
+        for at, each in labels.items()
+    )
+    return {
+        at: Coded(labels[at], codes.to_numpy()) for at, codes in zip(labels, indices, strict=True)
+    }
 
 
 class StateReader:
@@ -57,17 +87,18 @@ class StateReader:
         self._is_text_file = is_text_file
         self._name = name
         self._states = states
-        self._spellings: dict[str, int] = {}
+        self._meanings: dict[str, int] = {}
+        self.spellings = states
+        """The labels of the latest column, which the next is likely to have too."""
 
     def read(self, column: RawColumn) -> tuple[AnyArray, list[BadCell]]:
         """State indices, and the first cell of a few of the texts that are no state."""
-        codes = self._read_known(column)
-        if codes is not None:
-            return codes, []
         cells = coded(column)
-        meanings = [self._meaning(label) for label in cells.labels]
-        if not isinstance(column, Coded | np.ndarray):
-            self._spellings.update(zip(cells.labels, meanings, strict=True))
+        self.spellings = cells.labels
+        for label in cells.labels:
+            if label not in self._meanings:
+                self._meanings[label] = self._meaning(label)
+        meanings = [self._meanings[label] for label in cells.labels]
         codes = _translated(cells.codes, meanings)
         if _UNKNOWN not in meanings:
             return codes, []
@@ -75,17 +106,6 @@ class StateReader:
         firsts = np.sort(rows[np.unique(cells.codes[rows], return_index=True)[1]])
         shown = firsts[:MOST_REPORTED].tolist()
         return codes, [self._explain(row, cell_text(cells, row)) for row in shown]
-
-    def _read_known(self, column: RawColumn) -> AnyArray | None:
-        """The quick way, for text spelt only as in earlier blocks."""
-        if isinstance(column, Coded | np.ndarray):
-            return None
-        if not self._spellings:
-            self._spellings = {state: self._meaning(state) for state in self._states}
-        codes = _indices(column, list(self._spellings))
-        if np.count_nonzero(codes < 0) > column.null_count():
-            return None
-        return _translated(codes, list(self._spellings.values()))
 
     def _meaning(self, label: str) -> int:
         matches = self._matches(label)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gbndsl.arrays import Floats
-from gbndsl.data.sheet import Block, Coded
+from gbndsl.data.sheet import Block, is_text
 from gbndsl.data.spelling import folded
 from gbndsl.diagnostics import GbnError
 
@@ -28,7 +28,7 @@ def require_no_totals(last: Block, numbers: Sequence[Floats], first_is_label: bo
 
 def _is_labelled(block: Block) -> bool:
     column = block.column(0)
-    if isinstance(column, Coded | np.ndarray) or not isinstance(label := column[-1], str):
+    if not is_text(column) or not isinstance(label := column[-1], str):
         return False
     return folded(label).rstrip(":") in _LABELS and (column == label).sum() == 1
 
