@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from gbndsl import limits
 from gbndsl.diagnostics import Diagnostic, GbnError, SourceText, Span
+from gbndsl.sources.collector import collector_paused
 from gbndsl.syntax.builder import TOO_DEEP_HINT, TOO_DEEP_MESSAGE, Builder
 from gbndsl.syntax.driver import build
 from gbndsl.syntax.statements import (
@@ -83,18 +80,6 @@ def parse_question(source: SourceText) -> Question:
     if builder.problems:
         raise GbnError(builder.problems)
     return question
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Statements hold no cycles, yet the collector would walk them again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _check_depth(term: Term, builder: Builder) -> None:

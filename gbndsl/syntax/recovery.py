@@ -29,7 +29,7 @@ from gbndsl.syntax.tokens import (
     statement_tokens,
 )
 
-_STATEMENT_START = re.compile(
+STATEMENT_START = re.compile(
     rf'[ \t]{{0,80}}+(?:{"|".join(KEYWORDS)})[ \t]{{1,80}}+(?!likelihood\b)[\w"]'
 )
 _NOT_CODE = re.compile(
@@ -195,7 +195,7 @@ class _Examination:
     def _starts_statement(self, line: int) -> bool:
         """Whether a later line begins a statement, though this one has not been finished."""
         opened = self.openers[-1][1] if self.openers else self.start
-        if line <= opened or not _STATEMENT_START.match(self.text, line):
+        if line <= opened or not STATEMENT_START.match(self.text, line):
             return False
         return not (self._in_braces() and self._closes_later(line))
 
@@ -262,7 +262,7 @@ class _Examination:
         if start <= self._resumes:
             return True
         self._resumes = next_statement(self.text, start)
-        if _STATEMENT_START.match(self.text, self._resumes):
+        if STATEMENT_START.match(self.text, self._resumes):
             return False
         opens_block = self.text.startswith(("{", "given "), self._resumes)
         return bool(self.keyword) and (opens_block or previous == "," or bool(self.openers))
@@ -270,7 +270,7 @@ class _Examination:
     def _follows_on_line(self, token: Token) -> bool:
         """Whether a second statement starts here, after a `}` or a semicolon."""
         before = self.text[max(self.start, token[1] - 20) : token[1]].rstrip()
-        return before.endswith(("}", ";")) and bool(_STATEMENT_START.match(self.text, token[1]))
+        return before.endswith(("}", ";")) and bool(STATEMENT_START.match(self.text, token[1]))
 
     def _declared(self) -> list[tuple[str, Name]]:
         candidates = self.opening[2:] if self.keyword in ("nodes", "arcs") else self.opening[1:2]

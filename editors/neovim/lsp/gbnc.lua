@@ -1,0 +1,5 @@
+return {
+  cmd = { "gbnc", "lsp" },
+  filetypes = { "gbn" },
+  root_markers = { ".git" },
+}
