@@ -13,20 +13,36 @@ from gbndsl.names import quote
 
 LocateWord = Callable[[int], Span]
 
+_SAMPLE = 128
+
 
 def parse_numbers(words: Sequence[str], locate: LocateWord) -> Floats:
     """R's NA reads as NaN, which the caller or the validator deals with."""
-    if "_" not in "".join(words):  # Python alone reads 1_0 as ten
-        try:
+    try:
+        if len(words) > _SAMPLE and len(set(words[:_SAMPLE])) < _SAMPLE // 2:
+            return np.fromiter(map(_Known().__getitem__, words), np.float64, len(words))
+        if "_" not in "".join(words):
             return np.array(words, dtype=np.float64)
-        except ValueError:
-            pass
+    except ValueError:
+        pass
     return np.array([_number(word, locate, position) for position, word in enumerate(words)])
+
+
+class _Known(dict[str, float]):
+    """Most tables repeat a few numbers, and looking one up is quicker than parsing it."""
+
+    def __missing__(self, word: str) -> float:
+        value = self[word] = _float(word)
+        return value
+
+
+def _float(word: str) -> float:
+    return float("nan" if word == "NA" else word.replace("_", "?"))  # Python reads 1_0 as ten
 
 
 def _number(word: str, locate: LocateWord, position: int) -> float:
     try:
-        return float("nan" if word == "NA" else word.replace("_", "?"))
+        return _float(word)
     except ValueError:
         raise GbnError(
             f"expected a number, found {quote(word[:40])}",

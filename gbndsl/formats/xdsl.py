@@ -26,13 +26,7 @@ _LAST_PYAGRUM_KNOWN_TO_SWAP = (3, 3, 1)
 
 
 def read(data: bytes, path: str) -> Draft:
-    root = parse_xml(data, path)
-    if root.tag != "smile":
-        raise GbnError(
-            f"this is not XDSL: it starts with {root.span.text}>, not <smile>",
-            root.span,
-            "rename it to end in .xmlbif" if root.tag == "bif" else "save it again from GeNIe",
-        )
+    root = parse_xml(data, path, "XDSL")
     for dynamic in root.all("dynamic"):
         raise GbnError("this is a dynamic network", dynamic.span, "unroll it in GeNIe first")
     nodes, assembly = root.one("nodes").children, Assembly()

@@ -13,6 +13,7 @@ from gbndsl.formats.numbers import LocateWord, word_locator
 
 DECLARATION = '<?xml version="1.0" encoding="UTF-8"?>'
 
+_FORMAT_OF_ROOT = {"bif": "XMLBIF", "smile": "XDSL"}
 _Position = tuple[SourceText, int, int]  # a line from 1, and a column from 0
 
 
@@ -144,8 +145,17 @@ def _place(source: SourceText, line: int, column: int, length: int) -> Span:
     return Span(source, start, start + length)
 
 
-def parse_xml(data: bytes, path: str) -> Element:
-    return _Builder(data, path).root()
+def parse_xml(data: bytes, path: str, title: str) -> Element:
+    """The root of a file in the format called `title`."""
+    root = _Builder(data, path).root()
+    found = _FORMAT_OF_ROOT.get(root.tag)
+    if found != title:
+        raise GbnError(
+            f"this is not {title}: it starts with {root.span.text}>",
+            root.span,
+            f"rename it to end in .{found.lower()}" if found else f"export the network as {title}",
+        )
+    return root
 
 
 def escaped(text: str) -> str:

@@ -15,13 +15,7 @@ from gbndsl.names import normalise
 
 
 def read(data: bytes, path: str) -> Draft:
-    root = parse_xml(data, path)
-    if root.tag != "bif":
-        raise GbnError(
-            f"this is not XMLBIF: it starts with {root.span.text}>, not <BIF>",
-            root.span,
-            "rename it to end in .xdsl" if root.tag == "smile" else "export the network as XMLBIF",
-        )
+    root = parse_xml(data, path, "XMLBIF")
     network, assembly = root.one("network"), Assembly()
     for old in network.all("probability"):
         raise GbnError(

@@ -39,3 +39,10 @@ def test_pyagrums_own_row_order_is_recognised():
 def test_mistakes(old, new, message, line):
     mistake = refusal(UAI.replace(old, new), ".uai")
     assert (mistake.message[: len(message)], mistake.span.line) == (message, line)
+
+
+def test_a_long_table_of_repeated_numbers():
+    rows = "0.25 0.75\n" * 199
+    text = f"BAYES 2 200 2 2 1 0 2 0 1 200 {'0.005 ' * 200} 400\n{rows}"
+    assert read(text + "1 0", ".uai").table(1)[-2:].tolist() == [[0.25, 0.75], [1, 0]]
+    assert refusal(text + "0_1 0", ".uai").span.text == "0_1"
