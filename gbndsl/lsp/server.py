@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from urllib.parse import quote
@@ -249,7 +249,7 @@ async def hovered(ls: Server, params: lsp.HoverParams) -> lsp.Hover | None:
 
 def create_server() -> Server:
     server = Server()
-    handlers = {
+    handlers: dict[str, Callable[..., object]] = {
         lsp.INITIALIZED: initialized,
         lsp.WORKSPACE_DID_CHANGE_WORKSPACE_FOLDERS: folders_changed,
         lsp.WORKSPACE_DID_CHANGE_WATCHED_FILES: disk_changed,

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
-from difflib import get_close_matches
+from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -13,56 +12,18 @@ from gbndsl.diagnostics import Diagnostic, SourceText, Span
 from gbndsl.names import is_bare, quote
 from gbndsl.syntax.builder import DECIMAL_COMMA_HINT, TOO_DEEP_HINT, TOO_DEEP_MESSAGE
 from gbndsl.syntax.tokens import BREAK, END, NAME, NUMBER, STRAY, STRING, TOO_DEEP, Token, is_name
+from gbndsl.syntax.vocabulary import (
+    EDIT_FORMS,
+    EXPRESSION_FORM,
+    ITEM_FORMS,
+    KEYWORDS,
+    LONGEST_QUOTED,
+    STATEMENT_FORMS,
+    describe_expected,
+    either,
+    nearest,
+)
 
-_STATEMENT_FORMS = {
-    "node": "node X { mean = 1, sd = 2 } or node S [yes, no] given P { ... }",
-    "arc": "arc A -> B = 0.5",
-    "evidence": "evidence worn { X = 2, S = yes }",
-    "scenario": "scenario softer { scale sd X by 2 }",
-    "query": "query mean(X | worn) under softer",
-    "assert": "assert kl(softer) < 0.5 or assert mean(X) == 2 within 0.1",
-    "import": 'import "model.gbn"',
-    "nodes": 'nodes from "nodes.csv"',
-    "arcs": 'arcs from "arcs.csv"',
-    "network": "network machine",
-    "renamed": "renamed Old -> New scale 1000 or, for a state, renamed S = old -> new",
-    "accept": 'accept "3f9c2a71d04b" because "refitted"',
-}
-KEYWORDS = tuple(_STATEMENT_FORMS)
-_EDIT_FORMS = {
-    "set": "set mean X = 4, set arc A -> B = 1 or set P(S = yes | T = no) = 0.1",
-    "shift": "shift mean X by 1 or shift arc A -> B by -1",
-    "scale": "scale variance X by 2 or scale arc A -> B by 0.5",
-    "vary": "vary arc A -> B from 1 to 2 steps 5",
-    "add": "add arc A -> B = 0.3 or add arc A -> B refit",
-    "remove": "remove arc A -> B or remove arc A -> B refit",
-    "reverse": "reverse arc A -> B or reverse arc A -> B refit",
-}
-_ITEM_FORMS = {
-    "evidence": "X = 2, X = 4 sd 0.5, do X = 3 or S likelihood [0.2, 0.8]",
-    "scenario": "set mean X = 4, shift arc A -> B by 1 or remove arc A -> B",
-    "gaussian": "{ mean = 1, sd = 2 }; a discrete node lists its states first: node S [yes, no]",
-    "mixed": "male, yes: intercept = 130, sd = 12",
-    "prior": "{ 0.9, 0.1 } or { yes = 0.9, no = 0.1 }",
-    "table": "yes, no: 0.9, 0.1 with the parents' states before the colon",
-    "noisy_or": "Flu = yes: 0.8 or leak: 0.01, with one number to a link",
-    "noisy_max": "Flu = yes: 0.1, 0.3, 0.6 or leak: 0.9, 0.1, 0",
-    "arc": "male: 0.3, one row to a line",
-}
-_EXPRESSION_FORM = "mean(X | Y = 2), P(S = yes | tests) or kl(softer) < 0.5"
-_SYNONYMS = {
-    **dict.fromkeys(("edge", "link", "arrow"), "arc"),
-    **dict.fromkeys(("var", "variable"), "node"),
-    **dict.fromkeys(("include", "use", "load"), "import"),
-    **dict.fromkeys(("observe", "observation"), "evidence"),
-    **dict.fromkeys(("print", "show"), "query"),
-    **dict.fromkeys(("check", "require", "expect"), "assert"),
-    **dict.fromkeys(("delete", "drop"), "remove"),
-    **dict.fromkeys(("multiply",), "scale"),
-    "model": "network",
-    "std": "sd",
-    "parents": "given",
-}
 _LOOKALIKES = {
     **dict.fromkeys("−–—‐‑－", "-"),
     **dict.fromkeys("→⟶⇒", "->"),
@@ -75,7 +36,6 @@ _LOOKALIKES = {
 }
 _NOT_FINITE = ("nan", "inf", "infinity", "na", "null", "none", "∞")
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
-_LONGEST_QUOTED = 40
 
 
 class Mistake(NamedTuple):
@@ -106,7 +66,7 @@ class Mistake(NamedTuple):
         return bool(self.before) and self.before[-1][2] == self.token[1]
 
     def text_of(self, token: Token) -> str:
-        return self.source.text[token[1] : min(token[2], token[1] + _LONGEST_QUOTED)]
+        return self.source.text[token[1] : min(token[2], token[1] + LONGEST_QUOTED)]
 
     def ahead(self, pattern: str, start: int | None = None) -> re.Match[str] | None:
         start = self.token[1] if start is None else start
@@ -130,32 +90,6 @@ def unclosed(source: SourceText, opener: Token) -> Diagnostic:
     kind, start, end = opener
     hint = f"add the missing `{_CLOSERS[kind]}`"
     return Diagnostic(f"this `{kind}` is never closed", Span(source, start, end), hint)
-
-
-def intended_keyword(text: str, opening: list[Token]) -> str:
-    """The keyword that a statement starts with, or that its author most likely meant."""
-    kind, start, end = opening[0]
-    if kind in ("nodes", "arcs") and opening[1][0] not in ("from", STRING):
-        return kind[:-1]
-    if kind in KEYWORDS:
-        return kind
-    if is_name(kind) and is_name(opening[1][0]) and kind not in _EDIT_FORMS:
-        return _nearest(text[start:end][:_LONGEST_QUOTED], KEYWORDS)
-    return ""
-
-
-@lru_cache(maxsize=1024)
-def _nearest(word: str, choices: tuple[str, ...]) -> str:
-    folded = word.casefold()
-    if _SYNONYMS.get(folded) in choices:
-        return _SYNONYMS[folded]
-    by_folded = {choice.casefold(): choice for choice in choices}
-    return next((by_folded[each] for each in get_close_matches(folded, by_folded, 1, 0.65)), "")
-
-
-def _either(choices: Iterable[str]) -> str:
-    *others, last = choices
-    return f"{', '.join(others)} or {last}" if others else last
 
 
 def _foreign_text(mistake: Mistake) -> Diagnostic | None:
@@ -243,15 +177,15 @@ def _decimal_comma(mistake: Mistake) -> re.Match[str] | None:
 def _bad_opening(mistake: Mistake) -> Diagnostic | None:
     if mistake.before or mistake.block or mistake.keyword == "expression":
         return None
-    hint = f"a line starts with {_either(KEYWORDS)}"
+    hint = f"a line starts with {either(KEYWORDS)}"
     if mistake.keyword:
         hint = f"did you mean {mistake.keyword}?"
     elif joined := next((each for each in KEYWORDS if mistake.word.startswith(each)), ""):
         hint = f"put a space after {joined}"
-    elif mistake.kind in _EDIT_FORMS:
+    elif mistake.kind in EDIT_FORMS:
         hint = "an edit belongs in a scenario: scenario NAME { ... }"
     elif mistake.ahead(r"[^\s#]+?[ \t]*->"):
-        hint = f"start it with arc, as in {_STATEMENT_FORMS['arc']}"
+        hint = f"start it with arc, as in {STATEMENT_FORMS['arc']}"
     elif mistake.ahead(r"\w+\("):
         hint = "start it with query or assert"
     elif mistake.ahead(r"[^#\r\n]*[:=]"):
@@ -298,7 +232,7 @@ def _bad_row(mistake: Mistake) -> Diagnostic | None:
         return mistake.says("a row ends only at a line break", "put each row on a line of its own")
     if ":" in mistake.expected and mistake.previous == NUMBER and mistake.kind in (BREAK, "}"):
         first = next(each for each in reversed(mistake.before) if each[0] in (BREAK, "{", NUMBER))
-        hint = f"keep each row on one line, and write it as {_ITEM_FORMS[mistake.block]}"
+        hint = f"keep each row on one line, and write it as {ITEM_FORMS[mistake.block]}"
         return mistake.says("this row does not say which states it is for", hint, first)
     return None
 
@@ -350,7 +284,7 @@ def _bad_name(mistake: Mistake) -> Diagnostic | None:
 
 
 def _unexpected(mistake: Mistake) -> Diagnostic:
-    wanted = _describe_expected(mistake.expected)
+    wanted = describe_expected(mistake.expected)
     last = mistake.before[-1] if mistake.previous not in ("", BREAK) else None
     after = f" after `{mistake.text_of(last)}`" if last else ""
     if mistake.kind in (BREAK, END):
@@ -372,8 +306,8 @@ def _guess(mistake: Mistake) -> str:
         return f"move this {mistake.kind} out of the braces"
     if is_name(mistake.kind) and NAME not in expected:
         keywords = tuple(sorted(filter(is_name, expected)))
-        if nearest := _nearest(mistake.word, keywords):
-            return f"did you mean {nearest}?"
+        if meant := nearest(mistake.word, keywords):
+            return f"did you mean {meant}?"
     if "," in expected and (mistake.kind == NUMBER or is_name(mistake.kind)):
         spaced = mistake.previous == NAME == mistake.kind
         return "put a comma between items" + "; a name with a space needs quotes" * spaced
@@ -384,33 +318,11 @@ def _guess(mistake: Mistake) -> str:
 
 
 def _form_hint(mistake: Mistake) -> str:
-    verbs = [each[0] for each in mistake.before if each[0] in _EDIT_FORMS]
+    verbs = [each[0] for each in mistake.before if each[0] in EDIT_FORMS]
     if mistake.block == "scenario" and verbs:
-        return f"write it as {_EDIT_FORMS[verbs[-1]]}"
-    form = _ITEM_FORMS.get(mistake.block) or _STATEMENT_FORMS.get(mistake.keyword)
-    return f"write it as {form or _EXPRESSION_FORM}"
-
-
-@lru_cache(maxsize=1024)
-def _describe_expected(expected: frozenset[str]) -> str:
-    choices = []
-    if NAME in expected:
-        choices.append("a name")
-    elif STRING in expected:
-        choices.append("text in quotes")
-    if NUMBER in expected:
-        choices.append("a number")
-    operators = {"<", "<=", ">", ">=", "==", "!="}
-    literals = expected - {NAME, STRING, NUMBER, BREAK, END, "/", "?"}
-    if operators <= literals:
-        literals -= operators
-        choices.append("a comparison")
-    choices += (
-        f"`{each}`" for each in sorted(literals) if not (NAME in expected and is_name(each))
-    )
-    if expected & {BREAK, END} and NAME not in expected:
-        choices.append("the end of the line")
-    return _either(choices)
+        return f"write it as {EDIT_FORMS[verbs[-1]]}"
+    form = ITEM_FORMS.get(mistake.block) or STATEMENT_FORMS.get(mistake.keyword)
+    return f"write it as {form or EXPRESSION_FORM}"
 
 
 _RULES: tuple[Callable[[Mistake], Diagnostic | None], ...] = (

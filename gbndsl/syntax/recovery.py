@@ -12,7 +12,7 @@ from gbndsl import limits
 from gbndsl.diagnostics import Diagnostic, SourceText
 from gbndsl.syntax.builder import Builder
 from gbndsl.syntax.driver import Stack, advance, expected, initial
-from gbndsl.syntax.mistakes import KEYWORDS, Mistake, explain, intended_keyword, unclosed
+from gbndsl.syntax.mistakes import Mistake, explain, unclosed
 from gbndsl.syntax.statements import Name
 from gbndsl.syntax.tokens import (
     BREAK,
@@ -28,6 +28,7 @@ from gbndsl.syntax.tokens import (
     scan,
     statement_tokens,
 )
+from gbndsl.syntax.vocabulary import KEYWORDS, intended_keyword
 
 STATEMENT_START = re.compile(
     rf'[ \t]{{0,80}}+(?:{"|".join(KEYWORDS)})[ \t]{{1,80}}+(?!likelihood\b)[\w"]'

@@ -4,7 +4,7 @@ from gbndsl.diagnostics import SourceText
 from gbndsl.frontend.loader import load_text
 from gbndsl.lsp.completion import complete
 from gbndsl.queries.registry import FUNCTIONS
-from gbndsl.syntax.mistakes import KEYWORDS
+from gbndsl.syntax.vocabulary import KEYWORDS
 from tests.syntax.programs import Programs
 
 MODEL = """\
