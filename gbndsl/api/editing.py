@@ -7,7 +7,7 @@ import os
 from gbndsl.api.answers import Answer
 from gbndsl.api.convert import save
 from gbndsl.api.networks import Network, network_of
-from gbndsl.api.spec import FilePath, Spec, load
+from gbndsl.api.spec import FilePath, Spec, load_program
 from gbndsl.diagnostics import Diagnostic, GbnError
 from gbndsl.frontend import loader
 from gbndsl.frontend.program import Program
@@ -30,7 +30,7 @@ class Edit(Answer):
 def spec_of(source: FilePath | Spec | Network) -> Spec:
     if isinstance(source, Network):
         return Spec(Program("<network>", source.model, name=source.name))
-    return source if isinstance(source, Spec) else load(source)
+    return source if isinstance(source, Spec) else Spec(load_program(source))
 
 
 def finished(

@@ -9,6 +9,7 @@ from gbndsl.api.networks import Network
 from gbndsl.api.spec import FilePath, Spec
 from gbndsl.diagnostics import GbnError
 from gbndsl.model import Table
+from gbndsl.names import spell_list
 from gbndsl.queries import pruning
 from gbndsl.queries.context import Context, Edited
 from gbndsl.queries.divergence import kl
@@ -32,10 +33,13 @@ def prune(
         raise GbnError(problem, hint="give it in nats, such as 0.1")
     program = spec_of(source).program
     context, dag = Context(program.model), program.model.dag
-    pruned, arcs, alone = pruning.prune(program.model, max_kl, refit, keep_connected)
+    pruned, arcs, alone, too_wide = pruning.prune(program.model, max_kl, refit, keep_connected)
     result = kl(context, Edited(pruned, "pruned"))
     ends = {"from": context.names(dag.parents[arcs]), "to": context.names(dag.children[arcs])}
     summary = f"Removed {len(arcs):,} of {dag.arc_count:,} arcs within a budget of {max_kl:g} nats."
+    if too_wide:
+        names = spell_list(program.model.names[node] for node in too_wide)
+        summary += f" Noisy nodes that a refit would turn into large tables are kept: {names}."
     result = result._replace(
         expression="KL(declared ‖ pruned)",
         function="prune",

@@ -69,7 +69,7 @@ def without_under(text: str, scenario: str) -> str:
     """Once a scenario is the declared network, `X under it` is plain `X`."""
     if "under" not in text:
         return text
-    statements = parse(SourceText("", text)).statements
+    statements = parse(SourceText("", text.replace("\ufeff", " "))).statements
     calls = [
         call for each in statements if isinstance(each, Question) for call in _calls(each.term)
     ]

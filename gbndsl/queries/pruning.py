@@ -29,6 +29,7 @@ class Pruning(NamedTuple):
     model: Model
     removed: Ints  # arcs of the original network, cheapest first
     alone: Sequence[float]  # the KL of removing each of them and no other
+    too_wide: list[int]  # noisy nodes that keep their arcs
 
 
 class _Menu(NamedTuple):
@@ -49,7 +50,9 @@ def prune(model: Model, budget: float, refit: bool, keep_connected: bool) -> Pru
         removed = _most(removals, removable, budget)
     arcs = np.flatnonzero(removed)
     arcs = arcs[np.argsort(removals.alone[arcs], kind="stable")]
-    return Pruning(removals.without(removed), arcs, removals.alone[arcs].tolist())
+    return Pruning(
+        removals.without(removed), arcs, removals.alone[arcs].tolist(), removals.too_wide
+    )
 
 
 def _most_while_connected(removals: Removals, removable: Bools, budget: float) -> Bools:

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from gbndsl.arrays import Bools, Floats, offsets
 from gbndsl.engines import analysis_for, inference_for
 from gbndsl.graph import Dag
 from gbndsl.model import NO_EVIDENCE, GaussianModel, Model
+from gbndsl.model.discrete import NoisyMax
+from gbndsl.model.parts import Parts
 from gbndsl.scenarios.families import Equation, Family, family_of, with_families
+
+_NOISY_CELLS = 4096
 
 
 class Removals:
@@ -22,11 +28,11 @@ class Removals:
         self.model = model
         self._refit = refit
         self._engine = inference_for(model)
-        costs = analysis_for(model).arc_costs(None, NO_EVIDENCE)
-        self.alone: Floats = np.nan_to_num(costs[refit], nan=np.inf, posinf=np.inf)
         self.only_grow = refit or model.kind == "discrete"  # without refit, two arcs can cancel
         self.are_coupled = False
         self._downstream = np.zeros(model.dag.arc_count)
+        self.too_wide = _wide_noisy_nodes(model)
+        self.alone = self._costs_alone()
         if isinstance(model, GaussianModel) and not refit:
             holds = model.by_mean[model.dag.children]
             self.are_coupled = bool(holds.any() and not holds.all())
@@ -36,6 +42,20 @@ class Removals:
                 )
                 finite = ~holds & np.isfinite(own.plain)
                 self._downstream[finite] = self.alone[finite] - own.plain[finite]
+
+    def _costs_alone(self) -> Floats:
+        """Infinite for an arc that cannot go."""
+        dag = self.model.dag
+        if not self.too_wide:
+            costs = analysis_for(self.model).arc_costs(None, NO_EVIDENCE)
+            alone = costs.refitted if self._refit else costs.plain
+            return np.nan_to_num(alone, nan=np.inf, posinf=np.inf)
+        alone = np.full(dag.arc_count, np.inf)
+        places = np.arange(dag.arc_count) - dag.starts[dag.children]
+        places[np.isin(dag.children, self.too_wide)] = -1
+        for place in range(places.max() + 1):
+            alone[places == place] = self.by_child(places == place)[dag.children[places == place]]
+        return alone
 
     def without(self, removed: Bools) -> Model:
         model, dag = self.model, self.model.dag
@@ -81,6 +101,18 @@ class Removals:
         assert shares is not None
         costs = shares + np.bincount(children[removed], self._downstream[removed], len(model))
         return np.nan_to_num(costs, nan=np.inf, posinf=np.inf)
+
+
+def _wide_noisy_nodes(model: Model) -> list[int]:
+    """A refit would turn these into large tables, which is no simplification."""
+    if model.kind == "gaussian":
+        return []
+    tables = Parts.of(model).discrete
+    return [
+        model.index[name]
+        for name, conditional in zip(tables.names, tables.conditionals, strict=True)
+        if isinstance(conditional, NoisyMax) and math.prod(conditional.shape) > _NOISY_CELLS
+    ]
 
 
 def _by_intercept(model: GaussianModel, intercepts: Floats) -> GaussianModel:

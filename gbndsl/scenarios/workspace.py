@@ -110,7 +110,7 @@ class Workspace:
 
     def require_valid(self) -> None:
         problems = list(self.pending.values())
-        if self.added and not self.uncertain:
+        if self.added and not self.uncertain and not self._keeps_declared_order():
             model = self.snapshot()
             if cycle := model.dag.find_cycle():
                 problems.append(self._cycle(cycle))
@@ -118,6 +118,12 @@ class Workspace:
                 problems += self._means_that_switch(cast("MixedModel", model))
         if problems:
             raise GbnError(problems)
+
+    def _keeps_declared_order(self) -> bool:
+        """If so there is no cycle, and the graph need not be built to know it."""
+        model = self.lookup.model
+        position = model.derived("positions", lambda: np.argsort(model.dag.order))
+        return model.kind != "mixed" and all(position[a] < position[b] for a, b in self.added)
 
     def valid_for(self, need: str, span: Span) -> Model:
         """The network so far, for an edit that computes on it."""
