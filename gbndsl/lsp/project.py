@@ -14,13 +14,13 @@ from gbndsl.frontend.files import Library, Visit
 from gbndsl.frontend.fragments import without_fragments
 from gbndsl.frontend.program import Program
 from gbndsl.queries.check import checked
-from gbndsl.sources import Overlay
+from gbndsl.sources import Folder, Overlay
 from gbndsl.sources.collector import collector_paused
 from gbndsl.sources.listing import model_files
 from gbndsl.sources.reading import repository_root
 
 Value = TypeVar("Value")
-identity = os.path.realpath
+identity = Folder().identity
 
 
 class _Fresh(Generic[Value]):
@@ -91,9 +91,10 @@ class Project:
     def diagnostics(self) -> dict[str, list[Diagnostic]]:
         """The mistakes in open files and in all that they bring in, by each file's identity."""
         found: dict[str, list[Diagnostic]] = {key: [] for key in self.buffers}
-        for buffer in self.buffers.values():
-            for key, diagnostics in self._diagnostics_of(buffer).items():
-                found.setdefault(key, []).extend(diagnostics)
+        with collector_paused():  # the last version is freed inside, so no collection falls due
+            for buffer in self.buffers.values():
+                for key, diagnostics in self._diagnostics_of(buffer).items():
+                    found.setdefault(key, []).extend(diagnostics)
         return {key: list(distinct(diagnostics)) for key, diagnostics in found.items()}
 
     def _diagnostics_of(self, buffer: SourceText) -> dict[str, list[Diagnostic]]:

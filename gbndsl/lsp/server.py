@@ -166,8 +166,13 @@ def closed(ls: Server, params: lsp.DidCloseTextDocumentParams) -> None:
     ls.check_soon()
 
 
-def disk_changed(ls: Server, params: object) -> None:
-    ls.project.look_again()
+def saved(ls: Server, params: lsp.DidSaveTextDocumentParams) -> None:
+    ls.check_soon()
+
+
+def disk_changed(ls: Server, params: lsp.DidChangeWatchedFilesParams) -> None:
+    if any(each.type != lsp.FileChangeType.Changed for each in params.changes):
+        ls.project.look_again()
     ls.check_soon()
 
 
@@ -256,7 +261,7 @@ def create_server() -> Server:
         lsp.TEXT_DOCUMENT_DID_OPEN: opened,
         lsp.TEXT_DOCUMENT_DID_CHANGE: changed,
         lsp.TEXT_DOCUMENT_DID_CLOSE: closed,
-        lsp.TEXT_DOCUMENT_DID_SAVE: disk_changed,
+        lsp.TEXT_DOCUMENT_DID_SAVE: saved,
         lsp.TEXT_DOCUMENT_DEFINITION: definition,
         lsp.TEXT_DOCUMENT_REFERENCES: references,
         lsp.TEXT_DOCUMENT_PREPARE_RENAME: prepare_rename,
