@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from gbndsl.api.ensemble_model import Ensemble as Ensemble
+    from gbndsl.api.ensemble_model import Ensemble
 
 MANIFEST = "ensemble.json"
 
@@ -28,11 +28,3 @@ def load_ensemble(path: str | os.PathLike[str]) -> Ensemble | None:
     from gbndsl.api.ensemble_model import read_ensemble
 
     return read_ensemble(manifest_of(path))
-
-
-def __getattr__(name: str) -> Any:
-    if name != "Ensemble":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from gbndsl.api.ensemble_model import Ensemble
-
-    return Ensemble

@@ -57,7 +57,7 @@ def pooled(members: Sequence[Evaluator], question: Question) -> Result:
         raise GbnError(
             f"{function.text} has no combined answer over an ensemble",
             function.span,
-            f"ask one of the members' files; an ensemble answers {', '.join(_POOLS)}",
+            f"ask one of the members' files; an ensemble answers arcs, {', '.join(_POOLS)}",
         )
     poll = _Poll(members, question)
     result = _POOLS[function.text](poll)

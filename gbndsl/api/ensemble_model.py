@@ -24,7 +24,7 @@ from gbndsl.report.blocks import Block, count_of
 from gbndsl.report.layout import result_blocks
 from gbndsl.sources import Folder, resolve
 from gbndsl.syntax.parser import parse_question
-from gbndsl.syntax.statements import Question
+from gbndsl.syntax.statements import Call, Question
 
 if TYPE_CHECKING:
     from gbndsl.api.predict import Prediction
@@ -74,10 +74,12 @@ class Ensemble(Shown):
         return self.evaluate(parse_question(SourceText("<query>", expression)))
 
     def evaluate(self, question: Question) -> Result:
+        term = question.term
+        if isinstance(term, Call) and term.function.text == "arcs":
+            if term.arguments or term.given or term.under or question.keyword != "query":
+                raise GbnError("arcs takes no arguments", term.span, "write `arcs()`")
+            return self._frequencies()
         return pooled([member.evaluator for member in self.members], question)
-
-    def overview(self) -> list[Result]:
-        return [self.result("posterior()"), self._frequencies()]
 
     def predict(
         self, data: TableSource, targets: str | Iterable[str] = (), **options: Any
@@ -92,8 +94,8 @@ class Ensemble(Shown):
         manifest.write_ensemble(manifest_of(folder), self.about, texts, self._records)
 
     def _frequencies(self) -> Result:
-        title = f"arcs of {count_of(len(self.members), 'member')}"
-        return Result(title, "arcs", rows=self.arcs, notes=self.about)
+        notes = (f"Over {count_of(len(self.members), 'member')}.", *self.about)
+        return Result("arcs()", "arcs", rows=self.arcs, notes=notes)
 
     def _blocks(self) -> Iterator[Block]:
         return result_blocks(self._frequencies())

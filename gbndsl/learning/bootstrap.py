@@ -6,8 +6,6 @@ from numpy.random import Generator
 
 from gbndsl.learning.problem import Problem, Search
 
-_ATTEMPTS = 20
-
 
 class Replicate(Search):
     """Its graph and its score are those found on its own rows."""
@@ -18,19 +16,10 @@ class Replicate(Search):
         self._resampled: Problem | None = None
 
     def step(self, problem: Problem) -> None:
-        self._resampled = self._resampled or self._resample(problem)
+        self._resampled = self._resampled or problem.resampled(self._generator)
         search = self._search
         search.step(self._resampled)
         self.progress, self.finished = search.progress, search.finished
         self.arcs, self.score = search.arcs, search.score
         if self.finished:
             self._resampled = None
-
-    def _resample(self, problem: Problem) -> Problem:
-        """A draw can miss the rows that a required arc needs, and is then made again."""
-        rows = problem.data.row_count
-        for _ in range(_ATTEMPTS):
-            drawn = problem.with_data(problem.data.take(self._generator.integers(rows, size=rows)))
-            if drawn.scorer.graph(problem.constraints.required) > -float("inf"):
-                return drawn
-        return problem

@@ -82,7 +82,7 @@ def _completed(settings: Settings, problem: Problem) -> Settings:
     patience = int(np.clip((500_000 if has_tables else 40_000) / size**2, 4, 100))
     if settings.ensemble == "bootstrap":
         patience //= 5
-    restarts = {"orders": 4 if has_tables else 2, "evolution": 1}.get(search, 1)
+    restarts = 1 if search != "orders" else 4 if has_tables else 2
     return settings._replace(
         search=search,
         restarts=1 if search == "exact" else settings.restarts or restarts,

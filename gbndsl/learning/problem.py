@@ -7,12 +7,15 @@ from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 
 from gbndsl.arrays import Bools
 from gbndsl.graph import Dag
 from gbndsl.learning.scorer import FamilyScorer
 from gbndsl.learning.table_scores import MOST_TABLE_PARENTS
 from gbndsl.model.dataset import DataSet
+
+_ATTEMPTS = 20
 
 
 class Constraints(NamedTuple):
@@ -71,6 +74,18 @@ class Problem:
     def with_data(self, data: DataSet) -> Problem:
         scorer = self.scorer
         return Problem(data, self.constraints, scorer.score, scorer.prior or None, self.start)
+
+    def resampled(self, generator: Generator, share: float = 1.0) -> Problem:
+        """The problem with this share of its rows drawn again, with replacement, from all."""
+        count = self.data.row_count
+        redrawn = round(share * count)
+        for _ in range(_ATTEMPTS):  # a draw can miss the rows that a required arc needs
+            rows = generator.permutation(count)
+            rows[:redrawn] = generator.integers(count, size=redrawn)
+            drawn = self.with_data(self.data.take(rows))
+            if drawn.scorer.graph(self.constraints.required) > -math.inf:
+                return drawn
+        return self
 
 
 class Search(ABC):
