@@ -125,6 +125,10 @@ class _Batch:
         batched = sliced.scopes + Scopes.singles(gappy)
         scopes = shared.scopes + batched
         tree = junction_tree(case.sizes, scopes + probes)
+        if len(probes) == 1:  # at the root, a probe needs no pass back down
+            late = np.isin(np.arange(len(case.sizes)), probes.variables)
+            rooted = junction_tree(case.sizes, scopes + probes, late)
+            tree = rooted if rooted.cells < 1.5 * tree.cells else tree
         per_row = tree.memory(case.sizes) + 24 * (batched + probes).cells(case.sizes).sum() + 1
         wanted = min(max(8 * _CACHED_CELLS // per_row, _FEWEST_LANES), _MOST_LANES)
         self.lanes = int(min(wanted, count, limits.memory_budget() // per_row))
@@ -144,6 +148,6 @@ class _Batch:
         flags = (seen == self.flag_states) | (seen == MISSING_STATE)
         slices = self.values.take(self.sliced.positions(cells))
         run = self.schedule.run(np.concatenate((self.shared_values, slices, flags), axis=None))
-        beliefs = run.beliefs.reshape(-1, self.lanes)[:, :used]
+        beliefs = run.beliefs.reshape(-1, self.lanes)[:, :used].copy()
         positions = self.probed.positions(cells[:, :used])
         return Block(slice(first, first + used), run.log_totals[:used], beliefs, positions)

@@ -62,7 +62,9 @@ def eliminate(
         )
         if cells != _OUT_OF_ROOM:
             separators = Scopes(starts[: placed + 1], neighbours[: starts[placed]].copy())
-            return Elimination(order[:placed], separators, cells, float(graph.totals[_EDGES]))
+            return Elimination(
+                order[:placed], separators, cells, float(graph.totals[_EDGES] + count)
+            )
         room *= 4
 
 

@@ -57,6 +57,11 @@ def _times(one: float, other: float, logs: bool) -> float:
 
 
 @kernel_helper
+def _over(top: float, bottom: float, logs: bool) -> float:
+    return top - bottom if logs else top / bottom
+
+
+@kernel_helper
 def _plus(one: float, other: float, logs: bool, maximise: bool) -> float:
     if maximise:
         return max(one, other)
@@ -68,26 +73,44 @@ def _plus(one: float, other: float, logs: bool, maximise: bool) -> float:
 
 @kernel_helper
 def _rescale(table: Floats, peaks: Floats, logs: bool) -> tuple[float, float]:
-    """Divide each lane by its peak; give the least positive entry and the share of such."""
-    lanes = len(peaks)
+    """Divide by the largest entry. Gives the least entry that is not 0, and the share of such."""
+    if len(peaks) > 1:
+        return _rescale_lanes(table, peaks, logs)
     zero, one = (-math.inf, 0.0) if logs else (0.0, 1.0)
-    least, positive = 1.0, 0
+    peak, low, positive = zero, math.inf, 0
+    for cell in range(len(table)):
+        peak = table[cell] if table[cell] > peak else peak
+        value = table[cell] if table[cell] > zero else math.inf
+        low = value if value < low else low
+        positive += value < math.inf
+    peaks[0] = peak = peak if peak > zero else one
+    for cell in range(len(table) if peak != one else 0):
+        table[cell] = _over(table[cell], peak, logs)
+    return 1.0 if logs else min(low / peak, 1.0), positive / len(table)
+
+
+@kernel_helper
+def _rescale_lanes(table: Floats, peaks: Floats, logs: bool) -> tuple[float, float]:
+    """The same for each lane of a batch, whose zeros are too scattered to skip."""
+    zero, one = (-math.inf, 0.0) if logs else (0.0, 1.0)
+    lanes, least = len(peaks), 1.0
+    lows = np.empty(lanes, dtype=np.float64)
     for lane in range(lanes):
-        peak, low = zero, math.inf
-        for cell in range(lane, len(table), lanes):
-            value = table[cell]
-            peak = value if value > peak else peak
-            value = value if value > zero else math.inf
-            low = value if value < low else low
-            positive += value < math.inf
-        peaks[lane] = peak = peak if peak > zero else one
-        if not logs:  # a peak too small to invert counts as an underflow
-            least = min(least, low / peak if peak > _SMALLEST_SAFE_PRODUCT else 0.0)
-        if peak != one:
-            inverse = -peak if logs else 1.0 / peak
-            for cell in range(lane, len(table), lanes):
-                table[cell] = _times(table[cell], inverse, logs)
-    return least, positive / len(table)
+        peaks[lane], lows[lane] = zero, 1.0
+    for start in range(0, len(table), lanes):
+        cell = table[start : start + lanes]
+        for lane in range(lanes):
+            peaks[lane] = cell[lane] if cell[lane] > peaks[lane] else peaks[lane]
+    for lane in range(lanes):
+        peaks[lane] = peaks[lane] if peaks[lane] > zero else one
+    for start in range(0, len(table), lanes):
+        cell = table[start : start + lanes]
+        for lane in range(lanes):
+            cell[lane] = value = _over(cell[lane], peaks[lane], logs)
+            lows[lane] = value if (value > 0) & (value < lows[lane]) else lows[lane]
+    for lane in range(lanes):
+        least = min(least, lows[lane])
+    return least, 1.0
 
 
 @kernel_helper
@@ -308,13 +331,16 @@ def _assign_slots(
 def _divide_back(message: Floats, belief: Floats, peaks: Floats, logs: bool) -> float:
     """Turn a message into what the rest of the tree adds to it; give the share that is not 0."""
     zero, positive = -math.inf if logs else 0.0, 0
-    for lane in range(len(peaks)):
-        for cell in range(lane, len(message), len(peaks)):
-            sent = _times(message[cell], peaks[lane], logs)
-            ratio = belief[cell] - sent if logs else belief[cell] / sent
-            message[cell] = ratio if belief[cell] > zero else zero
-            positive += belief[cell] > zero
-    return positive / len(message)
+    for start in range(0, len(message) if len(peaks) > 1 else 0, len(peaks)):
+        cell = message[start : start + len(peaks)]
+        for lane in range(len(peaks)):
+            cell[lane] = _times(cell[lane], peaks[lane], logs)
+    peak = peaks[0] if len(peaks) == 1 else 0.0 if logs else 1.0
+    for at in range(len(message)):
+        ratio = _over(belief[at], _times(message[at], peak, logs), logs)
+        message[at] = ratio if belief[at] > zero else zero
+        positive += belief[at] > zero
+    return positive / len(message) if len(peaks) == 1 else 1.0
 
 
 @kernel

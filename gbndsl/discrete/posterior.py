@@ -8,16 +8,20 @@ from collections.abc import Sequence
 import numpy as np
 
 from gbndsl import limits
-from gbndsl.arrays import Floats, Ints, offsets
+from gbndsl.arrays import Bools, Floats, Ints, offsets
 from gbndsl.diagnostics import GbnError
-from gbndsl.discrete.factors import Scopes
+from gbndsl.discrete.factors import Scopes, runs
 from gbndsl.discrete.network import Network
 from gbndsl.discrete.problem import Impossible, Plan, log_total
+from gbndsl.discrete.tree import MOST_CELLS, TooLarge
 from gbndsl.model import Evidence
 from gbndsl.model.events import Compound, Event
 
 _BYTES_PER_RESULT_CELL = 32
 _NEARLY_CERTAIN = 0.999
+_CELLS_WORTH_SPLITTING = 3e6
+_CELLS_PER_PART, _CELLS_PER_PART_AND_NODE = 3e4, 50
+_LEAVES_TRIED = 4
 
 
 def log_evidence(network: Network, evidence: Evidence) -> float:
@@ -26,7 +30,67 @@ def log_evidence(network: Network, evidence: Evidence) -> float:
 
 def solved(network: Network, evidence: Evidence, scopes: Scopes) -> tuple[Floats, float]:
     """The posterior table of each scope, end to end, and the log probability of the evidence."""
-    return Plan(network.problem(evidence, scopes.variables).narrowed(), scopes).solve()
+    try:
+        whole = _plan(network, evidence, scopes)
+    except TooLarge:
+        if len(scopes) < 2:
+            raise
+        return _Parts(network, evidence, scopes).solve(math.inf)
+    if len(scopes) > 1 and whole.tree.cells > _CELLS_WORTH_SPLITTING:
+        parts = _Parts(network, evidence, scopes)
+        cost = whole.tree.cells if whole.tree.cells <= MOST_CELLS else math.inf
+        if parts.expected_cost() < cost:
+            return parts.solve(cost)
+    return whole.solve()
+
+
+def _plan(network: Network, evidence: Evidence, scopes: Scopes) -> Plan:
+    return Plan(network.problem(evidence, scopes.variables).narrowed(), scopes)
+
+
+class _Parts:
+    """Scopes answered a few at a time: the lowest one left, and all among its ancestors.
+
+    Unobserved leaves tie their parents together in one tree, though none affects another.
+    """
+
+    def __init__(self, network: Network, evidence: Evidence, scopes: Scopes) -> None:
+        self.network, self.evidence, self.scopes = network, evidence, scopes
+        self.seen = [*evidence.settled, *evidence.likelihoods]
+        depths = np.zeros(len(scopes), dtype=np.int64)
+        np.maximum.at(depths, scopes.owners, network.dag.order.argsort()[scopes.variables])
+        self.lowest_first = (-depths).argsort(kind="stable")
+        self.overhead = _CELLS_PER_PART + _CELLS_PER_PART_AND_NODE * len(network.sizes)
+
+    def _among_ancestors(self, scope: int) -> Bools:
+        inside = self.network.dag.ancestors([*self.seen, *self.scopes[scope].tolist()])
+        outside = ~inside[self.scopes.variables]
+        return np.bincount(self.scopes.owners[outside], minlength=len(self.scopes)) == 0
+
+    def expected_cost(self) -> float:
+        """From a few of the leaves."""
+        dag = self.network.dag
+        asked = dag.ancestors(self.scopes.variables) & ~dag.ancestors(self.seen)
+        asked[dag.parents[asked[dag.children]]] = False
+        leaves = np.flatnonzero(asked)
+        if len(leaves) < 2:
+            return math.inf
+        tried = leaves[:: -(-len(leaves) // _LEAVES_TRIED)].tolist()
+        plans = (_plan(self.network, self.evidence, Scopes.singles([leaf])) for leaf in tried)
+        return len(leaves) * (self.overhead + sum(plan.tree.cells for plan in plans) / len(tried))
+
+    def solve(self, budget: float) -> tuple[Floats, float]:
+        """Once the parts have cost `budget` cells, all that are left go together."""
+        starts = offsets(self.scopes.cells(self.network.sizes))
+        found, left = np.empty(starts[-1]), np.ones(len(self.scopes), dtype=np.bool_)
+        for scope in self.lowest_first.tolist():
+            if left[scope]:
+                part = np.flatnonzero(left & self._among_ancestors(scope) if budget > 0 else left)
+                plan = _plan(self.network, self.evidence, self.scopes.take(part))
+                cells = runs(starts[part], starts[part + 1] - starts[part])[1]
+                found[cells], log_probability = plan.solve()
+                left[part], budget = False, budget - plan.tree.cells - self.overhead
+        return found, log_probability
 
 
 def joints(network: Network, evidence: Evidence, scopes: Sequence[Sequence[int]]) -> list[Floats]:

@@ -47,13 +47,18 @@ class Schedule:
             lanes,
         )
         self.steps = _STEPS_PER_CELL * tree.cells * lanes + _STEPS_PER_TABLE * len(cells)
+        self._space: Floats | None = None
 
     def run(self, entries: Floats, logs: bool = False) -> Propagation:
-        """Pass messages for factors with these entries, end to end."""
+        """Pass messages for factors with these entries, end to end, overwriting the last run."""
         layout = self.layout
         end, first_message = layout.places[-1], layout.places[layout.first_message]
         returning = layout.first_message > layout.first_probe
-        values = np.zeros(2 * end - first_message if returning else end)
+        if self._space is None:
+            self._space = np.zeros(2 * end - first_message if returning else end)
+        else:
+            self._space.fill(0.0)
+        values = self._space
         peaks = np.full((len(self.scopes), layout.lanes), 0.0 if logs else 1.0)
         if logs:
             values.fill(-np.inf)
@@ -62,7 +67,6 @@ class Schedule:
             values[: len(entries)] = entries
         if pass_messages.sized(self.steps)(layout, values, peaks, logs):
             return Propagation(self, values, peaks, logs)
-        del values
         return self.run(entries, logs=True)
 
 

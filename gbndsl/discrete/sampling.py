@@ -21,7 +21,7 @@ from gbndsl.model import Evidence
 if TYPE_CHECKING:
     from numpy.random import Generator
 
-_CELLS_AT_ONCE = 2**17
+_CELLS_AT_ONCE = 2**15
 
 
 class Estimate(NamedTuple):
@@ -70,7 +70,7 @@ def _rows_by_case(
 
 def _blocks(variables: int, count: int, generator: Generator) -> Iterator[tuple[int, Floats, Ints]]:
     """Each block's first row, its uniform numbers, and room for its states."""
-    step = min(max(_CELLS_AT_ONCE // max(variables, 1), 16), 1024)
+    step = min(max(_CELLS_AT_ONCE // max(variables, 1), 64), 1024)
     for first in range(0, count, step):
         rows = min(step, count - first)
         yield first, generator.random((rows, variables)), np.zeros((variables, rows), np.int64)

@@ -59,18 +59,41 @@ def log_derivatives(run: Propagation, cells: float) -> Floats:
 
 
 @kernel_helper
-def _pick(weights: Floats, row: int, size: int, uniform: float) -> tuple[int, float]:
-    """The state at this point of the cumulative weights, never one of weight 0; and their sum."""
-    total = 0.0
-    for state in range(size):
-        total += weights[state, row]
-    chosen, below, point = 0, 0.0, uniform * total
+def _pick_best(weights: Floats, size: int, chosen: Ints) -> None:
+    for row in range(len(chosen)):
+        best = 0
+        for state in range(size):
+            best = state if weights[state, row] > weights[best, row] else best
+        chosen[row] = best
+
+
+@kernel_helper
+def _leave_logs(weights: Floats, size: int, log_weights: Floats) -> None:
+    """Turn each row's logarithms into plain weights, and add the log of their sum to its own."""
+    for row in range(len(log_weights)):
+        peak, total = -math.inf, 0.0
+        for state in range(size):
+            peak = max(peak, weights[state, row])
+        for state in range(size):
+            weights[state, row] = math.exp(weights[state, row] - peak) if peak > -math.inf else 1.0
+            total += weights[state, row]
+        log_weights[row] += peak + math.log(total)
+
+
+@kernel_helper
+def _pick(weights: Floats, size: int, uniforms: Floats, chosen: Ints) -> None:
+    """The first state whose cumulative weight is past the uniform's share of the total."""
+    for state in range(1, size):
+        below, cumulative = weights[state - 1], weights[state]
+        for row in range(len(chosen)):
+            cumulative[row] += below[row]
+    points = weights[size - 1]
+    for row in range(len(chosen)):
+        chosen[row], points[row] = 0, points[row] * uniforms[row]
     for state in range(size - 1):
-        below += weights[state, row]
-        chosen += below <= point
-    while chosen and weights[chosen, row] == 0:
-        chosen -= 1
-    return chosen, total
+        cumulative = weights[state]
+        for row in range(len(chosen)):
+            chosen[row] += cumulative[row] <= points[row]
 
 
 @kernel
@@ -111,23 +134,15 @@ def _choose(
                 stride *= sizes[other]
             for state in range(size):
                 for row in range(rows):
-                    value, weight = values[positions[row] + state * own_stride], weights[state, row]
+                    value = values[np.uint64(positions[row] + state * own_stride)]
+                    weight = weights[state, row]
                     weights[state, row] = weight + value if logs else weight * value
-        for row in range(rows):
-            best = 0
-            if logs or not len(uniforms):
-                for state in range(size):
-                    best = state if weights[state, row] > weights[best, row] else best
-            states[variable, row], peak = best, weights[best, row]
-            if not len(uniforms) or peak == -math.inf:
-                log_weights[row] += peak
-                continue
-            if logs:
-                for state in range(size):
-                    weights[state, row] = math.exp(weights[state, row] - peak)
-            states[variable, row], total = _pick(weights, row, size, uniforms[row, variable])
-            if logs:
-                log_weights[row] += peak + math.log(total)
+        if not len(uniforms):
+            _pick_best(weights, size, states[variable])
+            continue
+        if logs:
+            _leave_logs(weights, size, log_weights)
+        _pick(weights, size, uniforms[:, variable], states[variable])
 
 
 @kernel

@@ -145,3 +145,7 @@ def too_large(tree: JunctionTree, sizes: Ints) -> TooLarge:
         f"; within the memory budget of {limits.describe_bytes(limits.memory_budget())} it would "
         f"take more than the limit of {MOST_CELLS:.0e} steps"
     )
+
+
+def forget_trees() -> None:
+    _tree_for.cache_clear()
