@@ -23,6 +23,7 @@ _HOMES = {
     "check": "api.run",
     "convert": "api.convert",
     "diff": "api.diff",
+    "draw": "api.draw",
     "fit": "api.fit",
     "fmt": "api.fmt",
     "kl": "api.networks",
@@ -34,6 +35,7 @@ _HOMES = {
     "prune": "api.prune",
     "run": "api.run",
     "sample": "api.sample",
+    "write_report": "api.report",
 }
 __all__ = list(_HOMES)
 

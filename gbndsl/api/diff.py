@@ -48,6 +48,17 @@ class Comparison(Shown):
         keys = ("path", "kind", "subject", "node", "description", "share", "line")
         return frame_of(Table({key: [row.get(key) for row in rows] for key in keys}), library)
 
+    def to_html(self) -> str:
+        """What `--format html` prints."""
+        from gbndsl.report.diff_page import render_diff_page
+
+        return render_diff_page(self.verdict)
+
+    def _repr_html_(self) -> str:
+        from gbndsl.report.diff_page import render_diff_fragment
+
+        return str(render_diff_fragment(self.verdict))
+
     def _blocks(self) -> Iterator[Block]:
         return verdict_blocks(self.verdict)
 

@@ -102,6 +102,11 @@ class Network:
     def __len__(self) -> int:
         return len(self._model)
 
+    def _repr_svg_(self) -> str:
+        from gbndsl.api.draw import glance
+
+        return glance(self)
+
     def __repr__(self) -> str:
         sizes = f"{count_of(len(self), 'node')}, {count_of(self._model.dag.arc_count, 'arc')}"
         return f"<{type(self).__name__}{f' {self._name}' if self._name else ''}: {sizes}>"

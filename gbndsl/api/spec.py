@@ -65,6 +65,11 @@ class Spec:
 
         return answers_of(run_program(self.evaluator))
 
+    def _repr_svg_(self) -> str:
+        from gbndsl.api.draw import glance
+
+        return glance(self)
+
     def __repr__(self) -> str:
         return f"<Spec {self.program.path}: {self.network!r}>"
 

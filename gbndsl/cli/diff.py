@@ -20,6 +20,7 @@ from gbndsl.cli.common import (
         "gbnc diff old.gbn new.gbn",
         "gbnc diff v1.0:model.gbn model.gbn --max-kl 2",
         "gbnc diff --against origin/main --max-kl 0.5 --format github",
+        "gbnc diff old.gbn new.gbn --format html > changes.html",
     )
 )
 @click.argument("paths", nargs=-1, type=FILE, metavar="OLD NEW | --against REF [PATH...]")
@@ -28,7 +29,7 @@ from gbndsl.cli.common import (
 )
 @click.option("--max-kl", type=float, metavar="NATS", help="Fail if KL(old ‖ new) is above this.")
 @click.option("--strict", is_flag=True, help="Ignore accept lines.")
-@format_option(*CI_FORMATS)
+@format_option(*CI_FORMATS, "html")
 @all_option
 def command(
     paths: tuple[str, ...],
@@ -47,6 +48,11 @@ def command(
     from gbndsl.report.verdict_data import verdict_forms
 
     verdict = review(list(paths), against, max_kl, strict)
-    print_forms(verdict_forms(verdict, show_all), output_format)
+    if output_format == "html":
+        from gbndsl.report.diff_page import render_diff_page
+
+        click.echo(render_diff_page(verdict, show_all).encode("utf-8"), nl=False)
+    else:
+        print_forms(verdict_forms(verdict, show_all), output_format)
     warn(verdict.diagnostics)
     click.get_current_context().exit(verdict.exit_status)

@@ -16,7 +16,7 @@ from gbndsl.diagnostics import Diagnostic, GbnError
 
 COMMANDS = (
     *("run", "query", "check", "diff", "fmt", "apply", "prune", "compile", "convert"),
-    *("sample", "predict", "fit", "learn", "lsp"),
+    *("sample", "predict", "fit", "learn", "report", "draw", "lsp"),
 )
 _WITHOUT_ARITHMETIC = ("check", "fmt", "convert", "lsp")
 

@@ -32,8 +32,7 @@ _REMOVALS = ("node removed", "state removed")
 def judge_change(old: Program, new: Program, max_kl: float | None) -> FileVerdict:
     """Both versions compile. Raises if one of the new version's own assertions cannot be run."""
     versions = Versions(old, new)
-    finders = (node_changes, state_changes, arc_changes, equation_changes, table_changes)
-    changes = [change for find in finders for change in find(versions)]
+    changes = changes_between(versions)
     limits, errors = version_assertions(versions)
     verdict = FileVerdict(
         new.path,
@@ -48,12 +47,18 @@ def judge_change(old: Program, new: Program, max_kl: float | None) -> FileVerdic
         errors=tuple(errors),
         not_gated=tuple(each.node for each in changes if each.kind == "node added"),
         fingerprint=fingerprint(old.model, new.model),
+        models=(versions.before, versions.after),
     )
     try:
         verdict = _measured(verdict, versions, max_kl)
     except GbnError as error:
         return verdict._replace(errors=(*errors, *error.diagnostics))
     return _with_movement(verdict, versions)
+
+
+def changes_between(versions: Versions) -> list[Change]:
+    finders = (node_changes, state_changes, arc_changes, equation_changes, table_changes)
+    return [change for find in finders for change in find(versions)]
 
 
 def judge_new(new: Program) -> FileVerdict:

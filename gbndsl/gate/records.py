@@ -7,7 +7,7 @@ from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
 from gbndsl.diagnostics import Diagnostic, Span
-from gbndsl.model import Result, Table
+from gbndsl.model import Model, Result, Table
 
 
 class Change(NamedTuple):
@@ -44,6 +44,7 @@ class FileVerdict(NamedTuple):
     notes: tuple[str, ...] = ()
     fingerprint: str = ""
     accepted: str | None = None  # the reason given
+    models: tuple[Model, Model] | None = None  # old and new, both in the new names and units
 
     @property
     def needs_accepting(self) -> bool:

@@ -1,33 +1,80 @@
-"""Blocks as an HTML fragment. Users' text stays text."""
+"""Blocks and results as HTML, for a page or a notebook. Users' text stays text."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from html import escape
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
 
-from gbndsl.report.blocks import Block, Code, Grid, Heading
+from markupsafe import Markup
+
+from gbndsl.model import Result
+from gbndsl.queries.assertions import Claim
+from gbndsl.report.bars import bars_for
+from gbndsl.report.blocks import Block, Cells, Code, Grid, Heading
+from gbndsl.report.layout import USUAL_ROWS, RowLimits, result_blocks
+from gbndsl.report.markup import joined, tag
 
 
 def render_fragment(blocks: Iterable[Block]) -> str:
-    return f'<div class="gbnc">{"".join(map(_element, blocks))}</div>'
+    return str(tag("div", map(element, blocks), class_="gbnc"))
 
 
-def _element(block: Block) -> str:
+def render_result(
+    result: Result, claim: Claim | None = None, limits: RowLimits = USUAL_ROWS
+) -> Markup:
+    """With the chart that suits it. The claim tells at which points of a grid it fails."""
+    heading, *blocks = result_blocks(result, limits)
+    parts = [element(each, result.function) for each in blocks]
+    if result.axes and result.rows:
+        from gbndsl.report.surfaces import grid_figure
+
+        parts = [
+            tag("details", tag("summary", "Values"), part) if isinstance(block, Grid) else part
+            for block, part in zip(blocks, parts, strict=True)
+        ]
+        parts.insert(0, grid_figure(result, claim))
+    return tag("div", element(heading), parts, class_="gbnc result")
+
+
+def element(block: Block, function: str = "") -> Markup:
     if isinstance(block, Heading):
-        badge = f"{block.status.upper()} " if block.status else ""
-        return f"<p><strong>{badge}{escape(block.text)}</strong> {escape(block.place)}</p>"
+        return _heading(block)
     if isinstance(block, Grid):
-        return _table(block)
-    tag = "pre" if isinstance(block, Code) else "p"
-    return f"<{tag}>{escape(block.text)}</{tag}>"
+        return _table(block, function)
+    return tag("pre" if isinstance(block, Code) else "p", block.text)
 
 
-def _table(grid: Grid) -> str:
-    header = "".join(f"<th>{escape(column.header)}</th>" for column in grid.columns)
-    rows = "".join(
-        "<tr>" + "".join(f"<td>{escape(text)}</td>" for text in row) + "</tr>"
-        for row in zip(*(column.texts for column in grid.columns), strict=True)
+def _heading(heading: Heading) -> Markup:
+    status = heading.status
+    badge = [tag("span", status.upper(), class_=f"status {status}"), " "] if status else None
+    place = [" ", tag("small", heading.place)] if heading.place else None
+    text = tag("strong", heading.text)
+    return tag("p", badge, text, place, class_="title" if heading.level == 1 else "answer")
+
+
+def _table(grid: Grid, function: str) -> Markup:
+    headers = [tag("th", each.header, scope="col", class_=_kind(each)) for each in grid.columns]
+    columns = [list(_cells(each)) for each in grid.columns]
+    if bars := bars_for(grid, function):
+        headers.append(tag("th", bars.header, scope="col", class_="bars"))
+        columns.append([tag("td", each, class_="bars") for each in bars.cells])
+    table = tag(
+        "table",
+        tag("caption", grid.title) if grid.title else None,
+        tag("thead", tag("tr", headers)),
+        tag("tbody", (tag("tr", row) for row in zip(*columns, strict=True))),
     )
-    caption = f"<caption>{escape(grid.title)}</caption>" if grid.title else ""
-    more = f"<p>... and {grid.omitted:,} more</p>" if grid.omitted else ""
-    return f"<table>{caption}<thead><tr>{header}</tr></thead><tbody>{rows}</tbody></table>{more}"
+    more = tag("p", f"... and {grid.omitted:,} more") if grid.omitted else None
+    key = tag("p", bars.key) if bars and bars.key else None
+    return joined([tag("div", table, class_="table"), more, key])
+
+
+def _cells(column: Cells) -> Iterator[Markup]:
+    texts: Iterable[str] = column.texts
+    if column.header == "node":  # a name stands once in text, but rows here can be sorted apart
+        texts = accumulate(texts, lambda above, text: text or above)
+    return (tag("td", text, class_=_kind(column)) for text in texts)
+
+
+def _kind(column: Cells) -> str | None:
+    return "number" if column.numeric else None

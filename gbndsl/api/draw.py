@@ -1,0 +1,136 @@
+"""Drawing a network as SVG, DOT or Mermaid."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+from gbndsl import limits
+from gbndsl.api.editing import spec_of
+from gbndsl.api.ensemble import is_ensemble
+from gbndsl.api.networks import Network
+from gbndsl.api.spec import FilePath, Spec
+from gbndsl.diagnostics import Diagnostic, GbnError, SourceText
+from gbndsl.frontend.program import Program
+from gbndsl.names import normalise
+from gbndsl.report.blocks import count_of
+from gbndsl.report.diagrams import render_dot, render_mermaid
+from gbndsl.report.scene import MOST_NODES, Framing, Scene
+from gbndsl.report.svg import render_svg
+from gbndsl.report.views import Viewer
+from gbndsl.sources import Folder, write_text
+from gbndsl.syntax.parser import parse_question
+from gbndsl.syntax.statements import Call, Term
+
+_FORMS = {".svg": "svg", ".dot": "dot", ".gv": "dot", ".mmd": "mermaid", ".mermaid": "mermaid"}
+_GLANCE_BYTES = 128 * 2**20
+
+
+class Drawing:
+    """What `draw` returns. A notebook shows it as a picture."""
+
+    def __init__(self, scene: Scene, warnings: Sequence[Diagnostic]) -> None:
+        self._scene = scene
+        self.warnings = list(warnings)
+
+    @cached_property
+    def svg(self) -> str:
+        return f"{render_svg(self._scene)}\n"
+
+    @property
+    def dot(self) -> str:
+        return render_dot(self._scene)
+
+    @property
+    def mermaid(self) -> str:
+        return render_mermaid(self._scene)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the picture leaves out."""
+        return self._scene.notes
+
+    def save(self, path: FilePath) -> None:
+        """In the form that the extension names: .svg, .dot or .mmd."""
+        write_text(path, getattr(self, _form_of(path)))
+
+    def _repr_svg_(self) -> str:
+        return self.svg
+
+    def __repr__(self) -> str:
+        return f"<Drawing of {self._scene.title}: {count_of(len(self._scene.nodes), 'node')}>"
+
+
+def draw(
+    source: FilePath | Spec | Network,
+    output: FilePath | None = None,
+    *,
+    focus: str | Iterable[str] = (),
+    depth: int = 1,
+    scenario: str | None = None,
+    evidence: str | None = None,
+    max_nodes: int | None = None,
+) -> Drawing:
+    """Draw the network, or the nodes within `depth` arcs of `focus`, and save it to `output`.
+
+    `evidence` is written as after the bar in a query: names and observations, in any mix.
+    """
+    if output is not None:
+        _form_of(output)
+    if depth < 0:
+        raise GbnError(f"the depth is {depth}", hint="give a number of arcs, 0 or more")
+    if max_nodes is not None and not 1 <= max_nodes <= MOST_NODES:
+        hint = f"give 1 to {MOST_NODES:,}; `gbnc convert` writes a whole graph of any size as DOT"
+        raise GbnError(f"cannot draw {max_nodes:,} nodes", hint=hint)
+    spec = pictured(source, output)
+    names = [focus] if isinstance(focus, str) else focus
+    framing = Framing([spec.program.model.node(name) for name in names], depth, max_nodes)
+    terms = evidence_terms(spec, evidence)
+    viewer = Viewer(spec.evaluator)
+    scene = viewer.view(framing, terms, None if scenario is None else normalise(scenario)).scene
+    drawing = Drawing(scene, [*spec.warnings, *viewer.attempts.failures])
+    if output is not None:
+        drawing.save(output)
+    return drawing
+
+
+def glance(source: Spec | Network) -> str:
+    """The picture that a notebook shows unasked, which goes without any number that is dear."""
+    with limits.memory_limit(min(limits.memory_budget(), _GLANCE_BYTES)):
+        return draw(source).svg
+
+
+def pictured(source: FilePath | Spec | Network, output: FilePath | None) -> Spec:
+    """The model to show, whose own files the output must not replace."""
+    if not isinstance(source, Spec | Network) and is_ensemble(source):
+        hint = "name one of the .gbn files in it"
+        raise GbnError(f"{os.fspath(source)} is an ensemble of networks, not one", hint=hint)
+    spec = spec_of(source)
+    if output is not None:
+        _require_apart(spec.program, os.fspath(output))
+    return spec
+
+
+def evidence_terms(spec: Spec, text: str | None) -> Sequence[Term]:
+    if text is None:
+        return ()
+    call = parse_question(SourceText("<evidence>", f"posterior(| {text})")).term
+    if not isinstance(call, Call) or call.under:
+        raise GbnError(f"{text!r} is not evidence", hint="write it as in `worn, X4 = 2`")
+    spec.evaluator.evidence(call.given)
+    return call.given
+
+
+def _require_apart(program: Program, path: str) -> None:
+    identity = Folder().identity
+    if identity(path) in map(identity, program.dependencies):
+        raise GbnError(f"{path} is part of the model, and would be lost", hint="name another file")
+
+
+def _form_of(path: FilePath) -> str:
+    form = _FORMS.get(os.path.splitext(path)[1].lower())
+    if form is None:
+        hint = "end its name in .svg, .dot (Graphviz) or .mmd (Mermaid)"
+        raise GbnError(f"cannot draw in the format of {os.fspath(path)}", hint=hint)
+    return form

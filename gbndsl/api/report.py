@@ -1,0 +1,63 @@
+"""One offline page about a model."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+
+from gbndsl.api.draw import evidence_terms, pictured
+from gbndsl.api.networks import Network
+from gbndsl.api.spec import FilePath, Spec
+from gbndsl.diagnostics import Diagnostic, GbnError, SourceText
+from gbndsl.model.outcome import Outcome
+from gbndsl.report.markup import tag
+from gbndsl.report.model_page import render_model_page
+from gbndsl.report.survey import Survey
+from gbndsl.sources import write_text
+from gbndsl.syntax.parser import parse_question
+
+
+class Report:
+    """What `write_report` returns. A notebook shows the page."""
+
+    def __init__(self, html: str, outcome: Outcome) -> None:
+        self.html = html
+        self.outcome = outcome
+
+    @property
+    def passed(self) -> bool:
+        """Whether every question was answered, and every assertion held."""
+        return self.outcome.passed
+
+    @property
+    def diagnostics(self) -> tuple[Diagnostic, ...]:
+        """What the page says could not be computed, and the file's warnings."""
+        return self.outcome.diagnostics
+
+    def _repr_html_(self) -> str:
+        frame = tag("iframe", srcdoc=self.html, sandbox="allow-scripts", width="100%", height=800)
+        return str(frame)
+
+
+def write_report(
+    source: FilePath | Spec | Network,
+    output: FilePath | None = None,
+    *,
+    queries: str | Iterable[str] = (),
+    evidence: str | None = None,
+) -> Report:
+    """Make the page, with any further queries and evidence, and save it to `output`.
+
+    A part that cannot be computed says so on the page. Mistakes in the model raise `GbnError`.
+    """
+    if output is not None and os.path.splitext(output)[1].lower() not in (".html", ".htm", ""):
+        hint = "end its name in .html; `gbnc draw` writes pictures, and a browser prints to PDF"
+        raise GbnError(f"cannot write a report in the format of {os.fspath(output)}", hint=hint)
+    spec = pictured(source, output)
+    texts = [queries] if isinstance(queries, str) else queries
+    questions = [parse_question(SourceText("<query>", text)) for text in texts]
+    survey = Survey(spec.evaluator, questions, evidence_terms(spec, evidence))
+    html = render_model_page(survey)
+    if output is not None:
+        write_text(output, html)
+    return Report(html, survey.outcome)
