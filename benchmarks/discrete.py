@@ -31,7 +31,7 @@ ROWS = 10_000
 def rows() -> Iterator[Row]:
     gum.setNumberOfThreads(1)
     kernels.policy.steps = math.inf  # as in any process that has done a second of work
-    gbndsl.load(CORPUS / "discrete/asia.bif.gz").network.posterior({"dysp": "yes"})
+    gbndsl.load(CORPUS / "discrete/asia.bif.gz").query("mpe(| dysp = yes)")
     explanations = []
     for name in NETWORKS:
         case = Case(name)
@@ -92,31 +92,35 @@ class Case:
         count = int(np.clip(1 / firsts[best], 4, 200))
         for same_nodes, what in ((True, "new states"), (False, "new nodes")):
             work = f"All marginals, further query ({what}), {self.name}"
-            yield self._further(work, engines, list(self.drawn_evidence(count + 1, same_nodes)))
+            queries = list(self.drawn_evidence(count + 1, same_nodes))
+            slow = firsts[best] > 0.2
+            able = [
+                e
+                for e in engines
+                if not slow or finishes(partial(self._ask, e, queries), PEER_SECONDS)
+            ]
+            yield self._further(work, able, queries)
+
+    def _ask(self, engine, queries):
+        return timed(partial(their_marginals, engine(self.peer), self.network.names), queries)
 
     def _first_query(self, engine):
         return their_marginals(engine(self.peer), self.network.names, self.evidence)
 
     def _further(self, work, engines, queries):
-        """The mean time of a query, over evidence that neither side has seen; best of 3 runs."""
-
-        def timed(ask):
-            ask(queries[0])
-            start = time.perf_counter()
-            answers = list(map(ask, queries[1:]))
-            return (time.perf_counter() - start) / len(answers), answers
-
+        """The mean time of a query, over evidence that neither side has seen."""
         ours, theirs = math.inf, dict.fromkeys(engines, math.inf)
         for _ in range(3 if len(queries) > 10 else 1):
-            taken, found = timed(partial(our_marginals, self.unused()))
+            taken, found = timed(partial(our_marginals, self.unused()), queries)
             ours = min(ours, taken)
             for engine in engines:
-                taken, expected = timed(
-                    partial(their_marginals, engine(self.peer), self.network.names)
-                )
+                taken, expected = self._ask(engine, queries)
                 theirs[engine] = min(theirs[engine], taken)
                 for pair in zip(found, expected, strict=True):
                     agree_on_marginals(*pair)
+        if not theirs:
+            note = "pyAgrum was stopped, so its time is a floor and the answers are unchecked"
+            return Row(work, ours, "pyAgrum", PEER_SECONDS / len(queries), 3, note=note)
         best = min(theirs, key=theirs.get)
         return Row(work, ours, label(best), theirs[best], 3)
 
@@ -134,6 +138,14 @@ class Case:
         theirs, expected = best_time(solve)
         agree(log_joint, expected, absolute=1e-3)
         return Row(f"MPE, {self.name}", ours, "toulbar2", theirs, None)
+
+
+def timed(ask, queries):
+    """The mean time and the answers of all queries but the first."""
+    ask(queries[0])
+    start = time.perf_counter()
+    answers = list(map(ask, queries[1:]))
+    return (time.perf_counter() - start) / len(answers), answers
 
 
 def finishes(work, seconds):

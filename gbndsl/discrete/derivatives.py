@@ -10,7 +10,7 @@ import numpy as np
 from gbndsl.arrays import Floats
 from gbndsl.diagnostics import GbnError
 from gbndsl.discrete.factors import Scopes, runs
-from gbndsl.discrete.network import Network, by_parameter, network_of
+from gbndsl.discrete.network import Network, by_parameter, network_of, structural_zeros
 from gbndsl.discrete.posterior import log_evidence, solved
 from gbndsl.discrete.problem import Impossible, Plan, Problem
 from gbndsl.discrete.tracing import log_derivatives
@@ -28,12 +28,12 @@ def slopes_by_outcome(
     The network may extend the model's. Only the ancestors of targets and evidence are filled in.
     """
     unit, problem = log_evidence(network, evidence), network.problem(evidence, targets)
-    count = len(network_of(model).factors.values)
+    pattern = structural_zeros(model)
     for states in itertools.product(*(range(network.sizes[target]) for target in targets)):
         try:
-            found = _slopes(problem.fixing(targets, states), unit)[:count]
+            found = _slopes(problem.fixing(targets, states), pattern, unit)
         except Impossible:
-            found = np.zeros(count)
+            found = np.zeros(len(pattern))
         yield by_parameter(model, found)
 
 
@@ -46,8 +46,8 @@ def family_slopes(
     """
     network = network_of(model)
     factors, dag = network.factors, network.dag
-    found = _slopes(network.problem(evidence), log_evidence(network, evidence))
-    found = found[: len(factors.values)]
+    unit = log_evidence(network, evidence)
+    found = _slopes(network.problem(evidence), structural_zeros(model), unit)
     barren = np.zeros(len(network.sizes), dtype=np.bool_)
     barren[[*nodes, *(step for node in nodes for _, step in network.chains.get(node, ()))]] = True
     barren &= ~dag.ancestors([*evidence.settled, *evidence.likelihoods])
@@ -58,9 +58,12 @@ def family_slopes(
     return by_parameter(model, found)
 
 
-def _slopes(problem: Problem, log_unit: float) -> Floats:
-    # Nothing is narrowed: a state that a 0 rules out still matters to that entry's derivative.
-    plan, factors = Plan(problem), problem.factors
+def _slopes(problem: Problem, pattern: Floats, log_unit: float) -> Floats:
+    # A state that an entry of 0 rules out still matters to that entry's derivative, so only the
+    # pattern's zeros narrow the problem.
+    factors = problem.factors
+    loose = factors._replace(values=np.concatenate((pattern, factors.values[len(pattern) :])))
+    plan = Plan(Problem(factors, Problem(loose, problem.allowed).narrowed().allowed))
     found = np.zeros(len(factors.values))
     for case in plan.cases(narrow=False):
         logs = log_derivatives(plan.run(case, logs=True), plan.tree.cells) - log_unit
@@ -70,4 +73,4 @@ def _slopes(problem: Problem, log_unit: float) -> Floats:
                 hint="replace that 0 with a small probability",
             )
         found[case.positions(factors.scopes, factors.places)[1]] += np.exp(logs)
-    return found
+    return found[: len(pattern)]

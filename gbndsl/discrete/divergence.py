@@ -17,6 +17,7 @@ from gbndsl.discrete.posterior import joints, log_evidence
 from gbndsl.discrete.problem import Plan, Problem, log_total
 from gbndsl.discrete.restriction import Restriction
 from gbndsl.discrete.tree import TooLarge, junction_tree
+from gbndsl.discrete.wide import expected_log, is_wide
 from gbndsl.model import NO_EVIDENCE, Evidence
 from gbndsl.model.discrete import Conditional, DiscreteModel, NoisyMax
 
@@ -60,6 +61,22 @@ def shares(
     model: DiscreteModel, other: DiscreteModel, nodes: list[int], evidence: Evidence = NO_EVIDENCE
 ) -> list[Share]:
     """The expectation of ln(p / q) for each of these nodes, given the evidence."""
+    wide = wide_among(model, other, nodes)
+    found = _row_shares(model, other, sorted(set(nodes) - set(wide)), evidence)
+    for node in wide:
+        own, others = (expected_log(model, each, node, evidence) for each in (model, other))
+        found.append(Share(node, [], np.array(own - others)))
+    return found
+
+
+def wide_among(model: DiscreteModel, other: DiscreteModel, nodes: list[int]) -> list[int]:
+    """The nodes whose share is summed as a series, and not row by row."""
+    return [node for node in nodes if is_wide(model, node) or is_wide(other, node)]
+
+
+def _row_shares(
+    model: DiscreteModel, other: DiscreteModel, nodes: list[int], evidence: Evidence
+) -> list[Share]:
     tables = [(model.table(node), other.table(node)) for node in nodes]
     scopes = []
     for node in nodes:
@@ -85,7 +102,7 @@ def row_contributions(model: DiscreteModel, other: DiscreteModel, node: int) -> 
 
     Parents that the node has only in the other network are summed over.
     """
-    rows = shares(model, other, [node])[0].rows
+    rows = _row_shares(model, other, [node], NO_EVIDENCE)[0].rows
     own = len(model.dag.parents_of(node))
     return np.ravel(rows.sum(axis=tuple(range(own, rows.ndim))))
 
@@ -103,7 +120,7 @@ def kl(
         terms += [others, -own]
         scale += abs(others) + abs(own) + 1
     value = math.fsum(terms)
-    if value < _CANCELLED * scale:
+    if value < _CANCELLED * scale and not wide_among(model, other, changed):
         with suppress(TooLarge):
             value = _Cliques(model, other, changed, evidence).kl()
     return max(value, 0.0), parts
@@ -112,12 +129,12 @@ def kl(
 def squared_hellinger(model: DiscreteModel, other: DiscreteModel, evidence: Evidence) -> float:
     """1 - sum sqrt(p q), between the posteriors of all nodes."""
     changed = changed_nodes(model, other)
-    own, others = (log_evidence(network_of(each), evidence) for each in (model, other))
-    if not changed:
-        return 0.0
     one, two = _problems(model, other, changed, evidence)
     roots = [each.factors._replace(values=np.sqrt(each.factors.values)) for each in (one, two)]
     overlap = log_total(Problem(roots[0].joined(roots[1]), one.allowed))
+    own, others = (log_evidence(network_of(each), evidence) for each in (model, other))
+    if not changed:
+        return 0.0
     value = -math.expm1(overlap - (own + others) / 2)
     if value < _CANCELLED * (1 + abs(own)):
         with suppress(TooLarge):

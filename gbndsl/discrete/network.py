@@ -108,6 +108,19 @@ def by_parameter(model: DiscreteModel, slopes: Floats) -> list[Conditional]:
     return found
 
 
+def structural_zeros(model: DiscreteModel) -> Floats:
+    """The flat tables, with 0 only where no setting of the model's numbers could change that."""
+
+    def positive(conditional: Conditional) -> Conditional:
+        if isinstance(conditional, NoisyMax):
+            links = tuple(link + 1 for link in conditional.links)
+            return NoisyMax(links, conditional.leak + 1, conditional.ranking)
+        return conditional + 1
+
+    filled = list(map(positive, model.conditionals))
+    return _flatten(DiscreteModel(model.names, model.dag, model.states, filled)).factors.values
+
+
 def _flatten(model: DiscreteModel) -> Network:
     tables = [each.leak if isinstance(each, NoisyMax) else each for each in model.conditionals]
     sizes = [table.shape[-1] for table in tables]

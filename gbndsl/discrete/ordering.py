@@ -46,6 +46,7 @@ def eliminate(
     else:
         sums[:, _BIAS] = 1.0 if attempt < _SWEEP else _scatter(count, attempt)
     room = 1 << (8 * len(scopes.variables) + 64).bit_length()
+    steps = 10 * room
     while True:
         order, starts = np.empty(count, dtype=np.int64), np.zeros(count + 1, dtype=np.int64)
         neighbours = np.empty(room, dtype=np.int64)
@@ -57,7 +58,7 @@ def eliminate(
             np.empty(count, dtype=np.int64),
             np.zeros(2, dtype=np.int64),
         )
-        placed, cells = _eliminate.sized(10 * room)(
+        placed, cells = _eliminate.sized(steps)(
             graph, scopes.starts, scopes.variables, late, ceiling, order, starts, neighbours
         )
         if cells != _OUT_OF_ROOM:
@@ -65,7 +66,7 @@ def eliminate(
             return Elimination(
                 order[:placed], separators, cells, float(graph.totals[_EDGES] + count)
             )
-        room *= 4
+        room, steps = 4 * room, 16 * steps  # a denser graph also costs more for each edge
 
 
 def _scatter(count: int, attempt: int) -> Floats:
@@ -137,6 +138,7 @@ def _rescore(scores: Floats, winners: Ints, sums: Floats, variable: int, eligibl
     """Replay a variable's matches in the tournament whose winner has the least score."""
     score = sums[variable, _FILL] * sums[variable, _BIAS] + 1e-3 * sums[variable, _BITS]
     score += sums[variable, _RANK] if sums[variable, _FILL] > 0 else 0.0
+    score -= 1e-6 * variable / len(scores)  # a tie goes to a helper variable, numbered last
     scores[variable] = score if eligible else math.inf
     leaf = len(winners) // 2 + variable
     winners[leaf], match = variable, leaf >> 1

@@ -55,6 +55,7 @@ class Plan:
     ) -> None:
         self.problem = problem
         self.probes = probes
+        self._late = late  # only these may be fixed, since the others are summed inside them
         self.restriction = Restriction(problem.factors.sizes, problem.allowed)
         self.sizes = self.restriction.sizes
         self.tree: JunctionTree = junction_tree(self.sizes, problem.factors.scopes + probes, late)
@@ -65,7 +66,7 @@ class Plan:
 
     def cases(self, narrow: bool = True) -> Iterator[Restriction]:
         """Parts of the problem that each fit in memory: the whole of it, if that does."""
-        fixed = cutset(self.tree, self.sizes)
+        fixed = cutset(self.tree, self.sizes, self._late)
         if not fixed:
             yield self.restriction
             return

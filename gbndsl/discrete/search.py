@@ -7,6 +7,7 @@ parents of a wide noisy-MAX. Any other order gives an upper bound, for branch an
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from gbndsl.arrays import Bools, Ints
 from gbndsl.discrete.problem import Impossible, Plan, Problem, log_total
 from gbndsl.discrete.restriction import Restriction
 from gbndsl.discrete.tracing import BEST, choose_states
-from gbndsl.discrete.tree import TooLarge, too_large
+from gbndsl.discrete.tree import MOST_CELLS, TooLarge, cutset
 
 _CELLS_WITHOUT_SEARCH = 3e5
 _MOST_SEARCH_CELLS = 2e9
@@ -43,18 +44,14 @@ def most_probable(problem: Problem, chosen: Bools) -> Best:
 def _with_sums(problem: Problem, chosen: Bools) -> Best:
     try:
         exact = Plan(problem, late=chosen)
-    except TooLarge as refusal:
-        return _by_search(problem, chosen, _MOST_SEARCH_CELLS) or _refuse(refusal)
-    if not exact.fits:
-        found = _by_search(problem, chosen, _MOST_SEARCH_CELLS)
-        return found or _refuse(too_large(exact.tree, exact.sizes))
+        cutset(exact.tree, exact.sizes, chosen)
+    except TooLarge:
+        if found := _by_search(problem, chosen, _MOST_SEARCH_CELLS, insist=True):
+            return found
+        raise
     if exact.tree.cells <= _CELLS_WITHOUT_SEARCH:
         return _by_elimination(exact, chosen)
     return _by_search(problem, chosen, exact.tree.cells) or _by_elimination(exact, chosen)
-
-
-def _refuse(refusal: TooLarge) -> Best:
-    raise refusal
 
 
 def _by_elimination(plan: Plan, chosen: Bools) -> Best:
@@ -73,8 +70,11 @@ def _decoded(plan: Plan, case: Restriction, chosen: Bools) -> Best:
     return Best(run.log_total, case.original_states(states)[:, 0])
 
 
-def _by_search(problem: Problem, chosen: Bools, budget: float) -> Best | None:
-    """Depth first, the best bound first. None if the budget of cells runs out."""
+def _by_search(problem: Problem, chosen: Bools, budget: float, insist: bool = False) -> Best | None:
+    """Depth first, the best bound first. None if the budget of cells runs out.
+
+    With `insist`, there is no budget for a search whose worst case is within the limit on work.
+    """
     relaxed = Plan(problem)
     tree, in_memory = relaxed.tree, relaxed.fits
     doubtful = chosen[tree.order]
@@ -83,6 +83,8 @@ def _by_search(problem: Problem, chosen: Bools, budget: float) -> Best | None:
         doubtful &= np.bincount(tree.separators.owners, summed, len(tree.separators))[:-1] > 0
     branching = tree.order[doubtful][::-1]
     cost = tree.cells + _CELLS_PER_BRANCH + _CELLS_PER_TABLE * len(problem.factors.scopes)
+    if insist and np.log(relaxed.sizes[branching]).sum() < math.log(MOST_CELLS / (2 * cost)):
+        budget = math.inf
     if cost * len(branching) > budget:
         return None
 
@@ -93,7 +95,11 @@ def _by_search(problem: Problem, chosen: Bools, budget: float) -> Best | None:
         first = np.zeros((len(chosen), 1), dtype=np.int64)
         return Best(log_total(part), case.original_states(first)[:, 0])
 
-    best, stack = _nothing(chosen), [(bounded(problem), problem)]
+    best, stack = _nothing(chosen), [(root := bounded(problem), problem)]
+    with suppress(
+        Impossible
+    ):  # the bound's own choice is often the best, and prunes from the start
+        best = bounded(problem.fixing(branching.tolist(), root.states[branching]).narrowed())
     while stack:
         bound, part = stack.pop()
         if bound.log_value <= best.log_value + _TIE:

@@ -116,31 +116,29 @@ def fits(tree: JunctionTree, sizes: Ints) -> bool:
     return tree.cells <= MOST_CELLS and tree.memory(sizes) <= budget
 
 
-def heaviest(tree: JunctionTree, sizes: Ints, among: Bools) -> int:
+def _heaviest(tree: JunctionTree, sizes: Ints, among: Bools) -> int:
     """The variable that takes part in the most message cells."""
     separators = tree.separators
     cells = separators.cells(sizes)[separators.owners]
     load = np.bincount(separators.variables, cells, minlength=len(sizes))
-    return int(np.where(among & (sizes > 1), load, -1.0).argmax())
+    return int(np.where(among, load, -1.0).argmax())
 
 
-def cutset(tree: JunctionTree, sizes: Ints) -> list[int]:
+def cutset(tree: JunctionTree, sizes: Ints, among: Bools | None = None) -> list[int]:
     """Variables to fix, one combination of states at a time, so that the messages fit."""
     chosen: list[int] = []
     if fits(tree, sizes):
         return chosen
-    left, anywhere = sizes.copy(), np.ones(len(sizes), dtype=np.bool_)
+    left, free = sizes.copy(), sizes > 1 if among is None else among & (sizes > 1)
     overhead = _CELLS_PER_TABLE_OF_A_CASE * (len(tree.members.variables) + 100)
     while math.prod(sizes[chosen].tolist()) * (tree.work(left) + overhead) <= MOST_CELLS:
         if tree.memory(left) <= limits.memory_budget():
             return chosen
-        chosen.append(heaviest(tree, left, anywhere))
-        left[chosen[-1]] = 1
-    raise too_large(tree, sizes)
-
-
-def too_large(tree: JunctionTree, sizes: Ints) -> TooLarge:
-    return TooLarge(
+        if not free.any():
+            break
+        chosen.append(_heaviest(tree, left, free))
+        left[chosen[-1]], free[chosen[-1]] = 1, False
+    raise TooLarge(
         f"needs tables of {tree.cells:.3g} entries and {limits.describe_bytes(tree.memory(sizes))}"
         f"; within the memory budget of {limits.describe_bytes(limits.memory_budget())} it would "
         f"take more than the limit of {MOST_CELLS:.0e} steps"

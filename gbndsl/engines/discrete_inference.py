@@ -67,7 +67,8 @@ class DiscreteInference:
         value, parts = divergence.kl(self.model, other)
         shares = np.zeros(len(self.model))
         shares[[part.node for part in parts]] = [part.rows.sum() for part in parts]
-        return Divergence(value, shares if value else np.zeros_like(shares), self._notes(parts))
+        shares = shares if value else np.zeros_like(shares)
+        return Divergence(value, shares, self._notes(parts), _error(self.model, other, parts))
 
     def divergence(
         self, measure: Measure, other: Model, targets: Ints | None, evidence: Evidence
@@ -87,7 +88,8 @@ class DiscreteInference:
             if measure == "hellinger":
                 return Divergence(math.sqrt(divergence.squared_hellinger(model, edited, evidence)))
             value, parts = divergence.kl(model, edited, evidence)
-        return Divergence(value, notes=self._notes(parts) if math.isinf(value) else ())
+        notes = self._notes(parts) if math.isinf(value) else ()
+        return Divergence(value, None, notes, _error(model, edited, parts))
 
     def refit(self, families: Mapping[int, Sequence[int]]) -> DiscreteModel:
         from gbndsl.discrete.refit import refitted
@@ -108,6 +110,12 @@ class DiscreteInference:
             elif worst > 0 and parents and math.isfinite(ranked[0].rows.max()):
                 notes.append(f"The worst row of {name} is {row}, with {worst:.4g} nats.")
         return tuple(notes)
+
+
+def _error(model: DiscreteModel, other: DiscreteModel, parts: list[Share]) -> float:
+    from gbndsl.discrete import divergence, wide
+
+    return 2 * wide.ERROR * len(divergence.wide_among(model, other, [part.node for part in parts]))
 
 
 def _between_targets(

@@ -6,11 +6,12 @@ import sys
 import mpmath
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 
 import gbndsl
 from gbndsl import limits
 from gbndsl.diagnostics import GbnError, ImpossibleEvidence
+from gbndsl.discrete import posterior, search, wide
 from gbndsl.discrete.divergence import row_contributions
 from gbndsl.engines.discrete_inference import DiscreteInference
 from gbndsl.model import NO_EVIDENCE, Evidence
@@ -76,6 +77,24 @@ def test_large_sparse_cliques_agree_with_enumeration(kernel_mode, seed):
             found = DiscreteInference(model).marginals(np.arange(8), evidence)
             assert found.probabilities == close(expected)
             check_explanation(model, None, evidence)
+
+
+@given(generators)
+def test_marginals_found_leaf_by_leaf_are_the_same(monkeypatch, generator):
+    monkeypatch.setattr(posterior, "_CELLS_WORTH_SPLITTING", 0)
+    monkeypatch.setattr(posterior._Parts, "expected_cost", lambda _: 0)
+    monkeypatch.setattr(posterior, "_CELLS_PER_PART", -1e9 * generator.integers(2))
+    model = oracle.random_network(generator)
+    evidence, nodes = oracle.random_evidence(generator, model), generator.permutation(len(model))
+    expected = np.concatenate([oracle.posterior(model, evidence, [node]) for node in nodes])
+    assert DiscreteInference(model).marginals(nodes, evidence).probabilities == close(expected)
+
+
+def test_unobserved_leaves_do_not_make_a_network_too_hard():
+    causes = {f"c{n}": ([], chance(0.5)) for n in range(45)}
+    both = {f"{a}_{b}": ([a, b], chance([[1, 0], [0, 0]])) for a in causes for b in causes if a < b}
+    found = DiscreteInference(build(**causes, **both)).marginals(np.arange(45, 1035), NO_EVIDENCE)
+    assert found.probabilities[::2] == close(0.25)
 
 
 def test_asia_gives_the_published_values():
@@ -207,15 +226,13 @@ def test_a_noisy_or_of_fifty_parents_is_not_expanded():
 
 @given(generators)
 def test_branch_and_bound_finds_the_best_assignment(monkeypatch, generator):
-    from gbndsl.discrete import search
-
     for name in ("_CELLS_WITHOUT_SEARCH", "_CELLS_PER_BRANCH", "_CELLS_PER_TABLE"):
         monkeypatch.setattr(search, name, 0)
     model = oracle.random_network(generator, 7)
     evidence = oracle.random_evidence(generator, model)
     unbounded = search._by_search
     with monkeypatch.context() as patch:
-        patch.setattr(search, "_by_search", lambda *given: unbounded(*given[:2], math.inf))
+        patch.setattr(search, "_by_search", lambda *given, **_: unbounded(*given[:2], math.inf))
         check_explanation(model, None, evidence)
         check_explanation(model, some_nodes(generator, model, 5), evidence)
 
@@ -239,7 +256,7 @@ def grid(side):
 
 
 def test_a_hopeless_question_is_refused_with_its_size():
-    engine = DiscreteInference(model := grid(34))
+    engine = DiscreteInference(model := grid(40))
     with pytest.raises(GbnError, match=r"needs tables of \d.*e\+\d+ entries and .* TiB"):
         engine.marginals(np.array([len(model) - 1]), NO_EVIDENCE)
     assert engine.marginals(np.array([1]), NO_EVIDENCE).probabilities[0] == close(0.6)
@@ -278,6 +295,40 @@ def test_divergences_agree_with_enumeration(monkeypatch, cancelled, generator):
         assert engine.divergence("kl", other, targets, evidence).value == close(oracle.kl(p, q))
         squared = engine.divergence("hellinger", other, targets, evidence).value ** 2
         assert squared == close(1 - np.sqrt(p * q).sum())
+
+
+@settings(max_examples=12)
+@given(generators)
+def test_the_series_for_a_wide_noisy_max_agrees_with_enumeration(monkeypatch, generator):
+    monkeypatch.setattr(wide, "_MOST_EXPANDED_CELLS", 0)
+    model = oracle.random_network(generator, 4)
+    node = int(np.diff(model.dag.starts).argmax())
+    model, other = (oracle.with_noisy_max(generator, model, [node], 0.1) for _ in range(2))
+    evidence = oracle.random_evidence(generator, model)
+    if oracle.masses(other, evidence).any():
+        found = DiscreteInference(model).divergence("kl", other, None, evidence)
+        expected = oracle.kl(*(oracle.posterior(each, evidence) for each in (model, other)))
+        assert found.value == pytest.approx(expected, rel=0, abs=found.error + 1e-15)
+
+
+@pytest.mark.parametrize("slowest", [1e-15, 1e-4, 0.3, 2.0, 100.0])
+def test_the_series_sums_to_the_logarithm(slowest):
+    powers, weights = wide.series(slowest)
+    rates = np.geomspace(slowest, 200, 300)
+    found = np.exp(-np.outer(rates, powers)) @ weights
+    assert found == pytest.approx(-np.log(-np.expm1(-rates)), rel=0, abs=wide.ERROR / 4)
+
+
+def test_editing_the_leak_of_fifty_parents_has_an_exact_kl():
+    model, other = (wide_noisy_or([0.05] * 50, [0.4] * 50, leak) for leak in (0.01, 0.2))
+    expected = sum(
+        math.comb(50, on)
+        * 0.05**on
+        * 0.95 ** (50 - on)
+        * oracle.kl(chance(0.99 * 0.6**on), chance(0.8 * 0.6**on))
+        for on in range(51)
+    )
+    assert DiscreteInference(model).kl(other).value == close(expected)
 
 
 @pytest.mark.parametrize("evidence", [NO_EVIDENCE, Evidence({3: NO, 4: YES})])

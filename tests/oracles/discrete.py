@@ -59,8 +59,13 @@ def cow():
 def random_network(generator, size=None, zeros=0.2):
     """With zeros, one-state nodes and noisy-MAX nodes."""
     model = random_discrete(generator, size, zeros)
+    noisy = np.flatnonzero(generator.random(len(model)) < 0.3).tolist()
+    return with_noisy_max(generator, model, noisy, zeros)
+
+
+def with_noisy_max(generator, model, nodes, zeros):
     families = {}
-    for node in np.flatnonzero(generator.random(len(model)) < 0.3).tolist():
+    for node in nodes:
         parents, count = model.dag.parents_of(node).tolist(), len(model.states[node])
         links = [random_table(generator, (len(model.states[p]), count), zeros) for p in parents]
         leak, ranking = random_table(generator, count, zeros), generator.permutation(count)
