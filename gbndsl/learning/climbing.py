@@ -111,7 +111,10 @@ class HillClimb(Search):
         self._idle = 0
 
     def step(self, problem: Problem) -> None:
-        here = self._here = self._here or Neighbourhood(problem, problem.first_graph)
+        if self._here is None:
+            self._here = Neighbourhood(problem, problem.first_graph)
+            self.offer(self._here.arcs, float(self._here.scores.sum()), problem)
+        here = self._here
         move = self._next_move(problem, here)
         if move is not None:
             here.make(problem, move)
