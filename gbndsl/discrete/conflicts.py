@@ -56,7 +56,7 @@ def _error(model: DiscreteModel, evidence: Evidence, network: str) -> Impossible
         forced = list(evidence.forced)[:_MOST_NAMED]
         listed += " under do " + describe(model, forced, [int(evidence.forced[n]) for n in forced])
     return ImpossibleEvidence(
-        f"the evidence is impossible: {network} gives probability 0 to {listed}",
+        f"{listed} is impossible: {network} gives it probability 0",
         hint="correct or drop one of these observations, or replace the 0 in the table behind them",
     )
 

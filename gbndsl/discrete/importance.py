@@ -11,7 +11,7 @@ from gbndsl.arrays import Floats, offsets
 from gbndsl.discrete.derivatives import family_slopes, slopes_by_outcome
 from gbndsl.discrete.distances import aligned, kl_terms
 from gbndsl.discrete.divergence import with_tables
-from gbndsl.discrete.entries import rows_of
+from gbndsl.discrete.entries import difference, rows_of
 from gbndsl.discrete.network import network_of, under
 from gbndsl.discrete.posterior import joints, marginals
 from gbndsl.discrete.refit import table_from
@@ -60,7 +60,12 @@ def arc_costs(declared: DiscreteModel, evidence: Evidence, targets: Sequence[int
 def _kl(before: Floats, after: Floats) -> float:
     if not after.any():
         return math.inf
-    return float(kl_terms(before / before.sum(), after / after.sum()).sum())
+    return float(_terms(before / before.sum(), after / after.sum()).sum())
+
+
+def _terms(p: Floats, q: Floats) -> Floats:
+    """So that what has no influence scores 0, and not the square of a rounding error."""
+    return np.where(difference(p, q) == 0, 0.0, kl_terms(p, q))
 
 
 def information(model: DiscreteModel, evidence: Evidence, targets: Sequence[int]) -> Floats:
@@ -72,5 +77,5 @@ def information(model: DiscreteModel, evidence: Evidence, targets: Sequence[int]
     for states in np.argwhere(chances).tolist():
         observed = {**evidence.observed, **dict(zip(targets, states, strict=True))}
         knowing = marginals(network, evidence._replace(observed=observed), nodes)
-        terms += kl_terms(chances[tuple(states)] * knowing, chances[tuple(states)] * overall)
+        terms += _terms(chances[tuple(states)] * knowing, chances[tuple(states)] * overall)
     return np.add.reduceat(terms, offsets(model.cardinalities)[:-1])

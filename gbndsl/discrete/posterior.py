@@ -65,7 +65,9 @@ class _Parts:
     def _among_ancestors(self, scope: int) -> Bools:
         inside = self.network.dag.ancestors([*self.seen, *self.scopes[scope].tolist()])
         outside = ~inside[self.scopes.variables]
-        return np.bincount(self.scopes.owners[outside], minlength=len(self.scopes)) == 0
+        among = np.ones(len(self.scopes), dtype=np.bool_)
+        among[self.scopes.owners[outside]] = False
+        return among
 
     def expected_cost(self) -> float:
         """From a few of the leaves."""

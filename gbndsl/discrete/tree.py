@@ -52,7 +52,7 @@ class TooLarge(GbnError):
         super().__init__(
             f"exact inference {need}",
             hint="ask about fewer nodes, observe more, raise the budget with --memory, "
-            "or ask for an estimate by likelihood weighting",
+            "or estimate marginals with simulate()",
         )
 
 

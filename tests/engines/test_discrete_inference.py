@@ -160,7 +160,7 @@ def test_impossible_evidence_is_an_error_from_every_query(generator):
 
 
 def test_impossible_evidence_names_only_the_observations_at_fault():
-    with pytest.raises(GbnError, match=r"probability 0 to tub = yes, either = no\n"):
+    with pytest.raises(GbnError, match="error: tub = yes, either = no is impossible"):
         DiscreteInference(oracle.asia()).log_evidence(Evidence({0: NO, 1: YES, 6: NO, 5: NO}))
 
 
