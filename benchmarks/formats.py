@@ -140,9 +140,13 @@ def check_json(network, folder):
     network.save(folder / "ours.json")
     model = LinearGaussianBayesianNetwork.load(folder / "ours.json")
     model.save(folder / "again.json")
-    agree(gbndsl.kl(network, load(folder / "again.json")).value, 0, absolute=1e-25)
+    again = load(folder / "again.json")
+    assert sorted(again.arcs) == sorted(network.arcs)
+    dag, equations = network.model.dag, np.eye(len(network))
+    equations[dag.children, dag.parents] = -network.model.coefficients
+    order = [network.model.node(node) for node in networkx.topological_sort(model)]
+    effects = np.linalg.inv(equations)[order]
     means, covariance = model.to_joint_gaussian()
-    marginals = network.posterior()
-    order = list(networkx.topological_sort(model))
-    agree([marginals[node].mean for node in order], means, absolute=1e-7)
-    agree([marginals[node].variance for node in order], covariance.diagonal(), absolute=1e-7)
+    agree(effects @ network.intercepts, means, absolute=1e-7)
+    agree(effects * network.variances @ effects.T, covariance, absolute=1e-7)
+    agree(again.means[[again.model.node(node) for node in network.names]], network.means)

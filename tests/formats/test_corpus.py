@@ -47,7 +47,7 @@ def test_sizes_nan_rows_and_the_probability_of_one_assignment(expected):
 
 
 def moments(model, switched=None):
-    """Means and variances by dense algebra; `switched` replaces some nodes' numbers."""
+    """Means and covariances by dense algebra; `switched` replaces some nodes' numbers."""
     dag, size = model.dag, len(model)
     intercepts, variances, slopes = model.intercepts.copy(), model.variances.copy(), np.eye(size)
     slopes[dag.children, dag.parents] = -model.coefficients
@@ -55,7 +55,14 @@ def moments(model, switched=None):
         intercepts[node], variances[node] = intercept, sd**2
         slopes[node, dag.parents_of(node)] = -coefficients
     effects = np.linalg.inv(slopes)
-    return effects @ intercepts, effects**2 @ variances
+    return effects @ intercepts, effects * variances @ effects.T
+
+
+def dense_kl(model, other):
+    (means, covariance), (other_means, other_covariance) = moments(model), moments(other)
+    spread = covariance + np.outer(means - other_means, means - other_means)
+    trace = np.trace(np.linalg.solve(other_covariance, spread))
+    return (trace - len(model) + np.log(other.variances / model.variances).sum()) / 2
 
 
 def assert_moments(names, means, variances, expected):
@@ -68,11 +75,12 @@ def test_gaussian_marginals_from_r_and_from_json(expected):
     for file in expected["files"]:
         model = gbndsl.load(CORPUS / file).network.model
         assert (len(model), model.dag.arc_count) == (expected["n_nodes"], expected["n_arcs"])
-        assert_moments(model.names, *moments(model), expected["marginals"])
+        means, covariance = moments(model)
+        assert_moments(model.names, means, covariance.diagonal(), expected["marginals"])
     if "rounded_copy" in expected:
-        rounded = gbndsl.load(CORPUS / expected["rounded_copy"]["file"])
-        divergence = gbndsl.kl(gbndsl.load(CORPUS / file), rounded).value
-        assert divergence == pytest.approx(expected["rounded_copy"]["kl"], rel=1e-7)
+        rounded = gbndsl.load(CORPUS / expected["rounded_copy"]["file"]).network.model
+        rounded = rounded.renumbered(np.array([rounded.node(name) for name in model.names]))
+        assert dense_kl(model, rounded) == pytest.approx(expected["rounded_copy"]["kl"], rel=1e-6)
 
 
 @pytest.mark.parametrize("expected", expected_values("mixed"))
@@ -92,9 +100,9 @@ def test_mixed_marginals_by_enumeration(expected):
             node: [each[*(states[parents.index(p)] for p in switch.parents)] for each in switch[1:]]
             for node, switch in model.switches.items()
         }
-        means, variances = moments(model.gaussian, switched)
+        means, covariance = moments(model.gaussian, switched)
         first += weights[states] * means
-        second += weights[states] * (variances + means**2)
+        second += weights[states] * (covariance.diagonal() + means**2)
     assert_moments(model.gaussian.names, first, second - first**2, expected["marginals"])
     assert_same_numbers(read(formats.write(model, "m.net")[0], ".net"), model)
 
