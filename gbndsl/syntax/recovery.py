@@ -36,6 +36,8 @@ STATEMENT_START = re.compile(
 _NOT_CODE = re.compile(
     r"(?:(?<![^\r\n])[<=>|]{7}|//|--[ \t]|(?<![0-9])%[ \t])[^\r\n]*|/\*(?s:.{0,4000}?)\*/"
 )
+# What a name was meant to be, if its quotes are missing or of the wrong kind.
+_UNQUOTED_NAME = re.compile(r"""["'“‘]?([\w.-]++(?: (?!given |extends )[\w.-]++){0,5})""")
 _HEADINGS = {
     "evidence": "evidence NAME {",
     "scenario": "scenario NAME {",
@@ -280,7 +282,7 @@ class _Examination:
         kind, start, end = candidates[0]
         if kind == STRING:
             return [(self.keyword, Builder(self.source).string(start, end))]
-        if kind in (NUMBER, STRAY) or is_name(kind):
-            name = self.builder.word(start, end)
-            return [(self.keyword, name._replace(text=name.text.strip("\"'“”‘’")))]
-        return []
+        places = [(start, end)] if kind == NUMBER or is_name(kind) else []
+        if intended := _UNQUOTED_NAME.match(self.text, start):
+            places.append(intended.span(1))
+        return [(self.keyword, self.builder.word(*place)) for place in dict.fromkeys(places)]

@@ -124,6 +124,11 @@ def test_the_names_of_broken_statements_are_kept():
     ]
 
 
+@pytest.mark.parametrize("typed", ["“a b”", "'a b'", "a b", '"a b'])
+def test_a_name_with_the_wrong_quotes_is_still_known(typed):
+    assert "a b" in [name.text for _, name in parsed(f"node {typed} {{ sd = 1 }}").broken]
+
+
 def test_every_one_of_many_bad_lines_is_reported():
     diagnostics = parsed("arc A <- B\nnode A {\nquery f(\n" * 300).diagnostics
     assert [each.span.line for each in diagnostics] == list(range(1, 901))
