@@ -149,7 +149,7 @@ class NumberReader:
 
 def cell_text(column: RawColumn, row: int) -> str:
     if isinstance(column, Coded):
-        return column.labels[column.codes[row]]
+        return column.labels[int(column.codes[row])]
     return str(column[row])
 
 

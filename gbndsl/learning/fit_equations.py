@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from gbndsl.arrays import Bools, Floats
+from gbndsl.arrays import Bools, Floats, Ints
 from gbndsl.diagnostics import GbnError
 from gbndsl.learning.fit_estimates import Estimates, Noise, regression_noise
 from gbndsl.learning.fit_moments import Moments, Stack, stacks_of
@@ -53,7 +53,8 @@ class EquationFitter:
 
     def maximise(self, moments: Moments) -> tuple[GaussianModel, dict[int, Switch]]:
         declared, dag = self.declared, self.declared.dag
-        self._coefficients, self._switches = np.zeros(dag.arc_count), {}
+        self._coefficients, self._pooled_rows = np.zeros(dag.arc_count), {}
+        self._switches: dict[int, Switch] = {}
         self._intercepts, self._spreads = np.zeros(len(declared)), np.zeros(len(declared))
         held = {
             int(stack.nodes[0]): index
@@ -95,7 +96,7 @@ class EquationFitter:
         factors, counts = moments.factors(index), moments.counts[index]
         if centre is not None:
             factors[:, 0, 1:-1] -= factors[:, 0, :1] * centre
-        self._require_finite(stack, np.isfinite(factors).all(axis=(1, 2)))
+        self._require_finite(stack, np.all(np.isfinite(factors), axis=(1, 2)))
         lacking = _too_few(moments.seen[index], constraints)
         if stack.switch and lacking.any():
             self._pooled_rows[index] = int(lacking.sum())
@@ -233,7 +234,7 @@ class EquationFitter:
         slopes = declared.coefficients[self._arcs(stack)]
         return np.column_stack([declared.locations[nodes], slopes, declared.spreads[nodes]])
 
-    def _arcs(self, stack: Stack) -> Floats:
+    def _arcs(self, stack: Stack) -> Ints:
         return self.declared.dag.starts[stack.nodes, None] + np.arange(stack.families.shape[1] - 1)
 
     def _name(self, stack: Stack, row: int, with_states: bool = True) -> str:
@@ -289,4 +290,5 @@ def _too_few(seen: Floats, constraints: Constraints) -> Bools:
     if constraints.shared[-1] and np.maximum(left, 0).sum() < 1:
         return np.ones(len(seen), dtype=np.bool_)
     own = constraints.own
-    return (seen < own.sum(axis=1) - 1e-6) | (own[:, -1] & (left <= 0))
+    lacking: Bools = (seen < own.sum(axis=1) - 1e-6) | (own[:, -1] & (left <= 0))
+    return lacking

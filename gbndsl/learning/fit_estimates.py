@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.arrays import Floats, offsets
+from gbndsl.arrays import Floats, Ints, offsets
 from gbndsl.model import Model, Table
 from gbndsl.model.parameters import Parameter
 from gbndsl.model.results import LazyColumn
@@ -25,7 +25,7 @@ class Estimates(NamedTuple):
     values: Floats
     errors: Floats
     parameter: Callable[[int], Parameter]
-    nodes: Floats | int  # of each parameter, for listing them in the network's order
+    nodes: Ints | int  # of each parameter, for listing them in the network's order
 
 
 def estimates_table(model: Model, parts: Sequence[Estimates]) -> Table:
@@ -107,7 +107,7 @@ def table_noise(counts: Floats, pseudo_count: float, rows: float, all_cells: int
     counts = counts[counts.any(axis=1)]
     thin = ((counts > 0) & (counts < _WELL_FILLED)).any(axis=1)
     filled = counts[~thin]
-    noise = chi_square_noise(np.count_nonzero(filled) - len(filled), rows)
+    noise = chi_square_noise(int(np.count_nonzero(filled)) - len(filled), rows)
     if not thin.any():
         return noise
     expected = counts[thin]

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from gbndsl import limits
 from gbndsl.arrays import AnyArray, Bools, Floats, Ints
+from gbndsl.gaussian.rows import runs_of
 from gbndsl.graph import Dag
 from gbndsl.learning.fit_squares import covariance_rows, factor_columns, merged
 from gbndsl.learning.fit_tables import flat_index
@@ -86,6 +87,23 @@ class Moments:
         factors[:, 0, 1:] += factors[:, 0, :1] * self.shifts[self.stacks[index].families]
         return factors
 
+    def marginals(self, values: Floats) -> tuple[Floats, Floats]:
+        """A rough mean and variance of each node, from these rows and the cells of `values`."""
+        offsets = np.nan_to_num(values - self.shifts[:, None])
+        counts, sums = (~np.isnan(values)).sum(axis=1).astype(np.float64), offsets.sum(axis=1)
+        squares = np.vecdot(offsets, offsets)
+        for stack, factors in zip(self.stacks, self._factors, strict=True):
+            nodes, ones, child = (
+                np.resize(stack.nodes, stack.size),
+                factors[:, 0, 0],
+                factors[..., -1],
+            )
+            np.add.at(counts, nodes, ones**2)
+            np.add.at(sums, nodes, ones * child[:, 0])
+            np.add.at(squares, nodes, np.vecdot(child, child))
+        variances = squares / counts - (sums / counts) ** 2
+        return self.shifts + sums / counts, np.maximum(variances, 0)
+
     def add(
         self,
         values: Sequence[Floats] | Floats,
@@ -132,7 +150,7 @@ class Moments:
     def _add_switched(self, index: int, columns: Floats, selected: Ints) -> None:
         family = columns[np.insert(self.stacks[index].families[0], 0, -1)]
         rows, parts = [], []
-        for row, cases in _runs(selected):
+        for row, cases in runs_of(selected):
             rows.append(row)
             parts.append(factor_columns(family[None, :, cases]))
         self._factors[index][rows] = merged(self._factors[index][rows], np.concatenate(parts))
@@ -150,10 +168,3 @@ class Moments:
             else:
                 counts += weights.sum()
                 seen += weights.sum() if present is None else present[stack.nodes] @ weights
-
-
-def _runs(selected: Ints) -> Iterator[tuple[int, Ints]]:
-    """Each value, with the positions that have it."""
-    order = np.argsort(selected, kind="stable")
-    for cases in np.split(order, np.flatnonzero(np.diff(selected[order])) + 1):
-        yield int(selected[cases[0]]), cases

@@ -49,7 +49,10 @@ class NoisyFamily:
 
     @property
     def conditional(self) -> NoisyMax:
-        *links, leak = np.split(self._rows[:, np.argsort(self._declared.ranking)], self._starts[1:])
+        rows = self._rows.copy()
+        if rows.shape[1] == 2:  # a noisy-OR is written with one number to a link
+            rows[self._free, 0] = 1 - rows[self._free, 1]
+        *links, leak = np.split(rows[:, np.argsort(self._declared.ranking)], self._starts[1:])
         return self._declared._replace(links=tuple(links), leak=leak[0])
 
     def add(self, columns: Sequence[AnyArray]) -> None:
@@ -84,7 +87,7 @@ class NoisyFamily:
         width = len(ranking) - 1
 
         def parameter(at: int) -> Parameter:
-            return self._places[free[at // width]]._replace(state=ranking[1 + at % width])
+            return self._places[int(free[at // width])]._replace(state=ranking[1 + at % width])
 
         values = self._rows[free, 1:].ravel()
         return Estimates(values, self._errors(free), parameter, self._places[-1].node)
@@ -96,7 +99,8 @@ class NoisyFamily:
             return np.full(len(free) * width, np.nan)
         information = np.zeros((len(free) * width,) * 2)
         for start in range(0, len(self._cases), 2**12):
-            cases, weights = (each[start : start + 2**12] for each in (self._cases, self._weights))
+            chunk = slice(start, start + 2**12)
+            cases, weights = self._cases[chunk], self._weights[chunk]
             scores = np.zeros((len(cases), len(self._rows), width))
             for rows, draws in self._draws(cases):
                 ratios = draws / np.maximum(self._rows[rows], 1e-300)

@@ -78,7 +78,8 @@ class _Sharing:
     """Each row's own columns are eliminated first; what remains is pooled, weighted by 1 / sd."""
 
     def __init__(self, factors: Floats, constraints: Constraints) -> None:
-        known, fixed, shared = (each[..., :-1] for each in constraints)
+        known, fixed = constraints.known[:, :-1], constraints.fixed[:, :-1]
+        shared = constraints.shared[:-1]
         self._width, self._shared = len(shared), np.flatnonzero(shared)
         own = pinned(factors, fixed | shared, np.where(fixed, known, 0.0), square=False)
         common = np.zeros((*own.shape[:2], len(self._shared)))

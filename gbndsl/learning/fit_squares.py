@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.arrays import Bools, Floats
+from gbndsl.arrays import AnyArray, Bools, Floats
 
 COLLINEAR = 1e-7
 
@@ -21,7 +21,7 @@ _FEW_ROWS = 512
 
 def triangular(rows: Floats) -> Floats:
     """The square factor of each matrix in a stack."""
-    factors: Floats = np.linalg.qr(rows, mode="r")
+    factors = np.asarray(np.linalg.qr(rows, mode="r"))
     lacking = rows.shape[-1] - factors.shape[-2]
     return np.pad(factors, ((0, 0), (0, lacking), (0, 0))) if lacking else factors
 
@@ -48,11 +48,11 @@ def factor_columns(columns: Floats) -> Floats:
 def _cholesky(products: Floats) -> tuple[Floats, Bools]:
     squares = np.diagonal(products, axis1=1, axis2=2)
     try:
-        factors = np.linalg.cholesky(products, upper=True)
+        factors: AnyArray = np.linalg.cholesky(products, upper=True)
     except np.linalg.LinAlgError:
         return np.zeros_like(products), np.zeros(len(products), dtype=np.bool_)
     pivots = np.diagonal(factors, axis1=1, axis2=2) ** 2
-    return factors, ((pivots > _SAFE_PIVOT * squares) & (squares > 1e-280)).all(axis=1)
+    return factors, np.all((pivots > _SAFE_PIVOT * squares) & (squares > 1e-280), axis=1)
 
 
 def merged(*factors: Floats) -> Floats:

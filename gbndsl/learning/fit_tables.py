@@ -36,7 +36,9 @@ class TableFitter:
         dag = declared.dag
         self._families = [(*dag.parents_of(node).tolist(), node) for node in range(len(declared))]
         self._noisy = {
-            node: NoisyFamily(self._nodes[node], nodes[dag.parents_of(node)], each, fixed, prior)
+            node: NoisyFamily(
+                self._nodes[node], nodes[dag.parents_of(node)].tolist(), each, fixed, prior
+            )
             for node, each in enumerate(declared.conditionals)
             if isinstance(each, NoisyMax)
         }
@@ -83,7 +85,9 @@ class TableFitter:
     def maximise(self, expected: Sequence[Conditional] | None = None) -> DiscreteModel:
         """The estimate from the complete rows, and from the counts expected of the others."""
         if expected is not None:
-            self._counts = {node: seen + expected[node] for node, seen in self._complete.items()}
+            self._counts = {
+                node: seen + np.asarray(expected[node]) for node, seen in self._complete.items()
+            }
         for node, noisy in self._noisy.items():
             noisy.maximise(None if expected is None else expected[node])
             if count := noisy.impossible_cases():
@@ -196,7 +200,7 @@ def flat_index(
     columns: Sequence[AnyArray], shape: Sequence[int], dtype: type = np.int64
 ) -> AnyArray:
     """Each row's position in a table of this shape."""
-    index = columns[0].astype(dtype)
+    index: AnyArray = columns[0].astype(dtype)
     for column, size in zip(columns[1:], shape[1:], strict=True):
         index *= size
         index += column

@@ -147,13 +147,14 @@ class Fit:
         _, states = self._parts(columns)
         expectation = Expectation(self.model, self._incomplete[0], self._moments)
         self.model = expectation.start(self._tables.start(states) if self._tables else None)
-        tolerance = 1e-6 + 1e-10 * len(columns[0]) * len(columns)
-        previous, self.converged = math.inf, False
+        tolerance = 1e-6 + 1e-9 * len(columns[0]) * len(columns)
+        previous, quiet_steps, self.converged = math.inf, 0, False
         while not self.converged and self.iterations < MOST_ITERATIONS:
             counts, moments, log_likelihood = expectation.under(self.model)
             self.model = self._maximise(counts, moments)
-            self.converged = abs(log_likelihood - previous) < tolerance
-            previous = log_likelihood
+            # These rows' share of the likelihood may turn round, so one quiet step is no proof.
+            quiet_steps = quiet_steps + 1 if abs(log_likelihood - previous) < tolerance else 0
+            previous, self.converged = log_likelihood, quiet_steps == 2
             self.iterations += 1
             on_iteration(self.iterations)
 
@@ -165,7 +166,9 @@ class Fit:
         return MixedModel(self.model.names, discrete, gaussian, switches) if discrete else gaussian
 
     def _parts(self, columns: Sequence[AnyArray]) -> tuple[list[Floats], list[AnyArray]]:
-        values, states = ([columns[n] for n in nodes] for nodes in (self._gaussian, self._discrete))
+        values, states = (
+            [columns[n] for n in nodes.tolist()] for nodes in (self._gaussian, self._discrete)
+        )
         return values, states
 
     def _hold(self, batch: DataSet) -> None:
@@ -200,4 +203,5 @@ def _typical(values: Sequence[Floats]) -> Floats:
     """The middle of each column's first cells, or 0 where they are all missing."""
     first = np.sort(np.array([column[:256] for column in values]), axis=1)
     middle = (~np.isnan(first)).sum(axis=1) // 2
-    return np.nan_to_num(first[np.arange(len(first)), middle])
+    typical: Floats = np.nan_to_num(first[np.arange(len(first)), middle])
+    return typical

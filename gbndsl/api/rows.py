@@ -1,0 +1,58 @@
+"""What `fit`, `sample` and `predict` share: the ways to give a model, and to follow progress."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import TypeAlias
+
+from gbndsl.api.networks import Network
+from gbndsl.api.spec import FilePath, Spec, load_program
+from gbndsl.diagnostics import GbnError
+from gbndsl.frontend.program import Program
+from gbndsl.model import Model
+
+ModelSource: TypeAlias = FilePath | Spec | Network
+Progress: TypeAlias = Callable[[float, float | None], None]
+"""Called with the work done and the total, which is None where it is not known."""
+
+
+def no_progress(done: float, total: float | None) -> None:
+    pass
+
+
+def program_of(source: ModelSource, allow_unknown: bool = False) -> Program:
+    if isinstance(source, Spec):
+        return source.program
+    if isinstance(source, Network):
+        return Program("<network>", source.model, name=source.name)
+    if isinstance(source, str | os.PathLike):
+        return load_program(source, allow_unknown)
+    raise GbnError(
+        f"a {type(source).__name__} is not a model",
+        hint="give the path of a model, what `load` returns, or a network",
+    )
+
+
+def spec_of(source: ModelSource) -> Spec:
+    return source if isinstance(source, Spec) else Spec(program_of(source))
+
+
+def model_under(spec: Spec, scenario: str | None) -> Model:
+    model = spec.program.model if scenario is None else spec.evaluator.scenario(scenario)
+    if not len(model):
+        raise GbnError(f"{spec.program.path} has no nodes", hint="give the file of a network")
+    return model
+
+
+def require_apart(out: object, *inputs: object) -> None:
+    """Writing over an input would lose it for good."""
+    paths = [each for each in (out, *inputs) if isinstance(each, str | os.PathLike)]
+    if not isinstance(out, str | os.PathLike) or not os.path.isfile(out):
+        return
+    for path in paths[1:]:
+        if os.path.exists(path) and os.path.samefile(out, path):
+            raise GbnError(
+                f"the output would replace {os.fspath(path)}, which is an input",
+                hint="give the output another name",
+            )

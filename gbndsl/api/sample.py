@@ -1,0 +1,108 @@
+"""Random rows from a network."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from gbndsl import limits
+from gbndsl.api.answers import FrameLibrary
+from gbndsl.api.rows import ModelSource, Progress, model_under, no_progress, require_apart, spec_of
+from gbndsl.api.spec import Spec
+from gbndsl.data.sheet import Coded
+from gbndsl.data.writer import Columns, Destination, collect, write_batches
+from gbndsl.diagnostics import GbnError, SourceText
+from gbndsl.engines import rows_for
+from gbndsl.model import Evidence, Model
+from gbndsl.names import quote, spell
+from gbndsl.queries.evidence import from_mapping
+from gbndsl.syntax.parser import parse_question
+from gbndsl.syntax.statements import Call
+
+Given: TypeAlias = Mapping[str, Any] | str | Iterable[str] | None
+
+_BATCH_CELLS = 2**22
+_FEWEST_ROWS, _MOST_ROWS = 16, 2**16
+
+
+def sample(
+    source: ModelSource,
+    n: int,
+    *,
+    seed: int | None = None,
+    evidence: Given = None,
+    do: Given = None,
+    scenario: str | None = None,
+    out: Destination | None = None,
+    library: FrameLibrary = "polars",
+    progress: Progress = no_progress,
+) -> Any:
+    """`n` exact, independent draws of every node, as a data frame, or streamed to `out`.
+
+    `evidence` and `do` are mappings from nodes to values, or text as after a query's `|`, such
+    as "worn" or "X1 = 2". A seed gives the same rows here and on the command line.
+    """
+    count = _whole(n, "the number of rows")
+    generator = np.random.Generator(np.random.SFC64(None if seed is None else _whole(seed, "seed")))
+    spec = spec_of(source)
+    model = model_under(spec, scenario)
+    batches = _batches(model, count, _evidence(spec, evidence, do), generator, progress)
+    if out is None:
+        limits.require_memory(8 * count * len(model), f"holding {count:,} rows")
+        return collect(batches, library)
+    require_apart(out, *spec.program.dependencies)
+    write_batches(batches, out)
+    return None
+
+
+def _batches(
+    model: Model, count: int, evidence: Evidence, generator: np.random.Generator, progress: Progress
+) -> Iterator[Columns]:
+    engine = rows_for(model)
+    step = min(max(_BATCH_CELLS // len(model), _FEWEST_ROWS), _MOST_ROWS)
+    for start in range(0, max(count, 1), step):
+        data = engine.sample(min(step, count - start), evidence, generator)
+        yield {
+            name: Coded(states, column, declared=True) if states else column
+            for name, states, column in zip(*data, strict=True)
+        }
+        progress(start + data.row_count, count)
+
+
+def _whole(number: Any, subject: str) -> int:
+    whole = number.is_integer() if isinstance(number, float) else hasattr(number, "__index__")
+    if not whole or number < 0:
+        raise GbnError(f"{subject} is {number!r}", hint="give a whole number, from 0 up")
+    return int(number) if isinstance(number, float) else operator.index(number)
+
+
+def _evidence(spec: Spec, observed: Given, forced: Given) -> Evidence:
+    observed, forced = observed or {}, forced or {}
+    if isinstance(observed, Mapping) and isinstance(forced, Mapping):
+        return from_mapping(spec.program.model, observed, forced)
+    terms = [term for text in _texts(observed) for term in _terms(text)]
+    for text in _texts(forced):
+        for term in _terms(text):
+            if not hasattr(term, "forced"):
+                raise GbnError("`do` takes a node and its value", term.span, "as in X4 = 3")
+            terms.append(term._replace(forced=True))
+    return spec.evaluator.evidence(terms)
+
+
+def _texts(given: Mapping[str, Any] | str | Iterable[str]) -> Iterable[str]:
+    if not isinstance(given, Mapping):
+        return [given] if isinstance(given, str) else given
+    return [
+        f"{spell(name)} = {quote(value) if isinstance(value, str) else value}"
+        for name, value in given.items()
+    ]
+
+
+def _terms(text: str) -> tuple[Any, ...]:
+    call = parse_question(SourceText("<evidence>", f"sample(| {text})")).term
+    if not isinstance(call, Call):
+        raise GbnError(f"cannot read the evidence {quote(text)}", hint="as in worn, or X1 = 2")
+    return call.given
