@@ -7,7 +7,7 @@ import os
 from gbndsl.api.answers import Answer
 from gbndsl.api.convert import save
 from gbndsl.api.networks import Network, network_of
-from gbndsl.api.spec import FilePath, Spec, load_program
+from gbndsl.api.spec import FilePath
 from gbndsl.diagnostics import Diagnostic, GbnError
 from gbndsl.frontend import loader
 from gbndsl.frontend.program import Program
@@ -27,18 +27,12 @@ class Edit(Answer):
         self.warnings = warnings
 
 
-def spec_of(source: FilePath | Spec | Network) -> Spec:
-    if isinstance(source, Network):
-        return Spec(Program("<network>", source.model, name=source.name))
-    return source if isinstance(source, Spec) else Spec(load_program(source))
-
-
 def finished(
-    program: Program, edited: Model, result: Result, output: FilePath | None, applied: str | None
+    program: Program, edited: Model, result: Result, out: FilePath | None, applied: str | None
 ) -> Edit:
     warnings = list(program.diagnostics)
-    if output is not None:
-        path = os.fspath(output)
+    if out is not None:
+        path = os.fspath(out)
         warnings += _write(program, edited, path, applied)
         facts, notes = {**result.facts, "output": path}, (*result.notes, f"Wrote {path}.")
         result = result._replace(facts=facts, notes=notes)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from gbndsl.api.editing import Edit, finished, spec_of
-from gbndsl.api.networks import Network
-from gbndsl.api.spec import FilePath, Spec
+from gbndsl.api.editing import Edit, finished
+from gbndsl.api.rows import ModelSource, program_of
+from gbndsl.api.spec import FilePath
 from gbndsl.diagnostics import GbnError
 from gbndsl.model import Table
 from gbndsl.names import spell_list
@@ -16,9 +16,9 @@ from gbndsl.queries.divergence import kl
 
 
 def prune(
-    source: FilePath | Spec | Network,
+    source: ModelSource,
     max_kl: float,
-    output: FilePath | None = None,
+    out: FilePath | None = None,
     *,
     refit: bool = False,
     keep_connected: bool = False,
@@ -31,7 +31,7 @@ def prune(
     if not 0 <= max_kl < math.inf:
         problem = f"the KL budget must be a finite number that is not negative, not {max_kl}"
         raise GbnError(problem, hint="give it in nats, such as 0.1")
-    program = spec_of(source).program
+    program = program_of(source)
     context, dag = Context(program.model), program.model.dag
     pruned, arcs, alone, too_wide = pruning.prune(program.model, max_kl, refit, keep_connected)
     result = kl(context, Edited(pruned, "pruned"))
@@ -48,4 +48,4 @@ def prune(
         facts={**result.facts, "max_kl": max_kl, "removed": len(arcs)},
         notes=(summary, *result.notes[1:]),
     )
-    return finished(program, pruned, result, output, None)
+    return finished(program, pruned, result, out, None)

@@ -6,11 +6,10 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from gbndsl.engines import inference_for
 from gbndsl.model import GaussianModel, Model, Result
 from gbndsl.names import spell_list
+from gbndsl.queries.alignment import aligned
 from gbndsl.queries.context import Context, Edited, indices, overflow
 from gbndsl.queries.gaussian_edits import explain_edits
 
@@ -61,8 +60,6 @@ def wasserstein(context: Context, edited: Edited, *targets: int) -> Result:
 
 def kl_between(model: Model, other: Model) -> Result:
     """KL(model ‖ other), with nodes and states matched by name."""
-    from gbndsl.queries.alignment import aligned
-
     result = kl(Context(model, name="original"), Edited(aligned(other, model), "edited"))
     return result._replace(expression="KL(original ‖ edited)", function="kl")
 
@@ -93,8 +90,8 @@ def _result(context: Context, divergence: Divergence, unit: str) -> Result:
         raise overflow("the divergence")
     by_node = None
     if shares is not None and not context.brief:
-        nodes = np.flatnonzero(shares)
-        nodes = nodes[np.argsort(-shares[nodes], kind="stable")]
+        nodes = (shares != 0).nonzero()[0]
+        nodes = nodes[(-shares[nodes]).argsort(kind="stable")]
         names = map(context.model.names.__getitem__, nodes.tolist())
         by_node = dict(zip(names, shares[nodes].tolist(), strict=True))
     if error:

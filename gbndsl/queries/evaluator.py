@@ -131,7 +131,7 @@ class Evaluator:
         related = tuple(
             Label(name.span, "the evidence is declared here") for name in places if name != terms[0]
         )
-        return GbnError(
+        return ImpossibleEvidence(
             each._replace(message=f"evidence {shown}{where}: {each.message}", related=related)
             for each in error.diagnostics
         )

@@ -21,9 +21,9 @@ _ROUNDING = 1e-14
 
 def explain_edits(result: Result, first: GaussianModel, second: GaussianModel) -> Result:
     """Adds the KL of each kind of edit alone, and which means moved and which were held."""
-    with np.errstate(all="ignore"):
-        is_moved = _moved(first, second)
-    moved, held = np.flatnonzero(is_moved), _held(second, is_moved)
+    is_moved = _moved(first, second)
+    moved = is_moved.nonzero()[0]
+    held = _held(second, is_moved) if len(moved) else moved
     names, notes = first.names, list(result.notes)
 
     def movement(node: int) -> str:
@@ -54,17 +54,18 @@ def _moved(first: GaussianModel, second: GaussianModel) -> Bools:
     moved: Bools = first.means != second.means
     if moved.any() and not (first.by_mean.all() and second.by_mean.all()):
         dag = second.dag
-        terms = abs(second.coefficients * second.means[dag.parents])
-        scale = np.bincount(dag.children, terms, len(second)) + abs(first.means - first.intercepts)
-        scale[first.by_mean & second.by_mean] = 0
-        moved &= ~(abs(first.means - second.means) <= _ROUNDING * scale)
+        with np.errstate(all="ignore"):
+            terms = abs(second.coefficients * second.means[dag.parents])
+            scale = np.bincount(dag.children, terms, len(second))
+            scale = scale + abs(first.means - first.intercepts)
+            scale[first.by_mean & second.by_mean] = 0
+            moved &= ~(abs(first.means - second.means) <= _ROUNDING * scale)
     return moved
 
 
 def _held(model: GaussianModel, is_moved: Bools) -> Ints:
     below = np.zeros(len(model), dtype=np.bool_)
-    if is_moved.any():
-        below[model.dag.children[is_moved[model.dag.parents] & (model.coefficients != 0)]] = True
+    below[model.dag.children[is_moved[model.dag.parents] & (model.coefficients != 0)]] = True
     return np.flatnonzero(below & model.by_mean & ~is_moved)
 
 

@@ -75,7 +75,7 @@ class Grid:
         try:
             return self._answer_at(point)
         except GbnError as error:
-            raise GbnError(
+            raise type(error)(
                 each._replace(message=f"{each.message} (at {self._describe(number)})")
                 for each in error.diagnostics
             ) from None

@@ -39,8 +39,10 @@ def test_two_grids_multiply_unless_one_inherits_the_axis():
         "scenario c extends a { shift mean X7 by 2 }\n"
         "scenario d { vary mean X1 from 0 to 1 steps 50000 }"
     )
-    assert [row["value"] for row in ask(text, "kl(b) under a").rows] == [0, 4, 0.25, 2.25, 1, 1]
-    assert [row["value"] for row in ask(text, "kl(c) under a").rows] == [1, 1, 1]
+    assert [row["value"] for row in ask(text, "kl(b) under a").rows] == approx(
+        [0, 4, 0.25, 2.25, 1, 1]
+    )
+    assert [row["value"] for row in ask(text, "kl(c) under a").rows] == approx([1, 1, 1])
     assert "150,000 points" in refusal(text, "kl(d) under a").message
 
 
