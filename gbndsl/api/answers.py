@@ -87,6 +87,11 @@ class Answer(Shown):
     def to_frame(self, library: FrameLibrary = "polars") -> Any:
         return frame_of(main_table(self.result), library)
 
+    def _repr_html_(self) -> str:
+        from gbndsl.report.html import render_result
+
+        return str(render_result(self.result))
+
     def _blocks(self) -> Iterator[Block]:
         return result_blocks(self.result)
 

@@ -7,19 +7,18 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from gbndsl import limits
-from gbndsl.api.editing import spec_of
 from gbndsl.api.ensemble import is_ensemble
 from gbndsl.api.networks import Network
+from gbndsl.api.rows import ModelSource, require_apart, spec_of
 from gbndsl.api.spec import FilePath, Spec
 from gbndsl.diagnostics import Diagnostic, GbnError, SourceText
-from gbndsl.frontend.program import Program
 from gbndsl.names import normalise
 from gbndsl.report.blocks import count_of
 from gbndsl.report.diagrams import render_dot, render_mermaid
 from gbndsl.report.scene import MOST_NODES, Framing, Scene
 from gbndsl.report.svg import render_svg
 from gbndsl.report.views import Viewer
-from gbndsl.sources import Folder, write_text
+from gbndsl.sources import write_text
 from gbndsl.syntax.parser import parse_question
 from gbndsl.syntax.statements import Call, Term
 
@@ -63,8 +62,8 @@ class Drawing:
 
 
 def draw(
-    source: FilePath | Spec | Network,
-    output: FilePath | None = None,
+    source: ModelSource,
+    out: FilePath | None = None,
     *,
     focus: str | Iterable[str] = (),
     depth: int = 1,
@@ -72,26 +71,26 @@ def draw(
     evidence: str | None = None,
     max_nodes: int | None = None,
 ) -> Drawing:
-    """Draw the network, or the nodes within `depth` arcs of `focus`, and save it to `output`.
+    """Draw the network, or the nodes within `depth` arcs of `focus`, and save it to `out`.
 
     `evidence` is written as after the bar in a query: names and observations, in any mix.
     """
-    if output is not None:
-        _form_of(output)
+    if out is not None:
+        _form_of(out)
     if depth < 0:
         raise GbnError(f"the depth is {depth}", hint="give a number of arcs, 0 or more")
     if max_nodes is not None and not 1 <= max_nodes <= MOST_NODES:
         hint = f"give 1 to {MOST_NODES:,}; `gbnc convert` writes a whole graph of any size as DOT"
         raise GbnError(f"cannot draw {max_nodes:,} nodes", hint=hint)
-    spec = pictured(source, output)
+    spec = pictured(source, out)
     names = [focus] if isinstance(focus, str) else focus
     framing = Framing([spec.program.model.node(name) for name in names], depth, max_nodes)
     terms = evidence_terms(spec, evidence)
     viewer = Viewer(spec.evaluator)
     scene = viewer.view(framing, terms, None if scenario is None else normalise(scenario)).scene
     drawing = Drawing(scene, [*spec.warnings, *viewer.attempts.failures])
-    if output is not None:
-        drawing.save(output)
+    if out is not None:
+        drawing.save(out)
     return drawing
 
 
@@ -101,14 +100,13 @@ def glance(source: Spec | Network) -> str:
         return draw(source).svg
 
 
-def pictured(source: FilePath | Spec | Network, output: FilePath | None) -> Spec:
-    """The model to show, whose own files the output must not replace."""
-    if not isinstance(source, Spec | Network) and is_ensemble(source):
+def pictured(source: ModelSource, out: FilePath | None) -> Spec:
+    """The model to show, whose own files `out` must not replace."""
+    if isinstance(source, str | os.PathLike) and is_ensemble(source):
         hint = "name one of the .gbn files in it"
         raise GbnError(f"{os.fspath(source)} is an ensemble of networks, not one", hint=hint)
     spec = spec_of(source)
-    if output is not None:
-        _require_apart(spec.program, os.fspath(output))
+    require_apart(out, *spec.program.dependencies)
     return spec
 
 
@@ -120,12 +118,6 @@ def evidence_terms(spec: Spec, text: str | None) -> Sequence[Term]:
         raise GbnError(f"{text!r} is not evidence", hint="write it as in `worn, X4 = 2`")
     spec.evaluator.evidence(call.given)
     return call.given
-
-
-def _require_apart(program: Program, path: str) -> None:
-    identity = Folder().identity
-    if identity(path) in map(identity, program.dependencies):
-        raise GbnError(f"{path} is part of the model, and would be lost", hint="name another file")
 
 
 def _form_of(path: FilePath) -> str:

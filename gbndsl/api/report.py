@@ -6,8 +6,8 @@ import os
 from collections.abc import Iterable
 
 from gbndsl.api.draw import evidence_terms, pictured
-from gbndsl.api.networks import Network
-from gbndsl.api.spec import FilePath, Spec
+from gbndsl.api.rows import ModelSource
+from gbndsl.api.spec import FilePath
 from gbndsl.diagnostics import Diagnostic, GbnError, SourceText
 from gbndsl.model.outcome import Outcome
 from gbndsl.report.markup import tag
@@ -40,24 +40,24 @@ class Report:
 
 
 def write_report(
-    source: FilePath | Spec | Network,
-    output: FilePath | None = None,
+    source: ModelSource,
+    out: FilePath | None = None,
     *,
     queries: str | Iterable[str] = (),
     evidence: str | None = None,
 ) -> Report:
-    """Make the page, with any further queries and evidence, and save it to `output`.
+    """Make the page, with any further queries and evidence, and save it to `out`.
 
     A part that cannot be computed says so on the page. Mistakes in the model raise `GbnError`.
     """
-    if output is not None and os.path.splitext(output)[1].lower() not in (".html", ".htm", ""):
+    if out is not None and os.path.splitext(out)[1].lower() not in (".html", ".htm", ""):
         hint = "end its name in .html; `gbnc draw` writes pictures, and a browser prints to PDF"
-        raise GbnError(f"cannot write a report in the format of {os.fspath(output)}", hint=hint)
-    spec = pictured(source, output)
+        raise GbnError(f"cannot write a report in the format of {os.fspath(out)}", hint=hint)
+    spec = pictured(source, out)
     texts = [queries] if isinstance(queries, str) else queries
     questions = [parse_question(SourceText("<query>", text)) for text in texts]
     survey = Survey(spec.evaluator, questions, evidence_terms(spec, evidence))
     html = render_model_page(survey)
-    if output is not None:
-        write_text(output, html)
+    if out is not None:
+        write_text(out, html)
     return Report(html, survey.outcome)

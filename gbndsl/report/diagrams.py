@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import re
+
 from gbndsl.diagnostics import printable
 from gbndsl.formats.dot import Attributes, digraph, label
 from gbndsl.report.palette import DASHED, INK, SIGNS, TINTS
 from gbndsl.report.scene import ArcMark, NodeMark, Scene
+
+# Mermaid finds formulas, line breaks and icons even among codes; a word joiner stops it.
+_STILL_MARKUP = re.compile(r"\$(?=\$)|\\(?=n)|<(?=/?br)|:(?=fa-)", re.IGNORECASE)
 
 
 def render_dot(scene: Scene) -> str:
@@ -78,8 +83,8 @@ def _dot_arc(arc: ArcMark) -> Attributes:
 
 
 def _inert(text: str) -> str:
-    """Mermaid reads HTML, Markdown, formulas and icons in a label, but not in `#60;` codes."""
+    """Mermaid reads HTML and Markdown in a label, but not in codes such as `#60;`."""
     return "".join(
         char if char.isalnum() or char in " ,." or ord(char) > 0x2100 else f"#{ord(char)};"
-        for char in printable(text)
+        for char in _STILL_MARKUP.sub("\\g<0>\u2060", printable(text))
     )

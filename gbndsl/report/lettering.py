@@ -47,9 +47,11 @@ def folded(text: str, size: float, width: float, most_lines: int) -> list[str]:
 
 
 def clipped(text: str, size: float, width: float) -> str:
+    """One line. It keeps its end, where a number may stand."""
     if _fitting(text, size, width) == len(text):
         return text
-    return text[: _fitting(text, size, width - size)] + "…"
+    tail = "…" + text[-_fitting(text[::-1], size, 4 * size) :]
+    return text[: _fitting(text, size, width - text_width(tail, size))] + tail
 
 
 def short_number(value: float, digits: int = 3) -> str:

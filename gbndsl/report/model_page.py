@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Mapping
 from itertools import islice
@@ -17,7 +16,7 @@ from gbndsl.report.bars import swatch
 from gbndsl.report.blocks import count_of, grid_of
 from gbndsl.report.distributions import AFTER, BEFORE
 from gbndsl.report.html import element, render_result
-from gbndsl.report.layout import USUAL_ROWS, RowLimits, assertion_summary
+from gbndsl.report.layout import USUAL_ROWS, RowLimits, assertion_summary, shares_table
 from gbndsl.report.markup import tag
 from gbndsl.report.page import render_page
 from gbndsl.report.panels import MOST_EVIDENCE, MOST_SCENARIOS, panels_of
@@ -97,9 +96,7 @@ def _cost(result: Result | None) -> tuple[str, float | None]:
         values = result.rows.columns["value"]
         return f"a grid: the largest of {len(values):,} points", max(values)
     total, shares = float(result.value or 0), result.by_node or {}
-    parts = [
-        f"{name} {share / total:.0%}" if 0 < total < math.inf else name
-        for name, share in islice(shares.items(), _SHARES_NAMED)
-    ]
+    largest = shares_table(shares, total, _SHARES_NAMED)
+    parts = [row["node"] + (f" {row['%']:.0f}%" if "%" in row else "") for row in largest]
     rest = len(shares) - _SHARES_NAMED
     return ", ".join(parts) + f" and {rest:,} more" * (rest > 0), total

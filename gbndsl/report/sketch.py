@@ -19,6 +19,7 @@ from gbndsl.report.verdict import describe
 EDITS = ("", "changed", "added", "removed", "reversed", "varied")
 UNEDITED, CHANGED, ADDED, REMOVED, REVERSED, VARIED = range(len(EDITS))
 _CHANGES_TOLD = 4
+_NUMBERS = {"mean", "intercept", "variance", "sd", "coefficient", "table", "table row", "link"}
 
 
 class Remark(NamedTuple):
@@ -107,8 +108,9 @@ def _remarks(
             del kinds["coefficient"]
         words = [kind.removeprefix("node ").removesuffix(" row") for kind in kinds]
         role = words[0] if words in (["added"], ["removed"]) else "changed" if words else ""
+        detail = "new " * (role == "changed" and kinds.keys() <= _NUMBERS) + ", ".join(words)
         hint = "\n".join(map(describe, own[:_CHANGES_TOLD]))
-        remarks[node] = Remark(role, ", ".join(words), hint)
+        remarks[node] = Remark(role, detail, hint)
     return remarks
 
 

@@ -101,12 +101,13 @@ def _share(value: float, low: float, high: float) -> float:
 
 def _curve(surface: _Surface) -> Iterator[Content]:
     xs, ys = _range(surface.along[0], None), _range(surface.values, surface.limit)
+    ys = ys[0] - (ys[1] / 20 - ys[0] / 20), ys[1] + (ys[1] / 20 - ys[0] / 20)
 
     def x_of(value: float) -> float:
         return 10 + (_WIDTH - 20) * _share(value, *xs)
 
     def y_of(value: float) -> float:
-        return 0.0 if value == math.inf else _HEIGHT - 10 - (_HEIGHT - 30) * _share(value, *ys)
+        return 0.0 if value == math.inf else _HEIGHT - (_HEIGHT - 16) * _share(value, *ys)
 
     levels = ticks(*ys, 5) + [(math.inf, "∞")] * bool(np.isinf(surface.values).any())
     for value, _ in levels:
@@ -132,7 +133,8 @@ def _heat_map(surface: _Surface) -> Iterator[Content]:
     values, ends = surface.values, _range(surface.values, surface.limit)
     width, height = _WIDTH / values.shape[0], _HEIGHT / values.shape[1]
     texts = [short_number(each) for each in values.ravel().tolist()]
-    has_room = height >= 20 and max(text_width(each, 11) for each in texts) + 24 <= width
+    widest = max(text_width(each, 11) for each in texts)
+    has_room = height >= 20 and widest + (8 if height >= 34 else 28) <= width
     for (column, row), text in zip(np.ndindex(values.shape), texts, strict=True):
         x, y = column * width, _HEIGHT - (row + 1) * height
         share = _share(float(values[column, row]), *ends)

@@ -13,6 +13,7 @@ import numpy as np
 from gbndsl.arrays import Ints
 from gbndsl.diagnostics import Diagnostic, GbnError, SourceText, printable
 from gbndsl.engines import analysis_for, inference_for
+from gbndsl.frontend.program import Program
 from gbndsl.gate.judge import changes_between
 from gbndsl.gate.versions import Versions
 from gbndsl.model import NO_EVIDENCE, Evidence, Marginals, Model
@@ -72,7 +73,7 @@ class Viewer:
         self.attempts = Attempts()
         self._evaluator = evaluator
         self._model = evaluator.program.model
-        self.title = printable(evaluator.program.name or os.path.basename(evaluator.program.path))
+        self.title = _title_of(evaluator.program)
         self._thorough = thorough
         self.costs = arc_costs(self._model, self.attempts)
         self._standing_notes = self.attempts.sentences()
@@ -148,6 +149,11 @@ def summary(distribution: dict[str, float]) -> str:
         return f"0 ± {short_number(sd)}"
     digits = math.ceil(math.log10(abs(mean)) - math.log10(sd)) + 1
     return f"{short_number(mean, min(9, max(3, digits)))} ± {short_number(sd)}"
+
+
+def _title_of(program: Program) -> str:
+    stem = os.path.splitext(os.path.basename(program.path).removesuffix(".gz"))[0]
+    return printable(program.name or ("network" if stem.startswith("<") else stem))
 
 
 def _with_axes(sketch: Sketch, scenario: Scenario) -> Sketch:
