@@ -2,36 +2,46 @@
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gbndsl.arrays import Floats, Ints, frozen
+from gbndsl.arrays import Floats
 from gbndsl.gaussian.posterior import Posterior, require_finite
-from gbndsl.kernels import kernel
 from gbndsl.model import GaussianModel
 
 if TYPE_CHECKING:
     from numpy.random import Generator
 
-_CACHED_ROWS = 4096
-_CELLS_IN_A_STEP = 8  # interpreted, the kernel still works on whole arrays
+_FEW_PARENTS = 4
+_STREAMS = 8
+_WORTH_THREADS = 2**18
 
 
 def sample_prior(model: GaussianModel, count: int, generator: Generator) -> Floats:
     """Deviations are passed down and the means added last, so large means cost no digits."""
     means = require_finite(model, model.means, "mean")
-    draws = _draw(model, count, generator, inherit=True)
+    draws, term = _noises(model, count, generator), np.empty(count)
+    dag, coefficients = model.dag, model.coefficients
+    starts, parents = dag.starts.tolist(), dag.parents.tolist()
     with np.errstate(all="ignore"):
+        for node in dag.order.tolist():
+            line, first, last = draws[node], starts[node], starts[node + 1]
+            if last - first > _FEW_PARENTS:
+                line += coefficients[first:last] @ draws[parents[first:last]]
+                continue
+            for arc in range(first, last):
+                line += np.multiply(draws[parents[arc]], coefficients[arc], out=term)
         draws += means[:, None]
-        require_finite(model, np.vecdot(draws, np.zeros(count)), "value")
+        require_finite(model, draws @ np.zeros(count), "value")  # NaN just where one is infinite
     return draws
 
 
 def sample_posterior(posterior: Posterior, count: int, generator: Generator) -> Floats:
     """Draw every noise from its prior, and solve for the nodes as if that were the truth."""
     model, (nodes, noise, values) = posterior.model, posterior.findings
-    shifts = _draw(model, count, generator, inherit=False)
+    shifts = _noises(model, count, generator)
     offsets, read = np.zeros((len(nodes), count)), noise > 0
     offsets[read] = np.sqrt(noise[read, None]) * generator.standard_normal((read.sum(), count))
     draws = posterior.solver.solve(offsets, shifts).values
@@ -41,37 +51,20 @@ def sample_posterior(posterior: Posterior, count: int, generator: Generator) -> 
     return draws
 
 
-def _draw(model: GaussianModel, count: int, generator: Generator, inherit: bool) -> Floats:
-    """Each node's noise, with what it takes from its parents if it is to `inherit`."""
-    dag, draws = model.dag, np.empty((len(model), count))
-    starts = dag.starts if inherit else frozen(np.zeros_like(dag.starts), np.int64)
-    _deviations.sized(2 * dag.size + draws.size / _CELLS_IN_A_STEP)(
-        dag.order,
-        starts,
-        dag.parents,
-        model.coefficients,
-        np.sqrt(model.variances),
-        generator,
-        draws,
-    )
-    return draws
+def _noises(model: GaussianModel, count: int, generator: Generator) -> Floats:
+    """A large draw is shared out among a fixed number of streams, whatever the number of cores."""
+    noises, sds = np.empty((len(model), count)), np.sqrt(model.variances)[:, None]
 
+    def fill(stream: Generator, part: Floats, scales: Floats) -> None:
+        stream.standard_normal(out=part)
+        part *= scales
 
-@kernel
-def _deviations(
-    order: Ints,
-    starts: Ints,
-    parents: Ints,
-    coefficients: Floats,
-    sds: Floats,
-    generator: Generator,
-    draws: Floats,
-) -> None:
-    for first in range(0, draws.shape[1], _CACHED_ROWS):
-        last = min(first + _CACHED_ROWS, draws.shape[1])
-        for node in order:
-            line = generator.standard_normal(last - first)
-            line *= sds[node]
-            for arc in range(starts[node], starts[node + 1]):
-                line += coefficients[arc] * draws[parents[arc], first:last]
-            draws[node, first:last] = line
+    if noises.size < _WORTH_THREADS:
+        fill(generator, noises, sds)
+        return noises
+    from concurrent.futures import ThreadPoolExecutor
+
+    parts = np.array_split(noises, _STREAMS), np.array_split(sds, _STREAMS)
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _STREAMS)) as pool:
+        list(pool.map(fill, generator.spawn(_STREAMS), *parts))
+    return noises

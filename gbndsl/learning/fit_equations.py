@@ -11,7 +11,13 @@ from gbndsl.arrays import Bools, Floats, Ints
 from gbndsl.diagnostics import GbnError
 from gbndsl.learning.fit_estimates import Estimates, Noise, regression_noise
 from gbndsl.learning.fit_moments import Moments, Stack, stacks_of
-from gbndsl.learning.fit_regressions import Constraints, Regressions, degrees_of_freedom, regress
+from gbndsl.learning.fit_regressions import (
+    Constraints,
+    Regressions,
+    degrees_of_freedom,
+    regress,
+    regression_step,
+)
 from gbndsl.learning.fit_squares import norms, triangular
 from gbndsl.model import GaussianModel, Model
 from gbndsl.model.mixed import MixedModel, Switch
@@ -50,10 +56,12 @@ class EquationFitter:
         self._constraints = list(map(self._constraints_of, self.stacks))
         self._solved: dict[int, tuple[Regressions, Constraints, Floats]] = {}
         self._pooled_rows: dict[int, int] = {}
+        self.step = np.inf  # of the latest EM step, in standard errors
 
     def maximise(self, moments: Moments) -> tuple[GaussianModel, dict[int, Switch]]:
         declared, dag = self.declared, self.declared.dag
         self._coefficients, self._pooled_rows = np.zeros(dag.arc_count), {}
+        self.step = 0.0 if self._solved else np.inf
         self._switches: dict[int, Switch] = {}
         self._intercepts, self._spreads = np.zeros(len(declared)), np.zeros(len(declared))
         held = {
@@ -111,6 +119,9 @@ class EquationFitter:
             by_mean = self.declared.by_mean[stack.nodes]
             spread = norms(factors[:, 1:, -1:])[:, 0] / np.sqrt(counts * np.maximum(counts - 1, 1))
             solved.errors[by_mean, 0] = spread[by_mean]
+        if index in self._solved:
+            before = self._solved[index][0].numbers
+            self.step = max(self.step, regression_step(factors, counts, before, solved.numbers))
         self._solved[index] = solved, constraints, counts
         self._store(stack, solved.numbers, self._constraints[index].fixed[:, -1])
 

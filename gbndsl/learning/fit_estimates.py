@@ -52,6 +52,11 @@ def estimates_table(model: Model, parts: Sequence[Estimates]) -> Table:
     )
 
 
+def table_step(before: Floats, after: Floats, totals: Floats) -> float:
+    """The largest move of a probability, in standard errors, given its row's count."""
+    return float((2 * np.sqrt(totals) * np.abs(np.sqrt(after) - np.sqrt(before))).max())
+
+
 class Spread(NamedTuple):
     """The mean and variance of a KL over repeated samples."""
 

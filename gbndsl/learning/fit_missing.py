@@ -26,7 +26,6 @@ _NO_TARGETS = np.empty(0, dtype=np.int64)
 class Expected(NamedTuple):
     counts: Sequence[Conditional] | None
     moments: Moments | None
-    log_likelihood: float
 
 
 class Expectation:
@@ -65,17 +64,17 @@ class Expectation:
     def under(self, model: Model) -> Expected:
         if isinstance(model, DiscreteModel):
             counts, log_likelihood = _expected_counts(model, self._states, None)
-            return Expected(counts, None, _possible(log_likelihood))
+            _require_possible(log_likelihood)
+            return Expected(counts, None)
         assert self._complete is not None
-        moments, total = self._complete.copy(), 0.0
+        moments = self._complete.copy()
         covariances = [np.zeros((s.size, *at.shape[1:])) for s, at in self._stacked_pairs]
         all_counts = None
         for rows in self._chunks:
             owners, states = self._completions(rows)
             values = self._values[:, rows][:, owners]
             found, log_joint = self._condition(model, values, states)
-            weights, log_likelihood = _normalised(log_joint, owners)
-            total += _possible(log_likelihood)
+            weights = _normalised(log_joint, owners)
             moments.add(np.nan_to_num(found.means), states, weights, ~np.isnan(values))
             self._add_covariances(covariances, found, states, weights)
             if isinstance(model, MixedModel):
@@ -83,7 +82,7 @@ class Expectation:
                 all_counts = list(map(_added, all_counts, counts)) if all_counts else counts
         for index, sums in enumerate(covariances):
             moments.add_covariances(index, sums)
-        return Expected(all_counts, moments, total)
+        return Expected(all_counts, moments)
 
     def _condition(
         self, model: Model, values: Floats, states: list[AnyArray]
@@ -192,21 +191,20 @@ def _added(one: Conditional, other: Conditional) -> Conditional:
     return np.asarray(one) + np.asarray(other)
 
 
-def _normalised(log_joint: Floats, owners: Ints) -> tuple[Floats, float]:
-    """Each completion's weight among its row's, and the rows' log-likelihood."""
+def _normalised(log_joint: Floats, owners: Ints) -> Floats:
+    """Each completion's weight among its row's."""
     starts = np.flatnonzero(np.diff(owners, prepend=-1))
     largest = np.maximum.reduceat(log_joint, starts)
-    _possible(float(largest.sum()))
-    weights = np.exp(log_joint - largest[owners])
-    totals = np.add.reduceat(weights, starts)
-    return weights / totals[owners], float(largest.sum() + np.log(totals).sum())
+    _require_possible(float(largest.min()))
+    weights: Floats = np.exp(log_joint - largest[owners])
+    weights /= np.add.reduceat(weights, starts)[owners]
+    return weights
 
 
-def _possible(log_likelihood: float) -> float:
+def _require_possible(log_likelihood: float) -> None:
     if not log_likelihood > -np.inf:
         raise GbnError(
             "some rows with missing cells are impossible, whatever those cells hold",
             hint="they contradict a fixed probability or variance of 0, or a noisy node has no "
             "link or leak that could explain them",
         )
-    return log_likelihood

@@ -8,12 +8,12 @@ import numpy as np
 
 from gbndsl.arrays import AnyArray, Bools, Floats, Ints, offsets
 from gbndsl.gaussian.rows import distinct_rows
-from gbndsl.learning.fit_estimates import Estimates
+from gbndsl.learning.fit_estimates import Estimates, table_step
 from gbndsl.model.discrete import NoisyMax
 from gbndsl.model.parameters import Kind, Parameter
 
 _MOST_STEPS = 5000
-_SETTLED = 1e-9
+_SETTLED = 1e-6
 _MOST_ERRORS = 2000
 
 
@@ -46,6 +46,7 @@ class NoisyFamily:
         self._rows = np.where(self._free[:, None], start, rows)
         self._cases: Ints = np.empty((0, len(parents) + 1), dtype=np.int64)
         self._weights = np.empty(0)
+        self.step = np.inf
 
     @property
     def conditional(self) -> NoisyMax:
@@ -79,7 +80,8 @@ class NoisyFamily:
             moving = self._free[:, None] & (totals > 0)
             before = self._rows
             self._rows = np.divide(counts, totals, out=before.copy(), where=moving)
-            if np.abs(self._rows - before).max() < _SETTLED:
+            self.step = table_step(before, self._rows, totals)
+            if self.step < _SETTLED:
                 break
 
     def estimates(self) -> Estimates:

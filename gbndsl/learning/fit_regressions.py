@@ -74,6 +74,14 @@ def regress(factors: Floats, counts: Floats, constraints: Constraints) -> Regres
     return Regressions(numbers, errors * sds[:, None], free, left, solution.dependent)
 
 
+def regression_step(factors: Floats, counts: Floats, before: Floats, after: Floats) -> float:
+    """The largest move of a regression's line or of its sd, in standard errors."""
+    change, sds = after - before, np.maximum(after[:, -1], before[:, -1])
+    line = norms(factors[:, :, :-1] @ change[:, :-1, None])[:, 0]
+    moves = np.hypot(line, np.sqrt(2 * counts) * change[:, -1])
+    return float((moves[sds > 0] / sds[sds > 0]).max(initial=0))
+
+
 class _Sharing:
     """Each row's own columns are eliminated first; what remains is pooled, weighted by 1 / sd."""
 

@@ -10,7 +10,13 @@ import numpy as np
 from gbndsl import limits
 from gbndsl.arrays import AnyArray, Floats, Ints
 from gbndsl.diagnostics import GbnError
-from gbndsl.learning.fit_estimates import Estimates, Noise, chi_square_noise, table_noise
+from gbndsl.learning.fit_estimates import (
+    Estimates,
+    Noise,
+    chi_square_noise,
+    table_noise,
+    table_step,
+)
 from gbndsl.learning.fit_noisy import NoisyFamily
 from gbndsl.model.discrete import Conditional, DiscreteModel, NoisyMax, require_table_size
 from gbndsl.model.parameters import Kind, Parameter
@@ -47,6 +53,7 @@ class TableFitter:
         self._complete = {node: np.zeros(self._shape(self._families[node])) for node in plain}
         self._counts = self._complete
         self._tables: dict[int, Floats] = {}
+        self.step = math.inf  # of the latest EM step, in standard errors
         self._groups = self._grouped(plain)
         local = dict(zip(self._nodes, range(len(declared)), strict=True))
         self._fixed_rows: dict[int, list[int]] = {}
@@ -73,14 +80,13 @@ class TableFitter:
 
     def start(self, columns: Sequence[AnyArray]) -> DiscreteModel:
         """Where EM begins: the counts of each family's complete cases, with no zero."""
-        tables = {}
         for node, complete in self._complete.items():
             family = [columns[member] for member in self._families[node]]
             seen = np.logical_and.reduce([column >= 0 for column in family])
             cells = flat_index([column[seen] for column in family], complete.shape)
             counts = complete + np.bincount(cells, minlength=complete.size).reshape(complete.shape)
-            tables[node] = self._table(node, counts, 0.5)
-        return self._model(tables)
+            self._tables[node] = self._table(node, counts, 0.5)
+        return self._model()
 
     def maximise(self, expected: Sequence[Conditional] | None = None) -> DiscreteModel:
         """The estimate from the complete rows, and from the counts expected of the others."""
@@ -96,11 +102,14 @@ class TableFitter:
                     f"{count:,.0f} of the rows, whatever their numbers",
                     hint="give the node a leak, or a link from the state that caused them",
                 )
-        self._tables = {
-            node: self._table(node, counts, self._prior / counts.size)
-            for node, counts in self._counts.items()
-        }
-        return self._model(self._tables)
+        steps = [noisy.step for noisy in self._noisy.values()]
+        for node, counts in self._counts.items():
+            table = self._table(node, counts, self._prior / counts.size)
+            if expected is not None:
+                steps.append(table_step(self._tables[node], table, counts.sum(-1, keepdims=True)))
+            self._tables[node] = table
+        self.step = max(steps, default=0.0)
+        return self._model()
 
     def estimates(self, informative: Floats) -> Iterator[Estimates]:
         """`informative` is, for each node, the share of rows that have its whole family."""
@@ -153,8 +162,8 @@ class TableFitter:
             table[rows] = self._by_row(self._declared.table(node))[rows]
         return table.reshape(counts.shape)
 
-    def _model(self, tables: dict[int, Floats]) -> DiscreteModel:
-        declared = self._declared
+    def _model(self) -> DiscreteModel:
+        declared, tables = self._declared, self._tables
         conditionals = [
             tables[node] if node in tables else self._noisy[node].conditional
             for node in range(len(declared))

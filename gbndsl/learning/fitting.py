@@ -24,6 +24,8 @@ from gbndsl.names import spell_list
 
 DEFAULT_PRIOR = 1.0
 MOST_ITERATIONS = 1000
+SETTLED = 5e-4
+"""EM stops when no number moves by this many of its standard errors."""
 
 
 def fit(
@@ -120,7 +122,7 @@ class Fit:
             self._moments = Moments(self._equations.stacks, _typical(values))
         holes = [absent(column) for column in batch.columns if not column.min() >= _lowest(column)]
         if holes:
-            self.missing_cells += sum(map(np.count_nonzero, holes))
+            self.missing_cells += int(sum(map(np.count_nonzero, holes)))
             incomplete = np.logical_or.reduce(holes)
             self._hold(batch.take(incomplete))
             batch = batch.take(~incomplete)
@@ -147,14 +149,10 @@ class Fit:
         _, states = self._parts(columns)
         expectation = Expectation(self.model, self._incomplete[0], self._moments)
         self.model = expectation.start(self._tables.start(states) if self._tables else None)
-        tolerance = 1e-6 + 1e-9 * len(columns[0]) * len(columns)
-        previous, quiet_steps, self.converged = math.inf, 0, False
+        fitters, self.converged = [self._tables, self._equations], False
         while not self.converged and self.iterations < MOST_ITERATIONS:
-            counts, moments, log_likelihood = expectation.under(self.model)
-            self.model = self._maximise(counts, moments)
-            # These rows' share of the likelihood may turn round, so one quiet step is no proof.
-            quiet_steps = quiet_steps + 1 if abs(log_likelihood - previous) < tolerance else 0
-            previous, self.converged = log_likelihood, quiet_steps == 2
+            self.model = self._maximise(*expectation.under(self.model))
+            self.converged = all(each.step < SETTLED for each in fitters if each)
             self.iterations += 1
             on_iteration(self.iterations)
 
