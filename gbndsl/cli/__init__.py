@@ -7,7 +7,7 @@ import io
 import os
 import sys
 
-_COLLECT_AFTER_ALLOCATIONS = 200_000
+_COLLECT_AFTER_ALLOCATIONS = 20_000
 
 
 def main() -> None:

@@ -117,7 +117,7 @@ def _worst_first(changes: Iterable[Change], by_node: Mapping[str, float]) -> tup
 
 
 def _with_movement(verdict: FileVerdict, versions: Versions) -> FileVerdict:
-    edited = {each.node for each in verdict.changes if each.kind not in _WITHOUT_EFFECT}
+    edited = [each.node for each in verdict.changes if each.kind not in _WITHOUT_EFFECT]
     try:
         return verdict._replace(moved=moved_marginals(versions, edited))
     except GbnError as error:  # they explain the verdict, and do not decide it

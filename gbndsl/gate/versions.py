@@ -34,6 +34,8 @@ class Versions:
     @cached_property
     def shared_nodes(self) -> tuple[Ints, Ints]:
         """The index of each shared node in the old version, and in the new."""
+        if self.before.names == self.after.names and len(self.shared) == len(self.after):
+            return np.arange(len(self.after)), np.arange(len(self.after))
         before, after = (
             np.array(list(map(model.index.__getitem__, self.shared)), dtype=np.int64)
             for model in (self.before, self.after)

@@ -49,7 +49,8 @@ def outcome_blocks(outcome: Outcome, limits: RowLimits = USUAL_ROWS) -> Iterator
 
 def result_blocks(result: Result, limits: RowLimits = USUAL_ROWS) -> Iterator[Block]:
     failed = result.passed is False
-    place = result.span.place if failed and result.span else ""
+    is_in_a_file = result.span is not None and not result.span.source.path.startswith("<")
+    place = result.span.place if failed and is_in_a_file and result.span else ""
     yield Heading(headline(result), status_of(result), place=printable(place))
     if result.passed is not True:  # an assertion that holds needs no working shown
         yield from _tables(result, limits)

@@ -144,7 +144,7 @@ def _decision(group: Sequence[FileVerdict], strict: bool) -> Iterator[Block]:
     for result in (result for each in group for result in each.assertions):
         yield from result_blocks(result)
     if file.status == "changed" and not any(each.is_limited for each in group):
-        yield Sentence("No limit applies: set one with --max-kl or `assert drift() < LIMIT`.")
+        yield Heading("No limit applies: set one with --max-kl or `assert drift() < LIMIT`.")
     yield from _way_through(group, strict)
 
 
@@ -154,16 +154,16 @@ def _way_through(group: Sequence[FileVerdict], strict: bool) -> Iterator[Block]:
         return
     file = waiting[0]
     if file.accepted is not None:
-        yield Sentence(printable(f"Accepted because: {file.accepted}"))
+        yield Heading(printable(f"Accepted because: {file.accepted}"))
     elif strict:
-        yield Sentence("--strict ignores accept lines.")
+        yield Heading("--strict ignores accept lines.")
     else:
         home = (
             "a .gbn file"
             if file.status == "deleted" or not file.path.endswith(".gbn")
             else file.path
         )
-        yield Sentence(printable(f"If this change is meant, add this to {home}, with the reason:"))
+        yield Heading(printable(f"If this change is meant, add this to {home}, with the reason:"))
         yield Code(accept_line(file))
         if any(result.passed is False for each in group for result in each.assertions):
             yield Sentence("It does not waive the assertions on the new version alone.")

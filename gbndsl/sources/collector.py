@@ -6,6 +6,8 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_MANY_OBJECTS = 10_000
+
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
@@ -16,4 +18,7 @@ def collector_paused() -> Iterator[None]:
         yield
     finally:
         if was_enabled:
+            if gc.get_count()[0] > _MANY_OBJECTS and not gc.get_freeze_count():
+                gc.freeze()  # there and back files them as old, without a walk
+                gc.unfreeze()
             gc.enable()

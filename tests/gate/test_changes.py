@@ -12,6 +12,7 @@ import gbndsl
 from gbndsl.engines import inference_for
 from gbndsl.gate.fingerprint import fingerprint
 from gbndsl.gate.renaming import Rename, Renaming
+from gbndsl.gate.screening import few_marginals
 from gbndsl.gate.shared import drift
 from gbndsl.gate.translation import translated
 from gbndsl.model import NO_EVIDENCE, Evidence
@@ -237,7 +238,7 @@ def test_the_fingerprint_ignores_order_and_sees_each_number(generator):
 
 def test_fingerprints_are_stored_in_files_so_they_never_change():
     old, new = (gbndsl.loads(text).network.model for text in (MACHINE, WEATHER))
-    assert fingerprint(old, new) == "PINNED"
+    assert fingerprint(old, new) == "b5685b1f6671"
 
 
 @given(generators)
@@ -268,3 +269,29 @@ def test_rounded_copies_differ_by_the_reference_kl(expected):
     for original in expected["files"][:2]:
         comparison = gbndsl.diff(CORPUS / original, CORPUS / copy["file"])
         assert comparison.files[0].kl == approx(copy["kl"], rel=1e-9, abs=0)
+
+
+@given(generators)
+def test_screened_marginals_match_the_engine(generator):
+    model = random_gaussian(generator, 150)
+    model = model.replace(coefficients=model.coefficients / 8)
+    nodes = generator.choice(150, 5, replace=False)
+    expected = inference_for(model).marginals(nodes, NO_EVIDENCE)
+    assert few_marginals(model, nodes).variances == approx(expected.variances)
+
+
+def test_a_large_network_shows_a_far_node_whose_mean_moved_most(compare):
+    lines = [f"node N{at} {{ intercept = 0, sd = {int(at == 0)} }}" for at in range(1100)]
+    lines += [f"arc N{at} -> N{at + 1} = 1" for at in range(1099)]
+    old = "\n".join([*lines, "node Gap { intercept = 0, sd = 0.001 }", "arc N0 -> Gap = -1"])
+    old += "\narc N1099 -> Gap = 1"
+    new = old.replace("N500 { intercept = 0,", "N500 { intercept = 0.5,")
+    file = compare(old, new)
+    assert file["kl"] == "inf"
+    assert file["moved"][0] == {
+        "node": "Gap",
+        "old mean": 0,
+        "new mean": 0.5,
+        "old sd": 0.001,
+        "new sd": 0.001,
+    }

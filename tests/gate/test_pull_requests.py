@@ -282,7 +282,7 @@ def test_the_repair_of_a_broken_base_merges_by_accept(team):
     team.write({"model.gbn": MODEL})
     for file in team.gate(status=2, against="work").values():
         team.append("model.gbn", file["accept"])
-    assert team.gate(status=0, against="work")["model.gbn"]["status"] == "repaired"
+    assert team.gate(status=0, against="work")["scenario.gbn"]["status"] == "repaired"
 
 
 @pytest.mark.parametrize("branches", ["--single-branch", "--no-single-branch"])
