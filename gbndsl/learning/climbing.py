@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from gbndsl.arrays import Bools, Floats
+from gbndsl.arrays import Bools, Floats, Ints
 from gbndsl.learning.problem import Problem, Search, dag_of
 
-_LEVEL_MOVES_PER_NODE = 4
+_LEVEL_MOVES_PER_ARC = 4
 _TENURE = 10
 
 
@@ -24,16 +24,44 @@ class Move(NamedTuple):
     reverse: bool
 
 
+class Moves(NamedTuple):
+    """Many moves as columns; those after the first `toggles` are reversals."""
+
+    gains: Floats
+    children: Ints
+    parents: Ints
+    toggles: int
+
+    def at(self, place: int) -> Move:
+        child, parent = int(self.children[place]), int(self.parents[place])
+        return Move(float(self.gains[place]), child, parent, place >= self.toggles)
+
+    def best(self, problem: Problem) -> Move | None:
+        """Of equal moves, the first."""
+        most = self.gains.max(initial=-np.inf)
+        if most == -np.inf:
+            return None
+        return self.at(int(np.argmax(self.gains >= most - problem.tolerance)))
+
+
 class Neighbourhood:
-    """A graph, with the score of every family that is one arc away from one of its own."""
+    """A graph, with what each family would gain by each parent more or fewer."""
 
     def __init__(self, problem: Problem, arcs: Bools) -> None:
         nodes = np.arange(problem.size)
         self.arcs = arcs.copy()
-        self.scores = problem.scorer.families(nodes, arcs)
-        self.toggled = problem.scorer.toggled(nodes, arcs)
+        self.counts = np.zeros(problem.size, dtype=np.int64)
+        self.scores = np.empty(problem.size)
+        self.gains = np.empty(arcs.shape)
+        self._rescore(problem, nodes)
         self.ancestors = np.zeros_like(arcs)
         self._trace(nodes[dag_of(arcs).order].tolist())
+
+    def _rescore(self, problem: Problem, nodes: Ints) -> None:
+        parents = self.arcs[nodes]
+        self.counts[nodes] = parents.sum(axis=1)
+        self.scores[nodes] = scores = problem.scorer.families(nodes, parents)
+        self.gains[nodes] = problem.scorer.toggled(nodes, parents) - scores[:, None]
 
     def _trace(self, nodes: list[int]) -> None:
         """Find these nodes' ancestors again; parents come first."""
@@ -45,57 +73,42 @@ class Neighbourhood:
         _, child, parent, reverse = move
         changed = [child, parent] if reverse else [child]
         adding = not self.arcs[child, parent]
-        below = self.ancestors[:, child].copy()
-        below[child] = True
         self.arcs[child, parent] = adding
-        self.scores[child] = self.toggled[child, parent]
         if adding:
             self._link(child, parent)
         else:  # a node has more ancestors than any of its ancestors has
-            nodes = np.flatnonzero(below)
+            nodes = np.append(np.flatnonzero(self.ancestors[:, child]), child)
             self._trace(nodes[np.argsort(self.ancestors[nodes].sum(axis=1))].tolist())
         if reverse:
             self.arcs[parent, child] = True
-            self.scores[parent] = self.toggled[parent, child]
             self._link(parent, child)
-        self.toggled[changed] = problem.scorer.toggled(np.array(changed), self.arcs[changed])
+        self._rescore(problem, np.array(changed))
 
     def _link(self, child: int, parent: int) -> None:
         below, above = self.ancestors[:, child].copy(), self.ancestors[parent].copy()
         below[child] = above[parent] = True
         self.ancestors[below] |= above
 
-    def best_move(self, problem: Problem, barred: Bools | None = None) -> Move:
-        """Its gain is -inf if there is no legal move. Of equal moves, the first is taken."""
-        toggles, (children, parents, reversals) = self._gains(problem, barred)
-        gains = np.concatenate([toggles.ravel(), reversals])
-        best = int(np.argmax(gains >= gains.max() - problem.tolerance))
-        if best < toggles.size:
-            return Move(float(gains[best]), *divmod(best, problem.size), False)
-        arc = best - toggles.size
-        return Move(float(gains[best]), int(children[arc]), int(parents[arc]), True)
-
-    def level_moves(self, problem: Problem) -> list[Move]:
-        """Reversals that leave the score as it is."""
-        _, (children, parents, gains) = self._gains(problem, None)
-        return [
-            Move(0.0, int(children[arc]), int(parents[arc]), True)
-            for arc in np.flatnonzero(np.abs(gains) <= problem.tolerance)
-        ]
-
-    def _gains(self, problem: Problem, barred: Bools | None) -> tuple[Floats, tuple[Floats, ...]]:
-        """Of toggling each arc; and each present arc's child, parent and gain if reversed."""
+    def moves(self, problem: Problem, least: float) -> Moves:
+        """The legal moves that gain more than `least`: toggles, then reversals."""
         required, allowed, most = problem.constraints
-        arcs, gains = self.arcs, self.toggled - self.scores[:, None]
-        free = allowed & (arcs | (arcs.sum(axis=1) < most)[:, None]) & ~required
-        if barred is not None:
-            free &= ~barred
-        children, parents = np.divmod(np.flatnonzero(arcs & free), problem.size)
-        detour = (arcs[children] & self.ancestors[:, parents].T).any(axis=1)
-        legal = free[parents, children] & ~detour
-        reversals = np.where(legal, gains[children, parents] + gains[parents, children], -np.inf)
-        gains[~free | self.ancestors.T] = -np.inf
-        return gains, (children, parents, reversals)
+        gains, has_room = self.gains, self.counts < most
+        children, parents = np.divmod(np.flatnonzero(gains > least), problem.size)
+        can_add = allowed[children, parents] & has_room[children]
+        can_add &= ~self.ancestors[parents, children]
+        legal = np.where(self.arcs[children, parents], ~required[children, parents], can_add)
+        children, parents = children[legal], parents[legal]
+        heads, tails = np.divmod(np.flatnonzero(self.arcs), problem.size)
+        turns = gains[heads, tails] + gains[tails, heads]
+        legal = (turns > least) & allowed[tails, heads] & has_room[tails] & ~required[heads, tails]
+        detours = self.arcs[heads[legal]] & self.ancestors[:, tails[legal]].T
+        legal[legal] = ~detours.any(axis=1)
+        return Moves(
+            np.concatenate([gains[children, parents], turns[legal]]),
+            np.concatenate([children, heads[legal]]),
+            np.concatenate([parents, tails[legal]]),
+            len(children),
+        )
 
 
 class HillClimb(Search):
@@ -120,18 +133,19 @@ class HillClimb(Search):
             here.make(problem, move)
         gained = self.offer(here.arcs, float(here.scores.sum()), problem)
         self._idle = 0 if gained else self._idle + 1
-        self.progress = max(self.progress, min(here.arcs.sum() / (3 * problem.size), 0.9))
+        self.progress = max(self.progress, min(here.counts.sum() / (3 * problem.size), 0.9))
         if move is None:
             self.finished, self._here = True, None
 
     def _next_move(self, problem: Problem, here: Neighbourhood) -> Move | None:
-        move = here.best_move(problem)
-        if move.gain > problem.tolerance:
+        moves = here.moves(problem, -problem.tolerance)
+        move = moves.best(problem)
+        if move is None or move.gain > problem.tolerance:
             return move
-        level = here.level_moves(problem)
-        if not level or self._idle >= _LEVEL_MOVES_PER_NODE * len(level):
+        level = len(moves.gains) - moves.toggles
+        if self._idle >= _LEVEL_MOVES_PER_ARC * level:
             return None
-        return level[self._generator.integers(len(level))]
+        return moves.at(moves.toggles + int(self._generator.integers(level)))
 
 
 class TabuSearch(HillClimb):
@@ -149,13 +163,16 @@ class TabuSearch(HillClimb):
             if move is not None:
                 return move
             self._recent, self._idle = deque(maxlen=min(problem.size, 3 * _TENURE)), 0
-        move = here.best_move(problem)
-        if here.scores.sum() + move.gain <= self.score + problem.tolerance:
-            barred = np.zeros_like(here.arcs)
-            for _, child, parent, _ in self._recent:
-                barred[child, parent] = barred[parent, child] = True
-            move = here.best_move(problem, barred)
-        if move.gain == -np.inf or self._idle >= max(_TENURE, 3 * problem.size):
+        if self._idle >= max(_TENURE, 3 * problem.size):
             return None
-        self._recent.append(move)
-        return move
+        barred = np.zeros_like(here.arcs)
+        for _, child, parent, _ in self._recent:
+            barred[child, parent] = barred[parent, child] = True
+        for least in (-1.0, -np.inf):  # most moves lose far more, and are seldom needed
+            moves = here.moves(problem, least)
+            is_record = here.scores.sum() + moves.gains > self.score + problem.tolerance
+            moves.gains[barred[moves.children, moves.parents] & ~is_record] = -np.inf
+            if move := moves.best(problem):
+                self._recent.append(move)
+                return move
+        return None

@@ -25,6 +25,7 @@ from gbndsl.model.dataset import DataSet
 _FILLING_ROUNDS = 5
 _EXACT_BY_DEFAULT = 12
 _EXACT_STEPS = 3e8
+_MOST_NODES_FROM_RANDOM = 150
 
 
 class Found(NamedTuple):
@@ -50,7 +51,8 @@ def find(
     is_bootstrap = settings.ensemble == "bootstrap"
     count = settings.members if is_bootstrap else settings.restarts or 1
     generators = np.random.default_rng([settings.seed, 0]).spawn(count)
-    searches = [_search(settings, generator) for generator in generators]
+    climbs = count if is_bootstrap or problem.size > _MOST_NODES_FROM_RANDOM else 1
+    searches = [_search(settings, each, k < climbs) for k, each in enumerate(generators)]
     if is_bootstrap:
         searches = list(map(Replicate, generators, searches))
     with executor(settings.workers, settings.scheduler) as runner:
@@ -67,7 +69,6 @@ def find(
 
 
 def _completed(settings: Settings, problem: Problem) -> Settings:
-    """The default effort falls as the columns grow, and tables have more local optima."""
     size, search = problem.size, settings.search
     if search == "auto":
         steps = size * 2.0 ** (min(size, 64) - 1) * problem.scorer.family_steps
@@ -78,11 +79,11 @@ def _completed(settings: Settings, problem: Problem) -> Settings:
             f"exact search takes at most {MOST_EXACT_NODES} columns, and there are {size:,}",
             hint="leave --search out",
         )
-    has_tables = any(problem.data.states)
-    patience = int(np.clip((500_000 if has_tables else 40_000) / size**2, 4, 100))
+    restarts, patience = _effort(problem)
     if settings.ensemble == "bootstrap":
         patience //= 5
-    restarts = 1 if search != "orders" else 4 if has_tables else 2
+    if search != "orders":
+        restarts = 1
     return settings._replace(
         search=search,
         restarts=1 if search == "exact" else settings.restarts or restarts,
@@ -90,9 +91,20 @@ def _completed(settings: Settings, problem: Problem) -> Settings:
     )
 
 
-def _search(settings: Settings, generator: Generator) -> Search:
+def _effort(problem: Problem) -> tuple[int, int]:
+    """Restarts and patience. Tables have more local optima, and cost more as the rows grow."""
+    size, has_tables = problem.size, any(problem.data.states)
+    budget = 500_000 / max(problem.data.row_count / 10_000, 1) if has_tables else 40_000
+    patience = int(min(budget / size**2, 100))
+    restarts = (2 if has_tables else 1) * (2 if patience >= 10 else 1)
+    return restarts, max(patience, 4, size // 25)
+
+
+def _search(settings: Settings, generator: Generator, climbs_first: bool) -> Search:
+    """A search over orders that climbs first cannot end below hill climbing."""
     if settings.search == "orders":
-        return OrderSearch(generator, settings.patience or 0)
+        opening = HillClimb(generator) if climbs_first else None
+        return OrderSearch(generator, settings.patience or 0, opening)
     if settings.search == "evolution":
         return Evolution(generator, settings.breeding)
     if settings.search == "exact":

@@ -90,9 +90,13 @@ def disturbance(state: Arrangement, generator: Generator) -> Ints:
 
 
 class OrderSearch(Search):
-    """One chain, from a random order. It ends after `patience` disturbances without a gain."""
+    """One chain. It ends after `patience` disturbances without a gain.
 
-    def __init__(self, generator: Generator, patience: int) -> None:
+    It starts from the graph that `opening` ends with or else, as far as it can, at random.
+    """
+
+    def __init__(self, generator: Generator, patience: int, opening: Search | None = None) -> None:
+        self._opening = opening
         self._generator = generator
         self._patience = patience
         self._idle = 0
@@ -101,9 +105,17 @@ class OrderSearch(Search):
         self._unsettled: Arrangement | None = None
 
     def step(self, problem: Problem) -> None:
+        if self._opening and not self._opening.finished:
+            self._opening.step(problem)
+            self.arcs, self.score = self._opening.arcs, self._opening.score
+        else:
+            self._rearrange(problem)
+
+    def _rearrange(self, problem: Problem) -> None:
         moves = _NO_MOVES
         if self._mover is None:
-            self._mover, arcs = Mover(problem), problem.first_graph
+            self._mover = Mover(problem)
+            arcs = problem.first_graph if self.arcs is None else self.arcs
             order = order_following(arcs, self._generator.permutation(problem.size))
             self._unsettled = self._mover.arrange(problem, order, arcs)
         origin = self._unsettled or self._kept

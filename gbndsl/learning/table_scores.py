@@ -87,7 +87,7 @@ def table_score(tables: Tables, family: Ints, size: int) -> float:
     counts = tables.counts
     for cell in range(cells):
         counts[cell] = 0.0
-    if sliced and cells * (tables.slices.shape[1] + 24) < 6 * len(tables.weights):
+    if sliced and cells * (tables.slices.shape[1] + 24) < 12 * len(tables.weights):
         _count_slices(tables, family, size, cells)
     else:
         locate_cells(tables, family, size)
