@@ -22,6 +22,7 @@ class _Poll:
     """The members that find the evidence possible, and their answers."""
 
     def __init__(self, members: Sequence[Evaluator], question: Question) -> None:
+        self.asked = members
         self.members: list[Evaluator] = []
         self.results: list[Result] = []
         for member in members:
@@ -82,6 +83,15 @@ def _spread(stack: Floats, **labels: Sequence[str]) -> dict[str, Table]:
 
 def _number(poll: _Poll, value: float) -> Result:
     return poll.first._replace(value=float(value), tables=_spread(poll.values[:, None]), notes=())
+
+
+def _log_evidence(poll: _Poll) -> Result:
+    """A member that rules out the findings, but not what follows the bar, gives them 0."""
+    given = poll.call._replace(arguments=poll.call.given, given=())
+    poll.members = [
+        member for member in poll.asked if not given.arguments or _unless_impossible(member, given)
+    ]
+    return _number(poll, np.logaddexp.reduce(poll.values) - math.log(len(poll.members)))
 
 
 def _truth(poll: _Poll) -> Result:
@@ -183,7 +193,7 @@ _POOLS: dict[str, Callable[[_Poll], Result]] = {
     "joint": _joint,
     **dict.fromkeys(("P", "mean"), lambda poll: _number(poll, poll.values.mean())),
     **dict.fromkeys(("variance", "sd", "covariance", "correlation"), _second_moment),
-    "log_evidence": lambda poll: _number(poll, float(log_mean_exp(poll.values))),
+    "log_evidence": _log_evidence,
     **dict.fromkeys(("map", "mpe"), _explanation),
     "independent": _truth,
 }

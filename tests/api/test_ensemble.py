@@ -65,6 +65,7 @@ def test_a_member_that_finds_the_evidence_impossible_has_no_say(tmp_path):
     assert answer.value == pytest.approx(0.9)
     assert "impossible" in answer.notes[-1]
     assert ensemble.query("log_evidence(A = y)").value == pytest.approx(math.log(0.25))
+    assert ensemble.query("log_evidence(B = y | A = y)").value == pytest.approx(math.log(0.9))
     assert ensemble.predict({"A": ["y"]}, "B").to_frame()["P(B = y)"][0] == pytest.approx(0.9)
 
 

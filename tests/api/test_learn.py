@@ -139,6 +139,7 @@ def test_more_columns_than_rows_do_not_give_an_exact_fit(monkeypatch):
 def test_rows_with_missing_cells_are_used_unless_dropped_on_request(discrete):
     data = collider(600)
     if discrete:
+        data["slip"] += np.random.default_rng(1).normal(0, 6, 600)
         data = {name: (column > 0).astype(float) for name, column in data.items()}
     whole = gbndsl.learn(data)
     for turn, column in enumerate(data.values()):

@@ -76,6 +76,7 @@ def test_distances_count_differing_links(kernel_mode, generator):
 @pytest.mark.parametrize("size", [3, 0], ids=["tables", "gaussian"])
 def test_the_kl_distance_is_near_the_exact_one_and_blind_to_equivalence(size):
     data = linked_data(np.random.default_rng(1), [size] * 3, rows=2000)
+    data.columns[2][:1000] = data.columns[2][999::-1].copy()  # the estimate is for near networks
     whole = np.tri(3, k=-1, dtype=bool)
     cut = whole & (np.arange(3) != 0)
     cut[1, 0] = True
