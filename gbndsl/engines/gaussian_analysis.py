@@ -1,0 +1,286 @@
+"""Questions about every parameter of a linear Gaussian network at once."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from gbndsl.arrays import Bools, Floats, Ints
+from gbndsl.diagnostics import GbnError, ImpossibleEvidence
+from gbndsl.engines import inference_for
+from gbndsl.engines.gaussian_inference import GaussianInference
+from gbndsl.engines.protocol import ArcCosts, Ranking
+from gbndsl.gaussian.boundary import held_intercepts
+from gbndsl.gaussian.equations import ancestral, equations
+from gbndsl.gaussian.forms import Forms, batches, runs
+from gbndsl.gaussian.information import information
+from gbndsl.gaussian.moves import Moves
+from gbndsl.gaussian.posterior import Findings, Posterior
+from gbndsl.gaussian.quantities import Gauge
+from gbndsl.gaussian.ranges import Dials, reach, within_budget
+from gbndsl.gaussian.regression import parent_residuals, refit
+from gbndsl.gaussian.responses import JointResponses, Responses, TargetResponses
+from gbndsl.model import NO_EVIDENCE, Evidence, GaussianModel
+from gbndsl.model.events import Constraint, Moment, Quantity, nodes_of
+from gbndsl.model.parameters import Kind, Parameters
+from gbndsl.names import spell_list
+
+_TIED = "Parameters that cannot move without making the evidence impossible are left out."
+
+
+class _Scope:
+    """The part of a network that can matter to some targets, and its posterior."""
+
+    def __init__(self, whole: GaussianModel, targets: Ints | None, evidence: Evidence) -> None:
+        findings, self.forced = Findings.of(evidence), list(evidence.forced)
+        self.model, self.nodes = whole, np.arange(len(whole))
+        if targets is not None:
+            named = np.concatenate([targets, findings.nodes, np.array(self.forced, np.int64)])
+            self.model, self.nodes = ancestral(whole, named)
+            targets = np.unique(targets[~np.isin(targets, evidence.settled)])
+        self.targets = targets if targets is None else np.searchsorted(self.nodes, targets)
+        self.forced = np.searchsorted(self.nodes, self.forced).tolist()
+        acted = self.model.intervened(dict(zip(self.forced, evidence.forced.values(), strict=True)))
+        self.posterior = Posterior(acted, findings.within(self.nodes))
+        self.arcs = runs(whole.dag.starts[self.nodes], np.diff(self.model.dag.starts))
+        self.parameters = np.concatenate(
+            [self.nodes, len(whole) + self.nodes, 2 * len(whole) + self.arcs]
+        )
+        self._parameter_count = 2 * len(whole) + whole.dag.arc_count
+
+    @cached_property
+    def prior(self) -> Posterior:
+        if self.forced or len(self.posterior.findings.nodes):
+            return Posterior(self.model, Findings.of(NO_EVIDENCE))
+        return self.posterior
+
+    def responses(self, standardised: bool = True) -> Responses:
+        context = self.model, self.posterior, self.forced
+        if self.targets is None:
+            return JointResponses(*context)
+        forms, noise = Forms.units(self.targets), self.posterior.variances[self.targets]
+        if not standardised:
+            noise = np.ones(forms.size)
+        elif forms.size > 1:
+            from gbndsl.gaussian.triangles import Triangles
+
+            triangles = Triangles(
+                self.posterior.model, self.posterior.solver.measured, self.targets
+            )
+            forms, noise = equations(triangles.networks[0]), triangles.networks[0].variances
+            forms = forms._replace(columns=triangles.nodes[forms.columns])
+        scaled = forms._replace(values=forms.values / np.sqrt(noise)[forms.owners])
+        standard, exact = np.flatnonzero(noise), np.flatnonzero(noise == 0)
+        return TargetResponses(*context, scaled.take(standard), forms.take(exact))
+
+    def dials(self, standardised: bool = True) -> Dials:
+        """Locations, then variances, then arcs."""
+        responses, count = self.responses(standardised), len(self.model)
+        moves = Moves.joined(responses.locations(), responses.variances(), responses.arcs())
+        return Dials(moves, _values(self.model), np.arange(len(moves.push)) // max(count, 1) == 1)
+
+    def natural_steps(self) -> Floats:
+        """A node's prior sd for its location, a variance itself, and a standardised arc of 1."""
+        model, sds = self.model, np.sqrt(self.prior.variances)
+        sizes = np.where(sds > 0, sds, np.where(model.means != 0, np.abs(model.means), 1.0))
+        arcs = sizes[model.dag.children] / sizes[model.dag.parents]
+        return np.concatenate(
+            [sizes, np.where(model.variances > 0, model.variances, sizes**2), arcs]
+        )
+
+    def widened(self, values: Floats, elsewhere: float) -> Floats:
+        """From this part's parameters to the whole network's."""
+        column = np.full(self._parameter_count, elsewhere)
+        column[self.parameters] = values
+        return column
+
+
+class GaussianAnalysis:
+    def __init__(self, model: GaussianModel) -> None:
+        self.model = model
+
+    @cached_property
+    def _parameters(self) -> Parameters:
+        model, dag, nodes = self.model, self.model.dag, np.arange(len(self.model))
+        kinds = np.repeat(
+            [Kind.INTERCEPT, Kind.VARIANCE, Kind.ARC], [len(nodes), len(nodes), dag.arc_count]
+        )
+        kinds[np.flatnonzero(model.by_mean)] = Kind.MEAN
+        unused = np.full(len(kinds), -1)
+        parents = np.append(unused[: 2 * len(nodes)], dag.parents)
+        return Parameters(
+            kinds, np.concatenate([nodes, nodes, dag.children]), parents, unused, unused
+        )
+
+    def _ranking(
+        self, columns: dict[str, Floats], key: Floats, kept: Bools | None = None, note: str = ""
+    ) -> Ranking:
+        chosen = np.arange(len(key)) if kept is None else np.flatnonzero(kept)
+        columns = {"current": _values(self.model), **columns}
+        columns = {name: column[chosen] + 0.0 for name, column in columns.items()}
+        if any(np.isnan(column).any() for column in columns.values()):
+            raise GbnError("the analysis overflows: its numbers are too large for double precision")
+        return Ranking(self._parameters.take(chosen), columns, key[chosen], (note,) if note else ())
+
+    @np.errstate(all="ignore")
+    def arc_costs(self, targets: Ints | None, evidence: Evidence) -> ArcCosts:
+        scope = _Scope(self.model, targets, evidence)
+        if targets is None and evidence.is_empty:
+            return _prior_arc_costs(scope.prior)
+        model, responses = scope.model, scope.responses()
+        removals, tied = -model.coefficients, scope.posterior.solver.redundancies > 0
+        costs = np.zeros((2, self.model.dag.arc_count))
+        costs[0, scope.arcs] = _costs(responses.arcs(), removals, np.zeros(len(removals)), tied)
+        for arcs, variances, forms in parent_residuals(model, scope.prior.solver, with_forms=True):
+            assert forms is not None
+            moves = responses.centred(model.dag.children[arcs], forms)
+            found = _costs(moves, removals[arcs], removals[arcs] * variances * removals[arcs], tied)
+            if scope.forced:  # `do` may part parents that are collinear without it
+                found[variances == 0] = np.nan
+            costs[1, scope.arcs[arcs]] = found
+        for refitted, arc in np.argwhere(np.isnan(costs)).tolist():
+            costs[refitted, arc] = self._removal_cost(arc, bool(refitted), targets, evidence)
+        return ArcCosts(*costs)
+
+    def _removal_cost(
+        self, arc: int, refitted: bool, targets: Ints | None, evidence: Evidence
+    ) -> float:
+        """By making the edit, where the closed form is singular."""
+        model, dag = self.model, self.model.dag
+        child = int(dag.children[arc])
+        others = [each for each in range(dag.starts[child], dag.starts[child + 1]) if each != arc]
+        family = dict(zip(dag.parents[others].tolist(), model.coefficients[others], strict=True))
+        edited = (
+            refit(model, {child: list(family)}) if refitted else model.with_arcs({child: family})
+        )
+        try:
+            return inference_for(model).divergence("kl", edited, targets, evidence).value
+        except ImpossibleEvidence:
+            return math.inf
+
+    def _gauge(self, quantity: Quantity, evidence: Evidence) -> tuple[_Scope, Gauge]:
+        known, named = {**evidence.observed, **evidence.forced}, nodes_of(quantity)
+        free = [node for node in named if node not in known] or named[:1]
+        if len(free) > 1:
+            names = spell_list(self.model.names[node] for node in free)
+            raise GbnError(
+                f"this analysis takes an event on one uncertain Gaussian node, not on {names}",
+                hint="add a node for the combination that matters, and put the threshold on that",
+            )
+        scope = _Scope(self.model, np.array(free), evidence)
+        at, posterior = np.searchsorted(scope.nodes, free[0]), scope.posterior
+        others = {node: np.array([known[node]]) for node in named if node != free[0]}
+        return scope, Gauge(quantity, free[0], others, posterior.means[at], posterior.variances[at])
+
+    @np.errstate(all="ignore")
+    def sensitivity(self, target: int | Quantity, evidence: Evidence) -> Ranking:
+        is_node = not isinstance(target, tuple)
+        quantity = target if isinstance(target, tuple) else Moment("mean", target)
+        scope, gauge = self._gauge(quantity, evidence)
+        dials = scope.dials(standardised=False)
+        moves, is_variance = dials.moves, dials.is_variance
+        by_arc = moves.push * moves.level + moves.pull * moves.strain + moves.drift
+        d_mean = np.where(is_variance, moves.push * moves.strain, by_arc)
+        d_variance = moves.push * np.where(is_variance, moves.push, 2 * moves.pull)
+        steps = scope.natural_steps()
+        sd = math.sqrt(gauge.variance) or steps[np.searchsorted(scope.nodes, gauge.node)]
+        if is_node:
+            columns = {"d_mean": d_mean, "d_variance": d_variance}
+            effect = np.hypot(d_mean * steps / sd, d_variance * steps / sd / sd / math.sqrt(2))
+        else:
+            by_mean, by_variance = gauge.slopes()
+            derivative = by_mean * d_mean + np.where(d_variance == 0, 0, by_variance * d_variance)
+            columns, effect = {"derivative": derivative}, np.abs(derivative) * steps
+            if isinstance(quantity, Moment):
+                effect /= sd * sd if quantity.statistic == "variance" else sd
+        columns = {
+            name: scope.widened(each, 0.0) for name, each in {**columns, "effect": effect}.items()
+        }
+        kept = scope.widened(dials.stuck * 1.0, 0.0) == 0
+        return self._ranking(columns, -columns["effect"], kept, "" if kept.all() else _TIED)
+
+    @np.errstate(all="ignore")
+    def tolerance(self, budget: float, targets: Ints | None, evidence: Evidence) -> Ranking:
+        scope = _Scope(self.model, targets, evidence)
+        dials, current = scope.dials(), _values(self.model)
+        down, up = within_budget(dials, budget)
+        low, high = current + scope.widened(down, -np.inf), current + scope.widened(up, np.inf)
+        low[(self._parameters.kinds == Kind.VARIANCE) & (low < 0)] = 0.0
+        room = np.minimum(-down, up) / scope.natural_steps()
+        return self._ranking({"low": low, "high": high}, scope.widened(room, np.inf))
+
+    @np.errstate(all="ignore")
+    def tune(self, constraint: Constraint, evidence: Evidence) -> Ranking:
+        scope, gauge = self._gauge(constraint.quantity, evidence)
+        rising, strict = ">" in constraint.operator, "=" not in constraint.operator
+        surplus = (gauge.value - constraint.bound) * (1 if rising else -1)
+        current = _values(self.model)
+        if surplus > 0 or (surplus == 0 and not strict):
+            columns = {"suggested": current, "kl": current}
+            return self._ranking(
+                columns, current, np.isnan(current), "The constraint holds already."
+            )
+        size = abs(gauge.mean) + abs(self.model.means[gauge.node])
+        towards, dials = gauge.progress(constraint.bound, rising, size), scope.dials(False)
+        steps = reach(
+            dials, lambda some, step: towards(*some.moves.moments(*some.edit(step))), 0.02
+        )
+        costing = _Scope(self.model, None, NO_EVIDENCE).dials().take(scope.parameters)
+        options, costs = [], []
+        for step in steps:
+            values = np.nextafter(dials.current + step, np.copysign(np.inf, step))
+            values = np.where(dials.is_variance & np.isfinite(step), np.maximum(values, 0), values)
+            edit = dials.edit(values - dials.current)
+            met = towards(*dials.moves.moments(*edit)) > 1 - 1e-12
+            met &= np.isfinite(step) & ~dials.stuck & (dials.moves.before.ratio(*edit) > 1e-4)
+            options.append(np.where(met, values, np.nan))
+            costs.append(np.where(met, costing.kl(values - dials.current), np.nan))
+        upward = np.isnan(costs[0]) | (costs[1] < costs[0])
+        upward |= (costs[1] == costs[0]) & (steps[1] < -steps[0])
+        suggested, kl = (
+            scope.widened(np.where(upward, *each[::-1]), np.nan) for each in (options, costs)
+        )
+        return self._ranking({"suggested": suggested, "kl": kl}, kl, ~np.isnan(kl))
+
+    @np.errstate(all="ignore")
+    def information(self, targets: Ints, evidence: Evidence) -> Floats:
+        everything = np.arange(len(self.model))
+        return information(
+            GaussianInference(self.model).posterior(everything, evidence)[0], targets
+        )
+
+
+def _values(model: GaussianModel) -> Floats:
+    return np.concatenate([model.locations, model.variances, model.coefficients])
+
+
+def _costs(moves: Moves, t: Floats, widening: Floats, tied: bool) -> Floats:
+    """NaN where only making the edit can tell."""
+    costs = np.empty(len(t))
+    for batch in batches(len(t), 256):
+        some, edit = moves.take(batch), (t[batch], widening[batch])
+        unsure = np.where(some.breaks(*edit), tied | (some.variance == 0), some.doubtful(*edit))
+        costs[batch] = np.where(unsure, np.nan, some.kl(*edit))
+    return costs
+
+
+def _prior_arc_costs(prior: Posterior) -> ArcCosts:
+    model = prior.model
+    parents, children, weights = model.dag.parents, model.dag.children, model.coefficients
+    noise, lifts = (
+        model.variances[children],
+        np.where(model.by_mean[children], 0, model.means[parents]),
+    )
+    squares = weights * prior.variances[parents] * weights + (weights * lifts) ** 2
+    plain = np.where(squares == 0, 0.0, squares / noise)
+    if lifts.any() and model.by_mean.any():
+        held = held_intercepts(model)
+        held = held.keep(held.values != 0)
+        resistance = held._replace(values=held.values**2).at(1 / model.variances)[children]
+        plain += np.where(weights * lifts == 0, 0.0, (weights * lifts) ** 2 * resistance)
+    lost = np.empty(len(weights))
+    for arcs, variances, _ in parent_residuals(model, prior.solver, with_forms=False):
+        lost[arcs] = weights[arcs] * variances * weights[arcs]
+    return ArcCosts(plain / 2, np.where(lost == 0, 0.0, np.log1p(lost / noise)) / 2)

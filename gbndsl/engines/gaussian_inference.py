@@ -1,0 +1,175 @@
+"""Exact inference in a linear Gaussian network."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gbndsl import limits
+from gbndsl.arrays import Floats, Ints
+from gbndsl.diagnostics import GbnError
+from gbndsl.engines.protocol import Divergence, Explanation, Joint, Measure
+from gbndsl.gaussian.changes import Change, compare
+from gbndsl.gaussian.equations import ancestral, equations, remembered
+from gbndsl.gaussian.forms import CANCELLED
+from gbndsl.gaussian.kl import kl_shares
+from gbndsl.gaussian.posterior import Findings, Posterior
+from gbndsl.model import NO_EVIDENCE, Evidence, GaussianModel, Marginals, Model
+from gbndsl.names import spell_list
+
+if TYPE_CHECKING:
+    from gbndsl.model.events import Event
+
+_ROUNDING_ONLY = 1e-27
+
+
+class GaussianInference:
+    def __init__(self, model: GaussianModel) -> None:
+        self.model = model
+        self._posteriors: dict[Hashable, tuple[Posterior, Ints]] = {}
+
+    def posterior(self, nodes: Ints, evidence: Evidence) -> tuple[Posterior, Ints]:
+        """The posterior of the part of the network that these nodes need, and that part's nodes."""
+        findings = Findings.of(evidence)
+
+        def build() -> tuple[Posterior, Ints]:
+            model = self.model.intervened(evidence.forced)
+            model, kept = ancestral(model, np.append(nodes, findings.nodes))
+            return Posterior(model, findings.within(kept)), kept
+
+        known = tuple(evidence.forced.items()), *(column.tobytes() for column in findings)
+        return remembered(self._posteriors, (known, nodes.tobytes()), build)
+
+    def marginals(self, nodes: Ints, evidence: Evidence) -> Marginals:
+        posterior, kept = self.posterior(nodes, evidence)
+        places = nodes if len(kept) == len(self.model) else np.searchsorted(kept, nodes)
+        return Marginals(self.model, nodes, posterior.means[places], posterior.variances[places])
+
+    @np.errstate(all="ignore")
+    def joint(self, nodes: Ints, evidence: Evidence) -> Joint:
+        limits.require_memory(40 * len(nodes) ** 2, f"the covariance of {len(nodes):,} nodes")
+        posterior, kept = self.posterior(nodes, evidence)
+        places = np.searchsorted(kept, nodes)
+        return Joint(posterior.means[places], posterior.solver.covariance_matrix(places))
+
+    @np.errstate(all="ignore")
+    def probability(self, event: Event, evidence: Evidence) -> float:
+        from gbndsl.gaussian import tails
+        from gbndsl.model.events import nodes_of
+
+        nodes = np.array(nodes_of(event), dtype=np.int64)
+        moments = self.marginals(nodes, evidence)
+        known = moments.variances == 0
+        fixed = dict(zip(nodes[known].tolist(), moments.means[known, None], strict=True))
+        free, means, variances = nodes[~known], moments.means[~known], moments.variances[~known]
+        if len(free) == 0:
+            return float(tails.holds(event, fixed).item())
+        if len(free) == 1:
+            return float(tails.one_node(event, free[0], means, variances, fixed)[0])
+        if len(free) > 2:
+            names = spell_list(self.model.names[node] for node in free)
+            raise GbnError(
+                f"a probability can involve at most two uncertain Gaussian nodes, not {names}",
+                hint="add a node for the combination that matters, or count rows from gbnc sample",
+            )
+        posterior, kept = self.posterior(nodes, evidence)
+        pair, sd = np.searchsorted(kept, free), math.sqrt(variances[0])
+        slope = posterior.solver.covariance_matrix(pair)[0, 1] / sd
+        seen = evidence._replace(observed={**evidence.observed, free[0]: means[0]})
+        residual = math.sqrt(self.marginals(free[1:], seen).variances[0])
+        return tails.two_nodes(event, (free[0], free[1]), means, sd, slope, residual, fixed)
+
+    @np.errstate(all="ignore")
+    def log_evidence(self, evidence: Evidence) -> float:
+        return self.posterior(np.empty(0, dtype=np.int64), evidence)[0].log_evidence
+
+    def most_probable(self, nodes: Ints | None, evidence: Evidence) -> Explanation:
+        raise GbnError(
+            "mpe and map are for discrete nodes, and this network is Gaussian",
+            hint="the most probable values are the posterior means: ask for posterior()",
+        )
+
+    @np.errstate(all="ignore")
+    def kl(self, other: Model) -> Divergence:
+        assert isinstance(other, GaussianModel)
+        change = compare(self.model, other)
+        found = kl_shares(self.model, other, change)
+        shares, total = np.zeros(len(other)), float(found.values.sum())
+        shares[change.nodes] = found.values
+        if not found.complete:
+            total = self._between("kl", other, change, None, NO_EVIDENCE).value
+            total = 0.0 if total < _ROUNDING_ONLY else total
+            _settle(shares, total, change.nodes, self.model.variances, other.variances)
+        return Divergence(total, shares, found.notes)
+
+    @np.errstate(all="ignore")
+    def divergence(
+        self, measure: Measure, other: Model, targets: Ints | None, evidence: Evidence
+    ) -> Divergence:
+        assert isinstance(other, GaussianModel)
+        if measure == "kl" and targets is None and evidence.is_empty:
+            return self.kl(other)
+        return self._between(measure, other, compare(self.model, other), targets, evidence)
+
+    def _between(
+        self,
+        measure: Measure,
+        other: GaussianModel,
+        change: Change,
+        targets: Ints | None,
+        evidence: Evidence,
+    ) -> Divergence:
+        from gbndsl.gaussian.divergences import Comparison
+
+        first, second = (each.intervened(evidence.forced) for each in (self.model, other))
+        change = change.take(np.flatnonzero(~np.isin(change.nodes, list(evidence.forced))))
+        findings, whole = Findings.of(evidence), targets is None and measure != "wasserstein"
+        wanted = np.full(len(first), targets is None and not whole)
+        if whole:
+            for model in (first, second):
+                wanted[equations(model).take(change.nodes).columns] = True
+        elif targets is not None:
+            wanted[targets] = True
+        wanted[evidence.settled] = False
+        needed = _closure(first, second, np.append(np.flatnonzero(wanted), findings.nodes))
+        posterior, kept = self.posterior(needed, evidence)
+        change = change.take(np.flatnonzero(np.isin(change.nodes, needed)))
+        if not len(change.nodes):
+            return Divergence(0.0)
+        second = ancestral(second, needed)[0]
+        forms = change.forms._replace(columns=np.searchsorted(kept, change.forms.columns))
+        change = change._replace(nodes=np.searchsorted(kept, change.nodes), forms=forms)
+        places = np.flatnonzero(wanted[kept])
+        comparison = Comparison(posterior, second, change, self.model.means[kept], places, whole)
+        if not len(places):
+            return Divergence(0.0)
+        value, notes = getattr(comparison, measure)()
+        if math.isnan(value) or (math.isinf(value) and not notes):
+            raise GbnError("the divergence overflows: it is too large for double precision")
+        return Divergence(value, None, notes)
+
+    @np.errstate(all="ignore")
+    def refit(self, families: Mapping[int, Sequence[int]]) -> Model:
+        from gbndsl.gaussian.regression import refit
+
+        return refit(self.model, families)
+
+
+def _closure(first: GaussianModel, second: GaussianModel, nodes: Ints) -> Ints:
+    """These nodes and all that lead to them along the arcs of either network."""
+    dag = first.dag
+    if second.dag is not dag:
+        parents = np.append(dag.parents, second.dag.parents)
+        dag = dag.from_arcs(len(first), parents, np.append(dag.children, second.dag.children))[0]
+    return np.flatnonzero(dag.ancestors(nodes))
+
+
+def _settle(shares: Floats, total: float, changed: Ints, old: Floats, new: Floats) -> None:
+    """Exact nodes have no share by the formula; they split what the others leave of the total."""
+    exact = changed[(old[changed] == 0) | (new[changed] == 0)]
+    remainder = total - shares.sum()
+    if len(exact) and abs(remainder) > CANCELLED * (total + np.abs(shares).sum()):
+        shares[exact] = remainder / len(exact)

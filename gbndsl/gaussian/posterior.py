@@ -1,0 +1,187 @@
+"""The posterior given evidence, by whichever solver suits the network."""
+
+from __future__ import annotations
+
+import math
+from contextlib import suppress
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from gbndsl import limits
+from gbndsl.arrays import Floats, Ints
+from gbndsl.diagnostics import GbnError, ImpossibleEvidence
+from gbndsl.gaussian.dense import DenseSolver
+from gbndsl.gaussian.forms import CANCELLED, Forms, unless_cancelled
+from gbndsl.gaussian.solver import NOTHING_MEASURED, Measured, Solver
+from gbndsl.model import Evidence, GaussianModel
+from gbndsl.names import spell, spell_list
+
+_SMALL = 200
+_DENSE_BYTES_PER_CELL = 40
+_BLAS_ADVANTAGE = 400  # n^3 over the sparse work that takes as long
+_FAR_FROM_PRIOR = 1e3
+_LAST_BITS = 2e-15
+
+
+def condition(
+    model: GaussianModel, measured: Measured = NOTHING_MEASURED, cliques: Forms | None = None
+) -> Solver:
+    """A solver for these measurements, which knows the covariances within each of `cliques`."""
+    count = len(model)
+    fits = _DENSE_BYTES_PER_CELL * count**2 <= limits.memory_budget()
+    with np.errstate(all="ignore"):
+        if count <= _SMALL or (fits and model.dag.arc_count > count**2 / 100):
+            solver = _dense(model, measured)
+            if solver:
+                return solver
+            fits = False
+        from gbndsl.gaussian.sparse import SparseSolver, TooMuchFill
+
+        if fits:
+            dense_work = count**2 * (count + 3 * len(measured.nodes)) / _BLAS_ADVANTAGE
+            with suppress(TooMuchFill):
+                return SparseSolver(model, measured, cliques, dense_work)
+        return (fits and _dense(model, measured)) or SparseSolver(model, measured, cliques)
+
+
+def _dense(model: GaussianModel, measured: Measured) -> Solver | None:
+    try:
+        solver = DenseSolver(model, measured)
+    except np.linalg.LinAlgError:  # overflow
+        return None
+    return solver if solver.accurate else None
+
+
+def require_finite(model: GaussianModel, values: Floats, what: str) -> Floats:
+    """The values, one for each node, unless one has overflowed."""
+    if np.isfinite(values).all():
+        return values
+    order = model.dag.order
+    name = spell(model.names[order[np.argmin(np.isfinite(values)[order])]])
+    raise GbnError(
+        f"the {what} of {name} overflows: it is too large for double precision",
+        hint="look for coefficients above 1 along a long chain, or use larger units",
+    )
+
+
+class Findings(NamedTuple):
+    """Observations and readings as arrays."""
+
+    nodes: Ints
+    noise: Floats
+    values: Floats
+
+    @staticmethod
+    def of(evidence: Evidence) -> Findings:
+        observed, readings = evidence.observed, evidence.readings
+        nodes = np.fromiter(observed, np.int64, len(observed))
+        values = np.fromiter(observed.values(), np.float64, len(observed))
+        if not readings:
+            return Findings(nodes, np.zeros(len(nodes)), values)
+        read, seen, noise = zip(*readings, strict=True)
+        noises = np.append(np.zeros(len(nodes)), noise)
+        return Findings(np.append(nodes, read), noises, np.append(values, seen))
+
+    @property
+    def measured(self) -> Measured:
+        return Measured(self.nodes, self.noise)
+
+    @property
+    def observed(self) -> Ints:
+        return self.nodes[self.noise == 0]
+
+    def within(self, kept: Ints) -> Findings:
+        """Renumbered for a network pruned to these nodes."""
+        return self._replace(nodes=np.searchsorted(kept, self.nodes))
+
+
+class Posterior:
+    """Every node's moments. Any `do` has been applied to the model already."""
+
+    def __init__(self, model: GaussianModel, findings: Findings) -> None:
+        self.model, self.findings = model, findings
+        prior = require_finite(model, model.means, "mean")
+        self.solver = condition(model, findings.measured)
+        self.variances = require_finite(model, self.solver.variances, "variance")
+        self.means, self.moves, self._misfit = prior, np.zeros(len(model)), 0.0
+        if len(findings.nodes):
+            with np.errstate(all="ignore"):
+                self._offsets = (findings.values - prior[findings.nodes])[:, None]
+                self._require_possible()
+                self._find_means()
+
+    def _require_possible(self) -> None:
+        model, (nodes, _, values) = self.model, self.findings
+        if not self.solver.redundancies:
+            return
+        sizes = np.abs(model.means) + np.abs(model.intercepts)
+        failing = self.solver.conflicts(self._offsets, (np.abs(values) + sizes[nodes])[:, None])
+        if failing.any():
+            first = np.arange(len(failing)) == np.argmax(failing)
+            involved = np.sort(nodes[self.solver.dependence(first[:, None] * 1.0)[1][:, 0] != 0])
+            names = spell_list(model.names[node] for node in involved)
+            raise ImpossibleEvidence(
+                f"the evidence is impossible: the network fixes {names} at "
+                f"{model.means[involved[0]]:.12g}"
+                if len(involved) == 1
+                else f"the evidence is impossible: the values of {names} contradict the exact "
+                "relation between them",
+                hint="leave one value out, or give it as a noisy reading, such as X = 4 sd 0.5",
+            )
+
+    def _find_means(self) -> None:
+        prior, (nodes, noise, values) = self.model.means, self.findings
+        solution = self.solver.solve(self._offsets)
+        self.moves, self._misfit = solution.values[:, 0], float(solution.misfit[0])
+        means = prior + self.moves
+        means[nodes[noise == 0]] = values[noise == 0]
+        lost = np.abs(prior) > _FAR_FROM_PRIOR * (np.abs(means) + np.sqrt(self.variances))
+        if lost.any():  # the prior mean is a poor origin for these nodes; 0 is a better one
+            direct = self.solver.solve(values[:, None], self.model.intercepts[:, None])
+            means = np.where(lost, direct.values[:, 0], means)
+        means = np.where(lost, means, unless_cancelled(means, np.abs(prior), _LAST_BITS))
+        self.means = require_finite(self.model, means, "posterior mean")
+
+    @cached_property
+    def multipliers(self) -> Floats:
+        """The derivative of the log evidence by each intercept."""
+        if not len(self.findings.nodes):
+            return self.moves
+        return self.solver.solve(self._offsets, adjoint=True).multipliers[:, 0]
+
+    @cached_property
+    def log_evidence(self) -> float:
+        """An observation that earlier ones determine is certain, and adds nothing."""
+        if self.solver.redundancies:
+            kept = np.ones(len(self.findings.nodes), dtype=np.bool_)
+            kept[self._determined()] = False
+            rest = Findings(*(column[kept] for column in self.findings))
+            return Posterior(self.model, rest).log_evidence
+        value = self.solver.log_scale - self._misfit / 2
+        if not math.isfinite(value):
+            raise GbnError("the log density of the evidence overflows double precision")
+        return value + 0.0
+
+    def _determined(self) -> list[int] | Ints:
+        """Findings to drop: the last one, parents first, of each relation among them."""
+        nodes, count = self.findings.nodes, self.solver.redundancies
+        free = np.ones(len(self.model))
+        free[self.findings.observed] = 0
+        dag = self.model.dag
+        unknown = np.bincount(dag.children, free[dag.parents], len(free)) + self.model.variances
+        plain = np.flatnonzero((unknown[nodes] == 0) & (self.findings.noise == 0))
+        if len(plain):
+            return plain
+        limits.require_memory(48 * count * len(free), "the density of this redundant evidence")
+        order = np.argsort(np.argsort(dag.order)[nodes])
+        relations = self.solver.dependence(np.eye(count))[1][order].T
+        dropped = []
+        for at, relation in enumerate(relations):
+            last = np.flatnonzero(relation)[-1]
+            dropped.append(int(order[last]))
+            terms = np.outer(relations[at + 1 :, last] / relation[last], relation)
+            rest = relations[at + 1 :] - terms
+            relations[at + 1 :] = unless_cancelled(rest, np.abs(terms), 100 * CANCELLED)
+        return dropped
