@@ -7,6 +7,7 @@ and misreads stray quotes without a word, so any other block goes through the cs
 from __future__ import annotations
 
 import csv
+import io
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
@@ -16,17 +17,18 @@ import numpy as np
 import polars as pl
 
 from gbndsl import limits
-from gbndsl.data.dialect import Dialect, detect, split_lines
+from gbndsl.data.dialect import Dialect, detect
+from gbndsl.data.regularity import count_lines, count_regular_rows, end_of_text
 from gbndsl.data.sheet import Block, Excerpt, Place
 from gbndsl.diagnostics import GbnError, SourceText, Span
 from gbndsl.sources import decode
 
 BLOCK_BYTES = 4 * 2**20
-_BYTES_FOR_EACH_COLUMN = 2**14
+_BYTES_FOR_EACH_COLUMN = 2**18
+_LARGEST_BLOCK = 16 * 2**20
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _LINE_END = re.compile(rb"\r\n?|\n")
 _END = "\0"
-_QUOTE, _NEWLINE, _RETURN = b'"\n\r'
 
 
 class _Piece:
@@ -99,7 +101,7 @@ class DelimitedSheet:
         self._dialect: Dialect = dialect
         self.header: Sequence[str] = dialect.header
         self.separator = dialect.separator
-        wide = min(len(self.header) * _BYTES_FOR_EACH_COLUMN, limits.DATA_ROW_BYTES)
+        wide = min(len(self.header) * _BYTES_FOR_EACH_COLUMN, _LARGEST_BLOCK)
         self._block_bytes = max(self._block_bytes, wide if block_bytes is None else 0)
 
     def header_span(self, position: int) -> Span | None:
@@ -119,27 +121,24 @@ class DelimitedSheet:
             if piece.is_last:
                 return
             unfinished = b"" if end is None else piece.data[piece.offset(end) :]
-            line_count = _count_lines(piece.data) if end is None else end
+            line_count = count_lines(piece.data) if end is None else end
             piece, start = self._next_piece(unfinished, piece.lines_before + line_count), 0
 
     def _next_piece(self, unfinished: bytes, lines_before: int) -> _Piece:
-        data = unfinished + self._rest
-        while True:
-            if len(data) > limits.DATA_ROW_BYTES:
-                raise GbnError(
-                    f"row {lines_before + 1} of {self.label} is over the limit of "
-                    f"{limits.describe_bytes(limits.DATA_ROW_BYTES)}",
-                    hint="check that the file is a table, with a line for each row",
-                )
+        parts = [unfinished, self._rest]
+        while sum(map(len, parts)) <= limits.DATA_ROW_BYTES:
             more = self._read(self._block_bytes)
-            data += more
             if len(more) < self._block_bytes:
-                return _Piece(self.label, data, lines_before, is_last=True)
-            start = len(unfinished)
-            cut = (data.rfind(b"\n", start) + 1) or (data.rfind(b"\r", start, -1) + 1)
-            if cut:
-                self._rest = data[cut:]
-                return _Piece(self.label, data[:cut], lines_before, is_last=False)
+                return _Piece(self.label, b"".join([*parts, more]), lines_before, is_last=True)
+            if cut := (more.rfind(b"\n") + 1) or (more.rfind(b"\r", 0, -1) + 1):
+                data, self._rest = b"".join([*parts, memoryview(more)[:cut]]), more[cut:]
+                return _Piece(self.label, data, lines_before, is_last=False)
+            parts.append(more)
+        raise GbnError(
+            f"row {lines_before + 1} of {self.label} is over the limit of "
+            f"{limits.describe_bytes(limits.DATA_ROW_BYTES)}",
+            hint="check that the file is a table, with a line for each row",
+        )
 
     def _block(self, piece: _Piece, frame: pl.DataFrame, lines: Sequence[int]) -> Block:
         return Block(
@@ -151,13 +150,15 @@ class DelimitedSheet:
     def _regular(
         self, piece: _Piece, start: int, numeric: Collection[int]
     ) -> tuple[pl.DataFrame, Sequence[int], None] | None:
-        body = memoryview(piece.data)[piece.offset(start) : _end_of_text(piece.data)]
-        row_count = _count_regular_rows(body, self.separator, len(self.header))
+        body = slice(piece.offset(start), end_of_text(piece.data))
+        row_count = count_regular_rows(piece.data, body, self.separator, len(self.header))
         if not row_count:
             return None
         names = list(map(str, range(len(self.header))))
         # A header of our own also keeps polars from taking the first bytes for compression.
-        data = b"".join((self.separator.join(names).encode(), b"\n", body, b"\n"))
+        data = b"".join(
+            (self.separator.join(names).encode(), b"\n", memoryview(piece.data)[body], b"\n")
+        )
         frame = None
         if numeric and self.separator != ";" and (self.separator == "," or b"," not in data):
             frame = self._parse(data, names, numeric)
@@ -188,7 +189,7 @@ class DelimitedSheet:
         self, piece: _Piece, start: int, used: Collection[int]
     ) -> tuple[pl.DataFrame, Sequence[int], int | None]:
         """The rows, the line of each, and the line of a last row that the piece cuts short."""
-        text = list(split_lines(piece.source.text))
+        text = list(io.StringIO(piece.source.text, newline=""))
         reader = csv.reader(
             chain(text[start:], [_END]), delimiter=self.separator, skipinitialspace=True
         )
@@ -254,41 +255,3 @@ def _unclosed(piece: _Piece, line: int) -> GbnError:
         piece.line_span(line),
         'close the quote; inside quotes, write a quote as ""',
     )
-
-
-def _end_of_text(data: bytes) -> int:
-    tail = data[-256:]
-    return len(data) - len(tail) + len(tail.rstrip(b"\r\n"))
-
-
-def _count_lines(data: bytes) -> int:
-    codes = np.frombuffer(data, np.uint8)
-    return int(np.count_nonzero(codes == _NEWLINE)) + _count_lone_returns(codes)
-
-
-def _count_lone_returns(codes: np.ndarray[tuple[int], np.dtype[np.uint8]]) -> int:
-    returns = codes == _RETURN
-    if not returns.any():
-        return 0
-    return int(np.count_nonzero(returns) - np.count_nonzero(returns[:-1] & (codes[1:] == _NEWLINE)))
-
-
-def _count_regular_rows(body: memoryview, separator: str, width: int) -> int:
-    """The lines, if they have `width` cells on average and only proper quotes; else 0.
-
-    Polars refuses a row that is too long, so no row is too short either.
-    """
-    codes = np.frombuffer(body, np.uint8)
-    if not len(codes) or separator == " " or _count_lone_returns(codes):
-        return 0
-    breaks, separators, quotes = codes == _NEWLINE, codes == ord(separator), codes == _QUOTE
-    if quotes.any():
-        inside = np.logical_xor.accumulate(quotes)
-        edge = breaks | separators | quotes | (codes == _RETURN)
-        stray_opening = quotes[1:] & inside[1:] & ~edge[:-1]
-        stray_closing = quotes[:-1] & ~inside[:-1] & ~edge[1:]
-        if inside[-1] or (inside & breaks).any() or stray_opening.any() or stray_closing.any():
-            return 0
-        separators &= ~inside
-    row_count = int(np.count_nonzero(breaks)) + 1
-    return row_count if np.count_nonzero(separators) == row_count * (width - 1) else 0

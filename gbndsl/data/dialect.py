@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import csv
-import io
 import re
 from collections import Counter
 from contextlib import suppress
@@ -47,8 +46,12 @@ def detect(text: str, wanted: frozenset[str]) -> Dialect | None:
     else:
         present = "".join(each for each in _SEPARATORS[1:] if any(each in line for line in lines))
         candidates = "," + (present if wanted else present.replace(" ", ""))
-    samples = [_sample(lines, separator) for separator in candidates]
-    judged = [(sample, *find_header(sample.rows, wanted)) for sample in samples if sample.rows]
+    judged = []
+    for sample in (_sample(lines, separator) for separator in candidates):
+        if sample.rows:
+            judged.append((sample, *find_header(sample.rows, wanted)))
+            if judged[-1][2] == len(wanted) > 1:
+                break
     if not judged:
         return None
     sample, at, _ = max(judged, key=lambda each: (each[2], _regularity(each[0], each[1])))
@@ -104,8 +107,3 @@ def _has_row_names(rows: list[list[str]], lines: list[str], separator: str) -> b
         return False
     counting = len(names) > 2 and names == [str(number + 1) for number in range(len(names))]
     return counting or all(line.startswith('"') for line in lines if line.strip(separator + "\r\n"))
-
-
-def split_lines(text: str) -> io.StringIO:
-    """Lines with their own endings, whichever of the three kinds they are."""
-    return io.StringIO(text, newline="")

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 _UNKNOWN = -2
+_FEW_LABELS = 5
 _TRUTH_PAIRS = (("yes", "no"), ("1", "0"), ("t", "f"), ("y", "n"))
 
 
@@ -71,13 +72,25 @@ def _indexed(frame: pl.DataFrame, labels: Mapping[int, Sequence[str]]) -> dict[i
     """-1 where a cell is empty or none of the labels."""
     import polars as pl
 
-    indices = frame.select(
-        pl.nth(at).cast(pl.Enum(each), strict=False).to_physical().cast(pl.Int32).fill_null(-1)
+    found = {
+        at: Coded(each, _compared(column, each))
         for at, each in labels.items()
-    )
-    return {
-        at: Coded(labels[at], codes.to_numpy()) for at, codes in zip(labels, indices, strict=True)
+        if len(each) <= _FEW_LABELS and not (column := frame.to_series(at)).has_nulls()
     }
+    if rest := [at for at in labels if at not in found]:
+        enums = (pl.nth(at).cast(pl.Enum(labels[at]), strict=False) for at in rest)
+        indices = frame.select(each.to_physical().cast(pl.Int32).fill_null(-1) for each in enums)
+        for at, codes in zip(rest, indices, strict=True):
+            found[at] = Coded(labels[at], codes.to_numpy())
+    return found
+
+
+def _compared(column: pl.Series, labels: Sequence[str]) -> AnyArray:
+    """A few comparisons take less time than one look-up."""
+    codes = np.full(len(column), -1, dtype=np.int8)
+    for step, label in enumerate(labels, 1):
+        codes += (column == label).to_numpy().view(np.int8) * np.int8(step)
+    return codes
 
 
 class StateReader:
