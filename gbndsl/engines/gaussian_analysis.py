@@ -135,10 +135,11 @@ class GaussianAnalysis:
         costs[0, scope.arcs] = _costs(responses.arcs(), removals, np.zeros(len(removals)), tied)
         for arcs, variances, forms in parent_residuals(model, scope.prior.solver, with_forms=True):
             assert forms is not None
-            moves = responses.centred(model.dag.children[arcs], forms)
+            children = model.dag.children[arcs]
+            moves = responses.centred(children, forms)
             found = _costs(moves, removals[arcs], removals[arcs] * variances * removals[arcs], tied)
             if scope.forced:  # `do` may part parents that are collinear without it
-                found[variances == 0] = np.nan
+                found[np.isin(children, children[variances == 0])] = np.nan
             costs[1, scope.arcs[arcs]] = found
         for refitted, arc in np.argwhere(np.isnan(costs)).tolist():
             costs[refitted, arc] = self._removal_cost(arc, bool(refitted), targets, evidence)
