@@ -36,7 +36,7 @@ def prune(
     pruned, arcs, alone, too_wide = pruning.prune(program.model, max_kl, refit, keep_connected)
     result = kl(context, Edited(pruned, "pruned"))
     ends = {"from": context.names(dag.parents[arcs]), "to": context.names(dag.children[arcs])}
-    summary = f"Removed {len(arcs):,} of {dag.arc_count:,} arcs within a budget of {max_kl:g} nats."
+    summary = f"Removed {len(arcs):,} of {dag.arc_count:,} arcs within a KL of {max_kl:g}."
     if too_wide:
         names = spell_list(program.model.names[node] for node in too_wide)
         summary += f" Noisy nodes that a refit would turn into large tables are kept: {names}."

@@ -56,8 +56,8 @@ def _moved(first: GaussianModel, second: GaussianModel) -> Bools:
         dag = second.dag
         with np.errstate(all="ignore"):
             terms = abs(second.coefficients * second.means[dag.parents])
-            scale = np.bincount(dag.children, terms, len(second))
-            scale = scale + abs(first.means - first.intercepts)
+            scale = abs(first.means - first.intercepts)
+            scale += np.bincount(dag.children, terms, len(second))
             scale[first.by_mean & second.by_mean] = 0
             moved &= ~(abs(first.means - second.means) <= _ROUNDING * scale)
     return moved

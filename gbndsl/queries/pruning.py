@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Generator, Sequence
+from functools import cache
 from itertools import combinations
 from typing import NamedTuple, TypeAlias
 
@@ -23,6 +24,8 @@ from gbndsl.queries.removals import Removals
 _TRIALS = 32, 512
 _TRIAL_STEPS = 200_000
 _FORESTS = 3
+_CORRECTIONS = 4
+_FEW_ARCS = 10
 
 
 class Pruning(NamedTuple):
@@ -48,6 +51,8 @@ def prune(model: Model, budget: float, refit: bool, keep_connected: bool) -> Pru
         removed = _most_while_connected(removals, removable, budget)
     else:
         removed = _most(removals, removable, budget)
+    if removals.are_coupled and model.dag.arc_count <= _FEW_ARCS:
+        removed = _best_of_all_sets(removals, removed, budget, keep_connected)
     arcs = np.flatnonzero(removed)
     arcs = arcs[np.argsort(removals.alone[arcs], kind="stable")]
     return Pruning(
@@ -85,11 +90,37 @@ def _most(removals: Removals, candidates: Bools, budget: float) -> Bools:
         sets = (menu.arcs(size) for menu, size in zip(menus, sizes, strict=True) if size)
         return _mask(len(candidates), [arc for arcs in sets for arc in arcs])
 
-    def fits(count: int) -> bool:
-        return not count or (costs[count] < math.inf and removals.total(chosen(count)) <= budget)
+    @cache
+    def total(count: int) -> float:
+        return removals.total(chosen(count)) if costs[count] < math.inf else math.inf
 
-    expected = int(np.flatnonzero(costs <= budget)[-1])
-    return chosen(_largest(fits, expected, len(costs) - 1))
+    def affordable(allowance: float) -> int:
+        return int(np.flatnonzero(costs <= max(allowance, 0))[-1])
+
+    guess = affordable(budget)
+    for _ in range(_CORRECTIONS):  # where the menus are estimates, rescale them by the true KL
+        if 0 < total(guess) < math.inf and costs[guess] > 0:
+            guess = affordable(budget * costs[guess] / total(guess))
+    return chosen(_largest(lambda count: total(count) <= budget, guess, len(costs) - 1))
+
+
+def _best_of_all_sets(
+    removals: Removals, found: Bools, budget: float, keep_connected: bool
+) -> Bools:
+    """For a few arcs whose costs do not add up by child: try every set larger than that found."""
+    dag = removals.model.dag
+
+    def joins(removed: Bools) -> int:
+        return int(spanning_forest(dag, np.flatnonzero(~removed)).sum()) if keep_connected else 0
+
+    needed = joins(found)
+    for size in range(dag.arc_count, int(found.sum()), -1):
+        sets = (_mask(dag.arc_count, [*arcs]) for arcs in combinations(range(dag.arc_count), size))
+        priced = [(removals.total(each), each) for each in sets if joins(each) == needed]
+        cost, cheapest = min(priced, key=lambda pair: pair[0], default=(math.inf, found))
+        if cost <= budget:
+            return cheapest
+    return found
 
 
 def _largest(fits: Callable[[int], bool], guess: int, most: int) -> int:
