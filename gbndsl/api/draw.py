@@ -8,11 +8,13 @@ from functools import cached_property
 
 from gbndsl import limits
 from gbndsl.api.ensemble import is_ensemble
-from gbndsl.api.networks import Network
+from gbndsl.api.networks import Network, Observations
 from gbndsl.api.rows import ModelSource, require_apart, spec_of
 from gbndsl.api.spec import FilePath, Spec
 from gbndsl.diagnostics import Diagnostic, GbnError, SourceText
-from gbndsl.names import normalise
+from gbndsl.model import Model
+from gbndsl.names import normalise, spell, spell_state
+from gbndsl.queries.evidence import from_mapping
 from gbndsl.report.blocks import count_of
 from gbndsl.report.diagrams import render_dot, render_mermaid
 from gbndsl.report.scene import MOST_NODES, Framing, Scene
@@ -20,6 +22,7 @@ from gbndsl.report.svg import render_svg
 from gbndsl.report.views import Viewer
 from gbndsl.sources import write_text
 from gbndsl.syntax.parser import parse_question
+from gbndsl.syntax.printer import spell_number
 from gbndsl.syntax.statements import Call, Term
 
 _FORMS = {".svg": "svg", ".dot": "dot", ".gv": "dot", ".mmd": "mermaid", ".mermaid": "mermaid"}
@@ -68,12 +71,12 @@ def draw(
     focus: str | Iterable[str] = (),
     depth: int = 1,
     scenario: str | None = None,
-    evidence: str | None = None,
+    evidence: str | Observations | None = None,
     max_nodes: int | None = None,
 ) -> Drawing:
     """Draw the network, or the nodes within `depth` arcs of `focus`, and save it to `out`.
 
-    `evidence` is written as after the bar in a query: names and observations, in any mix.
+    `evidence` maps nodes to values, or is text as after the bar in a query.
     """
     if out is not None:
         _form_of(out)
@@ -88,6 +91,8 @@ def draw(
     terms = evidence_terms(spec, evidence)
     viewer = Viewer(spec.evaluator)
     scene = viewer.view(framing, terms, None if scenario is None else normalise(scenario)).scene
+    if errors := [each for each in viewer.attempts.failures if each.severity == "error"]:
+        raise GbnError(errors)
     drawing = Drawing(scene, [*spec.warnings, *viewer.attempts.failures])
     if out is not None:
         drawing.save(out)
@@ -110,14 +115,24 @@ def pictured(source: ModelSource, out: FilePath | None) -> Spec:
     return spec
 
 
-def evidence_terms(spec: Spec, text: str | None) -> Sequence[Term]:
-    if text is None:
+def evidence_terms(spec: Spec, evidence: str | Observations | None) -> Sequence[Term]:
+    if not evidence:
         return ()
+    text = evidence if isinstance(evidence, str) else _spelt(spec.program.model, evidence)
     call = parse_question(SourceText("<evidence>", f"posterior(| {text})")).term
     if not isinstance(call, Call) or call.under:
         raise GbnError(f"{text!r} is not evidence", hint="write it as in `worn, X4 = 2`")
     spec.evaluator.evidence(call.given)
     return call.given
+
+
+def _spelt(model: Model, observations: Observations) -> str:
+    findings = []
+    for node, value in from_mapping(model, observations).observed.items():
+        states = model.states_of(node)
+        shown = spell_state(states[int(value)]) if states else spell_number(value)
+        findings.append(f"{spell(model.names[node])} = {shown}")
+    return ", ".join(findings)
 
 
 def _form_of(path: FilePath) -> str:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable
 
 from gbndsl.api.draw import evidence_terms, pictured
+from gbndsl.api.networks import Observations
 from gbndsl.api.rows import ModelSource
 from gbndsl.api.spec import FilePath
 from gbndsl.diagnostics import Diagnostic, GbnError, SourceText
@@ -44,7 +45,7 @@ def write_report(
     out: FilePath | None = None,
     *,
     queries: str | Iterable[str] = (),
-    evidence: str | None = None,
+    evidence: str | Observations | None = None,
 ) -> Report:
     """Make the page, with any further queries and evidence, and save it to `out`.
 

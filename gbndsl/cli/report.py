@@ -22,7 +22,7 @@ from gbndsl.diagnostics import printable
 def command(path: str, output: str, queries: tuple[str, ...], evidence: str | None) -> None:
     """Write one offline page with the network, its assertions, scenarios and queries.
 
-    The exit status is that of `gbnc run`. The page is written whenever the model compiles.
+    The page is written whenever the model compiles, even if an assertion fails.
     """
     from gbndsl.api.report import write_report
     from gbndsl.report.layout import assertion_summary

@@ -17,6 +17,7 @@ _PORT_GAP = 11.0
 _PORT_MARGIN = 9.0
 _PART_GAP = 28.0
 _MOST_STRETCH = 70.0
+_ROOMY, _MOST_SPREAD = 460.0, 1.5  # a drawing narrower than the first is spread out
 _SIDEWAYS_GAIN = 1.15
 
 
@@ -104,11 +105,13 @@ def _drawn(part: _Part, sizes: list[Point], gap: float, sideways: bool) -> Layou
     slots = part.slots
     ports = [max(len(up), len(down)) for up, down in zip(slots.above, slots.below, strict=True)]
     sizes = [
-        (max(breadth, min(ports[node] - 1, 8) * _PORT_GAP + 2 * _PORT_MARGIN), depth)
+        (max(breadth, min(ports[node] - 1, 5) * _PORT_GAP + 2 * _PORT_MARGIN), depth)
         for node, (breadth, depth) in enumerate(turned(sizes))
     ]
     halves = [breadth / 2 for breadth, _ in sizes] + [0.0] * (len(ports) - len(sizes))
     xs = positions(slots, part.rows, [breadth for breadth, _ in sizes])
+    stretch = min(max(_ROOMY / (max(xs) - min(xs) + 1), 1.0), _MOST_SPREAD)
+    xs = [x * stretch for x in xs]
     left = min(x - half for x, half in zip(xs, halves, strict=True))
     xs = [x - left for x in xs]
     bands = _bands(part, sizes, xs, gap)

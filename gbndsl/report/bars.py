@@ -9,11 +9,13 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from gbndsl.report.blocks import Grid
+from gbndsl.report.lettering import MINUS
 from gbndsl.report.markup import Content, tag
 from gbndsl.report.palette import CAPTION, SIGNS
 
 _Numbers = Mapping[str, list[float]]
 _MEASURES = ("share", "KL", "node's KL", "information", "probability")
+_SCALES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
 _UP, _DOWN = SIGNS["positive"], SIGNS["negative"]
 
 
@@ -67,8 +69,8 @@ def _tornado(numbers: _Numbers) -> Bars:
         slope = next((numbers[key][row] for key in slopes if numbers[key][row]), 1.0)
         reach = math.copysign(length / 2, slope)
         cells.append(strip(bar(0.5, 0.5 + reach, _UP), bar(0.5, 0.5 - reach, _DOWN), _rule(0.5)))
-    side = f" The side is the sign of the first of {', '.join(slopes)} that is not 0."
-    key = [swatch(_UP), "the parameter is raised ", swatch(_DOWN), "it is lowered. "]
+    side = f" Its side follows {', or where that is 0, '.join(slopes[:2])}."
+    key = [swatch(_UP), "parameter raised, ", swatch(_DOWN), "lowered. "]
     key += ["Each bar is as long as the effect.", side * (len(slopes) > 1)]
     return Bars("target falls | target rises", cells, key)
 
@@ -78,9 +80,12 @@ def _intervals(numbers: _Numbers) -> Bars:
     if all(0 <= low <= high <= 1 for low, _, high in rows):
         cells = [strip(_track(), bar(low, high, _UP), _rule(now)) for low, now, high in rows]
         return Bars("from 0 to 1", cells, "The mark is the current value.")
+    moves = [[(end - now) / (abs(now) or 1.0) for end in (low, high)] for low, now, high in rows]
+    widest = max((abs(move) for pair in moves for move in pair if math.isfinite(move)), default=1)
+    scale = next((each for each in _SCALES if each >= widest), 1.0)
     cells = []
-    for low, now, high in rows:
-        ends = [0.5 + (end - now) / (abs(now) or 1.0) / 2 for end in (low, high)]
+    for pair in moves:
+        ends = [0.5 + move / scale / 2 for move in pair]
         start, end = (min(max(each, 0.0), 1.0) for each in ends)
         beyond = [_break(at) for at, cut in ((0.03, ends[0] < 0), (0.97, ends[1] > 1)) if cut]
         cells.append(strip(_track(), bar(start, end, _UP), beyond, _rule(0.5)))
@@ -88,7 +93,7 @@ def _intervals(numbers: _Numbers) -> Bars:
         "The mark is the current value, and the scale is in percent of it (of 1, if it is 0). "
         "A bar with a break runs on beyond the scale."
     )
-    return Bars("\N{MINUS SIGN}100% | +100%", cells, key)
+    return Bars(f"from {MINUS}{scale:.0%} to +{scale:.0%}", cells, key)
 
 
 _CHARTS: dict[str, tuple[Callable[[_Numbers], Bars] | None, set[str]]] = {

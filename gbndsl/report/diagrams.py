@@ -85,6 +85,6 @@ def _dot_arc(arc: ArcMark) -> Attributes:
 def _inert(text: str) -> str:
     """Mermaid reads HTML and Markdown in a label, but not in codes such as `#60;`."""
     return "".join(
-        char if char.isalnum() or char in " ,." or ord(char) > 0x2100 else f"#{ord(char)};"
+        char if char.isalnum() or char in " ,.±" or ord(char) > 0x2100 else f"#{ord(char)};"
         for char in _STILL_MARKUP.sub("\\g<0>\u2060", printable(text))
     )

@@ -11,7 +11,7 @@ from gbndsl.report.blocks import Block, Heading
 from gbndsl.report.html import element
 from gbndsl.report.layout import ALL_ROWS, USUAL_ROWS, RowLimits
 from gbndsl.report.lettering import short_number
-from gbndsl.report.markup import tag
+from gbndsl.report.markup import joined, tag
 from gbndsl.report.scene import Framing, frame_of, scene_of
 from gbndsl.report.sketch import Remark, overlaid, sketch_of
 from gbndsl.report.svg import render_svg
@@ -70,5 +70,5 @@ def _picture(file: FileVerdict) -> Markup | None:
         if share := file.by_node.get(sketch.names[node]):
             remarks[node] = remark._replace(detail=f"KL {short_number(share)}")
     scene = scene_of(f"Changes to {file.path}", sketch._replace(remarks=remarks), frame)
-    scene = scene._replace(notes=(*scene.notes, *attempts.sentences()))
-    return tag("div", render_svg(scene), class_="picture")
+    notes = (tag("p", each, class_="notice") for each in (*scene.notes, *attempts.sentences()))
+    return joined([notes, tag("div", render_svg(scene._replace(notes=())), class_="picture")])

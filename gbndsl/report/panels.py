@@ -28,6 +28,7 @@ class Panel(NamedTuple):
     group: str
     name: str
     lines: list[str]
+    notes: tuple[str, ...]
     picture: Markup
     sides: tuple[str, ...]
     cards: list[Markup]
@@ -47,19 +48,21 @@ def panels_of(
     views += [viewer.view(Framing(), scenario=name) for name in scenarios]
     is_whole = len(program.model) <= READABLE_NODES
     draw = Stage([view.scene for view in views]).svg if is_whole else render_svg
+
+    def pictured(view: View) -> tuple[tuple[str, ...], Markup]:
+        return view.scene.notes, draw(view.scene._replace(notes=()))
+
     most, prior = READABLE_NODES if is_whole else EXCERPT_NODES, views[0].marginals
-    panels = [Panel("", "prior", [], draw(views[0].scene), ("prior",), *_priors(views[0]))]
+    panels = [Panel("", "prior", [], *pictured(views[0]), ("prior",), *_priors(views[0]))]
     for (name, _, items), view in zip(chosen, views[1:], strict=False):
         lines, cards = _first(map(print_term, items)), _compared(prior, view, most, False)
-        panels.append(Panel("Evidence", name, lines, draw(view.scene), _UPDATE, *cards))
+        sides = "prior", "posterior"
+        panels.append(Panel("Evidence", name, lines, *pictured(view), sides, *cards))
     for name, view in zip(scenarios, views[1 + len(chosen) :], strict=True):
         lines, cards = _edits(program, name), _compared(prior, view, _MOVED_CARDS, True)
-        picture, sides = draw(view.scene), ("declared", name)
-        panels.append(Panel("Scenarios", name, lines, picture, sides, *cards, costs[name]))
+        sides = "declared", name
+        panels.append(Panel("Scenarios", name, lines, *pictured(view), sides, *cards, costs[name]))
     return panels
-
-
-_UPDATE = "prior", "posterior"
 
 
 def _priors(view: View) -> tuple[list[Markup], str]:

@@ -48,7 +48,7 @@ class Survey:
 
     @property
     def outcome(self) -> Outcome:
-        """Only the failure of what was asked for is an error."""
+        """The failure of a question that was asked is an error."""
         results = tuple(each.result for each in self.asked if each.result)
         found = [*self._errors, *self.program.diagnostics, *self.viewer.attempts.failures]
         return Outcome((FileResults(self.program.path, results),), distinct(found))

@@ -29,7 +29,7 @@ _NAME_SIZE, _NAME_LINE, _DETAIL_LINE = 13, 15, 14
 _TEXT_WIDTH = 150
 _MARGIN = 14
 _FIT = 1080
-_LEAST_WIDTH = 440
+_LEAST_WIDTH = 500
 
 
 def render_svg(scene: Scene) -> Markup:
@@ -51,7 +51,7 @@ class Stage:
             if (arc.child, arc.parent) not in links:
                 links.setdefault((arc.parent, arc.child), len(links))
         widest = max((label_width(arc.label) for arc in arcs if arc.label), default=0)
-        gaps = 56 if widest else 46, max(50, widest + 28)
+        gaps = 64 if widest else 46, max(50, widest + 28)
         pairs = [(index[parent], index[child]) for parent, child in links]
         self._layout = layout = layered(list(sizes.values()), pairs, gaps, _FIT)
         self._links = links

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
 from gbndsl.arrays import Ints
-from gbndsl.diagnostics import Diagnostic, GbnError, SourceText, printable
+from gbndsl.diagnostics import Diagnostic, GbnError, ImpossibleEvidence, SourceText, printable
 from gbndsl.engines import analysis_for, inference_for
 from gbndsl.frontend.program import Program
 from gbndsl.gate.judge import changes_between
@@ -19,12 +19,14 @@ from gbndsl.gate.versions import Versions
 from gbndsl.model import NO_EVIDENCE, Evidence, Marginals, Model
 from gbndsl.model.marginals import Moments
 from gbndsl.names import spell
+from gbndsl.queries.context import overflow
 from gbndsl.queries.evaluator import Evaluator
 from gbndsl.report.blocks import show_number
 from gbndsl.report.lettering import percentage, short_number
 from gbndsl.report.scene import Frame, Framing, Scene, frame_of, scene_of
 from gbndsl.report.sketch import CHANGED, UNEDITED, VARIED, Remark, Sketch, overlaid, sketch_of
 from gbndsl.scenarios.library import Scenario
+from gbndsl.syntax.printer import print_term
 from gbndsl.syntax.statements import Call, Name, Term
 
 if TYPE_CHECKING:
@@ -39,18 +41,22 @@ class Attempts:
     """Work whose failure loses one part of a picture or page, and is told, but loses no more."""
 
     def __init__(self) -> None:
-        self.failures: list[Diagnostic] = []  # a warning for each part that is lost
+        self.failures: list[Diagnostic] = []  # one for each part that is lost
         self.causes: list[Diagnostic] = []
 
-    def make(self, subject: str, work: Callable[[], Found]) -> Found | None:
+    def make(self, subject: str, work: Callable[[], Found], vital: bool = False) -> Found | None:
+        """The failure is an error if the work is vital or the evidence impossible."""
         try:
             return work()
         except GbnError as error:
             causes = list(error.diagnostics)
+            vital |= isinstance(error, ImpossibleEvidence)
         except MemoryError:
             causes = [Diagnostic("this machine ran out of memory", hint="set a lower --memory")]
         message = f"{subject} could not be computed: {causes[0].message}"
-        self.failures.append(Diagnostic(message, hint=causes[0].hint, severity="warning"))
+        self.failures.append(
+            Diagnostic(message, hint=causes[0].hint, severity="error" if vital else "warning")
+        )
         self.causes += causes
         return None
 
@@ -92,27 +98,27 @@ class Viewer:
         sketch = self.sketch
         if chosen:
             edited = self.attempts.make(
-                f"Scenario {spell(chosen.name)}", lambda: self._edited(chosen)
+                f"Scenario {spell(chosen.name)}", lambda: self._edited(chosen), vital=True
             )
             model, sketch = edited or (None, sketch)
         findings = dict(_findings(self._model, evidence))
         seeds = [*sketch.edited_nodes[: 2 * _MOST_SEEDS], *list(findings)[:_MOST_SEEDS]]
         frame = frame_of(sketch, framing, seeds, "the edits" if chosen else "the evidence")
-        marginals = self._marginals(model, frame.nodes, evidence) if model else None
+        marginals = None
+        if model is not None:
+            work = partial(self._marginals, model, frame.nodes, evidence)
+            marginals = self.attempts.make(_subject(terms, scenario), work)
         remarks = _remarks(sketch, frame, framing, findings, marginals)
         scene = scene_of(self.title, sketch._replace(remarks=remarks), frame)
         notes = (*scene.notes, *self._standing_notes, *self.attempts.sentences(known))
         return View(scene._replace(notes=notes), marginals, evidence)
 
-    def _marginals(self, model: Model, drawn: Ints, evidence: Evidence) -> Marginals | None:
-        def finite() -> Marginals:
-            nodes = np.arange(len(model)) if self._thorough else drawn
-            found = inference_for(model).marginals(nodes, evidence)
-            if not (np.isfinite(found.means).all() and np.isfinite(found.variances).all()):
-                raise GbnError("a mean or variance overflows")
-            return found
-
-        return self.attempts.make("The distributions", finite)
+    def _marginals(self, model: Model, drawn: Ints, evidence: Evidence) -> Marginals:
+        nodes = np.arange(len(model)) if self._thorough else drawn
+        found = inference_for(model).marginals(nodes, evidence)
+        if not (np.isfinite(found.means).all() and np.isfinite(found.variances).all()):
+            raise overflow("a mean or variance")
+        return found
 
     def _scenario(self, text: str) -> Scenario:
         name = Name(text, SourceText("<scenario>", text), 0, len(text))
@@ -149,6 +155,12 @@ def summary(distribution: dict[str, float]) -> str:
         return f"0 ± {short_number(sd)}"
     digits = math.ceil(math.log10(abs(mean)) - math.log10(sd)) + 1
     return f"{short_number(mean, min(9, max(3, digits)))} ± {short_number(sd)}"
+
+
+def _subject(terms: Sequence[Term], scenario: str | None) -> str:
+    given = ", ".join([*map(print_term, terms[:3]), *["..."] * (len(terms) > 3)])
+    under = "" if scenario is None else f" under {spell(scenario)}"
+    return (f"The posterior given {given}" if terms else "The marginals") + under
 
 
 def _title_of(program: Program) -> str:
