@@ -107,13 +107,6 @@ class Arguments:
             raise GbnError("a scenario is needed here", term.span, hint)
         return self._binder.scenarios.get(term)
 
-    def gaussian_scenario(self, term: Term) -> Scenario:
-        scenario = self.scenario(term)
-        if self._lookup.model.kind != "gaussian":
-            problem = f"{self._function} is for Gaussian networks, and this one has discrete nodes"
-            raise GbnError(problem, term.span, "use kl, jeffreys or hellinger")
-        return scenario
-
     def finding(self, term: Term) -> None:
         self._binder.evidence.read([term])
         self.findings.append(term)
@@ -131,9 +124,6 @@ class Arguments:
         if term.value > limits.SIMULATED_DRAWS:
             problem = f"the limit is {limits.SIMULATED_DRAWS:,} draws"
             raise GbnError(problem, term.span, "ask for fewer")
-        if self._lookup.model.kind != "discrete":
-            problem = f"{self._function} is for discrete networks"
-            raise GbnError(problem, term.span, "use posterior, which is exact")
         return int(term.value)
 
     def event(self, term: Term) -> Event:

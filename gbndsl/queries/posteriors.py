@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import combinations
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -115,11 +116,14 @@ def components(context: Context, *nodes: int) -> Result:
     wanted = indices(nodes)
     if context.model.kind == "mixed":
         return Result(rows=cast("Mixtures", context.inference).components(wanted, context.evidence))
-    marginals = _marginals(context, wanted)
-    columns: dict[str, Column] = {"weight": [1.0]}
-    for name, moments in marginals.items():
+    names, columns = list(context.names(wanted)), {"weight": [1.0]}
+    for name, moments in _marginals(context, wanted).items():
         for statistic, value in moments.items():
             columns[f"{statistic} {name}" if len(nodes) > 1 else statistic] = [value]
+    if len(nodes) > 1:
+        matrix = cast(Floats, context.inference.joint(wanted, context.evidence).covariance)
+        for one, other in combinations(range(len(nodes)), 2):
+            columns[f"covariance {names[one]}, {names[other]}"] = [float(matrix[one, other])]
     return Result(rows=Table(columns))
 
 

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 class Function(NamedTuple):
     """`takes` lists the kinds of argument, each read by the method of `Arguments` so named.
 
-    A kind is followed by `?` if optional, `*` for any number, or `+` for at least one.
+    A kind is followed by `*` for any number of them, or `+` for at least one.
     `home` is the module of this package where a function of the same name, or the one after a
     colon, is called with a `Context` and the arguments. Those that compare versions have none.
     """
@@ -21,6 +21,7 @@ class Function(NamedTuple):
     yields: Literal["number", "truth", "table"]
     home: str
     after_bar: Literal["evidence", "nodes", "nothing"] = "evidence"
+    networks: tuple[str, ...] = ("gaussian", "discrete", "mixed")
 
     @property
     def name(self) -> str:
@@ -69,7 +70,7 @@ _TABLE = (
              "finding+", "number", "posteriors"),
     Function("mpe(| EVIDENCE)",
              "the most probable states of all unobserved nodes, and their probability",
-             "", "number", "posteriors"),
+             "", "number", "posteriors", networks=("discrete", "mixed")),
     Function("map(NODE, ... | EVIDENCE)",
              "the most probable states of these nodes, and their probability",
              "discrete+", "number", "posteriors:most_probable"),
@@ -78,7 +79,7 @@ _TABLE = (
              "gaussian+", "table", "posteriors"),
     Function("simulate(DRAWS, NODE, ... | EVIDENCE)",
              "approximate marginals by likelihood weighting, with standard errors",
-             "draws discrete*", "table", "simulation"),
+             "draws discrete*", "table", "simulation", networks=("discrete",)),
     Function("independent(NODES, NODES | NODE, ...)",
              "whether the graph d-separates two nodes or [lists]; if not, an open path",
              "group group", "truth", "structure", after_bar="nodes"),
@@ -96,7 +97,7 @@ _TABLE = (
              "scenario node*", "number", "divergence"),
     Function("wasserstein(SCENARIO, NODE, ... | EVIDENCE)",
              "the 2-Wasserstein distance in a Gaussian network, in the nodes' units",
-             "gaussian_scenario node*", "number", "divergence"),
+             "scenario node*", "number", "divergence", networks=("gaussian",)),
     Function("rank_arcs(NODE, ... | EVIDENCE)",
              "every arc by the KL of removing it, plain and refitted",
              "node*", "table", "analysis"),

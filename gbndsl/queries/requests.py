@@ -44,6 +44,9 @@ class Binder:
         mistakes = Mistakes()
         reader = Arguments(self, call)
         arguments = _read_arguments(reader, function, call, mistakes)
+        program = self.lookup.program
+        if program.model.kind not in function.networks and not program.broken_names:
+            mistakes.add(_wrong_network(function, program.model.kind, call))
         evidence, under = NO_EVIDENCE, None
         with mistakes:
             if function.after_bar == "evidence":
@@ -107,6 +110,13 @@ def _flattened(terms: Sequence[Term], start: int) -> Sequence[Term]:
 
 def _usage(function: Function) -> str:
     return f"write {function.signature}"
+
+
+def _wrong_network(function: Function, kind: str, call: Call) -> GbnError:
+    wanted = " and ".join(function.networks)
+    problem = f"{function.name} is for {wanted} networks, and this one is {kind}"
+    instead = "kl, jeffreys or hellinger" if "scenario" in function.takes else "posterior"
+    return GbnError(problem.replace("gaussian", "Gaussian"), call.function.span, f"use {instead}")
 
 
 def _under_versions(function: Function, scenario: Name) -> GbnError:

@@ -80,6 +80,17 @@ def test_what_no_longer_makes_sense_is_commented_out_and_reported(files):
     assert new.query("kl(heir)").value == old.query("kl(heir) under s").value
 
 
+def test_comments_in_the_applied_scenario_survive_and_line_endings_too(files):
+    source, _ = files("")
+    text = "\ufeffquery sd(X1) under s\n" + MACHINE + "scenario s {\n  set sd X1 = 2 # why\n}\n"
+    source.write_bytes(text.replace("\n", "\r\n").encode())
+    gbndsl.apply(source, "s", source)
+    written = source.read_bytes().decode()
+    assert written.startswith("\ufeffquery sd(X1)\r\n") and "# why" in written
+    assert written.count("\n") == written.count("\r\n")
+    assert gbndsl.load(source).run()[0].value == 2
+
+
 def test_a_scenario_that_relied_on_an_entry_staying_set_is_not_changed_silently(files):
     scenarios = "scenario s { set P(Season = wet) = 0.1 }\n"
     source, out = files(WEATHER + scenarios + "scenario t extends s { set P(Season = dry) = 0.1 }")

@@ -6,7 +6,11 @@ from tests.queries.support import MACHINE, PATIENTS, WEATHER, mistakes
 
 SOFT = "scenario soft { shift arc X2 -> X4 by -1 }\n"
 GRID = "scenario grid { vary mean X1 from 0 to 1 steps 400 }\n"
-TEXTS = {"gaussian": MACHINE + SOFT + GRID, "discrete": WEATHER, "mixed": PATIENTS}
+TEXTS = {
+    "gaussian": MACHINE + SOFT + GRID,
+    "discrete": WEATHER + "scenario same {}\n",
+    "mixed": PATIENTS,
+}
 
 # The line; what the caret marks; words of the message or its hint.
 CASES = {
@@ -55,7 +59,8 @@ query kl(1) | 1 | a scenario is needed
 query P(X7 = 1) | X7 = 1 | not an event
 query P(X7) | X7 | an event is needed
 query map(X1) | X1 | needs a discrete node
-query simulate(100) | 100 | for discrete networks
+query simulate(100) | simulate | for discrete networks
+query mpe(¦ worn) | mpe | this one is Gaussian
 query independent(X1, X2 ¦ X3 = 1) | X3 = 1 | write the name alone
 query independent(X1, X2 ¦ X1) | X1 | named twice
 query imap(X1 ¦ worn) | worn | nothing after a bar
@@ -100,6 +105,7 @@ scenario s { set P(Sky = grey ¦ Leak = no) = 0.1 } | Leak | not a parent
 scenario s { set P(Sky = grey ¦ Season = wet, Season = dry) = 0.1 } | Season | named twice
 scenario s { set link P(Leak = yes) = 0.1 } | link P(Leak = yes) | has no links
 scenario s { remove arc Season -> Sky } | remove arc Season -> Sky | needs `refit`
+query wasserstein(same) | wasserstein | for Gaussian networks
 query mean(Leak) | Leak | needs a Gaussian node
 query P(Season > wet) | Season > wet | no order
 query simulate(1e12) | 1e12 | the limit is

@@ -202,6 +202,7 @@ def test_information_ranks_the_unobserved_nodes():
 def test_components():
     (only,) = ask(MACHINE, "components(X7 | worn)").rows
     assert (only["weight"], only["mean"], only["variance"]) == approx((1, 0, 23))
+    assert ask(MACHINE, "components(X6, X7)").rows[0]["covariance X6, X7"] == approx(97)
     rows = ask(PATIENTS, "components(Height)").rows
     assert sorted((row["mean"], row["weight"]) for row in rows) == [(165, 0.5), (178, 0.5)]
 
