@@ -1,54 +1,81 @@
 """Parsing, formatting, and the language server's check after a keystroke."""
 
 import tempfile
+from functools import partial
 from itertools import count
 from pathlib import Path
+
+import numpy as np
 
 from benchmarks.harness import Row, best_time
 from benchmarks.shapes import window
 from gbndsl.diagnostics import SourceText
 from gbndsl.frontend.writer import write_model
+from gbndsl.graph import Dag
 from gbndsl.lsp.project import Project
+from gbndsl.model.discrete import DiscreteModel
 from gbndsl.syntax.formatter import format_text
 from gbndsl.syntax.generate import load_grammar
 from gbndsl.syntax.parser import parse
 
-# What the last line holds as the key goes down, and how many mistakes that makes.
-KEYSTROKES = {"": ("# typing", 0), ", half-typed": ("arc X1 ->", 1)}
-
 
 def rows():
+    gaussian = write_model(window(1000))
+    discrete = write_model(random_discrete_chain(1000))
     with tempfile.TemporaryDirectory() as folder:
-        yield from diagnostics_rows(write_model(window(1000)), Path(folder))
+        for label, text, line, mistakes in (
+            ("Gaussian", gaussian, "query mean(X1)", 0),
+            ("Gaussian, half-typed", gaussian, "arc X1 ->", 1),
+            ("discrete", discrete, "# typing", 0),
+        ):
+            ours, parsing = keystroke_times(Path(folder), text, line, mistakes)
+            yield Row(
+                f"Diagnostics after a key, 1,000 nodes, {label}",
+                ours,
+                "its parse",
+                parsing,
+                1.5,
+                True,
+            )
+        path = str(Path(folder, "model.gbn"))
+        ours, _ = best_time(lambda: mistake_count(Project(), path, gaussian))
+        yield Row(
+            "Diagnostics on opening, 1,000 nodes",
+            ours,
+            "its parse",
+            parse_time(gaussian),
+            None,
+            True,
+        )
     yield from text_rows()
+
+
+def random_discrete_chain(size):
+    """Three states, and the two nodes before as parents."""
+    generator = np.random.default_rng(0)
+    parents = [list(range(max(node - 2, 0), node)) for node in range(size)]
+    tables = [generator.dirichlet([1, 1, 1], (3,) * len(each)) for each in parents]
+    names = [f"X{node}" for node in range(size)]
+    return DiscreteModel(names, Dag.from_parents(parents), [("a", "b", "c")] * size, tables)
 
 
 def parse_time(text):
     return best_time(lambda: len(parse(SourceText("model.gbn", text)).statements))[0]
 
 
-def keystroke_time(project, path, text, mistakes):
-    keys = count()
+def mistake_count(project, path, text):
+    project.edit(path, text)
+    return sum(map(len, project.diagnostics().values()))
 
-    def check(edited):
-        project.edit(str(path), edited)
-        return sum(map(len, project.diagnostics().values()))
 
-    seconds, found = best_time(check, lambda: f"{text} # {next(keys)}\n")
+def keystroke_times(folder, text, line, mistakes):
+    """The line is typed a quarter of the way down, and every key moves all that follows."""
+    middle = text.index("\nnode", len(text) // 4)
+    project, path = Project([str(folder)]), str(folder / "model.gbn")
+    versions = (f"{text[:middle]}\n{line} #{'.' * keys}{text[middle:]}" for keys in count())
+    ours, found = best_time(partial(mistake_count, project, path), versions.__next__)
     assert found == mistakes
-    return seconds
-
-
-def diagnostics_rows(text, folder):
-    for label, (line, mistakes) in KEYSTROKES.items():
-        parsing = parse_time(text + line)
-        ours = keystroke_time(Project([str(folder)]), folder / "model.gbn", text + line, mistakes)
-        yield Row(f"Editor diagnostics, 1,000 nodes{label}", ours, "its parse", parsing, 1.5, True)
-    (folder / "model.gbn").write_text(text, "utf-8")
-    ours = keystroke_time(Project([str(folder)]), folder / "asks.gbn", 'import "model.gbn"', 0)
-    yield Row(
-        "Editor diagnostics, importing those", ours, "their parse", parse_time(text), 1.5, True
-    )
+    return ours, parse_time(next(versions))
 
 
 def text_rows():

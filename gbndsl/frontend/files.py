@@ -51,7 +51,7 @@ class Library:
         known = self._files.get((identity, kind))
         if known is None or known.data != data:
             try:
-                content, diagnostics = _understand(data, path, self.source.label(path), kind)
+                content, diagnostics = _understand(data, path, self.source.label(path), kind, known)
             except GbnError as error:
                 content, diagnostics = None, error.diagnostics
             self._files[identity, kind] = File(path, identity, kind, data, content, diagnostics)
@@ -68,7 +68,7 @@ def is_gbn(path: str) -> bool:
 
 
 def _understand(
-    data: bytes, path: str, label: str, kind: str
+    data: bytes, path: str, label: str, kind: str, known: File | None
 ) -> tuple[Document | Draft, tuple[Diagnostic, ...]]:
     if kind != "import":
         from gbndsl.frontend.tabular import read_table
@@ -80,7 +80,8 @@ def _understand(
                 f"{label} is a table, not a model",
                 hint='in a .gbn file, name it with `nodes from "..."` or `arcs from "..."`',
             )
-        document = parse(decode(data, label))
+        earlier = known.content if known and isinstance(known.content, Document) else None
+        document = parse(decode(data, label), earlier)
         return document, document.diagnostics
     from gbndsl import formats
 

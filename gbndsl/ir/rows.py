@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, product
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -95,12 +96,15 @@ def lay_out(
     axes = [known.get(parent.text) if parent.text != child.text else None for parent in given]
     if len({parent.text for parent in given}) < len(given):
         return Layout(None)
+    sound = [states for states in axes if states is not None]
+    shape = [len(states.names) for states in sound]
+    if rows and len(sound) == len(axes) and _are_in_order(rows, sound, math.prod(shape)):
+        fits = within_limit(child.text, (*shape, width), child.span, mistakes)
+        return Layout(np.arange(len(rows)).reshape(shape) if fits else None)
     before = len(mistakes.found)
     placed, otherwise = _place_rows(given, axes, rows or (), mistakes)
-    sound = [states for states in axes if states is not None]
     if len(sound) < len(axes):
         return Layout(None)
-    shape = [len(states.names) for states in sound]
     if not within_limit(child.text, (*shape, width), child.span, mistakes):
         return Layout(None)
     owners = np.full(math.prod(shape), 0 if rows is None else otherwise, dtype=np.int64)
@@ -114,6 +118,16 @@ def lay_out(
         message, hint = "`else` covers no row, since all are listed", "remove it"
         mistakes.found.append(Diagnostic(message, rows[otherwise].span, hint, severity="warning"))
     return Layout(owners.reshape(shape), otherwise)
+
+
+def _are_in_order(rows: Sequence[Row | AttributeRow], axes: Sequence[States], count: int) -> bool:
+    """Whether every configuration has its row, the last parent moving fastest, as is usual."""
+    if len(rows) != count or {
+        len(row.labels) if row.labels is not None else -1 for row in rows
+    } != {len(axes)}:
+        return False
+    written = [label.text for row in rows for label in row.labels or ()]
+    return written == list(chain.from_iterable(product(*[states.names for states in axes])))
 
 
 def _place_rows(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from gbndsl import limits
 from gbndsl.diagnostics import Diagnostic, GbnError, SourceText, Span
 from gbndsl.sources.collector import collector_paused
@@ -26,23 +28,23 @@ from gbndsl.syntax.tokens import (
 
 # Below this many characters the shortcuts take longer to set up than they save.
 SHORTCUTS_FROM = 5000
+LARGEST_EDIT = 5000  # characters; past it, a file is read afresh
 
 
-def parse(source: SourceText) -> Document:
-    """The statements of a file, and a diagnostic for every syntax mistake in it."""
+def parse(source: SourceText, earlier: Document | None = None) -> Document:
+    """The statements of a file, and a diagnostic for every syntax mistake in it.
+
+    An `earlier` version of the file makes no difference to the result, but can save time.
+    """
     text = source.text
     statements: list[Statement] = []
     diagnostics: list[Diagnostic] = []
     broken: list[tuple[str, Name]] = []
-    shortcuts = None
-    if len(text) >= SHORTCUTS_FROM:
-        from gbndsl.syntax.shortcuts import Shortcuts
-
-        shortcuts = Shortcuts(source, statements)
+    shortcut = _shortcut(source, earlier, statements)
     position = first_offset(text)
     with collector_paused():
         while (start := next_statement(text, position)) < len(text):
-            if shortcuts and (position := shortcuts.read(start)) > start:
+            if shortcut and (position := shortcut(start)) > start:
                 continue
             builder = Builder(source)
             statement, position = build("statement", statement_tokens(text, start), builder)
@@ -80,6 +82,23 @@ def parse_question(source: SourceText) -> Question:
     if builder.problems:
         raise GbnError(builder.problems)
     return question
+
+
+def _shortcut(
+    source: SourceText, earlier: Document | None, statements: list[Statement]
+) -> Callable[[int], int] | None:
+    """A quicker way than the grammar to add some of the statements."""
+    if len(source.text) < SHORTCUTS_FROM:
+        return None
+    if earlier is not None:
+        from gbndsl.syntax.reuse import Reuse
+
+        reuse = Reuse(earlier, source, statements)
+        if reuse.changed < LARGEST_EDIT:
+            return reuse.read
+    from gbndsl.syntax.shortcuts import Shortcuts
+
+    return Shortcuts(source, statements).read
 
 
 def _check_depth(term: Term, builder: Builder) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from lark import UnexpectedInput
 
+from gbndsl.diagnostics import SourceText
 from gbndsl.names import is_bare
 from gbndsl.syntax import parser
 from gbndsl.syntax.builder import Builder
@@ -86,6 +87,26 @@ def _noting(build, outcomes):
         return record, end
 
     return noted
+
+
+def test_reusing_an_earlier_version_gives_the_records_of_a_fresh_parse(monkeypatch):
+    monkeypatch.setattr(parser, "build", _noting(parser.build, outcomes := []))
+    read = {"fresh": 0, "again": 0}
+    for seed in range(60):
+        text = Programs(seed, plain=seed % 2).text(12)
+        earlier = parsed(text)
+        for slip in range(4):
+            source = SourceText("model.gbn", mutated(text, 4 * seed + slip))
+            documents = []
+            for way, threshold in (("fresh", 10**9), ("again", 0)):
+                monkeypatch.setattr(parser, "SHORTCUTS_FROM", threshold)
+                outcomes.clear()
+                documents.append(parser.parse(source, earlier))
+                read[way] += len(outcomes)
+            assert placed(documents[0]) == placed(documents[1]), source.text
+            assert all(each.span.source is source for each in documents[1].statements)
+            earlier = documents[1]
+    assert read["again"] < 0.9 * read["fresh"]
 
 
 def test_the_shortcuts_give_the_records_of_the_grammar(monkeypatch):
