@@ -95,7 +95,7 @@ class DelimitedSheet:
         self._block_bytes = block_bytes or BLOCK_BYTES
         self._rest = read(len(_BYTE_ORDER_MARK)).removeprefix(_BYTE_ORDER_MARK)
         self._first = self._next_piece(b"", 0)
-        dialect = detect(self._first.source.text, wanted)
+        dialect = detect(self._first.source.text, label, wanted)
         if dialect is None:
             raise GbnError(f"{label} is empty", hint="a table starts with a row of column names")
         self._dialect: Dialect = dialect

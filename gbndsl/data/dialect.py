@@ -10,6 +10,9 @@ from itertools import islice
 from typing import NamedTuple
 
 from gbndsl.data.header import HEADER_ROWS, filled_count, find_header
+from gbndsl.diagnostics import GbnError
+
+MOST_COLUMNS = 1_000_000
 
 _SEPARATORS = ",;\t| "
 _DECLARATION = re.compile(r'"?sep=([^"\r\n])"?[,;\t]*(?:\r\n?|\n)', re.IGNORECASE)
@@ -37,10 +40,15 @@ class _Sample(NamedTuple):
     ends: list[int]  # the lines used up to and including each row
 
 
-def detect(text: str, wanted: frozenset[str]) -> Dialect | None:
+def detect(text: str, label: str, wanted: frozenset[str]) -> Dialect | None:
     """The dialect under which the header has most `wanted` names; None if there is no text."""
     declared = _DECLARATION.match(text)
     lines = _first_lines(text)
+    if any(line.count(each) >= MOST_COLUMNS for line in lines for each in _SEPARATORS[:-1]):
+        raise GbnError(
+            f"{label} has over {MOST_COLUMNS:,} columns, which is the limit",
+            hint="check that the file is a table, with a line for each row",
+        )
     if declared and declared[1].isascii():
         lines[0], candidates = "\n", declared[1]
     else:

@@ -19,6 +19,15 @@ from gbndsl.data.sheet import Block, Place, grid_span
 from gbndsl.diagnostics import GbnError, Span
 
 _DIMENSION = re.compile(rb'dimension ref="(?:[A-Z]+\d+:)?([A-Z]{1,3})(\d{1,7})"')
+_DAMAGE = (
+    fastexcel.FastExcelError,
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    RuntimeError,
+    ValueError,
+    OSError,
+)
 
 
 class WorkbookSheet:
@@ -33,7 +42,7 @@ class WorkbookSheet:
         try:
             _require_bounded(data, label)
             self._load(fastexcel.read_excel(data), wanted)
-        except (fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError):
+        except _DAMAGE:
             raise GbnError(
                 f"cannot read {label} as an Excel workbook",
                 hint="save it again as .xlsx or as CSV, without a password",

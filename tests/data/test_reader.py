@@ -125,6 +125,7 @@ def test_a_doubtful_file_gets_a_message_with_its_place(read, text, place, messag
     ("content", "message"),
     [
         ("", "is empty"),
+        pytest.param("," * 10**6, "over 1,000,000 columns", id="wide"),
         ("\n \n", "is empty"),
         (gzip.compress(CLEAN.encode())[:-12], "cannot decompress"),
         (b"PK\x03\x04 not a workbook", "as an Excel workbook"),
@@ -183,9 +184,25 @@ def test_blocks_of_any_size_give_the_same_rows_and_places(tmp_path_factory, data
 
 def test_a_row_past_the_limit_is_refused(read, monkeypatch):
     monkeypatch.setattr(delimited, "BLOCK_BYTES", 64)
+    monkeypatch.setattr(delimited, "_LARGEST_BLOCK", 64)
     monkeypatch.setattr(limits, "DATA_ROW_BYTES", 256)
     with pytest.raises(GbnError, match=r"row 5 of .* is over the limit"):
         read(CLEAN + "x" * 1000)
+
+
+def test_damaged_files_give_rows_or_a_message(read):
+    generator = np.random.default_rng(0)
+    originals = [*(text.encode() for text in VARIANTS.values()), *[workbook(COLUMNS)] * 5]
+    outcomes = set()
+    for original in originals * 3:
+        at, insert = generator.integers(len(original)), generator.choice(list(b'",;\n\r \xff1'))
+        for model in MODEL, None:
+            try:
+                read(original[:at] + bytes([insert]) + original[at + 2 :], model)
+                outcomes.add("rows")
+            except GbnError as error:
+                outcomes.add("hint: " in str(error))
+    assert outcomes == {"rows", True}
 
 
 COLUMNS = {
