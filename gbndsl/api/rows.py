@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
-from typing import TypeAlias
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias
 
 from gbndsl.api.networks import Network
 from gbndsl.api.spec import FilePath, Spec, load_program
-from gbndsl.diagnostics import GbnError
+from gbndsl.diagnostics import GbnError, SourceText
 from gbndsl.frontend.program import Program
 from gbndsl.model import Model
+from gbndsl.names import quote, spell
+from gbndsl.syntax.parser import parse_question
+from gbndsl.syntax.statements import Call, Term
 
+Given: TypeAlias = Mapping[str, Any] | str | Iterable[str] | None
 ModelSource: TypeAlias = FilePath | Spec | Network
 Progress: TypeAlias = Callable[[float, float | None], None]
 """Called with the work done and the total, which is None where it is not known."""
@@ -43,6 +47,22 @@ def model_under(spec: Spec, scenario: str | None) -> Model:
     if not len(model):
         raise GbnError(f"{spec.program.path} has no nodes", hint="give the file of a network")
     return model
+
+
+def terms_of(given: Given) -> list[Term]:
+    """Evidence given as a mapping from nodes to values, or as text that could follow a `|`."""
+    if isinstance(given, Mapping):
+        given = [
+            f"{spell(name)} = {quote(value) if isinstance(value, str) else value}"
+            for name, value in given.items()
+        ]
+    terms: list[Term] = []
+    for text in [given] if isinstance(given, str) else given or ():
+        call = parse_question(SourceText("<evidence>", f"posterior(| {text})")).term
+        if not isinstance(call, Call) or call.under:
+            raise GbnError(f"cannot read the evidence {quote(text)}", hint="as in worn, or X1 = 2")
+        terms += call.given
+    return terms
 
 
 def require_apart(out: object, *inputs: object) -> None:

@@ -3,26 +3,31 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
 from gbndsl import limits
 from gbndsl.api.answers import FrameLibrary
-from gbndsl.api.rows import ModelSource, Progress, model_under, no_progress, require_apart, spec_of
+from gbndsl.api.rows import (
+    Given,
+    ModelSource,
+    Progress,
+    model_under,
+    no_progress,
+    require_apart,
+    spec_of,
+    terms_of,
+)
 from gbndsl.api.spec import Spec
 from gbndsl.data.sheet import Coded
 from gbndsl.data.writer import Columns, Destination, collect, write_batches
-from gbndsl.diagnostics import GbnError, SourceText
+from gbndsl.diagnostics import GbnError
 from gbndsl.engines import rows_for
 from gbndsl.model import Evidence, Model
-from gbndsl.names import quote, spell
 from gbndsl.queries.evidence import from_mapping
-from gbndsl.syntax.parser import parse_question
-from gbndsl.syntax.statements import Call
-
-Given: TypeAlias = Mapping[str, Any] | str | Iterable[str] | None
+from gbndsl.syntax.statements import Observation
 
 _BATCH_CELLS = 2**22
 _FEWEST_ROWS, _MOST_ROWS = 16, 2**16
@@ -83,26 +88,9 @@ def _evidence(spec: Spec, observed: Given, forced: Given) -> Evidence:
     observed, forced = observed or {}, forced or {}
     if isinstance(observed, Mapping) and isinstance(forced, Mapping):
         return from_mapping(spec.program.model, observed, forced)
-    terms = [term for text in _texts(observed) for term in _terms(text)]
-    for text in _texts(forced):
-        for term in _terms(text):
-            if not hasattr(term, "forced"):
-                raise GbnError("`do` takes a node and its value", term.span, "as in X4 = 3")
-            terms.append(term._replace(forced=True))
+    terms = terms_of(observed)
+    for term in terms_of(forced):
+        if not isinstance(term, Observation):
+            raise GbnError("`do` takes a node and its value", term.span, "as in X4 = 3")
+        terms.append(term._replace(forced=True))
     return spec.evaluator.evidence(terms)
-
-
-def _texts(given: Mapping[str, Any] | str | Iterable[str]) -> Iterable[str]:
-    if not isinstance(given, Mapping):
-        return [given] if isinstance(given, str) else given
-    return [
-        f"{spell(name)} = {quote(value) if isinstance(value, str) else value}"
-        for name, value in given.items()
-    ]
-
-
-def _terms(text: str) -> tuple[Any, ...]:
-    call = parse_question(SourceText("<evidence>", f"sample(| {text})")).term
-    if not isinstance(call, Call):
-        raise GbnError(f"cannot read the evidence {quote(text)}", hint="as in worn, or X1 = 2")
-    return call.given
