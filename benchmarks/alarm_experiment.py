@@ -20,7 +20,7 @@ from gbndsl.learning.combination import Committee, error_record
 from gbndsl.learning.evolution import PAPER, Evolution, species
 from gbndsl.learning.execution import Interruption, executor, run_all
 from gbndsl.learning.prediction_scores import StateScore
-from gbndsl.learning.problem import Problem
+from gbndsl.learning.problem import Problem, arcs_of
 from gbndsl.learning.settings import Settings
 from gbndsl.model import Model
 from gbndsl.model.dataset import MISSING_STATE, DataSet
@@ -104,8 +104,10 @@ def repeat(truth: Model, rows: int, seed: int, generations: int) -> tuple[dict[s
     cases = rows_for(truth).sample(max(TRAINING_ROWS) + TEST_ROWS, NO_EVIDENCE, generator)
     test = cases.take(slice(-TEST_ROWS, None))
     levels = withholding(test, truth.index["ANAPHYLAXIS"], generator)
-    found, histories = contenders(cases.take(slice(rows)), seed, generations)
-    everyone = {TRUE: Committee([truth]), **found}
+    train = cases.take(slice(rows))
+    found, histories = contenders(train, seed, generations)
+    refitted = Committee([fitted(train, arcs_of(truth.dag))])
+    everyone = {TRUE: Committee([truth]), "true graph, fitted": refitted, **found}
     return {name: measures(each, levels) for name, each in everyone.items()}, histories
 
 
@@ -125,7 +127,7 @@ def report(results: dict[str, np.ndarray]) -> None:
 
     gaps = {name: results[OURS] - each for name, each in results.items()}
     print_table(
-        ["", "Members", "Accuracy, % (sd)", "Reward, all nodes", "Our lead"],
+        ["", "Members", "Accuracy, % (sd)", "Reward, all nodes", "Lead of the last"],
         (
             [
                 name,
@@ -138,7 +140,11 @@ def report(results: dict[str, np.ndarray]) -> None:
         ),
     )
     print_table(
-        ["Reward on ANAPHYLAXIS; nodes withheld", *map(str, WITHHELD), "Our lead, on average"],
+        [
+            "Reward on ANAPHYLAXIS; nodes withheld",
+            *map(str, WITHHELD),
+            "Lead of the last, on average",
+        ],
         (
             [
                 name,

@@ -219,4 +219,4 @@ def recovery_rows(path):
     seconds, graph = ours(searched, search="hc")
     fastest = min(peers, key=lambda peer: peers[peer][0])
     work = work.replace("Default search", "Hill climbing")
-    yield Row(work, seconds, fastest, peers[fastest][0], 2, note=quality(graph))
+    yield Row(work, seconds, fastest, peers[fastest][0], None, note=quality(graph))

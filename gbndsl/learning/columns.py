@@ -17,6 +17,7 @@ from gbndsl.model.dataset import MISSING_STATE, DataSet
 from gbndsl.names import spell, spell_list
 
 FEWEST_ROWS = 3
+_FEWEST_NUMBERS = 10
 _ENOUGH_TO_TELL = 12
 _IDENTIFIER = re.compile(r"(?i:(.*[\W_])?(id|index|row|rownames|no|nr|#)|unnamed: 0)|.*[a-z]I[dD]")
 
@@ -39,8 +40,8 @@ def screen(data: DataSet, wanted: Collection[str] = ()) -> Screened:
     kept, left_out, warnings = [], {}, []
     for node, (name, states, column) in enumerate(zip(*data, strict=True)):
         present = column[~absent(column)]
-        if len(present) < 2:
-            left_out[name] = "has one value only" if len(present) else "is empty"
+        if len(present) < (2 if states else min(_FEWEST_NUMBERS, (data.row_count + 1) // 2)):
+            left_out[name] = "is nearly empty" if len(present) else "is empty"
             hint = "fill it in, or remove it from the table"
         elif name not in wanted and _is_identifier(name, states, present):
             left_out[name] = "looks like an identifier"

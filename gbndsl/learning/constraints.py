@@ -152,7 +152,7 @@ def require_scores(problem: Problem) -> None:
         cause = f"its table would be over the limit of {MOST_CELLS:,} entries"
     raise GbnError(
         f"{spell(names[child])} cannot have the parents {parents}: {cause}",
-        hint="require fewer arcs into it",
+        hint="require fewer arcs into it, or merge rare states",
     )
 
 

@@ -19,6 +19,7 @@ from gbndsl.learning.execution import Interruption, executor, run_all
 from gbndsl.learning.imputation import filled_from
 from gbndsl.learning.orders import OrderSearch
 from gbndsl.learning.problem import Problem, Search
+from gbndsl.learning.scorer import kind_of
 from gbndsl.learning.settings import Settings
 from gbndsl.model.dataset import DataSet
 
@@ -26,6 +27,11 @@ _FILLING_ROUNDS = 5
 _EXACT_BY_DEFAULT = 12
 _EXACT_STEPS = 3e8
 _MOST_NODES_FROM_RANDOM = 150
+_EFFORTS = {  # restarts; patience times columns squared; the rows past which that shrinks
+    "discrete": (4, 500_000, 10_000),
+    "gaussian": (2, 40_000, np.inf),
+    "mixed": (2, 100_000, 2_000),
+}
 
 
 class Found(NamedTuple):
@@ -92,12 +98,10 @@ def _completed(settings: Settings, problem: Problem) -> Settings:
 
 
 def _effort(problem: Problem) -> tuple[int, int]:
-    """Restarts and patience. Tables have more local optima, and cost more as the rows grow."""
-    size, has_tables = problem.size, any(problem.data.states)
-    budget = 500_000 / max(problem.data.row_count / 10_000, 1) if has_tables else 40_000
-    patience = int(min(budget / size**2, 100))
-    restarts = (2 if has_tables else 1) * (2 if patience >= 10 else 1)
-    return restarts, max(patience, 4, size // 25)
+    """Restarts and patience, which fall as a family grows dearer to score."""
+    restarts, budget, cheap_rows = _EFFORTS[kind_of(problem.data)]
+    patience = int(min(budget / max(problem.data.row_count / cheap_rows, 1) / problem.size**2, 100))
+    return restarts if patience >= 10 else restarts // 2, max(patience, 4, problem.size // 25)
 
 
 def _search(settings: Settings, generator: Generator, climbs_first: bool) -> Search:

@@ -102,7 +102,7 @@ def regression_score(regressions: Regressions, family: Ints, size: int) -> float
         for column in range(row + 1):
             matrix[row * size + column] = regressions.gram[family[row], family[column]]
     residual = _eliminate(matrix, 0, size, EXACT)
-    if residual < 0 or (size >= rows and not regressions.degrees):
+    if residual < 0 or size >= rows:
         return -math.inf
     log_variance = math.log(max(residual, EXACT)) + regressions.log_scales[child]
     if not regressions.degrees:
@@ -159,10 +159,10 @@ def _accumulate(regressions: Regressions, cells: AnyArray, nodes: Ints, width: i
     for record in range(len(cells)):
         for place in range(1, width):
             point[place] = regressions.values[nodes[place - 1], record]
-        start = int(cells[record]) * width * width
         for row in range(width):
+            line, factor = sums[(int(cells[record]) * width + row) * width :], point[row]
             for column in range(row + 1):
-                sums[start + row * width + column] += point[row] * point[column]
+                line[column] += factor * point[column]
 
 
 @lean_helper()
