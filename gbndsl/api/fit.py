@@ -27,10 +27,10 @@ from gbndsl.sources import write_text
 class Fitted(Answer):
     """Prints as `gbnc fit` does. `rows` holds each estimate with its standard error."""
 
-    def __init__(self, program: Program, fit: fitting.Fit, unused: list[str], prior: float) -> None:
+    def __init__(self, program: Program, fit: fitting.Fit, batches: Batches, prior: float) -> None:
         self._program = program
         self._fit = fit
-        self._unused = unused
+        self._unused, self._empty_rows = batches.unused, batches.sheet.empty_rows
         self._prior = prior
         self.network: Network = network_of(fit.model, program.name)
         self.rows_used = fit.row_count
@@ -90,6 +90,8 @@ class Fitted(Answer):
                 f"{count_of(fit.iterations, 'step')}. Errors and noise count only the rows that "
                 "have a node's whole family, so they lean high."
             )
+        if self._empty_rows:
+            yield f"Empty rows skipped: {self._empty_rows:,}."
         if self._unused:
             yield f"Columns that are no node's: {spell_list(self._unused)}."
         if fit.model.kind != "gaussian":
@@ -128,7 +130,7 @@ def fit(
             shared=shared_parameters(program),
             on_iteration=lambda done: progress(done, None),
         )
-    fitted = Fitted(program, found, batches.unused, prior)
+    fitted = Fitted(program, found, batches, prior)
     if out is not None:
         fitted.warnings += tuple(fitted.save(out))
     return fitted

@@ -10,8 +10,9 @@ import numpy as np
 
 from gbndsl.arrays import AnyArray, Bools, Floats, Ints
 from gbndsl.diagnostics import GbnError
+from gbndsl.gaussian.conditioning import condition
 from gbndsl.gaussian.equations import WIDE
-from gbndsl.gaussian.posterior import Findings, Posterior, condition, require_finite
+from gbndsl.gaussian.posterior import Findings, Posterior, require_finite
 from gbndsl.gaussian.solver import Measured, Solver
 from gbndsl.gaussian.sparse import SparseSolver
 from gbndsl.graph import Dag
@@ -104,7 +105,7 @@ def _solve_alike(
 
 def _covariances(solver: Solver, pairs: Ints) -> Floats:
     first, second = pairs.T
-    covariances = solver.variances[first]
+    covariances: Floats = solver.variances[first]
     apart = np.flatnonzero(first != second)
     if len(apart):
         covariances[apart] = solver.covariances(first[apart], second[apart])
@@ -155,7 +156,8 @@ def _copies(model: GaussianModel, variants: Variants | None, rows: Ints) -> Gaus
     if len(rows) > 1:
         starts = np.append(dag.starts[:-1] + dag.arc_count * copies, dag.arc_count * len(rows))
         dag = Dag(starts, (dag.parents + len(model) * copies).ravel())
-    return GaussianModel(model.names * len(rows), dag, *numbers)
+    coefficients, intercepts, variances = numbers
+    return GaussianModel(model.names * len(rows), dag, coefficients, intercepts, variances)
 
 
 def _finite(log_density: Floats, means: Floats) -> Floats:

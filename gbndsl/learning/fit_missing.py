@@ -11,6 +11,7 @@ from gbndsl import limits
 from gbndsl.arrays import AnyArray, Floats, Ints, offsets
 from gbndsl.diagnostics import GbnError
 from gbndsl.engines import rows_for
+from gbndsl.engines.mixed_numbers import batch_of
 from gbndsl.gaussian.rows import Conditioned, Variants, condition_rows, distinct_rows
 from gbndsl.learning.fit_moments import Moments
 from gbndsl.model import GaussianModel, Model
@@ -102,17 +103,10 @@ class Expectation:
             return None
         columns = [states[node] for node in self._switching]
         first, kinds = distinct_rows(columns, self._sizes[self._switching].tolist())
-        base = model.gaussian
-        coefficients, intercepts, variances = (
-            np.tile(numbers, (len(first), 1))
-            for numbers in (base.coefficients, base.intercepts, base.variances)
-        )
-        for node, switch in model.switches.items():
-            at = tuple(states[parent][first] for parent in switch.parents)
-            coefficients[:, base.dag.arcs_into(node)] = switch.coefficients[at]
-            intercepts[:, node] = switch.intercepts[at]
-            variances[:, node] = switch.spreads[at] ** (2 if base.by_sd[node] else 1)
-        return Variants(kinds, coefficients, intercepts, variances)
+        chosen = {node: states[node][first] for node in self._switching}
+        nodes = np.arange(len(model.gaussian))
+        batch = batch_of(model, nodes, chosen, len(first), np.full(len(nodes), np.nan))
+        return Variants(kinds, batch.coefficients, batch.locations, batch.variances)
 
     def _add_covariances(
         self, sums: list[Floats], found: Conditioned, states: list[AnyArray], weights: Floats
@@ -188,7 +182,8 @@ def _added(one: Conditional, other: Conditional) -> Conditional:
     if isinstance(one, NoisyMax) and isinstance(other, NoisyMax):
         links = tuple(map(np.add, one.links, other.links))
         return one._replace(links=links, leak=one.leak + other.leak)
-    return np.asarray(one) + np.asarray(other)
+    total: Floats = np.asarray(one) + np.asarray(other)
+    return total
 
 
 def _normalised(log_joint: Floats, owners: Ints) -> Floats:
