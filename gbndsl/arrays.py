@@ -26,5 +26,5 @@ def offsets(counts: ArrayLike) -> Ints:
     """Where each run starts when runs of these lengths lie end to end, then the total."""
     lengths = np.asarray(counts, dtype=np.int64)
     starts = np.zeros(len(lengths) + 1, dtype=np.int64)
-    np.cumsum(lengths, out=starts[1:])
+    np.add.accumulate(lengths, out=starts[1:])
     return starts

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gbndsl.arrays import Floats, Ints, offsets
+from gbndsl.arrays import Floats, Ints
 from gbndsl.model.base import Model
 from gbndsl.names import normalise
 
@@ -53,26 +53,28 @@ class Marginals(Mapping[str, dict[str, float]]):
         self.probabilities = probabilities
 
     @cached_property
-    def _starts(self) -> dict[str, int]:
-        """Where each node's numbers are, in `means` or in `probabilities`."""
-        sizes = self.model.cardinalities[self.nodes]
-        starts = np.where(sizes > 0, offsets(sizes)[:-1], np.cumsum(sizes == 0) - 1)
-        names = self.model.names
-        return dict(
-            zip((names[node] for node in self.nodes.tolist()), starts.tolist(), strict=True)
-        )
+    def _starts(self) -> dict[str, tuple[int, int]]:
+        """Each node's index, and where its numbers are in `means` or in `probabilities`."""
+        places, names, moments, entries = {}, self.model.names, 0, 0
+        sizes = self.model.cardinalities[self.nodes].tolist()
+        for node, size in zip(self.nodes.tolist(), sizes, strict=True):
+            places[names[node]] = node, entries if size else moments
+            moments, entries = moments + (not size), entries + size
+        return places
+
+    @cached_property
+    def _listed(self) -> list[float]:
+        return list(self.probabilities.tolist())
 
     def __getitem__(self, name: str) -> dict[str, float]:
-        name = normalise(name)
-        start = self._starts[name]
-        states = self.model.states_of(self.model.index[name])
+        node, start = self._starts.get(name) or self._starts[normalise(name)]
+        states = self.model.states_of(node)
         if not states:
             return Moments(mean=float(self.means[start]), variance=float(self.variances[start]))
-        distribution = self.probabilities[start : start + len(states)]
-        return dict(zip(states, distribution.tolist(), strict=True))
+        return dict(zip(states, self._listed[start : start + len(states)], strict=True))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._starts)
 
     def __len__(self) -> int:
-        return len(self._starts)
+        return len(self.nodes)

@@ -32,6 +32,7 @@ class RowLimits(NamedTuple):
 
 USUAL_ROWS = RowLimits()
 ALL_ROWS = RowLimits(None, None, None)
+_ROWS_UNDER_A_FAILURE = 25  # a longer grid would bury the note that names its worst point
 _RANKINGS = ("rank_arcs", "sensitivity", "tolerance", "tune", "information")
 
 
@@ -121,7 +122,7 @@ def _tables(result: Result, limits: RowLimits) -> Iterator[Block]:
     if result.by_node:
         shares = shares_table(result.by_node, float(result.value or 0), limits.shares)
         yield grid_of(shares, None, len(result.by_node))
-    if result.rows:
+    if result.rows and not (result.passed is False and len(result.rows) > _ROWS_UNDER_A_FAILURE):
         ranked = result.function in _RANKINGS
         yield grid_of(result.rows, limits.ranked if ranked else limits.listed)
     yield from (grid_of(table, limits.listed) for table in result.tables.values() if table)
