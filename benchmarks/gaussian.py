@@ -5,6 +5,7 @@ Every run of ours gets new network objects, so no cached order, factor or answer
 
 from __future__ import annotations
 
+import gc
 import json
 import sys
 from collections.abc import Iterator
@@ -25,6 +26,8 @@ LARGEST_FOR_PGMPY = 1_000
 
 
 def fresh(model: GaussianModel) -> gbndsl.GaussianNetwork:
+    if len(model) >= 100_000:
+        gc.collect()  # the factor that the last copy cached
     return gbndsl.GaussianNetwork(model.replace(dag=Dag(model.dag.starts, model.dag.parents)))
 
 

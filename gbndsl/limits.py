@@ -21,6 +21,7 @@ DATA_ROW_BYTES = 64 * 2**20
 WORKBOOK_BYTES = 2**30  # unpacked
 WORKBOOK_CELLS = 20_000_000
 INFERRED_STATES = 1_000
+FACTOR_WORK = 2e11  # multiplications in one sparse Gaussian factorisation: some minutes
 DEFAULT_MEMORY_BYTES = 4 * 2**30
 
 _memory = ContextVar("memory", default=DEFAULT_MEMORY_BYTES)

@@ -199,7 +199,7 @@ class GaussianAnalysis:
         columns = {
             name: scope.widened(each, 0.0) for name, each in {**columns, "effect": effect}.items()
         }
-        kept = scope.widened(dials.stuck * 1.0, 0.0) == 0
+        kept = scope.widened(dials.stuck.astype(np.float64), 0.0) == 0
         return self._ranking(columns, -columns["effect"], kept, "" if kept.all() else _TIED)
 
     @np.errstate(all="ignore")

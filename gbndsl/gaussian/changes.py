@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.arrays import Floats, Ints
+from gbndsl.arrays import Floats, Ints, offsets
 from gbndsl.gaussian.equations import parent_terms
 from gbndsl.gaussian.forms import Forms, runs, unless_cancelled
 from gbndsl.gaussian.posterior import require_finite
+from gbndsl.kernels import kernel
 from gbndsl.model import GaussianModel
 
 SAME_FUNCTION = 1e-12
@@ -37,62 +38,90 @@ class Change(NamedTuple):
 def compare(first: GaussianModel, second: GaussianModel, sizes: Floats | None = None) -> Change:
     """`sizes` are those of the numbers that the means came from, if not the means themselves."""
     means = require_finite(first, first.means, "mean")
-    rewired, forms = _arc_changes(first, second)
+    old, new = parent_terms(first), parent_terms(second)
+    rewired = _differing(old, new)
+    steps = 10 * len(rewired) * (1 + second.dag.arc_count // max(len(second), 1))
+    lengths, columns, values, lifts = _subtract.sized(steps)(
+        rewired, *old, *new, second.variances, means
+    )
     gaps = first.locations - second.locations
     if first.by_mean is not second.by_mean:
         gaps = np.where(second.by_mean, means, first.intercepts) - second.locations
-    gaps[rewired] += np.where(second.by_mean[rewired], 0.0, forms.at(means))
-    offsets = second.replace(locations=gaps).intercepts if gaps.any() else gaps
-    offsets = require_finite(second, offsets, "mean")
+    gaps[rewired] += lifts * ~second.by_mean[rewired]
+    if np.count_nonzero(second.by_mean) and gaps.any():
+        gaps = second.replace(locations=gaps).intercepts
     widenings = second.variances - first.variances
-    if first.by_sd.any():
+    if np.count_nonzero(first.by_sd):
         by_sd = (second.spreads - first.spreads) * (second.spreads + first.spreads)
         widenings = np.where(first.by_sd & second.by_sd, by_sd, widenings)
-    if not second.variances.all():
+    if np.count_nonzero(second.spreads) < len(second):
         sizes = np.abs(means) if sizes is None else sizes
-        terms = sizes + parent_terms(second).absolute().at(sizes) + np.abs(second.locations)
-        offsets = unless_cancelled(offsets, terms * (second.variances == 0), SAME_FUNCTION)
-    lengths = np.zeros(len(first), dtype=np.int64)
-    lengths[rewired] = forms.lengths
-    nodes = np.flatnonzero((lengths > 0) | (offsets != 0) | (widenings != 0))
-    starts = np.concatenate([[0], np.cumsum(lengths[nodes])])
-    return Change(nodes, forms._replace(starts=starts), offsets[nodes], widenings[nodes])
+        terms = sizes + new.absolute().at(sizes) + np.abs(second.locations)
+        gaps = unless_cancelled(gaps, terms * (second.variances == 0), SAME_FUNCTION)
+    changed = np.logical_or(gaps, widenings)
+    changed[rewired] |= lengths > 0
+    nodes = changed.nonzero()[0]
+    starts = offsets(lengths)[rewired.searchsorted(np.concatenate([nodes, [len(first)]]))]
+    return Change(nodes, Forms(starts, columns, values), gaps[nodes], widenings[nodes])
 
 
-def _arc_changes(first: GaussianModel, second: GaussianModel) -> tuple[Ints, Forms]:
-    """The nodes whose arcs may differ, and the first's terms less the second's for each."""
-    old, new = parent_terms(first), parent_terms(second)
-    nodes = _differing(old, new)
-    old, new = old.take(nodes), new.take(nodes)
-    owners, columns = np.append(old.owners, new.owners), np.append(old.columns, new.columns)
-    values = np.append(old.values, -new.values)
-    forms = Forms.from_entries(len(nodes), owners, columns, values)
-    exact = second.variances[nodes] == 0
-    if exact.any():
-        places = forms.owners * len(first) + forms.columns
-        found = np.searchsorted(places, new.owners * len(first) + new.columns)
-        match = np.append(places, -1)[found] == new.owners * len(first) + new.columns
-        terms = np.bincount(found[match], np.abs(new.values[match]), len(places))
-        forms = forms.keep(np.abs(forms.values) > SAME_FUNCTION * terms * exact[forms.owners])
-    return nodes, forms
+@kernel
+def _subtract(
+    nodes: Ints,
+    old_starts: Ints,
+    old_parents: Ints,
+    old_weights: Floats,
+    new_starts: Ints,
+    new_parents: Ints,
+    new_weights: Floats,
+    new_variances: Floats,
+    means: Floats,
+) -> tuple[Ints, Ints, Floats, Floats]:
+    """Each node's old terms less its new ones, and the mean of that form."""
+    lengths, lifts = np.zeros(len(nodes), dtype=np.int64), np.zeros(len(nodes))
+    columns = np.empty(len(old_parents) + len(new_parents), dtype=np.int64)
+    values, work, top = np.empty(len(columns)), np.zeros(len(means)), 0
+    for at in range(len(nodes)):
+        node, bottom = nodes[at], top
+        for arc in range(old_starts[node], old_starts[node + 1]):
+            work[old_parents[arc]], columns[top] = old_weights[arc], old_parents[arc]
+            top += 1
+        level = SAME_FUNCTION if new_variances[node] == 0 else 0.0
+        for arc in range(new_starts[node], new_starts[node + 1]):
+            gap = work[new_parents[arc]] - new_weights[arc]
+            work[new_parents[arc]] = gap if abs(gap) > level * abs(new_weights[arc]) else 0.0
+            columns[top] = new_parents[arc]
+            top += 1
+        candidates, top = top, bottom
+        for entry in range(bottom, candidates):
+            parent = columns[entry]
+            if work[parent] != 0:
+                lifts[at] += work[parent] * means[parent]
+                columns[top], values[top], work[parent] = parent, work[parent], 0.0
+                top += 1
+        lengths[at] = top - bottom
+    return lengths, columns[:top], values[:top], lifts
 
 
 def _differing(old: Forms, new: Forms) -> Ints:
+    """The nodes whose arcs are not the same, in the same order."""
     lengths = old.lengths
     differs = lengths != new.lengths
-    resized = np.flatnonzero(differs)
+    resized = differs.nonzero()[0].tolist()
     if len(resized) <= 8:  # the runs between them line up, and compare without gathering
-        for low, high in zip([0, *(resized + 1)], [*resized, old.size], strict=True):
-            these, those = (slice(each.starts[low], each.starts[high]) for each in (old, new))
+        for low, high in zip([-1, *resized], [*resized, old.size], strict=True):
+            these = slice(old.starts[low + 1], old.starts[high])
+            those = slice(new.starts[low + 1], new.starts[high])
             unequal = old.values[these] != new.values[those]
             if old.columns is not new.columns:
                 unequal |= old.columns[these] != new.columns[those]
-            entries = np.flatnonzero(unequal) + these.start
-            differs[np.searchsorted(old.starts, entries, side="right") - 1] = True
+            if np.count_nonzero(unequal):
+                entries = unequal.nonzero()[0] + these.start
+                differs[old.starts.searchsorted(entries, side="right") - 1] = True
     else:
         alike = np.flatnonzero(~differs)
         left, right = (runs(each.starts[alike], lengths[alike]) for each in (old, new))
         unequal = old.values[left] != new.values[right]
         unequal |= old.columns[left] != new.columns[right]
         differs[np.repeat(alike, lengths[alike])[unequal]] = True
-    return np.flatnonzero(differs)
+    return differs.nonzero()[0]

@@ -90,7 +90,6 @@ def _close_in(progress: Progress, which: Ints, low: Floats, high: Floats) -> Flo
         )
         roots[active] = np.where(met, here, high)
         going = np.flatnonzero(~met & (high - low > 1e-14 * high))
-        active, low, high, below, above, last_crossed = (
-            each[going] for each in (active, low, high, below, above, crossed)
-        )
+        active, last_crossed = active[going], crossed[going]
+        low, high, below, above = low[going], high[going], below[going], above[going]
     return roots

@@ -122,7 +122,8 @@ class Comparison:
     def _sizes(self) -> Floats:
         """The size of what each posterior mean was computed from."""
         first = self._first
-        return np.abs(first.means) + np.abs(first.model.means) + np.sqrt(first.variances)
+        sizes: Floats = np.abs(first.means) + np.abs(first.model.means) + np.sqrt(first.variances)
+        return sizes
 
     @cached_property
     def _gentle(self) -> bool:

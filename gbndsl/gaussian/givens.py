@@ -29,27 +29,27 @@ class Factor:
     def __init__(self, rows: Forms, variances: Floats, pattern: Pattern) -> None:
         self.pattern = pattern
         self.count = count = len(pattern.position)
-        self._scales = np.ldexp(1.0, -(np.frexp(variances)[1] // 2))
+        self._scales: Floats = np.ldexp(1.0, -(np.frexp(variances)[1] // 2))
         columns, owners = pattern.position[rows.columns], rows.owners
         leftmost = np.full(rows.size, count)
         np.minimum.at(leftmost, owners, columns)
         self._variances = variances
         sequence = np.argsort(leftmost, kind="stable")
-        self.upper, self._pivots, self._held, self._leftover, *record = _rotate.sized(
-            5 * pattern.work
-        )(
-            np.array(rows.starts),
-            columns,
-            rows.values * self._scales[owners],
-            variances * self._scales * self._scales,
-            sequence,
-            leftmost,
-            pattern.starts,
-            pattern.columns,
-            limits.memory_budget() // _BYTES_PER_ROTATION,
+        self.upper, self._pivots, self._held, self._leftover, turns, codes, alphas, betas = (
+            _rotate.sized(5 * pattern.work)(
+                np.array(rows.starts),
+                columns,
+                rows.values * self._scales[owners],
+                variances * self._scales * self._scales,
+                sequence,
+                leftmost,
+                pattern.starts,
+                pattern.columns,
+                limits.memory_budget() // _BYTES_PER_ROTATION,
+            )
         )
-        limits.require_memory(int(record[0][-1]) * _BYTES_PER_ROTATION, "this posterior")
-        self._record = _Record(sequence, *record)
+        limits.require_memory(int(turns[-1]) * _BYTES_PER_ROTATION, "this posterior")
+        self._record = _Record(sequence, turns, codes, alphas, betas)
         self.noise: Floats = np.where(
             self._pivots == 0, np.inf, self._held / self._pivots / self._pivots
         )

@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from gbndsl.arrays import Bools, Floats, Ints
+from gbndsl.gaussian.conditioning import condition
 from gbndsl.gaussian.forms import Forms, batches
-from gbndsl.gaussian.posterior import Posterior, condition
+from gbndsl.gaussian.posterior import Posterior
 from gbndsl.gaussian.responses import linked_equations
 from gbndsl.gaussian.solver import Measured
 from gbndsl.graph import Dag

@@ -69,7 +69,7 @@ def _sum_of_squares(
         if not remaining * remaining > _NEGLIGIBLE * total:
             for entry in range(low, high):
                 weights[columns[entry]] = 0.0
-            return total
+            return float(total)
         place = columns[low]
         weight, weights[place] = weights[place], 0.0
 

@@ -8,23 +8,27 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from gbndsl.arrays import Bools, Floats, Ints
 from gbndsl.diagnostics import GbnError
 from gbndsl.gaussian.changes import Change
-from gbndsl.gaussian.dense import DenseSolver
-from gbndsl.gaussian.equations import ancestral, equations
+from gbndsl.gaussian.conditioning import prior_over
+from gbndsl.gaussian.covariance_form import CovarianceSolver
+from gbndsl.gaussian.equations import equations
 from gbndsl.gaussian.forms import Forms
-from gbndsl.gaussian.posterior import condition
 from gbndsl.gaussian.solver import TRUSTED
 from gbndsl.gaussian.sweeps import sweep
+from gbndsl.kernels import kernel, kernel_helper
 from gbndsl.model import GaussianModel
 from gbndsl.names import spell, spell_list
 
+Number = TypeVar("Number", float, Floats)
+
 _FEW = 8
+_SERIES_BELOW = 0.1
 _SWEEPS_PER_FACTOR = 30
 
 
@@ -36,33 +40,51 @@ class Shares(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def excess_over_log(change: Floats, ratio: Floats) -> Floats:
-    """`x - ln(1 + x)`, given x and `1 + x` each to full relative accuracy."""
+@kernel_helper
+def _series(change: Number) -> Number:
+    """`x - ln(1 + x)` for a small x."""
     half = change / (2 + change)  # ln(1 + x) = 2 artanh(half)
     square = half * half
     tail = 1 / 3 + square * (1 / 5 + square * (1 / 7 + square * (1 / 9 + square / 11)))
-    series = half * (change - 2 * square * tail)
-    return np.where(np.abs(change) < 0.1, series, change - np.log(ratio))
+    return half * (change - 2 * square * tail)
+
+
+def excess_over_log(change: Floats, ratio: Floats) -> Floats:
+    """`x - ln(1 + x)`, given x and `1 + x` each to full relative accuracy."""
+    return np.where(np.abs(change) < _SERIES_BELOW, _series(change), change - np.log(ratio))
+
+
+@kernel
+def _shares(
+    old: Floats, new: Floats, widenings: Floats, offsets: Floats, own: Floats, rest: Floats
+) -> tuple[Floats, float, float]:
+    """Each share, or 0 for an exact node; their sum, and the sum of their sizes."""
+    shares, total, size = np.zeros(len(old)), 0.0, 0.0
+    for at in range(len(old)):
+        if old[at] == 0 or new[at] == 0:
+            continue
+        change, weight = -widenings[at] / new[at], 1 + own[at]
+        if abs(change) < _SERIES_BELOW:
+            share = _series(change) + own[at] * (2 + own[at]) * (1 + change)
+        else:
+            share = weight * old[at] * weight / new[at] - 1 + math.log(new[at]) - math.log(old[at])
+        shares[at] = (share + rest[at] / new[at] + offsets[at] / new[at] * offsets[at]) / 2
+        total, size = total + shares[at], size + abs(shares[at])
+    return shares, total, size
 
 
 def kl_shares(first: GaussianModel, second: GaussianModel, change: Change) -> Shares:
     nodes = change.nodes
     old, new = first.variances[nodes], second.variances[nodes]
     own, rest = _residual_parts(first, change, new == 0)
-    extra = rest / new + (change.offsets / np.sqrt(new)) ** 2
-    ratio = old / new
-    shares = excess_over_log(-change.widenings / new, ratio) + own * (2 + own) * ratio
-    far = (np.abs(own) > 0.5) | ~(ratio > 1e-300)
-    if far.any():
-        shares[far] = (np.log(new) - np.log(old) + (1 + own) * old * (1 + own) / new - 1)[far]
-    shares = (shares + extra) / 2
-    noisy = (old > 0) & (new > 0)
-    if not np.isfinite(shares[noisy]).all():
-        name = spell(first.names[nodes[noisy & ~np.isfinite(shares)][0]])
+    shares, total, size = _shares.sized(20 * len(nodes))(
+        old, new, change.widenings, change.offsets, own, rest
+    )
+    if not math.isfinite(size):
+        name = spell(first.names[nodes[np.argmax(np.abs(shares))]])
         raise GbnError(f"the KL overflows at {name}: it is too large for double precision")
-    if noisy.all():
-        return Shares(shares, bool(shares.sum() >= TRUSTED * np.abs(shares).sum()))
-    shares[~noisy] = 0.0
+    if np.count_nonzero(old) == np.count_nonzero(new) == len(nodes):
+        return Shares(shares, bool(total >= TRUSTED * size))
     moves = (old > 0) & (np.abs(1 + own) > 1e-12)
     broken = (new == 0) & (moves | (rest > 0) | (change.offsets != 0))
     loosened = (old == 0) & (new > 0)
@@ -107,21 +129,18 @@ def _residual_parts(model: GaussianModel, change: Change, exact: Bools) -> tuple
 
 def _parts_from_covariances(whole: GaussianModel, change: Change) -> tuple[Floats, Floats]:
     """As a sweep gives, from one factorisation; NaN where that would lose accuracy."""
-    model, kept = ancestral(whole, np.append(change.nodes, change.forms.columns))
-    nodes = np.searchsorted(kept, change.nodes)
-    forms = change.forms._replace(columns=np.searchsorted(kept, change.forms.columns))
-    rows = equations(model).take(nodes)
+    forms, rows = change.forms, equations(whole).take(change.nodes)
     owners, columns = np.append(forms.owners, rows.owners), np.append(forms.columns, rows.columns)
-    solver = condition(
-        model, cliques=Forms.from_entries(len(nodes), owners, columns, np.ones(len(owners)))
-    )
+    cliques = Forms.from_entries(forms.size, owners, columns, np.ones(len(owners)))
+    solver, kept = prior_over(whole, change.nodes, cliques)
+    forms, rows = (each._replace(columns=kept.searchsorted(each.columns)) for each in (forms, rows))
     rest, terms = solver.pair_sums(forms, forms)
-    own, noise = np.zeros(len(nodes)), model.variances[nodes]
+    own, noise = np.zeros(forms.size), whole.variances[change.nodes]
     turned = np.flatnonzero(_against_order(whole, change))
     shared, sizes = solver.pair_sums(forms.take(turned), rows.take(turned))
     own[turned] = np.where(TRUSTED * sizes < noise[turned], shared / noise[turned], np.nan)
     rest -= own * own * noise
     wide = np.flatnonzero(np.isnan(rest) & (own == 0))
-    if isinstance(solver, DenseSolver):
+    if isinstance(solver, CovarianceSolver):
         rest[wide] = solver.form_variances(forms.take(wide))
     return own, np.where(rest >= TRUSTED * terms, rest, np.nan)

@@ -99,7 +99,8 @@ class Moves(NamedTuple):
         pull = np.hypot(self.pull, self.pull_aside)
         drift = np.abs(self.drift) + np.abs(self.drift_aside) + self.drift_beyond
         direct = firm * (np.sqrt(self.variance) + np.abs(self.level))
-        return direct + np.abs(self.feedback) + pull * np.abs(self.strain) + drift
+        rate: Floats = direct + np.abs(self.feedback) + pull * np.abs(self.strain) + drift
+        return rate
 
     def _mean_weights(self, t: Floats, widening: Floats) -> tuple[Floats, Floats]:
         """The means move by these multiples of the push and the pull, and by t of the drift."""
@@ -116,8 +117,8 @@ class Moves(NamedTuple):
 
     def breaks(self, t: Floats, widening: Floats) -> Bools:
         """Whether the edit leaves an exact relation, so that the KL is infinite."""
-        felt = (widening != 0) | ((t != 0) & ((self.variance > 0) | (self.level != 0)))
-        return ((self.push_breaks != 0) & felt) | ((self.drift_breaks != 0) & (t != 0))
+        felt: Bools = (widening != 0) | ((t != 0) & ((self.variance > 0) | (self.level != 0)))
+        return np.logical_and(self.push_breaks, felt) | np.logical_and(self.drift_breaks, t)
 
     def doubtful(self, t: Floats, widening: Floats) -> Bools:
         """Whether the edit all but fixes the evidence or a target, so that digits are lost."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,46 +11,14 @@ import numpy as np
 from gbndsl import limits
 from gbndsl.arrays import Floats, Ints
 from gbndsl.diagnostics import GbnError, ImpossibleEvidence
-from gbndsl.gaussian.dense import DenseSolver
-from gbndsl.gaussian.forms import CANCELLED, Forms, unless_cancelled
-from gbndsl.gaussian.solver import NOTHING_MEASURED, Measured, Solver
+from gbndsl.gaussian.conditioning import condition
+from gbndsl.gaussian.forms import CANCELLED, unless_cancelled
+from gbndsl.gaussian.solver import Measured
 from gbndsl.model import Evidence, GaussianModel
 from gbndsl.names import spell, spell_list
 
-_SMALL = 200
-_DENSE_BYTES_PER_CELL = 40
-_BLAS_ADVANTAGE = 400  # n^3 over the sparse work that takes as long
 _FAR_FROM_PRIOR = 1e3
 _LAST_BITS = 2e-15
-
-
-def condition(
-    model: GaussianModel, measured: Measured = NOTHING_MEASURED, cliques: Forms | None = None
-) -> Solver:
-    """A solver for these measurements, which knows the covariances within each of `cliques`."""
-    count = len(model)
-    fits = _DENSE_BYTES_PER_CELL * count**2 <= limits.memory_budget()
-    with np.errstate(all="ignore"):
-        if count <= _SMALL or (fits and model.dag.arc_count > count**2 / 100):
-            solver = _dense(model, measured)
-            if solver:
-                return solver
-            fits = False
-        from gbndsl.gaussian.sparse import SparseSolver, TooMuchFill
-
-        if fits:
-            dense_work = count**2 * (count + 3 * len(measured.nodes)) / _BLAS_ADVANTAGE
-            with suppress(TooMuchFill):
-                return SparseSolver(model, measured, cliques, dense_work)
-        return (fits and _dense(model, measured)) or SparseSolver(model, measured, cliques)
-
-
-def _dense(model: GaussianModel, measured: Measured) -> Solver | None:
-    try:
-        solver = DenseSolver(model, measured)
-    except np.linalg.LinAlgError:  # overflow
-        return None
-    return solver if solver.accurate else None
 
 
 def require_finite(model: GaussianModel, values: Floats, what: str) -> Floats:
@@ -90,7 +57,7 @@ class Findings(NamedTuple):
 
     @property
     def observed(self) -> Ints:
-        return self.nodes[self.noise == 0]
+        return self.nodes.compress(self.noise == 0)
 
     def within(self, kept: Ints) -> Findings:
         """Renumbered for a network pruned to these nodes."""
@@ -157,7 +124,7 @@ class Posterior:
         if self.solver.redundancies:
             kept = np.ones(len(self.findings.nodes), dtype=np.bool_)
             kept[self._determined()] = False
-            rest = Findings(*(column[kept] for column in self.findings))
+            rest = Findings._make(column[kept] for column in self.findings)
             return Posterior(self.model, rest).log_evidence
         value = self.solver.log_scale - self._misfit / 2
         if not math.isfinite(value):

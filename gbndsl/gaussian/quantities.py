@@ -58,7 +58,7 @@ class Gauge(NamedTuple):
         """
         sign = 1.0 if rising else -1.0
         scale = (lambda value: value) if isinstance(self.quantity, Moment) else _log_odds
-        origin, goal = sign * scale(np.array([self.value, bound]))
+        origin, goal = map(float, sign * scale(np.array([self.value, bound])))
 
         def progress(moved: Floats, widened: Floats) -> Floats:
             slack = _MARGIN * (math.sqrt(self.variance) + np.abs(moved) + size / 100)
@@ -67,10 +67,12 @@ class Gauge(NamedTuple):
             variances = self.variance + widened + slack * np.array([[[-1.0]], [[1.0]]])
             values = sign * scale(self.at(*np.broadcast_arrays(means, np.maximum(variances, 0))))
             gap = max(goal - origin, _MARGIN * abs(goal), 1e-300)
-            return 1 + (values.min(axis=(0, 1)) - goal) / gap - 2e-13
+            least: Floats = values.min(axis=(0, 1))
+            return 1 + (least - goal) / gap - 2e-13
 
         return progress
 
 
 def _log_odds(probability: Floats) -> Floats:
-    return np.clip(np.log(probability) - np.log1p(-probability), -750.0, 750.0)
+    odds: Floats = np.log(probability) - np.log1p(-probability)
+    return odds.clip(-750.0, 750.0)

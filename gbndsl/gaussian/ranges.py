@@ -47,7 +47,7 @@ class Dials(NamedTuple):
         felt = (moves.push != 0) | (moves.pull != 0) | (moves.pull_aside != 0)
         felt |= (moves.drift != 0) | (moves.drift_aside != 0) | (moves.drift_beyond != 0)
         rates = moves.information_after + np.abs(moves.push * moves.strain)
-        return 1 / (np.where(self.is_variance, rates, moves.rate) * felt)
+        return np.where(felt, 1 / np.where(self.is_variance, rates, moves.rate), np.inf)
 
 
 def reach(dials: Dials, progress: Callable[[Dials, Floats], Floats], start: float) -> Floats:

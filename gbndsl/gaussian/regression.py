@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gbndsl.arrays import Bools, Floats, Ints, offsets
+from gbndsl.gaussian.conditioning import condition, prior_over
 from gbndsl.gaussian.equations import WIDE, ancestral, equations
 from gbndsl.gaussian.forms import Forms, batches, runs, unless_cancelled
-from gbndsl.gaussian.posterior import condition, require_finite
+from gbndsl.gaussian.posterior import require_finite
 from gbndsl.gaussian.solver import NOTHING_MEASURED, TRUSTED, Measured, Solver
 from gbndsl.graph import Dag
 from gbndsl.model import GaussianModel
@@ -62,10 +63,11 @@ def regress(whole: GaussianModel, node: int, parents: Ints) -> tuple[Floats, flo
 def _regress_together(whole: GaussianModel, nodes: Ints, terms: Forms, variances: Floats) -> None:
     """Fill in the well-conditioned regressions, from one factorisation."""
     members = np.insert(terms.columns, terms.starts[1:], nodes)
-    model, kept = ancestral(whole, members)
-    starts = terms.starts + np.arange(len(terms.starts))
-    families = Forms(starts, np.searchsorted(kept, members), np.ones(len(members)))
-    for chosen, _, precision in _precisions(condition(model, cliques=families), families):
+    families = Forms(terms.starts + np.arange(len(terms.starts)), members, np.ones(len(members)))
+    prior, kept = prior_over(whole, nodes, families)
+    for chosen, _, precision in _precisions(
+        prior, families._replace(columns=kept.searchsorted(members))
+    ):
         variances[chosen] = 1 / precision[:, -1, -1]
         slopes = -precision[:, -1, :-1] * variances[chosen, None]
         terms.values[runs(terms.starts[chosen], terms.lengths[chosen])] = slopes.ravel() + 0.0
@@ -96,7 +98,8 @@ def _inverses(blocks: Floats) -> tuple[Floats, Bools]:
         matrix[at] /= pivot
         matrix -= column[:, None] * matrix[at]
     inflation = matrix[diagonal, diagonal] * variances
-    return matrix.transpose(2, 0, 1), ((inflation > 0.5) & (inflation < 1 / TRUSTED)).all(axis=0)
+    trusted = np.logical_and.reduce((inflation > 0.5) & (inflation < 1 / TRUSTED))
+    return matrix.transpose(2, 0, 1), trusted
 
 
 class Residuals(NamedTuple):
@@ -154,7 +157,9 @@ def _residuals_among(
     left, right = (csr_array((each, *rows[1::-1]), shape) for each in (finite, rows.values))
     precision = csr_array(left[:, parents].T @ right)
     forms = Forms(
-        precision.indptr.astype(np.int64), precision.indices.astype(np.int64), precision.data
+        precision.indptr.astype(np.int64),
+        precision.indices.astype(np.int64),
+        np.asarray(precision.data, dtype=np.float64),
     )
     return variances, forms._replace(values=forms.values * variances[forms.owners])
 

@@ -10,11 +10,13 @@ import numpy as np
 from gbndsl import limits
 from gbndsl.arrays import Bools, Floats, Ints
 from gbndsl.gaussian.boundary import held_intercepts
-from gbndsl.gaussian.dense import DenseSolver
+from gbndsl.gaussian.conditioning import condition
+from gbndsl.gaussian.covariance_form import CovarianceSolver
+from gbndsl.gaussian.effects import SMALL
 from gbndsl.gaussian.equations import equations
 from gbndsl.gaussian.forms import Forms, batches, runs, unless_cancelled
 from gbndsl.gaussian.moves import Moves
-from gbndsl.gaussian.posterior import Posterior, condition
+from gbndsl.gaussian.posterior import Posterior
 from gbndsl.gaussian.solver import TRUSTED
 from gbndsl.graph import Dag
 from gbndsl.model import GaussianModel
@@ -61,11 +63,11 @@ class Responses:
         dag, count = self.model.dag, len(self.model)
         local = _Local(*(np.zeros(size) for size in (count, dag.arc_count) * 2))
         nodes = np.flatnonzero(self._informed)
-        if not isinstance(self.solver, DenseSolver):
+        if count > SMALL or not isinstance(self.solver, CovarianceSolver):
             nodes = self._from_covariances(nodes, local)
         self._from_solves(nodes, Forms.units(nodes), local.information, local.feedback)
         np.maximum(-local.information, 0.0, out=local.information)
-        reaches = self._held.absolute().at(self._informed * 1.0) > 0
+        reaches = self._held.absolute().at(self._informed.astype(np.float64)) > 0
         nodes = np.flatnonzero(
             reaches & ~self.model.by_mean & self.live & (np.diff(dag.starts) > 0)
         )
@@ -196,7 +198,7 @@ class JointResponses(Responses):
 
     @cached_property
     def _exact(self) -> Floats:
-        return (self.live & (self.model.variances == 0)) * 1.0
+        return np.where(self.live & (self.model.variances == 0), 1.0, 0.0)
 
     @cached_property
     def _pushes(self) -> Floats:
@@ -211,8 +213,12 @@ class JointResponses(Responses):
     def _squared_drifts(self, shifts: Forms, wanted: Bools) -> Floats:
         """For shifts h of the intercepts; with evidence, the variance of the form `h' V^-1 A`."""
         weighted = shifts._replace(values=shifts.values * self._precisions[shifts.columns])
-        squares = np.bincount(shifts.owners, weighted.values * shifts.values, shifts.size) * 1.0
-        nodes = np.flatnonzero(wanted & (shifts.absolute().at(self._informed * 1.0) > 0))
+        squares = np.bincount(shifts.owners, weighted.values * shifts.values, shifts.size).astype(
+            np.float64
+        )
+        nodes = np.flatnonzero(
+            wanted & (shifts.absolute().at(self._informed.astype(np.float64)) > 0)
+        )
         if len(nodes):
             weighted = weighted.take(nodes)
             rows = equations(self.model).take(weighted.columns)
@@ -298,14 +304,19 @@ class TargetResponses(Responses):
             variance_after=np.maximum(left, 0.0),
             feedback_after=feedback,
             information_after=moves.information + products[0],
-            push_breaks=self._breaking.any(axis=1)[nodes] * 1.0,
-            drift_breaks=self._with_held(self._breaking, 0.0).any(axis=1)[nodes] * lifts,
+            push_breaks=_largest(self._breaking)[nodes],
+            drift_breaks=_largest(self._with_held(self._breaking, 0.0))[nodes] * lifts,
         )
 
     def _location_drifts(self) -> tuple[Floats, Floats]:
         drifts = self._with_held(self.pushes, 1.0)
         length = drifts[:, 0] if drifts.shape[1] == 1 else np.linalg.norm(drifts, axis=1)
-        return length, self._with_held(self._breaking, 1.0).any(axis=1) * 1.0
+        return length, _largest(self._with_held(self._breaking, 1.0))
+
+
+def _largest(matrix: Floats) -> Floats:
+    largest: Floats = np.abs(matrix).max(axis=1, initial=0.0)
+    return largest
 
 
 def linked_equations(posterior: Posterior, targets: Ints) -> Bools:

@@ -31,12 +31,13 @@ class TooMuchFill(GbnError):
 def sparse_pattern(
     cliques: Forms, count: int, last: Bools | None = None, most_work: float = math.inf
 ) -> Pattern:
-    pattern = find_pattern(cliques, count, last, most_work=most_work)
+    pattern = find_pattern(cliques, count, last, most_work=min(most_work, limits.FACTOR_WORK))
     if pattern is None:
         raise TooMuchFill(
-            "the network is too densely linked to factor within the memory budget of "
+            "the network is too densely linked: factoring it would take more than "
+            f"{limits.FACTOR_WORK:.0e} multiplications, or the memory budget of "
             + limits.describe_bytes(limits.memory_budget()),
-            hint="ask about fewer nodes, or raise the budget with --memory",
+            hint="ask about fewer nodes, give less evidence, or raise the budget with --memory",
         )
     return pattern
 

@@ -1,0 +1,106 @@
+"""The prior as total effects T, with `x = T (intercepts + noise)`: a matrix, or sweeps."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from gbndsl.arrays import Floats, Ints
+from gbndsl.gaussian.equations import parent_terms
+from gbndsl.gaussian.forms import Forms
+from gbndsl.gaussian.sweeps import propagate, sweep
+from gbndsl.model import GaussianModel
+
+SMALL = 200
+"""Networks up to this size need neither scipy nor compiled kernels."""
+
+_BLOCK = 40
+
+
+class Effects(Protocol):
+    model: GaussianModel
+    variances: Floats
+    terms: Floats  # the size of what each node's sd is summed from
+
+    def apply(self, pushes: Floats, transposed: bool = False) -> Floats: ...
+
+    def rows(self, nodes: Ints) -> Floats: ...
+
+    def covariances(self, first: Ints, second: Ints) -> Floats: ...
+
+
+class DenseEffects:
+    def __init__(self, model: GaussianModel) -> None:
+        self.model, dag, count = model, model.dag, len(model)
+        place = np.argsort(dag.order)
+        in_order = bool((place == np.arange(count)).all())
+        cells = np.repeat(place * count, np.diff(dag.starts))
+        cells += dag.parents if in_order else place[dag.parents]
+        matrix: Floats = np.zeros((count, count))
+        matrix.ravel()[cells] = -model.coefficients
+        direct = np.abs(matrix)
+        _invert(matrix)
+        self._matrix = matrix = matrix if in_order else matrix[place][:, place]
+        self.variances: Floats = np.einsum("j,ij,ij->i", model.variances, matrix, matrix)
+        self.terms: Floats = (direct @ np.sqrt(self.variances)[dag.order])[place]
+
+    def apply(self, pushes: Floats, transposed: bool = False) -> Floats:
+        return (self._matrix.T if transposed else self._matrix) @ pushes
+
+    def rows(self, nodes: Ints) -> Floats:
+        return self._matrix[nodes]
+
+    @cached_property
+    def _covariance(self) -> Floats:
+        return (self._matrix * self.model.variances) @ self._matrix.T
+
+    def covariances(self, first: Ints, second: Ints) -> Floats:
+        return self._covariance[first, second]
+
+
+def _invert(matrix: Floats) -> None:
+    """Invert, in place, a lower triangle whose diagonal of ones is stored as zeros."""
+    size, half = len(matrix), len(matrix) // 2
+    if size > SMALL:
+        from scipy.linalg.lapack import dtrtri
+
+        dtrtri(matrix.T, unitdiag=1, overwrite_c=1)
+        np.fill_diagonal(matrix, 1.0)
+    elif size <= _BLOCK:  # an upper triangle needs no row exchange, so zeros stay exact
+        matrix[:] = np.linalg.inv(np.eye(size) + matrix.T).T
+    else:
+        _invert(matrix[:half, :half])
+        _invert(matrix[half:, half:])
+        matrix[half:, :half] = -matrix[half:, half:] @ matrix[half:, :half] @ matrix[:half, :half]
+
+
+class SweptEffects:
+    """For graphs that no order keeps sparse, but whose nodes have few ancestors each."""
+
+    def __init__(self, model: GaussianModel) -> None:
+        self.model = model
+        self.variances = self._swept(Forms.units(np.arange(len(model))))
+        self.terms = parent_terms(model).absolute().at(np.sqrt(self.variances))
+
+    def _swept(self, forms: Forms) -> Floats:
+        return sweep(self.model, forms, np.full(forms.size, -1))[1]
+
+    def apply(self, pushes: Floats, transposed: bool = False) -> Floats:
+        return propagate(self.model, pushes, transposed)
+
+    def rows(self, nodes: Ints) -> Floats:
+        return self.apply(Forms.units(nodes).as_columns(len(self.model)), transposed=True).T
+
+    def covariances(self, first: Ints, second: Ints) -> Floats:
+        """Two standardised nodes sum to a variance of 2 plus twice their correlation."""
+        count, sds = len(self.model), np.sqrt(self.variances)
+        keys = np.minimum(first, second) * count + np.maximum(first, second)
+        wanted = (first != second) & (sds[first] > 0) & (sds[second] > 0)
+        pairs, pair_of = np.unique(keys[wanted], return_inverse=True)
+        nodes = np.stack(np.divmod(pairs, count), axis=1).ravel()
+        sums = self._swept(Forms(np.arange(0, len(nodes) + 1, 2), nodes, 1 / sds[nodes]))
+        found = sds[first] * sds[second]
+        found[wanted] *= sums[pair_of] / 2 - 1
+        return found
