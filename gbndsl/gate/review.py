@@ -118,7 +118,8 @@ def _is_only_a_part(
 
     if new.questions or (old and has_version_assertions(old)):
         return False
-    covering = [(was, now) for was, now in wholes if was is not None or old is None]
+    # To a file that has only now begun to import it, its nodes are new, and not gated.
+    covering = [(was, now) for was, now in wholes if old is None or (was and _reads(was, old.path))]
     return any((size(was), size(now)) != (size(old), size(new)) for was, now in covering)
 
 

@@ -303,3 +303,11 @@ def test_a_model_that_becomes_a_fragment_of_a_new_file_is_followed_there(repo):
     repo.write({"model.gbn": ARCS, "whole.gbn": 'import "model.gbn"\n' + NODES})
     make_heavier(repo, "whole.gbn")
     assert repo.gate("--max-kl", "0.1", status=1)["whole.gbn"]["kl"] == approx(HEAVIER_KL)
+
+
+def test_a_model_is_still_gated_when_another_begins_to_import_it(repo):
+    repo.commit({"model.gbn": MODEL, "other.gbn": "node Z { mean = 0, sd = 1 }\n"})
+    repo.append("other.gbn", 'import "model.gbn"')
+    repo.gate("--max-kl", "0", status=0)
+    make_heavier(repo)
+    assert repo.gate("--max-kl", "0.1", status=1)["model.gbn"]["kl"] == approx(HEAVIER_KL)
