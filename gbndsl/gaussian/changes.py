@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.arrays import Floats, Ints, offsets
+from gbndsl.arrays import Bools, Floats, Ints, offsets
 from gbndsl.gaussian.equations import parent_terms
 from gbndsl.gaussian.forms import Forms, runs, unless_cancelled
 from gbndsl.gaussian.posterior import require_finite
@@ -106,7 +106,7 @@ def _subtract(
 def _differing(old: Forms, new: Forms) -> Ints:
     """The nodes whose arcs are not the same, in the same order."""
     lengths = old.lengths
-    differs = lengths != new.lengths
+    differs: Bools = lengths != new.lengths
     resized = differs.nonzero()[0].tolist()
     if len(resized) <= 8:  # the runs between them line up, and compare without gathering
         for low, high in zip([-1, *resized], [*resized, old.size], strict=True):

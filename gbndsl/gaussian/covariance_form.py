@@ -35,7 +35,7 @@ class CovarianceSolver(Solver):
         self._seen = self._effects.rows(nodes) * self._units[:, None]
         self._cross = self._effects.apply((self._seen * self.model.variances).T)
         self._gain = self._cross
-        self._precision = np.zeros((len(nodes), len(nodes)))
+        self._precision: Floats = np.zeros((len(nodes), len(nodes)))
         if not (len(nodes) and self.accurate):
             return
         covariance = self._cross[nodes] * self._units[:, None]

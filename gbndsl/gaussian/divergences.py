@@ -92,9 +92,7 @@ class Comparison:
                 steps = axes.T @ growth @ axes / np.sqrt(2 * np.add.outer(values, values))
                 return Distance(math.hypot(*move, _norm(steps)))
         first, second = (_root(network) for network in self._networks[:2])
-        scale = max(np.abs(first).max(), np.abs(second).max()) or 1.0
-        left, _, right = np.linalg.svd((second / scale).T @ (first / scale))
-        return Distance(math.hypot(*move, _norm(first - second @ left @ right)))
+        return Distance(math.hypot(*move, _least_gap(first, second)))
 
     def _response(self, values: Floats, multipliers: Floats, offsets: Floats) -> Floats:
         """How a solution of the first network's equations moves in the second's."""
@@ -192,6 +190,25 @@ def _root(network: GaussianModel) -> Floats:
     if not np.isfinite(root).all():
         raise GbnError("the Wasserstein distance overflows double precision")
     return root
+
+
+def _least_gap(first: Floats, second: Floats) -> float:
+    """The least norm of `first R - second` over rotations R.
+
+    The polar factor is the exact answer, but it squares the roots and so blurs their small
+    directions. For nearly equal roots, a Cayley rotation from the linearised problem does better.
+    """
+    scale = max(np.abs(first).max(), np.abs(second).max()) or 1.0
+    left, _, right = np.linalg.svd((second / scale).T @ (first / scale))
+    gap = _norm(first - second @ left @ right)
+    if gap > _SLIGHT * scale:
+        return gap
+    left, sizes, right = np.linalg.svd((first + second) / (2 * scale))
+    step, sizes = left.T @ (second - first) @ right.T / scale, sizes[:, None]
+    squares = sizes**2 + sizes.T**2
+    turn = np.where(squares > 0, (sizes * step - (sizes * step).T) / squares, 0.0)
+    residual = np.linalg.solve(np.eye(len(turn)) - turn / 2, (step - sizes * turn).T)
+    return min(gap, float(scale) * _norm(residual))
 
 
 def _norm(matrix: Floats) -> float:

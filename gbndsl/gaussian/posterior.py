@@ -12,12 +12,14 @@ from gbndsl import limits
 from gbndsl.arrays import Floats, Ints
 from gbndsl.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.gaussian.conditioning import condition
+from gbndsl.gaussian.equations import equations
 from gbndsl.gaussian.forms import CANCELLED, unless_cancelled
 from gbndsl.gaussian.solver import Measured
 from gbndsl.model import Evidence, GaussianModel
 from gbndsl.names import spell, spell_list
 
-_FAR_FROM_PRIOR = 1e3
+_FAR = 1e3
+_REFINEMENTS = 8
 _LAST_BITS = 2e-15
 
 
@@ -73,6 +75,7 @@ class Posterior:
         self.solver = condition(model, findings.measured)
         self.variances = require_finite(model, self.solver.variances, "variance")
         self.means, self.moves, self._misfit = prior, np.zeros(len(model)), 0.0
+        self._shifts: Floats | None = None
         if len(findings.nodes):
             with np.errstate(all="ignore"):
                 self._offsets = (findings.values - prior[findings.nodes])[:, None]
@@ -99,24 +102,32 @@ class Posterior:
             )
 
     def _find_means(self) -> None:
-        prior, (nodes, noise, values) = self.model.means, self.findings
-        solution = self.solver.solve(self._offsets)
-        self.moves, self._misfit = solution.values[:, 0], float(solution.misfit[0])
-        means = prior + self.moves
-        means[nodes[noise == 0]] = values[noise == 0]
-        lost = np.abs(prior) > _FAR_FROM_PRIOR * (np.abs(means) + np.sqrt(self.variances))
-        if lost.any():  # the prior mean is a poor origin for these nodes; 0 is a better one
-            direct = self.solver.solve(values[:, None], self.model.intercepts[:, None])
-            means = np.where(lost, direct.values[:, 0], means)
-        means = np.where(lost, means, unless_cancelled(means, np.abs(prior), _LAST_BITS))
-        self.means = require_finite(self.model, means, "posterior mean")
+        """Solve from the prior means; if that is far from the answer, again from the answer."""
+        model, (nodes, noise, values) = self.model, self.findings
+        observed, sds, origin = nodes[noise == 0], np.sqrt(self.variances), model.means
+        sds[observed] = np.sqrt(model.variances[observed])
+        for attempt in range(_REFINEMENTS):
+            solution = self.solver.solve(self._offsets, self._shifts)
+            step, self._misfit = solution.values[:, 0], float(solution.misfit[0])
+            if attempt and (np.abs(step) <= CANCELLED * (np.abs(origin) + sds)).all():
+                break
+            self.moves = step + (origin - model.means)
+            origin = unless_cancelled(origin + step, np.abs(origin), _LAST_BITS)
+            origin[observed] = values[noise == 0]
+            if (np.abs(step) <= _FAR * sds).all():
+                break
+            rows = equations(model)
+            shifts = rows.at(model.means - origin)
+            shifts = np.where(model.by_mean, shifts, model.locations - rows.at(origin))
+            self._offsets, self._shifts = (values - origin[nodes])[:, None], shifts[:, None]
+        self.means = require_finite(model, origin, "posterior mean")
 
     @cached_property
     def multipliers(self) -> Floats:
         """The derivative of the log evidence by each intercept."""
         if not len(self.findings.nodes):
             return self.moves
-        return self.solver.solve(self._offsets, adjoint=True).multipliers[:, 0]
+        return self.solver.solve(self._offsets, self._shifts, adjoint=True).multipliers[:, 0]
 
     @cached_property
     def log_evidence(self) -> float:

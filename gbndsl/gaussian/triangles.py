@@ -81,7 +81,7 @@ class Triangles:
         count = len(self._free)
         extended = np.append(values[self._free], np.zeros(self._sums.size))
         terms = (self._sums.absolute() if absolute else self._sums).at(extended).tolist()
-        carried = self._sums.columns[self._sums.starts[1:] - 2] >= count
+        carried = np.bincount(self._sums.owners, self._sums.columns >= count) > 1
         for at in np.flatnonzero(carried).tolist():
             terms[at] += terms[at - 1]
         extended[count:] = terms

@@ -10,6 +10,9 @@ from benchmarks import shapes
 from gbndsl import limits
 from gbndsl.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.engines import inference_for
+from gbndsl.gaussian.covariance_form import CovarianceSolver
+from gbndsl.gaussian.effects import SweptEffects
+from gbndsl.gaussian.posterior import Findings
 from gbndsl.model import NO_EVIDENCE, Evidence, GaussianModel
 from gbndsl.model.events import Compound, Threshold
 from tests.oracles import gaussian as oracle
@@ -88,6 +91,27 @@ def test_a_vague_prior_far_away_does_not_blur_the_posterior():
     assert marginals(model, Evidence({1: 1.2345})).means[0] == approx(1.2345, rel=1e-12)
 
 
+def test_evidence_that_holds_down_an_exploding_prior():
+    model = shapes.window(70, width=4)
+    model = model.replace(coefficients=8 * np.abs(model.coefficients))
+    evidence = Evidence(dict.fromkeys(range(5, 70, 11), 1.0))
+    with mpmath.workdps(150):
+        means, _, log_density = oracle.posterior(model, evidence, oracle.exact)
+    assert marginals(model, evidence).means == approx(means.astype(float), rel=1e-9)
+    assert inference_for(model).log_evidence(evidence) == approx(log_density, rel=1e-10)
+
+
+@pytest.mark.parametrize("seen", [0, 0.1])
+def test_sweeps_stand_in_for_a_factor(seen, kernel_mode):
+    model = shapes.earlier(300).renumbered(np.arange(300)[::-1])
+    evidence = Evidence(shapes.sampled_evidence(model, seen) if seen else {})
+    solver = CovarianceSolver(SweptEffects(model), Findings.of(evidence).measured)
+    covariance, arcs = oracle.posterior(model, evidence)[1], (model.dag.parents, model.dag.children)
+    assert solver.variances == approx(covariance.diagonal(), abs=1e-12)
+    assert solver.covariances(*arcs) == approx(covariance[arcs], abs=1e-12)
+    assert solver.covariance_matrix(np.arange(9)) == approx(covariance[:9, :9], abs=1e-12)
+
+
 def exact_pair():
     return network([{}, {}, {0: 0.1, 1: 0.3}, {0: 0.3, 1: 0.9}], [1, 1, 0, 0])
 
@@ -147,8 +171,12 @@ def test_ten_thousand_parents_need_little_memory():
 
 def test_too_much_fill_is_refused():
     model = shapes.earlier(2000)
-    with limits.memory_limit(2**20), pytest.raises(GbnError, match="memory budget"):
-        marginals(model, Evidence(shapes.sampled_evidence(model)))
+    with limits.memory_limit(2**20):
+        assert marginals(model).variances[1] == approx(
+            oracle.prior(model.renumbered(np.arange(2)))[1][1, 1]
+        )
+        with pytest.raises(GbnError, match="memory budget"):
+            marginals(model, Evidence(shapes.sampled_evidence(model)))
 
 
 def probability(model, event, evidence=NO_EVIDENCE):
