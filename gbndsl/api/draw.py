@@ -8,22 +8,17 @@ from functools import cached_property
 
 from gbndsl import limits
 from gbndsl.api.ensemble import is_ensemble
-from gbndsl.api.networks import Network, Observations
-from gbndsl.api.rows import ModelSource, require_apart, spec_of
+from gbndsl.api.networks import Network
+from gbndsl.api.rows import Given, ModelSource, require_apart, spec_of, terms_of
 from gbndsl.api.spec import FilePath, Spec
-from gbndsl.diagnostics import Diagnostic, GbnError, SourceText
-from gbndsl.model import Model
-from gbndsl.names import normalise, spell, spell_state
-from gbndsl.queries.evidence import from_mapping
+from gbndsl.diagnostics import Diagnostic, GbnError
+from gbndsl.names import normalise
 from gbndsl.report.blocks import count_of
 from gbndsl.report.diagrams import render_dot, render_mermaid
 from gbndsl.report.scene import MOST_NODES, Framing, Scene
 from gbndsl.report.svg import render_svg
 from gbndsl.report.views import Viewer
 from gbndsl.sources import write_text
-from gbndsl.syntax.parser import parse_question
-from gbndsl.syntax.printer import spell_number
-from gbndsl.syntax.statements import Call, Term
 
 _FORMS = {".svg": "svg", ".dot": "dot", ".gv": "dot", ".mmd": "mermaid", ".mermaid": "mermaid"}
 _GLANCE_BYTES = 128 * 2**20
@@ -71,7 +66,7 @@ def draw(
     focus: str | Iterable[str] = (),
     depth: int = 1,
     scenario: str | None = None,
-    evidence: str | Observations | None = None,
+    evidence: Given = None,
     max_nodes: int | None = None,
 ) -> Drawing:
     """Draw the network, or the nodes within `depth` arcs of `focus`, and save it to `out`.
@@ -88,7 +83,7 @@ def draw(
     spec = pictured(source, out)
     names = [focus] if isinstance(focus, str) else focus
     framing = Framing([spec.program.model.node(name) for name in names], depth, max_nodes)
-    terms = evidence_terms(spec, evidence)
+    terms = terms_of(evidence)
     viewer = Viewer(spec.evaluator)
     scene = viewer.view(framing, terms, None if scenario is None else normalise(scenario)).scene
     if errors := [each for each in viewer.attempts.failures if each.severity == "error"]:
@@ -113,26 +108,6 @@ def pictured(source: ModelSource, out: FilePath | None) -> Spec:
     spec = spec_of(source)
     require_apart(out, *spec.program.dependencies)
     return spec
-
-
-def evidence_terms(spec: Spec, evidence: str | Observations | None) -> Sequence[Term]:
-    if not evidence:
-        return ()
-    text = evidence if isinstance(evidence, str) else _spelt(spec.program.model, evidence)
-    call = parse_question(SourceText("<evidence>", f"posterior(| {text})")).term
-    if not isinstance(call, Call) or call.under:
-        raise GbnError(f"{text!r} is not evidence", hint="write it as in `worn, X4 = 2`")
-    spec.evaluator.evidence(call.given)
-    return call.given
-
-
-def _spelt(model: Model, observations: Observations) -> str:
-    findings = []
-    for node, value in from_mapping(model, observations).observed.items():
-        states = model.states_of(node)
-        shown = spell_state(states[int(value)]) if states else spell_number(value)
-        findings.append(f"{spell(model.names[node])} = {shown}")
-    return ", ".join(findings)
 
 
 def _form_of(path: FilePath) -> str:

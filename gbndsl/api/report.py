@@ -5,9 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 
-from gbndsl.api.draw import evidence_terms, pictured
-from gbndsl.api.networks import Observations
-from gbndsl.api.rows import ModelSource
+from gbndsl.api.draw import pictured
+from gbndsl.api.rows import Given, ModelSource, terms_of
 from gbndsl.api.spec import FilePath
 from gbndsl.diagnostics import Diagnostic, GbnError, SourceText
 from gbndsl.model.outcome import Outcome
@@ -45,7 +44,7 @@ def write_report(
     out: FilePath | None = None,
     *,
     queries: str | Iterable[str] = (),
-    evidence: str | Observations | None = None,
+    evidence: Given = None,
 ) -> Report:
     """Make the page, with any further queries and evidence, and save it to `out`.
 
@@ -57,7 +56,7 @@ def write_report(
     spec = pictured(source, out)
     texts = [queries] if isinstance(queries, str) else queries
     questions = [parse_question(SourceText("<query>", text)) for text in texts]
-    survey = Survey(spec.evaluator, questions, evidence_terms(spec, evidence))
+    survey = Survey(spec.evaluator, questions, terms_of(evidence))
     html = render_model_page(survey)
     if out is not None:
         write_text(out, html)

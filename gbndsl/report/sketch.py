@@ -100,18 +100,19 @@ def _remarks(
     """A change that an arc shows in full does not mark its node as well."""
     by_node: dict[int, list[Change]] = {}
     for change in changes:
-        by_node.setdefault(index[change.node], []).append(change)
+        if change.node in index:  # a removed node goes by its old name, which may be renamed
+            by_node.setdefault(index[change.node], []).append(change)
     remarks = {}
     for node, own in by_node.items():
         kinds = dict.fromkeys(each.kind for each in own if not each.kind.startswith("arc "))
         if "coefficient" in kinds and not len(after.discrete_parents(node)):
             del kinds["coefficient"]
         words = [kind.removeprefix("node ").removesuffix(" row") for kind in kinds]
-        role = words[0] if words in (["added"], ["removed"]) else "changed" if words else ""
+        role = "added" if words == ["added"] else "changed" if words else ""
         detail = "new " * (role == "changed" and kinds.keys() <= _NUMBERS) + ", ".join(words)
         hint = "\n".join(map(describe, own[:_CHANGES_TOLD]))
         remarks[node] = Remark(role, detail, hint)
-    return remarks
+    return remarks | dict.fromkeys(range(len(after), len(index)), Remark("removed", "removed"))
 
 
 def _coefficients(model: Model) -> Floats:

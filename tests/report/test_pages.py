@@ -1,0 +1,175 @@
+import re
+from html import unescape
+
+import pytest
+
+import gbndsl
+from gbndsl.report.html import render_result
+from tests.report.pictured import DISPUTE, MACHINE, classes, drawn, words
+from tests.support import SPECS
+
+
+def section(html, name):
+    return re.search(rf'(?s)<section id="{name}">.*?</section>', html)[0]
+
+
+def text_of(html):
+    return " ".join(unescape(re.sub("<[^>]*>", " ", html)).split())
+
+
+def networks(html):
+    return re.findall(r'(?s)<svg xmlns="[^>]*class="network.*?</svg>', html)
+
+
+def bars_in(row):
+    """Where each bar starts and ends, in percent of its cell, and its colour."""
+    found = re.findall(r'<rect x="([\d.]+)%" y="2" width="([\d.]+)%"[^>]*fill="(#\w{6})"', row)
+    return [(float(x), round(float(x) + float(width), 1), fill) for x, width, fill in found]
+
+
+def rows_of(expression):
+    html = render_result(gbndsl.loads(MACHINE).query(expression).result)
+    return dict(re.findall(r"<tr><td>(.*?)</td>(.*?)</tr>", unescape(html)))
+
+
+@pytest.fixture(scope="module")
+def dispute():
+    return gbndsl.write_report(gbndsl.loads(DISPUTE))
+
+
+def test_assertions_come_first_and_failures_lead(dispute):
+    assert re.findall(r'<section id="(\w+)"', dispute.html) == [
+        *("assertions", "network", "scenarios", "queries")
+    ]
+    statuses = re.findall(r'class="status \w+">(\w+)', section(dispute.html, "assertions"))
+    assert statuses == ["FAIL", "FAIL", "PASS"]
+    assert not dispute.passed
+
+
+def test_the_page_is_the_same_every_time(dispute):
+    assert gbndsl.write_report(gbndsl.loads(DISPUTE)).html == dispute.html
+
+
+def test_nodes_stay_in_place_from_one_view_to_the_next(dispute):
+    places = [
+        {name: [node.find("{*}rect").get(key) for key in "xy"] for name, node in nodes.items()}
+        for nodes in (drawn(svg, "node") for svg in networks(dispute.html))
+    ]
+    assert len(places) == 5
+    assert all(each == places[0] for each in places)
+
+
+def test_each_node_has_its_prior_against_its_posterior(dispute):
+    panel = dispute.html.split('<div class="panel">')[2]
+    cards = [text_of(each) for each in re.findall(r'<figure class="card">.*?</figure>', panel)]
+    assert [card.split()[0] for card in cards] == ["X6", "X7", "X4", "X5", "X1", "X2", "X3"]
+    assert cards[1].endswith("8 ± 9.95 → 0 ± 4.8")  # the variances 99 and 23
+
+
+def test_a_grid_is_crossed_exactly_where_the_assertion_fails(dispute):
+    curve, heat = re.findall(r'<figure class="chart">.*?</figure>', dispute.html)[:2]
+    # The KL is (2 - b)^2 / 2, and the other variances add 0.036 and 0.097.
+    assert (curve.count('class="fails"'), heat.count('class="fails"')) == (2, 7)
+    assert "limit 1" in curve
+    assert "limit 0.55" in heat
+    border = re.search(r'<path d="([^"]*)"[^>]*class="limit"', heat)[1]
+    assert border == "M208 240L208 160M208 160L208 80M312 80L312 0M208 80L312 80"
+
+
+def test_more_axes_and_many_points_show_the_worst_value():
+    text = """scenario s {
+      vary mean X1 from 1 to 2 steps 33
+      vary mean X7 from 8 to 9 steps 2
+      vary variance X3 from 1 to 2 steps 2
+    }
+    assert variance(X3) under s > 1.5"""
+    html = section(gbndsl.write_report(gbndsl.loads(MACHINE + text)).html, "assertions")
+    assert html.count('class="fails"') == 17 * 2
+    assert "the worst over variance X3, neighbouring points" in html
+
+
+def test_an_infinite_value_has_a_place_on_a_curve():
+    text = "scenario s { vary variance X7 from 0 to 2 steps 3 }\nquery kl(s)"
+    html = section(gbndsl.write_report(gbndsl.loads(MACHINE + text)).html, "queries")
+    assert ">∞</text>" in html
+    assert "nan" not in html
+
+
+def test_a_tornado_shows_which_way_each_parameter_pulls():
+    rows = rows_of("sensitivity(mean(X7 | worn))")
+    (*raised, blue), (*lowered, _) = bars_in(rows["mean X7"])
+    assert raised[0] == lowered[1] == 50
+    assert raised[1] == pytest.approx(100 - lowered[0], abs=0.11)
+    assert bars_in(rows["mean X2"])[0][1:] == (50, blue)
+    assert max(end for row in rows.values() for _, end, _ in bars_in(row)) == 100
+
+
+def test_a_tolerance_is_drawn_to_scale():
+    # Moving the mean of X7 by 2 costs 2^2 / (2 * 2) = 1 nat, and is a quarter of its value.
+    assert bars_in(rows_of("tolerance(1)")["mean X7"])[0][:2] == (37.5, 62.5)
+
+
+def test_a_file_without_queries_gets_the_analyses_of_its_last_node():
+    html = gbndsl.write_report(SPECS / "machine.gbn").html
+    assert "sensitivity(X7 | worn)" in section(html, "sensitivity")
+    assert "tolerance(0.05, X7 | worn)" in section(html, "sensitivity")
+    assert "X5 X6 2 20" in text_of(section(html, "arcs"))
+
+
+def test_a_question_that_cannot_be_answered_loses_only_its_own_part():
+    queries = ["P(Xray = yes | Either = no, Cancer = yes)", "P(Asia = yes)"]
+    report = gbndsl.write_report(SPECS / "chest_clinic.gbn", queries=queries)
+    shown = text_of(section(report.html, "queries"))
+    assert "This could not be computed: evidence Either = no" in shown
+    assert "P(Asia = yes) = 0.01" in shown
+    assert report.outcome.exit_status == 2
+
+
+def test_without_memory_the_page_still_has_the_graph():
+    text = (SPECS / "cow.gbn").read_text("utf-8").split("query")[0]
+    with gbndsl.memory_limit(10):
+        report = gbndsl.write_report(gbndsl.loads(text))
+    assert [len(drawn(svg, "node")) for svg in networks(report.html)] == [5, 5, 5]
+    assert "memory budget" in section(report.html, "problems")
+    assert report.passed
+
+
+def test_a_large_network_gives_a_small_page_drawn_around_each_edit():
+    lines = [
+        f"node N{n} {{ mean = 0, sd = 1 }}\narc N{n // 2} -> N{n} = 0.5" for n in range(2, 2000)
+    ]
+    lines += ["node N1 { mean = 0, sd = 1 }", "scenario s { remove arc N999 -> N1999 }"]
+    html = gbndsl.write_report(gbndsl.loads("\n".join(lines))).html
+    assert len(html) < 200_000
+    assert "40 of 1,999 nodes, around the edits" in html
+    assert classes(drawn(networks(html)[1], "arc"))["N999 → N1999"] == "positive removed"
+
+
+def test_a_diff_has_old_and_new_on_one_graph(tmp_path):
+    new = "\n".join(line for line in MACHINE.splitlines() if "X7" not in line)
+    new = new.replace("X4 -> X6 = 2", "X4 -> X6 = 3").replace("X3", "Belt")
+    new += "\nrenamed X3 -> Belt\nnode X8 { mean = 0, sd = 1 }\narc X6 -> X8 = -1"
+    for name, text in (("old.gbn", MACHINE), ("new.gbn", new)):
+        (tmp_path / name).write_text(text, "utf-8")
+    comparison = gbndsl.diff(tmp_path / "old.gbn", tmp_path / "new.gbn")
+    [svg] = networks(comparison.to_html())
+    nodes, arcs = classes(drawn(svg, "node")), classes(drawn(svg, "arc"))
+    assert (nodes["X7"], nodes["X8"], "X3" in nodes) == ("removed", "added", False)
+    assert {name: each for name, each in arcs.items() if each != "positive"} == {
+        "X4 → X6": "positive changed",
+        "X6 → X7": "positive removed",
+        "X6 → X8": "negative added",
+    }
+    assert words(drawn(svg, "node")["X6"]) == ["X6", "KL 3"]
+    assert networks(comparison._repr_html_()) == [svg]
+
+
+def test_a_diff_draws_a_node_that_changes_both_name_and_kind(tmp_path):
+    (tmp_path / "old.gbn").write_text("node A { mean = 0, sd = 1 }")
+    (tmp_path / "new.gbn").write_text("node Z [x, y] { 0.5, 0.5 }\nrenamed A -> Z")
+    [svg] = networks(gbndsl.diff(tmp_path / "old.gbn", tmp_path / "new.gbn").to_html())
+    assert classes(drawn(svg, "node")) == {"Z": "changed"}
+
+
+def test_a_notebook_gets_the_page_in_a_frame(dispute):
+    assert unescape(re.search(r'srcdoc="([^"]*)"', dispute._repr_html_())[1]) == dispute.html
