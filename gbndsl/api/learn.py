@@ -77,7 +77,8 @@ def learn(
     with Interruption() as interruption:
         if holes:
             problem = refilled(problem, table, generator, interruption)
-        found = find(problem, settings, interruption, lambda share: progress(share, 1.0))
+        incomplete = table if holes else None
+        found = find(problem, settings, interruption, lambda done: progress(done, 1), incomplete)
         label = os.path.basename(data) if isinstance(data, str | os.PathLike) else "a table"
         run = Run(label, table, screened.left_out, holes, dropped, searched, settings, found)
         learned = Learned(run, warnings)

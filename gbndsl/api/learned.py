@@ -16,7 +16,7 @@ from gbndsl.diagnostics import Diagnostic
 from gbndsl.frontend.program import Program
 from gbndsl.frontend.writer import write_model
 from gbndsl.graph.equivalence import reversible_arcs
-from gbndsl.learning.building import fitted, imposed_arcs
+from gbndsl.learning.building import fit_graph, imposed_arcs
 from gbndsl.learning.learner import Found
 from gbndsl.learning.problem import Constraints
 from gbndsl.learning.regression_scores import EXACT
@@ -54,11 +54,15 @@ class Learned(Answer):
         self.score = run.found.scores[0]
         self.interrupted = run.found.interrupted
         graphs = {graph.tobytes(): graph for graph in run.found.graphs}
-        models = {key: fitted(run.data, graph, run.settings.prior) for key, graph in graphs.items()}
-        self._models = [models[graph.tobytes()] for graph in run.found.graphs]
+        fits = {key: fit_graph(run.data, arcs, run.settings.prior) for key, arcs in graphs.items()}
+        self._models = [fits[graph.tobytes()].model for graph in run.found.graphs]
         self.network: Network = network_of(self._models[0])
         self.ensemble = self._ensemble() if run.settings.ensemble else None
         self.warnings = (*warnings, *_exact_functions(self._models[0], run.data))
+        if not all(each.converged for each in fits.values()):
+            message = "the fit to the incomplete rows did not converge, so its numbers are rough"
+            hint = "--ignore the emptiest or computed columns, or give --drop-incomplete"
+            self.warnings += (Diagnostic(message, hint=hint, severity="warning"),)
         if self.interrupted:
             message = "interrupted: this is the best found so far"
             hint = "run it to the end for a result that the seed reproduces"

@@ -6,7 +6,7 @@ import numpy as np
 
 from gbndsl.arrays import Bools, Ints
 from gbndsl.graph import Dag
-from gbndsl.learning.fitting import DEFAULT_PRIOR, fit
+from gbndsl.learning.fitting import DEFAULT_PRIOR, Fit, fit
 from gbndsl.learning.problem import Constraints, dag_of
 from gbndsl.model import GaussianModel, Model
 from gbndsl.model.dataset import DataSet
@@ -15,7 +15,11 @@ from gbndsl.model.mixed import MixedModel, Switch
 
 
 def fitted(data: DataSet, arcs: Bools, prior: float = DEFAULT_PRIOR) -> Model:
-    return fit(unfitted(data, arcs), data, prior=prior, strict=False).model
+    return fit_graph(data, arcs, prior).model
+
+
+def fit_graph(data: DataSet, arcs: Bools, prior: float) -> Fit:
+    return fit(unfitted(data, arcs), data, prior=prior, strict=False)
 
 
 def unfitted(data: DataSet, arcs: Bools) -> Model:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 from numpy.random import Generator
 
-from gbndsl.arrays import AnyArray, Floats
+from gbndsl.arrays import AnyArray, Bools, Floats
 from gbndsl.engines import rows_for
 from gbndsl.learning.fitting import absent
+from gbndsl.learning.regression_scores import EXACT, standardised
 from gbndsl.model import Model
 from gbndsl.model.dataset import DataSet
 
@@ -36,6 +37,34 @@ def filled_from(model: Model, data: DataSet, before: DataSet, generator: Generat
             draws = _draw(posteriors, bool(data.states[node]), generator)
             column[rows] = np.where(np.isnan(posteriors[:, 0]), before.columns[node][rows], draws)
     return filled
+
+
+def without_idle_parents(data: DataSet, arcs: Bools, required: Bools) -> Bools:
+    """Drawn cells blur an exact relation, and other parents can then seem to help.
+
+    Where the rows that have a node's whole family show it to be exact, it keeps those it needs.
+    """
+    arcs, is_gaussian = arcs.copy(), np.array([not states for states in data.states])
+    for child in np.flatnonzero(is_gaussian & (arcs.sum(axis=1) > 1)).tolist():
+        parents = np.flatnonzero(arcs[child] & is_gaussian).tolist()
+        if not _is_exact(data, child, parents):
+            continue
+        arcs[child] &= is_gaussian | required[child]
+        for parent in parents.copy():
+            rest = [node for node in parents if node != parent]
+            if not required[child, parent] and _is_exact(data, child, rest):
+                arcs[child, parent], parents = False, rest
+    return arcs
+
+
+def _is_exact(data: DataSet, child: int, parents: list[int]) -> bool:
+    family = DataSet._make(tuple(field[node] for node in (*parents, child)) for field in data)
+    family = family.take(~np.isnan(family.columns).any(axis=0))
+    if not parents or family.row_count < len(parents) + 3:
+        return False
+    values = standardised(family)[0]
+    residuals = values[-1] - np.linalg.lstsq(values[:-1].T, values[-1])[0] @ values[:-1]
+    return bool(values[-1].any() and np.mean(residuals**2) <= EXACT)
 
 
 def _draw(posteriors: Floats, is_discrete: bool, generator: Generator) -> AnyArray:

@@ -16,7 +16,7 @@ from gbndsl.learning.climbing import HillClimb, TabuSearch
 from gbndsl.learning.evolution import Evolution, species
 from gbndsl.learning.exact import MOST_EXACT_NODES, ExactSearch
 from gbndsl.learning.execution import Interruption, executor, run_all
-from gbndsl.learning.imputation import filled_from
+from gbndsl.learning.imputation import filled_from, without_idle_parents
 from gbndsl.learning.orders import OrderSearch
 from gbndsl.learning.problem import Problem, Search
 from gbndsl.learning.scorer import kind_of
@@ -48,8 +48,12 @@ def find(
     settings: Settings,
     interruption: Interruption,
     on_progress: Callable[[float], None] = lambda share: None,
+    incomplete: DataSet | None = None,
 ) -> Found:
-    """Each search has a stream of random numbers of its own, so workers make no difference."""
+    """Each search has a stream of random numbers of its own, so workers make no difference.
+
+    `incomplete` is the data as it was before its missing cells were filled.
+    """
     settings = _completed(settings, problem)
     if settings.search == "naive-bayes":
         graph = problem.constraints.required
@@ -67,6 +71,9 @@ def find(
     graphs = [search.arcs for search in searches if search.arcs is not None]
     if settings.ensemble == "speciated":
         graphs = species(problem, cast(list[Evolution], searches), settings.breeding)
+    if incomplete is not None:
+        required = problem.constraints.required
+        graphs = [without_idle_parents(incomplete, graph, required) for graph in graphs]
     graphs = [problem.with_scores(graph) for graph in graphs]
     scores = [problem.scorer.graph(graph) for graph in graphs]
     ranking = np.argsort(-np.round(np.array(scores) / problem.tolerance), kind="stable")
@@ -126,7 +133,10 @@ def refilled(
     for _ in range(_FILLING_ROUNDS):
         if interruption.requested:
             break
-        model = fitted(problem.data, HillClimb(generator).run(problem))
+        graph = HillClimb(generator).run(problem)
+        model = fitted(
+            problem.data, without_idle_parents(data, graph, problem.constraints.required)
+        )
         try:
             problem = problem.with_data(filled_from(model, data, problem.data, generator))
         except GbnError as error:

@@ -5,6 +5,7 @@ import pytest
 import gbndsl
 from gbndsl import GbnError, kernels
 from gbndsl.diagnostics import SourceText
+from gbndsl.learning.imputation import without_idle_parents
 from gbndsl.syntax.formatter import format_text
 from tests.oracles.structures import linked_data
 
@@ -150,6 +151,16 @@ def test_rows_with_missing_cells_are_used_unless_dropped_on_request(discrete):
     assert "480 missing cells" in learned.to_text()
     assert gbndsl.kl(whole.network, learned.network).value < 0.05
     assert "for missing cells: 480 rows" in gbndsl.learn(data, drop_incomplete=True).to_text()
+
+
+def test_a_computed_column_with_gaps_keeps_only_the_parents_it_needs():
+    data = linked_data(np.random.default_rng(4), (0, 0, 2, 0, 0))
+    first, second, switch, other, _ = data.columns
+    total = np.where(np.arange(80) % 7, 0.3 * first + 0.7 * second, np.nan)
+    data = data._replace(columns=(first, second, switch, other, total))
+    whole = np.tri(5, k=-1, dtype=bool)
+    pruned = without_idle_parents(data, whole, np.zeros_like(whole))
+    assert np.argwhere(whole != pruned).tolist() == [[4, 2], [4, 3]]
 
 
 def test_too_few_rows_are_refused():
