@@ -22,6 +22,8 @@ from gbndsl.syntax.statements import ArcEdit, Name, ScenarioBlock
 
 Point: TypeAlias = Mapping[Axis, int]
 
+_LONGEST_REPLAY = 16
+
 
 class Scenario:
     """A scenario's edits after those that it inherits. With `axes` it is a grid of networks."""
@@ -79,6 +81,11 @@ class Scenario:
         while scenario and (scenario.axes or not scenario._stages):
             lineage.append(scenario)
             scenario = scenario._base
+        halfway = lineage[len(lineage) // 2]
+        if len(lineage) > _LONGEST_REPLAY and not halfway.axes:
+            halfway._start()  # so that asking for a long chain from its far end is not quadratic
+            self._start()
+            return
         runs: list[list[Change | Rewire]] = [[]]
         for step in (step for each in reversed(lineage) for step in each._own):
             if isinstance(step, Axis):
