@@ -18,7 +18,7 @@ from gbndsl.learning.fit_regressions import (
     regress,
     regression_step,
 )
-from gbndsl.learning.fit_squares import norms, triangular
+from gbndsl.learning.fit_squares import norms, solve, triangular
 from gbndsl.model import GaussianModel, Model
 from gbndsl.model.mixed import MixedModel, Switch
 from gbndsl.model.parameters import Kind, Parameter
@@ -82,6 +82,22 @@ class EquationFitter:
             locations = np.where(declared.by_mean, fitted.means, self._intercepts)
         locations[list(held)] = declared.locations[list(held)]
         return fitted.replace(locations=locations, by_mean=declared.by_mean), self._switches
+
+    def require_fittable(self, complete: Moments, values: Floats) -> None:
+        """Before EM, whose guesses would make collinear parents look independent."""
+        _, variances = complete.marginals(values)
+        self._require_finite(Stack(np.arange(len(values))[:, None]), np.isfinite(variances))
+        for index, stack in enumerate(self.stacks):
+            width = stack.families.shape[1]
+            if (
+                self._strict
+                and width > 2
+                and not (stack.switch or self._constraints[index].fixed.any())
+            ):
+                factors = complete.with_parents_present(index, values)
+                dependent = solve(factors).dependent & (factors[:, :1, 0] ** 2 > width + 1)
+                if dependent.any():
+                    raise self._collinear(stack, factors, dependent)
 
     def _holds_mean(self, stack: Stack) -> bool:
         return stack.switch is None and bool(self.declared.by_mean[stack.nodes[0]])

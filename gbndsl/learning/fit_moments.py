@@ -10,6 +10,7 @@ import numpy as np
 
 from gbndsl import limits
 from gbndsl.arrays import AnyArray, Bools, Floats, Ints
+from gbndsl.diagnostics import GbnError
 from gbndsl.gaussian.rows import runs_of
 from gbndsl.graph import Dag
 from gbndsl.learning.fit_squares import covariance_rows, factor_columns, merged
@@ -102,7 +103,24 @@ class Moments:
             np.add.at(sums, nodes, ones * child[:, 0])
             np.add.at(squares, nodes, np.vecdot(child, child))
         variances = squares / counts - (sums / counts) ** 2
-        return self.shifts + sums / counts, np.maximum(variances, 0)
+        lost = (variances <= 0) & offsets.any(axis=1)  # the squares have underflowed
+        return self.shifts + sums / counts, np.where(
+            lost & (squares == 0), np.nan, variances.clip(0)
+        )
+
+    def with_parents_present(self, index: int, values: Floats) -> Floats:
+        """A plain stack's factors, with those rows of `values` that have all of a node's parents.
+
+        Only the parents' columns are of use.
+        """
+        families, factors = self.stacks[index].families, self._factors[index].copy()
+        columns = self._shifted(values, slice(None))
+        for at, family in enumerate(families):
+            chosen = columns[[-1, *family[:-1], -1]]
+            present = chosen[:, ~np.isnan(chosen).any(axis=0)]
+            if present.size:
+                factors[at] = merged(factors[at : at + 1], factor_columns(present[None]))[0]
+        return factors
 
     def add(
         self,
@@ -127,6 +145,11 @@ class Moments:
 
     def add_covariances(self, index: int, covariances: Floats) -> None:
         """Add the posterior covariances of a stack's families, summed over the rows."""
+        if not np.isfinite(covariances).all():
+            raise GbnError(
+                "the spread of the missing cells is beyond the range of double precision",
+                hint="change the units of the largest columns",
+            )
         self._factors[index] = merged(self._factors[index], covariance_rows(covariances))
 
     def _shifted(self, values: Sequence[Floats] | Floats, rows: slice) -> Floats:

@@ -62,8 +62,8 @@ def merged(*factors: Floats) -> Floats:
 def covariance_rows(covariances: Floats) -> Floats:
     """Rows that add these sums of covariances to a factor, and nothing to its means."""
     scales = np.sqrt(np.maximum(np.diagonal(covariances, axis1=1, axis2=2), 0))
-    scales = np.where(scales > 0, scales, 1.0)
-    values, vectors = np.linalg.eigh(covariances / scales[:, None] / scales[:, :, None])
+    units = np.where(scales > 0, scales, 1.0)
+    values, vectors = np.linalg.eigh(covariances / units[:, None] / units[:, :, None])
     values[values < _ROUNDING * values.shape[1]] = 0
     roots = np.sqrt(values)[:, :, None] * vectors.mT * scales[:, None]
     return np.pad(roots, ((0, 0), (0, 0), (1, 0)))
@@ -96,7 +96,10 @@ def solve(factors: Floats) -> Solution:
     solved = np.linalg.solve(square, np.concatenate([factors[:, :-1, -1:], identity], axis=2))
     coefficients, residual = solved[:, :, 0], np.abs(factors[:, -1, -1])
     rounding = _ROUNDING * (lengths[:, -1] + (np.abs(coefficients) * lengths[:, :-1]).sum(axis=1))
-    residual[residual <= rounding] = 0.0  # an exact function, as far as doubles can tell
+    exact = residual <= rounding  # as far as doubles can tell
+    residual[exact] = 0.0
+    # In an exact equation, a coefficient of pure rounding would let the child pin its parent.
+    coefficients[exact[:, None] & (np.abs(coefficients) * lengths[:, :-1] <= rounding[:, None])] = 0
     return Solution(coefficients, norms(solved[:, :, 1:].mT), residual, dependent)
 
 

@@ -133,6 +133,7 @@ class Fit:
             if self._moments:
                 self._moments.add(values, states)
 
+    @np.errstate(all="ignore")  # every number is checked before it is kept
     def finish(self, on_iteration: Callable[[int], None]) -> None:
         if not self.row_count:
             raise GbnError("the data has no rows", hint="put the cases under the header")
@@ -146,7 +147,9 @@ class Fit:
         )
         self._incomplete = [self._incomplete[0]._replace(columns=columns)]
         self._weigh_families(~np.array([absent(column) for column in columns]))
-        _, states = self._parts(columns)
+        values, states = self._parts(columns)
+        if self._equations and self._moments:
+            self._equations.require_fittable(self._moments, np.array(values))
         expectation = Expectation(self.model, self._incomplete[0], self._moments)
         self.model = expectation.start(self._tables.start(states) if self._tables else None)
         fitters, self.converged = [self._tables, self._equations], False

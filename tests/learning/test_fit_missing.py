@@ -65,6 +65,25 @@ def test_an_exact_function_is_found_with_cells_missing():
     assert result.model.coefficients[:2] == pytest.approx([1, 2], rel=1e-9)
 
 
+def test_awkward_columns_with_cells_missing():
+    model, generator = machine(), np.random.default_rng(1)
+    whole = np.array(draws(model, 100).columns)
+    holes = np.where(generator.random(whole.shape) < 0.1, np.nan, 0.0)
+    usual = fit(model, dataset(model, whole + holes)).model.variances
+    units = np.resize([1e100, 1e-100], 7)
+    scaled = fit(model, dataset(model, (whole + holes) * units[:, None])).model
+    assert scaled.variances / units**2 == pytest.approx(usual)
+    constant = fit(model, dataset(model, np.vstack([whole[:6], np.full(100, 0.3)]) + holes)).model
+    assert (constant.coefficients[6], constant.variances[6]) == (0, 0)
+    assert constant.variances[:5] == pytest.approx(usual[:5], rel=0.2)
+    for unit in 1e200, 1e-200:
+        with pytest.raises(GbnError, match="beyond the range"):
+            fit(model, dataset(model, (whole + holes) * unit))
+    whole[1] = 2 * whole[0]
+    with pytest.raises(GbnError, match="X2 is a linear function of X1"):
+        fit(model, dataset(model, whole + holes))
+
+
 NOISY = """
 node A [no, yes] { 0.6, 0.4 }
 node B [no, yes] { 0.7, 0.3 }
