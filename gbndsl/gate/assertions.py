@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gbndsl.diagnostics import Diagnostic, GbnError
@@ -16,6 +16,7 @@ from gbndsl.names import spell_list
 from gbndsl.queries.assertions import claim_of
 from gbndsl.queries.evaluator import Evaluator
 from gbndsl.queries.registry import FUNCTIONS
+from gbndsl.syntax.printer import print_term
 from gbndsl.syntax.statements import Call, Question
 
 
@@ -24,6 +25,7 @@ class _Side(NamedTuple):
 
     own: Evaluator
     other: Evaluator
+    other_as_declared: Model
     is_old: bool
 
 
@@ -31,13 +33,20 @@ class _NotShared(Exception):
     """An assertion names something that the other version does not have."""
 
 
-def version_assertions(versions: Versions) -> tuple[list[Result], list[Diagnostic]]:
-    """The old version's first. Also what stopped any of those, which a change cannot correct."""
+def version_assertions(
+    versions: Versions, detached: Sequence[Program] = ()
+) -> tuple[list[Result], list[Diagnostic]]:
+    """The old version's first. Also what stopped any of those, which a change cannot correct.
+
+    `detached` are old files that set limits on this model, and no longer import it.
+    """
     results: list[Result] = []
     errors: list[Diagnostic] = []
-    if has_version_assertions(versions.old):
-        side = _side(versions.old, versions.after_in_old_terms, is_old=True)
-        for question in _comparing(versions.old):
+    for pair in (versions, *(Versions(each, versions.new) for each in detached)):
+        if not has_version_assertions(pair.old):
+            continue
+        side = _side(pair.old, pair.after_in_old_terms, is_old=True)
+        for question in _comparing(pair.old):
             try:
                 results += [_evaluate(side, question)] if question.keyword == "assert" else []
             except GbnError as error:
@@ -61,6 +70,16 @@ def has_version_assertions(program: Program) -> bool:
     return any(question.keyword == "assert" for question in _comparing(program))
 
 
+def dropped_limits(old: Program, new: Program) -> list[str]:
+    """Those that the new version does not state in the same words."""
+    before, after = (
+        [print_term(each.term) for each in _comparing(program) if each.keyword == "assert"]
+        for program in (old, new)
+    )
+    kept = set(after)
+    return [each for each in before if each not in kept]
+
+
 def _comparing(program: Program) -> Iterator[Question]:
     return filter(_compares_versions, program.questions)
 
@@ -76,9 +95,8 @@ def _compares_versions(question: Question) -> bool:
 def _side(program: Program, other: Model, is_old: bool) -> _Side:
     """In the other version, a state that only this one has is there, and never occurs."""
     widened = with_states(other, all_states(other, program.model))
-    return _Side(
-        Evaluator(program), Evaluator(program._replace(model=widened, places=None)), is_old
-    )
+    elsewhere = Evaluator(program._replace(model=widened, places=None))
+    return _Side(Evaluator(program), elsewhere, other, is_old)
 
 
 def _agree(old: Result, new: Result) -> bool:
@@ -105,7 +123,7 @@ def _evaluate(side: _Side, question: Question) -> Result:
 
 def _drift(side: _Side, call: Call) -> tuple[float, str, tuple[str, ...]]:
     request = side.own.bind(call)
-    own, other = side.own.program.model, side.other.program.model
+    own, other = side.own.program.model, side.other_as_declared
     _require_shared(own, other, [*request.arguments, *_nodes_in(request.evidence)])
     targets = [own.names[node] for node in request.arguments] or None
     old, new = (own, other) if side.is_old else (other, own)

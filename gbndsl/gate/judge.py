@@ -6,13 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from gbndsl.diagnostics import Diagnostic, GbnError
 from gbndsl.frontend.program import Program
-from gbndsl.gate.assertions import plain_assertions, version_assertions
+from gbndsl.gate.assertions import dropped_limits, plain_assertions, version_assertions
 from gbndsl.gate.fingerprint import fingerprint
 from gbndsl.gate.movement import moved_marginals
 from gbndsl.gate.numbers import equation_changes
 from gbndsl.gate.records import Change, FileVerdict
 from gbndsl.gate.shared import drift
-from gbndsl.gate.structure import arc_changes, node_changes, state_changes
+from gbndsl.gate.structure import arc_changes, node_changes, rename_hints, state_changes
 from gbndsl.gate.tables import table_changes
 from gbndsl.gate.versions import Versions
 from gbndsl.model import Result
@@ -29,11 +29,13 @@ _WITHOUT_EFFECT = (
 _REMOVALS = ("node removed", "state removed")
 
 
-def judge_change(old: Program, new: Program, max_kl: float | None) -> FileVerdict:
+def judge_change(
+    old: Program, new: Program, max_kl: float | None, detached: Sequence[Program] = ()
+) -> FileVerdict:
     """Both versions compile. Raises if one of the new version's own assertions cannot be run."""
     versions = Versions(old, new)
     changes = changes_between(versions)
-    limits, errors = version_assertions(versions)
+    limits, errors = version_assertions(versions, detached)
     verdict = FileVerdict(
         new.path,
         "changed" if changes else "unchanged",
@@ -46,6 +48,7 @@ def judge_change(old: Program, new: Program, max_kl: float | None) -> FileVerdic
         ),
         errors=tuple(errors),
         not_gated=tuple(each.node for each in changes if each.kind == "node added"),
+        dropped_limits=tuple(each for was in (old, *detached) for each in dropped_limits(was, new)),
         fingerprint=fingerprint(old.model, new.model),
         models=(versions.before, versions.after),
     )
@@ -53,6 +56,7 @@ def judge_change(old: Program, new: Program, max_kl: float | None) -> FileVerdic
         verdict = _measured(verdict, versions, max_kl)
     except GbnError as error:
         return verdict._replace(errors=(*errors, *error.diagnostics))
+    verdict = verdict._replace(notes=(*verdict.notes, *rename_hints(versions)))
     return _with_movement(verdict, versions)
 
 
@@ -71,6 +75,16 @@ def judge_deletion(path: str, old: Program, contents: Sequence[bytes]) -> FileVe
         "deleted",
         failures=("the model is deleted",),
         fingerprint=fingerprint(contents if old.errors else old.model, None),
+    )
+
+
+def judge_deleted_limits(old: Program) -> FileVerdict:
+    """Its fingerprint is not the model's, so accepting this does not let the model go too."""
+    return FileVerdict(
+        old.path,
+        "deleted",
+        failures=("the file's limits are deleted with it",),
+        fingerprint=fingerprint([b"limits"], old.model),
     )
 
 

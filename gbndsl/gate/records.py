@@ -30,7 +30,7 @@ class FileVerdict(NamedTuple):
     """`failures` are the reasons to stop that are not assertions, such as a removed node."""
 
     path: str
-    status: Literal["changed", "unchanged", "new", "deleted", "repaired"]
+    status: Literal["changed", "unchanged", "new", "deleted", "repaired", "unfitted"]
     old_path: str = ""
     kl: float | None = None
     by_node: Mapping[str, float] = MappingProxyType({})
@@ -41,6 +41,7 @@ class FileVerdict(NamedTuple):
     failures: tuple[str, ...] = ()
     errors: tuple[Diagnostic, ...] = ()  # what could not be compared; `accept` waives these too
     not_gated: tuple[str, ...] = ()
+    dropped_limits: tuple[str, ...] = ()  # bind this change, and none after it
     notes: tuple[str, ...] = ()
     fingerprint: str = ""
     accepted: str | None = None  # the reason given

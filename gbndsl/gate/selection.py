@@ -32,6 +32,10 @@ class Selection(NamedTuple):
     unaffected: int
 
 
+def is_model_name(name: str) -> bool:
+    return name.lower().endswith(_MODEL_SUFFIXES)
+
+
 def select_models(base: Revision, paths: Sequence[str]) -> Selection:
     repository = base.repository
     scope = [repository.from_top(_with_real_folder(path)) for path in paths] or ["."]
@@ -39,7 +43,7 @@ def select_models(base: Revision, paths: Sequence[str]) -> Selection:
     named = [name for name in scope if not name.lower().endswith(_TABLE_SUFFIXES)]
 
     def is_model(name: str) -> bool:
-        return name.lower().endswith(_MODEL_SUFFIXES) or name in named
+        return is_model_name(name) or name in named
 
     def is_present(name: str) -> bool:
         path = os.path.join(repository.top, name)

@@ -54,6 +54,23 @@ def state_changes(versions: Versions) -> Iterator[Change]:
             yield Change("states reordered", spell(name), name, before, after, span)
 
 
+def rename_hints(versions: Versions) -> Iterator[str]:
+    """One name gone and another come is most often a rename that lacks its line."""
+    before, after = versions.before, versions.after
+    choices = [("", before.names, after.names)]
+    for earlier in np.flatnonzero((before.cardinalities > 0) & (versions.now >= 0)).tolist():
+        node = int(versions.now[earlier])
+        states = before.states_of(earlier), after.states_of(node)
+        choices.append((f"{spell(after.names[node])} = ", *states))
+    for owner, old, new in choices:
+        spelled = spell_state if owner else spell
+        if old != new and (gone := set(old) - set(new)) and (come := set(new) - set(old)):
+            pair = "OLD -> NEW"
+            if len(gone) == len(come) == 1:
+                pair = f"{spelled(gone.pop())} -> {spelled(come.pop())}"
+            yield f"If this is a rename, say so with the line `renamed {owner}{pair}`."
+
+
 def arc_changes(versions: Versions) -> Iterator[Change]:
     before, after = versions.before.dag, versions.after.dag
     parents, children = versions.now[before.parents], versions.now[before.children]

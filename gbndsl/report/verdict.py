@@ -25,6 +25,7 @@ _STATUS_NOTES = {
     "new": "new, so not gated",
     "deleted": "deleted",
     "repaired": "the old version does not compile",
+    "unfitted": "numbers are left to fit, so not gated",
     "unchanged": "no change in meaning",
 }
 
@@ -71,13 +72,17 @@ def accept_line(file: FileVerdict) -> str:
     return f'accept "{file.fingerprint}" because "..."'
 
 
+def dropped_limit_note(expression: str) -> str:
+    return printable(f"Limit edited or removed, so it binds no later change: {expression}")
+
+
 def _detail(change: Change) -> str:
     old, new = _told_apart(change.old, change.new)
     shown = (
         f"from {old} to {new}" if old and new and old != new else (old or new) and f"= {old or new}"
     )
     remark = printable(change.remark)
-    return f"{shown} ({remark})" if shown and remark else shown or remark
+    return f"{shown} ({remark})".lstrip() if remark else shown
 
 
 def _told_apart(old: object, new: object) -> tuple[str, str]:
@@ -98,11 +103,11 @@ def _explanation(group: Sequence[FileVerdict], limits: RowLimits) -> Iterator[Bl
     yield Heading(printable(f"{', '.join(shown)}: {summary_of(file)}"), level=1)
     if file.changes:
         yield grid_of(_changes_table(file.changes[: limits.ranked]), None, len(file.changes))
-    edited = {change.node for change in file.changes}
+    edited = {change.node for change in file.changes if change.share is not None}
     held = {name: share for name, share in file.by_node.items() if name not in edited}
     if held:
         table = shares_table(held, math.inf, limits.shares)
-        table.title = "Shares of nodes that were not edited, but whose parents moved"
+        table.title = "Shares of other nodes, whose parents moved or changed"
         yield grid_of(table, None, len(held))
     if file.moved:
         yield grid_of(file.moved, None)
@@ -143,6 +148,8 @@ def _decision(group: Sequence[FileVerdict], strict: bool) -> Iterator[Block]:
         yield from rest
     for result in (result for each in group for result in each.assertions):
         yield from result_blocks(result)
+    for dropped in dict.fromkeys(limit for each in group for limit in each.dropped_limits):
+        yield Heading(dropped_limit_note(dropped))
     if file.status == "changed" and not any(each.is_limited for each in group):
         yield Heading("No limit applies: set one with --max-kl or `assert drift() < LIMIT`.")
     yield from _way_through(group, strict)

@@ -12,7 +12,14 @@ from gbndsl.report.findings import Finding, assertion_findings, diagnostic_findi
 from gbndsl.report.forms import Forms
 from gbndsl.report.json import diagnostic_record, place_record, result_record
 from gbndsl.report.layout import ALL_ROWS, USUAL_ROWS
-from gbndsl.report.verdict import accept_line, describe, same_changes, summary_of, verdict_blocks
+from gbndsl.report.verdict import (
+    accept_line,
+    describe,
+    dropped_limit_note,
+    same_changes,
+    summary_of,
+    verdict_blocks,
+)
 
 _MOST_ANNOTATED_CHANGES = 10
 
@@ -56,6 +63,7 @@ def _file_record(file: FileVerdict, strict: bool) -> dict[str, Any]:
         "moved": file.moved or [],
         "results": list(map(result_record, (*file.limits, *file.assertions))),
         "limited": file.is_limited,
+        "dropped_limits": file.dropped_limits,
         "failures": file.failures,
         "not_gated": file.not_gated,
         "notes": file.notes,
@@ -83,6 +91,9 @@ def _change_findings(group: Sequence[FileVerdict]) -> Iterator[Finding]:
         yield Finding(
             "warning" if failed else "notice", file.path, change.kind, message, change.span
         )
+    for each in group:
+        for note in map(dropped_limit_note, each.dropped_limits):
+            yield Finding("warning", each.path, "limit edited or removed", note)
     if file.status in ("new", "changed") and not any(each.is_limited for each in group):
         yield Finding("notice", file.path, "no limit applies", summary_of(file))
 

@@ -90,6 +90,11 @@ class Repository:
     def _commit(self, ref: str) -> str:
         if commit := self._verify(ref):
             return commit
+        if not ref.strip("0"):  # what CI gives for an unset variable, or a branch's first push
+            raise GbnError(
+                f"the revision to compare with is {'all zeros' if ref else 'empty'}",
+                hint="outside a pull request, name a branch or a tag, such as origin/main",
+            )
         shallow = "this clone is shallow; " if self._is_shallow() else ""
         hint = f"{shallow}check the name, or fetch it: {self._fetch_command(ref)}"
         raise GbnError(

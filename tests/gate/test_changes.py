@@ -153,7 +153,7 @@ def test_a_new_state_falls_to_else_and_a_removed_one_fails(compare):
     wider = WEATHER.replace("[wet, dry] { 0.25, 0.75 }", "[wet, dry, mild] { 0.125, 0.375, 0.5 }")
     file = compare(WEATHER, wider)
     assert file["kl"] == approx(math.log(2))
-    assert "else rows Rain newly covered by else: Season = mild" in described(file)
+    assert "else rows Rain (newly covered by else: Season = mild)" in described(file)
     file = compare(wider, WEATHER, status=1)
     assert (file["failures"], file["kl"]) == (
         ["state removed: Season = mild"],
@@ -295,3 +295,19 @@ def test_a_large_network_shows_a_far_node_whose_mean_moved_most(compare):
         "old sd": 0.001,
         "new sd": 0.001,
     }
+
+
+def test_a_rename_without_its_line_is_given_the_line(compare):
+    old = "node A [x, y] { 0.5, 0.5 }\nnode B [x, y] { 0.5, 0.5 }\n"
+    new = "node A [x, z] { 0.5, 0.5 }\nnode C [x, y] { 0.5, 0.5 }\n"
+    notes = compare(old, new, status=1)["notes"]
+    lines = [note.split("`")[1] for note in notes if "rename" in note]
+    assert lines == ["renamed B -> C", "renamed A = y -> z"]
+    assert compare(old, new + "\n".join(lines))["kl"] == 0
+
+
+def test_both_versions_measure_a_removed_state_alike(compare):
+    old = "node A [x, y, z] { 0.4, 0.4, 0.2 }\nassert drift() < 0.1\n"
+    new = "node A [x, y] { 0.5, 0.5 }\nassert drift() < 0.1\n"
+    (result,) = compare(old, new, status=1)["results"]
+    assert result["value"] == approx(0, abs=1e-15)

@@ -311,3 +311,70 @@ def test_a_model_is_still_gated_when_another_begins_to_import_it(repo):
     repo.gate("--max-kl", "0", status=0)
     make_heavier(repo)
     assert repo.gate("--max-kl", "0.1", status=1)["model.gbn"]["kl"] == approx(HEAVIER_KL)
+
+
+def test_limits_bind_the_change_that_points_them_at_a_copy(team):
+    team.write({"frozen.gbn": MODEL})
+    team.edit("scenario.gbn", "model.gbn", "frozen.gbn")
+    team.gate(status=0)
+    make_heavier(team)
+    file = team.gate(status=1)["model.gbn"]
+    assert [result["value"] for result in file["results"]] == [approx(HEAVIER_KL), approx(8)]
+    team.append("model.gbn", file["accept"])
+    team.gate(status=0)
+
+
+def test_accepting_deleted_limits_waives_neither_an_edit_nor_the_loss_of_the_model(team):
+    (team.top / "scenario.gbn").unlink()
+    team.write({"accepted.gbn": team.gate(status=1)["scenario.gbn"]["accept"] + "\n"})
+    team.gate(status=0)
+    make_heavier(team)
+    assert not team.gate(status=1)["model.gbn"]["passed"]
+    (team.top / "model.gbn").unlink()
+    team.gate(status=1)
+
+
+def test_limits_may_move_into_the_model(team):
+    (team.top / "scenario.gbn").unlink()
+    team.append("model.gbn", SCENARIO.partition("\n")[2])
+    team.gate(status=0)
+    team.edit("model.gbn", "< 0.1", "< 10")
+    team.gate(status=1)
+
+
+def test_a_loosened_limit_is_pointed_out(team):
+    team.edit("scenario.gbn", "< 0.1", "< 10")
+    assert team.gate(status=0)["scenario.gbn"]["dropped_limits"] == ["drift() < 0.1"]
+    for form in ("text", "markdown", "github"):
+        assert "edited or removed" in gbnc("diff", "--against", "main", "--format", form).stdout
+
+
+def test_deleting_the_file_that_puts_the_parts_together_deletes_the_model(repo):
+    whole = 'import "nodes.gbn"\nimport "arcs.gbn"\n'
+    questions = 'import "model.gbn"\nquery mean(Age)\n'
+    repo.commit({"nodes.gbn": NODES, "arcs.gbn": ARCS, "model.gbn": whole, "ask.gbn": questions})
+    (repo.top / "ask.gbn").unlink()
+    repo.gate(status=0)
+    (repo.top / "model.gbn").unlink()
+    assert repo.gate(status=1)["model.gbn"]["status"] == "deleted"
+
+
+def test_a_structure_left_to_fit_is_listed_but_cannot_replace_a_model(team):
+    structure = "node Age\nnode Height\narc Age -> Height\n"
+    team.commit({"structure.gbn": structure})
+    assert team.gate(status=0)["structure.gbn"]["status"] == "unfitted"
+    team.append("structure.gbn", "node Weight")
+    team.gate(status=0, against="work")
+    team.append("structure.gbn", "assert mean(Age) < 50")
+    team.gate(status=2, against="work")
+    team.write({"structure.gbn": MODEL})
+    assert team.gate(status=0, against="work")["structure.gbn"]["status"] == "new"
+    team.commit()
+    team.write({"structure.gbn": structure})
+    team.gate(status=2, against="work")
+
+
+@pytest.mark.parametrize("ref", ["", "0" * 40])
+def test_an_unset_ci_variable_is_named_as_such(team, ref):
+    done = gbnc("diff", f"--against={ref}")
+    assert (done.exit_code, "outside a pull request" in done.stderr) == (2, True)
