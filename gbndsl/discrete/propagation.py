@@ -49,8 +49,11 @@ class Schedule:
         self.steps = _STEPS_PER_CELL * tree.cells * lanes + _STEPS_PER_TABLE * len(cells)
         self._space: Floats | None = None
 
-    def run(self, entries: Floats, logs: bool = False) -> Propagation:
-        """Pass messages for factors with these entries, end to end, overwriting the last run."""
+    def run(self, entries: Floats, logs: bool = False, logged: bool = False) -> Propagation:
+        """Pass messages for factors with these entries, end to end, overwriting the last run.
+
+        With `logs` they pass as logarithms; with `logged` too, the entries are logarithms already.
+        """
         layout = self.layout
         end, first_message = layout.places[-1], layout.places[layout.first_message]
         returning = layout.first_message > layout.first_probe
@@ -62,6 +65,7 @@ class Schedule:
         peaks = np.full((len(self.scopes), layout.lanes), 0.0 if logs else 1.0)
         if logs:
             values.fill(-np.inf)
+        if logs and not logged:
             np.log(entries, out=values[: len(entries)], where=entries > 0)
         else:
             values[: len(entries)] = entries

@@ -1,0 +1,251 @@
+"""Questions about every parameter of a conditional linear Gaussian network at once."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from gbndsl.arrays import Floats, Ints
+from gbndsl.diagnostics import GbnError, ImpossibleEvidence
+from gbndsl.engines.discrete_analysis import DiscreteAnalysis
+from gbndsl.engines.gaussian_analysis import GaussianAnalysis
+from gbndsl.engines.mixed_families import WeighedFamily, without_arc
+from gbndsl.engines.mixed_inference import MixedInference
+from gbndsl.engines.mixed_information import accurate, information
+from gbndsl.engines.mixed_posterior import posterior_of
+from gbndsl.engines.mixed_sensitivity import Expectation, derivatives, relevant_nodes
+from gbndsl.engines.mixed_tuning import STEPS, nearest
+from gbndsl.engines.protocol import ArcCosts, Ranking
+from gbndsl.model import Evidence, Model
+from gbndsl.model.events import Constraint, InState, Moment, Quantity
+from gbndsl.model.mixed import MixedModel
+from gbndsl.model.parameters import Parameters
+from gbndsl.names import spell_list
+
+_MOST_SEARCHES = 500
+_EFFECT = (
+    "Exact derivatives. Effect is for a natural step: all of 0 to 1 for an entry, whose row "
+    "rescales; the node's sd for a location; a variance's own size; a standardised slope of 1. "
+    "Parameters with no effect are left out."
+)
+_EXACT = "So are those whose effect passes through a row with a variance of 0, or nearly."
+
+
+class MixedAnalysis:
+    """Nodes that no switch reaches form a Gaussian network, which that engine analyses."""
+
+    def __init__(self, model: MixedModel) -> None:
+        self.model = model
+        below = model.gaussian.dag.descendants(list(model.switches))
+        self._switched, self._plain = np.flatnonzero(below).tolist(), np.flatnonzero(~below)
+
+    @cached_property
+    def _gaussian(self) -> GaussianAnalysis:
+        return GaussianAnalysis(self.model.gaussian.renumbered(self._plain))
+
+    @np.errstate(all="ignore")
+    def arc_costs(self, targets: Ints | None, evidence: Evidence) -> ArcCosts:
+        if targets is not None or not evidence.is_empty:
+            return self._arc_costs_by_editing(targets, evidence)
+        model, dag = self.model, self.model.dag
+        costs = np.empty((2, dag.arc_count))
+        costs[:, model.is_discrete[dag.children]] = DiscreteAnalysis(model.discrete).arc_costs(
+            None, evidence
+        )
+        if len(self._plain):
+            plain = np.isin(dag.children, model.gaussian_nodes[self._plain])
+            costs[:, plain] = self._gaussian.arc_costs(None, evidence)
+        for node in self._switched:
+            costs[:, dag.arcs_into(model.gaussian_nodes[node])] = WeighedFamily(
+                model, node
+            ).arc_costs()
+        return ArcCosts(*costs)
+
+    def _arc_costs_by_editing(self, targets: Ints | None, evidence: Evidence) -> ArcCosts:
+        model, dag, engine = self.model, self.model.dag, MixedInference(self.model)
+        engine.log_evidence(evidence)
+        named = np.arange(len(model)) if targets is None else targets
+        seen = [
+            *evidence.observed,
+            *evidence.likelihoods,
+            *(each.node for each in evidence.readings),
+        ]
+        subject = spell_list(model.names[node] for node in named.tolist())
+
+        def cost(edited: Model) -> float:
+            try:
+                return accurate(engine.divergence("kl", edited, targets, evidence), subject)
+            except ImpossibleEvidence:
+                return math.inf
+
+        costs = np.zeros((2, dag.arc_count))
+        for arc in np.flatnonzero(dag.ancestors([*named, *seen])[dag.children]).tolist():
+            parent, child = int(dag.parents[arc]), int(dag.children[arc])
+            others = [each for each in dag.parents_of(child).tolist() if each != parent]
+            costs[:, arc] = cost(engine.refit({child: others}))
+            if not model.is_discrete[parent]:
+                costs[0, arc] = cost(without_arc(model, *model.local[[parent, child]].tolist()))
+        return ArcCosts(*costs)
+
+    @np.errstate(all="ignore")
+    def information(self, targets: Ints, evidence: Evidence) -> Floats:
+        posterior, targets = (
+            posterior_of(self.model, evidence),
+            np.setdiff1d(targets, evidence.settled),
+        )
+        if not len(targets):
+            return np.zeros(len(self.model))
+        candidates = np.setdiff1d(np.arange(len(self.model)), [*targets, *evidence.settled])
+        return information(posterior, targets, candidates)
+
+    @np.errstate(all="ignore")
+    def tolerance(self, budget: float, targets: Ints | None, evidence: Evidence) -> Ranking:
+        if targets is not None or not evidence.is_empty:
+            raise GbnError(
+                "in a mixed network, tolerance is only for the joint with no evidence: the KL "
+                "between mixtures has no closed form to invert",
+                hint="use sensitivity, or vary a number in a scenario and ask for its kl",
+            )
+        model = self.model
+        parts = [
+            self._of_tables(DiscreteAnalysis(model.discrete).tolerance(budget, None, evidence))
+        ]
+        if len(self._plain):
+            found = self._gaussian.tolerance(budget, None, evidence)
+            parts.append(_renumbered(found, model.gaussian_nodes[self._plain]))
+        for node in self._switched:
+            family = WeighedFamily(model, node)
+            (down, up), current = family.room(budget), family.current
+            columns = {"current": current, "low": current - down, "high": current + up}
+            parts.append(
+                Ranking(family.parameters, columns, np.minimum(down, up) / family.natural_steps())
+            )
+        return _joined(parts)
+
+    @np.errstate(all="ignore")
+    def sensitivity(self, target: int | Quantity, evidence: Evidence) -> Ranking:
+        posterior = posterior_of(self.model, evidence)
+        quantities = self._quantities(target)
+        expectations = [Expectation(posterior, each) for each in quantities.values()]
+        families = self._families(expectations[0])
+        by_entry = [self._entry_derivatives(each) for each in expectations]
+        entries = sorted({entry for found in by_entry for entry in found})
+        places = np.array([entry[:-1] for entry in entries], np.int64).reshape(-1, 5)
+        parameters = [Parameters(*places.T), *(family.parameters for family in families)]
+        current = [
+            np.array([entry[-1] for entry in entries]),
+            *(family.current for family in families),
+        ]
+        steps = np.concatenate(
+            [np.ones(len(entries)), *(each.natural_steps() for each in families)]
+        )
+        columns, effects = {"current": np.concatenate(current)}, []
+        for name, expectation, found in zip(quantities, expectations, by_entry, strict=True):
+            slopes = np.append(
+                [found.get(entry, 0.0) for entry in entries], derivatives(expectation, families)
+            )
+            unit = 1.0
+            if isinstance(quantity := expectation.quantity, Moment):
+                spread = Expectation(posterior, Moment("variance", quantity.node)).value or 1.0
+                slopes /= 2 * math.sqrt(spread) if quantity.statistic == "sd" else 1.0
+                unit = spread if quantity.statistic == "variance" else math.sqrt(spread)
+            columns[name] = slopes + 0.0
+            effects.append(np.abs(slopes) * steps / unit)
+        effect = columns["effect"] = np.max(effects, axis=0)
+        note = f"{_EFFECT} {_EXACT}" if np.isnan(effect).any() else _EFFECT
+        ranking = Ranking(
+            Parameters(*map(np.concatenate, zip(*parameters, strict=True))),
+            columns,
+            -effect,
+            (note,),
+        )
+        return _taken(ranking, np.flatnonzero(effect > 0))
+
+    def _quantities(self, target: int | Quantity) -> dict[str, Quantity]:
+        if isinstance(target, tuple):
+            return {"derivative": target}
+        if states := self.model.states_of(target):
+            return {f"d_{state}": InState(target, at) for at, state in enumerate(states)}
+        return {"d_mean": Moment("mean", target), "d_variance": Moment("variance", target)}
+
+    def _families(self, expectation: Expectation) -> list[WeighedFamily]:
+        nodes = relevant_nodes(expectation.posterior, self.model, expectation.gaussian)
+        return [WeighedFamily(self.model, node) for node in nodes]
+
+    def _entry_derivatives(self, expectation: Expectation) -> dict[tuple[float, ...], float]:
+        """By an entry's place, followed by its value."""
+        analysis, event, evidence, _, scale = expectation.as_outcome()
+        parameters, columns, *_ = self._of_tables(analysis.sensitivity(event, evidence))
+        keys = zip(*(each.tolist() for each in (*parameters, columns["current"])), strict=True)
+        return dict(zip(keys, (scale * columns["derivative"]).tolist(), strict=True))
+
+    def _of_tables(self, ranking: Ranking) -> Ranking:
+        """Without the nodes that stand in for Gaussian ones."""
+        real = np.flatnonzero(ranking.parameters.nodes < len(self.model.discrete))
+        return _renumbered(_taken(ranking, real), self.model.discrete_nodes)
+
+    @np.errstate(all="ignore")
+    def tune(self, constraint: Constraint, evidence: Evidence) -> Ranking:
+        quantity, operator, bound = constraint
+        if isinstance(quantity, Moment) and quantity.statistic != "mean":
+            raise GbnError(
+                "in a mixed network, tune takes a probability or a mean: the spread of a mixture "
+                "is not linear in its weights",
+                hint="constrain a tail probability instead, such as P(X > 10) < 0.05",
+            )
+        expectation = Expectation(posterior_of(self.model, evidence), quantity)
+        families = self._families(expectation)
+        if (count := sum(len(family.current) for family in families)) > _MOST_SEARCHES:
+            raise GbnError(
+                f"tune would search along {count:,} Gaussian parameters; in a mixed network the "
+                f"limit is {_MOST_SEARCHES}",
+                hint="use sensitivity to find the few that matter, and vary those in a scenario",
+            )
+        parts = [self._searched(family, constraint, evidence) for family in families]
+        analysis, event, given, low, scale = expectation.as_outcome()
+        share = min(max((bound - low) / scale, -1.0), 2.0) if scale else 2.0 - 3 * ("<" in operator)
+        return _joined(
+            [self._of_tables(analysis.tune(Constraint(event, operator, share), given)), *parts]
+        )
+
+    def _searched(
+        self, family: WeighedFamily, constraint: Constraint, evidence: Evidence
+    ) -> Ranking:
+        parameters, current, steps = family.parameters, family.current, family.natural_steps()
+        suggested, costs = np.transpose(
+            [
+                nearest(self.model, parameters.at(at), current[at], steps[at], constraint, evidence)
+                for at in range(len(current))
+            ]
+        )
+        note = (
+            f"Gaussian parameters are searched in doubling steps, up to {STEPS[-1]:,.0f} sds away, "
+            "so a narrow range that meets the constraint can be missed."
+        )
+        ranking = Ranking(
+            parameters, {"current": current, "suggested": suggested, "kl": costs}, costs, (note,)
+        )
+        return _taken(ranking, np.flatnonzero(~np.isnan(costs)))
+
+
+def _taken(ranking: Ranking, chosen: Ints) -> Ranking:
+    columns = {name: column[chosen] for name, column in ranking.columns.items()}
+    return Ranking(ranking.parameters.take(chosen), columns, ranking.key[chosen], ranking.notes)
+
+
+def _renumbered(ranking: Ranking, nodes: Ints) -> Ranking:
+    own = ranking.parameters
+    parents = np.where(own.parents < 0, -1, nodes[own.parents])
+    return ranking._replace(parameters=own._replace(nodes=nodes[own.nodes], parents=parents))
+
+
+def _joined(parts: Sequence[Ranking]) -> Ranking:
+    return Ranking(
+        Parameters(*map(np.concatenate, zip(*(part.parameters for part in parts), strict=True))),
+        {name: np.concatenate([part.columns[name] for part in parts]) for name in parts[0].columns},
+        np.concatenate([part.key for part in parts]),
+        tuple(dict.fromkeys(note for part in parts for note in part.notes)),
+    )

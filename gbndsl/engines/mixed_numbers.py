@@ -1,0 +1,171 @@
+"""The Gaussian part of a mixed network, with the numbers that configurations select.
+
+Nodes are indices within their own part. A scope is a sorted tuple of discrete nodes, and its
+configurations are numbered with the last node varying fastest.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from gbndsl import limits
+from gbndsl.arrays import AnyArray, Bools, Floats, Ints, offsets
+from gbndsl.diagnostics import GbnError
+from gbndsl.gaussian.forms import runs, unless_cancelled
+from gbndsl.graph import Dag
+from gbndsl.model import GaussianModel
+from gbndsl.model.mixed import MixedModel
+from gbndsl.names import spell_list
+
+Scope: TypeAlias = tuple[int, ...]
+States: TypeAlias = Mapping[int, AnyArray | int]
+"""Each discrete node's state in every configuration. A node that is left out has its first."""
+
+NO_NODES: Ints = np.empty(0, dtype=np.int64)
+_LONGEST_SCOPE = 64  # far past the limit, so a scope need not be followed further
+
+
+class Batch(NamedTuple):
+    """Networks on one graph: the numbers have a line for each."""
+
+    names: tuple[str, ...]
+    dag: Dag
+    coefficients: Floats
+    locations: Floats
+    spreads: Floats
+    by_mean: Bools
+    by_sd: Bools
+
+    @property
+    def variances(self) -> Floats:
+        with np.errstate(over="ignore"):
+            return np.where(self.by_sd, self.spreads**2, self.spreads)
+
+    def take(self, lines: AnyArray | slice) -> Batch:
+        return self._replace(
+            coefficients=self.coefficients[lines],
+            locations=self.locations[lines],
+            spreads=self.spreads[lines],
+        )
+
+    def side_by_side(self) -> GaussianModel:
+        """One network, with an unconnected copy of the graph for each line."""
+        dag, count = self.dag, len(self.locations)
+        if count > 1:
+            copies = np.arange(count)[:, None]
+            starts = np.append(dag.starts[:-1] + dag.arc_count * copies, dag.arc_count * count)
+            dag = Dag(starts, (dag.parents + dag.node_count * copies).ravel())
+        return GaussianModel(
+            self.names * count,
+            dag,
+            self.coefficients.ravel(),
+            self.locations.ravel(),
+            self.spreads.ravel(),
+            np.tile(self.by_mean, count),
+            np.tile(self.by_sd, count),
+        )
+
+
+def batch_of(
+    model: MixedModel, nodes: Ints, states: States, count: int, constants: Floats | None = None
+) -> Batch:
+    """These sorted nodes in `count` configurations.
+
+    Without `constants`, the nodes include their ancestors and keep their declared forms. With
+    them, a parent whose constant is not NaN is replaced by it, and locations are intercepts.
+    """
+    whole = model.gaussian
+    lengths = whole.dag.starts[nodes + 1] - whole.dag.starts[nodes]
+    arcs, starts = runs(whole.dag.starts[nodes], lengths), offsets(lengths)
+    declared = whole.locations if constants is None else whole.intercepts
+    coefficients, locations, spreads = (
+        numbers[None].repeat(count, axis=0)
+        for numbers in (whole.coefficients[arcs], declared[nodes], whole.spreads[nodes])
+    )
+    for at, node in enumerate(nodes.tolist()):
+        if switch := model.switches.get(node):
+            row = tuple(states.get(parent, 0) for parent in switch.parents)
+            coefficients[:, starts[at] : starts[at + 1]] = switch.coefficients[row]
+            locations[:, at], spreads[:, at] = switch.intercepts[row], switch.spreads[row]
+    parents, by_mean = whole.dag.parents[arcs], whole.by_mean[nodes] & (constants is None)
+    if constants is not None and (known := ~np.isnan(constants[parents])).any():
+        children = np.arange(len(nodes)).repeat(lengths)[known]
+        locations = _folded(locations, children, coefficients[:, known], constants[parents[known]])
+        starts, parents, coefficients = (
+            offsets(~known)[starts],
+            parents[~known],
+            coefficients[:, ~known],
+        )
+    names = tuple(whole.names[node] for node in nodes.tolist())
+    dag = Dag(starts, np.searchsorted(nodes, parents))
+    return Batch(names, dag, coefficients, locations, spreads, by_mean, whole.by_sd[nodes])
+
+
+@np.errstate(all="ignore")
+def _folded(intercepts: Floats, children: Ints, coefficients: Floats, values: Floats) -> Floats:
+    terms, sizes = coefficients * values, np.abs(intercepts)
+    owners, firsts = np.unique(children, return_index=True)
+    intercepts[:, owners] += np.add.reduceat(terms, firsts, axis=1)
+    sizes[:, owners] += np.add.reduceat(np.abs(terms), firsts, axis=1)
+    return unless_cancelled(intercepts, sizes, 1e-15)
+
+
+def switches_of(model: MixedModel, node: int) -> tuple[int, ...]:
+    switch = model.switches.get(node)
+    return switch.parents if switch else ()
+
+
+def scope_of(model: MixedModel, nodes: Ints, settled: Collection[int] = ()) -> Scope:
+    """The discrete parents of these nodes whose state is open."""
+    found = {parent for node in nodes.tolist() for parent in switches_of(model, node)}
+    states = model.discrete.states
+    return tuple(sorted(node for node in found if node not in settled and len(states[node]) > 1))
+
+
+def inherited_scopes(
+    model: MixedModel, dag: Dag, own: Mapping[int, Scope], wanted: Ints
+) -> dict[int, frozenset[int]]:
+    """For the wanted nodes and their ancestors, the union of `own` over all that lead to each."""
+    found: dict[int, frozenset[int]] = {}
+    reached = dag.ancestors(wanted) & dag.descendants(list(own))
+    order = model.gaussian.dag.order
+    for node in order[reached[order]].tolist():
+        scope = frozenset(own.get(node, ()))
+        for parent in dag.parents_of(node).tolist():
+            if len(scope) <= _LONGEST_SCOPE:
+                scope |= found.get(parent, frozenset())
+        found[node] = scope
+    return found
+
+
+def shape_of(model: MixedModel, scope: Sequence[int]) -> tuple[int, ...]:
+    """Refuses a scope with too many configurations."""
+    shape = tuple(len(model.discrete.states[node]) for node in scope)
+    count = math.prod(shape)
+    if count > limits.MIXTURE_COMPONENTS:
+        size = f"{count:,}" if len(scope) <= _LONGEST_SCOPE else "more than 1e19"
+        raise GbnError(
+            f"this needs {size} configurations of the discrete nodes "
+            f"{spell_list(model.discrete.names[node] for node in scope)}; "
+            f"the limit is {limits.MIXTURE_COMPONENTS:,}",
+            hint="observe some of them, or the Gaussian nodes that join their children",
+        )
+    return shape
+
+
+def states_at(model: MixedModel, scope: Sequence[int], configurations: Ints) -> dict[int, Ints]:
+    if not scope:
+        return {}
+    return dict(zip(scope, np.unravel_index(configurations, shape_of(model, scope)), strict=True))
+
+
+def numbered(model: MixedModel, scope: Sequence[int], states: States, count: int) -> Ints:
+    """Which configuration of this scope each of `count` wider ones agrees with."""
+    numbers = np.zeros(count, dtype=np.int64)
+    for node in scope:
+        numbers = numbers * len(model.discrete.states[node]) + states.get(node, 0)
+    return numbers

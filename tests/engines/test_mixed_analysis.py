@@ -1,0 +1,136 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from scipy.stats import norm
+
+import gbndsl
+from gbndsl.diagnostics import GbnError
+from gbndsl.engines import analysis_for, inference_for
+from gbndsl.engines.mixed_families import Family, with_value, without_arc
+from gbndsl.model import NO_EVIDENCE
+from gbndsl.model.events import Compound, InState, Moment, Threshold
+from tests.engines.test_mixed_inference import CLAIMS, pairs, value
+from tests.oracles.mixed import Enumeration, divergences, random_evidence, random_mixed
+from tests.oracles.networks import generators
+
+SMALL = pairs(2, "Age") + "\nnode Test [pos, neg] given S0 {\na: 0.9, 0.1\nb: 0.2, 0.8\n}\n"
+
+
+def edited(text, row, number, expression):
+    return value(f"{text}scenario s {{ set {row['parameter']} = {number!r} }}", expression)
+
+
+@settings(max_examples=20)
+@given(generators)
+def test_arc_costs_are_those_of_the_edits(generator):
+    model = random_mixed(generator, 3, 4)
+    evidence = random_evidence(generator, model) if generator.random() < 0.25 else NO_EVIDENCE
+    plain, refitted = analysis_for(model).arc_costs(None, evidence)
+    for arc in generator.permutation(model.dag.arc_count)[:4]:
+        parent, child = int(model.dag.parents[arc]), int(model.dag.children[arc])
+        others = [each for each in model.dag.parents_of(child).tolist() if each != parent]
+        other = inference_for(model).refit({child: others})
+        assert refitted[arc] == pytest.approx(divergences(model, other, evidence)[0], abs=1e-10)
+        if not model.is_discrete[parent]:
+            other = without_arc(model, model.local[parent], model.local[child])
+        assert plain[arc] == pytest.approx(divergences(model, other, evidence)[0], abs=1e-10)
+
+
+@settings(max_examples=25)
+@given(generators)
+def test_gaussian_derivatives_agree_with_differences(generator):
+    model = random_mixed(generator, 2, 4)
+    evidence = random_evidence(generator, model)
+    state, node = int(model.discrete_nodes[0]), int(generator.choice(model.gaussian_nodes))
+    event = Compound("and", (InState(state, 0), Threshold(node, "<", 0.5)))
+    target = [InState(state, 0), event, Moment("mean", node), Moment("variance", node)][
+        generator.integers(4)
+    ]
+
+    def quantity(network):
+        if isinstance(target, Moment):
+            return (
+                Enumeration(network, evidence)
+                .moments([node])[target.statistic == "variance"]
+                .item()
+            )
+        return inference_for(network).probability(target, evidence)
+
+    ranking = analysis_for(model).sensitivity(target, evidence)
+    found = {
+        ranking.parameters.at(at): each for at, each in enumerate(ranking.columns["derivative"])
+    }
+    for local in range(len(model.gaussian)):
+        family = Family(model, local)
+        for at in generator.permutation(len(family.current))[:2]:
+            parameter, current = family.parameters.at(at), family.current[at]
+            low, high = (quantity(with_value(model, parameter, current + h)) for h in (-1e-5, 1e-5))
+            assert found.get(parameter, 0) == pytest.approx((high - low) / 2e-5, rel=1e-5, abs=1e-7)
+
+
+@pytest.mark.parametrize(
+    "target", ["P(S0 = a | R1 = 1, R0 = 2 sd 1)", "sd(R0 | Test = pos, R1 = 3)"]
+)
+def test_derivatives_follow_what_a_scenario_does(target):
+    rows = gbndsl.loads(SMALL).query(f"sensitivity({target})").rows
+    assert {"P(S1 = a)", "arc Age -> R0 [S0 = b]", "mean Age"} <= set(rows.columns["parameter"])
+    for row in rows:
+        low, high = (
+            edited(SMALL, row, row["current"] + h, f"{target} under s") for h in (-1e-5, 1e-5)
+        )
+        assert row["derivative"] == pytest.approx((high - low) / 2e-5, rel=1e-5, abs=1e-9)
+
+
+def test_the_ends_of_a_tolerance_spend_the_budget():
+    rows = gbndsl.loads(SMALL).query("tolerance(0.02)").rows
+    assert len(rows) == 18
+    for row in rows:
+        for end in {row["low"], row["high"]} - {0, 1}:
+            assert edited(SMALL, row, end, "kl(s)") == pytest.approx(0.02)
+
+
+@pytest.mark.parametrize(
+    ("target", "bound"), [("P(R0 > 3 | Test = pos)", 0.06), ("mean(R0 | R1 = 2)", 1.2)]
+)
+def test_each_tuned_value_just_meets_the_constraint(target, bound):
+    rows = gbndsl.loads(SMALL).query(f"tune({target} <= {bound})").rows
+    assert {"P(S0 = a)", "mean Age", "intercept R0 [S0 = b]"} <= set(rows.columns["parameter"])
+    for row in rows:
+        assert bound - 1e-9 < edited(SMALL, row, row["suggested"], f"{target} under s") <= bound
+        assert edited(SMALL, row, row["suggested"], "kl(s)") == pytest.approx(row["kl"])
+
+
+def test_information_is_a_difference_of_entropies():
+    points, step = np.linspace(-15, 15, 601, retstep=True)
+
+    def entropy(sd):
+        density = 0.25 * norm.pdf(points, 0, sd) + 0.75 * norm.pdf(points, 2, sd)
+        return -step * density @ np.log(density)
+
+    rows = gbndsl.loads(SMALL).query("information(R0)").rows
+    found = dict(zip(*rows.as_lists().values(), strict=True))
+    assert found["S0"] == pytest.approx(entropy(2**0.5) - norm.entropy(0, 2**0.5), rel=1e-9)
+    assert found["Age"] == pytest.approx(entropy(2**0.5) - entropy(1), rel=1e-9)
+    assert found["S1"] == 0 < found["Test"] < found["S0"]
+    rows = gbndsl.loads(CLAIMS).query("information(Claim)").rows
+    assert rows[0]["information"] == pytest.approx(-0.9 * math.log(0.9) - 0.1 * math.log(0.1))
+
+
+def test_a_switch_that_makes_a_point_mass_cannot_go():
+    assert gbndsl.loads(CLAIMS).query("rank_arcs()").rows[0]["kl"] == math.inf
+
+
+@pytest.mark.parametrize(
+    ("expression", "words"),
+    [
+        ("tolerance(0.1, R0)", "no closed form"),
+        ("tune(sd(R0) < 1)", "a probability or a mean"),
+        ("sensitivity(R0 > 1 and R1 > 1)", "one Gaussian node"),
+        ("sensitivity(S0 | R0 = 9000)", "over 1e300"),
+    ],
+)
+def test_refusals_give_the_reason(expression, words):
+    with pytest.raises(GbnError, match=words):
+        value(SMALL, expression)
