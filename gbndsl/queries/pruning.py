@@ -51,7 +51,8 @@ def prune(model: Model, budget: float, refit: bool, keep_connected: bool) -> Pru
         removed = _most_while_connected(removals, removable, budget)
     else:
         removed = _most(removals, removable, budget)
-    if removals.are_coupled and model.dag.arc_count <= _FEW_ARCS:
+    may_fall_short = removals.are_coupled or (keep_connected and not removals.only_grow)
+    if may_fall_short and model.dag.arc_count <= _FEW_ARCS:
         removed = _best_of_all_sets(removals, removed, budget, keep_connected)
     arcs = np.flatnonzero(removed)
     arcs = arcs[np.argsort(removals.alone[arcs], kind="stable")]
@@ -107,7 +108,7 @@ def _most(removals: Removals, candidates: Bools, budget: float) -> Bools:
 def _best_of_all_sets(
     removals: Removals, found: Bools, budget: float, keep_connected: bool
 ) -> Bools:
-    """For a few arcs whose costs do not add up by child: try every set larger than that found."""
+    """For a few arcs that the menus may misjudge: try every set larger than that found."""
     dag = removals.model.dag
 
     def joins(removed: Bools) -> int:
