@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from scipy.linalg import blas, lapack, solve_triangular
+from scipy.linalg import lapack, solve_triangular
 
 import gbndsl
 from benchmarks import shapes
@@ -68,17 +68,20 @@ def dense_root(model: GaussianModel, matrix: Any) -> tuple[Any, Any]:
 
 
 def dense_kl(model: GaussianModel) -> tuple[float, float]:
+    """The textbook formula, from one covariance and one precision matrix."""
     edited = without_an_arc(model)
 
-    def work(matrices: tuple[Any, Any]) -> float:
-        means, root = dense_root(model, matrices[0])
-        residuals = blas.dtrmm(1.0, matrices[1], root, lower=True, overwrite_b=True)
-        squares = np.einsum("ij,ij->i", residuals, residuals)
-        squares += (matrices[1] @ means - edited.intercepts) ** 2
-        logs = np.log(edited.variances / model.variances)
-        return float(np.sum(logs + squares / edited.variances - 1) / 2)
+    def work() -> float:
+        means, root = dense_root(model, equations(model))
+        other = equations(edited)
+        move = solve_triangular(other, edited.intercepts, lower=True, check_finite=False) - means
+        other /= np.sqrt(edited.variances)[:, None]
+        covariance, precision = root @ root.T, other.T @ other
+        logs = np.log(edited.variances / model.variances).sum()
+        trace = np.vdot(precision, covariance)
+        return float(trace - len(model) + move @ precision @ move + logs) / 2
 
-    return best_time(work, lambda: (equations(model), equations(edited)))
+    return best_time(work)
 
 
 def dense_posterior(model: GaussianModel, evidence: dict[int, float]) -> tuple[float, Any]:

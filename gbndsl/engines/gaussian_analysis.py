@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
@@ -13,88 +14,21 @@ from gbndsl.engines import inference_for
 from gbndsl.engines.gaussian_inference import GaussianInference
 from gbndsl.engines.protocol import ArcCosts, Ranking
 from gbndsl.gaussian.boundary import held_intercepts
-from gbndsl.gaussian.equations import ancestral, equations
-from gbndsl.gaussian.forms import Forms, batches, runs
+from gbndsl.gaussian.forms import batches
 from gbndsl.gaussian.information import information
 from gbndsl.gaussian.moves import Moves
-from gbndsl.gaussian.posterior import Findings, Posterior
+from gbndsl.gaussian.posterior import Posterior
 from gbndsl.gaussian.quantities import Gauge
-from gbndsl.gaussian.ranges import Dials, reach, within_budget
+from gbndsl.gaussian.ranges import within_budget
 from gbndsl.gaussian.regression import parent_residuals, refit
-from gbndsl.gaussian.responses import JointResponses, Responses, TargetResponses
+from gbndsl.gaussian.scope import Scope, parameter_values
+from gbndsl.gaussian.tuning import suggestions
 from gbndsl.model import NO_EVIDENCE, Evidence, GaussianModel
 from gbndsl.model.events import Constraint, Moment, Quantity, nodes_of
 from gbndsl.model.parameters import Kind, Parameters
 from gbndsl.names import spell_list
 
 _TIED = "Parameters that cannot move without making the evidence impossible are left out."
-
-
-class _Scope:
-    """The part of a network that can matter to some targets, and its posterior."""
-
-    def __init__(self, whole: GaussianModel, targets: Ints | None, evidence: Evidence) -> None:
-        findings, self.forced = Findings.of(evidence), list(evidence.forced)
-        self.model, self.nodes = whole, np.arange(len(whole))
-        if targets is not None:
-            named = np.concatenate([targets, findings.nodes, np.array(self.forced, np.int64)])
-            self.model, self.nodes = ancestral(whole, named)
-            targets = np.unique(targets[~np.isin(targets, evidence.settled)])
-        self.targets = targets if targets is None else np.searchsorted(self.nodes, targets)
-        self.forced = np.searchsorted(self.nodes, self.forced).tolist()
-        acted = self.model.intervened(dict(zip(self.forced, evidence.forced.values(), strict=True)))
-        self.posterior = Posterior(acted, findings.within(self.nodes))
-        self.arcs = runs(whole.dag.starts[self.nodes], np.diff(self.model.dag.starts))
-        self.parameters = np.concatenate(
-            [self.nodes, len(whole) + self.nodes, 2 * len(whole) + self.arcs]
-        )
-        self._parameter_count = 2 * len(whole) + whole.dag.arc_count
-
-    @cached_property
-    def prior(self) -> Posterior:
-        if self.forced or len(self.posterior.findings.nodes):
-            return Posterior(self.model, Findings.of(NO_EVIDENCE))
-        return self.posterior
-
-    def responses(self, standardised: bool = True) -> Responses:
-        context = self.model, self.posterior, self.forced
-        if self.targets is None:
-            return JointResponses(*context)
-        forms, noise = Forms.units(self.targets), self.posterior.variances[self.targets]
-        if not standardised:
-            noise = np.ones(forms.size)
-        elif forms.size > 1:
-            from gbndsl.gaussian.triangles import Triangles
-
-            triangles = Triangles(
-                self.posterior.model, self.posterior.solver.measured, self.targets
-            )
-            forms, noise = equations(triangles.networks[0]), triangles.networks[0].variances
-            forms = forms._replace(columns=triangles.nodes[forms.columns])
-        scaled = forms._replace(values=forms.values / np.sqrt(noise)[forms.owners])
-        standard, exact = np.flatnonzero(noise), np.flatnonzero(noise == 0)
-        return TargetResponses(*context, scaled.take(standard), forms.take(exact))
-
-    def dials(self, standardised: bool = True) -> Dials:
-        """Locations, then variances, then arcs."""
-        responses, count = self.responses(standardised), len(self.model)
-        moves = Moves.joined(responses.locations(), responses.variances(), responses.arcs())
-        return Dials(moves, _values(self.model), np.arange(len(moves.push)) // max(count, 1) == 1)
-
-    def natural_steps(self) -> Floats:
-        """A node's prior sd for its location, a variance itself, and a standardised arc of 1."""
-        model, sds = self.model, np.sqrt(self.prior.variances)
-        sizes = np.where(sds > 0, sds, np.where(model.means != 0, np.abs(model.means), 1.0))
-        arcs = sizes[model.dag.children] / sizes[model.dag.parents]
-        return np.concatenate(
-            [sizes, np.where(model.variances > 0, model.variances, sizes**2), arcs]
-        )
-
-    def widened(self, values: Floats, elsewhere: float) -> Floats:
-        """From this part's parameters to the whole network's."""
-        column = np.full(self._parameter_count, elsewhere)
-        column[self.parameters] = values
-        return column
 
 
 class GaussianAnalysis:
@@ -118,7 +52,7 @@ class GaussianAnalysis:
         self, columns: dict[str, Floats], key: Floats, kept: Bools | None = None, note: str = ""
     ) -> Ranking:
         chosen = np.arange(len(key)) if kept is None else np.flatnonzero(kept)
-        columns = {"current": _values(self.model), **columns}
+        columns = {"current": parameter_values(self.model), **columns}
         columns = {name: column[chosen] + 0.0 for name, column in columns.items()}
         if any(np.isnan(column).any() for column in columns.values()):
             raise GbnError("the analysis overflows: its numbers are too large for double precision")
@@ -126,7 +60,7 @@ class GaussianAnalysis:
 
     @np.errstate(all="ignore")
     def arc_costs(self, targets: Ints | None, evidence: Evidence) -> ArcCosts:
-        scope = _Scope(self.model, targets, evidence)
+        scope = Scope(self.model, targets, evidence)
         if targets is None and evidence.is_empty:
             return _prior_arc_costs(scope.prior)
         model, responses = scope.model, scope.responses()
@@ -161,7 +95,7 @@ class GaussianAnalysis:
         except ImpossibleEvidence:
             return math.inf
 
-    def _gauge(self, quantity: Quantity, evidence: Evidence) -> tuple[_Scope, Gauge]:
+    def _gauge(self, quantity: Quantity, evidence: Evidence) -> tuple[Scope, Gauge]:
         known, named = {**evidence.observed, **evidence.forced}, nodes_of(quantity)
         free = [node for node in named if node not in known] or named[:1]
         if len(free) > 1:
@@ -170,7 +104,7 @@ class GaussianAnalysis:
                 f"this analysis takes an event on one uncertain Gaussian node, not on {names}",
                 hint="add a node for the combination that matters, and put the threshold on that",
             )
-        scope = _Scope(self.model, np.array(free), evidence)
+        scope = Scope(self.model, np.array(free), evidence)
         at, posterior = np.searchsorted(scope.nodes, free[0]), scope.posterior
         others = {node: np.array([known[node]]) for node in named if node != free[0]}
         return scope, Gauge(quantity, free[0], others, posterior.means[at], posterior.variances[at])
@@ -204,8 +138,8 @@ class GaussianAnalysis:
 
     @np.errstate(all="ignore")
     def tolerance(self, budget: float, targets: Ints | None, evidence: Evidence) -> Ranking:
-        scope = _Scope(self.model, targets, evidence)
-        dials, current = scope.dials(), _values(self.model)
+        scope = Scope(self.model, targets, evidence)
+        dials, current = scope.dials(), parameter_values(self.model)
         down, up = within_budget(dials, budget)
         low, high = current + scope.widened(down, -np.inf), current + scope.widened(up, np.inf)
         low[(self._parameters.kinds == Kind.VARIANCE) & (low < 0)] = 0.0
@@ -217,44 +151,26 @@ class GaussianAnalysis:
         scope, gauge = self._gauge(constraint.quantity, evidence)
         rising, strict = ">" in constraint.operator, "=" not in constraint.operator
         surplus = (gauge.value - constraint.bound) * (1 if rising else -1)
-        current = _values(self.model)
+        current = parameter_values(self.model)
         if surplus > 0 or (surplus == 0 and not strict):
             columns = {"suggested": current, "kl": current}
             return self._ranking(
                 columns, current, np.isnan(current), "The constraint holds already."
             )
         size = abs(gauge.mean) + abs(self.model.means[gauge.node])
-        towards, dials = gauge.progress(constraint.bound, rising, size), scope.dials(False)
-        steps = reach(
-            dials, lambda some, step: towards(*some.moves.moments(*some.edit(step))), 0.02
-        )
-        costing = _Scope(self.model, None, NO_EVIDENCE).dials().take(scope.parameters)
-        options, costs = [], []
-        for step in steps:
-            values = np.nextafter(dials.current + step, np.copysign(np.inf, step))
-            values = np.where(dials.is_variance & np.isfinite(step), np.maximum(values, 0), values)
-            edit = dials.edit(values - dials.current)
-            met = towards(*dials.moves.moments(*edit)) > 1 - 1e-12
-            met &= np.isfinite(step) & ~dials.stuck & (dials.moves.before.ratio(*edit) > 1e-4)
-            options.append(np.where(met, values, np.nan))
-            costs.append(np.where(met, costing.kl(values - dials.current), np.nan))
-        upward = np.isnan(costs[0]) | (costs[1] < costs[0])
-        upward |= (costs[1] == costs[0]) & (steps[1] < -steps[0])
-        suggested, kl = (
-            scope.widened(np.where(upward, *each[::-1]), np.nan) for each in (options, costs)
-        )
+        costing = Scope(self.model, None, NO_EVIDENCE).dials().take(scope.parameters)
+        towards = gauge.progress(constraint.bound, rising, size)
+        found = suggestions(scope.dials(standardised=False), costing, towards)
+        suggested, kl = (scope.widened(column, np.nan) for column in found)
         return self._ranking({"suggested": suggested, "kl": kl}, kl, ~np.isnan(kl))
 
     @np.errstate(all="ignore")
     def information(self, targets: Ints, evidence: Evidence) -> Floats:
         everything = np.arange(len(self.model))
         return information(
-            GaussianInference(self.model).posterior(everything, evidence)[0], targets
+            cast(GaussianInference, inference_for(self.model)).posterior(everything, evidence)[0],
+            targets,
         )
-
-
-def _values(model: GaussianModel) -> Floats:
-    return np.concatenate([model.locations, model.variances, model.coefficients])
 
 
 def _costs(moves: Moves, t: Floats, widening: Floats, tied: bool) -> Floats:

@@ -12,7 +12,7 @@ import numpy as np
 from gbndsl.arrays import Floats, Ints
 from gbndsl.gaussian.effects import Effects
 from gbndsl.gaussian.forms import batches
-from gbndsl.gaussian.solver import TRUSTED, Measured, Solution, Solver
+from gbndsl.gaussian.solver import TRUSTED, Measured, Solution, Solver, by_copy
 
 _PRIOR_GROWTH = 1e3
 
@@ -25,7 +25,7 @@ class CovarianceSolver(Solver):
         self.variances = effects.variances
         sds = np.sqrt(self.variances)
         self.accurate = bool(((effects.terms <= _PRIOR_GROWTH * sds) & np.isfinite(sds)).all())
-        self._log_scale = 0.0
+        self._logs: Floats = np.zeros(0)
         self._observe(sds)
 
     def _observe(self, sds: Floats) -> None:
@@ -46,7 +46,7 @@ class CovarianceSolver(Solver):
         except np.linalg.LinAlgError:
             self.accurate = False
             return
-        self._log_scale = -float(np.log(pivots / self._units * math.sqrt(2 * math.pi)).sum())
+        self._logs = -np.log(pivots / self._units * math.sqrt(2 * math.pi))
         self._gain = gain = self._cross @ self._precision
         self.variances = self.variances - np.einsum("ij,ij->i", gain, self._cross)
         terms = sds * sds + np.einsum("ij,ij->i", gain, gain)
@@ -57,9 +57,8 @@ class CovarianceSolver(Solver):
             and 10 * TRUSTED * np.abs(self._precision).max() < 1
         )
 
-    @property
-    def log_scale(self) -> float:
-        return self._log_scale
+    def log_scales(self, copies: int) -> Floats:
+        return by_copy(self._logs, copies)
 
     def solve(
         self,

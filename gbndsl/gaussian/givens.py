@@ -7,7 +7,6 @@ Rows are scaled only by powers of two, to keep their variances near 1.
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +32,6 @@ class Factor:
         columns, owners = pattern.position[rows.columns], rows.owners
         leftmost = np.full(rows.size, count)
         np.minimum.at(leftmost, owners, columns)
-        self._variances = variances
         sequence = np.argsort(leftmost, kind="stable")
         self.upper, self._pivots, self._held, self._leftover, turns, codes, alphas, betas = (
             _rotate.sized(5 * pattern.work)(
@@ -56,13 +54,11 @@ class Factor:
         self.redundant: Ints = np.flatnonzero(self._leftover == 0)
 
     @property
-    def log_scale(self) -> float:
-        """The log density of the equations' right side, where it has no misfit."""
-        noisy = self._held > 0
-        kept = np.log(self._held[noisy]).sum() / 2 - np.log(np.abs(self._pivots)).sum()
-        given = np.log(self._variances[self._variances > 0]).sum()
-        leftover = np.count_nonzero(self._leftover > 0) * math.log(2 * math.pi)
-        return float(kept - (given + leftover) / 2)
+    def log_spreads(self) -> Floats:
+        """By variable: the log of its pivot's sd or, for an exact pivot, of its inverse weight."""
+        held = np.where(self._held > 0, self._held, 1.0)
+        logs: Floats = np.log(held) / 2 - np.log(np.abs(self._pivots))
+        return logs[self.pattern.position]
 
     def solve(
         self, sides: Floats, forms: Floats | None, adjoint: bool

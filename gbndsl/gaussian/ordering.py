@@ -14,6 +14,8 @@ from gbndsl.kernels import kernel, lean_helper
 
 _BYTES_PER_ENTRY = 64  # pattern, factor, covariances and the record of rotations
 _LONG_LIST = 24
+_BLOCK_BITS = 13
+_WIDEST_SEAMS = 0.01
 
 
 class Pattern(NamedTuple):
@@ -46,21 +48,39 @@ def find_pattern(
     The order is by approximate minimum degree unless one is given. Pivots of the variables in
     `last` involve only each other.
     """
-    steps = 100 * len(cliques.columns)
-    pivots, starts, members = _eliminate.sized(steps)(
-        np.array(cliques.starts),
-        np.array(cliques.columns),
-        np.zeros(count, dtype=np.int64) if last is None else count * last.astype(np.int64),
+    starts, members = np.array(cliques.starts), np.array(cliques.columns)
+    stages = _stages(cliques, count)
+    span = count if not stages.any() else 2**_BLOCK_BITS
+    if last is not None:
+        stages[last] = stages.max(initial=0) + 1
+    pivots, first, pool = _eliminate.sized(100 * len(members))(
+        starts,
+        members,
+        stages * span,
+        span - 1,
         np.empty(0, dtype=np.int64) if order is None else np.array(order),
         float(most_work),
         limits.memory_budget() / _BYTES_PER_ENTRY,
     )
     if len(pivots) < count:
         return None
-    position, lengths, keys = _postorder.sized(5 * len(members))(pivots, starts, members)
-    keys.sort()
-    keys &= 2**32 - 1
-    return Pattern(position, offsets(lengths), keys)
+    position, parents, lengths = _postorder.sized(3 * len(pool))(pivots, first, pool)
+    del pool
+    rows = offsets(lengths)
+    columns = _fill.sized(5 * int(rows[-1]))(starts, position[members], parents, rows)
+    return Pattern(position, rows, columns)
+
+
+def _stages(cliques: Forms, count: int) -> Ints:
+    """A long, thin graph is ordered a block at a time, in the cache, and the seams last."""
+    if count < 2 << _BLOCK_BITS:
+        return np.zeros(count, dtype=np.int64)
+    stages, blocks = np.arange(count) >> _BLOCK_BITS, cliques.columns >> _BLOCK_BITS
+    filled = cliques.lengths > 0
+    latest = np.maximum.reduceat(blocks, cliques.starts[:-1][filled])
+    stages[cliques.columns[blocks < np.repeat(latest, cliques.lengths[filled])]] = stages[-1] + 1
+    thin = np.count_nonzero(stages > stages[-1]) <= _WIDEST_SEAMS * count
+    return stages if thin else np.zeros(count, dtype=np.int64)
 
 
 @lean_helper(inline=True)
@@ -86,7 +106,13 @@ def _delist(heads: Ints, links: Ints, variable: int) -> None:
 
 @kernel
 def _eliminate(
-    starts: Ints, members: Ints, handicap: Ints, given: Ints, most_work: float, most_entries: float
+    starts: Ints,
+    members: Ints,
+    handicap: Ints,
+    highest: int,
+    given: Ints,
+    most_work: float,
+    most_entries: float,
 ) -> tuple[Ints, Ints, Ints]:
     """Merge the cliques of one variable after another (Amestoy, Davis and Duff's degrees).
 
@@ -108,14 +134,14 @@ def _eliminate(
             room[members[entry]] += 1
             degree[members[entry]] += size[clique] - 1
     begin, end = np.zeros(count, dtype=np.int64), np.zeros(count, dtype=np.int64)
-    heads = np.full(2 * count + 1, -1, dtype=np.int64)
+    heads = np.full((handicap.max() if count else 0) + highest + 2, -1, dtype=np.int64)
     links = np.empty((count, 3), dtype=np.int64)
     used = 0
     for variable in range(count):
         begin[variable] = end[variable] = used
         used += room[variable] + room[variable] // 4
         room[variable] = used if room[variable] > _LONG_LIST else 0
-        _enlist(heads, links, variable, min(degree[variable], count - 1) + handicap[variable])
+        _enlist(heads, links, variable, min(degree[variable], highest) + handicap[variable])
     lists = np.empty(used, dtype=np.int64)
     for clique in range(known):
         for entry in range(starts[clique], starts[clique + 1]):
@@ -167,7 +193,7 @@ def _eliminate(
                         size[clique] = 0
                 length = kept + 1 - begin[variable]
                 room[variable] = kept + 1 + length // 4 if length > _LONG_LIST else 0
-                bucket = min(reach, count - step - 2) + handicap[variable]
+                bucket = min(reach, count - step - 2, highest) + handicap[variable]
                 _delist(heads, links, variable)
                 _enlist(heads, links, variable, bucket)
                 lowest = min(lowest, bucket)
@@ -179,8 +205,8 @@ def _eliminate(
 def _postorder(pivots: Ints, starts: Ints, members: Ints) -> tuple[Ints, Ints, Ints]:
     """Renumber so that each subtree of the elimination tree is a run, the largest child first.
 
-    Rows then meet few finished pivots on their way up. Returns each variable's position, the
-    length of each pivot's clique, and (pivot, member) pairs packed for sorting.
+    Rows then meet few finished pivots on their way up. Returns each variable's position, and
+    by position the parent and the length of the pivot's clique.
     """
     count = len(pivots)
     step_of = np.empty(count, dtype=np.int64)
@@ -198,7 +224,7 @@ def _postorder(pivots: Ints, starts: Ints, members: Ints) -> tuple[Ints, Ints, I
             heaviest[above] = step
     low, high = np.zeros(count + 1, dtype=np.int64), np.full(count + 1, count, dtype=np.int64)
     position, lengths = np.empty(count, dtype=np.int64), np.empty(count, dtype=np.int64)
-    keys = np.empty(starts[count] - starts[0], dtype=np.int64)
+    parents = np.full(count, count, dtype=np.int64)
     for step in range(count - 1, -1, -1):
         above = parent[step]
         if heaviest[above] == step:
@@ -209,6 +235,33 @@ def _postorder(pivots: Ints, starts: Ints, members: Ints) -> tuple[Ints, Ints, I
         place = low[step] + weight[step] - 1
         high[step] = position[pivots[step]] = place
         lengths[place] = starts[step + 1] - starts[step]
-        for entry in range(starts[step], starts[step + 1]):
-            keys[entry - starts[0]] = (place << 32) + position[members[entry]]
-    return position, lengths, keys
+        if above < count:
+            parents[place] = position[pivots[above]]
+    return position, parents, lengths
+
+
+@kernel
+def _fill(starts: Ints, members: Ints, parents: Ints, rows: Ints) -> Ints:
+    """A position is in every pivot on the way up to it from the first of each of its cliques."""
+    count = len(parents)
+    latest, earlier = np.full(count, -1, dtype=np.int64), np.empty(len(members), dtype=np.int64)
+    source = np.empty(len(members), dtype=np.int64)
+    for clique in range(len(starts) - 1):
+        first = count
+        for entry in range(starts[clique], starts[clique + 1]):
+            first = min(first, members[entry])
+        for entry in range(starts[clique], starts[clique + 1]):
+            source[entry], earlier[entry] = first, latest[members[entry]]
+            latest[members[entry]] = entry
+    columns, ends = np.empty(rows[count], dtype=np.int64), rows[:count].copy()
+    visited = np.full(count, -1, dtype=np.int64)
+    for column in range(count):
+        visited[column], entry = column, latest[column]
+        while entry >= 0:
+            place = source[entry]
+            while visited[place] != column:
+                visited[place], columns[ends[place]] = column, column
+                ends[place] += 1
+                place = parents[place]
+            entry = earlier[entry]
+    return columns

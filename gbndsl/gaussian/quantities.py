@@ -50,20 +50,22 @@ class Gauge(NamedTuple):
 
     def progress(
         self, bound: float, rising: bool, size: float
-    ) -> Callable[[Floats, Floats], Floats]:
+    ) -> Callable[[Floats, Floats, Floats], Floats]:
         """Of changes in the moments: 0 for none, and 1 just past the bound.
 
         "Just past" is by more than the rounding in means of this size and in the variance, so
         that the constraint still holds when the edited network is evaluated afresh.
+        An edit that blurs the evidence, by the determinant `ratio`, gets a wider margin.
         """
         sign = 1.0 if rising else -1.0
         scale = (lambda value: value) if isinstance(self.quantity, Moment) else _log_odds
         origin, goal = map(float, sign * scale(np.array([self.value, bound])))
 
-        def progress(moved: Floats, widened: Floats) -> Floats:
-            slack = _MARGIN * (math.sqrt(self.variance) + np.abs(moved) + size / 100)
+        def progress(moved: Floats, widened: Floats, ratio: Floats) -> Floats:
+            margin = _MARGIN * np.clip(np.sqrt(np.maximum(ratio, 1 / ratio)), 1.0, 1e4)
+            slack = margin * (math.sqrt(self.variance) + np.abs(moved) + size / 100)
             means = self.mean + moved + slack * np.array([[-1.0], [1.0]])
-            slack = _MARGIN * (self.variance + np.abs(widened))
+            slack = margin * (self.variance + np.abs(widened))
             variances = self.variance + widened + slack * np.array([[[-1.0]], [[1.0]]])
             values = sign * scale(self.at(*np.broadcast_arrays(means, np.maximum(variances, 0))))
             gap = max(goal - origin, _MARGIN * abs(goal), 1e-300)

@@ -30,6 +30,12 @@ class Measured(NamedTuple):
 NOTHING_MEASURED = Measured.exactly(np.empty(0, dtype=np.int64))
 
 
+def by_copy(values: Floats, copies: int) -> Floats:
+    """The sum over each of some equal runs."""
+    sums: Floats = values.reshape(copies, len(values) // copies).sum(axis=1)
+    return sums
+
+
 class Solution(NamedTuple):
     """One column for each right-hand side. Only `adjoint` solves give the last two."""
 
@@ -55,9 +61,13 @@ class Solver(ABC):
     redundancies: int = 0  # exact measurements that the others determine
 
     @property
-    @abstractmethod
     def log_scale(self) -> float:
         """The log density of measurements is this, less half their misfit."""
+        return float(self.log_scales(1)[0])
+
+    @abstractmethod
+    def log_scales(self, copies: int) -> Floats:
+        """The same for each of some unconnected copies of one shape, laid end to end."""
 
     @abstractmethod
     def solve(

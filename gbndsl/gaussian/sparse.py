@@ -15,7 +15,7 @@ from gbndsl.gaussian.forms import Forms, unless_cancelled
 from gbndsl.gaussian.givens import Factor
 from gbndsl.gaussian.inversion import SelectedInverse, invert
 from gbndsl.gaussian.ordering import Pattern, find_pattern
-from gbndsl.gaussian.solver import Measured, Solution, Solver
+from gbndsl.gaussian.solver import Measured, Solution, Solver, by_copy
 from gbndsl.model import GaussianModel
 
 _AGREEMENT = 1e-11
@@ -143,9 +143,13 @@ class SparseSolver(Solver):
         renamed = forms._replace(columns=self._variable[forms.columns])
         return renamed.keep(renamed.columns >= 0) if len(self._observed) else renamed
 
-    @property
-    def log_scale(self) -> float:
-        return self._factor.log_scale
+    def log_scales(self, copies: int) -> Floats:
+        spreads = np.split(self._factor.log_spreads, [len(self._free)])
+        given = self.model.variances, self.measured.noise
+        parts = [*spreads, *(-np.log(np.where(each > 0, each, 1.0)) / 2 for each in given)]
+        dimensions = (len(self.measured.nodes) - self.redundancies) / copies
+        total: Floats = np.sum([by_copy(part, copies) for part in parts], axis=0)
+        return total - dimensions * math.log(2 * math.pi) / 2
 
     def solve(
         self,

@@ -7,9 +7,10 @@ from hypothesis import given
 from pytest import approx
 
 from benchmarks import shapes
-from gbndsl import limits
+from gbndsl import kernels, limits
 from gbndsl.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.engines import inference_for
+from gbndsl.gaussian import ordering
 from gbndsl.gaussian.covariance_form import CovarianceSolver
 from gbndsl.gaussian.effects import SweptEffects
 from gbndsl.gaussian.posterior import Findings
@@ -147,6 +148,14 @@ def test_shapes_match_the_dense_formula(shape, route):
     assert marginals(model, evidence).means == approx(means, abs=1e-10)
     assert marginals(model, evidence).variances == approx(covariance.diagonal(), abs=1e-10)
     assert inference_for(model).log_evidence(evidence) == approx(log_density)
+
+
+def test_ordering_a_block_at_a_time(monkeypatch):
+    monkeypatch.setattr(kernels.policy, "mode", "interpreted")
+    monkeypatch.setattr(ordering, "_BLOCK_BITS", 6)
+    monkeypatch.setattr(ordering, "_WIDEST_SEAMS", 0.2)
+    model = shapes.window(260, width=5)
+    assert marginals(model).variances == approx(oracle.prior(model)[1].diagonal())
 
 
 def test_a_deep_random_walk_tied_at_its_end():

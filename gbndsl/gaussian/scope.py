@@ -1,0 +1,89 @@
+"""The part of a network that an analysis needs, and its parameters."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from gbndsl.arrays import Floats, Ints
+from gbndsl.gaussian.equations import ancestral, equations
+from gbndsl.gaussian.forms import Forms, runs
+from gbndsl.gaussian.moves import Moves
+from gbndsl.gaussian.posterior import Findings, Posterior
+from gbndsl.gaussian.ranges import Dials
+from gbndsl.gaussian.responses import JointResponses, Responses, TargetResponses
+from gbndsl.model import NO_EVIDENCE, Evidence, GaussianModel
+
+
+def parameter_values(model: GaussianModel) -> Floats:
+    return np.concatenate([model.locations, model.variances, model.coefficients])
+
+
+class Scope:
+    """The part of a network that can matter to some targets, and its posterior."""
+
+    def __init__(self, whole: GaussianModel, targets: Ints | None, evidence: Evidence) -> None:
+        findings, self.forced = Findings.of(evidence), list(evidence.forced)
+        self.model, self.nodes = whole, np.arange(len(whole))
+        if targets is not None:
+            named = np.concatenate([targets, findings.nodes, np.array(self.forced, np.int64)])
+            self.model, self.nodes = ancestral(whole, named)
+            targets = np.unique(targets[~np.isin(targets, evidence.settled)])
+        self.targets = targets if targets is None else np.searchsorted(self.nodes, targets)
+        self.forced = np.searchsorted(self.nodes, self.forced).tolist()
+        acted = self.model.intervened(dict(zip(self.forced, evidence.forced.values(), strict=True)))
+        self.posterior = Posterior(acted, findings.within(self.nodes))
+        self.arcs = runs(whole.dag.starts[self.nodes], np.diff(self.model.dag.starts))
+        self.parameters = np.concatenate(
+            [self.nodes, len(whole) + self.nodes, 2 * len(whole) + self.arcs]
+        )
+        self._parameter_count = 2 * len(whole) + whole.dag.arc_count
+
+    @cached_property
+    def prior(self) -> Posterior:
+        if self.forced or len(self.posterior.findings.nodes):
+            return Posterior(self.model, Findings.of(NO_EVIDENCE))
+        return self.posterior
+
+    def responses(self, standardised: bool = True) -> Responses:
+        context = self.model, self.posterior, self.forced
+        if self.targets is None:
+            return JointResponses(*context)
+        forms, noise = Forms.units(self.targets), self.posterior.variances[self.targets]
+        if not standardised:
+            noise = np.ones(forms.size)
+        elif forms.size > 1:
+            from gbndsl.gaussian.triangles import Triangles
+
+            triangles = Triangles(
+                self.posterior.model, self.posterior.solver.measured, self.targets
+            )
+            forms, noise = equations(triangles.networks[0]), triangles.networks[0].variances
+            forms = forms._replace(columns=triangles.nodes[forms.columns])
+        scaled = forms._replace(values=forms.values / np.sqrt(noise)[forms.owners])
+        standard, exact = np.flatnonzero(noise), np.flatnonzero(noise == 0)
+        return TargetResponses(*context, scaled.take(standard), forms.take(exact))
+
+    def dials(self, standardised: bool = True) -> Dials:
+        """Locations, then variances, then arcs."""
+        responses, count = self.responses(standardised), len(self.model)
+        moves = Moves.joined(responses.locations(), responses.variances(), responses.arcs())
+        return Dials(
+            moves, parameter_values(self.model), np.arange(len(moves.push)) // max(count, 1) == 1
+        )
+
+    def natural_steps(self) -> Floats:
+        """A node's prior sd for its location, a variance itself, and a standardised arc of 1."""
+        model, sds = self.model, np.sqrt(self.prior.variances)
+        sizes = np.where(sds > 0, sds, np.where(model.means != 0, np.abs(model.means), 1.0))
+        arcs = sizes[model.dag.children] / sizes[model.dag.parents]
+        return np.concatenate(
+            [sizes, np.where(model.variances > 0, model.variances, sizes**2), arcs]
+        )
+
+    def widened(self, values: Floats, elsewhere: float) -> Floats:
+        """From this part's parameters to the whole network's."""
+        column = np.full(self._parameter_count, elsewhere)
+        column[self.parameters] = values
+        return column
