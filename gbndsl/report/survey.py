@@ -79,7 +79,9 @@ class Survey:
         target = self._main_node(self._evaluator.evidence(terms).settled)
         if target is not None:
             inside = spell(target) + " | " * bool(terms) + ", ".join(map(print_term, terms))
-            for text in (f"sensitivity({inside})", f"tolerance({_BUDGET}, {inside})"):
+            # A mixed network has tolerances only for its joint.
+            within = "" if self.program.model.kind == "mixed" else f", {inside}"
+            for text in (f"sensitivity({inside})", f"tolerance({_BUDGET}{within})"):
                 yield parse_question(SourceText("<report>", text))
 
     def _main_node(self, settled: list[int]) -> str | None:

@@ -147,7 +147,7 @@ def summary(distribution: dict[str, float]) -> str:
     """The mean and sd, or the likeliest state."""
     if not isinstance(distribution, Moments):
         state = max(distribution, key=distribution.__getitem__)
-        return f"{state} {percentage(distribution[state])}"
+        return f"{state}: {percentage(distribution[state])}"
     mean, sd = distribution.mean, distribution.sd
     if not sd:
         return short_number(mean, 6)

@@ -104,7 +104,9 @@ def test_a_mixed_network_has_a_sign_only_where_every_state_agrees():
     expected = {"Sex → Level": "none", "Age → Level": "none", "Dose → Level": "positive"}
     assert classes(drawn(svg, "arc")) == expected
     assert classes(drawn(svg, "node"))["Level"] == "changed"
-    assert "a mixed network of 4 nodes" in gbndsl.write_report(spec).html
+    report = gbndsl.write_report(spec)
+    assert "a mixed network of 4 nodes" in report.html
+    assert report.diagnostics == ()
 
 
 @pytest.mark.parametrize(
