@@ -59,7 +59,7 @@ def without_idle_parents(data: DataSet, arcs: Bools, required: Bools) -> Bools:
 
 def _is_exact(data: DataSet, child: int, parents: list[int]) -> bool:
     family = DataSet._make(tuple(field[node] for node in (*parents, child)) for field in data)
-    family = family.take(~np.isnan(family.columns).any(axis=0))
+    family = family.take(np.flatnonzero(~np.isnan(family.columns).any(axis=0)))
     if not parents or family.row_count < len(parents) + 3:
         return False
     values = standardised(family)[0]

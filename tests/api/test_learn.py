@@ -153,6 +153,19 @@ def test_rows_with_missing_cells_are_used_unless_dropped_on_request(discrete):
     assert "for missing cells: 480 rows" in gbndsl.learn(data, drop_incomplete=True).to_text()
 
 
+def test_a_mixed_table_with_gaps_gives_a_regression_for_each_state():
+    generator = np.random.default_rng(5)
+    treated, dose, noise = generator.random(300) < 0.5, *generator.normal(size=(2, 300))
+    effect = np.where(treated, 5 + 2 * dose, -dose) + noise / 2
+    group = [None if row % 9 == 0 else "yes" if each else "no" for row, each in enumerate(treated)]
+    dose[1::9] = effect[2::9] = np.nan
+    network = gbndsl.learn({"effect": effect, "treated": group, "dose": dose}).network
+    assert set(network.arcs) == {("treated", "effect"), ("dose", "effect")}
+    for state, wanted in (("yes", 7), ("no", -1)):
+        answer = network.query(f"mean(effect | treated = {state}, dose = 1)")
+        assert answer.value == pytest.approx(wanted, abs=0.2)
+
+
 def test_a_computed_column_with_gaps_keeps_only_the_parents_it_needs():
     data = linked_data(np.random.default_rng(4), (0, 0, 2, 0, 0))
     first, second, switch, other, _ = data.columns
