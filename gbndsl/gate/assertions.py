@@ -12,7 +12,7 @@ from gbndsl.gate.shared import drift
 from gbndsl.gate.versions import Versions
 from gbndsl.model import Evidence, Model, Result
 from gbndsl.model.states import all_states, with_states
-from gbndsl.names import spell_list
+from gbndsl.names import spell, spell_list, spell_state
 from gbndsl.queries.assertions import claim_of
 from gbndsl.queries.evaluator import Evaluator
 from gbndsl.queries.registry import FUNCTIONS
@@ -111,14 +111,27 @@ def _evaluate(side: _Side, question: Question) -> Result:
     try:
         measure = _drift if blank.function == "drift" else _movement
         value, unit, notes = measure(side, claim.call)
-    except _NotShared as missing:
+    except (_NotShared, GbnError) as error:
+        missing = str(error) if isinstance(error, _NotShared) else _missing_state(side, claim.call)
+        if isinstance(error, GbnError) and not missing:
+            raise error.at(claim.call.span) from None
         if side.is_old:
             return blank._replace(passed=False, notes=(f"In the new version, {missing}.", *origin))
         return blank._replace(skipped=True, notes=(f"Not gated: in the old version, {missing}.",))
-    except GbnError as error:
-        raise error.at(claim.call.span) from None
     passed = claim.holds(value) if claim.is_assertion else None
     return blank._replace(value=value, unit=unit, passed=passed, notes=notes + origin)
+
+
+def _missing_state(side: _Side, call: Call) -> str:
+    """Why evidence is impossible in the other version, if it observes a state of this one alone."""
+    request, own, other = side.own.bind(call), side.own.program.model, side.other_as_declared
+    if call.function.text != "drift":
+        request = side.own.bind(request.arguments[0])
+    for node, value in request.evidence.observed.items():
+        name, states = own.names[node], own.states_of(node)
+        if states and states[int(value)] not in other.states_of(other.index[name]):
+            return f"{spell(name)} has no state {spell_state(states[int(value)])}"
+    return ""
 
 
 def _drift(side: _Side, call: Call) -> tuple[float, str, tuple[str, ...]]:

@@ -311,3 +311,15 @@ def test_both_versions_measure_a_removed_state_alike(compare):
     new = "node A [x, y] { 0.5, 0.5 }\nassert drift() < 0.1\n"
     (result,) = compare(old, new, status=1)["results"]
     assert result["value"] == approx(0, abs=1e-15)
+
+
+@pytest.mark.parametrize(
+    "limit", ["drift(Rain | Season = mild)", "change(P(Rain = yes | Season = mild))"]
+)
+def test_a_limit_given_a_new_state_waits_for_the_next_change(compare, limit):
+    wider = WEATHER.replace("[wet, dry] { 0.25, 0.75 }", "[wet, dry, mild] { 0.125, 0.375, 0.5 }")
+    wider += f"assert {limit} < 0.1\n"
+    (result,) = compare(WEATHER, wider)["results"]
+    assert result["notes"] == ["Not gated: in the old version, Season has no state mild."]
+    (result,) = compare(wider, WEATHER, status=1)["results"]
+    assert result["passed"] is False
