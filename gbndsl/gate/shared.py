@@ -75,7 +75,10 @@ def _labelled(divergence: Divergence, names: Sequence[str]) -> Drift:
     nodes = np.flatnonzero(shares)
     worst_first = nodes[np.argsort(-shares[nodes], kind="stable")].tolist()
     by_node = {names[node]: float(shares[node]) for node in worst_first}
-    return Drift(divergence.value, by_node, divergence.notes)
+    notes = divergence.notes
+    if divergence.error:
+        notes = (*notes, f"Integrated numerically, to within {divergence.error:.2g}.")
+    return Drift(divergence.value, by_node, notes)
 
 
 def _reindexed(evidence: Evidence, source: Model, target: Model) -> Evidence:

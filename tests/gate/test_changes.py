@@ -323,3 +323,11 @@ def test_a_limit_given_a_new_state_waits_for_the_next_change(compare, limit):
     assert result["notes"] == ["Not gated: in the old version, Season has no state mild."]
     (result,) = compare(wider, WEATHER, status=1)["results"]
     assert result["passed"] is False
+
+
+def test_a_drift_that_is_integrated_says_to_within_what(compare):
+    mixture = "node S [a, b] { 0.5, 0.5 }\nnode X given S {\nsd = 1\na: mean = -1\nb: mean = 1\n}\n"
+    file = compare("node X { mean = 0, sd = 1 }\n", mixture)
+    points, weights = np.polynomial.hermite_e.hermegauss(100)
+    assert file["kl"] == approx(0.5 - weights @ np.log(np.cosh(points)) / weights.sum())
+    assert any(note.startswith("Integrated numerically") for note in file["notes"])
