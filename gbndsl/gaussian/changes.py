@@ -48,7 +48,7 @@ def compare(first: GaussianModel, second: GaussianModel, sizes: Floats | None = 
     if first.by_mean is not second.by_mean:
         gaps = np.where(second.by_mean, means, first.intercepts) - second.locations
     gaps[rewired] += lifts * ~second.by_mean[rewired]
-    if np.count_nonzero(second.by_mean) and gaps.any():
+    if np.count_nonzero(second.by_mean) and np.count_nonzero(gaps):
         gaps = second.replace(locations=gaps).intercepts
     widenings = second.variances - first.variances
     if np.count_nonzero(first.by_sd):

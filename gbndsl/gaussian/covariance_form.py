@@ -42,7 +42,7 @@ class CovarianceSolver(Solver):
         covariance.flat[:: len(nodes) + 1] += noise * self._units * self._units
         try:
             pivots = np.linalg.cholesky(covariance).diagonal()
-            self._precision = np.linalg.inv(covariance)
+            self._precision[:] = np.linalg.inv(covariance)
         except np.linalg.LinAlgError:
             self.accurate = False
             return

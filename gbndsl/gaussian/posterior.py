@@ -25,7 +25,7 @@ _LAST_BITS = 2e-15
 
 def require_finite(model: GaussianModel, values: Floats, what: str) -> Floats:
     """The values, one for each node, unless one has overflowed."""
-    if np.isfinite(values).all():
+    if np.count_nonzero(np.isfinite(values)) == len(values):
         return values
     order = model.dag.order
     name = spell(model.names[order[np.argmin(np.isfinite(values)[order])]])

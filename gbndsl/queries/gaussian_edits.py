@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache
 
 import numpy as np
 
@@ -39,7 +38,13 @@ def explain_edits(result: Result, first: GaussianModel, second: GaussianModel) -
     if len(held):
         listed = _listed(held, lambda node: spell(names[node]))
         notes.append(f"Means held, as declared, against a parent that moved: {listed}.")
-    part = cache(lambda row: _kl_of_part(_PARTS[row], first, second, is_moved, result))
+    parts: dict[int, float] = {}
+
+    def part(row: int) -> float:
+        if row not in parts:
+            parts[row] = _kl_of_part(_PARTS[row], first, second, is_moved, result)
+        return parts[row]
+
     table = Table({"edits": _PARTS, "kl": LazyColumn(3, part)}, "Each kind of edit alone, in nats")
     facts = {"means_moved": _names(names, moved), "means_held": _names(names, held)}
     return result._replace(
@@ -52,21 +57,23 @@ def explain_edits(result: Result, first: GaussianModel, second: GaussianModel) -
 def _moved(first: GaussianModel, second: GaussianModel) -> Bools:
     """A mean that is a sum of terms can differ by their rounding, as it does after `refit`."""
     moved: Bools = first.means != second.means
-    if moved.any() and not (first.by_mean.all() and second.by_mean.all()):
-        dag = second.dag
+    nodes = (moved & ~(first.by_mean & second.by_mean)).nonzero()[0]
+    if len(nodes):
+        dag, means = second.dag, first.means[nodes]
         with np.errstate(all="ignore"):
-            terms = abs(second.coefficients * second.means[dag.parents])
-            scale = abs(first.means - first.intercepts)
-            scale += np.bincount(dag.children, terms, len(second))
-            scale[first.by_mean & second.by_mean] = 0
-            moved &= ~(abs(first.means - second.means) <= _ROUNDING * scale)
+            arcs = moved[dag.children].nonzero()[0]
+            terms = abs(second.coefficients[arcs] * second.means[dag.parents[arcs]])
+            scale = np.bincount(dag.children[arcs], terms, len(second))[nodes]
+            scale = scale + abs(means - first.intercepts[nodes])
+            moved[nodes] = ~(abs(means - second.means[nodes]) <= _ROUNDING * scale)
     return moved
 
 
 def _held(model: GaussianModel, is_moved: Bools) -> Ints:
     below = np.zeros(len(model), dtype=np.bool_)
-    below[model.dag.children[is_moved[model.dag.parents] & (model.coefficients != 0)]] = True
-    return np.flatnonzero(below & model.by_mean & ~is_moved)
+    if np.count_nonzero(model.by_mean):
+        below[model.dag.children[is_moved[model.dag.parents] & (model.coefficients != 0)]] = True
+    return (below & model.by_mean & ~is_moved).nonzero()[0]
 
 
 def _kl_of_part(
