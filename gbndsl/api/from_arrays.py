@@ -12,6 +12,7 @@ from gbndsl.diagnostics import GbnError
 from gbndsl.ir.draft import Arcs, Draft, GaussianNodes
 from gbndsl.ir.lower import valid_model
 from gbndsl.model import Model
+from gbndsl.names import spell_list
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -28,6 +29,9 @@ def gaussian_from_arrays(
         raise GbnError("both intercepts and means are given", hint="each determines the other")
     labels = list(map(str, names))
     count = len(labels)
+    matrix, variances = _by_label("B", matrix, labels), _by_label("variances", variances, labels)
+    intercepts = _by_label("intercepts", intercepts, labels)
+    means = _by_label("means", means, labels)
     if means is None:
         locations = _vector("intercepts", 0.0 if intercepts is None else intercepts, count)
     else:
@@ -42,6 +46,22 @@ def gaussian_from_arrays(
 
 def _nowhere(position: int, field: str) -> None:
     return None
+
+
+def _by_label(argument: str, values: Any, names: list[str]) -> Any:
+    """Each axis of a pandas object that is labelled with the names, put in their order."""
+    for axis, labels in enumerate(getattr(values, "axes", ())):
+        place = {label: at for at, label in enumerate(labels) if isinstance(label, str)}
+        missing = [name for name in names if name not in place]
+        if len(missing) == len(names) or len(labels) != len(names):
+            continue
+        if missing:
+            raise GbnError(
+                f"{argument} is labelled with some of the names, but not {spell_list(missing)}",
+                hint="correct its labels, or pass `.to_numpy()` to match by position",
+            )
+        values = values.take([place[name] for name in names], axis=axis)
+    return values
 
 
 def _numbers(argument: str, values: ArrayLike) -> Floats:

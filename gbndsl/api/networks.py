@@ -69,7 +69,7 @@ class Network:
     ) -> Posterior:
         """The marginals of these nodes, or of all that are neither observed nor forced."""
         model = self._model
-        known = from_mapping(model, evidence or {}, do)
+        known = from_mapping(model, evidence, do)
         if nodes is None:
             unsettled = np.ones(len(model), dtype=np.bool_)
             unsettled[known.settled] = False

@@ -13,7 +13,15 @@ from gbndsl.diagnostics import Diagnostic, GbnError, Label, Span
 from gbndsl.model import NO_EVIDENCE, Evidence, Model, Reading
 from gbndsl.names import spell
 from gbndsl.scenarios.lookup import Lookup, Mistakes
-from gbndsl.syntax.statements import Attribute, Likelihood, Name, Observation, Term
+from gbndsl.syntax.statements import (
+    Attribute,
+    Comparison,
+    Likelihood,
+    Logic,
+    Name,
+    Observation,
+    Term,
+)
 
 
 class _Exact(NamedTuple):
@@ -75,11 +83,10 @@ class EvidenceReader:
         if isinstance(term, Likelihood):
             return self._likelihood(term)
         if not isinstance(term, Observation):
-            raise GbnError(
-                "evidence is needed here",
-                term.span,
-                "give the name of an evidence block, or an observation such as `X = 2`",
-            )
+            hint = "give the name of an evidence block, or an observation such as `X = 2`"
+            if isinstance(term, Comparison | Logic):
+                hint += "; to condition on an event E, divide P(A and E) by P(E)"
+            raise GbnError("evidence is needed here", term.span, hint)
         node = lookup.node(term.node)
         if not lookup.is_discrete(node):
             value = lookup.number(node, term.value)
@@ -170,17 +177,24 @@ def _noise_variance(noise: Attribute) -> float:
 
 
 def from_mapping(
-    model: Model, observed: Mapping[str, Any], do: Mapping[str, Any] | None = None
+    model: Model, observed: Mapping[str, Any] | None, do: Mapping[str, Any] | None = None
 ) -> Evidence:
     """Evidence from Python: a number for each Gaussian node, a state for each discrete one."""
-    seen, forced = _values(model, observed), _values(model, do or {})
+    seen, forced = _values(model, observed), _values(model, do)
     for node in forced.keys() & seen.keys():
         problem = f"{spell(model.names[node])} is both observed and forced with `do`"
         raise GbnError(problem, hint="keep one of the two")
     return Evidence(seen, forced)
 
 
-def _values(model: Model, by_name: Mapping[str, Any]) -> dict[int, float]:
+def _values(model: Model, by_name: Mapping[str, Any] | None) -> dict[int, float]:
+    if by_name is None:
+        return {}
+    if not hasattr(by_name, "items"):  # a row of a pandas frame has them, but is no Mapping
+        raise GbnError(
+            f"evidence must map nodes to values, but this is a {type(by_name).__name__}",
+            hint='write {"X": 2}; for named evidence, ask `spec.query("posterior(| NAME)")`',
+        )
     values: dict[int, float] = {}
     index, is_gaussian = model.index, model.kind == "gaussian"
     for name, value in by_name.items():

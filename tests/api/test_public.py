@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 from pytest import approx
@@ -66,6 +67,24 @@ def test_from_arrays_takes_parents_by_row_and_copies(form):
 def test_from_arrays_is_checked_like_a_file(names, matrix, variances, message):
     with pytest.raises(gbndsl.GbnError, match=message):
         gbndsl.GaussianNetwork.from_arrays(list(names), matrix, variances)
+
+
+def test_from_arrays_matches_pandas_labels_to_the_names():
+    matrix = pd.DataFrame([[0, 0], [2.0, 0]], index=["b", "a"], columns=["b", "a"])
+    means = pd.Series([1, 5], index=[1, 0])  # row numbers, as left by sorting a frame
+    build = gbndsl.GaussianNetwork.from_arrays
+    net = build(["a", "b"], matrix, pd.Series({"b": 4, "a": 1}), means=means)
+    assert net.arcs == [("a", "b")]
+    assert net.posterior()["b"] == approx({"mean": 5, "variance": 8})
+    with pytest.raises(gbndsl.GbnError, match="some of the names, but not b"):
+        build(["a", "b"], matrix, pd.Series({"c": 4, "a": 1}))
+
+
+def test_evidence_may_be_a_row_of_a_frame_but_not_text(spec):
+    posterior = spec.network.posterior(pd.Series({"X1": 2}), do=pd.Series({"X2": 2, "X3": 1}))
+    assert posterior["X7"] == approx({"mean": 0, "variance": 23})
+    with pytest.raises(gbndsl.GbnError, match="for named evidence"):
+        spec.network.posterior("worn")
 
 
 def test_one_error_carries_the_mistakes_of_the_network_and_of_its_questions():
