@@ -8,6 +8,7 @@ from gbndsl.names import spell, spell_list
 
 _COMPARISONS = 200_000
 _LONGEST_NAME = 200
+_SHORTEST_ABBREVIATION = 3
 
 
 class Suggester:
@@ -28,7 +29,10 @@ class Suggester:
 
         self._comparisons += len(self._choices)
         by_folded = {choice.casefold(): choice for choice in self._choices}
-        nearest = difflib.get_close_matches(name.casefold(), by_folded, n=1)
+        folded = name.casefold()
+        nearest = difflib.get_close_matches(folded, by_folded, n=1)
+        if not nearest and len(folded) >= _SHORTEST_ABBREVIATION:
+            nearest = [choice for choice in by_folded if choice.startswith(folded)]
         if nearest:
             return f"did you mean {spell(by_folded[nearest[0]])}?"
         return f"the {self._plural} are {spell_list(self._choices)}"

@@ -163,7 +163,7 @@ def _no_nodes(label: str, documents: tuple[Document, ...]) -> Diagnostic:
     return Diagnostic(
         "this file is empty" if documents and not text.text.strip() else "this file has no nodes",
         Span(text, 0, 0),
-        'declare one, such as `node X { mean = 0, sd = 1 }`, or `import "model.gbn"`',
+        'declare a node, such as `node X { mean = 0, sd = 1 }`, or `import "model.gbn"`',
     )
 
 

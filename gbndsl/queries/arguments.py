@@ -88,9 +88,17 @@ class Arguments:
             for term in terms
             for name in (term.names if isinstance(term, NameList) else [term])
         ]
-        nodes = read_all(self.node, names)
+        nodes = read_all(self._member, names)
         self.require_distinct(names)
         return nodes
+
+    def _member(self, term: Term) -> int:
+        evidence, nodes = self._lookup.program.evidence, self._lookup.model.index
+        if isinstance(term, Name) and term.text in evidence and term.text not in nodes:
+            problem = f"{spell(term.text)} is evidence, but a node is needed here"
+            hint = "d-separation does not depend on values, so list the nodes that it observes"
+            raise GbnError(problem, term.span, hint)
+        return self.node(term)
 
     def require_distinct(self, terms: Iterable[Term]) -> None:
         for name in terms:

@@ -114,10 +114,13 @@ class Lookup:
     def number(self, node: int, value: Name | Number) -> float:
         """A value of a Gaussian node."""
         if isinstance(value, Name):
+            hint = "give a number"
+            if value.text in self.model.index:
+                hint += "; to compare two nodes, declare their difference as a node of variance 0"
             raise GbnError(
                 f"{self.spelt(node)} is Gaussian, so {spell(value.text)} cannot be its value",
                 value.span,
-                "give a number",
+                hint,
             )
         return value.value
 
