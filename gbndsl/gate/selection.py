@@ -63,6 +63,9 @@ def select_models(base: Revision, paths: Sequence[str]) -> Selection:
     for name in present:
         read = dependencies(os.path.join(repository.top, name), Folder())
         reads[name] = {name}.union(*map(names_of, read))
+    for name in changed.intersection(reads, base.entries) if paths else ():
+        # An edit must not take a file's limits out of scope by dropping its import.
+        reads[name].update(map(repository.from_top, dependencies(repository.from_here(name), base)))
     in_scope = _in_scope(reads, scope, paths or [repository.top])
 
     def differs(name: str) -> bool:

@@ -378,3 +378,12 @@ def test_a_structure_left_to_fit_is_listed_but_cannot_replace_a_model(team):
 def test_an_unset_ci_variable_is_named_as_such(team, ref):
     done = gbnc("diff", f"--against={ref}")
     assert (done.exit_code, "outside a pull request" in done.stderr) == (2, True)
+
+
+def test_limits_outside_the_path_bind_when_they_are_pointed_elsewhere_or_deleted(team):
+    team.write({"frozen.gbn": MODEL})
+    team.edit("scenario.gbn", "model.gbn", "frozen.gbn")
+    make_heavier(team)
+    assert not team.gate("model.gbn", status=1)["model.gbn"]["passed"]
+    (team.top / "scenario.gbn").unlink()
+    assert not team.gate("model.gbn", status=1)["model.gbn"]["passed"]
