@@ -15,6 +15,7 @@ from gbndsl.learning.fit_regressions import (
     Constraints,
     Regressions,
     degrees_of_freedom,
+    idle_parents,
     regress,
     regression_step,
 )
@@ -131,6 +132,11 @@ class EquationFitter:
             row = int(lacking.argmax())
             raise self._too_few_rows(stack, row, moments.seen[index][row], constraints)
         solved, constraints = self._regress(stack, factors, counts, constraints)
+        if index in self._solved:  # a later step of EM
+            idle = idle_parents(factors, counts, solved.numbers) & constraints.own
+            if idle.any():
+                pinned = constraints.fixing(idle, 0.0)
+                solved, _ = self._regress(stack, factors, counts, pinned)
         if centre is None and stack.switch is None:
             by_mean = self.declared.by_mean[stack.nodes]
             spread = norms(factors[:, 1:, -1:])[:, 0] / np.sqrt(counts * np.maximum(counts - 1, 1))

@@ -10,6 +10,8 @@ from gbndsl.arrays import Bools, Floats
 from gbndsl.learning.fit_squares import Solution, norms, pinned, solve, triangular
 
 _MOST_REWEIGHTINGS = 200
+_NEARLY_EXACT = 1e-6
+_NEAR_NOISE = 10
 
 
 class Constraints(NamedTuple):
@@ -72,6 +74,20 @@ def regress(factors: Floats, counts: Floats, constraints: Constraints) -> Regres
     numbers = np.where(fixed, known, np.column_stack([solution.coefficients, sds]))
     errors = np.column_stack([solution.errors, 1 / np.sqrt(2 * np.maximum(left, 1e-9))])
     return Regressions(numbers, errors * sds[:, None], free, left, solution.dependent)
+
+
+def idle_parents(factors: Floats, counts: Floats, numbers: Floats) -> Bools:
+    """In equations that are all but exact, the coefficients that are only what is left of noise.
+
+    EM would solve such an equation for the idle parent's missing cells, and get nonsense.
+    """
+    variation = norms(factors[:, 1:])
+    residual = numbers[:, -1:] * np.sqrt(counts)[:, None]
+    shares = np.abs(numbers) * variation
+    negligible = _NEARLY_EXACT * variation[:, -1:]
+    idle = (residual < negligible) & (shares < _NEAR_NOISE * negligible)
+    idle[:, [0, -1]] = False
+    return np.asarray(idle)
 
 
 def regression_step(factors: Floats, counts: Floats, before: Floats, after: Floats) -> float:

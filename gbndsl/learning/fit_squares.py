@@ -99,7 +99,9 @@ def solve(factors: Floats) -> Solution:
     exact = residual <= rounding  # as far as doubles can tell
     residual[exact] = 0.0
     # In an exact equation, a coefficient of pure rounding would let the child pin its parent.
-    coefficients[exact[:, None] & (np.abs(coefficients) * lengths[:, :-1] <= rounding[:, None])] = 0
+    idle = np.abs(coefficients) * lengths[:, :-1] <= 50 * rounding[:, None]
+    idle[:, 0] = False
+    coefficients[exact[:, None] & idle] = 0.0
     return Solution(coefficients, norms(solved[:, :, 1:].mT), residual, dependent)
 
 

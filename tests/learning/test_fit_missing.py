@@ -65,6 +65,19 @@ def test_an_exact_function_is_found_with_cells_missing():
     assert result.model.coefficients[:2] == pytest.approx([1, 2], rel=1e-9)
 
 
+def test_an_idle_parent_of_an_exact_function_is_not_solved_for():
+    generator = np.random.default_rng(7)
+    a, b, c = generator.normal(1000, 2, (3, 200))
+    whole = {"a": a, "b": b, "c": c / 20 + a, "total": 0.3 * a + 0.7 * b}
+    data = {key: np.where(generator.random(200) < 0.15, np.nan, x) for key, x in whole.items()}
+    text = "".join(f"node {name} {{ mean = 0, sd = 1 }}\n" for name in data)
+    text += "arc a -> c = 1\narc a -> total = 1\narc b -> total = 1\n"
+    without, idle = (
+        gbndsl.fit(gbndsl.loads(text + more), data).network for more in ("", "arc c -> total = 1")
+    )
+    assert idle.variances == pytest.approx(without.variances, rel=1e-3)
+
+
 def test_awkward_columns_with_cells_missing():
     model, generator = machine(), np.random.default_rng(1)
     whole = np.array(draws(model, 100).columns)
