@@ -28,6 +28,7 @@ from gbndsl.model.events import Constraint, Moment, Quantity, nodes_of
 from gbndsl.model.parameters import Kind, Parameters
 from gbndsl.names import spell_list
 
+_MAGNIFIED = 1e6
 _TIED = "Parameters that cannot move without making the evidence impossible are left out."
 
 
@@ -64,14 +65,16 @@ class GaussianAnalysis:
         if targets is None and evidence.is_empty:
             return _prior_arc_costs(scope.prior)
         model, responses = scope.model, scope.responses()
-        removals, tied = -model.coefficients, scope.posterior.solver.redundancies > 0
+        removals = -model.coefficients
         costs = np.zeros((2, self.model.dag.arc_count))
-        costs[0, scope.arcs] = _costs(responses.arcs(), removals, np.zeros(len(removals)), tied)
+        costs[0, scope.arcs] = _costs(responses.arcs(), removals, np.zeros(len(removals)), scope)
         for arcs, variances, forms in parent_residuals(model, scope.prior.solver, with_forms=True):
             assert forms is not None
             children = model.dag.children[arcs]
             moves = responses.centred(children, forms)
-            found = _costs(moves, removals[arcs], removals[arcs] * variances * removals[arcs], tied)
+            found = _costs(
+                moves, removals[arcs], removals[arcs] * variances * removals[arcs], scope
+            )
             if scope.forced:  # `do` may part parents that are collinear without it
                 found[np.isin(children, children[variances == 0])] = np.nan
             costs[1, scope.arcs[arcs]] = found
@@ -173,12 +176,16 @@ class GaussianAnalysis:
         )
 
 
-def _costs(moves: Moves, t: Floats, widening: Floats, tied: bool) -> Floats:
+def _costs(moves: Moves, t: Floats, widening: Floats, scope: Scope) -> Floats:
     """NaN where only making the edit can tell."""
-    costs = np.empty(len(t))
+    costs, tied = np.empty(len(t)), scope.posterior.solver.redundancies > 0
+    several = scope.targets is not None and len(scope.targets) > 1
     for batch in batches(len(t), 256):
         some, edit = moves.take(batch), (t[batch], widening[batch])
-        unsure = np.where(some.breaks(*edit), tied | (some.variance == 0), some.doubtful(*edit))
+        doubtful = some.doubtful(*edit)
+        if several:  # nearly collinear targets magnify the rounding in their covariances
+            doubtful |= (some.push * t[batch]) ** 2 * some.variance > _MAGNIFIED
+        unsure = np.where(some.breaks(*edit), tied | (some.variance == 0), doubtful)
         costs[batch] = np.where(unsure, np.nan, some.kl(*edit))
     return costs
 

@@ -11,9 +11,16 @@ from typing import NamedTuple
 import numpy as np
 
 from gbndsl.arrays import Bools, Floats, Ints
+from gbndsl.gaussian.forms import CANCELLED, unless_cancelled
 from gbndsl.gaussian.kl import excess_over_log
 
 _DOUBTFUL = 1e-6
+
+
+def _net(first: Floats, *others: Floats) -> Floats:
+    """A sum of effects. What rounding leaves of a true 0 would look real after a huge step."""
+    size = sum(map(np.abs, others), np.abs(first))
+    return unless_cancelled(sum(others, first), size, 10 * CANCELLED)
 
 
 class Grip(NamedTuple):
@@ -113,7 +120,7 @@ class Moves(NamedTuple):
         (pushed, pulled), push, pull = self._mean_weights(t, widening), self.push, self.pull
         spread, mixed, narrowing = self.before.update(t, widening)
         variance = push * spread * push + 2 * push * mixed * pull + pull * narrowing * pull
-        return pushed * push + pulled * pull + t * self.drift, variance
+        return _net(pushed * push, pulled * pull, t * self.drift), variance
 
     def breaks(self, t: Floats, widening: Floats) -> Bools:
         """Whether the edit leaves an exact relation, so that the KL is infinite."""
@@ -142,8 +149,8 @@ class Moves(NamedTuple):
             fall > -0.5, 1 + fall, self.before.ratio(t, widening) / after / (1 + rise)
         )
         pushed, pulled = self._mean_weights(t, widening)
-        first = pushed * push + pulled * pull + t * self.drift
-        second = pulled * aside + t * self.drift_aside
+        first = _net(pushed * push, pulled * pull, t * self.drift)
+        second = _net(pulled * aside, t * self.drift_aside)
         x = np.where(along >= apart, along - fall, across)  # the axis that rises
         y = np.where(along >= apart, across, apart - fall)
         length = np.hypot(x, y)

@@ -13,8 +13,9 @@ from gbndsl.arrays import Floats, Ints
 from gbndsl.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.gaussian.conditioning import condition
 from gbndsl.gaussian.equations import equations
-from gbndsl.gaussian.forms import CANCELLED, unless_cancelled
+from gbndsl.gaussian.forms import CANCELLED, Forms, unless_cancelled
 from gbndsl.gaussian.solver import Measured
+from gbndsl.gaussian.sweeps import sweep
 from gbndsl.model import Evidence, GaussianModel
 from gbndsl.names import spell, spell_list
 
@@ -33,6 +34,19 @@ def require_finite(model: GaussianModel, values: Floats, what: str) -> Floats:
         f"the {what} of {name} overflows: it is too large for double precision",
         hint="look for coefficients above 1 along a long chain, or use larger units",
     )
+
+
+def _first_overflow(model: GaussianModel, variances: Floats) -> Floats:
+    """The same, marking an earlier node where the prior overflows, if bisection finds one."""
+    order, marked = model.dag.order, variances.copy()
+    low, high = -1, int(np.argmin(np.isfinite(variances)[order]))
+    while high - low > 1:
+        middle = (low + high) // 2
+        form = Forms.units(order[middle : middle + 1])
+        fits = math.isfinite(sweep(model, form, np.array([-1]))[1][0])
+        low, high = (middle, high) if fits else (low, middle)
+    marked[order[high]] = math.inf
+    return marked
 
 
 class Findings(NamedTuple):
@@ -73,7 +87,9 @@ class Posterior:
         self.model, self.findings = model, findings
         prior = require_finite(model, model.means, "mean")
         self.solver = condition(model, findings.measured)
-        self.variances = require_finite(model, self.solver.variances, "variance")
+        self.variances = self.solver.variances
+        if not np.isfinite(self.variances).all():
+            require_finite(model, _first_overflow(model, self.variances), "variance")
         self.means, self.moves, self._misfit = prior, np.zeros(len(model)), 0.0
         self._shifts: Floats | None = None
         if len(findings.nodes):

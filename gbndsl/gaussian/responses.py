@@ -47,10 +47,19 @@ class Responses:
         self._informed = posterior.model.dag.ancestors(posterior.findings.nodes) & self.live
         held = held_intercepts(model)
         self._held = held.keep(self.live[held.columns] & (held.values != 0))
+        self._felt = np.ones(len(model), dtype=np.bool_)  # whether a moved mean can matter
         self._strains = np.where(self._informed, posterior.multipliers, 0.0)
         self._offsets = unless_cancelled(
             posterior.means - model.means, np.abs(model.means), _NOISE / 100
         )
+
+    def _carried_to(self, nodes: Ints) -> Bools:
+        """The nodes whose mean, if it moved, would move the prior mean of one of these."""
+        dag = self.model.dag
+        carried = ~self.model.by_mean[dag.children]
+        return Dag.from_arcs(dag.node_count, dag.parents[carried], dag.children[carried])[
+            0
+        ].ancestors(nodes)
 
     @cached_property
     def tied(self) -> Floats:
@@ -69,7 +78,7 @@ class Responses:
         np.maximum(-local.information, 0.0, out=local.information)
         reaches = self._held.absolute().at(self._informed.astype(np.float64)) > 0
         nodes = np.flatnonzero(
-            reaches & ~self.model.by_mean & self.live & (np.diff(dag.starts) > 0)
+            reaches & self._felt & ~self.model.by_mean & self.live & (np.diff(dag.starts) > 0)
         )
         self._from_solves(nodes, self._held.take(nodes), local.strain_drift, local.level_drift)
         return local
@@ -116,10 +125,9 @@ class Responses:
         """t is added to each arc's coefficient."""
         model, local = self.model, self._local
         parents, children = model.dag.parents, model.dag.children
-        lifts = np.where(model.by_mean[children], 0.0, model.means[parents])
-        levels = np.where(
-            model.by_mean[children], self._offsets[parents], self.posterior.means[parents]
-        )
+        centred = (model.by_mean | ~self._felt)[children]
+        lifts = np.where(centred, 0.0, model.means[parents])
+        levels = np.where(centred, self._offsets[parents], self.posterior.means[parents])
         moves = self._edits(children)._replace(
             variance=self.solver.variances[parents] * self.live[children],
             feedback=local.feedback,
@@ -149,7 +157,9 @@ class Responses:
     def locations(self) -> Moves:
         """t is added to each node's mean or intercept, which only moves the targets' means."""
         drift, breaks = self._location_drifts()
-        return Moves.none(len(drift))._replace(drift=drift, drift_breaks=breaks)
+        return Moves.none(len(drift))._replace(
+            drift=drift * self._felt, drift_breaks=breaks * self._felt
+        )
 
     def _edits(self, nodes: Ints) -> Moves:
         return Moves.none(len(nodes))._replace(
@@ -254,9 +264,7 @@ class JointResponses(Responses):
         )
         felt = np.ones(len(model), dtype=np.bool_)
         if self.live.all():  # then means that move clear of the evidence take the posterior along
-            carried = ~model.by_mean[model.dag.children]
-            arcs = model.dag.parents[carried], model.dag.children[carried]
-            felt = Dag.from_arcs(len(model), *arcs)[0].ancestors(self.posterior.findings.nodes)
+            felt = self._carried_to(self.posterior.findings.nodes)
         alone = held.lengths == 0
         squares = np.where(alone, self._pushes, self._squared_drifts(shifts, felt & ~alone))
         return np.sqrt(squares), shifts.absolute().at(self._exact)
@@ -280,7 +288,19 @@ class TargetResponses(Responses):
         self.linked = linked_equations(posterior, forms.columns) & self.live
         pushes = np.where(self.linked[:, None], solution.multipliers, 0.0)
         self.pushes, self._pulls = pushes[:, : standard.size], solution.values[:, : standard.size]
-        self._breaking = np.hstack([pushes[:, standard.size :], self.tied])
+        self._breaking = self._exact_part(np.hstack([pushes[:, standard.size :], self.tied]))
+        seen = forms.columns, posterior.findings.nodes, np.flatnonzero(~self.live)
+        self._felt = self._carried_to(np.concatenate(seen))
+
+    def _exact_part(self, relations: Floats) -> Floats:
+        """An exact relation is a sum of exact equations; other weights in it are rounding."""
+        posterior = self.posterior
+        relations = relations * (self.model.variances == 0)[:, None]
+        if not relations.any():
+            return relations
+        sizes = np.abs(posterior.means) + np.sqrt(posterior.variances)
+        terms = np.abs(relations) * equations(self.model).absolute().at(sizes)[:, None]
+        return np.where((terms > 0) & (terms < _NOISE * terms.max(axis=0)), 0.0, relations)
 
     def _aimed(self, moves: Moves, nodes: Ints, forms: Forms, lifts: Floats) -> Moves:
         push, pull = self.pushes[nodes], forms.at(self._pulls) * self.linked[nodes, None]

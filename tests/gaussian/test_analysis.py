@@ -8,7 +8,7 @@ from pytest import approx
 from benchmarks import shapes
 from gbndsl.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.engines import analysis_for, inference_for
-from gbndsl.model import NO_EVIDENCE, Evidence
+from gbndsl.model import NO_EVIDENCE, Evidence, Reading
 from gbndsl.model.events import Compound, Constraint, Moment, Threshold
 from gbndsl.model.parameters import Kind
 from tests.oracles import gaussian as oracle
@@ -229,3 +229,24 @@ def test_information_matches_determinants(route, generator):
                 for each in ([node], targets, [node, *targets])
             ]
             assert found == approx((logs[0] + logs[1] - logs[2]) / 2, abs=1e-10)
+
+
+def test_a_mean_that_is_held_gets_no_suggestion_from_rounding(route):
+    model = network([{}, {0: -0.91}, {0: -1.97, 1: 1.15}], [3, 0.5, 0.5], [3.5, 0.5, 1.5])
+    analysis = analysis_for(model.replace(by_mean=[True, False, True]))
+    ranking = analysis.tune(Constraint(Moment("mean", 2), "<=", -3.83), NO_EVIDENCE)
+    assert [parameter[:2] for parameter, *_ in rows(ranking)] == [(Kind.MEAN, 2)]
+
+
+def test_targets_in_an_exact_relation_do_not_bind_noisy_equations():
+    families = [{5: -2, 1: 0.25}, {5: -0.5, 2: 2}, {}, {5: 0.5, 4: 1}, {1: 1, 0: -2}, {}]
+    model, targets = network(families, [0, 1, 2, 2, 0, 0.5]), np.array([5, 1, 3])
+    evidence = Evidence({0: -0.5}, readings=(Reading(0, 2.0, 4.0),))
+    expected = oracle.kl(model, oracle.without_arc(model, 2), [1, 3], evidence)
+    assert analysis_for(model).arc_costs(targets, evidence).plain[2] == approx(expected)
+
+
+def test_nearly_collinear_targets():
+    model, targets = network([{}, {0: -1.12}, {1: 1.2}], [1e-8, 0.5, 1e-16]), np.array([1, 2])
+    expected = oracle.divergence("kl", model, oracle.without_arc(model, 1), targets)
+    assert analysis_for(model).arc_costs(targets, NO_EVIDENCE).plain[1] == approx(expected)
