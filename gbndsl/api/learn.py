@@ -20,7 +20,7 @@ from gbndsl.frontend.program import Program
 from gbndsl.learning import constraints
 from gbndsl.learning.columns import FEWEST_ROWS, Screened, screen, with_states_of
 from gbndsl.learning.constraints import ArcName
-from gbndsl.learning.execution import Interruption
+from gbndsl.learning.execution import Interrupted, Interruption
 from gbndsl.learning.fitting import absent
 from gbndsl.learning.imputation import filled_at_random
 from gbndsl.learning.learner import find, refilled
@@ -80,8 +80,14 @@ def learn(
         incomplete = table if holes else None
         found = find(problem, settings, interruption, lambda done: progress(done, 1), incomplete)
         label = os.path.basename(data) if isinstance(data, str | os.PathLike) else "a table"
-        run = Run(label, table, screened.left_out, holes, dropped, searched, settings, found)
-        learned = Learned(run, warnings)
+        run = Run(
+            label, table, problem.data, screened.left_out, holes, dropped, searched, settings, found
+        )
+        try:
+            learned = Learned(run, warnings, interruption.check)
+        except Interrupted:  # in the final EM, which an interrupted run does without
+            run = run._replace(found=found._replace(interrupted=True))
+            learned = Learned(run, warnings, interruption.check)
         if out is not None:
             learned.save(out)
     return learned

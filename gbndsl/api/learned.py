@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -38,6 +38,7 @@ _STATES_SHOWN = 6
 class Run(NamedTuple):
     label: str
     data: DataSet
+    filled: DataSet
     left_out: Mapping[str, str]
     missing_cells: int
     dropped_rows: int
@@ -45,16 +46,27 @@ class Run(NamedTuple):
     settings: Settings
     found: Found
 
+    @property
+    def is_fitted_by_em(self) -> bool:
+        """EM can take long: too long to repeat for each member, or to wait for after Ctrl-C."""
+        return not (self.settings.ensemble or self.found.interrupted)
+
 
 class Learned(Answer):
     """Prints the column types and the arcs. For an ensemble, `network` is its best member."""
 
-    def __init__(self, run: Run, warnings: Sequence[Diagnostic]) -> None:
+    def __init__(
+        self, run: Run, warnings: Sequence[Diagnostic], on_iteration: Callable[[int], None]
+    ) -> None:
         self._run = run
         self.score = run.found.scores[0]
         self.interrupted = run.found.interrupted
         graphs = {graph.tobytes(): graph for graph in run.found.graphs}
-        fits = {key: fit_graph(run.data, arcs, run.settings.prior) for key, arcs in graphs.items()}
+        rows = run.data if run.is_fitted_by_em else run.filled
+        fits = {
+            key: fit_graph(rows, arcs, run.settings.prior, on_iteration)
+            for key, arcs in graphs.items()
+        }
         self._models = [fits[graph.tobytes()].model for graph in run.found.graphs]
         self.network: Network = network_of(self._models[0])
         self.ensemble = self._ensemble() if run.settings.ensemble else None
@@ -112,7 +124,8 @@ class Learned(Answer):
         yield f"Learned from {rows} of {run.label} by {method}, seed {run.settings.seed}."
         if run.missing_cells:
             cells = count_of(run.missing_cells, "missing cell")
-            yield f"For the search and its score, values were drawn for {cells}; the fit is by EM."
+            fit = "the fit is by EM" if run.is_fitted_by_em else "the fit uses them too"
+            yield f"For the search and its score, values were drawn for {cells}; {fit}."
         if run.dropped_rows:
             yield f"Left out, as asked, for missing cells: {count_of(run.dropped_rows, 'row')}."
         if self.interrupted:

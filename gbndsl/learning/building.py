@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from gbndsl.arrays import Bools, Ints
@@ -15,11 +17,11 @@ from gbndsl.model.mixed import MixedModel, Switch
 
 
 def fitted(data: DataSet, arcs: Bools, prior: float = DEFAULT_PRIOR) -> Model:
-    return fit_graph(data, arcs, prior).model
+    return fit_graph(data, arcs, prior, lambda done: None).model
 
 
-def fit_graph(data: DataSet, arcs: Bools, prior: float) -> Fit:
-    return fit(unfitted(data, arcs), data, prior=prior, strict=False)
+def fit_graph(data: DataSet, arcs: Bools, prior: float, on_iteration: Callable[[int], None]) -> Fit:
+    return fit(unfitted(data, arcs), data, prior=prior, strict=False, on_iteration=on_iteration)
 
 
 def unfitted(data: DataSet, arcs: Bools) -> Model:

@@ -84,6 +84,10 @@ def _cluster(address: str, workers: int | None) -> Iterator[Executor]:
             ) from None
 
 
+class Interrupted(Exception):
+    pass
+
+
 class Interruption:
     """Inside the block, a first Ctrl-C only sets `requested`; a second one acts as usual."""
 
@@ -101,6 +105,11 @@ class Interruption:
     def __exit__(self, *_: object) -> None:
         if self._is_handling:
             signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    def check(self, *_: object) -> None:
+        """For work that has no partial result."""
+        if self.requested:
+            raise Interrupted
 
     def _handle(self, *_: object) -> None:
         if self.requested:

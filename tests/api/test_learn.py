@@ -1,3 +1,5 @@
+import signal
+
 import numpy as np
 import polars
 import pytest
@@ -164,6 +166,24 @@ def test_a_mixed_table_with_gaps_gives_a_regression_for_each_state():
     for state, wanted in (("yes", 7), ("no", -1)):
         answer = network.query(f"mean(effect | treated = {state}, dose = 1)")
         assert answer.value == pytest.approx(wanted, abs=0.2)
+
+
+def test_ctrl_c_after_the_search_cuts_the_fit_short():
+    data = collider()
+    data["rain"][::4] = np.nan
+
+    def progress(done, total):
+        if done == total:
+            signal.raise_signal(signal.SIGINT)
+
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        learned = gbndsl.learn(data, progress=progress)
+    finally:
+        signal.signal(signal.SIGINT, earlier)
+    assert learned.interrupted
+    assert "the fit uses them too" in learned.to_text()
+    assert set(learned.network.arcs) == TRUE_ARCS
 
 
 def test_a_computed_column_with_gaps_keeps_only_the_parents_it_needs():
