@@ -295,7 +295,7 @@ class TargetResponses(Responses):
     def _exact_part(self, relations: Floats) -> Floats:
         """An exact relation is a sum of exact equations; other weights in it are rounding."""
         posterior = self.posterior
-        relations = relations * (self.model.variances == 0)[:, None]
+        relations[self.model.variances > 0] = 0.0
         if not relations.any():
             return relations
         sizes = np.abs(posterior.means) + np.sqrt(posterior.variances)

@@ -63,8 +63,8 @@ def _moved(first: GaussianModel, second: GaussianModel) -> Bools:
         with np.errstate(all="ignore"):
             arcs = moved[dag.children].nonzero()[0]
             terms = abs(second.coefficients[arcs] * second.means[dag.parents[arcs]])
-            scale = np.bincount(dag.children[arcs], terms, len(second))[nodes]
-            scale = scale + abs(means - first.intercepts[nodes])
+            scale = abs(means - first.intercepts[nodes])
+            scale += np.bincount(dag.children[arcs], terms, len(second))[nodes]
             moved[nodes] = ~(abs(means - second.means[nodes]) <= _ROUNDING * scale)
     return moved
 
