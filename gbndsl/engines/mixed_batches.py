@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.arrays import Floats, Ints
+from gbndsl.arrays import Bools, Floats, Ints
 from gbndsl.diagnostics import ImpossibleEvidence
 from gbndsl.engines.mixed_numbers import Batch
 from gbndsl.gaussian.posterior import Findings, Posterior, require_finite
@@ -123,7 +123,7 @@ def _together(batch: Batch, findings: Findings, wanted: Ints, paired: bool) -> S
     return found
 
 
-def _pattern(involved: np.ndarray) -> Ints:
+def _pattern(involved: Bools) -> Ints:
     """A hash of each line of truth values."""
     powers = np.full(involved.shape[1], 0x5851F42D4C957F2D, dtype=np.int64).cumprod()
     hashes: Ints = involved @ powers
@@ -136,27 +136,8 @@ def _log_densities(posterior: Posterior, count: int) -> Floats:
     own = (np.sqrt(model.variances) * solution.multipliers[:, 0]).reshape(count, -1)
     read = (np.sqrt(noise) * solution.gains[:, 0]).reshape(count, -1)
     misfits = (own * own).sum(axis=1) + (read * read).sum(axis=1)
-    return np.fmax(_log_scales(solver, count) - misfits / 2, FAINTEST)
-
-
-def _log_scales(solver: Solver, count: int) -> Floats:
-    from gbndsl.gaussian.covariance_form import CovarianceSolver
-
-    each = len(solver.measured.nodes) // count
-    if count == 1:
-        return np.array([solver.log_scale])
-    if isinstance(solver, CovarianceSolver):
-        gains = solver.solve(np.tile(np.eye(each), (count, 1)), adjoint=True).gains
-        return np.linalg.slogdet(gains.reshape(count, each, each) / (2 * math.pi))[1] / 2
-    factor, free = solver._factor, len(solver._free)
-    held = np.log(np.where(factor._held > 0, factor._held, 1.0)) / 2
-    kept = (held - np.log(np.abs(factor._pivots)))[factor.pattern.position]
-    parts = [kept[:free], kept[free:]]
-    parts += [
-        -np.log(np.where(v > 0, v, 1.0)) / 2
-        for v in (solver.model.variances, solver.measured.noise)
-    ]
-    return sum(p.reshape(count, -1).sum(axis=1) for p in parts) - each * math.log(2 * math.pi) / 2
+    logs: Floats = solver.log_scales(count) - misfits / 2
+    return np.fmax(logs, FAINTEST)
 
 
 def _covariances(solver: Solver, wanted: Ints, variances: Floats) -> Floats:

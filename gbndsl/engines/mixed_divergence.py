@@ -27,12 +27,11 @@ from gbndsl.engines.mixed_distances import (
 from gbndsl.engines.mixed_kl import (
     changed_nodes,
     expected_kl,
-    has_exact_rows,
     joint_kl,
     require_few,
     union,
 )
-from gbndsl.engines.mixed_numbers import Scope, numbered, shape_of, states_at
+from gbndsl.engines.mixed_numbers import Scope, has_exact_rows, numbered, shape_of, states_at
 from gbndsl.engines.mixed_posterior import Block, MixedPosterior, connected, posterior_of
 from gbndsl.engines.mixed_quadrature import Normals
 from gbndsl.engines.mixed_weights import Potential, Weights
@@ -225,7 +224,7 @@ class Pair:
                 halves.append(
                     (rows, Normals(line[None, live], *side.moments(gaussian, scope, live)))
                 )
-                exact |= any(has_exact_rows(side.model, each) for each in side.bearing_on(gaussian))
+                exact |= has_exact_rows(side.model, side.bearing_on(gaussian).tolist())
             found = between_rows(self.measure, halves[0], halves[1], exact, self._names(gaussian))
         else:
             found = Divergence(float(TERMS[self.measure](*logs).sum()))

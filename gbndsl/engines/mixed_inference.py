@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from itertools import combinations
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,15 +12,19 @@ from gbndsl.arrays import Floats, Ints
 from gbndsl.diagnostics import GbnError
 from gbndsl.engines.discrete_inference import DiscreteInference
 from gbndsl.engines.mixed_numbers import Scope, shape_of, states_at
-from gbndsl.engines.mixed_posterior import MixedPosterior, centred, pooled, posterior_of
+from gbndsl.engines.mixed_posterior import (
+    MixedPosterior,
+    centred,
+    pooled,
+    posterior_about,
+    posterior_of,
+)
 from gbndsl.engines.protocol import Divergence, Explanation, Joint, Measure
 from gbndsl.model import Evidence, Marginals, Model, Table
+from gbndsl.model.events import Event, nodes_of
 from gbndsl.model.mixed import MixedModel
 from gbndsl.model.results import Column, LazyColumn
 from gbndsl.names import spell_list
-
-if TYPE_CHECKING:
-    from gbndsl.model.events import Event
 
 _CELLS_IN_ONE_CALL = 200  # cheaper than a second call, however little that would solve
 _CONFIGURATIONS_PER_PAIR = 256
@@ -38,7 +41,8 @@ class MixedInference:
 
     @np.errstate(all="ignore")
     def marginals(self, nodes: Ints, evidence: Evidence) -> Marginals:
-        posterior, (discrete, gaussian) = posterior_of(self.model, evidence), self._parts(nodes)
+        posterior = posterior_about(self.model, evidence, nodes)
+        discrete, gaussian = self._parts(nodes)
         means, variances = posterior.constants[gaussian], np.zeros(len(gaussian))
         free = np.flatnonzero(np.isnan(means))
         groups = _grouped(posterior, gaussian[free])
@@ -55,7 +59,8 @@ class MixedInference:
         return Marginals(self.model, nodes, means, variances, probabilities)
 
     def joint(self, nodes: Ints, evidence: Evidence) -> Joint:
-        posterior, (discrete, gaussian) = posterior_of(self.model, evidence), self._parts(nodes)
+        posterior = posterior_about(self.model, evidence, nodes)
+        discrete, gaussian = self._parts(nodes)
         table = posterior.tables([discrete.tolist()])[0] if len(discrete) else None
         if not len(gaussian):
             return Joint(table=table)
@@ -73,7 +78,7 @@ class MixedInference:
 
     def components(self, nodes: Ints, evidence: Evidence) -> Table:
         model, gaussian = self.model, self.model.local[nodes]
-        mixture = posterior_of(model, evidence).mixture(gaussian)
+        mixture = posterior_about(model, evidence, nodes).mixture(gaussian)
         order = np.argsort(-mixture.weights, kind="stable")
         means, covariances = mixture.means[order], mixture.covariances[order]
         names = [model.names[node] for node in nodes.tolist()]
@@ -95,7 +100,8 @@ class MixedInference:
     def probability(self, event: Event, evidence: Evidence) -> float:
         from gbndsl.engines.mixed_events import probability
 
-        return probability(posterior_of(self.model, evidence), event)
+        nodes = np.array(nodes_of(event))
+        return probability(posterior_about(self.model, evidence, nodes), event)
 
     def log_evidence(self, evidence: Evidence) -> float:
         posterior = posterior_of(self.model, evidence)

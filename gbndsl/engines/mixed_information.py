@@ -8,13 +8,14 @@ from gbndsl import limits
 from gbndsl.arrays import Floats, Ints
 from gbndsl.diagnostics import GbnError
 from gbndsl.engines.discrete_analysis import DiscreteAnalysis
-from gbndsl.engines.mixed_distances import SAMPLED, between_rows
-from gbndsl.engines.mixed_kl import has_exact_rows
-from gbndsl.engines.mixed_numbers import numbered, states_at
-from gbndsl.engines.mixed_posterior import MixedPosterior
+from gbndsl.engines.mixed_distances import SAMPLED, added_up, between_rows
+from gbndsl.engines.mixed_numbers import has_exact_rows, numbered, states_at
+from gbndsl.engines.mixed_posterior import MixedPosterior, pooled
 from gbndsl.engines.mixed_quadrature import Normals
 from gbndsl.engines.protocol import Divergence
 from gbndsl.names import spell_list
+
+_SMALL_PRODUCT = 16
 
 
 def information(posterior: MixedPosterior, targets: Ints, candidates: Ints) -> Floats:
@@ -56,6 +57,10 @@ def _between(posterior: MixedPosterior, targets: Ints, node: Ints, subject: str)
     rows, joint = _half(posterior, both)
     (own_rows, own), (other_rows, other) = _half(posterior, targets), _half(posterior, node)
     count, split, width = len(own_rows) * len(other_rows), own.means.shape[1], joint.means.shape[1]
+    bearing = posterior.bearing_on(model.local[both[~model.is_discrete[both]]])
+    exact = has_exact_rows(model, bearing.tolist())
+    if count > _SMALL_PRODUCT and width == len(both) == 2 and not exact:
+        return _by_reference(joint, own, other, subject)
     if count > limits.MIXTURE_COMPONENTS:
         raise GbnError(
             f"the information between {subject} needs {count:,} configurations of discrete nodes; "
@@ -71,6 +76,20 @@ def _between(posterior: MixedPosterior, targets: Ints, node: Ints, subject: str)
     means = np.hstack([own.means[left], other.means[right]])
     apart = Normals(own.logs[:, left] + other.logs[:, right], means, covariances)
     apart_rows = own_rows[left] * max(model.cardinalities[node[0]], 1) + other_rows[right]
-    bearing = posterior.bearing_on(model.local[both[~model.is_discrete[both]]])
-    exact = any(has_exact_rows(model, each) for each in bearing.tolist())
+
     return between_rows("kl", (rows, joint), (apart_rows, apart), exact, subject)
+
+
+def _by_reference(joint: Normals, own: Normals, other: Normals, subject: str) -> Divergence:
+    """For any independent Gaussians, the joint's KL from them less each half's. That needs no
+    product of two mixtures, and those with the halves' moments leave the least to cancel.
+    """
+    mean, covariance = pooled(np.exp(joint.logs[0]), joint.means, joint.covariances)
+    parts = []
+    for mixture, axes in ((joint, [0, 1]), (own, [0]), (other, [1])):
+        reference = Normals(
+            np.zeros((1, 1)), mean[None, axes], np.diag(covariance.diagonal()[axes])[None]
+        )
+        one, two = ((np.zeros(len(each.means), np.int64), each) for each in (mixture, reference))
+        parts.append(between_rows("kl", one, two, False, subject))
+    return added_up(parts)._replace(value=parts[0].value - parts[1].value - parts[2].value)

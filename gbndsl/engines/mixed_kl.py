@@ -18,6 +18,7 @@ from gbndsl.engines.mixed_numbers import (
     Scope,
     States,
     batch_of,
+    has_exact_rows,
     inherited_scopes,
     shape_of,
     states_at,
@@ -100,11 +101,6 @@ def union(one: Dag, other: Dag) -> Dag:
     return Dag.from_arcs(one.node_count, parents, children)[0]
 
 
-def has_exact_rows(model: MixedModel, node: int) -> bool:
-    switch = model.switches.get(node)
-    return not np.all(switch.spreads if switch else model.gaussian.spreads[node])
-
-
 def require_few(count: int, names: list[str]) -> None:
     if count > MOST_ONE_BY_ONE:
         raise GbnError(
@@ -133,7 +129,7 @@ def expected_kl(posterior: MixedPosterior, second: MixedModel) -> Divergence:
     both = union(first.gaussian.dag, second.gaussian.dag)
     groups = _by_scope(posterior, second, changed)
     exact = [
-        node for node in changed if has_exact_rows(first, node) or has_exact_rows(second, node)
+        node for node in changed if has_exact_rows(first, [node]) or has_exact_rows(second, [node])
     ]
     singly = bool(exact) and both.find_cycle() is not None
     if singly:  # exact nodes that change places have only a total

@@ -7,7 +7,7 @@ configurations are numbered with the last node varying fastest.
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -117,6 +117,12 @@ def _folded(intercepts: Floats, children: Ints, coefficients: Floats, values: Fl
 def switches_of(model: MixedModel, node: int) -> tuple[int, ...]:
     switch = model.switches.get(node)
     return switch.parents if switch else ()
+
+
+def has_exact_rows(model: MixedModel, nodes: Iterable[int]) -> bool:
+    """Whether any of these nodes has a variance of 0 in some row."""
+    switches, spreads = model.switches, model.gaussian.spreads
+    return not all(np.all(switches[n].spreads if n in switches else spreads[n]) for n in nodes)
 
 
 def scope_of(model: MixedModel, nodes: Ints, settled: Collection[int] = ()) -> Scope:

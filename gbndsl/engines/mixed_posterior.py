@@ -26,6 +26,7 @@ from gbndsl.engines.mixed_numbers import (
     Scope,
     States,
     batch_of,
+    has_exact_rows,
     inherited_scopes,
     numbered,
     scope_of,
@@ -40,8 +41,9 @@ from gbndsl.model import Evidence, Reading
 from gbndsl.model.mixed import MixedModel
 from gbndsl.names import spell_list
 
-_PER_DIMENSION = 4096.0  # the log of how much a point mass outweighs a density: past any prior
+_PER_DIMENSION = 1e7  # the log of how much a point mass outweighs a density: past any prior
 _KEPT_CELLS = 2**16
+_LONG_SCOPE = 8
 
 
 class Block(NamedTuple):
@@ -77,6 +79,37 @@ def split(model: MixedModel, evidence: Evidence) -> tuple[Evidence, Evidence]:
         Evidence(part(observed, True), part(forced, True), (), weights),
         Evidence(part(observed, False), part(forced, False), read),
     )
+
+
+def posterior_about(model: MixedModel, evidence: Evidence, nodes: Ints) -> MixedPosterior:
+    """Right for these nodes only: findings that are costly, and cannot reach them, are left out."""
+    posterior = posterior_of(model, evidence)
+    costly = [block.nodes for block in posterior.blocks if len(block.scope) > _LONG_SCOPE]
+    if not costly:
+        return posterior
+    dag, read = model.dag, [each.node for each in evidence.readings]
+    kept = ~np.isin(dag.parents, evidence.settled) & ~np.isin(dag.children, list(evidence.forced))
+    cut, asked = (
+        Dag(offsets(kept)[dag.starts], dag.parents[kept]),
+        np.setdiff1d(nodes, evidence.settled),
+    )
+    parts = connected(
+        cut, cut.ancestors([*asked, *evidence.observed, *evidence.likelihoods, *read])
+    )
+    reached = np.concatenate([NO_NODES, *(part for part in parts if np.isin(part, asked).any())])
+    # A block with a variance of 0 stays, since it may show that the evidence is impossible.
+    plain = [block for block in costly if not has_exact_rows(model, block.tolist())]
+    idle = set(
+        np.setdiff1d(model.gaussian_nodes[np.concatenate([NO_NODES, *plain])], reached).tolist()
+    )
+    held = {node: value for node, value in evidence.observed.items() if node in idle}
+    fewer = Evidence(
+        {node: value for node, value in evidence.observed.items() if node not in idle},
+        {**evidence.forced, **held},
+        tuple(each for each in evidence.readings if each.node not in idle),
+        evidence.likelihoods,
+    )
+    return posterior_of(model, fewer)
 
 
 def posterior_of(model: MixedModel, evidence: Evidence) -> MixedPosterior:
@@ -203,10 +236,12 @@ class MixedPosterior:
             return weights
         with self._naming_the_impossible():
             weights = weights.weighed(self.potentials)
-            if any(np.isinf(each.logs).any() for each in self.potentials):
-                weights.log_mass()
-            elif self.discrete.observed or self.discrete.likelihoods:
-                self._possible_without_findings()
+            if (
+                self.discrete.observed
+                or self.discrete.likelihoods
+                or any(np.isinf(each.logs).any() for each in self.potentials)
+            ):
+                weights.require_possible()
         if weights.log_scale < FAINTEST / 2:
             raise GbnError(
                 f"the evidence on {self._found_in(self.blocks)} is so far from what the network "

@@ -15,6 +15,7 @@ from gbndsl.engines.mixed_events import chances_in, slopes_in
 from gbndsl.engines.mixed_families import Family
 from gbndsl.engines.mixed_numbers import numbered, shape_of, states_at
 from gbndsl.engines.mixed_posterior import MixedPosterior, Mixture, centred
+from gbndsl.engines.mixed_weights import WIDEST_RANGE, Potential, Weights
 from gbndsl.gaussian.forms import unless_cancelled
 from gbndsl.model import Evidence
 from gbndsl.model.events import InState, Moment, Quantity, nodes_of
@@ -22,6 +23,7 @@ from gbndsl.model.mixed import MixedModel
 from gbndsl.names import spell_list
 
 _NEARLY_EXACT = 1e-9
+_SAFE_MARGIN = 90.0
 
 
 class Outcome(NamedTuple):
@@ -68,12 +70,6 @@ class Expectation:
     def as_outcome(self) -> Outcome:
         """For the discrete engine, which then knows how the quantity follows each entry."""
         posterior, scope = self.posterior, self._mixture.scope
-        if posterior.weights.absorbed is not None:
-            raise GbnError(
-                "the evidence favours some states by a factor over 1e300, too much to follow "
-                "through the tables",
-                hint="observe those discrete nodes instead, or check the units of the evidence",
-            )
         shape = shape_of(posterior.model, scope)
         every = np.arange(math.prod(shape))
         moments = posterior.moments(self.gaussian, scope, every)
@@ -89,7 +85,7 @@ class Expectation:
             if scale
             else (0 * values, 0 * values + 1)
         )
-        weights = posterior.weights.with_children([(scope, rows[0], rows[1])])
+        weights = _with_own_tables(posterior).with_children([(scope, rows[0], rows[1])])
         event = InState(len(weights.model) - 1, 0)
         return Outcome(DiscreteAnalysis(weights.model), event, weights.evidence, float(low), scale)
 
@@ -131,6 +127,22 @@ class Expectation:
             [np.bincount(rows, line, count) for line in each] for each in (terms, np.abs(terms))
         )
         return unless_cancelled(np.array(sums), np.array(sizes))
+
+
+def _with_own_tables(posterior: MixedPosterior) -> Weights:
+    """Likelihoods too small for a table count as 0, if the posterior is far from needing them."""
+    if posterior.weights.absorbed is None:
+        return posterior.weights
+    if posterior.weights.absorbed < -WIDEST_RANGE + _SAFE_MARGIN:
+        raise GbnError(
+            "the evidence is too unlikely under every configuration to follow through the tables",
+            hint="look for findings that contradict each other, and check their units",
+        )
+    clipped = [
+        Potential(scope, np.where(logs - logs.max() < -WIDEST_RANGE, -math.inf, logs))
+        for scope, logs in posterior.potentials
+    ]
+    return Weights(posterior.model.discrete, posterior.discrete).weighed(clipped)
 
 
 def relevant_nodes(posterior: MixedPosterior, declared: MixedModel, targets: Ints) -> list[int]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from gbndsl.arrays import Bools, Floats, offsets
 from gbndsl.discrete import posterior
-from gbndsl.discrete.distances import conditional
+from gbndsl.discrete.distances import aligned, conditional
 from gbndsl.discrete.factors import Factors, Scopes
 from gbndsl.discrete.network import network_of, under
 from gbndsl.discrete.problem import Impossible, Plan, Problem
@@ -21,7 +21,8 @@ from gbndsl.graph import Dag
 from gbndsl.model import NO_EVIDENCE, Evidence
 from gbndsl.model.discrete import DiscreteModel
 
-_WIDEST_RANGE = 690.0  # of logs whose exponentials keep all their digits
+WIDEST_RANGE = 690.0  # of logs whose exponentials keep all their digits
+_MOST_LISTED, _MOST_LISTED_NODES = 2048, 16
 
 
 class Potential(NamedTuple):
@@ -50,9 +51,36 @@ class Weights(NamedTuple):
 
     def tables(self, scopes: Sequence[Sequence[int]]) -> list[Floats]:
         """The posterior of each scope. Raises `Impossible`."""
+        if (logs := self._listed()) is not None:
+            joint = np.exp(logs - logs.max())
+            tables = [np.einsum(joint, list(range(joint.ndim)), list(scope)) for scope in scopes]
+            return [table / table.sum() for table in tables]
         network = network_of(under(self.model, self.evidence))
         found = iter(posterior.joints(network, self.evidence, [each for each in scopes if each]))
         return [next(found) if scope else np.ones(()) for scope in scopes]
+
+    def _listed(self) -> Floats | None:
+        """The log weight of every configuration, if they are too few to repay a junction tree."""
+        model, (observed, forced, _, likelihoods) = self.model, self.evidence
+        if len(model) > _MOST_LISTED_NODES or math.prod(map(len, model.states)) > _MOST_LISTED:
+            return None
+        nodes, logs = range(len(model)), np.zeros(())
+        with np.errstate(divide="ignore"):
+            for node in nodes:
+                family, table = [*model.dag.parents_of(node).tolist(), node], model.table(node)
+                if node in forced:
+                    family, table = [node], np.ones(table.shape[-1])
+                if (state := forced.get(node, observed.get(node))) is not None:
+                    table = table * (np.arange(table.shape[-1]) == state)
+                own = np.log(table) + np.log(likelihoods.get(node, 1.0))
+                logs = logs + aligned(own, family, nodes)
+        if logs.max() == -math.inf:
+            raise Impossible
+        return logs
+
+    def require_possible(self) -> None:
+        if self._listed() is None:
+            self.log_mass()
 
     def log_mass(self) -> float:
         network = network_of(under(self.model, self.evidence))
@@ -85,7 +113,7 @@ class Weights(NamedTuple):
             if scope
         ]
         if absorb or any(
-            ((logs < -_WIDEST_RANGE) & (logs > -math.inf)).any() for _, logs in relative
+            ((logs < -WIDEST_RANGE) & (logs > -math.inf)).any() for _, logs in relative
         ):
             return scaled._absorbing(relative)
         children = [(scope, np.exp(logs), 0.0 - np.expm1(logs)) for scope, logs in relative]

@@ -7,7 +7,7 @@ from scipy.stats import norm
 
 import gbndsl
 from gbndsl.diagnostics import GbnError
-from gbndsl.engines import analysis_for, inference_for
+from gbndsl.engines import analysis_for, inference_for, mixed_information
 from gbndsl.engines.mixed_families import Family, with_value, without_arc
 from gbndsl.model import NO_EVIDENCE
 from gbndsl.model.events import Compound, InState, Moment, Threshold
@@ -83,6 +83,13 @@ def test_derivatives_follow_what_a_scenario_does(target):
         assert row["derivative"] == pytest.approx((high - low) / 2e-5, rel=1e-5, abs=1e-9)
 
 
+def test_a_decisive_finding_still_has_derivatives():
+    rows = gbndsl.loads(SMALL).query("sensitivity(Test = pos | R0 = 9000)").rows
+    assert [(row["parameter"], row["derivative"]) for row in rows] == [
+        ("P(Test = pos | S0 = b)", pytest.approx(1))
+    ]
+
+
 def test_the_ends_of_a_tolerance_spend_the_budget():
     rows = gbndsl.loads(SMALL).query("tolerance(0.02)").rows
     assert len(rows) == 18
@@ -118,6 +125,15 @@ def test_information_is_a_difference_of_entropies():
     assert rows[0]["information"] == pytest.approx(-0.9 * math.log(0.9) - 0.1 * math.log(0.1))
 
 
+def test_information_between_large_mixtures_is_the_same_by_either_route(monkeypatch):
+    def found():
+        return gbndsl.loads(pairs(2, "Age")).query("information(R0 | Age = 1 sd 1)").rows.columns
+
+    direct = found()
+    monkeypatch.setattr(mixed_information, "_SMALL_PRODUCT", 0)
+    assert found()["information"] == pytest.approx(direct["information"], abs=1e-10)
+
+
 def test_a_switch_that_makes_a_point_mass_cannot_go():
     assert gbndsl.loads(CLAIMS).query("rank_arcs()").rows[0]["kl"] == math.inf
 
@@ -128,7 +144,7 @@ def test_a_switch_that_makes_a_point_mass_cannot_go():
         ("tolerance(0.1, R0)", "no closed form"),
         ("tune(sd(R0) < 1)", "a probability or a mean"),
         ("sensitivity(R0 > 1 and R1 > 1)", "one Gaussian node"),
-        ("sensitivity(S0 | R0 = 9000)", "over 1e300"),
+        ("sensitivity(S0 | R0 = 9000, S0 likelihood [1, 0])", "too unlikely"),
     ],
 )
 def test_refusals_give_the_reason(expression, words):

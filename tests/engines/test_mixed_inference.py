@@ -1,4 +1,5 @@
 import math
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from scipy.stats import multivariate_normal, norm
 import gbndsl
 from gbndsl import limits
 from gbndsl.diagnostics import GbnError, ImpossibleEvidence
-from gbndsl.engines import inference_for
+from gbndsl.engines import inference_for, mixed_weights
 from gbndsl.model import Evidence
 from gbndsl.model.events import Compound, InState, Threshold
 from tests.oracles.mixed import Enumeration, random_evidence, random_mixed
@@ -59,7 +60,8 @@ def check_posterior(model, evidence, tolerance=1e-9):
 @given(generators)
 def test_posteriors_agree_with_enumeration(generator):
     model = random_mixed(generator)
-    check_posterior(model, random_evidence(generator, model))
+    with patch.object(mixed_weights, "_MOST_LISTED", generator.choice([0, 2048])):
+        check_posterior(model, random_evidence(generator, model))
 
 
 @given(generators)
@@ -141,6 +143,12 @@ def test_a_shared_parent_joins_blocks_only_while_unobserved():
     assert spec.network.posterior({**seen, "Age": 0.0})["S3"]["a"] == pytest.approx(0.25)
     with pytest.raises(GbnError, match=f"1,073,741,824 config.*{limits.MIXTURE_COMPONENTS:,}"):
         spec.network.posterior(seen)
+
+
+def test_findings_that_cannot_reach_the_question_are_not_enumerated():
+    text = pairs(30, "Age") + "\nnode Late { intercept = 1, sd = 2 }\narc R3 -> Late = 2"
+    seen = ", ".join(f"R{at} = 1.5" for at in range(30))
+    assert value(text, f"P(Late > 4 | {seen})") == 0.5
 
 
 def test_far_out_findings_that_disagree_still_weigh_each_other():
