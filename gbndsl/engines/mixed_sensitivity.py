@@ -113,8 +113,9 @@ class Expectation:
         def with_residual(mean: Floats, covariance: Floats, with_target: Floats) -> Floats:
             """The mean of the centred function, times the residual, times another variable."""
             crossed = residual * with_target + mean * pull
-            plain: Floats = values * (residual * mean + covariance)
-            return plain + slope * crossed + curve * pull * with_target
+            plain = values * (residual * mean + covariance)
+            total: Floats = plain + slope * crossed + curve * pull * with_target
+            return total
 
         spread = with_residual(residual, (shared * form).sum(axis=1) - noise, pull)
         scores = [values * residual + slope * pull, spread / (2 * noise)]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.diagnostics import Diagnostic, GbnError, Span
+from gbndsl.diagnostics import Diagnostic, GbnError, ImpossibleEvidence, Span
 from gbndsl.engines import inference_for
 from gbndsl.model import Evidence
 from gbndsl.scenarios.arcs import missing_arc
@@ -98,7 +98,11 @@ def _inherited(workspace: Workspace, edit: _Edit) -> Numbers:
                 slopes = [
                     np.broadcast_to(each, totals.shape)[row] for each in equation.arcs.values()
                 ]
-                totals[row] = np.dot(slopes, engine.marginals(np.array(parents), given).means)
+                try:
+                    means = engine.marginals(np.array(parents), given).means
+                except ImpossibleEvidence:  # a row that never occurs takes the overall means
+                    means = engine.marginals(np.array(parents), Evidence()).means
+                totals[row] = np.dot(slopes, means)
     return totals
 
 
