@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 from _thread import allocate_lock
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 import numpy as np
@@ -79,6 +80,30 @@ def lean_helper(*, inline: bool = False) -> Callable[[Function], Function]:
     return mark
 
 
+class _ForgivingCache:
+    """A cache that is damaged, or has no room, only costs the time to compile again."""
+
+    def __init__(self, cache: Any) -> None:
+        self._cache = cache
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._cache, name)
+
+    def load_overload(self, types: tuple[Any, ...], context: Any) -> Any:
+        try:
+            loaded = self._cache.load_overload(types, context)
+        except Exception:  # unpickling a damaged file can raise anything
+            with suppress(OSError):
+                self._cache.flush()
+            return None
+        # Two runs at once can give one file name to the code for different types.
+        return loaded if loaded and tuple(loaded.signature.args) == tuple(types) else None
+
+    def save_overload(self, types: tuple[Any, ...], compiled: Any) -> None:
+        with suppress(Exception):
+            self._cache.save_overload(types, compiled)
+
+
 def _compile(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
     import numba.extending
 
@@ -88,6 +113,8 @@ def _compile(function: Callable[Arguments, Returned]) -> Callable[Arguments, Ret
         backend.extending.register_jitable(error_model="numpy", **options)(helper)
     try:
         compiled = backend.njit(function, cache=True, nogil=True, error_model="numpy")
+        if hasattr(compiled, "_cache"):  # NUMBA_DISABLE_JIT leaves a plain function
+            compiled._cache = _ForgivingCache(compiled._cache)
     except RuntimeError:  # neither the install nor the home folder is writable
         compiled = backend.njit(function, nogil=True, error_model="numpy")
     return cast("Callable[Arguments, Returned]", compiled)

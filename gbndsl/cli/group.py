@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import os
 import sys
-from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
 import click
 
 from gbndsl import __version__
+from gbndsl.cli import OUTPUT_HINT, discard_output
 from gbndsl.cli.common import example, memory_option, warn
 from gbndsl.diagnostics import Diagnostic, GbnError
 
@@ -56,11 +55,12 @@ class Commands(click.Group):
             click.echo("\nInterrupted.", err=True)
             ctx.exit(130)
         except BrokenPipeError:
-            _discard_output()
+            discard_output(sys.stdout)
             ctx.exit(141)  # as for a program that the closed pipe's signal ends
         except OSError as error:
-            _discard_output()
-            warn([Diagnostic(f"cannot use {error.filename or 'the output'}: {error.strerror}")])
+            discard_output(sys.stdout)
+            problem = f"cannot use {error.filename or 'the output'}: {error.strerror}"
+            warn([Diagnostic(problem, hint=OUTPUT_HINT)])
         raise click.exceptions.Exit(2)
 
 
@@ -76,9 +76,3 @@ def cli() -> None:
     The exit status is 0 if everything held, 1 if an assertion or limit failed, and 2 if
     something could not be evaluated.
     """
-
-
-def _discard_output() -> None:
-    """Python flushes at exit, and would report the same failure again."""
-    with suppress(OSError, ValueError):
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

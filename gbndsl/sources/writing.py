@@ -9,6 +9,8 @@ from typing import BinaryIO
 
 from gbndsl.diagnostics import GbnError
 
+_DESCRIPTORS = "/proc/self/fd"
+
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
@@ -36,15 +38,28 @@ def write_text(path: str | os.PathLike[str], text: str) -> None:
 
 @contextmanager
 def _beside(target: str) -> Iterator[BinaryIO]:
-    temporary = os.path.join(os.path.dirname(target), f".gbnc-{os.urandom(8).hex()}.tmp")
+    folder = os.path.dirname(target)
+    temporary = os.path.join(folder, f".gbnc-{os.urandom(8).hex()}.tmp")
+    nameless = _nameless_file(folder)
     try:
-        with open(temporary, "xb") as file:
+        with nameless or open(temporary, "xb") as file:
             with suppress(FileNotFoundError):
-                os.chmod(temporary, os.stat(target).st_mode)
+                os.chmod(file.fileno() if nameless else temporary, os.stat(target).st_mode)
             yield file
             file.flush()
             os.fsync(file.fileno())
+            if nameless:
+                # Given a folder's descriptor, which an absolute path ignores, Python follows links.
+                os.link(f"{_DESCRIPTORS}/{file.fileno()}", temporary, src_dir_fd=file.fileno())
         os.replace(temporary, target)
     finally:
         with suppress(FileNotFoundError):
             os.unlink(temporary)
+
+
+def _nameless_file(folder: str) -> BinaryIO | None:
+    """Where Linux offers one: even a killed process then leaves nothing half written behind."""
+    if hasattr(os, "O_TMPFILE") and os.path.isdir(_DESCRIPTORS):
+        with suppress(OSError):
+            return open(os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666), "wb")
+    return None
