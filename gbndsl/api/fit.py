@@ -119,7 +119,7 @@ def fit(
     program = program_of(source, allow_unknown=True)
     if not len(program.model):
         raise GbnError(f"{program.path} has no nodes", hint="declare the structure to fit")
-    require_apart(out, data)
+    require_apart(out, data, *program.dependencies[1:])  # the file itself may be fitted in place
     with read_batches(data, program.model, decimal=decimal) as batches:
         batches.require_every_node()
         found = fitting.fit(

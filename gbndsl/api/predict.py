@@ -59,9 +59,9 @@ def predict(
     `source` may also be an ensemble. Where the data has the targets, they are hidden, and then
     used to score the posteriors. `keep` names columns to copy, such as an identifier.
     """
-    model, engine, warnings = _predictor(source, scenario)
-    nodes = list(dict.fromkeys(map(model.node, _names(targets))))
     require_apart(out, data, source)
+    model, engine, warnings = _predictor(source, scenario, out)
+    nodes = list(dict.fromkeys(map(model.node, _names(targets))))
     with read_batches(data, model, keep=_names(keep), decimal=decimal) as batches:
         run = _Run(model, engine, nodes, batches, warnings)
         if out is not None:
@@ -78,7 +78,9 @@ def _names(given: str | Iterable[str]) -> list[str]:
     return [given] if isinstance(given, str) else list(given)
 
 
-def _predictor(source: Any, scenario: str | None) -> tuple[Model, Any, Sequence[Diagnostic]]:
+def _predictor(
+    source: Any, scenario: str | None, out: Destination | None
+) -> tuple[Model, Any, Sequence[Diagnostic]]:
     if isinstance(source, str | os.PathLike):
         from gbndsl.api.ensemble import load_ensemble
 
@@ -89,6 +91,7 @@ def _predictor(source: Any, scenario: str | None) -> tuple[Model, Any, Sequence[
             raise GbnError("an ensemble has no scenarios", hint="predict with one of its members")
         return source.predictor.model, source.predictor, ()
     spec = spec_of(source)
+    require_apart(out, *spec.program.dependencies)
     model = model_under(spec, scenario)
     return model, rows_for(model), spec.warnings
 

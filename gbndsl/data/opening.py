@@ -13,7 +13,7 @@ from gbndsl.data.frames import ParquetSheet, frame_sheet
 from gbndsl.data.header import loose_names
 from gbndsl.data.sheet import Sheet
 from gbndsl.diagnostics import GbnError
-from gbndsl.sources.reading import unreadable
+from gbndsl.sources.reading import confine, unreadable
 
 TableSource: TypeAlias = Any
 """A path, a pandas or polars data frame, or a mapping from names to columns."""
@@ -29,6 +29,8 @@ def open_table(source: TableSource, wanted: Collection[str]) -> Iterator[Sheet]:
         return
     path = os.fsdecode(source)
     try:
+        if os.path.realpath(path) != os.path.abspath(path):  # a link chooses what is read
+            confine(path)
         file = open(path, "rb")  # noqa: SIM115  # errors inside the caller's block are not ours
     except (OSError, ValueError) as error:
         raise unreadable(path, error) from None

@@ -34,7 +34,7 @@ class Folder:
 
     def read(self, path: str, named_by: str | None = None) -> bytes:
         try:
-            _confine(path, named_by)
+            confine(path, named_by)
             with open(path, "rb") as file:
                 data = file.read(_bytes_to_read(file.fileno()))
         except (OSError, ValueError) as error:
@@ -134,10 +134,12 @@ def _bytes_to_read(descriptor: int) -> int:
     return min(size or limits.MODEL_FILE_BYTES, limits.MODEL_FILE_BYTES) + 1
 
 
-def _confine(path: str, named_by: str | None) -> None:
+def confine(path: str, named_by: str | None = None) -> None:
     """Diagnostics quote what they read, so a stranger's model must not choose what is read."""
     target = os.path.realpath(path)
-    root = repository_root(os.path.dirname(named_by or path))
+    # A model may have been reached by a link from outside its repository.
+    root = named_by and repository_root(os.path.dirname(os.path.realpath(named_by)))
+    root = root or repository_root(os.path.dirname(named_by or path))
     if root is None:
         if named_by is not None and not target.lower().endswith(_NAMEABLE_SUFFIXES):
             raise GbnError(

@@ -53,6 +53,81 @@ def test_nor_can_a_link_that_looks_like_a_model(checkout, command):
         assert (done.exit_code, "hunter2" in done.output) == (2, False)
 
 
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "fit model.gbn link.csv",
+        "predict model.gbn link.csv",
+        "predict model.gbn up/secret.csv",
+        "learn link.csv -o out.gbn",
+        "learn rows.csv --start link.gbn -o out.gbn",
+        "convert link.gbn out.bif",
+        "sample link.gbn",
+        "compile link.gbn",
+        "apply link.gbn s -o out.gbn",
+        "prune link.gbn --max-kl 1",
+        "draw link.gbn -o out.svg",
+        "report link.gbn -o out.html",
+        "diff model.gbn link.gbn",
+        "diff link.gbn model.gbn",
+        "query listed arcs()",
+        "predict listed rows.csv",
+        "query linked arcs()",
+    ],
+)
+def test_nor_can_a_link_or_a_manifest_in_any_other_command(checkout, arguments):
+    (checkout / "model.gbn").write_text("node A { mean = 0, sd = 1 }")
+    (checkout / "rows.csv").write_text("A\n1\n2\n4\n")
+    (checkout / "link.csv").symlink_to("../secret.txt")
+    for folder in "listed", "linked":
+        (checkout / folder).mkdir()
+    (checkout / "linked/ensemble.json").symlink_to("../../secret.txt")
+    (checkout / "listed/ensemble.json").write_text(
+        '{"format": "gbnc ensemble", "version": 1, "combine": "average",'
+        ' "members": [{"file": "../../secret.gbn"}]}'
+    )
+    done = gbnc(*arguments.split())
+    assert (done.exit_code, "outside the repository" in done.stderr) == (2, True)
+    assert "hunter2" not in done.output
+
+
+def test_a_model_reached_from_outside_is_still_held_to_its_repository(checkout):
+    (checkout / "models").mkdir()
+    (checkout.parent / "shortcut").symlink_to(checkout / "models")
+    (checkout / "models/inner.gbn").write_text('import "../secret.gbn"')
+    (checkout / "model.gbn").write_text('import "../shortcut/inner.gbn"')
+    done = gbnc("check", "model.gbn")
+    assert (done.exit_code, "hunter2" in done.output) == (2, False)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "fit model.gbn rows.csv -o base.gbn",
+        "predict model.gbn rows.csv -o nodes.csv",
+        "predict model.gbn rows.csv -o rows.csv",
+        "sample model.gbn -o nodes.csv",
+        "learn rows.csv -o rows.gbn",
+        "report model.gbn -o model.html",
+        "draw model.gbn -o model.svg",
+    ],
+)
+def test_an_output_never_replaces_an_input(checkout, arguments):
+    texts = {
+        "model.gbn": 'import "base.gbn"',
+        "base.gbn": 'nodes from "nodes.csv"',
+        "nodes.csv": "name,mean,sd\nA,0,1\n",
+        "rows.csv": "A\n1.5\n2\n4\n",
+    }
+    for name, text in texts.items():
+        (checkout / name).write_text(text)
+    for link in "rows.gbn", "model.html", "model.svg":
+        (checkout / link).symlink_to("rows.csv" if link == "rows.gbn" else "model.gbn")
+    done = gbnc(*arguments.split())
+    assert (done.exit_code, "which is an input" in done.stderr) == (2, True)
+    assert {name: (checkout / name).read_text() for name in texts} == texts
+
+
 def test_the_owner_of_the_machine_can_widen_the_reach(checkout, monkeypatch):
     (checkout.parent / "base.gbn").write_text("node A { mean = 0, sd = 1 }")
     (checkout / "model.gbn").write_text('import "../base.gbn"')
