@@ -1,0 +1,213 @@
+"""`python -m benchmarks.sweep` times every command and query function as networks grow.
+
+Each job runs in a process of its own, and the figures are its CPU seconds and peak memory. A call
+through the API starts with the model loaded, and pays for the imports and kernels that it needs.
+"""
+
+import argparse
+import json
+import os
+import re
+import resource
+import shlex
+import shutil
+import signal
+import sys
+import tempfile
+import time
+import traceback
+from contextlib import chdir
+from pathlib import Path
+from typing import NamedTuple
+
+for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):  # before numpy loads
+    os.environ.setdefault(variable, "1")
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+from benchmarks.harness import GBNC, ROOT  # noqa: E402
+from benchmarks.sweep_jobs import JOBS, write_files  # noqa: E402
+
+NETWORKS = ("gaussian/sliced", "discrete/polytree", "mixed/ladder")
+SIZES = (10, 1000, 100_000)
+BOTH_ROUTES_UP_TO = 1000
+FIRST_RUNS = ("posterior", "kl")
+
+
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float
+    failure: str = ""
+
+    def __str__(self):
+        return self.failure or f"{self.seconds:.{2 if self.seconds < 10 else 0}f}"
+
+
+def measure(work, timeout, status=0):
+    """Call `work` in a forked process, which is stopped after `timeout` CPU seconds."""
+    sys.stdout.flush()
+    child = os.fork()
+    if not child:
+        try:
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+            resource.setrlimit(resource.RLIMIT_CPU, (timeout, timeout + 1))
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+            os.dup2(os.open("errors.txt", os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 2)
+            work()
+            os._exit(status)
+        except BaseException:
+            traceback.print_exc(limit=0)
+            os._exit(3)
+    _, ending, usage = os.wait4(child, 0)
+    code, failure = os.waitstatus_to_exitcode(ending), ""
+    if code == -signal.SIGXCPU:
+        failure = f"over {timeout}"
+    elif code != status:
+        failure = "failed"
+        print(f"status {code}: {Path('errors.txt').read_text()[:300]}", file=sys.stderr)
+    unit = 2**20 if sys.platform == "darwin" else 2**10
+    return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / unit, failure)
+
+
+def filled(template):
+    return template.format(**json.loads(Path("words.json").read_text()))
+
+
+def by_command(job, timeout, **environment):
+    arguments = [GBNC, *shlex.split(filled(job.command))]
+    return measure(
+        lambda: os.execve(GBNC, arguments, os.environ | environment), timeout, job.status
+    )
+
+
+def by_api(jobs, timeout):
+    """One process loads the model and forks for each job, so that this one stays small."""
+
+    def host():
+        import gbndsl
+
+        names = {"gbndsl": gbndsl, "spec": gbndsl.load("model.gbn")}
+        costs = {}
+        for job in jobs:
+            call = filled(job.call)
+            costs[job.name] = measure(lambda call=call: exec(call, names), timeout)
+        Path("costs.json").write_text(json.dumps(costs))
+
+    apart(host)
+    return {name: Cost(*cost) for name, cost in json.loads(Path("costs.json").read_text()).items()}
+
+
+def apart(work):
+    """A child inherits its parent's peak memory, so whatever is large happens in a fork."""
+    sys.stdout.flush()
+    child = os.fork()
+    if not child:
+        try:
+            work()
+            os._exit(0)
+        except BaseException:
+            traceback.print_exc()
+            os._exit(1)
+    if os.waitpid(child, 0)[1]:
+        sys.exit(2)
+
+
+def costs_at(size, jobs, options):
+    """{(job's name, route): cost}. Large files take one route: commands, or the API for queries."""
+    jobs = [job for job in jobs if size <= job.largest]
+    routes = options.routes or ("command", "api")
+    either = options.routes or size <= BOTH_ROUTES_UP_TO
+    costs = {}
+    if "api" in routes:
+        called = by_api([job for job in jobs if either or job.is_query], options.timeout)
+        costs = {(name, "api"): cost for name, cost in called.items()}
+    for job in jobs:
+        if "command" in routes and (either or not job.is_query):
+            costs[job.name, "command"] = by_command(job, options.timeout)
+    return costs
+
+
+def print_table(title, jobs, costs):
+    """`costs` is keyed by size. Growth compares the last two sizes, by the same route."""
+    sizes = list(costs)
+    head = ["Job", *(f"{size:,}" for size in sizes), "Growth", "Peak MiB"]
+    print(f"\n### {title}\n\n| {' | '.join(head)} |\n|---" + "|--:" * (len(head) - 1) + "|")
+    for job in jobs:
+        pairs = [
+            [costs[size].get((job.name, route)) for route in ("command", "api")] for size in sizes
+        ]
+        cells = [" / ".join(str(cost or "-") for cost in pair) for pair in pairs]
+        growths = [
+            large.seconds / small.seconds
+            for small, large in zip(*([[None] * 2, *pairs][-2:]), strict=True)
+            if small and large and not (small.failure or large.failure)
+        ]
+        growth = f"{max(growths):.1f}x" if growths else ""
+        peak = max((cost.megabytes for pair in pairs for cost in pair if cost), default=0)
+        print(f"| {' | '.join([job.name, *cells, growth, f'{peak:,.0f}'])} |", flush=True)
+
+
+def first_runs(title, jobs, timeout):
+    """Rows for a run with no compiled kernels, and for a read-only install's first and second."""
+    if not Path("install").exists():
+        # A file where each __pycache__ would be refuses writes, even to root.
+        ignored = shutil.ignore_patterns("*.nbi", "*.nbc", "__pycache__")
+        shutil.copytree(ROOT / "gbndsl", "install/gbndsl", ignore=ignored)
+        for folder, _, _ in list(os.walk("install/gbndsl")):
+            Path(folder, "__pycache__").touch()
+    for job in jobs:
+        cache, home = (os.path.abspath(tempfile.mkdtemp(dir=".")) for _ in range(2))
+        read_only = {
+            "PYTHONPATH": os.path.abspath("install"),
+            "XDG_CACHE_HOME": home,
+            "HOME": home,
+            "NUMBA_CACHE_DIR": "",
+        }
+        settings = [{"NUMBA_CACHE_DIR": cache}] * 2 + [read_only] * 2
+        cells = [str(by_command(job, 4 * timeout, **setting)) for setting in settings]
+        yield f"| {' | '.join([f'{job.name}, {title}', *cells])} |"
+
+
+def read_options():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.sweep", description=__doc__)
+    add = parser.add_argument
+    add("--sizes", type=int, nargs="+", default=SIZES, help="numbers of nodes, 10 or more")
+    add("--networks", nargs="+", default=NETWORKS, metavar="KIND/SHAPE", help="see sweep_networks")
+    add("--jobs", default="", metavar="PATTERN", help="only jobs whose names match")
+    add("--routes", nargs="+", choices=("command", "api"), help="take these at every size")
+    add("--timeout", type=int, default=30, help="CPU seconds for one job")
+    add("--no-first-run", action="store_true", help="skip the runs with no compiled kernels")
+    add("--keep", metavar="FOLDER", help="keep the generated files here, and use them again")
+    return parser.parse_args()
+
+
+def main():
+    options, started, firsts, failed = read_options(), time.monotonic(), [], False
+    print("CPU seconds by the command / by the API, for each number of nodes.")
+    with tempfile.TemporaryDirectory() as scratch:
+        for title in options.networks:
+            kind, shape = title.split("/")
+            jobs = [job for job in JOBS if kind in job.kinds and re.search(options.jobs, job.name)]
+            costs = {}
+            for size in sorted(options.sizes):
+                folder = Path(options.keep or scratch, f"{kind}-{shape}-{size}").absolute()
+                folder.mkdir(parents=True, exist_ok=True)
+                with chdir(folder):
+                    if not Path("words.json").exists():
+                        apart(lambda network=(kind, shape, size): write_files(*network))
+                    costs[size] = costs_at(size, jobs, options)
+                failed |= any(cost.failure for cost in costs[size].values())
+            print_table(title, jobs, costs)
+            if not options.no_first_run:
+                with chdir(folder):
+                    chosen = [job for job in jobs if job.name in FIRST_RUNS]
+                    firsts += first_runs(f"{title}, {size:,} nodes", chosen, options.timeout)
+    if firsts:
+        print("\n### With no compiled kernels\n")
+        print("| Command | First run | Second | Read-only install, first | Second |")
+        print("|---|--:|--:|--:|--:|", *firsts, sep="\n")
+    print(f"\nThe sweep took {time.monotonic() - started:.0f} s.")
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
