@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -35,21 +36,28 @@ def minimal_imap(dag: Dag, order: Sequence[int]) -> list[list[int]]:
     """For each node of the order, the fewest earlier ones that separate it from the others.
 
     Those are its neighbours in the moral graph of the ancestors of the nodes so far, once the
-    nodes not yet placed are summed out. Only that neighbourhood is searched.
+    nodes not yet placed are summed out. Nodes are taken last first, so that a search can use the
+    boundary of a region that an earlier search went through.
     """
     count, below = dag.node_count, dag.outgoing[0]
     position = np.full(count, count, dtype=np.int64)
     position[list(order)] = np.arange(len(order))
     needed_from = _earliest_descendant.sized(dag.size)(dag.order, dag.starts, dag.parents, position)
-    node_seen, family_seen, stack, found = np.full((4, count), -1, dtype=np.int64)
+    marks = np.full((5, count), -1, dtype=np.int64)
     graph = dag.starts, dag.parents, below.starts, below.parents
-    families, steps = [], 0
-    for node in order:
-        size, steps = _boundary.sized(steps)(
-            node, *graph, position, needed_from, node_seen, family_seen, stack, found
+    ends, found = np.zeros(len(order) + 1, dtype=np.int64), np.empty(0, dtype=np.int64)
+    nodes, steps = np.array(order, dtype=np.int64), 0
+    for now in range(len(order) - 1, -1, -1):
+        if len(found) < ends[now + 1] + now:
+            found = np.append(found, np.empty(len(found) + now, dtype=np.int64))
+        steps = _boundary.sized(steps)(
+            order[now], *graph, position, needed_from, marks, nodes, ends, found
         )
-        families.append([order[place] for place in sorted(found[:size].tolist())])
-    return families
+    places = found[: ends[0]].tolist()
+    return [
+        [order[place] for place in sorted(places[start:end])]
+        for end, start in pairwise(ends.tolist())
+    ]
 
 
 @kernel
@@ -112,17 +120,39 @@ def _boundary(
     children: Ints,
     position: Ints,
     needed_from: Ints,
-    node_seen: Ints,
-    family_seen: Ints,
-    stack: Ints,
+    marks: Ints,
+    order: Ints,
+    ends: Ints,
     found: Ints,
-) -> tuple[int, int]:
-    """Puts the boundary's positions in `found`; returns how many, and the steps taken."""
-    now, top, size, steps = position[origin], 1, 0, 0
-    stack[0], node_seen[origin] = origin, now
+) -> int:
+    """Puts the boundary's positions in `found[ends[now + 1] : ends[now]]`; returns the steps.
+
+    A region is named by the position whose search took it in. It stands while its origin is an
+    ancestor of an earlier node, since otherwise part of it leaves the graph.
+    """
+    node_seen, family_seen, stack = marks[0], marks[1], marks[2]
+    region_of, merged_into = marks[3], marks[4]
+    now = position[origin]
+    top, size, steps = 1, ends[now + 1], 0
+    stack[0], node_seen[origin], merged_into[now] = origin, now, now
     while top:
         top -= 1
         node = stack[top]
+        region = region_of[node]
+        while region >= 0 and merged_into[region] != region:
+            merged_into[region] = merged_into[merged_into[region]]
+            region = merged_into[region]
+        if region == now:
+            continue
+        if region >= 0 and needed_from[order[region]] < region:
+            merged_into[region] = now
+            for place in found[ends[region + 1] : ends[region]]:
+                steps += 1
+                if node_seen[order[place]] != now:
+                    node_seen[order[place]], found[size] = now, place
+                    size += 1
+            continue
+        region_of[node] = now
         for link in range(child_starts[node] - 1, child_starts[node + 1]):
             family = node if link < child_starts[node] else children[link]
             steps += 1
@@ -141,4 +171,5 @@ def _boundary(
                 else:
                     stack[top] = member
                     top += 1
-    return size, steps
+    ends[now] = size
+    return 4 * steps

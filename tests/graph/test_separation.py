@@ -66,3 +66,4 @@ def test_a_deep_chain_needs_no_recursion():
     dag = Dag.from_parents([[], *([node] for node in range(count - 1))])
     assert open_path(dag, [0], [count - 1], []) == list(range(count))
     assert minimal_imap(dag, range(count))[1:] == [[a] for a, _ in pairwise(range(count))]
+    assert minimal_imap(dag, range(count)[::-1])[1:] == [[a] for a in range(count - 1, 0, -1)]
