@@ -12,7 +12,7 @@ from gbndsl.arrays import Floats, Ints
 from gbndsl.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.engines.discrete_analysis import DiscreteAnalysis
 from gbndsl.engines.gaussian_analysis import GaussianAnalysis
-from gbndsl.engines.mixed_families import WeighedFamily, without_arc
+from gbndsl.engines.mixed_families import WeighedFamily, weighed_families, without_arc
 from gbndsl.engines.mixed_inference import MixedInference
 from gbndsl.engines.mixed_information import accurate, information
 from gbndsl.engines.mixed_posterior import posterior_of
@@ -58,10 +58,8 @@ class MixedAnalysis:
         if len(self._plain):
             plain = np.isin(dag.children, model.gaussian_nodes[self._plain])
             costs[:, plain] = self._gaussian.arc_costs(None, evidence)
-        for node in self._switched:
-            costs[:, dag.arcs_into(model.gaussian_nodes[node])] = WeighedFamily(
-                model, node
-            ).arc_costs()
+        for family in weighed_families(model, self._switched):
+            costs[:, dag.arcs_into(model.gaussian_nodes[family.node])] = family.arc_costs()
         return ArcCosts(*costs)
 
     def _arc_costs_by_editing(self, targets: Ints | None, evidence: Evidence) -> ArcCosts:
@@ -116,8 +114,7 @@ class MixedAnalysis:
         if len(self._plain):
             found = self._gaussian.tolerance(budget, None, evidence)
             parts.append(_renumbered(found, model.gaussian_nodes[self._plain]))
-        for node in self._switched:
-            family = WeighedFamily(model, node)
+        for family in weighed_families(model, self._switched):
             (down, up), current = family.room(budget), family.current
             columns = {"current": current, "low": current - down, "high": current + up}
             parts.append(
@@ -173,7 +170,7 @@ class MixedAnalysis:
 
     def _families(self, expectation: Expectation) -> list[WeighedFamily]:
         nodes = relevant_nodes(expectation.posterior, self.model, expectation.gaussian)
-        return [WeighedFamily(self.model, node) for node in nodes]
+        return weighed_families(self.model, nodes)
 
     def _entry_derivatives(self, expectation: Expectation) -> dict[tuple[float, ...], float]:
         """By an entry's place, followed by its value."""

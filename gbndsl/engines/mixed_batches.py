@@ -12,11 +12,14 @@ import numpy as np
 from gbndsl.arrays import Bools, Floats, Ints
 from gbndsl.diagnostics import ImpossibleEvidence
 from gbndsl.engines.mixed_numbers import Batch
+from gbndsl.gaussian.forms import batches
 from gbndsl.gaussian.posterior import Findings, Posterior, require_finite
 from gbndsl.gaussian.solver import Solver
 
 FAINTEST = -1e300
 """Stands for a log density that overflows, so that it stays apart from an impossible one."""
+
+NO_PAIRS: Ints = np.empty((2, 0), dtype=np.int64)
 
 _COPIED_SIZE = 2**16
 _AGREEMENT = 1e-11
@@ -26,7 +29,7 @@ class Solved(NamedTuple):
     """A line for each network. Where the findings are impossible, the log density is -inf.
 
     `certain` counts the findings that a network fixes exactly, and `pattern` tells apart the
-    sets of findings involved. `covariances` are between the wanted nodes, if asked for.
+    sets of findings involved. `covariances` are of the pairs of nodes that were asked for.
     """
 
     log_density: Floats
@@ -37,14 +40,14 @@ class Solved(NamedTuple):
     covariances: Floats
 
     @staticmethod
-    def blank(count: int, width: int, paired: bool) -> Solved:
+    def blank(count: int, width: int, pairs: int) -> Solved:
         return Solved(
             np.zeros(count),
             np.zeros(count, dtype=np.int64),
             np.zeros(count, dtype=np.int64),
             np.zeros((count, width)),
             np.zeros((count, width)),
-            np.zeros((count, width * paired, width * paired)),
+            np.zeros((count, pairs)),
         )
 
     def put(self, lines: Ints | slice, part: Solved) -> None:
@@ -65,24 +68,24 @@ def repeated(findings: Findings, size: int, count: int) -> Findings:
 
 
 @np.errstate(all="ignore")
-def solve(batch: Batch, findings: Findings, wanted: Ints, paired: bool) -> Solved:
-    """For a batch whose locations are intercepts."""
+def solve(batch: Batch, findings: Findings, wanted: Ints, pairs: Ints = NO_PAIRS) -> Solved:
+    """For a batch whose locations are intercepts. `pairs` has two lines of nodes."""
     count = len(batch.locations)
     if not (batch.dag.arc_count or findings.noise.any()):
-        return _unconnected(batch, findings, wanted, paired)
-    if found := _together(batch, findings, wanted, paired):
+        return _unconnected(batch, findings, wanted, pairs)
+    if found := _together(batch, findings, wanted, pairs):
         return found
-    found = Solved.blank(count, len(wanted), paired)
+    found = Solved.blank(count, len(wanted), pairs.shape[1])
     found.log_density[:] = -math.inf
     if count > 1:  # some fix a finding exactly: those with the same zeros mostly do so alike
         kinds = np.unique(batch.spreads == 0, axis=0, return_inverse=True)[1].ravel()
         kinds = kinds if kinds.any() else np.arange(count)
         for lines in np.split(kinds.argsort(), np.bincount(kinds).cumsum()[:-1]):
-            found.put(lines, solve(batch.take(lines), findings, wanted, paired))
+            found.put(lines, solve(batch.take(lines), findings, wanted, pairs))
     return found
 
 
-def _unconnected(batch: Batch, findings: Findings, wanted: Ints, paired: bool) -> Solved:
+def _unconnected(batch: Batch, findings: Findings, wanted: Ints, pairs: Ints) -> Solved:
     means, variances, seen = batch.locations.copy(), batch.variances, findings.nodes
     if not (np.isfinite(means).all() and np.isfinite(variances).all()):
         copies = batch.side_by_side()
@@ -95,13 +98,12 @@ def _unconnected(batch: Batch, findings: Findings, wanted: Ints, paired: bool) -
     wrong = exact & (np.abs(gaps) > _AGREEMENT * np.abs(findings.values))
     log_density[wrong.any(axis=1)] = -math.inf
     means[:, seen], variances[:, seen] = findings.values, 0.0
+    covariances = variances[:, pairs[0]] * (pairs[0] == pairs[1])
     means, variances = means[:, wanted], variances[:, wanted]
-    pairs = wanted[: len(wanted) * paired]
-    covariances = variances[:, : len(pairs), None] * np.equal.outer(pairs, pairs)
     return Solved(log_density, exact.sum(axis=1), _pattern(exact), means, variances, covariances)
 
 
-def _together(batch: Batch, findings: Findings, wanted: Ints, paired: bool) -> Solved | None:
+def _together(batch: Batch, findings: Findings, wanted: Ints, pairs: Ints) -> Solved | None:
     """None if some copy contradicts the findings, or if one of several fixes any of them."""
     count, size = batch.locations.shape
     posterior = None
@@ -109,11 +111,11 @@ def _together(batch: Batch, findings: Findings, wanted: Ints, paired: bool) -> S
         posterior = Posterior(batch.side_by_side(), repeated(findings, size, count))
     if posterior is None or (count > 1 and posterior.solver.redundancies):
         return None
-    found, solver = Solved.blank(count, len(wanted), paired), posterior.solver
+    found, solver = Solved.blank(count, len(wanted), pairs.shape[1]), posterior.solver
     found.means[:] = posterior.means.reshape(count, size)[:, wanted]
     found.variances[:] = posterior.variances.reshape(count, size)[:, wanted]
-    if paired:
-        found.covariances[:] = _covariances(solver, wanted, found.variances)
+    if pairs.size:
+        found.covariances[:] = _covariances(solver, *pairs, count)
     if solver.redundancies:
         found.log_density[:], found.certain[:] = posterior.log_evidence, solver.redundancies
         weights = np.sqrt(np.arange(2.0, solver.redundancies + 2))[:, None]
@@ -140,15 +142,26 @@ def _log_densities(posterior: Posterior, count: int) -> Floats:
     return np.fmax(logs, FAINTEST)
 
 
-def _covariances(solver: Solver, wanted: Ints, variances: Floats) -> Floats:
-    """The copies are independent, so one right-hand side serves a node in all of them."""
-    count, width = variances.shape
-    matrices = np.zeros((count, width, width))
-    if width > 1:
-        forms = np.zeros((count, len(solver.model) // count, width))
-        forms[:, wanted, np.arange(width)] = 1.0
-        solved = solver.solve(forms=forms.reshape(-1, width)).values.reshape(forms.shape)[:, wanted]
-        bound = np.sqrt(variances[:, :, None]) * np.sqrt(variances[:, None, :])
-        matrices = np.clip(solved / 2 + solved.transpose(0, 2, 1) / 2, -bound, bound)
-    matrices[:, np.arange(width), np.arange(width)] = variances
-    return matrices
+def _covariances(solver: Solver, first: Ints, second: Ints, count: int) -> Floats:
+    """The copies are independent, so one right-hand side serves a node in all of them.
+
+    Pairs that would need many right-hand sides, for few answers each, are first looked up.
+    """
+    variances = solver.variances.reshape(count, -1)
+    size, apart = variances.shape[1], first != second
+    found = np.where(apart, math.nan, variances[:, first])
+    if np.count_nonzero(np.bincount(first)) ** 2 > len(first):
+        copies = size * np.arange(count)[:, None]
+        ends = ((each[apart] + copies).ravel() for each in (first, second))
+        found[:, apart] = solver.covariances(*ends).reshape(count, -1)
+    missing = np.flatnonzero(np.isnan(found).any(axis=0))
+    nodes, columns = np.unique(first[missing], return_inverse=True)
+    for batch in batches(len(nodes), count * size):
+        width = batch.stop - batch.start
+        forms = np.zeros((count, size, width))
+        forms[:, nodes[batch], np.arange(width)] = 1.0
+        solved = solver.solve(forms=forms.reshape(-1, width)).values.reshape(forms.shape)
+        now = (columns >= batch.start) & (columns < batch.stop)
+        found[:, missing[now]] = solved[:, second[missing[now]], columns[now] - batch.start]
+    bound = np.sqrt(variances[:, first]) * np.sqrt(variances[:, second])
+    return np.where(apart, np.clip(found, -bound, bound), found)

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
 from gbndsl.arrays import Floats
 from gbndsl.discrete.distances import weighted
+from gbndsl.engines.mixed_groups import Group
 from gbndsl.engines.mixed_kl import rows_of
 from gbndsl.engines.mixed_numbers import numbered, states_at, switches_of
 from gbndsl.engines.mixed_posterior import Mixture
-from gbndsl.engines.mixed_refit import family_mixture, regression, row_moments
+from gbndsl.engines.mixed_refit import RowMoments, family_moments, regression, row_moments
 from gbndsl.gaussian.kl import excess_over_log
 from gbndsl.model.mixed import MixedModel
 from gbndsl.model.parameters import Kind, Parameter, Parameters
@@ -54,10 +57,9 @@ class Family:
 class WeighedFamily(Family):
     """With each row's probability, and the moments there of the parents and then the node."""
 
-    def __init__(self, model: MixedModel, node: int) -> None:
+    def __init__(self, model: MixedModel, node: int, moments: RowMoments) -> None:
         super().__init__(model, node)
-        mixture = family_mixture(model, node, self.parents.tolist(), self.switching)
-        self.weights, self.means, self.covariances = row_moments(model, mixture, self.switching)
+        self.weights, self.means, self.covariances = moments
         variances = self.covariances.diagonal(axis1=1, axis2=2)
         self.squares = (variances + self.means**2)[:, :-1]
         sds = np.sqrt(variances)
@@ -110,7 +112,9 @@ class WeighedFamily(Family):
         allowance = 2 * budget / self.weights
         shifts = np.where(never, math.inf, np.sqrt(allowance * self.variances))
         slopes = np.where(self.squares.T == 0, math.inf, shifts / np.sqrt(self.squares.T))
-        down, up = (self.variances * np.expm1(_log_ratio(allowance, side)) for side in (-1, 1))
+        down, up = (
+            self.variances * np.expm1(_log_ratio(allowance.tobytes(), side)) for side in (-1, 1)
+        )
         down = np.where(never, self.variances, -down)
         up = np.where(never, math.inf, np.where(self.variances == 0, 0.0, up))
         return np.concatenate([shifts, down, slopes], axis=None), np.concatenate(
@@ -118,8 +122,17 @@ class WeighedFamily(Family):
         )
 
 
-def _log_ratio(allowance: Floats, side: int) -> Floats:
+def weighed_families(model: MixedModel, nodes: Sequence[int]) -> list[WeighedFamily]:
+    dag = model.gaussian.dag
+    groups = [Group(np.append(dag.parents_of(n), n), switches_of(model, n)) for n in nodes]
+    moments = family_moments(model, groups)
+    return [WeighedFamily(model, *each) for each in zip(nodes, moments, strict=True)]
+
+
+@lru_cache(maxsize=64)  # families with the same switches have the same allowances
+def _log_ratio(allowances: bytes, side: int) -> Floats:
     """The t on this side of 0 with `t + exp(-t) - 1 = allowance`."""
+    allowance = np.frombuffer(allowances)
     inside = np.zeros_like(allowance)
     outside = (
         np.sqrt(2 * allowance) + allowance

@@ -19,7 +19,7 @@ from gbndsl.arrays import Bools, Floats, Ints, offsets
 from gbndsl.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.discrete.conflicts import given
 from gbndsl.discrete.problem import Impossible
-from gbndsl.engines.mixed_batches import FAINTEST, Solved, chunks, solve
+from gbndsl.engines.mixed_batches import FAINTEST, NO_PAIRS, Solved, chunks, solve
 from gbndsl.engines.mixed_numbers import (
     NO_NODES,
     Batch,
@@ -179,23 +179,23 @@ class MixedPosterior:
         return Findings(places[inside], self.findings.noise[inside], self.findings.values[inside])
 
     def solve(
-        self, nodes: Ints, scope: Scope, configurations: Ints, wanted: Ints, paired: bool = False
+        self, nodes: Ints, scope: Scope, configurations: Ints, wanted: Ints, pairs: Ints = NO_PAIRS
     ) -> Solved:
         """`nodes` are whole blocks, and whatever else leads to the wanted ones among them."""
         count, width, places = len(configurations), len(wanted), np.searchsorted(nodes, wanted)
-        if not paired and (kept := self._solved.get((nodes.tobytes(), scope))):
+        if not pairs.size and (kept := self._solved.get((nodes.tobytes(), scope))):
             found = Solved._make(column[configurations] for column in kept)
             return found._replace(
                 means=found.means[:, places], variances=found.variances[:, places]
             )
-        size = 8 * count * (3 + 4 * width + 3 * paired * width**2)
+        size = 8 * count * (3 + 4 * width + 3 * pairs.shape[1])
         limits.require_memory(size, f"a mixture of {count:,} Gaussians over {width:,} nodes")
-        found, findings = Solved.blank(count, width, paired), self.findings_within(nodes)
+        found, findings = Solved.blank(count, width, pairs.shape[1]), self.findings_within(nodes)
         arcs = int((self.dag.starts[nodes + 1] - self.dag.starts[nodes]).sum())
         for lines in chunks(count, len(nodes) + arcs):
             states = states_at(self.model, scope, configurations[lines])
             batch = self.batch(nodes, states, lines.stop - lines.start)
-            found.put(lines, solve(batch, findings, places, paired))
+            found.put(lines, solve(batch, findings, places, np.searchsorted(nodes, pairs)))
         return found
 
     @cached_property
@@ -312,20 +312,35 @@ class MixedPosterior:
     def moments(self, targets: Ints, scope: Scope, configurations: Ints) -> tuple[Floats, Floats]:
         """The targets' means and covariances. The scope holds all that they depend on."""
         count, width = len(configurations), len(targets)
-        size = 32 * count * (1 + width) * width
+        size = 32 * (count + 2) * (1 + width) * width
         limits.require_memory(size, f"a mixture of {count:,} Gaussians over {width:,} nodes")
+        means, covariances = self.paired(targets, targets[cells_of(width)], scope, configurations)
+        return means, covariances.reshape(count, width, width)
+
+    def paired(
+        self, targets: Ints, pairs: Ints, scope: Scope, configurations: Ints
+    ) -> tuple[Floats, Floats]:
+        """The targets' means, and the covariances of some pairs of them, as two lines."""
+        count = len(configurations)
         means = self.constants[None, targets].repeat(count, axis=0)
-        covariances = np.zeros((count, width, width))
+        covariances = np.zeros((count, pairs.shape[1]))
         free, nodes = np.flatnonzero(np.isnan(self.constants[targets])), self.bearing_on(targets)
         if len(free):
             own, states = self.scope(nodes), states_at(self.model, scope, configurations)
             distinct, lines = np.unique(
                 numbered(self.model, own, states, count), return_inverse=True
             )
-            solved = self.solve(nodes, own, distinct, targets[free], paired=len(free) > 1)
-            blocks = solved.covariances if len(free) > 1 else solved.variances[:, :, None]
-            means[:, free], covariances[:, free[:, None], free] = solved.means[lines], blocks[lines]
+            both, alone = np.isnan(self.constants[pairs]).all(axis=0), len(free) == 1
+            asked = NO_PAIRS if alone else pairs[:, both]
+            solved = self.solve(nodes, own, distinct, targets[free], asked)
+            means[:, free] = solved.means[lines]
+            covariances[:, both] = (solved.variances if alone else solved.covariances)[lines]
         return means, covariances
+
+
+def cells_of(width: int) -> Ints:
+    """A symmetric matrix's cells, row by row, as two lines of places with the earlier first."""
+    return np.sort(np.indices((width, width)).reshape(2, -1), axis=0)
 
 
 def _possible(logs: Floats) -> Floats:

@@ -179,9 +179,7 @@ def _outweighed(
     for at in live[np.unique(found.kinds[live], return_index=True)[1]].tolist():
         one, seen = batch.take(lines[at : at + 1]), np.flatnonzero(~np.isnan(values[:, at]))
         if not one.spreads.all():
-            solved = solve(
-                one, Findings(seen, np.zeros(len(seen)), values[seen, at]), NO_NODES, False
-            )
+            solved = solve(one, Findings(seen, np.zeros(len(seen)), values[seen, at]), NO_NODES)
             marks[:, found.kinds[at]] = solved.certain[0], solved.pattern[0]
     certain, pattern = marks[:, found.kinds]
     most = np.zeros(rows.max() + 1, dtype=np.int64)

@@ -13,6 +13,7 @@ import numpy as np
 from gbndsl.arrays import Floats, Ints
 from gbndsl.diagnostics import GbnError
 from gbndsl.discrete.refit import refitted
+from gbndsl.engines.mixed_groups import Group, mixtures
 from gbndsl.engines.mixed_numbers import numbered, shape_of, states_at
 from gbndsl.engines.mixed_posterior import Mixture, posterior_of
 from gbndsl.gaussian.forms import unless_cancelled
@@ -83,18 +84,19 @@ def regression(means: Floats, covariances: Floats) -> tuple[Floats, Floats, Floa
     return intercepts, slopes, np.maximum(left, 0.0) * covariances[:, -1, -1]
 
 
-def family_mixture(
-    model: MixedModel, node: int, parents: Sequence[int], switching: Sequence[int]
-) -> Mixture:
-    """Of the parents and then the node, with no evidence."""
-    mixture = posterior_of(model, NO_EVIDENCE).mixture(np.array([*parents, node]), switching)
-    with np.errstate(over="ignore"):
-        if not np.isfinite(np.ptp(mixture.means, axis=0) ** 2).all():
-            name = spell(model.gaussian.names[node])
-            raise GbnError(
-                f"the variance of {name} or of a parent overflows", hint="use larger units"
-            )
-    return mixture
+def family_moments(model: MixedModel, families: Sequence[Group]) -> list[RowMoments]:
+    """With no evidence. A family is the Gaussian parents and then the node, and its switches."""
+    found = {}
+    for number, mixture in mixtures(posterior_of(model, NO_EVIDENCE), families):
+        members, switching = families[number]
+        with np.errstate(over="ignore"):
+            if not np.isfinite(np.ptp(mixture.means, axis=0) ** 2).all():
+                name = spell(model.gaussian.names[members[-1]])
+                raise GbnError(
+                    f"the variance of {name} or of a parent overflows", hint="use larger units"
+                )
+        found[number] = row_moments(model, mixture, switching)
+    return [found[number] for number in range(len(families))]
 
 
 def refit(model: MixedModel, families: Mapping[int, Sequence[int]]) -> MixedModel:
@@ -120,8 +122,10 @@ def refit(model: MixedModel, families: Mapping[int, Sequence[int]]) -> MixedMode
     gaussian = refit_equations(model.gaussian, plain)
     switches, arcs = dict(model.switches), {}
     locations, spreads = np.array(gaussian.locations), np.array(gaussian.spreads)
-    for node, (switching, linear) in switched.items():
-        switch = switches[node] = _regressed(model, node, linear, switching)
+    groups = [Group(np.array([*linear, node]), rows) for node, (rows, linear) in switched.items()]
+    for node, moments in zip(switched, family_moments(model, groups), strict=True):
+        switching, linear = switched[node]
+        switch = switches[node] = _regressed(model, node, moments, switching)
         first = (0,) * len(switching)
         arcs[node] = dict(zip(linear, switch.coefficients[first].tolist(), strict=True))
         locations[node], spreads[node] = switch.intercepts[first], switch.spreads[first]
@@ -133,8 +137,7 @@ def refit(model: MixedModel, families: Mapping[int, Sequence[int]]) -> MixedMode
     return MixedModel(model.names, discrete, gaussian, switches)
 
 
-def _regressed(model: MixedModel, node: int, parents: list[int], switching: list[int]) -> Switch:
-    moments = row_moments(model, family_mixture(model, node, parents, switching), switching)
+def _regressed(model: MixedModel, node: int, moments: RowMoments, switching: list[int]) -> Switch:
     intercepts, slopes, variances = regression(moments.means, moments.covariances)
     shape, spreads = (
         shape_of(model, switching),
@@ -143,7 +146,7 @@ def _regressed(model: MixedModel, node: int, parents: list[int], switching: list
     return Switch(
         tuple(switching),
         intercepts.reshape(shape),
-        slopes.reshape((*shape, len(parents))),
+        slopes.reshape((*shape, slopes.shape[1])),
         spreads.reshape(shape),
     )
 

@@ -13,6 +13,7 @@ from gbndsl.diagnostics import GbnError
 from gbndsl.engines.discrete_analysis import DiscreteAnalysis
 from gbndsl.engines.mixed_events import chances_in, slopes_in
 from gbndsl.engines.mixed_families import Family
+from gbndsl.engines.mixed_groups import Group, mixtures
 from gbndsl.engines.mixed_numbers import numbered, shape_of, states_at
 from gbndsl.engines.mixed_posterior import MixedPosterior, Mixture, centred
 from gbndsl.engines.mixed_weights import WIDEST_RANGE, Potential, Weights
@@ -89,11 +90,23 @@ class Expectation:
         event = InState(len(weights.model) - 1, 0)
         return Outcome(DiscreteAnalysis(weights.model), event, weights.evidence, float(low), scale)
 
-    def by_family(self, family: Family) -> Floats:
+    def by_families(self, families: Sequence[Family]) -> dict[int, Floats]:
         """By each row's intercept, variance and slopes: lines by rows. NaN for an exact row."""
+        groups = [
+            Group(
+                np.concatenate([self.gaussian, family.parents, [family.node]]),
+                [*self.discrete, *family.switching],
+            )
+            for family in families
+        ]
+        return {
+            families[number].node: self._by_family(families[number], mixture)
+            for number, mixture in mixtures(self.posterior, groups)
+        }
+
+    def _by_family(self, family: Family, mixture: Mixture) -> Floats:
+        """The mixture is of the quantity's Gaussian node, the parents, and then the node."""
         model, count, skip = self.posterior.model, len(family.variances), len(self.gaussian)
-        members = np.concatenate([self.gaussian, family.parents, [family.node]])
-        mixture = self.posterior.mixture(members, [*self.discrete, *family.switching])
         _, configurations, weights, means, covariances = mixture
         own = mixture._replace(means=means[:, :skip], covariances=covariances[:, :skip, :skip])
         values, slope, curve = self._function(own)
@@ -119,7 +132,7 @@ class Expectation:
 
         spread = with_residual(residual, (shared * form).sum(axis=1) - noise, pull)
         scores = [values * residual + slope * pull, spread / (2 * noise)]
-        for at in range(skip, len(members) - 1):
+        for at in range(skip, skip + len(family.parents)):
             scores.append(with_residual(means[:, at], shared[:, at], covariances[:, 0, at] * skip))
         terms = np.where(
             noise > _NEARLY_EXACT * widest**2, weights * np.array(scores) / noise, math.nan
@@ -165,12 +178,11 @@ def derivatives(expectation: Expectation, families: Sequence[Family]) -> Floats:
         *np.flatnonzero(posterior.block_of >= 0).tolist(),
     }
     direct -= posterior.gaussian.forced.keys()
+    by_family = expectation.by_families([each for each in families if each.node in direct])
     by_means = np.zeros(len(posterior.constants))
     for family in families:
         part, node = family.model.gaussian, family.node
-        lines = np.zeros((2 + len(family.parents), len(family.variances)))
-        if node in direct:
-            lines = expectation.by_family(family)
+        lines = by_family.get(node, np.zeros((2 + len(family.parents), len(family.variances))))
         passed = -lines[0, 0] if part.by_mean[node] else by_means[node]
         if passed and len(family.parents):
             lines[2:, 0] += passed * part.means[family.parents]
