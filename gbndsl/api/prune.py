@@ -39,7 +39,7 @@ def prune(
     summary = f"Removed {len(arcs):,} of {dag.arc_count:,} arcs within a KL of {max_kl:g}."
     if too_wide:
         names = spell_list(program.model.names[node] for node in too_wide)
-        summary += f" Noisy nodes that a refit would turn into large tables are kept: {names}."
+        summary += f" Arcs are kept whose removal would make a large table of {names}."
     result = result._replace(
         expression="KL(declared ‖ pruned)",
         function="prune",

@@ -8,15 +8,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from gbndsl.arrays import Floats, offsets
+from gbndsl.discrete.causes import folded, lone_parents, removal_costs
 from gbndsl.discrete.derivatives import family_slopes, slopes_by_outcome
 from gbndsl.discrete.distances import aligned, kl_terms
-from gbndsl.discrete.divergence import with_tables
+from gbndsl.discrete.divergence import kl, with_tables
 from gbndsl.discrete.entries import difference, rows_of
 from gbndsl.discrete.network import network_of, under
 from gbndsl.discrete.posterior import joints, marginals
+from gbndsl.discrete.problem import Impossible
 from gbndsl.discrete.refit import table_from
+from gbndsl.discrete.wide import is_wide
 from gbndsl.model import NO_EVIDENCE, Evidence
-from gbndsl.model.discrete import DiscreteModel
+from gbndsl.model.discrete import DiscreteModel, table_fits
 
 
 def influential(
@@ -32,10 +35,17 @@ def influential(
 
 
 def arc_costs(declared: DiscreteModel, evidence: Evidence, targets: Sequence[int] | None) -> Floats:
-    """Masses are linear in a table, so one set of derivatives serves every refitted one."""
-    dag = declared.dag
-    nodes = influential(under(declared, evidence), evidence, targets)
-    nodes = [node for node in nodes if dag.starts[node] < dag.starts[node + 1]]
+    """Masses are linear in a table, so one set of derivatives serves every refitted one.
+
+    NaN marks an arc into a noisy node that cannot be refitted without it.
+    """
+    dag, costs = declared.dag, np.zeros(declared.dag.arc_count)
+    nodes = []
+    for node in influential(under(declared, evidence), evidence, targets):
+        if _is_best_kept_compact(declared, node):
+            costs[dag.arcs_into(node)] = _compact_costs(declared, node, evidence, targets)
+        elif dag.starts[node] < dag.starts[node + 1]:
+            nodes.append(node)
     declared = with_tables(declared, nodes)
     model = under(declared, evidence)
     families = [[*dag.parents_of(node).tolist(), node] for node in nodes]
@@ -44,7 +54,6 @@ def arc_costs(declared: DiscreteModel, evidence: Evidence, targets: Sequence[int
         outcomes = [family_slopes(model, evidence, nodes)]
     else:
         outcomes = list(slopes_by_outcome(model, network_of(model), evidence, targets))
-    costs = np.zeros(dag.arc_count)
     for node, family, prior in zip(nodes, families, priors, strict=True):
         table = declared.table(node)
         slopes = np.array([rows_of(each[node]).reshape(table.shape) for each in outcomes])
@@ -54,6 +63,33 @@ def arc_costs(declared: DiscreteModel, evidence: Evidence, targets: Sequence[int
             scope = family[:axis] + family[axis + 1 :]
             refitted = aligned(table_from(declared, scope, joint.sum(axis=axis)), scope, family)
             costs[dag.starts[node] + axis] = _kl(before, (slopes * refitted).sum(axis=axes))
+    return costs
+
+
+def _is_best_kept_compact(model: DiscreteModel, node: int) -> bool:
+    return is_wide(model, node) and (
+        not table_fits(model.conditionals[node].shape) or bool(lone_parents(model.dag, node).all())
+    )
+
+
+def _compact_costs(
+    declared: DiscreteModel, node: int, evidence: Evidence, targets: Sequence[int] | None
+) -> Floats:
+    if targets is None and evidence.is_empty:
+        return removal_costs(declared, node)
+    model, parents = under(declared, evidence), declared.dag.parents_of(node).tolist()
+    before = joints(network_of(model), evidence, [targets or [node]])[0]
+    costs = np.full(len(parents), math.nan)
+    for at in np.flatnonzero(lone_parents(declared.dag, node)).tolist():
+        others = parents[:at] + parents[at + 1 :]
+        edited = model.with_families({node: (others, folded(declared, node, others))})
+        try:
+            if targets is None:
+                costs[at] = kl(model, edited, evidence)[0]
+            else:
+                costs[at] = _kl(before, joints(network_of(edited), evidence, [targets])[0])
+        except Impossible:
+            costs[at] = math.inf
     return costs
 
 

@@ -7,29 +7,30 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from gbndsl.arrays import Floats
+from gbndsl.discrete.causes import folded, stays_noisy
 from gbndsl.discrete.distances import aligned, conditional
 from gbndsl.discrete.network import network_of
 from gbndsl.discrete.posterior import joints
 from gbndsl.model import NO_EVIDENCE
-from gbndsl.model.discrete import DiscreteModel, NoisyMax, require_table_size
+from gbndsl.model.discrete import Conditional, DiscreteModel, NoisyMax, require_table_size
 
 
 def refitted(model: DiscreteModel, families: Mapping[int, Sequence[int]]) -> DiscreteModel:
     """Each node's distribution given its new parents, under this network."""
-    scopes = [
-        [*map(int, parents), node]
-        for node, parents in families.items()
-        if list(parents) != model.dag.parents_of(node).tolist()
-    ]
-    for scope in scopes:
-        require_table_size(model.names[scope[-1]], model.cardinalities[scope].tolist())
-    tables = joints(network_of(model), NO_EVIDENCE, scopes)
-    return model.with_families(
-        {
-            scope[-1]: (scope[:-1], table_from(model, scope, joint))
-            for scope, joint in zip(scopes, tables, strict=True)
-        }
-    )
+    found: dict[int, tuple[Sequence[int], Conditional]] = {}
+    scopes = []
+    for node, wanted in families.items():
+        parents = list(map(int, wanted))
+        if parents == model.dag.parents_of(node).tolist():
+            continue
+        if stays_noisy(model.dag, node, model.conditionals[node], parents):
+            found[node] = parents, folded(model, node, parents)
+        else:
+            scopes.append([*parents, node])
+            require_table_size(model.names[node], model.cardinalities[scopes[-1]].tolist())
+    for scope, joint in zip(scopes, joints(network_of(model), NO_EVIDENCE, scopes), strict=True):
+        found[scope[-1]] = scope[:-1], table_from(model, scope, joint)
+    return model.with_families(found)
 
 
 def table_from(model: DiscreteModel, scope: list[int], joint: Floats) -> Floats:

@@ -93,7 +93,9 @@ def _removal(parent: str, child: str, program: Program) -> list[str]:
     model = program.model
     arc = model.dag.arc_index(model.node(parent), model.node(child))
     costs = model.derived(_removal, lambda: analysis_for(model).arc_costs(None, NO_EVIDENCE))
-    plain, refitted = (show_number(float(each[arc])) for each in costs)
+    plain, refitted = (show_value(float(each[arc])) for each in costs)
+    if not plain:
+        return [f"without {spell(parent)}, the table of {spell(child)} would be too large to hold"]
     return [
         f"cost of removing {spell(parent)} -> {spell(child)}",
         f"KL             {plain} nats",

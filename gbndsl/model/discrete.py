@@ -105,10 +105,14 @@ class DiscreteModel(Model):
         )
 
 
+def table_fits(shape: Sequence[int]) -> bool:
+    return math.prod(map(int, shape)) <= limits.TABLE_CELLS and len(shape) <= limits.TABLE_AXES
+
+
 def require_table_size(name: str, shape: Sequence[int]) -> None:
     """Refuse a node's table before it is allocated, if it is over the stated limit."""
-    cells = math.prod(map(int, shape))
-    if cells > limits.TABLE_CELLS or len(shape) > limits.TABLE_AXES:
+    if not table_fits(shape):
+        cells = math.prod(map(int, shape))
         size = f"{cells:,}" if cells < 10**15 else f"about 1e{math.log10(cells):.0f}"
         raise GbnError(
             f"the table of {spell(name)} would have {size} entries over {len(shape) - 1} parents; "

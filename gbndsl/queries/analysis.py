@@ -12,6 +12,7 @@ from gbndsl.engines import analysis_for
 from gbndsl.model import Result, Table
 from gbndsl.model.events import Constraint, Moment, Quantity
 from gbndsl.model.results import Column, LazyColumn
+from gbndsl.names import spell_list
 from gbndsl.queries import posteriors
 from gbndsl.queries.assertions import INEQUALITIES
 from gbndsl.queries.context import Context, indices, overflow
@@ -26,7 +27,8 @@ _BITS_THAT_RANK = 40
 def rank_arcs(context: Context, *targets: int) -> Result:
     dag = context.model.dag
     plain, refitted = analysis_for(context.model).arc_costs(_or_all(targets), context.evidence)
-    _require_numbers(plain, refitted)
+    at_tables = context.model.cardinalities[dag.children] > 0
+    _require_numbers(plain[~at_tables], refitted[~at_tables])
     order = ranked(-plain)
     columns: dict[str, Column] = {
         "from": context.names(dag.parents[order]),
@@ -39,6 +41,11 @@ def rank_arcs(context: Context, *targets: int) -> Result:
         notes = ["The network has no arcs."]
     elif context.model.kind != "gaussian":
         notes.append("An arc from a discrete node can only go with `refit`, so its columns agree.")
+    if unknown := dict.fromkeys(context.names(dag.children[np.isnan(plain)])):
+        notes.append(
+            f"Some arcs into {spell_list(unknown)} have no KL: their parent shares an ancestor "
+            "with another, so the refit would be a table too large to hold."
+        )
     return Result(rows=Table(columns), unit="nats", notes=tuple(notes))
 
 

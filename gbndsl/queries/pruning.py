@@ -22,6 +22,7 @@ from gbndsl.queries.knapsack import frontier
 from gbndsl.queries.removals import Removals
 
 _TRIALS = 32, 512
+_NOISY_TRIALS = 8  # each sums a long series
 _TRIAL_STEPS = 200_000
 _FORESTS = 3
 _CORRECTIONS = 4
@@ -32,7 +33,7 @@ class Pruning(NamedTuple):
     model: Model
     removed: Ints  # arcs of the original network, cheapest first
     alone: Sequence[float]  # the KL of removing each of them and no other
-    too_wide: list[int]  # noisy nodes that keep their arcs
+    too_wide: list[int]  # noisy nodes with arcs that cannot go
 
 
 class _Menu(NamedTuple):
@@ -148,10 +149,11 @@ def _menus(removals: Removals, candidates: Bools, budget: float) -> list[_Menu]:
         dag.children[candidates].tolist(), np.flatnonzero(candidates).tolist(), strict=True
     ):
         families.setdefault(child, []).append(arc)
+    allowed = dict.fromkeys(families, trials) | dict.fromkeys(removals.large_noisy, _NOISY_TRIALS)
     searches = {
         child: _every_set(arcs, alone, budget if removals.only_grow else math.inf)
-        if len(arcs) <= math.log2(trials)
-        else _cheapest_first(arcs, alone, budget, trials)
+        if len(arcs) <= math.log2(allowed[child])
+        else _cheapest_first(arcs, alone, budget, allowed[child])
         for child, arcs in families.items()
     }
     menus: dict[int, _Menu] = {}

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from gbndsl.arrays import Bools, Floats, offsets
+from gbndsl.discrete.causes import is_large, removal_costs
 from gbndsl.engines import analysis_for, inference_for
 from gbndsl.graph import Dag
 from gbndsl.model import NO_EVIDENCE, GaussianModel, Model
-from gbndsl.model.discrete import NoisyMax
 from gbndsl.model.parts import Parts
 from gbndsl.scenarios.families import Equation, Family, family_of, with_families
-
-_NOISY_CELLS = 4096
 
 
 class Removals:
@@ -31,8 +27,13 @@ class Removals:
         self.only_grow = refit or model.kind == "discrete"  # without refit, two arcs can cancel
         self.are_coupled = False
         self._downstream = np.zeros(model.dag.arc_count)
-        self.too_wide = _wide_noisy_nodes(model)
+        self.large_noisy = _large_noisy_nodes(model)
         self.alone = self._costs_alone()
+        self.too_wide = [
+            node
+            for node in self.large_noisy
+            if np.isinf(self.alone[model.dag.arcs_into(node)]).any()
+        ]
         if isinstance(model, GaussianModel) and not refit:
             holds = model.by_mean[model.dag.children]
             self.are_coupled = bool(holds.any() and not holds.all())
@@ -46,15 +47,19 @@ class Removals:
     def _costs_alone(self) -> Floats:
         """Infinite for an arc that cannot go."""
         dag = self.model.dag
-        if not self.too_wide:
+        if not self.large_noisy:
             costs = analysis_for(self.model).arc_costs(None, NO_EVIDENCE)
             alone = costs.refitted if self._refit else costs.plain
             return np.nan_to_num(alone, nan=np.inf, posinf=np.inf)
         alone = np.full(dag.arc_count, np.inf)
         places = np.arange(dag.arc_count) - dag.starts[dag.children]
-        places[np.isin(dag.children, self.too_wide)] = -1
+        places[np.isin(dag.children, self.large_noisy)] = -1
         for place in range(places.max() + 1):
             alone[places == place] = self.by_child(places == place)[dag.children[places == place]]
+        tables = Parts.of(self.model).discrete
+        for node in self.large_noisy:
+            lone = removal_costs(tables, tables.index[self.model.names[node]])
+            alone[dag.arcs_into(node)] = np.nan_to_num(lone, nan=np.inf)
         return alone
 
     def without(self, removed: Bools) -> Model:
@@ -103,15 +108,15 @@ class Removals:
         return np.nan_to_num(costs, nan=np.inf, posinf=np.inf)
 
 
-def _wide_noisy_nodes(model: Model) -> list[int]:
-    """A refit would turn these into large tables, which is no simplification."""
+def _large_noisy_nodes(model: Model) -> list[int]:
+    """These lose only arcs that leave them noisy, since a large table is no simplification."""
     if model.kind == "gaussian":
         return []
     tables = Parts.of(model).discrete
     return [
         model.index[name]
         for name, conditional in zip(tables.names, tables.conditionals, strict=True)
-        if isinstance(conditional, NoisyMax) and math.prod(conditional.shape) > _NOISY_CELLS
+        if is_large(conditional)
     ]
 
 

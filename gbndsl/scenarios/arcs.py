@@ -98,6 +98,8 @@ def _unknown_family(workspace: Workspace, node: int, parents: list[int]) -> Fami
     from gbndsl.model.discrete import require_table_size
 
     model = workspace.lookup.model
+    if model.states_of(node) and (noisy := _still_noisy(workspace, node, parents)):
+        return noisy
     switching = tuple(parent for parent in parents if model.states_of(parent))
     shape = [len(model.states_of(parent)) for parent in switching]
     require_table_size(model.names[node], [*shape, len(model.states_of(node)) or 1])
@@ -108,3 +110,16 @@ def _unknown_family(workspace: Workspace, node: int, parents: list[int]) -> Fami
     before = workspace.equation(node)
     by_mean = before.by_mean and model.kind == "gaussian"
     return Equation(unknown, unknown, arcs, by_mean, before.by_sd, switching)
+
+
+def _still_noisy(workspace: Workspace, node: int, parents: list[int]) -> Probabilities | None:
+    from gbndsl.discrete.causes import is_large, stays_noisy
+
+    family = workspace.probabilities(node)
+    noisy = family.conditional
+    if isinstance(noisy, np.ndarray) or not is_large(noisy):
+        return None
+    if not stays_noisy(workspace.snapshot().dag, node, noisy, parents):
+        return None
+    links = tuple(noisy.links[family.parents.index(parent)] for parent in parents)
+    return Probabilities(parents, noisy._replace(links=links, leak=noisy.leak * math.nan))

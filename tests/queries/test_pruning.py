@@ -91,14 +91,16 @@ def test_tables_are_always_refitted():
     assert answer.value == approx(sum(row["kl_alone"] for row in answer.rows))
 
 
-def test_a_wide_noisy_node_keeps_its_arcs_while_the_rest_is_pruned():
+def test_a_wide_noisy_node_keeps_related_causes_while_the_rest_is_pruned():
     causes = [f"C{number}" for number in range(50)]
-    text = CLINIC + "".join(f"node {cause} [on, off] {{ 0.1, 0.9 }}\n" for cause in causes)
+    rows = "{ a: 0.1, 0.9\n b: 0.9, 0.1 }"
+    text = CLINIC + "node R [a, b] { 0.5, 0.5 }\n"
+    text += "".join(f"node {cause} [on, off] given R {rows}\n" for cause in causes)
     links = ", ".join(f"{cause} = on: 0.01" for cause in causes)
     text += f"node E [on, off] given {', '.join(causes)} noisy_or(on) {{ {links} }}"
     answer = gbndsl.prune(gbndsl.loads(text), 0.03)
     assert removed(answer) == [("Asia", "Tuberculosis"), ("Smoker", "Cancer")]
-    assert answer.notes[0].endswith("are kept: E.")
+    assert answer.notes[0].endswith("a large table of E.")
 
 
 @pytest.mark.parametrize("refit", [False, True])
