@@ -18,6 +18,7 @@ from gbndsl.model import NO_EVIDENCE, Evidence, GaussianModel, Model, Reading
 from gbndsl.model.discrete import DiscreteModel
 from gbndsl.model.parts import Parts, in_order, shared_names
 from gbndsl.model.states import all_states, with_states
+from gbndsl.names import spell
 
 _WIDEST_REFITTED_FAMILY = 64
 
@@ -46,6 +47,9 @@ def drift(
     asked_of = evidence_of or new
     states = all_states(old, new)
     remaining = {name: set(new.states_of(new.index[name])) for name in states}
+    for name, kept in remaining.items():
+        if kept.isdisjoint(old.states_of(old.index[name])):
+            return Drift(math.inf, {}, (f"The versions have no state of {spell(name)} in common.",))
     # An intervention cuts arcs, so it must come before any node is marginalised out.
     first, second = (
         model.intervened(_reindexed(evidence, asked_of, model).forced)

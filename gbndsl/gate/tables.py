@@ -13,7 +13,7 @@ from gbndsl.gate.rounding import same
 from gbndsl.gate.rows import Layout, state_positions
 from gbndsl.gate.versions import Versions, node_place
 from gbndsl.model import NO_EVIDENCE, Model
-from gbndsl.model.discrete import NoisyMax
+from gbndsl.model.discrete import NoisyMax, table_fits
 from gbndsl.model.parameters import Kind, Parameter
 from gbndsl.model.parts import Parts
 from gbndsl.names import spell, spell_state
@@ -28,6 +28,13 @@ def table_changes(versions: Versions) -> Iterator[Change]:
         was, becomes = (part.conditionals[part.index[name]] for part in (before, after))
         if isinstance(was, NoisyMax) and isinstance(becomes, NoisyMax):
             yield from _link_changes(versions, node, was, becomes)
+        elif not (table_fits(was.shape) and table_fits(becomes.shape)):
+            form = "noisy" if isinstance(becomes, NoisyMax) else "a plain table"
+            span, remark = (
+                node_place(versions.new, node),
+                f"it is now {form}; too many rows to list",
+            )
+            yield Change("table", spell(name), name, span=span, remark=remark)
         elif layout := Layout.between(versions, node):
             tables = (part.table(part.index[name]) for part in (before, after))
             yield from _row_changes(versions, node, layout, *tables)

@@ -331,3 +331,11 @@ def test_a_drift_that_is_integrated_says_to_within_what(compare):
     points, weights = np.polynomial.hermite_e.hermegauss(100)
     assert file["kl"] == approx(0.5 - weights @ np.log(np.cosh(points)) / weights.sum())
     assert any(note.startswith("Integrated numerically") for note in file["notes"])
+
+
+def test_a_node_that_keeps_none_of_its_states_is_infinitely_far(compare):
+    file = compare(WEATHER, WEATHER.replace("[yes, no]", "[some, none]"), status=1)
+    assert (file["kl"], file["notes"][0]) == (
+        "inf",
+        "The versions have no state of Rain in common.",
+    )
