@@ -1,8 +1,9 @@
-"""How names of nodes and states are compared and spelt."""
+"""How names are compared and spelt, and how messages list and count them."""
 
 from __future__ import annotations
 
 import json
+import math
 import unicodedata
 from collections.abc import Iterable
 
@@ -46,4 +47,18 @@ def spell_list(names: Iterable[str], most: int = 8) -> str:
     """Names for a message, cut short when there are many."""
     everything = list(names)
     shown = ", ".join(map(spell, everything[:most]))
-    return shown if len(everything) <= most else f"{shown} and {len(everything) - most:,} more"
+    return shown + and_more(len(everything) - most)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + "s" * (count != 1)
+
+
+def spell_count(count: int) -> str:
+    """A size for a message, which may have too many digits to print."""
+    return f"{count:,}" if count < 10**15 else f"about 1e{math.log10(count):.0f}"
+
+
+def and_more(rest: int) -> str:
+    """The end of a list from which `rest` items are left out, if any are."""
+    return f" and {rest:,} more" if rest > 0 else ""

@@ -24,7 +24,7 @@ from gbndsl.learning.scorer import SCORES
 from gbndsl.learning.settings import SEARCHES, Settings
 from gbndsl.model import GaussianModel, Model, Result, Table
 from gbndsl.model.dataset import DataSet
-from gbndsl.names import spell_list, spell_state
+from gbndsl.names import and_more, spell_list, spell_state
 from gbndsl.report.blocks import count_of
 from gbndsl.sources import write_text
 
@@ -177,7 +177,7 @@ def _arcs_table(model: Model, constraints: Constraints) -> Table:
 
 def _columns_table(run: Run) -> Table:
     def listed(states: tuple[str, ...]) -> str:
-        more = f" and {len(states) - _STATES_SHOWN:,} more" * (len(states) > _STATES_SHOWN)
+        more = and_more(len(states) - _STATES_SHOWN)
         return ", ".join(map(spell_state, states[:_STATES_SHOWN])) + more
 
     data, left_out = run.data, run.left_out

@@ -14,10 +14,10 @@ from gbndsl import limits
 from gbndsl.arrays import Floats
 from gbndsl.diagnostics import Diagnostic, GbnError, Span, Suggester
 from gbndsl.formats.equations import Equation, as_columns
-from gbndsl.formats.numbers import LocateWord, counted, parse_numbers
+from gbndsl.formats.numbers import LocateWord, parse_numbers
 from gbndsl.ir.draft import Arcs, Draft, GaussianNodes, SwitchedNode, TableNode
 from gbndsl.model.discrete import Conditional, require_table_size
-from gbndsl.names import normalise, spell, spell_list
+from gbndsl.names import counted, normalise, spell, spell_list
 
 Node: TypeAlias = TableNode | SwitchedNode | Equation
 

@@ -18,10 +18,10 @@ import numpy as np
 from gbndsl.arrays import Floats
 from gbndsl.diagnostics import GbnError, SourceText, Span, suggest
 from gbndsl.formats.assembly import Assembly, Family, not_a_chance_node
-from gbndsl.formats.numbers import counted, parse_numbers, word_locator
+from gbndsl.formats.numbers import parse_numbers, word_locator
 from gbndsl.ir.draft import Draft, TableNode
 from gbndsl.model.discrete import require_table_size
-from gbndsl.names import normalise, quote, spell, spell_state
+from gbndsl.names import counted, normalise, quote, spell, spell_state
 from gbndsl.sources import decode
 
 _QUOTES_AND_COMMENTS = r'"[^"\r\n]*"|/(?:(?<!:/)/[^\r\n]*|\*(?s:.*?)(?:\*/|\Z))'

@@ -15,11 +15,10 @@ import numpy as np
 from gbndsl.arrays import Floats
 from gbndsl.diagnostics import Diagnostic, GbnError, SourceText, Span
 from gbndsl.formats.assembly import Assembly, Family, Node, Variable
-from gbndsl.formats.numbers import counted
 from gbndsl.formats.r_objects import NOTHING, RObject, read_objects
 from gbndsl.ir.draft import Draft
 from gbndsl.model.discrete import require_table_size
-from gbndsl.names import normalise, spell, spell_list, spell_state
+from gbndsl.names import counted, normalise, spell, spell_list, spell_state
 
 _SAVE = 'save one fitted network: saveRDS(bn.fit(dag, data), "network.rds")'
 

@@ -19,10 +19,10 @@ from gbndsl import limits
 from gbndsl.arrays import Floats
 from gbndsl.diagnostics import GbnError, SourceText, Span, suggest
 from gbndsl.formats.assembly import Assembly, Family, Node, not_a_chance_node
-from gbndsl.formats.numbers import counted, word_locator
+from gbndsl.formats.numbers import word_locator
 from gbndsl.ir.draft import Draft
 from gbndsl.model.discrete import require_table_size
-from gbndsl.names import normalise, spell
+from gbndsl.names import counted, normalise, spell
 from gbndsl.sources import decode
 
 _STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'

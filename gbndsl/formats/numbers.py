@@ -67,7 +67,3 @@ def spell_rows(table: Floats, separator: str = " ") -> list[str]:
     """Each row of a table, in the fewest digits that read back as the same doubles."""
     rows = table.reshape(-1, table.shape[-1]).tolist()
     return [separator.join(map(repr, row)) for row in rows]
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

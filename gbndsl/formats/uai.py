@@ -11,10 +11,10 @@ from functools import partial
 
 from gbndsl.diagnostics import Diagnostic, GbnError, SourceText, Span
 from gbndsl.formats.assembly import Assembly
-from gbndsl.formats.numbers import LocateWord, counted, spell_rows, word_locator
+from gbndsl.formats.numbers import LocateWord, spell_rows, word_locator
 from gbndsl.ir.draft import Draft
 from gbndsl.model.discrete import DiscreteModel, require_table_size
-from gbndsl.names import quote, spell, spell_state
+from gbndsl.names import counted, quote, spell, spell_state
 from gbndsl.sources import decode
 
 _LAYOUT = (

@@ -15,12 +15,12 @@ import numpy as np
 
 from gbndsl.diagnostics import Diagnostic, GbnError, suggest
 from gbndsl.formats.assembly import Assembly, Family, not_a_chance_node
-from gbndsl.formats.numbers import counted, parse_numbers, spell_rows
+from gbndsl.formats.numbers import parse_numbers, spell_rows
 from gbndsl.formats.renaming import identifier, renamed, visible
 from gbndsl.formats.xml_tree import DECLARATION, Element, escaped, parse_xml
 from gbndsl.ir.draft import Draft, TableNode
 from gbndsl.model.discrete import DiscreteModel, NoisyMax
-from gbndsl.names import normalise, spell, spell_state
+from gbndsl.names import counted, normalise, spell, spell_state
 
 _LAST_PYAGRUM_KNOWN_TO_SWAP = (3, 3, 1)
 

@@ -12,9 +12,9 @@ from gbndsl.arrays import Floats, offsets
 from gbndsl.diagnostics import Span
 from gbndsl.ir.draft import Layout, Locate, TableNode
 from gbndsl.ir.mistakes import Mistakes, repeats
-from gbndsl.ir.rows import Known, States, counted, lay_out
+from gbndsl.ir.rows import Known, States, lay_out
 from gbndsl.model.discrete import NoisyMax
-from gbndsl.names import spell, spell_list, spell_state
+from gbndsl.names import counted, spell, spell_list, spell_state
 from gbndsl.syntax.statements import DiscreteNode, Entries, Link, NoisyNode
 
 ROW_TOLERANCE = 0.002

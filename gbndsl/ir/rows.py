@@ -15,7 +15,7 @@ from gbndsl.diagnostics import Diagnostic, GbnError, Span, Suggester
 from gbndsl.ir.draft import Layout
 from gbndsl.ir.mistakes import Mistakes
 from gbndsl.model.discrete import require_table_size
-from gbndsl.names import spell, spell_list, spell_state
+from gbndsl.names import and_more, counted, spell, spell_list, spell_state
 
 if TYPE_CHECKING:
     from gbndsl.syntax.statements import AttributeRow, Name, Row
@@ -182,14 +182,10 @@ def _report_missing(child: Name, axes: Sequence[States], owners: Ints, mistakes:
     for configuration in missing[:_MISSING_SHOWN].tolist():
         chosen = zip(axes, np.unravel_index(configuration, shape), strict=True)
         shown.append("`" + ", ".join(spell_state(states.names[at]) for states, at in chosen) + "`")
-    more = f" and {len(missing) - len(shown):,} more" if len(missing) > len(shown) else ""
+    more = and_more(len(missing) - len(shown))
     mistakes.add(
         f"{spell(child.text)} has no row for {', '.join(shown)}{more}",
         child.span,
         f"add a row for each combination of {spell_list(states.node for states in axes)}, "
         "or an `else` row for the rest",
     )
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

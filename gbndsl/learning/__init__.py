@@ -1,1 +1,1 @@
-
+"""Fitting numbers and searching for graphs, from tables of data."""

@@ -1,1 +1,1 @@
-
+"""Expressions to engine calls, and their answers as result records."""

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 from gbndsl.diagnostics import GbnError, suggest
 from gbndsl.frontend.program import Program
 from gbndsl.model import NO_EVIDENCE, Evidence
-from gbndsl.names import spell
+from gbndsl.names import counted, spell
 from gbndsl.queries.arguments import Arguments
 from gbndsl.queries.evidence import EvidenceReader
 from gbndsl.queries.registry import FUNCTIONS, Function
 from gbndsl.scenarios.library import Library, Scenario, require_grid_size
-from gbndsl.scenarios.lookup import Lookup, Mistakes, counted
+from gbndsl.scenarios.lookup import Lookup, Mistakes
 from gbndsl.scenarios.steps import Axis
 from gbndsl.syntax.statements import Call, Name, NameList, Term
 

@@ -6,9 +6,8 @@ from itertools import pairwise
 
 from gbndsl.graph.separation import minimal_imap, open_path
 from gbndsl.model import Result, Table
-from gbndsl.names import spell
+from gbndsl.names import counted, spell
 from gbndsl.queries.context import Context
-from gbndsl.scenarios.lookup import counted
 
 _ENDS_SHOWN = 12
 

@@ -12,7 +12,7 @@ import numpy as np
 from gbndsl import limits
 from gbndsl.diagnostics import Diagnostic, GbnError, Label, Span
 from gbndsl.model import GaussianModel, Model
-from gbndsl.names import spell
+from gbndsl.names import spell, spell_count
 from gbndsl.scenarios.arcs import rewire
 from gbndsl.scenarios.equations import change_equation
 from gbndsl.scenarios.lookup import Lookup, Mistakes, read_all
@@ -211,7 +211,7 @@ def take_steps(workspace: Workspace, steps: Iterable[Change | Rewire]) -> None:
 def require_grid_size(axes: Sequence[Axis], span: Span) -> None:
     points = math.prod(axis.count for axis in axes)
     if points > limits.GRID_POINTS:
-        size = f"{points:,}" if points < 10**15 else f"about 1e{math.log10(points):.0f}"
+        size = spell_count(points)
         problem = f"this grid has {size} points; the limit is {limits.GRID_POINTS:,}"
         raise GbnError(problem, span, "take fewer steps, or vary fewer parameters at once")
 

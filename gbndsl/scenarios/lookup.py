@@ -10,7 +10,7 @@ import numpy as np
 from gbndsl.arrays import Floats
 from gbndsl.diagnostics import Diagnostic, GbnError, Suggester
 from gbndsl.frontend.program import Program
-from gbndsl.names import spell, spell_list, spell_state
+from gbndsl.names import counted, spell, spell_list, spell_state
 from gbndsl.syntax.statements import Entries, Name, Number
 
 Item = TypeVar("Item")
@@ -146,7 +146,3 @@ class Lookup:
             problem = "these numbers cannot be negative"
             raise GbnError(problem, entries.span, "write 0 for a state that is ruled out")
         return values
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + "s" * (count != 1)
