@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
 
 from gbndsl.diagnostics import Diagnostic
 from gbndsl.model import Marginals, Result, Table
@@ -12,6 +13,9 @@ from gbndsl.report.blocks import Block
 from gbndsl.report.json import outcome_record, plain, result_record
 from gbndsl.report.layout import main_table, outcome_blocks, result_blocks
 from gbndsl.report.text import render_text
+
+if TYPE_CHECKING:
+    from gbndsl.queries.divergence import NetworkKl
 
 FrameLibrary = Literal["polars", "pandas"]
 
@@ -94,6 +98,25 @@ class Answer(Shown):
 
     def _blocks(self) -> Iterator[Block]:
         return result_blocks(self.result)
+
+
+class KlAnswer(Answer):
+    """A KL whose notes and tables are made when they are first wanted."""
+
+    def __init__(self, found: NetworkKl) -> None:
+        self._found = found
+
+    @cached_property
+    def result(self) -> Result:  # type: ignore[override]
+        return self._found.explained()
+
+    @property
+    def value(self) -> float:
+        return self._found.value
+
+    @cached_property
+    def by_node(self) -> Mapping[str, float] | None:
+        return self._found.bare().by_node
 
 
 class Posterior(Answer, Mapping[str, dict[str, float]]):

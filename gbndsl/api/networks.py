@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gbndsl.api.answers import Answer, Posterior
+from gbndsl.api.answers import Answer, KlAnswer, Posterior
 from gbndsl.api.spec import FilePath, Spec
 from gbndsl.arrays import Floats
 from gbndsl.diagnostics import Diagnostic
 from gbndsl.engines import inference_for
 from gbndsl.frontend.program import Program
 from gbndsl.model import GaussianModel, Model
-from gbndsl.queries.divergence import kl_between
+from gbndsl.queries.divergence import NetworkKl
 from gbndsl.queries.evidence import from_mapping
 from gbndsl.report.blocks import count_of
 
@@ -172,7 +172,6 @@ def network_of(model: Model, name: str = "") -> Network:
 
 def kl(original: Network | Spec, edited: Network | Spec) -> Answer:
     """KL(original ‖ edited) in nats, with each node's share. Nodes are matched by name."""
-    first, second = (
-        each.network if isinstance(each, Spec) else each for each in (original, edited)
-    )
-    return Answer(kl_between(first.model, second.model))
+    first = original.network if isinstance(original, Spec) else original
+    second = edited.network if isinstance(edited, Spec) else edited
+    return KlAnswer(NetworkKl(first.model, second.model))

@@ -17,7 +17,7 @@ from gbndsl.gaussian.boundary import held_intercepts
 from gbndsl.gaussian.forms import batches
 from gbndsl.gaussian.information import information
 from gbndsl.gaussian.moves import Moves
-from gbndsl.gaussian.posterior import Posterior
+from gbndsl.gaussian.posterior import Posterior, overflow
 from gbndsl.gaussian.quantities import Gauge
 from gbndsl.gaussian.ranges import within_budget
 from gbndsl.gaussian.regression import parent_residuals, refit
@@ -56,7 +56,7 @@ class GaussianAnalysis:
         columns = {"current": parameter_values(self.model), **columns}
         columns = {name: column[chosen] + 0.0 for name, column in columns.items()}
         if any(np.isnan(column).any() for column in columns.values()):
-            raise GbnError("the analysis overflows: its numbers are too large for double precision")
+            raise overflow("a result of the analysis")
         return Ranking(self._parameters.take(chosen), columns, key[chosen], (note,) if note else ())
 
     @np.errstate(all="ignore")

@@ -16,7 +16,7 @@ from gbndsl.gaussian.changes import Change, compare
 from gbndsl.gaussian.equations import ancestral, equations, remembered
 from gbndsl.gaussian.forms import CANCELLED
 from gbndsl.gaussian.kl import kl_shares
-from gbndsl.gaussian.posterior import Findings, Posterior
+from gbndsl.gaussian.posterior import Findings, Posterior, overflow
 from gbndsl.model import NO_EVIDENCE, Evidence, GaussianModel, Marginals, Model
 from gbndsl.names import spell_list
 
@@ -97,7 +97,7 @@ class GaussianInference:
         assert isinstance(other, GaussianModel)
         change = compare(self.model, other)
         found = kl_shares(self.model, other, change)
-        shares, total = np.zeros(len(other)), float(found.values.sum())
+        shares, total = np.zeros(len(other.names)), found.total
         shares[change.nodes] = found.values
         if not found.complete:
             total = self._between("kl", other, change, None, NO_EVIDENCE).value
@@ -148,7 +148,7 @@ class GaussianInference:
             return Divergence(0.0)
         value, notes = getattr(comparison, measure)()
         if math.isnan(value) or (math.isinf(value) and not notes):
-            raise GbnError("the divergence overflows: it is too large for double precision")
+            raise overflow("the divergence")
         return Divergence(value, None, notes)
 
     @np.errstate(all="ignore")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.arrays import Bools, Floats, Ints, offsets
+from gbndsl.arrays import Bools, Floats, Ints
 from gbndsl.gaussian.equations import parent_terms
 from gbndsl.gaussian.forms import Forms, runs, unless_cancelled
 from gbndsl.gaussian.posterior import require_finite
@@ -41,13 +41,13 @@ def compare(first: GaussianModel, second: GaussianModel, sizes: Floats | None = 
     old, new = parent_terms(first), parent_terms(second)
     rewired = _differing(old, new)
     steps = 10 * len(rewired) * (1 + second.dag.arc_count // max(len(second), 1))
-    lengths, columns, values, lifts = _subtract.sized(steps)(
-        rewired, *old, *new, second.variances, means
+    firsts, columns, values, lifts = _subtract.sized(steps)(
+        rewired, *old, *new, second.variances, second.by_mean, means
     )
     gaps = first.locations - second.locations
     if first.by_mean is not second.by_mean:
         gaps = np.where(second.by_mean, means, first.intercepts) - second.locations
-    gaps[rewired] += lifts * ~second.by_mean[rewired]
+    gaps[rewired] += lifts
     if np.count_nonzero(second.by_mean) and np.count_nonzero(gaps):
         gaps = second.replace(locations=gaps).intercepts
     widenings = second.variances - first.variances
@@ -59,9 +59,10 @@ def compare(first: GaussianModel, second: GaussianModel, sizes: Floats | None = 
         terms = sizes + new.absolute().at(sizes) + np.abs(second.locations)
         gaps = unless_cancelled(gaps, terms * (second.variances == 0), SAME_FUNCTION)
     changed = np.logical_or(gaps, widenings)
-    changed[rewired] |= lengths > 0
+    changed[rewired] |= firsts[1:] > firsts[:-1]
     nodes = changed.nonzero()[0]
-    starts = offsets(lengths)[rewired.searchsorted(np.concatenate([nodes, [len(first)]]))]
+    starts = np.zeros(len(nodes) + 1, dtype=np.int64)
+    starts[:-1], starts[-1] = firsts[rewired.searchsorted(nodes)], len(columns)
     return Change(nodes, Forms(starts, columns, values), gaps[nodes], widenings[nodes])
 
 
@@ -75,10 +76,11 @@ def _subtract(
     new_parents: Ints,
     new_weights: Floats,
     new_variances: Floats,
+    by_mean: Bools,
     means: Floats,
 ) -> tuple[Ints, Ints, Floats, Floats]:
-    """Each node's old terms less its new ones, and the mean of that form."""
-    lengths, lifts = np.zeros(len(nodes), dtype=np.int64), np.zeros(len(nodes))
+    """Each node's old terms less its new ones, and how far they lift its mean."""
+    firsts, lifts = np.zeros(len(nodes) + 1, dtype=np.int64), np.zeros(len(nodes))
     columns = np.empty(len(old_parents) + len(new_parents), dtype=np.int64)
     values, work, top = np.empty(len(columns)), np.zeros(len(means)), 0
     for at in range(len(nodes)):
@@ -96,11 +98,11 @@ def _subtract(
         for entry in range(bottom, candidates):
             parent = columns[entry]
             if work[parent] != 0:
-                lifts[at] += work[parent] * means[parent]
+                lifts[at] += 0.0 if by_mean[node] else work[parent] * means[parent]
                 columns[top], values[top], work[parent] = parent, work[parent], 0.0
                 top += 1
-        lengths[at] = top - bottom
-    return lengths, columns[:top], values[:top], lifts
+        firsts[at + 1] = top
+    return firsts, columns[:top], values[:top], lifts
 
 
 def _differing(old: Forms, new: Forms) -> Ints:

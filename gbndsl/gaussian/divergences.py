@@ -14,11 +14,11 @@ import numpy as np
 
 from gbndsl import limits
 from gbndsl.arrays import Floats, Ints
-from gbndsl.diagnostics import GbnError, ImpossibleEvidence
+from gbndsl.diagnostics import ImpossibleEvidence
 from gbndsl.gaussian.changes import Change, compare
 from gbndsl.gaussian.forms import Forms, batches
 from gbndsl.gaussian.kl import excess_over_log, kl_shares
-from gbndsl.gaussian.posterior import Posterior
+from gbndsl.gaussian.posterior import Posterior, overflow
 from gbndsl.gaussian.solver import TRUSTED
 from gbndsl.model import GaussianModel
 
@@ -178,7 +178,7 @@ class Comparison:
 
 def _network_kl(first: GaussianModel, second: GaussianModel, sizes: Floats) -> Distance:
     shares = kl_shares(first, second, compare(first, second, sizes))
-    return Distance(float(shares.values.sum()), shares.notes)
+    return Distance(shares.total, shares.notes)
 
 
 def _root(network: GaussianModel) -> Floats:
@@ -188,7 +188,7 @@ def _root(network: GaussianModel) -> Floats:
     upper[dag.parents, dag.children] = -network.coefficients
     root: Floats = np.linalg.inv(upper).T * np.sqrt(network.variances)
     if not np.isfinite(root).all():
-        raise GbnError("the Wasserstein distance overflows double precision")
+        raise overflow("the Wasserstein distance")
     return root
 
 

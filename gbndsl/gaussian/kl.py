@@ -19,6 +19,7 @@ from gbndsl.gaussian.conditioning import prior_over
 from gbndsl.gaussian.covariance_form import CovarianceSolver
 from gbndsl.gaussian.equations import equations
 from gbndsl.gaussian.forms import Forms
+from gbndsl.gaussian.posterior import overflow
 from gbndsl.gaussian.solver import TRUSTED
 from gbndsl.gaussian.sweeps import sweep
 from gbndsl.kernels import kernel, kernel_helper
@@ -36,6 +37,7 @@ class Shares(NamedTuple):
     """For the change's nodes. Unless `complete`, their sum is not an accurate total."""
 
     values: Floats
+    total: float
     complete: bool = True
     notes: tuple[str, ...] = ()
 
@@ -82,16 +84,16 @@ def kl_shares(first: GaussianModel, second: GaussianModel, change: Change) -> Sh
     )
     if not math.isfinite(size):
         name = spell(first.names[nodes[np.argmax(np.abs(shares))]])
-        raise GbnError(f"the KL overflows at {name}: it is too large for double precision")
+        raise overflow(f"the KL at {name}")
     if np.count_nonzero(old) == np.count_nonzero(new) == len(nodes):
-        return Shares(shares, bool(total >= TRUSTED * size))
+        return Shares(shares, float(total), bool(total >= TRUSTED * size))
     moves = (old > 0) & (np.abs(1 + own) > 1e-12)
     broken = (new == 0) & (moves | (rest > 0) | (change.offsets != 0))
     loosened = (old == 0) & (new > 0)
     if broken.any() or loosened.sum() != np.count_nonzero((new == 0) & (old > 0)):
         shares[broken if broken.any() else loosened] = math.inf
-        return Shares(shares, True, _why_infinite(first, nodes[broken], nodes[loosened]))
-    return Shares(shares, not _against_order(first, change).any())
+        return Shares(shares, math.inf, True, _why_infinite(first, nodes[broken], nodes[loosened]))
+    return Shares(shares, float(total), not _against_order(first, change).any())
 
 
 def _why_infinite(model: GaussianModel, broken: Ints, loosened: Ints) -> tuple[str, ...]:

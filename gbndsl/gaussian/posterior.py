@@ -24,16 +24,20 @@ _REFINEMENTS = 8
 _LAST_BITS = 2e-15
 
 
+def overflow(subject: str) -> GbnError:
+    return GbnError(
+        f"{subject} overflows: it is too large for double precision",
+        hint="look for coefficients above 1 along a long chain, or use units nearer to 1",
+    )
+
+
 def require_finite(model: GaussianModel, values: Floats, what: str) -> Floats:
     """The values, one for each node, unless one has overflowed."""
     if np.count_nonzero(np.isfinite(values)) == len(values):
         return values
     order = model.dag.order
     name = spell(model.names[order[np.argmin(np.isfinite(values)[order])]])
-    raise GbnError(
-        f"the {what} of {name} overflows: it is too large for double precision",
-        hint="look for coefficients above 1 along a long chain, or use larger units",
-    )
+    raise overflow(f"the {what} of {name}")
 
 
 def _first_overflow(model: GaussianModel, variances: Floats) -> Floats:
@@ -155,7 +159,7 @@ class Posterior:
             return Posterior(self.model, rest).log_evidence
         value = self.solver.log_scale - self._misfit / 2
         if not math.isfinite(value):
-            raise GbnError("the log density of the evidence overflows double precision")
+            raise overflow("the log density of the evidence")
         return value + 0.0
 
     def _determined(self) -> list[int] | Ints:

@@ -20,8 +20,12 @@ _COIN_RANGE = 1e-6, 3.0
 
 
 def kl(context: Context, edited: Edited, *targets: int) -> Result:
+    found = _between(context, "kl", context.model, edited.model, targets)
+    return _explained(context, edited, targets, _result(context, found, "nats"))
+
+
+def _explained(context: Context, edited: Edited, targets: Sequence[int], result: Result) -> Result:
     first, second = context.model, edited.model
-    result = _result(context, _between(context, "kl", first, second, targets), "nats")
     direction = f"KL({context.name} ‖ {edited.name})"
     result = _described(result, direction, f"{direction} {scope(context, targets)}, in nats.")
     if context.brief:
@@ -58,10 +62,24 @@ def wasserstein(context: Context, edited: Edited, *targets: int) -> Result:
     return _distance(context, "wasserstein", edited, targets, "in the nodes' own units")
 
 
-def kl_between(model: Model, other: Model) -> Result:
-    """KL(model ‖ other), with nodes and states matched by name."""
-    result = kl(Context(model, name="original"), Edited(aligned(other, model), "edited"))
-    return result._replace(expression="KL(original ‖ edited)", function="kl")
+class NetworkKl:
+    """KL(model ‖ other), with nodes and states matched by name.
+
+    The number is computed at once. Its explanation can cost as much again, so it waits.
+    """
+
+    def __init__(self, model: Model, other: Model) -> None:
+        self._model, self._other = model, aligned(other, model)
+        self._found = inference_for(model).kl(self._other)
+        self.value = _number(self._found)
+
+    def bare(self) -> Result:
+        return _result(Context(self._model), self._found, "nats")
+
+    def explained(self) -> Result:
+        context, edited = Context(self._model, name="original"), Edited(self._other, "edited")
+        result = _explained(context, edited, (), self.bare())
+        return result._replace(expression="KL(original ‖ edited)", function="kl")
 
 
 def coin_reading(nats: float) -> str:
@@ -84,10 +102,14 @@ def _between(
     )
 
 
-def _result(context: Context, divergence: Divergence, unit: str) -> Result:
-    value, shares, notes, error = divergence
-    if math.isnan(value):
+def _number(divergence: Divergence) -> float:
+    if math.isnan(divergence.value):
         raise overflow("the divergence")
+    return float(divergence.value)
+
+
+def _result(context: Context, divergence: Divergence, unit: str) -> Result:
+    value, (_, shares, notes, error) = _number(divergence), divergence
     by_node = None
     if shares is not None and not context.brief:
         nodes = (shares != 0).nonzero()[0]
@@ -97,7 +119,7 @@ def _result(context: Context, divergence: Divergence, unit: str) -> Result:
     if error:
         notes = (*notes, f"Integrated numerically, to within {error:.2g}.")
     facts = {"error": float(error)} if error else {}
-    return Result(value=float(value), unit=unit, by_node=by_node, notes=notes, facts=facts)
+    return Result(value=value, unit=unit, by_node=by_node, notes=notes, facts=facts)
 
 
 def _distance(
