@@ -24,6 +24,6 @@ def apply(source: FilePath | Spec, scenario: str, out: FilePath | None = None) -
     try:
         result = kl(Context(program.model), Edited(edited, spell(name)))
     except GbnError as error:  # the edit is sound even where its cost is out of reach
-        result = Result(notes=(f"The KL was not computed: {error.diagnostics[0].message}.",))
+        result = Result(notes=(f"The KL was not computed: {error.reason}.",))
     result = result._replace(expression=f"kl({spell(name)})", function="kl")
     return finished(program, edited, result, out, name)

@@ -11,7 +11,7 @@ from gbndsl.api.ensemble import is_ensemble
 from gbndsl.api.networks import Network
 from gbndsl.api.rows import Given, ModelSource, require_apart, spec_of, terms_of
 from gbndsl.api.spec import FilePath, Spec
-from gbndsl.diagnostics import Diagnostic, GbnError
+from gbndsl.diagnostics import Diagnostic, GbnError, errors_among
 from gbndsl.names import normalise
 from gbndsl.report.blocks import count_of
 from gbndsl.report.diagrams import render_dot, render_mermaid
@@ -86,7 +86,7 @@ def draw(
     terms = terms_of(evidence)
     viewer = Viewer(spec.evaluator)
     scene = viewer.view(framing, terms, None if scenario is None else normalise(scenario)).scene
-    if errors := [each for each in viewer.attempts.failures if each.severity == "error"]:
+    if errors := errors_among(viewer.attempts.failures):
         raise GbnError(errors)
     drawing = Drawing(scene, [*spec.warnings, *viewer.attempts.failures])
     if out is not None:

@@ -11,7 +11,7 @@ from gbndsl.api.answers import Answer, Shown
 from gbndsl.api.ensemble import manifest_of
 from gbndsl.api.ensemble_answers import pooled
 from gbndsl.api.spec import FilePath, Spec
-from gbndsl.diagnostics import GbnError, SourceText, Span
+from gbndsl.diagnostics import GbnError, SourceText, whole_file
 from gbndsl.frontend import loader
 from gbndsl.frontend.program import Program
 from gbndsl.frontend.writer import write_model
@@ -113,7 +113,7 @@ class _Listed(Folder):
 
 def read_ensemble(path: str) -> Ensemble:
     listed = manifest.read_manifest(path)
-    place = Span(SourceText(path, ""), 0, 0)
+    place = whole_file(path)
     members: dict[str, Spec] = {}
     first: Program | None = None
     for name in dict.fromkeys(listed.files):
@@ -136,7 +136,7 @@ def _like(program: Program, first: Program) -> Program:
     except GbnError as error:
         names = " and ".join(os.path.basename(each.path) for each in (first, program))
         raise GbnError(
-            f"the members {names} do not match: {error.diagnostics[0].message}",
+            f"the members {names} do not match: {error.reason}",
             hint="give every member the same nodes and states",
         ) from None
     return program if model is program.model else program._replace(model=model, places=None)

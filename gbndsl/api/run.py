@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from gbndsl.api.spec import FilePath, Spec, load
-from gbndsl.diagnostics import Diagnostic, GbnError, SourceText, Span, distinct
+from gbndsl.diagnostics import Diagnostic, GbnError, SourceText, distinct, whole_file
 from gbndsl.frontend.loader import load_many
 from gbndsl.frontend.program import Program
 from gbndsl.model import Result
@@ -81,7 +81,7 @@ def _collect(path: str, jobs: Iterable[Job], known: Iterable[Diagnostic]) -> Out
         try:
             results.append(job())
         except GbnError as error:
-            diagnostics += error.at(Span(SourceText(path, ""), 0, 0)).diagnostics
+            diagnostics += error.at(whole_file(path)).diagnostics
     return Outcome((FileResults(path, tuple(results)),), distinct(diagnostics))
 
 

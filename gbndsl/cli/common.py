@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gbndsl import limits
-from gbndsl.diagnostics import Diagnostic, render_diagnostic
+from gbndsl.diagnostics import Diagnostic, errors_among, render_diagnostic
 
 if TYPE_CHECKING:
     from gbndsl.model import Result
@@ -83,7 +83,7 @@ def warn(diagnostics: Iterable[Diagnostic]) -> None:
     parts = [render_diagnostic(each, paint) for each in found[:MOST_DIAGNOSTICS]]
     if len(found) > MOST_DIAGNOSTICS:
         parts.append(f"... and {len(found) - MOST_DIAGNOSTICS:,} more; --format json lists all")
-    errors = sum(each.severity == "error" for each in found)
+    errors = len(errors_among(found))
     if errors > 1:
         parts.append(f"{errors:,} errors")
     if parts:

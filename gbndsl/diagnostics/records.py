@@ -87,3 +87,12 @@ def distinct(diagnostics: Iterable[Diagnostic]) -> tuple[Diagnostic, ...]:
     """Each mistake once, however many files import the one that holds it."""
     by_key = {(each.message, each.span and each.span.place): each for each in diagnostics}
     return tuple(by_key.values())
+
+
+def errors_among(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
+    return [each for each in diagnostics if each.severity == "error"]
+
+
+def whole_file(path: str) -> Span:
+    """The place of a mistake that has no line."""
+    return Span(SourceText(path, ""), 0, 0)

@@ -25,6 +25,17 @@ class GbnError(Exception):
     def __str__(self) -> str:
         return "\n\n".join(map(render_diagnostic, self.diagnostics))
 
+    @property
+    def reason(self) -> str:
+        """The first mistake's message, for a sentence that quotes it."""
+        return self.diagnostics[0].message
+
+    def reworded(self, before: str = "", after: str = "") -> GbnError:
+        """The same mistakes, with this text around each message."""
+        return type(self)(
+            each._replace(message=before + each.message + after) for each in self.diagnostics
+        )
+
     def at(self, span: Span | None) -> GbnError:
         """The same mistakes, placed here unless they already have a place."""
         return type(self)(each._replace(span=each.span or span) for each in self.diagnostics)

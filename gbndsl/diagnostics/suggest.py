@@ -25,17 +25,22 @@ class Suggester:
             return f"there are no {self._plural}"
         if self._comparisons > _COMPARISONS or len(name) > _LONGEST_NAME:
             return f"check the spelling against the declared {self._plural}"
-        import difflib
-
         self._comparisons += len(self._choices)
-        by_folded = {choice.casefold(): choice for choice in self._choices}
-        folded = name.casefold()
-        nearest = difflib.get_close_matches(folded, by_folded, n=1)
-        if not nearest and len(folded) >= _SHORTEST_ABBREVIATION:
-            nearest = [choice for choice in by_folded if choice.startswith(folded)]
-        if nearest:
-            return f"did you mean {spell(by_folded[nearest[0]])}?"
+        if (meant := nearest_name(name, self._choices)) is not None:
+            return f"did you mean {spell(meant)}?"
         return f"the {self._plural} are {spell_list(self._choices)}"
+
+
+def nearest_name(name: str, choices: Collection[str]) -> str | None:
+    """The choice that this name misspells or abbreviates, if any does."""
+    import difflib
+
+    by_folded = {choice.casefold(): choice for choice in choices}
+    folded = name.casefold()
+    nearest = difflib.get_close_matches(folded, by_folded, n=1)
+    if not nearest and len(folded) >= _SHORTEST_ABBREVIATION:
+        nearest = [choice for choice in by_folded if choice.startswith(folded)]
+    return by_folded[nearest[0]] if nearest else None
 
 
 def suggest(name: str, choices: Collection[str], plural: str) -> str:

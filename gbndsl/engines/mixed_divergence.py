@@ -89,10 +89,7 @@ class Pair:
         try:
             self.sides[1].tables([(0,)])
         except ImpossibleEvidence as error:
-            raise ImpossibleEvidence(
-                each._replace(message=f"in the edited network, {each.message}")
-                for each in error.diagnostics
-            ) from None
+            raise error.reworded("in the edited network, ") from None
 
     def of_all_nodes(self) -> Divergence:
         """Closed form: between the discrete posteriors, then between Gaussians in each state."""

@@ -6,7 +6,7 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
-from gbndsl.diagnostics import Diagnostic, GbnError, SourceText, Span
+from gbndsl.diagnostics import Diagnostic, GbnError, whole_file
 from gbndsl.sources import decompress
 from gbndsl.sources.collector import collector_paused
 
@@ -37,6 +37,8 @@ FORMATS = (
     Format("GeNIe's XDSL", (".xdsl",), "xdsl", "xdsl"),
     Format("UAI", (".uai",), "uai", "uai"),
     Format("R's data format", (".rda", ".rdata", ".rds"), "bnlearn", None, ()),
+    # Known only so that they are refused by name, and not parsed as .gbn text.
+    Format("DSC, DSL and Netica", (".dsc", ".dsl", ".dne", ".neta"), None, None, ()),
     Format("DOT", (".dot", ".gv"), None, "dot", _EVERY_KIND),
 )
 
@@ -62,7 +64,7 @@ def read(data: bytes, path: str) -> Draft:
         with collector_paused():
             draft: Draft = import_module(f"{__name__}.{found.reader}").read(content, path)
     except GbnError as error:
-        raise error.at(Span(SourceText(path, ""), 0, 0)) from None
+        raise error.at(whole_file(path)) from None
     return draft
 
 

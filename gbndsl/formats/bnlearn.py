@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 
 from gbndsl.arrays import Floats
-from gbndsl.diagnostics import Diagnostic, GbnError, SourceText, Span
+from gbndsl.diagnostics import Diagnostic, GbnError, whole_file
 from gbndsl.formats.assembly import Assembly, Family, Node, Variable
 from gbndsl.formats.r_objects import NOTHING, RObject, read_objects
 from gbndsl.ir.draft import Draft
@@ -27,7 +27,7 @@ Fields = dict[str, RObject]
 
 def read(data: bytes, path: str) -> Draft:
     name, network = _only_network(read_objects(data))
-    span, assembly = Span(SourceText(path, ""), 0, 0), Assembly(unseen_rows=True)
+    span, assembly = whole_file(path), Assembly(unseen_rows=True)
     nodes = [(name, node.members) for name, node in zip(network.names, network.values, strict=True)]
     for node, fields in nodes:
         assembly.declare(node, _axes(node, fields["prob"])[0] if "prob" in fields else None, span)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, TypeVar
 
-from gbndsl.diagnostics import Diagnostic, SourceText, Span
+from gbndsl.diagnostics import Diagnostic, SourceText, Span, errors_among
 from gbndsl.frontend.files import File, Library, Visit, Walk
 from gbndsl.frontend.places import DraftPlaces
 from gbndsl.frontend.program import Program
@@ -50,7 +50,7 @@ def assemble(library: Library, entry: File, allow_unknown: bool) -> Program:
     partial = walk.partial or any(keyword in ("import", "nodes", "arcs") for keyword, _ in broken)
     if not any(map(_has_nodes, parts)):
         partial = True
-        if not _is_faulty(walk.diagnostics) and (items or not _is_about_versions(others)):
+        if not errors_among(walk.diagnostics) and (items or not _is_about_versions(others)):
             mistakes.found.append(_no_nodes(labels[0], documents))
     excused = {name for keyword, name in broken if keyword == "node"}
     draft = Draft(parts, excused=excused, partial=partial)
@@ -59,7 +59,7 @@ def assemble(library: Library, entry: File, allow_unknown: bool) -> Program:
     scenarios = _by_name(_only(ScenarioBlock, others), "scenario", mistakes)
     name = _network_name(walk, _only(NetworkName, others), mistakes)
     diagnostics += [*walk.diagnostics, *mistakes.found, *_empty_imports(documents[1:])]
-    is_faulty = _is_faulty(diagnostics)
+    is_faulty = bool(errors_among(diagnostics))
     return Program(
         path=entry.path,
         model=model,
@@ -79,10 +79,6 @@ def assemble(library: Library, entry: File, allow_unknown: bool) -> Program:
         diagnostics=tuple(in_reading_order(diagnostics, labels)),
         walk=walk,
     )
-
-
-def _is_faulty(diagnostics: Iterable[Diagnostic]) -> bool:
-    return any(each.severity == "error" for each in diagnostics)
 
 
 def _has_nodes(part: Part) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from gbndsl.diagnostics import Diagnostic, Span
+from gbndsl.diagnostics import Diagnostic, Span, errors_among
 from gbndsl.model import Model
 from gbndsl.syntax.statements import (
     Accept,
@@ -59,4 +59,4 @@ class Program(NamedTuple):
 
     @property
     def errors(self) -> list[Diagnostic]:
-        return [each for each in self.diagnostics if each.severity == "error"]
+        return errors_among(self.diagnostics)

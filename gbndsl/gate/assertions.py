@@ -149,7 +149,7 @@ def _movement(side: _Side, call: Call) -> tuple[float, str, tuple[str, ...]]:
     try:
         side.other.bind(inner)
     except GbnError as error:
-        raise _NotShared(error.diagnostics[0].message) from None
+        raise _NotShared(error.reason) from None
     own, other = side.own.number(inner), side.other.number(inner)
     old, new = (own, other) if side.is_old else (other, own)
     value = 0.0 if old == new else abs(new - old)

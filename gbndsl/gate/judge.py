@@ -135,5 +135,5 @@ def _with_movement(verdict: FileVerdict, versions: Versions) -> FileVerdict:
     try:
         return verdict._replace(moved=moved_marginals(versions, edited))
     except GbnError as error:  # they explain the verdict, and do not decide it
-        reason = error.diagnostics[0].message
-        return verdict._replace(notes=(*verdict.notes, f"Marginals are not shown: {reason}."))
+        note = f"Marginals are not shown: {error.reason}."
+        return verdict._replace(notes=(*verdict.notes, note))

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
-from gbndsl.diagnostics import Diagnostic, Span
+from gbndsl.diagnostics import Diagnostic, Span, errors_among
 from gbndsl.model import Model, Result, Table
 
 
@@ -77,6 +77,6 @@ class Verdict(NamedTuple):
 
     @property
     def exit_status(self) -> int:
-        if any(each.severity == "error" for each in self.diagnostics):
+        if errors_among(self.diagnostics):
             return 2
         return int(not all(file.passed for file in self.files))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gbndsl.diagnostics import Label, Span, suggest
+from gbndsl.diagnostics import Label, Span, nearest_name, suggest
 from gbndsl.ir.draft import Arcs, GaussianNodes, Layout, Varying
 from gbndsl.ir.mistakes import Mistakes
 from gbndsl.names import spell
@@ -167,9 +167,10 @@ def _by_field(attributes: Sequence[Attribute], mistakes: Mistakes) -> Stated:
 
 
 def _report_unknown_key(key: Name, mistakes: Mistakes) -> str:
-    hint = suggest(_OTHER_WORDS.get(key.text.lower(), key.text), FIELD_OF, "attributes")
+    word = _OTHER_WORDS.get(key.text.lower(), key.text)
+    hint = suggest(word, FIELD_OF, "attributes")
     mistakes.add(f"a node has no attribute {spell(key.text)}", key.span, hint)
-    return next((field for word, field in FIELD_OF.items() if hint.endswith(f" {word}?")), "")
+    return FIELD_OF.get(nearest_name(word, FIELD_OF) or "", "")
 
 
 def _read_arc(arc: Arc, known: Known, mistakes: Mistakes) -> Varying:

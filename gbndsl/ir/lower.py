@@ -5,7 +5,7 @@ from __future__ import annotations
 from itertools import compress
 from typing import NamedTuple
 
-from gbndsl.diagnostics import Diagnostic, GbnError
+from gbndsl.diagnostics import Diagnostic, GbnError, errors_among
 from gbndsl.ir.columns import Columns
 from gbndsl.ir.draft import Draft
 from gbndsl.ir.equations import check_means, lower_equations
@@ -31,14 +31,14 @@ def lower(draft: Draft, *, allow_unknown: bool = False) -> Lowered:
     """With `allow_unknown`, numbers that are NaN stay so, for fitting to fill in."""
     columns, mistakes = Columns(draft.parts), Mistakes(allow_unknown)
     model = _build(draft, columns, Scope(draft, columns, mistakes), mistakes)
-    diagnostics = in_reading_order([*draft.warnings, *mistakes.diagnostics()], ())
+    diagnostics = in_reading_order([*draft.warnings, *mistakes.diagnostics()])
     return Lowered(model, diagnostics, frozenset(mistakes.broken))
 
 
 def valid_model(draft: Draft) -> Model:
     """The network, or a GbnError that holds every mistake."""
     model, diagnostics, _ = lower(draft)
-    if errors := [each for each in diagnostics if each.severity == "error"]:
+    if errors := errors_among(diagnostics):
         raise GbnError(errors)
     return model
 

@@ -77,7 +77,9 @@ def repeats(texts: Sequence[str]) -> Iterator[tuple[int, int]]:
                 yield position, first
 
 
-def in_reading_order(diagnostics: Iterable[Diagnostic], paths: Sequence[str]) -> list[Diagnostic]:
+def in_reading_order(
+    diagnostics: Iterable[Diagnostic], paths: Sequence[str] = ()
+) -> list[Diagnostic]:
     """By file, then by position; each once."""
     rank = {path: position for position, path in enumerate(paths)}
 

@@ -79,7 +79,7 @@ def within_budget(total: int, name: str, span: Span | None, mistakes: Mistakes) 
         limits.require_memory(total, f"holding the tables as far as that of {spell(name)}")
     except GbnError as error:
         hint = "give the largest nodes fewer parents, or raise the budget with --memory"
-        mistakes.add(error.diagnostics[0].message, span, hint)
+        mistakes.add(error.reason, span, hint)
         return False
     return True
 

@@ -141,6 +141,5 @@ def refilled(
             problem = problem.with_data(filled_from(model, data, problem.data, generator))
         except GbnError as error:
             hint = "lower --max-parents, or leave those rows out with --drop-incomplete"
-            cause = error.diagnostics[0].message
-            raise GbnError(f"cannot fill in the missing cells: {cause}", hint=hint) from None
+            raise GbnError(f"cannot fill in the missing cells: {error.reason}", hint=hint) from None
     return problem

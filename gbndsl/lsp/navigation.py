@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator
 
-from gbndsl.diagnostics import GbnError, SourceText, Span
+from gbndsl.diagnostics import GbnError, Span, whole_file
 from gbndsl.frontend.files import File
 from gbndsl.frontend.program import Program
 from gbndsl.ir.draft import Arcs, Draft, GaussianNodes, TableNode
@@ -28,7 +28,7 @@ def definition(project: Project, path: str, offset: int) -> Span | None:
     document = document_of(project, path)
     if isinstance(statement := statement_at(document, offset), Import):
         target = resolve(statement.path.text, path)
-        return Span(SourceText(target, ""), 0, 0) if os.path.isfile(target) else None
+        return whole_file(target) if os.path.isfile(target) else None
     if mention := mention_at(document, offset):
         places = (_declaration(each, mention.symbol) for each in project.contexts(path))
         return next(filter(None, places), None)
@@ -79,7 +79,7 @@ def _declaration(program: Program, symbol: Symbol) -> Span | None:
         if node is not None and program.places:
             if symbol.kind == "state" and symbol.name not in program.model.states_of(node):
                 return None
-            place = program.places.node(node) or Span(SourceText(program.path, ""), 0, 0)
+            place = program.places.node(node) or whole_file(program.path)
             return _exactly(place, program, symbol)
     broken = (each for document in program.documents for each in document.broken)
     return next((name.span for kind, name in broken if (kind, name.text) == symbol[:2]), None)

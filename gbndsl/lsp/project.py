@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Generic, TypeVar
 
-from gbndsl.diagnostics import Diagnostic, GbnError, Label, SourceText, Span, distinct
+from gbndsl.diagnostics import Diagnostic, GbnError, Label, SourceText, Span, distinct, errors_among
 from gbndsl.frontend import loader
 from gbndsl.frontend.assembly import assemble
 from gbndsl.frontend.files import Library, Visit
@@ -165,7 +165,7 @@ def _notes_on_imports(program: Program, found: dict[str, list[Diagnostic]]) -> l
         return []
     notes = []
     for visit in (step for step in program.walk.steps if isinstance(step, Visit)):
-        errors = [each for each in found[visit.file.identity] if each.severity == "error"]
+        errors = errors_among(found[visit.file.identity])
         if errors and errors[0].span and visit.file.identity != identity(program.path):
             name, first = visit.statement.path, Label(errors[0].span, errors[0].message)
             notes.append(Diagnostic(f"{name.text} has mistakes", name.span, related=(first,)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from gbndsl.diagnostics import Diagnostic
+from gbndsl.diagnostics import Diagnostic, errors_among
 from gbndsl.model.results import Result
 
 
@@ -30,6 +30,6 @@ class Outcome(NamedTuple):
     @property
     def exit_status(self) -> int:
         """0: all held; 1: an assertion failed; 2: something could not be evaluated."""
-        if any(each.severity == "error" for each in self.diagnostics):
+        if errors_among(self.diagnostics):
             return 2
         return int(any(result.passed is False for result in self.results))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from gbndsl.diagnostics import Diagnostic, GbnError
 from gbndsl.frontend.program import Program
+from gbndsl.ir.mistakes import in_reading_order
 from gbndsl.model import Model
 from gbndsl.queries.assertions import read_question
 from gbndsl.queries.requests import Binder
@@ -32,12 +33,7 @@ def check(program: Program) -> list[Diagnostic]:
 
 def checked(program: Program) -> Program:
     """The program with the mistakes of its evidence, scenarios and questions added, in order."""
-
-    def position(diagnostic: Diagnostic) -> tuple[str, int]:
-        span = diagnostic.span
-        return (span.source.path, span.start) if span else ("", 0)
-
-    found = sorted([*program.diagnostics, *check(program)], key=position)
+    found = in_reading_order([*program.diagnostics, *check(program)])
     return program._replace(diagnostics=tuple(found))
 
 

@@ -75,10 +75,7 @@ class Grid:
         try:
             return self._answer_at(point)
         except GbnError as error:
-            raise type(error)(
-                each._replace(message=f"{each.message} (at {self._describe(number)})")
-                for each in error.diagnostics
-            ) from None
+            raise error.reworded(after=f" (at {self._describe(number)})") from None
 
     def _point(self, number: int) -> dict[str, float]:
         return {label: float(values[number]) for label, values in self._coordinates.items()}
