@@ -211,6 +211,12 @@ def _wrong_sign(mistake: Mistake) -> Diagnostic | None:
     if mistake.kind == ":" and mistake.block == "prior" and mistake.previous != NUMBER:
         hint = "label a number with `=`, as in yes = 0.9; rows need `given PARENT` before the `{`"
         return mistake.says("a node without parents has no labelled rows", hint)
+    if mistake.block == "table" and ":" in expected and mistake.ahead(r"=[^#\r\n]*:"):
+        hint = f"write it as {ITEM_FORMS['table']}"
+        return mistake.says("a row gives its parents' states, without their names", hint)
+    if mistake.block in ("noisy_or", "noisy_max") and mistake.kind == ":" and "=" in expected:
+        hint = f"write it as {ITEM_FORMS[mistake.block]}"
+        return mistake.says("a link needs the parent's state as well as its name", hint)
     for found, wanted in ((":", "="), ("==", "="), ("=", ":"), ("=", "by"), ("|", "given")):
         is_swap = mistake.kind == found and wanted in expected and NAME not in expected
         if is_swap and not _is_second_row(mistake):

@@ -15,6 +15,8 @@ CASES = {
     "nodes A { mean = 1 }": [("A", "did you mean node?")],
     "edge A -> B = 1": [("edge", "did you mean arc?")],
     "A -> B = 1": [("A", "start it with arc")],
+    TABLE + " { P = a: 0.1, 0.9 }": [("=", "without their names")],
+    TABLE + " noisy_or(a) { P: 0.8 }": [(":", "needs the parent's state")],
     "kl(s)": [("kl", "query or assert")],
     "set mean X = 1": [("set", "belongs in a scenario")],
     "arc A <- B = 1": [("<-", "write B -> A")],
