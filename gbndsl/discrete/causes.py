@@ -108,14 +108,16 @@ class _Cause:
 
     def terms(self, powers: Floats) -> Floats:
         """Its factor of F z^k, with a row for each k."""
-        return self.up_to * np.exp(-np.outer(powers, self.rates))
+        found: Floats = self.up_to * np.exp(-np.outer(powers, self.rates))
+        return found
 
 
 def _mean_product(model: DiscreteModel, terms: dict[int, Floats]) -> Floats:
     network = network_of(model)
     weighings = (dict(zip(terms, row, strict=True)) for row in zip(*terms.values(), strict=True))
     problems = (network.problem(NO_EVIDENCE._replace(likelihoods=each)) for each in weighings)
-    return np.exp([log_total(problem) for problem in problems])
+    means: Floats = np.exp([log_total(problem) for problem in problems])
+    return means
 
 
 def _products_of_others(rows: Floats) -> Floats:
