@@ -11,13 +11,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
-import numpy as np
-
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-STEPS_WORTH_COMPILING = 1_000_000
+# Loading numba takes as long as a million interpreted steps. A command ends when its job does,
+# but a program that has asked a few questions will probably ask many more.
+COMMAND_STEPS = 1_000_000
+PROGRAM_STEPS = 100_000
 
 
 class _Policy:
@@ -26,12 +27,13 @@ class _Policy:
     def __init__(self) -> None:
         self.mode = os.environ.get("GBNC_KERNELS", "auto")
         self.steps = 0.0
+        self.threshold = PROGRAM_STEPS
 
     def should_compile(self, steps: float) -> bool:
         if self.mode in ("compiled", "interpreted"):
             return self.mode == "compiled"
         self.steps += steps
-        return self.steps > STEPS_WORTH_COMPILING
+        return self.steps > self.threshold
 
 
 policy = _Policy()
@@ -55,6 +57,8 @@ class Kernel(Generic[Arguments, Returned]):
         return self._compiled
 
     def _interpreted(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
+        import numpy as np  # not above, as commands that need no numpy set the policy too
+
         with np.errstate(all="ignore"):  # as silent as the compiled code
             return self._function(*args, **kwargs)
 
