@@ -124,10 +124,12 @@ def _read(
     if origin is not None:
         kinds = np.where(origin.model.cardinalities > 0, "discrete", "gaussian").tolist()
         chosen = dict(zip(origin.model.names, kinds, strict=True)) | chosen
-    table = read_dataset(source, types=chosen, **options)
+    warnings: list[Diagnostic] = []
+    table = read_dataset(source, types=chosen, warn=warnings.append, **options)
     screened = screen(table if origin is None else with_states_of(table, origin.model), chosen)
     ignored = {name: "is ignored" for name, kind in chosen.items() if kind == "ignore"}
-    return screened._replace(left_out=ignored | screened.left_out)
+    warnings += screened.warnings
+    return screened._replace(left_out=ignored | screened.left_out, warnings=warnings)
 
 
 def _complete_rows(screened: Screened) -> tuple[Screened, int]:

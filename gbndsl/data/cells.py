@@ -63,7 +63,7 @@ class Cells:
             values, bad = self._numbers.read_marked(cells)
             parts.append(np.where(bad, 1.0, values))
             for row in np.flatnonzero(bad)[:_MOST_REPORTED].tolist():
-                cell = self._numbers.explain(row, cell_text(cells, row), has_option=False)
+                cell = self._numbers.explain(row, cell_text(cells, row), is_case=False)
                 mistakes.append(cell.diagnostic(self._sheet, block, position))
         return np.concatenate(parts), mistakes
 

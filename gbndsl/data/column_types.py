@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from gbndsl import limits
 from gbndsl.arrays import AnyArray, Floats
 from gbndsl.data.header import NUMBER, duplicate_column, match_columns
+from gbndsl.data.header_checks import header_doubts, require_names, unnamed_columns
 from gbndsl.data.numbers import NumberReader
-from gbndsl.data.sheet import Block, Coded, RawColumn, Sheet, is_text, require_readable
+from gbndsl.data.sheet import BadCell, Block, Coded, RawColumn, Sheet, is_text, require_readable
 from gbndsl.data.spelling import MISSING_MARKS, folded, trimmed, unescaped
 from gbndsl.data.states import coded, coded_texts
-from gbndsl.data.totals import require_no_totals
+from gbndsl.data.totals import require_no_note, require_no_totals
 from gbndsl.diagnostics import Diagnostic, GbnError, suggest
 from gbndsl.model.dataset import MISSING_STATE, DataSet
 from gbndsl.names import quote, spell
@@ -23,17 +24,19 @@ MOST_NUMBERED_STATES = 10
 
 _BYTES_FOR_EACH_CELL = 32
 _SAMPLE_ROWS = 200
+_SHEET_ERRORS = {"#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"}
 _Column = tuple[tuple[str, ...], AnyArray]
 
 
 def infer_dataset(
     sheet: Sheet, types: Mapping[str, str], missing: Collection[str], numbers: NumberReader
-) -> DataSet:
-    """Every named column that is not ignored."""
+) -> tuple[DataSet, list[Diagnostic]]:
+    """Every named column that is not ignored, and warnings about what else the table holds."""
     chosen = _chosen_types(sheet, types)
     names = _column_names(sheet, chosen)
     blocks, cells = [], 0
-    for block in sheet.blocks({0, *names} if sheet.typed_by_hand else names, ()):
+    unnamed = unnamed_columns(sheet)
+    for block in sheet.blocks({0, *names, *unnamed} if sheet.typed_by_hand else names, ()):
         blocks.append(block)
         cells += block.row_count * len(names)
         limits.require_memory(cells * _BYTES_FOR_EACH_CELL, f"holding {sheet.label}")
@@ -49,10 +52,13 @@ def infer_dataset(
     numbers.observe(block.column(at) for block in blocks for at in names if at not in words)
     table = _Table(sheet, blocks, {missing} if isinstance(missing, str) else set(missing), numbers)
     states, columns = zip(*(table.read(at, chosen.get(at)) for at in names), strict=True)
+    data, warnings = DataSet(tuple(names.values()), states, columns), list(sheet.warnings)
     if sheet.typed_by_hand:
-        gaussian = [column for column, each in zip(columns, states, strict=True) if not each]
-        require_no_totals(last, gaussian, first_is_label=True)
-    return DataSet(tuple(names.values()), states, columns)
+        require_no_totals(last, columns, whole=True, first_is_label=True)
+        require_no_note(last, columns)
+        require_names(sheet, data)
+        warnings += header_doubts(sheet, data, last, unnamed)
+    return data, warnings
 
 
 def doubts(data: DataSet) -> list[Diagnostic]:
@@ -134,7 +140,10 @@ class _Table:
             if kind == "gaussian" or not _is_numbered_states(values):
                 return (), values
             parts = [values]
-        return self._states(list(map(coded, parts)))
+        cells = list(map(coded, parts))
+        for block, part in zip(self._blocks, cells, strict=True):
+            require_readable(self._sheet, block, [(cell, position) for cell in _errors(part)])
+        return self._states(cells)
 
     def _blanked(self, column: RawColumn) -> Coded:
         cells = coded(column)
@@ -180,6 +189,14 @@ class _Table:
         code = {state: position for position, state in enumerate(states)}
         order = [code.get(spelling.get(label, ""), MISSING_STATE) for label in [*labels, ""]]
         return tuple(states), np.array(order, dtype=np.int32)[column]
+
+
+def _errors(cells: Coded) -> Iterator[BadCell]:
+    """The first cell with each of a spreadsheet's errors, which is never meant as a state."""
+    for code, label in enumerate(cells.labels):
+        if label in _SHEET_ERRORS and len(rows := np.flatnonzero(cells.codes == code)):
+            hint = f"mend the formula, or give --missing '{label}'"
+            yield BadCell(int(rows[0]), label, "is a spreadsheet's error", hint)
 
 
 def _usual_spellings(labels: Sequence[str], counts: AnyArray) -> dict[str, str]:

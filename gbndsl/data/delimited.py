@@ -18,9 +18,11 @@ import polars as pl
 
 from gbndsl import limits
 from gbndsl.data.dialect import Dialect, detect
+from gbndsl.data.header import NUMBER
 from gbndsl.data.regularity import count_lines, count_regular_rows, end_of_text
 from gbndsl.data.sheet import Block, Excerpt, Place
-from gbndsl.diagnostics import GbnError, SourceText, Span
+from gbndsl.data.spelling import MISSING_MARKS, folded
+from gbndsl.diagnostics import Diagnostic, GbnError, SourceText, Span
 from gbndsl.sources import decode
 
 BLOCK_BYTES = 4 * 2**20
@@ -79,6 +81,7 @@ class _Piece:
 
 class DelimitedSheet:
     typed_by_hand = True
+    warnings: Sequence[Diagnostic] = ()
 
     def __init__(
         self,
@@ -203,6 +206,7 @@ class DelimitedSheet:
                     break
                 if end > line + 1:
                     next(csv.reader(text[line:end], reader.dialect, strict=True))
+                    self._require_one_row(piece, line, text[line:end])
                 if not "".join(row).strip():
                     self.empty_rows += 1
                 elif len(row) < width or "".join(row[width:]).strip():
@@ -217,6 +221,18 @@ class DelimitedSheet:
             raise _unclosed(piece, unfinished)
         columns = (pl.Series(str(at), [row[at] for row in rows], pl.String) for at in used)
         return pl.DataFrame(list(columns)), lines, unfinished
+
+    def _require_one_row(self, piece: _Piece, line: int, text: Sequence[str]) -> None:
+        """Two stray quotes, such as ditto marks, make one cell of all the rows between them."""
+        first, last = (each.split(self.separator) for each in (text[0], text[-1]))
+        if len(first) == len(last) >= max(self._dialect.named_width, 3) and _alike(first, last):
+            row = piece.lines_before + line + 1
+            raise GbnError(
+                f"a quote in row {row} is closed only in row {row + len(text) - 1}, "
+                "which would make one row of them",
+                piece.line_span(line),
+                'remove both quotes, or write a cell that holds one as "a ""quote"""',
+            )
 
     def _ragged(self, piece: _Piece, line: int, row: list[str]) -> GbnError:
         width = self._dialect.named_width
@@ -246,6 +262,16 @@ def empty_rows(frame: pl.DataFrame) -> pl.Series | None:
         if not empty.any():
             return None
     return empty
+
+
+def _alike(one: Sequence[str], other: Sequence[str]) -> bool:
+    """Whether two lines have their numbers in the same cells, going by those without quotes."""
+    pairs = [pair for pair in zip(one, other, strict=True) if '"' not in "".join(pair)]
+    return len(pairs) > 1 and all(
+        bool(NUMBER.fullmatch(first)) == bool(NUMBER.fullmatch(second))
+        for first, second in pairs
+        if MISSING_MARKS.isdisjoint((folded(first), folded(second)))
+    )
 
 
 def _unclosed(piece: _Piece, line: int) -> GbnError:

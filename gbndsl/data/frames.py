@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import numpy as np
 
 from gbndsl.data.sheet import Block, Coded, Place, RawColumn, grid_span
-from gbndsl.diagnostics import GbnError, Span
+from gbndsl.diagnostics import Diagnostic, GbnError, Span
 from gbndsl.names import spell
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ class FrameSheet:
     separator = ""
     typed_by_hand = False
     empty_rows = 0
+    warnings: Sequence[Diagnostic] = ()
 
     def __init__(self, columns: Sequence[tuple[Any, Any]]) -> None:
         self.header: Sequence[str] = [str(name) for name, _ in columns]
@@ -82,6 +83,7 @@ class ParquetSheet:
     separator = ""
     typed_by_hand = False
     empty_rows = 0
+    warnings: Sequence[Diagnostic] = ()
 
     def __init__(self, file: BinaryIO, label: str) -> None:
         import polars as pl
@@ -108,6 +110,8 @@ class ParquetSheet:
                 yield self._block(dict(zip(used, frame, strict=True)), start, frame.height)
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
             raise self._damaged() from None
+        if self._rows_read != self._row_count:
+            raise self._damaged()
 
     def fraction_read(self) -> float:
         return self._rows_read / max(self._row_count, 1)
@@ -131,12 +135,33 @@ def frame_sheet(table: Any) -> FrameSheet:
         table = table.collect()
     if _is(table, "polars", "DataFrame"):
         return FrameSheet(list(zip(table.columns, table.get_columns(), strict=True)))
-    if isinstance(table, Mapping) or _is(table, "pandas", "DataFrame"):
+    if _is(table, "pandas", "DataFrame"):
         return FrameSheet(list(table.items()))
+    if isinstance(table, Mapping):
+        return FrameSheet(list(zip(table, _aligned(list(table.values())), strict=True)))
     raise GbnError(
         f"cannot read a {type(table).__name__} as a table",
         hint="give a path, a pandas or polars data frame, or a mapping from names to columns",
     )
+
+
+def with_index(table: Any) -> Any:
+    """A pandas frame with the named levels of its index as columns; anything else as it is."""
+    if not _is(table, "pandas", "DataFrame"):
+        return table
+    levels = [name for name in table.index.names if isinstance(name, str) and name not in table]
+    return table.reset_index(levels) if levels else table
+
+
+def _aligned(columns: Sequence[Any]) -> Iterator[Any]:
+    """pandas series with the same labels in another order are matched by label, as in pandas."""
+    first = next((each.index for each in columns if _is(each, "pandas", "Series")), None)
+    for column in columns:
+        if first is not None and _is(column, "pandas", "Series") and not column.index.equals(first):
+            labels = column.index
+            if len(labels) == len(first) and labels.is_unique and labels.isin(first).all():
+                column = column.reindex(first)
+        yield column
 
 
 def _is(value: Any, library: str, *classes: str) -> bool:

@@ -134,16 +134,18 @@ class NumberReader:
                 plain = plain.set(doubtful, None)
         return _cast(plain)
 
-    def explain(self, row: int, text: str, has_option: bool = True) -> BadCell:
+    def explain(self, row: int, text: str, is_case: bool = True) -> BadCell:
+        """In a table of cases a cell may be empty; in a model's table, that is a number unknown."""
         cell = text.strip()
         if re.match(_either_way(".,"), cell):
             whole, decimal = re.sub("[.,]", "", cell), cell.replace(",", ".")
-            other = "give --decimal point or --decimal comma" if has_option else f"write {cell}0"
+            other = "give --decimal point or --decimal comma" if is_case else f"write {cell}0"
             hint = f"write it without a thousands mark, or {other}"
             return BadCell(row, cell, f"could be {whole} or {decimal}", hint)
         if re.fullmatch(r"[+-]?(inf(inity)?|[0-9]+([.,][0-9]*)?(e[+]?[0-9]+)?)", cell.lower()):
-            return BadCell(row, cell, "is not finite", "leave the cell empty if it is unknown")
-        hint = "write a plain number such as -1.5 or 2e-3, or leave the cell empty"
+            hint = "leave the cell empty if it is unknown" if is_case else "write a finite number"
+            return BadCell(row, cell, "is not finite", hint)
+        hint = "write a plain number such as -1.5 or 2e-3" + ", or leave the cell empty" * is_case
         return BadCell(row, cell, "is not a number", hint)
 
 

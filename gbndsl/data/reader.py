@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from gbndsl import limits
 from gbndsl.arrays import AnyArray
 from gbndsl.data.column_types import infer_dataset
+from gbndsl.data.frames import with_index
 from gbndsl.data.header import match_columns
 from gbndsl.data.numbers import NumberReader
 from gbndsl.data.opening import TableSource, open_table
@@ -54,6 +55,15 @@ class Batches:
         names = (name.strip() for at, name in enumerate(self.sheet.header) if at not in used)
         return [name for name in names if name]
 
+    @property
+    def warnings(self) -> list[Diagnostic]:
+        """Doubts about the rows read so far."""
+        found = list(self.sheet.warnings)
+        for reader in self._readers:
+            if isinstance(reader, StateReader) and not self.sheet.typed_by_hand:
+                found += reader.doubts()
+        return found
+
     def require_every_node(self) -> None:
         if self.absent:
             raise self._no_column(self.absent, "add the column; its cells may be empty in places")
@@ -70,8 +80,9 @@ class Batches:
             self._block, count = block, count + 1
             yield (data := self._convert(block))
         if data and self.sheet.typed_by_hand:
-            numbers = [data.columns[node] for node in np.flatnonzero(sizes == 0) if count == 1]
-            require_no_totals(self._block, numbers, 0 not in self._positions.values())
+            columns = [data.columns[index[name]] for name in self._positions]
+            has_labels = 0 not in self._positions.values()
+            require_no_totals(self._block, columns, whole=count == 1, first_is_label=has_labels)
 
     def row_number(self, row: int) -> int:
         """The number that the file gives to a row of the latest batch."""
@@ -125,7 +136,7 @@ def read_batches(
     source: TableSource, model: Model, *, keep: Sequence[str] = (), decimal: str | None = None
 ) -> Iterator[Batches]:
     """The table's rows for a network, in batches whose size does not grow with the table."""
-    with open_table(_columns_of(source), [*model.names, *keep]) as sheet:
+    with open_table(with_index(_columns_of(source)), [*model.names, *keep]) as sheet:
         yield Batches(sheet, model, keep, decimal)
 
 
@@ -136,6 +147,7 @@ def read_dataset(
     *,
     missing: Collection[str] = (),
     decimal: str | None = None,
+    warn: Callable[[Diagnostic], object] = lambda warning: None,
 ) -> DataSet:
     """A whole table. For a network, it must have a column for every node.
 
@@ -144,12 +156,15 @@ def read_dataset(
     """
     if model is None:
         with open_table(_columns_of(source), ()) as sheet:
-            return infer_dataset(
-                sheet, types or {}, missing, NumberReader(sheet.separator, decimal)
-            )
-    with read_batches(source, model, decimal=decimal) as batches:
-        batches.require_every_node()
-        return batches.whole()
+            numbers = NumberReader(sheet.separator, decimal)
+            data, warnings = infer_dataset(sheet, types or {}, missing, numbers)
+    else:
+        with read_batches(source, model, decimal=decimal) as batches:
+            batches.require_every_node()
+            data, warnings = batches.whole(), batches.warnings
+    for warning in warnings:
+        warn(warning)
+    return data
 
 
 def _columns_of(source: TableSource) -> TableSource:

@@ -55,6 +55,7 @@ class Sheet(Protocol):
     separator: str  # empty unless the table is delimited text
     typed_by_hand: bool  # text or a workbook, which may have titles, totals and empty rows
     empty_rows: int  # how many have been skipped so far
+    warnings: Sequence[Diagnostic]
 
     def header_span(self, position: int) -> Span | None: ...
 

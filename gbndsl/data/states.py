@@ -14,15 +14,16 @@ from gbndsl.data.header import NUMBER
 from gbndsl.data.numbers import MOST_REPORTED, cell_text
 from gbndsl.data.sheet import BadCell, Coded, RawColumn
 from gbndsl.data.spelling import MISSING_MARKS, STATE_KEYS, Key, folded, unescaped
-from gbndsl.diagnostics import suggest
+from gbndsl.diagnostics import Diagnostic, suggest
 from gbndsl.model.dataset import MISSING_STATE
-from gbndsl.names import spell, spell_list
+from gbndsl.names import quote, spell, spell_list
 
 if TYPE_CHECKING:
     import polars as pl
 
 _UNKNOWN = -2
 _FEW_LABELS = 5
+_PANDAS_MARKS = {"none", "na", "n/a", "null", "nan"}
 _TRUTH_PAIRS = (("yes", "no"), ("1", "0"), ("t", "f"), ("y", "n"))
 
 
@@ -101,6 +102,9 @@ class StateReader:
         self._name = name
         self._states = states
         self._meanings: dict[str, int] = {}
+        self._has_holes = False
+        # pandas.read_csv turns these texts into missing values.
+        self._unseen = {at for at, state in enumerate(states) if folded(state) in _PANDAS_MARKS}
         self.spellings = states
         """The labels of the latest column, which the next is likely to have too."""
 
@@ -113,12 +117,24 @@ class StateReader:
                 self._meanings[label] = self._meaning(label)
         meanings = [self._meanings[label] for label in cells.labels]
         codes = _translated(cells.codes, meanings)
+        if self._unseen:
+            self._unseen = {at for at in self._unseen if not (codes == at).any()}
+            self._has_holes |= bool((codes == MISSING_STATE).any())
         if _UNKNOWN not in meanings:
             return codes, []
         rows = np.flatnonzero(codes == _UNKNOWN)
         firsts = np.sort(rows[np.unique(cells.codes[rows], return_index=True)[1]])
         shown = firsts[:MOST_REPORTED].tolist()
         return codes, [self._explain(row, cell_text(cells, row)) for row in shown]
+
+    def doubts(self) -> list[Diagnostic]:
+        """A warning if a state seems to have become missing values on its way into a frame."""
+        if not self._unseen or not self._has_holes:
+            return []
+        state = quote(self._states[min(self._unseen)])
+        message = f"{spell(self._name)} has missing cells, and none with its state {state}"
+        hint = f"pandas reads {state} as missing; give the file's path, or keep_default_na=False"
+        return [Diagnostic(message, hint=hint, severity="warning")]
 
     def _meaning(self, label: str) -> int:
         matches = self._matches(label)

@@ -6,6 +6,7 @@ import io
 import re
 import zipfile
 import zlib
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 import fastexcel
@@ -13,10 +14,13 @@ import numpy as np
 import polars as pl
 
 from gbndsl import limits
+from gbndsl.arrays import Ints
 from gbndsl.data.delimited import empty_rows
 from gbndsl.data.header import HEADER_ROWS, find_header
 from gbndsl.data.sheet import Block, Place, grid_span
-from gbndsl.diagnostics import GbnError, Span
+from gbndsl.data.workbook_marks import column_number, error_cells, merged_runs, sheet_markup
+from gbndsl.diagnostics import Diagnostic, GbnError, Span
+from gbndsl.names import spell, spell_list
 
 _DIMENSION = re.compile(rb'dimension ref="(?:[A-Z]+\d+:)?([A-Z]{1,3})(\d{1,7})"')
 _DAMAGE = (
@@ -31,17 +35,20 @@ _DAMAGE = (
 
 
 class WorkbookSheet:
-    """The first visible sheet among those whose header has most of the wanted names."""
+    """The first visible sheet with most of the wanted names; if none are wanted, the fullest."""
 
     separator = ""
     typed_by_hand = True
+    warnings: Sequence[Diagnostic] = ()
 
     def __init__(self, data: bytes, label: str, wanted: frozenset[str]) -> None:
         self.label = label
         self.empty_rows = 0
         try:
             _require_bounded(data, label)
-            self._load(fastexcel.read_excel(data), wanted)
+            name = self._load(fastexcel.read_excel(data), wanted)
+            with zipfile.ZipFile(io.BytesIO(data)) as archive:
+                self._restore(sheet_markup(archive, name))
         except _DAMAGE:
             raise GbnError(
                 f"cannot read {label} as an Excel workbook",
@@ -50,25 +57,53 @@ class WorkbookSheet:
         top = self._cells.row(self._header_row)
         self.header: Sequence[str] = [cell or "" for cell in top]
 
-    def _load(self, workbook: fastexcel.ExcelReader, wanted: frozenset[str]) -> None:
-        best, most = None, -1
+    def _load(self, workbook: fastexcel.ExcelReader, wanted: frozenset[str]) -> str:
+        best, most, matches = None, (-1, 0), {}
         for name in workbook.sheet_names:
             sheet = workbook.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
             if sheet.visible != "visible" or not sheet.width:
                 continue
             cells = sheet.to_polars()
             rows = [[cell or "" for cell in row] for row in cells.head(HEADER_ROWS).iter_rows()]
-            header_row, found = find_header(rows, wanted)
-            if found > most:
-                best, most = sheet, found
+            header_row, matches[name] = find_header(rows, wanted)
+            merit = matches[name], 0 if wanted else sum(cells.count().row(0))
+            if merit > most:
+                best, most = sheet, merit
                 self._cells, self._header_row = cells, header_row
-            if found == len(wanted):
-                break
         if best is None:
             raise GbnError(f"{self.label} is empty", hint="a table starts with a row of names")
+        if rivals := [name for name in matches if matches[name] == most[0] and name != best.name]:
+            message = (
+                f"only the sheet {spell(best.name)} of {self.label} is read, "
+                f"not {spell_list(rivals)}"
+            )
+            hint = "put all the rows on one sheet, or hide the sheets that are not the data"
+            self.warnings = [Diagnostic(message, hint=hint, severity="warning")]
         self._first_column = best.selected_columns[0].absolute_index
         numbers = workbook.load_sheet(best.name, header_row=None, skip_rows=0, dtypes="float")
         self._numbers = numbers.to_polars()
+        return best.name
+
+    def _restore(self, markup: bytes) -> None:
+        """Give errors their text, and note the merged cells under the header."""
+        height, errors = self._cells.height, defaultdict[int, dict[int, str]](dict)
+        for column, row, text in error_cells(markup):
+            if 0 <= column - self._first_column < self._cells.width and 0 <= row < height:
+                errors[column - self._first_column][row] = text
+        for position, texts in errors.items():
+            cells = self._cells.to_series(position).scatter(list(texts), list(texts.values()))
+            self._cells.replace_column(position, cells)
+        self._merged = defaultdict[int, list[tuple[int, int]]](list)
+        for column, first, last in merged_runs(markup):
+            if first > self._header_row:
+                self._merged[column - self._first_column].append((first, last))
+
+    def _column(self, position: int, rows: Ints) -> pl.Series:
+        """A cell merged over several rows holds for each of them."""
+        sources = np.arange(self._cells.height)
+        for first, last in self._merged.get(position, ()):
+            sources[first : last + 1] = first
+        return self._exact_text(position).gather(sources[rows])
 
     def header_span(self, position: int) -> Span | None:
         return self._place(self._header_row, position).span
@@ -81,7 +116,7 @@ class WorkbookSheet:
         if len(rows):
             yield Block(
                 len(rows),
-                lambda position: self._exact_text(position).gather(rows),
+                lambda position: self._column(position, rows),
                 lambda row, position: self._place(int(rows[row]), position),
             )
 
@@ -105,8 +140,7 @@ def _require_bounded(data: bytes, label: str) -> None:
         for name in archive.namelist():
             with archive.open(name) as member:
                 if corner := _DIMENSION.search(member.read(2**12)):
-                    columns = sum((code - 64) * 26**at for at, code in enumerate(corner[1][::-1]))
-                    cells = max(cells, columns * int(corner[2]))
+                    cells = max(cells, column_number(corner[1]) * int(corner[2]))
     if size > limits.WORKBOOK_BYTES or cells > limits.WORKBOOK_CELLS:
         raise GbnError(
             f"{label} is over the limits for a workbook: {limits.WORKBOOK_CELLS:,} cells up to a "

@@ -24,3 +24,8 @@ def test_an_unreadable_number_is_a_diagnostic():
     cells = read_cells(gzip.compress(TEXT.encode()), "nodes.csv.gz", WANTED)
     values, (mistake,) = cells.numbers("sd")
     assert (values.tolist(), mistake.span.text, cells.spliceable) == ([1, 2], "x", False)
+
+
+def test_no_hint_says_to_leave_a_model_s_number_out():
+    _, mistakes = read_cells(b"name,sd\na,wide\nb,inf\n", "n.csv", ["name", "sd"]).numbers("sd")
+    assert ["empty" in each.hint for each in mistakes] == [False, False]

@@ -70,3 +70,36 @@ def test_a_word_among_few_numbers_is_a_state(read):
 def test_mistakes(read, text, message):
     with pytest.raises(GbnError, match=message):
         read(text)
+
+
+CASES = "no,north,1.5\nyes,south,2.5\n" * 4
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CASES, "has no header"),
+        ("a,b\nx,y\nz,w\n" * 2, "has it again among the rows"),
+        (f"a,b,c\n{CASES}\nSource: us,,\n", "row 11 looks like a note"),
+        (f"a,b,c\n{CASES}no,#REF!,1\n", "row 10, column b: .* is a spreadsheet's error"),
+    ],
+)
+def test_what_is_no_case_is_not_learned_from(read, text, message):
+    with pytest.raises(GbnError, match=message):
+        read(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (f"a,,c\n{CASES}", ["column 2 of data.csv has no name, so it is left out"]),
+        ("77,8\n63,78\n", ["the first row of data.csv is all numbers, but is taken as the header"]),
+        ("9,10\n63,78\n", []),
+        (f"no,b,c\n{CASES}yes,,\n", []),
+        ("a,b,c\naverage,x,1.5\ngood,x,2.5\ngood,y,3.5\n", []),
+    ],
+)
+def test_a_doubtful_header_gets_a_warning(read, tmp_path, text, expected):
+    warnings = []
+    read(text, warn=warnings.append)
+    assert [each.message.replace(str(tmp_path / "d"), "d") for each in warnings] == expected

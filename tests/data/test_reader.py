@@ -52,6 +52,7 @@ VARIANTS = {
     "trailing separators under the header": lines(row="{},"),
     "extra column": lines(HEADER + ",note", '{},a 5" nail'),
     "line break in an extra column": lines("note," + HEADER, '"one,\n""two""",{}'),
+    "lines with commas in an extra column": lines(HEADER + ",note", '{},"a\nb,c,d,e,f"'),
     "row names of write.csv": lines('"",' + HEADER, '"{1}",{0}'),
     "row names of write.table": lines(row='"{1}",{0}'),
     "reordered": "\n".join(",".join(line.split(",")[::-1]) for line in CLEAN.splitlines()),
@@ -112,6 +113,10 @@ def test_a_file_as_people_save_it_gives_the_clean_result(read, text):
         (CLEAN.encode("utf-16-le"), "1:2", "not UTF-8"),
         (lines("id," + HEADER, "{1},{0}") + "Total,,,81,\n", "5:1", "summary of the rows above"),
         (lines(rows=ROWS * 2) + ",,162,2703.5\n", "8:1", "summary of the rows above"),
+        (lines(rows=ROWS * 3) + ",,243.001,\n", "11:1", "summary of the rows above"),
+        (lines("id," + HEADER, "{1},{0}") + "Sum,,,81,\nSource: us,,,,\n", "5:1", "summary of"),
+        (lines(HEADER + ",note", '{},"', ROWS[:2]), "2:1", "closed only in row 3"),
+        (f'a,{HEADER}\n"big,{ROWS[0]}\nok,{ROWS[1]}\n6",{ROWS[2]}\n', "2:1", "only in row 4"),
     ],
 )
 def test_a_doubtful_file_gets_a_message_with_its_place(read, text, place, message):
@@ -282,6 +287,63 @@ def test_workbooks(read):
         read(workbook(COLUMNS | {"Age": [1, "old", 2]}), name="a.xlsx")
     with pytest.raises(GbnError, match="over the limits for a workbook"):
         read(workbook(COLUMNS, "XFD1048576"))
+
+
+def sheets(*fillers):
+    buffer = io.BytesIO()
+    with xlsxwriter.Workbook(buffer) as book:
+        for fill in fillers:
+            sheet = book.add_worksheet()
+            sheet.write_row("B2", ["group", "x"])
+            sheet.write_column("B3", ["a", "b", "b", "a"])
+            sheet.write_column("C3", [1.5, 2.5, 3.5, 4.5])
+            fill(sheet)
+    return buffer.getvalue()
+
+
+GROUPS = columns_model({"group": ("a", "b"), "x": ()})
+
+
+@pytest.mark.parametrize("model", [GROUPS, None])
+@pytest.mark.parametrize(("cell", "place"), [("C4", "4:3"), ("B6", "6:2")])
+def test_a_workbook_s_errors_are_not_missing_cells(read, model, cell, place):
+    with pytest.raises(GbnError, match=f'{place}: error: .*"#DIV/0!"'):
+        read(sheets(lambda sheet: sheet.write_formula(cell, "=1/0", None, "#DIV/0!")), model)
+    data = read(sheets(lambda sheet: sheet.write_formula("C4", "=NA()", None, "#N/A")), model)
+    np.testing.assert_array_equal(data.columns[1], [1.5, np.nan, 3.5, 4.5])
+
+
+def test_a_merged_cell_holds_for_each_of_its_rows(read):
+    data = read(sheets(lambda sheet: sheet.merge_range("B4:B6", "b")), GROUPS)
+    assert data.columns[0].tolist() == [0, 1, 1, 1]
+
+
+@pytest.mark.parametrize(("model", "rows", "name"), [(GROUPS, 4, "Sheet1"), (None, 5, "Sheet2")])
+def test_sheets_that_are_not_read_are_named(read, model, rows, name):
+    book = sheets(lambda _: None, lambda s: s.write_row("B7", ["a", 9]), lambda s: s.hide())
+    warnings = []
+    assert read(book, model, warn=warnings.append).row_count == rows
+    (warning,) = warnings
+    assert f"only the sheet {name} " in warning.message
+    assert "Sheet3" not in warning.message
+
+
+def test_pandas_labels_are_respected():
+    frame = pd.DataFrame(COLUMNS)
+    assert_clean(read_dataset(frame.set_index(["Pain", "Age"]), MODEL))
+    assert_clean(read_dataset(dict(frame.items()) | {"Age": frame["Age"][::-1]}, MODEL))
+
+
+def test_a_state_that_pandas_made_missing_gets_a_warning():
+    warnings = []
+    read_dataset(
+        pd.read_csv(io.StringIO(CLEAN), keep_default_na=False), MODEL, warn=warnings.append
+    )
+    assert not warnings
+    read_dataset(pd.read_csv(io.StringIO(CLEAN)), MODEL, warn=warnings.append)
+    assert [each.message for each in warnings] == [
+        'Pain has missing cells, and none with its state "None"'
+    ]
 
 
 def test_batches_allow_absent_columns():
