@@ -5,6 +5,7 @@ from __future__ import annotations
 import click
 
 from gbndsl.cli.common import FILE, all_option, emit, example, format_option, progress, warn
+from gbndsl.cli.panics import panics_hidden
 
 decimal_option = click.option(
     "--decimal",
@@ -39,7 +40,7 @@ def command(
     """Estimate a model's numbers from a table, and change nothing else in its text."""
     from gbndsl.api.fit import fit
 
-    with progress("Fitting") as update:
+    with panics_hidden(data), progress("Fitting") as update:
         fitted = fit(file, data, prior=prior, decimal=decimal, out=output, progress=update)
     warn(fitted.warnings)
     emit([fitted.result], output_format, show_all)

@@ -9,6 +9,7 @@ import click
 
 from gbndsl.cli.common import FILE, all_option, emit, example, format_option, progress, warn
 from gbndsl.cli.fit import decimal_option
+from gbndsl.cli.panics import panics_hidden
 from gbndsl.diagnostics import GbnError
 from gbndsl.names import spell
 
@@ -89,7 +90,7 @@ def command(data: str, output: str, output_format: str, show_all: bool, **option
             if types.setdefault(name, kind) != kind:
                 problem = f"{spell(name)} is given both --{types[name]} and --{kind}"
                 raise GbnError(problem, hint="keep one of the two")
-    with progress("Learning") as update:
+    with panics_hidden(data), progress("Learning") as update:
         learned = learn(data, out=output, types=types, progress=update, **options)
     warn(learned.warnings)
     emit([learned.result], output_format, show_all)

@@ -9,6 +9,7 @@ import click
 
 from gbndsl.cli.common import FILE, emit, example, format_option, warn
 from gbndsl.cli.fit import decimal_option
+from gbndsl.cli.panics import panics_hidden
 from gbndsl.cli.sample import output_option, rows_progress, scenario_option
 
 
@@ -40,7 +41,7 @@ def command(
     """
     from gbndsl.api.predict import predict
 
-    with rows_progress("Predicting", output) as update:
+    with panics_hidden(data), rows_progress("Predicting", output) as update:
         prediction = predict(
             file,
             data,
