@@ -109,6 +109,24 @@ def test_a_learned_ensemble_reads_back_and_predicts_the_same(tmp_path, monkeypat
         assert {np.sum(counts) for counts in member.get("errors", {}).values()} <= {120}
 
 
+def test_a_learned_mixed_ensemble_predicts_the_mixture_of_its_members():
+    generator = np.random.default_rng(0)
+    coin = generator.integers(2, size=40)
+    x = 0.7 * coin + generator.normal(size=40)
+    data = {"C": np.array(["a", "b"])[coin], "X": x, "Y": 0.4 * x + generator.normal(size=40)}
+    ensemble = gbndsl.learn(data, ensemble="bootstrap", members=6, workers=1).ensemble
+    rows = ensemble.predict({"X": [1.0, None]}, ["C", "Y"]).to_frame().rows(named=True)
+    for row, evidence in zip(rows, [{"X": 1.0}, {}], strict=True):
+        found = [member.network.posterior(evidence) for member in ensemble.members]
+        chances = np.array([each["C"]["a"] for each in found])
+        means, variances = np.array([(each["Y"].mean, each["Y"].variance) for each in found]).T
+        assert row["P(C = a)"] == pytest.approx(chances.mean())
+        assert row["disagreement(C)"] == pytest.approx(np.abs(chances - chances.mean()).mean())
+        assert row["mean(Y)"] == pytest.approx(means.mean())
+        assert row["variance(Y)"] == pytest.approx(variances.mean() + means.var())
+    assert min(rows[0]["disagreement(C)"], rows[0]["disagreement(Y)"]) > 0.01
+
+
 def test_rewriting_removes_only_its_own_untouched_members(tmp_path):
     stored(tmp_path, TABLES)
     untouched, edited = (tmp_path / manifest.member_name(text) for text in TABLES)
