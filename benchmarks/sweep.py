@@ -16,7 +16,9 @@ import sys
 import tempfile
 import time
 import traceback
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import chdir
+from itertools import repeat
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,12 +27,12 @@ for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):  # before numpy loa
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 from benchmarks.harness import GBNC, ROOT  # noqa: E402
-from benchmarks.sweep_jobs import JOBS, write_files  # noqa: E402
+from benchmarks.sweep_jobs import JOBS, brief, write_files  # noqa: E402
 
 NETWORKS = ("gaussian/sliced", "discrete/polytree", "mixed/ladder")
 SIZES = (10, 1000, 100_000)
 BOTH_ROUTES_UP_TO = 1000
-FIRST_RUNS = ("posterior", "kl")
+FIRST_RUN = "posterior"
 
 
 class Cost(NamedTuple):
@@ -113,11 +115,10 @@ def apart(work):
 
 def costs_at(size, jobs, options):
     """{(job's name, route): cost}. Large files take one route: commands, or the API for queries."""
-    jobs = [job for job in jobs if size <= job.largest]
     routes = options.routes or ("command", "api")
     either = options.routes or size <= BOTH_ROUTES_UP_TO
     costs = {}
-    if "api" in routes:
+    if "api" in routes and any(either or job.is_query for job in jobs):
         called = by_api([job for job in jobs if either or job.is_query], options.timeout)
         costs = {(name, "api"): cost for name, cost in called.items()}
     for job in jobs:
@@ -126,11 +127,11 @@ def costs_at(size, jobs, options):
     return costs
 
 
-def print_table(title, jobs, costs):
+def table(title, jobs, costs):
     """`costs` is keyed by size. Growth compares the last two sizes, by the same route."""
     sizes = list(costs)
     head = ["Job", *(f"{size:,}" for size in sizes), "Growth", "Peak MiB"]
-    print(f"\n### {title}\n\n| {' | '.join(head)} |\n|---" + "|--:" * (len(head) - 1) + "|")
+    yield f"\n### {title}\n\n| {' | '.join(head)} |\n|---" + "|--:" * (len(head) - 1) + "|"
     for job in jobs:
         pairs = [
             [costs[size].get((job.name, route)) for route in ("command", "api")] for size in sizes
@@ -143,28 +144,47 @@ def print_table(title, jobs, costs):
         ]
         growth = f"{max(growths):.1f}x" if growths else ""
         peak = max((cost.megabytes for pair in pairs for cost in pair if cost), default=0)
-        print(f"| {' | '.join([job.name, *cells, growth, f'{peak:,.0f}'])} |", flush=True)
+        yield f"| {' | '.join([job.name, *cells, growth, f'{peak:,.0f}'])} |"
 
 
-def first_runs(title, jobs, timeout):
-    """Rows for a run with no compiled kernels, and for a read-only install's first and second."""
-    if not Path("install").exists():
-        # A file where each __pycache__ would be refuses writes, even to root.
-        ignored = shutil.ignore_patterns("*.nbi", "*.nbc", "__pycache__")
-        shutil.copytree(ROOT / "gbndsl", "install/gbndsl", ignore=ignored)
-        for folder, _, _ in list(os.walk("install/gbndsl")):
-            Path(folder, "__pycache__").touch()
-    for job in jobs:
-        cache, home = (os.path.abspath(tempfile.mkdtemp(dir=".")) for _ in range(2))
-        read_only = {
-            "PYTHONPATH": os.path.abspath("install"),
-            "XDG_CACHE_HOME": home,
-            "HOME": home,
-            "NUMBA_CACHE_DIR": "",
-        }
-        settings = [{"NUMBA_CACHE_DIR": cache}] * 2 + [read_only] * 2
-        cells = [str(by_command(job, 4 * timeout, **setting)) for setting in settings]
-        yield f"| {' | '.join([f'{job.name}, {title}', *cells])} |"
+def first_runs(size, timeout):
+    """A sentence on runs with no compiled kernels, in a writable install and a read-only one."""
+    job = next(job for job in JOBS if job.name == FIRST_RUN)
+    with tempfile.TemporaryDirectory() as scratch:
+        install, cache, home = (
+            os.path.join(scratch, name) for name in ("install", "cache", "home")
+        )
+        shutil.copytree(ROOT / "gbndsl", f"{install}/gbndsl", ignore=lambda *_: ["__pycache__"])
+        for folder, _, _ in list(os.walk(f"{install}/gbndsl")):
+            Path(folder, "__pycache__").touch()  # a file in its place refuses even root's writes
+        read_only = {"PYTHONPATH": install, "XDG_CACHE_HOME": home, "HOME": home}
+        settings = [{"NUMBA_CACHE_DIR": cache}] * 2 + [read_only | {"NUMBA_CACHE_DIR": ""}] * 2
+        costs = [by_command(job, 4 * timeout, **setting) for setting in settings]
+    first, second, locked, again = costs
+    return costs, (
+        f"\nWith no compiled kernels, `{FIRST_RUN}` on {size:,} nodes takes {first} s, and then "
+        f"{second} s. In a read-only install with no bytecode, it takes {locked} s, then {again} s."
+    )
+
+
+def sweep(title, options, scratch):
+    """One network's table, and whether any job failed."""
+    kind, shape = title.split("/")
+    jobs = [job for job in JOBS if kind in job.kinds and re.search(options.jobs, job.name)]
+    costs, firsts, sentence = {}, [], ""
+    for size in sorted(options.sizes):
+        folder = Path(options.keep or scratch, f"{kind}-{shape}-{size}").absolute()
+        folder.mkdir(parents=True, exist_ok=True)
+        chosen = jobs if options.all or options.jobs else brief(jobs, kind, size)
+        with chdir(folder):
+            if not Path("words.json").exists():
+                apart(lambda size=size: write_files(kind, shape, size))
+            costs[size] = costs_at(size, [job for job in chosen if size <= job.largest], options)
+    if kind != "mixed" and not options.no_first_run:  # it has no kernels of its own
+        with chdir(folder):
+            firsts, sentence = first_runs(size, options.timeout)
+    every = [*firsts, *(cost for found in costs.values() for cost in found.values())]
+    return "\n".join([*table(title, jobs, costs), sentence]), any(cost.failure for cost in every)
 
 
 def read_options():
@@ -174,6 +194,8 @@ def read_options():
     add("--networks", nargs="+", default=NETWORKS, metavar="KIND/SHAPE", help="see sweep_networks")
     add("--jobs", default="", metavar="PATTERN", help="only jobs whose names match")
     add("--routes", nargs="+", choices=("command", "api"), help="take these at every size")
+    add("--all", action="store_true", help="every job at every size, which takes far longer")
+    add("--workers", type=int, default=2, help="networks swept at once")
     add("--timeout", type=int, default=30, help="CPU seconds for one job")
     add("--no-first-run", action="store_true", help="skip the runs with no compiled kernels")
     add("--keep", metavar="FOLDER", help="keep the generated files here, and use them again")
@@ -181,30 +203,12 @@ def read_options():
 
 
 def main():
-    options, started, firsts, failed = read_options(), time.monotonic(), [], False
-    print("CPU seconds by the command / by the API, for each number of nodes.")
-    with tempfile.TemporaryDirectory() as scratch:
-        for title in options.networks:
-            kind, shape = title.split("/")
-            jobs = [job for job in JOBS if kind in job.kinds and re.search(options.jobs, job.name)]
-            costs = {}
-            for size in sorted(options.sizes):
-                folder = Path(options.keep or scratch, f"{kind}-{shape}-{size}").absolute()
-                folder.mkdir(parents=True, exist_ok=True)
-                with chdir(folder):
-                    if not Path("words.json").exists():
-                        apart(lambda network=(kind, shape, size): write_files(*network))
-                    costs[size] = costs_at(size, jobs, options)
-                failed |= any(cost.failure for cost in costs[size].values())
-            print_table(title, jobs, costs)
-            if not options.no_first_run:
-                with chdir(folder):
-                    chosen = [job for job in jobs if job.name in FIRST_RUNS]
-                    firsts += first_runs(f"{title}, {size:,} nodes", chosen, options.timeout)
-    if firsts:
-        print("\n### With no compiled kernels\n")
-        print("| Command | First run | Second | Read-only install, first | Second |")
-        print("|---|--:|--:|--:|--:|", *firsts, sep="\n")
+    options, started, failed = read_options(), time.monotonic(), False
+    print("CPU seconds by the command / by the API, for each number of nodes.", flush=True)
+    with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(options.workers) as pool:
+        for text, failure in pool.map(sweep, options.networks, repeat(options), repeat(scratch)):
+            print(text, flush=True)
+            failed |= failure
     print(f"\nThe sweep took {time.monotonic() - started:.0f} s.")
     return int(failed)
 

@@ -10,6 +10,7 @@ import numpy as np
 EVERY = ("gaussian", "discrete", "mixed")
 CONTINUOUS, STATES = ("gaussian", "mixed"), ("discrete", "mixed")
 LEARNED_COLUMNS = 100
+SMALL = 1000
 
 
 class Job(NamedTuple):
@@ -76,7 +77,7 @@ JOBS = (
     Job("predict", "predict model.gbn rows.csv --target {x} -o out.csv",
         "gbndsl.predict(spec, 'rows.csv', '{x}', out='out.csv')"),
     Job("learn", "learn few.csv -o out.gbn", "gbndsl.learn('few.csv', out='out.gbn')",
-        largest=1000),
+        largest=SMALL),
     Job("report", "report overview.gbn -o out.html",
         "gbndsl.write_report('overview.gbn', 'out.html')"),
     Job("draw", "draw model.gbn --focus {x} --depth 3 -o out.svg",
@@ -113,6 +114,21 @@ JOBS = (
     query("information", "information({x} | seen)"),
 )
 # fmt: on
+
+# Each of these takes a pass over the network for many of its nodes, or repeats another job.
+_LONG = "kl, of many refits|(rank_arcs|tolerance), for|tune|prune, refit|variance|sd|correlation"
+_MAIN = "(check|diff, one edit|posterior|mpe|independent|imap|kl)$"
+_LONG_IF_MIXED = "rank_arcs, for|information|tune"
+
+
+def brief(jobs, kind, size):
+    """The jobs of a run that takes minutes: nearly all if small or Gaussian, else the main ones."""
+    if size <= SMALL:
+        is_mixed = kind == "mixed" and size > 100
+        return [job for job in jobs if not (is_mixed and re.match(_LONG_IF_MIXED, job.name))]
+    if kind == "gaussian":
+        return [job for job in jobs if not re.match(_LONG, job.name)]
+    return [job for job in jobs if re.match(_MAIN, job.name)]
 
 
 def write_files(kind, shape, size):
@@ -180,7 +196,7 @@ def _choices(model):
         "event": f"{child} = low" if model.kind == "discrete" else f"{child} > 0",
         "order": ", ".join(names[node] for node in dag.order.tolist()),
         "budget": len(model) / 200,
-        "rows": 50,
+        "rows": 50 if len(model) <= SMALL else 10,
     }
     return words, "".join(f"  {names[node]} = {value}\n" for node in observed)
 
