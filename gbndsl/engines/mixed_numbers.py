@@ -17,6 +17,7 @@ from gbndsl.arrays import AnyArray, Bools, Floats, Ints, offsets
 from gbndsl.diagnostics import GbnError
 from gbndsl.gaussian.forms import runs, unless_cancelled
 from gbndsl.graph import Dag
+from gbndsl.graph.copies import unconnected_copies
 from gbndsl.model import GaussianModel
 from gbndsl.model.mixed import MixedModel
 from gbndsl.names import spell_list
@@ -54,14 +55,10 @@ class Batch(NamedTuple):
 
     def side_by_side(self) -> GaussianModel:
         """One network, with an unconnected copy of the graph for each line."""
-        dag, count = self.dag, len(self.locations)
-        if count > 1:
-            copies = np.arange(count)[:, None]
-            starts = np.append(dag.starts[:-1] + dag.arc_count * copies, dag.arc_count * count)
-            dag = Dag(starts, (dag.parents + dag.node_count * copies).ravel())
+        count = len(self.locations)
         return GaussianModel(
             self.names * count,
-            dag,
+            unconnected_copies(self.dag, count),
             self.coefficients.ravel(),
             self.locations.ravel(),
             self.spreads.ravel(),

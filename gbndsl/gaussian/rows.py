@@ -15,7 +15,7 @@ from gbndsl.gaussian.equations import WIDE
 from gbndsl.gaussian.posterior import Findings, Posterior, require_finite
 from gbndsl.gaussian.solver import Measured, Solver
 from gbndsl.gaussian.sparse import SparseSolver
-from gbndsl.graph import Dag
+from gbndsl.graph.copies import unconnected_copies
 from gbndsl.model import GaussianModel
 
 _SOLVER_CALL = 1500  # the nodes and arcs that can be factored in the time of one call
@@ -147,15 +147,12 @@ def _solve_side_by_side(copies: GaussianModel, rows: Ints, pairs: Ints, found: C
 
 def _copies(model: GaussianModel, variants: Variants | None, rows: Ints) -> GaussianModel:
     """A network of unconnected copies, each with the numbers of one of the rows."""
-    dag, copies = model.dag, np.arange(len(rows))[:, None]
     if variants is None:
         plain = model.coefficients, model.intercepts, model.variances
         numbers = [np.tile(each, len(rows)) for each in plain]
     else:
         numbers = [each[variants.of_row[rows]].ravel() for each in variants[1:]]
-    if len(rows) > 1:
-        starts = np.append(dag.starts[:-1] + dag.arc_count * copies, dag.arc_count * len(rows))
-        dag = Dag(starts, (dag.parents + len(model) * copies).ravel())
+    dag = unconnected_copies(model.dag, len(rows))
     coefficients, intercepts, variances = numbers
     return GaussianModel(model.names * len(rows), dag, coefficients, intercepts, variances)
 
