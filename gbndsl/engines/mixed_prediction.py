@@ -154,7 +154,7 @@ class _Predictor:
         moments = np.array([found.means[targets], found.covariances[found.kinds].T])
         if batch.spreads.all():
             return found.log_density, moments, NO_NODES
-        beaten, unclear = _outweighed(batch, kinds, values, found, rows)
+        beaten, unclear = outweighed(batch, kinds, values, found, rows)
         return np.where(beaten, -math.inf, found.log_density), moments, unclear
 
     def _alone(self, row: int) -> None:
@@ -170,7 +170,7 @@ class _Predictor:
             found[row] = list(marginals[model.names[node]].values())
 
 
-def _outweighed(
+def outweighed(
     batch: Batch, lines: Ints, values: Floats, found: Conditioned, rows: Ints
 ) -> tuple[Bools, Ints]:
     """Completions that fix fewer cells than another of their row; and rows where they tie apart."""

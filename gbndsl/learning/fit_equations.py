@@ -18,6 +18,7 @@ from gbndsl.learning.fit_regressions import (
     idle_parents,
     regress,
     regression_step,
+    settle_point_masses,
 )
 from gbndsl.learning.fit_squares import norms, solve, triangular
 from gbndsl.model import GaussianModel, Model
@@ -54,10 +55,23 @@ class EquationFitter:
                 if each.kind not in (Kind.ENTRY, Kind.LINK):
                     self._marks[int(local[each.node])].append((each, is_fixed))
         self.stacks = stacks_of(self.declared.dag, switches, self._marks)
-        self._constraints = list(map(self._constraints_of, self.stacks))
+        self._constraints: list[Constraints] = []
+        self.hold_fixed()
         self._solved: dict[int, tuple[Regressions, Constraints, Floats]] = {}
         self._pooled_rows: dict[int, int] = {}
         self.step = np.inf  # of the latest EM step, in standard errors
+
+    def hold_fixed(self) -> None:
+        self._constraints = list(map(self._constraints_of, self.stacks))
+
+    def release_zeros(self) -> bool:
+        """Free each sd that is fixed at 0: under it, EM's first guess would rule out every row."""
+        released = False
+        for known, fixed, _ in self._constraints:
+            zeros = fixed[:, -1] & (known[:, -1] == 0)
+            fixed[zeros, -1] = False
+            released |= bool(zeros.any())
+        return released
 
     def maximise(self, moments: Moments) -> tuple[GaussianModel, dict[int, Switch]]:
         declared, dag = self.declared, self.declared.dag
@@ -137,6 +151,8 @@ class EquationFitter:
             if idle.any():
                 pinned = constraints.fixing(idle, 0.0)
                 solved, _ = self._regress(stack, factors, counts, pinned)
+        if stack.switch:
+            settle_point_masses(solved, moments.extremes[index], constraints)
         if centre is None and stack.switch is None:
             by_mean = self.declared.by_mean[stack.nodes]
             spread = norms(factors[:, 1:, -1:])[:, 0] / np.sqrt(counts * np.maximum(counts - 1, 1))

@@ -11,7 +11,8 @@ from gbndsl import limits
 from gbndsl.arrays import AnyArray, Floats, Ints, offsets
 from gbndsl.diagnostics import GbnError
 from gbndsl.engines import rows_for
-from gbndsl.engines.mixed_numbers import batch_of
+from gbndsl.engines.mixed_numbers import Batch, batch_of
+from gbndsl.engines.mixed_prediction import outweighed
 from gbndsl.gaussian.rows import Conditioned, Variants, condition_rows, distinct_rows
 from gbndsl.learning.fit_moments import Moments
 from gbndsl.model import GaussianModel, Model
@@ -74,7 +75,7 @@ class Expectation:
         for rows in self._chunks:
             owners, states = self._completions(rows)
             values = self._values[:, rows][:, owners]
-            found, log_joint = self._condition(model, values, states)
+            found, log_joint = self._condition(model, values, states, owners)
             weights = _normalised(log_joint, owners)
             moments.add(np.nan_to_num(found.means), states, weights, ~np.isnan(values))
             self._add_covariances(covariances, found, states, weights)
@@ -86,27 +87,34 @@ class Expectation:
         return Expected(all_counts, moments)
 
     def _condition(
-        self, model: Model, values: Floats, states: list[AnyArray]
+        self, model: Model, values: Floats, states: list[AnyArray], owners: Ints
     ) -> tuple[Conditioned, Floats]:
         if isinstance(model, GaussianModel):
             found = condition_rows(model, values, self._pairs)
             return found, found.log_density
         assert isinstance(model, MixedModel)
-        found = condition_rows(model.gaussian, values, self._pairs, self._variants(model, states))
         data = DataSet(model.discrete.names, model.discrete.states, tuple(states))
         chances = rows_for(model.discrete).predict(data, _NO_TARGETS).log_likelihood
-        return found, found.log_density + chances
-
-    def _variants(self, model: MixedModel, states: list[AnyArray]) -> Variants | None:
-        """The Gaussian part's numbers under each configuration that the rows select."""
         if not model.switches:
-            return None
+            found = condition_rows(model.gaussian, values, self._pairs)
+            return found, found.log_density + chances
+        batch, lines = self._selected(model, states)
+        variants = Variants(lines, batch.coefficients, batch.locations, batch.variances)
+        found = condition_rows(model.gaussian, values, self._pairs, variants)
+        log_joint = found.log_density + chances
+        if not batch.spreads.all():
+            contested = np.where(np.bincount(owners)[owners] > 1, log_joint, -np.inf)
+            rivals = found._replace(log_density=contested)
+            log_joint[outweighed(batch, lines, values, rivals, owners)[0]] = -np.inf
+        return found, log_joint
+
+    def _selected(self, model: MixedModel, states: list[AnyArray]) -> tuple[Batch, Ints]:
+        """The Gaussian part under each configuration that the rows select, and each row's line."""
         columns = [states[node] for node in self._switching]
-        first, kinds = distinct_rows(columns, self._sizes[self._switching].tolist())
+        first, lines = distinct_rows(columns, self._sizes[self._switching].tolist())
         chosen = {node: states[node][first] for node in self._switching}
         nodes = np.arange(len(model.gaussian))
-        batch = batch_of(model, nodes, chosen, len(first), np.full(len(nodes), np.nan))
-        return Variants(kinds, batch.coefficients, batch.locations, batch.variances)
+        return batch_of(model, nodes, chosen, len(first), np.full(len(nodes), np.nan)), lines
 
     def _add_covariances(
         self, sums: list[Floats], found: Conditioned, states: list[AnyArray], weights: Floats

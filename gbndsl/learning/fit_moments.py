@@ -65,6 +65,7 @@ class Moments:
     """Factors of the columns less `shifts`, which keeps a large offset from costing digits.
 
     `counts` weighs the rows in each regression, and `seen` those whose child is not missing.
+    `extremes` are two such children in each row of a switched node, equal only if all are.
     """
 
     def __init__(self, stacks: Sequence[Stack], shifts: Floats) -> None:
@@ -74,11 +75,13 @@ class Moments:
         self._factors = [np.zeros((s.size, w, w)) for s, w in zip(stacks, widths, strict=True)]
         self.counts = [np.zeros(stack.size) for stack in stacks]
         self.seen = [np.zeros(stack.size) for stack in stacks]
+        self.extremes = [np.full((2, stack.size), np.nan) for stack in stacks]
 
     def copy(self) -> Moments:
         other = Moments(self.stacks, self.shifts)
-        other._factors, other.counts, other.seen = (
-            [each.copy() for each in arrays] for arrays in (self._factors, self.counts, self.seen)
+        other._factors, other.counts, other.seen, other.extremes = (
+            [each.copy() for each in arrays]
+            for arrays in (self._factors, self.counts, self.seen, self.extremes)
         )
         return other
 
@@ -141,7 +144,7 @@ class Moments:
                     self._add_switched(index, columns, selected)
                 else:
                     self._add_plain(index, columns)
-        self._count(len(values[0]), states, weights, present)
+        self._count(values, states, weights, present)
 
     def add_covariances(self, index: int, covariances: Floats) -> None:
         """Add the posterior covariances of a stack's families, summed over the rows."""
@@ -179,15 +182,24 @@ class Moments:
         self._factors[index][rows] = merged(self._factors[index][rows], np.concatenate(parts))
 
     def _count(
-        self, count: int, states: Sequence[AnyArray], weights: Floats | None, present: Bools | None
+        self,
+        values: Sequence[Floats] | Floats,
+        states: Sequence[AnyArray],
+        weights: Floats | None,
+        present: Bools | None,
     ) -> None:
-        weights = np.ones(count) if weights is None else weights
-        for stack, counts, seen in zip(self.stacks, self.counts, self.seen, strict=True):
+        weights = np.ones(len(values[0])) if weights is None else weights
+        tallies = zip(self.stacks, self.counts, self.seen, self.extremes, strict=True)
+        for stack, counts, seen, (least, greatest) in tallies:
             if stack.switch:
                 selected = stack.rows_of(states)
                 shown = weights if present is None else weights * present[stack.nodes[0]]
                 counts += np.bincount(selected, weights, stack.size)
                 seen += np.bincount(selected, shown, stack.size)
+                if not (least < greatest).all():
+                    child = np.where(shown > 0, values[stack.nodes[0]], np.nan)
+                    np.fmin.at(least, selected, child)
+                    np.fmax.at(greatest, selected, child)
             else:
                 counts += weights.sum()
                 seen += weights.sum() if present is None else present[stack.nodes] @ weights

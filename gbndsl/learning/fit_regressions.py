@@ -90,6 +90,18 @@ def idle_parents(factors: Floats, counts: Floats, numbers: Floats) -> Bools:
     return np.asarray(idle)
 
 
+def settle_point_masses(solved: Regressions, extremes: Floats, constraints: Constraints) -> None:
+    """A row whose child has only one value gets exactly that value, and the sd 0.
+
+    Least squares would miss it by rounding, and EM would only ever approach it.
+    """
+    masses = np.zeros_like(solved.numbers)
+    masses[:, 0] = extremes[0]
+    allowed = constraints.own | (constraints.fixed & (constraints.known == masses))
+    rows = (extremes[0] == extremes[1]) & allowed.all(axis=1)
+    solved.numbers[rows], solved.errors[rows] = masses[rows], 0.0
+
+
 def regression_step(factors: Floats, counts: Floats, before: Floats, after: Floats) -> float:
     """The largest move of a regression's line or of its sd, in standard errors."""
     change, sds = after - before, np.maximum(after[:, -1], before[:, -1])

@@ -153,11 +153,15 @@ class Fit:
         expectation = Expectation(self.model, self._incomplete[0], self._moments)
         self.model = expectation.start(self._tables.start(states) if self._tables else None)
         fitters, self.converged = [self._tables, self._equations], False
+        released = self._equations is not None and self._equations.release_zeros()
         while not self.converged and self.iterations < MOST_ITERATIONS:
             self.model = self._maximise(*expectation.under(self.model))
             self.converged = all(each.step < SETTLED for each in fitters if each)
             self.iterations += 1
             on_iteration(self.iterations)
+        if self._equations and released:
+            self._equations.hold_fixed()
+            self.model = self._maximise(*expectation.under(self.model))
 
     def _maximise(self, counts: Sequence[Conditional] | None, moments: Moments | None) -> Model:
         discrete = self._tables.maximise(counts) if self._tables else None

@@ -1,6 +1,7 @@
 import itertools
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.optimize import minimize
 from scipy.special import expit, logsumexp
@@ -217,3 +218,48 @@ def test_mixed_em_maximises_the_likelihood():
     fitted, _ = fit_mixed(BY_ROW, "given S { else: 1 }", labels, x_seen, y_seen)
     # The variances differ by their degrees of freedom.
     assert [row["estimate"] for row in fitted.rows][1:] == pytest.approx(best, abs=0.01)
+
+
+def holed_frame(spec, share):
+    frame = pd.DataFrame(gbndsl.sample(spec, 400, seed=0).to_dict(as_series=False))
+    return frame.mask(np.random.default_rng(1).random(frame.shape) < share)
+
+
+def costs(row):
+    """In units so small that the density of a claim's cost is far above 1."""
+    return gbndsl.loads(
+        "node Claim [no, yes] { 0.3, 0.7 }\n"
+        f"node Cost given Claim {{\n no: {row}\n yes: mean = 0.001, sd = 0.002\n}}"
+    )
+
+
+@pytest.mark.parametrize("share", [0, 0.3])
+@pytest.mark.parametrize(
+    "row",
+    [
+        "mean = 0, sd = 0",
+        "mean = 0.0007, sd = 0",
+        "mean = 0, sd = 0 fixed",
+        "mean = 0 fixed, sd = 0 fixed",
+    ],
+)
+def test_a_point_mass_is_found_and_outweighs_a_density(row, share):
+    spec = costs(row)
+    frame = holed_frame(spec, share)
+    fitted = gbndsl.fit(spec, frame, prior=0).network.model
+    mass = spec.network.model.switches[0].intercepts[0]
+    switch = fitted.switches[0]
+    assert (switch.intercepts[0], switch.spreads[0]) == (mass, 0)
+    known = frame.dropna(how="all")
+    unclaimed = (known.Claim == "no") | (known.Cost == mass)
+    assert fitted.discrete.table(0)[0] == pytest.approx(unclaimed.mean(), abs=1e-4)
+    assert switch.intercepts[1] == pytest.approx(known.Cost[~unclaimed].mean(), rel=1e-3)
+
+
+def test_a_variance_fixed_at_0_leaves_the_line_to_be_found():
+    spec = gbndsl.loads(
+        "node A {mean=1, sd=1}\nnode B {intercept=3, sd=0 fixed}\narc A -> B = 2",
+    )
+    fitted = gbndsl.fit(spec, holed_frame(spec, 0.2)).network.model
+    found = fitted.intercepts[1], fitted.coefficients[0], fitted.variances[1]
+    assert found == pytest.approx((3, 2, 0), abs=1e-9)
