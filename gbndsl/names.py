@@ -43,6 +43,11 @@ def spell_state(state: str) -> str:
     return quote(state) if state == "else" else spell(state)
 
 
+def spell_conditions(pairs: Iterable[tuple[str, str]]) -> str:
+    """Nodes with their states, as in `Rain = yes, Season = dry`."""
+    return ", ".join(f"{spell(node)} = {spell_state(state)}" for node, state in pairs)
+
+
 def spell_list(names: Iterable[str], most: int = 8) -> str:
     """Names for a message, cut short when there are many."""
     everything = list(names)

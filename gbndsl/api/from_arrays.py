@@ -9,7 +9,7 @@ import numpy as np
 
 from gbndsl.arrays import Floats, Ints
 from gbndsl.diagnostics import GbnError
-from gbndsl.ir.draft import Arcs, Draft, GaussianNodes
+from gbndsl.ir.draft import Arcs, Draft, GaussianNodes, nowhere
 from gbndsl.ir.lower import valid_model
 from gbndsl.model import Model
 from gbndsl.names import spell_list
@@ -39,13 +39,9 @@ def gaussian_from_arrays(
     spreads = _vector("variances", variances, count)
     by_mean, by_sd = np.full(count, means is not None), np.full(count, False)
     parents, children, coefficients = _entries(matrix, count)
-    nodes = GaussianNodes(labels, locations, spreads, by_mean, by_sd, _nowhere)
-    arcs = Arcs(parents, children, coefficients, _nowhere)
+    nodes = GaussianNodes(labels, locations, spreads, by_mean, by_sd, nowhere)
+    arcs = Arcs(parents, children, coefficients, nowhere)
     return valid_model(Draft([nodes, arcs]))
-
-
-def _nowhere(position: int, field: str) -> None:
-    return None
 
 
 def _by_label(argument: str, values: Any, names: list[str]) -> Any:

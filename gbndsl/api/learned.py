@@ -22,8 +22,9 @@ from gbndsl.learning.problem import Constraints
 from gbndsl.learning.regression_scores import EXACT
 from gbndsl.learning.scorer import SCORES
 from gbndsl.learning.settings import SEARCHES, Settings
-from gbndsl.model import GaussianModel, Model, Result, Table
+from gbndsl.model import Model, Result, Table
 from gbndsl.model.dataset import DataSet
+from gbndsl.model.parts import Parts
 from gbndsl.names import and_more, spell_list, spell_state
 from gbndsl.report.blocks import count_of
 from gbndsl.sources import write_text
@@ -189,10 +190,7 @@ def _columns_table(run: Run) -> Table:
 
 
 def _exact_functions(model: Model, data: DataSet) -> Iterator[Diagnostic]:
-    part = getattr(model, "gaussian", model)
-    if not isinstance(part, GaussianModel):
-        return
-    switched = getattr(model, "switches", {})
+    _, part, switched = Parts.of(model)
     exact = []
     for node in np.flatnonzero(np.diff(part.dag.starts)).tolist():
         column = data.columns[model.index[part.names[node]]]

@@ -13,7 +13,7 @@ from gbndsl.discrete.problem import Impossible
 from gbndsl.discrete.tree import TooLarge
 from gbndsl.model import Evidence
 from gbndsl.model.discrete import DiscreteModel
-from gbndsl.names import spell, spell_state
+from gbndsl.names import spell, spell_conditions
 
 _MOST_NAMED = 8
 
@@ -31,8 +31,8 @@ def given(evidence: Evidence, *models: DiscreteModel) -> Iterator[DiscreteModel]
 
 
 def describe(model: DiscreteModel, nodes: Sequence[int], states: Sequence[int]) -> str:
-    return ", ".join(
-        f"{spell(model.names[node])} = {spell_state(model.states[node][state])}"
+    return spell_conditions(
+        (model.names[node], model.states[node][state])
         for node, state in zip(nodes, states, strict=True)
     )
 

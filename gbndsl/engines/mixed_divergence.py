@@ -29,7 +29,6 @@ from gbndsl.engines.mixed_kl import (
     expected_kl,
     joint_kl,
     require_few,
-    union,
 )
 from gbndsl.engines.mixed_numbers import Scope, has_exact_rows, numbered, shape_of, states_at
 from gbndsl.engines.mixed_posterior import Block, MixedPosterior, connected, posterior_of
@@ -158,7 +157,7 @@ class Pair:
         """Each changed block, its configurations' probabilities, and `between_normals` in each."""
         first, second = self.sides
         changed = np.array(list(changed_nodes(first.model, second.model)), dtype=np.int64)
-        both = union(first.dag, second.dag)
+        both = first.dag.union(second.dag)
         touched = np.isin(np.arange(both.node_count), changed)
         touched[both.parents[touched[both.children]]] = True
         touched &= np.isnan(first.constants)

@@ -23,7 +23,7 @@ from gbndsl.engines.protocol import Divergence, Explanation, Joint, Measure
 from gbndsl.model import Evidence, Marginals, Model, Table
 from gbndsl.model.events import Event, nodes_of
 from gbndsl.model.mixed import MixedModel
-from gbndsl.model.results import Column, LazyColumn
+from gbndsl.model.results import Column, LazyColumn, unused_key
 from gbndsl.names import spell_list
 
 _CELLS_IN_ONE_CALL = 200  # cheaper than a second call, however little that would solve
@@ -91,9 +91,7 @@ class MixedInference:
             numbers[f"covariance {names[one]}, {names[other]}"] = covariances[:, one, other]
         columns: dict[str, Column] = {}
         for node, states in states_at(model, mixture.scope, mixture.configurations[order]).items():
-            key = model.discrete.names[node]
-            while key in numbers or key in columns:
-                key += "'"
+            key = unused_key(model.discrete.names[node], numbers | columns)
             columns[key] = _labels(model.discrete.states[node], states)
         return Table(columns | numbers)
 

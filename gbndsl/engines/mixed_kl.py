@@ -29,7 +29,6 @@ from gbndsl.engines.protocol import Divergence
 from gbndsl.gaussian.changes import compare
 from gbndsl.gaussian.forms import CANCELLED
 from gbndsl.gaussian.kl import kl_shares
-from gbndsl.graph import Dag
 from gbndsl.model import NO_EVIDENCE
 from gbndsl.model.mixed import MixedModel
 from gbndsl.names import spell_list
@@ -91,16 +90,6 @@ def changed_nodes(first: MixedModel, second: MixedModel) -> dict[int, list[int]]
     return found
 
 
-def union(one: Dag, other: Dag) -> Dag:
-    if one is other:
-        return one
-    parents, children = (
-        np.append(one.parents, other.parents),
-        np.append(one.children, other.children),
-    )
-    return Dag.from_arcs(one.node_count, parents, children)[0]
-
-
 def require_few(count: int, names: list[str]) -> None:
     if count > MOST_ONE_BY_ONE:
         raise GbnError(
@@ -126,7 +115,7 @@ def expected_kl(posterior: MixedPosterior, second: MixedModel) -> Divergence:
     changed = changed_nodes(first, second)
     if not changed:
         return Divergence(0.0, shares)
-    both = union(first.gaussian.dag, second.gaussian.dag)
+    both = first.gaussian.dag.union(second.gaussian.dag)
     groups = _by_scope(posterior, second, changed)
     exact = [
         node for node in changed if has_exact_rows(first, [node]) or has_exact_rows(second, [node])

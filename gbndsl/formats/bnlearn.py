@@ -18,7 +18,7 @@ from gbndsl.formats.assembly import Assembly, Family, Node, Variable
 from gbndsl.formats.r_objects import NOTHING, RObject, read_objects
 from gbndsl.ir.draft import Draft
 from gbndsl.model.discrete import require_table_size
-from gbndsl.names import counted, normalise, spell, spell_list, spell_state
+from gbndsl.names import counted, normalise, spell, spell_conditions, spell_list
 
 _SAVE = 'save one fitted network: saveRDS(bn.fit(dag, data), "network.rds")'
 
@@ -153,8 +153,8 @@ def _resolve_missing(
     unfitted = missing[..., 0] | missing[..., -1]
     if unfitted.any():
         first = np.unravel_index(unfitted.argmax(), unfitted.shape)
-        row = ", ".join(
-            f"{spell(parent.name)} = {spell_state(parent.states[state])}"
+        row = spell_conditions(
+            (parent.name, parent.states[state])
             for parent, state in zip(discrete, first, strict=True)
         )
         more = int(unfitted.sum()) - 1

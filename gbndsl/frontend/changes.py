@@ -9,6 +9,7 @@ import numpy as np
 from gbndsl.arrays import Floats, Ints
 from gbndsl.frontend.spelling import Speller, differs, link_rows
 from gbndsl.graph import Dag
+from gbndsl.graph.matching import matching_arcs
 from gbndsl.model import Model
 from gbndsl.model.discrete import Conditional, NoisyMax
 
@@ -49,7 +50,9 @@ class Changes:
         edited = plain & (differs(old.locations, new.locations) | differs(old.spreads, new.spreads))
         edited |= (old.by_mean != new.by_mean) | (old.by_sd != new.by_sd)
         self.nodes.update(old.names[node] for node in np.flatnonzero(edited).tolist())
-        successors = _successors(old.dag, new.dag)
+        successors = matching_arcs(
+            old.dag.parents, old.dag.children, new.dag.parents, new.dag.children
+        )
         numbers = np.append(new.coefficients, 0.0)[successors]
         touched = (successors < 0) | (plain[old.dag.children] & differs(old.coefficients, numbers))
         self.rewired = _rewired(old.dag, new.dag).tolist()
@@ -83,17 +86,6 @@ def _rewired(old: Dag, new: Dag) -> Ints:
     before, after = ~rewired[old.children], ~rewired[new.children]
     rewired[old.children[before][old.parents[before] != new.parents[after]]] = True
     return np.flatnonzero(rewired)
-
-
-def _successors(old: Dag, new: Dag) -> Ints:
-    """Each old arc's index in the new graph; -1 if it is gone."""
-    keys = (dag.children * dag.node_count + dag.parents for dag in (old, new))
-    _, before, after = np.intersect1d(
-        next(keys), next(keys), assume_unique=True, return_indices=True
-    )
-    successors = np.full(old.arc_count, -1, dtype=np.int64)
-    successors[before] = after
-    return successors
 
 
 def _same(

@@ -8,9 +8,10 @@ import numpy as np
 
 from gbndsl.arrays import Floats
 from gbndsl.gate.records import Change
-from gbndsl.gate.rounding import in_forms_of, matching_arcs, same
+from gbndsl.gate.rounding import in_forms_of, same
 from gbndsl.gate.rows import Layout
 from gbndsl.gate.versions import Versions
+from gbndsl.graph.matching import matching_arcs
 from gbndsl.model import Model
 from gbndsl.model.parameters import Kind, Parameter
 from gbndsl.model.parts import Parts

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from gbndsl.arrays import Bools, Floats, Ints
+from gbndsl.graph.matching import matching_arcs
 from gbndsl.model import GaussianModel
 
 _ROUNDING = 16 * np.finfo(np.float64).eps
@@ -51,16 +52,6 @@ def in_forms_of(
 
 def snapped(values: Floats, onto: Floats, scale: Floats | float = 0.0) -> Floats:
     return np.where(same(values, onto, scale), onto, values)
-
-
-def matching_arcs(parents: Ints, children: Ints, among_parents: Ints, among_children: Ints) -> Ints:
-    """For each arc, its position among other arcs over the same indices, or -1."""
-    if not len(among_parents):
-        return np.full(len(parents), -1)
-    keys, among = (children << 32) + parents, (among_children << 32) + among_parents
-    order = np.argsort(among)
-    found = order[np.searchsorted(among, keys, sorter=order).clip(max=len(among) - 1)]
-    return np.where(among[found] == keys, found, -1)
 
 
 def settled(guest: GaussianModel, host: GaussianModel) -> GaussianModel:

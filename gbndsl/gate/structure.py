@@ -8,8 +8,8 @@ import numpy as np
 
 from gbndsl.arrays import Floats
 from gbndsl.gate.records import Change
-from gbndsl.gate.rounding import matching_arcs
 from gbndsl.gate.versions import Versions, arc_place, node_place
+from gbndsl.graph.matching import matching_arcs
 from gbndsl.model import Model
 from gbndsl.model.parts import Parts
 from gbndsl.names import spell, spell_state

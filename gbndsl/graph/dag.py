@@ -106,6 +106,13 @@ class Dag:
             parents[starts[node] : starts[node + 1]] = family
         return Dag(starts, parents), origin
 
+    def union(self, other: Dag) -> Dag:
+        """The arcs of both graphs, which may then repeat or form a cycle."""
+        if other is self:
+            return self
+        parents = np.append(self.parents, other.parents)
+        return Dag.from_arcs(self.node_count, parents, np.append(self.children, other.children))[0]
+
     def renumbered(self, nodes: Ints) -> tuple[Dag, Ints]:
         """The graph on these nodes, in this order, and each remaining arc's old index."""
         position = np.full(self.node_count, -1, dtype=np.int64)

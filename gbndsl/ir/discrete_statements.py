@@ -13,11 +13,10 @@ from gbndsl.diagnostics import Span
 from gbndsl.ir.draft import Layout, Locate, TableNode
 from gbndsl.ir.mistakes import Mistakes, repeats
 from gbndsl.ir.rows import Known, States, lay_out
+from gbndsl.ir.tables import ROW_TOLERANCE
 from gbndsl.model.discrete import NoisyMax
 from gbndsl.names import counted, spell, spell_list, spell_state
 from gbndsl.syntax.statements import DiscreteNode, Entries, Link, NoisyNode
-
-ROW_TOLERANCE = 0.002
 
 
 def table_part(node: DiscreteNode | NoisyNode, known: Known, mistakes: Mistakes) -> TableNode:

@@ -16,7 +16,9 @@ from gbndsl.ir.mistakes import Mistakes, repeats
 from gbndsl.ir.rows import within_limit
 from gbndsl.ir.scope import Scope
 from gbndsl.model.discrete import Conditional, DiscreteModel, NoisyMax
-from gbndsl.names import spell, spell_state
+from gbndsl.names import spell, spell_conditions, spell_state
+
+ROW_TOLERANCE = 0.002  # how far from 1 a row of .gbn text may sum
 
 Family = tuple[list[int], Conditional]
 
@@ -176,8 +178,8 @@ def _name_row(table: TableNode, axes: list[tuple[str, ...]] | None, row: int, co
     if not axes:
         return f"{'the table' if count == 1 else 'this row'} of {spell(table.name)}"
     chosen = np.unravel_index(row, [len(states) for states in axes])
-    conditions = ", ".join(
-        f"{spell(parent)} = {spell_state(states[state])}"
+    conditions = spell_conditions(
+        (parent, states[state])
         for parent, states, state in zip(table.parents, axes, chosen, strict=True)
     )
     return f"the row of {spell(table.name)} for {conditions}"

@@ -65,8 +65,15 @@ class GaussianModel(Model):
         if self.by_mean.all():
             return self.locations
         dag = self.dag
-        means = _propagate_means.sized(dag.size)(
-            dag.order, dag.starts, dag.parents, self.coefficients, self.locations, self.by_mean
+        means = np.empty(len(self))
+        propagate_means.sized(dag.size)(
+            dag.order,
+            dag.starts,
+            dag.parents,
+            self.coefficients,
+            self.locations,
+            self.by_mean,
+            means,
         )
         return frozen(means, np.float64)
 
@@ -111,19 +118,20 @@ class GaussianModel(Model):
 
 
 @kernel
-def _propagate_means(
-    order: Ints,
+def propagate_means(
+    nodes: Ints,
     starts: Ints,
     parents: Ints,
     coefficients: Floats,
     locations: Floats,
     by_mean: Bools,
-) -> Floats:
-    means = locations.copy()
-    for node in order:
+    means: Floats,
+) -> None:
+    """Fill in the means of these nodes, which come parents first, from those of their parents."""
+    for node in nodes:
+        means[node] = locations[node]
         if not by_mean[node]:
             inherited = 0.0
             for arc in range(starts[node], starts[node + 1]):
                 inherited += coefficients[arc] * means[parents[arc]]
             means[node] += inherited
-    return means

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gbndsl.arrays import Ints
 from gbndsl.model.base import Model
-from gbndsl.names import spell, spell_state
+from gbndsl.names import spell, spell_conditions, spell_state
 
 
 class Kind(IntEnum):
@@ -37,9 +37,7 @@ class Parameter(NamedTuple):
     def label(self, model: Model) -> str:
         """The parameter as a scenario spells it after `set`."""
         name = spell(model.names[self.node])
-        conditions = ", ".join(
-            f"{spell(parent)} = {spell_state(state)}" for parent, state in self._conditions(model)
-        )
+        conditions = spell_conditions(self._conditions(model))
         if self.kind in (Kind.ENTRY, Kind.LINK):
             event = f"{name} = {spell_state(model.states_of(self.node)[self.state])}"
             inside = f"{event} | {conditions}" if conditions else event

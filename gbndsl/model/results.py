@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from itertools import islice
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeAlias
@@ -101,3 +101,10 @@ def marginals_table(marginals: Marginals, most: int | None = None) -> Table:
         key for key in ("node", "state", "probability", "mean", "sd", "variance") if key in used
     ]
     return Table({key: [row.get(key) for row in rows] for key in keys})
+
+
+def unused_key(key: str, taken: Container[str]) -> str:
+    """A column for a name that may be the same as another column's, as a node called `mean` is."""
+    while key in taken:
+        key += "'"
+    return key

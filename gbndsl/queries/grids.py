@@ -11,9 +11,8 @@ import numpy as np
 from gbndsl import limits
 from gbndsl.diagnostics import GbnError
 from gbndsl.model import Result, Table
-from gbndsl.model.results import Column, marginals_table
+from gbndsl.model.results import Column, marginals_table, unused_key
 from gbndsl.queries.assertions import Claim
-from gbndsl.queries.posteriors import unused_key
 from gbndsl.scenarios.library import Point, points_of
 from gbndsl.scenarios.steps import Axis
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from itertools import combinations
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from gbndsl.arrays import Floats, Ints
 from gbndsl.diagnostics import GbnError
 from gbndsl.model import Evidence, Marginals, Result, Table
 from gbndsl.model.events import Event
-from gbndsl.model.results import Column, LazyColumn
+from gbndsl.model.results import Column, LazyColumn, unused_key
 from gbndsl.names import spell
 from gbndsl.queries.arguments import all_of
 from gbndsl.queries.context import Context, indices
@@ -125,13 +125,6 @@ def components(context: Context, *nodes: int) -> Result:
         for one, other in combinations(range(len(nodes)), 2):
             columns[f"covariance {names[one]}, {names[other]}"] = [float(matrix[one, other])]
     return Result(rows=Table(columns))
-
-
-def unused_key(key: str, taken: Any) -> str:
-    """A column for a name that may be the same as another column's, as a node called `mean` is."""
-    while key in taken:
-        key += "'"
-    return key
 
 
 def _marginals(context: Context, nodes: Ints) -> Marginals:

@@ -10,8 +10,9 @@ import numpy as np
 
 from gbndsl.arrays import Floats, Ints
 from gbndsl.gate.records import Change
-from gbndsl.gate.rounding import matching_arcs, same
+from gbndsl.gate.rounding import same
 from gbndsl.graph import Dag
+from gbndsl.graph.matching import matching_arcs
 from gbndsl.model import Model
 from gbndsl.model.parts import Parts
 from gbndsl.report.verdict import describe

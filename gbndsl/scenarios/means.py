@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from gbndsl.arrays import Bools, Floats, Ints
-from gbndsl.kernels import kernel
+from gbndsl.arrays import Floats
 from gbndsl.model import GaussianModel
+from gbndsl.model.gaussian import propagate_means
 from gbndsl.scenarios.families import Equation
 
 
@@ -41,7 +41,7 @@ class RunningMeans:
         dag, needed = self._dag, int(self._position[nodes].max()) + 1
         if needed > self._fresh:
             stale = dag.order[self._fresh : needed]
-            _catch_up.sized(len(stale) * dag.size / dag.node_count)(
+            propagate_means.sized(len(stale) * dag.size / dag.node_count)(
                 stale,
                 dag.starts,
                 dag.parents,
@@ -59,20 +59,3 @@ def part_deciding(model: GaussianModel, nodes: list[int]) -> GaussianModel:
     stated = model.with_arcs({node: {} for node in np.flatnonzero(model.by_mean).tolist()})
     unrelated = np.flatnonzero(~stated.dag.ancestors(nodes))
     return stated.with_arcs({node: {} for node in unrelated.tolist()})
-
-
-@kernel
-def _catch_up(
-    stale: Ints,
-    starts: Ints,
-    parents: Ints,
-    coefficients: Floats,
-    locations: Floats,
-    by_mean: Bools,
-    means: Floats,
-) -> None:
-    for node in stale:
-        inherited = 0.0
-        for arc in range(starts[node], starts[node] if by_mean[node] else starts[node + 1]):
-            inherited += coefficients[arc] * means[parents[arc]]
-        means[node] = locations[node] + inherited

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from gbndsl.diagnostics import GbnError, Span
-from gbndsl.names import spell, spell_list, spell_state
+from gbndsl.names import spell, spell_conditions, spell_list, spell_state
 from gbndsl.scenarios.lookup import Lookup, Mistakes, already_reported, read_all
 from gbndsl.syntax.statements import Adjust, ArcEdit, Edit, Entries, Name, Target, Vary
 
@@ -176,9 +176,7 @@ def _axis(lookup: Lookup, edit: Vary, change: Change) -> Axis:
 
 def _label(target: Target) -> str:
     name = spell(target.node.text)
-    when = ", ".join(
-        f"{spell(node.text)} = {spell_state(state.text)}" for node, state in target.when
-    )
+    when = spell_conditions((node.text, state.text) for node, state in target.when)
     if target.state:
         inside = f"{name} = {spell_state(target.state.text)}" + f" | {when}" * bool(when)
         return "link " * (target.kind == "link") + f"P({inside})"

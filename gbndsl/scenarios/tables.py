@@ -8,14 +8,12 @@ import numpy as np
 
 from gbndsl.arrays import Floats
 from gbndsl.diagnostics import Diagnostic, GbnError, Label, Span
-from gbndsl.ir.tables import rounding
+from gbndsl.ir.tables import ROW_TOLERANCE, rounding
 from gbndsl.model.discrete import NoisyMax, require_table_size
 from gbndsl.names import spell_list, spell_state
 from gbndsl.scenarios.lookup import already_reported
 from gbndsl.scenarios.steps import Change, adjusted, states_by_parent
 from gbndsl.scenarios.workspace import RowKey, Workspace
-
-_ROW_TOLERANCE = 0.002
 
 
 def change_row(workspace: Workspace, change: Change) -> None:
@@ -44,7 +42,7 @@ def _rescale_rest(row: Floats, kept: list[int]) -> None:
     if not rest.any() or not all(0 <= entry <= 1 for entry in row[kept]):
         return
     left = math.fsum([1.0, *-row[kept]])
-    if left >= -_ROW_TOLERANCE:
+    if left >= -ROW_TOLERANCE:
         total = row[rest].sum()
         shares = row[rest] / total if total != 0 else 1 / rest.sum()
         # 0.3 and 0.7 leave nothing, although in binary they fall short of 1.
@@ -61,7 +59,7 @@ def _invalid_row(
             event = f"{name} = {spell_state(workspace.lookup.model.states_of(change.node)[state])}"
             problem = f"this edit leaves the probability of {event} at {row[state]:.6g}"
             return Diagnostic(problem, span, "a probability lies between 0 and 1")
-    if not abs(row.sum() - 1) > _ROW_TOLERANCE + rounding(len(row)):
+    if not abs(row.sum() - 1) > ROW_TOLERANCE + rounding(len(row)):
         return None
     total = row[list(kept)].sum() if kept else row.sum()
     others = [span for span in kept.values() if span != change.span]

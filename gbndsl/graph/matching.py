@@ -1,0 +1,17 @@
+"""Finding the arcs of one graph in another."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gbndsl.arrays import Ints
+
+
+def matching_arcs(parents: Ints, children: Ints, among_parents: Ints, among_children: Ints) -> Ints:
+    """For each arc, its position among other arcs over the same indices, or -1."""
+    if not len(among_parents):
+        return np.full(len(parents), -1)
+    keys, among = (children << 32) + parents, (among_children << 32) + among_parents
+    order = np.argsort(among, kind="stable")
+    found = order[among[order].searchsorted(keys).clip(max=len(among) - 1)]
+    return np.where(among[found] == keys, found, -1)
