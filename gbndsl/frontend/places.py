@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gbndsl.arrays import Ints
+from gbndsl.arrays import Bools, Ints
 from gbndsl.diagnostics import Span
 from gbndsl.ir.columns import Columns
 from gbndsl.ir.draft import Draft, Layout, TableNode, Varying
@@ -79,15 +79,24 @@ class DraftPlaces:
         row = self._written_row(varying, parameter.node, parameter.row) if varying else -1
         return varying.locate(row, "number") if varying and row >= 0 else plain
 
-    def is_else_row(self, node: int, row: int) -> bool:
-        if table := self._columns.tables.get(self._declared(node)):
-            return (
-                table.layout is not None and 0 <= _table_row(table, row) == table.layout.otherwise
-            )
-        return any(
-            0 <= self._written_row(each, node, row) == each.layout.otherwise
-            for each in self._varying(node)
+    def else_rows(self, node: int) -> Bools:
+        model = self._model
+        parents = model.discrete_parents(node).tolist()
+        covered = np.zeros(model.cardinalities[parents].tolist(), dtype=np.bool_)
+        names = [model.names[parent] for parent in parents]
+        table = self._columns.tables.get(self._declared(node))
+        written = (
+            [(table.layout, names)]
+            if table
+            else [(each.layout, list(each.given)) for each in self._varying(node)]
         )
+        for layout, given in written:
+            if layout is None or layout.rows is None or layout.otherwise < 0:
+                continue
+            axes = [names.index(name) for name in given]
+            view = np.moveaxis(covered, axes, range(-len(axes), 0))
+            view |= layout.rows == layout.otherwise
+        return covered.reshape(-1)
 
     def _varying(self, node: int) -> list[Varying]:
         """The numbers of a Gaussian node, and of the arcs into it, that have rows."""

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
+from gbndsl.arrays import Bools
 from gbndsl.diagnostics import Diagnostic, Span, errors_among
 from gbndsl.model import Model
 from gbndsl.syntax.statements import (
@@ -32,7 +33,8 @@ class Places(Protocol):
     def parameter(self, parameter: Parameter) -> Span | None:
         """The number itself, or for an entry its row, which may be the `else` row."""
 
-    def is_else_row(self, node: int, row: int) -> bool: ...
+    def else_rows(self, node: int) -> Bools:
+        """For each configuration of the discrete parents, whether an `else` row gives it."""
 
 
 class Program(NamedTuple):

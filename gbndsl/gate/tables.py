@@ -90,18 +90,15 @@ def _else_changes(versions: Versions, node: int, layout: Layout) -> Iterator[Cha
     if new_places is None or not versions.old.documents or not versions.new.documents:
         return
     earlier = versions.before.index[name]
-    former = np.full(int(np.prod(model.cardinalities[model.discrete_parents(node)])), -1)
-    former[layout.rows] = layout.old_positions
-    covered = [
-        row
-        for row, was in enumerate(former.tolist())
-        if new_places.is_else_row(node, row)
-        and not (was >= 0 and old_places and old_places.is_else_row(earlier, was))
-    ]
-    if covered:
-        named = "; ".join(_conditions(model, node, row) for row in covered[:_ROWS_NAMED])
+    newly = new_places.else_rows(node)
+    if old_places and newly.any():
+        newly[layout.rows] &= ~old_places.else_rows(earlier)[layout.old_positions]
+    covered = np.flatnonzero(newly)
+    if len(covered):
+        first = covered[:_ROWS_NAMED].tolist()
+        named = "; ".join(_conditions(model, node, row) for row in first)
         more = f"; and {len(covered) - _ROWS_NAMED:,} more" * (len(covered) > _ROWS_NAMED)
-        span = versions.place(Parameter(Kind.ENTRY, node, row=covered[0]))
+        span = versions.place(Parameter(Kind.ENTRY, node, row=first[0]))
         remark = f"newly covered by else: {named}{more}"
         yield Change("else rows", spell(name), name, span=span, remark=remark)
 

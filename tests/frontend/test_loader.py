@@ -229,8 +229,8 @@ def test_places():
     assert {each: places.parameter(each).text for each in expected} == expected
     lines = [places.node(3), places.arc(0, 1), places.arc(1, 4), places.arc(0, 4), places.arc(3, 4)]
     assert [span.line for span in lines] == [8, 3, 9, 14, 14]
-    assert [places.is_else_row(1, row) for row in range(2)] == [True, False]
-    assert [places.is_else_row(4, row) for row in range(4)] == [True, True, False, False]
+    assert places.else_rows(1).tolist() == [True, False]
+    assert places.else_rows(4).tolist() == [True, True, False, False, True, True]
 
 
 def test_a_gaussian_file_imports_only_what_it_needs():
