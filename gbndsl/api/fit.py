@@ -34,7 +34,7 @@ class Fitted(Answer):
         self._prior = prior
         self.network: Network = network_of(fit.model, program.name)
         self.rows_used = fit.row_count
-        self.warnings = program.diagnostics
+        self.warnings = (*program.diagnostics, *batches.warnings)
 
     @cached_property
     def result(self) -> Result:  # type: ignore[override]

@@ -172,6 +172,7 @@ class _Run:
 
     def warnings(self) -> Iterator[Diagnostic]:
         yield from self._model_warnings
+        yield from self._batches.warnings
         targets = {self._model.names[node] for node in self._targets}
         absent, unused = [n for n in self._batches.absent if n not in targets], self._batches.unused
         if absent and unused:
