@@ -21,6 +21,7 @@ from tests.formats.support import (
     refusal,
     seeds,
 )
+from tests.mutation.files import mutated
 from tests.support import ROOT
 
 discrete = pytest.mark.parametrize(("suffix", "text"), DISCRETE_TEXTS.items(), ids=DISCRETE_TEXTS)
@@ -114,16 +115,6 @@ def test_declared_sizes_and_deep_nesting_cost_nothing(suffix, text):
         assert tracemalloc.get_traced_memory()[1] < 20e6
     finally:
         tracemalloc.stop()
-
-
-def mutated(data, generator):
-    pieces = re.findall(rb"[\w.]+|\W", data) if data.isascii() else [bytes([b]) for b in data]
-    odd = [b"", b"\xff", b"\0", b"-1", b"1e999", b"NaN", b"9" * 30, b'"', b"\x7f", "é".encode()]
-    for _ in range(generator.randint(1, 3)):
-        at = generator.randrange(len(pieces))
-        other = generator.choice(pieces if generator.random() < 0.6 else odd)
-        pieces[at] = other + pieces[at] if generator.random() < 0.3 else other
-    return b"".join(pieces)
 
 
 @every
