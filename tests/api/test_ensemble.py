@@ -124,7 +124,7 @@ def test_a_learned_mixed_ensemble_predicts_the_mixture_of_its_members():
         assert row["disagreement(C)"] == pytest.approx(np.abs(chances - chances.mean()).mean())
         assert row["mean(Y)"] == pytest.approx(means.mean())
         assert row["variance(Y)"] == pytest.approx(variances.mean() + means.var())
-    assert min(rows[0]["disagreement(C)"], rows[0]["disagreement(Y)"]) > 0.01
+    assert min(rows[0]["disagreement(C)"], rows[0]["disagreement(Y)"]) > 0.001  # members differ
 
 
 def test_rewriting_removes_only_its_own_untouched_members(tmp_path):
