@@ -67,7 +67,7 @@ def doubts(data: DataSet) -> list[Diagnostic]:
     for name, states in zip(data.names, data.states, strict=True):
         first: dict[str, str] = {}
         for state in states:
-            twin = first.setdefault(folded(state), state)
+            twin = first.setdefault(folded(state).rstrip(".,;"), state)
             if twin != state:
                 message = f"{quote(twin)} and {quote(state)} are different states of {spell(name)}"
                 hint = "spell them alike in the data if they are the same"

@@ -103,3 +103,8 @@ def test_a_doubtful_header_gets_a_warning(read, tmp_path, text, expected):
     warnings = []
     read(text, warn=warnings.append)
     assert [each.message.replace(str(tmp_path / "d"), "d") for each in warnings] == expected
+
+
+def test_states_that_differ_by_a_full_stop_get_a_warning(read):
+    (warning,) = doubts(read("pain,x\nmild,1.5\nmild.,2.5\n"))
+    assert warning.message == '"mild" and "mild." are different states of pain'
