@@ -80,6 +80,8 @@ class Responses:
         nodes = np.flatnonzero(
             reaches & self._felt & ~self.model.by_mean & self.live & (np.diff(dag.starts) > 0)
         )
+        if len(nodes) * count > _AFFORDABLE_CELLS and not self.solver.redundancies:
+            nodes = self._drifts_from_covariances(nodes, local)
         self._from_solves(nodes, self._held.take(nodes), local.strain_drift, local.level_drift)
         return local
 
@@ -100,6 +102,40 @@ class Responses:
         )[0]
         local.feedback[arcs] = shared / self.model.variances[children]
         return nodes[~trusted]
+
+    def _drifts_from_covariances(self, nodes: Ints, local: _Local) -> Ints:
+        """The same for held means, from a factor that links each node's equation to theirs."""
+        from gbndsl.gaussian.sparse import SparseSolver, TooMuchFill
+
+        model, dag, held = self.model, self.model.dag, self._held.take(nodes)
+        held = held.keep(self._informed[held.columns])
+        movers, noise = nodes[held.owners], model.variances
+        own, theirs = equations(model).take(movers), equations(model).take(held.columns)
+        members = np.append(own.columns, theirs.columns)
+        cliques = Forms.from_entries(
+            own.size, np.append(own.owners, theirs.owners), members, np.ones(len(members))
+        )
+        try:
+            solver = SparseSolver(
+                self.solver.model, self.solver.measured, cliques, len(nodes) * len(model)
+            )
+        except TooMuchFill:
+            return nodes
+        shared, terms = solver.pair_sums(own, theirs)
+        trusted = np.sqrt(noise[movers]) * np.sqrt(noise[held.columns]) > TRUSTED * terms
+        doubtful = np.isin(nodes, movers[~(trusted & np.isfinite(shared))])
+        pulls = held.values / noise[held.columns]
+
+        def totals(places: Ints, sums: Floats, terms: Floats, weights: Floats, size: int) -> Floats:
+            parts = sums * weights, terms * np.abs(weights)
+            return unless_cancelled(*(np.bincount(places, part, size) for part in parts), 1e-15)
+
+        local.strain_drift[:] = totals(movers, shared, terms, pulls / noise[movers], len(model))
+        arcs = self._arcs_into(movers)
+        pairs = np.repeat(np.arange(len(movers)), np.diff(dag.starts)[movers])
+        shared, terms = solver.pair_sums(Forms.units(dag.parents[arcs]), theirs.take(pairs))
+        local.level_drift[:] = totals(arcs, shared, terms, pulls[pairs], dag.arc_count)
+        return nodes[doubtful]
 
     def _from_solves(self, nodes: Ints, shifts: Forms, strains: Floats, levels: Floats) -> None:
         """Each node's own multiplier, and its parents' means, under its shift of intercepts."""

@@ -250,3 +250,18 @@ def test_nearly_collinear_targets():
     model, targets = network([{}, {0: -1.12}, {1: 1.2}], [1e-8, 0.5, 1e-16]), np.array([1, 2])
     expected = oracle.divergence("kl", model, oracle.without_arc(model, 1), targets)
     assert analysis_for(model).arc_costs(targets, NO_EVIDENCE).plain[1] == approx(expected)
+
+
+@pytest.mark.parametrize("exact_share", [0, 0.1])
+def test_held_means_drift_alike_from_covariances_and_from_solves(monkeypatch, exact_share):
+    generator, model = np.random.default_rng(3), shapes.window(150, width=6)
+    exact = (generator.random(150) < exact_share) & (np.arange(150) % 7 > 0)
+    model = model.replace(by_mean=generator.random(150) < 0.5, spreads=model.spreads * ~exact)
+    seen = dict.fromkeys(range(7, 150, 14), 0.5)
+    evidence = Evidence(seen, {56: 1.0}, (Reading(100, 1.0, 0.5),))
+
+    def costs(cells):
+        monkeypatch.setattr("gbndsl.gaussian.responses._AFFORDABLE_CELLS", cells)
+        return np.array(analysis_for(model.replace()).arc_costs(np.array([80]), evidence))
+
+    assert costs(0) == approx(costs(10**9), rel=1e-7, abs=1e-14)
