@@ -1,7 +1,8 @@
-"""Array types shared by every layer."""
+"""Array types, and ways to make them, shared by every layer."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -28,3 +29,7 @@ def offsets(counts: ArrayLike) -> Ints:
     starts = np.zeros(len(lengths) + 1, dtype=np.int64)
     np.add.accumulate(lengths, out=starts[1:])
     return starts
+
+
+def indices(nodes: Iterable[int]) -> Ints:
+    return np.fromiter(nodes, dtype=np.int64)

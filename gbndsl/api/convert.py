@@ -10,27 +10,27 @@ from gbndsl.diagnostics import Diagnostic, GbnError
 from gbndsl.frontend.writer import write_model
 from gbndsl.model import Model
 from gbndsl.sources import Folder, replacing
+from gbndsl.sources.listing import has_gbn_suffix
 
 
-def convert(source: FilePath, target: FilePath) -> list[Diagnostic]:
+def convert(source: FilePath, out: FilePath) -> list[Diagnostic]:
     """Write the network of one file to another. Returns warnings, such as names that changed."""
     program = load_program(source)
-    written = Folder().identity(os.fspath(target))
+    written = Folder().identity(os.fspath(out))
     if written in map(Folder().identity, program.dependencies):
         raise GbnError(
-            f"{target} is part of the model being converted, and would lose all but the network",
+            f"{out} is part of the model being converted, and would lose all but the network",
             hint="write to another file",
         )
-    warnings = [*program.diagnostics, *save(program.model, target, program.name)]
+    warnings = [*program.diagnostics, *save(program.model, out, program.name)]
     if program.evidence or program.scenarios or program.questions:
-        left_out = f"{target} holds the network alone, without evidence, scenarios or queries"
-        warnings.append(Diagnostic(left_out, severity="warning"))
+        warnings.append(network_alone(out))
     return warnings
 
 
-def save(model: Model, target: FilePath, name: str = "") -> list[Diagnostic]:
-    path = os.fspath(target)
-    if path.lower().endswith(".gbn"):
+def save(model: Model, out: FilePath, name: str = "") -> list[Diagnostic]:
+    path = os.fspath(out)
+    if has_gbn_suffix(path):
         data, warnings = write_model(model, name).encode("utf-8"), []
     else:
         data, found = formats.write(model, path, name)
@@ -38,3 +38,8 @@ def save(model: Model, target: FilePath, name: str = "") -> list[Diagnostic]:
     with replacing(path) as file:
         file.write(data)
     return warnings
+
+
+def network_alone(out: FilePath) -> Diagnostic:
+    message = f"{out} holds the network alone, without evidence, scenarios or queries"
+    return Diagnostic(message, severity="warning")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from gbndsl.api.answers import Answer
-from gbndsl.api.convert import save
+from gbndsl.api.convert import network_alone, save
 from gbndsl.api.networks import Network, network_of
 from gbndsl.api.spec import FilePath
 from gbndsl.diagnostics import Diagnostic, GbnError
@@ -16,6 +16,7 @@ from gbndsl.model import Model, Result
 from gbndsl.queries.carrying import carry_over, without_under
 from gbndsl.queries.check import checked
 from gbndsl.sources import Folder, Overlay, write_text
+from gbndsl.sources.listing import has_gbn_suffix
 
 
 class Edit(Answer):
@@ -40,13 +41,12 @@ def finished(
 
 
 def _write(program: Program, edited: Model, path: str, applied: str | None) -> list[Diagnostic]:
-    is_text = path.lower().endswith(".gbn")
+    is_text = has_gbn_suffix(path)
     _require_nothing_lost(program, path)
     if not is_text or not program.documents:
         warnings = save(edited, path, program.name)
         if program.documents:
-            left_out = f"{path} holds the network alone, without evidence, scenarios or queries"
-            warnings.append(Diagnostic(left_out, severity="warning"))
+            warnings.append(network_alone(path))
         return warnings
     dropped, warnings = carry_over(program, edited, applied)
     text = rewrite(program, edited, path, without_scenario=applied, without=dropped)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -28,6 +27,7 @@ from gbndsl.model.parts import Parts
 from gbndsl.names import and_more, spell_list, spell_state
 from gbndsl.report.blocks import count_of
 from gbndsl.sources import write_text
+from gbndsl.sources.listing import has_gbn_suffix
 
 if TYPE_CHECKING:
     from gbndsl.api.ensemble_model import Ensemble
@@ -95,7 +95,7 @@ class Learned(Answer):
         """A file in the format that its name asks for or, for an ensemble, a folder."""
         if self.ensemble is not None:
             self.ensemble.save(path)
-        elif os.fspath(path).lower().endswith(".gbn"):
+        elif has_gbn_suffix(path):
             write_text(path, self.to_text())
         else:
             self.warnings += tuple(self.network.save(path))

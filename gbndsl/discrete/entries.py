@@ -49,7 +49,7 @@ def difference(one: Floats, other: Floats) -> Floats:
 def rows_of(conditional: Conditional) -> Floats:
     """A table's rows; for a noisy-MAX, each link's and then the leak."""
     if isinstance(conditional, NoisyMax):
-        return np.concatenate([*conditional.links, conditional.leak[None]])
+        return conditional.rows()
     return conditional.reshape(-1, conditional.shape[-1])
 
 

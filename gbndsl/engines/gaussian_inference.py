@@ -160,11 +160,7 @@ class GaussianInference:
 
 def _closure(first: GaussianModel, second: GaussianModel, nodes: Ints) -> Ints:
     """These nodes and all that lead to them along the arcs of either network."""
-    dag = first.dag
-    if second.dag is not dag:
-        parents = np.append(dag.parents, second.dag.parents)
-        dag = dag.from_arcs(len(first), parents, np.append(dag.children, second.dag.children))[0]
-    return np.flatnonzero(dag.ancestors(nodes))
+    return np.flatnonzero(first.dag.union(second.dag).ancestors(nodes))
 
 
 def _settle(shares: Floats, total: float, changed: Ints, old: Floats, new: Floats) -> None:

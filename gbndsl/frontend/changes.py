@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from gbndsl.arrays import Floats, Ints
-from gbndsl.frontend.spelling import Speller, differs, link_rows
+from gbndsl.frontend.spelling import Speller, differs
 from gbndsl.graph import Dag
 from gbndsl.graph.matching import matching_arcs
 from gbndsl.model import Model
@@ -99,7 +99,7 @@ def _same_conditional(old: Conditional, new: Conditional) -> bool:
     if old is new:
         return True
     if isinstance(old, NoisyMax) and isinstance(new, NoisyMax):
-        return old.ranking == new.ranking and not differs(link_rows(old), link_rows(new)).any()
+        return old.ranking == new.ranking and not differs(old.rows(), new.rows()).any()
     return (
         not isinstance(old, NoisyMax)
         and not isinstance(new, NoisyMax)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from gbndsl import limits
 from gbndsl.diagnostics import Diagnostic, GbnError, Label
 from gbndsl.sources import Source, decode, resolve
+from gbndsl.sources.listing import has_gbn_suffix
 from gbndsl.syntax.parser import parse
 from gbndsl.syntax.statements import Document, Import, Statement
 
@@ -60,7 +61,7 @@ class Library:
 
 def is_gbn(path: str) -> bool:
     """Any file that is not in another tool's format is read as .gbn text."""
-    if path.lower().endswith(".gbn") or "." not in path:
+    if has_gbn_suffix(path) or "." not in path:
         return True
     from gbndsl import formats
 

@@ -150,7 +150,7 @@ class Speller:
     def _noisy_body(
         self, node: int, parents: list[int], noisy: NoisyMax, fixed: Bools | None
     ) -> str:
-        rows, ranking = link_rows(noisy), noisy.ranking
+        rows, ranking = noisy.rows(), noisy.ranking
         levels = [self.states[node][state] for state in ranking]
         strengths = [spell_strength(row, ranking) for row in rows]
         if all(strengths):
@@ -238,7 +238,3 @@ class Speller:
             return f" = {texts[0]}{' fixed' if marks[0] else ''}"
         given = [parent for parent, each in zip(parents, varies, strict=True) if each]
         return block(self.given(given), self.rows(given, texts, marks))
-
-
-def link_rows(noisy: NoisyMax) -> Floats:
-    return np.concatenate([*noisy.links, noisy.leak[None]])

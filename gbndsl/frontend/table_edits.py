@@ -9,7 +9,7 @@ import numpy as np
 
 from gbndsl.arrays import Bools, Floats
 from gbndsl.frontend.row_edits import Editor
-from gbndsl.frontend.spelling import differs, link_rows, spell_numbers, spell_strength
+from gbndsl.frontend.spelling import differs, spell_numbers, spell_strength
 from gbndsl.model.discrete import NoisyMax
 from gbndsl.model.parameters import Kind
 from gbndsl.names import spell, spell_state
@@ -83,8 +83,8 @@ class TableEditor(Editor):
         self, statement: NoisyNode, node: int, before: NoisyMax, after: NoisyMax
     ) -> bool:
         """False if the node's form cannot hold the new numbers."""
-        rows, is_or = link_rows(after), statement.gate == "noisy_or"
-        changed = np.flatnonzero(differs(link_rows(before), rows).any(axis=1)).tolist()
+        rows, is_or = after.rows(), statement.gate == "noisy_or"
+        changed = np.flatnonzero(differs(before.rows(), rows).any(axis=1)).tolist()
         strengths = {row: spell_strength(rows[row], after.ranking) for row in changed}
         if (
             before.ranking != after.ranking

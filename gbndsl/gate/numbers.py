@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gbndsl.arrays import Floats
+from gbndsl.arrays import Floats, indices
 from gbndsl.gate.records import Change
 from gbndsl.gate.rounding import in_forms_of, same
 from gbndsl.gate.rows import Layout
@@ -36,10 +36,7 @@ def parameter_change(versions: Versions, parameter: Parameter, old: float, new: 
 
 def _plain_changes(versions: Versions, names: list[str]) -> Iterator[Change]:
     before, after = Parts.of(versions.before).gaussian, Parts.of(versions.after).gaussian
-    theirs, ours = (
-        np.array(list(map(model.index.__getitem__, names)), dtype=np.int64)
-        for model in (before, after)
-    )
+    theirs, ours = (indices(map(model.index.__getitem__, names)) for model in (before, after))
     whole = np.flatnonzero(versions.after.cardinalities == 0).tolist()
     locations, spreads = in_forms_of(before, theirs, after, ours)
     for was, becomes, forms, kinds in (

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gbndsl.arrays import Ints
+from gbndsl.arrays import Ints, indices
 from gbndsl.diagnostics import Span
 from gbndsl.frontend.program import Program
 from gbndsl.gate.renaming import renaming_between
@@ -37,7 +37,7 @@ class Versions:
         if self.before.names == self.after.names and len(self.shared) == len(self.after):
             return np.arange(len(self.after)), np.arange(len(self.after))
         before, after = (
-            np.array(list(map(model.index.__getitem__, self.shared)), dtype=np.int64)
+            indices(map(model.index.__getitem__, self.shared))
             for model in (self.before, self.after)
         )
         return before, after

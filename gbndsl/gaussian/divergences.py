@@ -53,10 +53,7 @@ class Comparison:
         try:
             self._second = Posterior(second, first.findings)
         except ImpossibleEvidence as error:
-            raise ImpossibleEvidence(
-                each._replace(message=f"in the edited network, {each.message}")
-                for each in error.diagnostics
-            ) from None
+            raise error.reworded("in the edited network, ") from None
 
     def kl(self) -> Distance:
         if self._whitened is None:

@@ -116,7 +116,7 @@ def _lower_conditional(
     if written.shape[-1:] != (width,):
         return None
     if isinstance(written, NoisyMax):
-        stacked = np.concatenate([*written.links, written.leak[None]])
+        stacked = written.rows()
         rows = _check_rows(table, stacked, None, tolerance, mistakes)
         rows.flags.writeable = False
         *links, leak = np.split(rows, offsets(written.shape[:-1])[1:])

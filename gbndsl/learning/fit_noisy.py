@@ -137,7 +137,7 @@ class NoisyFamily:
         return float(self._weights[draws.sum(axis=1) == 0].sum())
 
     def _stacked(self, gate: NoisyMax) -> Floats:
-        return np.vstack([*gate.links, gate.leak])[:, list(self._declared.ranking)]
+        return gate.rows()[:, list(self._declared.ranking)]
 
 
 def _without_each(factors: Floats) -> Floats:

@@ -36,7 +36,7 @@ class Hover(NamedTuple):
             with limits.memory_limit(MEMORY_BYTES):
                 lines = self.lines()
         except GbnError as error:
-            lines = [f"Not computed: {error.diagnostics[0].message}."]
+            lines = [f"Not computed: {error.reason}."]
         rest = len(lines) - _MOST_LINES
         return "\n".join(lines if rest <= 1 else [*lines[:_MOST_LINES], f"and {rest:,} more"])
 

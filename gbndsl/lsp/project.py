@@ -16,7 +16,7 @@ from gbndsl.frontend.program import Program
 from gbndsl.queries.check import checked
 from gbndsl.sources import Folder, Overlay
 from gbndsl.sources.collector import collector_paused
-from gbndsl.sources.listing import model_files
+from gbndsl.sources.listing import has_gbn_suffix, model_files
 from gbndsl.sources.reading import repository_root
 
 Value = TypeVar("Value")
@@ -156,7 +156,7 @@ class Project:
 
 def _beside(folder: str) -> list[str]:
     names = next(os.walk(folder), ("", [], []))[2]
-    return [os.path.join(folder, name) for name in names if name.lower().endswith(".gbn")]
+    return [os.path.join(folder, name) for name in names if has_gbn_suffix(name)]
 
 
 def _notes_on_imports(program: Program, found: dict[str, list[Diagnostic]]) -> list[Diagnostic]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import os
-import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -21,6 +20,7 @@ from gbndsl.lsp import navigation
 from gbndsl.lsp.completion import complete
 from gbndsl.lsp.hover import hover
 from gbndsl.lsp.project import Project, identity
+from gbndsl.report.markdown import fenced
 from gbndsl.syntax.formatter import format_text
 
 MOST_DIAGNOSTICS = 1000  # for one file
@@ -246,8 +246,7 @@ async def hovered(ls: Server, params: lsp.HoverParams) -> lsp.Hover | None:
         document = navigation.document_of(ls.project, path)
         if found := hover(document, offset, ls.project.contexts(path)[0]):
             text = await asyncio.get_running_loop().run_in_executor(ls.arithmetic, found.text)
-            fence = "`" * (3 + max(map(len, re.findall("`+", text)), default=0))
-            content = lsp.MarkupContent(lsp.MarkupKind.Markdown, f"{fence}text\n{text}\n{fence}")
+            content = lsp.MarkupContent(lsp.MarkupKind.Markdown, fenced(text))
             return lsp.Hover(content, ls.range(found.span))
     return None
 

@@ -13,7 +13,7 @@ from gbndsl.arrays import Floats, Ints, frozen
 from gbndsl.diagnostics import GbnError
 from gbndsl.graph import Dag
 from gbndsl.model.base import Model
-from gbndsl.names import spell
+from gbndsl.names import spell, spell_count
 
 
 class NoisyMax(NamedTuple):
@@ -31,6 +31,10 @@ class NoisyMax(NamedTuple):
     @property
     def shape(self) -> tuple[int, ...]:
         return (*(len(link) for link in self.links), len(self.leak))
+
+    def rows(self) -> Floats:
+        """The links end to end, then the leak."""
+        return np.concatenate([*self.links, self.leak[None]])
 
     def expanded(self) -> Floats:
         ranking = list(self.ranking)
@@ -112,8 +116,7 @@ def table_fits(shape: Sequence[int]) -> bool:
 def require_table_size(name: str, shape: Sequence[int]) -> None:
     """Refuse a node's table before it is allocated, if it is over the stated limit."""
     if not table_fits(shape):
-        cells = math.prod(map(int, shape))
-        size = f"{cells:,}" if cells < 10**15 else f"about 1e{math.log10(cells):.0f}"
+        size = spell_count(math.prod(map(int, shape)))
         raise GbnError(
             f"the table of {spell(name)} would have {size} entries over {len(shape) - 1} parents; "
             f"the limits are {limits.TABLE_CELLS:,} entries and {limits.TABLE_AXES - 1} parents",

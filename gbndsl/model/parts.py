@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gbndsl.arrays import indices
 from gbndsl.graph import Dag
 from gbndsl.model.base import Model
 from gbndsl.model.discrete import DiscreteModel
@@ -43,7 +44,7 @@ class Parts(NamedTuple):
 def in_order(model: Model, names: Sequence[str]) -> Model:
     """The network on these nodes, which include all their ancestors."""
     if tuple(names) != model.names:
-        model = model.renumbered(np.array([model.index[name] for name in names], dtype=np.int64))
+        model = model.renumbered(indices(model.index[name] for name in names))
         return Parts.of(model).whole(names)
     return model
 

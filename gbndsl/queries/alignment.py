@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from gbndsl.arrays import indices
 from gbndsl.diagnostics import GbnError
 from gbndsl.model import Model
 from gbndsl.names import spell, spell_list
-from gbndsl.queries.context import indices
 
 
 def aligned(model: Model, like: Model) -> Model:

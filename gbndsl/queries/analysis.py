@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from gbndsl.arrays import Floats, Ints
+from gbndsl.arrays import Floats, Ints, indices
 from gbndsl.engines import analysis_for
 from gbndsl.model import Result, Table
 from gbndsl.model.events import Constraint, Moment, Quantity
@@ -15,7 +15,7 @@ from gbndsl.model.results import Column, LazyColumn
 from gbndsl.names import spell_list
 from gbndsl.queries import posteriors
 from gbndsl.queries.assertions import INEQUALITIES
-from gbndsl.queries.context import Context, indices, overflow
+from gbndsl.queries.context import Context, overflow
 from gbndsl.queries.divergence import scope
 
 if TYPE_CHECKING:

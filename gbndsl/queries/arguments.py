@@ -18,8 +18,8 @@ from gbndsl.model.events import (
     Threshold,
 )
 from gbndsl.names import spell
+from gbndsl.scenarios.gathering import read_all
 from gbndsl.scenarios.library import Scenario
-from gbndsl.scenarios.lookup import read_all
 from gbndsl.syntax.statements import (
     Call,
     Comparison,

@@ -10,7 +10,7 @@ from typing import NamedTuple, cast
 from gbndsl.diagnostics import GbnError
 from gbndsl.queries.registry import Function
 from gbndsl.queries.requests import Binder, Request, function_of
-from gbndsl.scenarios.lookup import Mistakes
+from gbndsl.scenarios.gathering import Mistakes
 from gbndsl.syntax.statements import Call, Comparison, Logic, Name, Number, Question
 
 INEQUALITIES: dict[str, Callable[[float, float], bool]] = {

@@ -11,7 +11,7 @@ from gbndsl.model import Model
 from gbndsl.names import spell, spell_list
 from gbndsl.queries.registry import FUNCTIONS
 from gbndsl.queries.requests import Binder
-from gbndsl.scenarios.lookup import Mistakes
+from gbndsl.scenarios.gathering import Mistakes
 from gbndsl.syntax.parser import parse
 from gbndsl.syntax.statements import (
     ArcEdit,

@@ -8,7 +8,7 @@ from gbndsl.ir.mistakes import in_reading_order
 from gbndsl.model import Model
 from gbndsl.queries.assertions import read_question
 from gbndsl.queries.requests import Binder
-from gbndsl.scenarios.lookup import Mistakes
+from gbndsl.scenarios.gathering import Mistakes
 from gbndsl.syntax.statements import Renamed
 
 

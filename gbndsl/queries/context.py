@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from gbndsl.arrays import Floats, Ints
+from gbndsl.arrays import Floats, Ints, indices
 from gbndsl.diagnostics import GbnError
 from gbndsl.engines import inference_for
 from gbndsl.model import NO_EVIDENCE, Evidence, Model
@@ -53,10 +53,6 @@ class Edited(NamedTuple):
 
     model: Model
     name: str
-
-
-def indices(nodes: Iterable[int]) -> Ints:
-    return np.fromiter(nodes, dtype=np.int64)
 
 
 def overflow(subject: str) -> GbnError:

@@ -6,11 +6,12 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from gbndsl.arrays import indices
 from gbndsl.engines import inference_for
 from gbndsl.model import GaussianModel, Model, Result
 from gbndsl.names import spell_list
 from gbndsl.queries.alignment import aligned
-from gbndsl.queries.context import Context, Edited, indices, overflow
+from gbndsl.queries.context import Context, Edited, overflow
 from gbndsl.queries.gaussian_edits import explain_edits
 
 if TYPE_CHECKING:

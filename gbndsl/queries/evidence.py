@@ -12,7 +12,8 @@ from gbndsl.arrays import Floats
 from gbndsl.diagnostics import Diagnostic, GbnError, Label, Span
 from gbndsl.model import NO_EVIDENCE, Evidence, Model, Reading
 from gbndsl.names import spell
-from gbndsl.scenarios.lookup import Lookup, Mistakes
+from gbndsl.scenarios.gathering import Mistakes
+from gbndsl.scenarios.lookup import Lookup
 from gbndsl.syntax.statements import (
     Attribute,
     Comparison,

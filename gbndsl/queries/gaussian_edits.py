@@ -8,10 +8,10 @@ import numpy as np
 
 from gbndsl.arrays import Bools, Ints
 from gbndsl.engines import inference_for
+from gbndsl.graph.matching import same_arcs
 from gbndsl.model import GaussianModel, Result, Table
 from gbndsl.model.results import LazyColumn
-from gbndsl.names import spell
-from gbndsl.scenarios.families import same_arcs
+from gbndsl.names import and_more, spell
 
 _PARTS = ("means", "coefficients", "variances")
 _NODES_SHOWN = 5
@@ -103,7 +103,7 @@ def _kl_of_part(
 
 def _listed(nodes: Ints, describe: Callable[[int], str]) -> str:
     shown = ", ".join(map(describe, nodes[:_NODES_SHOWN].tolist()))
-    return shown + f" and {len(nodes) - _NODES_SHOWN:,} more" * (len(nodes) > _NODES_SHOWN)
+    return shown + and_more(len(nodes) - _NODES_SHOWN)
 
 
 def _names(names: tuple[str, ...], nodes: Ints) -> list[str]:

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from gbndsl.arrays import Floats, Ints
+from gbndsl.arrays import Floats, Ints, indices
 from gbndsl.diagnostics import GbnError
 from gbndsl.model import Evidence, Marginals, Result, Table
 from gbndsl.model.events import Event
 from gbndsl.model.results import Column, LazyColumn, unused_key
 from gbndsl.names import spell
 from gbndsl.queries.arguments import all_of
-from gbndsl.queries.context import Context, indices
+from gbndsl.queries.context import Context
 
 if TYPE_CHECKING:
     from gbndsl.engines.protocol import Mixtures

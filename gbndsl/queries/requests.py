@@ -12,8 +12,9 @@ from gbndsl.names import counted, spell
 from gbndsl.queries.arguments import Arguments
 from gbndsl.queries.evidence import EvidenceReader
 from gbndsl.queries.registry import FUNCTIONS, Function
+from gbndsl.scenarios.gathering import Mistakes
 from gbndsl.scenarios.library import Library, Scenario, require_grid_size
-from gbndsl.scenarios.lookup import Lookup, Mistakes
+from gbndsl.scenarios.lookup import Lookup
 from gbndsl.scenarios.steps import Axis
 from gbndsl.syntax.statements import Call, Name, NameList, Term
 

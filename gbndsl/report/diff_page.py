@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from markupsafe import Markup
 
 from gbndsl.gate.records import FileVerdict, Verdict
+from gbndsl.report.attempts import Attempts
 from gbndsl.report.blocks import Block, Heading
 from gbndsl.report.html import element
 from gbndsl.report.layout import ALL_ROWS, USUAL_ROWS, RowLimits
@@ -16,7 +17,7 @@ from gbndsl.report.scene import Framing, frame_of, scene_of
 from gbndsl.report.sketch import Remark, overlaid, sketch_of
 from gbndsl.report.svg import render_svg
 from gbndsl.report.verdict import closing_line, same_changes, verdict_blocks
-from gbndsl.report.views import Attempts, arc_costs
+from gbndsl.report.views import arc_costs
 
 _MOST_PICTURES = 24
 _MOST_SEEDS = 24

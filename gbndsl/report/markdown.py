@@ -20,6 +20,12 @@ def render_markdown(blocks: Iterable[Block], diagnostics: Iterable[Diagnostic] =
     return "\n\n".join(map(_paragraph, [*mistakes, *blocks]))
 
 
+def fenced(text: str) -> str:
+    """A block of code that nothing in the text can close."""
+    fence = "`" * (1 + max(2, *map(len, re.findall("`*", text))))
+    return f"{fence}text\n{text}\n{fence}"
+
+
 def _paragraph(block: Block) -> str:
     if isinstance(block, Heading):
         place = f" at {_escape(block.place)}" if block.place else ""
@@ -29,8 +35,7 @@ def _paragraph(block: Block) -> str:
     if isinstance(block, Sentence):
         return _escape(block.text)
     if isinstance(block, Code):
-        fence = "`" * (1 + max(2, *map(len, re.findall("`*", block.text))))
-        return f"{fence}text\n{block.text}\n{fence}"
+        return fenced(block.text)
     return _table(block)
 
 

@@ -11,6 +11,7 @@ from markupsafe import Markup
 
 from gbndsl.model import Result, Table
 from gbndsl.model.results import Column
+from gbndsl.names import and_more
 from gbndsl.queries.analysis import ranked
 from gbndsl.report.bars import swatch
 from gbndsl.report.blocks import count_of, grid_of
@@ -98,5 +99,4 @@ def _cost(result: Result | None) -> tuple[str, float | None]:
     total, shares = float(result.value or 0), result.by_node or {}
     largest = shares_table(shares, total, _SHARES_NAMED)
     parts = [row["node"] + (f" {row['%']:.0f}%" if "%" in row else "") for row in largest]
-    rest = len(shares) - _SHARES_NAMED
-    return ", ".join(parts) + f" and {rest:,} more" * (rest > 0), total
+    return ", ".join(parts) + and_more(len(shares) - _SHARES_NAMED), total

@@ -11,8 +11,9 @@ from gbndsl.model.outcome import FileResults, Outcome
 from gbndsl.names import spell
 from gbndsl.queries.assertions import Claim, claim_of
 from gbndsl.queries.evaluator import Evaluator
+from gbndsl.report.attempts import Attempts
 from gbndsl.report.scene import READABLE_NODES
-from gbndsl.report.views import Attempts, Viewer
+from gbndsl.report.views import Viewer
 from gbndsl.syntax.parser import parse_question
 from gbndsl.syntax.printer import print_term
 from gbndsl.syntax.statements import Name, Question, Term

@@ -11,7 +11,7 @@ from gbndsl.diagnostics import Diagnostic, GbnError, Label, Span
 from gbndsl.engines import inference_for
 from gbndsl.names import spell_list
 from gbndsl.scenarios.families import Equation, Family, Probabilities, family_of
-from gbndsl.scenarios.lookup import already_reported
+from gbndsl.scenarios.gathering import already_reported
 from gbndsl.scenarios.steps import Rewire
 from gbndsl.scenarios.workspace import Workspace
 

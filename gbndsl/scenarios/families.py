@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
 
-from gbndsl.graph import Dag
 from gbndsl.model import GaussianModel, Model
 
 if TYPE_CHECKING:
@@ -107,12 +106,6 @@ def with_families(model: Model, families: Mapping[int, Family]) -> Model:
         replaced = {node: (each.parents, each.conditional) for node, each in tables.items()}
         return cast("DiscreteModel", model).with_families(replaced)
     return _with_mixed(cast("MixedModel", model), equations, tables)
-
-
-def same_arcs(one: Dag, other: Dag) -> bool:
-    return one is other or (
-        np.array_equal(one.parents, other.parents) and np.array_equal(one.starts, other.starts)
-    )
 
 
 def _equation(model: GaussianModel, node: int) -> Equation:

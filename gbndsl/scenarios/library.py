@@ -15,7 +15,8 @@ from gbndsl.model import GaussianModel, Model
 from gbndsl.names import spell, spell_count
 from gbndsl.scenarios.arcs import rewire
 from gbndsl.scenarios.equations import change_equation
-from gbndsl.scenarios.lookup import Lookup, Mistakes, read_all
+from gbndsl.scenarios.gathering import Mistakes, read_all
+from gbndsl.scenarios.lookup import Lookup
 from gbndsl.scenarios.steps import Axis, Change, Rewire, Step, resolve_edit
 from gbndsl.scenarios.workspace import Workspace
 from gbndsl.syntax.statements import ArcEdit, Name, ScenarioBlock

@@ -1,65 +1,17 @@
-"""Names in the text to indices in a network, gathering mistakes instead of stopping at one."""
+"""Names in the text to indices in a network."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import TypeVar
+from collections.abc import Mapping
 
 import numpy as np
 
 from gbndsl.arrays import Floats
-from gbndsl.diagnostics import Diagnostic, GbnError, Suggester
+from gbndsl.diagnostics import GbnError, Suggester
 from gbndsl.frontend.program import Program
 from gbndsl.names import counted, spell, spell_list, spell_state
+from gbndsl.scenarios.gathering import already_reported, read_all
 from gbndsl.syntax.statements import Entries, Name, Number
-
-Item = TypeVar("Item")
-Found = TypeVar("Found")
-
-
-def already_reported() -> GbnError:
-    """Stops the work on something that rests on an earlier mistake, and adds no message."""
-    return GbnError(())
-
-
-class Mistakes:
-    """Each `with` block runs up to its first mistake. One that is found twice is kept once."""
-
-    def __init__(self) -> None:
-        self.found: dict[Diagnostic, None] = {}
-        self.failed = False
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
-        if isinstance(error, GbnError):
-            self.add(error)
-        return isinstance(error, GbnError)
-
-    def add(self, error: GbnError) -> None:
-        self.failed = True
-        self.found.update(dict.fromkeys(error.diagnostics))
-
-    def each(self, read: Callable[[Item], Found], items: Iterable[Item]) -> list[Found]:
-        """What could be read of the items."""
-        results = []
-        for item in items:
-            with self:
-                results.append(read(item))
-        return results
-
-    def raise_any(self) -> None:
-        if self.failed:
-            raise GbnError(self.found)
-
-
-def read_all(read: Callable[[Item], Found], items: Iterable[Item]) -> list[Found]:
-    """Every item, or one error that holds the mistakes of all."""
-    mistakes = Mistakes()
-    results = mistakes.each(read, items)
-    mistakes.raise_any()
-    return results
 
 
 class Lookup:

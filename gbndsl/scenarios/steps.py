@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from gbndsl.diagnostics import GbnError, Span
 from gbndsl.names import spell, spell_conditions, spell_list, spell_state
-from gbndsl.scenarios.lookup import Lookup, Mistakes, already_reported, read_all
+from gbndsl.scenarios.gathering import Mistakes, already_reported, read_all
+from gbndsl.scenarios.lookup import Lookup
 from gbndsl.syntax.statements import Adjust, ArcEdit, Edit, Entries, Name, Target, Vary
 
 if TYPE_CHECKING:

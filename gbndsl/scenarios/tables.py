@@ -11,7 +11,7 @@ from gbndsl.diagnostics import Diagnostic, GbnError, Label, Span
 from gbndsl.ir.tables import ROW_TOLERANCE, rounding
 from gbndsl.model.discrete import NoisyMax, require_table_size
 from gbndsl.names import spell_list, spell_state
-from gbndsl.scenarios.lookup import already_reported
+from gbndsl.scenarios.gathering import already_reported
 from gbndsl.scenarios.steps import Change, adjusted, states_by_parent
 from gbndsl.scenarios.workspace import RowKey, Workspace
 

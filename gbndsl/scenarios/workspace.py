@@ -10,17 +10,12 @@ import numpy as np
 from gbndsl.arrays import Floats
 from gbndsl.diagnostics import Diagnostic, GbnError, Label, Span
 from gbndsl.graph import Dag
+from gbndsl.graph.matching import same_arcs
 from gbndsl.model import GaussianModel, Model
 from gbndsl.model.results import LazyColumn
-from gbndsl.scenarios.families import (
-    Equation,
-    Family,
-    Probabilities,
-    family_of,
-    same_arcs,
-    with_families,
-)
-from gbndsl.scenarios.lookup import Lookup, already_reported
+from gbndsl.scenarios.families import Equation, Family, Probabilities, family_of, with_families
+from gbndsl.scenarios.gathering import already_reported
+from gbndsl.scenarios.lookup import Lookup
 
 if TYPE_CHECKING:
     from gbndsl.model.mixed import MixedModel

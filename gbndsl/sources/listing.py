@@ -19,8 +19,12 @@ def model_files(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
     return list(dict.fromkeys(files))
 
 
+def has_gbn_suffix(path: str | os.PathLike[str]) -> bool:
+    return os.fspath(path).lower().endswith(".gbn")
+
+
 def _under(top: str) -> Iterator[str]:
     for folder, folders, names in os.walk(top):
         folders[:] = [name for name in folders if not name.startswith(".")]
-        models = (name for name in names if name.lower().endswith(".gbn"))
+        models = (name for name in names if has_gbn_suffix(name))
         yield from (os.path.normpath(os.path.join(folder, name)) for name in models)
