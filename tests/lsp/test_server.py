@@ -207,10 +207,36 @@ async def test_hover_shows_marginals_and_costs(opened):
     assert "the model has mistakes" in await buffer.hover("Größe")
 
 
+async def test_hover_in_a_mixed_network_and_over_a_scenarios_arcs(opened):
+    buffer = opened(
+        "m.gbn",
+        """node Kind [a, b] { 1/2, 1/2 }
+node X { mean = 0, sd = 1 }
+node Y given Kind {
+  a: intercept = -1, sd = 1
+  b: intercept = 1, sd = 1
+}
+arc X -> Y = 1
+scenario blind { remove arc Kind -> Y refit }
+scenario steep { scale arc X -> Y [Kind = a] by 2 }
+scenario other { add arc Kind -> X refit }
+""",
+    )
+    assert "variance  3" in await buffer.hover("Y given")
+    assert "a  0.5\nb  0.5" in await buffer.hover("Kind {")
+    # Either refit doubles the variance.
+    refitted = f"KL with refit  {math.log(2) / 2:.6g} nats"
+    assert f"0.5 nats\n{refitted}" in await buffer.hover("> Y =")
+    assert f"0.5 nats\n{refitted}" in await buffer.hover("> Y [")
+    assert refitted in await buffer.hover("> Y refit")
+    assert ": 0.25 nats" in await buffer.hover("steep")
+    assert await buffer.hover("> X refit") is None
+
+
 async def test_hover_keeps_names_as_text(opened):
     buffer = opened("m.gbn", 'node S ["```<b>", b] { 1/4, 3/4 }')
     text = await buffer.hover("S [")
-    assert text.startswith("``````text\n") and '"```<b>"  0.25' in text
+    assert text.startswith("````text\n") and '"```<b>"  0.25' in text
 
 
 async def test_a_missing_extra_is_named(monkeypatch):
