@@ -16,6 +16,7 @@ def panics_hidden(data: str) -> Iterator[None]:
 
     polars prints a Rust panic there before it raises. Python's own output is not held back.
     """
+    encoding = sys.stderr.encoding
     if not data.lower().endswith((".parquet", ".pq")) or sys.stderr is not sys.__stderr__:
         yield
         return
@@ -23,7 +24,7 @@ def panics_hidden(data: str) -> Iterator[None]:
 
     with (
         tempfile.TemporaryFile() as held,
-        open(os.dup(2), "w", 1, sys.stderr.encoding, "backslashreplace") as real,
+        open(os.dup(2), "w", 1, encoding, "backslashreplace") as real,
         redirect_stderr(real),
     ):
         os.dup2(held.fileno(), 2)
