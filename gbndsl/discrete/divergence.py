@@ -22,6 +22,7 @@ from gbndsl.model import NO_EVIDENCE, Evidence
 from gbndsl.model.discrete import Conditional, DiscreteModel, NoisyMax
 
 _CANCELLED = 1e-6
+_ROUNDING = 4e-15
 _BYTES_PER_CLIQUE_CELL = 100
 
 
@@ -89,10 +90,12 @@ def _row_shares(
         node = scope[-1]
         screened = evidence.is_empty and p.ndim == len(scope)
         p, q = aligned(p, _family(model, node), scope), aligned(q, _family(other, node), scope)
-        actual = p if screened else conditional(joint)
-        rows = kl_terms(actual, q).sum(axis=-1)
-        if not screened:
-            rows = rows - kl_terms(actual, p).sum(axis=-1)
+        if screened:
+            rows = kl_terms(p, q).sum(axis=-1)
+        else:
+            # `actual` is itself rounded, so it cannot tell apart entries that are this close.
+            actual, q = conditional(joint), np.where(np.abs(q - p) <= _ROUNDING * p, p, q)
+            rows = kl_terms(actual, q).sum(axis=-1) - kl_terms(actual, p).sum(axis=-1)
         found.append(Share(node, scope[:-1], np.asarray(weighted(joint.sum(axis=-1), rows))))
     return found
 

@@ -19,7 +19,7 @@ from gbndsl.model.events import Compound, InState
 from tests.oracles import discrete as oracle
 from tests.oracles.discrete import build, chance, noisy_or
 from tests.oracles.networks import generators, random_dag, random_table
-from tests.support import CORPUS, ROOT, expected_values
+from tests.support import CORPUS, ROOT, SPECS, expected_values
 
 YES, NO = 0, 1
 
@@ -389,3 +389,12 @@ def test_a_small_question_loads_neither_numba_nor_scipy():
         "assert not {'numba', 'scipy'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True, cwd=ROOT)
+
+
+def test_an_arc_that_a_refit_finds_idle_has_a_share_of_exactly_0():
+    text = (SPECS / "chest_clinic.gbn").read_text("utf-8") + (
+        "scenario rewired {\n remove arc Asia -> Tuberculosis refit\n"
+        "reverse arc Smoker -> Bronchitis refit\n add arc Smoker -> Xray refit\n}"
+    )
+    shares = gbndsl.loads(text).query("kl(rewired)").by_node
+    assert shares.get("Xray", 0) == 0 < shares["Tuberculosis"]
