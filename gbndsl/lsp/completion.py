@@ -19,7 +19,17 @@ from gbndsl.queries.registry import FUNCTIONS
 from gbndsl.syntax.driver import Stack, advance, expected, initial
 from gbndsl.syntax.parser import parse
 from gbndsl.syntax.recovery import STATEMENT_START
-from gbndsl.syntax.statements import Document, GaussianNode, Question
+from gbndsl.syntax.statements import (
+    Arc,
+    ArcEdit,
+    DiscreteNode,
+    Document,
+    GaussianNode,
+    NoisyNode,
+    Question,
+    ScenarioBlock,
+    Statement,
+)
 from gbndsl.syntax.tokens import (
     BREAK,
     COMMENT,
@@ -150,7 +160,26 @@ def _names(typed: str, stack: Stack, programs: list[Program]) -> Iterator[Offer]
         for name, function in FUNCTIONS.items():
             yield Offer(name, "function", function.signature, function.description)
     for program in programs:
-        yield from _declared(symbol, program)
+        unfit = (
+            _unfit_nodes(statement, mention.place.start, program) if symbol.kind == "node" else ()
+        )
+        yield from (each for each in _declared(symbol, program) if each.text not in unfit)
+
+
+def _unfit_nodes(statement: Statement, start: int, program: Program) -> set[str]:
+    """Those that cannot stand here, being of the other kind or the node itself."""
+    model, own, discrete = program.model, [], None
+    match statement:
+        case GaussianNode() | DiscreteNode() | NoisyNode():
+            own, discrete = [statement.name.text], True
+        case Arc():
+            discrete = start > statement.child.start
+        case ScenarioBlock(edits=[*_, edit]) if not isinstance(edit, ArcEdit):
+            discrete = edit.target.kind in ("P", "link") or start > edit.target.node.start
+    if discrete is None:
+        return set()
+    kinds = zip(model.names, model.cardinalities.tolist(), strict=True)
+    return set(map(spell, [*own, *(name for name, size in kinds if bool(size) != discrete)]))
 
 
 def _state(name: str, node: str) -> Offer:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ from gbndsl.queries.registry import FUNCTIONS
 from gbndsl.report.blocks import show_number, show_value
 from gbndsl.syntax.parser import parse_question
 from gbndsl.syntax.printer import print_term
-from gbndsl.syntax.statements import Arc, Document
+from gbndsl.syntax.statements import Arc, ArcEdit, Document, Name, ScenarioBlock
 
 MEMORY_BYTES = 512 * 2**20  # a glance must not take over the machine
 _MOST_LINES = 20
@@ -48,7 +48,26 @@ def hover(document: Document, offset: int, program: Program) -> Hover | None:
     if isinstance(statement, Arc):
         ends = statement.parent.text, statement.child.text
         return Hover(statement.span, partial(_removal, *ends, program))
+    if isinstance(statement, ScenarioBlock):
+        for parent, child in _edited_arcs(statement):
+            if parent.end <= offset <= child.start and _is_declared(parent, child, program):
+                span = parent.span._replace(end=child.end)
+                return Hover(span, partial(_removal, parent.text, child.text, program))
     return None
+
+
+def _edited_arcs(scenario: ScenarioBlock) -> Iterator[tuple[Name, Name]]:
+    for edit in scenario.edits:
+        if isinstance(edit, ArcEdit):
+            yield edit.parent, edit.child
+        elif edit.target.parent:
+            yield edit.target.parent, edit.target.node
+
+
+def _is_declared(parent: Name, child: Name, program: Program) -> bool:
+    index, dag = program.model.index, program.model.dag
+    known = parent.text in index and child.text in index
+    return known and dag.arc_index(index[parent.text], index[child.text]) is not None
 
 
 def _is_known(symbol: Symbol, program: Program) -> bool:

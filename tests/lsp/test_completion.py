@@ -15,6 +15,7 @@ evidence seen { Sex = male }
 scenario wider { scale sd Größe by 2 }
 """
 NODES = {"Größe", "Sex", '"Age band"'}
+GAUSSIAN, DISCRETE = {"Größe"}, {"Sex", '"Age band"'}
 ATTRIBUTES = {"mean", "intercept", "variance", "sd"}
 EDITS = {"set", "shift", "scale", "vary", "add", "remove", "reverse"}
 
@@ -34,21 +35,26 @@ def completed(typed):
         ("no", set(KEYWORDS)),
         ("node ", set()),
         ("# arc ", set()),
-        ("arc ", NODES),
-        ("arc Sex -> Gr¦\nquery mean(Größe)", NODES),
+        ("arc ", GAUSSIAN),
+        ("arc Größe -> Größe given ", DISCRETE),
+        ("node B given ", DISCRETE),
+        ("scenario s { set mean Größe [", DISCRETE),
+        ("scenario s { set P(", DISCRETE),
+        ("scenario s { remove arc ", NODES),
+        ("arc Sex -> Gr¦\nquery mean(Größe)", GAUSSIAN),
         ("arc Sex -> Größe = 1 ", {"fixed"}),
         ("node Sex2 { mean = 1, ¦ }", ATTRIBUTES),
         ("node B given Sex {\n  ", ATTRIBUTES | {"male", "female", "else"}),
         ('node S [a, b] given Sex, "Age band" {\n  male oops\n  male, ¦\n}', {"1", '"<5"'}),
         ("node S [a, b] given Sex {\n  male: ", {"a", "b"}),
         ("node S [a, b] given Sex noisy_or(", {"a", "b"}),
-        ("node S [a, b] given Sex noisy_or(a) { ", NODES | {"S", "leak"}),
+        ("node S [a, b] given Sex noisy_or(a) { ", DISCRETE | {"leak"}),
         ("evidence e { ", NODES | {"do"}),
         ("evidence e { do Sex = ¦ }", {"male", "female"}),
         ("scenario s extends ", {"wider", "s"}),
         ("scenario s {\n  ", EDITS),
         ("scenario s { vary ", ATTRIBUTES | {"arc", "P", "link"}),
-        ("scenario s { vary arc ", NODES),
+        ("scenario s { vary arc ", GAUSSIAN),
         ('scenario s { set P(Sex | "Age band" = ', {"1", '"<5"'}),
         ("query ", set(FUNCTIONS)),
         ("assert ", set(FUNCTIONS) | {"not"}),
@@ -69,7 +75,12 @@ def test_offers(typed, offers):
 
 @pytest.mark.parametrize(
     ("typed", "replaced"),
-    [("arc Grö", "Grö"), ('arc "Ag¦" -> Sex', '"Ag"'), ('arc "Ag', '"Ag'), ("query mean(", "")],
+    [
+        ("query joint(Grö", "Grö"),
+        ('query joint("Ag¦", Sex)', '"Ag"'),
+        ('query joint("Ag', '"Ag'),
+        ("query joint(", ""),
+    ],
 )
 def test_the_half_typed_word_is_replaced(typed, replaced):
     assert completed(typed) == (replaced, NODES)
