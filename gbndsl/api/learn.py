@@ -29,6 +29,7 @@ from gbndsl.learning.settings import Settings, settings_of
 from gbndsl.model.dataset import DataSet
 from gbndsl.names import normalise
 from gbndsl.report.blocks import count_of
+from gbndsl.sources.listing import has_gbn_suffix
 
 
 def learn(
@@ -101,13 +102,13 @@ def _require_destination(out: str, settings: Settings, origin: Program | None) -
     if settings.ensemble:
         from gbndsl.learning.manifest import require_writable
 
-        if out.lower().endswith(".gbn"):
+        if has_gbn_suffix(out):
             raise GbnError("an ensemble is a folder, not one .gbn file", hint="drop the .gbn")
         require_writable(manifest_of(out))
         return
     if os.path.isdir(out):
         raise GbnError(f"{out} is a folder", hint="name a .gbn file, or ask for an --ensemble")
-    if not out.lower().endswith(".gbn"):
+    if not has_gbn_suffix(out):
         from gbndsl import formats
 
         if not formats.handles(out):

@@ -1,4 +1,4 @@
-"""What a reviewer is shown of the gate's verdict."""
+"""What a reader is shown of the gate's verdict."""
 
 from __future__ import annotations
 
