@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from gbndsl.arrays import Floats, Ints
-from gbndsl.engines import inference_for
 from gbndsl.gate.records import Change
 from gbndsl.gate.rounding import same
 from gbndsl.gate.rows import Layout, state_positions
@@ -21,7 +21,26 @@ from gbndsl.names import spell, spell_state
 _ROWS_NAMED = 5
 
 
+class _ChangedRows(NamedTuple):
+    node: int
+    rows: Ints
+    old_rows: Ints
+    was: Floats
+    becomes: Floats
+
+
 def table_changes(versions: Versions) -> Iterator[Change]:
+    found = list(_differences(versions))
+    several = [each.node for each in found if isinstance(each, _ChangedRows) and len(each.rows) > 1]
+    weights = _row_probabilities(versions, several)
+    for each in found:
+        if isinstance(each, _ChangedRows):
+            yield _worst_row(versions, each, weights.get(each.node))
+        else:
+            yield each
+
+
+def _differences(versions: Versions) -> Iterator[Change | _ChangedRows]:
     before, after = Parts.of(versions.before).discrete, Parts.of(versions.after).discrete
     for name in (name for name in versions.shared if name in after.index):
         node = versions.after.index[name]
@@ -37,43 +56,55 @@ def table_changes(versions: Versions) -> Iterator[Change]:
             yield Change("table", spell(name), name, span=span, remark=remark)
         elif layout := Layout.between(versions, node):
             tables = (part.table(part.index[name]) for part in (before, after))
-            yield from _row_changes(versions, node, layout, *tables)
+            yield from _changed_rows(versions, node, layout, *tables)
             yield from _else_changes(versions, node, layout)
         else:
             span = node_place(versions.new, node)
             yield Change("table", spell(name), name, span=span, remark="it has other parents")
 
 
-def _row_changes(
+def _changed_rows(
     versions: Versions, node: int, layout: Layout, old_table: Floats, new_table: Floats
-) -> Iterator[Change]:
-    """One change for a table, showing the row that adds most to the KL."""
+) -> Iterator[_ChangedRows]:
     was = _in_new_states(versions, node, layout.old_rows(old_table))
     becomes = new_table.reshape(-1, new_table.shape[-1])[layout.rows]
     changed = np.flatnonzero(~same(was, becomes).all(axis=1))
-    if not len(changed):
-        return
-    worst = changed[0]
-    if len(changed) > 1:
-        weights = _row_probabilities(versions, node)[layout.old_positions[changed]]
-        worst = changed[_costliest(was[changed], becomes[changed], weights)]
-    model, row = versions.after, int(layout.rows[worst])
-    yield Change(
+    if len(changed):
+        places = layout.rows[changed], layout.old_positions[changed]
+        yield _ChangedRows(node, *places, was[changed], becomes[changed])
+
+
+def _worst_row(versions: Versions, changed: _ChangedRows, weights: Floats | None) -> Change:
+    """One change for a table, showing the row that adds most to the KL."""
+    node, rows, old_rows, was, becomes = changed
+    worst = 0 if weights is None else _costliest(was, becomes, weights[old_rows])
+    model, row = versions.after, int(rows[worst])
+    return Change(
         "table row",
         _row_subject(model, node, row),
         model.names[node],
         tuple(was[worst].tolist()),
         tuple(becomes[worst].tolist()),
         versions.place(Parameter(Kind.ENTRY, node, row=row)),
-        f"the worst of {len(changed):,} changed rows" if len(changed) > 1 else "",
+        f"the worst of {len(rows):,} changed rows" if len(rows) > 1 else "",
     )
 
 
-def _row_probabilities(versions: Versions, node: int) -> Floats:
-    before = versions.before
-    parents = before.discrete_parents(before.index[versions.after.names[node]])
-    table = inference_for(before).joint(parents, NO_EVIDENCE).table if len(parents) else None
-    return np.ones(1) if table is None else table.reshape(-1)
+def _row_probabilities(versions: Versions, nodes: list[int]) -> dict[int, Floats]:
+    """Of each node's rows in the old version, all from one inference."""
+    if not nodes:
+        return {}
+    from gbndsl.discrete.network import network_of
+    from gbndsl.discrete.posterior import joints
+
+    before, names = Parts.of(versions.before).discrete, versions.after.names
+    parents = {node: before.dag.parents_of(before.index[names[node]]).tolist() for node in nodes}
+    children = [node for node in nodes if parents[node]]
+    scopes = [parents[node] for node in children]
+    tables = joints(network_of(before), NO_EVIDENCE, scopes) if scopes else []
+    return dict.fromkeys(nodes, np.ones(1)) | dict(
+        zip(children, map(np.ravel, tables), strict=True)
+    )
 
 
 def _costliest(was: Floats, becomes: Floats, weights: Floats) -> int:
