@@ -10,6 +10,7 @@ from gbndsl.diagnostics import GbnError
 
 MODEL_FILE_BYTES = 256 * 2**20
 DECOMPRESSED_MODEL_BYTES = 256 * 2**20
+SYNTAX_MISTAKES = 10_000  # in one file, before the rest is left unread
 NESTING_DEPTH = 100
 IMPORT_DEPTH = 100
 GRID_POINTS = 100_000
@@ -21,6 +22,8 @@ DATA_ROW_BYTES = 64 * 2**20
 WORKBOOK_BYTES = 2**30  # unpacked
 WORKBOOK_CELLS = 20_000_000
 INFERRED_STATES = 1_000
+ENSEMBLE_MEMBERS = 1_000
+INFERENCE_CELLS = 1e11  # table cells visited in one exact discrete inference
 FACTOR_WORK = 2e11  # multiplications in one sparse Gaussian factorisation: some minutes
 DEFAULT_MEMORY_BYTES = 4 * 2**30
 
@@ -42,13 +45,13 @@ def memory_limit(size: int) -> Iterator[None]:
         _memory.reset(token)
 
 
-def require_memory(size: float, purpose: str) -> None:
+def require_memory(size: float, purpose: str, remedy: str = "ask about fewer nodes") -> None:
     """Refuse an allocation over the budget; `purpose` is the subject of the message."""
     if size > memory_budget():
         raise GbnError(
             f"{purpose} needs {describe_bytes(size)}, over the memory budget of "
             f"{describe_bytes(memory_budget())}",
-            hint="ask about fewer nodes, or raise the budget with --memory",
+            hint=f"{remedy}, or raise the budget with --memory",
         )
 
 

@@ -17,7 +17,6 @@ COMMANDS = (
     *("run", "query", "check", "diff", "fmt", "apply", "prune", "compile", "convert"),
     *("sample", "predict", "fit", "learn", "report", "draw", "lsp"),
 )
-_WITHOUT_ARITHMETIC = ("check", "fmt", "convert", "lsp")
 
 
 class Commands(click.Group):
@@ -30,7 +29,7 @@ class Commands(click.Group):
         if cmd_name in COMMANDS and cmd_name not in self.commands:
             command: click.Command = import_module(f"gbndsl.cli.{cmd_name}").command
             command.name = cmd_name
-            self.add_command(command if cmd_name in _WITHOUT_ARITHMETIC else memory_option(command))
+            self.add_command(command if cmd_name == "lsp" else memory_option(command))
         return self.commands.get(cmd_name)
 
     def resolve_command(

@@ -13,7 +13,7 @@ from gbndsl.diagnostics import GbnError
 from gbndsl.discrete.factors import Scopes, runs
 from gbndsl.discrete.network import Network
 from gbndsl.discrete.problem import Impossible, Plan, log_total
-from gbndsl.discrete.tree import MOST_CELLS, TooLarge
+from gbndsl.discrete.tree import TooLarge
 from gbndsl.model import Evidence
 from gbndsl.model.events import Compound, Event
 
@@ -38,7 +38,7 @@ def solved(network: Network, evidence: Evidence, scopes: Scopes) -> tuple[Floats
         return _Parts(network, evidence, scopes).solve(math.inf)
     if len(scopes) > 1 and whole.tree.cells > _CELLS_WORTH_SPLITTING:
         parts = _Parts(network, evidence, scopes)
-        cost = whole.tree.cells if whole.tree.cells <= MOST_CELLS else math.inf
+        cost = whole.tree.cells if whole.tree.cells <= limits.INFERENCE_CELLS else math.inf
         if parts.expected_cost() < cost:
             return parts.solve(cost)
     return whole.solve()

@@ -12,11 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gbndsl import limits
 from gbndsl.arrays import Bools, Ints
 from gbndsl.discrete.problem import Impossible, Plan, Problem, log_total
 from gbndsl.discrete.restriction import Restriction
 from gbndsl.discrete.tracing import BEST, choose_states
-from gbndsl.discrete.tree import MOST_CELLS, TooLarge, cutset
+from gbndsl.discrete.tree import TooLarge, cutset
 
 _CELLS_WITHOUT_SEARCH = 3e5
 _MOST_SEARCH_CELLS = 2e9
@@ -83,7 +84,9 @@ def _by_search(problem: Problem, chosen: Bools, budget: float, insist: bool = Fa
         doubtful &= np.bincount(tree.separators.owners, summed, len(tree.separators))[:-1] > 0
     branching = tree.order[doubtful][::-1]
     cost = tree.cells + _CELLS_PER_BRANCH + _CELLS_PER_TABLE * len(problem.factors.scopes)
-    if insist and np.log(relaxed.sizes[branching]).sum() < math.log(MOST_CELLS / (2 * cost)):
+    if insist and np.log(relaxed.sizes[branching]).sum() < math.log(
+        limits.INFERENCE_CELLS / (2 * cost)
+    ):
         budget = math.inf
     if cost * len(branching) > budget:
         return None

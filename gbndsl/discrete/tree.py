@@ -14,9 +14,6 @@ from gbndsl.diagnostics import GbnError
 from gbndsl.discrete.factors import Scopes, grouped
 from gbndsl.discrete.ordering import eliminate
 
-MOST_CELLS = 1e11
-"""The most clique cells that one question may visit: some minutes of work."""
-
 _CELLS_WORTH_COUNTING = 1e24
 _CELLS_PER_ORDERING_STEP = 100
 _CELLS_PER_TABLE_OF_A_CASE = 300
@@ -73,7 +70,7 @@ def _tree_for(size_bytes: bytes, starts: bytes, variables: bytes, flags: bytes) 
     best = eliminate(sizes, scopes, late, 0, _CELLS_WORTH_COUNTING)
     for attempt in range(1, _MOST_ATTEMPTS):
         unrepaid = attempt * best.steps * _CELLS_PER_ORDERING_STEP > best.cells
-        if unrepaid or (attempt >= 3 and best.cells > 1e4 * MOST_CELLS):
+        if unrepaid or (attempt >= 3 and best.cells > 1e4 * limits.INFERENCE_CELLS):
             break
         other = eliminate(sizes, scopes, late, attempt, min(best.cells, _CELLS_WORTH_COUNTING))
         if other.cells < best.cells:
@@ -112,8 +109,8 @@ def _steps(count: int, order: Ints) -> Ints:
 def fits(tree: JunctionTree, sizes: Ints) -> bool:
     budget = limits.memory_budget()
     if _BYTES_PER_MESSAGE_CELL * tree.cells <= budget:
-        return tree.cells <= MOST_CELLS
-    return tree.cells <= MOST_CELLS and tree.memory(sizes) <= budget
+        return tree.cells <= limits.INFERENCE_CELLS
+    return tree.cells <= limits.INFERENCE_CELLS and tree.memory(sizes) <= budget
 
 
 def _heaviest(tree: JunctionTree, sizes: Ints, among: Bools) -> int:
@@ -131,7 +128,9 @@ def cutset(tree: JunctionTree, sizes: Ints, among: Bools | None = None) -> list[
         return chosen
     left, free = sizes.copy(), sizes > 1 if among is None else among & (sizes > 1)
     overhead = _CELLS_PER_TABLE_OF_A_CASE * (len(tree.members.variables) + 100)
-    while math.prod(sizes[chosen].tolist()) * (tree.work(left) + overhead) <= MOST_CELLS:
+    while (
+        math.prod(sizes[chosen].tolist()) * (tree.work(left) + overhead) <= limits.INFERENCE_CELLS
+    ):
         if tree.memory(left) <= limits.memory_budget():
             return chosen
         if not free.any():
@@ -141,7 +140,7 @@ def cutset(tree: JunctionTree, sizes: Ints, among: Bools | None = None) -> list[
     raise TooLarge(
         f"needs tables of {tree.cells:.3g} entries and {limits.describe_bytes(tree.memory(sizes))}"
         f"; within the memory budget of {limits.describe_bytes(limits.memory_budget())} it would "
-        f"take more than the limit of {MOST_CELLS:.0e} steps"
+        f"take more than the limit of {limits.INFERENCE_CELLS:.0e} steps"
     )
 
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gbndsl import limits
 from gbndsl.diagnostics import GbnError, SourceText, Span
 from gbndsl.learning.combination import ErrorRecord
 from gbndsl.model import Model
@@ -20,7 +21,6 @@ from gbndsl.sources import Folder, decode, write_text
 
 FORMAT = "gbnc ensemble"
 VERSION = 1
-MOST_MEMBERS = 1000
 _HINT = "restore the file, or learn the ensemble again"
 
 
@@ -114,8 +114,8 @@ def read_manifest(path: str) -> Manifest:
             hint="upgrade gbndsl, or learn the ensemble again",
         )
     members, about = content.get("members"), content.get("about", [])
-    if not isinstance(members, list) or not 0 < len(members) <= MOST_MEMBERS:
-        raise _mistake(path, f'"members" must list from 1 to {MOST_MEMBERS:,} members')
+    if not isinstance(members, list) or not 0 < len(members) <= limits.ENSEMBLE_MEMBERS:
+        raise _mistake(path, f'"members" must list from 1 to {limits.ENSEMBLE_MEMBERS:,} members')
     if not all(isinstance(each, dict) and isinstance(each.get("file"), str) for each in members):
         raise _mistake(path, 'every member needs a "file"')
     if content.get("combine") not in ("average", "vote"):

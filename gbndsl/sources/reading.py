@@ -36,6 +36,7 @@ class Folder:
         try:
             confine(path, named_by)
             with open(path, "rb") as file:
+                require_size(os.fstat(file.fileno()).st_size, limits.MODEL_FILE_BYTES, path)
                 data = file.read(_bytes_to_read(file.fileno()))
         except (OSError, ValueError) as error:
             raise unreadable(path, error) from None

@@ -29,6 +29,8 @@ from gbndsl.syntax.tokens import (
 # Below this many characters the shortcuts take longer to set up than they save.
 SHORTCUTS_FROM = 5000
 LARGEST_EDIT = 5000  # characters; past it, a file is read afresh
+_ALWAYS_FITS = 2**21  # characters
+_BYTES_PER_MARK = {"\n": 900, ",": 250, "[": 2400}  # a line, a number or label, a discrete node
 
 
 def parse(source: SourceText, earlier: Document | None = None) -> Document:
@@ -37,6 +39,10 @@ def parse(source: SourceText, earlier: Document | None = None) -> Document:
     An `earlier` version of the file makes no difference to the result, but can save time.
     """
     text = source.text
+    try:
+        _require_room(text)
+    except GbnError as error:
+        return Document(source, (), error.at(Span(source, 0, 0)).diagnostics, ())
     statements: list[Statement] = []
     diagnostics: list[Diagnostic] = []
     broken: list[tuple[str, Name]] = []
@@ -59,6 +65,9 @@ def parse(source: SourceText, earlier: Document | None = None) -> Document:
             diagnostics += wreck.diagnostics if statement is None else builder.problems
             broken += wreck.declared
             position = wreck.end
+            if len(diagnostics) >= limits.SYNTAX_MISTAKES:
+                # First, since a long list is cut short; and alone, since any name may be below.
+                return Document(source, (), (_given_up(source), *diagnostics), ())
     return Document(source, tuple(statements), tuple(diagnostics), tuple(broken))
 
 
@@ -82,6 +91,24 @@ def parse_question(source: SourceText) -> Question:
     if builder.problems:
         raise GbnError(builder.problems)
     return question
+
+
+def _require_room(text: str) -> None:
+    """Statements take up to a hundred times the room of their text."""
+    if len(text) > _ALWAYS_FITS:
+        size = sum(cost * text.count(mark) for mark, cost in _BYTES_PER_MARK.items())
+        limits.require_memory(
+            size, "reading this file", "build so large a model from arrays in Python"
+        )
+
+
+def _given_up(source: SourceText) -> Diagnostic:
+    return Diagnostic(
+        f"this file has {limits.SYNTAX_MISTAKES:,} syntax mistakes or more, "
+        "and was not read to its end",
+        Span(source, 0, 0),
+        "check that it is a model, and that its extension names its format",
+    )
 
 
 def _shortcut(

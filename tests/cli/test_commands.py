@@ -143,4 +143,4 @@ def test_a_full_disk_is_an_error_and_not_a_verdict():
     with open("/dev/full", "w") as full:
         done = subprocess.run([*PROCESS, "run", SCENARIO], stdout=full, stderr=subprocess.PIPE)
     assert done.returncode == 2
-    assert done.stderr == b"error: cannot use the output: No space left on device\n"
+    assert done.stderr.startswith(b"error: cannot use the output: No space left on device\n")
