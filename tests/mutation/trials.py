@@ -10,7 +10,8 @@ from tests.support import gbnc
 _NAN = re.compile(r"\bnan\b", re.IGNORECASE)
 # Here a null means that the key does not apply; anywhere else it would hide a NaN.
 _MAY_BE_EMPTY = {"accept", "accepted", "old_path", "standard_error"}
-_MIXED_GRID = {"mean", "sd", "variance", "state", "probability"}
+_OF_STATES = {"state", "probability", "old P", "new P"}
+_OF_NUMBERS = {"mean", "sd", "variance", "old mean", "new mean", "old sd", "new sd"}
 
 
 def command(*arguments, quoting=False):
@@ -28,7 +29,7 @@ def command(*arguments, quoting=False):
         )
     if "json" in arguments and done.stdout:
         empty = set(_empty_keys(json.loads(done.stdout))) - _MAY_BE_EMPTY
-        assert empty in (set(), _MIXED_GRID) or (empty == {"kl"} and done.exit_code == 2), (
+        assert not empty or (empty == {"kl"} and done.exit_code == 2), (
             f"null in {sorted(empty)} from {said}"
         )
     if "-o" in arguments and done.exit_code != 2:
@@ -44,8 +45,10 @@ def _empty_keys(value, key=""):
     if value is None:
         yield key
     elif isinstance(value, dict):
-        for name, each in value.items():
-            yield from _empty_keys(each, name)
+        # A table about a mixed network has columns for both kinds of node.
+        unused = () if "state" not in value else _OF_NUMBERS if value["state"] else _OF_STATES
+        for name in value.keys() - unused:
+            yield from _empty_keys(value[name], name)
     elif isinstance(value, list):
         for each in value:
             yield from _empty_keys(each, key)
