@@ -33,3 +33,11 @@ def offsets(counts: ArrayLike) -> Ints:
 
 def indices(nodes: Iterable[int]) -> Ints:
     return np.fromiter(nodes, dtype=np.int64)
+
+
+def products_of_others(factors: Floats) -> Floats:
+    """For each row, the product of all the others. Division would fail at zeros."""
+    others = np.ones_like(factors)
+    others[1:] = np.cumprod(factors[:-1], axis=0)
+    others[:-1] *= np.cumprod(factors[:0:-1], axis=0)[::-1]
+    return others

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gbndsl.arrays import Bools, Floats
+from gbndsl.arrays import Bools, Floats, products_of_others
 from gbndsl.discrete.distances import ratio, weighted
 from gbndsl.discrete.network import network_of
 from gbndsl.discrete.posterior import joints
@@ -93,7 +93,7 @@ def removal_costs(model: DiscreteModel, node: int) -> Floats:
         )
         own = np.array([causes[at].terms(powers) @ chances[at] for at in np.flatnonzero(lone)])
         merged = np.array([averaged[at].terms(powers)[:, 0] for at in np.flatnonzero(lone)])
-        costs[lone] += ((own - merged) * _products_of_others(own)) @ weights
+        costs[lone] += ((own - merged) * products_of_others(own)) @ weights
     return np.maximum(costs, 0.0)
 
 
@@ -118,11 +118,3 @@ def _mean_product(model: DiscreteModel, terms: dict[int, Floats]) -> Floats:
     problems = (network.problem(NO_EVIDENCE._replace(likelihoods=each)) for each in weighings)
     means: Floats = np.exp([log_total(problem) for problem in problems])
     return means
-
-
-def _products_of_others(rows: Floats) -> Floats:
-    """Without dividing, since a row may hold zeros."""
-    before, after = np.ones_like(rows), np.ones_like(rows)
-    before[1:] = rows[:-1].cumprod(axis=0)
-    after[:-1] = rows[:0:-1].cumprod(axis=0)[::-1]
-    return before * after

@@ -13,7 +13,7 @@ from gbndsl.discrete.problem import Impossible
 from gbndsl.discrete.tree import TooLarge
 from gbndsl.model import Evidence
 from gbndsl.model.discrete import DiscreteModel
-from gbndsl.names import spell, spell_conditions
+from gbndsl.names import and_more, spell, spell_conditions
 
 _MOST_NAMED = 8
 
@@ -49,9 +49,7 @@ def _error(model: DiscreteModel, evidence: Evidence, network: str) -> Impossible
     parts += [
         f"the likelihood of {spell(model.names[n])}" for n in nodes if n in evidence.likelihoods
     ]
-    listed = ", ".join(parts[:_MOST_NAMED])
-    if len(parts) > _MOST_NAMED:
-        listed += f" and {len(parts) - _MOST_NAMED:,} more"
+    listed = ", ".join(parts[:_MOST_NAMED]) + and_more(len(parts) - _MOST_NAMED)
     if evidence.forced:
         forced = list(evidence.forced)[:_MOST_NAMED]
         listed += " under do " + describe(model, forced, [int(evidence.forced[n]) for n in forced])

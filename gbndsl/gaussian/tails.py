@@ -9,16 +9,15 @@ from itertools import pairwise
 import numpy as np
 
 from gbndsl.arrays import Bools, Floats
-from gbndsl.model.events import Compound, Event, Threshold
+from gbndsl.model.events import INEQUALITIES, Compound, Event, Threshold
 
-_COMPARE = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal}
 _REACH = 39.0  # the density underflows beyond this many sds
 _NARROW = 1e-4
 
 
 def holds(event: Event, values: Mapping[int, Floats]) -> Bools:
     if isinstance(event, Threshold):
-        truth: Bools = _COMPARE[event.operator](values[event.node], event.value)
+        truth: Bools = INEQUALITIES[event.operator](values[event.node], event.value)
         return truth
     assert isinstance(event, Compound)
     parts = np.broadcast_arrays(*(holds(part, values) for part in event.parts))

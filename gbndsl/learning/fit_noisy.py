@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
-from gbndsl.arrays import AnyArray, Bools, Floats, Ints, offsets
+from gbndsl.arrays import AnyArray, Bools, Floats, Ints, offsets, products_of_others
 from gbndsl.gaussian.rows import distinct_rows
 from gbndsl.learning.fit_estimates import Estimates, table_step
 from gbndsl.model.discrete import NoisyMax
@@ -124,7 +124,7 @@ class NoisyFamily:
         used = np.vstack([(cases[:, :-1] + self._starts[:-1]).T, np.full(len(cases), -1)])
         used[-1] = len(self._rows) - 1
         cumulative = np.pad(np.cumsum(self._rows, axis=1), ((0, 0), (1, 0)))
-        at_most, under = (_without_each(cumulative[used, outcome + step]) for step in (1, 0))
+        at_most, under = (products_of_others(cumulative[used, outcome + step]) for step in (1, 0))
         levels = np.arange(self._rows.shape[1])
         weaker, equal = levels < outcome[:, None], levels == outcome[:, None]
         for rows, high, low in zip(used, at_most, under, strict=True):
@@ -138,14 +138,6 @@ class NoisyFamily:
 
     def _stacked(self, gate: NoisyMax) -> Floats:
         return gate.rows()[:, list(self._declared.ranking)]
-
-
-def _without_each(factors: Floats) -> Floats:
-    """For each row, the product of all the others. Division would fail at zeros."""
-    others = np.ones_like(factors)
-    others[1:] = np.cumprod(factors[:-1], axis=0)
-    others[:-1] *= np.cumprod(factors[:0:-1], axis=0)[::-1]
-    return others
 
 
 def _merged(cases: Ints, weights: Floats, shape: Sequence[int]) -> tuple[Ints, Floats]:

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple, TypeAlias
+from collections.abc import Callable
+from operator import ge, gt, le, lt
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 Inequality: TypeAlias = Literal["<", "<=", ">", ">="]
+
+INEQUALITIES: dict[str, Callable[[Any, Any], Any]] = {"<": lt, "<=": le, ">": gt, ">=": ge}
 
 
 class InState(NamedTuple):

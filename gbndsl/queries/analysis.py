@@ -10,11 +10,10 @@ import numpy as np
 from gbndsl.arrays import Floats, Ints, indices
 from gbndsl.engines import analysis_for
 from gbndsl.model import Result, Table
-from gbndsl.model.events import Constraint, Moment, Quantity
+from gbndsl.model.events import INEQUALITIES, Constraint, Moment, Quantity
 from gbndsl.model.results import Column, LazyColumn
 from gbndsl.names import spell_list
 from gbndsl.queries import posteriors
-from gbndsl.queries.assertions import INEQUALITIES
 from gbndsl.queries.context import Context, overflow
 from gbndsl.queries.divergence import scope
 

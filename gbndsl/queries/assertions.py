@@ -3,22 +3,14 @@
 from __future__ import annotations
 
 import math
-import operator
-from collections.abc import Callable
 from typing import NamedTuple, cast
 
 from gbndsl.diagnostics import GbnError
+from gbndsl.model.events import INEQUALITIES
 from gbndsl.queries.registry import Function
 from gbndsl.queries.requests import Binder, Request, function_of
 from gbndsl.scenarios.gathering import Mistakes
 from gbndsl.syntax.statements import Call, Comparison, Logic, Name, Number, Question
-
-INEQUALITIES: dict[str, Callable[[float, float], bool]] = {
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
 
 
 class Claim(NamedTuple):

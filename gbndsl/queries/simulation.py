@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -10,13 +10,16 @@ from gbndsl.engines import rows_for
 from gbndsl.model import Result, Table
 from gbndsl.queries.context import Context
 
+if TYPE_CHECKING:
+    from gbndsl.engines.discrete_rows import DiscreteRows
+
 _SEED = 0
 _FEW_DRAWS = 100
 
 
 def simulate(context: Context, draws: int, *nodes: int) -> Result:
     model, wanted = context.model, context.named_or_unsettled(nodes)
-    marginals, errors, effective = cast(Any, rows_for(model)).weighted_marginals(
+    marginals, errors, effective = cast("DiscreteRows", rows_for(model)).weighted_marginals(
         wanted, context.evidence, draws, np.random.default_rng(_SEED)
     )
     notes = [
