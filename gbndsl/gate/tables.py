@@ -13,7 +13,7 @@ from gbndsl.gate.rounding import same
 from gbndsl.gate.rows import Layout, state_positions
 from gbndsl.gate.versions import Versions, node_place
 from gbndsl.model import NO_EVIDENCE, Model
-from gbndsl.model.discrete import NoisyMax, table_fits
+from gbndsl.model.discrete import DiscreteModel, NoisyMax, table_fits
 from gbndsl.model.parameters import Kind, Parameter
 from gbndsl.model.parts import Parts
 from gbndsl.names import spell, spell_state
@@ -54,6 +54,8 @@ def _differences(versions: Versions) -> Iterator[Change | _ChangedRows]:
                 f"it is now {form}; too many rows to list",
             )
             yield Change("table", spell(name), name, span=span, remark=remark)
+        elif _is_untouched(versions, node, before, after):
+            continue
         elif layout := Layout.between(versions, node):
             tables = (part.table(part.index[name]) for part in (before, after))
             yield from _changed_rows(versions, node, layout, *tables)
@@ -61,6 +63,21 @@ def _differences(versions: Versions) -> Iterator[Change | _ChangedRows]:
         else:
             span = node_place(versions.new, node)
             yield Change("table", spell(name), name, span=span, remark="it has other parents")
+
+
+def _is_untouched(
+    versions: Versions, node: int, before: DiscreteModel, after: DiscreteModel
+) -> bool:
+    """Most tables of a large network are, and need not be matched row by row."""
+    name, places = versions.after.names[node], versions.new.places
+    was, becomes = (_as_declared(part, part.index[name]) for part in (before, after))
+    return was == becomes and not (places and places.else_rows(node).any())
+
+
+def _as_declared(model: DiscreteModel, node: int) -> list[object]:
+    family = [*model.dag.parents_of(node).tolist(), node]
+    axes = ((model.names[each], model.states[each]) for each in family)
+    return [*axes, model.table(node).tobytes()]
 
 
 def _changed_rows(
