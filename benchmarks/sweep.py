@@ -18,6 +18,7 @@ import time
 import traceback
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import chdir
+from functools import partial
 from itertools import repeat
 from pathlib import Path
 from typing import NamedTuple
@@ -27,11 +28,10 @@ for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):  # before numpy loa
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 from benchmarks.harness import GBNC, ROOT  # noqa: E402
-from benchmarks.sweep_jobs import JOBS, brief, write_files  # noqa: E402
+from benchmarks.sweep_jobs import JOBS, SMALL, brief, write_files  # noqa: E402
 
 NETWORKS = ("gaussian/sliced", "discrete/polytree", "mixed/ladder")
 SIZES = (10, 1000, 100_000)
-BOTH_ROUTES_UP_TO = 1000
 FIRST_RUN = "posterior"
 
 
@@ -116,7 +116,7 @@ def apart(work):
 def costs_at(size, jobs, options):
     """{(job's name, route): cost}. Large files take one route: commands, or the API for queries."""
     routes = options.routes or ("command", "api")
-    either = options.routes or size <= BOTH_ROUTES_UP_TO
+    either = options.routes or size <= SMALL
     costs = {}
     if "api" in routes and any(either or job.is_query for job in jobs):
         called = by_api([job for job in jobs if either or job.is_query], options.timeout)
@@ -147,7 +147,7 @@ def table(title, jobs, costs):
         yield f"| {' | '.join([job.name, *cells, growth, f'{peak:,.0f}'])} |"
 
 
-def first_runs(size, timeout):
+def first_runs(timeout):
     """A sentence on runs with no compiled kernels, in a writable install and a read-only one."""
     job = next(job for job in JOBS if job.name == FIRST_RUN)
     with tempfile.TemporaryDirectory() as scratch:
@@ -159,11 +159,14 @@ def first_runs(size, timeout):
             Path(folder, "__pycache__").touch()  # a file in its place refuses even root's writes
         read_only = {"PYTHONPATH": install, "XDG_CACHE_HOME": home, "HOME": home}
         settings = [{"NUMBA_CACHE_DIR": cache}] * 2 + [read_only | {"NUMBA_CACHE_DIR": ""}] * 2
-        costs = [by_command(job, 4 * timeout, **setting) for setting in settings]
+        costs = [
+            by_command(job, 4 * timeout, GBNC_KERNELS="compiled", **setting) for setting in settings
+        ]
     first, second, locked, again = costs
     return costs, (
-        f"\nWith no compiled kernels, `{FIRST_RUN}` on {size:,} nodes takes {first} s, and then "
-        f"{second} s. In a read-only install with no bytecode, it takes {locked} s, then {again} s."
+        f"\nWith compiled kernels forced and none cached, `{FIRST_RUN}` on {SMALL:,} nodes takes "
+        f"{first} s, then {second} s. In a read-only install with no bytecode, it takes "
+        f"{locked} s, then {again} s."
     )
 
 
@@ -176,13 +179,13 @@ def sweep(title, options, scratch):
         folder = Path(options.keep or scratch, f"{kind}-{shape}-{size}").absolute()
         folder.mkdir(parents=True, exist_ok=True)
         chosen = jobs if options.all or options.jobs else brief(jobs, kind, size)
+        chosen = [job for job in chosen if size <= job.largest]
         with chdir(folder):
-            if not Path("words.json").exists():
-                apart(lambda size=size: write_files(kind, shape, size))
-            costs[size] = costs_at(size, [job for job in chosen if size <= job.largest], options)
-    if kind != "mixed" and not options.no_first_run:  # it has no kernels of its own
-        with chdir(folder):
-            firsts, sentence = first_runs(size, options.timeout)
+            apart(partial(write_files, kind, shape, size, chosen))
+            costs[size] = costs_at(size, chosen, options)
+            # A mixed network has no kernels of its own.
+            if size == SMALL and kind != "mixed" and not options.no_first_run:
+                firsts, sentence = first_runs(options.timeout)
     every = [*firsts, *(cost for found in costs.values() for cost in found.values())]
     return "\n".join([*table(title, jobs, costs), sentence]), any(cost.failure for cost in every)
 
@@ -196,9 +199,9 @@ def read_options():
     add("--routes", nargs="+", choices=("command", "api"), help="take these at every size")
     add("--all", action="store_true", help="every job at every size, which takes far longer")
     add("--workers", type=int, default=2, help="networks swept at once")
-    add("--timeout", type=int, default=30, help="CPU seconds for one job")
+    add("--timeout", type=int, default=45, help="CPU seconds for one job")
     add("--no-first-run", action="store_true", help="skip the runs with no compiled kernels")
-    add("--keep", metavar="FOLDER", help="keep the generated files here, and use them again")
+    add("--keep", metavar="FOLDER", help="keep the generated files here")
     return parser.parse_args()
 
 

@@ -115,8 +115,8 @@ JOBS = (
 )
 # fmt: on
 
-# Each of these takes a pass over the network for many of its nodes, or repeats another job.
-_LONG = "kl, of many refits|(rank_arcs|tolerance), for|tune|prune, refit|variance|sd|correlation"
+# The first takes a pass over the network for each edit, and the rest repeat other jobs.
+_LONG = "kl, of many refits|prune, refit|variance|sd|correlation|jeffreys"
 _MAIN = "(check|diff, one edit|posterior|mpe|independent|imap|kl)$"
 _LONG_IF_MIXED = "rank_arcs, for|information|tune"
 
@@ -131,8 +131,8 @@ def brief(jobs, kind, size):
     return [job for job in jobs if re.match(_MAIN, job.name)]
 
 
-def write_files(kind, shape, size):
-    """Write what the jobs read, and words.json for their templates, into the current folder."""
+def write_files(kind, shape, size, jobs):
+    """Write what these jobs read, and words.json for their templates, into the current folder."""
     import gbndsl
     from benchmarks.sweep_networks import network, nudged
     from gbndsl.api.convert import save
@@ -148,27 +148,32 @@ def write_files(kind, shape, size):
         f"assert drift({words['x']}) < 1e9\n"
         f"assert change(P({words['event']})) < 2\nassert ratio(P({words['event']})) < 1e9\n"
     )
+    read = {"model.gbn", *(word for job in jobs for word in job.command.split())}
+    wanted = {name for name in read if not Path(name).is_file()}
     added = "".join(_added(model, node) for node in range(0, size, 10))
     files = {
-        "model": text + questions,
-        "overview": text + f"evidence seen {{\n{seen}}}\nscenario edit {{ {edit} }}\n",
-        "every": write_model(nudged(model)) + questions,
-        "grown": text + added + questions,
-        "untidy": text.replace(" {", "{").replace(", ", " ,"),
-        "wrong": "".join(f"node {name} {{ mean = , sd = 1 }}\n" for name in model.names),
-        "lost": text + "".join(f"arc {name}x -> {name} = 1\n" for name in model.names),
-        "edits": text + f"scenario many {{\n{many}}}\n",
-        "refits": text + f"scenario many {{\n{refits}}}\nquery kl(many)\n",
-        "imap": text + f"query imap({words['order']})\n",
+        "model": lambda: text + questions,
+        "overview": lambda: text + f"evidence seen {{\n{seen}}}\nscenario edit {{ {edit} }}\n",
+        "one": lambda: _one_edit(text, words["x"]) + questions,
+        "every": lambda: write_model(nudged(model)) + questions,
+        "grown": lambda: text + added + questions,
+        "untidy": lambda: text.replace(" {", "{").replace(", ", " ,"),
+        "wrong": lambda: "".join(f"node {name} {{ mean = , sd = 1 }}\n" for name in model.names),
+        "lost": lambda: text + "".join(f"arc {name}x -> {name} = 1\n" for name in model.names),
+        "edits": lambda: text + f"scenario many {{\n{many}}}\n",
+        "refits": lambda: text + f"scenario many {{\n{refits}}}\nquery kl(many)\n",
+        "imap": lambda: text + f"query imap({words['order']})\n",
     }
-    files["one"] = _one_edit(text, words["x"]) + questions
     for name, content in files.items():
-        Path(f"{name}.gbn").write_text(content)
-    if kind != "mixed":
-        save(model, "model.json" if kind == "gaussian" else "model.xmlbif")
-    gbndsl.sample(network_of(model), words["rows"], seed=0, out="rows.csv")
-    few = network_of(network(kind, shape, min(size, LEARNED_COLUMNS)))
-    gbndsl.sample(few, 1000, seed=0, out="few.csv")
+        if f"{name}.gbn" in wanted:
+            Path(f"{name}.gbn").write_text(content())
+    for name in wanted & {"model.json", "model.xmlbif"}:
+        save(model, name)
+    if "rows.csv" in wanted:
+        gbndsl.sample(network_of(model), words["rows"], seed=0, out="rows.csv")
+    if "few.csv" in wanted:
+        few = network_of(network(kind, shape, min(size, LEARNED_COLUMNS)))
+        gbndsl.sample(few, 1000, seed=0, out="few.csv")
     Path("words.json").write_text(json.dumps(words))
 
 
