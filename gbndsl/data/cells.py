@@ -23,12 +23,11 @@ _MOST_REPORTED = 100
 class Cells:
     """`columns` are the wanted names that the table has. Rows count from 0, empty ones aside."""
 
-    def __init__(self, sheet: Sheet, wanted: Sequence[str], spliceable: bool) -> None:
+    def __init__(self, sheet: Sheet, wanted: Sequence[str]) -> None:
         self._sheet = sheet
         self._positions = match_columns(sheet, wanted)
         self.columns = tuple(self._positions)
         self.header = tuple(name for name in map(trimmed, sheet.header) if name)
-        self.spliceable = spliceable
         self._blocks = list(sheet.blocks(self._positions.values(), ())) if self.columns else []
         self._starts = np.cumsum([0, *(block.row_count for block in self._blocks)])
         self.row_count = int(self._starts[-1])
@@ -42,10 +41,6 @@ class Cells:
     @property
     def header_span(self) -> Span | None:
         return self._sheet.header_span(min(self._positions.values(), default=0))
-
-    @property
-    def decimal_mark(self) -> str:
-        return self._numbers.mark or "."
 
     def texts(self, column: str) -> list[str]:
         """Without padding, and empty where the cell is."""
@@ -79,7 +74,7 @@ def read_cells(data: bytes, path: str, wanted: Sequence[str]) -> Cells:
     """`wanted` lists every column name that the caller accepts."""
     content = decompress(data, path)
     sheet = file_sheet(io.BufferedReader(io.BytesIO(content)), path, wanted, len(content) + 1)
-    return Cells(sheet, wanted, spliceable=content is data and bool(sheet.separator))
+    return Cells(sheet, wanted)
 
 
 def _texts(column: RawColumn) -> list[str]:

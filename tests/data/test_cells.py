@@ -14,7 +14,7 @@ def test_cells_keep_their_places_in_the_whole_file():
     assert cells.texts("name") == ["é", "a;b"]
     means, mistakes = cells.numbers("mean")
     np.testing.assert_array_equal(means, [1.5, np.nan])
-    assert (mistakes, cells.decimal_mark, cells.spliceable) == ([], ",", True)
+    assert mistakes == []
     span = cells.span(1, "sd")
     assert (span.text, span.place, span.source.text) == ("2", "nodes.csv:6:8", TEXT[1:])
     assert cells.span(1).text == '"a;b"'
@@ -23,7 +23,7 @@ def test_cells_keep_their_places_in_the_whole_file():
 def test_an_unreadable_number_is_a_diagnostic():
     cells = read_cells(gzip.compress(TEXT.encode()), "nodes.csv.gz", WANTED)
     values, (mistake,) = cells.numbers("sd")
-    assert (values.tolist(), mistake.span.text, cells.spliceable) == ([1, 2], "x", False)
+    assert (values.tolist(), mistake.span.text) == ([1, 2], "x")
 
 
 def test_no_hint_says_to_leave_a_model_s_number_out():
