@@ -1,4 +1,4 @@
-"""What `fit`, `sample` and `predict` share: the ways to give a model, and to follow progress."""
+"""What the jobs share: the ways to give a model, evidence and an output, and to follow progress."""
 
 from __future__ import annotations
 

@@ -47,6 +47,22 @@ class Divergence(NamedTuple):
     notes: tuple[str, ...] = ()  # such as the node or table row that makes it infinite
     error: float = 0.0  # a bound, where the value is integrated numerically
 
+    def by_node(self, names: Sequence[str]) -> dict[str, float] | None:
+        """The shares that are not 0, largest first."""
+        if self.shares is None:
+            return None
+        nodes = (self.shares != 0).nonzero()[0]
+        nodes = nodes[(-self.shares[nodes]).argsort(kind="stable")]
+        labels = map(names.__getitem__, nodes.tolist())
+        return dict(zip(labels, self.shares[nodes].tolist(), strict=True))
+
+    @property
+    def all_notes(self) -> tuple[str, ...]:
+        """With a sentence on the error, if there is one."""
+        if not self.error:
+            return self.notes
+        return (*self.notes, f"Integrated numerically, to within {self.error:.2g}.")
+
 
 class Inference(Protocol):
     def marginals(self, nodes: Ints, evidence: Evidence) -> Marginals: ...

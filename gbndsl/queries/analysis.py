@@ -14,8 +14,7 @@ from gbndsl.model.events import INEQUALITIES, Constraint, Moment, Quantity
 from gbndsl.model.results import Column, LazyColumn
 from gbndsl.names import spell_list
 from gbndsl.queries import posteriors
-from gbndsl.queries.context import Context, overflow
-from gbndsl.queries.divergence import scope
+from gbndsl.queries.context import Context, overflow, scope
 
 if TYPE_CHECKING:
     from gbndsl.engines.protocol import Ranking

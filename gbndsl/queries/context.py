@@ -12,7 +12,7 @@ from gbndsl.diagnostics import GbnError
 from gbndsl.engines import inference_for
 from gbndsl.model import NO_EVIDENCE, Evidence, Model
 from gbndsl.model.results import LazyColumn
-from gbndsl.names import spell
+from gbndsl.names import spell, spell_list
 
 if TYPE_CHECKING:
     from gbndsl.engines.protocol import Inference
@@ -58,3 +58,10 @@ class Edited(NamedTuple):
 def overflow(subject: str) -> GbnError:
     hint = "numbers must stay below about 1e308; use larger units or smaller coefficients"
     return GbnError(f"{subject} overflows", hint=hint)
+
+
+def scope(context: Context, targets: Sequence[int]) -> str:
+    names = spell_list(context.model.names[node] for node in targets)
+    if context.evidence.is_empty:
+        return f"of {names}" if targets else "of the joint"
+    return f"of {names or 'the unobserved nodes'} given the evidence"

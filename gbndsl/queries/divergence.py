@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING
 from gbndsl.arrays import indices
 from gbndsl.engines import inference_for
 from gbndsl.model import GaussianModel, Model, Result
-from gbndsl.names import spell_list
 from gbndsl.queries.alignment import aligned
-from gbndsl.queries.context import Context, Edited, overflow
+from gbndsl.queries.context import Context, Edited, overflow, scope
 from gbndsl.queries.gaussian_edits import explain_edits
 
 if TYPE_CHECKING:
@@ -110,17 +109,10 @@ def _number(divergence: Divergence) -> float:
 
 
 def _result(context: Context, divergence: Divergence, unit: str) -> Result:
-    value, (_, shares, notes, error) = _number(divergence), divergence
-    by_node = None
-    if shares is not None and not context.brief:
-        nodes = (shares != 0).nonzero()[0]
-        nodes = nodes[(-shares[nodes]).argsort(kind="stable")]
-        names = map(context.model.names.__getitem__, nodes.tolist())
-        by_node = dict(zip(names, shares[nodes].tolist(), strict=True))
-    if error:
-        notes = (*notes, f"Integrated numerically, to within {error:.2g}.")
-    facts = {"error": float(error)} if error else {}
-    return Result(value=value, unit=unit, by_node=by_node, notes=notes, facts=facts)
+    value = _number(divergence)
+    by_node = None if context.brief else divergence.by_node(context.model.names)
+    facts = {"error": float(divergence.error)} if divergence.error else {}
+    return Result(value=value, unit=unit, by_node=by_node, notes=divergence.all_notes, facts=facts)
 
 
 def _distance(
@@ -135,10 +127,3 @@ def _distance(
 def _described(result: Result, direction: str, sentence: str) -> Result:
     facts = {"direction": direction, **result.facts}
     return result._replace(notes=(sentence, *result.notes), facts=facts)
-
-
-def scope(context: Context, targets: Sequence[int]) -> str:
-    names = spell_list(context.model.names[node] for node in targets)
-    if context.evidence.is_empty:
-        return f"of {names}" if targets else "of the joint"
-    return f"of {names or 'the unobserved nodes'} given the evidence"

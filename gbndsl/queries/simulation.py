@@ -8,6 +8,7 @@ import numpy as np
 
 from gbndsl.engines import rows_for
 from gbndsl.model import Result, Table
+from gbndsl.model.results import Column
 from gbndsl.queries.context import Context
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ def simulate(context: Context, draws: int, *nodes: int) -> Result:
     ]
     if effective < _FEW_DRAWS:
         notes.append("With so few effective draws, the standard errors themselves are unreliable.")
-    columns = {
+    columns: dict[str, Column] = {
         "node": context.names(np.repeat(wanted, model.cardinalities[wanted])),
         "state": [state for node in wanted.tolist() for state in model.states_of(node)],
         "estimate": marginals.probabilities,
