@@ -136,6 +136,8 @@ def table(title, jobs, costs):
         pairs = [
             [costs[size].get((job.name, route)) for route in ("command", "api")] for size in sizes
         ]
+        if not any(map(any, pairs)):
+            continue
         cells = [" / ".join(str(cost or "-") for cost in pair) for pair in pairs]
         growths = [
             large.seconds / small.seconds
@@ -143,7 +145,7 @@ def table(title, jobs, costs):
             if small and large and not (small.failure or large.failure)
         ]
         growth = f"{max(growths):.1f}x" if growths else ""
-        peak = max((cost.megabytes for pair in pairs for cost in pair if cost), default=0)
+        peak = max(cost.megabytes for pair in pairs for cost in pair if cost)
         yield f"| {' | '.join([job.name, *cells, growth, f'{peak:,.0f}'])} |"
 
 
