@@ -22,6 +22,7 @@ from gbndsl.model.dataset import DataSet
 from gbndsl.names import spell_list
 from gbndsl.report.blocks import count_of
 from gbndsl.sources import write_text
+from gbndsl.sources.listing import has_gbn_suffix
 
 
 class Fitted(Answer):
@@ -64,7 +65,7 @@ class Fitted(Answer):
 
     def save(self, path: FilePath) -> list[Diagnostic]:
         """Write .gbn text, or the format that the extension names. Returns any warnings."""
-        if not os.fspath(path).lower().endswith(".gbn"):
+        if not has_gbn_suffix(path):
             return self.network.save(path)
         write_text(path, self.to_text(path))
         return []

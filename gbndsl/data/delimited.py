@@ -9,6 +9,7 @@ from __future__ import annotations
 import csv
 import io
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, islice
@@ -28,7 +29,6 @@ from gbndsl.sources import decode
 BLOCK_BYTES = 4 * 2**20
 _BYTES_FOR_EACH_COLUMN = 2**18
 _LARGEST_BLOCK = 16 * 2**20
-_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _LINE_END = re.compile(rb"\r\n?|\n")
 _END = "\0"
 
@@ -96,7 +96,7 @@ class DelimitedSheet:
         self.empty_rows = 0
         self._read = read
         self._block_bytes = block_bytes or BLOCK_BYTES
-        self._rest = read(len(_BYTE_ORDER_MARK)).removeprefix(_BYTE_ORDER_MARK)
+        self._rest = read(len(BOM_UTF8)).removeprefix(BOM_UTF8)
         self._first = self._next_piece(b"", 0)
         dialect = detect(self._first.source.text, label, wanted)
         if dialect is None:

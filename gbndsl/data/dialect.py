@@ -9,10 +9,9 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
+from gbndsl import limits
 from gbndsl.data.header import HEADER_ROWS, filled_count, find_header
 from gbndsl.diagnostics import GbnError
-
-MOST_COLUMNS = 1_000_000
 
 _SEPARATORS = ",;\t| "
 _DECLARATION = re.compile(r'"?sep=([^"\r\n])"?[,;\t]*(?:\r\n?|\n)', re.IGNORECASE)
@@ -44,9 +43,9 @@ def detect(text: str, label: str, wanted: frozenset[str]) -> Dialect | None:
     """The dialect under which the header has most `wanted` names; None if there is no text."""
     declared = _DECLARATION.match(text)
     lines = _first_lines(text)
-    if any(line.count(each) >= MOST_COLUMNS for line in lines for each in _SEPARATORS[:-1]):
+    if any(line.count(each) >= limits.DATA_COLUMNS for line in lines for each in _SEPARATORS[:-1]):
         raise GbnError(
-            f"{label} has over {MOST_COLUMNS:,} columns, which is the limit",
+            f"{label} has over {limits.DATA_COLUMNS:,} columns, which is the limit",
             hint="check that the file is a table, with a line for each row",
         )
     if declared and declared[1].isascii():

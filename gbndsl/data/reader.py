@@ -17,7 +17,7 @@ from gbndsl.data.opening import TableSource, open_table
 from gbndsl.data.sheet import Block, Coded, Sheet, is_text, require_readable
 from gbndsl.data.states import StateReader, coded, coded_texts
 from gbndsl.data.totals import require_no_totals
-from gbndsl.diagnostics import Diagnostic, GbnError, suggest
+from gbndsl.diagnostics import Diagnostic, GbnError, nearest_name
 from gbndsl.model import Model
 from gbndsl.model.dataset import MISSING_STATE, DataSet
 from gbndsl.names import spell, spell_list
@@ -123,10 +123,10 @@ class Batches:
 
     def _no_column(self, names: Sequence[str], hint: str) -> GbnError:
         if self.unused:
-            near = suggest(names[0], self.unused, "other columns")
-            if near.startswith("did you mean "):
-                near = f"is {near.removeprefix('did you mean ')[:-1]} meant for {spell(names[0])}?"
-            hint = f"{hint}; {near}"
+            if (near := nearest_name(names[0], self.unused)) is not None:
+                hint += f"; is {spell(near)} meant for {spell(names[0])}?"
+            else:
+                hint += f"; the other columns are {spell_list(self.unused)}"
         message = f"{self.sheet.label} has no column for {spell_list(names)}"
         return GbnError([Diagnostic(message, self.sheet.header_span(0), hint)])
 

@@ -17,9 +17,10 @@ from gbndsl.learning.fit_moments import Moments
 from gbndsl.learning.fit_tables import TableFitter
 from gbndsl.model import GaussianModel, Model, Table
 from gbndsl.model.dataset import DataSet
-from gbndsl.model.discrete import Conditional, DiscreteModel
+from gbndsl.model.discrete import Conditional
 from gbndsl.model.mixed import MixedModel
 from gbndsl.model.parameters import Parameter
+from gbndsl.model.parts import Parts
 from gbndsl.names import spell_list
 
 DEFAULT_PRIOR = 1.0
@@ -72,9 +73,7 @@ class Fit:
         self._tables: TableFitter | None = None
         self._equations: EquationFitter | None = None
         if len(self._discrete):
-            part = model.discrete if isinstance(model, MixedModel) else model
-            assert isinstance(part, DiscreteModel)
-            self._tables = TableFitter(part, self._discrete, fixed, prior)
+            self._tables = TableFitter(Parts.of(model).discrete, self._discrete, fixed, prior)
         if len(self._gaussian):
             assert isinstance(model, GaussianModel | MixedModel)
             self._equations = EquationFitter(model, fixed, shared, strict)
@@ -94,8 +93,7 @@ class Fit:
             list(self._tables.estimates(self._informative[self._discrete])) if self._tables else []
         )
         if self._equations:
-            part = self.model.gaussian if isinstance(self.model, MixedModel) else self.model
-            assert isinstance(part, GaussianModel)
+            part = Parts.of(self.model).gaussian
             parts += self._equations.estimates(part, self._informative[self._gaussian])
         return estimates_table(self.model, parts)
 
