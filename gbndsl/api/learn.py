@@ -61,6 +61,7 @@ def learn(
     screened = _read(data, types or {}, origin, missing=missing, decimal=decimal)
     screened, dropped = _complete_rows(screened) if drop_incomplete else (screened, 0)
     table = screened.data
+    settings = settings.scored_for(table)
     columns = constraints.Columns(table, screened.left_out)
     rules = constraints.constraints_of(table, columns, require, forbid, settings.max_parents)
     searched = rules

@@ -28,7 +28,12 @@ _OPTIONS = (
     ("--forbid", "ARC", "An arc that must not be there."),
     ("--max-parents", "N", "The most parents that a node may have."),
     ("--start", "MODEL", "Start from this model's arcs, and keep its states."),
-    ("--score", "NAME", "bic (the default); bdeu, k2 or dpsm for tables; bge for Gaussian data."),
+    (
+        "--score",
+        "NAME",
+        "bic (the default); predictive (the default for an ensemble of tables), "
+        "bdeu, k2 or dpsm for tables; bge for Gaussian data.",
+    ),
     ("--score-prior", "X", "The score's prior: 1 for bdeu and bge, 10 for dpsm, unless given."),
     ("--prior", "X", "Imagined rows spread over each fitted table; 1 unless given."),
     ("--search", "NAME", "auto (the default), orders, exact, hc, tabu, naive-bayes or evolution."),

@@ -38,6 +38,7 @@ class ScoreKind(NamedTuple):
 
 SCORES = {
     "bic": ScoreKind("BIC", ("discrete", "gaussian", "mixed"), 0.0),
+    "predictive": ScoreKind("predictive score", ("discrete",), 0.0),
     "bdeu": ScoreKind("BDeu", ("discrete",), 1.0),
     "k2": ScoreKind("K2", ("discrete",), 0.0),
     "dpsm": ScoreKind("DPSM", ("discrete",), 10.0),
@@ -77,9 +78,7 @@ class FamilyScorer:
             self.size * (16.0 * self.rows + 40.0 * self.size),
             f"learning from {self.rows:,} rows of {self.size:,} columns",
         )
-        cell_prior = {"k2": 1.0, "dpsm": self.prior}.get(score, 0.0)
-        table_prior = self.prior if score == "bdeu" else 0.0
-        self._tables = tables_of(data, cell_prior, table_prior) if any(data.states) else None
+        self._tables = tables_of(data, score, self.prior) if any(data.states) else None
         self._regressions = None if all(data.states) else regressions_of(data, self.prior)
         self.family_steps = _family_steps(self._tables, self.size)
         self._start_cache()

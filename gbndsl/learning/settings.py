@@ -11,6 +11,7 @@ from gbndsl.diagnostics import GbnError, suggest
 from gbndsl.learning.evolution import DISTANCES, PAPER, Breeding
 from gbndsl.learning.fitting import DEFAULT_PRIOR
 from gbndsl.learning.scorer import SCORES
+from gbndsl.model.dataset import DataSet
 
 SEARCHES = {
     "auto": "",
@@ -60,10 +61,10 @@ _RANGES = {
 
 
 class Settings(NamedTuple):
-    """What is None is chosen to suit the data."""
+    """What is None or "auto" is chosen to suit the data."""
 
     search: str = "auto"
-    score: str = "bic"
+    score: str = "auto"
     score_prior: float | None = None
     prior: float = DEFAULT_PRIOR
     seed: int = 0
@@ -77,6 +78,12 @@ class Settings(NamedTuple):
     workers: int | None = None
     scheduler: str | None = None
     breeding: Breeding = Breeding()
+
+    def scored_for(self, data: DataSet) -> Settings:
+        """One network is for reading, where BIC's sparseness helps; an ensemble is for answers."""
+        if self.score != "auto":
+            return self
+        return self._replace(score="predictive" if self.ensemble and all(data.states) else "bic")
 
 
 def settings_of(options: Mapping[str, Any]) -> Settings:

@@ -1,4 +1,4 @@
-"""Counting a discrete family, and its BIC or Bayesian Dirichlet score."""
+"""Counting a discrete family, and its penalised likelihood or Bayesian Dirichlet score."""
 
 from __future__ import annotations
 
@@ -21,12 +21,14 @@ class Tables(NamedTuple):
 
     `codes` holds rows that each stand for `weights` rows of the data. `slices` holds one bit
     for each row of the data, in one row of words for each state of each column that has a
-    `first_slice`. A cell's pseudo-count is `cell_prior + table_prior / cells`; 0 means BIC.
+    `first_slice`. A cell's pseudo-count is `cell_prior + table_prior / cells`; where that
+    is 0, the score is the log-likelihood less the costs of the family's parameters and arcs.
     """
 
-    rows: int
     cell_prior: float
     table_prior: float
+    parameter_cost: float
+    arc_cost: float
     sizes: Ints
     codes: AnyArray
     weights: Floats
@@ -47,7 +49,7 @@ class Tables(NamedTuple):
         )
 
 
-def tables_of(data: DataSet, cell_prior: float, table_prior: float) -> Tables:
+def tables_of(data: DataSet, score: str, prior: float) -> Tables:
     sizes = np.array([len(states) for states in data.states], dtype=np.int64)
     discrete = np.flatnonzero(sizes).tolist()
     kept, weights = _distinct_rows(data, sizes)
@@ -63,7 +65,22 @@ def tables_of(data: DataSet, cell_prior: float, table_prior: float) -> Tables:
         slices[starts[node] : starts[node + 1], : packed.shape[1]] = packed
     first = np.where(sliced > 0, starts[:-1], -1)
     words = slices.view(np.uint64)
-    return Tables(data.row_count, cell_prior, table_prior, sizes, codes, weights, words, first)
+    return Tables(*_terms(data, score, prior), sizes, codes, weights, words, first)
+
+
+def _terms(data: DataSet, score: str, prior: float) -> tuple[float, float, float, float]:
+    """The two priors and the two costs.
+
+    On few rows BIC cannot afford a large table, however strong its arcs. The predictive score
+    charges a parameter what AIC does, and an arc for being picked from all the columns.
+    """
+    return {
+        "bic": (0.0, 0.0, math.log(data.row_count) / 2, 0.0),
+        "predictive": (0.0, 0.0, 1.0, math.log(len(data.names))),
+        "bdeu": (0.0, prior, 0.0, 0.0),
+        "k2": (1.0, 0.0, 0.0, 0.0),
+        "dpsm": (prior, 0.0, 0.0, 0.0),
+    }[score]
 
 
 def _distinct_rows(data: DataSet, sizes: Ints) -> tuple[Ints | slice, Floats]:
@@ -98,7 +115,8 @@ def table_score(tables: Tables, family: Ints, size: int) -> float:
     if prior > 0:
         return _dirichlet(counts, cells, states, prior)
     free = cells // states * (states - 1)
-    return float(_log_likelihood(counts, cells, states) - free * math.log(tables.rows) / 2)
+    cost = free * tables.parameter_cost + (size - 1) * tables.arc_cost
+    return float(_log_likelihood(counts, cells, states) - cost)
 
 
 @lean_helper()

@@ -185,3 +185,18 @@ def test_a_bad_manifest_is_explained(tmp_path, change, message):
 def test_members_must_match(tmp_path):
     with pytest.raises(GbnError, match="do not match"):
         stored(tmp_path, (TABLES[0], EQUATIONS[0]))
+
+
+@pytest.mark.parametrize(
+    ("sizes", "options", "score"),
+    [
+        ((2, 3, 2), {}, "predictive"),
+        ((2, 3, 2), {"score": "bic"}, "bic"),
+        ((2, 3, 2), {"preset": "paper", "generations": 2}, "dpsm"),
+        ((2, 0, 0), {}, "bic"),
+    ],
+)
+def test_an_ensemble_of_tables_has_its_own_default_score(sizes, options, score):
+    data = linked_data(np.random.default_rng(0), sizes)
+    learned = gbndsl.learn(data, ensemble="bootstrap", members=2, **options)
+    assert learned.result.facts["score_type"] == score

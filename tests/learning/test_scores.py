@@ -40,7 +40,15 @@ def test_scores_match_the_corpus(expected):
 
 
 @pytest.mark.parametrize(
-    ("score", "prior"), [("bic", None), ("bdeu", None), ("bdeu", 7.5), ("k2", None), ("dpsm", None)]
+    ("score", "prior"),
+    [
+        ("bic", None),
+        ("predictive", None),
+        ("bdeu", None),
+        ("bdeu", 7.5),
+        ("k2", None),
+        ("dpsm", None),
+    ],
 )
 @pytest.mark.parametrize("sizes", [(2, 3, 1, 4), (2, 70, 3, 2), (2, 3, 2, 2, *[4] * 28)])
 def test_table_scores_agree_with_plain_counting(kernel_mode, score, prior, sizes):

@@ -40,8 +40,10 @@ def table_score(data, child, parents, score, prior=None):
     configurations = math.prod(len(data.states[parent]) for parent in parents)
     cells = Counter(zip(*(data.columns[node].tolist() for node in (*parents, child)), strict=True))
     rows = Counter(cell[:-1] for cell in cells.elements())
+    fit = sum(count * math.log(count / rows[cell[:-1]]) for cell, count in cells.items())
+    if score == "predictive":
+        return fit - configurations * (states - 1) - len(parents) * math.log(len(data.names))
     if score == "bic":
-        fit = sum(count * math.log(count / rows[cell[:-1]]) for cell, count in cells.items())
         return fit - configurations * (states - 1) * math.log(data.row_count) / 2
     each = {"k2": 1, "dpsm": prior or 10, "bdeu": (prior or 1) / states / configurations}[score]
     return sum(math.lgamma(each + count) - math.lgamma(each) for count in cells.values()) - sum(
