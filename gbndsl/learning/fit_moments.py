@@ -72,10 +72,12 @@ class Moments:
         self.stacks = stacks
         self.shifts = shifts
         widths = [stack.families.shape[1] + 1 for stack in stacks]
-        self._factors = [np.zeros((s.size, w, w)) for s, w in zip(stacks, widths, strict=True)]
-        self.counts = [np.zeros(stack.size) for stack in stacks]
-        self.seen = [np.zeros(stack.size) for stack in stacks]
-        self.extremes = [np.full((2, stack.size), np.nan) for stack in stacks]
+        self._factors: list[Floats] = [
+            np.zeros((s.size, w, w)) for s, w in zip(stacks, widths, strict=True)
+        ]
+        self.counts: list[Floats] = [np.zeros(stack.size) for stack in stacks]
+        self.seen: list[Floats] = [np.zeros(stack.size) for stack in stacks]
+        self.extremes: list[Floats] = [np.full((2, stack.size), np.nan) for stack in stacks]
 
     def copy(self) -> Moments:
         other = Moments(self.stacks, self.shifts)
