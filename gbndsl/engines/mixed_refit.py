@@ -23,6 +23,7 @@ from gbndsl.model.mixed import MixedModel, Switch
 from gbndsl.names import spell
 
 _COLLINEAR = 1e-13
+_ROUNDING = 4e-15
 
 
 class RowMoments(NamedTuple):
@@ -125,7 +126,7 @@ def refit(model: MixedModel, families: Mapping[int, Sequence[int]]) -> MixedMode
     groups = [Group(np.array([*linear, node]), rows) for node, (rows, linear) in switched.items()]
     for node, moments in zip(switched, family_moments(model, groups), strict=True):
         switching, linear = switched[node]
-        switch = switches[node] = _regressed(model, node, moments, switching)
+        switch = switches[node] = _regressed(model, node, moments, switching, linear)
         first = (0,) * len(switching)
         arcs[node] = dict(zip(linear, switch.coefficients[first].tolist(), strict=True))
         locations[node], spreads[node] = switch.intercepts[first], switch.spreads[first]
@@ -137,18 +138,38 @@ def refit(model: MixedModel, families: Mapping[int, Sequence[int]]) -> MixedMode
     return MixedModel(model.names, discrete, gaussian, switches)
 
 
-def _regressed(model: MixedModel, node: int, moments: RowMoments, switching: list[int]) -> Switch:
+def _regressed(
+    model: MixedModel, node: int, moments: RowMoments, switching: list[int], linear: list[int]
+) -> Switch:
     intercepts, slopes, variances = regression(moments.means, moments.covariances)
     shape, spreads = (
         shape_of(model, switching),
         np.sqrt(variances) if model.gaussian.by_sd[node] else variances,
     )
+    whole = model.gaussian
+    old = model.switches.get(node) or Switch(
+        (),
+        whole.intercepts[node],
+        whole.coefficients[whole.dag.arcs_into(node)],
+        whole.spreads[node],
+    )
+    for at, parent in enumerate(whole.dag.parents_of(node).tolist()):
+        if parent in linear:
+            column = linear.index(parent)
+            slopes[:, column] = _unmoved(slopes[:, column], old.coefficients[..., at])
     return Switch(
         tuple(switching),
-        intercepts.reshape(shape),
+        _unmoved(intercepts, old.intercepts).reshape(shape),
         slopes.reshape((*shape, slopes.shape[1])),
-        spreads.reshape(shape),
+        _unmoved(spreads, old.spreads).reshape(shape),
     )
+
+
+def _unmoved(found: Floats, declared: Floats) -> Floats:
+    """Where the regression gives back a declared number but for rounding, that number."""
+    choices = np.sort(declared, axis=None)
+    nearest = choices[np.searchsorted(choices[:-1] / 2 + choices[1:] / 2, found)]
+    return np.where(np.abs(found - nearest) <= _ROUNDING * np.abs(nearest), nearest, found)
 
 
 def _forms_settled(

@@ -31,6 +31,8 @@ def nearest(
     evidence: Evidence,
 ) -> tuple[float, float]:
     """The least disturbing value that the search finds, and its KL; NaN if there is none."""
+    if _is_ruled_out(model, parameter, evidence):
+        return math.nan, math.nan
     quantity, operator, bound = constraint
     sign, by_logs = 1 if ">" in operator else -1, parameter.kind == Kind.VARIANCE and current > 0
 
@@ -54,6 +56,16 @@ def nearest(
     costs = [MixedInference(model).kl(with_value(model, parameter, each)).value for each in values]
     cost, value = min(zip(costs, values, strict=True), default=(math.nan, math.nan))
     return value, cost
+
+
+def _is_ruled_out(model: MixedModel, parameter: Parameter, evidence: Evidence) -> bool:
+    """Whether the parameter's row needs a state other than the one that the evidence gives."""
+    known = {**evidence.observed, **evidence.forced}
+    row = model.row_states(parameter.node, parameter.row) if parameter.row >= 0 else []
+    needed = ((model.node(parent), state) for parent, state in row)
+    return any(
+        node in known and model.states_of(node)[int(known[node])] != state for node, state in needed
+    )
 
 
 def _first_root(surplus: Callable[[float], float], distances: list[float]) -> Iterator[float]:

@@ -150,3 +150,35 @@ def test_a_switch_that_makes_a_point_mass_cannot_go():
 def test_refusals_give_the_reason(expression, words):
     with pytest.raises(GbnError, match=words):
         value(SMALL, expression)
+
+
+PRESSURE = """
+node Sex [f, m] { 0.52, 0.48 }
+node Smoker [no, yes] { 0.7, 0.3 }
+node Age { mean = 60, sd = 11 }
+node Pressure given Sex, Smoker {
+  sd = 14
+  m, yes: intercept = 108, sd = 17
+  else: intercept = 102
+}
+arc Age -> Pressure = 0.55
+scenario pooled { remove arc Sex -> Pressure refit }
+"""
+
+
+def test_a_refit_keeps_the_numbers_that_it_does_not_move():
+    text = gbndsl.loads(PRESSURE).scenario("pooled").to_text()
+    assert "no: intercept = 102, sd = 14\n" in text
+    assert "arc Age -> Pressure = 0.55\n" in text
+
+
+def test_tune_searches_only_the_rows_that_the_evidence_allows(monkeypatch):
+    from gbndsl.engines import mixed_tuning
+
+    tried, with_value = set(), mixed_tuning.with_value
+    monkeypatch.setattr(
+        mixed_tuning, "with_value", lambda *given: tried.add(given[1].row) or with_value(*given)
+    )
+    rows = gbndsl.loads(PRESSURE).query("tune(mean(Pressure | Sex = m) <= 130)").rows
+    assert "intercept Pressure [Sex = m, Smoker = yes]" in rows.columns["parameter"]
+    assert tried == {-1, 2, 3}
