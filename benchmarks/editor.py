@@ -1,8 +1,9 @@
 """Parsing, formatting, and the language server's check after a keystroke."""
 
 import tempfile
+import time
 from functools import partial
-from itertools import count
+from itertools import count, islice, repeat
 from pathlib import Path
 
 import numpy as np
@@ -38,13 +39,15 @@ def rows():
                 True,
             )
         path = str(Path(folder, "model.gbn"))
-        ours, _ = best_time(lambda: mistake_count(Project(), path, gaussian))
+        ours, parsing, _ = beside_parse(
+            lambda text: mistake_count(Project(), path, text), repeat(gaussian)
+        )
         yield Row(
             "Diagnostics on opening, 1,000 nodes",
             ours,
             "its parse",
-            parse_time(gaussian),
-            None,
+            parsing,
+            1.5,
             True,
         )
     yield from text_rows()
@@ -59,8 +62,25 @@ def random_discrete_chain(size):
     return DiscreteModel(names, Dag.from_parents(parents), [("a", "b", "c")] * size, tables)
 
 
+def statement_count(text):
+    return len(parse(SourceText("model.gbn", text)).statements)
+
+
 def parse_time(text):
-    return best_time(lambda: len(parse(SourceText("model.gbn", text)).statements))[0]
+    return best_time(partial(statement_count, text))[0]
+
+
+def beside_parse(check, texts):
+    """The best CPU time of each, taken in turn so that both meet the same load; and the answer."""
+    ours, parsing = [], []
+    for text in islice(texts, 25):
+        start = time.process_time()
+        found = check(text)
+        middle = time.process_time()
+        statement_count(text)
+        ours.append(middle - start)
+        parsing.append(time.process_time() - middle)
+    return min(ours), min(parsing), found
 
 
 def mistake_count(project, path, text):
@@ -73,9 +93,9 @@ def keystroke_times(folder, text, line, mistakes):
     middle = text.index("\nnode", len(text) // 4)
     project, path = Project([str(folder)]), str(folder / "model.gbn")
     versions = (f"{text[:middle]}\n{line} #{'.' * keys}{text[middle:]}" for keys in count())
-    ours, found = best_time(partial(mistake_count, project, path), versions.__next__)
+    ours, parsing, found = beside_parse(partial(mistake_count, project, path), versions)
     assert found == mistakes
-    return ours, parse_time(next(versions))
+    return ours, parsing
 
 
 def text_rows():

@@ -111,7 +111,12 @@ def _discrete_node(node: DiscreteNode, source: SourceText, by: int) -> Any:
             Entries, (values, named and moved(named), _new(Span, (source, a + by, b + by)))
         )
         span = _new(Span, (source, start + by, end + by))
-        rows.append(_new(Row, (moved(labels), entries, fixed, span)))
+        if labels:  # as `moved`, without its two calls for each row
+            shifted = []
+            for text, _, a, b in labels:
+                shifted.append(_new(Name, (text, source, a + by, b + by)))
+            labels = tuple(shifted)
+        rows.append(_new(Row, (labels, entries, fixed, span)))
     (name,), span = moved((node.name,)), Span(source, node.span.start + by, node.span.end + by)
     return DiscreteNode(
         name, moved(node.states), moved(node.given), node.rows and tuple(rows), span
