@@ -15,9 +15,9 @@ Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Loading numba takes as long as a million interpreted steps. A command ends when its job does,
-# but a program that has asked a few questions will probably ask many more.
-COMMAND_STEPS = 1_000_000
+# Loading numba takes as long as three million interpreted steps. A command ends when its job
+# does, but a program that has asked a few questions will probably ask many more.
+COMMAND_STEPS = 3_000_000
 PROGRAM_STEPS = 100_000
 
 
