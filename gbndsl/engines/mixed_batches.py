@@ -115,7 +115,7 @@ def _together(batch: Batch, findings: Findings, wanted: Ints, pairs: Ints) -> So
     found.means[:] = posterior.means.reshape(count, size)[:, wanted]
     found.variances[:] = posterior.variances.reshape(count, size)[:, wanted]
     if pairs.size:
-        found.covariances[:] = _covariances(solver, *pairs, count)
+        found.covariances[:] = _covariances(solver, pairs[0], pairs[1], count)
     if solver.redundancies:
         found.log_density[:], found.certain[:] = posterior.log_evidence, solver.redundancies
         weights = np.sqrt(np.arange(2.0, solver.redundancies + 2))[:, None]

@@ -35,9 +35,9 @@ def mixtures(posterior: MixedPosterior, groups: Sequence[Group]) -> Iterator[tup
     alike: dict[Scope, list[int]] = {}
     scopes = []
     for number, (targets, also) in enumerate(groups):
-        own = {each for node in targets.tolist() for each in by_node.get(node, ())}
-        alike.setdefault(tuple(sorted(own)), []).append(number)
-        scopes.append(tuple(sorted({*own, *also})))
+        switches = {each for node in targets.tolist() for each in by_node.get(node, ())}
+        alike.setdefault(tuple(sorted(switches)), []).append(number)
+        scopes.append(tuple(sorted({*switches, *also})))
     counts = {scope: math.prod(shape_of(posterior.model, scope)) for scope in (*scopes, *alike)}
     tables = dict(zip(counts, map(np.ravel, posterior.tables(list(counts))), strict=True))
 

@@ -127,8 +127,9 @@ class Responses:
         pulls = held.values / noise[held.columns]
 
         def totals(places: Ints, sums: Floats, terms: Floats, weights: Floats, size: int) -> Floats:
-            parts = sums * weights, terms * np.abs(weights)
-            return unless_cancelled(*(np.bincount(places, part, size) for part in parts), 1e-15)
+            total = np.bincount(places, sums * weights, size).astype(np.float64)
+            bound = np.bincount(places, terms * np.abs(weights), size).astype(np.float64)
+            return unless_cancelled(total, bound, 1e-15)
 
         local.strain_drift[:] = totals(movers, shared, terms, pulls / noise[movers], len(model))
         arcs = self._arcs_into(movers)
