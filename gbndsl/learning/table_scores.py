@@ -72,11 +72,12 @@ def _terms(data: DataSet, score: str, prior: float) -> tuple[float, float, float
     """The two priors and the two costs.
 
     On few rows BIC cannot afford a large table, however strong its arcs. The predictive score
-    charges a parameter what AIC does, and an arc for being picked from all the columns.
+    charges an arc for being picked from all the columns, and a parameter a fixed cost. That must
+    exceed AIC's 1, which is what an idle parameter gains on rows drawn with replacement.
     """
     return {
         "bic": (0.0, 0.0, math.log(data.row_count) / 2, 0.0),
-        "predictive": (0.0, 0.0, 1.0, math.log(len(data.names))),
+        "predictive": (0.0, 0.0, 1.5, math.log(len(data.names))),
         "bdeu": (0.0, prior, 0.0, 0.0),
         "k2": (1.0, 0.0, 0.0, 0.0),
         "dpsm": (prior, 0.0, 0.0, 0.0),

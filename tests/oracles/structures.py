@@ -42,7 +42,8 @@ def table_score(data, child, parents, score, prior=None):
     rows = Counter(cell[:-1] for cell in cells.elements())
     fit = sum(count * math.log(count / rows[cell[:-1]]) for cell, count in cells.items())
     if score == "predictive":
-        return fit - configurations * (states - 1) - len(parents) * math.log(len(data.names))
+        arcs = len(parents) * math.log(len(data.names))
+        return fit - 1.5 * configurations * (states - 1) - arcs
     if score == "bic":
         return fit - configurations * (states - 1) * math.log(data.row_count) / 2
     each = {"k2": 1, "dpsm": prior or 10, "bdeu": (prior or 1) / states / configurations}[score]
