@@ -12,8 +12,7 @@ from gbndsl.api.networks import Network
 from gbndsl.api.rows import Given, ModelSource, require_apart, spec_of, terms_of
 from gbndsl.api.spec import FilePath, Spec
 from gbndsl.diagnostics import Diagnostic, GbnError, errors_among
-from gbndsl.names import normalise
-from gbndsl.report.blocks import count_of
+from gbndsl.names import counted, normalise
 from gbndsl.report.diagrams import render_dot, render_mermaid
 from gbndsl.report.scene import MOST_NODES, Framing, Scene
 from gbndsl.report.svg import render_svg
@@ -56,7 +55,7 @@ class Drawing:
         return self.svg
 
     def __repr__(self) -> str:
-        return f"<Drawing of {self._scene.title}: {count_of(len(self._scene.nodes), 'node')}>"
+        return f"<Drawing of {self._scene.title}: {counted(len(self._scene.nodes), 'node')}>"
 
 
 def draw(

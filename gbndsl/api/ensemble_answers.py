@@ -12,9 +12,9 @@ from gbndsl.arrays import Floats
 from gbndsl.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.learning.combination import log_mean_exp
 from gbndsl.model import Marginals, Result, Table
+from gbndsl.names import counted
 from gbndsl.queries.assertions import claim_of
 from gbndsl.queries.evaluator import Evaluator
-from gbndsl.report.blocks import count_of
 from gbndsl.syntax.statements import Call, Name, Observation, Question
 
 
@@ -63,11 +63,9 @@ def pooled(members: Sequence[Evaluator], question: Question) -> Result:
     poll = _Poll(members, question)
     result = _POOLS[function.text](poll)
     silent = len(members) - len(poll.members)
-    notes = [f"Combined over {count_of(len(poll.members), 'member')}.", *result.notes]
+    notes = [f"Combined over {counted(len(poll.members), 'member')}.", *result.notes]
     if silent:
-        notes.append(
-            f"Left out, as the evidence is impossible there: {count_of(silent, 'member')}."
-        )
+        notes.append(f"Left out, as the evidence is impossible there: {counted(silent, 'member')}.")
     return result._replace(
         passed=claim.holds(cast(float, result.value)) if claim.is_assertion else None,
         facts={**result.facts, "members": len(poll.members)},
@@ -178,7 +176,7 @@ def _explanation(poll: _Poll) -> Result:
             ]
     totals = log_mean_exp(logs.T)
     best = int(totals.argmax())
-    backers = count_of(answers.count(candidates[best]), "member")
+    backers = counted(answers.count(candidates[best]), "member")
     return poll.first._replace(
         value=math.exp(totals[best]),
         assignment=candidates[best],

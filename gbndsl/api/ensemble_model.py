@@ -18,9 +18,10 @@ from gbndsl.frontend.writer import write_model
 from gbndsl.learning import manifest
 from gbndsl.learning.combination import Committee, ErrorRecord
 from gbndsl.model import Result, Table
+from gbndsl.names import counted
 from gbndsl.queries.alignment import aligned
 from gbndsl.queries.check import checked
-from gbndsl.report.blocks import Block, count_of
+from gbndsl.report.blocks import Block
 from gbndsl.report.layout import result_blocks
 from gbndsl.sources import Folder, resolve
 from gbndsl.syntax.parser import parse_question
@@ -94,7 +95,7 @@ class Ensemble(Shown):
         manifest.write_ensemble(manifest_of(folder), self.about, texts, self._records)
 
     def _frequencies(self) -> Result:
-        notes = (f"Over {count_of(len(self.members), 'member')}.", *self.about)
+        notes = (f"Over {counted(len(self.members), 'member')}.", *self.about)
         return Result("arcs()", "arcs", rows=self.arcs, notes=notes)
 
     def _blocks(self) -> Iterator[Block]:

@@ -19,8 +19,7 @@ from gbndsl.learning import fitting
 from gbndsl.learning.fit_sharing import shared_parameters
 from gbndsl.model import Result, Table
 from gbndsl.model.dataset import DataSet
-from gbndsl.names import spell_list
-from gbndsl.report.blocks import count_of
+from gbndsl.names import counted, spell_list
 from gbndsl.sources import write_text
 from gbndsl.sources.listing import has_gbn_suffix
 
@@ -86,9 +85,9 @@ class Fitted(Answer):
         if fit.missing_cells:
             outcome = "converged in" if fit.converged else "was still moving after"
             yield (
-                f"{count_of(fit.missing_cells, 'cell')} missing in "
-                f"{count_of(fit.incomplete_rows, 'row')}; EM {outcome} "
-                f"{count_of(fit.iterations, 'step')}. Errors and noise count only the rows that "
+                f"{counted(fit.missing_cells, 'cell')} missing in "
+                f"{counted(fit.incomplete_rows, 'row')}; EM {outcome} "
+                f"{counted(fit.iterations, 'step')}. Errors and noise count only the rows that "
                 "have a node's whole family, so they lean high."
             )
         if self._empty_rows:

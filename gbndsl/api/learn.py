@@ -21,14 +21,12 @@ from gbndsl.learning import constraints
 from gbndsl.learning.columns import FEWEST_ROWS, Screened, screen, with_states_of
 from gbndsl.learning.constraints import ArcName
 from gbndsl.learning.execution import Interrupted, Interruption
-from gbndsl.learning.fitting import absent
 from gbndsl.learning.imputation import filled_at_random
 from gbndsl.learning.learner import find, refilled
 from gbndsl.learning.problem import Problem
 from gbndsl.learning.settings import Settings, settings_of
-from gbndsl.model.dataset import DataSet
-from gbndsl.names import normalise
-from gbndsl.report.blocks import count_of
+from gbndsl.model.dataset import DataSet, absent
+from gbndsl.names import counted, normalise
 from gbndsl.sources.listing import has_gbn_suffix
 
 
@@ -150,6 +148,6 @@ def _unused_arcs(origin: Program, problem: Problem) -> list[Diagnostic]:
     kept = {(names[parent], names[child]) for child, parent in np.argwhere(problem.first_graph)}
     arcs = zip(model.dag.parents, model.dag.children, strict=True)
     lost = sum((model.names[parent], model.names[child]) not in kept for parent, child in arcs)
-    message = f"the search starts without {count_of(lost, 'arc')} of {origin.path}"
+    message = f"the search starts without {counted(lost, 'arc')} of {origin.path}"
     hint = "the constraints or the data rule them out"
     return [Diagnostic(message, hint=hint, severity="warning")] if lost else []

@@ -24,8 +24,7 @@ from gbndsl.learning.settings import SEARCHES, Settings
 from gbndsl.model import Model, Result, Table
 from gbndsl.model.dataset import DataSet
 from gbndsl.model.parts import Parts
-from gbndsl.names import and_more, spell_list, spell_state
-from gbndsl.report.blocks import count_of
+from gbndsl.names import and_more, counted, spell_list, spell_state
 from gbndsl.sources import write_text
 from gbndsl.sources.listing import has_gbn_suffix
 
@@ -113,7 +112,7 @@ class Learned(Answer):
     def _scored(self, model: Model, score: float) -> str:
         settings = self._run.settings
         prior = f" (prior {settings.score_prior:g})" if settings.score_prior else ""
-        arcs = count_of(model.dag.arc_count, "arc")
+        arcs = counted(model.dag.arc_count, "arc")
         return f"{SCORES[settings.score].title}{prior} {score:.3f}, with {arcs}."
 
     def _account(self) -> Iterator[str]:
@@ -121,14 +120,14 @@ class Learned(Answer):
         method = SEARCHES[run.found.search]
         if run.settings.ensemble == "bootstrap":
             method += " on bootstrap samples"
-        rows = count_of(run.data.row_count, "row")
+        rows = counted(run.data.row_count, "row")
         yield f"Learned from {rows} of {run.label} by {method}, seed {run.settings.seed}."
         if run.missing_cells:
-            cells = count_of(run.missing_cells, "missing cell")
+            cells = counted(run.missing_cells, "missing cell")
             fit = "the fit is by EM" if run.is_fitted_by_em else "the fit uses them too"
             yield f"For the search and its score, values were drawn for {cells}; {fit}."
         if run.dropped_rows:
-            yield f"Left out, as asked, for missing cells: {count_of(run.dropped_rows, 'row')}."
+            yield f"Left out, as asked, for missing cells: {counted(run.dropped_rows, 'row')}."
         if self.interrupted:
             yield "The search was interrupted: this is the best found so far."
 
@@ -151,7 +150,7 @@ class Learned(Answer):
             table = _arcs_table(self._models[0], run.constraints)
         else:
             table = self.ensemble.arcs
-            best = f"{count_of(len(self._models), 'member')}; the best has {best}"
+            best = f"{counted(len(self._models), 'member')}; the best has {best}"
         facts = {
             "score": self.score,
             "score_type": run.settings.score,

@@ -15,9 +15,9 @@ from gbndsl.diagnostics import Diagnostic
 from gbndsl.engines import inference_for
 from gbndsl.frontend.program import Program
 from gbndsl.model import GaussianModel, Model
+from gbndsl.names import counted
 from gbndsl.queries.divergence import NetworkKl
 from gbndsl.queries.evidence import from_mapping
-from gbndsl.report.blocks import count_of
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -108,7 +108,7 @@ class Network:
         return glance(self)
 
     def __repr__(self) -> str:
-        sizes = f"{count_of(len(self), 'node')}, {count_of(self._model.dag.arc_count, 'arc')}"
+        sizes = f"{counted(len(self), 'node')}, {counted(self._model.dag.arc_count, 'arc')}"
         return f"<{type(self).__name__}{f' {self._name}' if self._name else ''}: {sizes}>"
 
 

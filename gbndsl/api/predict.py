@@ -21,8 +21,7 @@ from gbndsl.engines import rows_for
 from gbndsl.learning.prediction_scores import ErrorScore, StateScore
 from gbndsl.model import Model, Result, Table
 from gbndsl.model.dataset import DataSet
-from gbndsl.names import spell, spell_list, spell_state
-from gbndsl.report.blocks import count_of
+from gbndsl.names import counted, spell, spell_list, spell_state
 
 _STATUSES = ("ok", "impossible truth", "impossible")
 _ROWS_NAMED = 5
@@ -167,7 +166,7 @@ class _Run:
                 "impossible_rows": self._impossible,
                 "log_likelihood": self._log_likelihood,
             },
-            notes=(f"{count_of(self.row_count, 'row')}; {total}.",),
+            notes=(f"{counted(self.row_count, 'row')}; {total}.",),
         )
 
     def warnings(self) -> Iterator[Diagnostic]:
@@ -184,14 +183,14 @@ class _Run:
             )
         if skipped := self._batches.sheet.empty_rows:
             yield Diagnostic(
-                f"skipped {count_of(skipped, 'empty row')}, so the output is shorter than the file",
+                f"skipped {counted(skipped, 'empty row')}, so the output is shorter than the file",
                 hint="to match rows up, copy a column that identifies them with --keep",
                 severity="warning",
             )
         if self._impossible:
             rows = ", ".join(map(str, self._first_impossible))
             yield Diagnostic(
-                f"the network gives probability 0 to {count_of(self._impossible, 'row')}: "
+                f"the network gives probability 0 to {counted(self._impossible, 'row')}: "
                 f"{rows}{', ...' * (self._impossible > _ROWS_NAMED)}",
                 hint="the column `status` marks them",
                 severity="warning",

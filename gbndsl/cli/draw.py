@@ -5,10 +5,7 @@ from __future__ import annotations
 import click
 
 from gbndsl.cli.common import FILE, example, warn
-
-evidence_option = click.option(
-    "--evidence", metavar="TEXT", help="Names of evidence and observations, as after a query's bar."
-)
+from gbndsl.cli.options import evidence_option
 
 
 @click.command(

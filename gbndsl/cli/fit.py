@@ -5,13 +5,8 @@ from __future__ import annotations
 import click
 
 from gbndsl.cli.common import FILE, all_option, emit, example, format_option, progress, warn
+from gbndsl.cli.options import decimal_option
 from gbndsl.cli.panics import panics_hidden
-
-decimal_option = click.option(
-    "--decimal",
-    type=click.Choice(["point", "comma"]),
-    help="The data's decimal mark, where a cell such as 1,234 leaves it in doubt.",
-)
 
 
 @click.command(epilog=example("gbnc fit structure.gbn survey.csv -o fitted.gbn"))

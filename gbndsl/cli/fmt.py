@@ -22,7 +22,7 @@ def command(ctx: click.Context, files: tuple[str, ...], check: bool) -> None:
     - reads standard input and writes standard output.
     """
     from gbndsl.api.fmt import format_files
-    from gbndsl.report.blocks import count_of
+    from gbndsl.names import counted
 
     if files == ("-",):
         ctx.exit(_format_stream(check))
@@ -30,7 +30,7 @@ def command(ctx: click.Context, files: tuple[str, ...], check: bool) -> None:
     verb = "would reformat" if check else "reformatted"
     lines = [f"{verb} {printable(path)}" for path in changed]
     if unchanged:
-        lines.append(f"{count_of(len(unchanged), 'file')} already formatted")
+        lines.append(f"{counted(len(unchanged), 'file')} already formatted")
     say("\n".join(lines))
     warn(diagnostics)
     ctx.exit(2 if diagnostics else int(check and bool(changed)))

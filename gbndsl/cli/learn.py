@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from gbndsl.cli.common import FILE, all_option, emit, example, format_option, progress, warn
-from gbndsl.cli.fit import decimal_option
+from gbndsl.cli.options import decimal_option
 from gbndsl.cli.panics import panics_hidden
 from gbndsl.diagnostics import GbnError
 from gbndsl.names import spell

@@ -8,9 +8,8 @@ from contextlib import redirect_stdout
 import click
 
 from gbndsl.cli.common import FILE, emit, example, format_option, warn
-from gbndsl.cli.fit import decimal_option
+from gbndsl.cli.options import decimal_option, output_option, rows_progress, scenario_option
 from gbndsl.cli.panics import panics_hidden
-from gbndsl.cli.sample import output_option, rows_progress, scenario_option
 
 
 @click.command(epilog=example("gbnc predict asia.gbn cases.csv --target Cancer -o risks.csv"))

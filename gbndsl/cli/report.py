@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 from gbndsl.cli.common import FILE, example, say, warn
-from gbndsl.cli.draw import evidence_option
+from gbndsl.cli.options import evidence_option
 from gbndsl.diagnostics import printable
 
 

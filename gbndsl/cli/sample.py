@@ -4,28 +4,11 @@ from __future__ import annotations
 
 import os
 import sys
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any
 
 import click
 
-from gbndsl.cli.common import FILE, example, progress, warn
-
-output_option = click.option(
-    "-o",
-    "--output",
-    type=FILE,
-    metavar="OUT.csv",
-    help="A .csv, .tsv, .csv.gz, .tsv.gz or .parquet file; standard output unless given.",
-)
-scenario_option = click.option("--scenario", metavar="NAME", help="Make this scenario's edits.")
-
-
-def rows_progress(description: str, output: str | None) -> AbstractContextManager[Any]:
-    """No bar is drawn among rows that go to the same terminal."""
-    if output is None and sys.stdout.isatty():
-        return nullcontext(lambda done, total: None)
-    return progress(description)
+from gbndsl.cli.common import FILE, example, warn
+from gbndsl.cli.options import output_option, rows_progress, scenario_option
 
 
 @click.command(

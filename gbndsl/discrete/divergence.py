@@ -100,16 +100,6 @@ def _row_shares(
     return found
 
 
-def row_contributions(model: DiscreteModel, other: DiscreteModel, node: int) -> Floats:
-    """What each row of a node's table adds to KL(model ‖ other), numbered as in `row_states`.
-
-    Parents that the node has only in the other network are summed over.
-    """
-    rows = _row_shares(model, other, [node], NO_EVIDENCE)[0].rows
-    own = len(model.dag.parents_of(node))
-    return np.ravel(rows.sum(axis=tuple(range(own, rows.ndim))))
-
-
 def kl(
     model: DiscreteModel, other: DiscreteModel, evidence: Evidence = NO_EVIDENCE
 ) -> tuple[float, list[Share]]:

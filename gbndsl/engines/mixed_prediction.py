@@ -21,7 +21,7 @@ from gbndsl.engines.protocol import Predictions
 from gbndsl.gaussian.posterior import Findings
 from gbndsl.gaussian.rows import Conditioned, Variants, condition_rows, distinct_rows
 from gbndsl.model import Evidence
-from gbndsl.model.dataset import MISSING_STATE, DataSet
+from gbndsl.model.dataset import MISSING_STATE, DataSet, absent
 from gbndsl.model.mixed import MixedModel
 
 _MOST_COMPLETIONS = 1024  # past this, a row is better off alone, where its blocks are split
@@ -33,7 +33,7 @@ def predict(model: MixedModel, data: DataSet, targets: Ints) -> Predictions:
     columns = list(data.columns)
     present = np.zeros(data.row_count, dtype=np.bool_)
     for node in targets.tolist():
-        present |= _is_present(columns[node])
+        present |= ~absent(columns[node])
         columns[node] = np.full_like(
             columns[node], MISSING_STATE if data.states[node] else math.nan
         )
@@ -46,11 +46,6 @@ def predict(model: MixedModel, data: DataSet, targets: Ints) -> Predictions:
     return found
 
 
-def _is_present(column: AnyArray) -> Bools:
-    present: Bools = ~np.isnan(column) if column.dtype.kind == "f" else column != MISSING_STATE
-    return present
-
-
 class _Predictor:
     """For rows whose targets are missing."""
 
@@ -60,7 +55,7 @@ class _Predictor:
         seen = [
             at
             for at, node in enumerate(model.gaussian_nodes)
-            if _is_present(data.columns[node]).any()
+            if not absent(data.columns[node]).all()
         ]
         self.nodes = np.flatnonzero(model.gaussian.dag.ancestors([*seen, *local[~is_discrete]]))
         self.scope = scope_of(model, self.nodes)
@@ -159,7 +154,7 @@ class _Predictor:
 
     def _alone(self, row: int) -> None:
         cells = ((node, column[row : row + 1]) for node, column in enumerate(self.data.columns))
-        evidence = Evidence({node: cell.item() for node, cell in cells if _is_present(cell)})
+        evidence = Evidence({node: cell.item() for node, cell in cells if not absent(cell)})
         engine, model = MixedInference(self.model), self.model
         try:
             self.found.log_likelihood[row] = engine.log_evidence(evidence)

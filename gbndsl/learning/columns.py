@@ -11,9 +11,8 @@ import numpy as np
 from gbndsl import limits
 from gbndsl.arrays import AnyArray, Bools
 from gbndsl.diagnostics import Diagnostic, GbnError
-from gbndsl.learning.fitting import absent
 from gbndsl.model import Model
-from gbndsl.model.dataset import MISSING_STATE, DataSet
+from gbndsl.model.dataset import MISSING_STATE, DataSet, absent
 from gbndsl.names import spell, spell_list
 
 FEWEST_ROWS = 3

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from gbndsl.arrays import AnyArray, Bools, Floats, Ints
+from gbndsl.learning.fit_squares import residuals_of
 from gbndsl.learning.fit_tables import flat_index
 from gbndsl.learning.linking import kernel_using
 from gbndsl.learning.regression_scores import EXACT, standardised
@@ -100,7 +101,7 @@ class Divergences:
             rows = np.flatnonzero(cells == cell)
             block = self._values[[*parents, child]][:, rows]
             block -= block.mean(axis=1, keepdims=True)
-            residuals = block[-1] - np.linalg.lstsq(block[:-1].T, block[-1])[0] @ block[:-1]
+            residuals = residuals_of(block)
             variance = max(float(np.mean(residuals**2)), EXACT)
             logs[rows] = -(math.log(variance) + residuals**2 / variance) / 2
         return logs[self._probes]

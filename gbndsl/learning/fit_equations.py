@@ -24,7 +24,7 @@ from gbndsl.learning.fit_squares import norms, solve, triangular
 from gbndsl.model import GaussianModel, Model
 from gbndsl.model.mixed import MixedModel, Switch
 from gbndsl.model.parameters import Kind, Parameter
-from gbndsl.names import spell, spell_list, spell_state
+from gbndsl.names import spell, spell_conditions, spell_list
 
 
 class EquationFitter:
@@ -289,7 +289,7 @@ class EquationFitter:
     def _name(self, stack: Stack, row: int, with_states: bool = True) -> str:
         node = int(self._nodes[stack.nodes[0 if stack.switch else row]])
         pairs = self._whole.row_states(node, row) if stack.switch and with_states else []
-        where = ", ".join(f"{spell(parent)} = {spell_state(state)}" for parent, state in pairs)
+        where = spell_conditions(pairs)
         return spell(self._whole.names[node]) + (f" [{where}]" if where else "")
 
     def _require_finite(self, stack: Stack, finite: Bools) -> None:

@@ -19,6 +19,7 @@ from gbndsl.model import GaussianModel, Model
 from gbndsl.model.dataset import DataSet
 from gbndsl.model.discrete import Conditional, DiscreteModel, NoisyMax
 from gbndsl.model.mixed import MixedModel
+from gbndsl.model.parts import Parts
 from gbndsl.names import spell_list
 
 _CHUNK_CELLS = 2**22
@@ -55,8 +56,7 @@ class Expectation:
         if self._complete is None:
             assert discrete is not None
             return discrete
-        declared = self._model.gaussian if isinstance(self._model, MixedModel) else self._model
-        assert isinstance(declared, GaussianModel)
+        declared = Parts.of(self._model).gaussian
         means, variances = self._complete.marginals(self._values)
         gaussian = GaussianModel(
             declared.names, declared.dag, np.zeros(declared.dag.arc_count), means, variances

@@ -116,3 +116,9 @@ def pinned(factors: Floats, held: Bools, known: Floats, square: bool = True) -> 
     rows[:, : width + 1, -1] = factors[:, :, -1] - np.vecdot(factors[:, :, :-1], known[:, None])
     rows[:, width + 1 :, :-1] = np.eye(width) * held[:, None]
     return triangular(rows) if square else rows
+
+
+def residuals_of(rows: Floats) -> Floats:
+    """What least squares on the other rows leaves of the last. All are centred."""
+    residuals: Floats = rows[-1] - np.linalg.lstsq(rows[:-1].T, rows[-1])[0] @ rows[:-1]
+    return residuals

@@ -16,7 +16,7 @@ from gbndsl.learning.fit_estimates import Noise, estimates_table, total_noise
 from gbndsl.learning.fit_moments import Moments
 from gbndsl.learning.fit_tables import TableFitter
 from gbndsl.model import GaussianModel, Model, Table
-from gbndsl.model.dataset import DataSet
+from gbndsl.model.dataset import DataSet, absent
 from gbndsl.model.discrete import Conditional
 from gbndsl.model.mixed import MixedModel
 from gbndsl.model.parameters import Parameter
@@ -191,10 +191,6 @@ class Fit:
             family = present[np.append(self.model.dag.parents_of(node), node)]
             rows = max(complete + np.count_nonzero(family.all(axis=0)), 1)
             self._informative[node] = rows / self.row_count
-
-
-def absent(column: AnyArray) -> Bools:
-    return np.isnan(column) if column.dtype.kind == "f" else column < 0
 
 
 def _lowest(column: AnyArray) -> float:

@@ -7,10 +7,10 @@ from numpy.random import Generator
 
 from gbndsl.arrays import AnyArray, Bools, Floats
 from gbndsl.engines import rows_for
-from gbndsl.learning.fitting import absent
+from gbndsl.learning.fit_squares import residuals_of
 from gbndsl.learning.regression_scores import EXACT, standardised
 from gbndsl.model import Model
-from gbndsl.model.dataset import DataSet
+from gbndsl.model.dataset import DataSet, absent
 
 
 def filled_at_random(data: DataSet, generator: Generator) -> DataSet:
@@ -63,7 +63,7 @@ def _is_exact(data: DataSet, child: int, parents: list[int]) -> bool:
     if not parents or family.row_count < len(parents) + 3:
         return False
     values = standardised(family)[0]
-    residuals = values[-1] - np.linalg.lstsq(values[:-1].T, values[-1])[0] @ values[:-1]
+    residuals = residuals_of(values)
     return bool(values[-1].any() and np.mean(residuals**2) <= EXACT)
 
 

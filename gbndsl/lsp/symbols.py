@@ -15,7 +15,6 @@ Mentions: TypeAlias = Iterator["Mention"]
 
 _KIND_OF_ARGUMENT: dict[str, Kind] = {
     "scenario": "scenario",
-    "gaussian_scenario": "scenario",
     "finding": "evidence",
     "constraint": "function",
     "measured": "function",
@@ -157,7 +156,7 @@ def _term(term: Term, kind: Kind) -> Mentions:
 def _call(call: s.Call) -> Mentions:
     yield _mention("function", call.function)
     function = FUNCTIONS.get(call.function.text)
-    takes = [each.rstrip("?*+") for each in function.takes.split()] if function else []
+    takes = [each.rstrip("*+") for each in function.takes.split()] if function else []
     for position, argument in enumerate(call.arguments):
         taken = takes[min(position, len(takes) - 1)] if takes else ""
         yield from _term(argument, _KIND_OF_ARGUMENT.get(taken, "node"))

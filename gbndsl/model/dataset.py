@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from gbndsl.arrays import AnyArray
+import numpy as np
+
+from gbndsl.arrays import AnyArray, Bools
 
 MISSING_STATE = -1
 
@@ -26,3 +28,8 @@ class DataSet(NamedTuple):
 
     def take(self, rows: AnyArray | slice) -> DataSet:
         return self._replace(columns=tuple(column[rows] for column in self.columns))
+
+
+def absent(column: AnyArray) -> Bools:
+    """Which cells of a column are missing."""
+    return np.isnan(column) if column.dtype.kind == "f" else column < 0

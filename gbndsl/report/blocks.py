@@ -68,10 +68,6 @@ def show_value(value: Any) -> str:
     return printable(str(value))
 
 
-def count_of(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + "s" * (count != 1)
-
-
 def grid_of(table: Table, most: int | None, total: int | None = None) -> Grid:
     """The first rows of a table, which may itself be the start of `total` rows."""
     shown = table[:most]

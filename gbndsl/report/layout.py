@@ -11,15 +11,8 @@ from gbndsl.diagnostics import printable
 from gbndsl.model import Result, Table
 from gbndsl.model.outcome import Outcome
 from gbndsl.model.results import marginals_table
-from gbndsl.report.blocks import (
-    Block,
-    Heading,
-    Sentence,
-    count_of,
-    grid_of,
-    show_number,
-    show_value,
-)
+from gbndsl.names import counted
+from gbndsl.report.blocks import Block, Heading, Sentence, grid_of, show_number, show_value
 
 
 class RowLimits(NamedTuple):
@@ -45,7 +38,7 @@ def outcome_blocks(outcome: Outcome, limits: RowLimits = USUAL_ROWS) -> Iterator
     if summary := assertion_summary(outcome.results):
         yield Heading(summary, "pass" if outcome.passed else "fail", level=1)
     elif outcome.files and not outcome.results and outcome.passed:
-        yield Heading(f"No mistakes in {count_of(len(outcome.files), 'file')}.", "pass", level=1)
+        yield Heading(f"No mistakes in {counted(len(outcome.files), 'file')}.", "pass", level=1)
 
 
 def result_blocks(result: Result, limits: RowLimits = USUAL_ROWS) -> Iterator[Block]:
@@ -83,7 +76,7 @@ def assertion_summary(results: list[Result]) -> str:
         return ""
     words: dict[str, str] = {"fail": "failed", "pass": "held", "skip": "skipped"}
     parts = [f"{statuses.count(key):,} {word}" for key, word in words.items() if key in statuses]
-    return f"{count_of(len(statuses), 'assertion')}: {', '.join(parts)}"
+    return f"{counted(len(statuses), 'assertion')}: {', '.join(parts)}"
 
 
 def shares_table(by_node: Mapping[str, float], total: float, most: int | None = None) -> Table:

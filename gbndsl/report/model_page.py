@@ -11,10 +11,10 @@ from markupsafe import Markup
 
 from gbndsl.model import Result, Table
 from gbndsl.model.results import Column
-from gbndsl.names import and_more
+from gbndsl.names import and_more, counted
 from gbndsl.queries.analysis import ranked
 from gbndsl.report.bars import swatch
-from gbndsl.report.blocks import count_of, grid_of
+from gbndsl.report.blocks import grid_of
 from gbndsl.report.distributions import AFTER, BEFORE
 from gbndsl.report.html import element, render_result
 from gbndsl.report.layout import USUAL_ROWS, RowLimits, assertion_summary, shares_table
@@ -33,7 +33,7 @@ def render_model_page(survey: Survey) -> str:
     panels = panels_of(program, survey.viewer, survey.given, {n: _shown(r) for n, r in drawn})
     assertions = [each for each in survey.asked if each.claim.is_assertion]
     assertions.sort(key=lambda each: each.result is not None and each.result.passed is not False)
-    sizes = f"{count_of(len(model), 'node')} and {count_of(model.dag.arc_count, 'arc')}"
+    sizes = f"{counted(len(model), 'node')} and {counted(model.dag.arc_count, 'arc')}"
     kind, outcome = model.kind.replace("gaussian", "Gaussian"), survey.outcome
     return render_page(
         "report.html",

@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from gbndsl.frontend.program import Program
 from gbndsl.model import Marginals
-from gbndsl.report.blocks import count_of
+from gbndsl.names import counted
 from gbndsl.report.distributions import card, most_moved
 from gbndsl.report.scene import EXCERPT_NODES, READABLE_NODES, Framing
 from gbndsl.report.svg import Stage, render_svg
@@ -87,7 +87,7 @@ def _compared(
     if not moved:
         return cards, "No node's own distribution moves."
     if len(nodes) < len(wanted):
-        return cards, f"The {len(nodes)} of {count_of(len(order), 'node')} that move most."
+        return cards, f"The {len(nodes)} of {counted(len(order), 'node')} that move most."
     return cards, "The nodes that move, most first." if only_moved else "Largest move first."
 
 

@@ -11,8 +11,8 @@ import numpy as np
 from gbndsl.arrays import Floats, Ints
 from gbndsl.diagnostics import printable
 from gbndsl.graph.neighbourhood import around, heaviest
-from gbndsl.names import spell_list
-from gbndsl.report.blocks import count_of, show_number
+from gbndsl.names import counted, spell_list
+from gbndsl.report.blocks import show_number
 from gbndsl.report.lettering import short_number
 from gbndsl.report.sketch import CHANGED, EDITS, VARIED, Remark, Sketch
 
@@ -84,8 +84,8 @@ def frame_of(sketch: Sketch, framing: Framing, seeds: Sequence[int], subject: st
         which = "those" if len(nodes) <= limit else "as many as can be read of those"
         nodes = nodes[: limit if len(nodes) <= limit else framing.most or EXCERPT_NODES]
         notes.append(
-            f"{len(nodes):,} of {count_of(dag.node_count, 'node')}: "
-            f"{which} within {count_of(framing.depth, 'arc')} of {names}."
+            f"{len(nodes):,} of {counted(dag.node_count, 'node')}: "
+            f"{which} within {counted(framing.depth, 'arc')} of {names}."
         )
     elif dag.node_count > limit:
         nodes = heaviest(dag, seeds, weights, framing.most or EXCERPT_NODES)

@@ -9,6 +9,7 @@ from markupsafe import Markup
 
 from gbndsl.diagnostics import printable
 from gbndsl.graph.layered import Point, layered
+from gbndsl.names import counted
 from gbndsl.report.arcs import (
     LABEL_SIZE,
     Box,
@@ -18,7 +19,6 @@ from gbndsl.report.arcs import (
     label_shape,
     label_width,
 )
-from gbndsl.report.blocks import count_of
 from gbndsl.report.legend import legend
 from gbndsl.report.lettering import FONT, clipped, folded, text_width
 from gbndsl.report.markup import coordinate, tag
@@ -147,7 +147,7 @@ def _node_shape(node: NodeMark, box: Box) -> Markup:
         stroke_width=2 if role else None,
         stroke_dasharray="5 3" if role in DASHED else None,
     )
-    more = f"{count_of(node.hidden, 'more arc')} not drawn" * bool(node.hidden)
+    more = f"{counted(node.hidden, 'more arc')} not drawn" * bool(node.hidden)
     told = filter(None, (printable(node.name), hint or printable(detail), more))
     return tag(
         "g",

@@ -8,17 +8,8 @@ from collections.abc import Iterator, Sequence
 from gbndsl.diagnostics import printable
 from gbndsl.gate.records import Change, FileVerdict, Verdict
 from gbndsl.model import Table
-from gbndsl.names import spell_list
-from gbndsl.report.blocks import (
-    Block,
-    Code,
-    Heading,
-    Sentence,
-    count_of,
-    grid_of,
-    show_number,
-    show_value,
-)
+from gbndsl.names import counted, spell_list
+from gbndsl.report.blocks import Block, Code, Heading, Sentence, grid_of, show_number, show_value
 from gbndsl.report.layout import USUAL_ROWS, RowLimits, result_blocks, shares_table
 
 _STATUS_NOTES = {
@@ -49,7 +40,7 @@ def same_changes(files: Sequence[FileVerdict]) -> list[list[FileVerdict]]:
 
 def closing_line(verdict: Verdict) -> str:
     failed = sum(not file.passed for file in verdict.files)
-    parts = [f"{count_of(len(verdict.files), 'file')} compared with {verdict.baseline}"]
+    parts = [f"{counted(len(verdict.files), 'file')} compared with {verdict.baseline}"]
     parts += [f"{failed:,} failed"] * bool(failed)
     parts += [f"{verdict.unaffected:,} untouched"] * bool(verdict.unaffected)
     parts += ["not everything could be evaluated"] * (verdict.exit_status == 2)

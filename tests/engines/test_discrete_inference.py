@@ -12,7 +12,7 @@ import gbndsl
 from gbndsl import limits
 from gbndsl.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.discrete import posterior, search, wide
-from gbndsl.discrete.divergence import row_contributions
+from gbndsl.discrete.divergence import shares
 from gbndsl.engines.discrete_inference import DiscreteInference
 from gbndsl.model import NO_EVIDENCE, Evidence
 from gbndsl.model.events import Compound, InState
@@ -354,7 +354,7 @@ def test_kl_names_the_worst_row_and_the_row_that_makes_it_infinite():
         0.87 * oracle.kl(chance(0.9), chance(0.85)),
         0.13 * oracle.kl(chance(0.01), chance(0.3)),
     ]
-    assert row_contributions(model, worse, 1) == close(rows)
+    assert shares(model, worse, [1])[0].rows == close(rows)
     assert "scan is pregnant = no" in DiscreteInference(model).kl(worse).notes[0]
     found = DiscreteInference(model).kl(model.with_families({1: ([0], chance([1, 0.01]))}))
     assert found.value == found.shares[1] == math.inf
