@@ -63,6 +63,9 @@ def contenders(train: DataSet, seed: int, generations: int) -> tuple[dict[str, C
         "paper: ensemble, averaged": Committee(members),
         "tabu": learned(search="tabu"),
         "default search": learned(),
+        "default search, predictive score": learned(score="predictive"),
+        "bootstrap ensemble, BIC": learned(ensemble="bootstrap", score="bic"),
+        "speciated ensemble, BIC": learned(ensemble="speciated", score="bic"),
         "bootstrap ensemble": learned(ensemble="bootstrap"),
         OURS: learned(ensemble="speciated"),
     }
