@@ -41,3 +41,10 @@ def products_of_others(factors: Floats) -> Floats:
     others[1:] = np.cumprod(factors[:-1], axis=0)
     others[:-1] *= np.cumprod(factors[:0:-1], axis=0)[::-1]
     return others
+
+
+def runs(firsts: Ints, lengths: Ints) -> Ints:
+    """The ranges `first : first + length`, end to end."""
+    starts = offsets(lengths)
+    members: Ints = np.arange(starts[-1]) + (firsts - starts[:-1]).repeat(lengths)
+    return members

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from gbndsl.api.arguments import program_of
 from gbndsl.api.editing import Edit, finished
-from gbndsl.api.rows import program_of
 from gbndsl.api.spec import FilePath, Spec
 from gbndsl.diagnostics import GbnError
 from gbndsl.model import Result

@@ -6,22 +6,18 @@ import os
 
 from gbndsl import formats
 from gbndsl.api.spec import FilePath, load_program
-from gbndsl.diagnostics import Diagnostic, GbnError
+from gbndsl.diagnostics import Diagnostic
 from gbndsl.frontend.writer import write_model
 from gbndsl.model import Model
-from gbndsl.sources import Folder, replacing
+from gbndsl.sources import replacing
 from gbndsl.sources.listing import has_gbn_suffix
+from gbndsl.sources.writing import require_apart
 
 
 def convert(source: FilePath, out: FilePath) -> list[Diagnostic]:
     """Write the network of one file to another. Returns warnings, such as names that changed."""
     program = load_program(source)
-    written = Folder().identity(os.fspath(out))
-    if written in map(Folder().identity, program.dependencies):
-        raise GbnError(
-            f"{out} is part of the model being converted, and would lose all but the network",
-            hint="write to another file",
-        )
+    require_apart(out, *program.dependencies)
     warnings = [*program.diagnostics, *save(program.model, out, program.name)]
     if program.evidence or program.scenarios or program.questions:
         warnings.append(network_alone(out))

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from gbndsl import limits
+from gbndsl.api.arguments import Given, ModelSource, spec_of, terms_of
 from gbndsl.api.ensemble import is_ensemble
 from gbndsl.api.networks import Network
-from gbndsl.api.rows import Given, ModelSource, require_apart, spec_of, terms_of
 from gbndsl.api.spec import FilePath, Spec
 from gbndsl.diagnostics import Diagnostic, GbnError, errors_among
 from gbndsl.names import counted, normalise
@@ -18,6 +18,7 @@ from gbndsl.report.scene import MOST_NODES, Framing, Scene
 from gbndsl.report.svg import render_svg
 from gbndsl.report.views import Viewer
 from gbndsl.sources import write_text
+from gbndsl.sources.writing import require_apart
 
 _FORMS = {".svg": "svg", ".dot": "dot", ".gv": "dot", ".mmd": "mermaid", ".mermaid": "mermaid"}
 _GLANCE_BYTES = 128 * 2**20

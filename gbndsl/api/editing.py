@@ -15,8 +15,9 @@ from gbndsl.frontend.rewrite import rewrite
 from gbndsl.model import Model, Result
 from gbndsl.queries.carrying import carry_over, without_under
 from gbndsl.queries.check import checked
-from gbndsl.sources import Folder, Overlay, write_text
+from gbndsl.sources import Overlay, write_text
 from gbndsl.sources.listing import has_gbn_suffix
+from gbndsl.sources.writing import require_apart
 
 
 class Edit(Answer):
@@ -42,7 +43,7 @@ def finished(
 
 def _write(program: Program, edited: Model, path: str, applied: str | None) -> list[Diagnostic]:
     is_text = has_gbn_suffix(path)
-    _require_nothing_lost(program, path)
+    require_apart(path, *program.dependencies[1:])
     if not is_text or not program.documents:
         warnings = save(edited, path, program.name)
         if program.documents:
@@ -57,13 +58,3 @@ def _write(program: Program, edited: Model, path: str, applied: str | None) -> l
         raise GbnError([*errors, refusal])
     write_text(path, text)
     return warnings
-
-
-def _require_nothing_lost(program: Program, path: str) -> None:
-    identity = Folder().identity
-    parts = {identity(each) for each in program.dependencies} - {identity(program.path)}
-    if identity(path) in parts:
-        raise GbnError(
-            f"{path} is brought in by {program.path}, so it cannot be replaced by the result",
-            hint="write to another file",
-        )

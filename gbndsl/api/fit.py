@@ -8,8 +8,8 @@ from functools import cached_property
 from typing import Any
 
 from gbndsl.api.answers import Answer
+from gbndsl.api.arguments import ModelSource, Progress, no_progress, program_of
 from gbndsl.api.networks import Network, network_of
-from gbndsl.api.rows import ModelSource, Progress, no_progress, program_of, require_apart
 from gbndsl.api.spec import FilePath
 from gbndsl.data.opening import TableSource
 from gbndsl.data.reader import Batches, read_batches
@@ -22,6 +22,7 @@ from gbndsl.model.dataset import DataSet
 from gbndsl.names import counted, spell_list
 from gbndsl.sources import write_text
 from gbndsl.sources.listing import has_gbn_suffix
+from gbndsl.sources.writing import require_apart
 
 
 class Fitted(Answer):

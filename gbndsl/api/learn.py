@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from gbndsl.api.arguments import ModelSource, Progress, no_progress, program_of
 from gbndsl.api.ensemble import manifest_of
 from gbndsl.api.learned import Learned, Run
-from gbndsl.api.rows import ModelSource, Progress, no_progress, program_of, require_apart
 from gbndsl.api.spec import FilePath
 from gbndsl.data.column_types import doubts
 from gbndsl.data.opening import TableSource
@@ -28,6 +28,7 @@ from gbndsl.learning.settings import Settings, settings_of
 from gbndsl.model.dataset import DataSet, absent
 from gbndsl.names import counted, normalise
 from gbndsl.sources.listing import has_gbn_suffix
+from gbndsl.sources.writing import require_apart
 
 
 def learn(

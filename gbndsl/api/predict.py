@@ -10,7 +10,7 @@ import numpy as np
 
 from gbndsl import limits
 from gbndsl.api.answers import Answer, FrameLibrary
-from gbndsl.api.rows import ModelSource, Progress, model_under, no_progress, require_apart, spec_of
+from gbndsl.api.arguments import ModelSource, Progress, model_under, no_progress, spec_of
 from gbndsl.arrays import AnyArray, Floats
 from gbndsl.data.opening import TableSource
 from gbndsl.data.reader import Batches, read_batches
@@ -22,6 +22,7 @@ from gbndsl.learning.prediction_scores import ErrorScore, StateScore
 from gbndsl.model import Model, Result, Table
 from gbndsl.model.dataset import DataSet
 from gbndsl.names import counted, spell, spell_list, spell_state
+from gbndsl.sources.writing import require_apart
 
 _STATUSES = ("ok", "impossible truth", "impossible")
 _ROWS_NAMED = 5

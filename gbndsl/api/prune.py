@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
+from gbndsl.api.arguments import ModelSource, program_of
 from gbndsl.api.editing import Edit, finished
-from gbndsl.api.rows import ModelSource, program_of
 from gbndsl.api.spec import FilePath
 from gbndsl.diagnostics import GbnError
 from gbndsl.model import Table

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 
+from gbndsl.api.arguments import Given, ModelSource, terms_of
 from gbndsl.api.draw import pictured
-from gbndsl.api.rows import Given, ModelSource, terms_of
 from gbndsl.api.spec import FilePath
 from gbndsl.diagnostics import Diagnostic, GbnError, SourceText
 from gbndsl.model.outcome import Outcome

@@ -10,13 +10,12 @@ import numpy as np
 
 from gbndsl import limits
 from gbndsl.api.answers import FrameLibrary
-from gbndsl.api.rows import (
+from gbndsl.api.arguments import (
     Given,
     ModelSource,
     Progress,
     model_under,
     no_progress,
-    require_apart,
     spec_of,
     terms_of,
 )
@@ -27,6 +26,7 @@ from gbndsl.diagnostics import GbnError
 from gbndsl.engines import rows_for
 from gbndsl.model import Evidence, Model
 from gbndsl.queries.evidence import from_mapping
+from gbndsl.sources.writing import require_apart
 from gbndsl.syntax.statements import Observation
 
 _BATCH_CELLS = 2**22

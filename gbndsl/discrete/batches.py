@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gbndsl import limits
-from gbndsl.arrays import AnyArray, Floats, Ints, offsets
-from gbndsl.discrete.factors import Factors, Scopes, runs
+from gbndsl.arrays import AnyArray, Floats, Ints, offsets, runs
+from gbndsl.discrete.factors import Factors, Scopes
 from gbndsl.discrete.network import Network
 from gbndsl.discrete.posterior import solved
 from gbndsl.discrete.problem import Impossible
@@ -75,7 +75,8 @@ class _Slices:
         self.tables = np.arange(len(scopes)).repeat(np.diff(starts))
         entries = np.flatnonzero(row_of[scopes.variables] >= 0)
         owners = scopes.owners[entries]
-        later = Scopes(*runs(entries + 1, scopes.starts[owners + 1] - entries - 1))
+        remaining = scopes.starts[owners + 1] - entries - 1
+        later = Scopes(offsets(remaining), runs(entries + 1, remaining))
         strides = later.cells(np.diff(case.state_starts)[scopes.variables]).astype(np.int64)
         rows = row_of[scopes.variables[entries]]
         # In layers that each name a table once, so that a plain indexed sum is right.
@@ -120,7 +121,7 @@ class _Batch:
         self.sliced = _Slices(case, sliced.scopes, sliced.places, row_of)
         self.probed = _Slices(case, probes, offsets(probes.cells(network.sizes)), row_of)
         self.flag_rows = np.arange(len(complete), len(self.cells)).repeat(network.sizes[gappy])
-        states = runs(np.zeros(len(gappy), dtype=np.int64), network.sizes[gappy])[1]
+        states = runs(np.zeros(len(gappy), dtype=np.int64), network.sizes[gappy])
         self.flag_states = states.astype(np.int32)[:, None]
         batched = sliced.scopes + Scopes.singles(gappy)
         scopes = shared.scopes + batched

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from gbndsl.arrays import Floats
+from gbndsl.arrays import Floats, runs
 from gbndsl.diagnostics import GbnError
-from gbndsl.discrete.factors import Scopes, runs
+from gbndsl.discrete.factors import Scopes
 from gbndsl.discrete.network import Network, by_parameter, network_of, structural_zeros
 from gbndsl.discrete.posterior import log_evidence, solved
 from gbndsl.discrete.problem import Impossible, Plan, Problem
@@ -54,7 +54,7 @@ def family_slopes(
     parents = Scopes(dag.starts, dag.parents).take(np.flatnonzero(barren))
     rows, widths = parents.cells(network.sizes).astype(np.int64), network.sizes[barren]
     chances = solved(network, evidence, parents)[0]
-    found[runs(factors.places[barren], rows * widths)[1]] = chances.repeat(widths.repeat(rows))
+    found[runs(factors.places[barren], rows * widths)] = chances.repeat(widths.repeat(rows))
     return by_parameter(model, found)
 
 

@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.arrays import Floats, Ints, offsets
+from gbndsl.arrays import Floats, Ints, offsets, runs
 from gbndsl.discrete.distances import kl_terms, ratio
-from gbndsl.discrete.factors import runs
 from gbndsl.model.discrete import Conditional, DiscreteModel, NoisyMax
 from gbndsl.model.parameters import Kind, Parameters
 
@@ -68,7 +67,7 @@ class Entries:
         kinds, owners, parents, rows, shown = np.hstack([np.empty((5, 0), np.int64), *labels])
         self._widths = model.cardinalities[owners]
         self._row = np.arange(len(owners)).repeat(self._widths)
-        states = runs(np.zeros_like(owners), self._widths)[1]
+        states = runs(np.zeros_like(owners), self._widths)
         self._listed = np.flatnonzero((self._widths[self._row] > 2) | (states == shown[self._row]))
         listed_rows = self._row[self._listed]
         columns = (column[listed_rows] for column in (kinds, owners, parents, rows))
@@ -107,7 +106,7 @@ def _row_labels(model: DiscreteModel, node: int, preferred: Mapping[int, float])
     if isinstance(conditional, NoisyMax):
         counts = model.cardinalities[parents]
         labels[:] = np.array([Kind.LINK, node, -1, -1, conditional.ranking[-1]])[:, None]
-        labels[2:4, :-1] = parents.repeat(counts), runs(np.zeros_like(counts), counts)[1]
+        labels[2:4, :-1] = parents.repeat(counts), runs(np.zeros_like(counts), counts)
     else:
         labels[:] = np.array([Kind.ENTRY, node, -1, 0, int(preferred.get(node, 0))])[:, None]
         labels[3] = np.arange(labels.shape[1])

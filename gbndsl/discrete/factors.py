@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.arrays import Floats, Ints, offsets
+from gbndsl.arrays import Floats, Ints, offsets, runs
 
 
 class Scopes:
@@ -51,7 +51,8 @@ class Scopes:
         return np.arange(len(self)).repeat(self.lengths)
 
     def take(self, chosen: Ints) -> Scopes:
-        starts, positions = runs(self.starts[chosen], self.lengths[chosen])
+        lengths = self.lengths[chosen]
+        starts, positions = offsets(lengths), runs(self.starts[chosen], lengths)
         return Scopes(starts, self.variables[positions])
 
     def cells(self, sizes: Ints) -> Floats:
@@ -91,12 +92,6 @@ class Factors(NamedTuple):
             np.concatenate((self.places, other.places + len(self.values))),
             np.concatenate((self.values, other.values)),
         )
-
-
-def runs(firsts: Ints, lengths: Ints) -> tuple[Ints, Ints]:
-    """Ranges laid end to end: where each starts, and all their members."""
-    starts = offsets(lengths)
-    return starts, np.arange(starts[-1]) + (firsts - starts[:-1]).repeat(lengths)
 
 
 def grouped(keys: Ints, count: int) -> tuple[Ints, Ints]:

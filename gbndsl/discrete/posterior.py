@@ -8,9 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from gbndsl import limits
-from gbndsl.arrays import Bools, Floats, Ints, offsets
+from gbndsl.arrays import Bools, Floats, Ints, offsets, runs
 from gbndsl.diagnostics import GbnError
-from gbndsl.discrete.factors import Scopes, runs
+from gbndsl.discrete.factors import Scopes
 from gbndsl.discrete.network import Network
 from gbndsl.discrete.problem import Impossible, Plan, log_total
 from gbndsl.discrete.tree import TooLarge
@@ -89,7 +89,7 @@ class _Parts:
             if left[scope]:
                 part = np.flatnonzero(left & self._among_ancestors(scope) if budget > 0 else left)
                 plan = _plan(self.network, self.evidence, self.scopes.take(part))
-                cells = runs(starts[part], starts[part + 1] - starts[part])[1]
+                cells = runs(starts[part], starts[part + 1] - starts[part])
                 found[cells], log_probability = plan.solve()
                 left[part], budget = False, budget - plan.tree.cells - self.overhead
         return found, log_probability

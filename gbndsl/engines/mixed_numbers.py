@@ -13,9 +13,9 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from gbndsl import limits
-from gbndsl.arrays import AnyArray, Bools, Floats, Ints, offsets
+from gbndsl.arrays import AnyArray, Bools, Floats, Ints, offsets, runs
 from gbndsl.diagnostics import GbnError
-from gbndsl.gaussian.forms import runs, unless_cancelled
+from gbndsl.gaussian.forms import unless_cancelled
 from gbndsl.graph import Dag
 from gbndsl.graph.copies import unconnected_copies
 from gbndsl.model import GaussianModel

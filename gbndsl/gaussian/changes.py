@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.arrays import Bools, Floats, Ints
+from gbndsl.arrays import Bools, Floats, Ints, runs
 from gbndsl.gaussian.equations import parent_terms
-from gbndsl.gaussian.forms import Forms, runs, unless_cancelled
+from gbndsl.gaussian.forms import Forms, unless_cancelled
 from gbndsl.gaussian.posterior import require_finite
 from gbndsl.kernels import kernel
 from gbndsl.model import GaussianModel

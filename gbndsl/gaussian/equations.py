@@ -8,8 +8,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from gbndsl.arrays import Ints, offsets
-from gbndsl.gaussian.forms import Forms, runs
+from gbndsl.arrays import Ints, offsets, runs
+from gbndsl.gaussian.forms import Forms
 from gbndsl.graph import Dag
 from gbndsl.model import GaussianModel
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.arrays import Bools, Floats, Ints, offsets
+from gbndsl.arrays import Bools, Floats, Ints, offsets, runs
 
 CANCELLED = 1e-13
 """A sum this small beside its terms is their rounding error: the sum is 0."""
@@ -18,12 +18,6 @@ _BATCH_CELLS = 2**22
 def unless_cancelled(total: Floats, terms: Floats, level: float = CANCELLED) -> Floats:
     """`total`, with 0 where it is no more than rounding in terms of this size."""
     return np.where(np.abs(total) < level * terms, 0.0, total)
-
-
-def runs(firsts: Ints, lengths: Ints) -> Ints:
-    """The ranges `first : first + length`, end to end."""
-    starts = offsets(lengths)
-    return np.repeat(firsts - starts[:-1], lengths) + np.arange(starts[-1])
 
 
 def batches(count: int, cells_each: int) -> Iterator[slice]:

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.arrays import Bools, Floats, Ints, offsets
+from gbndsl.arrays import Bools, Floats, Ints, offsets, runs
 from gbndsl.gaussian.conditioning import condition, prior_over
 from gbndsl.gaussian.equations import WIDE, ancestral, equations
-from gbndsl.gaussian.forms import Forms, batches, runs, unless_cancelled
+from gbndsl.gaussian.forms import Forms, batches, unless_cancelled
 from gbndsl.gaussian.posterior import require_finite
 from gbndsl.gaussian.solver import NOTHING_MEASURED, TRUSTED, Measured, Solver
 from gbndsl.graph import Dag

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gbndsl import limits
-from gbndsl.arrays import Bools, Floats, Ints
+from gbndsl.arrays import Bools, Floats, Ints, runs
 from gbndsl.gaussian.boundary import held_intercepts
 from gbndsl.gaussian.conditioning import condition
 from gbndsl.gaussian.covariance_form import CovarianceSolver
 from gbndsl.gaussian.effects import SMALL
 from gbndsl.gaussian.equations import equations
-from gbndsl.gaussian.forms import Forms, batches, runs, unless_cancelled
+from gbndsl.gaussian.forms import Forms, batches, unless_cancelled
 from gbndsl.gaussian.moves import Moves
 from gbndsl.gaussian.posterior import Posterior
 from gbndsl.gaussian.solver import TRUSTED

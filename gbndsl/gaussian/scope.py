@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from gbndsl.arrays import Floats, Ints
+from gbndsl.arrays import Floats, Ints, runs
 from gbndsl.gaussian.equations import ancestral, equations
-from gbndsl.gaussian.forms import Forms, runs
+from gbndsl.gaussian.forms import Forms
 from gbndsl.gaussian.moves import Moves
 from gbndsl.gaussian.posterior import Findings, Posterior
 from gbndsl.gaussian.ranges import Dials

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.arrays import Bools, Floats, Ints
+from gbndsl.arrays import Bools, Floats, Ints, runs
 from gbndsl.gaussian.equations import WIDE
-from gbndsl.gaussian.forms import Forms, batches, runs
+from gbndsl.gaussian.forms import Forms, batches
 from gbndsl.model import GaussianModel
 
 TRUSTED = 1e-5

@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
+from gbndsl import limits
 from gbndsl.diagnostics import GbnError, suggest
 from gbndsl.learning.evolution import DISTANCES, PAPER, Breeding
 from gbndsl.learning.fitting import DEFAULT_PRIOR
@@ -41,7 +42,7 @@ _WHOLE_RANGES = {
     "max_parents": (0, math.inf),
     "restarts": (1, 100_000),
     "patience": (0, math.inf),
-    "members": (1, 1000),
+    "members": (1, limits.ENSEMBLE_MEMBERS),
     "workers": (1, 10_000),
     "population": (2, 100_000),
     "generations": (0, math.inf),

@@ -31,6 +31,19 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         ) from None
 
 
+def require_apart(out: object, *inputs: object) -> None:
+    """Writing over an input would lose it for good."""
+    paths = [each for each in (out, *inputs) if isinstance(each, str | os.PathLike)]
+    if not isinstance(out, str | os.PathLike) or not os.path.isfile(out):
+        return
+    for path in paths[1:]:
+        if os.path.exists(path) and os.path.samefile(out, path):
+            raise GbnError(
+                f"the output would replace {os.fspath(path)}, which is an input",
+                hint="give the output another name",
+            )
+
+
 def write_text(path: str | os.PathLike[str], text: str) -> None:
     with replacing(path) as file:
         file.write(text.encode("utf-8"))

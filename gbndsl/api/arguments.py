@@ -63,16 +63,3 @@ def terms_of(given: Given) -> list[Term]:
             raise GbnError(f"cannot read the evidence {quote(text)}", hint="as in worn, or X1 = 2")
         terms += call.given
     return terms
-
-
-def require_apart(out: object, *inputs: object) -> None:
-    """Writing over an input would lose it for good."""
-    paths = [each for each in (out, *inputs) if isinstance(each, str | os.PathLike)]
-    if not isinstance(out, str | os.PathLike) or not os.path.isfile(out):
-        return
-    for path in paths[1:]:
-        if os.path.exists(path) and os.path.samefile(out, path):
-            raise GbnError(
-                f"the output would replace {os.fspath(path)}, which is an input",
-                hint="give the output another name",
-            )
