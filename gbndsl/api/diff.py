@@ -50,12 +50,12 @@ class Comparison(Shown):
 
     def to_html(self) -> str:
         """What `--format html` prints."""
-        from gbndsl.report.diff_page import render_diff_page
+        from gbndsl.report.pictures.diff_page import render_diff_page
 
         return render_diff_page(self.verdict)
 
     def _repr_html_(self) -> str:
-        from gbndsl.report.diff_page import render_diff_fragment
+        from gbndsl.report.pictures.diff_page import render_diff_fragment
 
         return str(render_diff_fragment(self.verdict))
 

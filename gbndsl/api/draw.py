@@ -13,10 +13,10 @@ from gbndsl.api.networks import Network
 from gbndsl.api.spec import FilePath, Spec
 from gbndsl.diagnostics import Diagnostic, GbnError, errors_among
 from gbndsl.names import counted, normalise
-from gbndsl.report.diagrams import render_dot, render_mermaid
-from gbndsl.report.scene import MOST_NODES, Framing, Scene
-from gbndsl.report.svg import render_svg
-from gbndsl.report.views import Viewer
+from gbndsl.report.pictures.diagrams import render_dot, render_mermaid
+from gbndsl.report.pictures.scene import MOST_NODES, Framing, Scene
+from gbndsl.report.pictures.svg import render_svg
+from gbndsl.report.pictures.views import Viewer
 from gbndsl.sources import write_text
 from gbndsl.sources.writing import require_apart
 

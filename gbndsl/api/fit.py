@@ -15,8 +15,8 @@ from gbndsl.data.opening import TableSource
 from gbndsl.data.reader import Batches, read_batches
 from gbndsl.diagnostics import Diagnostic, GbnError
 from gbndsl.frontend.program import Program
-from gbndsl.learning import fitting
-from gbndsl.learning.fit_sharing import shared_parameters
+from gbndsl.learning.fit import fitting
+from gbndsl.learning.fit.sharing import shared_parameters
 from gbndsl.model import Result, Table
 from gbndsl.model.dataset import DataSet
 from gbndsl.names import counted, spell_list

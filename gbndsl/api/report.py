@@ -11,8 +11,8 @@ from gbndsl.api.spec import FilePath
 from gbndsl.diagnostics import Diagnostic, GbnError, SourceText
 from gbndsl.model.outcome import Outcome
 from gbndsl.report.markup import tag
-from gbndsl.report.model_page import render_model_page
-from gbndsl.report.survey import Survey
+from gbndsl.report.pictures.model_page import render_model_page
+from gbndsl.report.pictures.survey import Survey
 from gbndsl.sources import write_text
 from gbndsl.syntax.parser import parse_question
 

@@ -49,7 +49,7 @@ def command(
 
     verdict = review(list(paths), against, max_kl, strict)
     if output_format == "html":
-        from gbndsl.report.diff_page import render_diff_page
+        from gbndsl.report.pictures.diff_page import render_diff_page
 
         click.echo(render_diff_page(verdict, show_all).encode("utf-8"), nl=False)
     else:

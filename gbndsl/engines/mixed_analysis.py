@@ -12,12 +12,12 @@ from gbndsl.arrays import Floats, Ints
 from gbndsl.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.engines.discrete_analysis import DiscreteAnalysis
 from gbndsl.engines.gaussian_analysis import GaussianAnalysis
-from gbndsl.engines.mixed_families import WeighedFamily, weighed_families, without_arc
+from gbndsl.engines.mixed.families import WeighedFamily, weighed_families, without_arc
+from gbndsl.engines.mixed.information import accurate, information
+from gbndsl.engines.mixed.posterior import posterior_of
+from gbndsl.engines.mixed.sensitivity import Expectation, derivatives, relevant_nodes
+from gbndsl.engines.mixed.tuning import STEPS, nearest
 from gbndsl.engines.mixed_inference import MixedInference
-from gbndsl.engines.mixed_information import accurate, information
-from gbndsl.engines.mixed_posterior import posterior_of
-from gbndsl.engines.mixed_sensitivity import Expectation, derivatives, relevant_nodes
-from gbndsl.engines.mixed_tuning import STEPS, nearest
 from gbndsl.engines.protocol import ArcCosts, Ranking
 from gbndsl.model import Evidence, Model
 from gbndsl.model.events import Constraint, InState, Moment, Quantity

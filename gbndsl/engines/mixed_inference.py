@@ -11,8 +11,8 @@ import numpy as np
 from gbndsl.arrays import Floats, Ints
 from gbndsl.diagnostics import GbnError
 from gbndsl.engines.discrete_inference import DiscreteInference
-from gbndsl.engines.mixed_numbers import Scope, shape_of, states_at
-from gbndsl.engines.mixed_posterior import (
+from gbndsl.engines.mixed.numbers import Scope, shape_of, states_at
+from gbndsl.engines.mixed.posterior import (
     MixedPosterior,
     centred,
     pooled,
@@ -96,7 +96,7 @@ class MixedInference:
         return Table(columns | numbers)
 
     def probability(self, event: Event, evidence: Evidence) -> float:
-        from gbndsl.engines.mixed_events import probability
+        from gbndsl.engines.mixed.events import probability
 
         nodes = np.array(nodes_of(event))
         return probability(posterior_about(self.model, evidence, nodes), event)
@@ -116,7 +116,7 @@ class MixedInference:
         return best._replace(nodes=nodes, log_joint=best.log_joint + weights.log_rest)
 
     def kl(self, other: Model) -> Divergence:
-        from gbndsl.engines.mixed_kl import joint_kl
+        from gbndsl.engines.mixed.kl import joint_kl
 
         assert isinstance(other, MixedModel)
         return joint_kl(self.model, other)
@@ -124,13 +124,13 @@ class MixedInference:
     def divergence(
         self, measure: Measure, other: Model, targets: Ints | None, evidence: Evidence
     ) -> Divergence:
-        from gbndsl.engines.mixed_divergence import divergence
+        from gbndsl.engines.mixed.divergence import divergence
 
         assert isinstance(other, MixedModel)
         return divergence(measure, self.model, other, targets, evidence)
 
     def refit(self, families: Mapping[int, Sequence[int]]) -> Model:
-        from gbndsl.engines.mixed_refit import refit
+        from gbndsl.engines.mixed.refit import refit
 
         return refit(self.model, families)
 

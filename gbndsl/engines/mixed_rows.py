@@ -9,9 +9,9 @@ import numpy as np
 from gbndsl import limits
 from gbndsl.arrays import AnyArray, Floats, Ints
 from gbndsl.engines.discrete_rows import DiscreteRows
-from gbndsl.engines.mixed_batches import chunks, repeated
-from gbndsl.engines.mixed_numbers import numbered, states_at
-from gbndsl.engines.mixed_posterior import Block, MixedPosterior, posterior_of
+from gbndsl.engines.mixed.batches import chunks, repeated
+from gbndsl.engines.mixed.numbers import numbered, states_at
+from gbndsl.engines.mixed.posterior import Block, MixedPosterior, posterior_of
 from gbndsl.engines.protocol import Predictions
 from gbndsl.gaussian.posterior import Posterior, require_finite
 from gbndsl.gaussian.rows import runs_of
@@ -54,7 +54,7 @@ class MixedRows:
         return DataSet(model.names, tuple(map(model.states_of, range(len(model)))), columns)
 
     def predict(self, data: DataSet, targets: Ints) -> Predictions:
-        from gbndsl.engines.mixed_prediction import predict
+        from gbndsl.engines.mixed.prediction import predict
 
         return predict(self.model, data, targets)
 

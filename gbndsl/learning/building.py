@@ -8,7 +8,7 @@ import numpy as np
 
 from gbndsl.arrays import Bools, Ints
 from gbndsl.graph import Dag
-from gbndsl.learning.fitting import DEFAULT_PRIOR, Fit, fit
+from gbndsl.learning.fit.fitting import DEFAULT_PRIOR, Fit, fit
 from gbndsl.learning.problem import Constraints, dag_of
 from gbndsl.model import GaussianModel, Model
 from gbndsl.model.dataset import DataSet

@@ -7,8 +7,8 @@ import math
 import numpy as np
 
 from gbndsl.arrays import AnyArray, Bools, Floats, Ints
-from gbndsl.learning.fit_squares import residuals_of
-from gbndsl.learning.fit_tables import flat_index
+from gbndsl.learning.fit.squares import residuals_of
+from gbndsl.learning.fit.tables import flat_index
 from gbndsl.learning.linking import kernel_using
 from gbndsl.learning.regression_scores import EXACT, standardised
 from gbndsl.learning.table_scores import bit_count

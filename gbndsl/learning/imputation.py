@@ -7,7 +7,7 @@ from numpy.random import Generator
 
 from gbndsl.arrays import AnyArray, Bools, Floats
 from gbndsl.engines import rows_for
-from gbndsl.learning.fit_squares import residuals_of
+from gbndsl.learning.fit.squares import residuals_of
 from gbndsl.learning.regression_scores import EXACT, standardised
 from gbndsl.model import Model
 from gbndsl.model.dataset import DataSet, absent

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from gbndsl import limits
 from gbndsl.diagnostics import GbnError, suggest
 from gbndsl.learning.evolution import DISTANCES, PAPER, Breeding
-from gbndsl.learning.fitting import DEFAULT_PRIOR
+from gbndsl.learning.fit.fitting import DEFAULT_PRIOR
 from gbndsl.learning.scorer import SCORES
 from gbndsl.model.dataset import DataSet
 

@@ -9,10 +9,10 @@ from markupsafe import Markup
 
 from gbndsl.model import Result
 from gbndsl.queries.assertions import Claim
-from gbndsl.report.bars import bars_for
 from gbndsl.report.blocks import Block, Cells, Code, Grid, Heading
 from gbndsl.report.layout import USUAL_ROWS, RowLimits, result_blocks
 from gbndsl.report.markup import joined, tag
+from gbndsl.report.pictures.bars import bars_for
 
 
 def render_fragment(blocks: Iterable[Block]) -> str:
@@ -26,7 +26,7 @@ def render_result(
     heading, *blocks = result_blocks(result, limits)
     parts = [element(each, result.function) for each in blocks]
     if result.axes and result.rows:
-        from gbndsl.report.surfaces import grid_figure
+        from gbndsl.report.pictures.surfaces import grid_figure
 
         parts = [
             tag("details", tag("summary", "Values"), part) if isinstance(block, Grid) else part

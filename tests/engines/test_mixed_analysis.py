@@ -7,8 +7,9 @@ from scipy.stats import norm
 
 import gbndsl
 from gbndsl.diagnostics import GbnError
-from gbndsl.engines import analysis_for, inference_for, mixed_information
-from gbndsl.engines.mixed_families import Family, with_value, without_arc
+from gbndsl.engines import analysis_for, inference_for
+from gbndsl.engines.mixed import information as mixed_information
+from gbndsl.engines.mixed.families import Family, with_value, without_arc
 from gbndsl.model import NO_EVIDENCE
 from gbndsl.model.events import Compound, InState, Moment, Threshold
 from tests.engines.test_mixed_inference import CLAIMS, pairs, value
@@ -173,7 +174,7 @@ def test_a_refit_keeps_the_numbers_that_it_does_not_move():
 
 
 def test_tune_searches_only_the_rows_that_the_evidence_allows(monkeypatch):
-    from gbndsl.engines import mixed_tuning
+    from gbndsl.engines.mixed import tuning as mixed_tuning
 
     tried, with_value = set(), mixed_tuning.with_value
     monkeypatch.setattr(

@@ -3,15 +3,15 @@ import pytest
 from pytest import approx
 
 from benchmarks.sweep_networks import network
-from gbndsl.engines.mixed_groups import Group, mixtures
-from gbndsl.engines.mixed_numbers import switches_of
-from gbndsl.engines.mixed_posterior import posterior_of
+from gbndsl.engines.mixed.groups import Group, mixtures
+from gbndsl.engines.mixed.numbers import switches_of
+from gbndsl.engines.mixed.posterior import posterior_of
 from gbndsl.model import Evidence
 
 
 @pytest.mark.parametrize("shape", ["ladder", "islands"])
 def test_groups_solved_together_match_each_solved_alone(monkeypatch, shape):
-    monkeypatch.setattr("gbndsl.engines.mixed_groups._CELLS_AT_ONCE", 4000)
+    monkeypatch.setattr("gbndsl.engines.mixed.groups._CELLS_AT_ONCE", 4000)
     model = network("mixed", shape, 60)
     posterior = posterior_of(model, Evidence({3: 0.5, 20: -1.0, 41: 2.0, 59: 0}, {7: 1.0}))
     dag = model.gaussian.dag

@@ -10,7 +10,8 @@ from scipy.stats import multivariate_normal, norm
 import gbndsl
 from gbndsl import limits
 from gbndsl.diagnostics import GbnError, ImpossibleEvidence
-from gbndsl.engines import inference_for, mixed_weights
+from gbndsl.engines import inference_for
+from gbndsl.engines.mixed import weights as mixed_weights
 from gbndsl.model import Evidence
 from gbndsl.model.events import Compound, InState, Threshold
 from tests.oracles.mixed import Enumeration, random_evidence, random_mixed

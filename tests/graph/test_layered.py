@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gbndsl.graph import Dag
-from gbndsl.graph.crossings import ordered_rows
-from gbndsl.graph.layered import layered
-from gbndsl.graph.levels import slots_of
+from gbndsl.graph.layout.crossings import ordered_rows
+from gbndsl.graph.layout.layered import layered
+from gbndsl.graph.layout.levels import slots_of
+from gbndsl.graph.layout.placement import spaced
 from gbndsl.graph.neighbourhood import around, heaviest
-from gbndsl.graph.placement import spaced
 
 GAPS = 40, 50
 SLACK = 1e-6

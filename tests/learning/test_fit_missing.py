@@ -10,7 +10,7 @@ from scipy.stats import norm
 import gbndsl
 from gbndsl.diagnostics import GbnError
 from gbndsl.engines import inference_for, rows_for
-from gbndsl.learning.fitting import fit
+from gbndsl.learning.fit.fitting import fit
 from gbndsl.model import NO_EVIDENCE
 from tests.oracles.networks import machine, random_discrete
 from tests.oracles.tables import dataset, with_holes
@@ -30,7 +30,7 @@ def draws(model, count):
     ],
 )
 def test_a_network_is_recovered_with_a_fifth_of_its_cells_missing(build, monkeypatch):
-    monkeypatch.setattr("gbndsl.learning.fit_missing._CHUNK_CELLS", 100_000)
+    monkeypatch.setattr("gbndsl.learning.fit.missing._CHUNK_CELLS", 100_000)
     model = build()
     data = with_holes(draws(model, 4000), np.random.default_rng(1))
     result = fit(model, data)

@@ -10,7 +10,7 @@ from gbndsl.data.reader import read_dataset
 from gbndsl.diagnostics import GbnError
 from gbndsl.engines import inference_for, rows_for
 from gbndsl.graph import Dag
-from gbndsl.learning.fitting import fit
+from gbndsl.learning.fit.fitting import fit
 from gbndsl.model import NO_EVIDENCE, GaussianModel
 from gbndsl.model.discrete import DiscreteModel
 from gbndsl.model.parameters import Kind, Parameter

@@ -1,0 +1,1 @@
+"""The parts of the mixed engine, which composes the Gaussian and the discrete one."""

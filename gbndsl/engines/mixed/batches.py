@@ -1,0 +1,167 @@
+"""Conditioning a batch of Gaussian networks, side by side in the Gaussian engine."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from gbndsl.arrays import Bools, Floats, Ints
+from gbndsl.diagnostics import ImpossibleEvidence
+from gbndsl.engines.mixed.numbers import Batch
+from gbndsl.gaussian.forms import batches
+from gbndsl.gaussian.posterior import Findings, Posterior, require_finite
+from gbndsl.gaussian.solver import Solver
+
+FAINTEST = -1e300
+"""Stands for a log density that overflows, so that it stays apart from an impossible one."""
+
+NO_PAIRS: Ints = np.empty((2, 0), dtype=np.int64)
+
+_COPIED_SIZE = 2**16
+_AGREEMENT = 1e-11
+
+
+class Solved(NamedTuple):
+    """A line for each network. Where the findings are impossible, the log density is -inf.
+
+    `certain` counts the findings that a network fixes exactly, and `pattern` tells apart the
+    sets of findings involved. `covariances` are of the pairs of nodes that were asked for.
+    """
+
+    log_density: Floats
+    certain: Ints
+    pattern: Ints
+    means: Floats
+    variances: Floats
+    covariances: Floats
+
+    @staticmethod
+    def blank(count: int, width: int, pairs: int) -> Solved:
+        return Solved(
+            np.zeros(count),
+            np.zeros(count, dtype=np.int64),
+            np.zeros(count, dtype=np.int64),
+            np.zeros((count, width)),
+            np.zeros((count, width)),
+            np.zeros((count, pairs)),
+        )
+
+    def put(self, lines: Ints | slice, part: Solved) -> None:
+        for column, values in zip(self, part, strict=True):
+            column[lines] = values
+
+
+def chunks(count: int, size: int) -> Iterator[slice]:
+    """Runs of networks of this many nodes and arcs that are solved well together."""
+    step = max(_COPIED_SIZE // max(size, 1), 1)
+    return (slice(first, min(first + step, count)) for first in range(0, count, step))
+
+
+def repeated(findings: Findings, size: int, count: int) -> Findings:
+    """The findings of every copy, in `count` networks of `size` nodes side by side."""
+    nodes = (findings.nodes + size * np.arange(count)[:, None]).ravel()
+    return Findings(nodes, np.tile(findings.noise, count), np.tile(findings.values, count))
+
+
+@np.errstate(all="ignore")
+def solve(batch: Batch, findings: Findings, wanted: Ints, pairs: Ints = NO_PAIRS) -> Solved:
+    """For a batch whose locations are intercepts. `pairs` has two lines of nodes."""
+    count = len(batch.locations)
+    if not (batch.dag.arc_count or findings.noise.any()):
+        return _unconnected(batch, findings, wanted, pairs)
+    if found := _together(batch, findings, wanted, pairs):
+        return found
+    found = Solved.blank(count, len(wanted), pairs.shape[1])
+    found.log_density[:] = -math.inf
+    if count > 1:  # some fix a finding exactly: those with the same zeros mostly do so alike
+        kinds = np.unique(batch.spreads == 0, axis=0, return_inverse=True)[1].ravel()
+        kinds = kinds if kinds.any() else np.arange(count)
+        for lines in np.split(kinds.argsort(), np.bincount(kinds).cumsum()[:-1]):
+            found.put(lines, solve(batch.take(lines), findings, wanted, pairs))
+    return found
+
+
+def _unconnected(batch: Batch, findings: Findings, wanted: Ints, pairs: Ints) -> Solved:
+    means, variances, seen = batch.locations.copy(), batch.variances, findings.nodes
+    if not (np.isfinite(means).all() and np.isfinite(variances).all()):
+        copies = batch.side_by_side()
+        require_finite(copies, means.ravel(), "mean")
+        require_finite(copies, variances.ravel(), "variance")
+    gaps, spreads = findings.values - means[:, seen], variances[:, seen]
+    exact = spreads == 0
+    terms = -((gaps / np.sqrt(spreads)) ** 2 + np.log(spreads) + math.log(2 * math.pi)) / 2
+    log_density = np.maximum(np.where(exact, 0.0, terms).sum(axis=1), FAINTEST)
+    wrong = exact & (np.abs(gaps) > _AGREEMENT * np.abs(findings.values))
+    log_density[wrong.any(axis=1)] = -math.inf
+    means[:, seen], variances[:, seen] = findings.values, 0.0
+    covariances = variances[:, pairs[0]] * (pairs[0] == pairs[1])
+    means, variances = means[:, wanted], variances[:, wanted]
+    return Solved(log_density, exact.sum(axis=1), _pattern(exact), means, variances, covariances)
+
+
+def _together(batch: Batch, findings: Findings, wanted: Ints, pairs: Ints) -> Solved | None:
+    """None if some copy contradicts the findings, or if one of several fixes any of them."""
+    count, size = batch.locations.shape
+    posterior = None
+    with suppress(ImpossibleEvidence):
+        posterior = Posterior(batch.side_by_side(), repeated(findings, size, count))
+    if posterior is None or (count > 1 and posterior.solver.redundancies):
+        return None
+    found, solver = Solved.blank(count, len(wanted), pairs.shape[1]), posterior.solver
+    found.means[:] = posterior.means.reshape(count, size)[:, wanted]
+    found.variances[:] = posterior.variances.reshape(count, size)[:, wanted]
+    if pairs.size:
+        found.covariances[:] = _covariances(solver, pairs[0], pairs[1], count)
+    if solver.redundancies:
+        found.log_density[:], found.certain[:] = posterior.log_evidence, solver.redundancies
+        weights = np.sqrt(np.arange(2.0, solver.redundancies + 2))[:, None]
+        found.pattern[:] = _pattern(solver.dependence(weights)[1].T != 0)
+    elif len(findings.nodes):
+        found.log_density[:] = _log_densities(posterior, count)
+    return found
+
+
+def _pattern(involved: Bools) -> Ints:
+    """A hash of each line of truth values."""
+    powers = np.full(involved.shape[1], 0x5851F42D4C957F2D, dtype=np.int64).cumprod()
+    hashes: Ints = involved @ powers
+    return hashes
+
+
+def _log_densities(posterior: Posterior, count: int) -> Floats:
+    model, (nodes, noise, values), solver = posterior.model, posterior.findings, posterior.solver
+    solution = solver.solve((values - model.means[nodes])[:, None], adjoint=True)
+    own = (np.sqrt(model.variances) * solution.multipliers[:, 0]).reshape(count, -1)
+    read = (np.sqrt(noise) * solution.gains[:, 0]).reshape(count, -1)
+    misfits = (own * own).sum(axis=1) + (read * read).sum(axis=1)
+    logs: Floats = solver.log_scales(count) - misfits / 2
+    return np.fmax(logs, FAINTEST)
+
+
+def _covariances(solver: Solver, first: Ints, second: Ints, count: int) -> Floats:
+    """The copies are independent, so one right-hand side serves a node in all of them.
+
+    Pairs that would need many right-hand sides, for few answers each, are first looked up.
+    """
+    variances = solver.variances.reshape(count, -1)
+    size, apart = variances.shape[1], first != second
+    found = np.where(apart, math.nan, variances[:, first])
+    if np.count_nonzero(np.bincount(first)) ** 2 > len(first):
+        copies = size * np.arange(count)[:, None]
+        ends = ((each[apart] + copies).ravel() for each in (first, second))
+        found[:, apart] = solver.covariances(*ends).reshape(count, -1)
+    missing = np.flatnonzero(np.isnan(found).any(axis=0))
+    nodes, columns = np.unique(first[missing], return_inverse=True)
+    for batch in batches(len(nodes), count * size):
+        width = batch.stop - batch.start
+        forms = np.zeros((count, size, width))
+        forms[:, nodes[batch], np.arange(width)] = 1.0
+        solved = solver.solve(forms=forms.reshape(-1, width)).values.reshape(forms.shape)
+        now = (columns >= batch.start) & (columns < batch.stop)
+        found[:, missing[now]] = solved[:, second[missing[now]], columns[now] - batch.start]
+    bound = np.sqrt(variances[:, first]) * np.sqrt(variances[:, second])
+    return np.where(apart, np.clip(found, -bound, bound), found)

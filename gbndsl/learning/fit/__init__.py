@@ -1,0 +1,1 @@
+"""Estimating the numbers of a given structure."""

@@ -1,0 +1,343 @@
+"""The numbers of a network's Gaussian nodes, each in the form that its node is declared in."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+
+import numpy as np
+
+from gbndsl.arrays import Bools, Floats, Ints
+from gbndsl.diagnostics import GbnError
+from gbndsl.learning.fit.estimates import Estimates, Noise, regression_noise
+from gbndsl.learning.fit.moments import Moments, Stack, stacks_of
+from gbndsl.learning.fit.regressions import (
+    Constraints,
+    Regressions,
+    degrees_of_freedom,
+    idle_parents,
+    regress,
+    regression_step,
+    settle_point_masses,
+)
+from gbndsl.learning.fit.squares import norms, solve, triangular
+from gbndsl.model import GaussianModel, Model
+from gbndsl.model.mixed import MixedModel, Switch
+from gbndsl.model.parameters import Kind, Parameter
+from gbndsl.names import spell, spell_conditions, spell_list
+
+
+class EquationFitter:
+    """`whole` is Gaussian or mixed. Unless `strict`, a collinear parent gets the coefficient 0."""
+
+    def __init__(
+        self,
+        whole: GaussianModel | MixedModel,
+        fixed: Collection[Parameter],
+        shared: Collection[Parameter],
+        strict: bool,
+    ) -> None:
+        self._whole: Model = whole
+        self._strict = strict
+        if isinstance(whole, MixedModel):
+            self.declared, switches, self._nodes = (
+                whole.gaussian,
+                whole.switches,
+                whole.gaussian_nodes,
+            )
+            local = whole.local
+        else:
+            self.declared, switches = whole, {}
+            self._nodes = local = np.arange(len(whole))
+        self._marks: dict[int, list[tuple[Parameter, bool]]] = defaultdict(list)
+        for parameters, is_fixed in ((shared, False), (fixed, True)):
+            for each in parameters:
+                if each.kind not in (Kind.ENTRY, Kind.LINK):
+                    self._marks[int(local[each.node])].append((each, is_fixed))
+        self.stacks = stacks_of(self.declared.dag, switches, self._marks)
+        self._constraints: list[Constraints] = []
+        self.hold_fixed()
+        self._solved: dict[int, tuple[Regressions, Constraints, Floats]] = {}
+        self._pooled_rows: dict[int, int] = {}
+        self.step = np.inf  # of the latest EM step, in standard errors
+
+    def hold_fixed(self) -> None:
+        self._constraints = list(map(self._constraints_of, self.stacks))
+
+    def release_zeros(self) -> bool:
+        """Free each sd that is fixed at 0: under it, EM's first guess would rule out every row."""
+        released = False
+        for known, fixed, _ in self._constraints:
+            zeros = fixed[:, -1] & (known[:, -1] == 0)
+            fixed[zeros, -1] = False
+            released |= bool(zeros.any())
+        return released
+
+    def maximise(self, moments: Moments) -> tuple[GaussianModel, dict[int, Switch]]:
+        declared, dag = self.declared, self.declared.dag
+        self._coefficients, self._pooled_rows = np.zeros(dag.arc_count), {}
+        self.step = 0.0 if self._solved else np.inf
+        self._switches: dict[int, Switch] = {}
+        self._intercepts, self._spreads = np.zeros(len(declared)), np.zeros(len(declared))
+        held = {
+            int(stack.nodes[0]): index
+            for index, stack in enumerate(self.stacks)
+            if self._constraints[index].fixed[0, 0] and self._holds_mean(stack)
+        }
+        with np.errstate(all="ignore"):
+            for index in sorted(set(range(len(self.stacks))) - set(held.values())):
+                self._solve(index, moments, None)
+            self._solve_around_means(held, moments)
+            fitted = declared.replace(
+                coefficients=self._coefficients,
+                locations=self._intercepts,
+                spreads=self._spreads,
+                by_mean=None,
+            )
+            locations = np.where(declared.by_mean, fitted.means, self._intercepts)
+        locations[list(held)] = declared.locations[list(held)]
+        return fitted.replace(locations=locations, by_mean=declared.by_mean), self._switches
+
+    def require_fittable(self, complete: Moments, values: Floats) -> None:
+        """Before EM, whose guesses would make collinear parents look independent."""
+        _, variances = complete.marginals(values)
+        self._require_finite(Stack(np.arange(len(values))[:, None]), np.isfinite(variances))
+        for index, stack in enumerate(self.stacks):
+            width = stack.families.shape[1]
+            if (
+                self._strict
+                and width > 2
+                and not (stack.switch or self._constraints[index].fixed.any())
+            ):
+                factors = complete.with_parents_present(index, values)
+                dependent = solve(factors).dependent & (factors[:, :1, 0] ** 2 > width + 1)
+                if dependent.any():
+                    raise self._collinear(stack, factors, dependent)
+
+    def _holds_mean(self, stack: Stack) -> bool:
+        return stack.switch is None and bool(self.declared.by_mean[stack.nodes[0]])
+
+    def _solve_around_means(self, held: dict[int, int], moments: Moments) -> None:
+        """A node whose mean is fixed is a line through its parents' fitted means and its own."""
+        if not held:
+            return
+        dag, means = self.declared.dag, np.zeros(len(self.declared))
+        for node in dag.order[dag.ancestors(list(held))[dag.order]].tolist():
+            if node in held:
+                self._solve(held[node], moments, means[dag.parents_of(node)])
+            inherited = self._coefficients[dag.arcs_into(node)] @ means[dag.parents_of(node)]
+            if node in held:
+                self._intercepts[node] -= inherited
+            means[node] = self._intercepts[node] + inherited
+
+    def _solve(self, index: int, moments: Moments, centre: Floats | None) -> None:
+        stack, constraints = self.stacks[index], self._constraints[index]
+        factors, counts = moments.factors(index), moments.counts[index]
+        if centre is not None:
+            factors[:, 0, 1:-1] -= factors[:, 0, :1] * centre
+        self._require_finite(stack, np.all(np.isfinite(factors), axis=(1, 2)))
+        lacking = _too_few(moments.seen[index], constraints)
+        if stack.switch and lacking.any():
+            self._pooled_rows[index] = int(lacking.sum())
+            pooled = self._pooled(stack, factors, counts, moments.seen[index])
+            constraints = constraints.fixing(lacking[:, None] & constraints.own, pooled)
+            factors[lacking], counts = 0.0, np.where(lacking, 0.0, counts)
+        elif lacking.any():
+            row = int(lacking.argmax())
+            raise self._too_few_rows(stack, row, moments.seen[index][row], constraints)
+        solved, constraints = self._regress(stack, factors, counts, constraints)
+        if index in self._solved:  # a later step of EM
+            idle = idle_parents(factors, counts, solved.numbers) & constraints.own
+            if idle.any():
+                pinned = constraints.fixing(idle, 0.0)
+                solved, _ = self._regress(stack, factors, counts, pinned)
+        if stack.switch:
+            settle_point_masses(solved, moments.extremes[index], constraints)
+        if centre is None and stack.switch is None:
+            by_mean = self.declared.by_mean[stack.nodes]
+            spread = norms(factors[:, 1:, -1:])[:, 0] / np.sqrt(counts * np.maximum(counts - 1, 1))
+            solved.errors[by_mean, 0] = spread[by_mean]
+        if index in self._solved:
+            before = self._solved[index][0].numbers
+            self.step = max(self.step, regression_step(factors, counts, before, solved.numbers))
+        self._solved[index] = solved, constraints, counts
+        self._store(stack, solved.numbers, self._constraints[index].fixed[:, -1])
+
+    def _regress(
+        self, stack: Stack, factors: Floats, counts: Floats, constraints: Constraints
+    ) -> tuple[Regressions, Constraints]:
+        while (solved := regress(factors, counts, constraints)).dependent.any():
+            if self._strict:
+                raise self._collinear(stack, factors, solved.dependent)
+            first = np.pad(solved.dependent.cumsum(axis=1) == 1, ((0, 0), (0, 1)))
+            constraints = constraints.fixing(
+                first & np.pad(solved.dependent, ((0, 0), (0, 1))), 0.0
+            )
+            constraints = constraints._replace(shared=constraints.shared & ~constraints.fixed[0])
+        return solved, constraints
+
+    def _pooled(self, stack: Stack, factors: Floats, counts: Floats, seen: Floats) -> Floats:
+        """One regression over all rows of a switched node, for those that lack data."""
+        everything, plain = (
+            triangular(factors.reshape(1, -1, factors.shape[2])),
+            Stack(stack.families),
+        )
+        free = _no_constraints(1, factors.shape[2])
+        if _too_few(seen.sum(keepdims=True), free).any():
+            raise self._too_few_rows(plain, 0, seen.sum(), free)
+        return self._regress(plain, everything, counts.sum(keepdims=True), free)[0].numbers
+
+    def _store(self, stack: Stack, numbers: Floats, spread_is_fixed: Bools) -> None:
+        nodes, switch = stack.nodes, stack.switch
+        spreads = np.where(self.declared.by_sd[nodes], numbers[:, -1], numbers[:, -1] ** 2)
+        spreads = np.where(spread_is_fixed, self._declared_numbers(stack)[:, -1], spreads)
+        vanished = (numbers[:, -1] > 0) & (numbers[:, -1] ** 2 < np.finfo(np.float64).tiny)
+        finite = np.isfinite(numbers).all(axis=1) & np.isfinite(numbers[:, -1] ** 2)
+        self._require_finite(stack, finite & ~vanished)
+        numbers = numbers + 0.0  # no negative zero in the text
+        if switch:
+            shape = switch.intercepts.shape
+            self._switches[int(nodes[0])] = switch._replace(
+                intercepts=numbers[:, 0].reshape(shape),
+                coefficients=numbers[:, 1:-1].reshape(switch.coefficients.shape),
+                spreads=spreads.reshape(shape),
+            )
+        count = len(nodes)
+        self._intercepts[nodes], self._spreads[nodes] = numbers[:count, 0], spreads[:count]
+        self._coefficients[self._arcs(stack)] = numbers[:count, 1:-1]
+
+    def estimates(self, fitted: GaussianModel, informative: Floats) -> Iterator[Estimates]:
+        """`informative` is, for each node, the share of rows that have its whole family."""
+        for index, stack in enumerate(self.stacks):
+            solved, constraints, _ = self._solved[index]
+            numbers = solved.numbers.copy()
+            errors = solved.errors / np.sqrt(informative[stack.nodes])[:, None]
+            if stack.switch is None:
+                numbers[:, 0] = fitted.locations[stack.nodes]
+            squared = np.broadcast_to(~fitted.by_sd[stack.nodes], len(numbers))
+            errors[squared, -1] *= 2 * numbers[squared, -1]
+            numbers[squared, -1] **= 2
+            listed = constraints.own
+            listed[0] |= constraints.shared
+            yield self._estimates(stack, numbers, errors, listed, constraints.shared)
+
+    def _estimates(
+        self, stack: Stack, numbers: Floats, errors: Floats, listed: Bools, shared: Bools
+    ) -> Estimates:
+        rows, columns = np.nonzero(listed)
+        families = np.broadcast_to(stack.families, (stack.size, stack.families.shape[1]))
+
+        def parameter(at: int) -> Parameter:
+            column, family = int(columns[at]), families[rows[at]]
+            row = int(rows[at]) if stack.switch and not shared[column] else -1
+            node = int(self._nodes[family[-1]])
+            if 0 < column < len(family):
+                return Parameter(Kind.ARC, node, int(self._nodes[family[column - 1]]), row)
+            if column:
+                kind = Kind.SD if self.declared.by_sd[family[-1]] else Kind.VARIANCE
+            else:
+                kind = Kind.MEAN if self.declared.by_mean[family[-1]] else Kind.INTERCEPT
+            return Parameter(kind, node, row=row)
+
+        return Estimates(
+            numbers[listed], errors[listed], parameter, self._nodes[families[rows, -1]]
+        )
+
+    def noise(self, informative: Floats, row_count: int) -> Iterator[Noise]:
+        for index, stack in enumerate(self.stacks):
+            solved, _, counts = self._solved[index]
+            part = informative[stack.nodes]
+            share = np.where(solved.numbers[:, -1] > 0, counts / row_count, 0.0)
+            yield regression_noise(share, counts * part, solved.free, solved.freedom * part)
+
+    def notes(self) -> Iterator[str]:
+        for index, count in self._pooled_rows.items():
+            yield (
+                f"{self._name(self.stacks[index], 0, with_states=False)} has too little data in "
+                f"{count:,} of its rows. They take its regression over all the data."
+            )
+
+    def _constraints_of(self, stack: Stack) -> Constraints:
+        known, fixed, shared = _no_constraints(stack.size, stack.families.shape[1] + 1)
+        node = int(stack.nodes[0])
+        if node not in self._marks:
+            return Constraints(known, fixed, shared)
+        parents = self._nodes[stack.families[0, :-1]].tolist()
+        for parameter, is_fixed in self._marks[node]:
+            column = -1 if parameter.kind in (Kind.VARIANCE, Kind.SD) else 0
+            if parameter.kind == Kind.ARC:
+                column = 1 + parents.index(parameter.parent)
+            if is_fixed:
+                fixed[slice(None) if parameter.row < 0 else parameter.row, column] = True
+            shared[column] = not is_fixed
+        known = np.where(fixed, self._declared_numbers(stack), 0.0)
+        if not self.declared.by_sd[node]:
+            known[:, -1] = np.sqrt(known[:, -1])
+        return Constraints(known, fixed, shared)
+
+    def _declared_numbers(self, stack: Stack) -> Floats:
+        if switch := stack.switch:
+            slopes = switch.coefficients.reshape(stack.size, stack.families.shape[1] - 1)
+            return np.column_stack([switch.intercepts.ravel(), slopes, switch.spreads.ravel()])
+        declared, nodes = self.declared, stack.nodes
+        slopes = declared.coefficients[self._arcs(stack)]
+        return np.column_stack([declared.locations[nodes], slopes, declared.spreads[nodes]])
+
+    def _arcs(self, stack: Stack) -> Ints:
+        return self.declared.dag.starts[stack.nodes, None] + np.arange(stack.families.shape[1] - 1)
+
+    def _name(self, stack: Stack, row: int, with_states: bool = True) -> str:
+        node = int(self._nodes[stack.nodes[0 if stack.switch else row]])
+        pairs = self._whole.row_states(node, row) if stack.switch and with_states else []
+        where = spell_conditions(pairs)
+        return spell(self._whole.names[node]) + (f" [{where}]" if where else "")
+
+    def _require_finite(self, stack: Stack, finite: Bools) -> None:
+        if not finite.all():
+            raise GbnError(
+                f"the numbers of {self._name(stack, int(finite.argmin()))} are beyond the range "
+                "of double precision",
+                hint="change the units of its column, or of its parents'",
+            )
+
+    def _too_few_rows(self, stack: Stack, row: int, seen: float, held: Constraints) -> GbnError:
+        return GbnError(
+            f"{self._name(stack, row)} has {held.own[row].sum()} numbers to estimate, but a value "
+            f"in only {seen:,.0f} of the rows",
+            hint="add rows, give the node fewer parents, or mark some of its numbers `fixed`",
+        )
+
+    def _collinear(self, stack: Stack, factors: Floats, dependent: Bools) -> GbnError:
+        row, column = np.argwhere(dependent)[0].tolist()
+        family = stack.families[0 if stack.switch else row]
+        names, factor = [self.declared.names[node] for node in family], factors[row]
+        lengths = norms(factor[None, 1:])[0]
+        weights = np.linalg.lstsq(
+            factor[1:, 1:column] / np.maximum(lengths[1:column], 1e-300), factor[1:, column]
+        )[0]
+        others = [names[at] for at in np.flatnonzero(np.abs(weights) > 1e-6 * lengths[column])]
+        varies = lengths[column] > 1e-12 * abs(factor[0, column])
+        cause = (
+            f"is a linear function of {spell_list(others)}" if others and varies else "is constant"
+        )
+        return GbnError(
+            f"the parents of {self._name(stack, row)} are collinear in the data: "
+            f"{spell(names[max(column - 1, 0)])} {cause}",
+            hint="remove that arc, or give it a number and mark it `fixed`",
+        )
+
+
+def _no_constraints(count: int, width: int) -> Constraints:
+    return Constraints(
+        np.zeros((count, width)), np.zeros((count, width), bool), np.zeros(width, bool)
+    )
+
+
+def _too_few(seen: Floats, constraints: Constraints) -> Bools:
+    """The regressions whose rows cannot settle their numbers."""
+    _, left = degrees_of_freedom(seen, constraints)
+    if constraints.shared[-1] and np.maximum(left, 0).sum() < 1:
+        return np.ones(len(seen), dtype=np.bool_)
+    own = constraints.own
+    lacking: Bools = (seen < own.sum(axis=1) - 1e-6) | (own[:, -1] & (left <= 0))
+    return lacking

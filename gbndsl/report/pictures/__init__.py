@@ -1,0 +1,1 @@
+"""Drawings, charts and the pages that hold them."""

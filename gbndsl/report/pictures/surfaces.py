@@ -1,0 +1,225 @@
+"""A number over a `vary` grid: a curve for one axis and a heat map for more, with the limit."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from markupsafe import Markup
+
+from gbndsl.arrays import Bools, Floats
+from gbndsl.diagnostics import printable
+from gbndsl.model import Result
+from gbndsl.queries.assertions import Claim
+from gbndsl.report.blocks import show_number
+from gbndsl.report.markup import Content, coordinate, polyline, tag
+from gbndsl.report.pictures.lettering import FONT, clipped, short_number, text_width, ticks
+from gbndsl.report.pictures.palette import CAPTION, INK, PAPER, SIGNS
+
+_WIDTH, _HEIGHT, _LEFT, _TOP, _RIGHT, _BOTTOM = 520, 240, 84, 22, 130, 48
+_SIZE = 12
+_MOST_POINTS, _MOST_CELLS, _MARKED_POINTS = 400, 32, 60
+_LIMIT = "#e0245e"
+_RAMP = np.array([(247, 250, 222), (170, 220, 190), (84, 176, 200), (44, 110, 176), (30, 48, 120)])
+
+
+class _Surface(NamedTuple):
+    """`values` and `failing` have an axis for each of `along`."""
+
+    labels: list[str]
+    along: list[Floats]
+    values: Floats
+    failing: Bools
+    limit: float | None
+    caption: str
+
+
+def grid_figure(result: Result, claim: Claim | None) -> Markup:
+    surface = _surface(result, claim if claim and claim.is_assertion else None)
+    shapes = _curve(surface) if len(surface.along) == 1 else _heat_map(surface)
+    width, height = _LEFT + _WIDTH + _RIGHT, _TOP + _HEIGHT + _BOTTOM
+    picture = tag(
+        "svg",
+        tag("title", printable(result.expression)),
+        tag("g", shapes, transform=f"translate({_LEFT} {_TOP})"),
+        width=width,
+        height=height,
+        viewBox=f"0 0 {width} {height}",
+        role="img",
+        font_family=FONT,
+        font_size=_SIZE,
+        fill="currentColor",
+    )
+    caption = tag("figcaption", printable(surface.caption)) if surface.caption else None
+    return tag("figure", picture, caption, class_="chart")
+
+
+def _surface(result: Result, claim: Claim | None) -> _Surface:
+    """Where several points fall on one spot, the spot shows the worst, or else the largest."""
+    assert result.rows is not None
+    columns = result.rows.columns
+    values = np.asarray(columns["value"], dtype=np.float64)
+    badness = np.array([float(claim.badness(each)) for each in values]) if claim else values
+    labels = list(result.axes[:2])
+    most = _MOST_POINTS if len(labels) == 1 else _MOST_CELLS
+    along, spots, is_merged = [], np.zeros(len(values), dtype=np.int64), False
+    for label in labels:
+        steps, position = np.unique(columns[label], return_inverse=True)
+        stride = math.ceil(len(steps) / most)
+        along.append(steps[::stride])
+        spots = spots * len(along[-1]) + position // stride
+        is_merged |= stride > 1
+    order = np.lexsort((-badness, spots))
+    chosen = values[order[np.unique(spots[order], return_index=True)[1]]]
+    failing = np.array([claim is not None and not claim.holds(each) for each in chosen])
+    over = [*result.axes[2:], *["neighbouring points"] * is_merged]
+    caption = f"Each value is the {'worst' if claim else 'largest'} over {', '.join(over)}. "
+    caption *= bool(over)
+    if isinstance(columns["value"][0], bool):
+        caption += "1 is true, and 0 is false. "
+    if failing.any():
+        caption += "The assertion fails where there is a cross."
+    shape = [len(each) for each in along]
+    return _Surface(
+        labels, along, chosen.reshape(shape), failing.reshape(shape), result.limit, caption.strip()
+    )
+
+
+def _range(values: Floats, limit: float | None) -> tuple[float, float]:
+    finite = [*values[np.isfinite(values)].tolist(), *([] if limit is None else [limit])]
+    low, high = min(finite, default=0.0), max(finite, default=1.0)
+    if high - low > 1e-12 * max(abs(low), abs(high)):
+        return low, high
+    return low - (abs(low) / 10 or 1.0), high + (abs(high) / 10 or 1.0)
+
+
+def _share(value: float, low: float, high: float) -> float:
+    return min(max((value / 2 - low / 2) / (high / 2 - low / 2), 0.0), 1.0)
+
+
+def _curve(surface: _Surface) -> Iterator[Content]:
+    xs, ys = _range(surface.along[0], None), _range(surface.values, surface.limit)
+    ys = ys[0] - (ys[1] / 20 - ys[0] / 20), ys[1] + (ys[1] / 20 - ys[0] / 20)
+
+    def x_of(value: float) -> float:
+        return 10 + (_WIDTH - 20) * _share(value, *xs)
+
+    def y_of(value: float) -> float:
+        return 0.0 if value == math.inf else _HEIGHT - (_HEIGHT - 16) * _share(value, *ys)
+
+    levels = ticks(*ys, 5) + [(math.inf, "∞")] * bool(np.isinf(surface.values).any())
+    for value, _ in levels:
+        yield tag("path", d=f"M0 {coordinate(y_of(value))}H{_WIDTH}", stroke=CAPTION, opacity=0.3)
+    across = [(x_of(value), text) for value, text in ticks(*xs, 5)]
+    yield _axes(across, [(y_of(value), text) for value, text in levels], surface.labels[0], "")
+    if surface.limit is not None:
+        y = y_of(surface.limit)
+        yield tag("path", d=f"M0 {coordinate(y)}H{_WIDTH}", stroke_dasharray="6 4", **_LIMIT_LINE)
+        yield _limit_label(surface.limit, _WIDTH + 6, y)
+    pairs = list(zip(surface.along[0].tolist(), surface.values.tolist(), strict=True))
+    path = polyline((x_of(x), y_of(y)) for x, y in pairs)
+    yield tag("path", d=path, fill="none", stroke=SIGNS["positive"], stroke_width=2)
+    for (x, y), fails in zip(pairs, surface.failing.tolist(), strict=True):
+        hint = tag("title", printable(f"{surface.labels[0]} = {show_number(x)}: {show_number(y)}"))
+        if fails:
+            yield tag("g", hint, _cross(x_of(x), y_of(y), 4.5 if len(pairs) < 99 else 2))
+        elif len(pairs) <= _MARKED_POINTS:
+            yield tag("circle", hint, cx=x_of(x), cy=y_of(y), r=3.5, fill=SIGNS["positive"])
+
+
+def _heat_map(surface: _Surface) -> Iterator[Content]:
+    values, ends = surface.values, _range(surface.values, surface.limit)
+    width, height = _WIDTH / values.shape[0], _HEIGHT / values.shape[1]
+    texts = [short_number(each) for each in values.ravel().tolist()]
+    widest = max(text_width(each, 11) for each in texts)
+    has_room = height >= 20 and widest + (8 if height >= 34 else 28) <= width
+    for (column, row), text in zip(np.ndindex(values.shape), texts, strict=True):
+        x, y = column * width, _HEIGHT - (row + 1) * height
+        share = _share(float(values[column, row]), *ends)
+        place = ", ".join(
+            show_number(a[at]) for a, at in zip(surface.along, (column, row), strict=True)
+        )
+        hint = tag("title", f"{place}: {show_number(float(values[column, row]))}")
+        yield tag("rect", hint, x=x, y=y, width=width + 0.3, height=height + 0.3, fill=_heat(share))
+        ink = PAPER if share > 0.62 else INK
+        if has_room:
+            middle = {"x": x + width / 2, "y": y + height / 2 + 4}
+            yield tag("text", text, **middle, fill=ink, font_size=11, text_anchor="middle")
+        if surface.failing[column, row]:
+            spot = (x + width - 8, y + 8) if has_room else (x + width / 2, y + height / 2)
+            yield _cross(*spot, min(3.0, height / 4), ink)
+    if border := "".join(_border(surface.failing, width, height)):
+        yield tag("path", d=border, stroke=PAPER, stroke_width=5, stroke_linecap="square")
+        yield tag("path", d=border, stroke_linecap="square", **_LIMIT_LINE)
+    across = [((at + 0.5) * width, text) for at, text in _some(surface.along[0], 8)]
+    up = [(_HEIGHT - (at + 0.5) * height, text) for at, text in _some(surface.along[1], 11)]
+    yield _axes(across, up, *surface.labels)
+    yield _colour_bar(ends, surface.limit)
+
+
+_LIMIT_LINE = {"stroke": _LIMIT, "stroke_width": "2.2", "class_": "limit"}
+
+
+def _border(failing: Bools, width: float, height: float) -> Iterator[str]:
+    """The sides that a failing cell shares with one that holds."""
+    for column, row in np.argwhere(failing[1:] != failing[:-1]).tolist():
+        x, y = (column + 1) * width, _HEIGHT - row * height
+        yield polyline([(x, y), (x, y - height)])
+    for column, row in np.argwhere(failing[:, 1:] != failing[:, :-1]).tolist():
+        x, y = column * width, _HEIGHT - (row + 1) * height
+        yield polyline([(x, y), (x + width, y)])
+
+
+def _colour_bar(ends: tuple[float, float], limit: float | None) -> Iterator[Markup]:
+    left, steps = _WIDTH + 16, 40
+    for step in range(steps):
+        y, fill = _HEIGHT * (1 - (step + 1) / steps), _heat((step + 0.5) / steps)
+        yield tag("rect", x=left, y=y, width=12, height=_HEIGHT / steps + 0.3, fill=fill)
+    at_limit = math.inf if limit is None else _HEIGHT * (1 - _share(limit, *ends))
+    for value, text in ticks(*ends, 4):
+        if abs((y := _HEIGHT * (1 - _share(value, *ends))) - at_limit) > _SIZE + 2:
+            yield tag("text", text, x=left + 18, y=y + 4)
+    if limit is not None:
+        yield tag("path", d=f"M{left - 3} {coordinate(at_limit)}h18", **_LIMIT_LINE)
+        yield _limit_label(limit, left + 18, at_limit)
+
+
+def _axes(
+    across: list[tuple[float, str]], up: list[tuple[float, str]], bottom: str, side: str
+) -> Iterator[Markup]:
+    yield tag("path", d=f"M0 0V{_HEIGHT}H{_WIDTH}", fill="none", stroke=CAPTION)
+    for x, text in across:
+        yield tag("path", d=f"M{coordinate(x)} {_HEIGHT}v4", stroke=CAPTION)
+        yield tag("text", text, x=x, y=_HEIGHT + 18, text_anchor="middle")
+    for y, text in up:
+        yield tag("text", text, x=-7, y=y + 4, text_anchor="end")
+    bottom, side = (clipped(printable(each), _SIZE, _WIDTH) for each in (bottom, side))
+    yield tag("text", bottom, x=_WIDTH / 2, y=_HEIGHT + 40, text_anchor="middle")
+    if side:
+        yield tag("text", f"↑ {side}", x=-30, y=-9)
+
+
+def _some(steps: Floats, most: int) -> list[tuple[int, str]]:
+    kept = range(0, len(steps), math.ceil(len(steps) / most))
+    for digits in (3, 5, 8):
+        texts = [short_number(steps[at], digits) for at in kept]
+        if len(set(texts)) == len(texts):
+            break
+    return list(zip(kept, texts, strict=True))
+
+
+def _limit_label(limit: float, x: float, y: float) -> Markup:
+    return tag("text", f"limit {short_number(limit, 4)}", x=x, y=y + 4, font_weight="bold")
+
+
+def _cross(x: float, y: float, half: float, colour: str = _LIMIT) -> Markup:
+    path = "".join(polyline([(x - half, y - rise), (x + half, y + rise)]) for rise in (half, -half))
+    return tag("path", d=path, stroke=colour, stroke_width=half / 2, class_="fails")
+
+
+def _heat(share: float) -> str:
+    """From light to dark, so that it reads in grey too."""
+    stops = np.linspace(0, 1, len(_RAMP))
+    return "#" + "".join(f"{round(np.interp(share, stops, each)):02x}" for each in _RAMP.T)

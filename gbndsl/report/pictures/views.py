@@ -1,0 +1,197 @@
+"""A network as declared, under evidence or in a scenario: the numbers behind a picture."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from gbndsl.arrays import Ints
+from gbndsl.diagnostics import SourceText, printable
+from gbndsl.engines import analysis_for, inference_for
+from gbndsl.frontend.program import Program
+from gbndsl.gate.judge import changes_between
+from gbndsl.gate.versions import Versions
+from gbndsl.model import NO_EVIDENCE, Evidence, Marginals, Model
+from gbndsl.model.marginals import Moments
+from gbndsl.names import spell
+from gbndsl.queries.context import overflow
+from gbndsl.queries.evaluator import Evaluator
+from gbndsl.report.attempts import Attempts
+from gbndsl.report.blocks import show_number
+from gbndsl.report.pictures.lettering import percentage, short_number
+from gbndsl.report.pictures.scene import Frame, Framing, Scene, frame_of, scene_of
+from gbndsl.report.pictures.sketch import (
+    CHANGED,
+    UNEDITED,
+    VARIED,
+    Remark,
+    Sketch,
+    overlaid,
+    sketch_of,
+)
+from gbndsl.scenarios.library import Scenario
+from gbndsl.syntax.printer import print_term
+from gbndsl.syntax.statements import Call, Name, Term
+
+if TYPE_CHECKING:
+    from gbndsl.engines.protocol import ArcCosts
+
+
+_MOST_SEEDS = 12
+
+
+class View(NamedTuple):
+    """`marginals` is None for a grid, and where the scene's notes say why."""
+
+    scene: Scene
+    marginals: Marginals | None
+    evidence: Evidence
+
+
+class Viewer:
+    """If `thorough`, a view has the marginals of every node, and not only of those drawn."""
+
+    def __init__(self, evaluator: Evaluator, thorough: bool = False) -> None:
+        self.attempts = Attempts()
+        self._evaluator = evaluator
+        self._model = evaluator.program.model
+        self.title = _title_of(evaluator.program)
+        self._thorough = thorough
+        self.costs = arc_costs(self._model, self.attempts)
+        self._standing_notes = self.attempts.sentences()
+
+    @cached_property
+    def sketch(self) -> Sketch:
+        return sketch_of(self._model, self.costs.plain if self.costs else None)
+
+    def view(
+        self, framing: Framing, terms: Sequence[Term] = (), scenario: str | None = None
+    ) -> View:
+        evidence = self._evaluator.evidence(terms)
+        chosen = None if scenario is None else self._scenario(scenario)
+        known = len(self.attempts.failures)
+        model: Model | None = self._model
+        sketch = self.sketch
+        if chosen:
+            edited = self.attempts.make(
+                f"Scenario {spell(chosen.name)}", lambda: self._edited(chosen), vital=True
+            )
+            model, sketch = edited or (None, sketch)
+        findings = dict(_findings(self._model, evidence))
+        seeds = [*sketch.edited_nodes[: 2 * _MOST_SEEDS], *list(findings)[:_MOST_SEEDS]]
+        frame = frame_of(sketch, framing, seeds, "the edits" if chosen else "the evidence")
+        marginals = None
+        if model is not None:
+            work = partial(self._marginals, model, frame.nodes, evidence)
+            marginals = self.attempts.make(_subject(terms, scenario), work)
+        remarks = _remarks(sketch, frame, framing, findings, marginals)
+        scene = scene_of(self.title, sketch._replace(remarks=remarks), frame)
+        notes = (*scene.notes, *self._standing_notes, *self.attempts.sentences(known))
+        return View(scene._replace(notes=notes), marginals, evidence)
+
+    def _marginals(self, model: Model, drawn: Ints, evidence: Evidence) -> Marginals:
+        nodes = np.arange(len(model)) if self._thorough else drawn
+        found = inference_for(model).marginals(nodes, evidence)
+        if not (np.isfinite(found.means).all() and np.isfinite(found.variances).all()):
+            raise overflow("a mean or variance")
+        return found
+
+    def _scenario(self, text: str) -> Scenario:
+        name = Name(text, SourceText("<scenario>", text), 0, len(text))
+        call = Call(name._replace(text="kl"), (name,), (), None, name.span)
+        scenario: Scenario = self._evaluator.bind(call).arguments[0]
+        return scenario
+
+    def _edited(self, scenario: Scenario) -> tuple[Model | None, Sketch]:
+        """A grid is drawn at its last point, with what it varies marked, and is no one network."""
+        program = self._evaluator.program._replace(places=None, renames=())
+        model = scenario.at({axis: axis.count - 1 for axis in scenario.axes})
+        changes = changes_between(Versions(program, program._replace(model=model)))
+        sketch = overlaid(self.sketch, model, changes)
+        return (None, _with_axes(sketch, scenario)) if scenario.axes else (model, sketch)
+
+
+def arc_costs(model: Model, attempts: Attempts) -> ArcCosts | None:
+    if not model.dag.arc_count:
+        return None
+    return attempts.make(
+        "The cost of removing each arc", lambda: analysis_for(model).arc_costs(None, NO_EVIDENCE)
+    )
+
+
+def summary(distribution: dict[str, float]) -> str:
+    """The mean and sd, or the likeliest state."""
+    if not isinstance(distribution, Moments):
+        state = max(distribution, key=distribution.__getitem__)
+        return f"{state}: {percentage(distribution[state])}"
+    mean, sd = distribution.mean, distribution.sd
+    if not sd:
+        return short_number(mean, 6)
+    if abs(mean) < 1e-9 * sd:  # the remains of terms that cancel
+        return f"0 ± {short_number(sd)}"
+    digits = math.ceil(math.log10(abs(mean)) - math.log10(sd)) + 1
+    return f"{short_number(mean, min(9, max(3, digits)))} ± {short_number(sd)}"
+
+
+def _subject(terms: Sequence[Term], scenario: str | None) -> str:
+    given = ", ".join([*map(print_term, terms[:3]), *["..."] * (len(terms) > 3)])
+    under = "" if scenario is None else f" under {spell(scenario)}"
+    return (f"The posterior given {given}" if terms else "The marginals") + under
+
+
+def _title_of(program: Program) -> str:
+    stem = os.path.splitext(os.path.basename(program.path).removesuffix(".gz"))[0]
+    return printable(program.name or ("network" if stem.startswith("<") else stem))
+
+
+def _with_axes(sketch: Sketch, scenario: Scenario) -> Sketch:
+    edits, ranges, remarks = sketch.edits.copy(), sketch.coefficients.copy(), dict(sketch.remarks)
+    for axis in scenario.axes:
+        change, ends = axis.change, sorted([axis.value(0), axis.value(axis.count - 1)])
+        arc = sketch.dag.arc_index(change.parent, change.node) if change.kind == "arc" else None
+        if arc is None:
+            span = " to ".join(map(short_number, ends))
+            remarks[change.node] = Remark("varied", f"{change.kind} {span}", f"{axis.label} {span}")
+        else:
+            ranges[arc] = ends
+            edits[arc] = VARIED if edits[arc] in (UNEDITED, CHANGED) else edits[arc]
+            remarks[change.node] = remarks.get(change.node, Remark())._replace(hint="")
+    return sketch._replace(edits=edits, coefficients=ranges, remarks=remarks)
+
+
+def _findings(model: Model, evidence: Evidence) -> Iterator[tuple[int, Remark]]:
+    for node in evidence.likelihoods:
+        yield node, Remark("uncertain", hint="weighted by a likelihood")
+    for node, value, variance in evidence.readings:
+        reading = f"read as {show_number(value)} with sd {show_number(math.sqrt(variance))}"
+        yield node, Remark("uncertain", hint=reading)
+    for role, values in (("observed", evidence.observed), ("forced", evidence.forced)):
+        for node, value in values.items():
+            states = model.states_of(node)
+            shown = states[int(value)] if states else short_number(value, 6)
+            yield node, Remark(role, f"{'do' if role == 'forced' else '='} {shown}")
+
+
+def _remarks(
+    sketch: Sketch,
+    frame: Frame,
+    framing: Framing,
+    findings: dict[int, Remark],
+    marginals: Marginals | None,
+) -> dict[int, Remark]:
+    """A node that nothing else is said of shows its distribution."""
+    remarks = {}
+    for node in frame.nodes.tolist():
+        edit, finding = sketch.remarks.get(node, Remark()), findings.get(node, Remark())
+        distribution = summary(marginals[sketch.names[node]]) if marginals else ""
+        remarks[node] = Remark(
+            edit.role or finding.role or "focus" * (node in framing.focus),
+            finding.detail or edit.detail or distribution,
+            "\n".join(filter(None, (finding.detail or distribution, finding.hint, edit.hint))),
+        )
+    return remarks
