@@ -40,11 +40,10 @@ class DenseEffects:
         cells += dag.parents if in_order else place[dag.parents]
         matrix: Floats = np.zeros((count, count))
         matrix.ravel()[cells] = -model.coefficients
-        direct = np.abs(matrix)
         _invert(matrix)
-        self._matrix = matrix = matrix if in_order else matrix[place][:, place]
-        self.variances: Floats = np.einsum("j,ij,ij->i", model.variances, matrix, matrix)
-        self.terms: Floats = (direct @ np.sqrt(self.variances)[dag.order])[place]
+        self._matrix = matrix = matrix if in_order else matrix.take(place, 0).take(place, 1)
+        self.variances: Floats = np.vecdot(matrix * model.variances, matrix)
+        self.terms = parent_terms(model).absolute().at(np.sqrt(self.variances))
 
     def apply(self, pushes: Floats, transposed: bool = False) -> Floats:
         return (self._matrix.T if transposed else self._matrix) @ pushes
@@ -73,7 +72,9 @@ def _invert(matrix: Floats) -> None:
     else:
         _invert(matrix[:half, :half])
         _invert(matrix[half:, half:])
-        matrix[half:, :half] = -matrix[half:, half:] @ matrix[half:, :half] @ matrix[:half, :half]
+        between = matrix[half:, :half]
+        if between.any():  # not for networks that lie side by side
+            between[:] = -matrix[half:, half:] @ between @ matrix[:half, :half]
 
 
 class SweptEffects:

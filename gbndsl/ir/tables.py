@@ -19,6 +19,7 @@ from gbndsl.model.discrete import Conditional, DiscreteModel, NoisyMax
 from gbndsl.names import spell, spell_conditions, spell_state
 
 ROW_TOLERANCE = 0.002  # how far from 1 a row of .gbn text may sum
+_FEW_ENTRIES = 32
 
 Family = tuple[list[int], Conditional]
 
@@ -131,6 +132,14 @@ def _lower_conditional(
     return rows.reshape(shape) if layout is None else rows[layout.rows]
 
 
+def _plainly_sound(rows: Floats) -> bool:
+    """A look at a small table that costs less than calling numpy, with half the usual margin."""
+    margin = rounding(rows.shape[1]) / 2
+    return rows.size <= _FEW_ENTRIES and all(
+        min(row) >= 0 and abs(sum(row) - 1) <= margin for row in rows.tolist()
+    )
+
+
 def _check_rows(
     table: TableNode,
     written: Floats,
@@ -141,10 +150,12 @@ def _check_rows(
     """A copy of the rows, each a distribution. An unknown entry stays NaN if that is allowed."""
     rows = np.array(written, dtype=np.float64, order="C")
     width = rows.shape[1]
+    if _plainly_sound(rows):
+        return rows
     with np.errstate(all="ignore"):
         sums = rows.sum(axis=1)
     errors = np.abs(sums - 1)
-    if not len(rows) or (errors.max() <= rounding(width) and rows.min() >= 0):
+    if errors.max() <= rounding(width) and rows.min() >= 0:
         return rows
 
     def locate(row: int) -> Span | None:

@@ -218,3 +218,16 @@ def test_published_networks_give_their_marginals(expected, tmp_path):
     assert len(found) == expected["n_nodes"]
     for name, marginal in expected["marginals"].items():
         assert dict(found[name]) == pytest.approx(marginal, rel=1e-9, abs=1e-12)
+
+
+def test_a_divergence_between_mixtures_that_overflows_is_an_error():
+    spec = gbndsl.loads(
+        """node S [a, b] { 0.5, 0.5 }
+        node X given S {
+          a: intercept = 0, sd = 1e-150
+          b: intercept = 1e300, sd = 1
+        }
+        scenario s { set P(S = a) = 0.6 }"""
+    )
+    with pytest.raises(GbnError, match="overflows"):
+        spec.query("kl(s, X)")

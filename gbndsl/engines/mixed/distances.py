@@ -13,6 +13,7 @@ from gbndsl.engines.mixed import quadrature
 from gbndsl.engines.mixed.quadrature import Normals, log_sum
 from gbndsl.engines.protocol import Divergence, Measure
 from gbndsl.gaussian.kl import excess_over_log
+from gbndsl.gaussian.posterior import overflow
 
 SAMPLED = (
     "These mixtures are too rich for quadrature, so the integral is over quasi-random "
@@ -211,6 +212,8 @@ def _reduced(normals: Normals) -> Normals:
     gaps = (means - means[heaviest]) @ whitening.T
     growths = whitening @ (covariances - covariances[heaviest]) @ whitening.T
     differences = np.vstack([gaps, *growths])
+    if not np.isfinite(differences).all():
+        raise overflow("the divergence")
     _, sizes, axes = np.linalg.svd(differences, full_matrices=False)
     axes = axes[sizes > _SAME * sizes.max()]
     return Normals(logs, gaps @ axes.T, axes @ whitening @ covariances @ whitening.T @ axes.T)
