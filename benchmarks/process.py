@@ -5,8 +5,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-from gbndsl.frontend.writer import write_model
-
 from benchmarks.harness import (
     CORPUS,
     GBNC,
@@ -19,6 +17,7 @@ from benchmarks.harness import (
     run_process,
 )
 from benchmarks.shapes import window
+from gbndsl.frontend.writer import write_model
 
 BNLEARN_MACHINE = """
 suppressMessages(library(bnlearn))

@@ -8,10 +8,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from gbndsl.syntax.parser import parse
 
 import gbndsl
 from gbndsl.diagnostics import SourceText
+from gbndsl.syntax.parser import parse
 from tests.support import ROOT, SPECS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
