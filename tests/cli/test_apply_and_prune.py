@@ -105,7 +105,7 @@ def test_an_imported_network_is_left_alone(files, tmp_path):
     assert gbnc("apply", source, "s", "-o", out).exit_code == 0
     assert gbndsl.kl(gbndsl.load(source), gbndsl.load(out)).value == approx(2)
     refused = gbnc("apply", source, "s", "-o", tmp_path / "machine.gbn")
-    assert refused.exit_code == 2 and "write to another file" in refused.stderr
+    assert refused.exit_code == 2 and "which is an input" in refused.stderr
     assert (tmp_path / "machine.gbn").read_text() == before
 
 
