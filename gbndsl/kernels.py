@@ -11,14 +11,17 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
+import numpy as np
+
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Loading numba takes as long as three million interpreted steps. A command ends when its job
-# does, but a program that has asked a few questions will probably ask many more.
-COMMAND_STEPS = 3_000_000
-PROGRAM_STEPS = 100_000
+# Loading numba takes as long as three million interpreted steps. A program that has asked a few
+# questions will probably ask many more, so there it is loaded sooner.
+_STEPS_WORTH_COMPILING = 3_000_000
+_STEPS_WHEN_ASKED_OFTEN = 100_000
+_FEW_QUESTIONS = 3
 
 
 class _Policy:
@@ -27,13 +30,14 @@ class _Policy:
     def __init__(self) -> None:
         self.mode = os.environ.get("GBNC_KERNELS", "auto")
         self.steps = 0.0
-        self.threshold = PROGRAM_STEPS
+        self.questions = 0  # counted by the Python API
 
     def should_compile(self, steps: float) -> bool:
         if self.mode in ("compiled", "interpreted"):
             return self.mode == "compiled"
         self.steps += steps
-        return self.steps > self.threshold
+        often = self.questions > _FEW_QUESTIONS
+        return self.steps > (_STEPS_WHEN_ASKED_OFTEN if often else _STEPS_WORTH_COMPILING)
 
 
 policy = _Policy()
@@ -57,8 +61,6 @@ class Kernel(Generic[Arguments, Returned]):
         return self._compiled
 
     def _interpreted(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
-        import numpy as np  # not above, as commands that need no numpy set the policy too
-
         with np.errstate(all="ignore"):  # as silent as the compiled code
             return self._function(*args, **kwargs)
 

@@ -18,7 +18,7 @@ settings.load_profile("seeded")
 def fresh_kernel_policy(monkeypatch):
     """Whether a test compiles must not depend on the tests before it."""
     monkeypatch.setattr(kernels.policy, "steps", 0.0)
-    monkeypatch.setattr(kernels.policy, "threshold", kernels.COMMAND_STEPS)
+    monkeypatch.setattr(kernels.policy, "questions", 0)
 
 
 @pytest.fixture(params=["interpreted", "compiled"])

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gbndsl import kernels
 from gbndsl.api.answers import Answer, KlAnswer, Posterior
 from gbndsl.api.spec import FilePath, Spec
 from gbndsl.arrays import Floats
@@ -69,6 +70,7 @@ class Network:
     ) -> Posterior:
         """The marginals of these nodes, or of all that are neither observed nor forced."""
         model = self._model
+        kernels.policy.questions += 1
         known = from_mapping(model, evidence, do)
         if nodes is None:
             unsettled = np.ones(len(model), dtype=np.bool_)
@@ -172,6 +174,7 @@ def network_of(model: Model, name: str = "") -> Network:
 
 def kl(original: Network | Spec, edited: Network | Spec) -> Answer:
     """KL(original ‖ edited) in nats, with each node's share. Nodes are matched by name."""
+    kernels.policy.questions += 1
     first = original.network if isinstance(original, Spec) else original
     second = edited.network if isinstance(edited, Spec) else edited
     return KlAnswer(NetworkKl(first.model, second.model))

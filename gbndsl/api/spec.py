@@ -6,6 +6,7 @@ import os
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeAlias
 
+from gbndsl import kernels
 from gbndsl.api.ensemble import load_ensemble
 from gbndsl.diagnostics import Diagnostic, GbnError, SourceText
 from gbndsl.frontend import loader
@@ -57,6 +58,7 @@ class Spec:
         """Evaluate an expression of the language; one that compares is an assertion."""
         from gbndsl.api.answers import Answer
 
+        kernels.policy.questions += 1
         return Answer(self.evaluator.evaluate(parse_question(SourceText("<query>", expression))))
 
     def run(self) -> Answers:

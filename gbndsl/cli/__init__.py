@@ -19,10 +19,8 @@ def main() -> None:
     gc.set_threshold(_COLLECT_AFTER_ALLOCATIONS, 20, 20)
     _prepare_streams()
     try:
-        from gbndsl import kernels
         from gbndsl.cli.group import cli
 
-        kernels.policy.threshold = kernels.COMMAND_STEPS
         cli(prog_name="gbnc")
     except KeyboardInterrupt:
         sys.exit(130)
