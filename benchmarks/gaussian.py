@@ -185,13 +185,18 @@ def shape_rows(sizes: tuple[int, ...] = (1_000, 3_000)) -> Iterator[Row]:
                 yield Row(f"{work}, {name}({size:,})", ours, "dense numpy", theirs, 0.8)
 
 
-def large_times(size: int) -> dict[str, float]:
+def large_times(size: int, repeats: int = 3) -> dict[str, float]:
+    """Each size gets the same number of runs, so that neither has more luck than the other."""
     model = shapes.window(size)
     named = {model.names[node]: value for node, value in shapes.sampled_evidence(model).items()}
+
+    def timed(work: Any) -> float:
+        return min(best_time(work, lambda: fresh(model), repeats=1)[0] for _ in range(repeats))
+
     return {
         "KL": our_kl(model)[0],
-        "All posteriors": best_time(lambda net: net.posterior(named), lambda: fresh(model))[0],
-        "Ranking all arcs": our_ranking(model)[0],
+        "All posteriors": timed(lambda network: network.posterior(named)),
+        "Ranking all arcs": timed(lambda network: network.query("rank_arcs()")),
     }
 
 

@@ -11,12 +11,11 @@ from gbndsl.arrays import Floats, Ints
 from gbndsl.gaussian.equations import parent_terms
 from gbndsl.gaussian.forms import Forms
 from gbndsl.gaussian.sweeps import propagate, sweep
+from gbndsl.kernels import kernel
 from gbndsl.model import GaussianModel
 
 SMALL = 200
 """Networks up to this size need neither scipy nor compiled kernels."""
-
-_BLOCK = 40
 
 
 class Effects(Protocol):
@@ -33,23 +32,21 @@ class Effects(Protocol):
 
 class DenseEffects:
     def __init__(self, model: GaussianModel) -> None:
-        self.model, dag, count = model, model.dag, len(model)
-        place = np.argsort(dag.order)
-        in_order = bool((place == np.arange(count)).all())
-        cells = np.repeat(place * count, np.diff(dag.starts))
-        cells += dag.parents if in_order else place[dag.parents]
-        matrix: Floats = np.zeros((count, count))
-        matrix.ravel()[cells] = -model.coefficients
-        _invert(matrix)
-        self._matrix = matrix = matrix if in_order else matrix.take(place, 0).take(place, 1)
-        self.variances: Floats = np.vecdot(matrix * model.variances, matrix)
+        self.model, dag = model, model.dag
+        if len(model) <= SMALL:
+            rows = _by_substitution.sized(5 * dag.size)
+            matrix = rows(dag.order, dag.starts, dag.parents, model.coefficients)
+        else:
+            matrix = _by_lapack(model)
+        self._matrix: Floats = matrix
+        self.variances: Floats = np.einsum("j,ij,ij->i", model.variances, matrix, matrix)
         self.terms = parent_terms(model).absolute().at(np.sqrt(self.variances))
 
     def apply(self, pushes: Floats, transposed: bool = False) -> Floats:
         return (self._matrix.T if transposed else self._matrix) @ pushes
 
     def rows(self, nodes: Ints) -> Floats:
-        return self._matrix[nodes]
+        return self._matrix.take(nodes, axis=0)
 
     @cached_property
     def _covariance(self) -> Floats:
@@ -59,22 +56,31 @@ class DenseEffects:
         return self._covariance[first, second]
 
 
-def _invert(matrix: Floats) -> None:
-    """Invert, in place, a lower triangle whose diagonal of ones is stored as zeros."""
-    size, half = len(matrix), len(matrix) // 2
-    if size > SMALL:
-        from scipy.linalg.lapack import dtrtri
+@kernel
+def _by_substitution(order: Ints, starts: Ints, parents: Ints, coefficients: Floats) -> Floats:
+    """A row at a time, which for a small network is quicker than loading scipy."""
+    matrix = np.zeros((len(order), len(order)))
+    for node in order:
+        row = matrix[node]
+        row[node] = 1.0
+        for arc in range(starts[node], starts[node + 1]):
+            row += coefficients[arc] * matrix[parents[arc]]
+    return matrix
 
-        dtrtri(matrix.T, unitdiag=1, overwrite_c=1)
-        np.fill_diagonal(matrix, 1.0)
-    elif size <= _BLOCK:  # an upper triangle needs no row exchange, so zeros stay exact
-        matrix[:] = np.linalg.inv(np.eye(size) + matrix.T).T
-    else:
-        _invert(matrix[:half, :half])
-        _invert(matrix[half:, half:])
-        between = matrix[half:, :half]
-        if between.any():  # not for networks that lie side by side
-            between[:] = -matrix[half:, half:] @ between @ matrix[:half, :half]
+
+def _by_lapack(model: GaussianModel) -> Floats:
+    from scipy.linalg.lapack import dtrtri
+
+    dag, count = model.dag, len(model)
+    place = np.argsort(dag.order)
+    in_order = bool((place == np.arange(count)).all())
+    cells = np.repeat(place * count, np.diff(dag.starts))
+    cells += dag.parents if in_order else place[dag.parents]
+    matrix: Floats = np.zeros((count, count))
+    matrix.ravel()[cells] = -model.coefficients
+    dtrtri(matrix.T, unitdiag=1, overwrite_c=1)
+    np.fill_diagonal(matrix, 1.0)
+    return matrix if in_order else matrix.take(place, 0).take(place, 1)
 
 
 class SweptEffects:
