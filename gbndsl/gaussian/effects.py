@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from gbndsl.arrays import Floats, Ints
+from gbndsl.arrays import Floats, Ints, runs
 from gbndsl.gaussian.equations import parent_terms
 from gbndsl.gaussian.forms import Forms
 from gbndsl.gaussian.sweeps import propagate, sweep
@@ -32,13 +32,8 @@ class Effects(Protocol):
 
 class DenseEffects:
     def __init__(self, model: GaussianModel) -> None:
-        self.model, dag = model, model.dag
-        if len(model) <= SMALL:
-            rows = _by_substitution.sized(5 * dag.size)
-            matrix = rows(dag.order, dag.starts, dag.parents, model.coefficients)
-        else:
-            matrix = _by_lapack(model)
-        self._matrix: Floats = matrix
+        self.model = model
+        self._matrix = matrix = (_by_rows if len(model) <= SMALL else _by_lapack)(model)
         self.variances: Floats = np.einsum("j,ij,ij->i", model.variances, matrix, matrix)
         self.terms = parent_terms(model).absolute().at(np.sqrt(self.variances))
 
@@ -56,16 +51,22 @@ class DenseEffects:
         return self._covariance[first, second]
 
 
-@kernel
-def _by_substitution(order: Ints, starts: Ints, parents: Ints, coefficients: Floats) -> Floats:
-    """A row at a time, which for a small network is quicker than loading scipy."""
-    matrix = np.zeros((len(order), len(order)))
-    for node in order:
-        row = matrix[node]
-        row[node] = 1.0
-        for arc in range(starts[node], starts[node + 1]):
-            row += coefficients[arc] * matrix[parents[arc]]
+def _by_rows(model: GaussianModel) -> Floats:
+    """Forward substitution, which for a small network is quicker than loading scipy."""
+    dag, matrix = model.dag, np.eye(len(model))
+    firsts = dag.starts[dag.order]
+    arcs = runs(firsts, dag.starts[dag.order + 1] - firsts)
+    _add_rows.sized(10 * len(arcs))(
+        matrix, dag.children[arcs], dag.parents[arcs], model.coefficients[arcs]
+    )
     return matrix
+
+
+@kernel
+def _add_rows(matrix: Floats, children: Ints, parents: Ints, coefficients: Floats) -> None:
+    for arc in range(len(children)):
+        row = matrix[children[arc]]
+        row += matrix[parents[arc]] * coefficients[arc]
 
 
 def _by_lapack(model: GaussianModel) -> Floats:
