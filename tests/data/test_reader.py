@@ -132,7 +132,7 @@ def test_a_doubtful_file_gets_a_message_with_its_place(read, text, place, messag
         ("", "is empty"),
         pytest.param("," * 10**6, "over 1,000,000 columns", id="wide"),
         ("\n \n", "is empty"),
-        (gzip.compress(CLEAN.encode())[:-12], "cannot decompress"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "cannot decompress"),
         (b"PK\x03\x04 not a workbook", "as an Excel workbook"),
         (b"PAR1 cut short PAR1", "as Parquet"),
         (b"\xd0\xcf\x11\xe0", "save it as .xlsx"),
