@@ -1,8 +1,8 @@
-"""Array types, and ways to make them, shared by every layer."""
+"""Array types and helpers shared by every layer."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -48,3 +48,25 @@ def runs(firsts: Ints, lengths: Ints) -> Ints:
     starts = offsets(lengths)
     members: Ints = np.arange(starts[-1]) + (firsts - starts[:-1]).repeat(lengths)
     return members
+
+
+def runs_of(values: Ints) -> Iterator[tuple[int, Ints]]:
+    """Each value, with the positions that have it."""
+    if len(values):
+        order = np.argsort(values.astype(np.min_scalar_type(values.max())), kind="stable")
+        for cases in np.split(order, np.flatnonzero(np.diff(values[order])) + 1):
+            yield int(values[cases[0]]), cases
+
+
+def distinct_rows(columns: Sequence[AnyArray], sizes: Sequence[int]) -> tuple[Ints, Ints]:
+    """One row of each kind, and every row's kind. Column j holds 0 up to `sizes[j]` - 1."""
+    keys, span = np.zeros(len(columns[0]), dtype=np.int64), 1
+    for column, size in zip(columns, sizes, strict=True):
+        if span * size >= 2**62:
+            keys, span = np.unique(keys, return_inverse=True)[1], len(keys)
+        keys *= size
+        keys += column
+        span *= size
+    keys = keys.astype(np.min_scalar_type(span))  # narrow keys are sorted by radix
+    _, first, kinds = np.unique(keys, return_index=True, return_inverse=True)
+    return first, kinds

@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gbndsl import limits
-from gbndsl.arrays import AnyArray, Floats, Ints
+from gbndsl.arrays import AnyArray, Floats, Ints, runs_of
 from gbndsl.engines.discrete_rows import DiscreteRows
 from gbndsl.engines.mixed.batches import chunks, repeated
 from gbndsl.engines.mixed.numbers import numbered, states_at
 from gbndsl.engines.mixed.posterior import Block, MixedPosterior, posterior_of
 from gbndsl.engines.protocol import Predictions
 from gbndsl.gaussian.posterior import Posterior, require_finite
-from gbndsl.gaussian.rows import runs_of
 from gbndsl.gaussian.sampling import sample_posterior
 from gbndsl.model import Evidence
 from gbndsl.model.dataset import DataSet

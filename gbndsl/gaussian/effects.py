@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from gbndsl.arrays import Floats, Ints, runs
+from gbndsl.arrays import Floats, Ints
 from gbndsl.gaussian.equations import parent_terms
 from gbndsl.gaussian.forms import Forms
 from gbndsl.gaussian.sweeps import propagate, sweep
@@ -54,8 +54,7 @@ class DenseEffects:
 def _by_rows(model: GaussianModel) -> Floats:
     """Forward substitution, which for a small network is quicker than loading scipy."""
     dag, matrix = model.dag, np.eye(len(model))
-    firsts = dag.starts[dag.order]
-    arcs = runs(firsts, dag.starts[dag.order + 1] - firsts)
+    arcs = dag.arcs_into_each(dag.order)
     _add_rows.sized(10 * len(arcs))(
         matrix, dag.children[arcs], dag.parents[arcs], model.coefficients[arcs]
     )

@@ -166,4 +166,4 @@ def _residuals_among(
 
 def _is_ancestral(dag: Dag, inside: Bools) -> bool:
     nodes = np.flatnonzero(inside)
-    return bool(inside[dag.parents[runs(dag.starts[nodes], np.diff(dag.starts)[nodes])]].all())
+    return bool(inside[dag.parents[dag.arcs_into_each(nodes)]].all())

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gbndsl import limits
-from gbndsl.arrays import Bools, Floats, Ints, runs
+from gbndsl.arrays import Bools, Floats, Ints
 from gbndsl.gaussian.boundary import held_intercepts
 from gbndsl.gaussian.conditioning import condition
 from gbndsl.gaussian.covariance_form import CovarianceSolver
@@ -95,7 +95,7 @@ class Responses:
         if np.count_nonzero(faint) * len(self.model) < _AFFORDABLE_CELLS:
             trusted &= ~faint
         local.information[nodes[trusted]] = -(explained / noise)[trusted]
-        arcs, dag = self._arcs_into(nodes[trusted]), self.model.dag
+        arcs, dag = self.model.dag.arcs_into_each(nodes[trusted]), self.model.dag
         children = dag.children[arcs]
         shared = self.solver.pair_sums(
             Forms.units(dag.parents[arcs]), equations(self.model).take(children)
@@ -132,7 +132,7 @@ class Responses:
             return unless_cancelled(total, bound, 1e-15)
 
         local.strain_drift[:] = totals(movers, shared, terms, pulls / noise[movers], len(model))
-        arcs = self._arcs_into(movers)
+        arcs = self.model.dag.arcs_into_each(movers)
         pairs = np.repeat(np.arange(len(movers)), np.diff(dag.starts)[movers])
         shared, terms = solver.pair_sums(Forms.units(dag.parents[arcs]), theirs.take(pairs))
         local.level_drift[:] = totals(arcs, shared, terms, pulls[pairs], dag.arc_count)
@@ -145,13 +145,9 @@ class Responses:
             chosen = np.arange(batch.start, batch.stop)
             solution = self.solver.solve(shifts=shifts.take(chosen).as_columns(count), adjoint=True)
             strains[nodes[batch]] = solution.multipliers[nodes[batch], chosen - batch.start]
-            arcs = self._arcs_into(nodes[batch])
+            arcs = self.model.dag.arcs_into_each(nodes[batch])
             columns = np.searchsorted(nodes[batch], dag.children[arcs])
             levels[arcs] = solution.values[dag.parents[arcs], columns]
-
-    def _arcs_into(self, nodes: Ints) -> Ints:
-        starts = self.model.dag.starts
-        return runs(starts[nodes], starts[nodes + 1] - starts[nodes])
 
     @cached_property
     def _arc_keys(self) -> tuple[Ints, Ints]:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.arrays import AnyArray, Bools, Floats, Ints
+from gbndsl.arrays import AnyArray, Bools, Floats, Ints, distinct_rows, runs_of
 from gbndsl.diagnostics import GbnError
 from gbndsl.gaussian.conditioning import condition
 from gbndsl.gaussian.equations import WIDE
@@ -164,25 +163,3 @@ def _finite(log_density: Floats, means: Floats) -> Floats:
             hint="check the units of the data, and look for a code that stands for a missing cell",
         )
     return log_density
-
-
-def runs_of(values: Ints) -> Iterator[tuple[int, Ints]]:
-    """Each value, with the positions that have it."""
-    if len(values):
-        order = np.argsort(values.astype(np.min_scalar_type(values.max())), kind="stable")
-        for cases in np.split(order, np.flatnonzero(np.diff(values[order])) + 1):
-            yield int(values[cases[0]]), cases
-
-
-def distinct_rows(columns: Sequence[AnyArray], sizes: Sequence[int]) -> tuple[Ints, Ints]:
-    """One row of each kind, and every row's kind. Column j holds 0 up to `sizes[j]` - 1."""
-    keys, span = np.zeros(len(columns[0]), dtype=np.int64), 1
-    for column, size in zip(columns, sizes, strict=True):
-        if span * size >= 2**62:
-            keys, span = np.unique(keys, return_inverse=True)[1], len(keys)
-        keys *= size
-        keys += column
-        span *= size
-    keys = keys.astype(np.min_scalar_type(span))  # narrow keys are sorted by radix
-    _, first, kinds = np.unique(keys, return_index=True, return_inverse=True)
-    return first, kinds

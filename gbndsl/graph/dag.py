@@ -8,7 +8,7 @@ from itertools import chain
 
 import numpy as np
 
-from gbndsl.arrays import Bools, Ints, frozen, offsets
+from gbndsl.arrays import Bools, Ints, frozen, offsets, runs
 from gbndsl.kernels import kernel
 
 
@@ -47,6 +47,10 @@ class Dag:
 
     def arcs_into(self, node: int) -> slice:
         return slice(self.starts[node], self.starts[node + 1])
+
+    def arcs_into_each(self, nodes: Ints) -> Ints:
+        """The arcs of these nodes, one node after another."""
+        return runs(self.starts[nodes], self.starts[nodes + 1] - self.starts[nodes])
 
     def parents_of(self, node: int) -> Ints:
         return self.parents[self.arcs_into(node)]

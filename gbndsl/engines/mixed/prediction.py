@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gbndsl.arrays import AnyArray, Bools, Floats, Ints, offsets
+from gbndsl.arrays import AnyArray, Bools, Floats, Ints, distinct_rows, offsets
 from gbndsl.diagnostics import ImpossibleEvidence
 from gbndsl.engines.discrete_rows import DiscreteRows
 from gbndsl.engines.mixed.batches import solve
@@ -19,7 +19,7 @@ from gbndsl.engines.mixed.numbers import NO_NODES, Batch, batch_of, scope_of
 from gbndsl.engines.mixed_inference import MixedInference
 from gbndsl.engines.protocol import Predictions
 from gbndsl.gaussian.posterior import Findings
-from gbndsl.gaussian.rows import Conditioned, Variants, condition_rows, distinct_rows
+from gbndsl.gaussian.rows import Conditioned, Variants, condition_rows
 from gbndsl.model import Evidence
 from gbndsl.model.dataset import MISSING_STATE, DataSet, absent
 from gbndsl.model.mixed import MixedModel

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from gbndsl import limits
-from gbndsl.arrays import AnyArray, Floats, Ints, offsets
+from gbndsl.arrays import AnyArray, Floats, Ints, distinct_rows, offsets
 from gbndsl.diagnostics import GbnError
 from gbndsl.engines import rows_for
 from gbndsl.engines.mixed.numbers import Batch, batch_of
 from gbndsl.engines.mixed.prediction import outweighed
-from gbndsl.gaussian.rows import Conditioned, Variants, condition_rows, distinct_rows
+from gbndsl.gaussian.rows import Conditioned, Variants, condition_rows
 from gbndsl.learning.fit.moments import Moments
 from gbndsl.model import GaussianModel, Model
 from gbndsl.model.dataset import DataSet

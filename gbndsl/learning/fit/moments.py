@@ -9,9 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gbndsl import limits
-from gbndsl.arrays import AnyArray, Bools, Floats, Ints
+from gbndsl.arrays import AnyArray, Bools, Floats, Ints, runs_of
 from gbndsl.diagnostics import GbnError
-from gbndsl.gaussian.rows import runs_of
 from gbndsl.graph import Dag
 from gbndsl.learning.fit.squares import covariance_rows, factor_columns, merged
 from gbndsl.learning.fit.tables import flat_index

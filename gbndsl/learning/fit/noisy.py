@@ -6,8 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
-from gbndsl.arrays import AnyArray, Bools, Floats, Ints, offsets, products_of_others
-from gbndsl.gaussian.rows import distinct_rows
+from gbndsl.arrays import AnyArray, Bools, Floats, Ints, distinct_rows, offsets, products_of_others
 from gbndsl.learning.fit.estimates import Estimates, table_step
 from gbndsl.model.discrete import NoisyMax
 from gbndsl.model.parameters import Kind, Parameter
