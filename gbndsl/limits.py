@@ -56,6 +56,13 @@ def require_memory(size: float, purpose: str, remedy: str = "ask about fewer nod
         )
 
 
+def overflow(subject: str) -> GbnError:
+    return GbnError(
+        f"{subject} overflows: it is too large for double precision",
+        hint="look for coefficients above 1 along a long chain, or use units nearer to 1",
+    )
+
+
 def describe_bytes(size: float) -> str:
     for unit in ("bytes", "KiB", "MiB", "GiB"):
         if size < 1024:

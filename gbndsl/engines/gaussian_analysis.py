@@ -17,12 +17,13 @@ from gbndsl.gaussian.boundary import held_intercepts
 from gbndsl.gaussian.forms import batches
 from gbndsl.gaussian.information import information
 from gbndsl.gaussian.moves import Moves
-from gbndsl.gaussian.posterior import Posterior, overflow
+from gbndsl.gaussian.posterior import Posterior
 from gbndsl.gaussian.quantities import Gauge
 from gbndsl.gaussian.ranges import within_budget
 from gbndsl.gaussian.regression import parent_residuals, refit
 from gbndsl.gaussian.scope import Scope, parameter_values
 from gbndsl.gaussian.tuning import suggestions
+from gbndsl.limits import overflow
 from gbndsl.model import NO_EVIDENCE, Evidence, GaussianModel
 from gbndsl.model.events import Constraint, Moment, Quantity, nodes_of
 from gbndsl.model.parameters import Kind, Parameters

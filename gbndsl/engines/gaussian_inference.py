@@ -16,7 +16,8 @@ from gbndsl.gaussian.changes import Change, compare
 from gbndsl.gaussian.equations import ancestral, equations, remembered
 from gbndsl.gaussian.forms import CANCELLED
 from gbndsl.gaussian.kl import kl_shares
-from gbndsl.gaussian.posterior import Findings, Posterior, overflow
+from gbndsl.gaussian.posterior import Findings, Posterior
+from gbndsl.limits import overflow
 from gbndsl.model import NO_EVIDENCE, Evidence, GaussianModel, Marginals, Model
 from gbndsl.names import spell_list
 

@@ -18,8 +18,9 @@ from gbndsl.diagnostics import ImpossibleEvidence
 from gbndsl.gaussian.changes import Change, compare
 from gbndsl.gaussian.forms import Forms, batches
 from gbndsl.gaussian.kl import excess_over_log, kl_shares
-from gbndsl.gaussian.posterior import Posterior, overflow
+from gbndsl.gaussian.posterior import Posterior
 from gbndsl.gaussian.solver import TRUSTED
+from gbndsl.limits import overflow
 from gbndsl.model import GaussianModel
 
 _FEW_TARGETS = 200

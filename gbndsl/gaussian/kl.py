@@ -19,10 +19,10 @@ from gbndsl.gaussian.conditioning import prior_over
 from gbndsl.gaussian.covariance_form import CovarianceSolver
 from gbndsl.gaussian.equations import equations
 from gbndsl.gaussian.forms import Forms
-from gbndsl.gaussian.posterior import overflow
 from gbndsl.gaussian.solver import TRUSTED
 from gbndsl.gaussian.sweeps import sweep
 from gbndsl.kernels import kernel, kernel_helper
+from gbndsl.limits import overflow
 from gbndsl.model import GaussianModel
 from gbndsl.names import spell, spell_list
 

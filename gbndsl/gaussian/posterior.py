@@ -10,25 +10,19 @@ import numpy as np
 
 from gbndsl import limits
 from gbndsl.arrays import Floats, Ints
-from gbndsl.diagnostics import GbnError, ImpossibleEvidence
+from gbndsl.diagnostics import ImpossibleEvidence
 from gbndsl.gaussian.conditioning import condition
 from gbndsl.gaussian.equations import equations
 from gbndsl.gaussian.forms import CANCELLED, Forms, unless_cancelled
 from gbndsl.gaussian.solver import Measured
 from gbndsl.gaussian.sweeps import sweep
+from gbndsl.limits import overflow
 from gbndsl.model import Evidence, GaussianModel
 from gbndsl.names import spell, spell_list
 
 _FAR = 1e3
 _REFINEMENTS = 8
 _LAST_BITS = 2e-15
-
-
-def overflow(subject: str) -> GbnError:
-    return GbnError(
-        f"{subject} overflows: it is too large for double precision",
-        hint="look for coefficients above 1 along a long chain, or use units nearer to 1",
-    )
 
 
 def require_finite(model: GaussianModel, values: Floats, what: str) -> Floats:

@@ -9,12 +9,13 @@ import numpy as np
 
 from gbndsl.arrays import Floats, Ints, indices
 from gbndsl.engines import analysis_for
+from gbndsl.limits import overflow
 from gbndsl.model import Result, Table
 from gbndsl.model.events import INEQUALITIES, Constraint, Moment, Quantity
 from gbndsl.model.results import Column, LazyColumn
 from gbndsl.names import spell_list
 from gbndsl.queries import posteriors
-from gbndsl.queries.context import Context, overflow, scope
+from gbndsl.queries.context import Context, scope
 
 if TYPE_CHECKING:
     from gbndsl.engines.protocol import Ranking

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from gbndsl.arrays import Floats, Ints, indices
-from gbndsl.diagnostics import GbnError
 from gbndsl.engines import inference_for
+from gbndsl.limits import overflow
 from gbndsl.model import NO_EVIDENCE, Evidence, Model
 from gbndsl.model.results import LazyColumn
 from gbndsl.names import spell, spell_list
@@ -53,11 +53,6 @@ class Edited(NamedTuple):
 
     model: Model
     name: str
-
-
-def overflow(subject: str) -> GbnError:
-    hint = "numbers must stay below about 1e308; use larger units or smaller coefficients"
-    return GbnError(f"{subject} overflows", hint=hint)
 
 
 def scope(context: Context, targets: Sequence[int]) -> str:

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 
 from gbndsl.arrays import indices
 from gbndsl.engines import inference_for
+from gbndsl.limits import overflow
 from gbndsl.model import GaussianModel, Model, Result
 from gbndsl.queries.alignment import aligned
-from gbndsl.queries.context import Context, Edited, overflow, scope
+from gbndsl.queries.context import Context, Edited, scope
 from gbndsl.queries.gaussian_edits import explain_edits
 
 if TYPE_CHECKING:

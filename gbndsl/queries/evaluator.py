@@ -8,10 +8,11 @@ from typing import cast
 
 from gbndsl.diagnostics import GbnError, ImpossibleEvidence, Label, SourceText
 from gbndsl.frontend.program import Program
+from gbndsl.limits import overflow
 from gbndsl.model import Evidence, Model, Result
 from gbndsl.names import normalise, spell
 from gbndsl.queries.assertions import Claim, limit_of, read_question
-from gbndsl.queries.context import Context, Edited, overflow
+from gbndsl.queries.context import Context, Edited
 from gbndsl.queries.requests import Binder, Request
 from gbndsl.scenarios.library import Point, Scenario
 from gbndsl.syntax.printer import print_term

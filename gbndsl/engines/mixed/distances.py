@@ -13,7 +13,7 @@ from gbndsl.engines.mixed import quadrature
 from gbndsl.engines.mixed.quadrature import Normals, log_sum
 from gbndsl.engines.protocol import Divergence, Measure
 from gbndsl.gaussian.kl import excess_over_log
-from gbndsl.gaussian.posterior import overflow
+from gbndsl.limits import overflow
 
 SAMPLED = (
     "These mixtures are too rich for quadrature, so the integral is over quasi-random "

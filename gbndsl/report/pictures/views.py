@@ -16,10 +16,10 @@ from gbndsl.engines import analysis_for, inference_for
 from gbndsl.frontend.program import Program
 from gbndsl.gate.judge import changes_between
 from gbndsl.gate.versions import Versions
+from gbndsl.limits import overflow
 from gbndsl.model import NO_EVIDENCE, Evidence, Marginals, Model
 from gbndsl.model.marginals import Moments
 from gbndsl.names import spell
-from gbndsl.queries.context import overflow
 from gbndsl.queries.evaluator import Evaluator
 from gbndsl.report.attempts import Attempts
 from gbndsl.report.blocks import show_number
