@@ -15,6 +15,20 @@ Ints: TypeAlias = np.ndarray[Any, np.dtype[np.int64]]
 Bools: TypeAlias = np.ndarray[Any, np.dtype[np.bool_]]
 AnyArray: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
+ROUNDING = 5e-15
+"""Half a unit in the 15th digit, which is as many as a double is sure to hold."""
+
+
+def equal_within_rounding(first: ArrayLike, second: ArrayLike, terms: ArrayLike = 0.0) -> Bools:
+    """`|first - second| <= ROUNDING max(|first| + |second|, terms)`: the one rule for equality.
+
+    `terms` is the sum of the absolute values of the numbers that the two were computed from.
+    """
+    with np.errstate(over="ignore", invalid="ignore"):
+        gap = np.abs(np.subtract(first, second))
+        own = ROUNDING * np.abs(first) + ROUNDING * np.abs(second)
+        return np.asarray((gap <= np.maximum(own, np.multiply(ROUNDING, terms))) & (gap < np.inf))
+
 
 def frozen(values: ArrayLike, dtype: type) -> AnyArray:
     """A contiguous, read-only view; it copies only to convert."""

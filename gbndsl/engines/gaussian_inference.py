@@ -64,7 +64,11 @@ class GaussianInference:
         nodes = np.array(nodes_of(event), dtype=np.int64)
         moments = self.marginals(nodes, evidence)
         known = moments.variances == 0
-        fixed = dict(zip(nodes[known].tolist(), moments.means[known, None], strict=True))
+        posterior, kept = self.posterior(nodes, evidence)
+        fixed = {}
+        for node, value in zip(nodes[known].tolist(), moments.means[known, None], strict=True):
+            terms = posterior.terms((kept == node)[:, None] * 1.0).sum()
+            fixed[node] = tails.onto_thresholds(event, node, value, terms)
         free, means, variances = nodes[~known], moments.means[~known], moments.variances[~known]
         if len(free) == 0:
             return float(tails.holds(event, fixed).item())
@@ -76,7 +80,6 @@ class GaussianInference:
                 f"a probability can involve at most two uncertain Gaussian nodes, not {names}",
                 hint="add a node for the combination that matters, or count rows from gbnc sample",
             )
-        posterior, kept = self.posterior(nodes, evidence)
         pair, sd = np.searchsorted(kept, free), math.sqrt(variances[0])
         slope = posterior.solver.covariance_matrix(pair)[0, 1] / sd
         seen = evidence._replace(observed={**evidence.observed, free[0]: means[0]})

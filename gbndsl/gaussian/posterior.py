@@ -14,6 +14,7 @@ from gbndsl.diagnostics import ImpossibleEvidence
 from gbndsl.gaussian.conditioning import condition
 from gbndsl.gaussian.equations import equations
 from gbndsl.gaussian.forms import CANCELLED, Forms, unless_cancelled
+from gbndsl.gaussian.rounding import equation_terms
 from gbndsl.gaussian.solver import Measured
 from gbndsl.gaussian.sweeps import sweep
 from gbndsl.limits import overflow
@@ -135,6 +136,14 @@ class Posterior:
             shifts = np.where(model.by_mean, shifts, model.locations - rows.at(origin))
             self._offsets, self._shifts = (values - origin[nodes])[:, None], shifts[:, None]
         self.means = require_finite(model, origin, "posterior mean")
+
+    def terms(self, forms: Floats) -> Floats:
+        """By equation: its part in the terms behind the posterior mean of each column's form.
+
+        That is the size of its own terms, times the mean's derivative by its intercept.
+        """
+        slopes = self.solver.solve(forms=forms, adjoint=True).multipliers
+        return np.abs(slopes) * equation_terms(self.model, self.means[:, None], self.variances)
 
     @cached_property
     def multipliers(self) -> Floats:

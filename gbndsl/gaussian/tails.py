@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from gbndsl.arrays import Bools, Floats
+from gbndsl.arrays import Bools, Floats, equal_within_rounding
 from gbndsl.model.events import INEQUALITIES, Compound, Event, Threshold
 
 _REACH = 39.0  # the density underflows beyond this many sds
@@ -36,6 +36,13 @@ def edges(event: Event, node: int) -> Floats:
         elif isinstance(part, Threshold) and part.node == node:
             found.add(part.value)
     return np.array(sorted(found))
+
+
+def onto_thresholds(event: Event, node: int, values: Floats, terms: Floats | float) -> Floats:
+    """Values of an exact node, each moved onto the nearest threshold if equal within rounding."""
+    cuts = edges(event, node)
+    nearest = cuts[np.abs(values[..., None] - cuts).argmin(axis=-1)]
+    return np.where(equal_within_rounding(values, nearest, terms), nearest, values)
 
 
 def intervals(event: Event, node: int, others: Mapping[int, Floats]) -> list[tuple[float, float]]:
