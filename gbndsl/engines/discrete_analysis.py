@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from gbndsl.discrete.disturbance import NEAREST_TO_ZERO, Disturbance, of_all_nod
 from gbndsl.discrete.entries import NOISE, Entries, Lines, difference
 from gbndsl.discrete.network import network_of
 from gbndsl.engines.protocol import ArcCosts, Ranking
+from gbndsl.engines.rankings import effect_of
 from gbndsl.model import NO_EVIDENCE, Evidence
 from gbndsl.model.discrete import DiscreteModel
 from gbndsl.model.events import Compound, Constraint, InState, Quantity, nodes_of
@@ -23,8 +24,10 @@ _RESCALING = "When an entry moves, the rest of its row rescales."
 
 
 class DiscreteAnalysis:
-    def __init__(self, model: DiscreteModel) -> None:
-        self.model = model
+    """A row of two entries is listed by the state asked about, or in `shown`, or observed."""
+
+    def __init__(self, model: DiscreteModel, shown: Mapping[int, int] | None = None) -> None:
+        self.model, self._shown = model, shown or {}
 
     def arc_costs(self, targets: Ints | None, evidence: Evidence) -> ArcCosts:
         with given(evidence, self.model):
@@ -46,11 +49,11 @@ class DiscreteAnalysis:
         else:
             states = self.model.states[target]
             named = {f"d_{state}": each for state, each in zip(states, derivatives, strict=True)}
-        effect = np.abs(derivatives).max(axis=0)
+        effect = effect_of(target, named)
         columns = {"current": entries.current, **named, "effect": effect}
         note = (
             "Derivatives of the target's probability by each entry; effect is the largest in size. "
-            f"{_RESCALING} Entries with no effect are left out."
+            + _RESCALING
         )
         moving = np.flatnonzero(effect)
         columns = {key: column[moving] for key, column in columns.items()}
@@ -77,7 +80,10 @@ class DiscreteAnalysis:
                 f"A low end of {NEAREST_TO_ZERO:g} is as far as the search goes; 0 is too far."
             )
         columns = {"current": entries.current, "low": low, "high": high}
-        return Ranking(entries.parameters, columns, high - low, tuple(notes))
+        # The room up to the nearer end that the budget sets; 0 and 1 are ends in any case.
+        down = np.where(low > 0, entries.current - low, np.inf)
+        up = np.where(high < 1, high - entries.current, np.inf)
+        return Ranking(entries.parameters, columns, np.minimum(down, up), tuple(notes))
 
     def tune(self, constraint: Constraint, evidence: Evidence) -> Ranking:
         entries, lines = self._lines(constraint.quantity, evidence)
@@ -91,7 +97,7 @@ class DiscreteAnalysis:
     def _lines(self, target: int | Quantity, evidence: Evidence) -> tuple[Entries, Lines]:
         """The entries that can matter, and the masses of a node's states or of false and true."""
         with given(evidence, self.model) as model:
-            network, preferred = network_of(model), evidence.observed
+            network, preferred = network_of(model), {**evidence.observed, **self._shown}
             if isinstance(target, tuple):
                 assert isinstance(target, InState | Compound)
                 nodes, (network, outcome) = nodes_of(target), network.with_event(target)

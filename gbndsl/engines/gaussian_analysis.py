@@ -13,6 +13,7 @@ from gbndsl.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.engines import inference_for
 from gbndsl.engines.gaussian_inference import GaussianInference
 from gbndsl.engines.protocol import ArcCosts, Ranking
+from gbndsl.engines.rankings import effect_of
 from gbndsl.gaussian.boundary import held_intercepts
 from gbndsl.gaussian.forms import batches
 from gbndsl.gaussian.information import information
@@ -127,13 +128,11 @@ class GaussianAnalysis:
         sd = math.sqrt(gauge.variance) or steps[np.searchsorted(scope.nodes, gauge.node)]
         if is_node:
             columns = {"d_mean": d_mean, "d_variance": d_variance}
-            effect = np.hypot(d_mean * steps / sd, d_variance * steps / sd / sd / math.sqrt(2))
         else:
             by_mean, by_variance = gauge.slopes()
             derivative = by_mean * d_mean + np.where(d_variance == 0, 0, by_variance * d_variance)
-            columns, effect = {"derivative": derivative}, np.abs(derivative) * steps
-            if isinstance(quantity, Moment):
-                effect /= sd * sd if quantity.statistic == "variance" else sd
+            columns = {"derivative": derivative}
+        effect = effect_of(target, columns, steps, sd if isinstance(quantity, Moment) else None)
         columns = {
             name: scope.widened(each, 0.0) for name, each in {**columns, "effect": effect}.items()
         }

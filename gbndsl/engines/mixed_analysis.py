@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -19,7 +18,8 @@ from gbndsl.engines.mixed.sensitivity import Expectation, derivatives, relevant_
 from gbndsl.engines.mixed.tuning import STEPS, nearest
 from gbndsl.engines.mixed_inference import MixedInference
 from gbndsl.engines.protocol import ArcCosts, Ranking
-from gbndsl.model import Evidence, Model
+from gbndsl.engines.rankings import effect_of, joined, renumbered, taken
+from gbndsl.model import NO_EVIDENCE, Evidence, Model
 from gbndsl.model.events import Constraint, InState, Moment, Quantity
 from gbndsl.model.mixed import MixedModel
 from gbndsl.model.parameters import Parameters
@@ -28,10 +28,9 @@ from gbndsl.names import spell_list
 _MOST_SEARCHES = 500
 _EFFECT = (
     "Exact derivatives. Effect is for a natural step: all of 0 to 1 for an entry, whose row "
-    "rescales; the node's sd for a location; a variance's own size; a standardised slope of 1. "
-    "Parameters with no effect are left out."
+    "rescales; the node's sd for a location; a variance's own size; a standardised slope of 1."
 )
-_EXACT = "So are those whose effect passes through a row with a variance of 0, or nearly."
+_EXACT = "Parameters that act through a row with a variance of 0, or nearly, are left out."
 
 
 class MixedAnalysis:
@@ -113,14 +112,14 @@ class MixedAnalysis:
         ]
         if len(self._plain):
             found = self._gaussian.tolerance(budget, None, evidence)
-            parts.append(_renumbered(found, model.gaussian_nodes[self._plain]))
+            parts.append(renumbered(found, model.gaussian_nodes[self._plain]))
         for family in weighed_families(model, self._switched):
             (down, up), current = family.room(budget), family.current
             columns = {"current": current, "low": current - down, "high": current + up}
             parts.append(
                 Ranking(family.parameters, columns, np.minimum(down, up) / family.natural_steps())
             )
-        return _joined(parts)
+        return joined(parts)
 
     @np.errstate(all="ignore")
     def sensitivity(self, target: int | Quantity, evidence: Evidence) -> Ranking:
@@ -128,7 +127,7 @@ class MixedAnalysis:
         quantities = self._quantities(target)
         expectations = [Expectation(posterior, each) for each in quantities.values()]
         families = self._families(expectations[0])
-        by_entry = [self._entry_derivatives(each) for each in expectations]
+        by_entry = [self._entry_derivatives(each, target) for each in expectations]
         entries = sorted({entry for found in by_entry for entry in found})
         places = np.array([entry[:-1] for entry in entries], np.int64).reshape(-1, 5)
         parameters = [Parameters(*places.T), *(family.parameters for family in families)]
@@ -139,19 +138,17 @@ class MixedAnalysis:
         steps = np.concatenate(
             [np.ones(len(entries)), *(each.natural_steps() for each in families)]
         )
-        columns, effects = {"current": np.concatenate(current)}, []
+        slopes, sd = {}, None
         for name, expectation, found in zip(quantities, expectations, by_entry, strict=True):
-            slopes = np.append(
-                [found.get(entry, 0.0) for entry in entries], derivatives(expectation, families)
-            )
-            unit = 1.0
-            if isinstance(quantity := expectation.quantity, Moment):
-                spread = Expectation(posterior, Moment("variance", quantity.node)).value or 1.0
-                slopes /= 2 * math.sqrt(spread) if quantity.statistic == "sd" else 1.0
-                unit = spread if quantity.statistic == "variance" else math.sqrt(spread)
-            columns[name] = slopes + 0.0
-            effects.append(np.abs(slopes) * steps / unit)
-        effect = columns["effect"] = np.max(effects, axis=0)
+            of_entries = [found.get(entry, 0.0) for entry in entries]
+            slopes[name] = np.append(of_entries, derivatives(expectation, families)) + 0.0
+        if isinstance(quantity := expectations[0].quantity, Moment):
+            sd = math.sqrt(Expectation(posterior, Moment("variance", quantity.node)).value)
+            sd = sd or self._prior_size(quantity.node)
+            if quantity.statistic == "sd":
+                slopes["derivative"] /= 2 * sd
+        effect = effect_of(target, slopes, steps, sd)
+        columns = {"current": np.concatenate(current), **slopes, "effect": effect}
         note = f"{_EFFECT} {_EXACT}" if np.isnan(effect).any() else _EFFECT
         ranking = Ranking(
             Parameters(*map(np.concatenate, zip(*parameters, strict=True))),
@@ -159,7 +156,12 @@ class MixedAnalysis:
             -effect,
             (note,),
         )
-        return _taken(ranking, np.flatnonzero(effect > 0))
+        return taken(ranking, np.flatnonzero(effect > 0))
+
+    def _prior_size(self, node: int) -> float:
+        """The unit of a target that the evidence leaves no spread."""
+        prior = MixedInference(self.model).marginals(np.array([node]), NO_EVIDENCE)
+        return math.sqrt(prior.variances[0]) or abs(float(prior.means[0])) or 1.0
 
     def _quantities(self, target: int | Quantity) -> dict[str, Quantity]:
         if isinstance(target, tuple):
@@ -172,9 +174,11 @@ class MixedAnalysis:
         nodes = relevant_nodes(expectation.posterior, self.model, expectation.gaussian)
         return weighed_families(self.model, nodes)
 
-    def _entry_derivatives(self, expectation: Expectation) -> dict[tuple[float, ...], float]:
+    def _entry_derivatives(
+        self, expectation: Expectation, target: int | Quantity
+    ) -> dict[tuple[float, ...], float]:
         """By an entry's place, followed by its value."""
-        analysis, event, evidence, _, scale = expectation.as_outcome()
+        analysis, event, evidence, _, scale = expectation.as_outcome(target)
         parameters, columns, *_ = self._of_tables(analysis.sensitivity(event, evidence))
         keys = zip(*(each.tolist() for each in (*parameters, columns["current"])), strict=True)
         return dict(zip(keys, (scale * columns["derivative"]).tolist(), strict=True))
@@ -182,7 +186,7 @@ class MixedAnalysis:
     def _of_tables(self, ranking: Ranking) -> Ranking:
         """Without the nodes that stand in for Gaussian ones."""
         real = np.flatnonzero(ranking.parameters.nodes < len(self.model.discrete))
-        return _renumbered(_taken(ranking, real), self.model.discrete_nodes)
+        return renumbered(taken(ranking, real), self.model.discrete_nodes)
 
     @np.errstate(all="ignore")
     def tune(self, constraint: Constraint, evidence: Evidence) -> Ranking:
@@ -202,9 +206,9 @@ class MixedAnalysis:
                 hint="use sensitivity to find the few that matter, and vary those in a scenario",
             )
         parts = [self._searched(family, constraint, evidence) for family in families]
-        analysis, event, given, low, scale = expectation.as_outcome()
+        analysis, event, given, low, scale = expectation.as_outcome(quantity)
         share = min(max((bound - low) / scale, -1.0), 2.0) if scale else 2.0 - 3 * ("<" in operator)
-        return _joined(
+        return joined(
             [self._of_tables(analysis.tune(Constraint(event, operator, share), given)), *parts]
         )
 
@@ -225,24 +229,4 @@ class MixedAnalysis:
         ranking = Ranking(
             parameters, {"current": current, "suggested": suggested, "kl": costs}, costs, (note,)
         )
-        return _taken(ranking, np.flatnonzero(~np.isnan(costs)))
-
-
-def _taken(ranking: Ranking, chosen: Ints) -> Ranking:
-    columns = {name: column[chosen] for name, column in ranking.columns.items()}
-    return Ranking(ranking.parameters.take(chosen), columns, ranking.key[chosen], ranking.notes)
-
-
-def _renumbered(ranking: Ranking, nodes: Ints) -> Ranking:
-    own = ranking.parameters
-    parents = np.where(own.parents < 0, -1, nodes[own.parents])
-    return ranking._replace(parameters=own._replace(nodes=nodes[own.nodes], parents=parents))
-
-
-def _joined(parts: Sequence[Ranking]) -> Ranking:
-    return Ranking(
-        Parameters(*map(np.concatenate, zip(*(part.parameters for part in parts), strict=True))),
-        {name: np.concatenate([part.columns[name] for part in parts]) for name in parts[0].columns},
-        np.concatenate([part.key for part in parts]),
-        tuple(dict.fromkeys(note for part in parts for note in part.notes)),
-    )
+        return taken(ranking, np.flatnonzero(~np.isnan(costs)))

@@ -9,18 +9,23 @@ import numpy as np
 
 from gbndsl.arrays import Floats, Ints, indices
 from gbndsl.engines import analysis_for
+from gbndsl.engines.rankings import taken
 from gbndsl.limits import overflow
 from gbndsl.model import Result, Table
 from gbndsl.model.events import INEQUALITIES, Constraint, Moment, Quantity
+from gbndsl.model.parameters import Kind
 from gbndsl.model.results import Column, LazyColumn
 from gbndsl.names import spell_list
 from gbndsl.queries import posteriors
 from gbndsl.queries.context import Context, scope
+from gbndsl.queries.fixed import is_fixed
 
 if TYPE_CHECKING:
     from gbndsl.engines.protocol import Ranking
 
 _BITS_THAT_RANK = 40
+_NO_EFFECT = "Parameters with no effect are left out."
+_FIXED = "Numbers marked fixed are left out."
 
 
 def rank_arcs(context: Context, *targets: int) -> Result:
@@ -38,7 +43,7 @@ def rank_arcs(context: Context, *targets: int) -> Result:
     notes = [f"KL({context.name} ‖ without the arc) {scope(context, targets)}, in nats."]
     if not dag.arc_count:
         notes = ["The network has no arcs."]
-    elif context.model.kind != "gaussian":
+    elif context.model.cardinalities[dag.parents].any():
         notes.append("An arc from a discrete node can only go with `refit`, so its columns agree.")
     if unknown := dict.fromkeys(context.names(dag.children[np.isnan(plain)])):
         notes.append(
@@ -50,11 +55,13 @@ def rank_arcs(context: Context, *targets: int) -> Result:
 
 def sensitivity(context: Context, target: int | Quantity) -> Result:
     ranking = analysis_for(context.model).sensitivity(target, context.evidence)
-    return Result(rows=_table(context, ranking), notes=ranking.notes)
+    ranking = _without_fixed(context, taken(ranking, np.flatnonzero(ranking.columns["effect"])))
+    return Result(rows=_table(context, ranking), notes=(_NO_EFFECT, *ranking.notes))
 
 
 def tolerance(context: Context, budget: float, *targets: int) -> Result:
     ranking = analysis_for(context.model).tolerance(budget, _or_all(targets), context.evidence)
+    ranking = _without_fixed(context, ranking)
     note = (
         f"With one parameter anywhere from low to high, KL({context.name} ‖ edited) "
         f"{scope(context, targets)} is at most {budget:g} nats. Tightest first."
@@ -71,6 +78,7 @@ def tune(context: Context, constraint: Constraint) -> Result:
         note = f"The constraint already holds: the value is {now:.6g}."
         return Result(rows=nothing, facts=facts, notes=(note,))
     ranking = analysis_for(context.model).tune(constraint, context.evidence)
+    ranking = _without_fixed(context, ranking)
     note = f"The value is now {now:.6g}. " + (
         f"Each change alone meets the constraint; kl is KL({context.name} ‖ changed), in nats."
         if len(ranking.key)
@@ -111,9 +119,18 @@ def _require_numbers(*columns: Floats) -> None:
         raise overflow("a number in this ranking")
 
 
+def _without_fixed(context: Context, ranking: Ranking) -> Ranking:
+    if not context.fixed or not (marked := is_fixed(ranking.parameters, context.fixed)).any():
+        return ranking
+    return taken(ranking, np.flatnonzero(~marked))._replace(notes=(*ranking.notes, _FIXED))
+
+
 def _table(context: Context, ranking: Ranking) -> Table:
     _require_numbers(*ranking.columns.values())
-    order, model = ranked(ranking.key), context.model
+    # Whichever engine listed them, ties go: locations, variances, arcs, entries; then by node.
+    model, kinds = context.model, ranking.parameters.kinds.clip(Kind.INTERCEPT, Kind.ENTRY)
+    order = np.argsort(kinds * len(model) + ranking.parameters.nodes, kind="stable")
+    order = order[ranked(ranking.key[order])]
     labels = LazyColumn(len(order), lambda row: ranking.parameters.at(order[row]).label(model))
     return Table(
         {"parameter": labels, **{key: each[order] for key, each in ranking.columns.items()}}

@@ -16,6 +16,7 @@ from gbndsl.names import spell, spell_list
 
 if TYPE_CHECKING:
     from gbndsl.engines.protocol import Inference
+    from gbndsl.model.parameters import Parameter
 
 
 class Context(NamedTuple):
@@ -25,6 +26,7 @@ class Context(NamedTuple):
     evidence: Evidence = NO_EVIDENCE
     name: str = "declared"
     brief: bool = False
+    fixed: frozenset[Parameter] = frozenset()
 
     @property
     def inference(self) -> Inference:

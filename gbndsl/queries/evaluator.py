@@ -104,6 +104,12 @@ class Evaluator:
         context = Context(self.program.model, request.evidence, brief=brief)
         if under := request.under:
             context = context._replace(model=under.at(point), name=spell(under.name))
+        if fixed := self.program.fixed:
+            from gbndsl.queries.fixed import carried
+
+            declared = self.program.model
+            fixed = carried(fixed, declared, context.model) if under else fixed
+            context = context._replace(fixed=fixed)
         arguments = [
             Edited(each.at(point), spell(each.name)) if isinstance(each, Scenario) else each
             for each in request.arguments

@@ -68,7 +68,7 @@ class Expectation:
         gaps = means - self._centre
         return mixture.covariances[:, 0, 0] + gaps**2, 2 * gaps, 2 * ones
 
-    def as_outcome(self) -> Outcome:
+    def as_outcome(self, target: int | Quantity) -> Outcome:
         """For the discrete engine, which then knows how the quantity follows each entry."""
         posterior, scope = self.posterior, self._mixture.scope
         shape = shape_of(posterior.model, scope)
@@ -88,7 +88,9 @@ class Expectation:
         )
         weights = _with_own_tables(posterior).with_children([(scope, rows[0], rows[1])])
         event = InState(len(weights.model) - 1, 0)
-        return Outcome(DiscreteAnalysis(weights.model), event, weights.evidence, float(low), scale)
+        shown = {self.discrete[0]: target.state} if isinstance(target, InState) else None
+        analysis = DiscreteAnalysis(weights.model, shown)
+        return Outcome(analysis, event, weights.evidence, float(low), scale)
 
     def by_families(self, families: Sequence[Family]) -> dict[int, Floats]:
         """By each row's intercept, variance and slopes: lines by rows. NaN for an exact row."""
