@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from gbndsl.diagnostics import Diagnostic, GbnError
@@ -33,28 +33,23 @@ class _NotShared(Exception):
     """An assertion names something that the other version does not have."""
 
 
-def version_assertions(
-    versions: Versions, detached: Sequence[Program] = ()
-) -> tuple[list[Result], list[Diagnostic]]:
-    """The old version's first. Also what stopped any of those, which a change cannot correct.
-
-    `detached` are old files that set limits on this model, and no longer import it.
-    """
+def version_assertions(versions: Versions) -> tuple[list[Result], list[Diagnostic]]:
+    """The old version's first. Also what stopped any of those, which a change cannot correct."""
     results: list[Result] = []
+    current: list[Result] = []
     errors: list[Diagnostic] = []
-    for pair in (versions, *(Versions(each, versions.new) for each in detached)):
-        if not has_version_assertions(pair.old):
+    for claims in versions.claims:
+        if not (questions := list(_comparing(claims.program))):
             continue
-        side = _side(pair.old, pair.after_in_old_terms, is_old=True)
-        for question in _comparing(pair.old):
+        side = _side(claims.program, claims.other, claims.is_old)
+        if not claims.is_old:
+            current += [_evaluate(side, question) for question in questions]
+            continue
+        for question in questions:
             try:
                 results += [_evaluate(side, question)] if question.keyword == "assert" else []
             except GbnError as error:
                 errors += error.diagnostics
-    if not (questions := list(_comparing(versions.new))):
-        return results, errors
-    side = _side(versions.new, versions.before, is_old=False)
-    current = [_evaluate(side, question) for question in questions]
     return [
         old for old in results if not any(_agree(old, new) for new in current)
     ] + current, errors

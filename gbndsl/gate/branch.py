@@ -94,7 +94,7 @@ class Branch:
             and not (path in self.successors and _reads(self.successors[path], new.path))
             and not each.errors
             and _size(each) == _size(old)
-            and has_version_assertions(each)
+            and any(question.keyword == "assert" for question in each.questions)
         ]
 
 

@@ -14,7 +14,7 @@ from gbndsl.gate.records import Change, FileVerdict
 from gbndsl.gate.shared import drift
 from gbndsl.gate.structure import arc_changes, node_changes, rename_hints, state_changes
 from gbndsl.gate.tables import table_changes
-from gbndsl.gate.versions import Versions
+from gbndsl.gate.versions import Claims, Versions
 from gbndsl.model import Result
 from gbndsl.syntax.printer import spell_number
 from gbndsl.syntax.statements import Accept
@@ -30,12 +30,13 @@ _REMOVALS = ("node removed", "state removed")
 
 
 def judge_change(
-    old: Program, new: Program, max_kl: float | None, detached: Sequence[Program] = ()
+    old: Program, new: Program, max_kl: float | None, elsewhere: Sequence[Claims] = ()
 ) -> FileVerdict:
     """Both versions compile. Raises if one of the new version's own assertions cannot be run."""
-    versions = Versions(old, new)
+    versions = Versions(old, new, elsewhere)
     changes = changes_between(versions)
-    limits, errors = version_assertions(versions, detached)
+    limits, errors = version_assertions(versions)
+    former = [each.program for each in versions.claims if each.origin == "base"]
     verdict = FileVerdict(
         new.path,
         "changed" if changes else "unchanged",
@@ -48,7 +49,7 @@ def judge_change(
         ),
         errors=tuple(errors),
         not_gated=tuple(each.node for each in changes if each.kind == "node added"),
-        dropped_limits=tuple(each for was in (old, *detached) for each in dropped_limits(was, new)),
+        dropped_limits=tuple(each for was in former for each in dropped_limits(was, new)),
         fingerprint=fingerprint(old.model, new.model),
         models=(versions.before, versions.after),
     )

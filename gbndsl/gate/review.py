@@ -20,6 +20,7 @@ from gbndsl.gate.judge import (
     with_acceptance,
 )
 from gbndsl.gate.records import FileVerdict, Verdict
+from gbndsl.gate.versions import Claims, Versions
 from gbndsl.queries.check import checked
 from gbndsl.sources import Folder, Source
 from gbndsl.syntax.statements import Accept
@@ -71,7 +72,8 @@ def _compare(
 ) -> FileVerdict:
     if old.errors:
         return judge_repair(old, _contents(old, old_source), new)
-    return judge_change(old, new, policy.max_kl, detached)
+    elsewhere = [Claims("base", each, Versions(each, new).after_in_old_terms) for each in detached]
+    return judge_change(old, new, policy.max_kl, elsewhere)
 
 
 def _gather(

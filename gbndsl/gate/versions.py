@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -16,16 +18,43 @@ from gbndsl.model.parameters import Parameter
 from gbndsl.model.parts import shared_names
 
 
-class Versions:
-    """`before` is the old network in the new one's terms; its nodes keep their old indices."""
+class Claims(NamedTuple):
+    """One file's assertions on a model, with both versions of the network in that file's terms.
 
-    def __init__(self, old: Program, new: Program) -> None:
+    `program` has the assertions, with their evidence and scenarios. Its network is the new one if
+    it stands in the work tree, and otherwise the old one. `other` is the other version.
+    """
+
+    origin: Literal["base", "target", "work tree"]
+    program: Program
+    other: Model
+
+    @property
+    def is_old(self) -> bool:
+        return self.origin != "work tree"
+
+
+class Versions:
+    """`before` is the old network in the new one's terms; its nodes keep their old indices.
+
+    `elsewhere` are the claims on this model that no comparison of their own file covers.
+    """
+
+    def __init__(self, old: Program, new: Program, elsewhere: Sequence[Claims] = ()) -> None:
         self.old = old
         self.new = new
+        self.elsewhere = elsewhere
         self.renaming = renaming_between(old, new)
         self.before = translated(old.model, self.renaming)
         self.after = new.model
         self.shared = shared_names(self.before, self.after)
+
+    @cached_property
+    def claims(self) -> list[Claims]:
+        """All that is asserted of this model: by the old file, elsewhere, then by the new file."""
+        old = [Claims("base", self.old, self.after_in_old_terms)] if self.old.questions else []
+        new = [Claims("work tree", self.new, self.before)] if self.new.questions else []
+        return [*old, *self.elsewhere, *new]
 
     @cached_property
     def after_in_old_terms(self) -> Model:
