@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, overload
 
+from gbndsl.api.labels import ByNode, LabelledMarginals
 from gbndsl.diagnostics import Diagnostic
 from gbndsl.model import Marginals, Result, Table
+from gbndsl.model.marginals import Distribution
 from gbndsl.model.outcome import Outcome
 from gbndsl.report.blocks import Block
 from gbndsl.report.json import outcome_record, plain, result_record
@@ -15,6 +17,9 @@ from gbndsl.report.layout import main_table, outcome_blocks, result_blocks
 from gbndsl.report.text import render_text
 
 if TYPE_CHECKING:
+    import pandas
+    import polars
+
     from gbndsl.queries.divergence import NetworkKl
 
 FrameLibrary = Literal["polars", "pandas"]
@@ -53,17 +58,17 @@ class Answer(Shown):
     def passed(self) -> bool | None:
         return self.result.passed
 
-    @property
-    def nodes(self) -> Marginals | None:
-        return self.result.nodes
+    @cached_property
+    def nodes(self) -> LabelledMarginals | None:
+        return None if self.result.nodes is None else LabelledMarginals(self.result.nodes)
 
-    @property
-    def by_node(self) -> Mapping[str, float] | None:
-        return self.result.by_node
+    @cached_property
+    def by_node(self) -> Mapping[Any, float] | None:
+        return None if self.result.by_node is None else ByNode(self.result.by_node)
 
-    @property
-    def assignment(self) -> Mapping[str, str] | None:
-        return self.result.assignment
+    @cached_property
+    def assignment(self) -> Mapping[Any, str] | None:
+        return None if self.result.assignment is None else ByNode(self.result.assignment)
 
     @property
     def rows(self) -> Table | None:
@@ -88,7 +93,16 @@ class Answer(Shown):
         """What `--format json` prints for this result."""
         return dict(plain(result_record(self.result)))
 
+    @overload
+    def to_frame(self, library: Literal["polars"] = "polars") -> polars.DataFrame: ...
+
+    @overload
+    def to_frame(self, library: Literal["pandas"]) -> pandas.DataFrame: ...
+
     def to_frame(self, library: FrameLibrary = "polars") -> Any:
+        return self._frame(library)
+
+    def _frame(self, library: FrameLibrary) -> Any:
         return frame_of(main_table(self.result), library)
 
     def _repr_html_(self) -> str:
@@ -115,19 +129,20 @@ class KlAnswer(Answer):
         return self._found.value
 
     @cached_property
-    def by_node(self) -> Mapping[str, float] | None:
-        return self._found.bare().by_node
+    def by_node(self) -> Mapping[Any, float] | None:
+        shares = self._found.bare().by_node
+        return None if shares is None else ByNode(shares)
 
 
-class Posterior(Answer, Mapping[str, dict[str, float]]):
+class Posterior(Answer, Mapping[Any, Distribution]):
     """Maps each node to its mean and variance, or to the probability of each of its states."""
 
     def __init__(self, marginals: Marginals) -> None:
         super().__init__(Result("posterior", "posterior", nodes=marginals))
-        self._marginals = marginals
+        self._marginals = LabelledMarginals(marginals)
 
-    def __getitem__(self, name: str) -> dict[str, float]:
-        return self._marginals[name]
+    def __getitem__(self, node: Any) -> Distribution:
+        return self._marginals[node]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._marginals)
@@ -154,7 +169,13 @@ class Answers(Shown, Sequence[Answer]):
     def warnings(self) -> tuple[Diagnostic, ...]:
         return self.outcome.diagnostics
 
-    def __getitem__(self, position: int | slice) -> Any:
+    @overload
+    def __getitem__(self, position: int) -> Answer: ...
+
+    @overload
+    def __getitem__(self, position: slice) -> list[Answer]: ...
+
+    def __getitem__(self, position: int | slice) -> Answer | list[Answer]:
         return self._answers[position]
 
     def __len__(self) -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from gbndsl import kernels
 from gbndsl.api.answers import Answer, KlAnswer, Posterior
+from gbndsl.api.labels import Labels, node_of, nodes_of, observations
 from gbndsl.api.spec import FilePath, Spec
 from gbndsl.arrays import Floats
 from gbndsl.diagnostics import Diagnostic
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from gbndsl.api.matrix import MatrixForm
     from gbndsl.model.discrete import DiscreteModel
 
-Observations = Mapping[str, Any]
+Observations = Mapping[Any, Any]
 
 
 class Network:
@@ -54,31 +55,30 @@ class Network:
         pairs = zip(dag.parents.tolist(), dag.children.tolist(), strict=True)
         return [(names[parent], names[child]) for parent, child in pairs]
 
-    def parents(self, node: str) -> list[str]:
-        return [self.names[each] for each in self._model.dag.parents_of(self._model.node(node))]
+    def parents(self, node: Hashable) -> list[str]:
+        return [self.names[each] for each in self._model.dag.parents_of(node_of(self._model, node))]
 
-    def states(self, node: str) -> tuple[str, ...]:
+    def states(self, node: Hashable) -> tuple[str, ...]:
         """Empty for a Gaussian node."""
-        return self._model.states_of(self._model.node(node))
+        return self._model.states_of(node_of(self._model, node))
 
     def posterior(
         self,
         evidence: Observations | None = None,
-        nodes: str | Iterable[str] | None = None,
+        nodes: Labels | None = None,
         *,
         do: Observations | None = None,
     ) -> Posterior:
         """The marginals of these nodes, or of all that are neither observed nor forced."""
         model = self._model
         kernels.policy.questions += 1
-        known = from_mapping(model, evidence, do)
+        known = from_mapping(model, observations(model, evidence), observations(model, do))
         if nodes is None:
             unsettled = np.ones(len(model), dtype=np.bool_)
             unsettled[known.settled] = False
             wanted = unsettled.nonzero()[0]
         else:
-            names = [nodes] if isinstance(nodes, str) else nodes
-            wanted = np.array(list(dict.fromkeys(map(model.node, names))), dtype=np.int64)
+            wanted = np.array(nodes_of(model, nodes), dtype=np.int64)
         return Posterior(inference_for(model).marginals(wanted, known))
 
     def query(self, expression: str) -> Answer:
@@ -156,9 +156,9 @@ class GaussianNetwork(Network):
 class DiscreteNetwork(Network):
     _model: DiscreteModel
 
-    def table(self, node: str) -> Floats:
+    def table(self, node: Hashable) -> Floats:
         """One axis for each of `parents(node)`, then one for the node's own states."""
-        return self._model.table(self._model.node(node))
+        return self._model.table(node_of(self._model, node))
 
 
 class MixedNetwork(Network):
@@ -172,7 +172,7 @@ def network_of(model: Model, name: str = "") -> Network:
     return _CLASSES[model.kind](model, name)
 
 
-def kl(original: Network | Spec, edited: Network | Spec) -> Answer:
+def kl(original: Network | Spec, edited: Network | Spec) -> KlAnswer:
     """KL(original ‖ edited) in nats, with each node's share. Nodes are matched by name."""
     kernels.policy.questions += 1
     first = original.network if isinstance(original, Spec) else original

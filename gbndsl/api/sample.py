@@ -19,6 +19,7 @@ from gbndsl.api.arguments import (
     spec_of,
     terms_of,
 )
+from gbndsl.api.labels import spelt
 from gbndsl.api.spec import Spec
 from gbndsl.data.sheet import Coded
 from gbndsl.data.writer import Columns, Destination, collect, write_batches
@@ -85,9 +86,10 @@ def _whole(number: Any, subject: str) -> int:
 
 
 def _evidence(spec: Spec, observed: Given, forced: Given) -> Evidence:
-    observed, forced = observed or {}, forced or {}
+    model = spec.program.model
+    observed, forced = spelt(model, observed) or {}, spelt(model, forced) or {}
     if isinstance(observed, Mapping) and isinstance(forced, Mapping):
-        return from_mapping(spec.program.model, observed, forced)
+        return from_mapping(model, observed, forced)
     terms = terms_of(observed)
     for term in terms_of(forced):
         if not isinstance(term, Observation):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import numpy as np
 
 from gbndsl.data.sheet import Block, Coded, Place, RawColumn, grid_span
+from gbndsl.data.values import cell_label, header_text
 from gbndsl.diagnostics import Diagnostic, GbnError, Span
 from gbndsl.names import spell
 
@@ -33,7 +34,7 @@ class FrameSheet:
     warnings: Sequence[Diagnostic] = ()
 
     def __init__(self, columns: Sequence[tuple[Any, Any]]) -> None:
-        self.header: Sequence[str] = [str(name) for name, _ in columns]
+        self.header: Sequence[str] = [header_text(name) for name, _ in columns]
         self._columns = [column for _, column in columns]
         self._row_count = self._common_length()
         self._rows_read = 0
@@ -131,11 +132,11 @@ class ParquetSheet:
 
 def frame_sheet(table: Any) -> FrameSheet:
     """The sheet of a pandas or polars frame, or of a mapping from names to columns."""
-    if _is(table, "polars", "LazyFrame"):
+    if is_a(table, "polars", "LazyFrame"):
         table = table.collect()
-    if _is(table, "polars", "DataFrame"):
+    if is_a(table, "polars", "DataFrame"):
         return FrameSheet(list(zip(table.columns, table.get_columns(), strict=True)))
-    if _is(table, "pandas", "DataFrame"):
+    if is_a(table, "pandas", "DataFrame"):
         return FrameSheet(list(table.items()))
     if isinstance(table, Mapping):
         return FrameSheet(list(zip(table, _aligned(list(table.values())), strict=True)))
@@ -147,7 +148,7 @@ def frame_sheet(table: Any) -> FrameSheet:
 
 def with_index(table: Any) -> Any:
     """A pandas frame with the named levels of its index as columns; anything else as it is."""
-    if not _is(table, "pandas", "DataFrame"):
+    if not is_a(table, "pandas", "DataFrame"):
         return table
     levels = [name for name in table.index.names if isinstance(name, str) and name not in table]
     return table.reset_index(levels) if levels else table
@@ -155,16 +156,20 @@ def with_index(table: Any) -> Any:
 
 def _aligned(columns: Sequence[Any]) -> Iterator[Any]:
     """pandas series with the same labels in another order are matched by label, as in pandas."""
-    first = next((each.index for each in columns if _is(each, "pandas", "Series")), None)
+    first = next((each.index for each in columns if is_a(each, "pandas", "Series")), None)
     for column in columns:
-        if first is not None and _is(column, "pandas", "Series") and not column.index.equals(first):
+        if (
+            first is not None
+            and is_a(column, "pandas", "Series")
+            and not column.index.equals(first)
+        ):
             labels = column.index
             if len(labels) == len(first) and labels.is_unique and labels.isin(first).all():
                 column = column.reindex(first)
         yield column
 
 
-def _is(value: Any, library: str, *classes: str) -> bool:
+def is_a(value: Any, library: str, *classes: str) -> bool:
     """`isinstance`, without importing a library that the caller has not."""
     module = sys.modules.get(library)
     return module is not None and any(isinstance(value, getattr(module, name)) for name in classes)
@@ -173,34 +178,28 @@ def _is(value: Any, library: str, *classes: str) -> bool:
 def _raw(column: Any) -> RawColumn:
     if isinstance(column, Coded):
         return column
-    if _is(column, "polars", "Series"):
+    if is_a(column, "polars", "Series"):
         return _from_polars(column)
-    if _is(column, "pandas", "Series", "Index"):
+    if is_a(column, "pandas", "Series", "Index"):
         column = column.array
-    if _is(column, "pandas", "Categorical"):
-        return Coded(list(map(_label, column.categories.tolist())), column.codes, declared=True)
+    if is_a(column, "pandas", "Categorical"):
+        return Coded(list(map(cell_label, column.categories.tolist())), column.codes, declared=True)
     if hasattr(column, "factorize"):
         if column.dtype.kind == "f":
-            return np.asarray(column.to_numpy(np.float64, na_value=np.nan))
+            # Widened, a float32 that is the state 0.1 would read as 0.10000000149011612.
+            width = np.float32 if getattr(column.dtype, "itemsize", 8) == 4 else np.float64
+            return np.asarray(column.to_numpy(width, na_value=np.nan))
         if column.dtype.kind in "iu" and not column.isna().any():
             return np.asarray(column.to_numpy())
         codes, values = column.factorize()
-        return Coded(list(map(_label, values.tolist())), codes)
+        return Coded(list(map(cell_label, values.tolist())), codes)
     if isinstance(column, np.ndarray):
         if column.dtype.kind in "fiu" and not np.ma.is_masked(column):
             return np.asarray(column)
-        column = column.tolist()
-    labels = list(map(_label, column))
+        column = column if column.dtype.kind in "mM" else column.tolist()
+    labels = list(map(cell_label, column))
     index = {label: code for code, label in enumerate(dict.fromkeys(labels))}
     return Coded(list(index), np.fromiter(map(index.__getitem__, labels), np.int32, len(labels)))
-
-
-def _label(value: Any) -> str:
-    if isinstance(value, str):
-        return value
-    if value is None or (isinstance(value, float | np.floating) and value != value):
-        return ""
-    return str(value).upper() if isinstance(value, bool | np.bool_) else str(value)
 
 
 def _from_polars(column: pl.Series) -> RawColumn:

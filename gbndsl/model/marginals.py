@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -15,23 +16,33 @@ from gbndsl.names import normalise
 _NOTHING: Floats = np.empty(0)
 
 
-class Moments(dict[str, float]):
-    """A Gaussian node's `mean` and `variance`, by key or by attribute."""
+class Distribution(dict[Any, float]):
+    """The probability of each of a node's states, unless it is a Gaussian node's `Moments`."""
 
     @property
     def mean(self) -> float:
-        return self["mean"]
+        return self._moment("mean")
 
     @property
     def variance(self) -> float:
-        return self["variance"]
+        return self._moment("variance")
 
     @property
     def sd(self) -> float:
-        return math.sqrt(self["variance"])
+        return math.sqrt(self._moment("variance"))
+
+    def _moment(self, key: str) -> float:
+        raise AttributeError(f"a discrete node has no {key}; look up one of its states")
 
 
-class Marginals(Mapping[str, dict[str, float]]):
+class Moments(Distribution):
+    """A Gaussian node's `mean` and `variance`, by key or by attribute."""
+
+    def _moment(self, key: str) -> float:
+        return self[key]
+
+
+class Marginals(Mapping[str, Distribution]):
     """Maps a node's name to its `Moments`, or to the probability of each of its states.
 
     `means` and `variances` follow the Gaussian ones among `nodes`; `probabilities` holds the
@@ -66,12 +77,12 @@ class Marginals(Mapping[str, dict[str, float]]):
     def _listed(self) -> list[float]:
         return list(self.probabilities.tolist())
 
-    def __getitem__(self, name: str) -> dict[str, float]:
+    def __getitem__(self, name: str) -> Distribution:
         node, start = self._starts.get(name) or self._starts[normalise(name)]
         states = self.model.states_of(node)
         if not states:
             return Moments(mean=float(self.means[start]), variance=float(self.variances[start]))
-        return dict(zip(states, self._listed[start : start + len(states)], strict=True))
+        return Distribution(zip(states, self._listed[start : start + len(states)], strict=True))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._starts)

@@ -1,0 +1,148 @@
+"""Nodes and states as Python programs name them: by whatever a frame has as labels and cells."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+from gbndsl.diagnostics import GbnError
+from gbndsl.model import Marginals, Model
+from gbndsl.model.dataset import MISSING_STATE
+from gbndsl.model.marginals import Distribution, Moments
+from gbndsl.names import spell
+
+if TYPE_CHECKING:
+    from gbndsl.data.values import StateFinder
+
+Labels: TypeAlias = Hashable | Iterable[Hashable]
+"""One column's label, or several."""
+
+Value = TypeVar("Value")
+
+
+def name_among(names: Container[str], label: Any) -> str:
+    """The name that a label stands for; failing that, its text."""
+    if isinstance(label, str) and label in names:
+        return label
+    from gbndsl.data.values import header_text, names_for
+
+    return next((name for name in names_for(label) if name in names), header_text(label))
+
+
+def node_of(model: Model, label: Any) -> int:
+    return model.node(name_among(model.index, label))
+
+
+def listed(labels: Labels, names: Container[str]) -> list[Any]:
+    """A tuple is one label if it is among the names, as under a MultiIndex; else several."""
+    if isinstance(labels, str | bytes) or not isinstance(labels, Iterable):
+        return [labels]
+    if isinstance(labels, tuple) and name_among(names, labels) in names:
+        return [labels]
+    return list(labels)
+
+
+def nodes_of(model: Model, labels: Labels) -> list[int]:
+    """Each node once, in the order given."""
+    return list(dict.fromkeys(node_of(model, label) for label in listed(labels, model.index)))
+
+
+def observations(model: Model, given: Mapping[Any, Any] | None) -> dict[str, str | float]:
+    """Each node's name with its state or number. A missing value leaves its node out."""
+    if given is None:
+        return {}
+    if not hasattr(given, "items"):  # a row of a pandas frame has them, but is no Mapping
+        raise GbnError(
+            f"evidence must map nodes to values, but this is a {type(given).__name__}",
+            hint='write {"X": 2}; for named evidence, ask `spec.query("posterior(| NAME)")`',
+        )
+    found: dict[str, str | float] = {}
+    index = model.index
+    for label, value in given.items():
+        node = index[label] if label in index else node_of(model, label)
+        name, states = model.names[node], model.states_of(node)
+        meant = _state(model, node, value) if states else _number(name, value)
+        if meant is not None and found.setdefault(name, meant) != meant:
+            raise GbnError(f"{spell(name)} is given two different values", hint="keep one of them")
+    return found
+
+
+def spelt(model: Model, given: Any) -> Any:
+    """Evidence that maps nodes to values, as its `observations`; text as it is."""
+    return observations(model, given) if hasattr(given, "items") else given
+
+
+def _state(model: Model, node: int, value: Any) -> str | None:
+    states = model.states_of(node)
+    if isinstance(value, str) and value in states:
+        return value
+    code = model.derived((_finder, node), lambda: _finder(states)).find(value)
+    if code is None:
+        code = model.state(node, str(value))  # raises, with the nearest state
+    return None if code == MISSING_STATE else states[code]
+
+
+def _finder(states: tuple[str, ...]) -> StateFinder:
+    from gbndsl.data.values import StateFinder
+
+    return StateFinder(states)
+
+
+def _number(name: str, value: Any) -> float | None:
+    if isinstance(value, float) and math.isfinite(value):
+        return float(value)
+    from gbndsl.data.values import number_of
+
+    if (number := number_of(value)) is None:
+        raise GbnError(
+            f"{spell(name)} is Gaussian, so its value must be a finite number, not {value!r}",
+            hint="give None for a node that was not observed",
+        )
+    return None if math.isnan(number) else number
+
+
+class _Loose(dict[Any, Value]):
+    """A dict with text for keys, which other values find too."""
+
+    _key: Callable[[Any], Any]
+
+    def __missing__(self, label: Any) -> Value:
+        if not super().__contains__(key := self._key(label)):
+            raise KeyError(label)
+        return self[key]
+
+    def __contains__(self, label: object) -> bool:
+        return super().__contains__(label) or super().__contains__(self._key(label))
+
+    def get(self, label: Any, default: Any = None, /) -> Any:
+        return self[label] if label in self else default  # noqa: SIM401  # this is `get`
+
+
+class ByNode(_Loose[Value]):
+    """Keyed by nodes' names, and by the labels of their columns."""
+
+    def _key(self, label: Any) -> str:
+        return name_among(self.keys(), label)
+
+
+class Probabilities(_Loose[float], Distribution):
+    """Keyed by a node's states, and by the values that stand for them."""
+
+    def _key(self, value: Any) -> str | None:
+        states = tuple(self)
+        code = _finder(states).find(value)
+        return None if code is None or code == MISSING_STATE else states[code]
+
+
+class LabelledMarginals(Marginals):
+    """Marginals that are looked up by labels and values as well as by text."""
+
+    def __init__(self, plain: Marginals) -> None:
+        super().__init__(
+            plain.model, plain.nodes, plain.means, plain.variances, plain.probabilities
+        )
+
+    def __getitem__(self, label: Any) -> Distribution:
+        found = super().__getitem__(name_among(self.model.index, label))
+        return found if isinstance(found, Moments) else Probabilities(found)
