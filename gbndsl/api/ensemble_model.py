@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from gbndsl.api.answers import Answer, Shown
 from gbndsl.api.ensemble import manifest_of
 from gbndsl.api.ensemble_answers import pooled
+from gbndsl.api.labels import Labels
 from gbndsl.api.spec import FilePath, Spec
 from gbndsl.diagnostics import GbnError, SourceText, whole_file
 from gbndsl.frontend import loader
@@ -82,9 +83,7 @@ class Ensemble(Shown):
             return self._frequencies()
         return pooled([member.evaluator for member in self.members], question)
 
-    def predict(
-        self, data: TableSource, targets: str | Iterable[str] = (), **options: Any
-    ) -> Prediction:
+    def predict(self, data: TableSource, targets: Labels = (), **options: Any) -> Prediction:
         """As `gbndsl.predict`, with a column for the disagreement on each target."""
         from gbndsl.api.predict import predict
 

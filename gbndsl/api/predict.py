@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gbndsl import limits
 from gbndsl.api.answers import Answer, FrameLibrary
 from gbndsl.api.arguments import ModelSource, Progress, model_under, no_progress, spec_of
+from gbndsl.api.labels import ByNode, Labels, listed, nodes_of
 from gbndsl.arrays import AnyArray, Floats
-from gbndsl.data.opening import TableSource
-from gbndsl.data.reader import Batches, read_batches
+from gbndsl.data.collecting import Shape, collect, copy_of, state_type
+from gbndsl.data.frames import FrameSheet, row_labels, with_index
+from gbndsl.data.header import match_columns
+from gbndsl.data.opening import TableSource, open_table
 from gbndsl.data.sheet import Coded
-from gbndsl.data.writer import Columns, Destination, collect, write_batches
+from gbndsl.data.tolerant import TolerantBatches
+from gbndsl.data.values import header_text
+from gbndsl.data.writer import Columns, Destination, write_batches
 from gbndsl.diagnostics import Diagnostic, GbnError
 from gbndsl.engines import rows_for
 from gbndsl.learning.prediction_scores import ErrorScore, StateScore
@@ -24,32 +29,36 @@ from gbndsl.model.dataset import DataSet
 from gbndsl.names import counted, spell, spell_list, spell_state
 from gbndsl.sources.writing import require_apart
 
-_STATUSES = ("ok", "impossible truth", "impossible")
+if TYPE_CHECKING:
+    from gbndsl.api.ensemble_model import Ensemble
+
+_STATUSES = ("ok", "impossible truth", "impossible", "unknown state")
 _ROWS_NAMED = 5
 
 
 class Prediction(Answer):
-    """Prints the scores. `to_frame()` gives a row for each row of the data."""
+    """Prints the scores. `to_frame()` gives a row for each row of the data, with its index."""
 
-    def __init__(self, run: _Run, batches: list[Columns] | None) -> None:
+    def __init__(self, run: _Run, rows: tuple[list[Columns], Shape] | None) -> None:
         super().__init__(run.result())
-        self.scores = run.scores()
+        self.scores = ByNode(run.scores())
         self.warnings = tuple(run.warnings())
-        self._batches = batches
+        self._held = rows
 
-    def to_frame(self, library: FrameLibrary = "polars") -> Any:
-        if self._batches is None:
+    def _frame(self, library: FrameLibrary) -> Any:
+        if self._held is None:
             raise GbnError("the rows were written to `out`", hint="leave it out to get a frame")
-        return collect(self._batches, library)
+        batches, shape = self._held
+        return collect(batches, library, shape)
 
 
 def predict(
-    source: ModelSource | Any,
+    source: ModelSource | Ensemble,
     data: TableSource,
-    targets: str | Iterable[str] = (),
+    targets: Labels = (),
     *,
     scenario: str | None = None,
-    keep: str | Iterable[str] = (),
+    keep: Labels = (),
     decimal: str | None = None,
     out: Destination | None = None,
     progress: Progress = no_progress,
@@ -57,12 +66,17 @@ def predict(
     """Each row's posterior for the targets given its other cells, and its log-likelihood.
 
     `source` may also be an ensemble. Where the data has the targets, they are hidden, and then
-    used to score the posteriors. `keep` names columns to copy, such as an identifier.
+    used to score the posteriors. `keep` names columns to copy, such as an identifier. A cell
+    that is no state of its node is taken as missing, with a warning and the row's `status`.
     """
     require_apart(out, data, source)
     model, engine, warnings = _predictor(source, scenario, out)
-    nodes = list(dict.fromkeys(map(model.node, _names(targets))))
-    with read_batches(data, model, keep=_names(keep), decimal=decimal) as batches:
+    nodes = nodes_of(model, targets)
+    keep = list(keep) if isinstance(keep, Iterator) else keep
+    wanted = [*model.names, *map(header_text, listed(keep, ()))]
+    with open_table(with_index(data), wanted) as sheet:
+        kept = list(map(header_text, listed(keep, sheet.header)))
+        batches = TolerantBatches(sheet, model, kept, decimal)
         run = _Run(model, engine, nodes, batches, warnings)
         if out is not None:
             write_batches(run.outputs(progress), out)
@@ -71,11 +85,7 @@ def predict(
         for columns in run.outputs(progress):
             held.append(columns)
             limits.require_memory(8 * len(columns) * run.row_count, "holding the predictions")
-        return Prediction(run, held)
-
-
-def _names(given: str | Iterable[str]) -> list[str]:
-    return [given] if isinstance(given, str) else list(given)
+        return Prediction(run, (held, run.shape(list(held[0]), row_labels(data))))
 
 
 def _predictor(
@@ -102,7 +112,7 @@ class _Run:
         model: Model,
         engine: Any,
         targets: list[int],
-        batches: Batches,
+        batches: TolerantBatches,
         warnings: Sequence[Diagnostic],
     ) -> None:
         self._model = model
@@ -111,7 +121,7 @@ class _Run:
         self._batches = batches
         self._model_warnings = warnings
         self._scores = [StateScore() if model.states_of(node) else ErrorScore() for node in targets]
-        self.row_count = self._impossible = 0
+        self.row_count = self._impossible = self._unknown = 0
         self._first_impossible: list[int] = []
         self._log_likelihood = 0.0
 
@@ -126,7 +136,8 @@ class _Run:
     def _predicted(self, data: DataSet) -> Columns:
         found = self._engine.predict(data, np.array(self._targets, dtype=np.int64))
         impossible = np.isneginf(found.log_likelihood)
-        status = impossible.astype(np.int32) * (1 if self._targets else 2)
+        status = np.where(self._batches.unknown, np.int32(3), np.int32(0))
+        status[impossible] = 1 if self._targets else 2
         columns: list[tuple[str, Coded | AnyArray]] = list(self._batches.kept.items())
         for node, posteriors, score in zip(
             self._targets, found.posteriors, self._scores, strict=True
@@ -141,8 +152,28 @@ class _Run:
             self._first_impossible.append(self._batches.row_number(int(row)))
         self.row_count += data.row_count
         self._impossible += int(impossible.sum())
+        self._unknown += int(self._batches.unknown.sum())
         self._log_likelihood += float(found.log_likelihood[~impossible].sum())
         return _named_apart(columns)
+
+    def shape(self, headers: Sequence[str], index: Any) -> Shape:
+        """How the output with these headers, of which the kept ones are first, follows the data."""
+        model, sheet, kept = self._model, self._batches.sheet, list(self._batches.kept)
+        given = sheet.columns if isinstance(sheet, FrameSheet) else ()
+        positions = match_columns(sheet, model.names) if given else {}
+        types, copies = {}, {}
+        for node in self._targets:
+            name = model.names[node]
+            if states := model.states_of(node):
+                column = given[positions[name]][1] if name in positions else None
+                types[_best_header(name)] = state_type(states, column)
+        if given:
+            for header, position in zip(headers, match_columns(sheet, kept).values(), strict=False):
+                label, column = given[position]
+                if not isinstance(column, Coded):
+                    is_own = header == sheet.header[position]
+                    copies[header] = copy_of(label if is_own else header, column)
+        return Shape(types, copies, index)
 
     def scores(self) -> dict[str, dict[str, Any]]:
         pairs = zip(self._targets, self._scores, strict=True)
@@ -157,6 +188,9 @@ class _Run:
         possible = self.row_count - self._impossible
         of = f" of the {possible:,} possible ones" if self._impossible else ""
         total = f"log-likelihood{of} {self._log_likelihood:.8g}"
+        notes = [f"{counted(self.row_count, 'row')}; {total}."]
+        if self._unknown:
+            notes.append(f"Rows with an unknown state, taken as missing: {self._unknown:,}.")
         targets = ", ".join(spell(self._model.names[node]) for node in self._targets)
         return Result(
             f"predict({targets})",
@@ -165,9 +199,10 @@ class _Run:
             facts={
                 "rows_predicted": self.row_count,
                 "impossible_rows": self._impossible,
+                "unknown_state_rows": self._unknown,
                 "log_likelihood": self._log_likelihood,
             },
-            notes=(f"{counted(self.row_count, 'row')}; {total}.",),
+            notes=tuple(notes),
         )
 
     def warnings(self) -> Iterator[Diagnostic]:
@@ -198,6 +233,10 @@ class _Run:
             )
 
 
+def _best_header(name: str) -> str:
+    return f"map({spell(name)})"
+
+
 def _posterior_columns(
     model: Model, node: int, posteriors: Floats
 ) -> Iterator[tuple[str, Coded | AnyArray]]:
@@ -205,7 +244,7 @@ def _posterior_columns(
     name, states = spell(model.names[node]), model.states_of(node)
     if states:
         best = np.where(np.isnan(posteriors[:, 0]), -1, posteriors.argmax(axis=1))
-        yield f"map({name})", Coded(states, best, declared=True)
+        yield _best_header(model.names[node]), Coded(states, best, declared=True)
         headers = [f"P({name} = {spell_state(state)})" for state in states]
     else:
         headers = [f"mean({name})", f"variance({name})"]

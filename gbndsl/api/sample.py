@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
 import numpy as np
 
@@ -21,8 +21,10 @@ from gbndsl.api.arguments import (
 )
 from gbndsl.api.labels import spelt
 from gbndsl.api.spec import Spec
+from gbndsl.data.collecting import Shape, StateType, collect
 from gbndsl.data.sheet import Coded
-from gbndsl.data.writer import Columns, Destination, collect, write_batches
+from gbndsl.data.state_types import plain_values
+from gbndsl.data.writer import Columns, Destination, write_batches
 from gbndsl.diagnostics import GbnError
 from gbndsl.engines import rows_for
 from gbndsl.model import Evidence, Model
@@ -30,8 +32,53 @@ from gbndsl.queries.evidence import from_mapping
 from gbndsl.sources.writing import require_apart
 from gbndsl.syntax.statements import Observation
 
+if TYPE_CHECKING:
+    import pandas
+    import polars
+
 _BATCH_CELLS = 2**22
 _FEWEST_ROWS, _MOST_ROWS = 16, 2**16
+
+
+class _Options(TypedDict, total=False):
+    seed: int | None
+    evidence: Given
+    do: Given
+    scenario: str | None
+    progress: Progress
+
+
+@overload
+def sample(
+    source: ModelSource,
+    n: int,
+    *,
+    out: None = None,
+    library: Literal["polars"] = "polars",
+    **options: Unpack[_Options],
+) -> polars.DataFrame: ...
+
+
+@overload
+def sample(
+    source: ModelSource,
+    n: int,
+    *,
+    out: None = None,
+    library: Literal["pandas"],
+    **options: Unpack[_Options],
+) -> pandas.DataFrame: ...
+
+
+@overload
+def sample(
+    source: ModelSource,
+    n: int,
+    *,
+    out: Destination,
+    library: FrameLibrary = "polars",
+    **options: Unpack[_Options],
+) -> None: ...
 
 
 def sample(
@@ -58,10 +105,18 @@ def sample(
     batches = _batches(model, count, _evidence(spec, evidence, do), generator, progress)
     if out is None:
         limits.require_memory(8 * count * len(model), f"holding {count:,} rows")
-        return collect(batches, library)
+        return collect(batches, library, Shape(_types(model), {}))
     require_apart(out, *spec.program.dependencies)
     write_batches(batches, out)
     return None
+
+
+def _types(model: Model) -> dict[str, StateType]:
+    return {
+        name: StateType(plain_values(states, any_case=False))
+        for node, name in enumerate(model.names)
+        if (states := model.states_of(node))
+    }
 
 
 def _batches(

@@ -11,6 +11,7 @@ import numpy as np
 from gbndsl.data.sheet import Block, Coded, Place, RawColumn, grid_span
 from gbndsl.data.values import cell_label, header_text
 from gbndsl.diagnostics import Diagnostic, GbnError, Span
+from gbndsl.model.dataset import DataSet
 from gbndsl.names import spell
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ class FrameSheet:
     warnings: Sequence[Diagnostic] = ()
 
     def __init__(self, columns: Sequence[tuple[Any, Any]]) -> None:
+        self.columns = columns
         self.header: Sequence[str] = [header_text(name) for name, _ in columns]
         self._columns = [column for _, column in columns]
         self._row_count = self._common_length()
@@ -132,12 +134,21 @@ class ParquetSheet:
 
 def frame_sheet(table: Any) -> FrameSheet:
     """The sheet of a pandas or polars frame, or of a mapping from names to columns."""
+    if isinstance(table, FrameSheet):
+        return table
     if is_a(table, "polars", "LazyFrame"):
         table = table.collect()
     if is_a(table, "polars", "DataFrame"):
         return FrameSheet(list(zip(table.columns, table.get_columns(), strict=True)))
     if is_a(table, "pandas", "DataFrame"):
         return FrameSheet(list(table.items()))
+    if isinstance(table, DataSet):
+        return FrameSheet(
+            [
+                (name, Coded(states, column, declared=True) if states else column)
+                for name, states, column in zip(*table, strict=True)
+            ]
+        )
     if isinstance(table, Mapping):
         return FrameSheet(list(zip(table, _aligned(list(table.values())), strict=True)))
     raise GbnError(
@@ -147,16 +158,27 @@ def frame_sheet(table: Any) -> FrameSheet:
 
 
 def with_index(table: Any) -> Any:
-    """A pandas frame with the named levels of its index as columns; anything else as it is."""
+    """A pandas frame as a sheet that has its index's named levels too; anything else as it is."""
     if not is_a(table, "pandas", "DataFrame"):
         return table
-    levels = [name for name in table.index.names if isinstance(name, str) and name not in table]
-    return table.reset_index(levels) if levels else table
+    index, labels = table.index, set(table.columns)
+    levels = {
+        name: index.get_level_values(level)
+        for level, name in enumerate(index.names)
+        if name is not None and name not in labels
+    }
+    return FrameSheet([*levels.items(), *table.items()]) if levels else table
+
+
+def row_labels(table: Any) -> Any:
+    """The index of a pandas frame, or of the first series in a mapping; else None."""
+    parts = table.values() if isinstance(table, Mapping) else [table]
+    return next((each.index for each in parts if is_a(each, "pandas", "DataFrame", "Series")), None)
 
 
 def _aligned(columns: Sequence[Any]) -> Iterator[Any]:
     """pandas series with the same labels in another order are matched by label, as in pandas."""
-    first = next((each.index for each in columns if is_a(each, "pandas", "Series")), None)
+    first = row_labels(dict(enumerate(columns)))
     for column in columns:
         if (
             first is not None

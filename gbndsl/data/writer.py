@@ -8,7 +8,7 @@ import io
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
-from typing import IO, Any, Literal, TypeAlias
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -42,30 +42,12 @@ def write_batches(batches: Iterable[Columns], destination: Destination) -> None:
         )
     with replacing(destination) as file:
         if suffix == ".parquet":
-            _write_parquet(map(_typed_frame, batches), file)
+            _write_parquet(map(typed_frame, batches), file)
             return
         # No name and no time in the header, so that the same rows give the same bytes.
         packed = gzip.GzipFile("", "wb", 3, file, mtime=0) if name.endswith(".gz") else None
         with packed or nullcontext(file) as stream:
             _write_text(batches, stream, _SEPARATORS[suffix])
-
-
-def collect(batches: Iterable[Columns], library: Literal["polars", "pandas"] = "polars") -> Any:
-    """All batches as one data frame."""
-    if library not in ("polars", "pandas"):
-        raise GbnError(f"{library!r} is no library of frames", hint="give 'polars' or 'pandas'")
-    frame = pl.concat(map(_typed_frame, batches), rechunk=False)
-    if library == "polars":
-        return frame
-    import pandas
-
-    def converted(column: pl.Series) -> Any:
-        if isinstance(column.dtype, pl.Enum):
-            codes = column.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
-            return pandas.Categorical.from_codes(codes, column.dtype.categories.to_list())
-        return column.to_numpy(writable=True)
-
-    return pandas.DataFrame({column.name: converted(column) for column in frame}, copy=False)
 
 
 def _write_text(batches: Iterable[Columns], stream: Any, separator: str) -> None:
@@ -91,7 +73,7 @@ def _text_series(name: str, column: Coded | AnyArray) -> pl.Series:
     return pl.Series(escaped(name), np.where(np.isfinite(column), column, np.nan), nan_to_null=True)
 
 
-def _typed_frame(columns: Columns) -> pl.DataFrame:
+def typed_frame(columns: Columns) -> pl.DataFrame:
     return pl.DataFrame([_typed_series(name, column) for name, column in columns.items()])
 
 

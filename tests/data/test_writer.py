@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gbndsl.data.collecting import collect
 from gbndsl.data.reader import read_dataset
 from gbndsl.data.sheet import Coded
-from gbndsl.data.writer import collect, write_batches
+from gbndsl.data.writer import write_batches
 from gbndsl.diagnostics import GbnError
 from tests.oracles.tables import columns_model
 
