@@ -39,6 +39,13 @@ def effect_of(
     return effect
 
 
+def coarse(values: Floats, bits: int) -> Floats:
+    """Rounded to this many bits, so that values which differ only by rounding tie."""
+    fraction, exponent = np.frexp(values)
+    rounded: Floats = np.ldexp(np.rint(np.ldexp(fraction, bits)), exponent - bits)
+    return rounded
+
+
 def taken(ranking: Ranking, chosen: Ints) -> Ranking:
     columns = {name: column[chosen] for name, column in ranking.columns.items()}
     return Ranking(ranking.parameters.take(chosen), columns, ranking.key[chosen], ranking.notes)

@@ -9,7 +9,7 @@ import numpy as np
 
 from gbndsl.arrays import Floats, Ints, indices
 from gbndsl.engines import analysis_for
-from gbndsl.engines.rankings import taken
+from gbndsl.engines.rankings import coarse, taken
 from gbndsl.limits import overflow
 from gbndsl.model import Result, Table
 from gbndsl.model.events import INEQUALITIES, Constraint, Moment, Quantity
@@ -99,9 +99,7 @@ def information(context: Context, *targets: int) -> Result:
 
 def ranked(key: Floats) -> Ints:
     """Smallest first. Keys that differ only by rounding keep the declared order."""
-    fraction, exponent = np.frexp(key)
-    coarse = np.ldexp(np.rint(np.ldexp(fraction, _BITS_THAT_RANK)), exponent - _BITS_THAT_RANK)
-    return np.argsort(coarse, kind="stable")
+    return np.argsort(coarse(key, _BITS_THAT_RANK), kind="stable")
 
 
 def _or_all(targets: Sequence[int]) -> Ints | None:

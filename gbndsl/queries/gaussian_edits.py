@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gbndsl.arrays import Bools, Ints
+from gbndsl.arrays import Bools, Ints, equal_within_rounding
 from gbndsl.engines import inference_for
 from gbndsl.graph.matching import same_arcs
 from gbndsl.model import GaussianModel, Result, Table
@@ -15,7 +15,6 @@ from gbndsl.names import and_more, spell
 
 _PARTS = ("means", "coefficients", "variances")
 _NODES_SHOWN = 5
-_ROUNDING = 1e-14
 
 
 def explain_edits(result: Result, first: GaussianModel, second: GaussianModel) -> Result:
@@ -65,7 +64,7 @@ def _moved(first: GaussianModel, second: GaussianModel) -> Bools:
             terms = abs(second.coefficients[arcs] * second.means[dag.parents[arcs]])
             scale = abs(means - first.intercepts[nodes])
             scale += np.bincount(dag.children[arcs], terms, len(second))[nodes]
-            moved[nodes] = ~(abs(means - second.means[nodes]) <= _ROUNDING * scale)
+            moved[nodes] = ~equal_within_rounding(means, second.means[nodes], scale)
     return moved
 
 

@@ -9,10 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.arrays import Bools, Floats, Ints
+from gbndsl import limits
+from gbndsl.arrays import Bools, Floats, Ints, equal_within_rounding
 from gbndsl.diagnostics import ImpossibleEvidence
 from gbndsl.engines.mixed.numbers import Batch
-from gbndsl.gaussian.forms import batches
+from gbndsl.engines.rankings import coarse
+from gbndsl.gaussian.forms import CANCELLED, batches, unless_cancelled
 from gbndsl.gaussian.posterior import Findings, Posterior, require_finite
 from gbndsl.gaussian.solver import Solver
 
@@ -22,14 +24,15 @@ FAINTEST = -1e300
 NO_PAIRS: Ints = np.empty((2, 0), dtype=np.int64)
 
 _COPIED_SIZE = 2**16
-_AGREEMENT = 1e-11
+_BITS_OF_A_RELATION = 30
 
 
 class Solved(NamedTuple):
     """A line for each network. Where the findings are impossible, the log density is -inf.
 
     `certain` counts the findings that a network fixes exactly, and `pattern` tells apart the
-    sets of findings involved. `covariances` are of the pairs of nodes that were asked for.
+    exact relations among them. `covariances` are of the pairs of nodes that were asked for.
+    `terms`, if asked for, is the size of the terms behind each mean, which bounds its rounding.
     """
 
     log_density: Floats
@@ -38,9 +41,10 @@ class Solved(NamedTuple):
     means: Floats
     variances: Floats
     covariances: Floats
+    terms: Floats
 
     @staticmethod
-    def blank(count: int, width: int, pairs: int) -> Solved:
+    def blank(count: int, width: int, pairs: int, with_terms: bool) -> Solved:
         return Solved(
             np.zeros(count),
             np.zeros(count, dtype=np.int64),
@@ -48,6 +52,7 @@ class Solved(NamedTuple):
             np.zeros((count, width)),
             np.zeros((count, width)),
             np.zeros((count, pairs)),
+            np.zeros((count, width * with_terms)),
         )
 
     def put(self, lines: Ints | slice, part: Solved) -> None:
@@ -68,24 +73,28 @@ def repeated(findings: Findings, size: int, count: int) -> Findings:
 
 
 @np.errstate(all="ignore")
-def solve(batch: Batch, findings: Findings, wanted: Ints, pairs: Ints = NO_PAIRS) -> Solved:
+def solve(
+    batch: Batch, findings: Findings, wanted: Ints, pairs: Ints = NO_PAIRS, with_terms: bool = False
+) -> Solved:
     """For a batch whose locations are intercepts. `pairs` has two lines of nodes."""
     count = len(batch.locations)
     if not (batch.dag.arc_count or findings.noise.any()):
-        return _unconnected(batch, findings, wanted, pairs)
-    if found := _together(batch, findings, wanted, pairs):
+        return _unconnected(batch, findings, wanted, pairs, with_terms)
+    if found := _together(batch.unfolded or batch, findings, wanted, pairs, with_terms):
         return found
-    found = Solved.blank(count, len(wanted), pairs.shape[1])
+    found = Solved.blank(count, len(wanted), pairs.shape[1], with_terms)
     found.log_density[:] = -math.inf
     if count > 1:  # some fix a finding exactly: those with the same zeros mostly do so alike
         kinds = np.unique(batch.spreads == 0, axis=0, return_inverse=True)[1].ravel()
         kinds = kinds if kinds.any() else np.arange(count)
         for lines in np.split(kinds.argsort(), np.bincount(kinds).cumsum()[:-1]):
-            found.put(lines, solve(batch.take(lines), findings, wanted, pairs))
+            found.put(lines, solve(batch.take(lines), findings, wanted, pairs, with_terms))
     return found
 
 
-def _unconnected(batch: Batch, findings: Findings, wanted: Ints, pairs: Ints) -> Solved:
+def _unconnected(
+    batch: Batch, findings: Findings, wanted: Ints, pairs: Ints, with_terms: bool
+) -> Solved:
     means, variances, seen = batch.locations.copy(), batch.variances, findings.nodes
     if not (np.isfinite(means).all() and np.isfinite(variances).all()):
         copies = batch.side_by_side()
@@ -95,15 +104,33 @@ def _unconnected(batch: Batch, findings: Findings, wanted: Ints, pairs: Ints) ->
     exact = spreads == 0
     terms = -((gaps / np.sqrt(spreads)) ** 2 + np.log(spreads) + math.log(2 * math.pi)) / 2
     log_density = np.maximum(np.where(exact, 0.0, terms).sum(axis=1), FAINTEST)
-    wrong = exact & (np.abs(gaps) > _AGREEMENT * np.abs(findings.values))
-    log_density[wrong.any(axis=1)] = -math.inf
+    sizes = _intercept_terms(batch)
+    if exact.any():
+        agree = equal_within_rounding(
+            findings.values, means[:, seen], sizes[:, seen] + np.abs(findings.values)
+        )
+        log_density[(exact & ~agree).any(axis=1)] = -math.inf
     means[:, seen], variances[:, seen] = findings.values, 0.0
     covariances = variances[:, pairs[0]] * (pairs[0] == pairs[1])
     means, variances = means[:, wanted], variances[:, wanted]
-    return Solved(log_density, exact.sum(axis=1), _pattern(exact), means, variances, covariances)
+    sizes = sizes[:, wanted] + np.abs(means) if with_terms else sizes[:, :0]
+    return Solved(
+        log_density, exact.sum(axis=1), _hashed(exact), means, variances, covariances, sizes
+    )
 
 
-def _together(batch: Batch, findings: Findings, wanted: Ints, pairs: Ints) -> Solved | None:
+def _intercept_terms(batch: Batch) -> Floats:
+    """`|c| + sum |b x|`, where every parent x is known."""
+    whole = batch.unfolded or batch
+    sizes = np.abs(whole.locations)
+    products = np.abs(whole.coefficients) * sizes[:, whole.dag.parents]
+    np.add.at(sizes.T, whole.dag.children, products.T)
+    return sizes[:, : len(batch.names)]
+
+
+def _together(
+    batch: Batch, findings: Findings, wanted: Ints, pairs: Ints, with_terms: bool
+) -> Solved | None:
     """None if some copy contradicts the findings, or if one of several fixes any of them."""
     count, size = batch.locations.shape
     posterior = None
@@ -111,24 +138,50 @@ def _together(batch: Batch, findings: Findings, wanted: Ints, pairs: Ints) -> So
         posterior = Posterior(batch.side_by_side(), repeated(findings, size, count))
     if posterior is None or (count > 1 and posterior.solver.redundancies):
         return None
-    found, solver = Solved.blank(count, len(wanted), pairs.shape[1]), posterior.solver
+    found, solver = Solved.blank(count, len(wanted), pairs.shape[1], with_terms), posterior.solver
     found.means[:] = posterior.means.reshape(count, size)[:, wanted]
     found.variances[:] = posterior.variances.reshape(count, size)[:, wanted]
     if pairs.size:
         found.covariances[:] = _covariances(solver, pairs[0], pairs[1], count)
+    for at, node in enumerate(wanted.tolist() if with_terms else ()):
+        form = np.tile(np.arange(size) == node, count)[:, None] * 1.0
+        found.terms[:, at] = posterior.terms(form).reshape(count, size).sum(axis=1)
     if solver.redundancies:
         found.log_density[:], found.certain[:] = posterior.log_evidence, solver.redundancies
-        weights = np.sqrt(np.arange(2.0, solver.redundancies + 2))[:, None]
-        found.pattern[:] = _pattern(solver.dependence(weights)[1].T != 0)
+        found.pattern[:] = pattern_of(solver)
     elif len(findings.nodes):
         found.log_density[:] = _log_densities(posterior, count)
     return found
 
 
-def _pattern(involved: Bools) -> Ints:
-    """A hash of each line of truth values."""
-    powers = np.full(involved.shape[1], 0x5851F42D4C957F2D, dtype=np.int64).cumprod()
-    hashes: Ints = involved @ powers
+def pattern_of(solver: Solver) -> int:
+    """A hash of the exact relations among the findings, by their reduced row echelon form.
+
+    Densities on one flat compare alike in any coordinates. On two that cross, such as B = 10 A
+    and B = 5 A at the origin, their ratio would depend on which finding's density is taken.
+    """
+    count = solver.redundancies
+    involved = solver.dependence(np.sqrt(np.arange(2.0, count + 2))[:, None])[1].T != 0
+    if involved.sum() == count:  # each finding is fixed on its own
+        return int(_hashed(involved)[0])
+    limits.require_memory(48 * count * len(solver.model), "the density of this redundant evidence")
+    relations = solver.dependence(np.eye(count))[1].T
+    for at, relation in enumerate(relations):
+        pivot = (relation != 0).argmax()
+        relation /= relation[pivot]
+        others = np.setdiff1d(np.flatnonzero(relations[:, pivot]), at)
+        terms = np.outer(relations[others, pivot], relation)
+        relations[others] = unless_cancelled(
+            relations[others] - terms, np.abs(terms), 100 * CANCELLED
+        )
+    relations = relations[(relations != 0).argmax(axis=1).argsort()]
+    cells = np.flatnonzero(relations)
+    return hash((*cells.tolist(), *coarse(relations.flat[cells], _BITS_OF_A_RELATION).tolist()))
+
+
+def _hashed(lines: Bools) -> Ints:
+    powers = np.full(lines.shape[1], 0x5851F42D4C957F2D, dtype=np.int64).cumprod()
+    hashes: Ints = lines @ powers
     return hashes
 
 

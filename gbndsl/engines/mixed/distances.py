@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gbndsl.arrays import Bools, Floats, Ints
+from gbndsl.arrays import Bools, Floats, Ints, equal_within_rounding
 from gbndsl.diagnostics import GbnError
 from gbndsl.engines.mixed import quadrature
 from gbndsl.engines.mixed.quadrature import Normals, log_sum
@@ -21,6 +21,7 @@ SAMPLED = (
 )
 MOST_INTEGRALS = 2_000
 _SINGULAR = 1e-12
+_TILT = 1e-11
 _SAME = 1e-13
 _MOST_ON_LINE, _MOST_ON_PLANE, _MOST_SAMPLED = 50_000, 500, 10_000
 
@@ -84,12 +85,13 @@ def between_rows(
     measure: Measure,
     first: tuple[Ints, Normals],
     second: tuple[Ints, Normals],
-    exact: bool,
+    exact: Floats | None,
     subject: str,
 ) -> Divergence:
     """Each side has one line of log weights, and the row of states that each Gaussian is in.
 
-    Rows that hold one Gaussian on each side have a closed form, and go together.
+    Rows that hold one Gaussian on each side have a closed form, and go together. If some variance
+    is 0, `exact` has for each node the size of the terms behind its means.
     """
     (own_rows, own), (other_rows, other) = first, second
     rows = np.unique(np.append(own_rows, other_rows), return_inverse=True)[1]
@@ -125,14 +127,17 @@ def between_rows(
     return added_up(parts)
 
 
-def _between_mixtures(measure: Measure, normals: Normals, exact: bool, subject: str) -> Divergence:
+def _between_mixtures(
+    measure: Measure, normals: Normals, exact: Floats | None, subject: str
+) -> Divergence:
     """The integral of the terms. With `exact`, a singular covariance is truly so."""
-    if not (exact or is_regular(normals.covariances).all()):
+    if exact is None and not is_regular(normals.covariances).all():
         raise GbnError(
             f"{subject} are so nearly collinear that their mixtures cannot be compared",
             hint="leave one of them out",
         )
-    parts = [_on_support(measure, part, subject) for part in _by_support(_merged(normals))]
+    terms = np.zeros(normals.means.shape[1]) if exact is None else exact
+    parts = [_on_support(measure, part, subject) for part in _by_support(_merged(normals), terms)]
     return added_up(parts)
 
 
@@ -152,7 +157,7 @@ def _merged(normals: Normals) -> Normals:
     return Normals(merged.T, means[firsts], covariances[firsts])
 
 
-def _by_support(normals: Normals) -> Iterator[Normals]:
+def _by_support(normals: Normals, terms: Floats) -> Iterator[Normals]:
     """Gaussians on different flats share no mass. Each flat's come in its own coordinates."""
     logs, means, covariances = normals
     units, scaled = _standardised(covariances)
@@ -164,9 +169,12 @@ def _by_support(normals: Normals) -> Iterator[Normals]:
         fixed, free = np.split(basis, [len(basis) - rank], axis=1)
         spreads = np.einsum("ij,kil,lj->kj", fixed, covariances[left], fixed)
         widest = np.sqrt(covariances[left].diagonal(axis1=1, axis2=2)) @ np.abs(fixed)
-        gaps = (means[left] - means[first]) @ fixed
-        sizes = np.abs(means[left]) @ np.abs(fixed) + widest
-        alike = (spreads <= 10 * _SINGULAR * widest**2) & (np.abs(gaps) <= 1e-11 * sizes)
+        apart = means[left] - means[first]
+        gaps, sizes = apart @ fixed, np.maximum(np.abs(means[left]) + np.abs(means[first]), terms)
+        # The flat's direction has an error of its own, which tells over the distance along it.
+        level = np.abs(gaps) <= _TILT * (widest + np.abs(apart) @ np.abs(fixed))
+        level |= equal_within_rounding(gaps, 0.0, sizes @ np.abs(fixed))
+        alike = (spreads <= 10 * _SINGULAR * widest**2) & level
         inside = (alike.all(axis=1) & (ranks[left] == rank)) | (left == first)
         own, left = left[inside], left[~inside]
         yield Normals(

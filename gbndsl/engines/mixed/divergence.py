@@ -213,14 +213,16 @@ class Pair:
         scope = self._scope(first.bearing_on(gaussian), second.bearing_on(gaussian), asked)
         logs = self._log_tables(scope)
         if len(gaussian):
-            halves, exact = [], False
+            halves, sizes = [], []
             for side, line in zip(self.sides, logs, strict=True):
                 live = np.flatnonzero(line > -math.inf)
                 rows = numbered(self.model, asked, states_at(self.model, scope, live), len(live))
                 halves.append(
                     (rows, Normals(line[None, live], *side.moments(gaussian, scope, live)))
                 )
-                exact |= has_exact_rows(side.model, side.bearing_on(gaussian).tolist())
+                if has_exact_rows(side.model, side.bearing_on(gaussian).tolist()):
+                    sizes.append(side.terms(gaussian, scope, live))
+            exact = np.vstack(sizes).max(axis=0) if sizes else None
             found = between_rows(self.measure, halves[0], halves[1], exact, self._names(gaussian))
         else:
             found = Divergence(float(TERMS[self.measure](*logs).sum()))

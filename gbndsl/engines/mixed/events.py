@@ -45,7 +45,21 @@ def by_configuration(posterior: MixedPosterior, event: Event) -> tuple[Mixture, 
     mixture = posterior.mixture(
         model.local[gaussian], model.local[nodes[model.is_discrete[nodes]]].tolist()
     )
+    mixture = onto_thresholds(posterior, mixture, event)
     return mixture, chances_in(model, mixture, event)
+
+
+def onto_thresholds(posterior: MixedPosterior, mixture: Mixture, event: Event) -> Mixture:
+    """A point mass that evidence would find equal to a threshold is moved onto it."""
+    model, means = posterior.model, mixture.means.copy()
+    gaussian = [node for node in nodes_of(event) if not model.is_discrete[node]]
+    for at, node in enumerate(gaussian):
+        if (exact := mixture.covariances[:, at, at] == 0).any():
+            terms = posterior.terms(
+                model.local[[node]], mixture.scope, mixture.configurations[exact]
+            )
+            means[exact, at] = tails.onto_thresholds(event, node, means[exact, at], terms[:, 0])
+    return mixture._replace(means=means)
 
 
 @np.errstate(all="ignore")

@@ -57,9 +57,10 @@ def _between(posterior: MixedPosterior, targets: Ints, node: Ints, subject: str)
     rows, joint = _half(posterior, both)
     (own_rows, own), (other_rows, other) = _half(posterior, targets), _half(posterior, node)
     count, split, width = len(own_rows) * len(other_rows), own.means.shape[1], joint.means.shape[1]
-    bearing = posterior.bearing_on(model.local[both[~model.is_discrete[both]]])
-    exact = has_exact_rows(model, bearing.tolist())
-    if count > _SMALL_PRODUCT and width == len(both) == 2 and not exact:
+    gaussian, exact = model.local[both[~model.is_discrete[both]]], None
+    if has_exact_rows(model, posterior.bearing_on(gaussian).tolist()):
+        exact = posterior.terms(gaussian, *posterior.mixture(gaussian)[:2]).max(axis=0)
+    if count > _SMALL_PRODUCT and width == len(both) == 2 and exact is None:
         return _by_reference(joint, own, other, subject)
     if count > limits.MIXTURE_COMPONENTS:
         raise GbnError(
@@ -91,5 +92,5 @@ def _by_reference(joint: Normals, own: Normals, other: Normals, subject: str) ->
             np.zeros((1, 1)), mean[None, axes], np.diag(covariance.diagonal()[axes])[None]
         )
         one, two = ((np.zeros(len(each.means), np.int64), each) for each in (mixture, reference))
-        parts.append(between_rows("kl", one, two, False, subject))
+        parts.append(between_rows("kl", one, two, None, subject))
     return added_up(parts)._replace(value=parts[0].value - parts[1].value - parts[2].value)

@@ -31,7 +31,11 @@ _LONGEST_SCOPE = 64  # far past the limit, so a scope need not be followed furth
 
 
 class Batch(NamedTuple):
-    """Networks on one graph: the numbers have a line for each."""
+    """Networks on one graph: the numbers have a line for each.
+
+    Adding known parents into an intercept hides how much rounding it holds, which matters where
+    a variance is 0. There, `unfolded` is the same batch with those parents as further nodes.
+    """
 
     names: tuple[str, ...]
     dag: Dag
@@ -40,6 +44,7 @@ class Batch(NamedTuple):
     spreads: Floats
     by_mean: Bools
     by_sd: Bools
+    unfolded: Batch | None = None
 
     @property
     def variances(self) -> Floats:
@@ -51,6 +56,7 @@ class Batch(NamedTuple):
             coefficients=self.coefficients[lines],
             locations=self.locations[lines],
             spreads=self.spreads[lines],
+            unfolded=self.unfolded and self.unfolded.take(lines),
         )
 
     def side_by_side(self) -> GaussianModel:
@@ -89,17 +95,33 @@ def batch_of(
             coefficients[:, starts[at] : starts[at + 1]] = switch.coefficients[row]
             locations[:, at], spreads[:, at] = switch.intercepts[row], switch.spreads[row]
     parents, by_mean = whole.dag.parents[arcs], whole.by_mean[nodes] & (constants is None)
-    if constants is not None and (known := ~np.isnan(constants[parents])).any():
-        children = np.arange(len(nodes)).repeat(lengths)[known]
-        locations = _folded(locations, children, coefficients[:, known], constants[parents[known]])
-        starts, parents, coefficients = (
-            offsets(~known)[starts],
-            parents[~known],
-            coefficients[:, ~known],
-        )
     names = tuple(whole.names[node] for node in nodes.tolist())
     dag = Dag(starts, np.searchsorted(nodes, parents))
-    return Batch(names, dag, coefficients, locations, spreads, by_mean, whole.by_sd[nodes])
+    batch = Batch(names, dag, coefficients, locations, spreads, by_mean, whole.by_sd[nodes])
+    if constants is None or not (known := ~np.isnan(constants[parents])).any():
+        return batch
+    values = constants[parents[known]]
+    return batch._replace(
+        dag=Dag(offsets(~known)[starts], dag.parents[~known]),
+        coefficients=coefficients[:, ~known],
+        locations=_folded(locations.copy(), dag.children[known], coefficients[:, known], values),
+        unfolded=None if spreads.all() else _with_constants(batch, known, values),
+    )
+
+
+def _with_constants(batch: Batch, arcs: Bools, values: Floats) -> Batch:
+    """Each of these arcs comes from a further node, which is exactly its value."""
+    dag, extra, count = batch.dag, len(values), len(batch.locations)
+    parents = np.where(arcs, dag.node_count + arcs.cumsum() - 1, dag.parents)
+    return Batch(
+        (*batch.names, *(batch.names[child] for child in dag.children[arcs].tolist())),
+        Dag(np.pad(dag.starts, (0, extra), "edge"), parents),
+        batch.coefficients,
+        np.hstack([batch.locations, np.tile(values, (count, 1))]),
+        np.hstack([batch.spreads, np.zeros((count, extra))]),
+        np.pad(batch.by_mean, (0, extra)),
+        np.pad(batch.by_sd, (0, extra)),
+    )
 
 
 @np.errstate(all="ignore")

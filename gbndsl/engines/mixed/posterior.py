@@ -179,23 +179,34 @@ class MixedPosterior:
         return Findings(places[inside], self.findings.noise[inside], self.findings.values[inside])
 
     def solve(
-        self, nodes: Ints, scope: Scope, configurations: Ints, wanted: Ints, pairs: Ints = NO_PAIRS
+        self,
+        nodes: Ints,
+        scope: Scope,
+        configurations: Ints,
+        wanted: Ints,
+        pairs: Ints = NO_PAIRS,
+        with_terms: bool = False,
     ) -> Solved:
         """`nodes` are whole blocks, and whatever else leads to the wanted ones among them."""
         count, width, places = len(configurations), len(wanted), np.searchsorted(nodes, wanted)
-        if not pairs.size and (kept := self._solved.get((nodes.tobytes(), scope))):
+        if not (pairs.size or with_terms) and (kept := self._solved.get((nodes.tobytes(), scope))):
             found = Solved._make(column[configurations] for column in kept)
             return found._replace(
                 means=found.means[:, places], variances=found.variances[:, places]
             )
         size = 8 * count * (3 + 4 * width + 3 * pairs.shape[1])
         limits.require_memory(size, f"a mixture of {count:,} Gaussians over {width:,} nodes")
-        found, findings = Solved.blank(count, width, pairs.shape[1]), self.findings_within(nodes)
+        found, findings = (
+            Solved.blank(count, width, pairs.shape[1], with_terms),
+            self.findings_within(nodes),
+        )
         arcs = int((self.dag.starts[nodes + 1] - self.dag.starts[nodes]).sum())
         for lines in chunks(count, len(nodes) + arcs):
             states = states_at(self.model, scope, configurations[lines])
             batch = self.batch(nodes, states, lines.stop - lines.start)
-            found.put(lines, solve(batch, findings, places, np.searchsorted(nodes, pairs)))
+            found.put(
+                lines, solve(batch, findings, places, np.searchsorted(nodes, pairs), with_terms)
+            )
         return found
 
     @cached_property
@@ -268,8 +279,9 @@ class MixedPosterior:
                 unclear.append(block)
         if unclear:
             raise GbnError(
-                f"the evidence on {self._found_in(unclear)} cannot be weighed: some states fix "
-                "one of these values exactly and other states another, so the odds depend on units",
+                f"the evidence on {self._found_in(unclear)} cannot be weighed: the states fix "
+                "different values exactly, or different relations between them, so the odds depend "
+                "on how they are measured",
                 hint="give one of them as a noisy reading, such as X = 4 sd 0.5",
             )
         return beaten
@@ -336,6 +348,16 @@ class MixedPosterior:
             means[:, free] = solved.means[lines]
             covariances[:, both] = (solved.variances if alone else solved.covariances)[lines]
         return means, covariances
+
+    def terms(self, targets: Ints, scope: Scope, configurations: Ints) -> Floats:
+        """The size of the terms behind each target's mean, for `equal_within_rounding`."""
+        found = np.zeros((len(configurations), len(targets)))
+        if (free := np.isnan(self.constants[targets])).any():
+            nodes = self.bearing_on(targets)
+            found[:, free] = self.solve(
+                nodes, scope, configurations, targets[free], with_terms=True
+            ).terms
+        return found
 
 
 def cells_of(width: int) -> Ints:

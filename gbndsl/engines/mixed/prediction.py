@@ -14,12 +14,13 @@ import numpy as np
 from gbndsl.arrays import AnyArray, Bools, Floats, Ints, distinct_rows, offsets
 from gbndsl.diagnostics import ImpossibleEvidence
 from gbndsl.engines.discrete_rows import DiscreteRows
-from gbndsl.engines.mixed.batches import solve
+from gbndsl.engines.mixed.batches import pattern_of
 from gbndsl.engines.mixed.numbers import NO_NODES, Batch, batch_of, scope_of
 from gbndsl.engines.mixed_inference import MixedInference
 from gbndsl.engines.protocol import Predictions
-from gbndsl.gaussian.posterior import Findings
+from gbndsl.gaussian.conditioning import condition
 from gbndsl.gaussian.rows import Conditioned, Variants, condition_rows
+from gbndsl.gaussian.solver import Measured
 from gbndsl.model import Evidence
 from gbndsl.model.dataset import MISSING_STATE, DataSet, absent
 from gbndsl.model.mixed import MixedModel
@@ -174,8 +175,13 @@ def outweighed(
     for at in live[np.unique(found.kinds[live], return_index=True)[1]].tolist():
         one, seen = batch.take(lines[at : at + 1]), np.flatnonzero(~np.isnan(values[:, at]))
         if not one.spreads.all():
-            solved = solve(one, Findings(seen, np.zeros(len(seen)), values[seen, at]), NO_NODES)
-            marks[:, found.kinds[at]] = solved.certain[0], solved.pattern[0]
+            # As in a query, a cell that is present is a constant to its children.
+            slopes = np.where(np.isin(one.dag.parents, seen), 0.0, one.coefficients)
+            solver = condition(
+                one._replace(coefficients=slopes).side_by_side(), Measured.exactly(seen)
+            )
+            if solver.redundancies:
+                marks[:, found.kinds[at]] = solver.redundancies, pattern_of(solver)
     certain, pattern = marks[:, found.kinds]
     most = np.zeros(rows.max() + 1, dtype=np.int64)
     np.maximum.at(most, rows[live], certain[live])

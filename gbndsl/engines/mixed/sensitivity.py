@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.arrays import Floats, Ints
+from gbndsl.arrays import Floats, Ints, equal_within_rounding
 from gbndsl.diagnostics import GbnError
 from gbndsl.engines.discrete_analysis import DiscreteAnalysis
-from gbndsl.engines.mixed.events import chances_in, slopes_in
+from gbndsl.engines.mixed.events import chances_in, onto_thresholds, slopes_in
 from gbndsl.engines.mixed.families import Family
 from gbndsl.engines.mixed.groups import Group, mixtures
 from gbndsl.engines.mixed.numbers import numbered, shape_of, states_at
@@ -38,7 +38,7 @@ class Outcome(NamedTuple):
 
 
 class Expectation:
-    """A quantity as the posterior mean of a function; a variance is about the present mean."""
+    """A quantity as the posterior mean of a function; moments are about the present mean."""
 
     def __init__(self, posterior: MixedPosterior, quantity: Quantity) -> None:
         self.posterior, self.quantity = posterior, quantity
@@ -59,13 +59,14 @@ class Expectation:
         """Its mean in each component, and that mean's two derivatives by the Gaussian node's."""
         if not isinstance(self.quantity, Moment):
             model = self.posterior.model
+            mixture = onto_thresholds(self.posterior, mixture, self.quantity)
             return chances_in(model, mixture, self.quantity), *slopes_in(
                 model, mixture, self.quantity
             )
         means, ones = mixture.means[:, 0], np.ones(len(mixture.weights))
+        gaps = np.where(equal_within_rounding(means, self._centre), 0.0, means - self._centre)
         if self.quantity.statistic == "mean":
-            return means, ones, 0 * ones
-        gaps = means - self._centre
+            return gaps, ones, 0 * ones
         return mixture.covariances[:, 0, 0] + gaps**2, 2 * gaps, 2 * ones
 
     def as_outcome(self, target: int | Quantity) -> Outcome:
@@ -90,6 +91,8 @@ class Expectation:
         event = InState(len(weights.model) - 1, 0)
         shown = {self.discrete[0]: target.state} if isinstance(target, InState) else None
         analysis = DiscreteAnalysis(weights.model, shown)
+        if isinstance(self.quantity, Moment) and self.quantity.statistic == "mean":
+            low += self._centre[0]
         return Outcome(analysis, event, weights.evidence, float(low), scale)
 
     def by_families(self, families: Sequence[Family]) -> dict[int, Floats]:
@@ -120,7 +123,9 @@ class Expectation:
         form = np.column_stack(
             [np.zeros((len(rows), skip)), -family.slopes[rows], np.ones(len(rows))]
         )
-        residual = (form * means).sum(axis=1) - family.intercepts[rows]
+        sides = (form * means).sum(axis=1), family.intercepts[rows]
+        level = equal_within_rounding(*sides, np.abs(form * means).sum(axis=1))
+        residual = np.where(level, 0.0, sides[0] - sides[1])
         shared = np.einsum("kij,kj->ki", covariances, form)
         widest = (np.abs(form) * np.sqrt(covariances.diagonal(axis1=1, axis2=2))).sum(axis=1)
         pull = shared[:, 0] * skip

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from gbndsl.arrays import ROUNDING
 from gbndsl.diagnostics import GbnError
 from gbndsl.engines.mixed.families import with_value
 from gbndsl.engines.mixed_inference import MixedInference
@@ -36,6 +37,9 @@ def nearest(
     quantity, operator, bound = constraint
     sign, by_logs = 1 if ">" in operator else -1, parameter.kind == Kind.VARIANCE and current > 0
 
+    # A mean's size says only where its origin is, so it gets no more margin than its rounding.
+    margin = (ROUNDING if isinstance(quantity, Moment) else _MARGIN) * abs(bound)
+
     def value_at(distance: float) -> float:
         return current * math.exp(distance) if by_logs else current + distance * step
 
@@ -48,7 +52,7 @@ def nearest(
                 found = engine.probability(quantity, evidence)
         except GbnError:  # the evidence has become impossible, or a number overflows
             return -abs(bound) - 1
-        return sign * (found - bound) - _MARGIN * abs(bound)
+        return sign * (found - bound) - margin
 
     steps = STEPS[STEPS <= _FARTHEST_LOG] if by_logs else STEPS
     sides = [steps] if parameter.kind == Kind.VARIANCE and not by_logs else [-steps, steps]
