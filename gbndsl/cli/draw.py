@@ -35,7 +35,7 @@ def command(
     focus: tuple[str, ...],
     depth: int,
     scenario: str | None,
-    evidence: str | None,
+    evidence: tuple[str, ...],
     max_nodes: int | None,
 ) -> None:
     """Draw a network as SVG, DOT or Mermaid.

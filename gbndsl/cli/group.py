@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections import Counter
 from importlib import import_module
 from typing import Any
 
@@ -41,7 +42,10 @@ class Commands(click.Group):
 
             hint = suggest(name, COMMANDS, "commands")
             ctx.fail(f"there is no command {name!r}; {hint}")
-        return super().resolve_command(ctx, args)
+        found, command, rest = super().resolve_command(ctx, args)
+        if command is not None and not ctx.resilient_parsing:
+            _refuse_repeats(command.context_class(command, ctx, found), rest)
+        return found, command, rest
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -61,6 +65,18 @@ class Commands(click.Group):
             problem = f"cannot use {error.filename or 'the output'}: {error.strerror}"
             warn([Diagnostic(problem, hint=OUTPUT_HINT)])
         raise click.exceptions.Exit(2)
+
+
+def _refuse_repeats(ctx: click.Context, args: list[str]) -> None:
+    """click would keep the last value of an option that takes only one, and say nothing."""
+    try:
+        _, _, given = ctx.command.make_parser(ctx).parse_args(list(args))
+    except click.UsageError:  # the command's own parsing reports it
+        return
+    for option, count in Counter(given).items():
+        if count > 1 and isinstance(option, click.Option) and not option.multiple:
+            names = " / ".join(option.opts)
+            ctx.fail(f"{names} is given {count} times, and can be given only once")
 
 
 @click.group(

@@ -11,7 +11,10 @@ import click
 from gbndsl.cli.common import FILE, progress
 
 evidence_option = click.option(
-    "--evidence", metavar="TEXT", help="Names of evidence and observations, as after a query's bar."
+    "--evidence",
+    metavar="TEXT",
+    multiple=True,
+    help="Names of evidence and observations, as after a query's bar; may be repeated.",
 )
 
 decimal_option = click.option(

@@ -19,7 +19,7 @@ from gbndsl.diagnostics import printable
 @click.option("-o", "--output", metavar="OUT.html", type=FILE, required=True, help="The page.")
 @click.option("--query", "queries", metavar="EXPR", multiple=True, help="Answer this as well.")
 @evidence_option
-def command(path: str, output: str, queries: tuple[str, ...], evidence: str | None) -> None:
+def command(path: str, output: str, queries: tuple[str, ...], evidence: tuple[str, ...]) -> None:
     """Write one offline page with the network, its assertions, scenarios and queries.
 
     The page is written whenever the model compiles, even if an assertion fails.
