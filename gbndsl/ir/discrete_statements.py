@@ -13,7 +13,6 @@ from gbndsl.diagnostics import Span
 from gbndsl.ir.draft import Layout, Locate, TableNode
 from gbndsl.ir.mistakes import Mistakes, repeats
 from gbndsl.ir.rows import Known, States, lay_out
-from gbndsl.ir.tables import ROW_TOLERANCE
 from gbndsl.model.discrete import NoisyMax
 from gbndsl.names import counted, spell, spell_list, spell_state
 from gbndsl.syntax.statements import DiscreteNode, Entries, Link, NoisyNode
@@ -30,7 +29,6 @@ def table_part(node: DiscreteNode | NoisyNode, known: Known, mistakes: Mistakes)
         node.span,
         locate=_locator(node),
         layout=Layout(None),
-        row_tolerance=ROW_TOLERANCE,
     )
     if not states.is_sound:
         return part

@@ -52,7 +52,7 @@ def _build(draft: Draft, columns: Columns, scope: Scope, mistakes: Mistakes) -> 
             return gaussian
     from gbndsl.ir.tables import lower_tables
 
-    discrete = lower_tables(columns, scope, draft.row_tolerance, mistakes)
+    discrete = lower_tables(columns, scope, mistakes)
     if not varying and not len(gaussian):
         return discrete
     from gbndsl.ir.switches import lower_switches

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,6 +12,8 @@ from gbndsl.graph import Dag
 from gbndsl.ir.columns import Columns
 from gbndsl.ir.draft import TableNode
 from gbndsl.ir.mistakes import Mistakes, repeats
+from gbndsl.ir.row_sums import rounding as rounding
+from gbndsl.ir.row_sums import sums_to_one
 from gbndsl.ir.rows import within_limit
 from gbndsl.ir.scope import Scope
 from gbndsl.model.discrete import Conditional, DiscreteModel, NoisyMax
@@ -24,21 +25,14 @@ _FEW_ENTRIES = 32
 Family = tuple[list[int], Conditional]
 
 
-def rounding(state_count: int) -> float:
-    """How far from 1 the sum of a normalised row can be. Such a row is left as it is."""
-    return 2 * (state_count + 2) * sys.float_info.epsilon
-
-
-def lower_tables(
-    columns: Columns, scope: Scope, tolerance: float, mistakes: Mistakes
-) -> DiscreteModel:
+def lower_tables(columns: Columns, scope: Scope, mistakes: Mistakes) -> DiscreteModel:
     tables = columns.tables
     states = {node: _check_states(table, mistakes) for node, table in tables.items()}
     families: dict[int, Family | None] = {}
     for node, table in tables.items():
         parents = scope.discrete_parents(table.name, table.parents, table.locate, table.span)
         axes = None if parents is None else [tables[parent].states for parent in parents]
-        conditional = _lower_conditional(table, axes, tolerance, mistakes)
+        conditional = _lower_conditional(table, axes, mistakes)
         if parents is not None and any(states[at] != tables[at].states for at in (*parents, node)):
             conditional = None
         if scope.kept[node]:
@@ -100,7 +94,7 @@ def _check_states(table: TableNode, mistakes: Mistakes) -> tuple[str, ...]:
 
 
 def _lower_conditional(
-    table: TableNode, axes: list[tuple[str, ...]] | None, tolerance: float, mistakes: Mistakes
+    table: TableNode, axes: list[tuple[str, ...]] | None, mistakes: Mistakes
 ) -> Conditional | None:
     """`axes` holds the states of each parent, if they are known. Rows are checked regardless."""
     written, layout, width = table.conditional, table.layout, len(table.states)
@@ -118,13 +112,13 @@ def _lower_conditional(
         return None
     if isinstance(written, NoisyMax):
         stacked = written.rows()
-        rows = _check_rows(table, stacked, None, tolerance, mistakes)
+        rows = _check_rows(table, stacked, None, mistakes)
         rows.flags.writeable = False
         *links, leak = np.split(rows, offsets(written.shape[:-1])[1:])
         sound = layout is None or layout.rows is not None
         return NoisyMax(tuple(links), leak[0], written.ranking) if sound else None
     labelled = axes if layout is None else None
-    rows = _check_rows(table, written.reshape(-1, width), labelled, tolerance, mistakes)
+    rows = _check_rows(table, written.reshape(-1, width), labelled, mistakes)
     if shape is None or (layout is not None and layout.rows is None):
         return None
     if not within_limit(table.name, shape, table.span, mistakes):
@@ -144,7 +138,6 @@ def _check_rows(
     table: TableNode,
     written: Floats,
     axes: list[tuple[str, ...]] | None,
-    tolerance: float,
     mistakes: Mistakes,
 ) -> Floats:
     """A copy of the rows, each a distribution. An unknown entry stays NaN if that is allowed."""
@@ -164,19 +157,19 @@ def _check_rows(
     def subject(row: int) -> str:
         return _name_row(table, axes, row, len(rows))
 
-    tolerance = table.row_tolerance or tolerance
     invalid = np.count_nonzero((rows < 0) | np.isinf(rows), axis=1) > 0
     for row in mistakes.each(invalid, locate):
         fault = "a negative" if (rows[row] < 0).any() else "an infinite"
         mistakes.add(f"{subject(row)} has {fault} entry", locate(row), "entries lie from 0 to 1")
     gaps = np.isnan(sums) & ~invalid
     mistakes.unknown(gaps, lambda row: (subject(row), locate(row)))
-    off = (errors > tolerance + rounding(width)) & ~invalid
+    off = ~(invalid | gaps)
+    off[off] = ~sums_to_one(rows[off])
     for row in mistakes.each(off, locate):
         mistakes.add(
             f"{subject(row)} sums to {sums[row]:.10g}, not 1",
             locate(row),
-            _sum_hint(float(sums[row]), tolerance),
+            _sum_hint(float(sums[row])),
         )
     wrong = invalid | off if mistakes.allow_unknown else invalid | off | gaps
     near = (errors > rounding(width)) & ~wrong
@@ -196,7 +189,7 @@ def _name_row(table: TableNode, axes: list[tuple[str, ...]] | None, row: int, co
     return f"the row of {spell(table.name)} for {conditions}"
 
 
-def _sum_hint(total: float, tolerance: float) -> str:
+def _sum_hint(total: float) -> str:
     if abs(total - 100) < 1:
         return "write probabilities, not percentages: 0.25 for 25%"
-    return f"correct an entry; a sum within {tolerance:g} of 1 is normalised"
+    return "correct an entry; a row may miss 1 only by what rounding its digits explains"

@@ -101,15 +101,6 @@ def test_an_empty_import_does_not_make_a_model(files):
     assert not load_text('accept "f" because "the model is retired"').diagnostics
 
 
-def test_another_tools_file_keeps_its_own_tolerance(files):
-    bif = "network x {}\nvariable S { type discrete [2] { y, n }; }\n"
-    bif += "probability (S) { table 0.5, 0.495; }"
-    files(
-        {"x.bif": bif, "m.gbn": 'import "x.bif"\nnode T [a, b] given S {\ny: 0.5, 0.495\nn: 1, 0 }'}
-    )
-    assert reported(load("m.gbn")) == ["m.gbn:3:1 this row of T sums to 0.995, not 1"]
-
-
 def test_tables_as_a_spreadsheet_saves_them(files):
     nodes = "\ufeffSD;Note;Name;Intercept;Mean\r\n0,5;x;A;;1,5\r\n2;;B;-1;\r\n"
     files({"m.gbn": TABLES, "n.csv": nodes, "a.csv": "To,From,Coefficient\nB,A,2\n"})

@@ -43,7 +43,7 @@ def test_a_table_that_is_wrong_throughout_is_cut_short():
 @given(generator=generators)
 def test_normalising_twice_changes_nothing(generator):
     width = int(generator.integers(1, 300))
-    row = random_table(generator, (width,), 0.3) * generator.uniform(0.991, 1.009)
+    row = random_table(generator, (width,), 0.3).round(int(generator.integers(5, 12)))
 
     def lowered(row):
         table = TableNode("S", tuple(map(str, range(width))), (), row, None)
