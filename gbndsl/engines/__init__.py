@@ -11,18 +11,18 @@ if TYPE_CHECKING:
 
 
 def inference_for(model: Model) -> Inference:
-    return cast("Inference", _engine(model, "inference"))
+    return cast("Inference", _planned(model, "inference"))
 
 
 def analysis_for(model: Model) -> Analysis:
-    return cast("Analysis", _engine(model, "analysis"))
+    return cast("Analysis", _planned(model, "analysis"))
 
 
 def rows_for(model: Model) -> Rows:
-    return cast("Rows", _engine(model, "rows"))
+    return cast("Rows", engine_of(model, "rows"))
 
 
-def _engine(model: Model, role: str) -> Any:
+def engine_of(model: Model, role: str) -> Any:
     """`GaussianRows` is in `gaussian_rows`, and so on. It is built once for each network."""
 
     def build() -> Any:
@@ -30,3 +30,10 @@ def _engine(model: Model, role: str) -> Any:
         return getattr(module, model.kind.title() + role.title())(model)
 
     return model.derived(role, build)
+
+
+def _planned(model: Model, role: str) -> Any:
+    """Only a mixed network leaves a choice of engine."""
+    if model.kind != "mixed":
+        return engine_of(model, role)
+    return getattr(import_module(f"{__name__}.planner"), "Planned" + role.title())(model)

@@ -7,13 +7,14 @@ from functools import cached_property
 
 import numpy as np
 
-from gbndsl.arrays import Floats, Ints
+from gbndsl.arrays import Bools, Floats, Ints
 from gbndsl.diagnostics import GbnError, ImpossibleEvidence
+from gbndsl.discrete.entries import Entries
 from gbndsl.engines.discrete_analysis import DiscreteAnalysis
 from gbndsl.engines.gaussian_analysis import GaussianAnalysis
-from gbndsl.engines.mixed.families import WeighedFamily, weighed_families, without_arc
+from gbndsl.engines.mixed.families import Family, WeighedFamily, weighed_families, without_arc
 from gbndsl.engines.mixed.information import accurate, information
-from gbndsl.engines.mixed.posterior import posterior_of
+from gbndsl.engines.mixed.posterior import posterior_of, split
 from gbndsl.engines.mixed.sensitivity import Expectation, derivatives, relevant_nodes
 from gbndsl.engines.mixed.tuning import STEPS, nearest
 from gbndsl.engines.mixed_inference import MixedInference
@@ -22,7 +23,7 @@ from gbndsl.engines.rankings import effect_of, joined, renumbered, taken
 from gbndsl.model import NO_EVIDENCE, Evidence, Model
 from gbndsl.model.events import Constraint, InState, Moment, Quantity
 from gbndsl.model.mixed import MixedModel
-from gbndsl.model.parameters import Parameters
+from gbndsl.model.parameters import Kind, Parameters
 from gbndsl.names import spell_list
 
 _MOST_SEARCHES = 500
@@ -102,8 +103,8 @@ class MixedAnalysis:
     def tolerance(self, budget: float, targets: Ints | None, evidence: Evidence) -> Ranking:
         if targets is not None or not evidence.is_empty:
             raise GbnError(
-                "in a mixed network, tolerance is only for the joint with no evidence: the KL "
-                "between mixtures has no closed form to invert",
+                "where discrete nodes switch Gaussian ones, tolerance is only for the joint with "
+                "no evidence: the KL between mixtures has no closed form to invert",
                 hint="use sensitivity, or vary a number in a scenario and ask for its kl",
             )
         model = self.model
@@ -120,6 +121,26 @@ class MixedAnalysis:
                 Ranking(family.parameters, columns, np.minimum(down, up) / family.natural_steps())
             )
         return joined(parts)
+
+    def whole_ranges(self, nodes: Bools, evidence: Evidence) -> Ranking:
+        """The tolerances of nodes that have no bearing on the question."""
+        model = self.model
+        tables = np.flatnonzero(nodes[model.discrete_nodes]).tolist()
+        entries = Entries(model.discrete, tables, split(model, evidence)[0].observed)
+        equations = np.flatnonzero(nodes[model.gaussian_nodes]).tolist()
+
+        def listed(each: Entries | Family) -> Ranking:
+            kinds = each.parameters.kinds
+            is_entry = np.isin(kinds, [Kind.ENTRY, Kind.LINK])
+            columns = {
+                "current": each.current,
+                "low": np.where(is_entry | (kinds == Kind.VARIANCE), 0.0, -np.inf),
+                "high": np.where(is_entry, 1.0, np.inf),
+            }
+            return Ranking(each.parameters, columns, np.full(len(kinds), np.inf))
+
+        families = (listed(Family(model, node)) for node in equations)
+        return joined([self._of_tables(listed(entries)), *families])
 
     @np.errstate(all="ignore")
     def sensitivity(self, target: int | Quantity, evidence: Evidence) -> Ranking:
@@ -193,8 +214,8 @@ class MixedAnalysis:
         quantity, operator, bound = constraint
         if isinstance(quantity, Moment) and quantity.statistic != "mean":
             raise GbnError(
-                "in a mixed network, tune takes a probability or a mean: the spread of a mixture "
-                "is not linear in its weights",
+                "for a node that discrete ones switch, tune takes a probability or a mean: the "
+                "spread of a mixture is not linear in its weights",
                 hint="constrain a tail probability instead, such as P(X > 10) < 0.05",
             )
         expectation = Expectation(posterior_of(self.model, evidence), quantity)

@@ -1,4 +1,4 @@
-"""Which arcs hold a graph together, when their directions are ignored."""
+"""The connected parts of a graph, and the arcs that hold them together, ignoring directions."""
 
 from __future__ import annotations
 
@@ -7,6 +7,18 @@ import numpy as np
 from gbndsl.arrays import Bools, Ints
 from gbndsl.graph.dag import Dag
 from gbndsl.kernels import kernel
+
+
+def component_labels(dag: Dag, inside: Bools) -> Ints:
+    """For each node, the first that arcs join it to. The nodes inside include their ancestors."""
+    arcs, leaders = inside[dag.children], np.arange(dag.node_count)
+    one, other = dag.parents[arcs], dag.children[arcs]
+    while (leaders[one] != leaders[other]).any():
+        ends = leaders[one], leaders[other]
+        np.minimum.at(leaders, np.maximum(*ends), np.minimum(*ends))
+        while (leaders[leaders] != leaders).any():
+            leaders = leaders[leaders]
+    return leaders
 
 
 def spanning_forest(dag: Dag, preferred: Ints) -> Bools:

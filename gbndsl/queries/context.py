@@ -39,6 +39,14 @@ class Context(NamedTuple):
         unsettled[self.evidence.settled] = False
         return np.flatnonzero(unsettled)
 
+    def is_mixture(self, nodes: Ints) -> bool:
+        """Whether discrete nodes switch the posterior of these Gaussian ones."""
+        if self.model.kind != "mixed":
+            return False
+        from gbndsl.engines.planner import single
+
+        return single(self.model, nodes, self.evidence).model.kind == "mixed"
+
     def names(self, nodes: Ints) -> LazyColumn:
         names = self.model.names
         return LazyColumn(len(nodes), lambda row: names[nodes[row]])

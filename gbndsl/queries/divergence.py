@@ -33,8 +33,14 @@ def _explained(context: Context, edited: Edited, targets: Sequence[int], result:
         return result
     if coin := coin_reading(float(result.value or 0)):
         result = result._replace(notes=(*result.notes, coin))
-    is_whole = not targets and context.evidence.is_empty
-    if is_whole and isinstance(first, GaussianModel) and isinstance(second, GaussianModel):
+    if targets or not context.evidence.is_empty:
+        return result
+    if first.kind == "mixed":
+        from gbndsl.engines.planner import plan
+
+        if len(parts := plan([first, second], None, context.evidence)) == 1:
+            first, second = parts[0].models
+    if isinstance(first, GaussianModel) and isinstance(second, GaussianModel):
         return explain_edits(result, first, second)
     return result
 

@@ -102,7 +102,7 @@ def joint(context: Context, *nodes: int) -> Result:
     for name, column in zip(names, answer.covariance, strict=True):
         columns[unused_key(name, columns)] = column
     note = "The columns after the mean are the covariance matrix."
-    if context.model.kind == "mixed":
+    if context.is_mixture(gaussian):
         note += " These are the moments of a mixture, which `components` lists."
     return Result(
         rows=Table(columns),
@@ -114,7 +114,7 @@ def joint(context: Context, *nodes: int) -> Result:
 
 def components(context: Context, *nodes: int) -> Result:
     wanted = indices(nodes)
-    if context.model.kind == "mixed":
+    if context.is_mixture(wanted):
         return Result(rows=cast("Mixtures", context.inference).components(wanted, context.evidence))
     names, columns = list(context.names(wanted)), {"weight": [1.0]}
     for name, moments in _marginals(context, wanted).items():

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
+from gbndsl.diagnostics import GbnError
 from gbndsl.engines import rows_for
+from gbndsl.engines.planner import single
 from gbndsl.model import Result, Table
 from gbndsl.model.results import Column
 from gbndsl.queries.context import Context
@@ -20,8 +22,16 @@ _FEW_DRAWS = 100
 
 def simulate(context: Context, draws: int, *nodes: int) -> Result:
     model, wanted = context.model, context.named_or_unsettled(nodes)
-    marginals, errors, effective = cast("DiscreteRows", rows_for(model)).weighted_marginals(
-        wanted, context.evidence, draws, np.random.default_rng(_SEED)
+    wanted = wanted[model.cardinalities[wanted] > 0]
+    asked = wanted if len(wanted) else np.flatnonzero(model.cardinalities)
+    part = single(model, asked, context.evidence)
+    if part.model.kind != "discrete":
+        raise GbnError(
+            "simulate cannot weigh evidence on a Gaussian node that discrete ones switch",
+            hint="use posterior",
+        )
+    marginals, errors, effective = cast("DiscreteRows", rows_for(part.model)).weighted_marginals(
+        part.position[wanted], part.evidence, draws, np.random.default_rng(_SEED)
     )
     notes = [
         f"Approximate: likelihood weighting with {draws:,} draws, worth {effective:,.0f} "

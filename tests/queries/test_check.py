@@ -63,7 +63,7 @@ query kl(1) | 1 | a scenario is needed
 query P(X7 = 1) | X7 = 1 | not an event
 query P(X7) | X7 | an event is needed
 query map(X1) | X1 | needs a discrete node
-query simulate(100) | simulate | for discrete networks
+query simulate(100) | simulate | for discrete and mixed networks
 query mpe(¦ worn) | mpe | this one is Gaussian
 query independent(X1, X2 ¦ X3 = 1) | X3 = 1 | write the name alone
 query independent(X1, X2 ¦ X1) | X1 | named twice
@@ -109,7 +109,7 @@ scenario s { set P(Sky = grey ¦ Leak = no) = 0.1 } | Leak | not a parent
 scenario s { set P(Sky = grey ¦ Season = wet, Season = dry) = 0.1 } | Season | named twice
 scenario s { set link P(Leak = yes) = 0.1 } | link P(Leak = yes) | has no links
 scenario s { remove arc Season -> Sky } | remove arc Season -> Sky | needs `refit`
-query wasserstein(same) | wasserstein | for Gaussian networks
+query wasserstein(same) | wasserstein | for Gaussian and mixed networks
 query mean(Leak) | Leak | needs a Gaussian node
 query P(Season > wet) | Season > wet | no order
 query simulate(1e12) | 1e12 | the limit is
@@ -186,7 +186,7 @@ def test_a_conflict_names_both_places():
 
 
 def test_checking_builds_no_engine(monkeypatch):
-    monkeypatch.setattr(engines, "_engine", lambda *_: pytest.fail("computed"))
+    monkeypatch.setattr(engines, "engine_of", lambda *_: pytest.fail("computed"))
     gbndsl.loads(MACHINE + "scenario s { reverse arc X6 -> X7 refit, set intercept X6 = 0 }")
     gbndsl.loads(WEATHER + "scenario s { remove arc Season -> Sky refit, set P(Sky = grey) = 1 }")
     gbndsl.loads(PATIENTS + "scenario s { remove arc Sex -> Pressure refit, set mean Risk = 1 }")

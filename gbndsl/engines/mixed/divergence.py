@@ -53,7 +53,8 @@ def divergence(
 ) -> Divergence:
     if measure == "wasserstein":
         raise GbnError(
-            "the Wasserstein distance is for Gaussian networks: mixtures have no closed form",
+            "the Wasserstein distance needs Gaussian nodes that no discrete one switches: "
+            "mixtures have no closed form",
             hint="use hellinger, kl or jeffreys",
         )
     if measure == "kl" and targets is None and evidence.is_empty:

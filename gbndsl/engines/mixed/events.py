@@ -12,6 +12,7 @@ from gbndsl.diagnostics import GbnError
 from gbndsl.engines.discrete_inference import DiscreteInference
 from gbndsl.engines.mixed.numbers import states_at
 from gbndsl.engines.mixed.posterior import MixedPosterior, Mixture
+from gbndsl.engines.renumbering import quantity_within
 from gbndsl.gaussian import tails
 from gbndsl.model.events import Compound, Event, InState, Threshold, nodes_of
 from gbndsl.model.mixed import MixedModel
@@ -25,17 +26,10 @@ def probability(posterior: MixedPosterior, event: Event) -> float:
     if model.is_discrete[nodes_of(event)].all():
         weights = posterior.weights
         return DiscreteInference(weights.model).probability(
-            localised(model, event), weights.evidence
+            quantity_within(event, model.local), weights.evidence
         )
     mixture, chances = by_configuration(posterior, event)
     return 1.0 if chances.min() == 1 else min(float(mixture.weights @ chances), 1.0)
-
-
-def localised(model: MixedModel, event: Event) -> Event:
-    """An event on nodes of one kind, by their indices in their own part."""
-    if isinstance(event, Compound):
-        return event._replace(parts=tuple(localised(model, part) for part in event.parts))
-    return event._replace(node=int(model.local[event.node]))
 
 
 def by_configuration(posterior: MixedPosterior, event: Event) -> tuple[Mixture, Floats]:

@@ -7,7 +7,7 @@ blocks that are independent given the discrete nodes, and each is enumerated on 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import NamedTuple
@@ -34,10 +34,12 @@ from gbndsl.engines.mixed.numbers import (
     states_at,
 )
 from gbndsl.engines.mixed.weights import Potential, Weights
+from gbndsl.engines.renumbering import evidence_within
 from gbndsl.gaussian.equations import remembered
 from gbndsl.gaussian.posterior import Findings
 from gbndsl.graph import Dag
-from gbndsl.model import Evidence, Reading
+from gbndsl.graph.connectivity import component_labels
+from gbndsl.model import Evidence
 from gbndsl.model.mixed import MixedModel
 from gbndsl.names import spell_list
 
@@ -63,21 +65,9 @@ class Mixture(NamedTuple):
 
 def split(model: MixedModel, evidence: Evidence) -> tuple[Evidence, Evidence]:
     """The evidence on the discrete part and on the Gaussian one, each in its own numbering."""
-
-    def part(values: Mapping[int, float], discrete: bool) -> dict[int, float]:
-        kind = int if discrete else float
-        return {
-            int(model.local[node]): kind(value)
-            for node, value in values.items()
-            if model.is_discrete[node] == discrete
-        }
-
-    observed, forced, readings, likelihoods = evidence
-    weights = {int(model.local[node]): each for node, each in likelihoods.items()}
-    read = tuple(Reading(int(model.local[node]), *rest) for node, *rest in readings)
     return (
-        Evidence(part(observed, True), part(forced, True), (), weights),
-        Evidence(part(observed, False), part(forced, False), read),
+        evidence_within(evidence, model.is_discrete, model.local),
+        evidence_within(evidence, ~model.is_discrete, model.local),
     )
 
 
@@ -371,14 +361,7 @@ def _possible(logs: Floats) -> Floats:
 
 def connected(dag: Dag, inside: Bools) -> list[Ints]:
     """The parts that the arcs join, among nodes that include their ancestors."""
-    nodes, arcs = np.flatnonzero(inside), inside[dag.children]
-    leaders = np.arange(dag.node_count)
-    one, other = dag.parents[arcs], dag.children[arcs]
-    while (leaders[one] != leaders[other]).any():
-        ends = leaders[one], leaders[other]
-        np.minimum.at(leaders, np.maximum(*ends), np.minimum(*ends))
-        while (leaders[leaders] != leaders).any():
-            leaders = leaders[leaders]
+    nodes, leaders = np.flatnonzero(inside), component_labels(dag, inside)
     nodes = nodes[leaders[nodes].argsort(kind="stable")]
     return np.split(nodes, np.flatnonzero(np.diff(leaders[nodes])) + 1) if len(nodes) else []
 
