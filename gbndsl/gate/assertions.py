@@ -1,4 +1,4 @@
-"""Evaluating `drift`, `change` and `ratio`, each in the terms of the version that states it."""
+"""Evaluating assertions across a change, each in the terms of the version that states it."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from typing import NamedTuple
 from gbndsl.diagnostics import Diagnostic, GbnError
 from gbndsl.frontend.program import Program
 from gbndsl.gate.shared import drift
-from gbndsl.gate.versions import Versions
+from gbndsl.gate.statements import dropped_assertions
+from gbndsl.gate.versions import Claims, Versions
 from gbndsl.model import Evidence, Model, Result
 from gbndsl.model.states import all_states, with_states
 from gbndsl.names import spell, spell_list, spell_state
@@ -19,6 +20,12 @@ from gbndsl.queries.registry import FUNCTIONS
 from gbndsl.syntax.printer import print_term
 from gbndsl.syntax.statements import Call, Question
 
+_ORIGINS = {
+    "base": ("This limit is the old version's, and binds the change that edits it.",),
+    "target": ("This limit stands on the target branch.",),
+    "work tree": (),
+}
+
 
 class _Side(NamedTuple):
     """One version, with the other's network in its terms."""
@@ -27,6 +34,7 @@ class _Side(NamedTuple):
     other: Evaluator
     other_as_declared: Model
     is_old: bool
+    origin: tuple[str, ...]
 
 
 class _NotShared(Exception):
@@ -41,7 +49,7 @@ def version_assertions(versions: Versions) -> tuple[list[Result], list[Diagnosti
     for claims in versions.claims:
         if not (questions := list(_comparing(claims.program))):
             continue
-        side = _side(claims.program, claims.other, claims.is_old)
+        side = _side(claims)
         if not claims.is_old:
             current += [_evaluate(side, question) for question in questions]
             continue
@@ -49,7 +57,8 @@ def version_assertions(versions: Versions) -> tuple[list[Result], list[Diagnosti
             try:
                 results += [_evaluate(side, question)] if question.keyword == "assert" else []
             except GbnError as error:
-                errors += error.diagnostics
+                hint = "merge the target into this branch" * (claims.origin == "target")
+                errors += [each._replace(hint=hint or each.hint) for each in error.diagnostics]
     return [
         old for old in results if not any(_agree(old, new) for new in current)
     ] + current, errors
@@ -66,13 +75,31 @@ def has_version_assertions(program: Program) -> bool:
 
 
 def dropped_limits(old: Program, new: Program) -> list[str]:
-    """Those that the new version does not state in the same words."""
-    before, after = (
-        [print_term(each.term) for each in _comparing(program) if each.keyword == "assert"]
-        for program in (old, new)
-    )
-    kept = set(after)
-    return [each for each in before if each not in kept]
+    """Those that the new version does not state alike, with the same evidence and scenarios."""
+    return [
+        print_term(question.term) + (f" ({cause})" if cause else "")
+        for question, cause in dropped_assertions(old, [new])
+        if _compares_versions(question)
+    ]
+
+
+def former_assertions(versions: Versions) -> Iterator[Result]:
+    """What each plain assertion that is removed or edited would give, as it was written."""
+    successors = [each.program for each in versions.claims if not each.is_old]
+    for claims in (each for each in versions.claims if each.origin == "base"):
+        dropped = dropped_assertions(claims.program, successors, versions.renaming.nodes)
+        plain = [each for each in dropped if not _compares_versions(each.question)]
+        if not plain:
+            continue
+        evaluator = _side(claims).other
+        for question, cause in plain:
+            try:
+                result, notes = evaluator.evaluate(question), []
+            except GbnError as error:
+                result = Result(print_term(question.term), passed=False, span=question.span)
+                notes = [f"It cannot be evaluated on the new version: {error.reason}."]
+            notes += [f"Its words are the same, but {cause}."] * bool(cause)
+            yield result._replace(notes=(*notes, *result.notes))
 
 
 def _comparing(program: Program) -> Iterator[Question]:
@@ -87,11 +114,12 @@ def _compares_versions(question: Question) -> bool:
     return function is not None and function.compares_versions
 
 
-def _side(program: Program, other: Model, is_old: bool) -> _Side:
+def _side(claims: Claims) -> _Side:
     """In the other version, a state that only this one has is there, and never occurs."""
+    _, program, other = claims
     widened = with_states(other, all_states(other, program.model))
     elsewhere = Evaluator(program._replace(model=widened, places=None))
-    return _Side(Evaluator(program), elsewhere, other, is_old)
+    return _Side(Evaluator(program), elsewhere, other, claims.is_old, _ORIGINS[claims.origin])
 
 
 def _agree(old: Result, new: Result) -> bool:
@@ -102,7 +130,6 @@ def _agree(old: Result, new: Result) -> bool:
 
 def _evaluate(side: _Side, question: Question) -> Result:
     claim, blank = claim_of(question), side.own.evaluate(question)._replace(skipped=False)
-    origin = ("This limit is the old version's, and binds the change that edits it.",) * side.is_old
     try:
         measure = _drift if blank.function == "drift" else _movement
         value, unit, notes = measure(side, claim.call)
@@ -111,10 +138,12 @@ def _evaluate(side: _Side, question: Question) -> Result:
         if isinstance(error, GbnError) and not missing:
             raise error.at(claim.call.span) from None
         if side.is_old:
-            return blank._replace(passed=False, notes=(f"In the new version, {missing}.", *origin))
+            return blank._replace(
+                passed=False, notes=(f"In the new version, {missing}.", *side.origin)
+            )
         return blank._replace(skipped=True, notes=(f"Not gated: in the old version, {missing}.",))
     passed = claim.holds(value) if claim.is_assertion else None
-    return blank._replace(value=value, unit=unit, passed=passed, notes=notes + origin)
+    return blank._replace(value=value, unit=unit, passed=passed, notes=notes + side.origin)
 
 
 def _missing_state(side: _Side, call: Call) -> str:

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from gbndsl.diagnostics import Diagnostic, GbnError
 from gbndsl.frontend.program import Program
-from gbndsl.gate.assertions import dropped_limits, plain_assertions, version_assertions
+from gbndsl.gate.assertions import (
+    dropped_limits,
+    former_assertions,
+    plain_assertions,
+    version_assertions,
+)
+from gbndsl.gate.costs import worst_first
 from gbndsl.gate.fingerprint import fingerprint
 from gbndsl.gate.movement import moved_marginals
 from gbndsl.gate.numbers import equation_changes
@@ -18,15 +24,6 @@ from gbndsl.gate.versions import Claims, Versions
 from gbndsl.model import Result
 from gbndsl.syntax.printer import spell_number
 from gbndsl.syntax.statements import Accept
-
-_WITHOUT_EFFECT = (
-    "node renamed",
-    "units changed",
-    "state renamed",
-    "states reordered",
-    "else rows",
-)
-_REMOVALS = ("node removed", "state removed")
 
 
 def judge_change(
@@ -44,12 +41,11 @@ def judge_change(
         changes=tuple(changes),
         limits=tuple(limits),
         assertions=tuple(plain_assertions(new)),
-        failures=tuple(
-            f"{each.kind}: {each.subject}" for each in changes if each.kind in _REMOVALS
-        ),
+        failures=tuple(f"{each.kind}: {each.subject}" for each in changes if each.is_removal),
         errors=tuple(errors),
         not_gated=tuple(each.node for each in changes if each.kind == "node added"),
         dropped_limits=tuple(each for was in former for each in dropped_limits(was, new)),
+        dropped_assertions=tuple(former_assertions(versions)),
         fingerprint=fingerprint(old.model, new.model),
         models=(versions.before, versions.after),
     )
@@ -117,24 +113,13 @@ def _measured(verdict: FileVerdict, versions: Versions, max_kl: float | None) ->
         expression = f"--max-kl {spell_number(max_kl)}"
         limit = Result(expression, "drift", kl, "nats", passed=kl <= max_kl, limit=max_kl)
         limits = (limit, *limits)
-    changes = _worst_first(verdict.changes, by_node)
+    changes = worst_first(versions, verdict.changes, kl, by_node)
     return verdict._replace(kl=kl, by_node=by_node, notes=notes, limits=limits, changes=changes)
 
 
-def _worst_first(changes: Iterable[Change], by_node: Mapping[str, float]) -> tuple[Change, ...]:
-    def share_of(change: Change) -> float | None:
-        if change.kind in _WITHOUT_EFFECT or not by_node:
-            return None
-        return by_node.get(change.node)
-
-    costed = [change._replace(share=share_of(change)) for change in changes]
-    return tuple(sorted(costed, key=lambda each: (each.kind not in _REMOVALS, -(each.share or 0))))
-
-
 def _with_movement(verdict: FileVerdict, versions: Versions) -> FileVerdict:
-    edited = [each.node for each in verdict.changes if each.kind not in _WITHOUT_EFFECT]
     try:
-        return verdict._replace(moved=moved_marginals(versions, edited))
+        return verdict._replace(moved=moved_marginals(versions, verdict.changes))
     except GbnError as error:  # they explain the verdict, and do not decide it
         note = f"Marginals are not shown: {error.reason}."
         return verdict._replace(notes=(*verdict.notes, note))

@@ -2,72 +2,72 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, cast
 
 import numpy as np
 
 from gbndsl.arrays import Floats, Ints
-from gbndsl.engines import inference_for
-from gbndsl.gate.screening import candidates, few_marginals
+from gbndsl.gate.records import Change
+from gbndsl.gate.rounding import snapped
+from gbndsl.gate.screening import FEW, is_large, marginals_of, movement_bounds
 from gbndsl.gate.versions import Versions
-from gbndsl.model import NO_EVIDENCE, GaussianModel, Marginals, Table
+from gbndsl.model import GaussianModel, Marginals, Table
 
 MOST_SHOWN = 5
-_LARGE = 1000
 _NEGLIGIBLE = 1e-12
 
 
-def moved_marginals(versions: Versions, edited: Sequence[str]) -> Table:
-    """Ranked by the change in a probability, or in a mean and sd as a part of the old sd.
-
-    `edited` is worst first.
-    """
+def moved_marginals(versions: Versions, changes: Iterable[Change]) -> Table:
+    """Ranked by the change in a probability, or in a mean and sd as a part of the old sd."""
     before, after = versions.before, versions.after
+    edited = {name for change in changes for name in change.altered}
     sources = [after.index[name] for name in edited if name in after.index]
     if not sources:
         return Table({})
-    title = "Marginals that moved most"
-    if (
-        isinstance(before, GaussianModel)
-        and isinstance(after, GaussianModel)
-        and len(after) > _LARGE
-    ):
-        was, now = _screened(versions, before, after, sources)
-        title += f", of {len(now.nodes)} near the edits or with shifted means"
+    theirs, ours = versions.shared_nodes
+    chosen = np.flatnonzero(after.dag.descendants(sources)[ours])
+    if is_large(before) and is_large(after) and len(chosen) > FEW:
+        was, now = _screened(versions, chosen)
     else:
-        theirs, ours = versions.shared_nodes
-        downstream = after.dag.descendants(sources)[ours]
-        was = inference_for(before).marginals(theirs[downstream], NO_EVIDENCE)
-        now = inference_for(after).marginals(ours[downstream], NO_EVIDENCE)
+        was, now = marginals_of(before, theirs[chosen]), marginals_of(after, ours[chosen])
     ours = now.nodes
     is_discrete = after.cardinalities[ours] > 0
     ranked = _moments(was, now, ours[~is_discrete]) + _probabilities(was, now, ours[is_discrete])
     ranked.sort(key=lambda pair: -pair[0])
     rows = [row for distance, row in ranked[:MOST_SHOWN] if distance > _NEGLIGIBLE]
     keys = dict.fromkeys(key for row in rows for key in row)
-    return Table({key: [row.get(key) for row in rows] for key in keys}, title)
+    return Table({key: [row.get(key) for row in rows] for key in keys}, "Marginals that moved most")
 
 
-def _screened(
-    versions: Versions, before: GaussianModel, after: GaussianModel, sources: Sequence[int]
-) -> tuple[Marginals, Marginals]:
+def _screened(versions: Versions, chosen: Ints) -> tuple[Marginals, Marginals]:
+    """Of these shared nodes, the likeliest few, and any whose bound says that it may beat them."""
+    before, after = cast(GaussianModel, versions.before), cast(GaussianModel, versions.after)
     theirs, ours = versions.shared_nodes
-    shifts = np.zeros(len(after))
-    with np.errstate(all="ignore"):
-        steps = np.abs(after.means[ours] - before.means[theirs])
-        noise = np.sqrt(before.variances[theirs])  # an exact node has none, so use its own size
-        scales = np.where(noise > 0, noise, steps + np.abs(before.means[theirs]))
-        shifts[ours] = np.nan_to_num(steps / scales)
-    chosen = np.isin(ours, candidates(after.dag, sources, shifts))
-    return few_marginals(before, theirs[chosen]), few_marginals(after, ours[chosen])
+
+    def marginals(some: Ints) -> tuple[Marginals, Marginals]:
+        return marginals_of(before, theirs[some]), marginals_of(after, ours[some])
+
+    bounds = movement_bounds(before, theirs, after, ours)
+    chosen = chosen[np.argsort(-bounds[chosen], kind="stable")]
+    found = marginals(np.sort(chosen[:FEW]))
+    least_shown = max(np.sort(_distances(*found))[-MOST_SHOWN], _NEGLIGIBLE)
+    rivals = chosen[bounds[chosen] > least_shown]
+    return found if len(rivals) <= FEW else marginals(np.sort(rivals))
+
+
+@np.errstate(all="ignore")
+def _distances(was: Marginals, now: Marginals) -> Floats:
+    """hypot(change of mean, change of sd) / old sd. Rounding is no change."""
+    old_sd = np.sqrt(was.variances)
+    shifts = snapped(now.means, was.means) - was.means
+    distances: Floats = np.hypot(shifts, np.sqrt(now.variances) - old_sd) / old_sd
+    return np.where(np.isnan(distances), 0.0, distances)
 
 
 def _moments(was: Marginals, now: Marginals, nodes: Ints) -> list[tuple[float, dict[str, Any]]]:
     old_sd, new_sd = np.sqrt(was.variances), np.sqrt(now.variances)
-    with np.errstate(all="ignore"):
-        distances: Floats = np.hypot(now.means - was.means, new_sd - old_sd) / old_sd
-    distances[np.isnan(distances)] = 0.0
+    distances = _distances(was, now)
     columns = {"old mean": was.means, "new mean": now.means, "old sd": old_sd, "new sd": new_sd}
     return [
         (

@@ -31,7 +31,11 @@ def parameter_change(versions: Versions, parameter: Parameter, old: float, new: 
     kind, _, subject = parameter.label(model).partition(" ")
     kind = "coefficient" if parameter.kind == Kind.ARC else kind
     name = model.names[parameter.node]
-    return Change(kind, subject, name, float(old), float(new), versions.place(parameter))
+    parent = model.names[parameter.parent] if parameter.parent >= 0 else None
+    span = versions.place(parameter)
+    return Change(
+        kind, subject, name, float(old), float(new), span, parent=parent, row=parameter.row
+    )
 
 
 def _plain_changes(versions: Versions, names: list[str]) -> Iterator[Change]:
@@ -68,7 +72,10 @@ def _switched_changes(versions: Versions, name: str) -> Iterator[Change]:
         return
     _, gaussian, switches = Parts.of(model)
     by_sd = bool(gaussian.by_sd[gaussian.index[name]])
-    earlier, later = _columns(versions.before, name, by_sd), _columns(model, name, by_sd)
+    earlier, later = (
+        numbers_by_row(versions.before, name, by_sd),
+        numbers_by_row(model, name, by_sd),
+    )
     for key in (key for key in later if key in earlier):
         was, becomes = layout.old_rows(earlier[key]), later[key].reshape(-1)[layout.rows]
         kind, parent = key[0], model.index.get(key[1], -1) if key[0] == Kind.ARC else -1
@@ -83,7 +90,7 @@ def _switched_changes(versions: Versions, name: str) -> Iterator[Change]:
             yield change._replace(span=versions.place(parameter._replace(row=row)))
 
 
-def _columns(model: Model, name: str, by_sd: bool) -> dict[tuple[Kind, str], Floats]:
+def numbers_by_row(model: Model, name: str, by_sd: bool) -> dict[tuple[Kind, str], Floats]:
     """Each of a node's numbers, with an axis for each discrete parent."""
     _, gaussian, switches = Parts.of(model)
     node = gaussian.index[name]

@@ -9,11 +9,21 @@ from typing import Any, Literal, NamedTuple
 from gbndsl.diagnostics import Diagnostic, Span, errors_among
 from gbndsl.model import Model, Result, Table
 
+_WITHOUT_EFFECT = (
+    "node renamed",
+    "units changed",
+    "state renamed",
+    "states reordered",
+    "else rows",
+)
+
 
 class Change(NamedTuple):
     """One difference in meaning, in the new version's names and units.
 
     `node` is the node whose equation or table it alters, and `share` that node's part of the KL.
+    `kl` is the KL of making this edit alone. An arc, coefficient or link has a `parent`, and a
+    number or link that holds in one row has that `row`, numbered as in the new version.
     """
 
     kind: str
@@ -24,6 +34,24 @@ class Change(NamedTuple):
     span: Span | None = None
     remark: str = ""
     share: float | None = None
+    kl: float | None = None
+    parent: str | None = None
+    row: int = -1
+
+    @property
+    def has_effect(self) -> bool:
+        return self.kind not in _WITHOUT_EFFECT
+
+    @property
+    def is_removal(self) -> bool:
+        return self.kind in ("node removed", "state removed")
+
+    @property
+    def altered(self) -> tuple[str, ...]:
+        """The nodes whose equations or tables it alters: for a reversed arc, both ends."""
+        if self.kind == "arc reversed" and self.parent is not None:
+            return self.node, self.parent
+        return (self.node,) if self.has_effect else ()
 
 
 class FileVerdict(NamedTuple):
@@ -46,6 +74,8 @@ class FileVerdict(NamedTuple):
     fingerprint: str = ""
     accepted: str | None = None  # the reason given
     models: tuple[Model, Model] | None = None  # old and new, both in the new names and units
+    dropped_assertions: tuple[Result, ...] = ()  # the old version's plain ones, on the new network
+    strict: bool = False  # those must hold too
 
     @property
     def needs_accepting(self) -> bool:
@@ -54,7 +84,8 @@ class FileVerdict(NamedTuple):
 
     @property
     def passed(self) -> bool:
-        held = all(each.passed is not False for each in self.assertions)
+        binding = self.assertions + self.dropped_assertions * self.strict
+        held = all(each.passed is not False for each in binding)
         return held and (self.accepted is not None or not self.needs_accepting)
 
     @property

@@ -89,7 +89,7 @@ def _gather(
         except GbnError as error:
             diagnostics += error.diagnostics
             continue
-        files.append(file)
+        files.append(file._replace(strict=policy.strict))
         diagnostics += file.errors if file.accepted is None else ()
     files.sort(key=lambda file: (file.passed, -(file.kl or 0)))
     return Verdict(tuple(files), distinct(diagnostics), strict=policy.strict)

@@ -1,46 +1,80 @@
-"""In a large Gaussian network: the few marginals worth showing, without factoring it twice."""
+"""In a large Gaussian network: which marginals may have moved most, without factoring it twice."""
 
 from __future__ import annotations
-
-from collections.abc import Sequence
 
 import numpy as np
 
 from gbndsl.arrays import Floats, Ints
+from gbndsl.engines import inference_for
 from gbndsl.graph import Dag
-from gbndsl.model import GaussianModel, Marginals
+from gbndsl.model import NO_EVIDENCE, GaussianModel, Marginals, Model
 
-NEAREST, SHIFTED = 24, 8
+FEW = 32
+_LARGE = 1000
 _BLOCK = 64
+_MOST_STEPS = 20_000_000
+# The root mean square of 32 normal draws is under half their sd, or over twice it, with
+# probability 5e-6.
+_DRAWS, _MARGIN = 32, 2.0
 
 
-def candidates(dag: Dag, edited: Sequence[int], shifts: Floats) -> list[int]:
-    """The nodes nearest below the first edits, and those with the largest shift."""
-    found = list(dict.fromkeys(edited))[: NEAREST // 2]
-    for node in found:  # breadth first: the list grows while it is walked
-        children = [each for each in dag.children_of(node)[:NEAREST].tolist() if each not in found]
-        found += children[: NEAREST - len(found)]
-    largest = np.argsort(-shifts, kind="stable")[:SHIFTED]
-    return list(dict.fromkeys([*found, *largest[shifts[largest] > 0].tolist()]))
+def is_large(model: Model) -> bool:
+    return isinstance(model, GaussianModel) and len(model) > _LARGE
+
+
+def marginals_of(model: Model, nodes: Ints) -> Marginals:
+    """A pass over the arcs for each node, where that is less work than a factorisation."""
+    is_few = len(nodes) <= max(FEW, _MOST_STEPS // model.dag.size)
+    if isinstance(model, GaussianModel) and is_large(model) and is_few:
+        return few_marginals(model, nodes)
+    return inference_for(model).marginals(nodes, NO_EVIDENCE)
 
 
 @np.errstate(all="ignore")
 def few_marginals(model: GaussianModel, nodes: Ints) -> Marginals:
-    """Var x_j = sum_i v_i T[i, j]^2 with T = (I - B)^-1, solved in dense blocks from the end."""
-    order = model.dag.order
-    dag, origin = model.dag.renumbered(order)
-    coefficients, places = model.coefficients[origin], np.argsort(order)[nodes]
-    count = int(places.max(initial=0)) + 1
-    effects = np.zeros((count, len(nodes)))
-    effects[places, np.arange(len(nodes))] = 1.0
-    for start in range((count - 1) // _BLOCK * _BLOCK, -1, -_BLOCK):
-        end = min(start + _BLOCK, count)
-        arcs = slice(dag.starts[start], dag.starts[end])
-        parents, children, values = dag.parents[arcs], dag.children[arcs], coefficients[arcs]
-        inside = parents >= start
-        block = np.eye(end - start)
-        block[parents[inside] - start, children[inside] - start] = -values[inside]
-        effects[start:end] = np.linalg.solve(block, effects[start:end])
-        np.add.at(effects, parents[~inside], values[~inside, None] * effects[children[~inside]])
-    variances = model.variances[order[:count]] @ np.square(effects, out=effects)
+    """Var x_j = sum_i v_i T[i, j]^2 with T = (I - B)^-1."""
+    effects = np.zeros((len(model), len(nodes)))
+    effects[nodes, np.arange(len(nodes))] = 1.0
+    _pass_up(model.dag, model.coefficients, model.dag.order, effects)
+    variances = model.variances @ np.square(effects, out=effects)
     return Marginals(model, nodes, model.means[nodes], variances)
+
+
+@np.errstate(all="ignore")
+def movement_bounds(old: GaussianModel, theirs: Ints, new: GaussianModel, ours: Ints) -> Floats:
+    """For each pair of nodes, an upper bound on hypot(change of mean, change of sd) / old sd.
+
+    If x and y are driven by the same noises, |sd y - sd x| <= sd(y - x). That sd and the old one
+    are estimated from a few draws, with a margin.
+    """
+    generator = np.random.default_rng(0)
+    first, second = (generator.standard_normal((len(each), _DRAWS)) for each in (old, new))
+    second[ours] = first[theirs]
+    for model, draws in ((old, first), (new, second)):
+        draws *= np.sqrt(model.variances)[:, None]
+        turned, origin = model.dag.outgoing
+        _pass_up(turned, model.coefficients[origin], model.dag.order[::-1], draws)
+    widening = _MARGIN * np.sqrt(np.square(second[ours] - first[theirs]).mean(axis=1))
+    least = np.maximum(np.square(first[theirs]).mean(axis=1) / _MARGIN**2, old.variances[theirs])
+    steps = np.hypot(new.means[ours] - old.means[theirs], widening)
+    return np.where(steps == 0, 0.0, np.nan_to_num(steps / np.sqrt(least), nan=np.inf))
+
+
+def _pass_up(dag: Dag, coefficients: Floats, order: Ints, values: Floats) -> None:
+    """Replace `values` by (I - B)^-1 values, solved in dense blocks from the end of the order."""
+    dag, origin = dag.renumbered(order)
+    coefficients = coefficients[origin]
+    for start in reversed(range(0, len(order), _BLOCK)):
+        nodes = order[start : start + _BLOCK]
+        if not values[nodes].any():
+            continue
+        arcs = slice(dag.starts[start], dag.starts[start + len(nodes)])
+        parents, columns = dag.parents[arcs], dag.children[arcs] - start
+        sources, rows = np.unique(parents, return_inverse=True)
+        weights = np.zeros((len(sources), len(nodes)))
+        weights[rows, columns] = coefficients[arcs]
+        inside = sources >= start
+        block = np.eye(len(nodes))
+        block[sources[inside] - start] -= weights[inside]
+        values[nodes] = solved = np.linalg.solve(block, values[nodes])
+        values[order[sources[~inside]]] += weights[~inside] @ solved

@@ -95,7 +95,8 @@ def arc_changes(versions: Versions) -> Iterator[Change]:
             for end in ends
         )
         subject, span = f"{spell(parent)} -> {spell(child)}", arc_place(versions.old, *ends)
-        yield Change("arc removed", subject, child, _number(was[arc]), span=span)
+        source = versions.before.names[ends[0]]
+        yield Change("arc removed", subject, child, _number(was[arc]), span=span, parent=source)
     for arc in sorted(added):
         yield _arc_change("arc added", versions, arc, _number(becomes[arc]))
 
@@ -104,7 +105,8 @@ def _arc_change(kind: str, versions: Versions, arc: int, new: float | None) -> C
     dag, names = versions.after.dag, versions.after.names
     parent, child = int(dag.parents[arc]), int(dag.children[arc])
     subject = f"{spell(names[parent])} -> {spell(names[child])}"
-    return Change(kind, subject, names[child], new=new, span=arc_place(versions.new, parent, child))
+    span = arc_place(versions.new, parent, child)
+    return Change(kind, subject, names[child], new=new, span=span, parent=names[parent])
 
 
 def _coefficients(model: Model) -> Floats:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gbndsl.arrays import Floats, Ints
+from gbndsl.diagnostics import Span
 from gbndsl.gate.records import Change
 from gbndsl.gate.rounding import same
 from gbndsl.gate.rows import Layout, state_positions
@@ -35,7 +36,7 @@ def table_changes(versions: Versions) -> Iterator[Change]:
     weights = _row_probabilities(versions, several)
     for each in found:
         if isinstance(each, _ChangedRows):
-            yield _worst_row(versions, each, weights.get(each.node))
+            yield from _row_changes(versions, each, weights.get(each.node))
         else:
             yield each
 
@@ -91,20 +92,33 @@ def _changed_rows(
         yield _ChangedRows(node, *places, was[changed], becomes[changed])
 
 
-def _worst_row(versions: Versions, changed: _ChangedRows, weights: Floats | None) -> Change:
-    """One change for a table, showing the row that adds most to the KL."""
+def _row_changes(
+    versions: Versions, changed: _ChangedRows, weights: Floats | None
+) -> Iterator[Change]:
+    """The costliest rows one by one, and the rest as one. A row costs P(row) KL(was ‖ becomes)."""
     node, rows, old_rows, was, becomes = changed
-    worst = 0 if weights is None else _costliest(was, becomes, weights[old_rows])
-    model, row = versions.after, int(rows[worst])
-    return Change(
-        "table row",
-        _row_subject(model, node, row),
-        model.names[node],
-        tuple(was[worst].tolist()),
-        tuple(becomes[worst].tolist()),
-        versions.place(Parameter(Kind.ENTRY, node, row=row)),
-        f"the worst of {len(rows):,} changed rows" if len(rows) > 1 else "",
-    )
+    model, name = versions.after, versions.after.names[node]
+    costs = np.zeros(len(rows))
+    if weights is not None:
+        from gbndsl.discrete.distances import kl_terms, weighted
+
+        costs = weighted(weights[old_rows], kl_terms(was, becomes).sum(axis=1))
+
+    def place(at: int) -> Span | None:
+        return versions.place(Parameter(Kind.ENTRY, node, row=int(rows[at])))
+
+    def cost(some: Ints | int) -> float | None:
+        return None if weights is None else float(costs[some].sum())
+
+    order = np.argsort(-costs, kind="stable")
+    count = len(rows) if len(rows) <= _ROWS_NAMED + 1 else _ROWS_NAMED
+    for at in order[:count].tolist():
+        values = tuple(was[at].tolist()), tuple(becomes[at].tolist())
+        subject = _row_subject(model, node, int(rows[at]))
+        yield Change("table row", subject, name, *values, place(at), kl=cost(at))
+    if len(rest := order[count:]):
+        remark = f"{len(rest):,} more changed rows"
+        yield Change("table", spell(name), name, span=place(rest[0]), remark=remark, kl=cost(rest))
 
 
 def _row_probabilities(versions: Versions, nodes: list[int]) -> dict[int, Floats]:
@@ -122,13 +136,6 @@ def _row_probabilities(versions: Versions, nodes: list[int]) -> dict[int, Floats
     return dict.fromkeys(nodes, np.ones(1)) | dict(
         zip(children, map(np.ravel, tables), strict=True)
     )
-
-
-def _costliest(was: Floats, becomes: Floats, weights: Floats) -> int:
-    with np.errstate(all="ignore"):
-        step = (becomes - was) / was
-        terms = np.where(was > 0, was * (step - np.log1p(step)), becomes)
-        return int(np.argmax(np.where(weights > 0, weights * terms.sum(axis=1), -1.0)))
 
 
 def _else_changes(versions: Versions, node: int, layout: Layout) -> Iterator[Change]:
@@ -181,7 +188,9 @@ def _link_changes(
         old_entries = _in_new_states(versions, node, old_entries)
         if not same(old_entries, entries).all():
             values = tuple(old_entries.tolist()), tuple(entries.tolist())
-            yield Change("link", subject, name, *values, span=versions.place(parameter))
+            source = after.names[parameter.parent] if parameter.parent >= 0 else None
+            span = versions.place(parameter)
+            yield Change("link", subject, name, *values, span, parent=source, row=parameter.row)
 
 
 def _in_new_states(versions: Versions, node: int, entries: Floats) -> Floats:

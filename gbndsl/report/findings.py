@@ -64,22 +64,38 @@ def render_junit(findings: Sequence[Finding]) -> str:
     from xml.etree import ElementTree
 
     cases = [finding for finding in findings if finding.status not in ("warning", "notice")]
+    # Some CI systems take a report without a case for a broken one.
+    cases = cases or [Finding("pass", "", "nothing to check", "")]
     root = ElementTree.Element("testsuites", _tally("gbnc", cases))
     by_path: dict[str, list[Finding]] = {}
     for case in cases:
         by_path.setdefault(printable(case.path) or "gbnc", []).append(case)
     for path, members in by_path.items():
         suite = ElementTree.SubElement(root, "testsuite", _tally(path, members))
-        for case in members:
+        for case, name in zip(members, _distinct_names(members), strict=True):
             place = {"line": str(case.span.line)} if case.span else {}
             element = ElementTree.SubElement(
-                suite, "testcase", place, name=printable(case.title), classname=path, file=path
+                suite, "testcase", place, name=name, classname=path, file=path
             )
             if tag := _JUNIT_ELEMENTS.get(case.status):
                 summary = case.message.partition("\n")[0]
                 ElementTree.SubElement(element, tag, message=summary).text = case.message
+            elif case.message:
+                ElementTree.SubElement(element, "system-out").text = case.message
     ElementTree.indent(root)
     return str(ElementTree.tostring(root, "us-ascii", xml_declaration=True), "ascii")
+
+
+def _distinct_names(cases: Sequence[Finding]) -> Iterator[str]:
+    """CI systems keep one case of each name, so a pass could hide a failure."""
+    numbers: dict[str, int] = {}
+    for case in cases:
+        name = title = printable(case.title)
+        while name in numbers:
+            numbers[title] += 1
+            name = f"{title} ({numbers[title]})"
+        numbers[name] = 1
+        yield name
 
 
 def _tally(name: str, cases: Sequence[Finding]) -> dict[str, str]:

@@ -7,10 +7,19 @@ from collections.abc import Iterator, Sequence
 
 from gbndsl.diagnostics import printable
 from gbndsl.gate.records import Change, FileVerdict, Verdict
-from gbndsl.model import Table
+from gbndsl.model import Result, Table
 from gbndsl.names import counted, spell_list
-from gbndsl.report.blocks import Block, Code, Heading, Sentence, grid_of, show_number, show_value
-from gbndsl.report.layout import USUAL_ROWS, RowLimits, result_blocks, shares_table
+from gbndsl.report.blocks import (
+    Block,
+    Code,
+    Heading,
+    Sentence,
+    Status,
+    grid_of,
+    show_number,
+    show_value,
+)
+from gbndsl.report.layout import USUAL_ROWS, RowLimits, headline, result_blocks, shares_table
 
 _STATUS_NOTES = {
     "new": "new, so not gated",
@@ -32,9 +41,10 @@ def verdict_blocks(verdict: Verdict, limits: RowLimits = USUAL_ROWS) -> Iterator
 
 def same_changes(files: Sequence[FileVerdict]) -> list[list[FileVerdict]]:
     """A model and the files that import it undergo one change, which is explained once."""
-    groups: dict[tuple[str, float | None], list[FileVerdict]] = {}
+    groups: dict[tuple[str, float | None, str], list[FileVerdict]] = {}
     for file in files:
-        groups.setdefault((file.fingerprint or file.path, file.kl), []).append(file)
+        home = next((each.span.source.path for each in file.changes if each.span), "")
+        groups.setdefault((file.fingerprint or file.path, file.kl, home), []).append(file)
     return list(groups.values())
 
 
@@ -67,6 +77,21 @@ def dropped_limit_note(expression: str) -> str:
     return printable(f"Limit edited or removed, so it binds no later change: {expression}")
 
 
+def dropped_assertions_of(group: Sequence[FileVerdict]) -> list[Result]:
+    """Each once, and those that would fail first."""
+    results = {
+        (result.expression, result.span and result.span.place): result
+        for file in group
+        for result in file.dropped_assertions
+    }
+    return sorted(results.values(), key=lambda each: bool(each.passed))
+
+
+def dropped_assertion_note(result: Result) -> str:
+    outcome = "hold" if result.passed else "fail"
+    return f"Assertion edited or removed, which would now {outcome}: {headline(result)}"
+
+
 def _detail(change: Change) -> str:
     old, new = _told_apart(change.old, change.new)
     shown = (
@@ -94,7 +119,7 @@ def _explanation(group: Sequence[FileVerdict], limits: RowLimits) -> Iterator[Bl
     yield Heading(printable(f"{', '.join(shown)}: {summary_of(file)}"), level=1)
     if file.changes:
         yield grid_of(_changes_table(file.changes[: limits.ranked]), None, len(file.changes))
-    edited = {change.node for change in file.changes if change.share is not None}
+    edited = {name for change in file.changes for name in change.altered}
     held = {name: share for name, share in file.by_node.items() if name not in edited}
     if held:
         table = shares_table(held, math.inf, limits.shares)
@@ -108,12 +133,10 @@ def _explanation(group: Sequence[FileVerdict], limits: RowLimits) -> Iterator[Bl
 
 
 def _changes_table(changes: Sequence[Change]) -> Table:
-    """A node's share stands once, beside its first change."""
-    first = {change.node: change for change in reversed(changes) if change.share is not None}
     return Table(
         {
             "change": list(map(describe, changes)),
-            "node's KL": [each.share if first.get(each.node) is each else None for each in changes],
+            "own KL": [change.kl for change in changes],
             "at": [_line_of(change) for change in changes],
         }
     )
@@ -128,11 +151,17 @@ def _line_of(change: Change) -> str:
 
 def _decision(group: Sequence[FileVerdict], strict: bool) -> Iterator[Block]:
     file = group[0]
-    waived = file.accepted is not None
-    for failure in dict.fromkeys(failure for each in group for failure in each.failures):
-        yield Heading(printable(failure), "waived" if waived else "fail")
-    limits = {(r.expression, r.value, r.notes): r for each in group for r in each.limits}
-    for limit in limits.values():
+    # What fails for any file is shown as failed, though another file may have waived it.
+    waived_first = sorted(group, key=lambda each: each.accepted is None)
+    failures = {failure: each.accepted for each in waived_first for failure in each.failures}
+    for failure, accepted in failures.items():
+        yield Heading(printable(failure), "fail" if accepted is None else "waived")
+    limits = {
+        (limit.expression, limit.value, limit.notes): (limit, each.accepted is not None)
+        for each in waived_first
+        for limit in each.limits
+    }
+    for limit, waived in limits.values():
         heading, *rest = result_blocks(limit)
         assert isinstance(heading, Heading)
         yield heading._replace(status="waived") if waived and limit.passed is False else heading
@@ -141,6 +170,11 @@ def _decision(group: Sequence[FileVerdict], strict: bool) -> Iterator[Block]:
         yield from result_blocks(result)
     for dropped in dict.fromkeys(limit for each in group for limit in each.dropped_limits):
         yield Heading(dropped_limit_note(dropped))
+    for result in dropped_assertions_of(group):
+        status: Status = "fail" if strict and not result.passed else ""
+        place = printable(result.span.place) if result.span else ""
+        yield Heading(dropped_assertion_note(result), status, place=place)
+        yield from (Sentence(printable(note)) for note in result.notes)
     if file.status == "changed" and not any(each.is_limited for each in group):
         yield Heading("No limit applies: set one with --max-kl or `assert drift() < LIMIT`.")
     yield from _way_through(group, strict)
@@ -150,17 +184,15 @@ def _way_through(group: Sequence[FileVerdict], strict: bool) -> Iterator[Block]:
     waiting = [each for each in group if each.needs_accepting]
     if not waiting:
         return
-    file = waiting[0]
+    file = min(waiting, key=lambda each: each.accepted is not None)
     if file.accepted is not None:
         yield Heading(printable(f"Accepted because: {file.accepted}"))
     elif strict:
         yield Heading("--strict ignores accept lines.")
     else:
-        home = (
-            "a .gbn file"
-            if file.status == "deleted" or not file.path.endswith(".gbn")
-            else file.path
-        )
+        home = "a .gbn file" if file.status == "deleted" else file.path
+        if file.status != "deleted" and not file.path.endswith(".gbn"):
+            home = "a .gbn file that imports it, or that holds only accept lines"
         yield Heading(printable(f"If this change is meant, add this to {home}, with the reason:"))
         yield Code(accept_line(file))
         if any(result.passed is False for each in group for result in each.assertions):

@@ -15,6 +15,8 @@ from gbndsl.report.layout import ALL_ROWS, USUAL_ROWS
 from gbndsl.report.verdict import (
     accept_line,
     describe,
+    dropped_assertion_note,
+    dropped_assertions_of,
     dropped_limit_note,
     same_changes,
     summary_of,
@@ -44,9 +46,9 @@ def verdict_record(verdict: Verdict) -> dict[str, Any]:
 
 
 def change_record(change: Change) -> dict[str, Any]:
-    fields = {
-        key: getattr(change, key) for key in ("kind", "subject", "node", "old", "new", "share")
-    }
+    keys = ("kind", "subject", "node", "old", "new", "share")
+    fields = {key: getattr(change, key) for key in keys}
+    fields["own_kl"] = change.kl
     return {**fields, "description": describe(change), **place_record(change.span)}
 
 
@@ -64,6 +66,7 @@ def _file_record(file: FileVerdict, strict: bool) -> dict[str, Any]:
         "results": list(map(result_record, (*file.limits, *file.assertions))),
         "limited": file.is_limited,
         "dropped_limits": file.dropped_limits,
+        "dropped_assertions": list(map(result_record, file.dropped_assertions)),
         "failures": file.failures,
         "not_gated": file.not_gated,
         "notes": file.notes,
@@ -80,14 +83,24 @@ def verdict_findings(verdict: Verdict) -> Iterator[Finding]:
         for file in group:
             yield from _limit_findings(file, verdict.strict)
             yield from assertion_findings(file.path, file.assertions)
+        yield from _dropped_findings(group, verdict.strict)
+
+
+def _dropped_findings(group: Sequence[FileVerdict], strict: bool) -> Iterator[Finding]:
+    """They have no span, since their lines are the old version's."""
+    for result in dropped_assertions_of(group):
+        path = result.span.source.path if result.span else group[0].path
+        title = f"edited or removed: {result.expression}"
+        message = "\n".join([dropped_assertion_note(result), *map(printable, result.notes)])
+        yield Finding("fail" if strict and not result.passed else "warning", path, title, message)
 
 
 def _change_findings(group: Sequence[FileVerdict]) -> Iterator[Finding]:
     file, failed = group[0], not all(each.passed for each in group)
     for change in file.changes[:_MOST_ANNOTATED_CHANGES]:
         message = describe(change)
-        if change.share is not None and file.kl is not None:
-            message += f"\nIts node's share: {show_number(change.share)} of {summary_of(file)}"
+        if change.kl is not None and file.kl is not None:
+            message += f"\nIts own KL is {show_number(change.kl)}; in all, {summary_of(file)}"
         yield Finding(
             "warning" if failed else "notice", file.path, change.kind, message, change.span
         )
@@ -103,7 +116,7 @@ def _limit_findings(file: FileVerdict, strict: bool) -> Iterator[Finding]:
     findings += assertion_findings(file.path, file.limits)
     worst = next((change.span for change in file.changes if change.span), None)
     if not findings and not file.errors:
-        yield Finding("pass", file.path, summary_of(file), "")
+        yield Finding("pass", file.path, "compared", summary_of(file))
     for finding in findings:
         if finding.status != "fail":
             yield finding

@@ -135,11 +135,10 @@ def test_ratio_sees_a_rare_event_that_kl_does_not(compare):
 
 def test_the_worst_row_weighs_how_often_it_is_used(compare):
     new = WEATHER.replace("0.8, 0.2", "0.6, 0.4").replace("0.1, 0.9", "0.22, 0.78")
-    (change,) = compare(WEATHER, new)["changes"]
-    assert change["description"] == (
-        "table row P(Rain | Season = dry) from 0.1, 0.9 to 0.22, 0.78 (the worst of 2 changed rows)"
-    )
-    assert change["line"] == 4
+    assert [(each["description"], each["line"]) for each in compare(WEATHER, new)["changes"]] == [
+        ("table row P(Rain | Season = dry) from 0.1, 0.9 to 0.22, 0.78", 4),
+        ("table row P(Rain | Season = wet) from 0.8, 0.2 to 0.6, 0.4", 3),
+    ]
 
 
 def test_reordered_and_renamed_states_cost_nothing(compare):

@@ -14,7 +14,7 @@ from gbndsl.report.pictures.lettering import MINUS
 from gbndsl.report.pictures.palette import CAPTION, SIGNS
 
 _Numbers = Mapping[str, list[float]]
-_MEASURES = ("share", "KL", "node's KL", "information", "probability")
+_MEASURES = ("share", "KL", "own KL", "information", "probability")
 _SCALES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
 _UP, _DOWN = SIGNS["positive"], SIGNS["negative"]
 
