@@ -11,6 +11,7 @@ from gbndsl.diagnostics import Diagnostic
 from gbndsl.model import Marginals, Result, Table
 from gbndsl.model.marginals import Distribution
 from gbndsl.model.outcome import Outcome
+from gbndsl.pickling import Uncached
 from gbndsl.report.blocks import Block
 from gbndsl.report.json import outcome_record, plain, result_record
 from gbndsl.report.layout import main_table, outcome_blocks, result_blocks
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 FrameLibrary = Literal["polars", "pandas"]
 
 
-class Shown:
+class Shown(Uncached):
     """Prints as the command does, and shows as tables in a notebook."""
 
     def _blocks(self) -> Iterator[Block]:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gbndsl.arrays import Floats, Ints
+from gbndsl.data.values import header_text
 from gbndsl.diagnostics import GbnError
 from gbndsl.ir.draft import Arcs, Draft, GaussianNodes, nowhere
 from gbndsl.ir.lower import valid_model
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def gaussian_from_arrays(
-    names: Sequence[str],
+    names: Iterable[Hashable],
     matrix: Any,
     variances: ArrayLike,
     intercepts: ArrayLike | None,
@@ -27,11 +28,12 @@ def gaussian_from_arrays(
 ) -> Model:
     if intercepts is not None and means is not None:
         raise GbnError("both intercepts and means are given", hint="each determines the other")
-    labels = list(map(str, names))
+    names = list(names)
+    labels = list(map(header_text, names))
     count = len(labels)
-    matrix, variances = _by_label("B", matrix, labels), _by_label("variances", variances, labels)
-    intercepts = _by_label("intercepts", intercepts, labels)
-    means = _by_label("means", means, labels)
+    matrix, variances = _by_label("B", matrix, names), _by_label("variances", variances, names)
+    intercepts = _by_label("intercepts", intercepts, names)
+    means = _by_label("means", means, names)
     if means is None:
         locations = _vector("intercepts", 0.0 if intercepts is None else intercepts, count)
     else:
@@ -44,10 +46,16 @@ def gaussian_from_arrays(
     return valid_model(Draft([nodes, arcs]))
 
 
-def _by_label(argument: str, values: Any, names: list[str]) -> Any:
+def _by_label(argument: str, values: Any, given: list[Hashable]) -> Any:
     """Each axis of a pandas object that is labelled with the names, put in their order."""
     for axis, labels in enumerate(getattr(values, "axes", ())):
-        place = {label: at for at, label in enumerate(labels) if isinstance(label, str)}
+        names = list(map(header_text, given))
+        are_names = set(labels) == set(given)  # else labels that are not text may be row numbers
+        place = {
+            header_text(label): at
+            for at, label in enumerate(labels)
+            if are_names or isinstance(label, str)
+        }
         missing = [name for name in names if name not in place]
         if len(missing) == len(names) or len(labels) != len(names):
             continue

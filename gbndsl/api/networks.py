@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +18,7 @@ from gbndsl.engines import inference_for
 from gbndsl.frontend.program import Program
 from gbndsl.model import GaussianModel, Model
 from gbndsl.names import counted
+from gbndsl.pickling import Uncached
 from gbndsl.queries.divergence import NetworkKl
 from gbndsl.queries.evidence import from_mapping
 
@@ -26,20 +27,29 @@ if TYPE_CHECKING:
 
     from gbndsl.api.matrix import MatrixForm
     from gbndsl.model.discrete import DiscreteModel
+    from gbndsl.model.parameters import Parameter
 
 Observations = Mapping[Any, Any]
 
 
-class Network:
+class Network(Uncached):
     """What Gaussian, discrete and mixed networks all offer."""
 
-    def __init__(self, model: Model, name: str = "") -> None:
+    def __init__(
+        self, model: Model, name: str = "", fixed: frozenset[Parameter] = frozenset()
+    ) -> None:
         self._model = model
         self._name = name
+        self._fixed = fixed
 
     @property
     def model(self) -> Model:
         return self._model
+
+    @property
+    def program(self) -> Program:
+        """The network alone, with the marks on its `fixed` numbers."""
+        return Program("<network>", self._model, name=self._name, fixed=self._fixed)
 
     @property
     def name(self) -> str:
@@ -99,7 +109,7 @@ class Network:
 
     @cached_property
     def _spec(self) -> Spec:
-        return Spec(Program("<network>", self._model, name=self._name))
+        return Spec(self.program)
 
     def __len__(self) -> int:
         return len(self._model)
@@ -121,7 +131,7 @@ class GaussianNetwork(Network):
 
     @staticmethod
     def from_arrays(
-        names: Sequence[str],
+        names: Iterable[Hashable],
         B: Any,
         variances: ArrayLike,
         *,
@@ -168,8 +178,8 @@ class MixedNetwork(Network):
 _CLASSES = {"gaussian": GaussianNetwork, "discrete": DiscreteNetwork, "mixed": MixedNetwork}
 
 
-def network_of(model: Model, name: str = "") -> Network:
-    return _CLASSES[model.kind](model, name)
+def network_of(model: Model, name: str = "", fixed: frozenset[Parameter] = frozenset()) -> Network:
+    return _CLASSES[model.kind](model, name, fixed)
 
 
 def kl(original: Network | Spec, edited: Network | Spec) -> KlAnswer:

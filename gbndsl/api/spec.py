@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import copyreg
 import os
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from gbndsl import kernels
 from gbndsl.api.ensemble import load_ensemble
 from gbndsl.diagnostics import Diagnostic, GbnError, SourceText
-from gbndsl.frontend import loader
+from gbndsl.frontend import loader, snapshot
 from gbndsl.frontend.program import Program
 from gbndsl.queries.check import checked
 from gbndsl.queries.evaluator import Evaluator
@@ -17,10 +18,11 @@ from gbndsl.syntax.parser import parse_question
 
 if TYPE_CHECKING:
     from gbndsl.api.answers import Answer, Answers
-    from gbndsl.api.ensemble_model import Ensemble
     from gbndsl.api.networks import Network
 
 FilePath: TypeAlias = str | os.PathLike[str]
+
+copyreg.pickle(Program, snapshot.reduced)
 
 
 class Spec:
@@ -30,11 +32,14 @@ class Spec:
         self.program = program
         self.evaluator = Evaluator(program)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Spec, (self.program,)
+
     @cached_property
     def network(self) -> Network:
         from gbndsl.api.networks import network_of
 
-        return network_of(self.program.model, self.program.name)
+        return network_of(self.program.model, self.program.name, self.program.fixed)
 
     @property
     def evidence_names(self) -> list[str]:
@@ -51,8 +56,10 @@ class Spec:
     def scenario(self, name: str) -> Network:
         """The network with this scenario's edits made."""
         from gbndsl.api.networks import network_of
+        from gbndsl.queries.fixed import carried
 
-        return network_of(self.evaluator.scenario(name), self.program.name)
+        program, edited = self.program, self.evaluator.scenario(name)
+        return network_of(edited, program.name, carried(program.fixed, program.model, edited))
 
     def query(self, expression: str) -> Answer:
         """Evaluate an expression of the language; one that compares is an assertion."""
@@ -76,8 +83,12 @@ class Spec:
         return f"<Spec {self.program.path}: {self.network!r}>"
 
 
-def load(path: FilePath) -> Spec | Ensemble:
-    """Read a model in any readable format, or an ensemble. Raises `GbnError` with every mistake."""
+def load(path: FilePath) -> Spec | Any:
+    """Read a model in any readable format. Raises `GbnError` with every mistake.
+
+    An ensemble's folder gives an `Ensemble`. Its type is left open here, so that a type checker
+    checks the use of a `Spec` without demanding `isinstance` after every `load`.
+    """
     return load_ensemble(path) or Spec(load_program(path))
 
 

@@ -9,10 +9,12 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Literal, NamedTuple
 
+from gbndsl.pickling import Uncached
+
 LINE_BREAK = re.compile(r"\r\n?|\n")
 
 
-class SourceText:
+class SourceText(Uncached):
     """The text of one file, with its own line endings. `path` is as users should see it."""
 
     def __init__(self, path: str, text: str) -> None:

@@ -10,9 +10,10 @@ import numpy as np
 
 from gbndsl.arrays import Bools, Ints, frozen, offsets, runs
 from gbndsl.kernels import kernel
+from gbndsl.pickling import ReadOnly
 
 
-class Dag:
+class Dag(ReadOnly):
     """Arc k runs from `parents[k]` to `children[k]`; arcs are grouped by child.
 
     Node i's arcs are `starts[i]:starts[i + 1]`, in the order declared. A graph may be built

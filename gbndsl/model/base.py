@@ -13,11 +13,12 @@ from gbndsl.arrays import Ints, frozen
 from gbndsl.diagnostics import GbnError, Span, Suggester, suggest
 from gbndsl.graph import Dag
 from gbndsl.names import normalise, spell, spell_state
+from gbndsl.pickling import ReadOnly
 
 Derived = TypeVar("Derived")
 
 
-class Model(ABC):
+class Model(ReadOnly, ABC):
     """An immutable, valid network. Nodes are indices, in the order declared."""
 
     kind: ClassVar[Literal["gaussian", "discrete", "mixed"]]
@@ -31,7 +32,7 @@ class Model(ABC):
         return len(self.names)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_derived": {}}
+        return {**super().__getstate__(), "_derived": {}}
 
     @abstractmethod
     def states_of(self, node: int) -> tuple[str, ...]:

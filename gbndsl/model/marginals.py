@@ -12,6 +12,7 @@ import numpy as np
 from gbndsl.arrays import Floats, Ints
 from gbndsl.model.base import Model
 from gbndsl.names import normalise
+from gbndsl.pickling import Uncached
 
 _NOTHING: Floats = np.empty(0)
 
@@ -42,7 +43,7 @@ class Moments(Distribution):
         return self[key]
 
 
-class Marginals(Mapping[str, Distribution]):
+class Marginals(Uncached, Mapping[str, Distribution]):
     """Maps a node's name to its `Moments`, or to the probability of each of its states.
 
     `means` and `variances` follow the Gaussian ones among `nodes`; `probabilities` holds the

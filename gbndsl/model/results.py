@@ -32,6 +32,10 @@ class LazyColumn(Sequence[Any]):
     def __iter__(self) -> Iterator[Any]:
         return map(self._cell, self._rows)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is a list, since the function may hold anything."""
+        return list, (list(self),)
+
 
 Column: TypeAlias = Sequence[Any] | AnyArray
 

@@ -139,3 +139,10 @@ def test_what_names_nothing_is_refused():
     with pytest.raises(KeyError):
         network.posterior()[1][2]
     assert network.posterior()[1].get(2) is None and not hasattr(network.posterior()[1], "mean")
+
+
+def test_arrays_are_matched_by_labels_that_are_not_text():
+    build = gbndsl.GaussianNetwork.from_arrays
+    variances = pd.Series([4.0, 9.0])
+    assert build([1, 0], np.zeros((2, 2)), variances).posterior()[1].variance == 9
+    assert build([1, 2], np.zeros((2, 2)), variances).posterior()[1].variance == 4
