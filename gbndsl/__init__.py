@@ -1,12 +1,12 @@
 """Bayesian networks as code. Start from `load` or `loads`.
 
-Names are imported on first use, so that the command starts quickly.
+Names are imported on first use, so that the command starts quickly. `__init__.pyi` has their types.
 """
 
 from __future__ import annotations
 
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import Any
 
 __version__ = "0.1.0"
 
@@ -47,51 +47,15 @@ _HOMES = {
     "sample": "api.sample",
     "write_report": "api.report",
 }
+__all__ = list(_HOMES)
 
-if TYPE_CHECKING:
-    from gbndsl.api.answers import Answer as Answer
-    from gbndsl.api.answers import Answers as Answers
-    from gbndsl.api.answers import Posterior as Posterior
-    from gbndsl.api.apply import apply as apply
-    from gbndsl.api.convert import convert as convert
-    from gbndsl.api.diff import Comparison as Comparison
-    from gbndsl.api.diff import diff as diff
-    from gbndsl.api.draw import Drawing as Drawing
-    from gbndsl.api.draw import draw as draw
-    from gbndsl.api.editing import Edit as Edit
-    from gbndsl.api.ensemble_model import Ensemble as Ensemble
-    from gbndsl.api.fit import Fitted as Fitted
-    from gbndsl.api.fit import fit as fit
-    from gbndsl.api.fmt import fmt as fmt
-    from gbndsl.api.learn import learn as learn
-    from gbndsl.api.learned import Learned as Learned
-    from gbndsl.api.networks import DiscreteNetwork as DiscreteNetwork
-    from gbndsl.api.networks import GaussianNetwork as GaussianNetwork
-    from gbndsl.api.networks import MixedNetwork as MixedNetwork
-    from gbndsl.api.networks import Network as Network
-    from gbndsl.api.networks import kl as kl
-    from gbndsl.api.predict import Prediction as Prediction
-    from gbndsl.api.predict import predict as predict
-    from gbndsl.api.prune import prune as prune
-    from gbndsl.api.report import Report as Report
-    from gbndsl.api.report import write_report as write_report
-    from gbndsl.api.run import check as check
-    from gbndsl.api.run import run as run
-    from gbndsl.api.sample import sample as sample
-    from gbndsl.api.spec import Spec as Spec
-    from gbndsl.api.spec import load as load
-    from gbndsl.api.spec import loads as loads
-    from gbndsl.diagnostics import Diagnostic as Diagnostic
-    from gbndsl.diagnostics import GbnError as GbnError
-    from gbndsl.limits import memory_limit as memory_limit
-else:  # hidden from type checkers, which would otherwise accept any misspelt name
-    __all__ = list(_HOMES)
 
-    def __getattr__(name: str) -> object:
-        if name not in _HOMES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        value = globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-        return value
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return value
 
-    def __dir__() -> list[str]:
-        return __all__
+
+def __dir__() -> list[str]:
+    return __all__

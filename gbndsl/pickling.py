@@ -32,7 +32,7 @@ class ReadOnly(Uncached):
                     part.setflags(write=False)
 
 
-def _read_only(items: Mapping[Any, Any]) -> Mapping[Any, Any]:
+def _read_only(items: Mapping[Any, Any]) -> MappingProxyType[Any, Any]:
     return MappingProxyType(items)
 
 

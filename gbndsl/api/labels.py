@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from gbndsl.diagnostics import GbnError
-from gbndsl.model import Marginals, Model
+from gbndsl.model import Evidence, Marginals, Model
 from gbndsl.model.dataset import MISSING_STATE
 from gbndsl.model.marginals import Distribution, Moments
 from gbndsl.names import spell
@@ -48,8 +49,28 @@ def nodes_of(model: Model, labels: Labels) -> list[int]:
     return list(dict.fromkeys(node_of(model, label) for label in listed(labels, model.index)))
 
 
-def observations(model: Model, given: Mapping[Any, Any] | None) -> dict[str, str | float]:
-    """Each node's name with its state or number. A missing value leaves its node out."""
+def evidence_of(
+    model: Model, observed: Mapping[Any, Any] | None, do: Mapping[Any, Any] | None
+) -> Evidence:
+    """A number for each Gaussian node, a state for each discrete one; a missing value for none."""
+    seen, forced = _values(model, observed), _values(model, do)
+    for node in forced.keys() & seen.keys():
+        problem = f"{spell(model.names[node])} is both observed and forced with `do`"
+        raise GbnError(problem, hint="keep one of the two")
+    return Evidence(seen, forced)
+
+
+def spelt(model: Model, given: Any) -> Any:
+    """Evidence that maps nodes to values, in the network's own spelling; text as it is."""
+    if not hasattr(given, "items"):
+        return given
+    return {
+        model.names[node]: states[int(value)] if (states := model.states_of(node)) else value
+        for node, value in _values(model, given).items()
+    }
+
+
+def _values(model: Model, given: Mapping[Any, Any] | None) -> dict[int, float]:
     if given is None:
         return {}
     if not hasattr(given, "items"):  # a row of a pandas frame has them, but is no Mapping
@@ -57,30 +78,25 @@ def observations(model: Model, given: Mapping[Any, Any] | None) -> dict[str, str
             f"evidence must map nodes to values, but this is a {type(given).__name__}",
             hint='write {"X": 2}; for named evidence, ask `spec.query("posterior(| NAME)")`',
         )
-    found: dict[str, str | float] = {}
+    found: dict[int, float] = {}
     index = model.index
     for label, value in given.items():
         node = index[label] if label in index else node_of(model, label)
-        name, states = model.names[node], model.states_of(node)
-        meant = _state(model, node, value) if states else _number(name, value)
-        if meant is not None and found.setdefault(name, meant) != meant:
-            raise GbnError(f"{spell(name)} is given two different values", hint="keep one of them")
+        meant = (_state if model.states_of(node) else _number)(model, node, value)
+        if meant is not None and found.setdefault(node, meant) != meant:
+            problem = f"{spell(model.names[node])} is given two different values"
+            raise GbnError(problem, hint="keep one of the two")
     return found
 
 
-def spelt(model: Model, given: Any) -> Any:
-    """Evidence that maps nodes to values, as its `observations`; text as it is."""
-    return observations(model, given) if hasattr(given, "items") else given
-
-
-def _state(model: Model, node: int, value: Any) -> str | None:
+def _state(model: Model, node: int, value: Any) -> int | None:
     states = model.states_of(node)
     if isinstance(value, str) and value in states:
-        return value
+        return states.index(value)
     code = model.derived((_finder, node), lambda: _finder(states)).find(value)
     if code is None:
-        code = model.state(node, str(value))  # raises, with the nearest state
-    return None if code == MISSING_STATE else states[code]
+        return model.state(node, str(value))  # raises, with the nearest state
+    return None if code == MISSING_STATE else code
 
 
 def _finder(states: tuple[str, ...]) -> StateFinder:
@@ -89,14 +105,15 @@ def _finder(states: tuple[str, ...]) -> StateFinder:
     return StateFinder(states)
 
 
-def _number(name: str, value: Any) -> float | None:
-    if isinstance(value, float) and math.isfinite(value):
+def _number(model: Model, node: int, value: Any) -> float | None:
+    if isinstance(value, (int, float)) and abs(value) <= sys.float_info.max:
         return float(value)
     from gbndsl.data.values import number_of
 
     if (number := number_of(value)) is None:
+        name = spell(model.names[node])
         raise GbnError(
-            f"{spell(name)} is Gaussian, so its value must be a finite number, not {value!r}",
+            f"{name} is Gaussian, so its value must be a finite number, not {value!r}",
             hint="give None for a node that was not observed",
         )
     return None if math.isnan(number) else number

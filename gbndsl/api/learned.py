@@ -61,6 +61,7 @@ class Learned(Answer):
         self._run = run
         self.score = run.found.scores[0]
         self.interrupted = run.found.interrupted
+        self._about = tuple(self._account())
         graphs = {graph.tobytes(): graph for graph in run.found.graphs}
         rows = run.data if run.is_fitted_by_em else run.filled
         fits = {
@@ -80,6 +81,8 @@ class Learned(Answer):
             hint = "run it to the end for a result that the seed reproduces"
             self.warnings += (Diagnostic(message, hint=hint, severity="warning"),)
         super().__init__(self._result())
+        no_rows = run.data.take(np.arange(0))  # the user's data must not travel in a pickle
+        self._run = run._replace(data=no_rows, filled=no_rows)
 
     @cached_property
     def unsettled_arcs(self) -> list[tuple[str, str]]:
@@ -106,7 +109,7 @@ class Learned(Answer):
 
     def _text(self, model: Model, score: float) -> str:
         comments = dict.fromkeys(self._unsettled(model), _UNSETTLED)
-        header = [*self._account(), self._scored(model, score)]
+        header = [*self._about, self._scored(model, score)]
         return write_model(model, header=header, arc_comments=comments)
 
     def _scored(self, model: Model, score: float) -> str:
@@ -140,7 +143,7 @@ class Learned(Answer):
         return Ensemble(
             [Spec(Program(f"<member {k}>", model)) for k, model in enumerate(models, 1)],
             [error_record(model, run.data) for model in models] if votes else (),
-            list(self._account()),
+            self._about,
             list(map(self._text, models, run.found.scores)),
         )
 
@@ -160,7 +163,7 @@ class Learned(Answer):
             "interrupted": self.interrupted,
         }
         tables = {"columns": _columns_table(run), "arcs": table}
-        return Result("learn", "learn", tables=tables, facts=facts, notes=(*self._account(), best))
+        return Result("learn", "learn", tables=tables, facts=facts, notes=(*self._about, best))
 
 
 def _arcs_table(model: Model, constraints: Constraints) -> Table:

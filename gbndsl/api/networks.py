@@ -10,7 +10,7 @@ import numpy as np
 
 from gbndsl import kernels
 from gbndsl.api.answers import Answer, KlAnswer, Posterior
-from gbndsl.api.labels import Labels, node_of, nodes_of, observations
+from gbndsl.api.labels import Labels, evidence_of, node_of, nodes_of
 from gbndsl.api.spec import FilePath, Spec
 from gbndsl.arrays import Floats
 from gbndsl.diagnostics import Diagnostic
@@ -20,7 +20,6 @@ from gbndsl.model import GaussianModel, Model
 from gbndsl.names import counted
 from gbndsl.pickling import Uncached
 from gbndsl.queries.divergence import NetworkKl
-from gbndsl.queries.evidence import from_mapping
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -82,7 +81,7 @@ class Network(Uncached):
         """The marginals of these nodes, or of all that are neither observed nor forced."""
         model = self._model
         kernels.policy.questions += 1
-        known = from_mapping(model, observations(model, evidence), observations(model, do))
+        known = evidence_of(model, evidence, do)
         if nodes is None:
             unsettled = np.ones(len(model), dtype=np.bool_)
             unsettled[known.settled] = False

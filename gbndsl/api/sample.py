@@ -19,7 +19,7 @@ from gbndsl.api.arguments import (
     spec_of,
     terms_of,
 )
-from gbndsl.api.labels import spelt
+from gbndsl.api.labels import evidence_of, spelt
 from gbndsl.api.spec import Spec
 from gbndsl.data.collecting import Shape, StateType, collect
 from gbndsl.data.sheet import Coded
@@ -28,7 +28,6 @@ from gbndsl.data.writer import Columns, Destination, write_batches
 from gbndsl.diagnostics import GbnError
 from gbndsl.engines import rows_for
 from gbndsl.model import Evidence, Model
-from gbndsl.queries.evidence import from_mapping
 from gbndsl.sources.writing import require_apart
 from gbndsl.syntax.statements import Observation
 
@@ -144,7 +143,7 @@ def _evidence(spec: Spec, observed: Given, forced: Given) -> Evidence:
     model = spec.program.model
     observed, forced = spelt(model, observed) or {}, spelt(model, forced) or {}
     if isinstance(observed, Mapping) and isinstance(forced, Mapping):
-        return from_mapping(model, observed, forced)
+        return evidence_of(model, observed, forced)
     terms = terms_of(observed)
     for term in terms_of(forced):
         if not isinstance(term, Observation):

@@ -171,7 +171,7 @@ def _taken(values: list[Any], dtype: Any, codes: AnyArray) -> Any:
 
 def _used(typed: StateType, codes: AnyArray) -> tuple[list[Any], AnyArray, bool]:
     """The values that occur, the codes among them, and whether the user's type holds them all."""
-    used = np.flatnonzero(np.bincount(codes + 1)[1:])
+    used = np.flatnonzero(np.bincount(codes + 1)[1:]).tolist()
     places = np.full(len(typed.values) + 1, -1)
     places[used] = np.arange(len(used))
     return [typed.values[code] for code in used], places[codes], set(used) <= set(typed.fit)

@@ -96,7 +96,7 @@ class StateFinder:
         yield cell_label(value)
         value = unboxed(value)
         if isinstance(value, int | float) and value in (0, 1):
-            yield cell_label(bool(value))
+            yield from (cell_label(bool(value)), str(int(value)))
         elif isinstance(value, float):
             with np.errstate(over="ignore"):
                 narrow = np.float32(value)

@@ -146,3 +146,8 @@ def test_arrays_are_matched_by_labels_that_are_not_text():
     variances = pd.Series([4.0, 9.0])
     assert build([1, 0], np.zeros((2, 2)), variances).posterior()[1].variance == 9
     assert build([1, 2], np.zeros((2, 2)), variances).posterior()[1].variance == 4
+
+
+def test_a_truth_value_is_its_number_among_more_states():
+    network = gbndsl.loads("node a [0, 1, 2] { 0.2, 0.3, 0.5 }").network
+    assert network.posterior()["a"][True] == approx(0.3)

@@ -80,7 +80,8 @@ def other_format(folder):
 
 MAKERS = {
     "load": lambda folder: [
-        spec_of(SCENARIO), spec_of(CLINIC),
+        spec_of(SCENARIO),
+        spec_of(CLINIC),
         other_format(folder),
         ensemble(folder),
     ],

@@ -44,9 +44,9 @@ gbndsl.sample(spec, 10, seed="one")  # type: ignore[call-overload]
 
 
 def test_the_typed_names_are_the_lazy_ones():
-    tree = ast.parse(Path(gbndsl.__file__).read_text("utf-8"))
-    (typed,) = [node for node in tree.body if isinstance(node, ast.If)]
-    homes = {name.asname: line.module for line in typed.body for name in line.names}
+    tree = ast.parse(Path(gbndsl.__file__).with_suffix(".pyi").read_text("utf-8"))
+    imports = [line for line in tree.body if isinstance(line, ast.ImportFrom)]
+    homes = {name.asname: line.module for line in imports for name in line.names}
     assert homes == {name: f"gbndsl.{home}" for name, home in gbndsl._HOMES.items()}
     assert sorted(homes) == sorted(gbndsl.__all__) == dir(gbndsl)
 

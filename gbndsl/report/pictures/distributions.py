@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from markupsafe import Markup
@@ -60,7 +60,7 @@ def _between_normals(before: Marginals, after: Marginals) -> Floats:
     return np.asarray(distances)
 
 
-def _state_rows(shown: list[dict[str, float]]) -> Iterator[Markup]:
+def _state_rows(shown: Sequence[dict[str, float]]) -> Iterator[Markup]:
     states = list(shown[0])
     likeliest = sorted(states, key=lambda state: -max(each[state] for each in shown))
     kept = set(likeliest[: _MOST_STATES - (len(states) > _MOST_STATES)])
