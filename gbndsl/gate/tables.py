@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from gbndsl.arrays import Floats, Ints
-from gbndsl.diagnostics import Span
+from gbndsl.diagnostics import GbnError, Span
 from gbndsl.gate.records import Change
 from gbndsl.gate.rounding import same
 from gbndsl.gate.rows import Layout, state_positions
@@ -32,8 +33,11 @@ class _ChangedRows(NamedTuple):
 
 def table_changes(versions: Versions) -> Iterator[Change]:
     found = list(_differences(versions))
-    several = [each.node for each in found if isinstance(each, _ChangedRows) and len(each.rows) > 1]
-    weights = _row_probabilities(versions, several)
+    tables = [each for each in found if isinstance(each, _ChangedRows)]
+    weights: dict[int, Floats] = {}
+    if len(found) > 1 or any(len(each.rows) > 1 for each in tables):  # a lone row costs the whole
+        with suppress(GbnError):  # the rows are listed even so
+            weights = _row_probabilities(versions, [each.node for each in tables])
     for each in found:
         if isinstance(each, _ChangedRows):
             yield from _row_changes(versions, each, weights.get(each.node))

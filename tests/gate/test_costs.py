@@ -179,6 +179,12 @@ def test_a_table_and_its_new_parent_are_costed_together(compare):
     ]
 
 
+def test_a_row_has_its_own_kl_beside_a_removed_state(compare):
+    old = "node A [x, y, z] { 0.4, 0.4, 0.2 }\nnode B [x, y] { 0.5, 0.5 }\n"
+    new = "node A [x, y] { 0.5, 0.5 }\nnode B [x, y] { 0.1, 0.9 }\n"
+    assert ("table row", "P(B)", approx(math.log(0.5 / 0.3))) in costs(compare(old, new, status=1))
+
+
 def test_moving_a_mean_under_an_exact_node_that_holds_its_own_is_infinite(compare):
     old = nodes("AB") + "node C { mean = 0, sd = 0 }\narc A -> C = 1\n"
     new = old.replace("A { mean = 0", "A { mean = 1").replace("B { mean = 0", "B { mean = 2")
