@@ -11,8 +11,8 @@ from gbndsl.arrays import Floats
 from gbndsl.data.header import match_columns
 from gbndsl.data.numbers import NumberReader, cell_text
 from gbndsl.data.opening import file_sheet
-from gbndsl.data.sheet import Block, Coded, RawColumn, Sheet
-from gbndsl.data.spelling import trimmed, unescaped
+from gbndsl.data.sheet import BadCell, Block, Coded, RawColumn, Sheet, require_readable
+from gbndsl.data.spelling import SHEET_ERROR, trimmed, unescaped
 from gbndsl.data.states import coded
 from gbndsl.diagnostics import Diagnostic, Span
 from gbndsl.sources import decompress
@@ -46,7 +46,15 @@ class Cells:
         """Without padding, and empty where the cell is."""
         texts: list[str] = []
         for block in self._blocks:
-            texts += _texts(block.column(self._positions[column]))
+            position = self._positions[column]
+            found = _texts(block.column(position))
+            errors = filter(SHEET_ERROR.fullmatch, found)
+            if (text := next(errors, None)) is not None:
+                cell = BadCell(
+                    found.index(text), text, "is a spreadsheet's error", "mend the formula"
+                )
+                require_readable(self._sheet, block, [(cell, position)])
+            texts += found
         return texts
 
     def numbers(self, column: str) -> tuple[Floats, list[Diagnostic]]:

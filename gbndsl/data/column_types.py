@@ -12,9 +12,15 @@ from gbndsl.data.header import NUMBER, duplicate_column, match_columns
 from gbndsl.data.header_checks import header_doubts, require_names, unnamed_columns
 from gbndsl.data.numbers import NumberReader
 from gbndsl.data.sheet import BadCell, Block, Coded, RawColumn, Sheet, is_text, require_readable
-from gbndsl.data.spelling import MISSING_MARKS, folded, trimmed, unescaped
+from gbndsl.data.spelling import MISSING_MARKS, SHEET_ERROR, folded, trimmed, unescaped
 from gbndsl.data.states import coded, coded_texts
-from gbndsl.data.totals import require_no_note, require_no_totals
+from gbndsl.data.summaries import (
+    require_no_labelled_matrix,
+    require_no_labelled_statistics,
+    require_no_statistics,
+)
+from gbndsl.data.totals import Totals, require_no_note
+from gbndsl.data.values import cell_label
 from gbndsl.diagnostics import Diagnostic, GbnError, suggest
 from gbndsl.model.dataset import MISSING_STATE, DataSet
 from gbndsl.names import quote, spell
@@ -24,7 +30,6 @@ MOST_NUMBERED_STATES = 10
 
 _BYTES_FOR_EACH_CELL = 32
 _SAMPLE_ROWS = 200
-_SHEET_ERRORS = {"#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"}
 _Column = tuple[tuple[str, ...], AnyArray]
 
 
@@ -36,28 +41,41 @@ def infer_dataset(
     names = _column_names(sheet, chosen)
     blocks, cells = [], 0
     unnamed = unnamed_columns(sheet)
-    for block in sheet.blocks({0, *names, *unnamed} if sheet.typed_by_hand else names, ()):
+    for block in sheet.blocks({*names, *unnamed} if sheet.typed_by_hand else names, ()):
         blocks.append(block)
         cells += block.row_count * len(names)
         limits.require_memory(cells * _BYTES_FOR_EACH_CELL, f"holding {sheet.label}")
     if not blocks or not names:
         raise GbnError(f"{sheet.label} has no rows", hint="put the data under the header")
+    require_no_labelled_matrix(sheet, blocks[0])
+    require_no_labelled_statistics(sheet, blocks[-1])
     words = [
         position
         for position in names
         if chosen.get(position) != "gaussian" and _has_only_words(blocks[0].column(position))
     ]
     chosen |= dict.fromkeys(words, "discrete")
-    last, blocks = blocks[-1], [_with_codes(block, words) for block in blocks]
+    written, blocks = blocks, [_with_codes(block, words) for block in blocks]
     numbers.observe(block.column(at) for block in blocks for at in names if at not in words)
-    table = _Table(sheet, blocks, {missing} if isinstance(missing, str) else set(missing), numbers)
+    table = _Table(
+        sheet,
+        blocks,
+        {missing} if isinstance(missing, str) else set(map(cell_label, missing)),
+        numbers,
+    )
     states, columns = zip(*(table.read(at, chosen.get(at)) for at in names), strict=True)
     data, warnings = DataSet(tuple(names.values()), states, columns), list(sheet.warnings)
+    if len(written) == 1:
+        require_no_statistics(sheet, written[0], dict(zip(names, columns, strict=True)))
+    totals, start = Totals(sheet, is_sample=True, first_is_label=True), 0
+    for block in written:
+        totals.add(block, [column[start : start + block.row_count] for column in columns])
+        start += block.row_count
+    totals.require_none()
     if sheet.typed_by_hand:
-        require_no_totals(last, columns, whole=True, first_is_label=True)
-        require_no_note(last, columns)
+        require_no_note(written[-1], columns)
         require_names(sheet, data)
-        warnings += header_doubts(sheet, data, last, unnamed)
+        warnings += header_doubts(sheet, data, written[-1], unnamed)
     return data, warnings
 
 
@@ -194,7 +212,9 @@ class _Table:
 def _errors(cells: Coded) -> Iterator[BadCell]:
     """The first cell with each of a spreadsheet's errors, which is never meant as a state."""
     for code, label in enumerate(cells.labels):
-        if label in _SHEET_ERRORS and len(rows := np.flatnonzero(cells.codes == code)):
+        if SHEET_ERROR.fullmatch(label.strip()) and len(
+            rows := np.flatnonzero(cells.codes == code)
+        ):
             hint = f"mend the formula, or give --missing '{label}'"
             yield BadCell(int(rows[0]), label, "is a spreadsheet's error", hint)
 

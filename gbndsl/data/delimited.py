@@ -21,7 +21,7 @@ from gbndsl import limits
 from gbndsl.data.dialect import Dialect, detect
 from gbndsl.data.header import NUMBER
 from gbndsl.data.regularity import count_lines, count_regular_rows, end_of_text
-from gbndsl.data.sheet import Block, Excerpt, Place
+from gbndsl.data.sheet import LABEL_COLUMNS, Block, Excerpt, Place
 from gbndsl.data.spelling import MISSING_MARKS, folded
 from gbndsl.diagnostics import Diagnostic, GbnError, SourceText, Span
 from gbndsl.sources import decode
@@ -219,7 +219,8 @@ class DelimitedSheet:
             raise _unclosed(piece, line) from None
         if unfinished is not None and piece.is_last:
             raise _unclosed(piece, unfinished)
-        columns = (pl.Series(str(at), [row[at] for row in rows], pl.String) for at in used)
+        asked = {*used, *range(min(LABEL_COLUMNS, width))}
+        columns = (pl.Series(str(at), [row[at] for row in rows], pl.String) for at in asked)
         return pl.DataFrame(list(columns)), lines, unfinished
 
     def _require_one_row(self, piece: _Piece, line: int, text: Sequence[str]) -> None:

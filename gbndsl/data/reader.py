@@ -16,7 +16,12 @@ from gbndsl.data.numbers import NumberReader
 from gbndsl.data.opening import TableSource, open_table
 from gbndsl.data.sheet import Block, Coded, Sheet, is_text, require_readable
 from gbndsl.data.states import StateReader, coded, coded_texts
-from gbndsl.data.totals import require_no_totals
+from gbndsl.data.summaries import (
+    require_no_labelled_matrix,
+    require_no_labelled_statistics,
+    require_no_statistics,
+)
+from gbndsl.data.totals import Totals
 from gbndsl.diagnostics import Diagnostic, GbnError, nearest_name
 from gbndsl.model import Model
 from gbndsl.model.dataset import MISSING_STATE, DataSet
@@ -33,6 +38,7 @@ class Batches:
     def __init__(self, sheet: Sheet, model: Model, keep: Sequence[str], decimal: str | None):
         self.sheet = sheet
         self._model = model
+        self._is_sample = False
         self._positions = match_columns(sheet, model.names)
         self._kept_positions = match_columns(sheet, keep)
         self.absent = [name for name in model.names if name not in self._positions]
@@ -65,6 +71,8 @@ class Batches:
         return found
 
     def require_every_node(self) -> None:
+        """For estimating, which also needs the rows to be a sample, with no statistic in them."""
+        self._is_sample = True
         if self.absent:
             raise self._no_column(self.absent, "add the column; its cells may be empty in places")
 
@@ -72,17 +80,26 @@ class Batches:
         index, sizes = self._model.index, self._model.cardinalities
         numeric = {at for name, at in self._positions.items() if not sizes[index[name]]}
         kept = set(self._kept_positions.values())
-        used, data, count = {*self._positions.values(), *kept}, None, 0
-        used |= {0} if self.sheet.typed_by_hand else set()
-        for block in self.sheet.blocks(used, numeric - kept):
+        totals = Totals(
+            self.sheet, is_sample=self._is_sample, first_is_label=0 not in self._positions.values()
+        )
+        count = 0
+        for block in self.sheet.blocks({*self._positions.values(), *kept}, numeric - kept):
+            if not count:
+                require_no_labelled_matrix(self.sheet, block)
             self._numbers.observe(map(block.column, numeric))
             self.kept = {name: coded(block.column(at)) for name, at in self._kept_positions.items()}
             self._block, count = block, count + 1
-            yield (data := self._convert(block))
-        if data and self.sheet.typed_by_hand:
-            columns = [data.columns[index[name]] for name in self._positions]
-            has_labels = 0 not in self._positions.values()
-            require_no_totals(self._block, columns, whole=count == 1, first_is_label=has_labels)
+            data = self._convert(block)
+            columns = {at: data.columns[index[name]] for name, at in self._positions.items()}
+            totals.add(block, list(columns.values()))
+            yield data
+        if self._is_sample and count:
+            if 0 not in columns:
+                require_no_labelled_statistics(self.sheet, self._block)
+            if count == 1:
+                require_no_statistics(self.sheet, self._block, columns)
+        totals.require_none()
 
     def row_number(self, row: int) -> int:
         """The number that the file gives to a row of the latest batch."""

@@ -14,6 +14,8 @@ from gbndsl.names import quote, spell
 if TYPE_CHECKING:
     import polars as pl
 
+LABEL_COLUMNS = 2  # how many of the first columns may name the rows
+
 _LONGEST_QUOTATION = 60
 _MOST_MISTAKES = 20
 
@@ -60,7 +62,10 @@ class Sheet(Protocol):
     def header_span(self, position: int) -> Span | None: ...
 
     def blocks(self, used: Collection[int], numeric: Collection[int]) -> Iterator[Block]:
-        """Every row, once. Only `used` columns are asked for; `numeric` ones should be numbers."""
+        """Every row, once. Only `used` columns are asked for; `numeric` ones should be numbers.
+
+        A sheet that is typed by hand also gives its `LABEL_COLUMNS`.
+        """
 
     def fraction_read(self) -> float: ...
 

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from gbndsl.names import normalise
 
 MISSING_MARKS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?"})
+# #DIV/0! and its translations, such as #WERT! and #¡REF!; LibreOffice's; a column too narrow.
+SHEET_ERROR = re.compile(r"#[¡¿]?[A-ZÀ-ÞА-Я][A-ZÀ-ÞА-Я/0]+[!?]|#GETTING_DATA|Err:5\d\d|#{4,}")
 
 _FORMULA = re.compile(r"'*[\s=+\-@＝＋－＠]")
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(?:\.[0-9]+)?")

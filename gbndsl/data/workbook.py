@@ -18,11 +18,18 @@ from gbndsl.arrays import Ints
 from gbndsl.data.delimited import empty_rows
 from gbndsl.data.header import HEADER_ROWS, find_header
 from gbndsl.data.sheet import Block, Place, grid_span
-from gbndsl.data.workbook_marks import column_number, error_cells, merged_runs, sheet_markup
+from gbndsl.data.workbook_marks import (
+    column_number,
+    error_cells,
+    merged_runs,
+    sheet_markup,
+    unsaved_formulas,
+)
 from gbndsl.diagnostics import Diagnostic, GbnError, Span
 from gbndsl.names import spell, spell_list
 
 _DIMENSION = re.compile(rb'dimension ref="(?:[A-Z]+\d+:)?([A-Z]{1,3})(\d{1,7})"')
+_CALCULATE = "open the workbook in a spreadsheet program, recalculate it, and save it again"
 _DAMAGE = (
     fastexcel.FastExcelError,
     zipfile.BadZipFile,
@@ -44,11 +51,14 @@ class WorkbookSheet:
     def __init__(self, data: bytes, label: str, wanted: frozenset[str]) -> None:
         self.label = label
         self.empty_rows = 0
+        self._reads_all = not wanted
         try:
             _require_bounded(data, label)
             name = self._load(fastexcel.read_excel(data), wanted)
             with zipfile.ZipFile(io.BytesIO(data)) as archive:
-                self._restore(sheet_markup(archive, name))
+                markup = sheet_markup(archive, name)
+                self._restore(markup)
+                self._unsaved = list(unsaved_formulas(archive, markup))
         except _DAMAGE:
             raise GbnError(
                 f"cannot read {label} as an Excel workbook",
@@ -71,7 +81,8 @@ class WorkbookSheet:
                 best, most = sheet, merit
                 self._cells, self._header_row = cells, header_row
         if best is None:
-            raise GbnError(f"{self.label} is empty", hint="a table starts with a row of names")
+            hint = f"a table starts with a row of names; if it is all formulas, {_CALCULATE}"
+            raise GbnError(f"{self.label} is empty", hint=hint)
         if rivals := [name for name in matches if matches[name] == most[0] and name != best.name]:
             message = (
                 f"only the sheet {spell(best.name)} of {self.label} is read, "
@@ -109,6 +120,7 @@ class WorkbookSheet:
         return self._place(self._header_row, position).span
 
     def blocks(self, used: Collection[int], numeric: Collection[int]) -> Iterator[Block]:
+        self._require_values(set(used))
         rows = np.arange(self._header_row + 1, self._cells.height)
         if (empty := empty_rows(self._cells[self._header_row + 1 :])) is not None:
             self.empty_rows = int(empty.sum())
@@ -119,6 +131,17 @@ class WorkbookSheet:
                 lambda position: self._column(position, rows),
                 lambda row, position: self._place(int(rows[row]), position),
             )
+
+    def _require_values(self, used: Collection[int]) -> None:
+        for column, row in self._unsaved:
+            position = column - self._first_column
+            is_unseen = self._reads_all and not 0 <= position < len(self.header)
+            if row >= self._header_row and (position in used or is_unseen):
+                raise GbnError(
+                    f"row {row + 1} has a formula whose value is not stored in the workbook",
+                    self._place(row, position).span,
+                    _CALCULATE,
+                )
 
     def fraction_read(self) -> float:
         return 1.0
