@@ -26,14 +26,16 @@ def convert(source: FilePath, out: FilePath) -> list[Diagnostic]:
 
 def save(model: Model, out: FilePath, name: str = "") -> list[Diagnostic]:
     path = os.fspath(out)
-    if has_gbn_suffix(path):
-        data, warnings = write_model(model, name).encode("utf-8"), []
-    else:
-        data, found = formats.write(model, path, name)
-        warnings = list(found)
+    data, warnings = encoded(model, path, name)
     with replacing(path) as file:
         file.write(data)
     return warnings
+
+
+def encoded(model: Model, path: str, name: str) -> tuple[bytes, list[Diagnostic]]:
+    if has_gbn_suffix(path):
+        return write_model(model, name).encode("utf-8"), []
+    return formats.write(model, path, name)
 
 
 def network_alone(out: FilePath) -> Diagnostic:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from gbndsl.api.answers import Answer
-from gbndsl.api.convert import network_alone, save
+from gbndsl.api.destination import Destination
 from gbndsl.api.networks import Network, network_of
 from gbndsl.api.spec import FilePath
 from gbndsl.diagnostics import Diagnostic, GbnError
@@ -15,9 +15,7 @@ from gbndsl.frontend.rewrite import rewrite
 from gbndsl.model import Model, Result
 from gbndsl.queries.carrying import carry_over, without_under
 from gbndsl.queries.check import checked
-from gbndsl.sources import Overlay, write_text
-from gbndsl.sources.listing import has_gbn_suffix
-from gbndsl.sources.writing import require_apart
+from gbndsl.sources import Overlay
 
 
 class Edit(Answer):
@@ -41,14 +39,11 @@ def finished(
     return Edit(result, network_of(edited, program.name), warnings)
 
 
-def _write(program: Program, edited: Model, path: str, applied: str | None) -> list[Diagnostic]:
-    is_text = has_gbn_suffix(path)
-    require_apart(path, *program.dependencies[1:])
-    if not is_text or not program.documents:
-        warnings = save(edited, path, program.name)
-        if program.documents:
-            warnings.append(network_alone(path))
-        return warnings
+def _write(program: Program, edited: Model, out: str, applied: str | None) -> list[Diagnostic]:
+    destination = Destination(program, out)
+    if not destination.keeps_text:
+        return destination.write_network(edited)
+    path = destination.path
     dropped, warnings = carry_over(program, edited, applied)
     text = rewrite(program, edited, path, without_scenario=applied, without=dropped)
     if applied is not None:
@@ -56,5 +51,5 @@ def _write(program: Program, edited: Model, path: str, applied: str | None) -> l
     if errors := checked(loader.load(path, Overlay({path: text}))).errors:
         refusal = Diagnostic(f"{path} was not written, since it would have the mistakes above")
         raise GbnError([*errors, refusal])
-    write_text(path, text)
+    destination.write(text.encode("utf-8"))
     return warnings

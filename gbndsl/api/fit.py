@@ -9,6 +9,7 @@ from typing import Any
 
 from gbndsl.api.answers import Answer
 from gbndsl.api.arguments import ModelSource, Progress, no_progress, program_of
+from gbndsl.api.destination import Destination
 from gbndsl.api.networks import Network, network_of
 from gbndsl.api.spec import FilePath
 from gbndsl.data.opening import TableSource
@@ -20,8 +21,6 @@ from gbndsl.learning.fit.sharing import shared_parameters
 from gbndsl.model import Result, Table
 from gbndsl.model.dataset import DataSet
 from gbndsl.names import counted, spell_list
-from gbndsl.sources import write_text
-from gbndsl.sources.listing import has_gbn_suffix
 from gbndsl.sources.writing import require_apart
 
 
@@ -65,9 +64,10 @@ class Fitted(Answer):
 
     def save(self, path: FilePath) -> list[Diagnostic]:
         """Write .gbn text, or the format that the extension names. Returns any warnings."""
-        if not has_gbn_suffix(path):
-            return self.network.save(path)
-        write_text(path, self.to_text(path))
+        destination = Destination(self._program, path)
+        if not destination.keeps_text:
+            return destination.write_network(self._fit.model)
+        destination.write(self.to_text(destination.path).encode("utf-8"))
         return []
 
     def _facts(self) -> dict[str, Any]:
@@ -120,7 +120,9 @@ def fit(
     program = program_of(source, allow_unknown=True)
     if not len(program.model):
         raise GbnError(f"{program.path} has no nodes", hint="declare the structure to fit")
-    require_apart(out, data, *program.dependencies[1:])  # the file itself may be fitted in place
+    if out is not None:  # a refusal is better heard before the work
+        require_apart(out, data)
+        Destination(program, out)
     with read_batches(data, program.model, decimal=decimal) as batches:
         batches.require_every_node()
         found = fitting.fit(

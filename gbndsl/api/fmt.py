@@ -55,6 +55,6 @@ def _format_file(path: str, check: bool) -> bool:
         )
     tidy = format_bytes(data, path)
     if tidy != data and not check:
-        with replacing(path) as file:
+        with replacing(path, as_read=data) as file:
             file.write(tidy)
     return tidy != data

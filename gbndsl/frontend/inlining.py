@@ -106,6 +106,14 @@ class Inliner:
         if not self._must_inline(visit.file):
             if (path := self._rebased(written.text, owner.path)) != written.text:
                 splice.replace(written.start, written.end, quote(path))
+        elif Folder().identity(self._out_path) == self._entry.identity:
+            raise GbnError(
+                f"{self._out_path} was not replaced, since this line would give way to an "
+                f"edited copy of {printable(written.text)}",
+                span,
+                "give the output another name"
+                + ", or run the command on the imported file" * (visit.file.kind == "import"),
+            )
         elif visit.again:
             splice.remove(span)
         else:

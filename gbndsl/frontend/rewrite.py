@@ -33,8 +33,8 @@ def rewrite(
     """Text that, saved at `out_path`, compiles to exactly `edited_model`.
 
     Imports and tables that hold a changed declaration are written out in it; the others are
-    still named. The statements in `without` become comments; `without_scenario` is dropped,
-    unless it is one of them.
+    still named. Over the program's own file, that would lose the line, and is an error. The
+    statements in `without` become comments; `without_scenario` is dropped, unless it is one.
     """
     if program.walk is None or not program.documents:
         return write_model(edited_model, program.name)

@@ -13,14 +13,17 @@ _DESCRIPTORS = "/proc/self/fd"
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A binary file that takes the place of `path` only if the block ends without an error."""
+def replacing(path: str | os.PathLike[str], as_read: bytes | None = None) -> Iterator[BinaryIO]:
+    """A binary file that takes the place of `path` only if the block ends without an error.
+
+    A file that is being rewritten must still hold the bytes `as_read`, up to the last moment.
+    """
     try:
         if os.path.exists(path) and not os.path.isfile(path):  # a device or pipe is not replaced
             with open(path, "wb") as stream:
                 yield stream
         else:
-            with _beside(os.path.realpath(path)) as file:
+            with _beside(os.fspath(path), as_read) as file:
                 yield file
     except BrokenPipeError:
         raise
@@ -44,13 +47,22 @@ def require_apart(out: object, *inputs: object) -> None:
             )
 
 
+def holds(path: str, data: bytes) -> bool:
+    """Whether a regular file has exactly these bytes."""
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        return file.read(len(data) + 1) == data
+
+
 def write_text(path: str | os.PathLike[str], text: str) -> None:
     with replacing(path) as file:
         file.write(text.encode("utf-8"))
 
 
 @contextmanager
-def _beside(target: str) -> Iterator[BinaryIO]:
+def _beside(path: str, as_read: bytes | None) -> Iterator[BinaryIO]:
+    target = os.path.realpath(path)
     folder = os.path.dirname(target)
     temporary = os.path.join(folder, f".gbnc-{os.urandom(8).hex()}.tmp")
     nameless = _nameless_file(folder)
@@ -64,6 +76,11 @@ def _beside(target: str) -> Iterator[BinaryIO]:
             if nameless:
                 # Given a folder's descriptor, which an absolute path ignores, Python follows links.
                 os.link(f"{_DESCRIPTORS}/{file.fileno()}", temporary, src_dir_fd=file.fileno())
+        if as_read is not None and not holds(target, as_read):
+            raise GbnError(
+                f"{path} has changed since it was read, so it was not replaced",
+                hint="run this again, to start from the file as it is now",
+            )
         os.replace(temporary, target)
     finally:
         with suppress(FileNotFoundError):
