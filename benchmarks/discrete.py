@@ -18,6 +18,7 @@ import pytoulbar2
 import gbndsl
 from benchmarks.harness import CORPUS, Row, agree, best_time
 from gbndsl import kernels
+from gbndsl.api.labels import spelt
 from gbndsl.api.networks import network_of
 from gbndsl.discrete import tree
 from gbndsl.model.discrete import DiscreteModel
@@ -76,7 +77,7 @@ class Case:
             seen = (
                 self.evidence if same_nodes else self.generator.choice(names, size, False).tolist()
             )
-            yield {name: case[name] for name in seen}
+            yield spelt(self.network.model, {name: case[name] for name in seen})
 
     def marginal_rows(self):
         ours, found = best_time(partial(our_marginals, evidence=self.evidence), self.unused)
@@ -229,9 +230,7 @@ def batch_rows(case, target="HYPOVOLEMIA"):
     for what, frame in frames.items():
         predict = partial(gbndsl.predict, data=frame, targets=target)
         ours, found = best_time(lambda network, run=predict: run(network).to_frame(), case.unused)
-        cases = [
-            {k: v for k, v in row.items() if v is not None} for row in frame.iter_rows(named=True)
-        ]
+        cases = [spelt(case.network.model, row) for row in frame.iter_rows(named=True)]
         theirs = {}
         for engine in (gum.LazyPropagation, gum.ShaferShenoyInference):
             theirs[engine], expected = best_time(

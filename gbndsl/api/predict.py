@@ -75,7 +75,7 @@ def predict(
     keep = list(keep) if isinstance(keep, Iterator) else keep
     wanted = [*model.names, *map(header_text, listed(keep, ()))]
     with open_table(with_index(data), wanted) as sheet:
-        kept = list(map(header_text, listed(keep, sheet.header)))
+        kept = list(dict.fromkeys(map(header_text, listed(keep, sheet.header))))
         batches = TolerantBatches(sheet, model, kept, decimal)
         run = _Run(model, engine, nodes, batches, warnings)
         if out is not None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
+from gbndsl.arrays import AnyArray
 from gbndsl.data.sheet import Block, Coded, Place, RawColumn, grid_span
 from gbndsl.data.values import cell_label, header_text
 from gbndsl.diagnostics import Diagnostic, GbnError, Span
@@ -209,19 +210,25 @@ def _raw(column: Any) -> RawColumn:
     if hasattr(column, "factorize"):
         if column.dtype.kind == "f":
             # Widened, a float32 that is the state 0.1 would read as 0.10000000149011612.
-            width = np.float32 if getattr(column.dtype, "itemsize", 8) == 4 else np.float64
+            width = f"f{min(getattr(column.dtype, 'itemsize', 8), 8)}"
             return np.asarray(column.to_numpy(width, na_value=np.nan))
         if column.dtype.kind in "iu" and not column.isna().any():
-            return np.asarray(column.to_numpy())
+            return _numbers(np.asarray(column.to_numpy()))
         codes, values = column.factorize()
         return Coded(list(map(cell_label, values.tolist())), codes)
     if isinstance(column, np.ndarray):
         if column.dtype.kind in "fiu" and not np.ma.is_masked(column):
-            return np.asarray(column)
+            return _numbers(np.asarray(column))
         column = column if column.dtype.kind in "mM" else column.tolist()
     labels = list(map(cell_label, column))
     index = {label: code for code, label in enumerate(dict.fromkeys(labels))}
     return Coded(list(index), np.fromiter(map(index.__getitem__, labels), np.int32, len(labels)))
+
+
+def _numbers(values: AnyArray) -> AnyArray:
+    """Small integers serve as indices, which numpy 2.0 does not take as uint64."""
+    is_small = values.dtype == np.uint64 and values.max(initial=0) < 2**63
+    return values.astype(np.int64) if is_small else values
 
 
 def _from_polars(column: pl.Series) -> RawColumn:
@@ -233,6 +240,8 @@ def _from_polars(column: pl.Series) -> RawColumn:
         return Coded(dtype.categories.to_list(), codes, declared=True)
     if dtype == pl.Boolean:
         return Coded(["FALSE", "TRUE"], column.cast(pl.Int8).fill_null(-1).to_numpy())
+    if dtype.is_integer() and (column.cast(pl.Float64).abs() >= 2**53).any():
+        return column.cast(pl.String)  # as floats, neighbouring codes would become one state
     if dtype.is_numeric():
         plain = dtype.is_float() or dtype in (pl.Int8, pl.Int16, pl.Int32, pl.Int64)
         return (column if plain else column.cast(pl.Float64)).to_numpy()

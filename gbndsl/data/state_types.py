@@ -84,11 +84,11 @@ def values_like(states: Sequence[str], cells: Iterable[Any]) -> dict[int, Any]:
     return found
 
 
-def _of_type(kind: type[Any], state: str) -> list[Any]:
+def _of_type(kind: Any, state: str) -> list[Any]:
     """The values of a type that the state might stand for."""
     if kind is bool:
         return [False, True]
     if issubclass(kind, str | int | float) or kind.__module__ != "builtins":
         with suppress(ValueError, TypeError, ArithmeticError):
-            return [getattr(kind, "fromisoformat", kind)(state)]
+            return [(kind.fromisoformat if kind.__module__ == "datetime" else kind)(state)]
     return []

@@ -10,6 +10,7 @@ from gbndsl.arrays import AnyArray, Bools
 from gbndsl.data.reader import Batches
 from gbndsl.data.sheet import BadCell, RawColumn, Sheet
 from gbndsl.data.states import StateReader
+from gbndsl.data.totals import Totals
 from gbndsl.diagnostics import Diagnostic
 from gbndsl.model import Model
 from gbndsl.model.dataset import MISSING_STATE, DataSet
@@ -56,6 +57,11 @@ class TolerantBatches(Batches):
                         self._firsts[position], self._counts[position] = first, 0
                     self._counts[position] += int(reader.unknown.sum())
             yield data
+        first_column = self._tolerant.get(0) if self.sheet.typed_by_hand else None
+        if first_column and first_column.bad and first_column.unknown[-1]:  # it may say "Total"
+            totals = Totals(self.sheet, is_sample=False, first_is_label=True)
+            totals.add(self._block, [data.columns[self._model.index[n]] for n in self._positions])
+            totals.require_none()
 
     @property
     def warnings(self) -> list[Diagnostic]:

@@ -101,6 +101,8 @@ class StateFinder:
             with np.errstate(over="ignore"):
                 narrow = np.float32(value)
             yield from [str(narrow)] * (float(narrow) == value)
+        elif isinstance(value, bytes):
+            yield value.decode("utf-8", "replace")
         elif isinstance(value, datetime.date):
             instant = instant_of(value.isoformat())
             yield from (state for state in self._states if instant_of(state) == instant)

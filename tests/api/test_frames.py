@@ -197,3 +197,10 @@ def test_the_command_goes_on_past_an_unknown_state(tmp_path):
     assert [float(row["P(Cancer = yes)"]) for row in rows[:2]] == approx([0.1, 0.055])
     assert float(rows[0]["log_likelihood"]) == approx(math.log(0.5))
     assert "rows.csv:3:1: warning" in result.stderr and "did you mean yes?" in result.stderr
+
+
+def test_a_row_of_totals_is_no_unknown_state(tmp_path):
+    spec = gbndsl.loads("node S [a, b] { 0.5, 0.5 }\nnode X { mean = 0, sd = 1 }")
+    (tmp_path / "rows.csv").write_text("S,X\na,1\nb,2\nTotal,3\n")
+    with pytest.raises(gbndsl.GbnError, match="row 4 looks like a summary"):
+        gbndsl.predict(spec, tmp_path / "rows.csv", "X")

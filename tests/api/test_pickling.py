@@ -205,11 +205,11 @@ def test_a_copy_needs_no_files_and_keeps_their_text(copier, tmp_path):
     (folder / "alias.gbn").symlink_to("part.gbn")
     text = 'import "part.gbn"\nimport "alias.gbn"\nnode B { mean = 0 fixed, sd = 1 } # a remark\n'
     spec, data = gbndsl.load(written(folder, text)), {"A": [1, 2.5, 4], "B": [1, -1, 0.5]}
-    fitted = gbndsl.fit(spec, data)
-    right = fitted.to_text()
+    fitted, out = gbndsl.fit(spec, data), folder / "fitted.gbn"
+    right = fitted.to_text(out)
     shutil.rmtree(folder)
     assert "# a remark" in right
-    assert copier(fitted).to_text() == gbndsl.fit(copier(spec), data).to_text() == right
+    assert copier(fitted).to_text(out) == gbndsl.fit(copier(spec), data).to_text(out) == right
 
 
 def test_a_learned_result_does_not_carry_its_data():
