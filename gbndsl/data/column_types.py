@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
@@ -30,6 +31,9 @@ MOST_NUMBERED_STATES = 10
 
 _BYTES_FOR_EACH_CELL = 32
 _SAMPLE_ROWS = 200
+_AMOUNT = re.compile(
+    r"[-+−(]?(?:[$€£¥₹] ?-?\d[\d.,]*|\d[\d.,]*\s?[%$€£¥₹]|\d+[.,]\d+\s?°?[^\W\d]{1,4})\)?"
+)
 _Column = tuple[tuple[str, ...], AnyArray]
 
 
@@ -175,8 +179,11 @@ class _Table:
         numbers = values[np.isfinite(values)]
         if not bad.any():
             return len(numbers) > 0
-        if not len(numbers):  # all in doubt, as 1,234 is, or all words
-            return all(map(NUMBER.fullmatch, filter(None, coded(parts[0]).labels)))
+        if not len(numbers):  # all in doubt, as 1,234 is, all with a unit, or all words
+            labels = list(filter(None, coded(parts[0]).labels))
+            amounts = sum(bool(_AMOUNT.fullmatch(label.strip())) for label in labels)
+            has_unit = amounts > max(MOST_NUMBERED_STATES, len(labels) / 2)
+            return has_unit or all(map(NUMBER.fullmatch, labels))
         return 2 * len(numbers) > bad.sum() and not _is_numbered_states(numbers, repeats=1)
 
     def _values(self, position: int, parts: Sequence[RawColumn]) -> Floats:

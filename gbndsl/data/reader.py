@@ -153,7 +153,7 @@ def read_batches(
     source: TableSource, model: Model, *, keep: Sequence[str] = (), decimal: str | None = None
 ) -> Iterator[Batches]:
     """The table's rows for a network, in batches whose size does not grow with the table."""
-    with open_table(with_index(_columns_of(source)), [*model.names, *keep]) as sheet:
+    with open_table(with_index(source), [*model.names, *keep]) as sheet:
         yield Batches(sheet, model, keep, decimal)
 
 
@@ -172,7 +172,7 @@ def read_dataset(
     inferred, and `missing` lists the texts that stand for an empty cell.
     """
     if model is None:
-        with open_table(_columns_of(source), ()) as sheet:
+        with open_table(source, ()) as sheet:
             numbers = NumberReader(sheet.separator, decimal)
             data, warnings = infer_dataset(sheet, types or {}, missing, numbers)
     else:
@@ -182,15 +182,6 @@ def read_dataset(
     for warning in warnings:
         warn(warning)
     return data
-
-
-def _columns_of(source: TableSource) -> TableSource:
-    if not isinstance(source, DataSet):
-        return source
-    return {
-        name: Coded(states, column, declared=True) if states else column
-        for name, states, column in zip(*source, strict=True)
-    }
 
 
 def _nothing(states: Sequence[str], row_count: int) -> AnyArray:

@@ -127,7 +127,7 @@ class Totals:
         if not reaches:
             return False
         with np.errstate(all="ignore"):
-            triangle = np.linalg.qr(np.array(deviations).T, mode="r")
+            triangle = np.asarray(np.linalg.qr(np.array(deviations).T, mode="r"))
             sds = np.abs(triangle.diagonal()) / np.sqrt(len(deviations[0]))
             chance = np.minimum(1, reaches[: len(sds)] / sds).prod()
         return bool(chance < _BY_CHANCE / (1 if at_foot else _FOOT_ROWS))
@@ -146,6 +146,11 @@ def require_no_note(last: Block, columns: Sequence[AnyArray]) -> None:
             span,
             "remove it; if it is a case, move it up from the last row",
         )
+
+
+def ends_in_total(label: str, column: Floats) -> bool:
+    """Whether a last row with this label is called a total, and is one in this column."""
+    return _is_label(label) and _is_sum(column[:-1], column[-1], 0, fewest=2)
 
 
 def _require_no_subtotal(block: Block, columns: Sequence[AnyArray]) -> None:
@@ -176,7 +181,11 @@ def _is_labelled(block: Block, row: int) -> bool:
     column = block.column(0)
     if not is_text(column) or not isinstance(label := column[row], str):
         return False
-    return folded(label).rstrip(":") in _LABELS and (column == label).sum() == 1
+    return _is_label(label) and (column == label).sum() == 1
+
+
+def _is_label(text: str) -> bool:
+    return folded(text).rstrip(":") in _LABELS
 
 
 def _sum_and_count(values: Floats) -> tuple[float, int]:

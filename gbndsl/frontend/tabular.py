@@ -8,6 +8,7 @@ import numpy as np
 
 from gbndsl.arrays import Bools, Floats, Ints
 from gbndsl.data.cells import Cells, read_cells
+from gbndsl.data.totals import ends_in_total
 from gbndsl.diagnostics import Diagnostic, GbnError, Span
 from gbndsl.ir.draft import Arcs, Draft, GaussianNodes
 from gbndsl.ir.gaussian_statements import FIELD_OF, KEYS
@@ -54,6 +55,11 @@ def _nodes(cells: Cells, mistakes: Mistakes) -> GaussianNodes:
     (names,), rows = _names(cells, ["name"], mistakes)
     locations, by_intercept = _either(cells, *KEYS["location"], mistakes)
     spreads, by_sd = _either(cells, *KEYS["spread"], mistakes)
+    # A node may be the total of others, but then its own spread is not the sum of theirs.
+    if names and ends_in_total(names[-1], spreads[rows]):
+        message = "this row looks like a summary of the rows above it, not a node"
+        hint = "remove it; if it is a node, move it up from the foot of the table"
+        mistakes.add(message, cells.span(int(rows[-1])), hint)
     forms = {"location": by_intercept, "spread": by_sd}
 
     def locate(position: int, field: str) -> Span | None:

@@ -68,7 +68,7 @@ def _are_rounded(rows: Floats) -> Bools:
     halves = (rows - moves) * 2 ** (np.minimum(row_decimals, _MOST_DIGITS) + 1)
     ties_are_likely = (np.abs(halves - np.rint(halves)) < 1e-9).all(axis=1)
     ties_are_likely |= ((row_decimals >= 4) & (digits >= 2)).all(axis=1)
-    return np.abs(excess) < reach + np.where(ties_are_likely, noise, -noise)
+    return np.asarray(np.abs(excess) < reach + np.where(ties_are_likely, noise, -noise))
 
 
 def _digits(mantissas: Floats, tolerance: float) -> Ints:

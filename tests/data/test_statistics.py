@@ -154,3 +154,22 @@ def test_a_spreadsheets_error_is_neither_a_state_nor_a_node(error, tmp_path):
     for read, name in (read_dataset, "d.csv"), (gbndsl.load, "m.gbn"):
         with pytest.raises(GbnError, match="a spreadsheet's error"):
             read(tmp_path / name)
+
+
+def test_a_table_of_nodes_may_end_in_a_total_only_if_that_is_a_node(tmp_path):
+    def load(last):
+        (tmp_path / "d.csv").write_text(f"name,mean,sd\nA,1,0.5\nB,2,1.5\n{last}\n")
+        return gbndsl.load(tmp_path / "m.gbn")
+
+    (tmp_path / "m.gbn").write_text('nodes from "d.csv"')
+    with pytest.raises(GbnError, match="looks like a summary"):
+        load("Total,3,2")
+    assert load("Total,3,0").query("mean(Total)").value == 3
+
+
+@pytest.mark.parametrize("form", ["{:.1f}%", "${:.2f}", "{:.0f} €", "{:.1f} kg"])
+def test_amounts_with_a_unit_do_not_become_states_unasked(form):
+    table = {"A": [form.format(value) for value in CASES.A]}
+    with pytest.raises(GbnError, match="is not a number"):
+        read_dataset(table)
+    assert set(read_dataset(table, types={"A": "discrete"}).states[0]) == set(table["A"])
