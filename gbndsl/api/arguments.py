@@ -15,7 +15,7 @@ from gbndsl.names import quote, spell
 from gbndsl.syntax.parser import parse_question
 from gbndsl.syntax.statements import Call, Term
 
-Given: TypeAlias = Mapping[str, Any] | str | Iterable[str] | None
+Given: TypeAlias = Mapping[Any, Any] | str | Iterable[str] | None
 ModelSource: TypeAlias = FilePath | Spec | Network
 Progress: TypeAlias = Callable[[float, float | None], None]
 """Called with the work done and the total, which is None where it is not known."""
@@ -26,10 +26,8 @@ def no_progress(done: float, total: float | None) -> None:
 
 
 def program_of(source: ModelSource, allow_unknown: bool = False) -> Program:
-    if isinstance(source, Spec):
+    if isinstance(source, Spec | Network):
         return source.program
-    if isinstance(source, Network):
-        return Program("<network>", source.model, name=source.name)
     if isinstance(source, str | os.PathLike):
         return load_program(source, allow_unknown)
     raise GbnError(

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 from gbndsl import limits
 from gbndsl.api.arguments import Given, ModelSource, spec_of, terms_of
 from gbndsl.api.ensemble import is_ensemble
+from gbndsl.api.labels import Labels, nodes_of, spelt
 from gbndsl.api.networks import Network
 from gbndsl.api.spec import FilePath, Spec
 from gbndsl.diagnostics import Diagnostic, GbnError, errors_among
 from gbndsl.names import counted, normalise
+from gbndsl.pickling import Uncached
 from gbndsl.report.pictures.diagrams import render_dot, render_mermaid
 from gbndsl.report.pictures.scene import MOST_NODES, Framing, Scene
 from gbndsl.report.pictures.svg import render_svg
@@ -24,7 +26,7 @@ _FORMS = {".svg": "svg", ".dot": "dot", ".gv": "dot", ".mmd": "mermaid", ".merma
 _GLANCE_BYTES = 128 * 2**20
 
 
-class Drawing:
+class Drawing(Uncached):
     """What `draw` returns. A notebook shows it as a picture."""
 
     def __init__(self, scene: Scene, warnings: Sequence[Diagnostic]) -> None:
@@ -63,7 +65,7 @@ def draw(
     source: ModelSource,
     out: FilePath | None = None,
     *,
-    focus: str | Iterable[str] = (),
+    focus: Labels = (),
     depth: int = 1,
     scenario: str | None = None,
     evidence: Given = None,
@@ -81,9 +83,8 @@ def draw(
         hint = f"give 1 to {MOST_NODES:,}; `gbnc convert` writes a whole graph of any size as DOT"
         raise GbnError(f"cannot draw {max_nodes:,} nodes", hint=hint)
     spec = pictured(source, out)
-    names = [focus] if isinstance(focus, str) else focus
-    framing = Framing([spec.program.model.node(name) for name in names], depth, max_nodes)
-    terms = terms_of(evidence)
+    framing = Framing(nodes_of(spec.program.model, focus), depth, max_nodes)
+    terms = terms_of(spelt(spec.program.model, evidence))
     viewer = Viewer(spec.evaluator)
     scene = viewer.view(framing, terms, None if scenario is None else normalise(scenario)).scene
     if errors := errors_among(viewer.attempts.failures):

@@ -15,6 +15,7 @@ from gbndsl.frontend.rewrite import rewrite
 from gbndsl.model import Model, Result
 from gbndsl.queries.carrying import carry_over, without_under
 from gbndsl.queries.check import checked
+from gbndsl.queries.fixed import carried
 from gbndsl.sources import Overlay
 
 
@@ -36,7 +37,8 @@ def finished(
         warnings += _write(program, edited, path, applied)
         facts, notes = {**result.facts, "output": path}, (*result.notes, f"Wrote {path}.")
         result = result._replace(facts=facts, notes=notes)
-    return Edit(result, network_of(edited, program.name), warnings)
+    fixed = carried(program.fixed, program.model, edited)
+    return Edit(result, network_of(edited, program.name, fixed), warnings)
 
 
 def _write(program: Program, edited: Model, out: str, applied: str | None) -> list[Diagnostic]:

@@ -32,7 +32,7 @@ class Fitted(Answer):
         self._fit = fit
         self._unused, self._empty_rows = batches.unused, batches.sheet.empty_rows
         self._prior = prior
-        self.network: Network = network_of(fit.model, program.name)
+        self.network: Network = network_of(fit.model, program.name, program.fixed)
         self.rows_used = fit.row_count
         self.warnings = (*program.diagnostics, *batches.warnings)
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from gbndsl.api.arguments import Given, ModelSource, terms_of
 from gbndsl.api.draw import pictured
+from gbndsl.api.labels import spelt
 from gbndsl.api.spec import FilePath
 from gbndsl.diagnostics import Diagnostic, GbnError, SourceText
 from gbndsl.model.outcome import Outcome
@@ -56,7 +57,7 @@ def write_report(
     spec = pictured(source, out)
     texts = [queries] if isinstance(queries, str) else queries
     questions = [parse_question(SourceText("<query>", text)) for text in texts]
-    survey = Survey(spec.evaluator, questions, terms_of(evidence))
+    survey = Survey(spec.evaluator, questions, terms_of(spelt(spec.program.model, evidence)))
     html = render_model_page(survey)
     if out is not None:
         write_text(out, html)
