@@ -7,8 +7,8 @@ from numpy.random import Generator
 
 from gbndsl.arrays import AnyArray, Bools, Floats
 from gbndsl.engines import rows_for
-from gbndsl.learning.fit.squares import residuals_of
-from gbndsl.learning.regression_scores import EXACT, standardised
+from gbndsl.learning.fit.squares import solve, triangular
+from gbndsl.learning.regression_scores import standardised
 from gbndsl.model import Model
 from gbndsl.model.dataset import DataSet, absent
 
@@ -62,9 +62,9 @@ def _is_exact(data: DataSet, child: int, parents: list[int]) -> bool:
     family = family.take(np.flatnonzero(~np.isnan(family.columns).any(axis=0)))
     if not parents or family.row_count < len(parents) + 3:
         return False
-    values = standardised(family)[0]
-    residuals = residuals_of(values)
-    return bool(values[-1].any() and np.mean(residuals**2) <= EXACT)
+    values, _, rounding = standardised(family)
+    found = solve(triangular(values.T[None]), rounding[None] * family.row_count**0.5)
+    return bool(values[-1].any() and not (found.dependent.any() or found.residual[0]))
 
 
 def _draw(posteriors: Floats, is_discrete: bool, generator: Generator) -> AnyArray:

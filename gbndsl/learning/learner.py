@@ -24,6 +24,7 @@ from gbndsl.learning.settings import Settings
 from gbndsl.model.dataset import DataSet
 
 _FILLING_ROUNDS = 5
+_MOST_FILLING_ROUNDS = 100
 _EXACT_BY_DEFAULT = 12
 _EXACT_STEPS = 3e8
 _MOST_NODES_FROM_RANDOM = 150
@@ -128,12 +129,19 @@ def refilled(
 ) -> Problem:
     """Stochastic structural EM: learn from the filled rows, then fill `data` from what was learned.
 
-    The problem holds a first filling, and the one returned holds the last.
+    The problem holds a first filling, and the one returned holds the last. A round
+    shrinks the error of the first filling only by the share of cells that are missing, so where a
+    relation is very tight the rounds go on while the score gains more than chance would give.
     """
-    for _ in range(_FILLING_ROUNDS):
+    drawn = sum(np.count_nonzero(np.isnan(column)) for column in data.columns)
+    by_chance, score = max(data.row_count / 20, 2 * drawn**0.5), -np.inf
+    for done in range(_MOST_FILLING_ROUNDS if drawn else _FILLING_ROUNDS):
         if interruption.requested:
             break
         graph = HillClimb(generator).run(problem)
+        before, score = score, problem.scorer.graph(graph)
+        if done >= _FILLING_ROUNDS and score - before <= by_chance:
+            break
         model = fitted(
             problem.data, without_idle_parents(data, graph, problem.constraints.required)
         )

@@ -88,7 +88,7 @@ def test_awkward_columns_with_cells_missing():
     scaled = fit(model, dataset(model, (whole + holes) * units[:, None])).model
     assert scaled.variances / units**2 == pytest.approx(usual)
     constant = fit(model, dataset(model, np.vstack([whole[:6], np.full(100, 0.3)]) + holes)).model
-    assert (constant.coefficients[6], constant.variances[6]) == (0, 0)
+    assert (constant.coefficients[6], constant.variances[6]) == (0, pytest.approx(0.1**2 / 12))
     assert constant.variances[:5] == pytest.approx(usual[:5], rel=0.2)
     for unit in 1e200, 1e-200:
         with pytest.raises(GbnError, match="beyond the range"):

@@ -10,9 +10,10 @@ from gbndsl.data.reader import read_dataset
 from gbndsl.diagnostics import GbnError
 from gbndsl.engines import inference_for, rows_for
 from gbndsl.graph import Dag
+from gbndsl.learning.building import unfitted
 from gbndsl.learning.fit.fitting import fit
+from gbndsl.learning.problem import arcs_of
 from gbndsl.model import NO_EVIDENCE, GaussianModel
-from gbndsl.model.discrete import DiscreteModel
 from gbndsl.model.parameters import Kind, Parameter
 from tests.oracles.networks import generators, machine, random_discrete, random_gaussian
 from tests.oracles.tables import dataset
@@ -35,7 +36,7 @@ def test_published_fits(expected):
     data = read_dataset(CORPUS / expected["files"][0])
     parents = [list(map(data.names.index, expected["dag"][name])) for name in data.names]
     if "fit" not in expected:
-        blank = DiscreteModel(data.names, Dag.from_parents(parents), data.states, [np.ones(1)] * 37)
+        blank = unfitted(data, arcs_of(Dag.from_parents(parents)))
         found = rows_for(fit(blank, data, prior=0).model).predict(data, np.empty(0, np.int64))
         assert found.log_likelihood.sum() == pytest.approx(expected["scores"]["loglik"], rel=1e-9)
         return
@@ -153,9 +154,10 @@ def test_tables_are_counts_with_the_prior(generator):
     data = draws(model, 30)
     fitted = fit(model, data, prior=prior).model
     for node in range(len(model)):
-        counts = np.full(model.table(node).shape, prior / model.table(node).size)
+        counts = np.zeros(model.table(node).shape)
         np.add.at(counts, tuple(data.columns[n] for n in [*model.dag.parents_of(node), node]), 1)
-        counts[counts.sum(axis=-1) == 0] = 1
+        reached = counts.any(axis=-1, keepdims=True)
+        counts = np.where(reached, counts + prior / counts.size, model.table(node))
         np.testing.assert_allclose(fitted.table(node), counts / counts.sum(-1, keepdims=True))
 
 

@@ -3,24 +3,29 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
-from gbndsl.arrays import Bools, Floats, Ints
+from gbndsl.arrays import AnyArray, Bools, Floats, Ints
 from gbndsl.diagnostics import GbnError
 from gbndsl.learning.fit.estimates import Estimates, Noise, regression_noise
+from gbndsl.learning.fit.floors import node_floors
 from gbndsl.learning.fit.moments import Moments, Stack, stacks_of
 from gbndsl.learning.fit.regressions import (
     Constraints,
     Regressions,
     degrees_of_freedom,
-    idle_parents,
+    no_constraints,
     regress,
     regression_step,
+    relative_rounding,
     settle_point_masses,
+    too_few,
+    without_collinear,
 )
-from gbndsl.learning.fit.squares import norms, solve, triangular
+from gbndsl.learning.fit.squares import column_rounding, norms, solve, triangular
+from gbndsl.learning.fit.survey import Survey
 from gbndsl.model import GaussianModel, Model
 from gbndsl.model.mixed import MixedModel, Switch
 from gbndsl.model.parameters import Kind, Parameter
@@ -58,8 +63,10 @@ class EquationFitter:
         self._constraints: list[Constraints] = []
         self.hold_fixed()
         self._solved: dict[int, tuple[Regressions, Constraints, Floats]] = {}
-        self._pooled_rows: dict[int, int] = {}
+        self._notes: dict[int, list[str]] = {}
+        self._trusts_exact = False
         self.step = np.inf  # of the latest EM step, in standard errors
+        self.jitter = 0.0  # the step that rounding alone can keep up
 
     def hold_fixed(self) -> None:
         self._constraints = list(map(self._constraints_of, self.stacks))
@@ -73,10 +80,15 @@ class EquationFitter:
             released |= bool(zeros.any())
         return released
 
+    def distrust_exact(self) -> bool:
+        """After a contradiction: let EM find the exact equations. False if it already does."""
+        trusted, self._trusts_exact = self._trusts_exact, False
+        return trusted
+
     def maximise(self, moments: Moments) -> tuple[GaussianModel, dict[int, Switch]]:
         declared, dag = self.declared, self.declared.dag
-        self._coefficients, self._pooled_rows = np.zeros(dag.arc_count), {}
-        self.step = 0.0 if self._solved else np.inf
+        self._coefficients, self._notes = np.zeros(dag.arc_count), {}
+        self.step, self.jitter = 0.0 if self._solved else np.inf, 0.0
         self._switches: dict[int, Switch] = {}
         self._intercepts, self._spreads = np.zeros(len(declared)), np.zeros(len(declared))
         held = {
@@ -98,15 +110,23 @@ class EquationFitter:
         locations[list(held)] = declared.locations[list(held)]
         return fitted.replace(locations=locations, by_mean=declared.by_mean), self._switches
 
-    def require_fittable(self, complete: Moments, values: Floats) -> None:
+    def survey(self, whole: Moments, marginals: tuple[Floats, Floats] | None = None) -> None:
+        """Before solving: see the cases that have a whole family, and each column's spread."""
+        means, variances = marginals or whole.marginals()
+        self._require_finite(Stack(np.arange(len(variances))[:, None]), np.isfinite(variances))
+        self._survey = Survey(whole, means, np.sqrt(variances), not self._strict)
+
+    def survey_incomplete(
+        self, complete: Moments, values: Floats, states: Sequence[AnyArray]
+    ) -> None:
         """Before EM, whose guesses would make collinear parents look independent."""
-        _, variances = complete.marginals(values)
-        self._require_finite(Stack(np.arange(len(values))[:, None]), np.isfinite(variances))
+        self.survey(complete.with_whole_families(values, states), complete.marginals(values))
+        self._trusts_exact = True
         for index, stack in enumerate(self.stacks):
             width = stack.families.shape[1]
             if (
                 self._strict
-                and width > 2
+                and width > 1
                 and not (stack.switch or self._constraints[index].fixed.any())
             ):
                 factors = complete.with_parents_present(index, values)
@@ -136,61 +156,111 @@ class EquationFitter:
         if centre is not None:
             factors[:, 0, 1:-1] -= factors[:, 0, :1] * centre
         self._require_finite(stack, np.all(np.isfinite(factors), axis=(1, 2)))
-        lacking = _too_few(moments.seen[index], constraints)
+        seen = moments.seen[index]
+        lacking = too_few(seen, constraints)
         if stack.switch and lacking.any():
-            self._pooled_rows[index] = int(lacking.sum())
-            pooled = self._pooled(stack, factors, counts, moments.seen[index])
-            constraints = constraints.fixing(lacking[:, None] & constraints.own, pooled)
+            borrowed = self._borrowed(index, lacking, factors, counts, seen)
+            constraints = constraints.fixing(lacking[:, None] & constraints.own, borrowed)
             factors[lacking], counts = 0.0, np.where(lacking, 0.0, counts)
         elif lacking.any():
             row = int(lacking.argmax())
-            raise self._too_few_rows(stack, row, moments.seen[index][row], constraints)
-        solved, constraints = self._regress(stack, factors, counts, constraints)
-        if index in self._solved:  # a later step of EM
-            idle = idle_parents(factors, counts, solved.numbers) & constraints.own
-            if idle.any():
-                pinned = constraints.fixing(idle, 0.0)
-                solved, _ = self._regress(stack, factors, counts, pinned)
+            raise self._too_few_rows(stack, row, seen[row], constraints)
+        declared = self._constraints[index]
+        if centre is not None:  # a fixed mean is no intercept
+            declared = declared._replace(fixed=declared.fixed & (np.arange(factors.shape[2]) > 0))
+        floors = self._survey.floors(index, np.where(lacking, 0.0, seen), declared, constraints)
+        floors[constraints.fixed[:, -1] | (self._declared_numbers(stack)[:, -1] == 0)] = 0.0
+        solved, constraints = self._regress(stack, factors, counts, constraints, floors)
         if stack.switch:
-            settle_point_masses(solved, moments.extremes[index], constraints)
+            settle_point_masses(solved, moments.extremes[index], constraints, floors)
+        if self._trusts_exact and centre is None:
+            exact = self._survey.exact(index, declared) & (floors == 0)
+            solved.numbers[exact] = self._survey.sample(index, declared).numbers[exact]
+            solved.errors[exact] = 0.0
+        self._note_floors(index, (floors > 0) & (solved.numbers[:, -1] == floors))
         if centre is None and stack.switch is None:
             by_mean = self.declared.by_mean[stack.nodes]
             spread = norms(factors[:, 1:, -1:])[:, 0] / np.sqrt(counts * np.maximum(counts - 1, 1))
             solved.errors[by_mean, 0] = spread[by_mean]
         if index in self._solved:
             before = self._solved[index][0].numbers
-            self.step = max(self.step, regression_step(factors, counts, before, solved.numbers))
+            self.step = max(self.step, regression_step(factors, counts, before, solved))
+            self.jitter = max(self.jitter, relative_rounding(solved, counts))
         self._solved[index] = solved, constraints, counts
-        self._store(stack, solved.numbers, self._constraints[index].fixed[:, -1])
+        self._store(stack, solved.numbers)
 
     def _regress(
-        self, stack: Stack, factors: Floats, counts: Floats, constraints: Constraints
+        self, stack: Stack, factors: Floats, counts: Floats, held: Constraints, floors: Floats
     ) -> tuple[Regressions, Constraints]:
-        while (solved := regress(factors, counts, constraints)).dependent.any():
-            if self._strict:
-                raise self._collinear(stack, factors, solved.dependent)
-            first = np.pad(solved.dependent.cumsum(axis=1) == 1, ((0, 0), (0, 1)))
-            constraints = constraints.fixing(
-                first & np.pad(solved.dependent, ((0, 0), (0, 1))), 0.0
+        if not self._strict:
+            return without_collinear(factors, counts, held, floors)
+        if (solved := regress(factors, counts, held, floors)).dependent.any():
+            raise self._collinear(stack, factors, solved.dependent)
+        return solved, held
+
+    def _borrowed(
+        self, index: int, lacking: Bools, factors: Floats, counts: Floats, seen: Floats
+    ) -> Floats:
+        """Numbers for the rows of a switched node that lack data.
+
+        Those that no case reaches keep what is written. The rest take one regression over all.
+        """
+        stack, notes = self.stacks[index], self._notes.setdefault(index, [])
+        name, written = self._name(stack, 0, with_states=False), self._declared_numbers(stack)
+        if not self.declared.by_sd[stack.nodes[0]]:
+            written[:, -1] = np.sqrt(written[:, -1])
+        written[(self._survey.whole.counts[index] > 0) | (seen >= 1)] = np.nan
+        wanted = lacking[:, None] & self._constraints[index].own
+        pooling = (wanted & np.isnan(written)).any(axis=1)
+        if kept := np.count_nonzero(wanted.any(axis=1) & ~pooling):
+            notes.append(
+                f"No data reaches {kept:,} of the rows of {name}. They keep their numbers."
             )
-            constraints = constraints._replace(shared=constraints.shared & ~constraints.fixed[0])
-        return solved, constraints
+        if not (pooling.any() or (self._constraints[index].shared[-1] and lacking.all())):
+            return written
+        notes.append(
+            f"{name} has too little data in {pooling.sum():,} of its rows. They take its "
+            "regression over all the data."
+        )
+        return np.where(np.isnan(written), self._pooled(stack, factors, counts, seen), written)
 
     def _pooled(self, stack: Stack, factors: Floats, counts: Floats, seen: Floats) -> Floats:
-        """One regression over all rows of a switched node, for those that lack data."""
         everything, plain = (
             triangular(factors.reshape(1, -1, factors.shape[2])),
             Stack(stack.families),
         )
-        free = _no_constraints(1, factors.shape[2])
-        if _too_few(seen.sum(keepdims=True), free).any():
-            raise self._too_few_rows(plain, 0, seen.sum(), free)
-        return self._regress(plain, everything, counts.sum(keepdims=True), free)[0].numbers
+        free, seen = no_constraints(1, factors.shape[2]), seen.sum(keepdims=True)
+        if too_few(seen, free).any():
+            raise self._too_few_rows(plain, 0, seen[0], free)
+        least = self._survey.constant_floors(stack.nodes)
+        numbers = self._regress(plain, everything, counts.sum(keepdims=True), free, least)[
+            0
+        ].numbers
+        freedom, sds = degrees_of_freedom(seen, free)[1], numbers[:, -1]
+        numbers[:, -1] = np.maximum(sds, node_floors(sds, freedom, self._survey.sds[stack.nodes]))
+        return numbers
 
-    def _store(self, stack: Stack, numbers: Floats, spread_is_fixed: Bools) -> None:
+    def _note_floors(self, index: int, raised: Bools) -> None:
+        stack = self.stacks[index]
+        for node in np.unique(np.resize(stack.nodes, stack.size)[raised]).tolist():
+            name = spell(self.declared.names[node])
+            if not self._survey.sds[node]:
+                note = f"{name} is constant in the data. Its spread is what its digits can hide."
+            elif stack.switch:
+                note = (
+                    f"{name} has few cases in {raised.sum():,} of its rows. Their spread is "
+                    "raised towards that of the others."
+                )
+            else:
+                note = f"{name} fits too few cases to be called exact, so it keeps some spread."
+            self._notes.setdefault(index, []).append(note)
+
+    def _store(self, stack: Stack, numbers: Floats) -> None:
         nodes, switch = stack.nodes, stack.switch
         spreads = np.where(self.declared.by_sd[nodes], numbers[:, -1], numbers[:, -1] ** 2)
-        spreads = np.where(spread_is_fixed, self._declared_numbers(stack)[:, -1], spreads)
+        written = self._declared_numbers(stack)[:, -1]
+        as_sds = np.where(self.declared.by_sd[nodes], written, np.sqrt(written))
+        spreads = np.where(numbers[:, -1] == as_sds, written, spreads)  # to the last digit
         vanished = (numbers[:, -1] > 0) & (numbers[:, -1] ** 2 < np.finfo(np.float64).tiny)
         finite = np.isfinite(numbers).all(axis=1) & np.isfinite(numbers[:, -1] ** 2)
         self._require_finite(stack, finite & ~vanished)
@@ -251,14 +321,11 @@ class EquationFitter:
             yield regression_noise(share, counts * part, solved.free, solved.freedom * part)
 
     def notes(self) -> Iterator[str]:
-        for index, count in self._pooled_rows.items():
-            yield (
-                f"{self._name(self.stacks[index], 0, with_states=False)} has too little data in "
-                f"{count:,} of its rows. They take its regression over all the data."
-            )
+        for notes in self._notes.values():
+            yield from notes
 
     def _constraints_of(self, stack: Stack) -> Constraints:
-        known, fixed, shared = _no_constraints(stack.size, stack.families.shape[1] + 1)
+        known, fixed, shared = no_constraints(stack.size, stack.families.shape[1] + 1)
         node = int(stack.nodes[0])
         if node not in self._marks:
             return Constraints(known, fixed, shared)
@@ -316,7 +383,7 @@ class EquationFitter:
             factor[1:, 1:column] / np.maximum(lengths[1:column], 1e-300), factor[1:, column]
         )[0]
         others = [names[at] for at in np.flatnonzero(np.abs(weights) > 1e-6 * lengths[column])]
-        varies = lengths[column] > 1e-12 * abs(factor[0, column])
+        varies = lengths[column] > 4 * column_rounding(factor[None])[0, column]
         cause = (
             f"is a linear function of {spell_list(others)}" if others and varies else "is constant"
         )
@@ -325,19 +392,3 @@ class EquationFitter:
             f"{spell(names[max(column - 1, 0)])} {cause}",
             hint="remove that arc, or give it a number and mark it `fixed`",
         )
-
-
-def _no_constraints(count: int, width: int) -> Constraints:
-    return Constraints(
-        np.zeros((count, width)), np.zeros((count, width), bool), np.zeros(width, bool)
-    )
-
-
-def _too_few(seen: Floats, constraints: Constraints) -> Bools:
-    """The regressions whose rows cannot settle their numbers."""
-    _, left = degrees_of_freedom(seen, constraints)
-    if constraints.shared[-1] and np.maximum(left, 0).sum() < 1:
-        return np.ones(len(seen), dtype=np.bool_)
-    own = constraints.own
-    lacking: Bools = (seen < own.sum(axis=1) - 1e-6) | (own[:, -1] & (left <= 0))
-    return lacking

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -22,11 +23,17 @@ from gbndsl.model.mixed import MixedModel
 from gbndsl.model.parameters import Parameter
 from gbndsl.model.parts import Parts
 from gbndsl.names import spell_list
+from gbndsl.pickling import Uncached
+
+if TYPE_CHECKING:
+    from gbndsl.learning.fit.missing import Expectation
 
 DEFAULT_PRIOR = 1.0
 MOST_ITERATIONS = 1000
 SETTLED = 5e-4
 """EM stops when no number moves by this many of its standard errors."""
+
+_STALLED = 20  # steps that are no smaller than an earlier one, and within rounding
 
 
 def fit(
@@ -54,7 +61,7 @@ def fit(
     return result
 
 
-class Fit:
+class Fit(Uncached):
     """`model` is the fitted network. What else is known of the fit is computed when asked for."""
 
     def __init__(
@@ -77,7 +84,7 @@ class Fit:
         if len(self._gaussian):
             assert isinstance(model, GaussianModel | MixedModel)
             self._equations = EquationFitter(model, fixed, shared, strict)
-        self._moments: Moments | None = None
+        self._moments = Moments(self._equations.stacks) if self._equations else None
         self._incomplete: list[DataSet] = []
         self._held_bytes = 0
         self._informative: Floats = np.ones(len(model))
@@ -115,9 +122,6 @@ class Fit:
         if not batch.row_count:
             return
         self.row_count += batch.row_count
-        values, _ = self._parts(batch.columns)
-        if self._equations and self._moments is None:
-            self._moments = Moments(self._equations.stacks, _typical(values))
         holes = [absent(column) for column in batch.columns if not column.min() >= _lowest(column)]
         if holes:
             self.missing_cells += int(sum(map(np.count_nonzero, holes)))
@@ -136,6 +140,8 @@ class Fit:
         if not self.row_count:
             raise GbnError("the data has no rows", hint="put the cases under the header")
         if not self._incomplete:
+            if self._equations and self._moments:
+                self._equations.survey(self._moments)
             self.model = self._maximise(None, self._moments)
             return
         from gbndsl.learning.fit.missing import Expectation
@@ -147,19 +153,35 @@ class Fit:
         self._weigh_families(~np.array([absent(column) for column in columns]))
         values, states = self._parts(columns)
         if self._equations and self._moments:
-            self._equations.require_fittable(self._moments, np.array(values))
+            self._moments.centre_on(values)
+            self._equations.survey_incomplete(self._moments, np.array(values), states)
         expectation = Expectation(self.model, self._incomplete[0], self._moments)
-        self.model = expectation.start(self._tables.start(states) if self._tables else None)
-        fitters, self.converged = [self._tables, self._equations], False
+        start = expectation.start(self._tables.start(states) if self._tables else None)
         released = self._equations is not None and self._equations.release_zeros()
-        while not self.converged and self.iterations < MOST_ITERATIONS:
-            self.model = self._maximise(*expectation.under(self.model))
-            self.converged = all(each.step < SETTLED for each in fitters if each)
-            self.iterations += 1
-            on_iteration(self.iterations)
+        try:
+            self._iterate(expectation, start, on_iteration)
+        except GbnError:  # other cases may contradict what those with a whole family showed
+            if not (self._equations and self._equations.distrust_exact()):
+                raise
+            self._iterate(expectation, start, on_iteration)
         if self._equations and released:
             self._equations.hold_fixed()
             self.model = self._maximise(*expectation.under(self.model))
+
+    def _iterate(
+        self, expectation: Expectation, start: Model, on_iteration: Callable[[int], None]
+    ) -> None:
+        self.model, self.converged, least, stalled = start, False, math.inf, 0
+        while not self.converged and self.iterations < MOST_ITERATIONS:
+            self.model = self._maximise(*expectation.under(self.model))
+            step = max(each.step for each in (self._tables, self._equations) if each)
+            is_jitter = self._equations is not None and least <= step < self._equations.jitter
+            least, stalled = min(least, step), 0 if step < least else stalled + is_jitter
+            self.converged = step < SETTLED or stalled >= _STALLED
+            if self.converged and self._tables and self._tables.release_reached():
+                self.converged, least, stalled = False, math.inf, 0
+            self.iterations += 1
+            on_iteration(self.iterations)
 
     def _maximise(self, counts: Sequence[Conditional] | None, moments: Moments | None) -> Model:
         discrete = self._tables.maximise(counts) if self._tables else None
@@ -196,11 +218,3 @@ class Fit:
 def _lowest(column: AnyArray) -> float:
     """A column's minimum is under this, or NaN, only if a cell is missing."""
     return -math.inf if column.dtype.kind == "f" else 0
-
-
-def _typical(values: Sequence[Floats]) -> Floats:
-    """The middle of each column's first cells, or 0 where they are all missing."""
-    first = np.sort(np.array([column[:256] for column in values]), axis=1)
-    middle = (~np.isnan(first)).sum(axis=1) // 2
-    typical: Floats = np.nan_to_num(first[np.arange(len(first)), middle])
-    return typical

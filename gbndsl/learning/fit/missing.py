@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from gbndsl import limits
-from gbndsl.arrays import AnyArray, Floats, Ints, distinct_rows, offsets
+from gbndsl.arrays import AnyArray, Bools, Floats, Ints, distinct_rows, offsets
 from gbndsl.diagnostics import GbnError
 from gbndsl.engines import rows_for
 from gbndsl.engines.mixed.numbers import Batch, batch_of
 from gbndsl.engines.mixed.prediction import outweighed
+from gbndsl.gaussian.conditioning import condition
 from gbndsl.gaussian.rows import Conditioned, Variants, condition_rows
+from gbndsl.gaussian.solver import Measured
 from gbndsl.learning.fit.moments import Moments
 from gbndsl.model import GaussianModel, Model
 from gbndsl.model.dataset import DataSet
@@ -35,6 +37,9 @@ class Expectation:
     """`complete` holds the moments of the other rows, if the network has Gaussian nodes.
 
     A row that lacks a state which switches a Gaussian node is taken once for each such state.
+
+    Covariances hold half the digits of the values: they cannot show a delay of one second between
+    two missing timestamps. Rows that lack two cells of such a family take a square root instead.
     """
 
     def __init__(self, model: Model, data: DataSet, complete: Moments | None) -> None:
@@ -47,6 +52,7 @@ class Expectation:
         switches = model.switches.values() if isinstance(model, MixedModel) else ()
         self._switching = sorted({parent for switch in switches for parent in switch.parents})
         self._sizes = model.cardinalities[model.cardinalities > 0]
+        self._needs_roots = np.zeros(len(self._values), dtype=np.bool_)  # by node's family
         if complete is not None:
             self._list_pairs(complete)
             self._chunks = self._cut_into_chunks(len(self._pairs) + model.dag.size)
@@ -75,29 +81,47 @@ class Expectation:
         for rows in self._chunks:
             owners, states = self._completions(rows)
             values = self._values[:, rows][:, owners]
-            found, log_joint = self._condition(model, values, states, owners)
+            found, log_joint, variants = self._condition(model, values, states, owners)
             weights = _normalised(log_joint, owners)
             moments.add(np.nan_to_num(found.means), states, weights, ~np.isnan(values))
-            self._add_covariances(covariances, found, states, weights)
+            part = Parts.of(model).gaussian
+            rooted = self._rooted_rows(part, values)
+            self._add_covariances(covariances, found, states, weights * ~rooted)
+            for cases, roots in _roots(part, variants, values, found.kinds, weights * rooted):
+                moments.add_deviations(roots, [column[cases] for column in states])
             if isinstance(model, MixedModel):
                 counts, _ = _expected_counts(model.discrete, states, weights)
                 all_counts = list(map(_added, all_counts, counts)) if all_counts else counts
-        for index, sums in enumerate(covariances):
-            moments.add_covariances(index, sums)
-        return Expected(all_counts, moments)
+        before = self._needs_roots.copy()
+        for index, (stack, sums) in enumerate(zip(moments.stacks, covariances, strict=True)):
+            lost = moments.add_covariances(index, sums)
+            if not stack.switch:  # an exact equation has no residual to lose
+                lost &= Parts.of(model).gaussian.variances[stack.nodes] > 0
+            self._needs_roots[np.resize(stack.nodes, stack.size)[lost]] = True
+        return (
+            self.under(model)
+            if (self._needs_roots > before).any()
+            else Expected(all_counts, moments)
+        )
+
+    def _rooted_rows(self, part: GaussianModel, values: Floats) -> Bools:
+        rooted = np.zeros(values.shape[1], dtype=np.bool_)
+        for node in np.flatnonzero(self._needs_roots).tolist():
+            rooted |= np.isnan(values[[*part.dag.parents_of(node), node]]).sum(axis=0) > 1
+        return rooted
 
     def _condition(
         self, model: Model, values: Floats, states: list[AnyArray], owners: Ints
-    ) -> tuple[Conditioned, Floats]:
+    ) -> tuple[Conditioned, Floats, Variants | None]:
         if isinstance(model, GaussianModel):
             found = condition_rows(model, values, self._pairs)
-            return found, found.log_density
+            return found, found.log_density, None
         assert isinstance(model, MixedModel)
         data = DataSet(model.discrete.names, model.discrete.states, tuple(states))
         chances = rows_for(model.discrete).predict(data, _NO_TARGETS).log_likelihood
         if not model.switches:
             found = condition_rows(model.gaussian, values, self._pairs)
-            return found, found.log_density + chances
+            return found, found.log_density + chances, None
         batch, lines = self._selected(model, states)
         variants = Variants(lines, batch.coefficients, batch.locations, batch.variances)
         found = condition_rows(model.gaussian, values, self._pairs, variants)
@@ -106,7 +130,7 @@ class Expectation:
             contested = np.where(np.bincount(owners)[owners] > 1, log_joint, -np.inf)
             rivals = found._replace(log_density=contested)
             log_joint[outweighed(batch, lines, values, rivals, owners)[0]] = -np.inf
-        return found, log_joint
+        return found, log_joint, variants
 
     def _selected(self, model: MixedModel, states: list[AnyArray]) -> tuple[Batch, Ints]:
         """The Gaussian part under each configuration that the rows select, and each row's line."""
@@ -176,6 +200,34 @@ class Expectation:
             filled[node] if node in filled else column[rows][owners]
             for node, column in enumerate(self._states)
         ]
+
+
+def _roots(
+    model: GaussianModel, variants: Variants | None, values: Floats, kinds: Ints, weights: Floats
+) -> Iterator[tuple[Ints, Floats]]:
+    """Columns whose products sum to the rows' weighted posterior covariances, each with its row.
+
+    Each is the move of the posterior mean when one equation is shifted by the sd of its noise.
+    """
+    mass, live = np.bincount(kinds, weights), np.flatnonzero(weights)
+    cases, roots, cells = [], [], 0
+    firsts = live[np.unique(kinds[live], return_index=True)[1]].tolist()
+    for row in firsts:
+        numbers, absent = model, np.isnan(values[:, row])
+        if variants is not None:
+            lines = (each[variants.of_row[row]] for each in variants[1:])
+            numbers = GaussianModel(model.names, model.dag, *lines)
+        sources = np.union1d(np.flatnonzero(absent), model.dag.children[absent[model.dag.parents]])
+        limits.require_memory(32 * len(model) * len(sources), "completing one row")
+        shifts = np.zeros((len(model), len(sources)))
+        shifts[sources, np.arange(len(sources))] = np.sqrt(numbers.variances[sources])
+        moves = condition(numbers, Measured.exactly(np.flatnonzero(~absent))).solve(shifts=shifts)
+        roots.append(moves.values * absent[:, None] * np.sqrt(mass[kinds[row]]))
+        cases.append(np.full(len(sources), row))
+        cells += shifts.size
+        if cells > _CHUNK_CELLS or row == firsts[-1]:
+            yield np.concatenate(cases), np.concatenate(roots, axis=1)
+            cases, roots, cells = [], [], 0
 
 
 def _expected_counts(

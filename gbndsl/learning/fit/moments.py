@@ -12,12 +12,13 @@ from gbndsl import limits
 from gbndsl.arrays import AnyArray, Bools, Floats, Ints, runs_of
 from gbndsl.diagnostics import GbnError
 from gbndsl.graph import Dag
-from gbndsl.learning.fit.squares import covariance_rows, factor_columns, merged
+from gbndsl.learning.fit.squares import covariance_rows, factor_columns, merged, unresolved
 from gbndsl.learning.fit.tables import flat_index
 from gbndsl.model.mixed import Switch
 
 _CHUNK_ROWS = 2**13
 _CACHED_CELLS = 2**17
+_TYPICAL_CELLS = 256
 
 
 class Stack(NamedTuple):
@@ -61,70 +62,88 @@ def stacks_of(dag: Dag, switches: Mapping[int, Switch], alone: Collection[int]) 
 
 
 class Moments:
-    """Factors of the columns less `shifts`, which keeps a large offset from costing digits.
+    """Factors of the columns less an origin, which keeps a large offset from costing digits.
 
+    Each row of a switched node has an origin of its own, since rows may lie far apart.
     `counts` weighs the rows in each regression, and `seen` those whose child is not missing.
     `extremes` are two such children in each row of a switched node, equal only if all are.
     """
 
-    def __init__(self, stacks: Sequence[Stack], shifts: Floats) -> None:
+    def __init__(self, stacks: Sequence[Stack]) -> None:
         self.stacks = stacks
-        self.shifts = shifts
-        widths = [stack.families.shape[1] + 1 for stack in stacks]
-        self._factors: list[Floats] = [
-            np.zeros((s.size, w, w)) for s, w in zip(stacks, widths, strict=True)
-        ]
+        self._shifts: Floats = np.full(sum(len(stack.nodes) for stack in stacks), np.nan)
+        shapes = [(stack.size, stack.families.shape[1]) for stack in stacks]
+        self._origins: list[Floats] = [np.zeros(shape) for shape in shapes]
+        self._factors: list[Floats] = [np.zeros((size, w + 1, w + 1)) for size, w in shapes]
         self.counts: list[Floats] = [np.zeros(stack.size) for stack in stacks]
         self.seen: list[Floats] = [np.zeros(stack.size) for stack in stacks]
         self.extremes: list[Floats] = [np.full((2, stack.size), np.nan) for stack in stacks]
 
     def copy(self) -> Moments:
-        other = Moments(self.stacks, self.shifts)
-        other._factors, other.counts, other.seen, other.extremes = (
+        other = Moments(self.stacks)
+        other._shifts = self._shifts
+        other._origins, other._factors, other.counts, other.seen, other.extremes = (
             [each.copy() for each in arrays]
-            for arrays in (self._factors, self.counts, self.seen, self.extremes)
+            for arrays in (self._origins, self._factors, self.counts, self.seen, self.extremes)
         )
         return other
 
+    def centre_on(self, values: Sequence[Floats] | Floats) -> None:
+        """Before any row is added: take each column's origin from the cells that it has."""
+        if np.isnan(self._shifts).any():
+            self._shifts = np.array([_typical(column) for column in values])
+            for stack, origins in zip(self.stacks, self._origins, strict=True):
+                origins[:] = self._shifts[stack.families]
+
     def factors(self, index: int) -> Floats:
-        """A stack's factors in the data's own units. A shift moves only the row of means."""
-        factors = self._factors[index].copy()
-        factors[:, 0, 1:] += factors[:, 0, :1] * self.shifts[self.stacks[index].families]
+        """A stack's factors in the data's own units."""
+        return self._unshifted(index, self._factors[index].copy())
+
+    def _unshifted(self, index: int, factors: Floats) -> Floats:
+        """A shift moves only the row of means."""
+        factors[:, 0, 1:] += factors[:, 0, :1] * self._origins[index]
         return factors
 
-    def marginals(self, values: Floats) -> tuple[Floats, Floats]:
-        """A rough mean and variance of each node, from these rows and the cells of `values`."""
-        offsets = np.nan_to_num(values - self.shifts[:, None])
+    def marginals(self, values: Floats | None = None) -> tuple[Floats, Floats]:
+        """The mean and variance of each node, from these rows and the cells of `values`.
+
+        The variance is 0 only for a constant column, and NaN if the squares underflow.
+        """
+        values = np.empty((len(self._shifts), 0)) if values is None else values
+        offsets = np.nan_to_num(values - self._shifts[:, None])
         counts, sums = (~np.isnan(values)).sum(axis=1).astype(np.float64), offsets.sum(axis=1)
-        squares = np.vecdot(offsets, offsets)
-        for stack, factors in zip(self.stacks, self._factors, strict=True):
-            nodes, ones, child = (
-                np.resize(stack.nodes, stack.size),
-                factors[:, 0, 0],
-                factors[..., -1],
-            )
+        squares, varies = np.vecdot(offsets, offsets), np.asarray(offsets.any(axis=1))
+        for stack, factors, origins in zip(self.stacks, self._factors, self._origins, strict=True):
+            nodes, ones = np.resize(stack.nodes, stack.size), factors[:, 0, 0]
+            child = factors[..., -1].copy()
+            child[:, 0] += ones * (origins[:, -1] - self._shifts[nodes])
             np.add.at(counts, nodes, ones**2)
             np.add.at(sums, nodes, ones * child[:, 0])
             np.add.at(squares, nodes, np.vecdot(child, child))
+            np.logical_or.at(varies, nodes, child.any(axis=1))
         variances = squares / counts - (sums / counts) ** 2
-        lost = (variances <= 0) & offsets.any(axis=1)  # the squares have underflowed
-        return self.shifts + sums / counts, np.where(
-            lost & (squares == 0), np.nan, variances.clip(0)
-        )
+        return self._shifts + sums / counts, np.where(varies & (variances <= 0), np.nan, variances)
+
+    def with_whole_families(self, values: Floats, states: Sequence[AnyArray]) -> Moments:
+        """A copy in which each regression also has those of these rows that show its family."""
+        other = self.copy()
+        other._add(values, states, np.ones(values.shape[1]), 1.0, has_gaps=True)
+        other.counts = other.seen = [np.round(each[:, 0, 0] ** 2) for each in other._factors]
+        return other
 
     def with_parents_present(self, index: int, values: Floats) -> Floats:
         """A plain stack's factors, with those rows of `values` that have all of a node's parents.
 
         Only the parents' columns are of use.
         """
-        families, factors = self.stacks[index].families, self._factors[index].copy()
-        columns = self._shifted(values, slice(None))
-        for at, family in enumerate(families):
-            chosen = columns[[-1, *family[:-1], -1]]
-            present = chosen[:, ~np.isnan(chosen).any(axis=0)]
-            if present.size:
-                factors[at] = merged(factors[at : at + 1], factor_columns(present[None]))[0]
-        return factors
+        factors = self._factors[index].copy()
+        for at, family in enumerate(self.stacks[index].families):
+            cells = values[family[:-1]] - self._shifts[family[:-1], None]
+            cells = cells[:, ~np.isnan(cells).any(axis=0)]
+            if cells.size:
+                block = np.pad(cells, ((1, 1), (0, 0)), constant_values=1.0)
+                factors[at] = merged(factors[at : at + 1], factor_columns(block[None]))[0]
+        return self._unshifted(index, factors)
 
     def add(
         self,
@@ -134,53 +153,86 @@ class Moments:
         present: Bools | None = None,
     ) -> None:
         """Add rows, given as a column for each Gaussian node and one for each discrete node."""
-        for start in range(0, len(values[0]), _CHUNK_ROWS):
-            rows = slice(start, start + _CHUNK_ROWS)
-            columns = self._shifted(values, rows)
-            if weights is not None:
-                columns *= np.sqrt(weights[rows])
-            for index, stack in enumerate(self.stacks):
-                if stack.switch:
-                    selected = stack.rows_of([column[rows] for column in states])
-                    self._add_switched(index, columns, selected)
-                else:
-                    self._add_plain(index, columns)
+        self.centre_on(values)
+        self._add(values, states, weights, 1.0)
         self._count(values, states, weights, present)
 
-    def add_covariances(self, index: int, covariances: Floats) -> None:
-        """Add the posterior covariances of a stack's families, summed over the rows."""
+    def add_deviations(self, deviations: Floats, states: Sequence[AnyArray]) -> None:
+        """Add the products of these rows, and nothing to the counts or the means."""
+        self._add(deviations, states, None, 0.0)
+
+    def add_covariances(self, index: int, covariances: Floats) -> Bools:
+        """Add the posterior covariances of a stack's families, summed over the rows.
+
+        Returns the regressions whose residuals are lost in the rounding of those sums.
+        """
         if not np.isfinite(covariances).all():
             raise GbnError(
                 "the spread of the missing cells is beyond the range of double precision",
                 hint="change the units of the largest columns",
             )
         self._factors[index] = merged(self._factors[index], covariance_rows(covariances))
+        return unresolved(covariances, self._factors[index])
 
-    def _shifted(self, values: Sequence[Floats] | Floats, rows: slice) -> Floats:
-        """The constant comes last, where the index -1 finds it."""
-        columns = np.empty((len(self.shifts) + 1, len(values[0][rows])))
-        columns[-1] = 1.0
-        with np.errstate(over="ignore"):
-            for column, shift, shifted in zip(values, self.shifts, columns, strict=False):
-                np.subtract(column[rows], shift, out=shifted)
-        return columns
+    @np.errstate(over="ignore", invalid="ignore")
+    def _add(
+        self,
+        values: Sequence[Floats] | Floats,
+        states: Sequence[AnyArray],
+        weights: Floats | None,
+        constant: float,
+        has_gaps: bool = False,
+    ) -> None:
+        """`constant` is the intercept's column: 1 for cases, and 0 for deviations."""
+        for start in range(0, len(values[0]), _CHUNK_ROWS):
+            rows = slice(start, start + _CHUNK_ROWS)
+            columns = np.empty((len(self._shifts) + 1, len(values[0][rows])))
+            columns[-1] = constant  # last, where the index -1 finds it
+            for column, shift, shifted in zip(values, self._shifts, columns, strict=False):
+                np.subtract(column[rows], constant * shift, out=shifted)
+            if weights is not None:
+                columns *= np.sqrt(weights[rows])
+            for index, stack in enumerate(self.stacks):
+                if not stack.switch:
+                    self._add_plain(index, columns, has_gaps)
+                    continue
+                family = np.array([values[node][rows] for node in stack.families[0]])
+                roots = np.ones(family.shape[1]) if weights is None else np.sqrt(weights[rows])
+                selected = stack.rows_of([column[rows] for column in states])
+                if has_gaps:
+                    known = [states[parent][rows] >= 0 for parent in stack.switch.parents]
+                    whole = np.logical_and.reduce([*known, *~np.isnan(family)])
+                    family, roots, selected = family[:, whole], roots[whole], selected[whole]
+                    np.fmin.at(self.extremes[index][0], selected, family[-1])
+                    np.fmax.at(self.extremes[index][1], selected, family[-1])
+                self._add_switched(index, family, roots, selected, constant)
 
-    def _add_plain(self, index: int, columns: Floats) -> None:
+    def _add_plain(self, index: int, columns: Floats, has_gaps: bool) -> None:
         families = np.insert(self.stacks[index].families, 0, -1, axis=1)
         step = max(_CACHED_CELLS // (families.shape[1] * columns.shape[1]), 1)
-        parts = [
-            factor_columns(columns[families[start : start + step]])
-            for start in range(0, len(families), step)
-        ]
+        parts = []
+        for start in range(0, len(families), step):
+            block = columns[families[start : start + step]]
+            if has_gaps:
+                block = np.where(np.isnan(block).any(axis=1, keepdims=True), 0.0, block)
+            parts.append(factor_columns(block))
         self._factors[index] = merged(self._factors[index], np.concatenate(parts))
 
-    def _add_switched(self, index: int, columns: Floats, selected: Ints) -> None:
-        family = columns[np.insert(self.stacks[index].families[0], 0, -1)]
+    def _add_switched(
+        self, index: int, family: Floats, roots: Floats, selected: Ints, constant: float
+    ) -> None:
+        factors, origins = self._factors[index], self._origins[index]
         rows, parts = [], []
         for row, cases in runs_of(selected):
+            block, weights = np.empty((len(family) + 1, len(cases))), roots[cases]
+            if constant and not factors[row, 0, 0]:
+                origins[row] = family[:, cases[weights.argmax()]]
+            block[0] = constant
+            np.subtract(family[:, cases], constant * origins[row, :, None], out=block[1:])
             rows.append(row)
-            parts.append(factor_columns(family[None, :, cases]))
-        self._factors[index][rows] = merged(self._factors[index][rows], np.concatenate(parts))
+            parts.append(factor_columns((block * weights)[None]))
+        if rows:
+            factors[rows] = merged(factors[rows], np.concatenate(parts))
 
     def _count(
         self,
@@ -204,3 +256,11 @@ class Moments:
             else:
                 counts += weights.sum()
                 seen += weights.sum() if present is None else present[stack.nodes] @ weights
+
+
+def _typical(column: Floats) -> float:
+    """The middle one of some cells from all along a column."""
+    cells = column[:: len(column) // _TYPICAL_CELLS + 1]
+    if np.isnan(cells).any():
+        cells = column[~np.isnan(column)]
+    return float(np.partition(cells, len(cells) // 2)[len(cells) // 2])

@@ -8,6 +8,7 @@ import numpy as np
 
 from gbndsl.arrays import AnyArray, Bools, Floats, Ints, distinct_rows, offsets, products_of_others
 from gbndsl.learning.fit.estimates import Estimates, table_step
+from gbndsl.learning.fit.reach import PartialCases
 from gbndsl.model.discrete import NoisyMax
 from gbndsl.model.parameters import Kind, Parameter
 
@@ -19,7 +20,8 @@ _MOST_ERRORS = 2000
 class NoisyFamily:
     """All link rows lie end to end, the leak last, with states from absent to strongest.
 
-    A row that draws "absent" for certain is no link at all, and stays so.
+    A row that draws "absent" for certain is no link at all, and stays so. A written link from
+    a state that no case has keeps its numbers.
     """
 
     def __init__(
@@ -42,7 +44,10 @@ class NoisyFamily:
         self._pseudo_count = prior / max(rows[self._free].size, 1)
         start = np.full(rows.shape[1], 0.5 / max(rows.shape[1] - 1, 1))
         start[0] = 1 - start[1:].sum()
+        self._start = start
         self._rows = np.where(self._free[:, None], start, rows)
+        self._kept: Bools = np.zeros(len(rows), dtype=np.bool_)
+        self._partial: list[PartialCases] = []
         self._cases: Ints = np.empty((0, len(parents) + 1), dtype=np.int64)
         self._weights = np.empty(0)
         self.step = np.inf
@@ -61,12 +66,38 @@ class NoisyFamily:
         weights = np.concatenate([self._weights, np.ones(len(columns[0]))])
         self._cases, self._weights = _merged(cases, weights, self._declared.shape)
 
+    @property
+    def kept_count(self) -> int:
+        return int(self._kept.sum())
+
+    def start(self, columns: Sequence[AnyArray]) -> None:
+        """Before EM, with the columns of the incomplete cases."""
+        sizes = zip(columns, self._declared.shape[:-1], strict=False)
+        self._partial = [PartialCases([column], [size], columns[-1]) for column, size in sizes]
+        self._keep_unreached(np.concatenate([*(each.shown for each in self._partial), [True]]))
+
+    def release_reached(self) -> bool:
+        """Once EM has settled: free the kept links that cases with missing cells do reach."""
+        counts = zip(self._partial, np.split(self._totals, self._starts[1:]), strict=False)
+        reached = self._kept & np.concatenate([*(each.reach(n) for each, n in counts), [False]])
+        self._rows[reached] = self._start  # EM could not move a written 0 or 1
+        self._kept, self._free = self._kept & ~reached, self._free | reached
+        return bool(reached.any())
+
+    def _keep_unreached(self, shown: Bools) -> None:
+        shown[(self._cases[:, :-1] + self._starts[:-1]).ravel()] = shown[-1] = True
+        written = self._stacked(self._declared)
+        self._kept = self._free & ~shown & ~np.isnan(written).any(axis=1)
+        self._rows[self._kept], self._free = written[self._kept], self._free & ~self._kept
+
     def maximise(self, expected: Floats | NoisyMax | None) -> None:
         """`expected` counts the incomplete rows: by family, or by what each link drew."""
         cases, weights, drawn = self._cases, self._weights, np.zeros_like(self._rows)
-        if isinstance(expected, NoisyMax):
+        if expected is None:
+            self._keep_unreached(np.zeros(len(drawn), dtype=np.bool_))
+        elif isinstance(expected, NoisyMax):
             drawn = self._stacked(expected)
-        elif expected is not None:
+        else:
             cases = np.concatenate([cases, np.argwhere(expected)])
             weights = np.concatenate([weights, expected[expected != 0]])
         # The outer EM comes back here, so one step is enough when rows are incomplete.
@@ -76,6 +107,7 @@ class NoisyFamily:
                 for state in range(draws.shape[1]):
                     counts[:, state] += np.bincount(rows, draws[:, state] * weights, len(counts))
             totals = counts.sum(axis=1, keepdims=True)
+            self._totals: Floats = totals[:, 0] - self._pseudo_count * counts.shape[1]
             moving = self._free[:, None] & (totals > 0)
             before = self._rows
             self._rows = np.divide(counts, totals, out=before.copy(), where=moving)

@@ -12,9 +12,11 @@ import numpy as np
 
 from gbndsl.arrays import AnyArray, Bools, Floats
 
-COLLINEAR = 1e-7
-
-_ROUNDING = 16 * np.finfo(np.float64).eps
+_EPSILON = float(np.finfo(np.float64).eps)
+_ROUNDING = 16 * _EPSILON
+COLLINEAR = 4  # times the rounding; a coefficient would be rounding and nothing else
+FEWEST_DIGITS = 1e-12  # of a parent's spread, that must be its own
+_RESOLVED = 1e-4
 _SAFE_PIVOT = 1e-4
 _FEW_ROWS = 512
 
@@ -69,6 +71,25 @@ def covariance_rows(covariances: Floats) -> Floats:
     return np.pad(roots, ((0, 0), (0, 0), (1, 0)))
 
 
+def unresolved(covariances: Floats, factors: Floats) -> Bools:
+    """The factors with a pivot so small that rounding in the covariances added to them shows."""
+    scales = np.sqrt(np.abs(np.diagonal(covariances, axis1=1, axis2=2)))
+    pivots = np.abs(np.diagonal(factors, axis1=1, axis2=2)[:, 1:])
+    return np.asarray((pivots < _RESOLVED * scales).any(axis=1))
+
+
+def rounding_of(lengths: Floats, variation: Floats) -> Floats:
+    """The rounding in columns of these lengths, about 0 and about their means.
+
+    An offset costs only the last bit of each value. Arithmetic is on centred values.
+    """
+    return _EPSILON * lengths + _ROUNDING * variation
+
+
+def column_rounding(factors: Floats) -> Floats:
+    return rounding_of(norms(factors), norms(factors[:, 1:]))
+
+
 def norms(factors: Floats) -> Floats:
     """The length of each column, without overflow."""
     lengths: Floats = np.hypot.reduce(factors, axis=1, initial=0.0)
@@ -82,27 +103,30 @@ class Solution(NamedTuple):
     errors: Floats
     residual: Floats  # the root of the sum of squares
     dependent: Bools
+    rounding: Floats  # a residual up to this is 0, as far as doubles can tell
 
 
-def solve(factors: Floats) -> Solution:
-    """Regress each factor's last column on the others."""
-    square, lengths = factors[:, :-1, :-1].copy(), norms(factors)
-    variation = norms(factors[:, 1:])
-    floor = np.maximum(COLLINEAR * variation, _ROUNDING * lengths)[:, :-1]
+def solve(factors: Floats, rounding: Floats | None = None) -> Solution:
+    """Regress each factor's last column on the others, given the rounding in each column.
+
+    Column j of the inverse factor combines the columns up to j into a unit vector. It is
+    collinear if the rounding in that combination is about as long.
+    """
+    rounding = column_rounding(factors) if rounding is None else rounding
+    square = factors[:, :-1, :-1].copy()
+    floor = COLLINEAR * rounding[:, :-1] + FEWEST_DIGITS * norms(factors[:, 1:, :-1])
     dependent = np.abs(np.diagonal(square, axis1=1, axis2=2)) <= floor
     square[dependent.any(axis=1)] = np.eye(square.shape[1])
     # LAPACK exchanges no rows of a triangular matrix, so this is back-substitution.
     identity = np.broadcast_to(np.eye(square.shape[1]), square.shape)
     solved = np.linalg.solve(square, np.concatenate([factors[:, :-1, -1:], identity], axis=2))
-    coefficients, residual = solved[:, :, 0], np.abs(factors[:, -1, -1])
-    rounding = _ROUNDING * (lengths[:, -1] + (np.abs(coefficients) * lengths[:, :-1]).sum(axis=1))
-    exact = residual <= rounding  # as far as doubles can tell
-    residual[exact] = 0.0
-    # In an exact equation, a coefficient of pure rounding would let the child pin its parent.
-    idle = np.abs(coefficients) * lengths[:, :-1] <= 50 * rounding[:, None]
-    idle[:, 0] = False
-    coefficients[exact[:, None] & idle] = 0.0
-    return Solution(coefficients, norms(solved[:, :, 1:].mT), residual, dependent)
+    coefficients, inverse = solved[:, :, 0], solved[:, :, 1:]
+    clear = ~dependent.any(axis=1, keepdims=True)
+    dependent |= clear & (np.vecdot(np.abs(inverse.mT), floor[:, None]) >= 1)
+    limit = rounding[:, -1] + np.vecdot(np.abs(coefficients), rounding[:, :-1])
+    residual = np.abs(factors[:, -1, -1])
+    residual[residual <= limit] = 0.0
+    return Solution(coefficients, norms(inverse.mT), residual, dependent, limit)
 
 
 def pinned(factors: Floats, held: Bools, known: Floats, square: bool = True) -> Floats:

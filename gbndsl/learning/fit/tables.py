@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 
 from gbndsl import limits
-from gbndsl.arrays import AnyArray, Floats, Ints
+from gbndsl.arrays import AnyArray, Bools, Floats, Ints
 from gbndsl.diagnostics import GbnError
 from gbndsl.learning.fit.estimates import (
     Estimates,
@@ -18,6 +18,7 @@ from gbndsl.learning.fit.estimates import (
     table_step,
 )
 from gbndsl.learning.fit.noisy import NoisyFamily
+from gbndsl.learning.fit.reach import PartialCases
 from gbndsl.model.discrete import Conditional, DiscreteModel, NoisyMax, require_table_size
 from gbndsl.model.parameters import Kind, Parameter
 from gbndsl.names import spell
@@ -29,7 +30,8 @@ _COPIES_OF_EACH_TABLE = 4
 class TableFitter:
     """The discrete nodes of a network. `nodes` gives their indices in the whole of it.
 
-    The prior spreads `prior` imagined rows evenly over each table (BDeu).
+    The prior spreads `prior` imagined rows evenly over each table (BDeu). A written row that no
+    data reaches is kept.
     """
 
     def __init__(
@@ -56,6 +58,8 @@ class TableFitter:
         self.step = math.inf  # of the latest EM step, in standard errors
         self._groups = self._grouped(plain)
         local = dict(zip(self._nodes, range(len(declared)), strict=True))
+        self._kept: dict[int, Bools] = {}
+        self._partial: dict[int, PartialCases] = {}
         self._fixed_rows: dict[int, list[int]] = {}
         for each in fixed:
             if each.kind == Kind.ENTRY:
@@ -85,8 +89,29 @@ class TableFitter:
             seen = np.logical_and.reduce([column >= 0 for column in family])
             cells = flat_index([column[seen] for column in family], complete.shape)
             counts = complete + np.bincount(cells, minlength=complete.size).reshape(complete.shape)
+            if self._keep_unreached(node, counts):
+                self._partial[node] = PartialCases(family[:-1], counts.shape[:-1], family[-1])
             self._tables[node] = self._table(node, counts, 0.5)
+        for node, noisy in self._noisy.items():
+            noisy.start([columns[member] for member in self._families[node]])
         return self._model()
+
+    def release_reached(self) -> bool:
+        """Once EM has settled: free the kept rows that cases with missing cells do reach."""
+        released = sum(noisy.release_reached() for noisy in self._noisy.values())
+        for node, partial in self._partial.items():
+            reached = self._kept[node] & partial.reach(self._by_row(self._counts[node]).sum(axis=1))
+            self._kept[node] &= ~reached
+            released += bool(reached.any())
+        return released > 0
+
+    def _keep_unreached(self, node: int, counts: Floats) -> bool:
+        kept: Bools = self._by_row(counts).sum(axis=1) == 0
+        if kept.any():
+            kept &= ~np.isnan(self._by_row(self._declared.table(node))).any(axis=1)
+            kept[self._fixed_rows.get(node, [])] = False
+        self._kept[node] = kept
+        return bool(kept.any())
 
     def maximise(self, expected: Sequence[Conditional] | None = None) -> DiscreteModel:
         """The estimate from the complete rows, and from the counts expected of the others."""
@@ -94,6 +119,9 @@ class TableFitter:
             self._counts = {
                 node: seen + np.asarray(expected[node]) for node, seen in self._complete.items()
             }
+        else:
+            for node, counts in self._counts.items():
+                self._keep_unreached(node, counts)
         for node, noisy in self._noisy.items():
             noisy.maximise(None if expected is None else expected[node])
             if count := noisy.impossible_cases():
@@ -133,8 +161,11 @@ class TableFitter:
             unseen += int((~self._by_row(counts)[self._free_rows(node)].any(axis=1)).sum())
             if node in self._fixed_rows:
                 contradicted += int(self._complete[node][self._tables[node] == 0].sum())
+        kept = sum(int(rows.sum()) for rows in self._kept.values())
+        if kept := kept + sum(noisy.kept_count for noisy in self._noisy.values()):
+            yield f"Table rows and links that no data reaches keep their numbers: {kept:,} of them."
         if unseen:
-            yield f"Table rows that no row of data reaches are uniform: {unseen:,} of them."
+            yield f"Table rows with no numbers and no data are uniform: {unseen:,} of them."
         if contradicted:
             yield f"Fixed table rows give probability 0 to {contradicted:,} cases in the data."
 
@@ -158,7 +189,7 @@ class TableFitter:
         table = self._by_row(counts) + pseudo_count
         table[~table.any(axis=1)] = 1.0
         table /= table.sum(axis=1, keepdims=True)
-        if rows := self._fixed_rows.get(node):
+        if len(rows := self._held_rows(node)):
             table[rows] = self._by_row(self._declared.table(node))[rows]
         return table.reshape(counts.shape)
 
@@ -170,9 +201,12 @@ class TableFitter:
         ]
         return DiscreteModel(declared.names, declared.dag, declared.states, conditionals)
 
+    def _held_rows(self, node: int) -> Ints:
+        fixed = np.array(self._fixed_rows.get(node, []), dtype=np.int64)
+        return np.concatenate([fixed, np.flatnonzero(self._kept[node])])
+
     def _free_rows(self, node: int) -> Ints:
-        rows = np.arange(self._counts[node].size // self._sizes[node])
-        return np.delete(rows, self._fixed_rows[node]) if node in self._fixed_rows else rows
+        return np.delete(np.arange(len(self._kept[node])), self._held_rows(node))
 
     def _grouped(self, nodes: Sequence[int]) -> list[tuple[list[int], list[int]]]:
         """(scope, nodes whose families lie in it): one count over a scope serves them all."""
