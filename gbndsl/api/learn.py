@@ -15,9 +15,11 @@ from gbndsl.api.spec import FilePath
 from gbndsl.data.column_types import doubts
 from gbndsl.data.opening import TableSource
 from gbndsl.data.reader import read_dataset
+from gbndsl.data.values import header_text
 from gbndsl.diagnostics import Diagnostic, GbnError
 from gbndsl.frontend.program import Program
 from gbndsl.learning import constraints
+from gbndsl.learning.arrangement import Arrangement
 from gbndsl.learning.columns import FEWEST_ROWS, Screened, screen, with_states_of
 from gbndsl.learning.constraints import ArcName
 from gbndsl.learning.execution import Interrupted, Interruption
@@ -35,7 +37,7 @@ def learn(
     data: TableSource,
     *,
     out: FilePath | None = None,
-    types: Mapping[str, str] | None = None,
+    types: Mapping[Any, str] | None = None,
     missing: Collection[str] = (),
     decimal: str | None = None,
     drop_incomplete: bool = False,
@@ -59,19 +61,21 @@ def learn(
         require_apart(out, data)
     screened = _read(data, types or {}, origin, missing=missing, decimal=decimal)
     screened, dropped = _complete_rows(screened) if drop_incomplete else (screened, 0)
-    table = screened.data
-    settings = settings.scored_for(table)
+    settings = settings.scored_for(screened.data)
+    holes = sum(int(np.count_nonzero(absent(column))) for column in screened.data.columns)
+    draws_rows = bool(holes or settings.ensemble) or settings.search == "evolution"
+    arrangement = Arrangement(screened.data, draws_rows)
+    table = arrangement.data
     columns = constraints.Columns(table, screened.left_out)
     rules = constraints.constraints_of(table, columns, require, forbid, settings.max_parents)
     searched = rules
     if settings.target is not None:
         searched = constraints.naive_bayes(table, rules, columns.node(settings.target))
-    holes = sum(int(np.count_nonzero(absent(column))) for column in table.columns)
     generator = np.random.default_rng([settings.seed, 1])
     filled = filled_at_random(table, generator) if holes else table
     problem = Problem(filled, searched, settings.score, settings.score_prior)
     constraints.require_scores(problem)
-    warnings = [*doubts(table), *screened.warnings]
+    warnings = [*doubts(screened.data), *screened.warnings]
     if origin is not None:
         problem.start = constraints.start_graph(origin.model, columns, problem)
         warnings += _unused_arcs(origin, problem)
@@ -80,9 +84,18 @@ def learn(
             problem = refilled(problem, table, generator, interruption)
         incomplete = table if holes else None
         found = find(problem, settings, interruption, lambda done: progress(done, 1), incomplete)
+        found = found._replace(graphs=list(map(arrangement.restored_arcs, found.graphs)))
         label = os.path.basename(data) if isinstance(data, str | os.PathLike) else "a table"
         run = Run(
-            label, table, problem.data, screened.left_out, holes, dropped, searched, settings, found
+            label,
+            screened.data,
+            arrangement.restored_data(problem.data),
+            screened.left_out,
+            holes,
+            dropped,
+            arrangement.restored_constraints(searched),
+            settings,
+            found,
         )
         try:
             learned = Learned(run, warnings, interruption.check)
@@ -113,15 +126,15 @@ def _require_destination(out: str, settings: Settings, origin: Program | None) -
 
         if not formats.handles(out):
             raise GbnError(f"{out} names no format of network", hint="end the name with .gbn")
-    if origin and (origin.evidence or origin.scenarios or origin.questions):
+    if origin:
         require_apart(out, *origin.dependencies)
 
 
 def _read(
-    source: TableSource, types: Mapping[str, str], origin: Program | None, **options: Any
+    source: TableSource, types: Mapping[Any, str], origin: Program | None, **options: Any
 ) -> Screened:
     """The nodes of a network to start from keep their kinds and their states."""
-    chosen = {normalise(str(name).strip()): kind for name, kind in types.items()}
+    chosen = {normalise(header_text(name).strip()): kind for name, kind in types.items()}
     if origin is not None:
         kinds = np.where(origin.model.cardinalities > 0, "discrete", "gaussian").tolist()
         chosen = dict(zip(origin.model.names, kinds, strict=True)) | chosen

@@ -5,11 +5,12 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from gbndsl.arrays import Bools
+from gbndsl.data.values import header_text, names_for
 from gbndsl.diagnostics import GbnError, suggest
 from gbndsl.learning.columns import constant_columns
 from gbndsl.learning.problem import Constraints, Problem, dag_of
@@ -18,7 +19,7 @@ from gbndsl.model import Model
 from gbndsl.model.dataset import DataSet
 from gbndsl.names import normalise, quote, spell, spell_list
 
-ArcName: TypeAlias = str | Sequence[str]
+ArcName: TypeAlias = str | Sequence[Any]
 """`"A -> B"` or `("A", "B")`. Names may be quoted, and `*` stands for every node."""
 
 _EVERY_NODE = slice(None)
@@ -31,8 +32,8 @@ class Columns:
         self._index = {name: node for node, name in enumerate(data.names)}
         self._left_out = left_out
 
-    def node(self, text: str) -> int:
-        name = self._name(text)
+    def node(self, label: Any) -> int:
+        name = self._name(label)
         if name in self._index:
             return self._index[name]
         if name in self._left_out:
@@ -49,7 +50,7 @@ class Columns:
         if not isinstance(ends, Sequence) or len(ends) != 2:
             hint = "write one arc as 'A -> B', and give the option again for each further arc"
             raise GbnError(f"{quote(str(arc))} is not an arc", hint=hint)
-        parent, child = (self._end(str(end)) for end in ends)
+        parent, child = (self._end(end) for end in ends)
         if parent == child != _EVERY_NODE:
             raise GbnError(f"{quote(str(arc))} links a node to itself", hint="name two columns")
         return child, parent
@@ -63,11 +64,13 @@ class Columns:
                 return ends
         return parts
 
-    def _end(self, text: str) -> int | slice:
-        return _EVERY_NODE if text.strip() == "*" and "*" not in self._index else self.node(text)
+    def _end(self, label: Any) -> int | slice:
+        is_star = header_text(label).strip() == "*" and "*" not in self._index
+        return _EVERY_NODE if is_star else self.node(label)
 
-    def _name(self, text: str) -> str:
-        name = normalise(text.strip())
+    def _name(self, label: Any) -> str:
+        plain = normalise(header_text(label).strip())
+        name = next((each for each in names_for(label) if each in self._index), plain)
         if name not in self._index and name.startswith('"'):
             with suppress(ValueError):
                 return normalise(json.loads(name))

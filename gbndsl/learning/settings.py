@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -70,7 +70,7 @@ class Settings(NamedTuple):
     prior: float = DEFAULT_PRIOR
     seed: int = 0
     max_parents: int | None = None
-    target: str | None = None
+    target: Hashable | None = None
     restarts: int | None = None
     patience: int | None = None
     ensemble: str | None = None

@@ -114,7 +114,7 @@ def test_a_learned_mixed_ensemble_predicts_the_mixture_of_its_members():
     coin = generator.integers(2, size=40)
     x = 0.7 * coin + generator.normal(size=40)
     data = {"C": np.array(["a", "b"])[coin], "X": x, "Y": 0.4 * x + generator.normal(size=40)}
-    ensemble = gbndsl.learn(data, ensemble="bootstrap", members=6, workers=1).ensemble
+    ensemble = gbndsl.learn(data, ensemble="bootstrap", members=6, seed=2, workers=1).ensemble
     rows = ensemble.predict({"X": [1.0, None]}, ["C", "Y"]).to_frame().rows(named=True)
     for row, evidence in zip(rows, [{"X": 1.0}, {}], strict=True):
         found = [member.network.posterior(evidence) for member in ensemble.members]

@@ -1,6 +1,7 @@
 import signal
 
 import numpy as np
+import pandas
 import polars
 import pytest
 
@@ -97,6 +98,12 @@ def test_naive_bayes_makes_the_target_the_only_parent():
     data = linked_data(np.random.default_rng(2), (2, 3, 0, 2))
     arcs = gbndsl.learn(data, search="naive-bayes", target="N1").network.arcs
     assert set(arcs) == {("N1", "N0"), ("N1", "N2"), ("N1", "N3")}
+
+
+def test_options_take_a_frames_own_labels():
+    frame = pandas.DataFrame({0: ["a", "b"] * 20, 1: np.arange(40) % 3, 2: np.arange(40) / 7})
+    options = {"types": {1: "gaussian"}, "require": [(1, 2)], "search": "naive-bayes", "target": 0}
+    assert set(gbndsl.learn(frame, **options).network.arcs) == {("0", "1"), ("0", "2"), ("1", "2")}
 
 
 def test_a_start_keeps_its_states_and_its_directions():

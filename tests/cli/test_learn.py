@@ -141,7 +141,7 @@ def test_ctrl_c_writes_the_best_so_far(table):
 )
 def test_mistakes_exit_2_and_write_nothing(table, monkeypatch, options, message):
     monkeypatch.chdir(table.parent)
-    table.with_name("start.gbn").write_text("node N2 [s0, s1] { 0.5, 0.5 }\nquery posterior()\n")
+    table.with_name("start.gbn").write_text("node N2 [s0, s1] { 0.5, 0.5 }  # a note\n")
     before = {path: path.read_bytes() for path in table.parent.iterdir()}
     result = gbnc("learn", "data.csv", *options)
     assert (result.exit_code, message in result.stderr) == (2, True)

@@ -1,0 +1,119 @@
+"""Results do not depend on the data's origin or units, on any order, or on an unconnected node."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+
+import gbndsl
+from tests.oracles.networks import generators
+from tests.oracles.structures import linked_data
+
+KINDS = pytest.mark.parametrize("sizes", [(0, 0, 0, 0), (2, 3, 2, 2), (2, 0, 3, 0, 0)], ids=str)
+GAPS = pytest.mark.parametrize("share", [0, 0.1])
+GRID = 2.0**-20  # values are multiples of this, so that a shift is exact
+
+
+def table(generator, sizes, share, rows=120):
+    columns = {}
+    for name, states, column in zip(*linked_data(generator, sizes, rows), strict=True):
+        gaps = generator.random(rows) < share
+        if states:
+            columns[name] = np.where(gaps, "", np.array(states)[column])
+        else:
+            columns[name] = np.where(gaps, np.nan, np.round(column / GRID) * GRID)
+    return columns
+
+
+def is_gaussian(column):
+    return column.dtype.kind == "f"
+
+
+def structure(generator, columns):
+    """The lines of a model with no numbers."""
+    lines, names = [], list(columns)
+    for place, name in enumerate(names):
+        parents = [each for each in names[:place] if generator.random() < 0.6]
+        discrete = [each for each in parents if not is_gaussian(columns[each])]
+        given = f" given {', '.join(discrete)}" if discrete else ""
+        if is_gaussian(columns[name]):
+            lines.append(f"node {name}{given}")
+            lines += [f"arc {each} -> {name}" for each in parents if each not in discrete]
+        else:
+            lines.append(f"node {name} [{', '.join(sorted(set(columns[name]) - {''}))}]{given}")
+    return lines
+
+
+def rescaled(generator, columns):
+    """Each Gaussian column at another origin and in other units; and the sum of their logs."""
+    moved, logs = dict(columns), 0.0
+    for name, column in columns.items():
+        if is_gaussian(column):
+            unit = 10.0 ** generator.integers(-60, 60)
+            moved[name] = (column + generator.choice([0, -1e6, 1.7e9])) * unit
+            logs += np.log(unit) * ~np.isnan(column)
+    return moved, logs
+
+
+def shuffled(generator, columns):
+    rows = generator.permutation(len(next(iter(columns.values()))))
+    return {name: columns[name][rows] for name in generator.permutation(list(columns)).tolist()}
+
+
+def likelihoods(network, columns):
+    return gbndsl.predict(network, columns).to_frame()["log_likelihood"].to_numpy()
+
+
+@KINDS
+@GAPS
+@settings(max_examples=4)
+@given(generator=generators)
+def test_fit(tmp_path_factory, sizes, share, generator):
+    columns, path = table(generator, sizes, share), tmp_path_factory.mktemp("fit") / "m.gbn"
+    lines = structure(generator, columns)
+
+    def fitted(lines, data):
+        path.write_text("\n".join(lines))
+        result = gbndsl.fit(path, data)
+        assert result.result.facts["converged"]
+        return result.network
+
+    wanted = likelihoods(fitted(lines, columns), columns)
+    close = pytest.approx(wanted, abs=5e-3 if share else 1e-4)  # EM may stop a step apart
+    moved, logs = rescaled(generator, columns)
+    assert likelihoods(fitted(lines, moved), moved) + logs == close
+    reordered = fitted(generator.permutation(lines), shuffled(generator, columns))
+    assert likelihoods(reordered, columns) == pytest.approx(wanted, abs=1e-9)
+    for line, cells in ("node Z [h, t]", ["h", "t", ""]), ("node Z", [1e12, 3e12, np.nan]):
+        wider = fitted([line, *lines], columns | {"Z": np.resize(cells, 120)})
+        assert likelihoods(wider, columns) == close
+
+
+@KINDS
+@GAPS
+@settings(max_examples=2)
+@given(generator=generators)
+def test_learn(sizes, share, generator):
+    columns = table(generator, sizes, share)
+    options = [{}, {"search": "hc"}, {"ensemble": "bootstrap", "members": 2}][generator.integers(3)]
+    usual = gbndsl.learn(columns, workers=1, **options).network
+    close = pytest.approx(likelihoods(usual, columns), abs=5e-3 if share else 1e-4)
+    moved, logs = rescaled(generator, columns)
+    network = gbndsl.learn(moved, workers=1, **options).network
+    assert set(network.arcs) == set(usual.arcs)
+    assert likelihoods(network, moved) + logs == close
+    network = gbndsl.learn(shuffled(generator, columns), workers=1, **options).network
+    assert set(network.arcs) == set(usual.arcs)
+    assert likelihoods(network, columns) == close
+
+
+@KINDS
+@settings(max_examples=3)
+@given(generator=generators)
+def test_learn_beside_an_unconnected_column(sizes, generator):
+    """Where cells are drawn at random, a column more is like another seed."""
+    columns = table(generator, sizes, 0)
+    usual = gbndsl.learn(columns).network
+    apart = {"A": generator.choice(["h", "t"], 120)}
+    wider = gbndsl.learn(columns | apart, forbid=["A -> *", "* -> A"]).network
+    assert set(wider.arcs) == set(usual.arcs)
+    assert likelihoods(wider, columns) == pytest.approx(likelihoods(usual, columns))
