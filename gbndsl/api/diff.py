@@ -11,12 +11,13 @@ from gbndsl.api.answers import FrameLibrary, Shown, frame_of
 from gbndsl.api.spec import FilePath
 from gbndsl.diagnostics import GbnError
 from gbndsl.gate.records import FileVerdict, Verdict
-from gbndsl.gate.review import Policy, review_branch, review_files
+from gbndsl.gate.review import Policy, review_branch, review_files, review_hook
 from gbndsl.model import Table
 from gbndsl.report.blocks import Block
 from gbndsl.report.json import plain
 from gbndsl.report.verdict import verdict_blocks
 from gbndsl.report.verdict_data import change_record, verdict_record
+from gbndsl.sources.git import Unavailable
 
 
 class Comparison(Shown):
@@ -45,7 +46,7 @@ class Comparison(Shown):
     def to_frame(self, library: FrameLibrary = "polars") -> Any:
         """One row for each change."""
         rows = [{"path": f.path, **change_record(each)} for f in self.files for each in f.changes]
-        keys = ("path", "kind", "subject", "node", "description", "share", "line")
+        keys = ("path", "kind", "subject", "node", "description", "own_kl", "share", "line")
         return frame_of(Table({key: [row.get(key) for row in rows] for key in keys}), library)
 
     def to_html(self) -> str:
@@ -70,10 +71,16 @@ def diff(
     return Comparison(review([os.fspath(each) for each in paths], against, max_kl, strict))
 
 
-def review(paths: list[str], against: str | None, max_kl: float | None, strict: bool) -> Verdict:
+def review(
+    paths: list[str], against: str | None, max_kl: float | None, strict: bool, in_hook: bool = False
+) -> Verdict:
     try:
         if max_kl is not None and not 0 <= max_kl < math.inf:
             raise GbnError(f"the KL limit is {max_kl}", hint="give a finite number, 0 or more")
+        if in_hook and against is None:
+            return review_hook(paths, Policy(max_kl, strict))
+        if in_hook:
+            raise GbnError("--pre-commit chooses the revision itself", hint="leave out --against")
         if against is not None:
             return review_branch(against, paths, Policy(max_kl, strict))
         if len(paths) != 2:
@@ -84,3 +91,5 @@ def review(paths: list[str], against: str | None, max_kl: float | None, strict: 
         return review_files(paths[0], paths[1], Policy(max_kl, strict))
     except GbnError as error:
         return Verdict(diagnostics=error.diagnostics)
+    except Unavailable as failure:
+        return Verdict(diagnostics=(failure.diagnostic,))

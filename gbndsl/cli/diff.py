@@ -27,13 +27,24 @@ from gbndsl.cli.common import (
 @click.option(
     "--against", metavar="REF", help="Compare the work tree with its merge base with REF."
 )
+@click.option(
+    "--pre-commit",
+    "in_hook",
+    is_flag=True,
+    help="Gate what pre-commit is checking: its range of commits, or tracked files against HEAD.",
+)
 @click.option("--max-kl", type=float, metavar="NATS", help="Fail if KL(old ‖ new) is above this.")
-@click.option("--strict", is_flag=True, help="Ignore accept lines.")
+@click.option(
+    "--strict",
+    is_flag=True,
+    help="Ignore accept lines, and fail if a removed or edited assertion would not hold.",
+)
 @format_option(*CI_FORMATS, "html")
 @all_option
 def command(
     paths: tuple[str, ...],
     against: str | None,
+    in_hook: bool,
     max_kl: float | None,
     strict: bool,
     output_format: str,
@@ -47,7 +58,7 @@ def command(
     from gbndsl.api.diff import review
     from gbndsl.report.verdict_data import verdict_forms
 
-    verdict = review(list(paths), against, max_kl, strict)
+    verdict = review(list(paths), against, max_kl, strict, in_hook)
     if output_format == "html":
         from gbndsl.report.pictures.diff_page import render_diff_page
 

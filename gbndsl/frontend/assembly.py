@@ -9,7 +9,7 @@ from gbndsl.diagnostics import Diagnostic, SourceText, Span, errors_among
 from gbndsl.frontend.files import File, Library, Visit, Walk
 from gbndsl.frontend.places import DraftPlaces
 from gbndsl.frontend.program import Program
-from gbndsl.ir.draft import Arcs, Draft, GaussianNodes, Part, TableNode
+from gbndsl.ir.draft import Arcs, Draft, GaussianNodes, Part
 from gbndsl.ir.drafting import Item, draft_parts
 from gbndsl.ir.lower import lower
 from gbndsl.ir.mistakes import Mistakes, in_reading_order
@@ -36,7 +36,8 @@ if TYPE_CHECKING:
 
 Kind = TypeVar("Kind")
 Block = TypeVar("Block", EvidenceBlock, ScenarioBlock)
-_DECLARATIONS = (Arc, GaussianNode, DiscreteNode, NoisyNode)
+_NODES = (GaussianNode, DiscreteNode, NoisyNode)
+_DECLARATIONS = (Arc, *_NODES)
 
 
 @collector_paused()
@@ -67,7 +68,7 @@ def assemble(library: Library, entry: File, allow_unknown: bool) -> Program:
         name=name,
         evidence=evidence,
         scenarios=scenarios,
-        questions=_only(Question, documents[0].statements if documents else ()),
+        questions=_questions(entry, walk, _only(Question, others)),
         renames=_only(Renamed, others),
         accepts=_only(Accept, others),
         fixed=frozenset() if is_faulty else _fixed(documents, items, model),
@@ -79,6 +80,48 @@ def assemble(library: Library, entry: File, allow_unknown: bool) -> Program:
         diagnostics=tuple(in_reading_order(diagnostics, labels)),
         walk=walk,
     )
+
+
+def network_files(program: Program) -> frozenset[str]:
+    """The identity of each file that declares a part of the network."""
+    files = program.walk.files if program.walk else ()
+    return frozenset(file.identity for file in files if _declares(file, _DECLARATIONS))
+
+
+def _declares(file: File, kinds: tuple[type, ...]) -> bool:
+    if isinstance(file.content, Document):
+        return any(isinstance(statement, kinds) for statement in file.content.statements)
+    return file.kind != "arcs" or Arc in kinds
+
+
+def _questions(entry: File, walk: Walk, found: tuple[Question, ...]) -> tuple[Question, ...]:
+    """An imported file answers its own questions, unless it has no nodes to ask them of."""
+    if not isinstance(entry.content, Document):
+        return ()
+    askers = {entry.content.source}
+    if all(question.span.source in askers for question in found):
+        return found
+    imports: dict[SourceText, list[File]] = {}
+    for step in walk.steps:
+        if isinstance(step, Visit):
+            imports.setdefault(step.statement.span.source, []).append(step.file)
+
+    def reached(file: File) -> list[File]:
+        files, seen = [file], {file.identity}
+        for each in files:
+            named = (
+                imports.get(each.content.source, ()) if isinstance(each.content, Document) else ()
+            )
+            files += [other for other in named if other.identity not in seen]
+            seen.update(other.identity for other in named)
+        return files
+
+    for files in map(reached, imports.get(entry.content.source, ())):
+        if not any(_declares(file, _NODES) for file in files):
+            askers.update(
+                file.content.source for file in files if isinstance(file.content, Document)
+            )
+    return tuple(question for question in found if question.span.source in askers)
 
 
 def _has_nodes(part: Part) -> bool:
@@ -105,13 +148,7 @@ def _separate(entry: File, walk: Walk) -> tuple[list[Item], list[Statement]]:
 
 
 def _parts_of(file: File) -> list[Item]:
-    if not isinstance(file.content, Draft):
-        return []
-    tolerance = file.content.row_tolerance
-    return [
-        part._replace(row_tolerance=tolerance) if isinstance(part, TableNode) else part
-        for part in file.content.parts
-    ]
+    return list(file.content.parts) if isinstance(file.content, Draft) else []
 
 
 def _only(kind: type[Kind], statements: Iterable[Statement]) -> tuple[Kind, ...]:

@@ -5,20 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 
 from gbndsl.frontend.program import Program
-from gbndsl.syntax.statements import ArcEdit, Edit, Name
+from gbndsl.syntax.statements import ArcEdit, Edit, Name, Question
 
 
 def without_fragments(
     programs: Mapping[str, Program], identity: Callable[[str], str]
 ) -> list[Program]:
-    """`programs` is keyed by identity. Every file left out is part of a program that is kept."""
+    """Every file left out is part of a program that is kept."""
     covered: set[str] = set()
+    asked: set[Question] = set()
     kept = set()
     # An importer has more files than anything that it imports, unless the two form a cycle.
     for key in sorted(programs, key=lambda key: -len(programs[key].dependencies)):
         program = programs[key]
-        if key not in covered or program.questions or _is_complete(program):
+        is_covered = identity(program.path) in covered and asked.issuperset(program.questions)
+        if not is_covered or _is_complete(program):
             kept.add(key)
+            asked.update(program.questions)
             covered.update(map(identity, program.dependencies))
     return [program for key, program in programs.items() if key in kept]
 

@@ -31,17 +31,22 @@ def load_many(paths: Sequence[str], source: Source | None = None) -> list[Progra
 
     A file that cannot be read gives a program that holds just that mistake.
     """
-    library = Library(source or Folder())
-    identity = library.source.identity
-    programs: dict[str, Program] = {}
+    source = source or Folder()
+    by_identity: dict[str, str] = {}
     for path in paths:
-        if identity(path) not in programs:
-            programs[identity(path)] = _load_or_report(library, path)
+        by_identity.setdefault(source.identity(path), path)
+    return load_each(list(by_identity.values()), source)
+
+
+def load_each(paths: Sequence[str], source: Source) -> list[Program]:
+    """As `load_many`, but two paths to one file give two programs."""
+    library = Library(source)
+    programs = {path: _load_or_report(library, path) for path in paths}
     if len(programs) == 1:
         return list(programs.values())
     from gbndsl.frontend.fragments import without_fragments
 
-    return without_fragments(programs, identity)
+    return without_fragments(programs, source.identity)
 
 
 def _load_or_report(library: Library, path: str) -> Program:

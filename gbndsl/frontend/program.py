@@ -49,7 +49,7 @@ class Program(NamedTuple):
     name: str = ""
     evidence: Mapping[str, EvidenceBlock] = MappingProxyType({})
     scenarios: Mapping[str, ScenarioBlock] = MappingProxyType({})
-    questions: tuple[Question, ...] = ()  # of this file alone
+    questions: tuple[Question, ...] = ()  # of this file, and of its imports that have no nodes
     renames: tuple[Renamed, ...] = ()
     accepts: tuple[Accept, ...] = ()
     fixed: frozenset[Parameter] = frozenset()  # a fixed row has state -1

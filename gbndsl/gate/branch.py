@@ -1,156 +1,163 @@
-"""Pairing each model that a branch touches with its version at the merge base."""
+"""What the gate judges on a branch.
+
+The rule: every model whose meaning differs from the merge base is found, and every limit on it
+binds, whether that limit stands at the base, at the target's tip or in the work tree.
+`selection` finds the models, `pairing` matches their versions, and `binding` finds their limits.
+"""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from gbndsl.frontend.loader import load, load_many
+from gbndsl.diagnostics import Diagnostic
+from gbndsl.frontend.assembly import network_files
+from gbndsl.frontend.loader import load
 from gbndsl.frontend.program import Program
 from gbndsl.gate.assertions import dropped_limits, has_version_assertions
-from gbndsl.gate.selection import find_moves, is_model_name, select_models
-from gbndsl.queries.check import checked
-from gbndsl.sources import Folder, Source
-from gbndsl.sources.git import Revision
+from gbndsl.gate.binding import Target, claims_let_go, network_taken_up
+from gbndsl.gate.pairing import Pairing, is_left_to_fit
+from gbndsl.gate.selection import Selection, is_model_name
+from gbndsl.gate.versions import Claims, Versions
+from gbndsl.gate.waivers import Waivers
+from gbndsl.sources.trees import Tree
 
 
 class Pair(NamedTuple):
-    """`detached` are old files that set limits on the model, and no longer import it."""
-
     old: Program | None
     new: Program
-    detached: Sequence[Program] = ()
+    elsewhere: tuple[Claims, ...] = ()
 
 
 class Branch:
-    """`current` is keyed by today's paths; `former`, `gone` and `successors` by the old ones."""
+    """`tip` is the target's, if that has moved on from `base`."""
 
-    def __init__(self, base: Revision, paths: Sequence[str]) -> None:
-        self.base = base
-        self.selection = touched, arrivals, departures, in_scope, _ = select_models(base, paths)
-        loaded = _load(list(dict.fromkeys(touched + arrivals)), Folder())
-        self.accepts = [accept for program in loaded.values() for accept in program.accepts]
-        self.current = {path: each for path, each in loaded.items() if _has_content(each)}
-        stayed = [path for path in touched if base.identity(path) in base.entries]
-        self.former = {
-            path: each
-            for path, each in _load(stayed + departures, base).items()
-            if _has_content(each) and not _is_left_to_fit(each, base)
+    def __init__(self, base: Tree, head: Tree, tip: Tree | None, paths: Sequence[str]) -> None:
+        self.selection = selection = Selection(base, head, paths)
+        self._pairing = pairing = Pairing(selection)
+        self.waivers = Waivers(selection, pairing.loaded.values())
+        self.diagnostics = list(selection.warnings)
+        self.unfitted: list[str] = []
+        self._gated: dict[str, Pair] = {}
+        bystanders = set(selection.bystanders)
+        found = {
+            new.path: Pair(pairing.former.get(origin), new)
+            for origin, new in pairing.successors.items()
+            if not selection.in_scope.isdisjoint((origin, new.path)) or new.path in bystanders
         }
-        self.gone = {path: each for path, each in self.former.items() if path not in self.current}
-        arrived = {path: each for path, each in self.current.items() if path not in self.former}
-        moves = find_moves(self.gone, arrived)
-        self.successors = {moves.get(path, path): each for path, each in self.current.items()}
-        pairs = [
-            Pair(self.former.get(origin), new)
-            for origin, new in self.successors.items()
-            if {origin, new.path} & in_scope
-        ]
-        self.unfitted = [
-            new.path for old, new, _ in pairs if old is None and _is_left_to_fit(new, Folder())
-        ]
-        self.gated = [
-            pair._replace(detached=self._detached_limits(pair))
-            for pair in pairs
-            if pair.new.path not in self.unfitted
-        ]
-        self.diagnostics = [each for pair in self.gated for each in pair.new.diagnostics]
+        self._found = found
+        self._comparable: dict[str, tuple[Program, Program]] = {}
+        for path, pair in found.items():
+            if pair.old is None and is_left_to_fit(pair.new, head):
+                self.unfitted += [path] * (path not in bystanders)
+                continue
+            unversioned = list(self._unversioned(pair))
+            if path not in bystanders or pair.new.questions:
+                self.diagnostics += [*pair.new.diagnostics, *unversioned]
+            if pair.new.errors or unversioned or (path in bystanders and pair.old is None):
+                continue
+            pair = self._with_claims(self._with_renames(pair))
+            if path not in bystanders or pair.elsewhere:
+                self._gated[path] = pair
+        if tip is not None:
+            self._add_claims_of(Target(pairing, tip, self._comparable))
 
     def pairs(self) -> Iterator[Pair]:
         """The models to judge. One that does not compile is in `diagnostics` instead."""
-        for pair in self.gated:
-            wholes = [each for each in self.gated if _reads(each.new, pair.new.path)]
-            if not pair.new.errors and not _is_only_a_part(pair, wholes):
-                yield _with_renames(pair, wholes)
+        return (pair for pair in self._gated.values() if not self._is_only_a_part(pair))
 
     def losses(self) -> Iterator[tuple[Program, bool]]:
         """Each deleted file that needs accepting, and whether its network is still there.
 
         A deletion is free if no limit goes with it, and the network is gated elsewhere.
         """
+        pairing = self._pairing
         restated = {
-            each.path
-            for _, new, detached in self.gated
-            for each in detached
-            if not dropped_limits(each, new)
+            claims.program.path
+            for _, new, elsewhere in self._gated.values()
+            for claims in elsewhere
+            if claims.origin == "base"
+            and has_version_assertions(claims.program)
+            and not dropped_limits(claims.program, new)
         }
-        for path, old in self.gone.items():
-            if path not in self.selection.in_scope or path in self.successors or path in restated:
+        compared = {old.path for old, _, _ in self._found.values() if old}
+        for path, old in pairing.gone.items():
+            if (
+                path not in self.selection.in_scope
+                or path in pairing.successors
+                or path in restated
+            ):
                 continue
-            home = _home_of_network(old, self.base)
-            is_covered = home or any(was and _reads(was, path) for was, _, _ in self.gated)
+            home = _home_of_network(old, pairing.base)
+            is_covered = home or not compared.isdisjoint(pairing.old_readers.get(path, ()))
             if has_version_assertions(old) or not is_covered:
-                yield old, home is not None and (home in self.successors or os.path.exists(home))
+                yield old, home is not None and pairing.new_path(home) is not None
 
-    def _detached_limits(self, pair: Pair) -> list[Program]:
+    def _with_claims(self, pair: Pair) -> Pair:
+        old, new, _ = pair
+        before = network_taken_up(self._pairing, old, new)
+        if old is None or old.errors:
+            return Pair(old or before, new)
+        self._comparable[old.path] = old, new
+        elsewhere = list(claims_let_go(self._pairing, old, new))
+        if before is not None:
+            elsewhere.append(Claims("work tree", new, Versions(before, new).before))
+        return Pair(old, new, tuple(elsewhere))
+
+    def _add_claims_of(self, target: Target) -> None:
+        for origin, claims in target.claims():
+            path = self._pairing.successors[origin].path
+            old, new, elsewhere = self._gated[path]
+            self._gated[path] = Pair(old, new, (*elsewhere, claims))
+        self.diagnostics += target.warnings
+
+    def _wholes(self, pair: Pair) -> list[Pair]:
+        paths = sorted(self._pairing.new_readers.get(pair.new.path, ()))
+        return [self._found[path] for path in paths if path in self._found]
+
+    def _is_only_a_part(self, pair: Pair) -> bool:
+        """Some nodes in a file of their own are not a model: moving one elsewhere is no change."""
+        old, new, elsewhere = pair
+        if new.questions or elsewhere or (old and old.questions):
+            return False
+        readers = self._pairing.old_readers.get(old.path, ()) if old else ()
+        return any(
+            (_size(was), _size(now)) != (_size(old), _size(new))
+            for was, now, _ in self._wholes(pair)
+            # To a file that has only now begun to import it, its nodes are new, and not gated.
+            if old is None or (was and was.path in readers)
+        )
+
+    def _with_renames(self, pair: Pair) -> Pair:
+        """A rename written in a file that imports this one holds for this one too."""
         old, new, _ = pair
         if old is None:
-            return []
-        return [
-            each
-            for path, each in self.former.items()
-            if _reads(each, old.path)
-            and not (path in self.successors and _reads(self.successors[path], new.path))
-            and not each.errors
-            and _size(each) == _size(old)
-            and any(question.keyword == "assert" for question in each.questions)
-        ]
+            return pair
+        was, now, _ = max([pair, *self._wholes(pair)], key=lambda each: len(each.new.renames))
+        return Pair(old._replace(renames=(was or old).renames), new._replace(renames=now.renames))
 
-
-def _load(paths: Sequence[str], source: Source) -> dict[str, Program]:
-    """A fragment that is incomplete alone is left out, and counts through what imports it."""
-    return {program.path: checked(program) for program in load_many(paths, source)}
-
-
-def _has_content(program: Program) -> bool:
-    return bool(len(program.model) or program.errors)
-
-
-def _reads(program: Program, path: str) -> bool:
-    return path in program.dependencies[1:]
+    def _unversioned(self, pair: Pair) -> Iterator[Diagnostic]:
+        """The old version lacks such a file too, but there is nothing to repair."""
+        old, new, _ = pair
+        for path in old.dependencies if old and old.errors else ():
+            is_missing = self._pairing.base.content_id(path) is None
+            if is_missing and path in new.dependencies and self.selection.is_unversioned(path):
+                yield Diagnostic(
+                    f"{new.path} reads {path}, which git does not keep, so it has no old version",
+                    hint="commit that file in this repository, or name the paths to gate",
+                )
 
 
 def _size(program: Program | None) -> int | None:
     return None if program is None else program.model.dag.size
 
 
-def _is_left_to_fit(program: Program, source: Source) -> bool:
-    """An input to `gbnc fit`: sound but for its open numbers, and with nothing to assert."""
-    if not program.errors or not program.documents or program.questions:
-        return False
-    return not checked(load(program.path, source, allow_unknown=True)).errors
-
-
-def _is_only_a_part(pair: Pair, wholes: Sequence[Pair]) -> bool:
-    """Some nodes in a file of their own are not a model: moving one to the next is no change."""
-    old, new, detached = pair
-    if new.questions or detached or (old and has_version_assertions(old)):
-        return False
-    return any(
-        (_size(was), _size(now)) != (_size(old), _size(new))
-        for was, now, _ in wholes
-        # To a file that has only now begun to import it, its nodes are new, and not gated.
-        if old is None or (was and _reads(was, old.path))
-    )
-
-
-def _with_renames(pair: Pair, wholes: Sequence[Pair]) -> Pair:
-    """A rename written in a file that imports this one holds for this one too."""
-    old, new, detached = pair
-    if old is None:
-        return pair
-    was, now, _ = max([pair, *wholes], key=lambda each: len(each.new.renames))
-    old = old._replace(renames=(was or old).renames)
-    return Pair(old, new._replace(renames=now.renames), detached)
-
-
-def _home_of_network(program: Program, source: Source) -> str | None:
+def _home_of_network(program: Program, tree: Tree) -> str | None:
     """The imported file that holds the whole network, if the gate finds that file by itself."""
     if program.errors:
         return None
     for path in filter(is_model_name, reversed(program.dependencies[1:])):
-        imported = load(path, source)
-        if not imported.errors and _size(imported) == _size(program):
+        imported = load(path, tree)
+        if not imported.errors and network_files(imported) == network_files(program):
             return path
     return None

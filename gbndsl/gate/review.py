@@ -20,9 +20,12 @@ from gbndsl.gate.judge import (
     with_acceptance,
 )
 from gbndsl.gate.records import FileVerdict, Verdict
-from gbndsl.gate.versions import Claims, Versions
+from gbndsl.gate.versions import Claims
+from gbndsl.gate.waivers import added_lines
 from gbndsl.queries.check import checked
 from gbndsl.sources import Folder, Source
+from gbndsl.sources.git import Repository
+from gbndsl.sources.trees import Revision, Tree, WorkTree
 from gbndsl.syntax.statements import Accept
 
 
@@ -31,64 +34,86 @@ class Policy(NamedTuple):
     strict: bool = False
 
 
+class _Job(NamedTuple):
+    """`waivers` gives the accept lines that count for this verdict, if it should need one."""
+
+    judge: Callable[[], FileVerdict]
+    waivers: Callable[[], Sequence[Accept]]
+
+
 def review_files(old_name: str, new_name: str, policy: Policy) -> Verdict:
     """Each name is a file, or `REF:path`."""
     (old_source, old_path), (new_source, new_path) = _locate(old_name), _locate(new_name)
     old, new = checked(load(old_path, old_source)), checked(load(new_path, new_source))
     if new.errors:
         return Verdict(diagnostics=new.diagnostics)
-    job = partial(_compare, old, old_source, new._replace(path=new_name), policy)
-    verdict = _gather([job], new.accepts, new.diagnostics, policy)
+    judge = partial(_compare, old, old_source, new._replace(path=new_name), policy)
+    verdict = _gather(
+        [_Job(judge, partial(added_lines, old.accepts, new.accepts))], new.diagnostics, policy
+    )
     files = tuple(file._replace(old_path="") for file in verdict.files)
     return verdict._replace(files=files, baseline=old_name)
 
 
 def review_branch(ref: str, paths: Sequence[str], policy: Policy) -> Verdict:
-    from gbndsl.gate.branch import Branch
-    from gbndsl.sources.git import Repository
+    """The work tree against its merge base with `ref`."""
+    repository = Repository.here()
+    return _review(WorkTree(repository), ref, paths, policy)
 
-    base = Repository().merge_base(ref)
-    branch = Branch(base, paths)
-    jobs: list[Callable[[], FileVerdict]] = [
-        partial(FileVerdict, path, "unfitted") for path in branch.unfitted
-    ]
-    for old, new, detached in branch.pairs():
-        if old is None:
-            jobs.append(partial(judge_new, new))
-        else:
-            jobs.append(partial(_compare, old, base, new, policy, detached))
+
+def review_hook(paths: Sequence[str], policy: Policy) -> Verdict:
+    """What pre-commit is checking: the commits in the range that it sets, or the next commit."""
+    repository = Repository.here()
+    if ref := os.environ.get("PRE_COMMIT_FROM_REF"):
+        # What is pushed need not be what is checked out.
+        commit = repository.resolve(os.environ.get("PRE_COMMIT_TO_REF") or "HEAD")
+        return _review(Revision(repository, commit), ref, paths, policy)
+    return _review(WorkTree(repository, untracked=False), "HEAD", paths, policy)
+
+
+def _review(head: Tree, ref: str, paths: Sequence[str], policy: Policy) -> Verdict:
+    from gbndsl.gate.branch import Branch
+
+    repository = head.repository
+    commit = repository.merge_base(ref, head.commit if isinstance(head, Revision) else None)
+    base, target = Revision(repository, commit, ref), repository.resolve(ref)
+    tip = None if target == commit else Revision(repository, target, ref)
+    branch = Branch(base, head, tip, paths)
+    jobs = [_Job(partial(FileVerdict, path, "unfitted"), tuple) for path in branch.unfitted]
+    for old, new, elsewhere in branch.pairs():
+        judge = (
+            partial(_compare, old, base, new, policy, elsewhere) if old else partial(judge_new, new)
+        )
+        jobs.append(_Job(judge, partial(branch.waivers.for_model, new)))
     for old, model_remains in branch.losses():
         if model_remains:
-            jobs.append(partial(judge_deleted_limits, old))
+            judge = partial(judge_deleted_limits, old)
         else:
-            jobs.append(partial(judge_deletion, old.path, old, _contents(old, base)))
-    verdict = _gather(jobs, branch.accepts, branch.diagnostics, policy)
-    baseline = f"{ref} (merge base {base.commit[:7]})"
-    return verdict._replace(baseline=baseline, unaffected=branch.selection.unaffected)
+            judge = partial(judge_deletion, old.path, old, _contents(old, base))
+        jobs.append(_Job(judge, branch.waivers.for_deletions))
+    verdict = _gather(jobs, branch.diagnostics, policy)
+    origin = "no files" if commit == repository.empty_tree else f"merge base {commit[:7]}"
+    return verdict._replace(baseline=f"{ref} ({origin})", unaffected=branch.selection.unaffected)
 
 
 def _compare(
-    old: Program, old_source: Source, new: Program, policy: Policy, detached: Sequence[Program] = ()
+    old: Program, old_source: Source, new: Program, policy: Policy, elsewhere: Sequence[Claims] = ()
 ) -> FileVerdict:
     if old.errors:
         return judge_repair(old, _contents(old, old_source), new)
-    elsewhere = [Claims("base", each, Versions(each, new).after_in_old_terms) for each in detached]
     return judge_change(old, new, policy.max_kl, elsewhere)
 
 
-def _gather(
-    jobs: Iterable[Callable[[], FileVerdict]],
-    accepts: Sequence[Accept],
-    known: Iterable[Diagnostic],
-    policy: Policy,
-) -> Verdict:
+def _gather(jobs: Iterable[_Job], known: Iterable[Diagnostic], policy: Policy) -> Verdict:
     files, diagnostics = [], list(known)
     for job in jobs:
         try:
-            file = with_acceptance(job(), () if policy.strict else accepts)
+            file = job.judge()
         except GbnError as error:
             diagnostics += error.diagnostics
             continue
+        if file.needs_accepting and not policy.strict:
+            file = with_acceptance(file, job.waivers())
         files.append(file._replace(strict=policy.strict))
         diagnostics += file.errors if file.accepted is None else ()
     files.sort(key=lambda file: (file.passed, -(file.kl or 0)))
@@ -109,9 +134,8 @@ def _locate(name: str) -> tuple[Source, str]:
     ref, colon, path = name.partition(":")
     if not colon or os.path.lexists(name) or os.path.splitdrive(name)[0]:
         return Folder(), name
-    from gbndsl.sources.git import Repository
-
-    revision = Repository().revision(ref)
-    from_top = revision.repository.from_here(path)
-    is_local = path.startswith(("./", "../")) or revision.identity(from_top) not in revision.entries
+    repository = Repository.here()
+    revision = Revision(repository, repository.resolve(ref), ref)
+    from_top = repository.from_here(path)
+    is_local = path.startswith(("./", "../")) or revision.content_id(from_top) is None
     return revision, os.path.normpath(path) if is_local else from_top

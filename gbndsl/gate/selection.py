@@ -1,144 +1,272 @@
-"""Which models a branch touches, and what each one was called before."""
+"""Which models differ between two trees, by the bytes that each side really reads."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
-from typing import NamedTuple
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache, cached_property
 
-from gbndsl.diagnostics import GbnError
-from gbndsl.frontend.loader import dependencies
-from gbndsl.frontend.program import Program
-from gbndsl.gate.renaming import renaming_between
-from gbndsl.sources import Folder
-from gbndsl.sources.git import Revision
+from gbndsl import formats
+from gbndsl.diagnostics import Diagnostic, GbnError
+from gbndsl.frontend.files import is_gbn
+from gbndsl.frontend.loader import dependencies, load
+from gbndsl.sources.git import Unavailable
+from gbndsl.sources.listing import has_gbn_suffix
+from gbndsl.sources.trees import Tree, WorkTree, prefixes
 
-# .json, .xml, .net and R files are as often something else, so they count only when named.
-_MODEL_SUFFIXES = (".gbn", ".bif", ".bif.gz", ".bifxml", ".xmlbif", ".xdsl", ".uai")
-_TABLE_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".xlsx", ".parquet")
-_LEAST_OVERLAP = 0.5
+_READABLE = tuple(suffix for each in formats.FORMATS if each.reader for suffix in each.suffixes)
+# These are as often something else, so such a file counts if either version holds a network.
+_AMBIGUOUS = (".json", ".xml", ".net", ".rda", ".rdata", ".rds")
+_TABLES = (".csv", ".tsv", ".xlsx", ".parquet")
 
 
-class Selection(NamedTuple):
-    """Paths are from the current folder. `arrivals` and `departures` include those outside the
-    paths asked for, since a model may have moved across their edge.
+class Survey:
+    """The models of one tree and the files that they name, found without compiling anything.
+
+    As a `Source`, it takes a file that git cannot give for a missing one. That stops the gate only
+    when a model that needs the file is compared.
     """
 
-    touched: list[str]
-    arrivals: list[str]
-    departures: list[str]
-    in_scope: set[str]
-    unaffected: int
+    def __init__(self, tree: Tree) -> None:
+        self.tree = tree
+        self.identity, self.label = tree.identity, tree.label
+        self._read: dict[tuple[str, str | None], bytes] = {}
+        self._dependencies: dict[str, list[str]] = {}
+
+    @cached_property
+    def candidates(self) -> set[str]:
+        """Every path with a model's suffix, also through a link to a folder."""
+        from_here, listing = self.tree.repository.from_here, self.tree.listing
+        own = sorted(name for name in listing.files if _ends_in(name, (".gbn", *_READABLE)))
+        names = set(own)
+        for link in listing.links:
+            folder = self.identity(from_here(link)) + "/"
+            inside = own[bisect_left(own, folder) : bisect_left(own, folder[:-1] + "0")]
+            names.update(f"{link}/{name[len(folder) :]}" for name in inside)
+        return set(map(from_here, names))
+
+    def read(self, path: str, named_by: str | None = None) -> bytes:
+        key = path, named_by and os.path.dirname(named_by)
+        if key not in self._read:
+            try:
+                self._read[key] = self.tree.read(path, named_by)
+            except Unavailable as failure:
+                raise GbnError([failure.diagnostic]) from None
+        return self._read[key]
+
+    def reads(self, path: str) -> list[str]:
+        """This file, then all that it names directly or not."""
+        if path not in self._dependencies:
+            self._dependencies[path] = dependencies(path, self)
+        return self._dependencies[path]
+
+    def may_assert(self, path: str) -> bool:
+        """The assertions may be its own, or those of an import that has no nodes."""
+        is_model = not _ends_in(path, _TABLES)
+        return is_model and any(self.mentions(each, b"assert") for each in self.reads(path))
+
+    def mentions(self, path: str, word: bytes) -> bool:
+        """Whether a .gbn text has the word anywhere: a quick way to rule most files out."""
+        with suppress(GbnError):
+            return is_gbn(path) and not _ends_in(path, _TABLES) and word in self.read(path)
+        return False
 
 
-def is_model_name(name: str) -> bool:
-    return name.lower().endswith(_MODEL_SUFFIXES)
+class Selection:
+    """`touched` models are in scope, exist now, and read something that differs. `arrivals` and
+    `departures` include those out of scope, since a model may have moved across its edge.
+    `bystanders` are unchanged, but their assertions or those on them may have been cut loose.
+    """
 
+    def __init__(self, base: Tree, head: Tree, paths: Sequence[str]) -> None:
+        self.old, self.new = old, new = Survey(base), Survey(head)
+        self.warnings: list[Diagnostic] = []
+        self.differs = cache(self._differs)
+        self._repository = repository = base.repository
+        self._scope = {path: self._names_for(path) for path in paths}
+        self._check_submodules()
 
-def select_models(base: Revision, paths: Sequence[str]) -> Selection:
-    repository = base.repository
-    scope = [repository.from_top(_with_real_folder(path)) for path in paths] or ["."]
-    changed = repository.changed_since(base)
-    named = [name for name in scope if not name.lower().endswith(_TABLE_SUFFIXES)]
+        named = {repository.from_here(names[0]) for names in self._scope.values()}
+        self._named = {path for path in named if not _ends_in(path, _TABLES)}
+        self._listed = old.candidates | new.candidates
+        present = self._models(new, new.candidates | self._named)
+        former = self._models(old, old.candidates | self._named)
+        self.models = sorted({*present, *former})
+        self.former = set(former)
+        self.arrivals = [path for path in present if path not in self.former]
+        self.departures = sorted(self.former.difference(present))
 
-    def is_model(name: str) -> bool:
-        return is_model_name(name) or name in named
-
-    def is_present(name: str) -> bool:
-        path = os.path.join(repository.top, name)
-        return os.path.lexists(path) and not os.path.isdir(path)
-
-    @cache
-    def names_of(path: str) -> set[str]:
-        """A symbolic link changes when it does, and when its target does."""
-        return {repository.from_top(path), repository.from_top(os.path.realpath(path))}
-
-    present = [
-        n for n in sorted({*repository.listed_files(), *named}) if is_model(n) and is_present(n)
-    ]
-    gone = [name for name in sorted(changed) if is_model(name) and not is_present(name)]
-    gone = [name for name in gone if name in base.entries]
-    reads = {name: {name} for name in gone}
-    for name in present:
-        read = dependencies(os.path.join(repository.top, name), Folder())
-        reads[name] = {name}.union(*map(names_of, read))
-    for name in changed.intersection(reads, base.entries) if paths else ():
+        reads = {path: set(new.reads(path)) for path in present}
+        changed = {path for path in present if any(map(self.differs, reads[path]))}
+        changed.update(self.arrivals, self.departures)
         # An edit must not take a file's limits out of scope by dropping its import.
-        reads[name].update(map(repository.from_top, dependencies(repository.from_here(name), base)))
-    in_scope = _in_scope(reads, scope, paths or [repository.top])
+        read_before = {path: set(old.reads(path)) for path in changed & self.former}
+        self.in_scope = self._in_scope(reads, read_before) if paths else set(self.models)
+        self.touched = [path for path in present if path in changed and path in self.in_scope]
+        self.bystanders = sorted(self._bystanders(reads, read_before) - changed)
+        self.unaffected = sum(
+            path not in changed and (path in self._named or not _ends_in(path, _AMBIGUOUS))
+            for path in self.in_scope
+        )
 
-    def differs(name: str) -> bool:
-        return name in changed or name not in base.entries
+    def is_unversioned(self, path: str) -> bool:
+        """Whether the file is there, but ignored or outside the repository."""
+        head = self.new.tree
+        is_listed = head.identity(path) in head.listing.files
+        return isinstance(head, WorkTree) and not is_listed and os.path.isfile(path)
 
-    touched = [name for name in present if name in in_scope and any(map(differs, reads[name]))]
-    arrivals = [name for name in present if name not in base.entries]
-    return Selection(
-        list(map(repository.from_here, touched)),
-        list(map(repository.from_here, arrivals if gone else ())),
-        list(map(repository.from_here, gone)),
-        set(map(repository.from_here, in_scope.intersection([*touched, *gone]))),
-        len(in_scope.difference(touched, gone)),
-    )
+    def _differs(self, path: str) -> bool:
+        """A file that is missing counts, since the limits that name it would bind nothing."""
+        base, head = self.old.tree, self.new.tree
+        before, after = base.content_id(path), head.content_id(path)
+        if before is None and isinstance(head, WorkTree) and not head.untracked:
+            return not self.is_unversioned(path)
+        if before is None or after is None or before == after:
+            return before is None or after is None
+        try:  # a checkout may have changed the line endings, or run a filter
+            old, new = base.read(path), head.read(path)
+        except (GbnError, Unavailable):
+            return True
+        return old != new and (b"\0" in old or _with_lf(old) != _with_lf(new))
 
+    def _models(self, survey: Survey, paths: Iterable[str]) -> list[str]:
+        def is_there(path: str) -> bool:
+            is_link = self._repository.from_top(path) in survey.tree.listing.links
+            if survey.tree.content_id(path) is None:  # a link that has broken is a mistake
+                return is_link and survey is self.new and self.old.tree.content_id(path) is not None
+            return True
 
-def find_moves(gone: Mapping[str, Program], arrived: Mapping[str, Program]) -> dict[str, str]:
-    """The former path of each new file that is a deleted one, moved and perhaps edited."""
-    moves: dict[str, str] = {}
-    for _, former, path in sorted(_likenesses(gone, arrived), reverse=True):
-        if path not in moves and former not in moves.values():
-            moves[path] = former
-    return moves
+        return sorted(
+            path
+            for path in paths
+            if is_there(path) and not self._is_alias(path) and self._is_model(path)
+        )
 
+    def _is_alias(self, path: str) -> bool:
+        """A link that adds nothing: on each side where it exists, it leads to one listed model."""
+        if path in self._named:
+            return False
+        sides = [each for each in (self.old, self.new) if each.tree.content_id(path) is not None]
+        targets = {self._repository.from_here(each.identity(path)) for each in sides}
+        if len(targets) != 1 or (target := targets.pop()) == path or target not in self._listed:
+            return False
+        # Imports are relative to the link, so beside other files it is another model.
+        return all(
+            list(map(each.identity, each.reads(path)))
+            == list(map(each.identity, each.reads(target)))
+            or not all(map(each.tree.content_id, each.reads(path)))
+            for each in sides
+        )
 
-def _likenesses(
-    gone: Mapping[str, Program], arrived: Mapping[str, Program]
-) -> Iterator[tuple[tuple[float, ...], str, str]]:
-    """Most nodes must be the same; then the closest text wins, as scenario files share nodes."""
-    lines = {id(each): _lines(each) for each in (*gone.values(), *arrived.values())}
-    for former, old in gone.items():
-        for path, new in arrived.items():
-            names = set(old.model.names)
-            if new.renames:
-                names = set(map(renaming_between(old, new).name_of, names))
-            nodes = _overlap(names, set(new.model.names))
-            same_name = os.path.basename(former) == os.path.basename(path)
-            if nodes >= _LEAST_OVERLAP or (same_name and nodes > 0):
-                text = _overlap(lines[id(old)], lines[id(new)])
-                folders = _overlap(set(former.split(os.sep)), set(path.split(os.sep)))
-                yield (text + nodes + same_name / 2, folders), former, path
+    def _is_model(self, path: str) -> bool:
+        if path in self._named or not _ends_in(path, _AMBIGUOUS) or not self.differs(path):
+            return True
+        for tree in (self.new.tree, self.old.tree):
+            try:
+                if len(load(path, tree).model):
+                    return True
+            except GbnError:
+                continue
+            except Unavailable as failure:
+                self.warnings.append(failure.diagnostic._replace(severity="warning"))
+        return False
 
-
-def _lines(program: Program) -> set[str]:
-    return set(program.documents[0].source.text.splitlines()) if program.documents else set()
-
-
-def _overlap(first: set[str], second: set[str]) -> float:
-    return len(first & second) / max(1, len(first), len(second))
-
-
-def _in_scope(
-    reads: Mapping[str, set[str]], scope: Sequence[str], given: Sequence[str]
-) -> set[str]:
-    """A path selects the models under it, and those that read a file under it."""
-    readers: dict[str, set[str]] = {}
-    for model, names in reads.items():
-        for name in names:
-            steps = name.split("/")
-            for prefix in (".", *("/".join(steps[: end + 1]) for end in range(len(steps)))):
-                readers.setdefault(prefix, set()).add(model)
-    for name, path in zip(scope, given, strict=True):
-        if name not in readers:
-            raise GbnError(
-                f"{path} matches no model, now or at the merge base",
-                hint="name a model, a table that one reads, or a folder of .gbn files "
-                "in this repository",
+    def _bystanders(self, reads: dict[str, set[str]], before: dict[str, set[str]]) -> set[str]:
+        old, new = self.old, self.new
+        imported = {each for path in self.touched for each in reads[path]}
+        found = {path for path in imported if new.may_assert(path)}
+        for path, files in before.items():
+            if path in self.in_scope and old.may_assert(path):
+                found.update(each for each in files - reads.get(path, set()) if each in reads)
+        if self.touched:
+            used = {new.identity(each) for path in reads for each in new.reads(path)[1:]}
+            found.update(
+                path
+                for path in self.in_scope.intersection(reads)
+                if new.mentions(path, b"assert")
+                and new.identity(path) not in used
+                and all(has_gbn_suffix(e) and not new.mentions(e, b"node ") for e in reads[path])
             )
-    return set().union(*(readers[name] for name in scope))
+        return found
+
+    def _names_for(self, path: str) -> list[str]:
+        """A path as given, then with its links followed."""
+        repository = self._repository
+        for outer in reversed(list(_folders_above(path))):
+            real = os.path.realpath(outer)
+            if real == repository.top or real.startswith(os.path.join(repository.top, "")):
+                path = os.path.join(real, os.path.relpath(path, outer))
+                break
+        return [repository.from_top(path), self.new.identity(path)]
+
+    def _in_scope(self, reads: dict[str, set[str]], before: dict[str, set[str]]) -> set[str]:
+        """A path selects the models under it, and those that read a file under it."""
+        readers: dict[str, set[str]] = {}
+        for survey, side in ((self.new, reads), (self.old, before)):
+            for model, files in side.items():
+                for name in {name for path in files for name in self._above(survey, path)}:
+                    readers.setdefault(name, set()).add(model)
+        for path, names in self._scope.items():
+            if readers.keys().isdisjoint(names):
+                raise GbnError(
+                    f"{path} matches no model, now or at the merge base",
+                    hint="name a model, a table that one reads, or a folder of models "
+                    "in this repository",
+                )
+        names = [name for each in self._scope.values() for name in each]
+        return {model for name in names for model in readers.get(name, ())}
+
+    def _above(self, survey: Survey, path: str) -> set[str]:
+        return {".", *prefixes(self._repository.from_top(path)), *prefixes(survey.identity(path))}
+
+    def _check_submodules(self) -> None:
+        """One that moved may hold any change, so it has to be read."""
+        base, head = self.old.tree, self.new.tree
+        scope = {name for names in self._scope.values() for name in names} or {"."}
+
+        def is_in_scope(name: str) -> bool:
+            return any(each in (".", *prefixes(name)) or name in prefixes(each) for each in scope)
+
+        for name, failure in (base.listing.closed | head.listing.closed).items():
+            path = self._repository.from_here(name)
+            if not is_in_scope(name) or base.content_id(path) == head.content_id(path):
+                continue
+            if all(_has_folder(tree, name) for tree in (base, head)):
+                raise failure
+            # It is new or removed. No command would fetch a removed one, so this cannot stop it.
+            self.warnings.append(failure.diagnostic._replace(severity="warning"))
+        stale = head.stale_submodules(base) if isinstance(head, WorkTree) else ()
+        for name in filter(is_in_scope, stale):
+            raise Unavailable(
+                f"the submodule {self._repository.from_here(name)} is moved to another commit, "
+                "but its old one is still checked out",
+                "run: git submodule update --init --recursive",
+            )
 
 
-def _with_real_folder(path: str) -> str:
-    if os.path.isdir(path):
-        return os.path.realpath(path)
-    folder, name = os.path.split(os.path.abspath(path))
-    return os.path.join(os.path.realpath(folder), name)
+def is_model_name(path: str) -> bool:
+    return _ends_in(path, (".gbn", *_READABLE))
+
+
+def _ends_in(path: str, suffixes: tuple[str, ...]) -> bool:
+    lower = path.lower()
+    return lower.removesuffix(".gz").endswith(suffixes) and not lower.endswith(".gbn.gz")
+
+
+def _with_lf(data: bytes) -> bytes:
+    return data.replace(b"\r\n", b"\n")
+
+
+def _has_folder(tree: Tree, name: str) -> bool:
+    files, _, closed = tree.listing
+    return name in closed or any(each.startswith(f"{name}/") for each in files)
+
+
+def _folders_above(path: str) -> Iterator[str]:
+    """The path itself, then each folder that holds it."""
+    folder, leaf = os.path.abspath(path), "."
+    while leaf:
+        yield folder
+        folder, leaf = os.path.split(folder)

@@ -6,10 +6,13 @@ import os
 from collections.abc import Iterable, Iterator
 
 from gbndsl.diagnostics import GbnError
+from gbndsl.sources.reading import repository_root
 
 
 def model_files(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
-    """Each file once. A folder stands for the .gbn files under it, but not in hidden folders."""
+    """Each file once. A folder stands for the .gbn files under it, less those in hidden folders
+    and those that git ignores.
+    """
     files: list[str] = []
     for path in (os.fspath(each) for each in paths):
         found = sorted(_under(path)) if os.path.isdir(path) else [path]
@@ -24,7 +27,25 @@ def has_gbn_suffix(path: str | os.PathLike[str]) -> bool:
 
 
 def _under(top: str) -> Iterator[str]:
+    ignored: set[str] = set()
     for folder, folders, names in os.walk(top):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        models = (name for name in names if has_gbn_suffix(name))
-        yield from (os.path.normpath(os.path.join(folder, name)) for name in models)
+        if ".git" in (*folders, *names) or (folder == top and repository_root(top)):
+            ignored.update(_ignored(folder))
+        paths = {name: os.path.normpath(os.path.join(folder, name)) for name in (*folders, *names)}
+        folders[:] = [name for name in folders if name[0] != "." and paths[name] not in ignored]
+        models = (paths[name] for name in names if has_gbn_suffix(name))
+        yield from (path for path in models if path not in ignored)
+
+
+def _ignored(folder: str) -> list[str]:
+    """Git names a folder that is wholly ignored, and not its files, so asking for one finds all."""
+    from gbndsl.sources.git import Repository, Unavailable
+
+    options = ("--others", "--ignored", "--exclude-standard", "--directory")
+    try:
+        names = Repository(folder).records("ls-files", *options)
+    except Unavailable:  # only the gate needs git
+        return []
+    if "./" in names:
+        return []
+    return [os.path.normpath(os.path.join(folder, name)) for name in names]

@@ -38,6 +38,20 @@ class Memory:
         return f"old:{path}"
 
 
+def test_the_questions_of_a_file_without_nodes_belong_to_the_file_that_imports_it():
+    source = Memory(
+        {
+            "limits.gbn": 'import "more.gbn"\nassert mean(A) < 9',
+            "more.gbn": "assert sd(A) < 9",
+            "a.gbn": 'import "limits.gbn"\n' + A,
+            "top.gbn": 'import "a.gbn"\n' + B,
+        }
+    )
+    places = [each.span.place for each in load("a.gbn", source).questions]
+    assert places == ["old:more.gbn:1:1", "old:limits.gbn:2:1"]
+    assert load("top.gbn", source).questions == ()
+
+
 def test_imports_bring_all_but_questions_once_each():
     source = Memory(
         {
@@ -162,13 +176,13 @@ def test_fragments_are_checked_through_their_importers(files):
     programs = load_many([*fragments, *others, "./top.gbn", "none.gbn"])
     assert [(each.path, bool(each.errors)) for each in programs] == [
         ("nodes.gbn", False),
-        ("asks.gbn", True),
         ("top.gbn", False),
         ("stray.gbn", True),
         ("x.gbn", True),
         ("none.gbn", True),
     ]
-    assert programs[0].documents[0] in programs[2].documents
+    assert programs[0].documents[0] in programs[1].documents
+    assert [each.span.source.path for each in programs[1].questions] == ["asks.gbn"]
 
 
 MIXED = """
