@@ -9,6 +9,7 @@ from gbndsl.api.spec import FilePath
 from gbndsl.diagnostics import Diagnostic, GbnError
 from gbndsl.frontend.program import Program
 from gbndsl.model import Model
+from gbndsl.queries.fixed import carried
 from gbndsl.sources import Folder, replacing
 from gbndsl.sources.listing import has_gbn_suffix
 from gbndsl.sources.writing import holds, require_apart
@@ -41,7 +42,8 @@ class Destination:
             )
 
     def write_network(self, model: Model) -> list[Diagnostic]:
-        data, warnings = encoded(model, self.path, self._program.name)
+        fixed = carried(self._program.fixed, self._program.model, model)
+        data, warnings = encoded(model, self.path, self._program.name, fixed)
         self.write(data)
         return [*warnings, network_alone(self.path)] if self._program.documents else warnings
 

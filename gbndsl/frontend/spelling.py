@@ -114,9 +114,10 @@ class Speller:
         pairs = zip(self.labels(parents, others), others, strict=True)
         return [*(f"{label}: {bodies[row]}" for label, row in pairs), f"else: {common}"]
 
-    def discrete_node(self, node: int) -> str:
+    def discrete_node(self, node: int, fixed: Bools | None = None) -> str:
         states = ", ".join(self.states[node])
-        return f"node {spell(self.discrete.names[node])} [{states}]{self.discrete_body(node)}"
+        body = self.discrete_body(node, fixed)
+        return f"node {spell(self.discrete.names[node])} [{states}]{body}"
 
     def discrete_body(self, node: int, fixed: Bools | None = None) -> str:
         """All that follows the list of states."""
@@ -211,10 +212,10 @@ class Speller:
                 texts[arc] = self.arc(arc)
         return texts
 
-    def arc(self, arc: int) -> str:
+    def arc(self, arc: int, fixed: Bools | bool = False) -> str:
         dag, names = self.gaussian.dag, self.gaussian.names
         ends = f"{spell(names[dag.parents[arc]])} -> {spell(names[dag.children[arc]])}"
-        return f"arc {ends}{self.arc_body(arc)}"
+        return f"arc {ends}{self.arc_body(arc, fixed)}"
 
     def slopes(self, arc: int) -> tuple[Sequence[int], Floats]:
         """The child's discrete parents, and the coefficient with an axis for each."""

@@ -99,3 +99,14 @@ def test_a_fit_is_not_saved_over_an_import(model):
     model.write_text('import "body.gbn"\n')
     with pytest.raises(GbnError, match="which is an input"):
         gbndsl.fit(model, DATA).save(model.with_name("body.gbn"))
+
+
+def test_fixed_marks_reach_a_file_that_is_written_anew(model):
+    model.write_text(BODY.replace("sd = 1 }", "sd = 1 fixed }").replace("0.1", "0.1 fixed"))
+    out, network = model.with_name("out.gbn"), gbndsl.load(model).network
+    gbndsl.convert(model, out)
+    assert out.read_text().count("fixed") == 3
+    gbndsl.fit(network, DATA, out=out)
+    assert out.read_text().count("fixed") == 3
+    gbndsl.prune(network, 1, out)
+    assert out.read_text().count("sd = 1 fixed") == 2

@@ -6,7 +6,7 @@ from gbndsl.diagnostics import SourceText
 from gbndsl.frontend.loader import load, load_text
 from gbndsl.frontend.writer import write_model
 from gbndsl.syntax.formatter import format_text
-from tests.oracles.declarations import KINDS, exact, random_model
+from tests.oracles.declarations import KINDS, exact, random_model, untidy_statements
 from tests.oracles.networks import generators, machine
 from tests.support import CORPUS, needs_corpus
 
@@ -23,6 +23,15 @@ def test_reads_back_bit_for_bit_and_is_already_formatted(kind, generator):
     assert exact(program.model) == exact(model)
     assert text.count("strong") == len(comments)
     assert format_text(SourceText("", text)) == text
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@given(generator=generators)
+def test_fixed_marks_read_back(kind, generator):
+    nodes, arcs = untidy_statements(generator, random_model(generator, kind))
+    program = load_text("\n".join(nodes + arcs))
+    again = load_text(write_model(program.model, fixed=program.fixed))
+    assert (exact(again.model), again.fixed) == (exact(program.model), program.fixed)
 
 
 def test_extreme_numbers_and_awkward_names():
