@@ -105,3 +105,31 @@ def test_junit_names_are_distinct(repo):
     for arguments in (("diff", "--against", "main"), ("run", "body.gbn")):
         cases = junit_cases(*arguments)
         assert len(set(cases)) == len(cases) == 4
+
+
+SAFETY = 'import "body.gbn"\nassert mean(Weight) < 80\n'
+
+
+def test_a_file_of_assertions_is_deleted_with_the_edit_that_breaks_it(repo):
+    repo.commit({"body.gbn": BODY, "safety.gbn": SAFETY})
+    repo.git("rm", "-q", "safety.gbn")
+    assert dropped(repo.gate("--strict", status=0)["body.gbn"])[0][1:] == (approx(76), True)
+    repo.write({"body.gbn": HEAVY})
+    for options, status in (((), 0), (("--strict",), 1)):
+        file = repo.gate(*options, status=status)["body.gbn"]
+        assert dropped(file) == [("mean(Weight) < 80", approx(144), False)]
+
+
+def test_evidence_edited_in_an_imported_file_edits_the_assertion(repo):
+    claim = SAFETY.replace("Weight) < 80", "Weight | tall) < 100")
+    repo.commit({"body.gbn": BODY + BLOCKS, "safety.gbn": claim})
+    repo.write({"body.gbn": HEAVY + BLOCKS.replace("= 1.9", "= 1")})
+    file = repo.gate("--strict", status=1)["safety.gbn"]
+    assert dropped(file) == [("mean(Weight | tall) < 100", approx(168), False)]
+
+
+def test_an_assertion_that_moves_into_the_model_is_not_dropped(repo):
+    repo.commit({"body.gbn": BODY, "safety.gbn": SAFETY})
+    repo.git("rm", "-q", "safety.gbn")
+    repo.append("body.gbn", "assert mean(Weight) < 80")
+    assert dropped(repo.gate("--strict", status=0)["body.gbn"]) == []
