@@ -7,7 +7,8 @@ from collections.abc import Collection
 
 from gbndsl.diagnostics import GbnError, SourceText, printable
 from gbndsl.frontend.changes import Changes
-from gbndsl.frontend.files import File, Visit, Walk
+from gbndsl.frontend.files import File, Visit
+from gbndsl.frontend.program import Program
 from gbndsl.frontend.spelling import spell_arcs, spell_nodes
 from gbndsl.frontend.splicing import Splice
 from gbndsl.frontend.writer import write_model
@@ -35,14 +36,16 @@ class Inliner:
 
     def __init__(
         self,
-        walk: Walk,
-        name: str,
+        program: Program,
         changes: Changes,
         out_path: str,
         scenario: str | None,
         without: Collection[Statement],
     ) -> None:
+        walk = program.walk
+        assert walk is not None
         self._entry = walk.files[0]
+        self._asked = {question.span for question in program.questions}
         self._changes = changes
         self._out_path = out_path
         self._scenario = scenario
@@ -52,7 +55,7 @@ class Inliner:
             if isinstance(step, Visit):
                 self._visits.setdefault(step.statement.span.source, []).append(step)
         self._inlined: dict[Key, bool] = {}
-        self._name: str | None = name  # until it has been written
+        self._name: str | None = program.name  # until it has been written
 
     def text(self) -> str:
         return self._text_of(self._entry)
@@ -63,9 +66,9 @@ class Inliner:
         if not isinstance(content, Document):
             assert content is not None
             return self._declarations(file, content)
-        splice, is_entry = Splice(content.source), file is self._entry
+        splice = Splice(content.source)
         for statement in content.statements:
-            if (isinstance(statement, Question) and not is_entry) or (
+            if (isinstance(statement, Question) and statement.span not in self._asked) or (
                 isinstance(statement, NetworkName) and not self._claims_name(statement.name.text)
             ):
                 splice.remove(statement.span)

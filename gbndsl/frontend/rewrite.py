@@ -39,7 +39,7 @@ def rewrite(
     if program.walk is None or not program.documents:
         return write_model(edited_model, program.name)
     changes = Changes(program.model, edited_model)
-    text = Inliner(program.walk, program.name, changes, out_path, without_scenario, without).text()
+    text = Inliner(program, changes, out_path, without_scenario, without).text()
     if changes.nodes or changes.arcs or changes.rewired:
         document = program.documents[0]
         if text != document.source.text:

@@ -82,7 +82,6 @@ class TableNode(NamedTuple):
     locate_row: Callable[[int], Span | None] | None = None
     locate: Locate = nowhere
     layout: Layout | None = None
-    row_tolerance: float | None = None  # in place of the draft's
 
 
 class SwitchedNode(NamedTuple):
@@ -102,14 +101,13 @@ Part: TypeAlias = GaussianNodes | Arcs | TableNode | SwitchedNode
 
 
 class Draft(NamedTuple):
-    """Nodes keep the order of `parts`. A row may miss a sum of 1 by `row_tolerance`.
+    """Nodes keep the order of `parts`.
 
     The absence of a node is no further mistake if it is `excused`, or the draft is `partial`.
     """
 
     parts: Sequence[Part]
     name: str = ""
-    row_tolerance: float = 0.01
     warnings: Sequence[Diagnostic] = ()
     excused: Collection[str] = ()
     partial: bool = False

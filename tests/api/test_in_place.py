@@ -110,3 +110,11 @@ def test_fixed_marks_reach_a_file_that_is_written_anew(model):
     assert out.read_text().count("fixed") == 3
     gbndsl.prune(network, 1, out)
     assert out.read_text().count("sd = 1 fixed") == 2
+
+
+def test_imported_limits_come_along_where_their_file_is_out_of_reach(model, tmp_path):
+    (tmp_path / "limits.gbn").write_text("assert sd(A) < 100\n")
+    (tmp_path / "elsewhere" / ".git").mkdir(parents=True)
+    model.write_text(BODY + 'import "limits.gbn"\n')
+    gbndsl.fit(model, DATA, out=tmp_path / "elsewhere" / "m.gbn")
+    assert "assert sd(A) < 100" in (tmp_path / "elsewhere" / "m.gbn").read_text()

@@ -85,7 +85,7 @@ def test_a_model_split_over_files(kind, generator, tmp_path_factory):
     out = os.path.join(folder, generator.choice(["out.gbn", "parts/out.gbn", "last.gbn"]))
     result = rewritten(program, edited, out)
     assert exact(result.model) == exact(edited)
-    assert (result.name, result.questions) == ("base", ())
+    assert (result.name, len(result.questions)) == ("base", len(program.questions))
 
 
 @given(generator=generators)
