@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gbndsl.arrays import Ints
+from gbndsl.arrays import Ints, indices
 from gbndsl.diagnostics import GbnError
 from gbndsl.discrete import posterior
 from gbndsl.discrete.conflicts import describe, given
 from gbndsl.discrete.network import network_of, under
 from gbndsl.engines.protocol import Divergence, Explanation, Joint, Measure
+from gbndsl.engines.renumbering import evidence_within
 from gbndsl.model import Evidence, Marginals, Model
 from gbndsl.model.discrete import DiscreteModel
 from gbndsl.model.events import Event
@@ -52,13 +54,21 @@ class DiscreteInference:
 
         if nodes is None:
             nodes = np.delete(np.arange(len(self.model)), evidence.settled)
-        with given(evidence, self.model) as model:
-            network = network_of(model)
+        # In the order of names, so that the order of lines does not choose among ties.
+        by_name, position = self._by_name
+        evidence = evidence_within(evidence, position >= 0, position)
+        with given(evidence, by_name) as model:
+            network, places = network_of(model), position[nodes]
             chosen = np.zeros(len(network.sizes), dtype=np.bool_)
-            chosen[nodes] = True
-            best = most_probable(network.problem(evidence, nodes).narrowed(), chosen)
+            chosen[places] = True
+            best = most_probable(network.problem(evidence, places).narrowed(), chosen)
             log_probability = min(best.log_value - posterior.log_evidence(network, evidence), 0.0)
-        return Explanation(nodes, best.states[nodes], log_probability, best.log_value)
+        return Explanation(nodes, best.states[places], log_probability, best.log_value)
+
+    @cached_property
+    def _by_name(self) -> tuple[DiscreteModel, Ints]:
+        order = indices(sorted(range(len(self.model)), key=self.model.names.__getitem__))
+        return self.model.renumbered(order), order.argsort()
 
     def kl(self, other: Model) -> Divergence:
         from gbndsl.discrete import divergence

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
 from gbndsl.arrays import Floats
 from gbndsl.diagnostics import Diagnostic, GbnError, Label, Span
-from gbndsl.model import NO_EVIDENCE, Evidence, Model, Reading
-from gbndsl.names import spell
+from gbndsl.model import NO_EVIDENCE, Evidence, Reading
 from gbndsl.scenarios.gathering import Mistakes
 from gbndsl.scenarios.lookup import Lookup
 from gbndsl.syntax.statements import (
@@ -175,45 +174,3 @@ def _noise_variance(noise: Attribute) -> float:
         problem = "the square of this sd is too large or too small to hold"
         raise GbnError(problem, noise.value.span, "keep it between 1e-150 and 1e150")
     return variance
-
-
-def from_mapping(
-    model: Model, observed: Mapping[str, Any] | None, do: Mapping[str, Any] | None = None
-) -> Evidence:
-    """Evidence from Python: a number for each Gaussian node, a state for each discrete one."""
-    seen, forced = _values(model, observed), _values(model, do)
-    for node in forced.keys() & seen.keys():
-        problem = f"{spell(model.names[node])} is both observed and forced with `do`"
-        raise GbnError(problem, hint="keep one of the two")
-    return Evidence(seen, forced)
-
-
-def _values(model: Model, by_name: Mapping[str, Any] | None) -> dict[int, float]:
-    if by_name is None:
-        return {}
-    if not hasattr(by_name, "items"):  # a row of a pandas frame has them, but is no Mapping
-        raise GbnError(
-            f"evidence must map nodes to values, but this is a {type(by_name).__name__}",
-            hint='write {"X": 2}; for named evidence, ask `spec.query("posterior(| NAME)")`',
-        )
-    values: dict[int, float] = {}
-    index, is_gaussian = model.index, model.kind == "gaussian"
-    for name, value in by_name.items():
-        node = index[name] if name in index else model.node(str(name))
-        if not is_gaussian and model.states_of(node):
-            values[node] = model.state(node, str(value))
-        elif _is_finite_number(value):
-            values[node] = float(value)
-        else:
-            raise GbnError(
-                f"{spell(name)} is Gaussian, so its value must be a finite number, not {value!r}",
-                hint="leave out a node that was not observed",
-            )
-    return values
-
-
-def _is_finite_number(value: Any) -> bool:
-    try:
-        return math.isfinite(value)
-    except (TypeError, OverflowError):
-        return False

@@ -84,6 +84,60 @@ def test_derivatives_follow_what_a_scenario_does(target):
         assert row["derivative"] == pytest.approx((high - low) / 2e-5, rel=1e-5, abs=1e-9)
 
 
+SWITCHED = """
+node S [a, b] { 0.25, 0.75 }
+node A { mean = 1, sd = 3 }
+node X given S {
+  a: intercept = 0, sd = 1
+  b: intercept = 4, sd = 2
+}
+arc A -> X = 0.5
+"""
+
+
+def test_effect_is_the_response_to_a_natural_step():
+    """X has mean 3.5, and variance 2.25 from A, 3.25 from its noise and 3 from its rows."""
+    variance, own = 8.5, math.sqrt(2.25 + 4)
+    by_hand = {  # d_mean, d_variance, step
+        "P(S = a)": (-4, (1 - 4) + 16 * (1 - 2 * 0.25), 1),
+        "mean A": (0.5, 0, 3),
+        "variance A": (0, 0.25, 9),
+        "intercept X [S = b]": (0.75, 2 * 0.75 * 1, own),
+        "variance X [S = b]": (0, 0.75, 4),
+        "arc A -> X [S = b]": (0.75, 2 * 0.75 * (0.5 * 9 + 1), own / 3),
+    }
+    formulas = {
+        "X": lambda m, v: math.sqrt(m**2 / variance + v**2 / (2 * variance**2)),
+        "mean(X)": lambda m, v: abs(m) / math.sqrt(variance),
+        "variance(X)": lambda m, v: abs(v) / variance,
+        "sd(X)": lambda m, v: abs(v) / (2 * variance),
+    }
+    spec = gbndsl.loads(SWITCHED)
+    for target, response in formulas.items():
+        rows = spec.query(f"sensitivity({target})").rows
+        found = {row["parameter"]: row["effect"] for row in rows}
+        for name, (d_mean, d_variance, step) in by_hand.items():
+            assert found.get(name, 0) == pytest.approx(response(d_mean, d_variance) * step), name
+        assert list(found.values()) == pytest.approx(sorted(found.values(), reverse=True))
+    for target, columns in {"X > 2": ["derivative"], "S | X = 2": ["d_a", "d_b"]}.items():
+        rows = {row["parameter"]: row for row in spec.query(f"sensitivity({target})").rows}
+        for name, (*_, step) in by_hand.items():
+            largest = max(abs(rows[name][column]) for column in columns)
+            assert rows[name]["effect"] == pytest.approx(largest * step)
+
+
+def test_a_row_of_two_is_listed_by_the_state_asked_about():
+    rows = gbndsl.loads(SWITCHED).query("sensitivity(S = b | X = 2)").rows
+    assert "P(S = b)" in rows.columns["parameter"]
+
+
+def test_entries_and_other_numbers_are_ranked_by_the_room_on_the_nearer_side():
+    rows = gbndsl.loads(SWITCHED).query("tolerance(0.1)").rows
+    names = list(rows.columns["parameter"])
+    # The entry may fall by 0.15 of its range, a slope by 0.27 steps, and A's mean by 0.45 sds.
+    assert names.index("P(S = a)") < names.index("arc A -> X [S = b]") < names.index("mean A")
+
+
 def test_a_decisive_finding_still_has_derivatives():
     rows = gbndsl.loads(SMALL).query("sensitivity(Test = pos | R0 = 9000)").rows
     assert [(row["parameter"], row["derivative"]) for row in rows] == [

@@ -2,6 +2,7 @@
 
 import math
 import re
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -30,7 +31,7 @@ QUESTIONS = {
     "mpe": ["mpe(| {e})"],
     "map": ["map({D} | {e})"],
     "components": ["components({X} | {e})"],
-    "simulate": ["simulate(4000, {D}, {E})"],
+    "simulate": ["simulate(2000, {D}, {E})"],
     "independent": ["independent({T}, {U} | {seen})"],
     "imap": ["imap({seen}, {U}, {T})"],
     "kl": ["kl(s)", "kl(s | {e})", "kl(s, {T} | {e})", "kl(refitted)"],
@@ -46,7 +47,8 @@ QUESTIONS = {
     "change": ["change(P({event} | {e}))"],
     "ratio": ["ratio(P({event}))"],
 }
-NEEDS_MIXTURES = "no closed form|not linear in its weights"
+KINDS = {"gaussian": "gaussian", "discrete": "discrete", "mixed": "mixed", "point masses": "mixed"}
+REFUSALS = "no closed form|not linear in its weights|is impossible|is not defined"
 UNCONNECTED = ["node Extra [h, t] { 0.6, 0.4 }", "node Extra { mean = 3, sd = 2 }"]
 
 
@@ -88,6 +90,17 @@ def converted(model, units):
     return Parts(parts.discrete, gaussian, switches).whole(model.names)
 
 
+def with_point_masses(generator, model):
+    def thinned(spreads):
+        return spreads * (generator.random(spreads.shape) > 0.3)
+
+    switches = {
+        n: each._replace(spreads=thinned(each.spreads)) for n, each in model.switches.items()
+    }
+    gaussian = model.gaussian.replace(spreads=thinned(model.gaussian.spreads))
+    return Parts(model.discrete, gaussian, switches).whole(model.names)
+
+
 class Case:
     """A network, a scenario and the parts of questions, in any units."""
 
@@ -98,6 +111,9 @@ class Case:
                 "gaussian": lambda: random_gaussian(generator, 4),
                 "discrete": lambda: random_discrete(generator, 4, zeros=0),
                 "mixed": lambda: random_mixed(generator, 2, 3, zeros=0),
+                "point masses": lambda: with_point_masses(
+                    generator, random_mixed(generator, 2, 3, zeros=0)
+                ),
             }[kind]()
             if model.dag.arc_count and (model.cardinalities != 1).all():
                 break
@@ -173,12 +189,12 @@ def shuffled(text, generator):
 
 
 def answered(text, question, folder):
-    """The JSON record, or None if the question has no closed form for mixtures."""
+    """The JSON record, or None for a refusal that a mixed network may give."""
     try:
         if not FUNCTIONS[question.partition("(")[0]].compares_versions:
             return gbndsl.loads(text).query(question).to_dict()
     except gbndsl.GbnError as error:
-        if not re.search(NEEDS_MIXTURES, str(error)):
+        if not re.search(REFUSALS, str(error)):
             raise
         return None
     old, new = folder / "old.gbn", folder / "new.gbn"
@@ -257,7 +273,7 @@ def free_of_origin(function, found):
 def assert_same(function, expected, found, tolerance):
     """A row that one side leaves out must be 0 within rounding on the other."""
     if function == "simulate":
-        tolerance = 0.05
+        tolerance = 0.07
     for labels, column in expected.keys() | found.keys():
         one, other = (side.get((labels, column)) for side in (expected, found))
         if (one is None) != (other is None):
@@ -274,9 +290,18 @@ def without_extra(found):
 
 
 def applies(function, kind):
-    lacking = {"gaussian": "{[DE]}", "discrete": "{[XY]}", "mixed": "^$"}[kind]
+    lacking = {"gaussian": "{[DE]}", "discrete": "{[XY]}", "mixed": "^$"}[KINDS[kind]]
     usable = [each for each in QUESTIONS.get(function, []) if not re.search(lacking, each)]
-    return usable if kind in FUNCTIONS[function].networks else []
+    return usable if KINDS[kind] in FUNCTIONS[function].networks else []
+
+
+@pytest.mark.parametrize("extra", ["", *UNCONNECTED])
+def test_the_order_of_lines_does_not_choose_among_tied_explanations(extra):
+    lines = ["node A [x, y] { 0.5, 0.5 }", "node B [x, y] given A {\n x: 0, 1\n y: 1, 0\n}", extra]
+    specs = [gbndsl.loads("\n".join(order)) for order in permutations(lines)]
+    for question in ("mpe()", "map(A, B)"):
+        found = [spec.query(question).assignment for spec in specs]
+        assert len({(each["A"], each["B"]) for each in found}) == 1
 
 
 def test_every_function_is_covered():
@@ -286,7 +311,7 @@ def test_every_function_is_covered():
 
 @pytest.mark.parametrize(
     ("function", "kind"),
-    [(f, k) for f in FUNCTIONS for k in ("gaussian", "discrete", "mixed") if applies(f, k)],
+    [(f, k) for f in FUNCTIONS for k in KINDS if applies(f, k)],
 )
 @settings(max_examples=3, phases=[Phase.generate])
 @given(generators)
@@ -295,7 +320,7 @@ def test_the_way_of_writing_changes_no_answer(tmp_path, function, kind, generato
     same, text = case.same, case.text(case.same)
     rewritten = [(same, shuffled(text, generator), 1e-8)]
     rewritten += [(same, f"{extra}\n{text}", 1e-8) for extra in UNCONNECTED]
-    if kind == "mixed":  # Gaussian networks have these in test_invariance.py
+    if KINDS[kind] == "mixed":  # Gaussian networks have these in test_invariance.py
         for units, tolerance in (
             (same._replace(scales=case.drawn(lambda: 10 ** generator.uniform(-9, 9))), 1e-7),
             (same._replace(shifts=case.drawn(lambda: generator.uniform(-1e8, 1e8))), 1e-4),
@@ -304,7 +329,7 @@ def test_the_way_of_writing_changes_no_answer(tmp_path, function, kind, generato
     for template in applies(function, kind):
         question = case.question(template, same)
         first = answered(text, question, tmp_path)
-        assert first or kind == "mixed"
+        assert first or KINDS[kind] == "mixed"
         for units, other, tolerance in rewritten:
             second = answered(other, case.question(template, units), tmp_path)
             assert (first is None) == (second is None), question

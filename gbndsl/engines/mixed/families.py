@@ -13,7 +13,7 @@ from gbndsl.discrete.distances import weighted
 from gbndsl.engines.mixed.groups import Group
 from gbndsl.engines.mixed.kl import rows_of
 from gbndsl.engines.mixed.numbers import numbered, states_at, switches_of
-from gbndsl.engines.mixed.posterior import Mixture
+from gbndsl.engines.mixed.posterior import Mixture, pooled
 from gbndsl.engines.mixed.refit import RowMoments, family_moments, regression, row_moments
 from gbndsl.gaussian.kl import excess_over_log
 from gbndsl.model.mixed import MixedModel
@@ -62,7 +62,12 @@ class WeighedFamily(Family):
         self.weights, self.means, self.covariances = moments
         variances = self.covariances.diagonal(axis1=1, axis2=2)
         self.squares = (variances + self.means**2)[:, :-1]
-        sds = np.sqrt(variances)
+        # What is constant in one row is measured by its spread over all rows.
+        sds = np.sqrt(
+            variances
+            if variances.all()
+            else np.where(variances > 0, variances, pooled(*moments)[1].diagonal())
+        )
         self.sizes = np.where(sds > 0, sds, np.where(self.means != 0, np.abs(self.means), 1.0))
 
     def natural_steps(self) -> Floats:
@@ -102,9 +107,9 @@ class WeighedFamily(Family):
         shares, origins = weights / masses[rows], np.zeros(len(masses))
         origins[rows] = noise
         added = np.bincount(rows, shares * (noise - origins[rows]))[rows] + lost
-        pooled, widening = origins[rows] + added, origins[rows] - noise + added
-        terms = excess_over_log(-widening / pooled, noise / pooled) + lost / pooled
-        return float(weights @ np.where(pooled == 0, 0.0, terms)) / 2
+        merged, widening = origins[rows] + added, origins[rows] - noise + added
+        terms = excess_over_log(-widening / merged, noise / merged) + lost / merged
+        return float(weights @ np.where(merged == 0, 0.0, terms)) / 2
 
     def room(self, budget: float) -> tuple[Floats, Floats]:
         """How far down and up each parameter can go, with the joint KL within the budget."""
