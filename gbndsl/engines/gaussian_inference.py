@@ -10,13 +10,14 @@ import numpy as np
 
 from gbndsl import limits
 from gbndsl.arrays import Floats, Ints
-from gbndsl.diagnostics import GbnError
+from gbndsl.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.engines.protocol import Divergence, Explanation, Joint, Measure
 from gbndsl.gaussian.changes import Change, compare
 from gbndsl.gaussian.equations import ancestral, equations, remembered
 from gbndsl.gaussian.forms import CANCELLED
 from gbndsl.gaussian.kl import kl_shares
 from gbndsl.gaussian.posterior import Findings, Posterior
+from gbndsl.gaussian.rounding import terms_before_do
 from gbndsl.limits import overflow
 from gbndsl.model import NO_EVIDENCE, Evidence, GaussianModel, Marginals, Model
 from gbndsl.names import spell_list
@@ -39,7 +40,8 @@ class GaussianInference:
         def build() -> tuple[Posterior, Ints]:
             model = self.model.intervened(evidence.forced)
             model, kept = ancestral(model, np.append(nodes, findings.nodes))
-            return Posterior(model, findings.within(kept)), kept
+            sizes = terms_before_do(self.model, evidence.forced)[kept]
+            return Posterior(model, findings.within(kept), sizes), kept
 
         known = tuple(evidence.forced.items()), *(column.tobytes() for column in findings)
         return remembered(self._posteriors, (known, nodes.tobytes()), build)
@@ -88,7 +90,10 @@ class GaussianInference:
 
     @np.errstate(all="ignore")
     def log_evidence(self, evidence: Evidence) -> float:
-        return self.posterior(np.empty(0, dtype=np.int64), evidence)[0].log_evidence
+        posterior, _ = self.posterior(np.empty(0, dtype=np.int64), evidence)
+        value = posterior.log_evidence
+        posterior.require_resolved()
+        return value
 
     def most_probable(self, nodes: Ints | None, evidence: Evidence) -> Explanation:
         raise GbnError(
@@ -147,10 +152,15 @@ class GaussianInference:
         forms = change.forms._replace(columns=np.searchsorted(kept, change.forms.columns))
         change = change._replace(nodes=np.searchsorted(kept, change.nodes), forms=forms)
         places = np.flatnonzero(wanted[kept])
-        comparison = Comparison(posterior, second, change, self.model.means[kept], places, whole)
+        try:
+            edited = Posterior(second, posterior.findings, posterior.sizes)
+        except ImpossibleEvidence as error:
+            raise error.reworded("in the edited network, ") from None
         if not len(places):
             return Divergence(0.0)
-        value, notes = getattr(comparison, measure)()
+        levels = posterior.moves_from(self.model, kept)
+        comparison = Comparison(posterior, edited, change, levels, places, whole)
+        value, notes = comparison.distance(measure)
         if math.isnan(value) or (math.isinf(value) and not notes):
             raise overflow("the divergence")
         return Divergence(value, None, notes)

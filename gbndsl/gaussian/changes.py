@@ -6,15 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.arrays import Bools, Floats, Ints, runs
+from gbndsl.arrays import ROUNDING, Bools, Floats, Ints, equal_within_rounding, runs
 from gbndsl.gaussian.equations import parent_terms
-from gbndsl.gaussian.forms import Forms, unless_cancelled
+from gbndsl.gaussian.forms import CANCELLED, Forms, unless_cancelled
 from gbndsl.gaussian.posterior import require_finite
+from gbndsl.gaussian.rounding import LAST_BITS, intercept_terms
 from gbndsl.kernels import kernel
 from gbndsl.model import GaussianModel
-
-SAME_FUNCTION = 1e-12
-"""Exact equations that agree this closely differ only by rounding."""
 
 
 class Change(NamedTuple):
@@ -36,7 +34,10 @@ class Change(NamedTuple):
 
 
 def compare(first: GaussianModel, second: GaussianModel, sizes: Floats | None = None) -> Change:
-    """`sizes` are those of the numbers that the means came from, if not the means themselves."""
+    """`sizes` are those of the numbers that the means came from, if not the means themselves.
+
+    Offsets that are only rounding are 0: an exact node would else be another function.
+    """
     means = require_finite(first, first.means, "mean")
     old, new = parent_terms(first), parent_terms(second)
     rewired = _differing(old, new)
@@ -47,7 +48,9 @@ def compare(first: GaussianModel, second: GaussianModel, sizes: Floats | None = 
     gaps = first.locations - second.locations
     if first.by_mean is not second.by_mean:
         gaps = np.where(second.by_mean, means, first.intercepts) - second.locations
+    terms = _refitted_terms(first, second, rewired[gaps[rewired] != 0])
     gaps[rewired] += lifts
+    gaps = unless_cancelled(gaps, terms, LAST_BITS)
     if np.count_nonzero(second.by_mean) and np.count_nonzero(gaps):
         gaps = second.replace(locations=gaps).intercepts
     widenings = second.variances - first.variances
@@ -55,15 +58,40 @@ def compare(first: GaussianModel, second: GaussianModel, sizes: Floats | None = 
         by_sd = (second.spreads - first.spreads) * (second.spreads + first.spreads)
         widenings = np.where(first.by_sd & second.by_sd, by_sd, widenings)
     if np.count_nonzero(second.spreads) < len(second):
-        sizes = np.abs(means) if sizes is None else sizes
-        terms = sizes + new.absolute().at(sizes) + np.abs(second.locations)
-        gaps = unless_cancelled(gaps, terms * (second.variances == 0), SAME_FUNCTION)
+        terms = (
+            _exact_terms(first, second, rewired)
+            if sizes is None
+            else new.absolute().at(sizes) + sizes
+        )
+        gaps = np.where(equal_within_rounding(gaps, 0.0, terms) & (second.variances == 0), 0, gaps)
     changed = np.logical_or(gaps, widenings)
     changed[rewired] |= firsts[1:] > firsts[:-1]
     nodes = changed.nonzero()[0]
     starts = np.zeros(len(nodes) + 1, dtype=np.int64)
     starts[:-1], starts[-1] = firsts[rewired.searchsorted(nodes)], len(columns)
     return Change(nodes, Forms(starts, columns, values), gaps[nodes], widenings[nodes])
+
+
+def _refitted_terms(first: GaussianModel, second: GaussianModel, nodes: Ints) -> Floats:
+    """For nodes whose intercept changed along with their arcs, as it does to hold the mean."""
+    terms, nodes = np.zeros(len(first)), nodes[~second.by_mean[nodes]]
+    if len(nodes):
+        for model in (first, second):
+            inherited = parent_terms(model).take(nodes).absolute().at(np.abs(first.means))
+            terms[nodes] += np.abs(model.intercepts[nodes]) + inherited
+    return terms
+
+
+def _exact_terms(first: GaussianModel, second: GaussianModel, rewired: Ints) -> Floats:
+    """Two intercepts on the same arcs are compared directly, so the means count for less.
+
+    They still count a little, since either intercept may have been worked out from them.
+    """
+    terms = np.maximum(intercept_terms(first), intercept_terms(second))
+    direct = ~(first.by_mean | second.by_mean)
+    direct[rewired] = False
+    own = np.abs(first.locations) + np.abs(second.locations)
+    return np.where(direct, np.maximum(own, terms * (LAST_BITS / ROUNDING)), terms)
 
 
 @kernel
@@ -88,9 +116,11 @@ def _subtract(
         for arc in range(old_starts[node], old_starts[node + 1]):
             work[old_parents[arc]], columns[top] = old_weights[arc], old_parents[arc]
             top += 1
-        level = SAME_FUNCTION if new_variances[node] == 0 else 0.0
+        level = CANCELLED if new_variances[node] == 0 else 0.0
         for arc in range(new_starts[node], new_starts[node + 1]):
             gap = work[new_parents[arc]] - new_weights[arc]
+            if abs(gap) <= level * abs(new_weights[arc]) and not by_mean[node]:
+                lifts[at] += gap * means[new_parents[arc]]  # slight as a slope, yet maybe not here
             work[new_parents[arc]] = gap if abs(gap) > level * abs(new_weights[arc]) else 0.0
             columns[top] = new_parents[arc]
             top += 1

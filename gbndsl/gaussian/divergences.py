@@ -8,24 +8,34 @@ from __future__ import annotations
 
 import math
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from gbndsl import limits
-from gbndsl.arrays import Floats, Ints
-from gbndsl.diagnostics import ImpossibleEvidence
+from gbndsl.arrays import ROUNDING, Floats, Ints
 from gbndsl.gaussian.changes import Change, compare
-from gbndsl.gaussian.forms import Forms, batches
+from gbndsl.gaussian.conditioning import condition
+from gbndsl.gaussian.equations import equations
+from gbndsl.gaussian.forms import CANCELLED, Forms, batches
 from gbndsl.gaussian.kl import excess_over_log, kl_shares
-from gbndsl.gaussian.posterior import Posterior
-from gbndsl.gaussian.solver import TRUSTED
+from gbndsl.gaussian.means import least_sds
+from gbndsl.gaussian.posterior import Posterior, unresolved
+from gbndsl.gaussian.rounding import UNIT, sign_patterns
+from gbndsl.gaussian.solver import TRUSTED, Solver
 from gbndsl.limits import overflow
 from gbndsl.model import GaussianModel
+
+if TYPE_CHECKING:
+    from gbndsl.gaussian.triangles import Triangles
 
 _FEW_TARGETS = 200
 _MOST_CELLS = 4_000_000
 _SLIGHT = 1e-5
+_DELICATE = 1e7
+_TRIALS = 3
+_AGREEMENT = 1e-6
+_NO_DISTANCE = 1e-12
 
 
 class Distance(NamedTuple):
@@ -34,7 +44,8 @@ class Distance(NamedTuple):
 
 
 class Comparison:
-    """Two posteriors given the same findings. `change` is measured from the means `origin`.
+    """Two posteriors given the same findings. `levels` are the first's means, less those
+    that `change` is measured from.
 
     `targets` are free nodes. With `whole`, they hold every free node that the change touches,
     and stand for all: given them, the rest have the same distribution in both.
@@ -43,18 +54,47 @@ class Comparison:
     def __init__(
         self,
         first: Posterior,
-        second: GaussianModel,
+        second: Posterior,
         change: Change,
-        origin: Floats,
+        levels: Floats,
         targets: Ints,
         whole: bool,
+        solvers: tuple[Solver, Solver] | None = None,
     ) -> None:
-        self._first, self._change, self._targets, self._whole = first, change, targets, whole
-        self._origin = origin
-        try:
-            self._second = Posterior(second, first.findings)
-        except ImpossibleEvidence as error:
-            raise error.reworded("in the edited network, ") from None
+        self._first, self._second, self._change, self._levels = first, second, change, levels
+        self._targets, self._whole = targets, whole
+        self._triangles: Triangles | None = None
+        self._old, self._new = solvers or (first.solver, second.solver)
+
+    def distance(self, measure: str) -> Distance:
+        """Where some noise is tiny beside its terms, it must survive a change of the last bits."""
+        found: Distance = getattr(self, measure)()
+        ratio, name = self._widest_ratio()
+        if ratio < _DELICATE or not math.isfinite(found.value):
+            return found
+        floor = _NO_DISTANCE if measure == "kl" else 1e3 * _NO_DISTANCE
+        if measure == "wasserstein":
+            floor *= math.sqrt(self._first.variances[self._targets].sum())
+        problem = self._first, self._second, self._change, self._levels, self._targets, self._whole
+        for trial in range(1, _TRIALS + 1):
+            solvers = _jittered(self._old, trial), _jittered(self._new, trial)
+            again = getattr(Comparison(*problem, solvers), measure)().value
+            if not math.isclose(again, found.value, rel_tol=_AGREEMENT, abs_tol=floor):
+                raise unresolved("the divergence", name)
+        return found
+
+    def _widest_ratio(self) -> tuple[float, str]:
+        """The most that the spread and move of an equation's terms exceed its noise, and where."""
+        spans = np.sqrt(self._old.variances + self._new.variances) + np.abs(self._moves)
+        parts = [(solver.model, spans, least_sds(solver)) for solver in (self._old, self._new)]
+        if self._triangles is not None:
+            spans = self._triangles.spread_out(spans, absolute=True)
+            parts += [(each, spans, np.sqrt(each.variances)) for each in self._triangles.networks]
+        widest = []
+        for model, sizes, sds in parts:
+            ratios = np.where(sds > 0, equations(model).absolute().at(sizes) / sds, 0.0)
+            widest.append((float(ratios.max()), model.names[int(ratios.argmax())]))
+        return max(widest)
 
     def kl(self) -> Distance:
         if self._whitened is None:
@@ -98,28 +138,40 @@ class Comparison:
         shifts = np.zeros_like(values)
         shifts[nodes] = widenings[:, None] * multipliers[nodes] - forms.at(values) - offsets
         pulls = -forms.combined(multipliers[nodes], len(values))
-        return self._second.solver.solve(shifts=shifts, forms=pulls).values
+        return self._new.solve(shifts=shifts, forms=pulls).values
+
+    @cached_property
+    def _sides(self) -> tuple[Floats, Floats]:
+        """The second's offsets and shifts at the first's means. No large mean enters them."""
+        first, (nodes, forms, offsets, _) = self._first, self._change
+        shifts = -first.model.variances * first.multipliers
+        shifts[nodes] -= forms.at(self._levels) + offsets
+        seen, _, values = first.findings
+        return ((values - first.means[seen]) - first.remainders[seen])[:, None], shifts[:, None]
 
     @cached_property
     def _moves(self) -> Floats:
         """The second's posterior means less the first's."""
-        first, second = self._first, self._second
-        offsets = first.model.means - self._origin + first.moves
+        first = self._first
         moves = self._response(
-            offsets[:, None], first.multipliers[:, None], self._change.offsets[:, None]
+            self._levels[:, None], first.multipliers[:, None], self._change.offsets[:, None]
         )[:, 0]
-        plain = second.means - first.means
-        slight = np.abs(plain) <= 1e-3 * (np.abs(first.means) + np.sqrt(first.variances))
-        return np.where(
-            slight & (self._gentle | (np.abs(moves - plain) < 1e-14 * self._sizes)), moves, plain
-        )
+        plain, sds = self._new.solve(*self._sides).values[:, 0], np.sqrt(first.variances)
+        agree = np.abs(moves - plain) < 1e-14 * (sds + np.abs(self._levels))
+        return np.where((np.abs(plain) <= 1e-3 * sds) & (self._gentle | agree), moves, plain)
 
     @cached_property
     def _sizes(self) -> Floats:
-        """The size of what each posterior mean was computed from."""
-        first = self._first
-        sizes: Floats = np.abs(first.means) + np.abs(first.model.means) + np.sqrt(first.variances)
-        return sizes
+        """The size of what each move was computed from. A solve rounds more than a sum does."""
+        (nodes, forms, _, _), growth = self._change, CANCELLED / ROUNDING
+        offsets, shifts = (growth * np.abs(side) for side in self._sides)
+        rewired = nodes[forms.lengths > 0]
+        shifts[rewired, 0] += (
+            self._first.equation_terms[rewired] + self._second.equation_terms[rewired]
+        )
+        sides = (side * sign_patterns(len(side)) for side in (offsets, shifts))
+        sizes: Floats = np.abs(self._new.solve(*sides).values).max(axis=1)
+        return sizes + growth * np.abs(self._moves)
 
     @cached_property
     def _gentle(self) -> bool:
@@ -130,9 +182,9 @@ class Comparison:
     @cached_property
     def _covariances(self) -> tuple[Floats, Floats]:
         """The targets' covariance in the first, and what the second adds to it."""
-        targets, solver, count = self._targets, self._first.solver, len(self._origin)
+        targets, solver, count = self._targets, self._old, len(self._levels)
         covariance = solver.covariance_matrix(targets)
-        growth = self._second.solver.covariance_matrix(targets) - covariance
+        growth = self._new.covariance_matrix(targets) - covariance
         sds = np.sqrt(covariance.diagonal())
         if self._gentle and (np.abs(growth) <= 1e-2 * np.outer(sds, sds)).all():
             for batch in batches(len(targets), count):
@@ -145,9 +197,9 @@ class Comparison:
     def _whitened(self) -> tuple[Floats, Floats, Floats] | None:
         """On axes where the first is standard: the second's variance less 1, variance and mean."""
         count, sds = len(self._targets), np.sqrt(self._first.variances[self._targets])
-        if (count > _FEW_TARGETS and count * len(self._origin) > _MOST_CELLS) or not sds.all():
+        if (count > _FEW_TARGETS and count * len(self._levels) > _MOST_CELLS) or not sds.all():
             return None
-        if self._first.solver.redundancies or self._second.solver.redundancies:
+        if self._old.redundancies or self._new.redundancies:
             return None
         covariance, growth = (each / sds / sds[:, None] for each in self._covariances)
         values, axes = np.linalg.eigh(covariance)
@@ -163,15 +215,25 @@ class Comparison:
     def _networks(self) -> tuple[GaussianModel, GaussianModel, Floats]:
         from gbndsl.gaussian.triangles import Triangles
 
-        triangles = Triangles(
-            self._first.model,
+        self._triangles = triangles = Triangles(
+            self._old.model,
             self._first.findings.measured,
             None if self._whole else self._targets,
-            (self._second.model, self._change.nodes),
+            (self._new.model, self._change.nodes),
         )
         first, second = triangles.networks
         second = second.replace(locations=triangles.spread_out(self._moves))
         return first, second, triangles.spread_out(self._sizes, absolute=True)
+
+
+def _jittered(solver: Solver, trial: int) -> Solver:
+    """For the network with its last bits changed, alike for the same arc in any network."""
+    model = solver.model
+    arcs = np.rint(1.5 * np.cos(trial * (model.dag.children * math.e + model.dag.parents + 1)))
+    nodes = np.rint(1.5 * np.sin(trial * np.arange(1, len(model) + 1)))
+    coefficients = model.coefficients * (1 + 2 * UNIT * arcs)
+    spreads = model.spreads * (1 + 2 * UNIT * nodes)
+    return condition(model.replace(coefficients=coefficients, spreads=spreads), solver.measured)
 
 
 def _network_kl(first: GaussianModel, second: GaussianModel, sizes: Floats) -> Distance:

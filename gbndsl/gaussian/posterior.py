@@ -10,20 +10,21 @@ import numpy as np
 
 from gbndsl import limits
 from gbndsl.arrays import Floats, Ints
-from gbndsl.diagnostics import ImpossibleEvidence
+from gbndsl.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.gaussian.conditioning import condition
 from gbndsl.gaussian.equations import equations
 from gbndsl.gaussian.forms import CANCELLED, Forms, unless_cancelled
-from gbndsl.gaussian.rounding import equation_terms
+from gbndsl.gaussian.means import conflicts, find_means
+from gbndsl.gaussian.rounding import UNIT, equation_terms, mean_remainders
 from gbndsl.gaussian.solver import Measured
 from gbndsl.gaussian.sweeps import sweep
+from gbndsl.graph import Dag
 from gbndsl.limits import overflow
 from gbndsl.model import Evidence, GaussianModel
 from gbndsl.names import spell, spell_list
 
-_FAR = 1e3
-_REFINEMENTS = 8
-_LAST_BITS = 2e-15
+_DOUBT_IN_NATS = 0.05
+_DOUBT = 1e-5
 
 
 def require_finite(model: GaussianModel, values: Floats, what: str) -> Floats:
@@ -33,6 +34,15 @@ def require_finite(model: GaussianModel, values: Floats, what: str) -> Floats:
     order = model.dag.order
     name = spell(model.names[order[np.argmin(np.isfinite(values)[order])]])
     raise overflow(f"the {what} of {name}")
+
+
+def unresolved(subject: str, name: str) -> GbnError:
+    return GbnError(
+        f"double precision cannot give {subject}: the noise at {spell(name)} is lost in the "
+        "rounding of much larger terms",
+        hint="write sd = 0 for an exact node, measure large values from a nearer origin, "
+        "or narrow the widest sds",
+    )
 
 
 def _first_overflow(model: GaussianModel, variances: Floats) -> Floats:
@@ -80,62 +90,60 @@ class Findings(NamedTuple):
 
 
 class Posterior:
-    """Every node's moments. Any `do` has been applied to the model already."""
+    """Every node's moments. Any `do` has been applied to the model already.
 
-    def __init__(self, model: GaussianModel, findings: Findings) -> None:
-        self.model, self.findings = model, findings
-        prior = require_finite(model, model.means, "mean")
+    `sizes` are those of the terms that each intercept came from, where the model hides them.
+    """
+
+    def __init__(
+        self, model: GaussianModel, findings: Findings, sizes: Floats | float = 0.0
+    ) -> None:
+        self.model, self.findings, self.sizes = model, findings, sizes
+        require_finite(model, model.means, "mean")
         self.solver = condition(model, findings.measured)
         self.variances = self.solver.variances
         if not np.isfinite(self.variances).all():
             require_finite(model, _first_overflow(model, self.variances), "variance")
-        self.means, self.moves, self._misfit = prior, np.zeros(len(model)), 0.0
-        self._shifts: Floats | None = None
-        if len(findings.nodes):
-            with np.errstate(all="ignore"):
-                self._offsets = (findings.values - prior[findings.nodes])[:, None]
+        with np.errstate(all="ignore"):
+            self._found = find_means(self.solver, findings.values[:, None])
+            self.means = require_finite(model, self._found.values[:, 0], "posterior mean")
+            self.remainders = self._found.remainders[:, 0]
+            if self.solver.redundancies:
                 self._require_possible()
-                self._find_means()
 
     def _require_possible(self) -> None:
-        model, (nodes, _, values) = self.model, self.findings
-        if not self.solver.redundancies:
-            return
-        sizes = np.abs(model.means) + np.abs(model.intercepts)
-        failing = self.solver.conflicts(self._offsets, (np.abs(values) + sizes[nodes])[:, None])
+        model, nodes = self.model, self.findings.nodes
+        failing = conflicts(self.solver, self._found, self.sizes)
         if failing.any():
             first = np.arange(len(failing)) == np.argmax(failing)
             involved = np.sort(nodes[self.solver.dependence(first[:, None] * 1.0)[1][:, 0] != 0])
             names = spell_list(model.names[node] for node in involved)
             raise ImpossibleEvidence(
                 f"the evidence is impossible: the network fixes {names} at "
-                f"{model.means[involved[0]]:.12g}"
+                f"{model.means[involved[0]]:.15g}"
                 if len(involved) == 1
                 else f"the evidence is impossible: the values of {names} contradict the exact "
                 "relation between them",
                 hint="leave one value out, or give it as a noisy reading, such as X = 4 sd 0.5",
             )
 
-    def _find_means(self) -> None:
-        """Solve from the prior means; if that is far from the answer, again from the answer."""
-        model, (nodes, noise, values) = self.model, self.findings
-        observed, sds, origin = nodes[noise == 0], np.sqrt(self.variances), model.means
-        sds[observed] = np.sqrt(model.variances[observed])
-        for attempt in range(_REFINEMENTS):
-            solution = self.solver.solve(self._offsets, self._shifts)
-            step, self._misfit = solution.values[:, 0], float(solution.misfit[0])
-            if attempt and (np.abs(step) <= CANCELLED * (np.abs(origin) + sds)).all():
-                break
-            self.moves = step + (origin - model.means)
-            origin = unless_cancelled(origin + step, np.abs(origin), _LAST_BITS)
-            origin[observed] = values[noise == 0]
-            if (np.abs(step) <= _FAR * sds).all():
-                break
-            rows = equations(model)
-            shifts = rows.at(model.means - origin)
-            shifts = np.where(model.by_mean, shifts, model.locations - rows.at(origin))
-            self._offsets, self._shifts = (values - origin[nodes])[:, None], shifts[:, None]
-        self.means = require_finite(model, origin, "posterior mean")
+    @property
+    def is_refined(self) -> bool:
+        """Whether some value is so large beside an sd that its rounding could show."""
+        return self._found.shifts is not None
+
+    def moves_from(self, prior: GaussianModel, nodes: Ints | slice = slice(None)) -> Floats:
+        """The means less those of these nodes in a network, such as this one before `do`."""
+        moves: Floats = self.means - prior.means[nodes]
+        if self.is_refined:
+            moves += self.remainders - mean_remainders(prior)[nodes]
+        return moves
+
+    @cached_property
+    def equation_terms(self) -> Floats:
+        """The size of each equation's terms at the posterior means."""
+        terms = equation_terms(self.model, self._found.values, self.variances)[:, 0]
+        return np.maximum(terms, self.sizes)
 
     def terms(self, forms: Floats) -> Floats:
         """By equation: its part in the terms behind the posterior mean of each column's form.
@@ -143,30 +151,48 @@ class Posterior:
         That is the size of its own terms, times the mean's derivative by its intercept.
         """
         slopes = self.solver.solve(forms=forms, adjoint=True).multipliers
-        return np.abs(slopes) * equation_terms(self.model, self.means[:, None], self.variances)
+        return np.abs(slopes) * self.equation_terms[:, None]
 
     @cached_property
     def multipliers(self) -> Floats:
         """The derivative of the log evidence by each intercept."""
         if not len(self.findings.nodes):
-            return self.moves
-        return self.solver.solve(self._offsets, self._shifts, adjoint=True).multipliers[:, 0]
+            return np.zeros(len(self.model))
+        found = self._found
+        return self.solver.solve(found.offsets, found.shifts, adjoint=True).multipliers[:, 0]
+
+    @cached_property
+    def log_scale(self) -> float:
+        """An observation that earlier ones determine is certain, and adds nothing."""
+        if not self.solver.redundancies:
+            return self.solver.log_scale
+        kept = np.ones(len(self.findings.nodes), dtype=np.bool_)
+        kept[self._determined()] = False
+        rest = Findings._make(column[kept] for column in self.findings)
+        return Posterior(self.model, rest, self.sizes).log_scale
 
     @cached_property
     def log_evidence(self) -> float:
-        """An observation that earlier ones determine is certain, and adds nothing."""
-        if self.solver.redundancies:
-            kept = np.ones(len(self.findings.nodes), dtype=np.bool_)
-            kept[self._determined()] = False
-            rest = Findings._make(column[kept] for column in self.findings)
-            return Posterior(self.model, rest).log_evidence
-        value = self.solver.log_scale - self._misfit / 2
+        value = self.log_scale - float(self._found.misfit[0]) / 2
         if not math.isfinite(value):
             raise overflow("the log density of the evidence")
         return value + 0.0
 
+    def require_resolved(self) -> None:
+        """Refuse a log density that hangs on how the values were rounded to doubles.
+
+        That rounding moves it by up to `UNIT sum |multiplier| terms`, over the equations.
+        """
+        if self.is_refined:
+            model = self.model
+            terms = equations(model).absolute().at(np.abs(self.means))
+            terms = np.where(model.by_mean, self.equation_terms, terms)
+            doubts = UNIT * np.abs(self.multipliers) * terms
+            if math.hypot(*doubts) > _DOUBT_IN_NATS + _DOUBT * self._found.misfit[0]:
+                raise unresolved("the log density", model.names[int(np.argmax(doubts))])
+
     def _determined(self) -> list[int] | Ints:
-        """Findings to drop: the last one, parents first, of each relation among them."""
+        """Findings to drop: the last one, by depth and then name, of each relation among them."""
         nodes, count = self.findings.nodes, self.solver.redundancies
         free = np.ones(len(self.model))
         free[self.findings.observed] = 0
@@ -176,7 +202,8 @@ class Posterior:
         if len(plain):
             return plain
         limits.require_memory(48 * count * len(free), "the density of this redundant evidence")
-        order = np.argsort(np.argsort(dag.order)[nodes])
+        names = [self.model.names[node] for node in nodes.tolist()]
+        order = np.lexsort((names, _depths(dag)[nodes]))
         relations = self.solver.dependence(np.eye(count))[1][order].T
         dropped = []
         for at, relation in enumerate(relations):
@@ -186,3 +213,12 @@ class Posterior:
             rest = relations[at + 1 :] - terms
             relations[at + 1 :] = unless_cancelled(rest, np.abs(terms), 100 * CANCELLED)
         return dropped
+
+
+def _depths(dag: Dag) -> Ints:
+    """The most arcs on a path to each node."""
+    depths, starts, parents = [0] * dag.node_count, dag.starts.tolist(), dag.parents.tolist()
+    for node in dag.order.tolist():
+        above = parents[starts[node] : starts[node + 1]]
+        depths[node] = max((depths[parent] + 1 for parent in above), default=0)
+    return np.array(depths)

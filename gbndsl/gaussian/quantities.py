@@ -10,6 +10,7 @@ import numpy as np
 
 from gbndsl.arrays import Floats
 from gbndsl.gaussian import tails
+from gbndsl.gaussian.rounding import LAST_BITS
 from gbndsl.model.events import Moment, Quantity
 
 _MARGIN = 1e-11
@@ -63,7 +64,9 @@ class Gauge(NamedTuple):
 
         def progress(moved: Floats, widened: Floats, ratio: Floats) -> Floats:
             margin = _MARGIN * np.clip(np.sqrt(np.maximum(ratio, 1 / ratio)), 1.0, 1e4)
-            slack = margin * (math.sqrt(self.variance) + np.abs(moved) + size / 100)
+            slack = margin * (
+                math.sqrt(self.variance) + np.abs(moved) + size * (LAST_BITS / _MARGIN)
+            )
             means = self.mean + moved + slack * np.array([[-1.0], [1.0]])
             slack = margin * (self.variance + np.abs(widened))
             variances = self.variance + widened + slack * np.array([[[-1.0]], [[1.0]]])

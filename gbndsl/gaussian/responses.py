@@ -17,6 +17,7 @@ from gbndsl.gaussian.equations import equations
 from gbndsl.gaussian.forms import Forms, batches, unless_cancelled
 from gbndsl.gaussian.moves import Moves
 from gbndsl.gaussian.posterior import Posterior
+from gbndsl.gaussian.rounding import UNIT
 from gbndsl.gaussian.solver import TRUSTED
 from gbndsl.graph import Dag
 from gbndsl.model import GaussianModel
@@ -49,9 +50,7 @@ class Responses:
         self._held = held.keep(self.live[held.columns] & (held.values != 0))
         self._felt = np.ones(len(model), dtype=np.bool_)  # whether a moved mean can matter
         self._strains = np.where(self._informed, posterior.multipliers, 0.0)
-        self._offsets = unless_cancelled(
-            posterior.means - model.means, np.abs(model.means), _NOISE / 100
-        )
+        self._offsets = unless_cancelled(posterior.moves_from(model), np.abs(model.means), UNIT)
 
     def _carried_to(self, nodes: Ints) -> Bools:
         """The nodes whose mean, if it moved, would move the prior mean of one of these."""
@@ -327,13 +326,12 @@ class TargetResponses(Responses):
 
     def _exact_part(self, relations: Floats) -> Floats:
         """An exact relation is a sum of exact equations; other weights in it are rounding."""
-        posterior = self.posterior
         relations[self.model.variances > 0] = 0.0
         if not relations.any():
             return relations
-        sizes = np.abs(posterior.means) + np.sqrt(posterior.variances)
+        sizes = np.sqrt(condition(self.model).variances)
         terms = np.abs(relations) * equations(self.model).absolute().at(sizes)[:, None]
-        return np.where((terms > 0) & (terms < _NOISE * terms.max(axis=0)), 0.0, relations)
+        return np.where((terms > 0) & (terms < _NOISE / 100 * terms.max(axis=0)), 0.0, relations)
 
     def _aimed(self, moves: Moves, nodes: Ints, forms: Forms, lifts: Floats) -> Moves:
         push, pull = self.pushes[nodes], forms.at(self._pulls) * self.linked[nodes, None]

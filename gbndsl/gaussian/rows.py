@@ -11,6 +11,7 @@ from gbndsl.arrays import AnyArray, Bools, Floats, Ints, distinct_rows, runs_of
 from gbndsl.diagnostics import GbnError
 from gbndsl.gaussian.conditioning import condition
 from gbndsl.gaussian.equations import WIDE
+from gbndsl.gaussian.means import conflicts, find_means
 from gbndsl.gaussian.posterior import Findings, Posterior, require_finite
 from gbndsl.gaussian.solver import Measured, Solver
 from gbndsl.gaussian.sparse import SparseSolver
@@ -85,18 +86,13 @@ def _solve_alike(
     prior = require_finite(model, model.means, "mean")
     solver = condition(model, Measured.exactly(seen))
     require_finite(model, solver.variances, "variance")
-    means = found.means.take(rows, axis=1)
-    cells = means[seen]
-    offsets = cells - prior[seen, None]
-    solution, log_scale = solver.solve(offsets), solver.log_scale
-    np.add(solution.values, prior[:, None], out=means)
-    means[seen] = cells
+    solved, log_scale = find_means(solver, found.means[np.ix_(seen, rows)]), solver.log_scale
     if solver.redundancies:  # a cell that the others determine adds nothing to the density
-        log_scale = Posterior(model, Findings(seen, np.zeros(len(seen)), prior[seen])).log_evidence
-    log_density = _finite(log_scale - solution.misfit / 2, means)
+        log_scale = Posterior(model, Findings(seen, np.zeros(len(seen)), prior[seen])).log_scale
+    means = solved.values
+    log_density = _finite(log_scale - solved.misfit / 2, means)
     if solver.redundancies:
-        sizes = np.abs(cells) + (np.abs(prior) + np.abs(model.intercepts))[seen, None]
-        impossible = solver.conflicts(offsets, sizes).any(axis=0)
+        impossible = conflicts(solver, solved).any(axis=0)
         means[:, impossible], log_density[impossible] = np.nan, -np.inf
     found.means[:, rows], found.log_density[rows] = means, log_density
     found.covariances[found.kinds[rows[0]]] = _covariances(solver, pairs)

@@ -13,6 +13,7 @@ from gbndsl.gaussian.moves import Moves
 from gbndsl.gaussian.posterior import Findings, Posterior
 from gbndsl.gaussian.ranges import Dials
 from gbndsl.gaussian.responses import JointResponses, Responses, TargetResponses
+from gbndsl.gaussian.rounding import terms_before_do
 from gbndsl.model import NO_EVIDENCE, Evidence, GaussianModel
 
 
@@ -33,7 +34,8 @@ class Scope:
         self.targets = targets if targets is None else np.searchsorted(self.nodes, targets)
         self.forced = np.searchsorted(self.nodes, self.forced).tolist()
         acted = self.model.intervened(dict(zip(self.forced, evidence.forced.values(), strict=True)))
-        self.posterior = Posterior(acted, findings.within(self.nodes))
+        sizes = terms_before_do(self.model, self.forced)
+        self.posterior = Posterior(acted, findings.within(self.nodes), sizes)
         self.arcs = runs(whole.dag.starts[self.nodes], np.diff(self.model.dag.starts))
         self.parameters = np.concatenate(
             [self.nodes, len(whole) + self.nodes, 2 * len(whole) + self.arcs]

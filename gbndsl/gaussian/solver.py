@@ -83,9 +83,9 @@ class Solver(ABC):
     def covariances(self, first: Ints, second: Ints) -> Floats:
         """Between pairs of nodes. NaN where the pair shares no narrow family or clique."""
 
-    def conflicts(self, offsets: Floats, sizes: Floats) -> Bools:
-        """Redundancies by columns: which fail, beyond the rounding of numbers of these sizes."""
-        return np.zeros((0, offsets.shape[1]), dtype=np.bool_)
+    def conflicts(self, residuals: Floats, terms: Floats) -> Bools:
+        """Redundancies by columns: which fail, given the equations' residuals and their terms."""
+        return np.zeros((0, residuals.shape[1]), dtype=np.bool_)
 
     def dependence(self, weights: Floats) -> tuple[Floats, Floats]:
         """Equations and measurements that add up to nothing, for sums of the redundancies."""

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gbndsl import limits
-from gbndsl.arrays import Bools, Floats, Ints
+from gbndsl.arrays import Bools, Floats, Ints, equal_within_rounding
 from gbndsl.diagnostics import GbnError
 from gbndsl.gaussian.equations import WIDE, equations, narrowed, shared_by_graph
 from gbndsl.gaussian.forms import Forms, unless_cancelled
@@ -18,7 +18,6 @@ from gbndsl.gaussian.ordering import Pattern, find_pattern
 from gbndsl.gaussian.solver import Measured, Solution, Solver, by_copy
 from gbndsl.model import GaussianModel
 
-_AGREEMENT = 1e-11
 _TOLERATED_GROWTH = 1e3
 _REORDERINGS = 12
 _SMALL_WORK = 1e9
@@ -159,7 +158,7 @@ class SparseSolver(Solver):
         adjoint: bool = False,
     ) -> Solution:
         width = next(side.shape[1] for side in (offsets, shifts, forms) if side is not None)
-        values, sides = self._sides(offsets, width, self._known)
+        values, sides = self._sides(offsets, width)
         if shifts is not None:
             sides[: len(shifts)] += shifts
         pulls = None
@@ -174,9 +173,9 @@ class SparseSolver(Solver):
             gains[self._exact] += forms[self._observed]
         return Solution(values, misfit, multipliers[: len(values)], gains)
 
-    def _sides(self, offsets: Floats | None, width: int, known: Forms) -> tuple[Floats, Floats]:
+    def _sides(self, offsets: Floats | None, width: int) -> tuple[Floats, Floats]:
         """Node values with the observed ones filled in, and the equations' right-hand sides."""
-        values = np.zeros((len(self.model), width))
+        known, values = self._known, np.zeros((len(self.model), width))
         sides = np.zeros((known.size + self._sums, width))
         if offsets is not None:
             values[self._observed] = offsets[self._exact]
@@ -198,13 +197,10 @@ class SparseSolver(Solver):
         found[both] = self._inverse.covariances(first[both], second[both])
         return found
 
-    def conflicts(self, offsets: Floats, sizes: Floats) -> Bools:
-        if not self.redundancies:
-            return super().conflicts(offsets, sizes)
-        width, adding = offsets.shape[1], self._known._replace(values=-np.abs(self._known.values))
-        sides, bounds = self._sides(offsets, width, self._known), self._sides(sizes, width, adding)
-        gaps, terms = self._factor.conflicts(sides[1], bounds[1])
-        return np.abs(gaps) > _AGREEMENT * terms
+    def conflicts(self, residuals: Floats, terms: Floats) -> Bools:
+        others = (0, self._known.size + self._sums - len(self.model)), (0, 0)
+        gaps, sizes = self._factor.conflicts(np.pad(residuals, others), np.pad(terms, others))
+        return ~equal_within_rounding(gaps, 0.0, sizes)
 
     def dependence(self, weights: Floats) -> tuple[Floats, Floats]:
         rows = self._factor.dependence(weights)
