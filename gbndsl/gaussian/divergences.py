@@ -7,6 +7,7 @@ tiny edit keeps its digits. Anything else goes by factors, which are sparse and 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -22,7 +23,7 @@ from gbndsl.gaussian.kl import excess_over_log, kl_shares
 from gbndsl.gaussian.means import least_sds
 from gbndsl.gaussian.posterior import Posterior, unresolved
 from gbndsl.gaussian.rounding import UNIT, sign_patterns
-from gbndsl.gaussian.solver import TRUSTED, Solver
+from gbndsl.gaussian.solver import TRUSTED
 from gbndsl.limits import overflow
 from gbndsl.model import GaussianModel
 
@@ -34,7 +35,7 @@ _MOST_CELLS = 4_000_000
 _SLIGHT = 1e-5
 _DELICATE = 1e7
 _TRIALS = 3
-_AGREEMENT = 1e-6
+_AGREEMENT = 1e-5
 _NO_DISTANCE = 1e-12
 
 
@@ -59,33 +60,58 @@ class Comparison:
         levels: Floats,
         targets: Ints,
         whole: bool,
-        solvers: tuple[Solver, Solver] | None = None,
     ) -> None:
         self._first, self._second, self._change, self._levels = first, second, change, levels
         self._targets, self._whole = targets, whole
         self._triangles: Triangles | None = None
-        self._old, self._new = solvers or (first.solver, second.solver)
+        self._old, self._new = first.solver, second.solver
 
     def distance(self, measure: str) -> Distance:
-        """Where some noise is tiny beside its terms, it must survive a change of the last bits."""
-        found: Distance = getattr(self, measure)()
+        if measure != "hellinger":
+            return self._confirmed(Comparison._kl if measure == "kl" else Comparison._wasserstein)
+        return Distance(math.sqrt(-math.expm1(-self._confirmed(Comparison._bhattacharyya).value)))
+
+    def _confirmed(self, find: Callable[[Comparison], Distance]) -> Distance:
+        """Where some noise is tiny beside its terms, it must survive changes of the last bits."""
+        found = find(self)
         ratio, name = self._widest_ratio()
         if ratio < _DELICATE or not math.isfinite(found.value):
             return found
-        floor = _NO_DISTANCE if measure == "kl" else 1e3 * _NO_DISTANCE
-        if measure == "wasserstein":
-            floor *= math.sqrt(self._first.variances[self._targets].sum())
-        problem = self._first, self._second, self._change, self._levels, self._targets, self._whole
+        floor = _NO_DISTANCE
+        if find is Comparison._wasserstein:
+            floor = math.sqrt(floor * self._first.variances[self._targets].sum())
         for trial in range(1, _TRIALS + 1):
-            solvers = _jittered(self._old, trial), _jittered(self._new, trial)
-            again = getattr(Comparison(*problem, solvers), measure)().value
+            again = find(self._jittered(trial)).value
             if not math.isclose(again, found.value, rel_tol=_AGREEMENT, abs_tol=floor):
                 raise unresolved("the divergence", name)
         return found
 
+    def _jittered(self, trial: int) -> Comparison:
+        """The same question with other rounding. An arc changes alike in both networks."""
+        solvers = []
+        for solver in (self._old, self._new):
+            model, dag = solver.model, solver.model.dag
+            arcs = 1 + _jitter(dag.children * math.e + dag.parents, trial)
+            nodes = 1 + _jitter(np.arange(len(model)) + 0.5, trial)
+            model = model.replace(
+                coefficients=model.coefficients * arcs, spreads=model.spreads * nodes
+            )
+            solvers.append(condition(model, solver.measured))
+        nodes, forms, offsets, _ = self._change
+        terms = forms.absolute().at(np.abs(self._levels)) * (self._new.model.variances[nodes] > 0)
+        change = self._change._replace(offsets=offsets + terms * _jitter(nodes + 0.25, trial))
+        other = Comparison(
+            self._first, self._second, change, self._levels, self._targets, self._whole
+        )
+        other._old, other._new = solvers
+        other._moves = other._moves * (1 + _jitter(np.arange(len(self._levels)) * math.pi, trial))
+        return other
+
     def _widest_ratio(self) -> tuple[float, str]:
         """The most that the spread and move of an equation's terms exceed its noise, and where."""
         spans = np.sqrt(self._old.variances + self._new.variances) + np.abs(self._moves)
+        used = self._change.forms.columns
+        spans[used] += np.abs(self._levels[used])
         parts = [(solver.model, spans, least_sds(solver)) for solver in (self._old, self._new)]
         if self._triangles is not None:
             spans = self._triangles.spread_out(spans, absolute=True)
@@ -96,29 +122,30 @@ class Comparison:
             widest.append((float(ratios.max()), model.names[int(ratios.argmax())]))
         return max(widest)
 
-    def kl(self) -> Distance:
+    def _kl(self) -> Distance:
         if self._whitened is None:
             return _network_kl(*self._networks)
         growth, ratio, move = self._whitened
         terms = excess_over_log(-growth / ratio, 1 / ratio) + move * move / ratio
         return Distance(float(terms.sum()) / 2)
 
-    def hellinger(self) -> Distance:
+    def _bhattacharyya(self) -> Distance:
+        """`-ln` of the integral of `sqrt(p q)`."""
         if self._whitened is not None:
             growth, ratio, move = self._whitened
             terms = np.log1p(growth * growth / (4 * ratio)) + move * move / (1 + ratio)
-            return Distance(math.sqrt(-math.expm1(-float(terms.sum()) / 4)))
+            return Distance(float(terms.sum()) / 4)
         from gbndsl.gaussian.triangles import geometric_mean
 
         first, second, sizes = self._networks
         if ((first.variances == 0) != (second.variances == 0)).any():
-            return Distance(1.0)
+            return Distance(math.inf)
         # -ln of the overlap is the mean KL from the geometric mean to each: nothing cancels.
         between = geometric_mean(first, second)
         total = _network_kl(between, first, sizes).value + _network_kl(between, second, sizes).value
-        return Distance(math.sqrt(-math.expm1(-total / 2)))
+        return Distance(total / 2)
 
-    def wasserstein(self) -> Distance:
+    def _wasserstein(self) -> Distance:
         move, change = self._moves[self._targets], self._change
         if not (len(change.forms.columns) or change.widenings.any()):
             return Distance(math.hypot(*move))
@@ -226,14 +253,10 @@ class Comparison:
         return first, second, triangles.spread_out(self._sizes, absolute=True)
 
 
-def _jittered(solver: Solver, trial: int) -> Solver:
-    """For the network with its last bits changed, alike for the same arc in any network."""
-    model = solver.model
-    arcs = np.rint(1.5 * np.cos(trial * (model.dag.children * math.e + model.dag.parents + 1)))
-    nodes = np.rint(1.5 * np.sin(trial * np.arange(1, len(model) + 1)))
-    coefficients = model.coefficients * (1 + 2 * UNIT * arcs)
-    spreads = model.spreads * (1 + 2 * UNIT * nodes)
-    return condition(model.replace(coefficients=coefficients, spreads=spreads), solver.measured)
+def _jitter(keys: Floats, trial: int) -> Floats:
+    """Relative changes of a few last bits, never 0, fixed by the keys and the trial."""
+    waves = np.cos(100 * trial * (keys + 1))
+    return np.copysign(2 * UNIT, waves) * np.where(np.abs(waves) > 0.7, 2, 1)
 
 
 def _network_kl(first: GaussianModel, second: GaussianModel, sizes: Floats) -> Distance:
