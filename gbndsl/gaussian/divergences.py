@@ -34,6 +34,7 @@ _FEW_TARGETS = 200
 _MOST_CELLS = 4_000_000
 _SLIGHT = 1e-5
 _DELICATE = 1e7
+_HOPELESS = 1e22  # here rounding can be the same in every trial
 _TRIALS = 3
 _AGREEMENT = 1e-5
 _NO_DISTANCE = 1e-12
@@ -77,6 +78,8 @@ class Comparison:
         ratio, name = self._widest_ratio()
         if ratio < _DELICATE or not math.isfinite(found.value):
             return found
+        if ratio > _HOPELESS:
+            raise unresolved("the divergence", name)
         floor = _NO_DISTANCE
         if find is Comparison._wasserstein:
             floor = math.sqrt(floor * self._first.variances[self._targets].sum())
@@ -88,31 +91,30 @@ class Comparison:
 
     def _jittered(self, trial: int) -> Comparison:
         """The same question with other rounding. An arc changes alike in both networks."""
-        solvers = []
+        solvers, nodes = [], 1 + _jitter(np.arange(len(self._levels)) + 0.5, trial)
         for solver in (self._old, self._new):
             model, dag = solver.model, solver.model.dag
             arcs = 1 + _jitter(dag.children * math.e + dag.parents, trial)
-            nodes = 1 + _jitter(np.arange(len(model)) + 0.5, trial)
             model = model.replace(
                 coefficients=model.coefficients * arcs, spreads=model.spreads * nodes
             )
             solvers.append(condition(model, solver.measured))
-        nodes, forms, offsets, _ = self._change
-        terms = forms.absolute().at(np.abs(self._levels)) * (self._new.model.variances[nodes] > 0)
-        change = self._change._replace(offsets=offsets + terms * _jitter(nodes + 0.25, trial))
+        changed, forms, offsets, _ = self._change
+        terms = forms.absolute().at(np.abs(self._levels)) * (self._new.model.variances[changed] > 0)
+        change = self._change._replace(offsets=offsets + terms * _jitter(changed + 0.25, trial))
         other = Comparison(
             self._first, self._second, change, self._levels, self._targets, self._whole
         )
         other._old, other._new = solvers
+        other._sides = other._sides[0], other._sides[1] * nodes[:, None]
         other._moves = other._moves * (1 + _jitter(np.arange(len(self._levels)) * math.pi, trial))
         return other
 
     def _widest_ratio(self) -> tuple[float, str]:
         """The most that the spread and move of an equation's terms exceed its noise, and where."""
         spans = np.sqrt(self._old.variances + self._new.variances) + np.abs(self._moves)
-        used = self._change.forms.columns
-        spans[used] += np.abs(self._levels[used])
-        parts = [(solver.model, spans, least_sds(solver)) for solver in (self._old, self._new)]
+        terms = spans + np.abs(self._levels)
+        parts = [(solver.model, terms, least_sds(solver)) for solver in (self._old, self._new)]
         if self._triangles is not None:
             spans = self._triangles.spread_out(spans, absolute=True)
             parts += [(each, spans, np.sqrt(each.variances)) for each in self._triangles.networks]

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+import sys
 from typing import NamedTuple
 
 import numpy as np
 
+from gbndsl.arrays import equal_within_rounding
 from gbndsl.diagnostics import Diagnostic, GbnError, ImpossibleEvidence, Span
 from gbndsl.engines import inference_for
 from gbndsl.model import Evidence
@@ -15,6 +17,8 @@ from gbndsl.scenarios.families import Equation, Numbers
 from gbndsl.scenarios.steps import Change, adjusted, states_by_parent
 from gbndsl.scenarios.workspace import Workspace
 
+_LOST_SHARE = 0.05
+
 
 class _Edit(NamedTuple):
     """One change, and the rows of its node that it is for: all, unless `rows` is a mask."""
@@ -22,6 +26,11 @@ class _Edit(NamedTuple):
     change: Change
     equation: Equation
     rows: Numbers | None
+
+    def in_some_row(self, truth: Numbers) -> bool:
+        if not self.equation.switching:
+            return bool(truth)
+        return bool(np.any(truth if self.rows is None else truth & self.rows))
 
     def keep_other_rows(self, new: Numbers, old: Numbers) -> Numbers:
         if self.equation.switching:
@@ -56,22 +65,48 @@ def _selected_rows(workspace: Workspace, change: Change, equation: Equation) -> 
     return rows
 
 
+def _adjusted(edit: _Edit, current: Numbers) -> Numbers:
+    """The new value, unless it would underflow, or rounding would swallow the shift."""
+    verb, amount = edit.change.verb, edit.change.amount
+    new = adjusted(verb, current, amount)
+    if verb == "scale":
+        _require_size(edit, (current != 0) & (amount != 0), new)
+    elif verb == "shift":
+        if edit.in_some_row(abs(new - current - amount) > _LOST_SHARE * abs(amount)) and np.all(
+            np.isfinite(new)
+        ):
+            raise GbnError(
+                "this shift is lost in rounding: it is too small beside the number that it changes",
+                edit.change.span,
+                "a number holds about 16 digits; measure large values from a nearer origin",
+            )
+        if edit.change.kind in ("sd", "variance"):  # 0.1 squared, less 0.01, is an exact node
+            new = np.where(equal_within_rounding(current, -amount), 0.0, new)
+    return new
+
+
+def _require_size(edit: _Edit, is_nonzero: Numbers, new: Numbers) -> None:
+    if edit.in_some_row(is_nonzero & (abs(new) < sys.float_info.min)):
+        hint = "numbers must stay above about 1e-308, and an sd above 1e-150; use smaller units"
+        raise GbnError("this edit gives a number too small to hold", edit.change.span, hint)
+
+
 def _change_coefficient(workspace: Workspace, edit: _Edit) -> None:
     change, arcs = edit.change, edit.equation.arcs
     if change.parent not in arcs:
         raise missing_arc(workspace, change.parent, change.node, change.target)
     old = arcs[change.parent]
-    arcs[change.parent] = edit.keep_other_rows(adjusted(change.verb, old, change.amount), old)
+    arcs[change.parent] = edit.keep_other_rows(_adjusted(edit, old), old)
 
 
 def _location(workspace: Workspace, edit: _Edit) -> Numbers:
     """Mean and intercept differ by what the parents contribute, so a shift is one in either."""
     change, equation = edit.change, edit.equation
     if (change.kind == "mean") == equation.by_mean or change.verb == "shift" or not equation.arcs:
-        return adjusted(change.verb, equation.location, change.amount)
+        return _adjusted(edit, equation.location)
     inherited = _inherited(workspace, edit) * (-1 if equation.by_mean else 1)
     current = equation.location + inherited
-    wanted = adjusted(change.verb, current, change.amount)
+    wanted = _adjusted(edit, current)
     if not workspace.rehearsal and not np.all(np.isfinite(current)):
         raise _overflow(change.span)
     return np.where(wanted == current, equation.location, wanted - inherited)
@@ -110,13 +145,19 @@ def _spread(edit: _Edit) -> Numbers:
     """Signs carry through squares and roots, since a later edit may mend a negative value."""
     change, equation = edit.change, edit.equation
     if (change.kind == "sd") == equation.by_sd:
-        return adjusted(change.verb, equation.spread, change.amount)
+        return _adjusted(edit, equation.spread)
     to_named, to_declared = (_square, _root) if equation.by_sd else (_root, _square)
     if change.verb == "scale":
-        return equation.spread * to_declared(change.amount)
+        factor = _root(change.amount) if equation.by_sd else change.amount
+        scaled = equation.spread * factor
+        scaled = scaled if equation.by_sd else scaled * abs(factor)
+        _require_size(edit, (equation.spread != 0) & (factor != 0), scaled)
+        return scaled
     current = to_named(equation.spread)
-    wanted = adjusted(change.verb, current, change.amount)
-    return np.where(wanted == current, equation.spread, to_declared(wanted))
+    wanted = _adjusted(edit, current)
+    declared = to_declared(wanted)
+    _require_size(edit, wanted != 0, declared)
+    return np.where(wanted == current, equation.spread, declared)
 
 
 def _square(sd: Numbers) -> Numbers:
@@ -144,7 +185,9 @@ def _negative_spread(workspace: Workspace, edit: _Edit) -> Diagnostic | None:
 
 def _lost_square(edit: _Edit) -> Diagnostic | None:
     sd = edit.equation.spread
-    if edit.equation.by_sd and np.any((sd * sd == math.inf) | ((sd * sd == 0) & (sd != 0))):
+    if edit.equation.by_sd and np.any(
+        (sd * sd == math.inf) | ((sd * sd < sys.float_info.min) & (sd != 0))
+    ):
         problem = "this edit gives an sd whose square is too large or too small to hold"
         return Diagnostic(problem, edit.change.span, "keep it between 1e-150 and 1e150")
     return None

@@ -8,7 +8,7 @@ import numpy as np
 
 from gbndsl.arrays import Floats
 from gbndsl.diagnostics import Diagnostic, GbnError, Label, Span
-from gbndsl.ir.tables import ROW_TOLERANCE, rounding
+from gbndsl.ir.row_sums import rounding, sums_to_one
 from gbndsl.model.discrete import NoisyMax, require_table_size
 from gbndsl.names import spell_list, spell_state
 from gbndsl.scenarios.gathering import already_reported
@@ -42,12 +42,12 @@ def _rescale_rest(row: Floats, kept: list[int]) -> None:
     if not rest.any() or not all(0 <= entry <= 1 for entry in row[kept]):
         return
     left = math.fsum([1.0, *-row[kept]])
-    if left >= -ROW_TOLERANCE:
+    if left >= 0 or sums_to_one(row[None, kept])[0]:
         total = row[rest].sum()
         shares = row[rest] / total if total != 0 else 1 / rest.sum()
         # 0.3 and 0.7 leave nothing, although in binary they fall short of 1.
         is_rounding = len(kept) > 1 and left < math.ulp(1.0)
-        row[rest] = shares * (0.0 if is_rounding else left)
+        row[rest] = shares * (0.0 if is_rounding else max(left, 0.0))
 
 
 def _invalid_row(
@@ -59,7 +59,7 @@ def _invalid_row(
             event = f"{name} = {spell_state(workspace.lookup.model.states_of(change.node)[state])}"
             problem = f"this edit leaves the probability of {event} at {row[state]:.6g}"
             return Diagnostic(problem, span, "a probability lies between 0 and 1")
-    if not abs(row.sum() - 1) > ROW_TOLERANCE + rounding(len(row)):
+    if np.isnan(row).any() or sums_to_one(row[None])[0]:
         return None
     total = row[list(kept)].sum() if kept else row.sum()
     others = [span for span in kept.values() if span != change.span]
