@@ -12,14 +12,12 @@ from gbndsl.graph import Dag
 from gbndsl.ir.columns import Columns
 from gbndsl.ir.draft import TableNode
 from gbndsl.ir.mistakes import Mistakes, repeats
-from gbndsl.ir.row_sums import rounding as rounding
-from gbndsl.ir.row_sums import sums_to_one
+from gbndsl.ir.row_sums import rounding, sums_to_one
 from gbndsl.ir.rows import within_limit
 from gbndsl.ir.scope import Scope
 from gbndsl.model.discrete import Conditional, DiscreteModel, NoisyMax
 from gbndsl.names import spell, spell_conditions, spell_state
 
-ROW_TOLERANCE = 0.002  # how far from 1 a row of .gbn text may sum
 _FEW_ENTRIES = 32
 
 Family = tuple[list[int], Conditional]
