@@ -222,7 +222,7 @@ def test_evidence_from_python():
     network = gbndsl.loads(MACHINE).network
     assert network.posterior({"X1": np.int64(2)}, do={"X2": 3})["X4"]["mean"] == approx(2)
     for evidence, do in [
-        ({"X1": math.nan}, {}),
+        ({"X1": math.inf}, {}),
         ({"X1": "two"}, {}),
         ({"X1": 10**400}, {}),
         ({"Y": 1}, {}),

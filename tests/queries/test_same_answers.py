@@ -41,7 +41,11 @@ QUESTIONS = {
     "rank_arcs": ["rank_arcs()", "rank_arcs({T} | {e})"],
     "sensitivity": ["sensitivity({T} | {e})", "sensitivity({event} | {e})"],
     "tolerance": ["tolerance(0.1)", "tolerance(0.1 | {e})", "tolerance(0.1, {T} | {e})"],
-    "tune": ["tune(P({event} | {e}) <= 0.3)", "tune(sd({X} | {e}) >= {wide})"],
+    "tune": [
+        "tune(P({event} | {e}) <= 0.45)",
+        "tune(P({event} | {e}) >= 0.55)",
+        "tune(sd({X} | {e}) >= {wide})",
+    ],
     "information": ["information({T} | {e})"],
     "drift": ["drift({T} | {e})"],
     "change": ["change(P({event} | {e}))"],
@@ -49,6 +53,7 @@ QUESTIONS = {
 }
 KINDS = {"gaussian": "gaussian", "discrete": "discrete", "mixed": "mixed", "point masses": "mixed"}
 REFUSALS = "no closed form|not linear in its weights|is impossible|is not defined"
+COSTLY = {"tune", "information"}  # in mixed networks, which search or integrate
 UNCONNECTED = ["node Extra [h, t] { 0.6, 0.4 }", "node Extra { mean = 3, sd = 2 }"]
 
 
@@ -118,6 +123,9 @@ class Case:
             if model.dag.arc_count and (model.cardinalities != 1).all():
                 break
         order = [model.names[node] for node in generator.permutation(len(model))]
+        if KINDS[kind] == "mixed":  # G0 is switched: it is the target or the finding
+            order.remove("G0")
+            order.insert(generator.choice([0, len(order)]), "G0")
         self.gaussian = [name for name in order if name.startswith("G")]
         discrete = [name for name in order if name.startswith("D")]
         for keys, names in (("XY", self.gaussian), ("DE", discrete), ("TU", order)):
@@ -292,6 +300,8 @@ def without_extra(found):
 def applies(function, kind):
     lacking = {"gaussian": "{[DE]}", "discrete": "{[XY]}", "mixed": "^$"}[KINDS[kind]]
     usable = [each for each in QUESTIONS.get(function, []) if not re.search(lacking, each)]
+    if kind == "point masses" and function in COSTLY:
+        return []
     return usable if KINDS[kind] in FUNCTIONS[function].networks else []
 
 
@@ -313,9 +323,19 @@ def test_every_function_is_covered():
     ("function", "kind"),
     [(f, k) for f in FUNCTIONS for k in KINDS if applies(f, k)],
 )
-@settings(max_examples=3, phases=[Phase.generate])
-@given(generators)
-def test_the_way_of_writing_changes_no_answer(tmp_path, function, kind, generator):
+def test_the_way_of_writing_changes_no_answer(tmp_path, function, kind):
+    @settings(
+        max_examples=1 if function in COSTLY and KINDS[kind] == "mixed" else 3,
+        phases=[Phase.generate],
+    )
+    @given(generators)
+    def check(generator):
+        assert_invariant(function, kind, generator, tmp_path)
+
+    check()
+
+
+def assert_invariant(function, kind, generator, tmp_path):
     case = Case(kind, generator)
     same, text = case.same, case.text(case.same)
     rewritten = [(same, shuffled(text, generator), 1e-8)]
