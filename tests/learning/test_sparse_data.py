@@ -54,6 +54,12 @@ def test_a_line_through_three_points_is_exact_only_if_it_is_written_so(gap):
     assert exact.variances[1] == 0
 
 
+def test_a_shared_mean_is_not_drawn_into_a_point_mass():
+    spec = gbndsl.loads(GROUPS.replace("else: mean = 0, variance = 1", "mean = 0\nelse: sd = 1"))
+    fitted = gbndsl.fit(spec, {"S": list("abbc"), "Y": [0.0, 1, 1, 2]})
+    assert fitted.network.model.switches[0].spreads.min() > 0.1
+
+
 def held_out_likelihoods(columns, generator, **options):
     count = len(next(iter(columns.values())))
     is_seen = generator.permutation(count) < count // 2

@@ -13,6 +13,7 @@ from gbndsl.learning.fit.squares import Solution, column_rounding, norms, pinned
 _MOST_REWEIGHTINGS = 200
 _SPARE_DIGITS = 3
 _STEADY_FALL = 1e-2
+_EXACT_SD = 1e-8  # that an exact row is weighted with, as a share of the least other
 
 
 class Constraints(NamedTuple):
@@ -199,7 +200,11 @@ class _Sharing:
         width, shared = self._width, self._shared
         rest = self._factors[:, width:, width:]
         # An exact row outweighs the tightest of the others.
-        sds = np.where(sds > 0, sds, 1e-8 * sds[sds > 0].min()) if sds.any() else np.ones(len(sds))
+        sds = (
+            np.where(sds > 0, sds, _EXACT_SD * sds[sds > 0].min())
+            if sds.any()
+            else np.ones(len(sds))
+        )
         pooled = triangular((rest / sds[:, None, None]).reshape(1, -1, rest.shape[2]))
         whole = self._factors.copy()
         whole[:, width:, width:] = pooled * sds[:, None, None]
@@ -209,5 +214,6 @@ class _Sharing:
         residual = norms(rest @ np.append(-coefficients[0, shared], 1.0)[:, None])[:, 0]
         coefficients, columns = coefficients[:, :width], self._rounding
         limit = columns[:, -1] + np.vecdot(np.abs(coefficients + self._known), columns[:, :-1])
-        residual[residual <= limit] = 0.0
+        # A row of zeros has no rounding of its own, and draws a shared number to 0 without end.
+        residual[residual <= np.maximum(limit, _EXACT_SD**2 * limit.max())] = 0.0
         return Solution(coefficients, errors[:, :width], residual, dependent[:, :width], limit)
