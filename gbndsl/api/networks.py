@@ -98,13 +98,13 @@ class Network(Uncached):
         """Write the format that the extension names. Returns warnings, such as changed names."""
         from gbndsl.api.convert import save
 
-        return save(self._model, path, self._name)
+        return save(self._model, path, self._name, self._fixed)
 
     def to_text(self) -> str:
         """The network as a .gbn file."""
         from gbndsl.frontend.writer import write_model
 
-        return write_model(self._model, self._name)
+        return write_model(self._model, self._name, fixed=self._fixed)
 
     @cached_property
     def _spec(self) -> Spec:

@@ -116,8 +116,15 @@ def test_a_columns_label_names_its_node(a, b):
     assert network.table(b)[1, 1] == approx(0.9)
     assert network.query("mpe()").assignment[b] == "TRUE"
     assert gbndsl.kl(network, gbndsl.fit(network, frame, prior=9).network).by_node[b] > 0
+    as_text = {network.names[0]: "TRUE"}
     for evidence in ({a: True, b: None}, frame.iloc[0, :1]):
-        assert gbndsl.sample(network, 50, evidence=evidence).to_series(0).n_unique() == 1
+        assert gbndsl.sample(network, 50, evidence=evidence).to_series(0).all()
+        drawn = gbndsl.draw(network, focus=b, evidence=evidence)
+        assert drawn.svg == gbndsl.draw(network, focus=network.names[1], evidence=as_text).svg
+        assert gbndsl.write_report(network, evidence=evidence).passed
+    assert gbndsl.predict(network, frame, b).scores[b]["accuracy"] == 0.85
+    naive = gbndsl.learn(frame, search="naive-bayes", target=b).network
+    assert naive.parents(a) == [network.names[1]]
 
 
 def test_numbers_of_any_type_are_gaussian_evidence():

@@ -217,7 +217,9 @@ def test_a_learned_result_does_not_carry_its_data():
     assert len(pickle.dumps(gbndsl.learn(data))) < data["x"].nbytes / 4
 
 
-def test_a_network_keeps_its_fixed_marks():
+def test_a_network_keeps_its_fixed_marks(tmp_path):
     spec = gbndsl.loads("node A { mean = 0 fixed, sd = 1 }\nscenario wide { set sd A = 2 }")
-    for network in (spec.network, spec.scenario("wide"), COPIERS["pickle"](spec.network)):
+    spec.network.save(tmp_path / "saved.gbn")
+    reread = gbndsl.load(tmp_path / "saved.gbn"), gbndsl.loads(spec.network.to_text())
+    for network in (spec.network, spec.scenario("wide"), COPIERS["pickle"](spec.network), *reread):
         assert [row["parameter"] for row in network.query("sensitivity(A)").rows] == ["variance A"]
