@@ -8,7 +8,7 @@ from typing import cast
 
 import numpy as np
 
-from gbndsl.arrays import Bools, Floats, Ints
+from gbndsl.arrays import ROUNDING, Bools, Floats, Ints
 from gbndsl.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.engines import inference_for
 from gbndsl.engines.gaussian_inference import GaussianInference
@@ -22,7 +22,9 @@ from gbndsl.gaussian.posterior import Posterior
 from gbndsl.gaussian.quantities import Gauge
 from gbndsl.gaussian.ranges import within_budget
 from gbndsl.gaussian.regression import parent_residuals, refit
+from gbndsl.gaussian.rounding import LAST_BITS
 from gbndsl.gaussian.scope import Scope, parameter_values
+from gbndsl.gaussian.tails import onto_thresholds
 from gbndsl.gaussian.tuning import suggestions
 from gbndsl.limits import overflow
 from gbndsl.model import NO_EVIDENCE, Evidence, GaussianModel
@@ -112,7 +114,11 @@ class GaussianAnalysis:
         scope = Scope(self.model, np.array(free), evidence)
         at, posterior = np.searchsorted(scope.nodes, free[0]), scope.posterior
         others = {node: np.array([known[node]]) for node in named if node != free[0]}
-        return scope, Gauge(quantity, free[0], others, posterior.means[at], posterior.variances[at])
+        mean, variance = posterior.means[at], posterior.variances[at]
+        if variance == 0 and not isinstance(quantity, Moment):
+            terms = _terms(scope, free[0])
+            mean = onto_thresholds(quantity, free[0], np.array([mean]), terms)[0]
+        return scope, Gauge(quantity, free[0], others, mean, variance)
 
     @np.errstate(all="ignore")
     def sensitivity(self, target: int | Quantity, evidence: Evidence) -> Ranking:
@@ -161,6 +167,8 @@ class GaussianAnalysis:
                 columns, current, np.isnan(current), "The constraint holds already."
             )
         size = abs(gauge.mean) + abs(self.model.means[gauge.node])
+        if gauge.variance == 0:  # an exact node must end too far from a threshold to equal it
+            size = (size + _terms(scope, gauge.node)) * ROUNDING / LAST_BITS
         costing = Scope(self.model, None, NO_EVIDENCE).dials().take(scope.parameters)
         towards = gauge.progress(constraint.bound, rising, size)
         found = suggestions(scope.dials(standardised=False), costing, towards)
@@ -174,6 +182,11 @@ class GaussianAnalysis:
             cast(GaussianInference, inference_for(self.model)).posterior(everything, evidence)[0],
             targets,
         )
+
+
+def _terms(scope: Scope, node: int) -> float:
+    """The size of the terms behind a posterior mean."""
+    return float(scope.posterior.terms((scope.nodes == node)[:, None] * 1.0).sum())
 
 
 def _costs(moves: Moves, t: Floats, widening: Floats, scope: Scope) -> Floats:

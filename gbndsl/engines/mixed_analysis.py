@@ -165,9 +165,10 @@ class MixedAnalysis:
             slopes[name] = np.append(of_entries, derivatives(expectation, families)) + 0.0
         if isinstance(quantity := expectations[0].quantity, Moment):
             sd = math.sqrt(Expectation(posterior, Moment("variance", quantity.node)).value)
-            sd = sd or self._prior_size(quantity.node)
             if quantity.statistic == "sd":
-                slopes["derivative"] /= 2 * sd
+                slope = slopes["derivative"]
+                slopes["derivative"] = np.where(slope == 0, 0.0, slope / (2 * sd))
+            sd = sd or self._prior_size(quantity.node)
         effect = effect_of(target, slopes, steps, sd)
         columns = {"current": np.concatenate(current), **slopes, "effect": effect}
         note = f"{_EFFECT} {_EXACT}" if np.isnan(effect).any() else _EFFECT

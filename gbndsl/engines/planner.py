@@ -60,7 +60,8 @@ class Subproblem(NamedTuple):
     @property
     def position(self) -> Ints:
         """For each of its nodes, by index in the whole, its index here."""
-        return np.bincount(self.nodes).cumsum() - 1
+        places: Ints = np.bincount(self.nodes).cumsum() - 1
+        return places
 
 
 def plan(

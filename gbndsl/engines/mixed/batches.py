@@ -11,11 +11,12 @@ import numpy as np
 
 from gbndsl import limits
 from gbndsl.arrays import Bools, Floats, Ints, equal_within_rounding
-from gbndsl.diagnostics import ImpossibleEvidence
+from gbndsl.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.engines.mixed.numbers import Batch
 from gbndsl.engines.rankings import coarse
 from gbndsl.gaussian.forms import CANCELLED, batches, unless_cancelled
-from gbndsl.gaussian.posterior import Findings, Posterior, require_finite
+from gbndsl.gaussian.posterior import Findings, Posterior, require_finite, unresolved
+from gbndsl.gaussian.rounding import UNIT
 from gbndsl.gaussian.solver import Solver
 
 FAINTEST = -1e300
@@ -25,6 +26,7 @@ NO_PAIRS: Ints = np.empty((2, 0), dtype=np.int64)
 
 _COPIED_SIZE = 2**16
 _BITS_OF_A_RELATION = 30
+_BLURRED, _TAIL = 0.25, 8  # in sds
 
 
 class Solved(NamedTuple):
@@ -80,7 +82,7 @@ def solve(
     count = len(batch.locations)
     if not (batch.dag.arc_count or findings.noise.any()):
         return _unconnected(batch, findings, wanted, pairs, with_terms)
-    if found := _together(batch.unfolded or batch, findings, wanted, pairs, with_terms):
+    if found := _together(batch, findings, wanted, pairs, with_terms):
         return found
     found = Solved.blank(count, len(wanted), pairs.shape[1], with_terms)
     found.log_density[:] = -math.inf
@@ -104,7 +106,8 @@ def _unconnected(
     exact = spreads == 0
     terms = -((gaps / np.sqrt(spreads)) ** 2 + np.log(spreads) + math.log(2 * math.pi)) / 2
     log_density = np.maximum(np.where(exact, 0.0, terms).sum(axis=1), FAINTEST)
-    sizes = _intercept_terms(batch)
+    _require_resolved(batch, seen, gaps)
+    sizes = np.maximum(batch.terms, np.abs(means))
     if exact.any():
         agree = equal_within_rounding(
             findings.values, means[:, seen], sizes[:, seen] + np.abs(findings.values)
@@ -119,13 +122,12 @@ def _unconnected(
     )
 
 
-def _intercept_terms(batch: Batch) -> Floats:
-    """`|c| + sum |b x|`, where every parent x is known."""
-    whole = batch.unfolded or batch
-    sizes = np.abs(whole.locations)
-    products = np.abs(whole.coefficients) * sizes[:, whole.dag.parents]
-    np.add.at(sizes.T, whole.dag.children, products.T)
-    return sizes[:, : len(batch.names)]
+def _require_resolved(batch: Batch, seen: Ints, gaps: Floats) -> None:
+    """Refuse a density where adding in the known parents has rounded away much of an sd."""
+    sds, doubts = np.sqrt(batch.variances[:, seen]), UNIT * batch.terms[:, seen]
+    blurred = (sds > 0) & (doubts > _BLURRED * sds) & (np.abs(gaps) < doubts + _TAIL * sds)
+    if blurred.any():
+        raise unresolved("the density", batch.names[seen[blurred.any(axis=0).argmax()]])
 
 
 def _together(
@@ -135,8 +137,16 @@ def _together(
     count, size = batch.locations.shape
     posterior = None
     with suppress(ImpossibleEvidence):
-        posterior = Posterior(batch.side_by_side(), repeated(findings, size, count))
+        posterior = Posterior(
+            batch.side_by_side(), repeated(findings, size, count), batch.terms.ravel()
+        )
     if posterior is None or (count > 1 and posterior.solver.redundancies):
+        return None
+    try:
+        posterior.require_resolved()
+    except GbnError:  # the copies' doubts add up, so each must be judged alone
+        if count == 1:
+            raise
         return None
     found, solver = Solved.blank(count, len(wanted), pairs.shape[1], with_terms), posterior.solver
     found.means[:] = posterior.means.reshape(count, size)[:, wanted]
@@ -187,9 +197,14 @@ def _hashed(lines: Bools) -> Ints:
 
 def _log_densities(posterior: Posterior, count: int) -> Floats:
     model, (nodes, noise, values), solver = posterior.model, posterior.findings, posterior.solver
-    solution = solver.solve((values - model.means[nodes])[:, None], adjoint=True)
-    own = (np.sqrt(model.variances) * solution.multipliers[:, 0]).reshape(count, -1)
-    read = (np.sqrt(noise) * solution.gains[:, 0]).reshape(count, -1)
+    if posterior.is_refined:  # a solve from the prior means would lose the digits again
+        gaps = values - posterior.means[nodes] - posterior.remainders[nodes]
+        multipliers, gains = posterior.multipliers, np.where(noise > 0, gaps / noise, 0.0)
+    else:
+        solution = solver.solve((values - model.means[nodes])[:, None], adjoint=True)
+        multipliers, gains = solution.multipliers[:, 0], solution.gains[:, 0]
+    own = (np.sqrt(model.variances) * multipliers).reshape(count, -1)
+    read = (np.sqrt(noise) * gains).reshape(count, -1)
     misfits = (own * own).sum(axis=1) + (read * read).sum(axis=1)
     logs: Floats = solver.log_scales(count) - misfits / 2
     return np.fmax(logs, FAINTEST)

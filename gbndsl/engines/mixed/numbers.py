@@ -16,6 +16,7 @@ from gbndsl import limits
 from gbndsl.arrays import AnyArray, Bools, Floats, Ints, offsets, runs
 from gbndsl.diagnostics import GbnError
 from gbndsl.gaussian.forms import unless_cancelled
+from gbndsl.gaussian.rounding import LAST_BITS, intercept_terms
 from gbndsl.graph import Dag
 from gbndsl.graph.copies import unconnected_copies
 from gbndsl.model import GaussianModel
@@ -33,8 +34,7 @@ _LONGEST_SCOPE = 64  # far past the limit, so a scope need not be followed furth
 class Batch(NamedTuple):
     """Networks on one graph: the numbers have a line for each.
 
-    Adding known parents into an intercept hides how much rounding it holds, which matters where
-    a variance is 0. There, `unfolded` is the same batch with those parents as further nodes.
+    `terms` is `|c| + sum |b x|` for each intercept that has known parents x added in, else 0.
     """
 
     names: tuple[str, ...]
@@ -44,7 +44,7 @@ class Batch(NamedTuple):
     spreads: Floats
     by_mean: Bools
     by_sd: Bools
-    unfolded: Batch | None = None
+    terms: Floats
 
     @property
     def variances(self) -> Floats:
@@ -56,7 +56,7 @@ class Batch(NamedTuple):
             coefficients=self.coefficients[lines],
             locations=self.locations[lines],
             spreads=self.spreads[lines],
-            unfolded=self.unfolded and self.unfolded.take(lines),
+            terms=self.terms[lines],
         )
 
     def side_by_side(self) -> GaussianModel:
@@ -95,42 +95,36 @@ def batch_of(
             coefficients[:, starts[at] : starts[at + 1]] = switch.coefficients[row]
             locations[:, at], spreads[:, at] = switch.intercepts[row], switch.spreads[row]
     parents, by_mean = whole.dag.parents[arcs], whole.by_mean[nodes] & (constants is None)
+    terms = np.zeros_like(locations)
+    if constants is not None and (known := ~np.isnan(constants[parents])).any():
+        children = np.arange(len(nodes)).repeat(lengths)[known]
+        locations, terms = _folded(
+            locations, children, coefficients[:, known], constants[parents[known]]
+        )
+        starts, parents, coefficients = (
+            offsets(~known)[starts],
+            parents[~known],
+            coefficients[:, ~known],
+        )
+    if constants is not None and whole.by_mean[nodes].any() and not spreads.all():
+        hidden = whole.derived(intercept_terms, lambda: intercept_terms(whole) * whole.by_mean)
+        terms = np.maximum(terms, hidden[nodes])
     names = tuple(whole.names[node] for node in nodes.tolist())
     dag = Dag(starts, np.searchsorted(nodes, parents))
-    batch = Batch(names, dag, coefficients, locations, spreads, by_mean, whole.by_sd[nodes])
-    if constants is None or not (known := ~np.isnan(constants[parents])).any():
-        return batch
-    values = constants[parents[known]]
-    return batch._replace(
-        dag=Dag(offsets(~known)[starts], dag.parents[~known]),
-        coefficients=coefficients[:, ~known],
-        locations=_folded(locations.copy(), dag.children[known], coefficients[:, known], values),
-        unfolded=None if spreads.all() else _with_constants(batch, known, values),
-    )
-
-
-def _with_constants(batch: Batch, arcs: Bools, values: Floats) -> Batch:
-    """Each of these arcs comes from a further node, which is exactly its value."""
-    dag, extra, count = batch.dag, len(values), len(batch.locations)
-    parents = np.where(arcs, dag.node_count + arcs.cumsum() - 1, dag.parents)
-    return Batch(
-        (*batch.names, *(batch.names[child] for child in dag.children[arcs].tolist())),
-        Dag(np.pad(dag.starts, (0, extra), "edge"), parents),
-        batch.coefficients,
-        np.hstack([batch.locations, np.tile(values, (count, 1))]),
-        np.hstack([batch.spreads, np.zeros((count, extra))]),
-        np.pad(batch.by_mean, (0, extra)),
-        np.pad(batch.by_sd, (0, extra)),
-    )
+    return Batch(names, dag, coefficients, locations, spreads, by_mean, whole.by_sd[nodes], terms)
 
 
 @np.errstate(all="ignore")
-def _folded(intercepts: Floats, children: Ints, coefficients: Floats, values: Floats) -> Floats:
-    terms, sizes = coefficients * values, np.abs(intercepts)
+def _folded(
+    intercepts: Floats, children: Ints, coefficients: Floats, values: Floats
+) -> tuple[Floats, Floats]:
+    products, terms = coefficients * values, np.zeros_like(intercepts)
     owners, firsts = np.unique(children, return_index=True)
-    intercepts[:, owners] += np.add.reduceat(terms, firsts, axis=1)
-    sizes[:, owners] += np.add.reduceat(np.abs(terms), firsts, axis=1)
-    return unless_cancelled(intercepts, sizes, 1e-15)
+    terms[:, owners] = np.abs(intercepts[:, owners]) + np.add.reduceat(
+        np.abs(products), firsts, axis=1
+    )
+    intercepts[:, owners] += np.add.reduceat(products, firsts, axis=1)
+    return unless_cancelled(intercepts, terms, LAST_BITS), terms
 
 
 def switches_of(model: MixedModel, node: int) -> tuple[int, ...]:
