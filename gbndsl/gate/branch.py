@@ -39,26 +39,10 @@ class Branch:
         self.diagnostics = list(selection.warnings)
         self.unfitted: list[str] = []
         self._gated: dict[str, Pair] = {}
-        bystanders = set(selection.bystanders)
-        found = {
-            new.path: Pair(pairing.former.get(origin), new)
-            for origin, new in pairing.successors.items()
-            if not selection.in_scope.isdisjoint((origin, new.path)) or new.path in bystanders
-        }
-        self._found = found
         self._comparable: dict[str, tuple[Program, Program]] = {}
-        for path, pair in found.items():
-            if pair.old is None and is_left_to_fit(pair.new, head):
-                self.unfitted += [path] * (path not in bystanders)
-                continue
-            unversioned = list(self._unversioned(pair))
-            if path not in bystanders or pair.new.questions:
-                self.diagnostics += [*pair.new.diagnostics, *unversioned]
-            if pair.new.errors or unversioned or (path in bystanders and pair.old is None):
-                continue
-            pair = self._with_claims(self._with_renames(pair))
-            if path not in bystanders or pair.elsewhere:
-                self._gated[path] = pair
+        self._found = dict(self._in_scope())
+        for pair in self._found.values():
+            self._admit(pair)
         if tip is not None:
             self._add_claims_of(Target(pairing, tip, self._comparable))
 
@@ -74,9 +58,11 @@ class Branch:
         pairing = self._pairing
         restated = {
             claims.program.path
-            for _, new, elsewhere in self._gated.values()
+            for old, new, elsewhere in self._gated.values()
             for claims in elsewhere
-            if claims.origin == "base"
+            if old
+            and claims.origin == "base"
+            and network_files(claims.program) == network_files(old)
             and has_version_assertions(claims.program)
             and not dropped_limits(claims.program, new)
         }
@@ -92,6 +78,37 @@ class Branch:
             is_covered = home or not compared.isdisjoint(pairing.old_readers.get(path, ()))
             if has_version_assertions(old) or not is_covered:
                 yield old, home is not None and pairing.new_path(home) is not None
+
+    def _in_scope(self) -> Iterator[tuple[str, Pair]]:
+        """A model stays in scope wherever it moves, and so do the files that import it there."""
+        pairing, selection = self._pairing, self.selection
+        wanted = {
+            path
+            for path, origin in pairing.origins.items()
+            if path in selection.in_scope or origin in selection.in_scope
+        }
+        moved = (path for path in wanted if path not in selection.in_scope)
+        wanted = wanted.union(
+            selection.bystanders, *(pairing.new_readers.get(p, ()) for p in moved)
+        )
+        for path, new in pairing.current.items():
+            if path in wanted:
+                yield path, Pair(pairing.former.get(pairing.origins[path]), new)
+
+    def _admit(self, pair: Pair) -> None:
+        """An unchanged file matters only if its assertions cannot run, or others on it are lost."""
+        old, new, _ = pair
+        is_changed = new.path not in self.selection.bystanders
+        if old is None and is_left_to_fit(new, self._pairing.head):
+            self.unfitted += [new.path] * is_changed
+            return
+        unversioned = list(self._unversioned(pair))
+        if is_changed or new.questions:
+            self.diagnostics += [*new.diagnostics, *unversioned]
+        if not new.errors and not unversioned:
+            pair = self._with_claims(self._with_renames(pair))
+            if is_changed or pair.elsewhere:
+                self._gated[new.path] = pair
 
     def _with_claims(self, pair: Pair) -> Pair:
         old, new, _ = pair

@@ -62,6 +62,13 @@ class Survey:
             self._dependencies[path] = dependencies(path, self)
         return self._dependencies[path]
 
+    def asserting_imports(self) -> Iterator[str]:
+        """An imported file is .gbn text unless its suffix says otherwise, so it may have limits."""
+        imported = {each for path in self.candidates for each in self.reads(path)}
+        for path in imported - self.candidates:
+            if self.identity(path) in self.tree.listing.files and self.mentions(path, b"assert"):
+                yield path
+
     def may_assert(self, path: str) -> bool:
         """The assertions may be its own, or those of an import that has no nodes."""
         is_model = not _ends_in(path, _TABLES)
@@ -91,8 +98,9 @@ class Selection:
         named = {repository.from_here(names[0]) for names in self._scope.values()}
         self._named = {path for path in named if not _ends_in(path, _TABLES)}
         self._listed = old.candidates | new.candidates
-        present = self._models(new, new.candidates | self._named)
-        former = self._models(old, old.candidates | self._named)
+        unlisted = {*self._named, *old.asserting_imports(), *new.asserting_imports()}
+        present = self._models(new, new.candidates | unlisted)
+        former = self._models(old, old.candidates | unlisted)
         self.models = sorted({*present, *former})
         self.former = set(former)
         self.arrivals = [path for path in present if path not in self.former]
@@ -105,23 +113,26 @@ class Selection:
         read_before = {path: set(old.reads(path)) for path in changed & self.former}
         self.in_scope = self._in_scope(reads, read_before) if paths else set(self.models)
         self.touched = [path for path in present if path in changed and path in self.in_scope]
-        self.bystanders = sorted(self._bystanders(reads, read_before) - changed)
+        self.bystanders = self._bystanders(reads, read_before) - changed
         self.unaffected = sum(
             path not in changed and (path in self._named or not _ends_in(path, _AMBIGUOUS))
             for path in self.in_scope
         )
 
     def is_unversioned(self, path: str) -> bool:
-        """Whether the file is there, but ignored or outside the repository."""
+        """Whether the file is on disk, but not among those that git lists."""
         head = self.new.tree
         is_listed = head.identity(path) in head.listing.files
-        return isinstance(head, WorkTree) and not is_listed and os.path.isfile(path)
+        return not is_listed and os.path.isfile(path)
 
     def _differs(self, path: str) -> bool:
-        """A file that is missing counts, since the limits that name it would bind nothing."""
+        """A file that is missing counts, since the limits that name it would bind nothing.
+
+        Where only tracked files are gated, one that git has never had is no change.
+        """
         base, head = self.old.tree, self.new.tree
         before, after = base.content_id(path), head.content_id(path)
-        if before is None and isinstance(head, WorkTree) and not head.untracked:
+        if before is None and not head.untracked:
             return not self.is_unversioned(path)
         if before is None or after is None or before == after:
             return before is None or after is None

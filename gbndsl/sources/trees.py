@@ -38,6 +38,8 @@ class Listing(NamedTuple):
 class Tree(ABC):
     """A `Source`, whose identities are names from the top with this tree's links followed."""
 
+    untracked = False  # whether such files are listed
+
     def __init__(self, repository: Repository, entries: dict[str, Entry], ref: str = "") -> None:
         self.repository = repository
         self.entries = entries
@@ -235,9 +237,9 @@ class WorkTree(Tree):
         super().__init__(repository, entries)
 
     def read(self, path: str, named_by: str | None = None) -> bytes:
-        if "\0" not in path and not os.path.exists(path):
+        if "\0" not in path and (self._links_as_text or not os.path.exists(path)):
             real = self.repository.from_here(self.identity(path))
-            if os.path.exists(real):  # through a link that is left out
+            if os.path.exists(real):  # through a link that only git has
                 path = real
             elif (data := self._recorded_file(path)) is not None:
                 return data
@@ -255,7 +257,18 @@ class WorkTree(Tree):
         if name in self._left_out:
             return self._recorded_link(name)
         path = os.path.join(self.repository.top, name)
-        return os.readlink(path) if os.path.islink(path) else None
+        if os.path.islink(path):
+            return os.readlink(path)
+        if name in self._links_as_text and os.path.isfile(path):
+            return os.fsdecode(Folder().read(path))
+        return None
+
+    @cached_property
+    def _links_as_text(self) -> set[str]:
+        """Where links cannot be made, as often on Windows, git writes their targets into files."""
+        links = {name for name, entry in self.entries.items() if entry.mode == _LINK}
+        setting = ("--type=bool", "--default=true", "core.symlinks")
+        return links if links and self.repository.line("config", *setting) == "false" else set()
 
     def _object_id(self, name: str) -> str | None:
         if name in self._left_out:

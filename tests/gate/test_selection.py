@@ -60,7 +60,8 @@ def test_a_new_limit_binds_a_model_that_moves_with_it(repo, start):
     repo.gate(status=0)
     repo.write({"b.gbn": model(2)})
     assert exceeded(repo.gate(status=1)) == [approx(KL)]
-    assert exceeded(repo.gate("limits.gbn", status=1)) == [approx(KL)]
+    for path in ("limits.gbn", "a.gbn"):
+        assert exceeded(repo.gate(path, status=1)) == [approx(KL)]
 
 
 @pytest.mark.parametrize("place", ["work tree", "target", "base"])
@@ -195,6 +196,30 @@ def test_a_link_is_a_model_only_if_it_is_retargeted(repo, start):
         assert repo.gate("--max-kl", "1", *paths, status=1)["current/a.gbn"]["kl"] == approx(KL)
 
 
+def test_a_link_that_is_checked_out_as_text_is_followed(repo, start):
+    link = repo.top / "a.gbn"
+    link.symlink_to("v1.gbn")
+    start({"v1.gbn": model(), "v2.gbn": model(2), "limits.gbn": limits()})
+    repo.git("config", "core.symlinks", "false")
+    link.unlink()
+    repo.git("checkout", "a.gbn")
+    assert not link.is_symlink() and repo.gate(status=0) == {}
+    link.write_text("v2.gbn", "utf-8")
+    assert exceeded(repo.gate(status=1)) == [approx(KL)]
+
+
+def test_the_limits_of_an_imported_file_bind_whatever_its_suffix(repo, start):
+    start({"a.gbn": 'import "part.txt"\n', "part.txt": model() + LIMIT})
+    repo.edit("part.txt", "mean = 0", "mean = 2")
+    assert exceeded(repo.gate(status=1)) == [approx(KL)]
+
+
+def test_a_larger_model_is_not_deleted_freely_for_sharing_a_limits_words(repo, start):
+    start({"a.gbn": model() + LIMIT, "whole.gbn": limits() + model(0, "B")})
+    repo.git("rm", "-q", "whole.gbn")
+    assert repo.gate(status=1)["whole.gbn"]["status"] == "deleted"
+
+
 def test_line_endings_are_no_change(repo, start):
     start({"a.gbn": model(), ".gitattributes": "*.gbn text eol=crlf\n"})
     (repo.top / "a.gbn").write_bytes(model().replace("\n", "\r\n").encode())
@@ -276,7 +301,8 @@ data, store = sys.stdin.buffer.read(), pathlib.Path(".git")
 if sys.argv[1] == "clean":
     key = hashlib.sha256(data).hexdigest()
     (store / key).write_bytes(data)
-    data = f"version https://git-lfs.github.com/spec/v1\\noid sha256:{key}\\nsize {len(data)}\\n".encode()
+    version = "version https://git-lfs.github.com/spec/v1"
+    data = f"{version}\\noid sha256:{key}\\nsize {len(data)}\\n".encode()
 else:
     data = (store / data.split()[3][7:].decode()).read_bytes()
 sys.stdout.buffer.write(data)
@@ -303,11 +329,13 @@ def test_a_lost_object_is_never_a_repair(repo, start):
     assert "git cannot read main:a.gbn" in refusal()
 
 
-def test_an_ignored_table_is_never_a_repair(repo, start):
+def test_an_ignored_table_is_never_a_repair(repo, start, monkeypatch):
     start(
         {"a.gbn": 'nodes from "a.csv"\n', "a.csv": "name,mean,sd\nA,0,1\n", ".gitignore": "*.csv"}
     )
     assert "which git does not keep" in refusal()
+    assert gbnc("diff", "--pre-commit").exit_code == 0
+    monkeypatch.setenv("PRE_COMMIT_FROM_REF", "main")
     assert gbnc("diff", "--pre-commit").exit_code == 0
 
 
