@@ -111,22 +111,29 @@ class Target:
         ]
 
     def _claims_of(self, holder: Program) -> Iterator[tuple[str, Claims]]:
+        """On the file's own two versions, and on those of what it imports at the tip."""
         pairing, tip = self._pairing, self._tip
-        is_declared_here = tip.identity(holder.path) in network_files(holder)
-        paths = holder.dependencies[0 if is_declared_here else 1 :]
-        model = next(filter(None, map(self._model_of, paths)), None)
-        if model is None:
-            return
-        old, new = self._pairs[model]
-        if model != self._old_path(holder.path):
+        own = self._model_of(holder.path)
+        imported = next(filter(None, map(self._model_of, holder.dependencies[1:])), None)
+        if own:
+            old, new = self._pairs[own]
+            is_redirected = self._imports_more(holder, old)
+            if not is_redirected or tip.identity(holder.path) in network_files(holder):
+                yield own, _claims_at_tip(holder, old, new)
+            if not is_redirected and old.dependencies == new.dependencies:
+                return
+        if imported:
+            old, new = self._pairs[imported]
             before = with_imports_from(holder.path, tip, pairing.base, self._old_path)
             after = with_imports_from(holder.path, tip, pairing.head, self._new_path)
             if before and after:
                 old, new = before._replace(renames=old.renames), after._replace(renames=new.renames)
-        renaming = renaming_between(old, holder)
-        program = holder._replace(model=translated(old.model, renaming), places=None)
-        other = translated(Versions(old, new).after_in_old_terms, renaming)
-        yield model, Claims("target", program._replace(fixed=frozenset()), other)
+            yield imported, _claims_at_tip(holder, old, new)
+
+    def _imports_more(self, holder: Program, old: Program) -> bool:
+        """Whether the target has made the file import something else that the base has."""
+        known = {None, *imports(old, self._pairing.base)}
+        return not known.issuperset(map(self._old_path, holder.dependencies[1:]))
 
     def _is_as_at_base(self, holder: Program) -> bool:
         former = self._pairing.former.get(holder.path)
@@ -152,6 +159,12 @@ class Target:
             return {}
         arrived = sorted(self._survey.candidates - pairing.selection.old.candidates)
         return find_moves(gone, load_models(arrived, self._survey))
+
+
+def _claims_at_tip(holder: Program, old: Program, new: Program) -> Claims:
+    renaming = renaming_between(old, holder)
+    program = holder._replace(model=translated(old.model, renaming), places=None, fixed=frozenset())
+    return Claims("target", program, translated(Versions(old, new).after_in_old_terms, renaming))
 
 
 def _wording(program: Program) -> list[str]:

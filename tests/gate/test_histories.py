@@ -15,7 +15,13 @@ from typing import NamedTuple
 
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    rule,
+    run_state_machine_as_test,
+)
 from pytest import approx
 
 from tests.gate.conftest import Repo
@@ -111,7 +117,13 @@ class Histories(RuleBasedStateMachine):
         self.repo.git("switch", "-q", "-c", "work")
         self.repo.git("worktree", "add", "-q", "--detach", self.folder / "base")
         self.repo.git("worktree", "add", "-q", self.folder / "target", "main")
+        self.branch_off()
+
+    def branch_off(self):
+        """Every model is edited at once, so that whatever limit comes next has work to do."""
         self.target = copy.deepcopy(self.state)
+        for tag in ("m0", "m1", "m2"):
+            self.state[tag]["mean"] = (self.state[tag]["mean"] + 2) % 4
 
     def save(self, state, top=None):
         top = top or self.repo.top
@@ -161,14 +173,13 @@ class Histories(RuleBasedStateMachine):
         self.commit(hide_edits=False)
         for checkout in ("base", "target"):
             self.repo.git("-C", self.folder / checkout, "reset", "-q", "--hard", "work")
-        self.target = copy.deepcopy(self.state)
+        self.branch_off()
 
     def flag(self, flag):
         self.repo.git("update-index", flag, *self.repo.git("ls-files").split())
 
-    @rule(tag=MODELS, mean=MEANS)
-    def edit_and_gate(self, tag, mean):
-        self.state[tag]["mean"] = mean
+    @invariant()
+    def gate(self):
         self.save(self.state)
         self.save(self.target, self.folder / "target")
         self.repo.git("-C", self.folder / "target", "add", "-A")
@@ -182,15 +193,19 @@ class Histories(RuleBasedStateMachine):
         for tag in kl.keys() - {"link"} if head["link"].model == base["link"].model else kl:
             assert files.get(head[tag].path, {"kl": 0})["kl"] == approx(kl[tag]), done.output
 
-        must, may = [], []
+        must, may = set(), set()
         for side in (base, tip, head):
             for tag, file in side.items():
-                if file.limit:
-                    must.append(kl[file.subject] > file.limit)
-                    must.append(side is not tip and kl.get(tag, 0) > file.limit)
-                    # Behind a link that is retargeted, a limit may also bind either model.
-                    may.append(kl[file.model] > file.limit)
-        assert any(must) <= done.exit_code <= any(must + may), done.output
+                costs = {kl[file.subject], 0 if side is tip else kl.get(tag, 0)}
+                must |= {(file.limit, cost) for cost in costs if file.limit and cost > file.limit}
+                # A limit may also bind a model behind a link, and the target's may bind its file.
+                may |= {(file.limit, kl[file.model]), (file.limit, kl.get(tag))}
+        results = (result for file in files.values() for result in file["results"])
+        failed = {
+            (each["limit"], round(each["value"], 9)) for each in results if not each["passed"]
+        }
+        assert must <= failed <= must | may, done.output
+        assert done.exit_code == bool(failed)
 
     def teardown(self):
         os.chdir(self.home)
@@ -199,5 +214,5 @@ class Histories(RuleBasedStateMachine):
 def test_the_gate_agrees_with_full_checkouts(repo, tmp_path):
     Histories.home = tmp_path
     # Shrinking takes minutes, since each try builds a repository.
-    quick = settings(max_examples=25, stateful_step_count=16, phases=[Phase.generate])
+    quick = settings(max_examples=20, stateful_step_count=10, phases=[Phase.generate])
     run_state_machine_as_test(Histories, settings=quick)

@@ -97,6 +97,30 @@ def test_the_targets_limit_is_read_in_its_names_and_units(repo, start):
     repo.gate(status=0)
 
 
+def test_the_targets_limit_binds_its_model_though_the_branch_points_its_file_elsewhere(repo, start):
+    (repo.top / "link.gbn").symlink_to("a.gbn")
+    start({"a.gbn": model(), "b.gbn": model(), "limits.gbn": 'import "link.gbn"\n'})
+    repo.write({"a.gbn": model(2), "limits.gbn": 'import "b.gbn"\n'})
+    on_target(repo, {"limits.gbn": limits("link.gbn")})
+    assert exceeded(repo.gate(status=1)) == [approx(KL)]
+
+
+def test_the_targets_limit_binds_a_model_that_it_moved_with_its_table(repo, start):
+    text, table = 'nodes from "a.csv"\n', "name,mean,sd\nA,0,1\n"
+    start({"a.gbn": text, "a.csv": table})
+    repo.edit("a.csv", "A,0", "A,2")
+    on_target(repo, {"new/a.gbn": text + LIMIT, "new/a.csv": table}, "a.gbn", "a.csv")
+    assert exceeded(repo.gate(status=1)) == [approx(KL)]
+
+
+def test_the_targets_limit_binds_a_model_whose_parts_the_branch_joins(repo, start):
+    start({"a.gbn": 'import "part.gbn"\n', "part.gbn": model()})
+    repo.git("rm", "-q", "part.gbn")
+    repo.write({"a.gbn": model(2)})
+    on_target(repo, {"a.gbn": limits("part.gbn")})
+    assert exceeded(repo.gate(status=1)) == [approx(KL)]
+
+
 def test_a_limit_on_a_node_that_only_the_target_has_is_not_silent(repo, start):
     start({"a.gbn": model()})
     child = "node B { intercept = 0, sd = 1 }\narc A -> B = 1\nassert change(mean(B)) < 1\n"
