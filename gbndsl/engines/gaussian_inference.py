@@ -16,8 +16,8 @@ from gbndsl.gaussian.changes import Change, compare
 from gbndsl.gaussian.equations import ancestral, equations, remembered
 from gbndsl.gaussian.forms import CANCELLED
 from gbndsl.gaussian.kl import kl_shares
-from gbndsl.gaussian.posterior import Findings, Posterior
-from gbndsl.gaussian.rounding import terms_before_do
+from gbndsl.gaussian.posterior import Findings, Posterior, unresolved
+from gbndsl.gaussian.rounding import UNIT, terms_before_do
 from gbndsl.limits import overflow
 from gbndsl.model import NO_EVIDENCE, Evidence, GaussianModel, Marginals, Model
 from gbndsl.names import spell_list
@@ -26,6 +26,9 @@ if TYPE_CHECKING:
     from gbndsl.model.events import Event
 
 _ROUNDING_ONLY = 1e-27
+_BLURRED = 0.25  # rounding, in sds
+_TAIL = 8
+_OFF_CENTRE = 100  # sds from 0, past which a threshold that matters is subtracted exactly
 
 
 class GaussianInference:
@@ -74,6 +77,11 @@ class GaussianInference:
         free, means, variances = nodes[~known], moments.means[~known], moments.variances[~known]
         if len(free) == 0:
             return float(tails.holds(event, fixed).item())
+        seen = evidence._replace(observed={**evidence.observed, free[0]: means[0]})
+        places = np.searchsorted(kept, free)
+        if posterior.is_refined:
+            for at, (node, place) in enumerate(zip(free.tolist(), places.tolist(), strict=True)):
+                event, means[at] = _centred(event, node, posterior, place)
         if len(free) == 1:
             return float(tails.one_node(event, free[0], means, variances, fixed)[0])
         if len(free) > 2:
@@ -82,9 +90,8 @@ class GaussianInference:
                 f"a probability can involve at most two uncertain Gaussian nodes, not {names}",
                 hint="add a node for the combination that matters, or count rows from gbnc sample",
             )
-        pair, sd = np.searchsorted(kept, free), math.sqrt(variances[0])
-        slope = posterior.solver.covariance_matrix(pair)[0, 1] / sd
-        seen = evidence._replace(observed={**evidence.observed, free[0]: means[0]})
+        sd = math.sqrt(variances[0])
+        slope = posterior.solver.covariance_matrix(places)[0, 1] / sd
         residual = math.sqrt(self.marginals(free[1:], seen).variances[0])
         return tails.two_nodes(event, (free[0], free[1]), means, sd, slope, residual, fixed)
 
@@ -170,6 +177,22 @@ class GaussianInference:
         from gbndsl.gaussian.regression import refit
 
         return refit(self.model, families)
+
+
+def _centred(event: Event, node: int, posterior: Posterior, place: int) -> tuple[Event, float]:
+    """The event and the node's mean, measured from an origin that costs its sd no digits."""
+    from gbndsl.gaussian import tails
+
+    mean, sd = float(posterior.means[place]), math.sqrt(posterior.variances[place])
+    remainder = float(posterior.remainders[place])
+    form = (np.arange(len(posterior.model)) == place)[:, None] * 1.0
+    doubt = UNIT * posterior.terms(form).sum()
+    gaps = np.abs(tails.edges(event, node) - mean - remainder)
+    if doubt > _BLURRED * sd and ((gaps > 0) & (gaps < doubt + _TAIL * sd)).any():
+        raise unresolved("this probability", posterior.model.names[place])
+    if abs(mean) < _OFF_CENTRE * sd:
+        return event, mean
+    return tails.measured_from(event, node, mean), remainder
 
 
 def _closure(first: GaussianModel, second: GaussianModel, nodes: Ints) -> Ints:

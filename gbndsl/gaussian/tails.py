@@ -45,6 +45,15 @@ def onto_thresholds(event: Event, node: int, values: Floats, terms: Floats | flo
     return np.where(equal_within_rounding(values, nearest, terms), nearest, values)
 
 
+def measured_from(event: Event, node: int, origin: float) -> Event:
+    """The same event, for the node less `origin`."""
+    if isinstance(event, Compound):
+        parts = tuple(measured_from(part, node, origin) for part in event.parts)
+        return event._replace(parts=parts)
+    assert isinstance(event, Threshold)
+    return event._replace(value=event.value - origin) if event.node == node else event
+
+
 def intervals(event: Event, node: int, others: Mapping[int, Floats]) -> list[tuple[float, float]]:
     """Where on this node's line the event holds."""
     cuts = edges(event, node)
