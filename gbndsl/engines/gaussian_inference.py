@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 _ROUNDING_ONLY = 1e-27
 _BLURRED = 0.25  # rounding, in sds
 _TAIL = 8
-_OFF_CENTRE = 100  # sds from 0, past which a threshold that matters is subtracted exactly
 
 
 class GaussianInference:
@@ -190,7 +189,7 @@ def _centred(event: Event, node: int, posterior: Posterior, place: int) -> tuple
     gaps = np.abs(tails.edges(event, node) - mean - remainder)
     if doubt > _BLURRED * sd and ((gaps > 0) & (gaps < doubt + _TAIL * sd)).any():
         raise unresolved("this probability", posterior.model.names[place])
-    if abs(mean) < _OFF_CENTRE * sd:
+    if abs(mean) < tails.OFF_CENTRE * sd:
         return event, mean
     return tails.measured_from(event, node, mean), remainder
 

@@ -10,7 +10,7 @@ from gbndsl.arrays import ROUNDING, Bools, Floats, Ints, equal_within_rounding, 
 from gbndsl.gaussian.equations import parent_terms
 from gbndsl.gaussian.forms import CANCELLED, Forms, unless_cancelled
 from gbndsl.gaussian.posterior import require_finite
-from gbndsl.gaussian.rounding import LAST_BITS, intercept_terms
+from gbndsl.gaussian.rounding import LAST_BITS, intercept_terms, mean_terms
 from gbndsl.kernels import kernel
 from gbndsl.model import GaussianModel
 
@@ -88,6 +88,8 @@ def _exact_terms(first: GaussianModel, second: GaussianModel, rewired: Ints) -> 
     They still count a little, since either intercept may have been worked out from them.
     """
     terms = np.maximum(intercept_terms(first), intercept_terms(second))
+    if second.by_mean.any():
+        terms = np.maximum(terms, mean_terms(first) * second.by_mean)
     direct = ~(first.by_mean | second.by_mean)
     direct[rewired] = False
     own = np.abs(first.locations) + np.abs(second.locations)

@@ -91,6 +91,11 @@ class Moves(NamedTuple):
     def take(self, chosen: Ints | slice) -> Moves:
         return Moves(*(column[chosen] for column in self))
 
+    def scaled(self, factor: float) -> Moves:
+        """For a single target times this factor."""
+        push, pull, drift = (factor * each for each in (self.push, self.pull, self.drift))
+        return self._replace(push=push, pull=pull, drift=drift)
+
     @property
     def before(self) -> Grip:
         return Grip(*self[:3])

@@ -18,7 +18,6 @@ from gbndsl.gaussian.means import conflicts, find_means
 from gbndsl.gaussian.rounding import UNIT, equation_terms, mean_remainders
 from gbndsl.gaussian.solver import Measured
 from gbndsl.gaussian.sweeps import sweep
-from gbndsl.graph import Dag
 from gbndsl.limits import overflow
 from gbndsl.model import Evidence, GaussianModel
 from gbndsl.names import spell, spell_list
@@ -192,7 +191,7 @@ class Posterior:
                 raise unresolved("the log density", model.names[int(np.argmax(doubts))])
 
     def _determined(self) -> list[int] | Ints:
-        """Findings to drop: the last one, by depth and then name, of each relation among them."""
+        """Findings to drop: the last one, in counting order, of each relation among them."""
         nodes, count = self.findings.nodes, self.solver.redundancies
         free = np.ones(len(self.model))
         free[self.findings.observed] = 0
@@ -202,8 +201,7 @@ class Posterior:
         if len(plain):
             return plain
         limits.require_memory(48 * count * len(free), "the density of this redundant evidence")
-        names = [self.model.names[node] for node in nodes.tolist()]
-        order = np.lexsort((names, _depths(dag)[nodes]))
+        order = counting_order(self.model, nodes)
         relations = self.solver.dependence(np.eye(count))[1][order].T
         dropped = []
         for at, relation in enumerate(relations):
@@ -215,10 +213,11 @@ class Posterior:
         return dropped
 
 
-def _depths(dag: Dag) -> Ints:
-    """The most arcs on a path to each node."""
+def counting_order(model: GaussianModel, nodes: Ints) -> Ints:
+    """Sorts these nodes by depth, then by name, so that the order of lines decides nothing."""
+    dag = model.dag
     depths, starts, parents = [0] * dag.node_count, dag.starts.tolist(), dag.parents.tolist()
     for node in dag.order.tolist():
         above = parents[starts[node] : starts[node + 1]]
         depths[node] = max((depths[parent] + 1 for parent in above), default=0)
-    return np.array(depths)
+    return np.lexsort(([model.names[node] for node in nodes.tolist()], np.take(depths, nodes)))

@@ -58,6 +58,13 @@ class Gauge(NamedTuple):
         that the constraint still holds when the edited network is evaluated afresh.
         An edit that blurs the evidence, by the determinant `ratio`, gets a wider margin.
         """
+        if abs(self.mean) > tails.OFF_CENTRE * math.sqrt(self.variance):  # else it moves in jumps
+            quantity = self.quantity
+            if not isinstance(quantity, Moment):
+                quantity = tails.measured_from(quantity, self.node, self.mean)
+            elif quantity.statistic == "mean":
+                bound -= self.mean
+            return self._replace(quantity=quantity, mean=0.0).progress(bound, rising, size)
         sign = 1.0 if rising else -1.0
         scale = (lambda value: value) if isinstance(self.quantity, Moment) else _log_odds
         origin, goal = map(float, sign * scale(np.array([self.value, bound])))

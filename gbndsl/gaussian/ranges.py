@@ -24,9 +24,12 @@ class Dials(NamedTuple):
     moves: Moves
     current: Floats
     is_variance: Bools
+    scale: float = 1.0  # what the target was multiplied by, if `moves` are in its own units
 
     def take(self, chosen: Ints | slice) -> Dials:
-        return Dials(self.moves.take(chosen), self.current[chosen], self.is_variance[chosen])
+        return Dials(
+            self.moves.take(chosen), self.current[chosen], self.is_variance[chosen], self.scale
+        )
 
     def edit(self, steps: Floats) -> tuple[Floats, Floats]:
         """The t and the widening that add these steps to the parameters."""
@@ -43,7 +46,7 @@ class Dials(NamedTuple):
     @property
     def units(self) -> Floats:
         """A step of natural size; infinite for a parameter with no effect."""
-        moves = self.moves
+        moves = self.moves.scaled(1 / self.scale)
         felt = (moves.push != 0) | (moves.pull != 0) | (moves.pull_aside != 0)
         felt |= (moves.drift != 0) | (moves.drift_aside != 0) | (moves.drift_beyond != 0)
         rates = moves.information_after + np.abs(moves.push * moves.strain)

@@ -14,7 +14,7 @@ from gbndsl.gaussian.conditioning import condition
 from gbndsl.gaussian.covariance_form import CovarianceSolver
 from gbndsl.gaussian.effects import SMALL
 from gbndsl.gaussian.equations import equations
-from gbndsl.gaussian.forms import Forms, batches, unless_cancelled
+from gbndsl.gaussian.forms import CANCELLED, Forms, batches, unless_cancelled
 from gbndsl.gaussian.moves import Moves
 from gbndsl.gaussian.posterior import Posterior
 from gbndsl.gaussian.rounding import UNIT
@@ -248,7 +248,10 @@ class JointResponses(Responses):
         pushes, nodes = self._precisions.copy(), np.flatnonzero(self._informed)
         pushes -= np.minimum(self._local.information, pushes)
         nodes = nodes[pushes[nodes] < 1e-3 * self._precisions[nodes]]
-        residuals = self.solver.form_variances(equations(self.model).take(nodes))
+        rows = equations(self.model).take(nodes)
+        terms = rows.absolute().at(np.sqrt(self.solver.variances))
+        # A push that is only rounding would give the other effects an axis of pure noise.
+        residuals = unless_cancelled(self.solver.form_variances(rows), terms**2, CANCELLED**2)
         pushes[nodes] = residuals * self._precisions[nodes] * self._precisions[nodes]
         return pushes
 

@@ -47,8 +47,10 @@ def mean_terms(model: GaussianModel) -> Floats:
 
 def intercept_terms(model: GaussianModel) -> Floats:
     """For each intercept that was, or may have been, found as `mean - sum b mean(parent)`."""
-    means = mean_terms(model) if model.by_mean.any() else np.abs(model.means)
-    return equations(model).absolute().at(means)
+    terms = equations(model).absolute().at(np.abs(model.means))
+    if model.by_mean.any():
+        terms = np.where(model.by_mean, equations(model).absolute().at(mean_terms(model)), terms)
+    return terms
 
 
 def _hidden_terms(model: GaussianModel) -> Floats:

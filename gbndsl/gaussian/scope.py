@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import cached_property
 
 import numpy as np
@@ -48,13 +49,14 @@ class Scope:
             return Posterior(self.model, Findings.of(NO_EVIDENCE))
         return self.posterior
 
-    def responses(self, standardised: bool = True) -> Responses:
+    def responses(self, scale: float | None = None) -> Responses:
+        """A single target is divided by `scale`, if one is given, in place of its sd."""
         context = self.model, self.posterior, self.forced
         if self.targets is None:
             return JointResponses(*context)
         forms, noise = Forms.units(self.targets), self.posterior.variances[self.targets]
-        if not standardised:
-            noise = np.ones(forms.size)
+        if scale:
+            noise = np.full(forms.size, scale * scale)
         elif forms.size > 1:
             from gbndsl.gaussian.triangles import Triangles
 
@@ -69,16 +71,37 @@ class Scope:
 
     def dials(self, standardised: bool = True) -> Dials:
         """Locations, then variances, then arcs."""
-        responses, count = self.responses(standardised), len(self.model)
+        scale = None if standardised else self._target_scale()
+        responses, count = self.responses(scale), len(self.model)
         moves = Moves.joined(responses.locations(), responses.variances(), responses.arcs())
-        return Dials(
-            moves, parameter_values(self.model), np.arange(len(moves.push)) // max(count, 1) == 1
-        )
+        is_variance = np.arange(len(moves.push)) // max(count, 1) == 1
+        dials = Dials(moves, parameter_values(self.model), is_variance)
+        return dials._replace(moves=moves.scaled(scale), scale=scale) if scale else dials
+
+    def _target_scale(self) -> float:
+        """A power of two near the one target's sd, so that dividing by it rounds nothing."""
+        if self.targets is None or not len(self.targets):
+            return 1.0
+        (node,) = self.targets
+        sd = math.sqrt(self.posterior.variances[node]) or self._sizes[node]
+        return math.ldexp(1.0, math.frexp(sd)[1] - 1)
+
+    @cached_property
+    def _sizes(self) -> Floats:
+        """Prior sds. A constant takes the most that its arcs carry over from its neighbours."""
+        model, sizes = self.model, np.sqrt(self.prior.variances)
+        arcs = np.flatnonzero(model.coefficients)
+        ends = model.dag.parents[arcs], model.dag.children[arcs]
+        givers, takers = np.concatenate(ends), np.concatenate(ends[::-1])
+        factors = np.abs(np.append(model.coefficients[arcs], 1 / model.coefficients[arcs]))
+        while (open_ := (sizes[givers] > 0) & (sizes[takers] == 0)).any():
+            carried = np.maximum(sizes[givers[open_]] * factors[open_], np.finfo(float).tiny)
+            np.maximum.at(sizes, takers[open_], carried)
+        return np.where(sizes > 0, sizes, np.where(model.means != 0, np.abs(model.means), 1.0))
 
     def natural_steps(self) -> Floats:
         """A node's prior sd for its location, a variance itself, and a standardised arc of 1."""
-        model, sds = self.model, np.sqrt(self.prior.variances)
-        sizes = np.where(sds > 0, sds, np.where(model.means != 0, np.abs(model.means), 1.0))
+        model, sizes = self.model, self._sizes
         arcs = sizes[model.dag.children] / sizes[model.dag.parents]
         return np.concatenate(
             [sizes, np.where(model.variances > 0, model.variances, sizes**2), arcs]

@@ -11,6 +11,9 @@ import numpy as np
 from gbndsl.arrays import Bools, Floats, equal_within_rounding
 from gbndsl.model.events import INEQUALITIES, Compound, Event, Threshold
 
+OFF_CENTRE = 100
+"""With a mean this many sds from 0, any threshold that matters is subtracted from it exactly."""
+
 _REACH = 39.0  # the density underflows beyond this many sds
 _NARROW = 1e-4
 

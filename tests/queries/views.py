@@ -79,7 +79,10 @@ class View:
         problem, lines = self.problem, []
         means = {node: self.at(node, mean) for node, mean in problem.means.items()}
         for node in problem.nodes:
-            form, location = "mean", means[node] + moved * self.units[node] * (node == problem.edited)
+            form, location = (
+                "mean",
+                means[node] + moved * self.units[node] * (node == problem.edited),
+            )
             if node not in problem.by_mean:
                 parents = [parent for parent, child in problem.arcs if child == node]
                 form = "intercept"
