@@ -115,7 +115,8 @@ class GaussianInference:
         shares, total = np.zeros(len(other.names)), found.total
         shares[change.nodes] = found.values
         if not found.complete:
-            total = self._between("kl", other, change, None, NO_EVIDENCE).value
+            whole = self._between("kl", other, change, None, NO_EVIDENCE)
+            total, found = whole.value, found._replace(notes=whole.notes)
             total = 0.0 if total < _ROUNDING_ONLY else total
             _settle(shares, total, change.nodes, self.model.variances, other.variances)
         return Divergence(total, shares, found.notes)

@@ -198,6 +198,9 @@ class Comparison:
         shifts[rewired, 0] += (
             self._first.equation_terms[rewired] + self._second.equation_terms[rewired]
         )
+        if self._old.redundancies:  # any of the tied equations may hold what the findings miss by
+            tied = self._old.dependence(sign_patterns(self._old.redundancies))[0].any(axis=1)
+            shifts[tied, 0] += self._first.equation_terms[tied]
         sides = (side * sign_patterns(len(side)) for side in (offsets, shifts))
         sizes: Floats = np.abs(self._new.solve(*sides).values).max(axis=1)
         return sizes + growth * np.abs(self._moves)

@@ -87,6 +87,10 @@ def kl_shares(first: GaussianModel, second: GaussianModel, change: Change) -> Sh
         raise overflow(f"the KL at {name}")
     if np.count_nonzero(old) == np.count_nonzero(new) == len(nodes):
         return Shares(shares, float(total), bool(total >= TRUSTED * size))
+    unsure = np.flatnonzero((new == 0) & (rest > 0))
+    if len(unsure):  # a difference of slopes holds their rounding, which only whole equations show
+        whole = sweep(first, equations(second).take(nodes[unsure]), nodes[unsure])[1]
+        rest[unsure[whole == 0]] = 0.0
     moves = (old > 0) & (np.abs(1 + own) > 1e-12)
     broken = (new == 0) & (moves | (rest > 0) | (change.offsets != 0))
     loosened = (old == 0) & (new > 0)

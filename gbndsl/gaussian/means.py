@@ -52,7 +52,7 @@ def find_means(solver: Solver, seen: Floats) -> Means:
         step, misfit, _, _ = solver.solve(offsets, shifts)
         values, remainders = two_sum(values, remainders + step)
         values, sizes = unless_cancelled(values, np.abs(step), LAST_BITS), _largest(step)
-    if shifts is None:
+    if shifts is None and len(nodes) and seen.shape[1] == 1:  # many rows do not repay the passes
         values = unless_cancelled(values, np.abs(prior), LAST_BITS)
         values[nodes[exact]] = seen[exact]
     return Means(values, remainders, misfit, offsets, shifts)

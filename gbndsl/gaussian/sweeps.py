@@ -73,7 +73,7 @@ def _sweep(
     count = len(order)
     place = np.empty(count, dtype=np.int64)
     place[order] = np.arange(count)
-    weights = np.zeros(count)
+    weights, peaks = np.zeros(count), np.zeros(count)  # a peak is the most that a weight has been
     # Blocks of nodes, and blocks of those blocks, that hold a weight: a sweep skips the others.
     waiting = np.zeros((count >> _BLOCK_BITS) + 1, dtype=np.bool_)
     near = np.zeros((len(waiting) >> _BLOCK_BITS) + 1, dtype=np.bool_)
@@ -108,7 +108,8 @@ def _sweep(
                         above = place[parents[arc]]
                         old = weights[above]
                         new = old + weight * coefficients[arc]
-                        weights[above] = 0.0 if abs(new) < CANCELLED * abs(old) else new
+                        peak = peaks[above] = max(abs(old), peaks[above]) if old else 0.0
+                        weights[above] = 0.0 if abs(new) < CANCELLED * peak else new
                         waiting[above >> _BLOCK_BITS] = near[above >> 2 * _BLOCK_BITS] = True
                         lowest = min(lowest, above >> _BLOCK_BITS)
                 waiting[block] = False

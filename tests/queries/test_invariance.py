@@ -118,7 +118,8 @@ class Reader:
     def _log_evidence(self, found, _):
         """A density is per unit of X. If the evidence fixes X there is none."""
         is_free = self.spec.query("variance({X} | {e})".format(**self.words)).value > 0
-        yield "value", found["value"] + is_free * math.log(self.units[self.first])
+        if is_free:
+            yield "value", found["value"] + math.log(self.units[self.first])
 
     def _posterior(self, found, _):
         for node, moments in found["nodes"].items():

@@ -118,3 +118,36 @@ def test_a_deep_chain_of_extends_needs_no_recursion():
         f"scenario s{n + 1} extends s{n} {{ shift mean X1 by 1 }}\n" for n in range(1500)
     )
     assert ask(f"{MACHINE}{chain}scenario s0 {{}}", "mean(X1) under s1500").value == 1501
+
+
+@pytest.mark.parametrize(
+    ("spread", "edit", "words"),
+    [
+        ("variance = 1", "scale sd A by 1e-200", "too small to hold"),
+        ("variance = 1", "set sd A = 1e-200", "too small to hold"),
+        ("variance = 1e-200", "scale variance A by 1e-200", "too small to hold"),
+        ("sd = 1e-100", "scale sd A by 1e-300", "too small to hold"),
+        ("sd = 1", "scale sd A by 1e-160", "too large or too small"),
+        ("variance = 1", "scale sd A by 1e200", "too large to hold"),
+        ("sd = 1", "scale arc A -> B by 1e-200", "too small to hold"),
+        ("sd = 1", "shift mean A by 1", "lost in rounding"),
+    ],
+)
+def test_an_edit_that_doubles_cannot_hold_is_a_mistake(spread, edit, words):
+    text = f"node A {{ mean = 1e17, {spread} }}\nnode B {{ mean = 0, sd = 1 }}\n"
+    (mistake,) = mistakes(f"{text}arc A -> B = 1e-200\nscenario s {{ {edit} }}")
+    assert words in mistake.message
+
+
+@pytest.mark.parametrize(
+    ("spread", "edit", "variance"),
+    [
+        ("variance = 1e300", "scale sd A by 1e-200", 1e-100),
+        ("variance = 1e-300", "scale sd A by 1e200", 1e100),
+        ("variance = 1", "scale sd A by 0", 0),
+        ("sd = 0.1", "shift variance A by -0.01", 0),
+    ],
+)
+def test_an_edit_is_made_wherever_its_result_can_be_held(spread, edit, variance):
+    text = f"node A {{ mean = 0, {spread} }}\nscenario s {{ {edit} }}"
+    assert ask(text, "variance(A) under s").value == approx(variance, rel=1e-14, abs=0)

@@ -118,3 +118,14 @@ def test_a_discrete_parent_of_a_gaussian_node_goes_by_refit():
     text = PATIENTS + "scenario s { remove arc Sex -> Height refit }"
     assert ask(text, "mean(Height | Sex = male) under s").value == approx(171.5)
     assert ask(text, "variance(Height) under s").value == approx(42.5 + 6.5**2)
+
+
+def test_a_row_that_is_set_may_miss_1_only_by_the_rounding_of_its_digits():
+    thirds = WEATHER + "scenario s { set P(Season) = [0.33, 0.33, 0.33] }"
+    assert ask(thirds, "P(Season = wet) under s").value == approx(1 / 3)
+    for edits in (
+        "set P(Leak) = [0.001, 0.9999]",
+        "set P(Season = wet) = 0.001\nset P(Season = dry) = 0.9999",
+    ):
+        with pytest.raises(gbndsl.GbnError, match=r"sum to 1\.0009"):
+            gbndsl.loads(f"{WEATHER}scenario s {{\n{edits}\n}}")
