@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from gbndsl import limits
-from gbndsl.arrays import ROUNDING, Floats, Ints
+from gbndsl.arrays import ROUNDING, AnyArray, Floats, Ints
 from gbndsl.gaussian.changes import Change, compare
 from gbndsl.gaussian.conditioning import condition
 from gbndsl.gaussian.equations import equations
@@ -107,7 +107,7 @@ class Comparison:
         )
         other._old, other._new = solvers
         other._sides = other._sides[0], other._sides[1] * nodes[:, None]
-        other._moves = other._moves * (1 + _jitter(np.arange(len(self._levels)) * math.pi, trial))
+        other._moves *= 1 + _jitter(np.arange(len(self._levels)) * math.pi, trial)
         return other
 
     def _widest_ratio(self) -> tuple[float, str]:
@@ -201,8 +201,8 @@ class Comparison:
         if self._old.redundancies:  # any of the tied equations may hold what the findings miss by
             tied = self._old.dependence(sign_patterns(self._old.redundancies))[0].any(axis=1)
             shifts[tied, 0] += self._first.equation_terms[tied]
-        sides = (side * sign_patterns(len(side)) for side in (offsets, shifts))
-        sizes: Floats = np.abs(self._new.solve(*sides).values).max(axis=1)
+        offsets, shifts = (side * sign_patterns(len(side)) for side in (offsets, shifts))
+        sizes: Floats = np.abs(self._new.solve(offsets, shifts).values).max(axis=1)
         return sizes + growth * np.abs(self._moves)
 
     @cached_property
@@ -258,10 +258,11 @@ class Comparison:
         return first, second, triangles.spread_out(self._sizes, absolute=True)
 
 
-def _jitter(keys: Floats, trial: int) -> Floats:
+def _jitter(keys: AnyArray, trial: int) -> Floats:
     """Relative changes of a few last bits, never 0, fixed by the keys and the trial."""
     waves = np.cos(100 * trial * (keys + 1))
-    return np.copysign(2 * UNIT, waves) * np.where(np.abs(waves) > 0.7, 2, 1)
+    changes: Floats = np.copysign(2 * UNIT, waves) * np.where(np.abs(waves) > 0.7, 2, 1)
+    return changes
 
 
 def _network_kl(first: GaussianModel, second: GaussianModel, sizes: Floats) -> Distance:

@@ -40,7 +40,8 @@ def mean_terms(model: GaussianModel) -> Floats:
         part = _summed_part(model)
         own = np.abs(model.locations) + parent_terms(part).absolute().at(np.abs(model.means))
         inherited = propagate(part, own[:, None] * sign_patterns(len(model)), transposed=False)
-        return np.maximum(own, np.abs(inherited).max(axis=1))
+        terms: Floats = np.maximum(own, np.abs(inherited).max(axis=1))
+        return terms
 
     return model.derived(mean_terms, build)
 
@@ -110,7 +111,8 @@ def accurate_sums(forms: Forms, constants: Floats, points: Floats, remainders: F
     wide = grid[forms.owners]
     leading, constant = (wide + products) - wide, (grid + constants) - grid
     rest = total((products - leading) + errors) + (constants - constant)
-    return (total(leading) + constant) + rest
+    sums: Floats = (total(leading) + constant) + rest
+    return sums
 
 
 def mean_remainders(model: GaussianModel) -> Floats:
@@ -120,7 +122,7 @@ def mean_remainders(model: GaussianModel) -> Floats:
         means = model.means[:, None]
         gaps = accurate_sums(equations(model), -model.locations[:, None], means, 0.0 * means)
         gaps[model.by_mean] = 0.0
-        return -propagate(_summed_part(model), gaps, transposed=False)[:, 0]
+        return propagate(_summed_part(model), -gaps, transposed=False)[:, 0]
 
     return model.derived(mean_remainders, build)
 

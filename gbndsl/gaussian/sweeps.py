@@ -84,7 +84,7 @@ def _sweep(
         for entry in range(form_starts[form], form_starts[form + 1]):
             at = place[form_nodes[entry]]
             weights[at], waiting[at >> _BLOCK_BITS] = form_values[entry], True
-            near[at >> 2 * _BLOCK_BITS] = True
+            near[at >> 2 * _BLOCK_BITS], peaks[at] = True, 0.0
             highest, lowest = max(highest, at >> _BLOCK_BITS), min(lowest, at >> _BLOCK_BITS)
         block = highest
         while block >= lowest:

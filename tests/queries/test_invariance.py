@@ -79,7 +79,7 @@ class Reader:
         }
 
     def answer(self, name, question):
-        """By label. Labels that begin with "at" are of positions on a node's scale."""
+        """By label. Positions begin with "at", and what hangs on the origin ends in "about 0"."""
         expression = question.format(**self.words)
         try:
             if FUNCTIONS[name].compares_versions:
@@ -100,6 +100,9 @@ class Reader:
             new.write_text(f"{edited}assert {expression} < 1e300\n", "utf-8")
             return gbndsl.diff(old, new).to_dict()["files"][0]["results"][0]
 
+    def _is_free(self):
+        return self.spec.query("variance({X} | {e})".format(**self.words)).value > 0
+
     def _position(self, node, value):
         return (float(value) - self.view.origins[node]) / self.units[node]
 
@@ -117,8 +120,7 @@ class Reader:
 
     def _log_evidence(self, found, _):
         """A density is per unit of X. If the evidence fixes X there is none."""
-        is_free = self.spec.query("variance({X} | {e})".format(**self.words)).value > 0
-        if is_free:
+        if self._is_free():
             yield "value", found["value"] + math.log(self.units[self.first])
 
     def _posterior(self, found, _):
@@ -177,9 +179,11 @@ class Reader:
                 yield f"at {key} {name}", 1 / (1 + abs(float(row[key]) - row["current"]) / unit)
 
     def _tune(self, found, _):
+        """An exact node is aimed past the bound by its rounding, which grows with its size."""
         yield "holds", float(found["already_holds"])
+        end = "" if self._is_free() else " about 0"
         for name, unit, row in self._parameters(found):
-            yield f"at {name}", 1 / (1 + abs(row["suggested"] - row["current"]) / unit)
+            yield f"at {name}{end}", 1 / (1 + abs(row["suggested"] - row["current"]) / unit)
 
 
 def differences(plain, other, name):
