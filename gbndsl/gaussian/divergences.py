@@ -179,13 +179,16 @@ class Comparison:
         return ((values - first.means[seen]) - first.remainders[seen])[:, None], shifts[:, None]
 
     @cached_property
+    def _two_ways(self) -> tuple[Floats, Floats]:
+        """The moves as a response, which keeps a slight one's digits, and as a fresh solve."""
+        columns = self._levels, self._first.multipliers, self._change.offsets
+        response = self._response(*(each[:, None] for each in columns))
+        return response[:, 0], self._new.solve(*self._sides).values[:, 0]
+
+    @cached_property
     def _moves(self) -> Floats:
         """The second's posterior means less the first's."""
-        first = self._first
-        moves = self._response(
-            self._levels[:, None], first.multipliers[:, None], self._change.offsets[:, None]
-        )[:, 0]
-        plain, sds = self._new.solve(*self._sides).values[:, 0], np.sqrt(first.variances)
+        (moves, plain), sds = self._two_ways, np.sqrt(self._first.variances)
         agree = np.abs(moves - plain) < 1e-14 * (sds + np.abs(self._levels))
         return np.where((np.abs(plain) <= 1e-3 * sds) & (self._gentle | agree), moves, plain)
 
@@ -195,15 +198,19 @@ class Comparison:
         (nodes, forms, _, _), growth = self._change, CANCELLED / ROUNDING
         offsets, shifts = (growth * np.abs(side) for side in self._sides)
         rewired = nodes[forms.lengths > 0]
-        shifts[rewired, 0] += (
-            self._first.equation_terms[rewired] + self._second.equation_terms[rewired]
-        )
+        terms = np.maximum(self._first.equation_terms, self._second.equation_terms)
+        shifts[rewired, 0] += terms[rewired]
         if self._old.redundancies:  # any of the tied equations may hold what the findings miss by
             tied = self._old.dependence(sign_patterns(self._old.redundancies))[0].any(axis=1)
-            shifts[tied, 0] += self._first.equation_terms[tied]
+            shifts[tied, 0] += terms[tied]
         offsets, shifts = (side * sign_patterns(len(side)) for side in (offsets, shifts))
         sizes: Floats = np.abs(self._new.solve(offsets, shifts).values).max(axis=1)
-        return sizes + growth * np.abs(self._moves)
+        # The dense route can lose four digits more, which shows in how the two ways differ.
+        spans = np.abs(self._levels) + np.abs(self._moves) + np.sqrt(self._first.variances)
+        lost = np.fmin(100 * np.abs(np.subtract(*self._two_ways)), 100 * CANCELLED * spans)
+        unseen = UNIT * (np.abs(self._first.means) + np.abs(self._levels))
+        sizes += growth * np.abs(self._moves) + (lost + unseen) / ROUNDING
+        return sizes
 
     @cached_property
     def _gentle(self) -> bool:

@@ -71,9 +71,7 @@ class Gauge(NamedTuple):
 
         def progress(moved: Floats, widened: Floats, ratio: Floats) -> Floats:
             margin = _MARGIN * np.clip(np.sqrt(np.maximum(ratio, 1 / ratio)), 1.0, 1e4)
-            slack = margin * (
-                math.sqrt(self.variance) + np.abs(moved) + size * (LAST_BITS / _MARGIN)
-            )
+            slack = margin * (math.sqrt(self.variance) + np.abs(moved)) + LAST_BITS * size
             means = self.mean + moved + slack * np.array([[-1.0], [1.0]])
             slack = margin * (self.variance + np.abs(widened))
             variances = self.variance + widened + slack * np.array([[[-1.0]], [[1.0]]])

@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from gbndsl.arrays import Floats
+from gbndsl.arrays import ROUNDING, Floats
 from gbndsl.gaussian.equations import equations, parent_terms
 from gbndsl.gaussian.forms import Forms
 from gbndsl.gaussian.sweeps import propagate
@@ -50,7 +50,8 @@ def intercept_terms(model: GaussianModel) -> Floats:
     """For each intercept that was, or may have been, found as `mean - sum b mean(parent)`."""
     terms = equations(model).absolute().at(np.abs(model.means))
     if model.by_mean.any():
-        terms = np.where(model.by_mean, equations(model).absolute().at(mean_terms(model)), terms)
+        inherited = equations(model).absolute().at(mean_terms(model)) * model.by_mean
+        terms = np.maximum(terms, inherited * (2 * LAST_BITS / ROUNDING))  # arithmetic alone
     return terms
 
 
