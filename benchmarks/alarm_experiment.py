@@ -14,13 +14,12 @@ import numpy as np
 
 import gbndsl
 from benchmarks.harness import CORPUS
-from gbndsl.engines import rows_for
-from gbndsl.learning.building import fitted
-from gbndsl.learning.combination import Committee, error_record
-from gbndsl.learning.evolution import PAPER, Evolution, species
-from gbndsl.learning.execution import Interruption, executor, run_all
-from gbndsl.learning.prediction_scores import StateScore
-from gbndsl.learning.problem import Problem, arcs_of
+from gbndsl.inference import rows_for
+from gbndsl.learning.ensembles import Committee, StateScore, error_record
+from gbndsl.learning.learner import fitted
+from gbndsl.learning.search.evolution import PAPER, Evolution, species
+from gbndsl.learning.search.execution import Interruption, executor, run_all
+from gbndsl.learning.search.problem import SearchProblem, arcs_of
 from gbndsl.learning.settings import Settings
 from gbndsl.model import Model
 from gbndsl.model.dataset import MISSING_STATE, DataSet
@@ -42,7 +41,7 @@ PLOTTED = (
 
 def contenders(train: DataSet, seed: int, generations: int) -> tuple[dict[str, Committee], list]:
     """Everything that is learned, from the training rows alone; and the two runs' diversity."""
-    problem, paper = Problem(train, score="dpsm"), PAPER._replace(generations=generations)
+    problem, paper = SearchProblem(train, score="dpsm"), PAPER._replace(generations=generations)
     runs = [
         Evolution(np.random.default_rng(seed), settings)
         for settings in (paper._replace(radius=0), paper)

@@ -20,7 +20,7 @@ from benchmarks.harness import (
     run_process,
 )
 from benchmarks.shapes import window
-from gbndsl.api.networks import network_of
+from gbndsl.app.api.networks import network_of
 
 MILLION = 1_000_000
 ALARM = CORPUS / "discrete/alarm.bif.gz"

@@ -17,12 +17,12 @@ import pytoulbar2
 
 import gbndsl
 from benchmarks.harness import CORPUS, Row, agree, best_time
-from gbndsl import kernels
-from gbndsl.api.labels import spelt
-from gbndsl.api.networks import network_of
-from gbndsl.discrete import tree
+from gbndsl.app.api.labels import spelt
+from gbndsl.app.api.networks import network_of
+from gbndsl.core import kernels
+from gbndsl.core.names import spell, spell_state
+from gbndsl.inference.discrete import junction_tree as tree
 from gbndsl.model.discrete import DiscreteModel
-from gbndsl.names import spell, spell_state
 
 NETWORKS = ["alarm", "hepar2", "andes", "pigs", "pathfinder", "munin", "diabetes", "munin1", "link"]
 PEER_SECONDS = 20

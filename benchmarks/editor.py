@@ -10,10 +10,10 @@ import numpy as np
 
 from benchmarks.harness import Row, best_time
 from benchmarks.shapes import window
-from gbndsl.diagnostics import SourceText
-from gbndsl.frontend.writer import write_model
-from gbndsl.graph import Dag
-from gbndsl.lsp.project import Project
+from gbndsl.app.lsp.project import Project
+from gbndsl.compiler.writing.text import write_model
+from gbndsl.core.dag import Dag
+from gbndsl.core.diagnostics import SourceText
 from gbndsl.model.discrete import DiscreteModel
 from gbndsl.syntax.formatter import format_text
 from gbndsl.syntax.generate import load_grammar

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarks.harness import GBNC, Row, agree, process_time, run_process
 from benchmarks.shapes import window
-from gbndsl.frontend.writer import write_model
+from gbndsl.compiler.writing.text import write_model
 
 
 def rows():

@@ -17,7 +17,7 @@ from scipy.linalg import lapack, solve_triangular
 import gbndsl
 from benchmarks import shapes
 from benchmarks.harness import Row, agree, best_time, peak_memory, run_process
-from gbndsl.graph import Dag
+from gbndsl.core.dag import Dag
 from gbndsl.model import GaussianModel
 
 KL_TARGETS = {100: 2, 1_000: 50, 10_000: 5_000}

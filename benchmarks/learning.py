@@ -21,13 +21,13 @@ from benchmarks.harness import (
     run_process,
 )
 from benchmarks.shapes import window
-from gbndsl.data.reader import read_dataset
-from gbndsl.engines import inference_for, rows_for
-from gbndsl.graph.equivalence import structural_distance
-from gbndsl.learning import chromosomes
-from gbndsl.learning.building import fitted
-from gbndsl.learning.problem import Constraints, arcs_of, dag_of
-from gbndsl.learning.scorer import FamilyScorer
+from gbndsl.core.independence import structural_distance
+from gbndsl.inference import inference_for, rows_for
+from gbndsl.io.tables.reader import read_dataset
+from gbndsl.learning.learner import fitted
+from gbndsl.learning.scores.scorer import FamilyScorer
+from gbndsl.learning.search import evolution as chromosomes
+from gbndsl.learning.search.problem import Constraints, arcs_of, dag_of
 from gbndsl.model.dataset import DataSet
 from gbndsl.model.evidence import NO_EVIDENCE
 

@@ -17,7 +17,7 @@ from benchmarks.harness import (
     run_process,
 )
 from benchmarks.shapes import window
-from gbndsl.frontend.writer import write_model
+from gbndsl.compiler.writing.text import write_model
 
 BNLEARN_MACHINE = """
 suppressMessages(library(bnlearn))

@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gbndsl.arrays import Ints
-from gbndsl.graph import Dag
+from gbndsl.core.arrays import Ints
+from gbndsl.core.dag import Dag
 from gbndsl.model import GaussianModel
 
 

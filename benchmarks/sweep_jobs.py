@@ -135,9 +135,9 @@ def write_files(kind, shape, size, jobs):
     """Write what these jobs read, and words.json for their templates, into the current folder."""
     import gbndsl
     from benchmarks.sweep_networks import network, nudged
-    from gbndsl.api.convert import save
-    from gbndsl.api.networks import network_of
-    from gbndsl.frontend.writer import write_model
+    from gbndsl.app.api.files import save
+    from gbndsl.app.api.networks import network_of
+    from gbndsl.compiler.writing.text import write_model
 
     model = network(kind, shape, size)
     words, seen = _choices(model)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gbndsl.graph import Dag
+from gbndsl.core.dag import Dag
 from gbndsl.model.discrete import DiscreteModel
 from gbndsl.model.gaussian import GaussianModel
 from gbndsl.model.mixed import MixedModel, Switch

@@ -18,10 +18,10 @@ import atheris
 
 def main(suffix, options):
     with atheris.instrument_imports(include=["gbndsl"]):
-        from gbndsl import formats
-        from gbndsl.diagnostics import GbnError
-        from gbndsl.frontend.loader import load
-        from tests.formats.support import assert_read_or_refused, seeds
+        from gbndsl.compiler.loader import load
+        from gbndsl.core.diagnostics import GbnError
+        from gbndsl.io import formats
+        from tests.io.formats.support import assert_read_or_refused, seeds
         from tests.support import SPECS
 
         for each in formats.FORMATS:

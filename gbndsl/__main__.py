@@ -1,3 +1,3 @@
-from gbndsl.cli import main
+from gbndsl.app.cli import main
 
 main()

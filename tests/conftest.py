@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from gbndsl import kernels
+from gbndsl.core import kernels
 
 settings.register_profile(
     "seeded",

@@ -21,6 +21,6 @@ def expected_values(kind):
 
 def gbnc(*arguments):
     """Run the command in this process. The result has exit_code, stdout and stderr."""
-    from gbndsl.cli.group import cli
+    from gbndsl.app.cli.group import cli
 
     return CliRunner().invoke(cli, list(map(str, arguments)), catch_exceptions=False)

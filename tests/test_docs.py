@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import gbndsl
-from gbndsl.diagnostics import SourceText
+from gbndsl.core.diagnostics import SourceText
 from gbndsl.syntax.parser import parse
 from tests.support import ROOT, SPECS
 

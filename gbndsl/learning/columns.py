@@ -1,4 +1,4 @@
-"""Columns that a network cannot be learned over as they stand."""
+"""A table's columns as a search needs them: those it cannot use, and one order for the rest."""
 
 from __future__ import annotations
 
@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl import limits
-from gbndsl.arrays import AnyArray, Bools
-from gbndsl.diagnostics import Diagnostic, GbnError
+from gbndsl.core import limits
+from gbndsl.core.arrays import AnyArray, Bools, Ints
+from gbndsl.core.diagnostics import Diagnostic, GbnError
+from gbndsl.core.names import spell, spell_list
+from gbndsl.learning.search.problem import Constraints
 from gbndsl.model import Model
 from gbndsl.model.dataset import MISSING_STATE, DataSet, absent
-from gbndsl.names import spell, spell_list
 
 FEWEST_ROWS = 3
 _FEWEST_NUMBERS = 10
@@ -119,3 +120,31 @@ def with_states_of(data: DataSet, model: Model) -> DataSet:
             codes = np.array([*map(merged.index, states[node]), MISSING_STATE], dtype=np.int32)
             states[node], columns[node] = merged, codes[columns[node]]
     return DataSet(data.names, tuple(states), tuple(columns))
+
+
+class Arrangement:
+    """`data` has the columns by name. The methods put what is found back in the table's order.
+
+    Rows are sorted too if `draws_rows`: scores are sums, so only random draws see their order.
+    """
+
+    def __init__(self, table: DataSet, draws_rows: bool) -> None:
+        order = np.array(sorted(range(len(table.names)), key=table.names.__getitem__))
+        self._places = np.argsort(order)
+        self.data = _with_columns(table, order)
+        if draws_rows:
+            self.data = self.data.take(np.lexsort(self.data.columns[::-1]))
+
+    def restored_data(self, data: DataSet) -> DataSet:
+        return _with_columns(data, self._places)
+
+    def restored_arcs(self, arcs: Bools) -> Bools:
+        return arcs[np.ix_(self._places, self._places)]
+
+    def restored_constraints(self, constraints: Constraints) -> Constraints:
+        required, allowed, most = constraints
+        return Constraints(self.restored_arcs(required), self.restored_arcs(allowed), most)
+
+
+def _with_columns(data: DataSet, nodes: Ints) -> DataSet:
+    return DataSet._make(tuple(field[node] for node in nodes.tolist()) for field in data)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 from numpy.random import Generator
 
-from gbndsl.arrays import AnyArray, Bools, Floats
-from gbndsl.engines import rows_for
-from gbndsl.learning.fit.squares import solve, triangular
-from gbndsl.learning.regression_scores import standardised
+from gbndsl.core.arrays import AnyArray, Bools, Floats
+from gbndsl.inference import rows_for
+from gbndsl.learning.fit.least_squares import solve, triangular
+from gbndsl.learning.scores.regressions import standardised
 from gbndsl.model import Model
 from gbndsl.model.dataset import DataSet, absent
 

@@ -1,4 +1,4 @@
-"""A whole learning run: fill the gaps, search, and choose the graphs to keep."""
+"""A whole learning run: fill the gaps, search, and fit the graphs that are kept."""
 
 from __future__ import annotations
 
@@ -8,20 +8,23 @@ from typing import NamedTuple, cast
 import numpy as np
 from numpy.random import Generator
 
-from gbndsl.arrays import Bools
-from gbndsl.diagnostics import GbnError
-from gbndsl.learning.bootstrap import Replicate
-from gbndsl.learning.building import fitted
-from gbndsl.learning.climbing import HillClimb, TabuSearch
-from gbndsl.learning.evolution import Evolution, species
-from gbndsl.learning.exact import MOST_EXACT_NODES, ExactSearch
-from gbndsl.learning.execution import Interruption, executor, run_all
+from gbndsl.core.arrays import Bools, Ints
+from gbndsl.core.dag import Dag
+from gbndsl.core.diagnostics import GbnError
+from gbndsl.learning.fit.fitting import DEFAULT_PRIOR, Fit, fit
 from gbndsl.learning.imputation import filled_from, without_idle_parents
-from gbndsl.learning.orders import OrderSearch
-from gbndsl.learning.problem import Problem, Search
-from gbndsl.learning.scorer import kind_of
+from gbndsl.learning.scores.scorer import kind_of
+from gbndsl.learning.search.climbing import HillClimb, TabuSearch
+from gbndsl.learning.search.evolution import Evolution, species
+from gbndsl.learning.search.exact import MOST_EXACT_NODES, ExactSearch
+from gbndsl.learning.search.execution import Interruption, executor, run_all
+from gbndsl.learning.search.orders import OrderSearch
+from gbndsl.learning.search.problem import Constraints, Replicate, Search, SearchProblem, dag_of
 from gbndsl.learning.settings import Settings
+from gbndsl.model import GaussianModel, Model
 from gbndsl.model.dataset import DataSet
+from gbndsl.model.discrete import DiscreteModel
+from gbndsl.model.mixed import MixedModel, Switch
 
 _FILLING_ROUNDS = 5
 _MOST_FILLING_ROUNDS = 100
@@ -35,6 +38,50 @@ _EFFORTS = {  # restarts; patience times columns squared; the rows past which th
 }
 
 
+def fitted(data: DataSet, arcs: Bools, prior: float = DEFAULT_PRIOR) -> Model:
+    return fit_graph(data, arcs, prior, lambda done: None).model
+
+
+def fit_graph(data: DataSet, arcs: Bools, prior: float, on_iteration: Callable[[int], None]) -> Fit:
+    return fit(unfitted(data, arcs), data, prior=prior, strict=False, on_iteration=on_iteration)
+
+
+def unfitted(data: DataSet, arcs: Bools) -> Model:
+    """The network with this graph, and no numbers yet."""
+    sizes = np.array([len(states) for states in data.states])
+    discrete, gaussian = np.flatnonzero(sizes), np.flatnonzero(sizes == 0)
+    if not len(gaussian):
+        return _tables(data, arcs, discrete)
+    dag = dag_of(arcs[np.ix_(gaussian, gaussian)])
+    unknown = np.full(len(gaussian), np.nan)
+    names = [data.names[node] for node in gaussian]
+    equations = GaussianModel(names, dag, np.full(dag.arc_count, np.nan), unknown, unknown)
+    if not len(discrete):
+        return equations
+    switches = {}
+    for node, marks in enumerate(arcs[np.ix_(gaussian, discrete)]):
+        if marks.any():
+            rows = np.full(sizes[discrete[marks]], np.nan)
+            coefficients = np.full((*rows.shape, len(dag.parents_of(node))), np.nan)
+            switches[node] = Switch(tuple(np.flatnonzero(marks).tolist()), rows, coefficients, rows)
+    return MixedModel(data.names, _tables(data, arcs, discrete), equations, switches)
+
+
+def _tables(data: DataSet, arcs: Bools, nodes: Ints) -> DiscreteModel:
+    dag, states = dag_of(arcs[np.ix_(nodes, nodes)]), [data.states[node] for node in nodes]
+    tables = [
+        np.full([len(states[member]) for member in (*dag.parents_of(node), node)], np.nan)
+        for node in range(len(nodes))
+    ]
+    return DiscreteModel([data.names[node] for node in nodes], dag, states, tables)
+
+
+def imposed_arcs(dag: Dag, constraints: Constraints) -> Bools:
+    """The arcs whose direction comes from the constraints or the kinds of their ends."""
+    required, allowed, _ = constraints
+    return np.asarray((required | ~allowed.T)[dag.children, dag.parents])
+
+
 class Found(NamedTuple):
     """`graphs` has one graph unless an ensemble was asked for; the best comes first."""
 
@@ -45,7 +92,7 @@ class Found(NamedTuple):
 
 
 def find(
-    problem: Problem,
+    problem: SearchProblem,
     settings: Settings,
     interruption: Interruption,
     on_progress: Callable[[float], None] = lambda share: None,
@@ -82,7 +129,7 @@ def find(
     return Found([graphs[k] for k in kept], [scores[k] for k in kept], settings.search, interrupted)
 
 
-def _completed(settings: Settings, problem: Problem) -> Settings:
+def _completed(settings: Settings, problem: SearchProblem) -> Settings:
     size, search = problem.size, settings.search
     if search == "auto":
         steps = size * 2.0 ** (min(size, 64) - 1) * problem.scorer.family_steps
@@ -105,7 +152,7 @@ def _completed(settings: Settings, problem: Problem) -> Settings:
     )
 
 
-def _effort(problem: Problem) -> tuple[int, int]:
+def _effort(problem: SearchProblem) -> tuple[int, int]:
     """Restarts and patience, which fall as a family grows dearer to score."""
     restarts, budget, cheap_rows = _EFFORTS[kind_of(problem.data)]
     patience = int(min(budget / max(problem.data.row_count / cheap_rows, 1) / problem.size**2, 100))
@@ -125,8 +172,8 @@ def _search(settings: Settings, generator: Generator, climbs_first: bool) -> Sea
 
 
 def refilled(
-    problem: Problem, data: DataSet, generator: Generator, interruption: Interruption
-) -> Problem:
+    problem: SearchProblem, data: DataSet, generator: Generator, interruption: Interruption
+) -> SearchProblem:
     """Stochastic structural EM: learn from the filled rows, then fill `data` from what was learned.
 
     The problem holds a first filling, and the one returned holds the last. A round

@@ -6,7 +6,7 @@ import sys
 import zlib
 from collections.abc import Callable
 
-from gbndsl.kernels import Arguments, Kernel, Returned, kernel
+from gbndsl.core.kernels import Arguments, Kernel, Returned, kernel
 
 
 def kernel_using(

@@ -7,11 +7,11 @@ from collections.abc import Collection, Hashable, Mapping
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
-from gbndsl import limits
-from gbndsl.diagnostics import GbnError, suggest
-from gbndsl.learning.evolution import DISTANCES, PAPER, Breeding
+from gbndsl.core import limits
+from gbndsl.core.diagnostics import GbnError, suggest
 from gbndsl.learning.fit.fitting import DEFAULT_PRIOR
-from gbndsl.learning.scorer import SCORES
+from gbndsl.learning.scores.scorer import SCORES
+from gbndsl.learning.search.evolution import DISTANCES, PAPER, Breeding
 from gbndsl.model.dataset import DataSet
 
 SEARCHES = {

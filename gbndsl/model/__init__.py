@@ -1,10 +1,9 @@
 """Networks as labelled arrays, with evidence, data sets and result records."""
 
-from gbndsl.model.base import Model
 from gbndsl.model.evidence import NO_EVIDENCE, Evidence, Reading
 from gbndsl.model.gaussian import GaussianModel
-from gbndsl.model.marginals import Marginals, Moments
-from gbndsl.model.results import Result, Table
+from gbndsl.model.nodes import Model
+from gbndsl.model.results import Marginals, Moments, Result, Table
 
 __all__ = [
     "NO_EVIDENCE",

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.arrays import AnyArray, Bools
+from gbndsl.core.arrays import AnyArray, Bools
 
 MISSING_STATE = -1
 

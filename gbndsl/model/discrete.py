@@ -8,12 +8,12 @@ from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from gbndsl import limits
-from gbndsl.arrays import Floats, Ints, frozen
-from gbndsl.diagnostics import GbnError
-from gbndsl.graph import Dag
-from gbndsl.model.base import Model
-from gbndsl.names import spell, spell_count
+from gbndsl.core import limits
+from gbndsl.core.arrays import Floats, Ints, frozen
+from gbndsl.core.dag import Dag
+from gbndsl.core.diagnostics import GbnError
+from gbndsl.core.names import spell, spell_count
+from gbndsl.model.nodes import Model
 
 
 class NoisyMax(NamedTuple):

@@ -1,12 +1,16 @@
-"""What is known or forced, by node index."""
+"""What a question is given and what it asks about, by node index: evidence, events and moments."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from operator import ge, gt, le, lt
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, cast
 
-from gbndsl.arrays import Floats
+from gbndsl.core.arrays import Bools, Floats, Ints
+
+Inequality: TypeAlias = Literal["<", "<=", ">", ">="]
+INEQUALITIES: dict[str, Callable[[Any, Any], Any]] = {"<": lt, "<=": le, ">": gt, ">=": ge}
 
 
 class Reading(NamedTuple):
@@ -39,3 +43,76 @@ class Evidence(NamedTuple):
 
 
 NO_EVIDENCE = Evidence()
+
+
+class InState(NamedTuple):
+    node: int
+    state: int
+
+
+class Threshold(NamedTuple):
+    """A Gaussian node on one side of a value."""
+
+    node: int
+    operator: Inequality
+    value: float
+
+
+class Compound(NamedTuple):
+    """`not` has one part."""
+
+    connective: Literal["and", "or", "not"]
+    parts: tuple[Event, ...]
+
+
+Event: TypeAlias = InState | Threshold | Compound
+
+
+class Moment(NamedTuple):
+    statistic: Literal["mean", "variance", "sd"]
+    node: int
+
+
+Quantity: TypeAlias = Event | Moment
+"""An event stands for its probability."""
+
+
+class Constraint(NamedTuple):
+    quantity: Quantity
+    operator: Inequality
+    bound: float
+
+
+def nodes_of(quantity: Quantity) -> list[int]:
+    """The distinct nodes that a quantity depends on, as first named."""
+    if isinstance(quantity, Compound):
+        return list(dict.fromkeys(node for part in quantity.parts for node in nodes_of(part)))
+    return [quantity.node]
+
+
+Asked = TypeVar("Asked", bound=Quantity)
+
+
+def evidence_within(evidence: Evidence, inside: Bools, position: Ints) -> Evidence:
+    """The findings on the nodes inside, with each node at its position."""
+    observed, forced, readings, likelihoods = evidence
+    return Evidence(
+        {int(position[node]): value for node, value in observed.items() if inside[node]},
+        {int(position[node]): value for node, value in forced.items() if inside[node]},
+        tuple(
+            each._replace(node=int(position[each.node])) for each in readings if inside[each.node]
+        ),
+        {int(position[node]): each for node, each in likelihoods.items() if inside[node]},
+    )
+
+
+def quantity_within(quantity: Asked, position: Ints) -> Asked:
+    own: Quantity = quantity
+    if isinstance(own, Compound):
+        parts = tuple(quantity_within(part, position) for part in own.parts)
+        return cast(Asked, own._replace(parts=parts))
+    return cast(Asked, own._replace(node=int(position[own.node])))
+
+
+def nodes_in(evidence: Evidence) -> list[int]:
+    return [*evidence.settled, *evidence.likelihoods, *(each.node for each in evidence.readings)]

@@ -8,10 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from gbndsl.arrays import Bools, Floats, Ints, frozen
-from gbndsl.graph import Dag
-from gbndsl.kernels import kernel
-from gbndsl.model.base import Model
+from gbndsl.core.arrays import Bools, Floats, Ints, frozen
+from gbndsl.core.dag import Dag
+from gbndsl.core.kernels import kernel
+from gbndsl.model.nodes import Model
 
 
 class GaussianModel(Model):

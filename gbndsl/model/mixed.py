@@ -8,11 +8,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from gbndsl.arrays import Floats, Ints, frozen
-from gbndsl.graph import Dag
-from gbndsl.model.base import Model
+from gbndsl.core.arrays import Floats, Ints, frozen
+from gbndsl.core.dag import Dag
 from gbndsl.model.discrete import DiscreteModel
 from gbndsl.model.gaussian import GaussianModel
+from gbndsl.model.nodes import Model
 
 
 class Switch(NamedTuple):

@@ -5,9 +5,9 @@ from __future__ import annotations
 from enum import IntEnum
 from typing import NamedTuple
 
-from gbndsl.arrays import Ints
-from gbndsl.model.base import Model
-from gbndsl.names import spell, spell_conditions, spell_state
+from gbndsl.core.arrays import Ints
+from gbndsl.core.names import spell, spell_conditions, spell_state
+from gbndsl.model.nodes import Model
 
 
 class Kind(IntEnum):

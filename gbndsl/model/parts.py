@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.arrays import indices
-from gbndsl.graph import Dag
-from gbndsl.model.base import Model
+from gbndsl.core.arrays import indices
+from gbndsl.core.dag import Dag
 from gbndsl.model.discrete import DiscreteModel
 from gbndsl.model.gaussian import GaussianModel
 from gbndsl.model.mixed import MixedModel, Switch
+from gbndsl.model.nodes import Model
 
 
 class Parts(NamedTuple):

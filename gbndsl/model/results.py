@@ -1,17 +1,99 @@
-"""The record that every query yields and every output format renders."""
+"""The records that every query yields and every output format renders."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import islice
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from gbndsl.arrays import AnyArray
-from gbndsl.diagnostics import Span
-from gbndsl.model.marginals import Marginals, Moments
+from gbndsl.core.arrays import AnyArray, Floats, Ints
+from gbndsl.core.diagnostics import Diagnostic, Span, errors_among
+from gbndsl.core.names import normalise
+from gbndsl.core.pickling import Uncached
+from gbndsl.model.nodes import Model
+
+_NOTHING: Floats = np.empty(0)
+Column: TypeAlias = Sequence[Any] | AnyArray
+
+
+class Distribution(dict[Any, float]):
+    """The probability of each of a node's states, unless it is a Gaussian node's `Moments`."""
+
+    @property
+    def mean(self) -> float:
+        return self._moment("mean")
+
+    @property
+    def variance(self) -> float:
+        return self._moment("variance")
+
+    @property
+    def sd(self) -> float:
+        return math.sqrt(self._moment("variance"))
+
+    def _moment(self, key: str) -> float:
+        raise AttributeError(f"a discrete node has no {key}; look up one of its states")
+
+
+class Moments(Distribution):
+    """A Gaussian node's `mean` and `variance`, by key or by attribute."""
+
+    def _moment(self, key: str) -> float:
+        return self[key]
+
+
+class Marginals(Uncached, Mapping[str, Distribution]):
+    """Maps a node's name to its `Moments`, or to the probability of each of its states.
+
+    `means` and `variances` follow the Gaussian ones among `nodes`; `probabilities` holds the
+    discrete ones' distributions end to end.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        nodes: Ints,
+        means: Floats = _NOTHING,
+        variances: Floats = _NOTHING,
+        probabilities: Floats = _NOTHING,
+    ) -> None:
+        self.model = model
+        self.nodes = nodes
+        self.means = means
+        self.variances = variances
+        self.probabilities = probabilities
+
+    @cached_property
+    def _starts(self) -> dict[str, tuple[int, int]]:
+        """Each node's index, and where its numbers are in `means` or in `probabilities`."""
+        places, names, moments, entries = {}, self.model.names, 0, 0
+        sizes = self.model.cardinalities[self.nodes].tolist()
+        for node, size in zip(self.nodes.tolist(), sizes, strict=True):
+            places[names[node]] = node, entries if size else moments
+            moments, entries = moments + (not size), entries + size
+        return places
+
+    @cached_property
+    def _listed(self) -> list[float]:
+        return list(self.probabilities.tolist())
+
+    def __getitem__(self, name: str) -> Distribution:
+        node, start = self._starts.get(name) or self._starts[normalise(name)]
+        states = self.model.states_of(node)
+        if not states:
+            return Moments(mean=float(self.means[start]), variance=float(self.variances[start]))
+        return Distribution(zip(states, self._listed[start : start + len(states)], strict=True))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._starts)
+
+    def __len__(self) -> int:
+        return len(self.nodes)
 
 
 class LazyColumn(Sequence[Any]):
@@ -35,9 +117,6 @@ class LazyColumn(Sequence[Any]):
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy is a list, since the function may hold anything."""
         return list, (list(self),)
-
-
-Column: TypeAlias = Sequence[Any] | AnyArray
 
 
 class Table(Sequence[dict[str, Any]]):
@@ -112,3 +191,30 @@ def unused_key(key: str, taken: Container[str]) -> str:
     while key in taken:
         key += "'"
     return key
+
+
+class FileResults(NamedTuple):
+    path: str
+    results: tuple[Result, ...] = ()
+
+
+class Outcome(NamedTuple):
+    """`files` are those that compiled. An error in `diagnostics` means something did not run."""
+
+    files: tuple[FileResults, ...] = ()
+    diagnostics: tuple[Diagnostic, ...] = ()
+
+    @property
+    def results(self) -> list[Result]:
+        return [result for file in self.files for result in file.results]
+
+    @property
+    def passed(self) -> bool:
+        return self.exit_status == 0
+
+    @property
+    def exit_status(self) -> int:
+        """0: all held; 1: an assertion failed; 2: something could not be evaluated."""
+        if errors_among(self.diagnostics):
+            return 2
+        return int(any(result.passed is False for result in self.results))

@@ -6,12 +6,12 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from gbndsl.diagnostics import Diagnostic, Span, printable
+from gbndsl.core.diagnostics import Diagnostic, Span, printable
+from gbndsl.core.sources import repository_root
 from gbndsl.model import Result
-from gbndsl.model.outcome import Outcome
+from gbndsl.model.results import Outcome
+from gbndsl.report.blocks import render_text
 from gbndsl.report.layout import headline, result_blocks, status_of
-from gbndsl.report.text import render_text
-from gbndsl.sources.reading import repository_root
 
 _GITHUB_LEVELS = {"error": "error", "fail": "error", "warning": "warning", "notice": "notice"}
 _JUNIT_ELEMENTS = {"error": "error", "fail": "failure", "skip": "skipped"}

@@ -7,9 +7,9 @@ from itertools import accumulate
 
 from markupsafe import Markup
 
+from gbndsl.analysis.queries.assertions import Claim
 from gbndsl.model import Result
-from gbndsl.queries.assertions import Claim
-from gbndsl.report.blocks import Block, Cells, Code, Grid, Heading
+from gbndsl.report.blocks import Block, Cells, Code, Heading, TableBlock
 from gbndsl.report.layout import USUAL_ROWS, RowLimits, result_blocks
 from gbndsl.report.markup import joined, tag
 from gbndsl.report.pictures.bars import bars_for
@@ -29,7 +29,9 @@ def render_result(
         from gbndsl.report.pictures.surfaces import grid_figure
 
         parts = [
-            tag("details", tag("summary", "Values"), part) if isinstance(block, Grid) else part
+            tag("details", tag("summary", "Values"), part)
+            if isinstance(block, TableBlock)
+            else part
             for block, part in zip(blocks, parts, strict=True)
         ]
         parts.insert(0, grid_figure(result, claim))
@@ -39,7 +41,7 @@ def render_result(
 def element(block: Block, function: str = "") -> Markup:
     if isinstance(block, Heading):
         return _heading(block)
-    if isinstance(block, Grid):
+    if isinstance(block, TableBlock):
         return _table(block, function)
     return tag("pre" if isinstance(block, Code) else "p", block.text)
 
@@ -52,7 +54,7 @@ def _heading(heading: Heading) -> Markup:
     return tag("p", badge, text, place, class_="title" if heading.level == 1 else "answer")
 
 
-def _table(grid: Grid, function: str) -> Markup:
+def _table(grid: TableBlock, function: str) -> Markup:
     headers = [tag("th", each.header, scope="col", class_=_kind(each)) for each in grid.columns]
     columns = [list(_cells(each)) for each in grid.columns]
     if bars := bars_for(grid, function):

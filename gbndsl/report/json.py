@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from gbndsl.diagnostics import Diagnostic, Span
+from gbndsl.core.diagnostics import Diagnostic, Span
 from gbndsl.model import Result, Table
-from gbndsl.model.outcome import Outcome
+from gbndsl.model.results import Outcome
 
 _OPTIONAL_FIELDS = ("value", "nodes", "by_node", "assignment", "rows", "passed", "limit")
 _FIELDS_IF_SET = ("unit", "axes", "notes", "skipped")

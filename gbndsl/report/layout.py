@@ -7,11 +7,10 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any, Literal, NamedTuple
 
-from gbndsl.diagnostics import printable
+from gbndsl.core.diagnostics import printable
+from gbndsl.core.names import counted
 from gbndsl.model import Result, Table
-from gbndsl.model.outcome import Outcome
-from gbndsl.model.results import marginals_table
-from gbndsl.names import counted
+from gbndsl.model.results import Outcome, marginals_table
 from gbndsl.report.blocks import Block, Heading, Sentence, grid_of, show_number, show_value
 
 

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from markupsafe import Markup, escape
 
-from gbndsl.diagnostics import printable
+from gbndsl.core.diagnostics import printable
 
 Content: TypeAlias = "str | Iterable[Content] | None"
 

@@ -1,4 +1,4 @@
-"""Makes the records of `statements`: one method for each rule of the grammar that has a value.
+"""Runs the LALR tables over tokens, and makes a record of `statements` for each rule with a value.
 
 A method gets the offsets of the text that its rule matched, then the values of the rule's parts.
 """
@@ -7,24 +7,26 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, lru_cache
+from typing import Any, TypeAlias, TypeVar
 
-from gbndsl import limits
-from gbndsl.diagnostics import Diagnostic, GbnError, SourceText, Span
-from gbndsl.names import normalise
+from gbndsl.core import limits
+from gbndsl.core.diagnostics import Diagnostic, GbnError, SourceText, Span
+from gbndsl.core.names import normalise
 from gbndsl.syntax import literals
 from gbndsl.syntax import statements as s
 from gbndsl.syntax.statements import Name, Number, Term
+from gbndsl.syntax.tokens import END, Token, tables
 
 Names = tuple[Name, ...]
 Condition = tuple[Name, Name]
 Entry = tuple[Name | None, Number]
 Value = TypeVar("Value")
-
 TOO_DEEP_MESSAGE = f"this is nested more than {limits.NESTING_DEPTH} levels deep"
 TOO_DEEP_HINT = "a run of `and` or of `or` needs no parentheses; or split the question in two"
 DECIMAL_COMMA_HINT = "write decimals with a point, as in 0.5, and no separator between thousands"
+Stack: TypeAlias = tuple[int, ...]
 
 
 class Builder:
@@ -297,8 +299,8 @@ class Builder:
 
     def comparison(
         self, start: int, end: int, left: Name, operator: Any, right: Name | Number
-    ) -> s.Comparison:
-        return s.Comparison(left, operator, right, self._span(start, end))
+    ) -> s.Relation:
+        return s.Relation(left, operator, right, self._span(start, end))
 
     def limit(
         self,
@@ -309,12 +311,12 @@ class Builder:
         right: Number,
         within: Number | None,
         under: Name | None,
-    ) -> s.Comparison:
+    ) -> s.Relation:
         if under is not None and call.under is not None:
             hint = "name one scenario; to combine two, write one that `extends` the other"
             self.problems.append(Diagnostic("`under` is given twice", under.span, hint))
         call = call._replace(under=under or call.under)
-        return s.Comparison(call, operator, right, self._span(start, end), within)
+        return s.Relation(call, operator, right, self._span(start, end), within)
 
     def call(
         self,
@@ -348,3 +350,60 @@ class Builder:
 
     def accept(self, start: int, end: int, fingerprint: Name, reason: Name) -> s.Accept:
         return s.Accept(fingerprint, reason, self._span(start, end))
+
+
+@cache
+def _reductions() -> list[tuple[str, int, Callable[..., Any] | None]]:
+    return [(symbol, size, getattr(Builder, name, None)) for symbol, size, name in tables().rules]
+
+
+def build(rule: str, tokens: Iterable[Token], builder: Builder) -> tuple[Any, int]:
+    """The record that the tokens make (None if they break the grammar), and where it stops."""
+    moves, reductions = tables().moves, _reductions()
+    state, final = tables().entries[rule]
+    values: list[Any] = []
+    stack = [(state, 0, 0)]  # for each symbol: the state after it, its offset, its first value
+    reached = 0
+    for kind, start, end in tokens:
+        while (move := moves[state].get(kind)) is not None and move < 0:
+            symbol, size, action = reductions[~move]
+            if size:
+                _, first, height = stack[-size]
+                del stack[-size:]
+            else:
+                first, height = reached, len(values)
+            if action is not None:
+                values[height:] = (action(builder, first, reached, *values[height:]),)
+            state = moves[stack[-1][0]][symbol]
+            stack.append((state, first, height))
+            if state == final and kind == END:
+                return values[0], start
+        if move is None:
+            break
+        state, reached = move, end
+        stack.append((state, start, len(values)))
+    return None, reached
+
+
+def initial(rule: str) -> Stack:
+    return (tables().entries[rule][0],)
+
+
+@lru_cache(maxsize=4096)
+def advance(stack: Stack, kind: str) -> Stack | None:
+    """The states after one more token, building nothing; None if it cannot come here."""
+    moves, rules = tables().moves, tables().rules
+    while (move := moves[stack[-1]].get(kind)) is not None and move < 0:
+        symbol, size, _ = rules[~move]
+        stack = stack[: len(stack) - size]
+        stack += (moves[stack[-1]][symbol],)
+        if kind == END and list(stack) in tables().entries.values():
+            return stack
+    return None if move is None else (*stack, move)
+
+
+@lru_cache(maxsize=1024)
+def expected(stack: Stack) -> frozenset[str]:
+    """The kinds of token that can come next."""
+    candidates = (kind for kind in tables().moves[stack[-1]] if kind[0] != "<" or kind[-1] != ">")
+    return frozenset(kind for kind in candidates if advance(stack, kind) is not None)

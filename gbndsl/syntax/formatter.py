@@ -8,8 +8,8 @@ from __future__ import annotations
 import re
 from itertools import takewhile
 
-from gbndsl.diagnostics import GbnError, SourceText
-from gbndsl.sources.collector import collector_paused
+from gbndsl.core.diagnostics import GbnError, SourceText
+from gbndsl.core.sources import collector_paused
 from gbndsl.syntax.parser import parse
 from gbndsl.syntax.statements import Declaration, DiscreteNode, GaussianNode, NoisyNode, Statement
 from gbndsl.syntax.tokens import BREAK, COMMENT, Token, first_offset, is_name, scan

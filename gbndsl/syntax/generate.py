@@ -13,8 +13,8 @@ from typing import Any
 from lark import Lark
 from lark.parsers.lalr_analysis import LALR_Analyzer, Shift
 
-from gbndsl.sources import write_text
-from gbndsl.syntax.tables import grammar_path
+from gbndsl.core.writing import write_text
+from gbndsl.syntax.tokens import grammar_path
 
 ENTRY_RULES = ("statement", "question", "term")
 

@@ -9,7 +9,7 @@ from typing import Any
 from pygments import token as style
 from pygments.lexer import Lexer
 
-from gbndsl.diagnostics import SourceText
+from gbndsl.core.diagnostics import SourceText
 from gbndsl.syntax import tokens
 from gbndsl.syntax.parser import parse
 from gbndsl.syntax.statements import Attribute, Call, Name

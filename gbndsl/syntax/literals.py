@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 import math
 
-from gbndsl.diagnostics import GbnError
-from gbndsl.names import normalise
+from gbndsl.core.diagnostics import GbnError
+from gbndsl.core.names import normalise
 
 NUMBER_CHARACTERS = 1000
 

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from gbndsl import limits
-from gbndsl.diagnostics import Diagnostic, GbnError, SourceText, Span
-from gbndsl.sources.collector import collector_paused
-from gbndsl.syntax.builder import TOO_DEEP_HINT, TOO_DEEP_MESSAGE, Builder
-from gbndsl.syntax.driver import build
+from gbndsl.core import limits
+from gbndsl.core.diagnostics import Diagnostic, GbnError, SourceText, Span
+from gbndsl.core.sources import collector_paused
+from gbndsl.syntax.builder import TOO_DEEP_HINT, TOO_DEEP_MESSAGE, Builder, build
 from gbndsl.syntax.statements import (
     Call,
-    Comparison,
     Document,
     Logic,
     Name,
     Question,
+    Relation,
     Statement,
     Term,
 )
@@ -85,7 +84,7 @@ def parse_question(source: SourceText) -> Question:
     question: Question = built
     if not has_keyword:
         span = Span(source, tokens[0][1], tokens[-2][2])
-        is_claim = isinstance(built, Comparison | Logic)
+        is_claim = isinstance(built, Relation | Logic)
         question = Question("assert" if is_claim else "query", built, span)
     _check_depth(question.term, builder)
     if builder.problems:
@@ -141,6 +140,6 @@ def _check_depth(term: Term, builder: Builder) -> None:
 def _parts(term: Term) -> tuple[Term, ...]:
     if isinstance(term, Call):
         return term.arguments + term.given
-    if isinstance(term, Comparison):
+    if isinstance(term, Relation):
         return (term.left,)
     return term.operands if isinstance(term, Logic) else ()

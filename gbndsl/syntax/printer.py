@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-from gbndsl.names import spell, spell_state
+from gbndsl.core.names import spell, spell_state
 from gbndsl.syntax.statements import (
     Call,
-    Comparison,
     Entries,
     Likelihood,
     Logic,
@@ -16,6 +15,7 @@ from gbndsl.syntax.statements import (
     NameList,
     Number,
     Observation,
+    Relation,
     Term,
 )
 
@@ -47,7 +47,7 @@ def print_term(term: Term) -> str:
             return f"{'do ' * forced}{spell(node.text)} = {_value(value)}{reading}"
         case Likelihood():
             return f"{spell(term.node.text)} likelihood [{_entries(term.weights)}]"
-        case Comparison(left, operator, right, _, within):
+        case Relation(left, operator, right, _, within):
             margin = f" within {_number(within)}" if within else ""
             return f"{print_term(left)} {operator} {_value(right)}{margin}"
         case Logic():

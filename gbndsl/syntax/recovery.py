@@ -8,11 +8,10 @@ from functools import reduce
 from itertools import islice
 from typing import NamedTuple
 
-from gbndsl import limits
-from gbndsl.diagnostics import Diagnostic, SourceText
-from gbndsl.syntax.builder import Builder
-from gbndsl.syntax.driver import Stack, advance, expected, initial
-from gbndsl.syntax.mistakes import Mistake, explain, unclosed
+from gbndsl.core import limits
+from gbndsl.core.diagnostics import Diagnostic, SourceText
+from gbndsl.syntax.builder import Builder, Stack, advance, expected, initial
+from gbndsl.syntax.hints import KEYWORDS, Mistake, explain, intended_keyword, unclosed
 from gbndsl.syntax.statements import Name
 from gbndsl.syntax.tokens import (
     BREAK,
@@ -28,7 +27,6 @@ from gbndsl.syntax.tokens import (
     scan,
     statement_tokens,
 )
-from gbndsl.syntax.vocabulary import KEYWORDS, intended_keyword
 
 STATEMENT_START = re.compile(
     rf'[ \t]{{0,80}}+(?:{"|".join(KEYWORDS)})[ \t]{{1,80}}+(?!likelihood\b)[\w"]'

@@ -6,7 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from typing import Any
 
-from gbndsl.diagnostics import SourceText, Span
+from gbndsl.core.diagnostics import SourceText, Span
 from gbndsl.syntax.statements import (
     Arc,
     Attribute,

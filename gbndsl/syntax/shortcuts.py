@@ -11,8 +11,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from gbndsl.diagnostics import GbnError, SourceText, Span
-from gbndsl.names import is_bare, normalise
+from gbndsl.core.diagnostics import GbnError, SourceText, Span
+from gbndsl.core.names import is_bare, normalise
 from gbndsl.syntax.literals import read_string
 from gbndsl.syntax.statements import (
     Arc,
@@ -25,7 +25,7 @@ from gbndsl.syntax.statements import (
     Row,
     Statement,
 )
-from gbndsl.syntax.tables import tables
+from gbndsl.syntax.tokens import tables
 
 _new: Callable[[Any, tuple[Any, ...]], Any] = tuple.__new__  # skips NamedTuple's Python frame
 

@@ -3,7 +3,7 @@
 # Annotations are not postponed here, since NamedTuple would compile each one at start-up.
 from typing import Literal, NamedTuple, TypeAlias
 
-from gbndsl.diagnostics import Diagnostic, SourceText, Span
+from gbndsl.core.diagnostics import Diagnostic, SourceText, Span
 
 
 class Name(NamedTuple):
@@ -238,7 +238,7 @@ class NameList(NamedTuple):
     span: Span
 
 
-class Comparison(NamedTuple):
+class Relation(NamedTuple):
     """`X > 10`, `S != yes`, `kl(s) < 1`, `mean(X) == 2 within 0.1`. `X = 2` is an Observation."""
 
     left: Name | Call
@@ -256,7 +256,7 @@ class Logic(NamedTuple):
     span: Span
 
 
-Term: TypeAlias = Name | Number | NameList | Observation | Likelihood | Comparison | Logic | Call
+Term: TypeAlias = Name | Number | NameList | Observation | Likelihood | Relation | Logic | Call
 
 
 class Question(NamedTuple):

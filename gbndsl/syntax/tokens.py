@@ -1,25 +1,67 @@
-"""Text to tokens, and the rule for which line breaks count."""
+"""Text to tokens, by the patterns and LALR tables that `generate` stored in grammar/gbn.json."""
 
 from __future__ import annotations
 
+import json
+import os
 import re
 from collections.abc import Iterator
 from functools import cache
+from importlib import import_module
 from typing import TypeAlias
 
-from gbndsl import limits
-from gbndsl.names import is_bare
-from gbndsl.syntax.tables import tables
+from gbndsl.core import limits
+from gbndsl.core.names import is_bare
 
 Token: TypeAlias = tuple[str, int, int]  # kind, start, end
-
 NAME, NUMBER, STRING, COMMENT, BREAK, END = "NAME", "NUMBER", "STRING", "COMMENT", "_NL", "$END"
 STRAY = "STRAY"  # text that is no token
 TOO_DEEP = "TOO_DEEP"  # a bracket past the limit on nesting
-
 _SIGN = "SIGN"
 # An unclosed quotation or a malformed number is taken whole, so it is scanned only once.
 _STRAY_PATTERN = r'"[^\r\n]*+|[+-]?[0-9.][\w.]*+|.'
+
+
+def grammar_path(name: str) -> str:
+    # importlib.resources would cost more to import than the whole parser does.
+    return os.path.join(import_module("gbndsl.grammar").__path__[0], name)
+
+
+class Actions(dict[int, dict[str, int]]):
+    """For each state, the move on each symbol. A state is unpacked when it is first reached."""
+
+    def __init__(self, packed: list[str], symbol_sets: list[str]) -> None:
+        self._packed = packed
+        self._symbol_sets = symbol_sets
+
+    def __missing__(self, state: int) -> dict[str, int]:
+        numbers = list(map(int, self._packed[state].split()))
+        moves = self[state] = {
+            symbol: move
+            for move, symbols in zip(numbers[::2], numbers[1::2], strict=True)
+            for symbol in self._symbol_sets[symbols].split()
+        }
+        return moves
+
+
+class ParseTables:
+    """A token's symbol is its text, or its pattern's name; a rule's symbol is `<rule>`."""
+
+    def __init__(self) -> None:
+        with open(grammar_path("gbn.json"), "rb") as file:
+            stored = json.loads(file.read())
+        self.patterns: dict[str, str] = stored["patterns"]
+        self.literals: frozenset[str] = frozenset(stored["literals"])
+        self.entries: dict[str, list[int]] = stored["entries"]  # the first and the last state
+        self.rules = [
+            (symbol, int(length), name) for symbol, length, name in map(str.split, stored["rules"])
+        ]
+        self.moves = Actions(stored["moves"], stored["symbol_sets"])
+
+
+@cache
+def tables() -> ParseTables:
+    return ParseTables()
 
 
 @cache

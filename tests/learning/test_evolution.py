@@ -6,13 +6,14 @@ from hypothesis import given, settings
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import pdist, squareform
 
-from gbndsl import kernels
-from gbndsl.engines import inference_for
-from gbndsl.graph.equivalence import structural_distance
-from gbndsl.learning import chromosomes, distances
-from gbndsl.learning.building import fitted
-from gbndsl.learning.evolution import PAPER, Evolution
-from gbndsl.learning.problem import Constraints, Problem, arcs_of, dag_of
+from gbndsl.core import kernels
+from gbndsl.core.independence import structural_distance
+from gbndsl.inference import inference_for
+from gbndsl.learning.learner import fitted
+from gbndsl.learning.search import evolution as chromosomes
+from gbndsl.learning.search import species as distances
+from gbndsl.learning.search.evolution import PAPER, Evolution
+from gbndsl.learning.search.problem import Constraints, SearchProblem, arcs_of, dag_of
 from tests.oracles.networks import generators, random_dag
 from tests.oracles.structures import is_acyclic, linked_data
 
@@ -111,7 +112,7 @@ def test_members_are_the_best_of_each_single_linkage_cluster(generator):
 @pytest.fixture
 def evolve(monkeypatch):
     monkeypatch.setattr(kernels.policy, "mode", "compiled")
-    problem = Problem(linked_data(np.random.default_rng(2), [2] * 10, rows=500), score="dpsm")
+    problem = SearchProblem(linked_data(np.random.default_rng(2), [2] * 10, rows=500), score="dpsm")
 
     def run(**changes):
         search = Evolution(np.random.default_rng(3), PAPER._replace(generations=200, **changes))

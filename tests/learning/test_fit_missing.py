@@ -8,8 +8,8 @@ from scipy.special import expit, logsumexp
 from scipy.stats import norm
 
 import gbndsl
-from gbndsl.diagnostics import GbnError
-from gbndsl.engines import inference_for, rows_for
+from gbndsl.core.diagnostics import GbnError
+from gbndsl.inference import inference_for, rows_for
 from gbndsl.learning.fit.fitting import fit
 from gbndsl.model import NO_EVIDENCE
 from tests.oracles.networks import machine, random_discrete

@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 
-from gbndsl import limits
-from gbndsl.data.reader import read_dataset
-from gbndsl.diagnostics import GbnError
-from gbndsl.engines import inference_for, rows_for
-from gbndsl.graph import Dag
-from gbndsl.learning.building import unfitted
+from gbndsl.core import limits
+from gbndsl.core.dag import Dag
+from gbndsl.core.diagnostics import GbnError
+from gbndsl.inference import inference_for, rows_for
+from gbndsl.io.tables.reader import read_dataset
 from gbndsl.learning.fit.fitting import fit
-from gbndsl.learning.problem import arcs_of
+from gbndsl.learning.learner import unfitted
+from gbndsl.learning.search.problem import arcs_of
 from gbndsl.model import NO_EVIDENCE, GaussianModel
 from gbndsl.model.parameters import Kind, Parameter
 from tests.oracles.networks import generators, machine, random_discrete, random_gaussian

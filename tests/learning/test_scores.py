@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
-from gbndsl import kernels
-from gbndsl.data.reader import read_dataset
-from gbndsl.diagnostics import GbnError
-from gbndsl.learning.scorer import FamilyScorer
+from gbndsl.core import kernels
+from gbndsl.core.diagnostics import GbnError
+from gbndsl.io.tables.reader import read_dataset
+from gbndsl.learning.scores.scorer import FamilyScorer
 from tests.oracles.networks import generators
 from tests.oracles.structures import linked_data, regression_bic, table_score
 from tests.support import CORPUS, expected_values

@@ -2,14 +2,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
-from gbndsl import kernels
-from gbndsl.data.reader import read_dataset
-from gbndsl.learning.bootstrap import Replicate
-from gbndsl.learning.climbing import HillClimb, TabuSearch
-from gbndsl.learning.evolution import PAPER, Breeding, Evolution
-from gbndsl.learning.exact import ExactSearch
-from gbndsl.learning.orders import OrderSearch
-from gbndsl.learning.problem import Constraints, Problem, arcs_of
+from gbndsl.core import kernels
+from gbndsl.io.tables.reader import read_dataset
+from gbndsl.learning.search.climbing import HillClimb, TabuSearch
+from gbndsl.learning.search.evolution import PAPER, Breeding, Evolution
+from gbndsl.learning.search.exact import ExactSearch
+from gbndsl.learning.search.orders import OrderSearch
+from gbndsl.learning.search.problem import Constraints, Replicate, SearchProblem, arcs_of
 from tests.oracles.networks import generators, random_dag
 from tests.oracles.structures import all_graphs, is_acyclic, linked_data
 from tests.support import CORPUS, needs_corpus
@@ -33,7 +32,7 @@ def constrained(generator, data):
     usual = Constraints.of(data)
     required = arcs_of(random_dag(generator, len(data.names), 0.2, most_parents=1)) & usual.allowed
     allowed = required | (usual.allowed & (generator.random(required.shape) < 0.7))
-    return Problem(data, Constraints(required, allowed, int(generator.integers(1, 4))))
+    return SearchProblem(data, Constraints(required, allowed, int(generator.integers(1, 4))))
 
 
 def obeys(arcs, constraints):
@@ -58,7 +57,7 @@ def test_every_step_obeys_the_constraints(compiled, name, generator):
 def test_a_discrete_node_never_gets_a_gaussian_parent(monkeypatch, name):
     monkeypatch.setattr(kernels.policy, "mode", "interpreted")
     generator = np.random.default_rng(0)
-    problem = Problem(linked_data(generator, (0, 2, 0, 2), rows=30))
+    problem = SearchProblem(linked_data(generator, (0, 2, 0, 2), rows=30))
     arcs = Replicate(generator, SEARCHES[name](generator)).run(problem)
     assert arcs.any()
     assert not arcs[np.ix_([1, 3], [0, 2])].any()
@@ -69,7 +68,9 @@ def test_the_kernel_mode_does_not_change_the_graph(monkeypatch, name):
     data, found = linked_data(np.random.default_rng(1), (2, 3, 2, 2, 2)), []
     for mode in ("interpreted", "compiled"):
         monkeypatch.setattr(kernels.policy, "mode", mode)
-        found.append(SEARCHES[name](np.random.default_rng(2)).run(Problem(data, score="bdeu")))
+        found.append(
+            SEARCHES[name](np.random.default_rng(2)).run(SearchProblem(data, score="bdeu"))
+        )
     np.testing.assert_array_equal(*found)
 
 
@@ -88,7 +89,7 @@ def test_exact_search_finds_the_best_of_all_graphs(compiled, generator):
 @settings(max_examples=8)
 @given(generators)
 def test_search_over_orders_reaches_the_optimum_of_nine_nodes(compiled, generator):
-    problem = Problem(linked_data(generator, generator.integers(2, 4, 9), rows=1000))
+    problem = SearchProblem(linked_data(generator, generator.integers(2, 4, 9), rows=1000))
     best = problem.scorer.graph(ExactSearch().run(problem))
     found = max(problem.scorer.graph(OrderSearch(g, 40).run(problem)) for g in generator.spawn(3))
     assert found == pytest.approx(best, rel=1e-12)
@@ -97,7 +98,7 @@ def test_search_over_orders_reaches_the_optimum_of_nine_nodes(compiled, generato
 @settings(max_examples=8)
 @given(generators)
 def test_no_single_change_improves_a_climb(compiled, generator):
-    problem = Problem(linked_data(generator, generator.integers(2, 4, 7), rows=400))
+    problem = SearchProblem(linked_data(generator, generator.integers(2, 4, 7), rows=400))
     arcs = HillClimb(generator).run(problem)
     for child, parent in np.argwhere(problem.constraints.allowed):
         changed = arcs.copy()
@@ -109,7 +110,7 @@ def test_no_single_change_improves_a_climb(compiled, generator):
 @pytest.mark.parametrize("name", SEARCHES)
 def test_a_search_never_ends_below_its_start(compiled, name):
     generator = np.random.default_rng(3)
-    problem = Problem(linked_data(generator, generator.integers(2, 4, 9), rows=1000))
+    problem = SearchProblem(linked_data(generator, generator.integers(2, 4, 9), rows=1000))
     problem.start = ExactSearch().run(problem)
     found = SEARCHES[name](generator).run(problem)
     assert problem.scorer.graph(found) == pytest.approx(problem.scorer.graph(problem.start))
@@ -117,7 +118,7 @@ def test_a_search_never_ends_below_its_start(compiled, name):
 
 @needs_corpus
 def test_alarm_scores_pass_the_peers_and_the_true_graph(compiled):
-    problem = Problem(read_dataset(CORPUS / "data/alarm.csv.gz"))
+    problem = SearchProblem(read_dataset(CORPUS / "data/alarm.csv.gz"))
     searches = HillClimb, TabuSearch, lambda generator: OrderSearch(generator, 50)
     climb, tabu, orders = (
         problem.scorer.graph(search(np.random.default_rng(0)).run(problem)) for search in searches

@@ -5,7 +5,7 @@ import pytest
 
 import gbndsl
 from gbndsl import GbnError
-from gbndsl.learning.scorer import FamilyScorer
+from gbndsl.learning.scores.scorer import FamilyScorer
 from gbndsl.model.dataset import DataSet
 
 ROWS = 400

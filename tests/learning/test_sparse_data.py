@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 
 import gbndsl
-from gbndsl.data.reader import read_dataset
+from gbndsl.io.tables.reader import read_dataset
 from tests.oracles.networks import generators
 from tests.oracles.structures import linked_data
 from tests.support import CORPUS, needs_corpus

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from gbndsl.api.fmt import format_bytes
-from gbndsl.diagnostics import GbnError
-from gbndsl.frontend.loader import load
+from gbndsl.app.api.files import format_bytes
+from gbndsl.compiler.loader import load
+from gbndsl.core.diagnostics import GbnError
 from tests.mutation.trials import command
 from tests.support import SPECS
 

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from gbndsl import kernels
+from gbndsl.core import kernels
 from tests.mutation.files import TARGETS, mutated
 from tests.mutation.trials import command, program_commands
 

@@ -4,10 +4,10 @@ from itertools import product
 
 import numpy as np
 
+from gbndsl.core.names import spell, spell_state
 from gbndsl.model.discrete import NoisyMax
 from gbndsl.model.mixed import Switch
 from gbndsl.model.parts import Parts
-from gbndsl.names import spell, spell_state
 from tests.oracles.networks import random_dag, random_discrete, random_gaussian, random_table
 
 KINDS = ("gaussian", "discrete", "mixed")

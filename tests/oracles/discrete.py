@@ -4,10 +4,10 @@ import itertools
 
 import numpy as np
 
-from gbndsl.graph import Dag
+from gbndsl.core.dag import Dag
 from gbndsl.model import NO_EVIDENCE, Evidence
 from gbndsl.model.discrete import DiscreteModel, NoisyMax
-from gbndsl.model.events import Compound, InState
+from gbndsl.model.evidence import Compound, InState
 from gbndsl.model.parameters import Kind
 from tests.oracles.networks import random_discrete, random_table
 

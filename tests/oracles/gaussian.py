@@ -3,7 +3,7 @@
 import mpmath
 import numpy as np
 
-from gbndsl.graph import Dag
+from gbndsl.core.dag import Dag
 from gbndsl.model import NO_EVIDENCE, Evidence, GaussianModel, Reading
 from gbndsl.model.parameters import Kind
 

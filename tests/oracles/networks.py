@@ -3,7 +3,7 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from gbndsl.graph import Dag
+from gbndsl.core.dag import Dag
 from gbndsl.model import GaussianModel
 from gbndsl.model.discrete import DiscreteModel
 

@@ -6,7 +6,7 @@ from collections import Counter
 
 import numpy as np
 
-from gbndsl.graph import Dag
+from gbndsl.core.dag import Dag
 from gbndsl.model.dataset import DataSet
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gbndsl.graph import Dag
+from gbndsl.core.dag import Dag
 from gbndsl.model import GaussianModel
 from gbndsl.model.dataset import DataSet
 from gbndsl.model.discrete import DiscreteModel

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pytest
 
 import gbndsl
-from gbndsl.diagnostics import printable
+from gbndsl.core.diagnostics import printable
 from tests.report.pictured import AWKWARD, DISPUTE, awkward_text
 from tests.support import SPECS, gbnc
 

@@ -8,8 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 from gbndsl.model import Table
-from gbndsl.report.blocks import grid_of
-from gbndsl.report.text import render_text
+from gbndsl.report.blocks import grid_of, render_text
 from tests.support import gbnc
 
 AWKWARD = json.dumps("<b>x</b>|@team\n::error::%0A ##[error]\x1b[2J `")

@@ -3,10 +3,10 @@
 import math
 import random
 
-from gbndsl.diagnostics import SourceText, Span
+from gbndsl.core.diagnostics import SourceText, Span
 from gbndsl.syntax.parser import parse
 from gbndsl.syntax.statements import Name, Number
-from gbndsl.syntax.tables import tables
+from gbndsl.syntax.tokens import tables
 
 KEYWORDS = sorted(word for word in tables().literals if word[0].isalpha() and word != "else")
 NAMES = ["A", "X1", "Sepal.Length", "_b", "Größe", "e\u0301", "血圧", "हिन्दी", "𝒳", "elsewhere"]

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gbndsl.diagnostics import GbnError, SourceText
+from gbndsl.core.diagnostics import GbnError, SourceText
 from gbndsl.syntax import formatter
 from gbndsl.syntax.formatter import format_text
 from tests.syntax.programs import Programs, meaning, parsed

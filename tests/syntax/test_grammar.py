@@ -5,12 +5,12 @@ from pathlib import Path
 import pytest
 from lark import UnexpectedInput
 
-from gbndsl.diagnostics import SourceText
-from gbndsl.names import is_bare
+from gbndsl.core.diagnostics import SourceText
+from gbndsl.core.names import is_bare
 from gbndsl.syntax import parser
 from gbndsl.syntax.builder import Builder
 from gbndsl.syntax.generate import load_grammar, render_tables
-from gbndsl.syntax.tables import grammar_path, tables
+from gbndsl.syntax.tokens import grammar_path, tables
 from tests.syntax.programs import Programs, mutated, parsed, placed
 
 

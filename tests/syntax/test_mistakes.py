@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from gbndsl.diagnostics import render_diagnostic
+from gbndsl.core.diagnostics import render_diagnostic
 from tests.syntax.programs import Programs, mutated, parsed
 
 TABLE = "node S [a, b] given P"

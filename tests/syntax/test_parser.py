@@ -3,8 +3,8 @@ import math
 
 import pytest
 
-from gbndsl import limits
-from gbndsl.diagnostics import GbnError, SourceText
+from gbndsl.core import limits
+from gbndsl.core.diagnostics import GbnError, SourceText
 from gbndsl.syntax.parser import parse_question
 from tests.syntax.programs import KEYWORDS, meaning, parsed
 

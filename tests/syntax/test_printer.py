@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gbndsl.diagnostics import SourceText
+from gbndsl.core.diagnostics import SourceText
 from gbndsl.syntax.parser import parse_question
 from gbndsl.syntax.printer import print_term, spell_number
 from tests.syntax.programs import Programs, meaning, parsed

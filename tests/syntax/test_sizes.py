@@ -1,6 +1,6 @@
 """Text that would take too long, or too much room, to read."""
 
-from gbndsl import limits
+from gbndsl.core import limits
 from tests.support import gbnc
 
 

@@ -7,29 +7,31 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
-from gbndsl.arrays import AnyArray, Bools, Floats, Ints
-from gbndsl.diagnostics import GbnError
+from gbndsl.core.arrays import AnyArray, Bools, Floats, Ints
+from gbndsl.core.diagnostics import GbnError
+from gbndsl.core.names import spell, spell_conditions, spell_list
 from gbndsl.learning.fit.estimates import Estimates, Noise, regression_noise
 from gbndsl.learning.fit.floors import node_floors
-from gbndsl.learning.fit.moments import Moments, Stack, stacks_of
-from gbndsl.learning.fit.regressions import (
-    Constraints,
+from gbndsl.learning.fit.least_squares import (
     Regressions,
+    TiedNumbers,
+    column_rounding,
     degrees_of_freedom,
     no_constraints,
+    norms,
     regress,
     regression_step,
     relative_rounding,
     settle_point_masses,
+    solve,
     too_few,
+    triangular,
     without_collinear,
 )
-from gbndsl.learning.fit.squares import column_rounding, norms, solve, triangular
-from gbndsl.learning.fit.survey import Survey
+from gbndsl.learning.fit.statistics import Stack, SufficientStatistics, Survey, stacks_of
 from gbndsl.model import GaussianModel, Model
 from gbndsl.model.mixed import MixedModel, Switch
 from gbndsl.model.parameters import Kind, Parameter
-from gbndsl.names import spell, spell_conditions, spell_list
 
 
 class EquationFitter:
@@ -60,9 +62,9 @@ class EquationFitter:
                 if each.kind not in (Kind.ENTRY, Kind.LINK):
                     self._marks[int(local[each.node])].append((each, is_fixed))
         self.stacks = stacks_of(self.declared.dag, switches, self._marks)
-        self._constraints: list[Constraints] = []
+        self._constraints: list[TiedNumbers] = []
         self.hold_fixed()
-        self._solved: dict[int, tuple[Regressions, Constraints, Floats]] = {}
+        self._solved: dict[int, tuple[Regressions, TiedNumbers, Floats]] = {}
         self._notes: dict[int, list[str]] = {}
         self._trusts_exact = False
         self.step = np.inf  # of the latest EM step, in standard errors
@@ -85,7 +87,7 @@ class EquationFitter:
         trusted, self._trusts_exact = self._trusts_exact, False
         return trusted
 
-    def maximise(self, moments: Moments) -> tuple[GaussianModel, dict[int, Switch]]:
+    def maximise(self, moments: SufficientStatistics) -> tuple[GaussianModel, dict[int, Switch]]:
         declared, dag = self.declared, self.declared.dag
         self._coefficients, self._notes = np.zeros(dag.arc_count), {}
         self.step, self.jitter = 0.0 if self._solved else np.inf, 0.0
@@ -110,14 +112,16 @@ class EquationFitter:
         locations[list(held)] = declared.locations[list(held)]
         return fitted.replace(locations=locations, by_mean=declared.by_mean), self._switches
 
-    def survey(self, whole: Moments, marginals: tuple[Floats, Floats] | None = None) -> None:
+    def survey(
+        self, whole: SufficientStatistics, marginals: tuple[Floats, Floats] | None = None
+    ) -> None:
         """Before solving: see the cases that have a whole family, and each column's spread."""
         means, variances = marginals or whole.marginals()
         self._require_finite(Stack(np.arange(len(variances))[:, None]), np.isfinite(variances))
         self._survey = Survey(whole, means, np.sqrt(variances), not self._strict)
 
     def survey_incomplete(
-        self, complete: Moments, values: Floats, states: Sequence[AnyArray]
+        self, complete: SufficientStatistics, values: Floats, states: Sequence[AnyArray]
     ) -> None:
         """Before EM, whose guesses would make collinear parents look independent."""
         self.survey(complete.with_whole_families(values, states), complete.marginals(values))
@@ -137,7 +141,7 @@ class EquationFitter:
     def _holds_mean(self, stack: Stack) -> bool:
         return stack.switch is None and bool(self.declared.by_mean[stack.nodes[0]])
 
-    def _solve_around_means(self, held: dict[int, int], moments: Moments) -> None:
+    def _solve_around_means(self, held: dict[int, int], moments: SufficientStatistics) -> None:
         """A node whose mean is fixed is a line through its parents' fitted means and its own."""
         if not held:
             return
@@ -150,7 +154,7 @@ class EquationFitter:
                 self._intercepts[node] -= inherited
             means[node] = self._intercepts[node] + inherited
 
-    def _solve(self, index: int, moments: Moments, centre: Floats | None) -> None:
+    def _solve(self, index: int, moments: SufficientStatistics, centre: Floats | None) -> None:
         stack, constraints = self.stacks[index], self._constraints[index]
         factors, counts = moments.factors(index), moments.counts[index]
         if centre is not None:
@@ -190,8 +194,8 @@ class EquationFitter:
         self._store(stack, solved.numbers)
 
     def _regress(
-        self, stack: Stack, factors: Floats, counts: Floats, held: Constraints, floors: Floats
-    ) -> tuple[Regressions, Constraints]:
+        self, stack: Stack, factors: Floats, counts: Floats, held: TiedNumbers, floors: Floats
+    ) -> tuple[Regressions, TiedNumbers]:
         if not self._strict:
             return without_collinear(factors, counts, held, floors)
         if (solved := regress(factors, counts, held, floors)).dependent.any():
@@ -324,11 +328,11 @@ class EquationFitter:
         for notes in self._notes.values():
             yield from notes
 
-    def _constraints_of(self, stack: Stack) -> Constraints:
+    def _constraints_of(self, stack: Stack) -> TiedNumbers:
         known, fixed, shared = no_constraints(stack.size, stack.families.shape[1] + 1)
         node = int(stack.nodes[0])
         if node not in self._marks:
-            return Constraints(known, fixed, shared)
+            return TiedNumbers(known, fixed, shared)
         parents = self._nodes[stack.families[0, :-1]].tolist()
         for parameter, is_fixed in self._marks[node]:
             column = -1 if parameter.kind in (Kind.VARIANCE, Kind.SD) else 0
@@ -340,7 +344,7 @@ class EquationFitter:
         known = np.where(fixed, self._declared_numbers(stack), 0.0)
         if not self.declared.by_sd[node]:
             known[:, -1] = np.sqrt(known[:, -1])
-        return Constraints(known, fixed, shared)
+        return TiedNumbers(known, fixed, shared)
 
     def _declared_numbers(self, stack: Stack) -> Floats:
         if switch := stack.switch:
@@ -367,7 +371,7 @@ class EquationFitter:
                 hint="change the units of its column, or of its parents'",
             )
 
-    def _too_few_rows(self, stack: Stack, row: int, seen: float, held: Constraints) -> GbnError:
+    def _too_few_rows(self, stack: Stack, row: int, seen: float, held: TiedNumbers) -> GbnError:
         return GbnError(
             f"{self._name(stack, row)} has {held.own[row].sum()} numbers to estimate, but a value "
             f"in only {seen:,.0f} of the rows",

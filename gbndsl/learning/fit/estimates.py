@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.arrays import Floats, Ints, offsets
+from gbndsl.core.arrays import Floats, Ints, offsets
 from gbndsl.model import Model, Table
 from gbndsl.model.parameters import Parameter
 from gbndsl.model.results import LazyColumn

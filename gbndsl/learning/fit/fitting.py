@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gbndsl import limits
-from gbndsl.arrays import AnyArray, Bools, Floats
-from gbndsl.diagnostics import GbnError
+from gbndsl.core import limits
+from gbndsl.core.arrays import AnyArray, Bools, Floats
+from gbndsl.core.diagnostics import GbnError
+from gbndsl.core.names import spell_list
+from gbndsl.core.pickling import Uncached
 from gbndsl.learning.fit.equations import EquationFitter
 from gbndsl.learning.fit.estimates import Noise, estimates_table, total_noise
-from gbndsl.learning.fit.moments import Moments
+from gbndsl.learning.fit.statistics import SufficientStatistics
 from gbndsl.learning.fit.tables import TableFitter
 from gbndsl.model import GaussianModel, Model, Table
 from gbndsl.model.dataset import DataSet, absent
@@ -22,11 +24,9 @@ from gbndsl.model.discrete import Conditional
 from gbndsl.model.mixed import MixedModel
 from gbndsl.model.parameters import Parameter
 from gbndsl.model.parts import Parts
-from gbndsl.names import spell_list
-from gbndsl.pickling import Uncached
 
 if TYPE_CHECKING:
-    from gbndsl.learning.fit.missing import Expectation
+    from gbndsl.learning.fit.missing import EStep
 
 DEFAULT_PRIOR = 1.0
 MOST_ITERATIONS = 1000
@@ -84,7 +84,7 @@ class Fit(Uncached):
         if len(self._gaussian):
             assert isinstance(model, GaussianModel | MixedModel)
             self._equations = EquationFitter(model, fixed, shared, strict)
-        self._moments = Moments(self._equations.stacks) if self._equations else None
+        self._moments = SufficientStatistics(self._equations.stacks) if self._equations else None
         self._incomplete: list[DataSet] = []
         self._held_bytes = 0
         self._informative: Floats = np.ones(len(model))
@@ -144,7 +144,7 @@ class Fit(Uncached):
                 self._equations.survey(self._moments)
             self.model = self._maximise(None, self._moments)
             return
-        from gbndsl.learning.fit.missing import Expectation
+        from gbndsl.learning.fit.missing import EStep
 
         columns = tuple(
             map(np.concatenate, zip(*(b.columns for b in self._incomplete), strict=True))
@@ -155,7 +155,7 @@ class Fit(Uncached):
         if self._equations and self._moments:
             self._moments.centre_on(values)
             self._equations.survey_incomplete(self._moments, np.array(values), states)
-        expectation = Expectation(self.model, self._incomplete[0], self._moments)
+        expectation = EStep(self.model, self._incomplete[0], self._moments)
         start = expectation.start(self._tables.start(states) if self._tables else None)
         released = self._equations is not None and self._equations.release_zeros()
         try:
@@ -169,7 +169,7 @@ class Fit(Uncached):
             self.model = self._maximise(*expectation.under(self.model))
 
     def _iterate(
-        self, expectation: Expectation, start: Model, on_iteration: Callable[[int], None]
+        self, expectation: EStep, start: Model, on_iteration: Callable[[int], None]
     ) -> None:
         self.model, self.converged, least, stalled = start, False, math.inf, 0
         while not self.converged and self.iterations < MOST_ITERATIONS:
@@ -183,7 +183,9 @@ class Fit(Uncached):
             self.iterations += 1
             on_iteration(self.iterations)
 
-    def _maximise(self, counts: Sequence[Conditional] | None, moments: Moments | None) -> Model:
+    def _maximise(
+        self, counts: Sequence[Conditional] | None, moments: SufficientStatistics | None
+    ) -> Model:
         discrete = self._tables.maximise(counts) if self._tables else None
         if not (self._equations and moments):
             return discrete or self.model

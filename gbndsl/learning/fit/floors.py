@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.arrays import Bools, Floats
+from gbndsl.core.arrays import Bools, Floats
 
 WELL_SUPPORTED = 10
 """From this many degrees of freedom, a node's variance is its own estimate, even if that is 0."""

@@ -7,22 +7,22 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from gbndsl import limits
-from gbndsl.arrays import AnyArray, Bools, Floats, Ints, distinct_rows, offsets
-from gbndsl.diagnostics import GbnError
-from gbndsl.engines import rows_for
-from gbndsl.engines.mixed.numbers import Batch, batch_of
-from gbndsl.engines.mixed.prediction import outweighed
-from gbndsl.gaussian.conditioning import condition
-from gbndsl.gaussian.rows import Conditioned, Variants, condition_rows
-from gbndsl.gaussian.solver import Measured
-from gbndsl.learning.fit.moments import Moments
+from gbndsl.core import limits
+from gbndsl.core.arrays import AnyArray, Bools, Floats, Ints, distinct_rows, offsets
+from gbndsl.core.diagnostics import GbnError
+from gbndsl.core.names import spell_list
+from gbndsl.inference import rows_for
+from gbndsl.inference.gaussian.conditioning import condition
+from gbndsl.inference.gaussian.rows import Conditioned, Variants, condition_rows
+from gbndsl.inference.gaussian.solver import Measured
+from gbndsl.inference.mixed.batches import Batch, batch_of
+from gbndsl.inference.mixed.rows import outweighed
+from gbndsl.learning.fit.statistics import SufficientStatistics
 from gbndsl.model import GaussianModel, Model
 from gbndsl.model.dataset import DataSet
 from gbndsl.model.discrete import Conditional, DiscreteModel, NoisyMax
 from gbndsl.model.mixed import MixedModel
 from gbndsl.model.parts import Parts
-from gbndsl.names import spell_list
 
 _CHUNK_CELLS = 2**22
 _NO_TARGETS = np.empty(0, dtype=np.int64)
@@ -30,10 +30,10 @@ _NO_TARGETS = np.empty(0, dtype=np.int64)
 
 class Expected(NamedTuple):
     counts: Sequence[Conditional] | None
-    moments: Moments | None
+    moments: SufficientStatistics | None
 
 
-class Expectation:
+class EStep:
     """`complete` holds the moments of the other rows, if the network has Gaussian nodes.
 
     A row that lacks a state which switches a Gaussian node is taken once for each such state.
@@ -42,7 +42,7 @@ class Expectation:
     two missing timestamps. Rows that lack two cells of such a family take a square root instead.
     """
 
-    def __init__(self, model: Model, data: DataSet, complete: Moments | None) -> None:
+    def __init__(self, model: Model, data: DataSet, complete: SufficientStatistics | None) -> None:
         self._model = model
         self._complete = complete
         self._states = [c for c, states in zip(data.columns, data.states, strict=True) if states]
@@ -156,7 +156,7 @@ class Expectation:
             share = np.bincount(inverse, weights)[:, None, None]
             np.add.at(total, rows, share * found.covariances[kinds[:, None, None], pairs[0]])
 
-    def _list_pairs(self, complete: Moments) -> None:
+    def _list_pairs(self, complete: SufficientStatistics) -> None:
         """Every pair of nodes that share a family, and where each family's pairs are listed."""
         count, keys = len(self._values), []
         for stack in complete.stacks:

@@ -6,7 +6,15 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
-from gbndsl.arrays import AnyArray, Bools, Floats, Ints, distinct_rows, offsets, products_of_others
+from gbndsl.core.arrays import (
+    AnyArray,
+    Bools,
+    Floats,
+    Ints,
+    distinct_rows,
+    offsets,
+    products_of_others,
+)
 from gbndsl.learning.fit.estimates import Estimates, table_step
 from gbndsl.learning.fit.reach import PartialCases
 from gbndsl.model.discrete import NoisyMax

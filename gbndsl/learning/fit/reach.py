@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gbndsl.arrays import AnyArray, Bools, Floats, distinct_rows
+from gbndsl.core.arrays import AnyArray, Bools, Floats, distinct_rows
 
 
 class PartialCases:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gbndsl.frontend.program import Program
+from gbndsl.compiler.program import Program
 from gbndsl.model.mixed import MixedModel
 from gbndsl.model.parameters import Kind, Parameter
 from gbndsl.syntax.statements import Arc, GaussianNode

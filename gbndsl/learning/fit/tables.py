@@ -7,9 +7,10 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
-from gbndsl import limits
-from gbndsl.arrays import AnyArray, Bools, Floats, Ints
-from gbndsl.diagnostics import GbnError
+from gbndsl.core import limits
+from gbndsl.core.arrays import AnyArray, Bools, Floats, Ints
+from gbndsl.core.diagnostics import GbnError
+from gbndsl.core.names import spell
 from gbndsl.learning.fit.estimates import (
     Estimates,
     Noise,
@@ -21,7 +22,6 @@ from gbndsl.learning.fit.noisy import NoisyFamily
 from gbndsl.learning.fit.reach import PartialCases
 from gbndsl.model.discrete import Conditional, DiscreteModel, NoisyMax, require_table_size
 from gbndsl.model.parameters import Kind, Parameter
-from gbndsl.names import spell
 
 _GROUP_CELLS = 2**13
 _COPIES_OF_EACH_TABLE = 4

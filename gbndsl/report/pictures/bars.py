@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
-from gbndsl.report.blocks import Grid
+from gbndsl.report.blocks import TableBlock
 from gbndsl.report.markup import Content, tag
-from gbndsl.report.pictures.lettering import MINUS
-from gbndsl.report.pictures.palette import CAPTION, SIGNS
+from gbndsl.report.pictures.style import CAPTION, MINUS, SIGNS
 
 _Numbers = Mapping[str, list[float]]
 _MEASURES = ("share", "KL", "own KL", "information", "probability")
@@ -27,7 +26,7 @@ class Bars(NamedTuple):
     key: Content = None
 
 
-def bars_for(grid: Grid, function: str = "") -> Bars | None:
+def bars_for(grid: TableBlock, function: str = "") -> Bars | None:
     """The chart that suits a table of this function's, if there is one."""
     numbers = {
         column.header: [float(text or 0) for text in column.texts]

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 
-from gbndsl.diagnostics import printable
-from gbndsl.formats.dot import Attributes, digraph, label
-from gbndsl.report.pictures.palette import DASHED, INK, SIGNS, TINTS
+from gbndsl.core.diagnostics import printable
+from gbndsl.io.formats.dot import Attributes, digraph, label
 from gbndsl.report.pictures.scene import ArcMark, NodeMark, Scene
+from gbndsl.report.pictures.style import DASHED, INK, SIGNS, TINTS
 
 # Mermaid finds formulas, line breaks and icons even among codes; a word joiner stops it.
 _STILL_MARKUP = re.compile(r"\$(?=\$)|\\(?=n)|<(?=/?br)|:(?=fa-)", re.IGNORECASE)

@@ -9,14 +9,23 @@ from typing import NamedTuple
 import numpy as np
 from markupsafe import Markup
 
-from gbndsl.arrays import Bools, Floats
-from gbndsl.diagnostics import printable
+from gbndsl.analysis.queries.assertions import Claim
+from gbndsl.core.arrays import Bools, Floats
+from gbndsl.core.diagnostics import printable
 from gbndsl.model import Result
-from gbndsl.queries.assertions import Claim
 from gbndsl.report.blocks import show_number
 from gbndsl.report.markup import Content, coordinate, polyline, tag
-from gbndsl.report.pictures.lettering import FONT, clipped, short_number, text_width, ticks
-from gbndsl.report.pictures.palette import CAPTION, INK, PAPER, SIGNS
+from gbndsl.report.pictures.style import (
+    CAPTION,
+    FONT,
+    INK,
+    PAPER,
+    SIGNS,
+    clipped,
+    short_number,
+    text_width,
+    ticks,
+)
 
 _WIDTH, _HEIGHT, _LEFT, _TOP, _RIGHT, _BOTTOM = 520, 240, 84, 22, 130, 48
 _SIZE = 12

@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from gbndsl.diagnostics import Diagnostic, SourceText, distinct
+from gbndsl.analysis.queries.assertions import Claim, claim_of
+from gbndsl.analysis.queries.evaluator import Evaluator
+from gbndsl.core.diagnostics import Diagnostic, SourceText, distinct
+from gbndsl.core.names import spell
 from gbndsl.model import Result
-from gbndsl.model.outcome import FileResults, Outcome
-from gbndsl.names import spell
-from gbndsl.queries.assertions import Claim, claim_of
-from gbndsl.queries.evaluator import Evaluator
-from gbndsl.report.attempts import Attempts
+from gbndsl.model.results import FileResults, Outcome
 from gbndsl.report.pictures.scene import READABLE_NODES
-from gbndsl.report.pictures.views import Viewer
+from gbndsl.report.pictures.views import Attempts, Viewer
 from gbndsl.syntax.parser import parse_question
 from gbndsl.syntax.printer import print_term
 from gbndsl.syntax.statements import Name, Question, Term

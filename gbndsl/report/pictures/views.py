@@ -4,45 +4,75 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
-from gbndsl.arrays import Ints
-from gbndsl.diagnostics import SourceText, printable
-from gbndsl.engines import analysis_for, inference_for
-from gbndsl.frontend.program import Program
-from gbndsl.gate.judge import changes_between
-from gbndsl.gate.versions import Versions
-from gbndsl.limits import overflow
+from gbndsl.analysis.gate.judge import changes_between
+from gbndsl.analysis.gate.versions import Versions
+from gbndsl.analysis.queries.evaluator import Evaluator
+from gbndsl.analysis.scenarios.library import Scenario
+from gbndsl.compiler.program import Program
+from gbndsl.core.arrays import Ints
+from gbndsl.core.diagnostics import Diagnostic, GbnError, ImpossibleEvidence, SourceText, printable
+from gbndsl.core.limits import overflow
+from gbndsl.core.names import spell
+from gbndsl.inference import analysis_for, inference_for
 from gbndsl.model import NO_EVIDENCE, Evidence, Marginals, Model
-from gbndsl.model.marginals import Moments
-from gbndsl.names import spell
-from gbndsl.queries.evaluator import Evaluator
-from gbndsl.report.attempts import Attempts
+from gbndsl.model.results import Moments
 from gbndsl.report.blocks import show_number
-from gbndsl.report.pictures.lettering import percentage, short_number
-from gbndsl.report.pictures.scene import Frame, Framing, Scene, frame_of, scene_of
-from gbndsl.report.pictures.sketch import (
+from gbndsl.report.pictures.scene import (
     CHANGED,
     UNEDITED,
     VARIED,
+    Frame,
+    Framing,
     Remark,
+    Scene,
     Sketch,
+    frame_of,
     overlaid,
+    scene_of,
     sketch_of,
 )
-from gbndsl.scenarios.library import Scenario
+from gbndsl.report.pictures.style import percentage, short_number
 from gbndsl.syntax.printer import print_term
 from gbndsl.syntax.statements import Call, Name, Term
 
 if TYPE_CHECKING:
-    from gbndsl.engines.protocol import ArcCosts
+    from gbndsl.inference.protocol import ArcCosts
 
-
+Found = TypeVar("Found")
 _MOST_SEEDS = 12
+
+
+class Attempts:
+    """Work whose failure loses one part of a picture or page, and is told, but loses no more."""
+
+    def __init__(self) -> None:
+        self.failures: list[Diagnostic] = []  # one for each part that is lost
+        self.causes: list[Diagnostic] = []
+
+    def make(self, subject: str, work: Callable[[], Found], vital: bool = False) -> Found | None:
+        """The failure is an error if the work is vital or the evidence impossible."""
+        try:
+            return work()
+        except GbnError as error:
+            causes = list(error.diagnostics)
+            vital |= isinstance(error, ImpossibleEvidence)
+        except MemoryError:
+            causes = [Diagnostic("this machine ran out of memory", hint="set a lower --memory")]
+        message = f"{subject} could not be computed: {causes[0].message}"
+        self.failures.append(
+            Diagnostic(message, hint=causes[0].hint, severity="error" if vital else "warning")
+        )
+        self.causes += causes
+        return None
+
+    def sentences(self, since: int = 0) -> tuple[str, ...]:
+        return tuple(f"{each.message}." for each in self.failures[since:])
 
 
 class View(NamedTuple):

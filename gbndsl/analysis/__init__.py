@@ -1,0 +1,1 @@
+"""Questions about networks: scenarios, queries, pruning and the gate."""

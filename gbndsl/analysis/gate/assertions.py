@@ -1,0 +1,203 @@
+"""Evaluating assertions across a change, each in the terms of the version that states it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gbndsl.analysis.gate.drift import drift
+from gbndsl.analysis.gate.statements import dropped_assertions
+from gbndsl.analysis.gate.versions import Claims, Versions
+from gbndsl.analysis.queries.assertions import claim_of
+from gbndsl.analysis.queries.evaluator import Evaluator
+from gbndsl.analysis.queries.registry import FUNCTIONS
+from gbndsl.compiler.program import Program
+from gbndsl.core.diagnostics import Diagnostic, GbnError
+from gbndsl.core.names import spell, spell_list, spell_state
+from gbndsl.model import Evidence, Model, Result
+from gbndsl.model.alignment import all_states, with_states
+from gbndsl.syntax.printer import print_term
+from gbndsl.syntax.statements import Call, Question
+
+_ORIGINS = {
+    "base": ("This limit is the old version's, and binds the change that edits it.",),
+    "target": ("This limit stands on the target branch.",),
+    "work tree": (),
+}
+
+
+class _Side(NamedTuple):
+    """One version, with the other's network in its terms."""
+
+    own: Evaluator
+    other: Evaluator
+    other_as_declared: Model
+    is_old: bool
+    origin: tuple[str, ...]
+
+
+class _NotShared(Exception):
+    """An assertion names something that the other version does not have."""
+
+
+def version_assertions(versions: Versions) -> tuple[list[Result], list[Diagnostic]]:
+    """The old version's first. Also what stopped any of those, which a change cannot correct."""
+    results: list[Result] = []
+    current: list[Result] = []
+    errors: list[Diagnostic] = []
+    for claims in versions.claims:
+        if not (questions := list(_comparing(claims.program))):
+            continue
+        side = _side(claims)
+        if not claims.is_old:
+            current += [_evaluate(side, question) for question in questions]
+            continue
+        for question in questions:
+            try:
+                results += [_evaluate(side, question)] if question.keyword == "assert" else []
+            except GbnError as error:
+                hint = "merge the target into this branch" * (claims.origin == "target")
+                errors += [each._replace(hint=hint or each.hint) for each in error.diagnostics]
+    return [
+        old for old in results if not any(_agree(old, new) for new in current)
+    ] + current, errors
+
+
+def plain_assertions(program: Program) -> list[Result]:
+    evaluator = Evaluator(program)
+    questions = (each for each in program.questions if each.keyword == "assert")
+    return [evaluator.evaluate(each) for each in questions if not _compares_versions(each)]
+
+
+def has_version_assertions(program: Program) -> bool:
+    return any(question.keyword == "assert" for question in _comparing(program))
+
+
+def dropped_limits(old: Program, new: Program) -> list[str]:
+    """Those that the new version does not state alike, with the same evidence and scenarios."""
+    return [
+        print_term(question.term) + (f" ({cause})" if cause else "")
+        for question, cause in dropped_assertions(old, [new])
+        if _compares_versions(question)
+    ]
+
+
+def former_assertions(versions: Versions) -> Iterator[Result]:
+    """What each plain assertion that is removed or edited would give, as it was written."""
+    successors = [each.program for each in versions.claims if not each.is_old]
+    for claims in (each for each in versions.claims if each.origin == "base"):
+        dropped = dropped_assertions(claims.program, successors, versions.renaming.nodes)
+        plain = [each for each in dropped if not _compares_versions(each.question)]
+        if not plain:
+            continue
+        evaluator = _side(claims).other
+        for question, cause in plain:
+            try:
+                result, notes = evaluator.evaluate(question), []
+            except GbnError as error:
+                result = Result(print_term(question.term), passed=False, span=question.span)
+                notes = [f"It cannot be evaluated on the new version: {error.reason}."]
+            notes += [f"Its words are the same, but {cause}."] * bool(cause)
+            yield result._replace(notes=(*notes, *result.notes))
+
+
+def _comparing(program: Program) -> Iterator[Question]:
+    return filter(_compares_versions, program.questions)
+
+
+def _compares_versions(question: Question) -> bool:
+    try:
+        function = FUNCTIONS.get(claim_of(question).call.function.text)
+    except GbnError:  # in an old version that does not compile
+        return False
+    return function is not None and function.compares_versions
+
+
+def _side(claims: Claims) -> _Side:
+    """In the other version, a state that only this one has is there, and never occurs."""
+    _, program, other = claims
+    widened = with_states(other, all_states(other, program.model))
+    elsewhere = Evaluator(program._replace(model=widened, places=None))
+    return _Side(Evaluator(program), elsewhere, other, claims.is_old, _ORIGINS[claims.origin])
+
+
+def _agree(old: Result, new: Result) -> bool:
+    if (old.expression, old.passed) != (new.expression, new.passed):
+        return False
+    return old.value is not None and new.value is not None and math.isclose(old.value, new.value)
+
+
+def _evaluate(side: _Side, question: Question) -> Result:
+    claim, blank = claim_of(question), side.own.evaluate(question)._replace(skipped=False)
+    try:
+        measure = _drift if blank.function == "drift" else _movement
+        value, unit, notes = measure(side, claim.call)
+    except (_NotShared, GbnError) as error:
+        missing = str(error) if isinstance(error, _NotShared) else _missing_state(side, claim.call)
+        if isinstance(error, GbnError) and not missing:
+            raise error.at(claim.call.span) from None
+        if side.is_old:
+            return blank._replace(
+                passed=False, notes=(f"In the new version, {missing}.", *side.origin)
+            )
+        return blank._replace(skipped=True, notes=(f"Not gated: in the old version, {missing}.",))
+    passed = claim.holds(value) if claim.is_assertion else None
+    return blank._replace(value=value, unit=unit, passed=passed, notes=notes + side.origin)
+
+
+def _missing_state(side: _Side, call: Call) -> str:
+    """Why evidence is impossible in the other version, if it observes a state of this one alone."""
+    request, own, other = side.own.bind(call), side.own.program.model, side.other_as_declared
+    if call.function.text != "drift":
+        request = side.own.bind(request.arguments[0])
+    for node, value in request.evidence.observed.items():
+        name, states = own.names[node], own.states_of(node)
+        if states and states[int(value)] not in other.states_of(other.index[name]):
+            return f"{spell(name)} has no state {spell_state(states[int(value)])}"
+    return ""
+
+
+def _drift(side: _Side, call: Call) -> tuple[float, str, tuple[str, ...]]:
+    request = side.own.bind(call)
+    own, other = side.own.program.model, side.other_as_declared
+    _require_shared(own, other, [*request.arguments, *_nodes_in(request.evidence)])
+    targets = [own.names[node] for node in request.arguments] or None
+    old, new = (own, other) if side.is_old else (other, own)
+    value, _, notes = drift(old, new, targets, request.evidence, own)
+    return value, "nats", notes if targets or not request.evidence.is_empty else ()
+
+
+def _movement(side: _Side, call: Call) -> tuple[float, str, tuple[str, ...]]:
+    (inner,) = side.own.bind(call).arguments
+    try:
+        side.other.bind(inner)
+    except GbnError as error:
+        raise _NotShared(error.reason) from None
+    own, other = side.own.number(inner), side.other.number(inner)
+    old, new = (own, other) if side.is_old else (other, own)
+    value = 0.0 if old == new else abs(new - old)
+    if call.function.text == "ratio":
+        value = _ratio(old, new)
+    return value, "", (f"It moved from {old:.6g} to {new:.6g}.",)
+
+
+def _ratio(old: float, new: float) -> float:
+    """The larger size over the smaller. No factor leads to 0, or to the other sign."""
+    if old == new:
+        return 1.0
+    smaller, larger = sorted((abs(old), abs(new)))
+    return larger / smaller if smaller > 0 and (old > 0) == (new > 0) else math.inf
+
+
+def _nodes_in(evidence: Evidence) -> list[int]:
+    return [*evidence.settled, *evidence.likelihoods, *(each.node for each in evidence.readings)]
+
+
+def _require_shared(own: Model, other: Model, nodes: list[int]) -> None:
+    def is_shared(node: int) -> bool:
+        found = other.index.get(own.names[node])
+        return found is not None and bool(other.states_of(found)) == bool(own.states_of(node))
+
+    if missing := [own.names[node] for node in nodes if not is_shared(node)]:
+        raise _NotShared(f"there is no node {spell_list(missing)}")

@@ -1,0 +1,358 @@
+"""Each edit's own KL: KL(old ‖ old with that edit alone).
+
+An edit that adds d x to a node's equation, where x is a parent or the constant 1, costs
+d^2 E(x^2) / 2v, averaged over the rows that it is made in. In a node that holds its mean, a
+parent counts from its own mean. If the node's mean moves by s, the nodes below that hold their
+means give up s^2 h / 2 more: see `_held_precisions`. A variance that goes from v to w costs
+[v / w - 1 + ln(w / v)] / 2.
+
+Numbers have closed forms. Other edits are made to a copy of the old network. Those that cannot be
+made alone, such as a table and its new parent, are costed together, by their nodes' shares.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+
+import numpy as np
+
+from gbndsl.analysis.gate.drift import drift
+from gbndsl.analysis.gate.marginals import marginals_of
+from gbndsl.analysis.gate.numbers import numbers_by_row
+from gbndsl.analysis.gate.records import Change
+from gbndsl.analysis.gate.rows import RowMatching, state_positions
+from gbndsl.analysis.gate.versions import Rename, Renaming, Versions, translated
+from gbndsl.core.arrays import Bools, Floats, Ints, indices
+from gbndsl.core.dag import Dag
+from gbndsl.core.diagnostics import GbnError
+from gbndsl.inference import rows_for
+from gbndsl.inference.gaussian.kl import excess_over_log
+from gbndsl.model import GaussianModel, Model
+from gbndsl.model.dataset import MISSING_STATE, DataSet
+from gbndsl.model.discrete import NoisyMax
+from gbndsl.model.parameters import Kind
+from gbndsl.model.parts import Parts
+
+SPREADS = ("variance", "sd")
+_NUMBERS = ("mean", "intercept", "variance", "sd", "coefficient")
+_TABLE_SHAPES = ("state added", "state removed", "levels")
+# Each copy takes a pass over the network, so a large network is given fewer.
+_MOST_COPIES, _FEWEST_COPIES, _MOST_COPIED = 100, 4, 1_000_000
+
+
+def in_new_forms(versions: Versions) -> GaussianModel:
+    """The old Gaussian part, each node holding its mean or its intercept as it now does."""
+    _, old, switches = Parts.of(versions.before)
+    new = Parts.of(versions.after).gaussian
+    by_mean = new.by_mean
+    if old.names != new.names:
+        now = indices(new.index.get(name, -1) for name in old.names)
+        by_mean = np.append(by_mean, False)[now]
+    if switches:
+        by_mean = by_mean & ~old.dag.descendants(list(switches))
+    if np.array_equal(by_mean, old.by_mean):
+        return old
+    return old.replace(locations=np.where(by_mean, old.means, old.intercepts), by_mean=by_mean)
+
+
+@np.errstate(all="ignore")
+def plain_costs(versions: Versions, changes: Sequence[Change]) -> Floats:
+    """For edits to nodes without discrete parents, all at once."""
+    old, before = in_new_forms(versions), versions.before
+    nodes = indices(old.index[each.node] for each in changes)
+    parents = indices(-1 if each.parent is None else before.index[each.parent] for each in changes)
+    was, becomes = np.array([(each.old or 0.0, each.new or 0.0) for each in changes]).T
+    means, variances = np.ones(len(changes)), np.zeros(len(changes))
+    if (is_arc := parents >= 0).any():
+        sources, places = np.unique(parents[is_arc], return_inverse=True)
+        found = marginals_of(before, sources)
+        means[is_arc], variances[is_arc] = found.means[places], found.variances[places]
+    is_spread = np.array([each.kind in SPREADS for each in changes])
+    shifts = np.where(is_spread | (is_arc & old.by_mean[nodes]), 0.0, (becomes - was) * means)
+    costs = _residual_costs(shifts**2 + (becomes - was) ** 2 * variances, old.variances[nodes])
+    if (moves := shifts != 0).any():
+        costs[moves] += shifts[moves] ** 2 * _held_precisions(old, nodes[moves]) / 2
+    by_sd = np.array([each.kind == "sd" for each in changes])
+    return np.where(is_spread, _spread_costs(was, becomes, by_sd), costs)
+
+
+@np.errstate(all="ignore")
+def switched_costs(versions: Versions, changes: Sequence[Change]) -> Floats:
+    """For edits to one node, which has the same discrete parents in both versions."""
+    before, after, name = versions.before, versions.after, changes[0].node
+    layout = RowMatching.between(versions, after.index[name])
+    assert layout is not None
+    earlier, later = (numbers_by_row(model, name, by_sd=False) for model in (before, after))
+    noises = layout.old_rows(earlier[Kind.VARIANCE, ""])
+    parents = list(dict.fromkeys(each.parent for each in changes if each.parent is not None))
+    weights, squares = _row_moments(before, name, parents)
+    weights, costs = weights[layout.old_positions], np.empty(len(changes))
+    for at, change in enumerate(changes):
+        rows = slice(None) if change.row < 0 else np.searchsorted(layout.rows, [change.row])
+        was, becomes = np.array([[change.old or 0.0], [change.new or 0.0]])
+        if change.kind == "arc added":
+            becomes = later[Kind.ARC, change.parent or ""].reshape(-1)[layout.rows]
+        elif change.kind == "arc removed":
+            was = layout.old_rows(earlier[Kind.ARC, change.parent or ""])
+        if change.kind in SPREADS:
+            terms = _spread_costs(was, becomes, np.array(change.kind == "sd"))
+        else:
+            size = (
+                1 if change.parent is None else squares[change.parent][layout.old_positions[rows]]
+            )
+            terms = _residual_costs((becomes - was) ** 2 * size, noises[rows])
+        costs[at] = np.where(weights[rows] > 0, weights[rows] * terms, 0.0).sum()
+    return costs
+
+
+def _residual_costs(squares: Floats, variances: Floats) -> Floats:
+    return np.where(squares == 0, 0.0, squares / variances / 2)
+
+
+def _spread_costs(was: Floats, becomes: Floats, by_sd: Bools) -> Floats:
+    step, ratio = (was - becomes) / becomes, was / becomes
+    costs = excess_over_log(np.where(by_sd, step * (1 + ratio), step), ratio ** (1 + by_sd)) / 2
+    return np.where((was == 0) | (becomes == 0), np.inf, costs)
+
+
+def _held_precisions(model: GaussianModel, nodes: Ints) -> Floats:
+    """h_j = sum_k T[j, k]^2 / v_k, over the nodes k that hold their means.
+
+    T is the effect through nodes that do not. So h_j is the variance of j in the network with
+    its arcs turned round, where each held k sends up noise of variance 1 / v_k and nothing else.
+    """
+    dag, count = model.dag, len(model)
+    is_held = model.by_mean[dag.children]
+    if not is_held.any():
+        return np.zeros(len(nodes))
+    asked, places = np.unique(nodes, return_inverse=True)
+    kept = np.flatnonzero(dag.ancestors(np.flatnonzero(model.by_mean))[dag.children])
+    sources = (dag.children + count * is_held)[kept]
+    turned, origin = Dag.from_arcs(2 * count, sources, dag.parents[kept])
+
+    def variances(noises: Floats) -> Floats:
+        spreads, zeros = np.append(np.zeros(count), noises), np.zeros(2 * count)
+        coefficients, by_mean = model.coefficients[kept][origin], zeros == 0
+        network = GaussianModel(model.names * 2, turned, coefficients, zeros, spreads, by_mean)
+        return marginals_of(network, asked).variances[places]
+
+    is_exact = model.variances == 0
+    found = variances(np.where(is_exact, 0.0, 1 / model.variances))
+    if (is_exact & model.by_mean).any():
+        found[variances(is_exact.astype(np.float64)) > 0] = np.inf
+    return found
+
+
+def _row_moments(model: Model, name: str, parents: list[str]) -> tuple[Floats, dict[str, Floats]]:
+    """The probability of each of a node's rows, and the mean square of each parent given it."""
+    switches = model.discrete_parents(model.index[name])
+    shape = model.cardinalities[switches].tolist()
+    rows = np.indices(shape, dtype=np.int32).reshape(len(shape), -1)
+    states = tuple(map(model.states_of, range(len(model))))
+    unknown = np.full(rows.shape[1], np.nan), np.full(rows.shape[1], MISSING_STATE, np.int32)
+    known = dict(zip(switches.tolist(), rows, strict=True))
+    columns = tuple(known.get(node, unknown[bool(each)]) for node, each in enumerate(states))
+    targets = indices(model.index[each] for each in parents)
+    found = rows_for(model).predict(DataSet(model.names, states, columns), targets)
+    squares = (moments[:, 0] ** 2 + moments[:, 1] for moments in found.posteriors)
+    return np.exp(found.log_likelihood), dict(zip(parents, squares, strict=True))
+
+
+def worst_first(
+    versions: Versions, changes: Sequence[Change], total: float, by_node: Mapping[str, float]
+) -> tuple[Change, ...]:
+    """With `kl` and `share` filled in. Of edits costed together, the first has their KL."""
+    shared = set(versions.shared)
+    edits = [each for each in changes if each.has_effect]
+    alone = _Costs(versions, shared, by_node)
+    gated = [each for each in edits if each.node in shared]
+    costs = [total] if len(edits) == len(gated) == 1 else alone.of(gated)
+    costed = [
+        each._replace(kl=cost, share=by_node.get(each.node))
+        for each, cost in zip(gated, costs, strict=True)
+    ]
+    groups = list(_grouped(costed, by_node))
+    if len(groups) == 1 and groups[0][0].kl is None:  # the KL has no shares, but one cause
+        groups[0][0] = groups[0][0]._replace(kl=total)
+    groups += [[each] for each in changes if not (each.has_effect and each.node in shared)]
+    groups.sort(key=lambda group: (not group[0].is_removal, -(group[0].kl or 0)))
+    return tuple(each for group in groups for each in group)
+
+
+def _grouped(edits: Sequence[Change], by_node: Mapping[str, float]) -> Iterator[list[Change]]:
+    """An edit without a cost draws in all the edits to the nodes that it alters."""
+    joined: dict[str, list[str]] = {}
+    for edit in (each for each in edits if each.kl is None):
+        smaller, larger = sorted(
+            (joined.setdefault(name, [name]) for name in (edit.node, edit.altered[-1])), key=len
+        )
+        if smaller is not larger:
+            larger += smaller
+            joined.update(dict.fromkeys(smaller, larger))
+    groups: dict[str, list[Change]] = {}
+    for edit in edits:
+        if edit.node in joined:
+            groups.setdefault(joined[edit.node][0], []).append(edit._replace(kl=None))
+        else:
+            yield [edit]
+    for name, group in groups.items():
+        first, *rest = sorted(group, key=lambda each: not each.is_removal)
+        cost = sum(by_node.get(each, 0.0) for each in joined[name]) if by_node else None
+        yield [first._replace(kl=cost), *rest]
+
+
+class _Costs:
+    def __init__(self, versions: Versions, shared: set[str], by_node: Mapping[str, float]) -> None:
+        self.versions, self.shared, self.by_node = versions, shared, by_node
+        self.old, self.new = Parts.of(versions.before), Parts.of(versions.after)
+        self.switched = {
+            parts.gaussian.names[node] for parts in (self.old, self.new) for node in parts.switches
+        }
+
+    def of(self, edits: Sequence[Change]) -> list[float | None]:
+        """None for an edit that cannot be made alone, or is past the limit on copies."""
+
+        reshaped = {name for each in edits if self._reshapes(each) for name in each.altered}
+        costs = [None if each.node in reshaped else each.kl for each in edits]
+        batches: dict[str | None, list[int]] = {}
+        copied = []
+        for at, edit in enumerate(edits):
+            if edit.node in reshaped or edit.kind in ("table", "table row"):
+                continue
+            if edit.kind in _NUMBERS or self._is_one_coefficient(edit):
+                batches.setdefault(edit.node if edit.node in self.switched else None, []).append(at)
+            elif not self.switched.intersection(edit.altered):
+                copied.append(at)
+
+        def fill(places: list[int], find: Callable[[Versions, list[Change]], Floats]) -> None:
+            with suppress(GbnError):  # costs explain the verdict, and do not decide it
+                found = find(self.versions, [edits[at] for at in places])
+                for at, cost in zip(places, found.tolist(), strict=True):
+                    costs[at] = None if np.isnan(cost) else cost
+
+        for node, places in batches.items():
+            fill(places, plain_costs if node is None else switched_costs)
+        copied.sort(key=lambda at: -self.by_node.get(edits[at].node, 0.0))
+        most = min(_MOST_COPIES, max(_FEWEST_COPIES, _MOST_COPIED // self.versions.before.dag.size))
+        for at in copied[:most]:
+            with suppress(GbnError):
+                edit = edits[at]
+                model = self._with_link(edit) if edit.kind == "link" else self._with_arc(edit)
+                costs[at] = None if model is None else drift(self.versions.before, model).value
+        return costs
+
+    def _reshapes(self, edit: Change) -> bool:
+        """Whether a node gains or loses rows or states, so that its old numbers do not fit."""
+        parts = self.old if edit.kind == "arc removed" else self.new
+        from_table = edit.kind.startswith("arc ") and edit.parent in parts.discrete.index
+        return from_table or edit.kind in _TABLE_SHAPES
+
+    def _is_one_coefficient(self, edit: Change) -> bool:
+        """An arc between shared nodes, which comes or goes and cannot close a cycle."""
+        if edit.parent not in self.shared or edit.kind not in ("arc added", "arc removed"):
+            return False
+        index, places = self.versions.before.index, self._places
+        return edit.kind == "arc removed" or places[index[edit.parent]] < places[index[edit.node]]
+
+    @cached_property
+    def _places(self) -> Ints:
+        """Of the old nodes in a topological order: one that suits the new arcs too, if any does."""
+        dag, after = self.versions.before.dag, self.versions.after.dag
+        former = np.full(len(self.versions.after), -1)
+        former[self.versions.shared_nodes[1]] = self.versions.shared_nodes[0]
+        ends = former[[after.parents, after.children]]
+        parents, children = ends[:, (ends >= 0).all(axis=0)]
+        both = dag.union(Dag.from_arcs(len(self.versions.before), parents, children)[0])
+        return np.argsort((dag if both.find_cycle() else both).order)
+
+    def _with_link(self, edit: Change) -> Model:
+        old, new = self.old.discrete, self.new.discrete
+        node = old.index[edit.node]
+        noisy, parents = old.conditionals[node], old.dag.parents_of(node).tolist()
+        assert isinstance(noisy, NoisyMax)
+        picks = state_positions(old.states[node], new.states[new.index[edit.node]])
+        entries = np.array(edit.new)[picks]
+        if edit.parent is None:
+            noisy = noisy._replace(leak=entries)
+        else:
+            parent, links = old.index[edit.parent], [link.copy() for link in noisy.links]
+            state = new.states[new.index[edit.parent]][edit.row]
+            links[parents.index(parent)][old.state(parent, state)] = entries
+            noisy = noisy._replace(links=tuple(links))
+        edited = self.old._replace(discrete=old.with_families({node: (parents, noisy)}))
+        return edited.whole(self.versions.before.names)
+
+    def _with_arc(self, edit: Change) -> Model | None:
+        """None if the edit alone closes a cycle, or brings in a node with discrete parents."""
+
+        model, names = in_new_forms(self.versions), list(self.versions.before.names)
+        source = edit.parent or ""
+        if source not in self.shared and edit.kind == "arc added":
+            if (grown := self._with_added_ancestors(model, source)) is None:
+                return None
+            names += grown.names[len(model) :]
+            model, source = grown, _unshared(source)
+        parent, child = model.index[source], model.index[edit.node]
+        families = {node: _arcs_into(model, node) for node in (parent, child)}
+        if edit.kind == "arc removed":
+            del families[child][parent]
+        else:
+            families[child][parent] = edit.new
+        if edit.kind == "arc reversed":
+            del families[parent][child]
+        model = model.with_arcs(families)
+        if model.dag.find_cycle() or self._holds_a_mixture(model):
+            return None
+        whole = self.old._replace(gaussian=model).whole(names)
+        if edit.kind != "arc removed":
+            return whole
+        # Its parent is a removed node. Under other names, those are marginalised out of both.
+        gone = {name: Rename(_unshared(name)) for name in names if name not in self.shared}
+        return translated(whole, Renaming(gone, {}))
+
+    def _holds_a_mixture(self, model: GaussianModel) -> bool:
+        """A node with a discrete ancestor cannot be declared by its mean."""
+        switches = list(self.old.switches)
+        return bool(switches and (model.dag.descendants(switches) & model.by_mean).any())
+
+    def _with_added_ancestors(self, model: GaussianModel, name: str) -> GaussianModel | None:
+        """With this added node, and the added nodes that it needs, as they are now declared."""
+        new = self.new.gaussian
+        added = [new.index[name]]
+        for node in added:  # the list grows while it is walked
+            if node in self.new.switches:
+                return None
+            parents = new.dag.parents_of(node).tolist()
+            added += [at for at in parents if new.names[at] not in self.shared and at not in added]
+        starts = np.append(model.dag.starts, np.full(len(added), model.dag.arc_count))
+        grown = model.replace(
+            names=[*model.names, *(_unshared(new.names[node]) for node in added)],
+            dag=Dag(starts, model.dag.parents),
+            **{
+                field: np.append(getattr(model, field), getattr(new, field)[added])
+                for field in ("locations", "spreads", "by_mean", "by_sd")
+            },
+        )
+
+        def there(node: int) -> int:
+            own = new.names[node]
+            return grown.index[own if own in self.shared else _unshared(own)]
+
+        return grown.with_arcs(
+            {
+                there(node): {there(at): value for at, value in _arcs_into(new, node).items()}
+                for node in added
+            }
+        )
+
+
+def _arcs_into(model: GaussianModel, node: int) -> dict[int, float]:
+    values = model.coefficients[model.dag.arcs_into(node)].tolist()
+    return dict(zip(model.dag.parents_of(node).tolist(), values, strict=True))
+
+
+def _unshared(name: str) -> str:
+    """A name that neither version has."""
+    return f"{name}\0\0"

@@ -1,0 +1,197 @@
+"""The divergence of two versions over the nodes and states that they share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from gbndsl.analysis.gate.rounding import settled
+from gbndsl.core.dag import Dag
+from gbndsl.core.diagnostics import GbnError
+from gbndsl.core.names import spell
+from gbndsl.inference import inference_for
+from gbndsl.inference.protocol import Divergence
+from gbndsl.model import NO_EVIDENCE, Evidence, GaussianModel, Model, Reading
+from gbndsl.model.alignment import all_states, with_states
+from gbndsl.model.discrete import DiscreteModel
+from gbndsl.model.parts import Parts, in_order, shared_names
+
+_WIDEST_REFITTED_FAMILY = 64
+
+
+def over_the_same_nodes(old: Model, new: Model, shared: list[str]) -> tuple[Model, Model]:
+    """Networks on the shared nodes where they exist; else each with the other's extra nodes."""
+    old, new = _marginal(old, shared), _marginal(new, shared)
+    if len(old) > len(shared) or len(new) > len(shared):
+        old, new = _padded(old, new, shared, "old"), _padded(new, old, shared, "new")
+    return in_order(old, new.names), new
+
+
+def _marginal(model: Model, kept: Collection[str]) -> Model:
+    """Without the other nodes, or at least without those that no kept node descends from."""
+    if len(kept) == len(model):
+        return model
+    needed = model.dag.ancestors([model.index[name] for name in kept])
+    model = in_order(model, [model.names[node] for node in np.flatnonzero(needed).tolist()])
+    hidden = set(range(len(model))) - {model.index[name] for name in kept}
+    families = _families_without(model, hidden) if hidden else None
+    if families is not None:
+        with suppress(GbnError):  # a table past the limit: the padded route needs none
+            return in_order(inference_for(model).refit(families), list(kept))
+    return model
+
+
+def _families_without(model: Model, hidden: set[int]) -> dict[int, list[int]] | None:
+    """The parents that kept nodes need once these are gone, by reversing the arcs out of them.
+
+    None if a family grows too wide, or if the result would be a mixture and not a network.
+    """
+    dag, is_discrete = model.dag, model.cardinalities > 0
+    position = np.argsort(dag.order).tolist()
+    families: dict[int, dict[int, None]] = {}
+    children = {node: set(dag.children_of(node).tolist()) - hidden for node in hidden}
+    for node in sorted(hidden, key=position.__getitem__, reverse=True):
+        carried = dict.fromkeys(dag.parents_of(node).tolist())
+        for child in sorted(children[node], key=position.__getitem__):
+            carried |= families.get(child) or dict.fromkeys(dag.parents_of(child).tolist())
+            carried.pop(node, None)
+            if len(carried) > _WIDEST_REFITTED_FAMILY or is_discrete[node] != is_discrete[child]:
+                return None
+            families[child] = dict(carried)
+            for parent in hidden.intersection(carried):
+                children[parent].add(child)
+            carried[child] = None
+    return {child: list(parents) for child, parents in families.items()}
+
+
+def _padded(model: Model, other: Model, shared: list[str], side: str) -> Model:
+    """With a free-standing copy of each node that the other version alone has.
+
+    Unshared nodes are named by their side, since one name may be of two kinds.
+    """
+    common, far_side = set(shared), "new" if side == "old" else "old"
+    discrete, gaussian, switches = Parts.of(model)
+    theirs = Parts.of(other)
+
+    def own(names: Sequence[str]) -> list[str]:
+        return [name if name in common else f"{name} ({side})" for name in names]
+
+    def extra(names: Sequence[str]) -> list[str]:
+        return [f"{name} ({far_side})" for name in names if name not in common]
+
+    def extended(dag: Dag, count: int) -> Dag:
+        return Dag(np.append(dag.starts, np.full(count, dag.arc_count)), dag.parents)
+
+    tables, equations = extra(theirs.discrete.names), extra(theirs.gaussian.names)
+    pairs = zip(theirs.discrete.names, theirs.discrete.states, strict=True)
+    states = [each for name, each in pairs if name not in common]
+    ones = np.ones(len(equations))
+    return Parts(
+        DiscreteModel(
+            own(discrete.names) + tables,
+            extended(discrete.dag, len(tables)),
+            [*discrete.states, *states],
+            [*discrete.conditionals, *(np.full(len(each), 1 / len(each)) for each in states)],
+        ),
+        GaussianModel(
+            own(gaussian.names) + equations,
+            extended(gaussian.dag, len(equations)),
+            gaussian.coefficients,
+            np.append(gaussian.locations, ones),
+            np.append(gaussian.spreads, ones),
+            np.append(gaussian.by_mean, ones == 0),
+            np.append(gaussian.by_sd, ones == 0),
+        ),
+        switches,
+    ).whole(own(model.names) + tables + equations)
+
+
+class Drift(NamedTuple):
+    value: float
+    by_node: dict[str, float]
+    notes: tuple[str, ...]
+
+
+def drift(
+    old: Model,
+    new: Model,
+    targets: Sequence[str] | None = None,
+    evidence: Evidence = NO_EVIDENCE,
+    evidence_of: Model | None = None,
+) -> Drift:
+    """KL(old ‖ new), both in one version's terms. The evidence is indexed as `evidence_of`.
+
+    Nodes that one version lacks are marginalised out, and the old version is taken given that
+    none of its removed states occurs.
+    """
+    shared = shared_names(old, new)
+    if not shared:
+        return Drift(math.inf, {}, ("The versions have no node in common.",))
+    asked_of = evidence_of or new
+    states = all_states(old, new)
+    remaining = {name: set(new.states_of(new.index[name])) for name in states}
+    for name, kept in remaining.items():
+        if kept.isdisjoint(old.states_of(old.index[name])):
+            return Drift(math.inf, {}, (f"The versions have no state of {spell(name)} in common.",))
+    # An intervention cuts arcs, so it must come before any node is marginalised out.
+    first, second = (
+        model.intervened(_reindexed(evidence, asked_of, model).forced)
+        for model in (with_states(old, states), with_states(new, states))
+    )
+    first, second = over_the_same_nodes(first, second, shared)
+    if isinstance(first, GaussianModel) and isinstance(second, GaussianModel):
+        first = settled(first, second)
+    known = _without_removed_states(_reindexed(evidence, asked_of, second), second, remaining)
+    if targets is None and len(second) > len(shared):
+        settled_names = {second.names[node] for node in known.settled}
+        targets = [name for name in shared if name not in settled_names]
+    found = _divergence(first, second, targets, known)
+    return Drift(found.value, found.by_node(second.names) or {}, found.all_notes)
+
+
+def _divergence(
+    first: Model, second: Model, targets: Sequence[str] | None, evidence: Evidence
+) -> Divergence:
+    if targets is None and evidence.is_empty:
+        return inference_for(first).kl(second)
+    nodes = None if targets is None else np.array([second.index[name] for name in targets])
+    return inference_for(first).divergence("kl", second, nodes, evidence)
+
+
+def _reindexed(evidence: Evidence, source: Model, target: Model) -> Evidence:
+    """The target has every state that the source has."""
+
+    def node_of(node: int) -> int:
+        return target.index[source.names[node]]
+
+    def value_of(node: int, value: float) -> float:
+        states = source.states_of(node)
+        return target.state(node_of(node), states[int(value)]) if states else value
+
+    likelihoods = {}
+    for node, weights in evidence.likelihoods.items():
+        by_state = dict(zip(source.states_of(node), weights.tolist(), strict=True))
+        states = target.states_of(node_of(node))
+        likelihoods[node_of(node)] = np.array([by_state.get(state, 0.0) for state in states])
+    return Evidence(
+        {node_of(node): value_of(node, value) for node, value in evidence.observed.items()},
+        {node_of(node): value_of(node, value) for node, value in evidence.forced.items()},
+        tuple(Reading(node_of(node), value, noise) for node, value, noise in evidence.readings),
+        likelihoods,
+    )
+
+
+def _without_removed_states(
+    evidence: Evidence, model: Model, remaining: dict[str, set[str]]
+) -> Evidence:
+    likelihoods = dict(evidence.likelihoods)
+    for name, kept in remaining.items():
+        node = model.index[name]
+        mask = np.array([float(state in kept) for state in model.states_of(node)])
+        if not mask.all() and node not in evidence.settled:
+            likelihoods[node] = likelihoods.get(node, 1.0) * mask
+    return evidence._replace(likelihoods=likelihoods)

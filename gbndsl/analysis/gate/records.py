@@ -1,0 +1,113 @@
+"""What the gate found, as data."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, Literal, NamedTuple
+
+from gbndsl.core.diagnostics import Diagnostic, Span, errors_among
+from gbndsl.model import Model, Result, Table
+
+_WITHOUT_EFFECT = (
+    "node renamed",
+    "units changed",
+    "state renamed",
+    "states reordered",
+    "else rows",
+)
+
+
+class Change(NamedTuple):
+    """One difference in meaning, in the new version's names and units.
+
+    `node` is the node whose equation or table it alters, and `share` that node's part of the KL.
+    `kl` is the KL of making this edit alone. An arc, coefficient or link has a `parent`, and a
+    number or link that holds in one row has that `row`, numbered as in the new version.
+    """
+
+    kind: str
+    subject: str
+    node: str
+    old: Any = None
+    new: Any = None
+    span: Span | None = None
+    remark: str = ""
+    share: float | None = None
+    kl: float | None = None
+    parent: str | None = None
+    row: int = -1
+
+    @property
+    def has_effect(self) -> bool:
+        return self.kind not in _WITHOUT_EFFECT
+
+    @property
+    def is_removal(self) -> bool:
+        return self.kind in ("node removed", "state removed")
+
+    @property
+    def altered(self) -> tuple[str, ...]:
+        """The nodes whose equations or tables it alters: for a reversed arc, both ends."""
+        if self.kind == "arc reversed" and self.parent is not None:
+            return self.node, self.parent
+        return (self.node,) if self.has_effect else ()
+
+
+class FileVerdict(NamedTuple):
+    """`failures` are the reasons to stop that are not assertions, such as a removed node."""
+
+    path: str
+    status: Literal["changed", "unchanged", "new", "deleted", "repaired", "unfitted"]
+    old_path: str = ""
+    kl: float | None = None
+    by_node: Mapping[str, float] = MappingProxyType({})
+    changes: tuple[Change, ...] = ()
+    moved: Table | None = None
+    limits: tuple[Result, ...] = ()  # compare the versions, and `accept` waives them
+    assertions: tuple[Result, ...] = ()  # about the new version alone
+    failures: tuple[str, ...] = ()
+    errors: tuple[Diagnostic, ...] = ()  # what could not be compared; `accept` waives these too
+    not_gated: tuple[str, ...] = ()
+    dropped_limits: tuple[str, ...] = ()  # bind this change, and none after it
+    notes: tuple[str, ...] = ()
+    fingerprint: str = ""
+    accepted: str | None = None  # the reason given
+    models: tuple[Model, Model] | None = None  # old and new, both in the new names and units
+    dropped_assertions: tuple[Result, ...] = ()  # the old version's plain ones, on the new network
+    strict: bool = False  # those must hold too
+
+    @property
+    def needs_accepting(self) -> bool:
+        exceeded = any(limit.passed is False for limit in self.limits)
+        return exceeded or bool(self.failures or self.errors)
+
+    @property
+    def passed(self) -> bool:
+        binding = self.assertions + self.dropped_assertions * self.strict
+        held = all(each.passed is not False for each in binding)
+        return held and (self.accepted is not None or not self.needs_accepting)
+
+    @property
+    def is_limited(self) -> bool:
+        return any(limit.passed is not None for limit in self.limits)
+
+
+class Verdict(NamedTuple):
+    """`files` are worst first. `unaffected` counts the models that nothing changed in."""
+
+    files: tuple[FileVerdict, ...] = ()
+    diagnostics: tuple[Diagnostic, ...] = ()
+    baseline: str = ""
+    unaffected: int = 0
+    strict: bool = False
+
+    @property
+    def passed(self) -> bool:
+        return self.exit_status == 0
+
+    @property
+    def exit_status(self) -> int:
+        if errors_among(self.diagnostics):
+            return 2
+        return int(not all(file.passed for file in self.files))

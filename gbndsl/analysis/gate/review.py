@@ -1,0 +1,141 @@
+"""Loading both versions of each model, and gathering the verdicts."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from gbndsl.analysis.gate.judge import (
+    judge_change,
+    judge_deleted_limits,
+    judge_deletion,
+    judge_new,
+    judge_repair,
+    with_acceptance,
+)
+from gbndsl.analysis.gate.records import FileVerdict, Verdict
+from gbndsl.analysis.gate.versions import Claims
+from gbndsl.analysis.gate.waivers import added_lines
+from gbndsl.analysis.queries.check import checked
+from gbndsl.compiler.loader import load
+from gbndsl.compiler.program import Program
+from gbndsl.core.diagnostics import Diagnostic, GbnError, distinct
+from gbndsl.core.git import Repository
+from gbndsl.core.sources import Folder, Source
+from gbndsl.core.trees import Revision, Tree, WorkTree
+from gbndsl.syntax.statements import Accept
+
+
+class Policy(NamedTuple):
+    max_kl: float | None = None
+    strict: bool = False
+
+
+class _Job(NamedTuple):
+    """`waivers` gives the accept lines that count for this verdict, if it should need one."""
+
+    judge: Callable[[], FileVerdict]
+    waivers: Callable[[], Sequence[Accept]]
+
+
+def review_files(old_name: str, new_name: str, policy: Policy) -> Verdict:
+    """Each name is a file, or `REF:path`."""
+    (old_source, old_path), (new_source, new_path) = _locate(old_name), _locate(new_name)
+    old, new = checked(load(old_path, old_source)), checked(load(new_path, new_source))
+    if new.errors:
+        return Verdict(diagnostics=new.diagnostics)
+    judge = partial(_compare, old, old_source, new._replace(path=new_name), policy)
+    verdict = _gather(
+        [_Job(judge, partial(added_lines, old.accepts, new.accepts))], new.diagnostics, policy
+    )
+    files = tuple(file._replace(old_path="") for file in verdict.files)
+    return verdict._replace(files=files, baseline=old_name)
+
+
+def review_branch(ref: str, paths: Sequence[str], policy: Policy) -> Verdict:
+    """The work tree against its merge base with `ref`."""
+    repository = Repository.here()
+    return _review(WorkTree(repository), ref, paths, policy)
+
+
+def review_hook(paths: Sequence[str], policy: Policy) -> Verdict:
+    """What pre-commit is checking: the commits in the range that it sets, or the next commit."""
+    repository = Repository.here()
+    if ref := os.environ.get("PRE_COMMIT_FROM_REF"):
+        # What is pushed need not be what is checked out.
+        commit = repository.resolve(os.environ.get("PRE_COMMIT_TO_REF") or "HEAD")
+        return _review(Revision(repository, commit), ref, paths, policy)
+    return _review(WorkTree(repository, untracked=False), "HEAD", paths, policy)
+
+
+def _review(head: Tree, ref: str, paths: Sequence[str], policy: Policy) -> Verdict:
+    from gbndsl.analysis.gate.branch import Branch
+
+    repository = head.repository
+    commit = repository.merge_base(ref, head.commit if isinstance(head, Revision) else None)
+    base, target = Revision(repository, commit, ref), repository.resolve(ref)
+    tip = None if target == commit else Revision(repository, target, ref)
+    branch = Branch(base, head, tip, paths)
+    jobs = [_Job(partial(FileVerdict, path, "unfitted"), tuple) for path in branch.unfitted]
+    for old, new, elsewhere in branch.pairs():
+        judge = (
+            partial(_compare, old, base, new, policy, elsewhere) if old else partial(judge_new, new)
+        )
+        jobs.append(_Job(judge, partial(branch.waivers.for_model, new)))
+    for old, model_remains in branch.losses():
+        if model_remains:
+            judge = partial(judge_deleted_limits, old)
+        else:
+            judge = partial(judge_deletion, old.path, old, _contents(old, base))
+        jobs.append(_Job(judge, branch.waivers.for_deletions))
+    verdict = _gather(jobs, branch.diagnostics, policy)
+    origin = "no files" if commit == repository.empty_tree else f"merge base {commit[:7]}"
+    return verdict._replace(baseline=f"{ref} ({origin})", unaffected=branch.selection.unaffected)
+
+
+def _compare(
+    old: Program, old_source: Source, new: Program, policy: Policy, elsewhere: Sequence[Claims] = ()
+) -> FileVerdict:
+    if old.errors:
+        return judge_repair(old, _contents(old, old_source), new)
+    return judge_change(old, new, policy.max_kl, elsewhere)
+
+
+def _gather(jobs: Iterable[_Job], known: Iterable[Diagnostic], policy: Policy) -> Verdict:
+    files, diagnostics = [], list(known)
+    for job in jobs:
+        try:
+            file = job.judge()
+        except GbnError as error:
+            diagnostics += error.diagnostics
+            continue
+        if file.needs_accepting and not policy.strict:
+            file = with_acceptance(file, job.waivers())
+        files.append(file._replace(strict=policy.strict))
+        diagnostics += file.errors if file.accepted is None else ()
+    files.sort(key=lambda file: (file.passed, -(file.kl or 0)))
+    return Verdict(tuple(files), distinct(diagnostics), strict=policy.strict)
+
+
+def _contents(program: Program, source: Source) -> list[bytes]:
+    def read() -> Iterator[bytes]:
+        for position, path in enumerate(program.dependencies):
+            with suppress(GbnError):  # a missing file may be the very mistake
+                yield source.read(path, program.path if position else None)
+
+    return list(read())
+
+
+def _locate(name: str) -> tuple[Source, str]:
+    """As in git, the path in `REF:path` is from the top; failing that, from the current folder."""
+    ref, colon, path = name.partition(":")
+    if not colon or os.path.lexists(name) or os.path.splitdrive(name)[0]:
+        return Folder(), name
+    repository = Repository.here()
+    revision = Revision(repository, repository.resolve(ref), ref)
+    from_top = repository.from_here(path)
+    is_local = path.startswith(("./", "../")) or revision.content_id(from_top) is None
+    return revision, os.path.normpath(path) if is_local else from_top

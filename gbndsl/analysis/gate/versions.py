@@ -1,0 +1,272 @@
+"""Two versions of a model lined up: which `renamed` lines apply, and each in the other's terms."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from gbndsl.compiler.program import Program
+from gbndsl.core.arrays import Floats, Ints, indices
+from gbndsl.core.diagnostics import Span
+from gbndsl.model import GaussianModel, Model
+from gbndsl.model.discrete import DiscreteModel
+from gbndsl.model.mixed import Switch
+from gbndsl.model.parameters import Parameter
+from gbndsl.model.parts import Parts, shared_names
+from gbndsl.syntax.statements import Renamed
+
+
+class Rename(NamedTuple):
+    """A value x under the former name is scale * x + offset under this one."""
+
+    name: str
+    scale: float = 1.0
+    offset: float = 0.0
+    span: Span | None = None
+
+    def then(self, line: Renamed) -> Rename:
+        _, _, name, scale, offset = _meaning(line)
+        return Rename(name, self.scale * scale, self.offset * scale + offset, line.span)
+
+
+class Renaming(NamedTuple):
+    """Both maps are keyed by the names being replaced; `states` by node, then by state."""
+
+    nodes: Mapping[str, Rename]
+    states: Mapping[str, Mapping[str, Rename]]
+
+    def name_of(self, node: str) -> str:
+        return self.nodes[node].name if node in self.nodes else node
+
+    def inverse(self) -> Renaming:
+        states = {self.name_of(node): _inverted(each) for node, each in self.states.items()}
+        return Renaming(_inverted(self.nodes), states)
+
+
+def renaming_between(old: Program, new: Program) -> Renaming:
+    """From the old version's names to the new one's."""
+    fresh = _fresh_lines(old.renames, new.renames)
+    node_lines = [line for line in new.renames if line.node is None]
+    nodes = _resolve(node_lines, fresh, old.model.index, new.model.index)
+    former = {rename.name: name for name, rename in nodes.items()}
+    state_lines: dict[str, list[Renamed]] = {}
+    for line in new.renames:
+        if line.node is not None:
+            name = line.node.text  # people write either of a renamed node's names
+            state_lines.setdefault(former.get(name, name), []).append(line)
+    states = {}
+    for name, lines in state_lines.items():
+        before = old.model.index.get(name)
+        after = new.model.index.get(nodes[name].name if name in nodes else name)
+        if before is not None and after is not None:
+            known = old.model.states_of(before), new.model.states_of(after)
+            states[name] = _resolve(lines, fresh, *known)
+    return Renaming(nodes, states)
+
+
+def _meaning(line: Renamed) -> tuple[str | None, str, str, float, float]:
+    return (
+        line.node.text if line.node else None,
+        line.old.text,
+        line.new.text,
+        line.scale.value if line.scale else 1.0,
+        line.offset.value if line.offset else 0.0,
+    )
+
+
+def _fresh_lines(old: Sequence[Renamed], new: Sequence[Renamed]) -> set[Renamed]:
+    """The lines that the old version does not have yet."""
+    known = Counter(map(_meaning, old))
+    fresh = set()
+    for line in new:
+        known[_meaning(line)] -= 1
+        if known[_meaning(line)] < 0:
+            fresh.add(line)
+    return fresh
+
+
+def _resolve(
+    lines: Sequence[Renamed], fresh: set[Renamed], before: Collection[str], after: Collection[str]
+) -> dict[str, Rename]:
+    """A line that both versions have still applies if its first name has only now gone."""
+    leaving: dict[str, list[Renamed]] = {}
+    for line in lines:
+        old, new = line.old.text, line.new.text
+        if line in fresh or (old in before and old not in after and new not in before):
+            leaving.setdefault(old, []).append(line)
+    followed = {name: _follow(name, leaving, before, after) for name in leaving if name in before}
+    renames = {name: each for name, each in followed.items() if each.name in after}
+    while True:  # two nodes cannot end under one name
+        taken = Counter(renames[name].name if name in renames else name for name in before)
+        clear = {name: each for name, each in renames.items() if taken[each.name] == 1}
+        if len(clear) == len(renames):
+            return {name: each for name, each in clear.items() if each[:3] != (name, 1.0, 0.0)}
+        renames = clear
+
+
+def _follow(
+    name: str, leaving: Mapping[str, list[Renamed]], before: Collection[str], after: Collection[str]
+) -> Rename:
+    """Against a release, several renames may have followed one another."""
+    rename, used = Rename(name), set()
+    while True:
+        here = rename.name
+        if here != name and here in before:  # those lines are about the old node of that name
+            return rename
+        lines = [line for line in leaving.get(here, ()) if line not in used]
+        if here != name and here in after:
+            lines = [line for line in lines if line.new.text == here]
+        if not lines:
+            return rename
+        line = min(lines, key=lambda each: each.new.text != here)  # changes of units first
+        used.add(line)
+        rename = rename.then(line)
+
+
+def _inverted(renames: Mapping[str, Rename]) -> dict[str, Rename]:
+    return {
+        each.name: Rename(name, 1 / each.scale, -each.offset / each.scale, each.span)
+        for name, each in renames.items()
+    }
+
+
+def translated(model: Model, renaming: Renaming) -> Model:
+    """The same distribution, under the other names and in the other units."""
+    if not renaming.nodes and not renaming.states:
+        return model
+    discrete, gaussian, switches = Parts.of(model)
+    rename = _unique_names(model.names, renaming)
+    states = [
+        tuple(renames[state].name if state in renames else state for state in own)
+        for own, renames in zip(
+            discrete.states, (renaming.states.get(name, {}) for name in discrete.names), strict=True
+        )
+    ]
+    scales, offsets = np.ones(len(gaussian)), np.zeros(len(gaussian))
+    for name in renaming.nodes.keys() & gaussian.index.keys():
+        _, scales[gaussian.index[name]], offsets[gaussian.index[name]], _ = renaming.nodes[name]
+    with np.errstate(all="ignore"):  # the engines report overflow, with the node
+        converted = _converted(gaussian, scales, offsets)
+        switches = {
+            node: _converted_switch(switch, gaussian, node, scales, offsets)
+            for node, switch in switches.items()
+        }
+    discrete_names = [rename[name] for name in discrete.names]
+    return Parts(
+        DiscreteModel(discrete_names, discrete.dag, states, discrete.conditionals),
+        converted.replace(names=[rename[name] for name in gaussian.names]),
+        switches,
+    ).whole([rename[name] for name in model.names])
+
+
+def _unique_names(names: Sequence[str], renaming: Renaming) -> dict[str, str]:
+    """A node of this version alone steps aside when a renamed node takes its name."""
+    taken = {rename.name for rename in renaming.nodes.values()}
+    return {
+        name: f"{name}\0"
+        if name in taken and name not in renaming.nodes
+        else renaming.name_of(name)
+        for name in names
+    }
+
+
+def _converted(model: GaussianModel, scales: Floats, offsets: Floats) -> GaussianModel:
+    dag = model.dag
+    coefficients = model.coefficients * scales[dag.children] / scales[dag.parents]
+    inherited = np.bincount(dag.children, coefficients * offsets[dag.parents], len(model))
+    return model.replace(
+        coefficients=coefficients,
+        locations=scales * model.locations + offsets - np.where(model.by_mean, 0.0, inherited),
+        spreads=model.spreads * np.where(model.by_sd, np.abs(scales), scales**2),
+    )
+
+
+def _converted_switch(
+    switch: Switch, model: GaussianModel, node: int, scales: Floats, offsets: Floats
+) -> Switch:
+    parents, scale = model.dag.parents_of(node), scales[node]
+    coefficients = switch.coefficients * scale / scales[parents]
+    return switch._replace(
+        intercepts=scale * switch.intercepts + offsets[node] - coefficients @ offsets[parents],
+        coefficients=coefficients,
+        spreads=switch.spreads * (abs(scale) if model.by_sd[node] else scale**2),
+    )
+
+
+class Claims(NamedTuple):
+    """One file's assertions on a model, with both versions of the network in that file's terms.
+
+    `program` has the assertions, with their evidence and scenarios. Its network is the new one if
+    it stands in the work tree, and otherwise the old one. `other` is the other version.
+    """
+
+    origin: Literal["base", "target", "work tree"]
+    program: Program
+    other: Model
+
+    @property
+    def is_old(self) -> bool:
+        return self.origin != "work tree"
+
+
+class Versions:
+    """`before` is the old network in the new one's terms; its nodes keep their old indices.
+
+    `elsewhere` are the claims on this model that no comparison of their own file covers.
+    """
+
+    def __init__(self, old: Program, new: Program, elsewhere: Sequence[Claims] = ()) -> None:
+        self.old = old
+        self.new = new
+        self.elsewhere = elsewhere
+        self.renaming = renaming_between(old, new)
+        self.before = translated(old.model, self.renaming)
+        self.after = new.model
+        self.shared = shared_names(self.before, self.after)
+
+    @cached_property
+    def claims(self) -> list[Claims]:
+        """All that is asserted of this model: by the old file, elsewhere, then by the new file."""
+        old = [Claims("base", self.old, self.after_in_old_terms)] if self.old.questions else []
+        new = [Claims("work tree", self.new, self.before)] if self.new.questions else []
+        return [*old, *self.elsewhere, *new]
+
+    @cached_property
+    def after_in_old_terms(self) -> Model:
+        return translated(self.after, self.renaming.inverse())
+
+    @cached_property
+    def shared_nodes(self) -> tuple[Ints, Ints]:
+        """The index of each shared node in the old version, and in the new."""
+        if self.before.names == self.after.names and len(self.shared) == len(self.after):
+            return np.arange(len(self.after)), np.arange(len(self.after))
+        before, after = (
+            indices(map(model.index.__getitem__, self.shared))
+            for model in (self.before, self.after)
+        )
+        return before, after
+
+    @cached_property
+    def now(self) -> Ints:
+        """Each old node's index in the new version, or -1."""
+        positions = np.full(len(self.before), -1)
+        positions[self.shared_nodes[0]] = self.shared_nodes[1]
+        return positions
+
+    def place(self, parameter: Parameter) -> Span | None:
+        """Where the new version writes a number."""
+        places = self.new.places
+        return (places.parameter(parameter) or places.node(parameter.node)) if places else None
+
+
+def node_place(program: Program, node: int) -> Span | None:
+    return program.places.node(node) if program.places else None
+
+
+def arc_place(program: Program, parent: int, child: int) -> Span | None:
+    places = program.places
+    return (places.arc(parent, child) or places.node(child)) if places else None

@@ -1,0 +1,168 @@
+"""The fingerprint of a change, and which `accept` lines count for it."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from gbndsl.analysis.gate.selection import Selection, Survey
+from gbndsl.compiler.imports import FileCache, is_gbn
+from gbndsl.compiler.loader import network_files
+from gbndsl.compiler.program import Program
+from gbndsl.core.arrays import AnyArray
+from gbndsl.core.diagnostics import GbnError
+from gbndsl.model import Model
+from gbndsl.model.alignment import with_states
+from gbndsl.model.discrete import NoisyMax
+from gbndsl.model.parts import Parts, in_order
+from gbndsl.syntax.statements import Accept, Document, Renamed
+
+_DIGITS = 12
+
+
+def fingerprint(old: Model | Sequence[bytes], new: Model | None) -> str:
+    """`old` is the content of its files if it does not compile; `new` is None if deleted."""
+    if isinstance(old, Model):
+        before = _digest(_declared(old))
+    else:
+        before = _digest(content.replace(b"\r\n", b"\n") for content in old)
+    after = b"" if new is None else _digest(_declared(new))
+    return _digest([before, after]).hex()[:_DIGITS]
+
+
+def _digest(pieces: Iterable[bytes]) -> bytes:
+    digest = hashlib.sha256()
+    for piece in pieces:
+        digest.update(len(piece).to_bytes(8, "little"))
+        digest.update(piece)
+    return digest.digest()
+
+
+def _declared(model: Model) -> Iterator[bytes]:
+    """Only numbers as declared, since derived ones may round differently; in no declared order."""
+    own = Parts.of(model).discrete
+    states = {name: tuple(sorted(each)) for name, each in zip(own.names, own.states, strict=True)}
+    discrete, gaussian, switches = Parts.of(
+        in_order(with_states(model, states), sorted(model.names))
+    )
+    yield json.dumps([discrete.names, discrete.states, gaussian.names]).encode()
+    dag = gaussian.dag
+    arcs = np.lexsort((dag.parents, dag.children))
+    plain = np.ones(len(gaussian), dtype=np.bool_)
+    plain[list(switches)] = False
+    yield from map(_bytes, (dag.starts, dag.parents[arcs], gaussian.by_mean, gaussian.by_sd))
+    yield _bytes(gaussian.coefficients[arcs][plain[dag.children]])
+    yield from map(_bytes, (gaussian.locations[plain], gaussian.spreads[plain]))
+    for node, switch in sorted(switches.items()):
+        axes = np.argsort(switch.parents).tolist()
+        coefficients = switch.coefficients[..., np.argsort(dag.parents_of(node))]
+        yield _bytes(np.array([node, *sorted(switch.parents)]))
+        yield _bytes(coefficients.transpose([*axes, len(axes)]))
+        yield from (_bytes(part.transpose(axes)) for part in (switch.intercepts, switch.spreads))
+    for node, conditional in enumerate(discrete.conditionals):
+        parents = discrete.dag.parents_of(node)
+        axes = np.argsort(parents).tolist()
+        yield _bytes(parents[axes])
+        if isinstance(conditional, NoisyMax):
+            yield from (_bytes(conditional.links[axis]) for axis in axes)
+            yield from map(_bytes, (conditional.leak, np.array(conditional.ranking)))
+        else:
+            yield _bytes(conditional.transpose([*axes, len(axes)]))
+
+
+def _bytes(values: AnyArray) -> bytes:
+    return bytes((values + 0.0).astype("<f8").tobytes())  # adding 0 turns -0 into 0
+
+
+def added_lines(old: Iterable[Accept], new: Iterable[Accept]) -> list[Accept]:
+    """Those of `new` that remain when each of `old` has struck out one with the same words."""
+    known = Counter(map(_words, old))
+    added = []
+    for line in new:
+        known[_words(line)] -= 1
+        if known[_words(line)] < 0:
+            added.append(line)
+    return added
+
+
+class Waivers:
+    """The lines that a branch adds. One that only moves from file to file is not added."""
+
+    def __init__(self, selection: Selection, programs: Iterable[Program]) -> None:
+        self._selection = selection
+        self._programs = list(programs)
+
+    def for_model(self, program: Program) -> list[Accept]:
+        """Those that it holds or imports, and those of the files that import it or its network.
+
+        A file in another tool's format can hold none, so one that stands alone counts for it too.
+        """
+        if not self._added:
+            return []
+        identity = self._selection.new.identity(program.path)
+        lines = [*self._placed.get(identity, ()), *self._placed.get(network_files(program), ())]
+        return lines if is_gbn(program.path) else lines + self._standing_alone
+
+    def for_deletions(self) -> list[Accept]:
+        """A deleted file can hold none, so any counts."""
+        return [line for lines in self._added.values() for line in lines]
+
+    @cached_property
+    def _placed(self) -> dict[str | frozenset[str], list[Accept]]:
+        placed: dict[str | frozenset[str], list[Accept]] = {}
+        for program in self._programs:
+            files = list(map(self._selection.new.identity, program.dependencies))
+            if lines := [line for file in files for line in self._added.get(file, ())]:
+                placed.setdefault(network_files(program), []).extend(lines)
+                for file in files:
+                    placed.setdefault(file, []).extend(lines)
+        return placed
+
+    @cached_property
+    def _standing_alone(self) -> list[Accept]:
+        return [
+            line
+            for identity, lines in self._added.items()
+            if all(isinstance(each, Accept | Renamed) for each in self._new[identity].statements)
+            for line in lines
+        ]
+
+    @cached_property
+    def _new(self) -> dict[str, Document]:
+        return dict(self._documents(self._selection.new))
+
+    @cached_property
+    def _added(self) -> dict[str, list[Accept]]:
+        """By the identity of the file that has them."""
+        old = {name: _lines(each) for name, each in self._documents(self._selection.old)}
+        new = {name: _lines(each) for name, each in self._new.items()}
+        put_in = {name: added_lines(old.get(name, ()), lines) for name, lines in new.items()}
+        taken_out = [line for name in old for line in added_lines(new.get(name, ()), old[name])]
+        fresh = set(added_lines(taken_out, (line for each in put_in.values() for line in each)))
+        added = {name: [line for line in each if line in fresh] for name, each in put_in.items()}
+        return {name: lines for name, lines in added.items() if lines}
+
+    def _documents(self, survey: Survey) -> Iterator[tuple[str, Document]]:
+        library = FileCache(survey)
+        paths = {path for model in self._selection.models for path in survey.reads(model)}
+        for path in sorted(paths):
+            if survey.mentions(path, b"accept"):
+                try:
+                    file = library.open(path)
+                except GbnError:
+                    continue
+                if isinstance(file.content, Document):
+                    yield file.identity, file.content
+
+
+def _lines(document: Document) -> list[Accept]:
+    return [each for each in document.statements if isinstance(each, Accept)]
+
+
+def _words(line: Accept) -> tuple[str, str]:
+    return line.fingerprint.text.lower(), line.reason.text

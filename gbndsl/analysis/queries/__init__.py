@@ -1,0 +1,1 @@
+"""Questions to engine calls, and their answers as result records."""

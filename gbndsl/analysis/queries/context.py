@@ -1,0 +1,72 @@
+"""What each function of the language is given."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from gbndsl.core.arrays import Floats, Ints, indices
+from gbndsl.core.limits import overflow
+from gbndsl.core.names import spell, spell_list
+from gbndsl.inference import inference_for
+from gbndsl.model import NO_EVIDENCE, Evidence, Model
+from gbndsl.model.results import LazyColumn
+
+if TYPE_CHECKING:
+    from gbndsl.inference.protocol import Inference
+    from gbndsl.model.parameters import Parameter
+
+
+class Context(NamedTuple):
+    """`brief` says that only the value is wanted, as at the points of a grid."""
+
+    model: Model
+    evidence: Evidence = NO_EVIDENCE
+    name: str = "declared"
+    brief: bool = False
+    fixed: frozenset[Parameter] = frozenset()
+
+    @property
+    def inference(self) -> Inference:
+        return inference_for(self.model)
+
+    def named_or_unsettled(self, nodes: Sequence[int]) -> Ints:
+        if nodes:
+            return indices(nodes)
+        unsettled = np.ones(len(self.model), dtype=np.bool_)
+        unsettled[self.evidence.settled] = False
+        return np.flatnonzero(unsettled)
+
+    def is_mixture(self, nodes: Ints) -> bool:
+        """Whether discrete nodes switch the posterior of these Gaussian ones."""
+        if self.model.kind != "mixed":
+            return False
+        from gbndsl.inference.planner import single
+
+        return single(self.model, nodes, self.evidence).model.kind == "mixed"
+
+    def names(self, nodes: Ints) -> LazyColumn:
+        names = self.model.names
+        return LazyColumn(len(nodes), lambda row: names[nodes[row]])
+
+    def require_finite(self, nodes: Ints, what: str, values: Floats) -> None:
+        """`values` has one row for each node."""
+        if not np.isfinite(values).all():
+            node = nodes[np.argwhere(~np.isfinite(values))[0, 0]]
+            raise overflow(f"the {what} of {spell(self.model.names[node])}")
+
+
+class Edited(NamedTuple):
+    """A scenario as an argument."""
+
+    model: Model
+    name: str
+
+
+def scope(context: Context, targets: Sequence[int]) -> str:
+    names = spell_list(context.model.names[node] for node in targets)
+    if context.evidence.is_empty:
+        return f"of {names}" if targets else "of the joint"
+    return f"of {names or 'the unobserved nodes'} given the evidence"

@@ -1,0 +1,234 @@
+"""How far one network is from another, and what accounts for it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gbndsl.analysis.queries.context import Context, Edited, scope
+from gbndsl.core.arrays import Bools, Ints, equal_within_rounding, indices
+from gbndsl.core.dag import same_arcs
+from gbndsl.core.limits import overflow
+from gbndsl.core.names import and_more, spell
+from gbndsl.inference import inference_for
+from gbndsl.model import GaussianModel, Model, Result, Table
+from gbndsl.model.alignment import aligned
+from gbndsl.model.results import LazyColumn
+
+if TYPE_CHECKING:
+    from gbndsl.inference.protocol import Divergence, Measure
+
+_PARTS = ("means", "coefficients", "variances")
+_NODES_SHOWN = 5
+_COIN_RANGE = 1e-6, 3.0
+
+
+def explain_edits(result: Result, first: GaussianModel, second: GaussianModel) -> Result:
+    """Adds the KL of each kind of edit alone, and which means moved and which were held."""
+    is_moved = _moved(first, second)
+    moved = is_moved.nonzero()[0]
+    held = _held(second, is_moved) if len(moved) else moved
+    names, notes = first.names, list(result.notes)
+
+    def movement(node: int) -> str:
+        before, after = first.means[node], second.means[node]
+        if f"{before:.6g}" == f"{after:.6g}":
+            return f"{spell(names[node])} by {after - before:+.3g}"
+        return f"{spell(names[node])} from {before:.6g} to {after:.6g}"
+
+    if len(moved):
+        notes.append(f"Means that moved: {_listed(moved, movement)}.")
+    elif result.value:
+        notes.append("No mean moved.")
+    if len(held):
+        listed = _listed(held, lambda node: spell(names[node]))
+        notes.append(f"Means held, as declared, against a parent that moved: {listed}.")
+    parts: dict[int, float] = {}
+
+    def part(row: int) -> float:
+        if row not in parts:
+            parts[row] = _kl_of_part(_PARTS[row], first, second, is_moved, result)
+        return parts[row]
+
+    table = Table({"edits": _PARTS, "kl": LazyColumn(3, part)}, "Each kind of edit alone, in nats")
+    facts = {"means_moved": _names(names, moved), "means_held": _names(names, held)}
+    return result._replace(
+        tables={"separately": table} if result.value else {},
+        facts={**result.facts, **facts},
+        notes=tuple(notes),
+    )
+
+
+def _moved(first: GaussianModel, second: GaussianModel) -> Bools:
+    """A mean that is a sum of terms can differ by their rounding, as it does after `refit`."""
+    moved: Bools = first.means != second.means
+    nodes = (moved & ~(first.by_mean & second.by_mean)).nonzero()[0]
+    if len(nodes):
+        dag, means = second.dag, first.means[nodes]
+        with np.errstate(all="ignore"):
+            arcs = moved[dag.children].nonzero()[0]
+            terms = abs(second.coefficients[arcs] * second.means[dag.parents[arcs]])
+            scale = abs(means - first.intercepts[nodes])
+            scale += np.bincount(dag.children[arcs], terms, len(second))[nodes]
+            moved[nodes] = ~equal_within_rounding(means, second.means[nodes], scale)
+    return moved
+
+
+def _held(model: GaussianModel, is_moved: Bools) -> Ints:
+    below = np.zeros(len(model), dtype=np.bool_)
+    if np.count_nonzero(model.by_mean):
+        below[model.dag.children[is_moved[model.dag.parents] & (model.coefficients != 0)]] = True
+    return (below & model.by_mean & ~is_moved).nonzero()[0]
+
+
+def _kl_of_part(
+    part: str, first: GaussianModel, second: GaussianModel, is_moved: Bools, whole: Result
+) -> float:
+    """The other two of (mu, B, D) stay as in the first network."""
+    differs = {
+        "means": bool(is_moved.any()),
+        "coefficients": not same_arcs(first.dag, second.dag)
+        or not np.array_equal(first.coefficients, second.coefficients),
+        "variances": not np.array_equal(first.variances, second.variances),
+    }
+    if not differs[part]:
+        return 0.0
+    if sum(differs.values()) == 1:
+        return float(whole.value or 0)
+    held = first
+    if not first.by_mean.all():
+        held = first.replace(locations=first.means, by_mean=np.ones(len(first), dtype=np.bool_))
+    changes: dict[str, dict[str, object]] = {
+        "means": {"locations": np.where(is_moved, second.means, first.means)},
+        "coefficients": {"dag": second.dag, "coefficients": second.coefficients},
+        "variances": {"spreads": second.spreads, "by_sd": second.by_sd},
+    }
+    return float(inference_for(held).kl(held.replace(**changes[part])).value)
+
+
+def _listed(nodes: Ints, describe: Callable[[int], str]) -> str:
+    shown = ", ".join(map(describe, nodes[:_NODES_SHOWN].tolist()))
+    return shown + and_more(len(nodes) - _NODES_SHOWN)
+
+
+def _names(names: tuple[str, ...], nodes: Ints) -> list[str]:
+    return list(map(names.__getitem__, nodes.tolist()))
+
+
+def kl(context: Context, edited: Edited, *targets: int) -> Result:
+    found = _between(context, "kl", context.model, edited.model, targets)
+    return _explained(context, edited, targets, _result(context, found, "nats"))
+
+
+def _explained(context: Context, edited: Edited, targets: Sequence[int], result: Result) -> Result:
+    first, second = context.model, edited.model
+    direction = f"KL({context.name} ‖ {edited.name})"
+    result = _described(result, direction, f"{direction} {scope(context, targets)}, in nats.")
+    if context.brief:
+        return result
+    if coin := coin_reading(float(result.value or 0)):
+        result = result._replace(notes=(*result.notes, coin))
+    if targets or not context.evidence.is_empty:
+        return result
+    if first.kind == "mixed":
+        from gbndsl.inference.planner import plan
+
+        if len(parts := plan([first, second], None, context.evidence)) == 1:
+            first, second = parts[0].models
+    if isinstance(first, GaussianModel) and isinstance(second, GaussianModel):
+        return explain_edits(result, first, second)
+    return result
+
+
+def jeffreys(context: Context, edited: Edited, *targets: int) -> Result:
+    there = _between(context, "kl", context.model, edited.model, targets)
+    back = _between(context, "kl", edited.model, context.model, targets)
+    both = there._replace(
+        value=there.value + back.value,
+        shares=None if there.shares is None or back.shares is None else there.shares + back.shares,
+        notes=tuple(dict.fromkeys((*there.notes, *back.notes))),
+        error=there.error + back.error,
+    )
+    direction = f"KL({context.name} ‖ {edited.name}) + KL({edited.name} ‖ {context.name})"
+    sentence = f"{direction} {scope(context, targets)}, in nats"
+    if not context.brief:
+        sentence += f": {there.value:.6g} + {back.value:.6g}"
+    return _described(_result(context, both, "nats"), direction, f"{sentence}.")
+
+
+def hellinger(context: Context, edited: Edited, *targets: int) -> Result:
+    return _distance(context, "hellinger", edited, targets, "from 0 (the same) to 1 (disjoint)")
+
+
+def wasserstein(context: Context, edited: Edited, *targets: int) -> Result:
+    return _distance(context, "wasserstein", edited, targets, "in the nodes' own units")
+
+
+class NetworkKl:
+    """KL(model ‖ other), with nodes and states matched by name.
+
+    The number is computed at once. Its explanation can cost as much again, so it waits.
+    """
+
+    def __init__(self, model: Model, other: Model) -> None:
+        self._model, self._other = model, aligned(other, model)
+        self._found = inference_for(model).kl(self._other)
+        self.value = _number(self._found)
+
+    def bare(self) -> Result:
+        return _result(Context(self._model), self._found, "nats")
+
+    def explained(self) -> Result:
+        context, edited = Context(self._model, name="original"), Edited(self._other, "edited")
+        result = _explained(context, edited, (), self.bare())
+        return result._replace(expression="KL(original ‖ edited)", function="kl")
+
+
+def coin_reading(nats: float) -> str:
+    """The KL as a bias of a coin; empty where that would read as 50% or as 100%."""
+    if not _COIN_RANGE[0] <= nats <= _COIN_RANGE[1]:
+        return ""
+    heads = 50 + 50 * math.sqrt(-math.expm1(-2 * nats))
+    digits = 1 if 51 < heads < 99 else 2
+    return f"As far as a fair coin is from one that lands heads {heads:.{digits}f}% of the time."
+
+
+def _between(
+    context: Context, measure: Measure, first: Model, second: Model, targets: Sequence[int]
+) -> Divergence:
+    engine = inference_for(first)
+    if measure == "kl" and not targets and context.evidence.is_empty:
+        return engine.kl(second)
+    return engine.divergence(
+        measure, second, indices(targets) if targets else None, context.evidence
+    )
+
+
+def _number(divergence: Divergence) -> float:
+    if math.isnan(divergence.value):
+        raise overflow("the divergence")
+    return float(divergence.value)
+
+
+def _result(context: Context, divergence: Divergence, unit: str) -> Result:
+    value = _number(divergence)
+    by_node = None if context.brief else divergence.by_node(context.model.names)
+    facts = {"error": float(divergence.error)} if divergence.error else {}
+    return Result(value=value, unit=unit, by_node=by_node, notes=divergence.all_notes, facts=facts)
+
+
+def _distance(
+    context: Context, measure: Measure, edited: Edited, targets: Sequence[int], scale: str
+) -> Result:
+    result = _result(context, _between(context, measure, context.model, edited.model, targets), "")
+    pair = f"between {context.name} and {edited.name}"
+    sentence = f"{measure.title()} distance {pair}, {scope(context, targets)}, {scale}."
+    return _described(result, f"{pair}, the same both ways", sentence)
+
+
+def _described(result: Result, direction: str, sentence: str) -> Result:
+    facts = {"direction": direction, **result.facts}
+    return result._replace(notes=(sentence, *result.notes), facts=facts)

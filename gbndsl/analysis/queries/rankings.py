@@ -1,0 +1,158 @@
+"""Functions that ask about every arc, parameter or node at once, and rank them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, cast
+
+import numpy as np
+
+from gbndsl.analysis.queries import posteriors
+from gbndsl.analysis.queries.context import Context, scope
+from gbndsl.core.arrays import Bools, Floats, Ints, indices
+from gbndsl.core.limits import overflow
+from gbndsl.core.names import spell_list
+from gbndsl.inference import analysis_for
+from gbndsl.inference.rankings import coarse, taken
+from gbndsl.model import Model, Result, Table
+from gbndsl.model.evidence import INEQUALITIES, Constraint, Moment, Quantity
+from gbndsl.model.parameters import Kind, Parameter, Parameters
+from gbndsl.model.results import Column, LazyColumn
+
+if TYPE_CHECKING:
+    from gbndsl.inference.protocol import Ranking
+
+_SAME_NUMBER = {Kind.MEAN: Kind.INTERCEPT, Kind.SD: Kind.VARIANCE}
+_BITS_THAT_RANK = 40
+_NO_EFFECT = "Parameters with no effect are left out."
+_FIXED = "Numbers marked fixed are left out."
+
+
+def carried(fixed: frozenset[Parameter], declared: Model, edited: Model) -> frozenset[Parameter]:
+    """The marks that still name a number after an edit: new discrete parents make new rows."""
+    rewired = {
+        node
+        for node in {each.node for each in fixed}
+        if not np.array_equal(declared.discrete_parents(node), edited.discrete_parents(node))
+    }
+    return frozenset(each for each in fixed if each.kind == Kind.LINK or each.node not in rewired)
+
+
+def is_fixed(parameters: Parameters, fixed: Collection[Parameter]) -> Bools:
+    marks = set(map(_as_written, fixed))
+    found = np.isin(parameters.nodes, [each.node for each in marks])
+    for position in np.flatnonzero(found).tolist():
+        found[position] = _as_written(parameters.at(position)) in marks
+    return found
+
+
+def _as_written(parameter: Parameter) -> Parameter:
+    """A mark covers a whole row or link, and a location or spread in either of its forms."""
+    return parameter._replace(kind=_SAME_NUMBER.get(parameter.kind, parameter.kind), state=-1)
+
+
+def rank_arcs(context: Context, *targets: int) -> Result:
+    dag = context.model.dag
+    plain, refitted = analysis_for(context.model).arc_costs(_or_all(targets), context.evidence)
+    at_tables = context.model.cardinalities[dag.children] > 0
+    _require_numbers(plain[~at_tables], refitted[~at_tables])
+    order = ranked(-plain)
+    columns: dict[str, Column] = {
+        "from": context.names(dag.parents[order]),
+        "to": context.names(dag.children[order]),
+        "kl": plain[order],
+        "kl_refit": refitted[order],
+    }
+    notes = [f"KL({context.name} ‖ without the arc) {scope(context, targets)}, in nats."]
+    if not dag.arc_count:
+        notes = ["The network has no arcs."]
+    elif context.model.cardinalities[dag.parents].any():
+        notes.append("An arc from a discrete node can only go with `refit`, so its columns agree.")
+    if unknown := dict.fromkeys(context.names(dag.children[np.isnan(plain)])):
+        notes.append(
+            f"Some arcs into {spell_list(unknown)} have no KL: their parent shares an ancestor "
+            "with another, so the refit would be a table too large to hold."
+        )
+    return Result(rows=Table(columns), unit="nats", notes=tuple(notes))
+
+
+def sensitivity(context: Context, target: int | Quantity) -> Result:
+    ranking = analysis_for(context.model).sensitivity(target, context.evidence)
+    ranking = _without_fixed(context, taken(ranking, np.flatnonzero(ranking.columns["effect"])))
+    return Result(rows=_table(context, ranking), notes=(_NO_EFFECT, *ranking.notes))
+
+
+def tolerance(context: Context, budget: float, *targets: int) -> Result:
+    ranking = analysis_for(context.model).tolerance(budget, _or_all(targets), context.evidence)
+    ranking = _without_fixed(context, ranking)
+    note = (
+        f"With one parameter anywhere from low to high, KL({context.name} ‖ edited) "
+        f"{scope(context, targets)} is at most {budget:g} nats. Tightest first."
+    )
+    return Result(rows=_table(context, ranking), notes=(note, *ranking.notes))
+
+
+def tune(context: Context, constraint: Constraint) -> Result:
+    now = _value_of(context, constraint.quantity)
+    holds = INEQUALITIES[constraint.operator](now, constraint.bound)
+    facts = {"current_value": now, "already_holds": holds}
+    if holds:
+        nothing = Table({key: [] for key in ("parameter", "current", "suggested", "kl")})
+        note = f"The constraint already holds: the value is {now:.6g}."
+        return Result(rows=nothing, facts=facts, notes=(note,))
+    ranking = analysis_for(context.model).tune(constraint, context.evidence)
+    ranking = _without_fixed(context, ranking)
+    note = f"The value is now {now:.6g}. " + (
+        f"Each change alone meets the constraint; kl is KL({context.name} ‖ changed), in nats."
+        if len(ranking.key)
+        else "No change to a single parameter meets the constraint."
+    )
+    return Result(rows=_table(context, ranking), facts=facts, notes=(note, *ranking.notes))
+
+
+def information(context: Context, *targets: int) -> Result:
+    values = analysis_for(context.model).information(indices(targets), context.evidence)
+    nodes = np.setdiff1d(context.named_or_unsettled(()), targets, assume_unique=True)
+    _require_numbers(values[nodes])
+    nodes = nodes[ranked(-values[nodes])]
+    rows = Table({"node": context.names(nodes), "information": values[nodes]})
+    note = f"Each node's mutual information with the value {scope(context, targets)}, in nats."
+    return Result(rows=rows, unit="nats", notes=(note,))
+
+
+def ranked(key: Floats) -> Ints:
+    """Smallest first. Keys that differ only by rounding keep the declared order."""
+    return np.argsort(coarse(key, _BITS_THAT_RANK), kind="stable")
+
+
+def _or_all(targets: Sequence[int]) -> Ints | None:
+    return indices(targets) if targets else None
+
+
+def _value_of(context: Context, quantity: Quantity) -> float:
+    if isinstance(quantity, Moment):
+        return cast(float, getattr(posteriors, quantity.statistic)(context, quantity.node).value)
+    return cast(float, posteriors.probability(context, quantity).value)
+
+
+def _require_numbers(*columns: Floats) -> None:
+    if any(np.isnan(column).any() for column in columns):
+        raise overflow("a number in this ranking")
+
+
+def _without_fixed(context: Context, ranking: Ranking) -> Ranking:
+    if not context.fixed or not (marked := is_fixed(ranking.parameters, context.fixed)).any():
+        return ranking
+    return taken(ranking, np.flatnonzero(~marked))._replace(notes=(*ranking.notes, _FIXED))
+
+
+def _table(context: Context, ranking: Ranking) -> Table:
+    _require_numbers(*ranking.columns.values())
+    # Whichever engine listed them, ties go: locations, variances, arcs, entries; then by node.
+    model, kinds = context.model, ranking.parameters.kinds.clip(Kind.INTERCEPT, Kind.ENTRY)
+    order = np.argsort(kinds * len(model) + ranking.parameters.nodes, kind="stable")
+    order = order[ranked(ranking.key[order])]
+    labels = LazyColumn(len(order), lambda row: ranking.parameters.at(order[row]).label(model))
+    return Table(
+        {"parameter": labels, **{key: each[order] for key, each in ranking.columns.items()}}
+    )

@@ -1,0 +1,128 @@
+"""Every function of the language. To add one, add a row here and write its function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any, Literal, NamedTuple
+
+
+class Function(NamedTuple):
+    """`takes` lists the kinds of argument, each read by the method of `Arguments` so named.
+
+    A kind is followed by `*` for any number of them, or `+` for at least one.
+    `home` is the module of this package where a function of the same name, or the one after a
+    colon, is called with a `Context` and the arguments. Those that compare versions have none.
+    """
+
+    signature: str
+    description: str
+    takes: str
+    yields: Literal["number", "truth", "table"]
+    home: str
+    after_bar: Literal["evidence", "nodes", "nothing"] = "evidence"
+    networks: tuple[str, ...] = ("gaussian", "discrete", "mixed")
+
+    @property
+    def name(self) -> str:
+        return self.signature.partition("(")[0]
+
+    @property
+    def compares_versions(self) -> bool:
+        return not self.home
+
+    def load(self) -> Callable[..., Any]:
+        module, _, name = self.home.partition(":")
+        answer: Callable[..., Any] = getattr(
+            import_module(f"{__package__}.{module}"), name or self.name
+        )
+        return answer
+
+
+# fmt: off
+_TABLE = (
+    Function("posterior(NODE, ... | EVIDENCE)",
+             "each node's marginal; with no names, of all unobserved nodes",
+             "node*", "table", "posteriors"),
+    Function("joint(NODE, ... | EVIDENCE)",
+             "the mean vector and covariance, or the joint table",
+             "node+", "table", "posteriors"),
+    Function("mean(NODE | EVIDENCE)",
+             "the mean of a Gaussian node",
+             "gaussian", "number", "posteriors"),
+    Function("variance(NODE | EVIDENCE)",
+             "the variance of a Gaussian node",
+             "gaussian", "number", "posteriors"),
+    Function("sd(NODE | EVIDENCE)",
+             "the standard deviation of a Gaussian node",
+             "gaussian", "number", "posteriors"),
+    Function("covariance(NODE, NODE | EVIDENCE)",
+             "the covariance of two Gaussian nodes",
+             "gaussian gaussian", "number", "posteriors"),
+    Function("correlation(NODE, NODE | EVIDENCE)",
+             "the correlation of two Gaussian nodes",
+             "gaussian gaussian", "number", "posteriors"),
+    Function("P(EVENT | EVIDENCE)",
+             "the probability of an event, such as X > 10 or A = yes or B = no",
+             "event+", "number", "posteriors:probability"),
+    Function("log_evidence(EVIDENCE, ... | EVIDENCE)",
+             "the log probability, or log density, of the evidence",
+             "finding+", "number", "posteriors"),
+    Function("mpe(| EVIDENCE)",
+             "the most probable states of all unobserved nodes, and their probability",
+             "", "number", "posteriors", networks=("discrete", "mixed")),
+    Function("map(NODE, ... | EVIDENCE)",
+             "the most probable states of these nodes, and their probability",
+             "discrete+", "number", "posteriors:most_probable"),
+    Function("components(NODE, ... | EVIDENCE)",
+             "the Gaussians that the posterior of these nodes is a mixture of",
+             "gaussian+", "table", "posteriors"),
+    Function("simulate(DRAWS, NODE, ... | EVIDENCE)",
+             "approximate marginals by likelihood weighting, with standard errors",
+             "draws discrete*", "table", "posteriors", networks=("discrete", "mixed")),
+    Function("independent(NODES, NODES | NODE, ...)",
+             "whether the graph d-separates two nodes or [lists]; if not, an open path",
+             "group group", "truth", "posteriors", after_bar="nodes"),
+    Function("imap(NODE, ...)",
+             "the minimal I-map for this order of nodes",
+             "node+", "table", "posteriors", after_bar="nothing"),
+    Function("kl(SCENARIO, NODE, ... | EVIDENCE)",
+             "KL(declared ‖ scenario) in nats, of all nodes or of those named",
+             "scenario node*", "number", "divergence"),
+    Function("jeffreys(SCENARIO, NODE, ... | EVIDENCE)",
+             "the sum of the KL in both directions, in nats",
+             "scenario node*", "number", "divergence"),
+    Function("hellinger(SCENARIO, NODE, ... | EVIDENCE)",
+             "the Hellinger distance, from 0 to 1",
+             "scenario node*", "number", "divergence"),
+    Function("wasserstein(SCENARIO, NODE, ... | EVIDENCE)",
+             "the 2-Wasserstein distance between Gaussian posteriors, in the nodes' units",
+             "scenario node*", "number", "divergence", networks=("gaussian", "mixed")),
+    Function("rank_arcs(NODE, ... | EVIDENCE)",
+             "every arc by the KL of removing it, plain and refitted",
+             "node*", "table", "rankings"),
+    Function("sensitivity(TARGET | EVIDENCE)",
+             "parameters by their effect on a node, an event, or a call such as sd(X)",
+             "target", "table", "rankings"),
+    Function("tolerance(BUDGET, NODE, ... | EVIDENCE)",
+             "for each parameter alone, the range that keeps the KL within the budget",
+             "budget node*", "table", "rankings"),
+    Function("tune(CONSTRAINT)",
+             "each single change that meets a constraint such as P(A = yes | e) <= 0.05",
+             "constraint", "table", "rankings"),
+    Function("information(NODE, ... | EVIDENCE)",
+             "unobserved nodes by their mutual information with these: what to measure next",
+             "node+", "table", "rankings"),
+    Function("drift(NODE, ... | EVIDENCE)",
+             "KL(old version ‖ this one) in nats, for gbnc diff",
+             "node*", "number", ""),
+    Function("change(NUMBER)",
+             "how far a number such as mean(X) differs between the versions, for gbnc diff",
+             "measured", "number", "", after_bar="nothing"),
+    Function("ratio(NUMBER)",
+             "the larger over the smaller of a number's two versions, for gbnc diff",
+             "measured", "number", "", after_bar="nothing"),
+)
+# fmt: on
+
+FUNCTIONS = {function.name: function for function in _TABLE}

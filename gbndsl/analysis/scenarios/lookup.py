@@ -1,0 +1,99 @@
+"""Names in the text to indices in a network."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from gbndsl.compiler.program import Program
+from gbndsl.core.arrays import Floats
+from gbndsl.core.diagnostics import GbnError, Suggester, already_reported, read_all
+from gbndsl.core.names import counted, spell, spell_list, spell_state
+from gbndsl.syntax.statements import Entries, Name, Number
+
+
+class Lookup:
+    """The nodes, states, evidence and scenarios of one program."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.model = program.model
+        self.is_incomplete = "" in program.broken_names  # a file could not be read
+        self._suggesters: dict[str, Suggester] = {}
+
+    def spelt(self, node: int) -> str:
+        return spell(self.model.names[node])
+
+    def is_discrete(self, node: int) -> bool:
+        return bool(self.model.states_of(node))
+
+    def node(self, name: Name) -> int:
+        found = self.model.index.get(name.text)
+        if found is None:
+            raise self.unknown(name, "node")
+        if name.text in self.program.broken_names:
+            raise already_reported()
+        return found
+
+    def unknown(self, name: Name, wanted: str) -> GbnError:
+        """`wanted` is "node", "evidence" or "scenario"."""
+        if name.text in self.program.broken_names or self.is_incomplete:
+            return already_reported()
+        declared: dict[str, tuple[Mapping[str, object], str, str]] = {
+            "node": (self.model.index, "a node", "nodes"),
+            "evidence": (self.program.evidence, "evidence", "evidence blocks"),
+            "scenario": (self.program.scenarios, "a scenario", "scenarios"),
+        }
+        choices, one, plural = declared[wanted]
+        hint = self._suggesters.setdefault(wanted, Suggester(choices, plural)).hint(name.text)
+        spelt = spell(name.text)
+        for kind, (others, other, _) in declared.items():
+            if name.text in others:
+                if (kind, wanted) == ("node", "evidence"):
+                    hint = f"to observe it, give its value: `{spelt} = ...`"
+                elif kind == "scenario":
+                    hint = f"to ask about the edited network, end with `under {spelt}`"
+                elif (kind, wanted) == ("evidence", "node"):
+                    hint = f"evidence goes after a bar, as in `posterior(| {spelt})`"
+                return GbnError(f"{spelt} is {other}, but {one} is needed here", name.span, hint)
+        return GbnError(f"there is no {wanted} {spelt}", name.span, hint)
+
+    def state(self, node: int, value: Name | Number) -> int:
+        return self.model.state(node, value.text, value.span)
+
+    def number(self, node: int, value: Name | Number) -> float:
+        """A value of a Gaussian node."""
+        if isinstance(value, Name):
+            hint = "give a number"
+            if value.text in self.model.index:
+                hint += "; to compare two nodes, declare their difference as a node of variance 0"
+            raise GbnError(
+                f"{self.spelt(node)} is Gaussian, so {spell(value.text)} cannot be its value",
+                value.span,
+                hint,
+            )
+        return value.value
+
+    def by_state(self, node: int, entries: Entries) -> Floats:
+        """One number for each state of the node, in its order, and none negative."""
+        states, name = self.model.states_of(node), self.spelt(node)
+        values = np.array(entries.values, dtype=np.float64)
+        if entries.labels is not None:
+            positions = read_all(lambda label: self.state(node, label), entries.labels)
+            for count, label in enumerate(entries.labels):
+                if positions[count] in positions[:count]:
+                    problem = f"the state {spell_state(label.text)} is given twice"
+                    raise GbnError(problem, label.span, "give each state one number")
+            values = values[np.argsort(positions)]
+        if len(values) != len(states):
+            raise GbnError(
+                f"{name} has {counted(len(states), 'state')}, but this gives "
+                f"{counted(len(values), 'number')}",
+                entries.span,
+                f"give one number for each of {spell_list(states)}",
+            )
+        if values.min() < 0:
+            problem = "these numbers cannot be negative"
+            raise GbnError(problem, entries.span, "write 0 for a state that is ruled out")
+        return values

@@ -1,0 +1,352 @@
+"""Learning a network or an ensemble from a table, with an account of how it was found."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from gbndsl.app.api.answers import Answer
+from gbndsl.app.api.arguments import ModelSource, Progress, no_progress, program_of
+from gbndsl.app.api.ensemble import manifest_of
+from gbndsl.app.api.networks import Network, network_of
+from gbndsl.app.api.spec import FilePath, Spec
+from gbndsl.compiler.program import Program
+from gbndsl.compiler.writing.text import write_model
+from gbndsl.core.diagnostics import Diagnostic, GbnError
+from gbndsl.core.independence import reversible_arcs
+from gbndsl.core.listing import has_gbn_suffix
+from gbndsl.core.names import and_more, counted, normalise, spell_list, spell_state
+from gbndsl.core.writing import require_apart, write_text
+from gbndsl.io.tables.column_types import doubts
+from gbndsl.io.tables.opening import TableSource
+from gbndsl.io.tables.reader import read_dataset
+from gbndsl.io.tables.values import header_text
+from gbndsl.learning.columns import FEWEST_ROWS, Arrangement, Screened, screen, with_states_of
+from gbndsl.learning.imputation import filled_at_random
+from gbndsl.learning.learner import Found, find, fit_graph, imposed_arcs, refilled
+from gbndsl.learning.scores.regressions import EXACT
+from gbndsl.learning.scores.scorer import SCORES
+from gbndsl.learning.search import constraints
+from gbndsl.learning.search.constraints import ArcName
+from gbndsl.learning.search.execution import Interrupted, Interruption
+from gbndsl.learning.search.problem import Constraints, SearchProblem
+from gbndsl.learning.settings import SEARCHES, Settings, settings_of
+from gbndsl.model import Model, Result, Table
+from gbndsl.model.dataset import DataSet, absent
+from gbndsl.model.parts import Parts
+
+if TYPE_CHECKING:
+    from gbndsl.app.api.ensemble_model import Ensemble
+
+_UNSETTLED = "the data does not settle this direction"
+_STATES_SHOWN = 6
+
+
+class Run(NamedTuple):
+    label: str
+    data: DataSet
+    filled: DataSet
+    left_out: Mapping[str, str]
+    missing_cells: int
+    dropped_rows: int
+    constraints: Constraints
+    settings: Settings
+    found: Found
+
+    @property
+    def is_fitted_by_em(self) -> bool:
+        """EM can take long: too long to repeat for each member, or to wait for after Ctrl-C."""
+        return not (self.settings.ensemble or self.found.interrupted)
+
+
+class Learned(Answer):
+    """Prints the column types and the arcs. For an ensemble, `network` is its best member."""
+
+    def __init__(
+        self, run: Run, warnings: Sequence[Diagnostic], on_iteration: Callable[[int], None]
+    ) -> None:
+        self._run = run
+        self.score = run.found.scores[0]
+        self.interrupted = run.found.interrupted
+        self._about = tuple(self._account())
+        graphs = {graph.tobytes(): graph for graph in run.found.graphs}
+        rows = run.data if run.is_fitted_by_em else run.filled
+        fits = {
+            key: fit_graph(rows, arcs, run.settings.prior, on_iteration)
+            for key, arcs in graphs.items()
+        }
+        self._models = [fits[graph.tobytes()].model for graph in run.found.graphs]
+        self.network: Network = network_of(self._models[0])
+        self.ensemble = self._ensemble() if run.settings.ensemble else None
+        self.warnings = (*warnings, *_exact_functions(self._models[0], run.data))
+        if not all(each.converged for each in fits.values()):
+            message = "the fit to the incomplete rows did not converge, so its numbers are rough"
+            hint = "--ignore the emptiest or computed columns, or give --drop-incomplete"
+            self.warnings += (Diagnostic(message, hint=hint, severity="warning"),)
+        if self.interrupted:
+            message = "interrupted: this is the best found so far"
+            hint = "run it to the end for a result that the seed reproduces"
+            self.warnings += (Diagnostic(message, hint=hint, severity="warning"),)
+        super().__init__(self._result())
+        no_rows = run.data.take(np.arange(0))  # the user's data must not travel in a pickle
+        self._run = run._replace(data=no_rows, filled=no_rows)
+
+    @cached_property
+    def unsettled_arcs(self) -> list[tuple[str, str]]:
+        """The arcs that an equivalent network has the other way round."""
+        names = self._run.data.names
+        return [(names[parent], names[child]) for parent, child in self._unsettled(self._models[0])]
+
+    def to_text(self) -> str:
+        return self._text(self._models[0], self.score)
+
+    def save(self, path: FilePath) -> None:
+        """A file in the format that its name asks for or, for an ensemble, a folder."""
+        if self.ensemble is not None:
+            self.ensemble.save(path)
+        elif has_gbn_suffix(path):
+            write_text(path, self.to_text())
+        else:
+            self.warnings += tuple(self.network.save(path))
+
+    def _unsettled(self, model: Model) -> list[tuple[int, int]]:
+        dag = model.dag
+        marks = reversible_arcs(dag, imposed_arcs(dag, self._run.constraints))
+        return list(zip(dag.parents[marks].tolist(), dag.children[marks].tolist(), strict=True))
+
+    def _text(self, model: Model, score: float) -> str:
+        comments = dict.fromkeys(self._unsettled(model), _UNSETTLED)
+        header = [*self._about, self._scored(model, score)]
+        return write_model(model, header=header, arc_comments=comments)
+
+    def _scored(self, model: Model, score: float) -> str:
+        settings = self._run.settings
+        prior = f" (prior {settings.score_prior:g})" if settings.score_prior else ""
+        arcs = counted(model.dag.arc_count, "arc")
+        return f"{SCORES[settings.score].title}{prior} {score:.3f}, with {arcs}."
+
+    def _account(self) -> Iterator[str]:
+        run = self._run
+        method = SEARCHES[run.found.search]
+        if run.settings.ensemble == "bootstrap":
+            method += " on bootstrap samples"
+        rows = counted(run.data.row_count, "row")
+        yield f"Learned from {rows} of {run.label} by {method}, seed {run.settings.seed}."
+        if run.missing_cells:
+            cells = counted(run.missing_cells, "missing cell")
+            fit = "the fit is by EM" if run.is_fitted_by_em else "the fit uses them too"
+            yield f"For the search and its score, values were drawn for {cells}; {fit}."
+        if run.dropped_rows:
+            yield f"Left out, as asked, for missing cells: {counted(run.dropped_rows, 'row')}."
+        if self.interrupted:
+            yield "The search was interrupted: this is the best found so far."
+
+    def _ensemble(self) -> Ensemble:
+        from gbndsl.app.api.ensemble_model import Ensemble
+        from gbndsl.learning.ensembles import error_record
+
+        run, models = self._run, self._models
+        votes = run.settings.combine == "vote"
+        return Ensemble(
+            [Spec(Program(f"<member {k}>", model)) for k, model in enumerate(models, 1)],
+            [error_record(model, run.data) for model in models] if votes else (),
+            self._about,
+            list(map(self._text, models, run.found.scores)),
+        )
+
+    def _result(self) -> Result:
+        run, best = self._run, self._scored(self._models[0], self.score)
+        if self.ensemble is None:
+            table = _arcs_table(self._models[0], run.constraints)
+        else:
+            table = self.ensemble.arcs
+            best = f"{counted(len(self._models), 'member')}; the best has {best}"
+        facts = {
+            "score": self.score,
+            "score_type": run.settings.score,
+            "search": run.found.search,
+            "rows_used": run.data.row_count,
+            "missing_cells": run.missing_cells,
+            "interrupted": self.interrupted,
+        }
+        tables = {"columns": _columns_table(run), "arcs": table}
+        return Result("learn", "learn", tables=tables, facts=facts, notes=(*self._about, best))
+
+
+def _arcs_table(model: Model, constraints: Constraints) -> Table:
+    dag, imposed = model.dag, imposed_arcs(model.dag, constraints)
+    directions = np.where(reversible_arcs(dag, imposed), "not settled", "settled")
+    return Table(
+        {
+            "from": [model.names[node] for node in dag.parents],
+            "to": [model.names[node] for node in dag.children],
+            "direction": np.where(imposed, "imposed", directions),
+        }
+    )
+
+
+def _columns_table(run: Run) -> Table:
+    def listed(states: tuple[str, ...]) -> str:
+        more = and_more(len(states) - _STATES_SHOWN)
+        return ", ".join(map(spell_state, states[:_STATES_SHOWN])) + more
+
+    data, left_out = run.data, run.left_out
+    kinds = ["discrete" if states else "gaussian" for states in data.states]
+    columns = {"column": [*data.names, *left_out], "type": kinds + ["left out"] * len(left_out)}
+    if any(data.states):
+        columns["states"] = [*map(listed, data.states), *[""] * len(left_out)]
+    return Table(columns)
+
+
+def _exact_functions(model: Model, data: DataSet) -> Iterator[Diagnostic]:
+    _, part, switched = Parts.of(model)
+    exact = []
+    for node in np.flatnonzero(np.diff(part.dag.starts)).tolist():
+        column = data.columns[model.index[part.names[node]]]
+        spread = np.fmax.reduce(column) / 2 - np.fmin.reduce(column) / 2
+        if node not in switched and part.variances[node] ** 0.5 <= EXACT**0.5 * spread:
+            exact.append(part.names[node])
+    if exact:
+        yield Diagnostic(
+            f"these nodes are exact linear functions of their parents: {spell_list(exact)}",
+            hint="if a column was computed from others, --ignore it or --require the arcs into it",
+            severity="warning",
+        )
+
+
+def learn(
+    data: TableSource,
+    *,
+    out: FilePath | None = None,
+    types: Mapping[Any, str] | None = None,
+    missing: Collection[str] = (),
+    decimal: str | None = None,
+    drop_incomplete: bool = False,
+    require: Iterable[ArcName] = (),
+    forbid: Iterable[ArcName] = (),
+    start: ModelSource | None = None,
+    progress: Progress = no_progress,
+    **options: Any,
+) -> Learned:
+    """Search for a graph and fit it. The result is the same for the same data and `seed`.
+
+    `data` is a path, a data frame or a mapping of columns. `types` makes columns "discrete",
+    "gaussian" or "ignore"d. Arcs are `"A -> B"` or `("A", "B")`. The other options are those
+    of `gbnc learn`: `seed`, `search`, `score`, `max_parents`, `ensemble`, `preset` and so on.
+    Ctrl-C ends the search early, and the result then says that it was `interrupted`.
+    """
+    settings = settings_of(options)
+    origin = None if start is None else program_of(start, allow_unknown=True)
+    if out is not None:
+        _require_destination(os.fspath(out), settings, origin)
+        require_apart(out, data)
+    screened = _read(data, types or {}, origin, missing=missing, decimal=decimal)
+    screened, dropped = _complete_rows(screened) if drop_incomplete else (screened, 0)
+    settings = settings.scored_for(screened.data)
+    holes = sum(int(np.count_nonzero(absent(column))) for column in screened.data.columns)
+    draws_rows = bool(holes or settings.ensemble) or settings.search == "evolution"
+    arrangement = Arrangement(screened.data, draws_rows)
+    table = arrangement.data
+    columns = constraints.NamedColumns(table, screened.left_out)
+    rules = constraints.constraints_of(table, columns, require, forbid, settings.max_parents)
+    searched = rules
+    if settings.target is not None:
+        searched = constraints.naive_bayes(table, rules, columns.node(settings.target))
+    generator = np.random.default_rng([settings.seed, 1])
+    filled = filled_at_random(table, generator) if holes else table
+    problem = SearchProblem(filled, searched, settings.score, settings.score_prior)
+    constraints.require_scores(problem)
+    warnings = [*doubts(screened.data), *screened.warnings]
+    if origin is not None:
+        problem.start = constraints.start_graph(origin.model, columns, problem)
+        warnings += _unused_arcs(origin, problem)
+    with Interruption() as interruption:
+        if holes:
+            problem = refilled(problem, table, generator, interruption)
+        incomplete = table if holes else None
+        found = find(problem, settings, interruption, lambda done: progress(done, 1), incomplete)
+        found = found._replace(graphs=list(map(arrangement.restored_arcs, found.graphs)))
+        label = os.path.basename(data) if isinstance(data, str | os.PathLike) else "a table"
+        run = Run(
+            label,
+            screened.data,
+            arrangement.restored_data(problem.data),
+            screened.left_out,
+            holes,
+            dropped,
+            arrangement.restored_constraints(searched),
+            settings,
+            found,
+        )
+        try:
+            learned = Learned(run, warnings, interruption.check)
+        except Interrupted:  # in the final EM, which an interrupted run does without
+            run = run._replace(found=found._replace(interrupted=True))
+            learned = Learned(run, warnings, interruption.check)
+        if out is not None:
+            learned.save(out)
+    return learned
+
+
+def _require_destination(out: str, settings: Settings, origin: Program | None) -> None:
+    """What would stop the result from being written is better found before the search."""
+    folder = os.path.dirname(os.path.normpath(out)) or "."
+    if not os.path.isdir(folder):
+        raise GbnError(f"there is no folder {folder}", hint="make it, or write somewhere else")
+    if settings.ensemble:
+        from gbndsl.learning.ensembles import require_writable
+
+        if has_gbn_suffix(out):
+            raise GbnError("an ensemble is a folder, not one .gbn file", hint="drop the .gbn")
+        require_writable(manifest_of(out))
+        return
+    if os.path.isdir(out):
+        raise GbnError(f"{out} is a folder", hint="name a .gbn file, or ask for an --ensemble")
+    if not has_gbn_suffix(out):
+        from gbndsl.io import formats
+
+        if not formats.handles(out):
+            raise GbnError(f"{out} names no format of network", hint="end the name with .gbn")
+    if origin:
+        require_apart(out, *origin.dependencies)
+
+
+def _read(
+    source: TableSource, types: Mapping[Any, str], origin: Program | None, **options: Any
+) -> Screened:
+    """The nodes of a network to start from keep their kinds and their states."""
+    chosen = {normalise(header_text(name).strip()): kind for name, kind in types.items()}
+    if origin is not None:
+        kinds = np.where(origin.model.cardinalities > 0, "discrete", "gaussian").tolist()
+        chosen = dict(zip(origin.model.names, kinds, strict=True)) | chosen
+    warnings: list[Diagnostic] = []
+    table = read_dataset(source, types=chosen, warn=warnings.append, **options)
+    screened = screen(table if origin is None else with_states_of(table, origin.model), chosen)
+    ignored = {name: "is ignored" for name, kind in chosen.items() if kind == "ignore"}
+    warnings += screened.warnings
+    return screened._replace(left_out=ignored | screened.left_out, warnings=warnings)
+
+
+def _complete_rows(screened: Screened) -> tuple[Screened, int]:
+    table: DataSet = screened.data
+    complete = ~np.logical_or.reduce([absent(column) for column in table.columns])
+    if complete.sum() < FEWEST_ROWS:
+        raise GbnError(
+            f"only {complete.sum()} of the {table.row_count:,} rows have every cell",
+            hint="leave out --drop-incomplete, or --ignore the emptiest columns",
+        )
+    return screened._replace(data=table.take(complete)), int((~complete).sum())
+
+
+def _unused_arcs(origin: Program, problem: SearchProblem) -> list[Diagnostic]:
+    model, names = origin.model, problem.data.names
+    kept = {(names[parent], names[child]) for child, parent in np.argwhere(problem.first_graph)}
+    arcs = zip(model.dag.parents, model.dag.children, strict=True)
+    lost = sum((model.names[parent], model.names[child]) not in kept for parent, child in arcs)
+    message = f"the search starts without {counted(lost, 'arc')} of {origin.path}"
+    hint = "the constraints or the data rule them out"
+    return [Diagnostic(message, hint=hint, severity="warning")] if lost else []

@@ -1,0 +1,189 @@
+"""The public network classes: labelled, immutable views of a model."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gbndsl.analysis.queries.divergence import NetworkKl
+from gbndsl.app.api.answers import Answer, KlAnswer, Posterior
+from gbndsl.app.api.labels import Labels, evidence_of, node_of, nodes_of
+from gbndsl.app.api.spec import FilePath, Spec
+from gbndsl.compiler.program import Program
+from gbndsl.core import kernels
+from gbndsl.core.arrays import Floats
+from gbndsl.core.diagnostics import Diagnostic
+from gbndsl.core.names import counted
+from gbndsl.core.pickling import Uncached
+from gbndsl.inference import inference_for
+from gbndsl.model import GaussianModel, Model
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from gbndsl.app.api.matrices import MatrixForm
+    from gbndsl.model.discrete import DiscreteModel
+    from gbndsl.model.parameters import Parameter
+
+Observations = Mapping[Any, Any]
+
+
+class Network(Uncached):
+    """What Gaussian, discrete and mixed networks all offer."""
+
+    def __init__(
+        self, model: Model, name: str = "", fixed: frozenset[Parameter] = frozenset()
+    ) -> None:
+        self._model = model
+        self._name = name
+        self._fixed = fixed
+
+    @property
+    def model(self) -> Model:
+        return self._model
+
+    @property
+    def program(self) -> Program:
+        """The network alone, with the marks on its `fixed` numbers."""
+        return Program("<network>", self._model, name=self._name, fixed=self._fixed)
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self._model.names
+
+    @property
+    def arcs(self) -> list[tuple[str, str]]:
+        dag, names = self._model.dag, self.names
+        pairs = zip(dag.parents.tolist(), dag.children.tolist(), strict=True)
+        return [(names[parent], names[child]) for parent, child in pairs]
+
+    def parents(self, node: Hashable) -> list[str]:
+        return [self.names[each] for each in self._model.dag.parents_of(node_of(self._model, node))]
+
+    def states(self, node: Hashable) -> tuple[str, ...]:
+        """Empty for a Gaussian node."""
+        return self._model.states_of(node_of(self._model, node))
+
+    def posterior(
+        self,
+        evidence: Observations | None = None,
+        nodes: Labels | None = None,
+        *,
+        do: Observations | None = None,
+    ) -> Posterior:
+        """The marginals of these nodes, or of all that are neither observed nor forced."""
+        model = self._model
+        kernels.policy.questions += 1
+        known = evidence_of(model, evidence, do)
+        if nodes is None:
+            unsettled = np.ones(len(model), dtype=np.bool_)
+            unsettled[known.settled] = False
+            wanted = unsettled.nonzero()[0]
+        else:
+            wanted = np.array(nodes_of(model, nodes), dtype=np.int64)
+        return Posterior(inference_for(model).marginals(wanted, known))
+
+    def query(self, expression: str) -> Answer:
+        """Evaluate an expression of the language, such as `rank_arcs()`."""
+        return self._spec.query(expression)
+
+    def save(self, path: FilePath) -> list[Diagnostic]:
+        """Write the format that the extension names. Returns warnings, such as changed names."""
+        from gbndsl.app.api.files import save
+
+        return save(self._model, path, self._name, self._fixed)
+
+    def to_text(self) -> str:
+        """The network as a .gbn file."""
+        from gbndsl.compiler.writing.text import write_model
+
+        return write_model(self._model, self._name, fixed=self._fixed)
+
+    @cached_property
+    def _spec(self) -> Spec:
+        return Spec(self.program)
+
+    def __len__(self) -> int:
+        return len(self._model)
+
+    def _repr_svg_(self) -> str:
+        from gbndsl.app.api.pictures import glance
+
+        return glance(self)
+
+    def __repr__(self) -> str:
+        sizes = f"{counted(len(self), 'node')}, {counted(self._model.dag.arc_count, 'arc')}"
+        return f"<{type(self).__name__}{f' {self._name}' if self._name else ''}: {sizes}>"
+
+
+class GaussianNetwork(Network):
+    """Its arrays are read-only, and follow `names`."""
+
+    _model: GaussianModel
+
+    @staticmethod
+    def from_arrays(
+        names: Iterable[Hashable],
+        B: Any,
+        variances: ArrayLike,
+        *,
+        intercepts: ArrayLike | None = None,
+        means: ArrayLike | None = None,
+    ) -> GaussianNetwork:
+        """`B[parent, child]` is sparse or dense. Give intercepts or means; else both are 0."""
+        from gbndsl.app.api.matrices import gaussian_from_arrays
+
+        return GaussianNetwork(gaussian_from_arrays(names, B, variances, intercepts, means))
+
+    @property
+    def means(self) -> Floats:
+        return self._model.means
+
+    @property
+    def intercepts(self) -> Floats:
+        return self._model.intercepts
+
+    @property
+    def variances(self) -> Floats:
+        """Each node's variance given its parents."""
+        return self._model.variances
+
+    def matrix_form(self, sigma: bool = False) -> MatrixForm:
+        """What `gbnc compile` gives: order, mu, B, D, and Sigma on request."""
+        from gbndsl.app.api.matrices import matrix_form
+
+        return matrix_form(self._model, sigma)
+
+
+class DiscreteNetwork(Network):
+    _model: DiscreteModel
+
+    def table(self, node: Hashable) -> Floats:
+        """One axis for each of `parents(node)`, then one for the node's own states."""
+        return self._model.table(node_of(self._model, node))
+
+
+class MixedNetwork(Network):
+    """Discrete nodes, and Gaussian ones whose numbers may depend on them."""
+
+
+_CLASSES = {"gaussian": GaussianNetwork, "discrete": DiscreteNetwork, "mixed": MixedNetwork}
+
+
+def network_of(model: Model, name: str = "", fixed: frozenset[Parameter] = frozenset()) -> Network:
+    return _CLASSES[model.kind](model, name, fixed)
+
+
+def kl(original: Network | Spec, edited: Network | Spec) -> KlAnswer:
+    """KL(original ‖ edited) in nats, with each node's share. Nodes are matched by name."""
+    kernels.policy.questions += 1
+    first = original.network if isinstance(original, Spec) else original
+    second = edited.network if isinstance(edited, Spec) else edited
+    return KlAnswer(NetworkKl(first.model, second.model))

@@ -1,0 +1,261 @@
+"""Posteriors for each row of a table."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gbndsl.app.api.answers import Answer, FrameLibrary
+from gbndsl.app.api.arguments import ModelSource, Progress, model_under, no_progress, spec_of
+from gbndsl.app.api.labels import ByNode, Labels, listed, nodes_of
+from gbndsl.core import limits
+from gbndsl.core.arrays import AnyArray, Floats
+from gbndsl.core.diagnostics import Diagnostic, GbnError
+from gbndsl.core.names import counted, spell, spell_list, spell_state
+from gbndsl.core.writing import require_apart
+from gbndsl.inference import rows_for
+from gbndsl.io.tables.frames import FrameSheet, row_labels, with_index
+from gbndsl.io.tables.header import match_columns
+from gbndsl.io.tables.opening import TableSource, open_table
+from gbndsl.io.tables.reader import TolerantBatches
+from gbndsl.io.tables.result_frames import Shape, collect, copy_of, state_type
+from gbndsl.io.tables.sheet import Coded
+from gbndsl.io.tables.values import header_text
+from gbndsl.io.tables.writer import Columns, Destination, write_batches
+from gbndsl.learning.ensembles import ErrorScore, StateScore
+from gbndsl.model import Model, Result, Table
+from gbndsl.model.dataset import DataSet
+
+if TYPE_CHECKING:
+    from gbndsl.app.api.ensemble_model import Ensemble
+
+_STATUSES = ("ok", "impossible truth", "impossible", "unknown state")
+_ROWS_NAMED = 5
+
+
+class Prediction(Answer):
+    """Prints the scores. `to_frame()` gives a row for each row of the data, with its index."""
+
+    def __init__(self, run: _Run, rows: tuple[list[Columns], Shape] | None) -> None:
+        super().__init__(run.result())
+        self.scores = ByNode(run.scores())
+        self.warnings = tuple(run.warnings())
+        self._held = rows
+
+    def _frame(self, library: FrameLibrary) -> Any:
+        if self._held is None:
+            raise GbnError("the rows were written to `out`", hint="leave it out to get a frame")
+        batches, shape = self._held
+        return collect(batches, library, shape)
+
+
+def predict(
+    source: ModelSource | Ensemble,
+    data: TableSource,
+    targets: Labels = (),
+    *,
+    scenario: str | None = None,
+    keep: Labels = (),
+    decimal: str | None = None,
+    out: Destination | None = None,
+    progress: Progress = no_progress,
+) -> Prediction:
+    """Each row's posterior for the targets given its other cells, and its log-likelihood.
+
+    `source` may also be an ensemble. Where the data has the targets, they are hidden, and then
+    used to score the posteriors. `keep` names columns to copy, such as an identifier. A cell
+    that is no state of its node is taken as missing, with a warning and the row's `status`.
+    """
+    require_apart(out, data, source)
+    model, engine, warnings = _predictor(source, scenario, out)
+    nodes = nodes_of(model, targets)
+    keep = list(keep) if isinstance(keep, Iterator) else keep
+    wanted = [*model.names, *map(header_text, listed(keep, ()))]
+    with open_table(with_index(data), wanted) as sheet:
+        kept = list(dict.fromkeys(map(header_text, listed(keep, sheet.header))))
+        batches = TolerantBatches(sheet, model, kept, decimal)
+        run = _Run(model, engine, nodes, batches, warnings)
+        if out is not None:
+            write_batches(run.outputs(progress), out)
+            return Prediction(run, None)
+        held = []
+        for columns in run.outputs(progress):
+            held.append(columns)
+            limits.require_memory(8 * len(columns) * run.row_count, "holding the predictions")
+        return Prediction(run, (held, run.shape(list(held[0]), row_labels(data))))
+
+
+def _predictor(
+    source: Any, scenario: str | None, out: Destination | None
+) -> tuple[Model, Any, Sequence[Diagnostic]]:
+    if isinstance(source, str | os.PathLike):
+        from gbndsl.app.api.ensemble import load_ensemble
+
+        ensemble = load_ensemble(os.fspath(source))
+        source = source if ensemble is None else ensemble
+    if hasattr(source, "predictor"):
+        if scenario is not None:
+            raise GbnError("an ensemble has no scenarios", hint="predict with one of its members")
+        return source.predictor.model, source.predictor, ()
+    spec = spec_of(source)
+    require_apart(out, *spec.program.dependencies)
+    model = model_under(spec, scenario)
+    return model, rows_for(model), spec.warnings
+
+
+class _Run:
+    def __init__(
+        self,
+        model: Model,
+        engine: Any,
+        targets: list[int],
+        batches: TolerantBatches,
+        warnings: Sequence[Diagnostic],
+    ) -> None:
+        self._model = model
+        self._engine = engine
+        self._targets = targets
+        self._batches = batches
+        self._model_warnings = warnings
+        self._scores = [StateScore() if model.states_of(node) else ErrorScore() for node in targets]
+        self.row_count = self._impossible = self._unknown = 0
+        self._first_impossible: list[int] = []
+        self._log_likelihood = 0.0
+
+    def outputs(self, progress: Progress) -> Iterator[Columns]:
+        for data in self._batches:
+            yield self._predicted(data)
+            progress(self._batches.sheet.fraction_read(), 1.0)
+        if not self.row_count:
+            label = self._batches.sheet.label
+            raise GbnError(f"{label} has no rows", hint="put the cases under the header")
+
+    def _predicted(self, data: DataSet) -> Columns:
+        found = self._engine.predict(data, np.array(self._targets, dtype=np.int64))
+        impossible = np.isneginf(found.log_likelihood)
+        status = np.where(self._batches.unknown, np.int32(3), np.int32(0))
+        status[impossible] = 1 if self._targets else 2
+        columns: list[tuple[str, Coded | AnyArray]] = list(self._batches.kept.items())
+        for node, posteriors, score in zip(
+            self._targets, found.posteriors, self._scores, strict=True
+        ):
+            columns += _posterior_columns(self._model, node, posteriors)
+            score.add(posteriors, data.columns[node])
+            status[np.isnan(posteriors[:, 0])] = 2
+        columns += getattr(found, "extras", {}).items()
+        columns.append(("log_likelihood", found.log_likelihood))
+        columns.append(("status", Coded(_STATUSES, status, declared=True)))
+        for row in np.flatnonzero(impossible)[: _ROWS_NAMED - len(self._first_impossible)]:
+            self._first_impossible.append(self._batches.row_number(int(row)))
+        self.row_count += data.row_count
+        self._impossible += int(impossible.sum())
+        self._unknown += int(self._batches.unknown.sum())
+        self._log_likelihood += float(found.log_likelihood[~impossible].sum())
+        return _named_apart(columns)
+
+    def shape(self, headers: Sequence[str], index: Any) -> Shape:
+        """How the output with these headers, of which the kept ones are first, follows the data."""
+        model, sheet, kept = self._model, self._batches.sheet, list(self._batches.kept)
+        given = sheet.columns if isinstance(sheet, FrameSheet) else ()
+        positions = match_columns(sheet, model.names) if given else {}
+        types, copies = {}, {}
+        for node in self._targets:
+            name = model.names[node]
+            if states := model.states_of(node):
+                column = given[positions[name]][1] if name in positions else None
+                types[_best_header(name)] = state_type(states, column)
+        if given:
+            for header, position in zip(headers, match_columns(sheet, kept).values(), strict=False):
+                label, column = given[position]
+                if not isinstance(column, Coded):
+                    is_own = header == sheet.header[position]
+                    copies[header] = copy_of(label if is_own else header, column)
+        return Shape(types, copies, index)
+
+    def scores(self) -> dict[str, dict[str, Any]]:
+        pairs = zip(self._targets, self._scores, strict=True)
+        return {self._model.names[node]: score.summary() for node, score in pairs if score.rows}
+
+    def result(self) -> Result:
+        tables = {}
+        for key, marker in (("accuracy", "accuracy"), ("errors", "rmse")):
+            rows = [{"target": name, **row} for name, row in self.scores().items() if marker in row]
+            if rows:
+                tables[key] = Table({field: [row[field] for row in rows] for field in rows[0]})
+        possible = self.row_count - self._impossible
+        of = f" of the {possible:,} possible ones" if self._impossible else ""
+        total = f"log-likelihood{of} {self._log_likelihood:.8g}"
+        notes = [f"{counted(self.row_count, 'row')}; {total}."]
+        if self._unknown:
+            notes.append(f"Rows with an unknown state, taken as missing: {self._unknown:,}.")
+        targets = ", ".join(spell(self._model.names[node]) for node in self._targets)
+        return Result(
+            f"predict({targets})",
+            "predict",
+            tables=tables,
+            facts={
+                "rows_predicted": self.row_count,
+                "impossible_rows": self._impossible,
+                "unknown_state_rows": self._unknown,
+                "log_likelihood": self._log_likelihood,
+            },
+            notes=tuple(notes),
+        )
+
+    def warnings(self) -> Iterator[Diagnostic]:
+        yield from self._model_warnings
+        yield from self._batches.warnings
+        targets = {self._model.names[node] for node in self._targets}
+        absent, unused = [n for n in self._batches.absent if n not in targets], self._batches.unused
+        if absent and unused:
+            yield Diagnostic(
+                f"the data has no column for {spell_list(absent)}, and these columns are no "
+                f"node's: {spell_list(unused)}",
+                hint="if one is a node under another name, rename it; else ignore this",
+                severity="warning",
+            )
+        if skipped := self._batches.sheet.empty_rows:
+            yield Diagnostic(
+                f"skipped {counted(skipped, 'empty row')}, so the output is shorter than the file",
+                hint="to match rows up, copy a column that identifies them with --keep",
+                severity="warning",
+            )
+        if self._impossible:
+            rows = ", ".join(map(str, self._first_impossible))
+            yield Diagnostic(
+                f"the network gives probability 0 to {counted(self._impossible, 'row')}: "
+                f"{rows}{', ...' * (self._impossible > _ROWS_NAMED)}",
+                hint="the column `status` marks them",
+                severity="warning",
+            )
+
+
+def _best_header(name: str) -> str:
+    return f"map({spell(name)})"
+
+
+def _posterior_columns(
+    model: Model, node: int, posteriors: Floats
+) -> Iterator[tuple[str, Coded | AnyArray]]:
+    """Each is headed by the expression that it answers."""
+    name, states = spell(model.names[node]), model.states_of(node)
+    if states:
+        best = np.where(np.isnan(posteriors[:, 0]), -1, posteriors.argmax(axis=1))
+        yield _best_header(model.names[node]), Coded(states, best, declared=True)
+        headers = [f"P({name} = {spell_state(state)})" for state in states]
+    else:
+        headers = [f"mean({name})", f"variance({name})"]
+    yield from zip(headers, np.ascontiguousarray(posteriors.T), strict=True)
+
+
+def _named_apart(columns: list[tuple[str, Coded | AnyArray]]) -> Columns:
+    """A kept column gives way to one of ours with its name."""
+    named: dict[str, Coded | AnyArray] = {}
+    for name, column in reversed(columns):
+        while name in named:
+            name += " in data"
+        named[name] = column
+    return dict(reversed(named.items()))

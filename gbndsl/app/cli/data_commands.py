@@ -1,0 +1,238 @@
+"""`gbnc sample`, `predict`, `fit` and `learn`, which work on tables of data."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from typing import Any
+
+import click
+
+from gbndsl.app.cli.common import (
+    FILE,
+    all_option,
+    decimal_option,
+    emit,
+    example,
+    format_option,
+    output_option,
+    progress,
+    rows_progress,
+    scenario_option,
+    warn,
+)
+from gbndsl.app.cli.panics import panics_hidden
+from gbndsl.core.diagnostics import GbnError
+from gbndsl.core.names import spell
+
+_TYPES = ("discrete", "gaussian", "ignore")
+_KINDS = {"N": int, "X": float, "SHARE": float}
+_REPEATED = ("--discrete", "--gaussian", "--ignore", "--missing", "--require", "--forbid")
+# The choices and ranges are checked where the Python API checks them.
+_OPTIONS = (
+    ("--seed", "N", "The same seed gives the same model; 0 unless given."),
+    ("--discrete", "COLUMN", "Read this column as states. May be repeated, as may the next five."),
+    ("--gaussian", "COLUMN", "Read this column as numbers."),
+    ("--ignore", "COLUMN", "Leave this column out."),
+    ("--missing", "TEXT", "Text that stands for an empty cell, such as NA."),
+    ("--require", "ARC", "An arc that must be there, as 'A -> B'; * is every node."),
+    ("--forbid", "ARC", "An arc that must not be there."),
+    ("--max-parents", "N", "The most parents that a node may have."),
+    ("--start", "MODEL", "Start from this model's arcs, and keep its states."),
+    (
+        "--score",
+        "NAME",
+        "bic (the default); predictive (the default for an ensemble of tables), "
+        "bdeu, k2 or dpsm for tables; bge for Gaussian data.",
+    ),
+    ("--score-prior", "X", "The score's prior: 1 for bdeu and bge, 10 for dpsm, unless given."),
+    ("--prior", "X", "Imagined rows spread over each fitted table; 1 unless given."),
+    ("--search", "NAME", "auto (the default), orders, exact, hc, tabu, naive-bayes or evolution."),
+    ("--target", "COLUMN", "The class, for naive-bayes."),
+    ("--restarts", "N", "Independent runs of the search."),
+    ("--patience", "N", "Fruitless disturbances before a search over orders ends."),
+    ("--ensemble", "KIND", "speciated or bootstrap: write a folder of networks."),
+    ("--members", "N", "The most members of an ensemble; 20 unless given."),
+    ("--combine", "RULE", "average (the default), or vote by the members' error records."),
+    ("--preset", "NAME", "paper: the evolution as Yoo, Kim and Cho set it."),
+    ("--population", "N", "Evolution: the individuals in a generation."),
+    ("--generations", "N", "Evolution: the most generations."),
+    ("--survivors", "SHARE", "Evolution: the share that may become parents."),
+    ("--crossover", "SHARE", "Evolution: the rate of each crossover."),
+    ("--mutation", "SHARE", "Evolution: the rate of each mutation."),
+    ("--local-search", "SHARE", "Evolution: the share of children improved by local search."),
+    ("--distance", "NAME", "Evolution: kl or structure."),
+    ("--radius", "X", "Evolution: the sharing radius; 0 for no sharing."),
+    ("--cut", "X", "Evolution: the distance at which clusters are cut."),
+    ("--stop-score", "X", "Evolution: stop once individuals reach this score."),
+    ("--stop-count", "N", "Evolution: how many must reach it; 1 unless given."),
+    ("--workers", "N", "Searches run at once; one for each core unless given."),
+    ("--scheduler", "ADDRESS", "Run the searches on this Dask scheduler's workers."),
+)
+
+
+@click.command(
+    epilog=example(
+        "gbnc sample machine.gbn -n 10000 --seed 1 -o rows.csv",
+        'gbnc sample scenario.gbn -n 5 --evidence worn --do "X4 = 3" --scenario softer',
+    )
+)
+@click.argument("file", type=FILE)
+@click.option("-n", "--rows", type=click.IntRange(0), default=1000, help="1000 unless given.")
+@click.option("--seed", type=click.IntRange(0), help="Unless given, one is drawn and reported.")
+@click.option("--evidence", multiple=True, help='A name, or observations such as "X1 = 2".')
+@click.option("--do", "forced", multiple=True, help='An intervention, such as "X4 = 3".')
+@scenario_option
+@output_option
+def sample_command(
+    file: str,
+    rows: int,
+    seed: int | None,
+    evidence: tuple[str, ...],
+    forced: tuple[str, ...],
+    scenario: str | None,
+    output: str | None,
+) -> None:
+    """Draw random rows from a network, exactly, under any evidence."""
+    from gbndsl.app.api.sample import sample
+    from gbndsl.app.api.spec import Spec, load_program
+
+    spec = Spec(load_program(file))
+    warn(spec.warnings)
+    used = int.from_bytes(os.urandom(4)) if seed is None else seed
+    with rows_progress("Sampling", output) as update:
+        sample(
+            spec,
+            rows,
+            seed=used,
+            evidence=evidence,
+            do=forced,
+            scenario=scenario,
+            out=sys.stdout.buffer if output is None else output,
+            progress=update,
+        )
+    if seed is None:
+        click.echo(f"To draw these rows again, give --seed {used}", err=True)
+
+
+@click.command(epilog=example("gbnc predict asia.gbn cases.csv --target Cancer -o risks.csv"))
+@click.argument("file", type=FILE)
+@click.argument("data", type=FILE)
+@click.option(
+    "--target", "targets", multiple=True, metavar="NODE", help="A node to predict; may be repeated."
+)
+@click.option("--keep", multiple=True, metavar="COLUMN", help="Copy this column to the output.")
+@scenario_option
+@output_option
+@decimal_option
+@format_option()
+def predict_command(
+    file: str,
+    data: str,
+    targets: tuple[str, ...],
+    keep: tuple[str, ...],
+    scenario: str | None,
+    output: str | None,
+    decimal: str | None,
+    output_format: str,
+) -> None:
+    """Give each row's posterior for the targets, and its log-likelihood.
+
+    FILE is a model or an ensemble. Where the data has the targets, they are hidden and then
+    used to score the posteriors.
+    """
+    from gbndsl.app.api.predict import predict
+
+    with panics_hidden(data), rows_progress("Predicting", output) as update:
+        prediction = predict(
+            file,
+            data,
+            targets,
+            scenario=scenario,
+            keep=keep,
+            decimal=decimal,
+            out=sys.stdout.buffer if output is None else output,
+            progress=update,
+        )
+    warn(prediction.warnings)
+    with redirect_stdout(sys.stderr if output is None else sys.stdout):
+        emit([prediction.result], output_format)
+
+
+@click.command(epilog=example("gbnc fit structure.gbn survey.csv -o fitted.gbn"))
+@click.argument("file", type=FILE)
+@click.argument("data", type=FILE)
+@click.option("-o", "--output", type=FILE, metavar="OUT.gbn", help="Save the fitted model.")
+@click.option(
+    "--prior",
+    type=float,
+    default=1.0,
+    metavar="ROWS",
+    help="Imagined rows spread evenly over each table: 1 unless given, 0 for maximum likelihood.",
+)
+@decimal_option
+@format_option()
+@all_option
+def fit_command(
+    file: str,
+    data: str,
+    output: str | None,
+    prior: float,
+    decimal: str | None,
+    output_format: str,
+    show_all: bool,
+) -> None:
+    """Estimate a model's numbers from a table, and change nothing else in its text."""
+    from gbndsl.app.api.fit import fit
+
+    with panics_hidden(data), progress("Fitting") as update:
+        fitted = fit(file, data, prior=prior, decimal=decimal, out=output, progress=update)
+    warn(fitted.warnings)
+    emit([fitted.result], output_format, show_all)
+
+
+def _options(function: Callable[..., None]) -> Callable[..., None]:
+    for flag, metavar, text in reversed(_OPTIONS):
+        kind, repeats = _KINDS.get(metavar, str), flag in _REPEATED
+        option = click.option(flag, metavar=metavar, type=kind, multiple=repeats, help=text)
+        function = option(function)
+    return function
+
+
+@click.command(
+    epilog=example(
+        "gbnc learn survey.csv -o survey.gbn",
+        "gbnc learn survey.csv -o survey.gbn --forbid '* -> Age' --require 'Smoker -> Lung cancer'",
+        "gbnc learn survey.csv -o committee --ensemble speciated",
+    )
+)
+@click.argument("data", type=FILE)
+@click.option("-o", "--output", type=FILE, required=True, metavar="OUT", help="Where to write.")
+@_options
+@click.option("--drop-incomplete", is_flag=True, help="Leave out the rows that lack a cell.")
+@decimal_option
+@format_option()
+@all_option
+def learn_command(
+    data: str, output: str, output_format: str, show_all: bool, **options: Any
+) -> None:
+    """Find a network's structure from a table, fit it, and write it as a model.
+
+    Ctrl-C writes the best found so far, and exits with status 130.
+    """
+    from gbndsl.app.api.learn import learn
+
+    types: dict[str, str] = {}
+    for kind in _TYPES:
+        for name in options.pop(kind):
+            if types.setdefault(name, kind) != kind:
+                problem = f"{spell(name)} is given both --{types[name]} and --{kind}"
+                raise GbnError(problem, hint="keep one of the two")
+    with panics_hidden(data), progress("Learning") as update:
+        learned = learn(data, out=output, types=types, progress=update, **options)
+    warn(learned.warnings)
+    emit([learned.result], output_format, show_all)
+    if learned.interrupted:
+        click.get_current_context().exit(130)

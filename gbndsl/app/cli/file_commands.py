@@ -1,0 +1,225 @@
+"""`gbnc fmt`, `apply`, `prune`, `compile`, `convert`, `report` and `draw`, which write files."""
+
+from __future__ import annotations
+
+import sys
+
+import click
+
+from gbndsl.app.cli.common import (
+    FILE,
+    all_option,
+    emit,
+    evidence_option,
+    example,
+    format_option,
+    say,
+    warn,
+)
+from gbndsl.core import limits
+from gbndsl.core.diagnostics import printable
+
+
+@click.command(epilog=example("gbnc fmt model.gbn", "gbnc fmt --check models/"))
+@click.argument("files", nargs=-1, required=True, type=FILE)
+@click.option("--check", is_flag=True, help="Write nothing; exit 1 if a file would change.")
+@click.pass_context
+def fmt_command(ctx: click.Context, files: tuple[str, ...], check: bool) -> None:
+    """Give .gbn files the canonical layout.
+
+    Comments, digits and line endings are kept. A folder stands for the .gbn files under it, and
+    - reads standard input and writes standard output.
+    """
+    from gbndsl.app.api.files import format_files
+    from gbndsl.core.names import counted
+
+    if files == ("-",):
+        ctx.exit(_format_stream(check))
+    changed, unchanged, diagnostics = format_files(files, check)
+    verb = "would reformat" if check else "reformatted"
+    lines = [f"{verb} {printable(path)}" for path in changed]
+    if unchanged:
+        lines.append(f"{counted(len(unchanged), 'file')} already formatted")
+    say("\n".join(lines))
+    warn(diagnostics)
+    ctx.exit(2 if diagnostics else int(check and bool(changed)))
+
+
+def _format_stream(check: bool) -> int:
+    from gbndsl.app.api.files import format_bytes
+    from gbndsl.core.sources import require_size
+
+    data = sys.stdin.buffer.read(limits.MODEL_FILE_BYTES + 1)
+    require_size(len(data), limits.MODEL_FILE_BYTES, "standard input")
+    tidy = format_bytes(data, "<stdin>")
+    if not check:
+        click.echo(tidy, nl=False)
+    elif tidy != data:
+        say("would reformat <stdin>")
+    return int(check and tidy != data)
+
+
+@click.command(epilog=example("gbnc apply scenario.gbn softer -o softer.gbn"))
+@click.argument("file", type=FILE)
+@click.argument("scenario")
+@click.option("-o", "--output", metavar="OUT", type=FILE, required=True, help="The file to write.")
+@format_option()
+@all_option
+def apply_command(
+    file: str, scenario: str, output: str, output_format: str, show_all: bool
+) -> None:
+    """Write a scenario into the text, and show its KL.
+
+    Only what the scenario changes is rewritten. Scenarios and questions that no longer make
+    sense are commented out, each with a warning. OUT may be FILE.
+    """
+    from gbndsl.app.api.edits import apply
+
+    edit = apply(file, scenario, output)
+    emit([edit.result], output_format, show_all)
+    warn(edit.warnings)
+
+
+@click.command(epilog=example("gbnc prune machine.gbn --max-kl 1 --keep-connected -o simple.gbn"))
+@click.argument("file", type=FILE)
+@click.option("--max-kl", metavar="X", type=float, required=True, help="The budget, in nats.")
+@click.option("-o", "--output", metavar="OUT", type=FILE, help="The file to write; else none is.")
+@click.option("--refit", is_flag=True, help="Refit each child. Tables are always refitted.")
+@click.option("--keep-connected", is_flag=True, help="Do not split the graph into more pieces.")
+@format_option()
+@all_option
+def prune_command(
+    file: str,
+    max_kl: float,
+    output: str | None,
+    refit: bool,
+    keep_connected: bool,
+    output_format: str,
+    show_all: bool,
+) -> None:
+    """Remove as many arcs as a KL budget allows.
+
+    Shows the arcs and the true KL(declared ‖ pruned) of removing them all, which is never above
+    the budget.
+    """
+    from gbndsl.app.api.edits import prune
+
+    edit = prune(file, max_kl, output, refit=refit, keep_connected=keep_connected)
+    emit([edit.result], output_format, show_all)
+    warn(edit.warnings)
+
+
+@click.command(epilog=example("gbnc compile machine.gbn --sigma -o machine.npz"))
+@click.argument("file", type=FILE)
+@click.option("-o", "--output", type=FILE, metavar="OUT.npz", help="Save the arrays for numpy.")
+@click.option("--sigma", is_flag=True, help="Include the covariance matrix, which is dense.")
+@format_option()
+@all_option
+def compile_command(
+    file: str, output: str | None, sigma: bool, output_format: str, show_all: bool
+) -> None:
+    """Show or save a Gaussian network's matrix form: order, mu, B and D."""
+    from gbndsl.app.api.matrices import matrix_form
+    from gbndsl.app.api.spec import load_program
+
+    program = load_program(file)
+    warn(program.diagnostics)
+    form = matrix_form(program.model, sigma)
+    if output is None:
+        emit([form.as_result()], output_format, show_all)
+    else:
+        form.save(output)
+
+
+@click.command(epilog=example("gbnc convert ecoli70.rds ecoli70.gbn", "gbnc convert a.gbn a.bif"))
+@click.argument("source", metavar="IN", type=FILE)
+@click.argument("output", metavar="OUT", type=FILE)
+def convert_command(source: str, output: str) -> None:
+    """Write a network in another format, chosen by OUT's extension.
+
+    Reads and writes .gbn, .json (pgmpy), .bif, .xml (XMLBIF), .net (Hugin), .xdsl (GeNIe) and
+    .uai. Also reads bnlearn's .rda and .rds, and writes .dot.
+    """
+    from gbndsl.app.api.files import convert
+
+    warn(convert(source, output))
+
+
+@click.command(
+    epilog=example(
+        "gbnc report model.gbn -o model.html",
+        "gbnc report alarm.bif --evidence 'BP = LOW' --query 'information(HR)' -o alarm.html",
+    )
+)
+@click.argument("path", metavar="FILE", type=FILE)
+@click.option("-o", "--output", metavar="OUT.html", type=FILE, required=True, help="The page.")
+@click.option("--query", "queries", metavar="EXPR", multiple=True, help="Answer this as well.")
+@evidence_option
+def report_command(
+    path: str, output: str, queries: tuple[str, ...], evidence: tuple[str, ...]
+) -> None:
+    """Write one offline page with the network, its assertions, scenarios and queries.
+
+    The page is written whenever the model compiles, even if an assertion fails.
+    """
+    from gbndsl.app.api.pictures import write_report
+    from gbndsl.report.layout import assertion_summary
+
+    outcome = write_report(path, output, queries=queries, evidence=evidence).outcome
+    summary = assertion_summary(outcome.results)
+    say(printable(f"Wrote {output}." + f" {summary}." * bool(summary)))
+    warn(outcome.diagnostics)
+    click.get_current_context().exit(outcome.exit_status)
+
+
+@click.command(
+    epilog=example(
+        "gbnc draw model.gbn -o model.svg",
+        "gbnc draw alarm.bif --focus HR --depth 2 --evidence 'BP = LOW' -o heart.svg",
+        "gbnc draw scenario.gbn --scenario weaker --format mermaid",
+    )
+)
+@click.argument("path", metavar="FILE", type=FILE)
+@click.option("-o", "--output", metavar="OUT", type=FILE, help="An .svg, .dot or .mmd file.")
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(("svg", "dot", "mermaid"), case_sensitive=False),
+    help="Print the drawing, in this form, instead.",
+)
+@click.option("--focus", metavar="NODE", multiple=True, help="Draw only what is near this node.")
+@click.option("--depth", metavar="ARCS", default=1, help="How near, with --focus; 1 unless given.")
+@click.option("--scenario", metavar="NAME", help="Show this scenario's edits.")
+@evidence_option
+@click.option("--max-nodes", metavar="N", type=int, help="Draw up to this many nodes.")
+def draw_command(
+    path: str,
+    output: str | None,
+    form: str | None,
+    focus: tuple[str, ...],
+    depth: int,
+    scenario: str | None,
+    evidence: tuple[str, ...],
+    max_nodes: int | None,
+) -> None:
+    """Draw a network as SVG, DOT or Mermaid.
+
+    An arc is wider the more it costs to remove, blue if positive and orange if negative. A network
+    of over 120 nodes is drawn around its edits, its evidence or its costliest arcs.
+    """
+    if (output is None) == (form is None):
+        raise click.UsageError("give either -o and a file to write, or --format to print")
+    from gbndsl.app.api.pictures import draw
+
+    drawing = draw(
+        path,
+        output,
+        focus=focus,
+        depth=depth,
+        scenario=scenario,
+        evidence=evidence,
+        max_nodes=max_nodes,
+    )
+    if form:
+        click.echo(getattr(drawing, form).encode("utf-8"), nl=False)
+    warn(drawing.warnings)

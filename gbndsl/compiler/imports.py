@@ -1,0 +1,172 @@
+"""Reading the files that a model names, and walking through them in order."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from gbndsl.core import limits
+from gbndsl.core.diagnostics import Diagnostic, GbnError, Label
+from gbndsl.core.listing import has_gbn_suffix
+from gbndsl.core.sources import Source, decode, resolve
+from gbndsl.syntax.parser import parse
+from gbndsl.syntax.statements import Document, Import, Statement
+
+if TYPE_CHECKING:
+    from gbndsl.model.draft import Draft
+
+_CYCLE_LABELS = 10
+
+
+class File(NamedTuple):
+    """`content` is None if the file could not be understood; `diagnostics` then say why."""
+
+    path: str
+    identity: str
+    kind: str  # as in `Import`
+    data: bytes
+    content: Document | Draft | None
+    diagnostics: tuple[Diagnostic, ...]
+
+
+class Visit(NamedTuple):
+    """A file is reached through `statement`, for the first time unless `again`."""
+
+    file: File
+    statement: Import
+    again: bool
+
+
+class FileCache:
+    """The files of one source, each parsed once however many models name it."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self._files: dict[tuple[str, str], File] = {}
+
+    def open(self, path: str, kind: str = "import", named_by: str | None = None) -> File:
+        """Raises only if the bytes cannot be read. Each model must be entitled to them itself."""
+        data = self.source.read(path, named_by=named_by)
+        identity = self.source.identity(path)
+        known = self._files.get((identity, kind))
+        if known is None or known.data != data:
+            try:
+                content, diagnostics = _understand(data, path, self.source.label(path), kind, known)
+            except GbnError as error:
+                content, diagnostics = None, error.diagnostics
+            self._files[identity, kind] = File(path, identity, kind, data, content, diagnostics)
+        return self._files[identity, kind]._replace(path=path)
+
+
+def is_gbn(path: str) -> bool:
+    """Any file that is not in another tool's format is read as .gbn text."""
+    if has_gbn_suffix(path) or "." not in path:
+        return True
+    from gbndsl.io import formats
+
+    return not formats.handles(path)
+
+
+def _understand(
+    data: bytes, path: str, label: str, kind: str, known: File | None
+) -> tuple[Document | Draft, tuple[Diagnostic, ...]]:
+    if kind != "import":
+        from gbndsl.compiler.table_imports import read_table
+
+        return read_table(data, label, kind)
+    if is_gbn(path):
+        if re.search(r"\.(csv|tsv|xlsx|parquet)(\.gz)?$", path.lower()):
+            raise GbnError(
+                f"{label} is a table, not a model",
+                hint='in a .gbn file, name it with `nodes from "..."` or `arcs from "..."`',
+            )
+        earlier = known.content if known and isinstance(known.content, Document) else None
+        document = parse(decode(data, label), earlier)
+        return document, document.diagnostics
+    from gbndsl.io import formats
+
+    draft = formats.read(data, label)
+    return draft, tuple(draft.warnings)
+
+
+class Walk:
+    """Everything that a file brings in, depth first, as if each import were replaced by its text.
+
+    `paths` has every file read or missed. `partial` says that some file could not be read.
+    """
+
+    def __init__(self, library: FileCache, entry: File) -> None:
+        self._library = library
+        self.files = [entry]
+        self.paths = [entry.path]
+        self.diagnostics = list(entry.diagnostics)
+        self.partial = entry.content is None
+        self._seen = {(entry.identity, entry.kind): entry}
+        self.steps: list[Statement | Visit] = []
+        self._run(entry)
+
+    def _run(self, entry: File) -> None:
+        stack: list[tuple[File, Import | None, Iterator[Statement]]] = []
+        stack.append((entry, None, _statements(entry)))
+        while stack:
+            for statement in stack[-1][2]:
+                if not isinstance(statement, Import):
+                    self.steps.append(statement)
+                elif file := self._follow(statement, [(file, by) for file, by, _ in stack]):
+                    stack.append((file, statement, _statements(file)))
+                    break
+            else:
+                stack.pop()
+
+    def _follow(self, statement: Import, chain: list[tuple[File, Import | None]]) -> File | None:
+        """The file, if this is its first visit."""
+        named_by = chain[-1][0].path
+        path = resolve(statement.path.text, named_by)
+        identity = self._library.source.identity(path)
+        if known := self._seen.get((identity, statement.kind)):
+            open_files = [file for file, _ in chain]
+            if known in open_files:
+                self._report_cycle(statement, chain[open_files.index(known) :])
+            self.steps.append(Visit(known, statement, again=True))
+            return None
+        self.paths.append(path)
+        try:
+            if len(chain) > limits.IMPORT_DEPTH:
+                raise GbnError(
+                    f"imports are nested deeper than the limit of {limits.IMPORT_DEPTH}",
+                    hint="import the files side by side, from one file",
+                )
+            file = self._library.open(path, statement.kind, named_by)
+        except GbnError as error:
+            self.diagnostics += error.at(statement.path.span).diagnostics
+            self.partial = True
+            return None
+        self._seen[identity, statement.kind] = file
+        self.files.append(file)
+        self.steps.append(Visit(file, statement, again=False))
+        self.diagnostics += GbnError(file.diagnostics).at(statement.path.span).diagnostics
+        self.partial |= file.content is None
+        return file
+
+    def _report_cycle(self, statement: Import, chain: list[tuple[File, Import | None]]) -> None:
+        labels = [self._library.source.label(file.path) for file, _ in chain]
+        related = [
+            Label(by.span, f"{label} is imported here")
+            for label, (_, by) in zip(labels[1:], chain[1:], strict=True)
+            if by
+        ]
+        self.diagnostics.append(
+            Diagnostic(
+                f"the imports form a cycle: {' -> '.join([*labels, labels[0]])}"
+                if related
+                else "this file imports itself",
+                statement.path.span,
+                "remove this import; declarations are visible in every file of a model",
+                tuple(related[:_CYCLE_LABELS]),
+            )
+        )
+
+
+def _statements(file: File) -> Iterator[Statement]:
+    return iter(file.content.statements if isinstance(file.content, Document) else ())

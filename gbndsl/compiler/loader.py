@@ -1,0 +1,352 @@
+"""From paths to programs: a file and its imports put together. Mistakes are in `diagnostics`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, TypeVar
+
+from gbndsl.compiler.imports import File, FileCache, Visit, Walk, is_gbn
+from gbndsl.compiler.lowering.drafting import Item, draft_parts
+from gbndsl.compiler.lowering.lower import lower
+from gbndsl.compiler.lowering.mistakes import DraftMistakes, in_reading_order
+from gbndsl.compiler.places import DraftPlaces
+from gbndsl.compiler.program import Program
+from gbndsl.core.diagnostics import Diagnostic, GbnError, SourceText, Span, errors_among
+from gbndsl.core.names import spell
+from gbndsl.core.sources import Folder, Overlay, Source, collector_paused, resolve
+from gbndsl.model import Model
+from gbndsl.model.draft import Arcs, Draft, GaussianNodes, Part
+from gbndsl.syntax.parser import parse
+from gbndsl.syntax.statements import (
+    Accept,
+    Arc,
+    ArcEdit,
+    DiscreteNode,
+    Document,
+    Edit,
+    EvidenceBlock,
+    GaussianNode,
+    Import,
+    Name,
+    NetworkName,
+    NoisyNode,
+    Question,
+    Renamed,
+    ScenarioBlock,
+    Statement,
+)
+
+if TYPE_CHECKING:
+    from gbndsl.model.parameters import Parameter
+
+Kind = TypeVar("Kind")
+Block = TypeVar("Block", EvidenceBlock, ScenarioBlock)
+_NODES = (GaussianNode, DiscreteNode, NoisyNode)
+_DECLARATIONS = (Arc, *_NODES)
+
+
+@collector_paused()
+def assemble(library: FileCache, entry: File, allow_unknown: bool) -> Program:
+    walk, mistakes = Walk(library, entry), DraftMistakes()
+    documents = tuple(file.content for file in walk.files if isinstance(file.content, Document))
+    items, others = _separate(entry, walk)
+    labels = list(map(library.source.label, walk.paths))
+    broken = [(keyword, name.text) for each in documents for keyword, name in each.broken]
+    parts = draft_parts(items, mistakes)
+    partial = walk.partial or any(keyword in ("import", "nodes", "arcs") for keyword, _ in broken)
+    if not any(map(_has_nodes, parts)):
+        partial = True
+        if not errors_among(walk.diagnostics) and (items or not _is_about_versions(others)):
+            mistakes.found.append(_no_nodes(labels[0], documents))
+    excused = {name for keyword, name in broken if keyword == "node"}
+    draft = Draft(parts, excused=excused, partial=partial)
+    model, diagnostics, broken_names = lower(draft, allow_unknown=allow_unknown)
+    evidence = _by_name(_only(EvidenceBlock, others), "evidence", mistakes)
+    scenarios = _by_name(_only(ScenarioBlock, others), "scenario", mistakes)
+    name = _network_name(walk, _only(NetworkName, others), mistakes)
+    diagnostics += [*walk.diagnostics, *mistakes.found, *_empty_imports(documents[1:])]
+    is_faulty = bool(errors_among(diagnostics))
+    return Program(
+        path=entry.path,
+        model=model,
+        places=DraftPlaces(draft, model),
+        name=name,
+        evidence=evidence,
+        scenarios=scenarios,
+        questions=_questions(entry, walk, _only(Question, others)),
+        renames=_only(Renamed, others),
+        accepts=_only(Accept, others),
+        fixed=frozenset() if is_faulty else _fixed(documents, items, model),
+        documents=documents,
+        dependencies=tuple(dict.fromkeys(walk.paths)),
+        broken_names=broken_names.union(
+            mistakes.broken, (name for _, name in broken), [""] * (partial and is_faulty)
+        ),
+        diagnostics=tuple(in_reading_order(diagnostics, labels)),
+        walk=walk,
+    )
+
+
+def network_files(program: Program) -> frozenset[str]:
+    """The identity of each file that declares a part of the network."""
+    files = program.walk.files if program.walk else ()
+    return frozenset(file.identity for file in files if _declares(file, _DECLARATIONS))
+
+
+def _declares(file: File, kinds: tuple[type, ...]) -> bool:
+    if isinstance(file.content, Document):
+        return any(isinstance(statement, kinds) for statement in file.content.statements)
+    return file.kind != "arcs" or Arc in kinds
+
+
+def _questions(entry: File, walk: Walk, found: tuple[Question, ...]) -> tuple[Question, ...]:
+    """An imported file answers its own questions, unless it has no nodes to ask them of."""
+    if not isinstance(entry.content, Document):
+        return ()
+    askers = {entry.content.source}
+    if all(question.span.source in askers for question in found):
+        return found
+    imports: dict[SourceText, list[File]] = {}
+    for step in walk.steps:
+        if isinstance(step, Visit):
+            imports.setdefault(step.statement.span.source, []).append(step.file)
+
+    def reached(file: File) -> list[File]:
+        files, seen = [file], {file.identity}
+        for each in files:
+            named = (
+                imports.get(each.content.source, ()) if isinstance(each.content, Document) else ()
+            )
+            files += [other for other in named if other.identity not in seen]
+            seen.update(other.identity for other in named)
+        return files
+
+    for files in map(reached, imports.get(entry.content.source, ())):
+        if not any(_declares(file, _NODES) for file in files):
+            askers.update(
+                file.content.source for file in files if isinstance(file.content, Document)
+            )
+    return tuple(question for question in found if question.span.source in askers)
+
+
+def _has_nodes(part: Part) -> bool:
+    return bool(len(part.names)) if isinstance(part, GaussianNodes) else not isinstance(part, Arcs)
+
+
+def _is_about_versions(statements: list[Statement]) -> bool:
+    """A file of such lines alone is what remains of a deleted model."""
+    return bool(statements) and all(isinstance(each, Renamed | Accept) for each in statements)
+
+
+def _separate(entry: File, walk: Walk) -> tuple[list[Item], list[Statement]]:
+    """What declares the network, and the other statements."""
+    items: list[Item] = _parts_of(entry)
+    others: list[Statement] = []
+    for step in walk.steps:
+        if isinstance(step, _DECLARATIONS):
+            items.append(step)
+        elif not isinstance(step, Visit):
+            others.append(step)
+        elif not step.again:
+            items += _parts_of(step.file)
+    return items, others
+
+
+def _parts_of(file: File) -> list[Item]:
+    return list(file.content.parts) if isinstance(file.content, Draft) else []
+
+
+def _only(kind: type[Kind], statements: Iterable[Statement]) -> tuple[Kind, ...]:
+    return tuple(statement for statement in statements if isinstance(statement, kind))
+
+
+def _by_name(blocks: Iterable[Block], noun: str, mistakes: DraftMistakes) -> dict[str, Block]:
+    named: dict[str, Block] = {}
+    for block in blocks:
+        if (first := named.setdefault(block.name.text, block)) is not block:
+            mistakes.twice(
+                f"the {noun} {spell(block.name.text)} is declared twice",
+                block.name.span,
+                first.name.span,
+                "remove one of the two, or give it another name",
+            )
+    return named
+
+
+def _network_name(walk: Walk, statements: Iterable[NetworkName], mistakes: DraftMistakes) -> str:
+    """The file's own name for the network, or else that of the first import to have one."""
+    named: dict[SourceText, NetworkName] = {}
+    for statement in statements:
+        if (first := named.setdefault(statement.span.source, statement)) is not statement:
+            mistakes.twice("the network is named twice", statement.span, first.span, "keep one")
+    for file in walk.files:
+        if isinstance(file.content, Document) and file.content.source in named:
+            return named[file.content.source].name.text
+        if isinstance(file.content, Draft) and file.content.name:
+            return file.content.name
+    return ""
+
+
+def _empty_imports(documents: Iterable[Document]) -> list[Diagnostic]:
+    hint = "restore its content, or remove its import"
+    return [
+        Diagnostic("this file is empty", Span(each.source, 0, 0), hint, severity="warning")
+        for each in documents
+        if not each.statements and not each.source.text.strip()
+    ]
+
+
+def _no_nodes(label: str, documents: tuple[Document, ...]) -> Diagnostic:
+    text = documents[0].source if documents else SourceText(label, "")
+    return Diagnostic(
+        "this file is empty" if documents and not text.text.strip() else "this file has no nodes",
+        Span(text, 0, 0),
+        'declare a node, such as `node X { mean = 0, sd = 1 }`, or `import "model.gbn"`',
+    )
+
+
+def _fixed(
+    documents: Iterable[Document], items: Iterable[Item], model: Model
+) -> frozenset[Parameter]:
+    if not any("fixed" in document.source.text for document in documents):
+        return frozenset()
+    from gbndsl.compiler.fixed import fixed_parameters
+
+    return frozenset(fixed_parameters(items, model))
+
+
+def without_fragments(
+    programs: Mapping[str, Program], identity: Callable[[str], str]
+) -> list[Program]:
+    """Every file left out is part of a program that is kept."""
+    covered: set[str] = set()
+    asked: set[Question] = set()
+    kept = set()
+    # An importer has more files than anything that it imports, unless the two form a cycle.
+    for key in sorted(programs, key=lambda key: -len(programs[key].dependencies)):
+        program = programs[key]
+        is_covered = identity(program.path) in covered and asked.issuperset(program.questions)
+        if not is_covered or _is_complete(program):
+            kept.add(key)
+            asked.update(program.questions)
+            covered.update(map(identity, program.dependencies))
+    return [program for key, program in programs.items() if key in kept]
+
+
+def _is_complete(program: Program) -> bool:
+    """Whether the file has no mistake, and declares all that its blocks mention."""
+    model, scenarios = program.model, program.scenarios
+    if program.errors or not len(model):
+        return False
+    edits = [edit for scenario in scenarios.values() for edit in scenario.edits]
+    nodes = [item.node for block in program.evidence.values() for item in block.items]
+    nodes += [node for edit in edits for node in _nodes(edit)]
+    if any(node.text not in model.index for node in nodes):
+        return False
+    if any(each.extends and each.extends.text not in scenarios for each in scenarios.values()):
+        return False
+    made = {_ends(edit) for edit in edits if isinstance(edit, ArcEdit) and edit.verb == "add"}
+    made |= {
+        _ends(edit)[::-1] for edit in edits if isinstance(edit, ArcEdit) and edit.verb == "reverse"
+    }
+    return all(
+        model.dag.arc_index(*(model.index[name] for name in ends)) is not None
+        for ends in map(_ends, edits)
+        if ends and ends not in made
+    )
+
+
+def _nodes(edit: Edit) -> Iterator[Name]:
+    if isinstance(edit, ArcEdit):
+        yield from (edit.parent, edit.child)
+    else:
+        target = edit.target
+        yield from filter(None, (target.node, target.parent, *(node for node, _ in target.when)))
+
+
+def _ends(edit: Edit) -> tuple[str, ...]:
+    """The arc that an edit names, if any."""
+    if isinstance(edit, ArcEdit):
+        return edit.parent.text, edit.child.text
+    return (edit.target.parent.text, edit.target.node.text) if edit.target.parent else ()
+
+
+def load(path: str, source: Source | None = None, *, allow_unknown: bool = False) -> Program:
+    """A file in any readable format. It raises only if that file itself cannot be read."""
+    library = FileCache(source or Folder())
+    return assemble(library, library.open(path), allow_unknown)
+
+
+def load_text(text: str, path: str = "<text>", *, allow_unknown: bool = False) -> Program:
+    """Text as if it were saved at `path`, which is what its imports are relative to."""
+    return load(path, Overlay({path: text}), allow_unknown=allow_unknown)
+
+
+def load_many(paths: Sequence[str], source: Source | None = None) -> list[Program]:
+    """The programs of several files, less the fragments that are checked through the others.
+
+    A file that cannot be read gives a program that holds just that mistake.
+    """
+    source = source or Folder()
+    by_identity: dict[str, str] = {}
+    for path in paths:
+        by_identity.setdefault(source.identity(path), path)
+    return load_each(list(by_identity.values()), source)
+
+
+def load_each(paths: Sequence[str], source: Source) -> list[Program]:
+    """As `load_many`, but two paths to one file give two programs."""
+    library = FileCache(source)
+    programs = {path: _load_or_report(library, path) for path in paths}
+    if len(programs) == 1:
+        return list(programs.values())
+
+    return without_fragments(programs, source.identity)
+
+
+def _load_or_report(library: FileCache, path: str) -> Program:
+    try:
+        return assemble(library, library.open(path), allow_unknown=False)
+    except GbnError as error:
+        return Program(
+            path, lower(Draft(())).model, dependencies=(path,), diagnostics=error.diagnostics
+        )
+
+
+def dependencies(path: str, source: Source | None = None) -> list[str]:
+    """This file, then all that it names directly or not, missing ones too. Nothing is checked."""
+    source = source or Folder()
+    found: dict[str, str] = {}
+    pending: list[tuple[str, str | None, bool]] = [(path, None, True)]
+    while pending:
+        current, named_by, is_model = pending.pop()
+        if (identity := source.identity(current)) in found:
+            continue
+        found[identity] = current
+        if is_model and is_gbn(current):
+            try:
+                named = list(_imports(source.read(current, named_by=named_by)))
+            except GbnError:
+                continue
+            pending += [
+                (resolve(each.path.text, current), current, each.kind == "import")
+                for each in reversed(named)
+            ]
+    return list(found.values())
+
+
+def _imports(data: bytes) -> Iterator[Import]:
+    """An import is a line of its own with a quoted path, so only such lines are parsed."""
+    if b'"' not in data:
+        return
+    data = data.replace(b"\r", b"\n") + b"\n"
+    starts = set()
+    for keyword in (b"import", b"from"):
+        position = 0
+        while (found := data.find(keyword, position)) >= 0:
+            position = data.index(b"\n", found)
+            if b'"' in data[found:position]:
+                starts.add((data.rfind(b"\n", 0, found) + 1, position))
+    for start, end in sorted(starts):
+        line = SourceText("", data[start:end].decode("utf-8-sig", "replace"))
+        yield from (each for each in parse(line).statements if isinstance(each, Import))

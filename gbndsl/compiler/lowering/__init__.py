@@ -1,0 +1,1 @@
+"""The one validator, which lowers a draft from any origin to a network."""

@@ -1,0 +1,191 @@
+"""Checking discrete nodes, and lowering them to normalised tables."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gbndsl.compiler.lowering.columns import Columns, DeclaredNames
+from gbndsl.compiler.lowering.mistakes import DraftMistakes, repeats
+from gbndsl.compiler.lowering.rows import rounding, sums_to_one, within_limit
+from gbndsl.core.arrays import Floats, offsets
+from gbndsl.core.dag import Dag
+from gbndsl.core.diagnostics import Span
+from gbndsl.core.names import spell, spell_conditions, spell_state
+from gbndsl.model.discrete import Conditional, DiscreteModel, NoisyMax
+from gbndsl.model.draft import TableNode
+
+_FEW_ENTRIES = 32
+
+Family = tuple[list[int], Conditional]
+
+
+def lower_tables(columns: Columns, scope: DeclaredNames, mistakes: DraftMistakes) -> DiscreteModel:
+    tables = columns.tables
+    states = {node: _check_states(table, mistakes) for node, table in tables.items()}
+    families: dict[int, Family | None] = {}
+    for node, table in tables.items():
+        parents = scope.discrete_parents(table.name, table.parents, table.locate, table.span)
+        axes = None if parents is None else [tables[parent].states for parent in parents]
+        conditional = _lower_conditional(table, axes, mistakes)
+        if parents is not None and any(states[at] != tables[at].states for at in (*parents, node)):
+            conditional = None
+        if scope.kept[node]:
+            families[node] = (
+                None if parents is None or conditional is None else (parents, conditional)
+            )
+    local = {node: position for position, node in enumerate(families)}
+    names = [tables[node].name for node in families]
+    for node in _nodes_on_cycles(columns, local, names, mistakes):
+        families[node] = None
+    mistakes.broken.update(tables[node].name for node, family in families.items() if not family)
+    repaired = [family or ([], _uniform(len(states[node]))) for node, family in families.items()]
+    dag = Dag.from_parents([[local[parent] for parent in parents] for parents, _ in repaired])
+    return DiscreteModel(
+        names, dag, [states[node] for node in families], [each for _, each in repaired]
+    )
+
+
+def _uniform(count: int) -> Floats:
+    return np.full(count, 1 / count)
+
+
+def _nodes_on_cycles(
+    columns: Columns, local: dict[int, int], names: Sequence[str], mistakes: DraftMistakes
+) -> list[int]:
+    """Cycles are sought among the parents as written, so that a wrong table does not hide one."""
+    written = [
+        (local[parent], child, node, position)
+        for node, child in local.items()
+        for position, name in enumerate(columns.tables[node].parents)
+        if (parent := columns.index.get(name, -1)) in local and parent != node
+    ]
+    parents, children, nodes, positions = np.array(written, dtype=np.int64).reshape(-1, 4).T
+    dag, origin = Dag.from_arcs(len(local), parents, children)
+    if not dag.find_cycle():
+        return []
+    from gbndsl.compiler.lowering.mistakes import report_cycles
+
+    def locate(arc: int) -> Span | None:
+        table = columns.tables[int(nodes[arc])]
+        return table.locate(int(positions[arc]), "given") or table.span
+
+    dropped = report_cycles(dag, names, origin, locate, mistakes)
+    return list(map(int, nodes[origin[dropped]]))
+
+
+def _check_states(table: TableNode, mistakes: DraftMistakes) -> tuple[str, ...]:
+    if not table.states:
+        mistakes.add(f"{spell(table.name)} has no states", table.span, "list them, as in [yes, no]")
+        return ("",)
+    for position, first in repeats(table.states):
+        mistakes.twice(
+            f"{spell(table.name)} has the state {spell_state(table.states[position])} twice",
+            table.locate(position, "state") or table.span,
+            table.locate(first, "state"),
+            "give each state a name of its own",
+        )
+    return tuple(dict.fromkeys(table.states))
+
+
+def _lower_conditional(
+    table: TableNode, axes: list[tuple[str, ...]] | None, mistakes: DraftMistakes
+) -> Conditional | None:
+    """`axes` holds the states of each parent, if they are known. Rows are checked regardless."""
+    written, layout, width = table.conditional, table.layout, len(table.states)
+    shape = None if axes is None else (*map(len, axes), width)
+    if not width or (shape and 0 in shape):
+        return None
+    if layout is None and shape is not None and written.shape != shape:
+        mistakes.add(
+            f"the table of {spell(table.name)} has the shape {written.shape}, not {shape}",
+            table.span,
+            "it needs one axis for each parent, in order, then one for the node's own states",
+        )
+        return None
+    if written.shape[-1:] != (width,):
+        return None
+    if isinstance(written, NoisyMax):
+        stacked = written.rows()
+        rows = _check_rows(table, stacked, None, mistakes)
+        rows.flags.writeable = False
+        *links, leak = np.split(rows, offsets(written.shape[:-1])[1:])
+        sound = layout is None or layout.rows is not None
+        return NoisyMax(tuple(links), leak[0], written.ranking) if sound else None
+    labelled = axes if layout is None else None
+    rows = _check_rows(table, written.reshape(-1, width), labelled, mistakes)
+    if shape is None or (layout is not None and layout.rows is None):
+        return None
+    if not within_limit(table.name, shape, table.span, mistakes):
+        return None
+    return rows.reshape(shape) if layout is None else rows[layout.rows]
+
+
+def _plainly_sound(rows: Floats) -> bool:
+    """A look at a small table that costs less than calling numpy, with half the usual margin."""
+    margin = rounding(rows.shape[1]) / 2
+    return rows.size <= _FEW_ENTRIES and all(
+        min(row) >= 0 and abs(sum(row) - 1) <= margin for row in rows.tolist()
+    )
+
+
+def _check_rows(
+    table: TableNode,
+    written: Floats,
+    axes: list[tuple[str, ...]] | None,
+    mistakes: DraftMistakes,
+) -> Floats:
+    """A copy of the rows, each a distribution. An unknown entry stays NaN if that is allowed."""
+    rows = np.array(written, dtype=np.float64, order="C")
+    width = rows.shape[1]
+    if _plainly_sound(rows):
+        return rows
+    with np.errstate(all="ignore"):
+        sums = rows.sum(axis=1)
+    errors = np.abs(sums - 1)
+    if errors.max() <= rounding(width) and rows.min() >= 0:
+        return rows
+
+    def locate(row: int) -> Span | None:
+        return (table.locate_row(row) if table.locate_row else None) or table.span
+
+    def subject(row: int) -> str:
+        return _name_row(table, axes, row, len(rows))
+
+    invalid = np.count_nonzero((rows < 0) | np.isinf(rows), axis=1) > 0
+    for row in mistakes.each(invalid, locate):
+        fault = "a negative" if (rows[row] < 0).any() else "an infinite"
+        mistakes.add(f"{subject(row)} has {fault} entry", locate(row), "entries lie from 0 to 1")
+    gaps = np.isnan(sums) & ~invalid
+    mistakes.unknown(gaps, lambda row: (subject(row), locate(row)))
+    off = ~(invalid | gaps)
+    off[off] = ~sums_to_one(rows[off])
+    for row in mistakes.each(off, locate):
+        mistakes.add(
+            f"{subject(row)} sums to {sums[row]:.10g}, not 1",
+            locate(row),
+            _sum_hint(float(sums[row])),
+        )
+    wrong = invalid | off if mistakes.allow_unknown else invalid | off | gaps
+    near = (errors > rounding(width)) & ~wrong
+    rows[near] /= sums[near, None]
+    rows[wrong] = 1 / width
+    return rows
+
+
+def _name_row(table: TableNode, axes: list[tuple[str, ...]] | None, row: int, count: int) -> str:
+    if not axes:
+        return f"{'the table' if count == 1 else 'this row'} of {spell(table.name)}"
+    chosen = np.unravel_index(row, [len(states) for states in axes])
+    conditions = spell_conditions(
+        (parent, states[state])
+        for parent, states, state in zip(table.parents, axes, chosen, strict=True)
+    )
+    return f"the row of {spell(table.name)} for {conditions}"
+
+
+def _sum_hint(total: float) -> str:
+    if abs(total - 100) < 1:
+        return "write probabilities, not percentages: 0.25 for 25%"
+    return "correct an entry; a row may miss 1 only by what rounding its digits explains"

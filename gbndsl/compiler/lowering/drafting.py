@@ -1,0 +1,442 @@
+"""Declarations as written, and parts read from other files, to one draft."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from gbndsl.compiler.lowering.mistakes import DraftMistakes, repeats
+from gbndsl.compiler.lowering.rows import Known, States, lay_out
+from gbndsl.core import limits
+from gbndsl.core.arrays import Floats, offsets
+from gbndsl.core.diagnostics import Label, Span, nearest_name, suggest
+from gbndsl.core.names import counted, normalise, spell, spell_list, spell_state
+from gbndsl.model.discrete import NoisyMax
+from gbndsl.model.draft import Arcs, GaussianNodes, Layout, Locate, Part, TableNode, Varying
+from gbndsl.syntax.statements import (
+    Arc,
+    Attribute,
+    Declaration,
+    DiscreteNode,
+    Entries,
+    GaussianNode,
+    Link,
+    Name,
+    NoisyNode,
+)
+
+KEYS = {"location": ("mean", "intercept"), "spread": ("variance", "sd")}
+FIELD_OF = {key: field for field, keys in KEYS.items() for key in keys}
+_OTHER_WORDS = {
+    **dict.fromkeys(("mu", "avg", "average", "loc"), "mean"),
+    **dict.fromkeys(("std", "stdev", "stddev", "sigma", "scale"), "sd"),
+    **dict.fromkeys(("var", "v", "sigma2"), "variance"),
+    **dict.fromkeys(("const", "constant", "bias"), "intercept"),
+}
+_MEANINGS = {
+    "location": "`mean` is the node's overall mean; `intercept` is its mean when its parents are 0",
+    "spread": "`variance` and `sd` are both given the node's parents",
+}
+Item: TypeAlias = Declaration | Part
+
+
+Stated = dict[str, Attribute | None]
+"""The attribute for each field; None where it is misspelt."""
+
+
+def nodes_part(
+    nodes: Sequence[GaussianNode], known: Known, mistakes: DraftMistakes
+) -> GaussianNodes:
+    numbers: list[tuple[float, float, bool, bool]] = []
+    varying = {}
+    for node in nodes:
+        if len(node.attributes) == 2 and not node.given:
+            (first, location, fixed), (second, spread, also_fixed) = node.attributes
+            if (
+                first.text in KEYS["location"]
+                and second.text in KEYS["spread"]
+                and not (fixed or also_fixed)
+            ):
+                numbers.append(
+                    (location.value, spread.value, first.text == "mean", second.text == "sd")
+                )
+                continue
+        pair, by_mean, by_sd = _read_node(node, known, mistakes)
+        if node.given:
+            varying[len(numbers)] = pair
+            numbers.append((0.0, 1.0, by_mean, by_sd))
+        else:
+            numbers.append((pair[0].numbers[0], pair[1].numbers[0], by_mean, by_sd))
+
+    def locate(position: int, field: str) -> Span:
+        node = nodes[position]
+        if not field:
+            return node.span
+        attributes = (*node.attributes, *(each for row in node.rows for each in row.attributes))
+        stated = (each.value for each in attributes if FIELD_OF.get(each.key.text) == field)
+        return next(stated, node.name).span
+
+    locations, spreads, by_means, by_sds = map(np.array, zip(*numbers, strict=True))
+    names = [node.name.text for node in nodes]
+    return GaussianNodes(names, locations, spreads, by_means, by_sds, locate, varying)
+
+
+def arcs_part(arcs: Sequence[Arc], known: Known, mistakes: DraftMistakes) -> Arcs:
+    coefficients = np.array([arc.coefficient.value if arc.coefficient else np.nan for arc in arcs])
+    varying = {}
+    for position in np.flatnonzero(np.isnan(coefficients)).tolist():
+        arc = arcs[position]
+        if arc.given:
+            varying[position], coefficients[position] = _read_arc(arc, known, mistakes), 0.0
+        elif arc.fixed:
+            mistakes.fixed_but_unknown(arc.span)
+            coefficients[position] = 0.0
+
+    def locate(position: int, field: str) -> Span:
+        arc = arcs[position]
+        parts = {"parent": arc.parent, "child": arc.child, "coefficient": arc.coefficient}
+        return (parts.get(field) or arc).span
+
+    parents, children = [arc.parent.text for arc in arcs], [arc.child.text for arc in arcs]
+    return Arcs(parents, children, coefficients, locate, varying)
+
+
+def _read_node(
+    node: GaussianNode, known: Known, mistakes: DraftMistakes
+) -> tuple[tuple[Varying, Varying], bool, bool]:
+    """The location and the spread in each row, and whether they are a mean and an sd."""
+    layout = Layout(None)
+    if node.given:
+        from gbndsl.compiler.lowering.rows import lay_out
+
+        layout = lay_out(node.name, node.given, node.rows or None, 2, known, mistakes)
+    if not node.attributes and not node.rows:
+        location = _varying(node.given, [math.nan], [node.name.span], layout)
+        return (location, location._replace(numbers=np.array([math.nan]))), False, False
+    shared = _by_field(node.attributes, mistakes)
+    rows = [(shared | _by_field(row.attributes, mistakes), row.span) for row in node.rows]
+    rows = rows or [(shared, node.name.span)]
+    location, form = _read_field(node, "location", rows, layout, mistakes)
+    spread, spread_form = _read_field(node, "spread", rows, layout, mistakes)
+    return (location, spread), form == "mean", spread_form == "sd"
+
+
+def _read_field(
+    node: GaussianNode,
+    field: str,
+    rows: Sequence[tuple[Stated, Span]],
+    layout: Layout,
+    mistakes: DraftMistakes,
+) -> tuple[Varying, str]:
+    """One field in every row, and the key that states it."""
+    name, (one, other) = spell(node.name.text), KEYS[field]
+    attributes = [stated.get(field) for stated, _ in rows]
+    lacking = [span for stated, span in rows if field not in stated and "" not in stated]
+    if len(lacking) == len(rows):
+        mistakes.add(
+            f"{name} has neither `{one}` nor `{other}`",
+            node.name.span,
+            f"add one: {_MEANINGS[field]}",
+        )
+    else:
+        for span in lacking:
+            hint = "add one here, or above the rows for every row that lacks it"
+            mistakes.add(f"this row of {name} has neither `{one}` nor `{other}`", span, hint)
+    if not all(attributes):
+        mistakes.broken.add(node.name.text)
+    keys = [attribute.key for attribute in attributes if attribute]
+    if odd := next((key for key in keys if key.text != keys[0].text), None):
+        mistakes.add(
+            f"{name} uses `{odd.text}` here and `{keys[0].text}` in another row",
+            odd.span,
+            "use the same one in every row",
+            Label(keys[0].span, "the other is here"),
+        )
+    numbers = [each.value.value if each else 1.0 for each in attributes]
+    spans = [each.value.span if each else node.name.span for each in attributes]
+    return _varying(node.given, numbers, spans, layout), keys[0].text if keys else ""
+
+
+def _by_field(attributes: Sequence[Attribute], mistakes: DraftMistakes) -> Stated:
+    """An unknown key stands in for the field that it resembles, or else for "", which is any."""
+    stated: Stated = {}
+    for attribute in attributes:
+        key = attribute.key
+        field = FIELD_OF.get(key.text)
+        if field is None:
+            stated.setdefault(_report_unknown_key(key, mistakes), None)
+        elif earlier := stated.get(field):
+            same = earlier.key.text == key.text
+            both = f"`{earlier.key.text}` and `{key.text}` are both given"
+            message = f"`{key.text}` is given twice" if same else both
+            mistakes.twice(message, key.span, earlier.key.span, f"keep one: {_MEANINGS[field]}")
+        elif attribute.fixed and math.isnan(attribute.value.value):
+            mistakes.fixed_but_unknown(attribute.value.span)
+            stated[field] = None
+        else:
+            stated[field] = attribute
+    return stated
+
+
+def _report_unknown_key(key: Name, mistakes: DraftMistakes) -> str:
+    word = _OTHER_WORDS.get(key.text.lower(), key.text)
+    hint = suggest(word, FIELD_OF, "attributes")
+    mistakes.add(f"a node has no attribute {spell(key.text)}", key.span, hint)
+    return FIELD_OF.get(nearest_name(word, FIELD_OF) or "", "")
+
+
+def _read_arc(arc: Arc, known: Known, mistakes: DraftMistakes) -> Varying:
+    from gbndsl.compiler.lowering.rows import lay_out
+
+    layout = lay_out(arc.child, arc.given, arc.rows or None, 1, known, mistakes)
+    if not arc.rows:
+        return _varying(arc.given, [math.nan], [arc.span], layout)
+    numbers = []
+    for row in arc.rows:
+        number = row.entries.values[0]
+        if len(row.entries.values) > 1 or row.entries.labels:
+            hint = "write just the coefficient, with a point for decimals"
+            mistakes.add("a row of an arc holds one number", row.entries.span, hint)
+        elif row.fixed and math.isnan(number):
+            mistakes.fixed_but_unknown(row.entries.span)
+            number = 0.0
+        numbers.append(number)
+    return _varying(arc.given, numbers, [row.entries.span for row in arc.rows], layout)
+
+
+def _varying(
+    given: Sequence[Name], numbers: Sequence[float], spans: Sequence[Span], layout: Layout
+) -> Varying:
+    def locate(position: int, field: str) -> Span:
+        return given[position].span if field == "given" else spans[position]
+
+    return Varying(tuple(parent.text for parent in given), np.array(numbers), layout, locate)
+
+
+def table_part(node: DiscreteNode | NoisyNode, known: Known, mistakes: DraftMistakes) -> TableNode:
+    names = tuple(state.text for state in node.states)
+    states = States(node.name.text, names)
+    part = TableNode(
+        node.name.text,
+        names,
+        tuple(parent.text for parent in node.given),
+        np.empty((0, len(names))),
+        node.span,
+        locate=_locator(node),
+        layout=Layout(None),
+    )
+    if not states.is_sound:
+        return part
+    if isinstance(node, NoisyNode):
+        return _with_links(part, node, states, known, mistakes)
+    rows = node.rows or None
+    layout = lay_out(node.name, node.given, rows, len(names), known, mistakes)
+    if rows is None:
+        return part._replace(conditional=np.full((1, len(names)), np.nan), layout=layout)
+    if len(rows) * len(names) > limits.TABLE_CELLS:  # many short rows; each is then a mistake
+        rows, layout = rows[: limits.TABLE_CELLS // len(names)], Layout(None)
+    values = [_distribution(row.entries, row.fixed, states, mistakes) for row in rows]
+    return part._replace(
+        conditional=np.array(values), layout=layout, locate_row=lambda row: rows[row].span
+    )
+
+
+def _locator(node: DiscreteNode | NoisyNode) -> Locate:
+    def locate(position: int, field: str) -> Span:
+        return {"state": node.states, "given": node.given, "name": [node.name]}[field][
+            position
+        ].span
+
+    return locate
+
+
+def _distribution(
+    entries: Entries, fixed: bool, states: States, mistakes: DraftMistakes
+) -> Sequence[float]:
+    """The entries in the order of the states; uniform after a mistake."""
+    values, width = entries.values, len(states.names)
+    if fixed and any(map(math.isnan, values)):
+        mistakes.fixed_but_unknown(entries.span)
+    elif entries.labels is not None:
+        if (positions := _label_positions(entries, states, mistakes)) is not None:
+            return [values[position] for position in positions]
+    elif len(values) == width:
+        return values
+    elif len(values) == 1 and math.isnan(values[0]):
+        return values * width
+    else:
+        mistakes.add(
+            f"{counted(len(values), 'number')} here, but {spell(states.node)} has "
+            f"{counted(width, 'state')}",
+            entries.span,
+            f"give one for each of {spell_list(states.names)}, with a point for decimals",
+        )
+    return [1 / width] * width
+
+
+def _label_positions(entries: Entries, states: States, mistakes: DraftMistakes) -> list[int] | None:
+    """Where each state stands among labelled entries."""
+    labels = entries.labels or ()
+    texts = [label.text for label in labels]
+    before = len(mistakes.found)
+    for label in labels:
+        states.find(label, mistakes)
+    for position, first in repeats(texts):
+        message = f"the entry for {spell_state(texts[position])} is given twice"
+        mistakes.twice(message, labels[position].span, labels[first].span, "keep one of the two")
+    if len(mistakes.found) > before:
+        return None
+    written = {text: position for position, text in enumerate(texts)}
+    if missing := [state for state in states.names if state not in written]:
+        message = f"{spell(states.node)} has no entry for {spell_list(missing)}"
+        mistakes.add(message, entries.span, "give every state a number, even if it is 0")
+        return None
+    return [written[state] for state in states.names]
+
+
+def _with_links(
+    part: TableNode, node: NoisyNode, states: States, known: Known, mistakes: DraftMistakes
+) -> TableNode:
+    ranking = _ranking(node, states, mistakes)
+    axes = {parent.text: known.get(parent.text) for parent in node.given}
+    counts = [len(each.names) if each else 0 for each in axes.values()]
+    starts = offsets(counts).tolist()
+    first_rows = dict(zip(axes, starts, strict=False))
+    placed: dict[int, Link] = {}
+    for link in node.links:
+        row = _link_row(link, node, axes, first_rows, mistakes) if link.parent else starts[-1]
+        if row is not None and (earlier := placed.setdefault(row, link)) is not link:
+            subject = "this link" if link.parent else "the leak"
+            mistakes.twice(f"{subject} is given twice", link.span, earlier.span, "keep one of them")
+    if ranking is None:
+        return part
+    if (starts[-1] + 1) * len(ranking) > limits.TABLE_CELLS:
+        message = f"the links of {spell(part.name)} would have over {limits.TABLE_CELLS:,} entries"
+        mistakes.add(message, node.name.span, "give the node fewer states or parents")
+        return part
+    rows = np.zeros((starts[-1] + 1, len(ranking)))
+    rows[:, ranking[0]] = 1.0
+    for row, link in placed.items():
+        if node.gate == "noisy_or":
+            rows[row] = _either(link, ranking, mistakes)
+        else:
+            rows[row] = _distribution(link.entries, link.fixed, states, mistakes)
+    *links, leak = np.split(rows, starts[1:])
+    return part._replace(
+        conditional=NoisyMax(tuple(links), leak[0], ranking),
+        layout=None if len(axes) == len(node.given) and all(counts) else Layout(None),
+        locate_row=lambda row: placed[row].span if row in placed else None,
+    )
+
+
+def _link_row(
+    link: Link, node: NoisyNode, axes: Known, first_rows: dict[str, int], mistakes: DraftMistakes
+) -> int | None:
+    assert link.parent is not None and link.state is not None
+    parent = link.parent.text
+    if parent not in axes:
+        if all(axes.values()):  # else the mistake is probably in the list, and is reported there
+            mistakes.add(
+                f"{spell(parent)} is not a parent of {spell(node.name.text)}",
+                link.parent.span,
+                f"add it after `given`, or choose among {spell_list(axes)}",
+            )
+        return None
+    states = axes[parent]
+    state = states.find(link.state, mistakes) if states else None
+    return None if state is None else first_rows[parent] + state
+
+
+def _either(link: Link, ranking: tuple[int, ...], mistakes: DraftMistakes) -> Floats:
+    strength = link.entries.values[0]
+    if link.fixed and math.isnan(strength):
+        mistakes.fixed_but_unknown(link.entries.span)
+        strength = 0.0
+    if strength < 0 or strength > 1:
+        hint = "it is the chance that this cause alone has the effect"
+        mistakes.add("a link's strength must lie from 0 to 1", link.entries.span, hint)
+        strength = 0.0
+    return np.array([1 - strength, strength])[list(ranking)]
+
+
+def _ranking(node: NoisyNode, states: States, mistakes: DraftMistakes) -> tuple[int, ...] | None:
+    """The states from absent to strongest."""
+    found = [states.find(level, mistakes) for level in node.levels]
+    levels = [level for level in found if level is not None]
+    if len(levels) < len(found):
+        return None
+    span = Span(node.span.source, node.levels[0].start, node.levels[-1].end)
+    example = f"noisy_max({' < '.join(map(spell_state, states.names[:8]))})"
+    if node.gate == "noisy_max":
+        if sorted(levels) == list(range(len(states.names))):
+            return tuple(levels)
+        message = f"noisy_max must rank each state of {spell(states.node)} exactly once"
+        mistakes.add(message, span, f"list them from absent to strongest, as in {example}")
+    elif len(states.names) == 2:
+        return 1 - levels[0], levels[0]
+    else:
+        message = f"noisy_or needs two states, and {spell(states.node)} has {len(states.names)}"
+        mistakes.add(message, span, f"rank them from absent to strongest, as in {example}")
+    return None
+
+
+def draft_parts(items: Sequence[Item], mistakes: DraftMistakes) -> list[Part]:
+    """Runs of Gaussian nodes, and of arcs, become blocks. Nodes keep their order, as do arcs."""
+    known = _known_states(items, mistakes)
+    parts: list[Part] = []
+    nodes: list[GaussianNode] = []
+    arcs: list[Arc] = []
+
+    def close_blocks() -> None:
+        nonlocal nodes, arcs
+        if nodes:
+            parts.append(nodes_part(nodes, known, mistakes))
+        if arcs:
+            parts.append(arcs_part(arcs, known, mistakes))
+        nodes, arcs = [], []
+
+    for item in items:
+        if isinstance(item, Arc):
+            arcs.append(item)
+        elif isinstance(item, GaussianNode):
+            nodes.append(item)
+        elif isinstance(item, DiscreteNode | NoisyNode):
+            close_blocks()
+            parts.append(table_part(item, known, mistakes))
+        else:
+            close_blocks()
+            parts.append(item)
+    close_blocks()
+    return parts
+
+
+def _known_states(items: Sequence[Item], mistakes: DraftMistakes) -> Known:
+    kinds = (DiscreteNode, NoisyNode, TableNode)
+    discrete = [item for item in items if isinstance(item, kinds)]
+    if not discrete:
+        return {}
+    from gbndsl.compiler.lowering.rows import States, fit_in_memory
+
+    known: dict[str, States | None] = {}
+    for node in discrete:
+        if isinstance(node, TableNode):
+            states = States(normalise(node.name), list(map(normalise, node.states)))
+        else:
+            states = States(node.name.text, [state.text for state in node.states])
+        earlier = known.setdefault(states.node, states)
+        if not states.is_sound or earlier is None or earlier.names != states.names:
+            known[states.node] = None
+    return known if fit_in_memory(_tables(items), known, mistakes) else dict.fromkeys(known)
+
+
+def _tables(items: Sequence[Item]) -> Iterator[tuple[Name, Sequence[Name], int]]:
+    for item in items:
+        if isinstance(item, DiscreteNode):
+            yield item.name, item.given, len(item.states)
+        elif isinstance(item, GaussianNode) and item.given:
+            yield item.name, item.given, 2
+        elif isinstance(item, Arc) and item.given:
+            yield item.child, item.given, 1

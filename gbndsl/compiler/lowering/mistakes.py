@@ -1,0 +1,200 @@
+"""Collecting the mistakes of one draft, and wording those that several checks share."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
+
+from gbndsl.core.arrays import Bools, Ints
+from gbndsl.core.dag import Dag
+from gbndsl.core.diagnostics import Diagnostic, Label, Span
+from gbndsl.core.names import spell
+
+MOST_OF_A_KIND = 1000
+_MOST_UNKNOWNS = 5
+_FIT_HINT = "`gbnc fit FILE DATA -o OUT` estimates it from data"
+_ARCS_SHOWN = 10
+_CYCLES_SHORTENED = 20
+
+
+class DraftMistakes:
+    """`broken` holds the nodes whose stand-in differs in shape from what was meant."""
+
+    def __init__(self, allow_unknown: bool = False) -> None:
+        self.allow_unknown = allow_unknown
+        self.found: list[Diagnostic] = []
+        self.broken: set[str] = set()
+        self._unknowns: list[Diagnostic] = []
+        self._unknown_count = 0
+
+    def add(self, message: str, span: Span | None, hint: str, *related: Label) -> None:
+        self.found.append(Diagnostic(message, span, hint, related))
+
+    def fixed_but_unknown(self, span: Span) -> None:
+        self.add("`?` cannot be `fixed`", span, "write the number, or remove `fixed` to fit it")
+
+    def twice(self, message: str, span: Span | None, first: Span | None, hint: str) -> None:
+        related = (Label(first, "the first is here"),) if first else ()
+        self.found.append(Diagnostic(message, span, hint, related))
+
+    def each(self, wrong: Bools, locate: Callable[[int], Span | None]) -> Iterator[int]:
+        """The positions to report. A table that is wrong throughout is cut short with a count."""
+        positions = np.flatnonzero(wrong)
+        yield from positions[:MOST_OF_A_KIND].tolist()
+        if len(positions) > MOST_OF_A_KIND:
+            self.add(
+                f"{len(positions) - MOST_OF_A_KIND:,} more mistakes of the kind above start here",
+                locate(int(positions[MOST_OF_A_KIND])),
+                "correct the earlier ones, then check again",
+            )
+
+    def unknown(self, gaps: Bools, describe: Callable[[int], tuple[str, Span | None]]) -> None:
+        """Numbers left for `fit`. `describe` gives the subject and place of a position."""
+        if self.allow_unknown:
+            return
+        positions = np.flatnonzero(gaps)
+        self._unknown_count += len(positions)
+        for position in positions[: _MOST_UNKNOWNS - len(self._unknowns)].tolist():
+            subject, span = describe(position)
+            if span is None:
+                self._unknowns.append(Diagnostic(f"{subject} is NaN", hint="give a finite number"))
+            else:
+                hint = f"write it in, or keep it open: {_FIT_HINT}"
+                self._unknowns.append(Diagnostic(f"{subject} is not given", span, hint))
+
+    def diagnostics(self) -> list[Diagnostic]:
+        """A structure that awaits fitting is one mistake, not one for each of its numbers."""
+        if self._unknown_count <= _MOST_UNKNOWNS:
+            return self.found + self._unknowns
+        first = self._unknowns[0]
+        message = f"{first.message}, and {self._unknown_count - 1:,} more numbers are missing"
+        return [*self.found, first._replace(message=message)]
+
+
+def repeats(texts: Sequence[str]) -> Iterator[tuple[int, int]]:
+    """The position of each text that came before, with that of its first appearance."""
+    if len(set(texts)) < len(texts):
+        seen: dict[str, int] = {}
+        for position, text in enumerate(texts):
+            if (first := seen.setdefault(text, position)) != position:
+                yield position, first
+
+
+def in_reading_order(
+    diagnostics: Iterable[Diagnostic], paths: Sequence[str] = ()
+) -> list[Diagnostic]:
+    """By file, then by position; each once."""
+    rank = {path: position for position, path in enumerate(paths)}
+
+    def place(diagnostic: Diagnostic) -> tuple[int, str, int]:
+        span = diagnostic.span
+        if span is None:
+            return len(rank), "", 0
+        return rank.get(span.source.path, len(rank)), span.source.path, span.start
+
+    return sorted(dict.fromkeys(diagnostics), key=place)
+
+
+def describe_cycle(
+    path: Sequence[str],
+    spans: Sequence[Span | None],
+    culprit: int = -1,
+    subject: str = "the network",
+) -> Diagnostic:
+    """`spans[i]` is the arc from `path[i]` to the next node; the last arc closes the cycle.
+
+    The mistake is placed at the arc `culprit`, and the path is turned so as to end with it.
+    """
+    count = len(path)
+    turned = [(culprit + 1 + step) % count for step in range(count)]
+    half = _ARCS_SHOWN // 2
+    shown = turned if count <= _ARCS_SHOWN else turned[:half] + turned[-half:]
+    stops = [spell(path[at]) for at in (*shown, shown[0])]
+    if count > _ARCS_SHOWN:
+        stops.insert(half, "...")
+
+    def arc(at: int) -> str:
+        return f"{spell(path[at])} -> {spell(path[(at + 1) % count])}"
+
+    size = f" of {count:,} arcs" if count > _ARCS_SHOWN else ""
+    return Diagnostic(
+        f"{subject} has a cycle{size}: {' -> '.join(stops)}",
+        spans[culprit],
+        f"remove or reverse one of these arcs, such as {arc(shown[-1])}",
+        tuple(Label(span, f"{arc(at)} is here") for at in shown[:-1] if (span := spans[at])),
+    )
+
+
+def report_cycles(
+    dag: Dag,
+    names: Sequence[str],
+    origin: Ints,
+    locate: Callable[[int], Span | None],
+    mistakes: DraftMistakes,
+) -> Bools:
+    """A mask of the arcs to drop. `origin` is each arc's position as written, for `locate`."""
+    dropped = np.zeros(dag.arc_count, dtype=np.bool_)
+    seen: set[frozenset[int]] = set()
+    for count, arcs in enumerate(_disjoint_cycles(dag)):
+        dropped[arcs] = True
+        if count < _CYCLES_SHORTENED:
+            arcs = _shortest_cycle(dag, max(arcs, key=origin.__getitem__))
+        if count == MOST_OF_A_KIND:
+            hint = "correct the earlier ones, then check again"
+            mistakes.add("there are more cycles than are shown", locate(int(origin[arcs[0]])), hint)
+        if count < MOST_OF_A_KIND and frozenset(arcs) not in seen:
+            seen.add(frozenset(arcs))
+            written = origin[arcs]
+            path = [names[node] for node in dag.parents[arcs].tolist()]
+            spans = list(map(locate, written.tolist()))
+            mistakes.found.append(describe_cycle(path, spans, int(written.argmax())))
+    mistakes.broken.update(names[node] for node in dag.children[dropped].tolist())
+    mistakes.broken.update(names[node] for node in dag.parents[dropped].tolist())
+    return dropped
+
+
+def _disjoint_cycles(dag: Dag) -> Iterator[list[int]]:
+    """Cycles with no arc in common, so that one wrong arc is reported once. The rest is acyclic."""
+    starts, parents = dag.starts.tolist(), dag.parents.tolist()
+    cursor = starts[:-1]
+    for root in range(dag.node_count):
+        nodes, arcs, depth_of = [root], [-1], {root: 0}
+        while nodes:
+            node = nodes[-1]
+            arc = cursor[node]
+            if arc == starts[node + 1]:
+                del depth_of[nodes.pop()]
+                arcs.pop()
+                continue
+            cursor[node] += 1
+            parent = parents[arc]
+            if parent in depth_of:
+                keep = depth_of[parent] + 1
+                yield [*arcs[keep:], arc]
+                for left in nodes[keep:]:
+                    del depth_of[left]
+                del nodes[keep:], arcs[keep:]
+            else:
+                depth_of[parent] = len(nodes)
+                nodes.append(parent)
+                arcs.append(arc)
+
+
+def _shortest_cycle(dag: Dag, closing: int) -> list[int]:
+    """The arcs of the shortest cycle through one arc, in order."""
+    starts, parents = dag.starts.tolist(), dag.parents.tolist()
+    first, last = int(dag.children[closing]), parents[closing]
+    onward = {last: closing}
+    queue = deque([last])
+    while first not in onward:
+        node = queue.popleft()
+        for arc in range(starts[node], starts[node + 1]):
+            if parents[arc] not in onward:
+                onward[parents[arc]] = arc
+                queue.append(parents[arc])
+    arcs = [onward[first]]
+    while arcs[-1] != closing:
+        arcs.append(onward[int(dag.children[arcs[-1]])])
+    return arcs

@@ -1,0 +1,1 @@
+"""Networks as .gbn text: whole, or spliced into the text that declared them."""

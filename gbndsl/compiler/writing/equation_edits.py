@@ -1,0 +1,292 @@
+"""Splicing new numbers into Gaussian nodes and arcs, and adding, removing and turning arc lines."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from gbndsl.compiler.fixed import written_rows
+from gbndsl.compiler.lowering.drafting import FIELD_OF, KEYS
+from gbndsl.compiler.writing.changes import Changes, Ends
+from gbndsl.compiler.writing.row_edits import Editor
+from gbndsl.compiler.writing.text import differs, is_uniform
+from gbndsl.core.arrays import Bools, Floats
+from gbndsl.core.names import spell
+from gbndsl.model.parameters import Kind
+from gbndsl.syntax.printer import spell_number
+from gbndsl.syntax.statements import (
+    Arc,
+    Attribute,
+    AttributeRow,
+    DiscreteNode,
+    GaussianNode,
+    Import,
+    Name,
+    NoisyNode,
+    Row,
+    Statement,
+)
+
+_COLUMN = {key: list(KEYS).index(field) for key, field in FIELD_OF.items()}
+
+
+class EquationEditor(Editor):
+    def edit_node(self, statement: GaussianNode, must_name_parents: bool) -> None:
+        """`must_name_parents` if the arcs may no longer name the discrete parents that it omits."""
+        name, node = statement.name.text, self.old.gaussian.index[statement.name.text]
+        (parents, *old), (new_parents, *new) = (
+            self.old.own_numbers(node),
+            self.new.own_numbers(node),
+        )
+        same_parents = tuple(parents) == tuple(new_parents)
+        if same_parents and not parents and statement.attributes:
+            self._set_keys(statement.attributes, self.new.keys(node))
+            for key, number, _ in statement.attributes:
+                self.set_number(number, float(new[_COLUMN[key.text]]))
+            return
+        in_place = same_parents and not (must_name_parents and len(statement.given) < len(parents))
+        if in_place and self._set_node(statement, node, np.stack(old, -1), np.stack(new, -1)):
+            return
+        kinds = (Kind[key.upper()] for key in self.old.keys(node))
+        marks = [self.marks(kind, name, None, old[0].shape) for kind in kinds]
+        body = self.new.gaussian_body(node, [_carried(each, same_parents) for each in marks])
+        self.splice.replace_body(statement.span, statement.name.end, body)
+
+    def edit_arc(self, statement: Arc, old_arc: int, new_arc: int) -> bool:
+        """Whether it kept its form."""
+        (parents, old), (new_parents, new) = self.old.slopes(old_arc), self.new.slopes(new_arc)
+        same_parents = tuple(parents) == tuple(new_parents)
+        if statement.coefficient and is_uniform(new):
+            self.set_number(statement.coefficient, new.flat[0])
+            return True
+        child = statement.child.text
+        if same_parents and statement.rows:
+            before, after = (
+                self._by_given(each[..., None], parents, statement.given) for each in (old, new)
+            )
+            if before is not None and after is not None:
+                self.set_rows(
+                    statement.given, statement.rows, (before, after), self._set_slope, _slope_row
+                )
+                return True
+        marks = self.marks(Kind.ARC, child, statement.parent.text, old.shape)
+        body = self.new.arc_body(new_arc, _carried(marks, same_parents))
+        self.splice.replace_body(statement.span, statement.child.end, body)
+        return False
+
+    def _set_slope(self, row: Row, values: Floats) -> None:
+        self.splice.replace(row.entries.span.start, row.entries.span.end, spell_number(values[0]))
+
+    def _by_given(
+        self, numbers: Floats, parents: Sequence[int], given: Sequence[Name]
+    ) -> Floats | None:
+        """A line for each configuration of `given`; None if the numbers vary with other parents."""
+        axes = [parents.index(self.old.discrete.index[parent.text]) for parent in given]
+        count = math.prod(numbers.shape[axis] for axis in axes)
+        grouped = np.moveaxis(numbers, axes, range(len(axes))).reshape(count, -1, numbers.shape[-1])
+        return None if differs(grouped, grouped[:, :1]).any() else grouped[:, 0]
+
+    def _set_node(self, statement: GaussianNode, node: int, old: Floats, new: Floats) -> bool:
+        """False, with nothing done, if the declaration's rows cannot hold the new numbers."""
+        parents, keys = self.old.own_numbers(node)[0], self.new.keys(node)
+        before, after = (self._by_given(each, parents, statement.given) for each in (old, new))
+        if before is None or after is None or not (statement.attributes or statement.rows):
+            return False
+        uniform = ~differs(after, after[:1]).any(axis=0)
+        if not statement.rows and not uniform.all():
+            return False
+        for attributes in (statement.attributes, *(row.attributes for row in statement.rows)):
+            self._set_keys(attributes, keys)
+        shared = self._set_shared(statement, after)
+        if statement.rows:
+            self._set_attribute_rows(statement, keys, shared, (before, after))
+        return True
+
+    def _set_keys(self, attributes: Sequence[Attribute], keys: tuple[str, str]) -> None:
+        for key, _, _ in attributes:
+            if key.text != keys[_COLUMN[key.text]]:
+                self.splice.replace(key.start, key.end, keys[_COLUMN[key.text]])
+
+    def _set_shared(self, statement: GaussianNode, after: Floats) -> dict[int, Attribute]:
+        """Each attribute above the rows follows the rows that rely on it, if they move as one."""
+        shared = {}
+        for attribute in statement.attributes:
+            column, number = _COLUMN[attribute.key.text], attribute.value
+            values = after[self._relying(statement, column), column]
+            if len(values) and not differs(values, values[0]).any():
+                self.set_number(number, values[0])
+                attribute = attribute._replace(value=number._replace(value=values[0]))
+            shared[column] = attribute
+        return shared
+
+    def _relying(self, statement: GaussianNode, column: int) -> Bools:
+        """The configurations whose row does not state this column itself."""
+        discrete, rows = self.old.discrete, statement.rows
+        parents = [discrete.index[parent.text] for parent in statement.given]
+        silent = [all(_COLUMN[key.text] != column for key, _, _ in row.attributes) for row in rows]
+        relying: Bools = np.array(silent or [True])[
+            written_rows(discrete, parents, statement.given, rows).ravel()
+        ]
+        return relying
+
+    def _set_attribute_rows(
+        self,
+        statement: GaussianNode,
+        keys: tuple[str, str],
+        shared: dict[int, Attribute],
+        numbers: tuple[Floats, Floats],
+    ) -> None:
+        def text(column: int, values: Floats, like: Attribute) -> str:
+            return f"{keys[column]} = {spell_number(values[column])}{' fixed' * like.fixed}"
+
+        def overrides(row: AttributeRow, values: Floats) -> list[str]:
+            own = {_COLUMN[attribute.key.text] for attribute in row.attributes}
+            return [
+                text(column, values, attribute)
+                for column, attribute in shared.items()
+                if column not in own and differs(values[column], attribute.value.value)
+            ]
+
+        def edit(row: AttributeRow, values: Floats) -> None:
+            for attribute in row.attributes:
+                self.set_number(attribute.value, values[_COLUMN[attribute.key.text]])
+            start = row.attributes[0].key.start
+            self.splice.replace(
+                start, start, "".join(f"{each}, " for each in overrides(row, values))
+            )
+
+        def spell_row(row: AttributeRow, values: Floats) -> str:
+            own = [text(_COLUMN[each.key.text], values, each) for each in row.attributes]
+            return ", ".join(own + overrides(row, values))
+
+        self.set_rows(statement.given, statement.rows, numbers, edit, spell_row)
+
+
+def _slope_row(row: Row, values: Floats) -> str:
+    return spell_number(values[0]) + " fixed" * row.fixed
+
+
+def _carried(marks: Bools, same_parents: bool) -> Bools | bool:
+    """Under other parents, a number stays `fixed` if it was so in every row."""
+    return marks if same_parents else bool(marks.all())
+
+
+class ArcEditor:
+    """`reshaped` gathers the children whose arcs may now name other discrete parents."""
+
+    def __init__(
+        self, editor: EquationEditor, changes: Changes, statements: Sequence[Statement]
+    ) -> None:
+        self._editor = editor
+        self._splice = editor.splice
+        self._changes = changes
+        self._old, self._new = changes.old.gaussian, changes.new.gaussian
+        self._written = {
+            (each.parent.text, each.child.text): each
+            for each in statements
+            if isinstance(each, Arc)
+        }
+        kinds = (Arc, Import), (GaussianNode, DiscreteNode, NoisyNode)
+        self._last = next(
+            each for kind in kinds for each in reversed(statements) if isinstance(each, kind)
+        )
+        self._pending = {ends: None for ends in self._written if ends in changes.arcs}
+        self._at_the_end: list[str] = []
+        self._families: dict[int, tuple[dict[str, int], dict[str, int]]] = {}
+        self.reshaped: set[str] = set()
+
+    def edit(self) -> None:
+        for child in self._changes.rewired:
+            self._rewire(child)
+        rewired = {self._old.names[child] for child in self._changes.rewired}
+        self.reshaped |= rewired
+        for ends in list(self._pending):
+            if ends[1] in rewired:
+                self._remove(ends)
+            else:
+                self._keep(ends)
+        if self._at_the_end:
+            gap = [] if isinstance(self._last, Arc) else [""]
+            self._splice.insert_after(self._last.span, "\n".join(gap + self._at_the_end))
+
+    def _arcs_into(self, child: str) -> tuple[dict[str, int], dict[str, int]]:
+        """The old and the new arc from each parent."""
+        node = self._old.index[child]
+        if node not in self._families:
+            old, new = (
+                {
+                    model.names[parent]: int(model.dag.starts[node]) + at
+                    for at, parent in enumerate(model.dag.parents_of(node).tolist())
+                }
+                for model in (self._old, self._new)
+            )
+            self._families[node] = old, new
+        return self._families[node]
+
+    def _keep(self, ends: Ends) -> None:
+        if ends in self._pending:
+            del self._pending[ends]
+            old, new = self._arcs_into(ends[1])
+            if not self._editor.edit_arc(self._written[ends], old[ends[0]], new[ends[0]]):
+                self.reshaped.add(ends[1])
+
+    def _remove(self, ends: Ends) -> None:
+        """The line goes; a comment on it stays, saying what it was about."""
+        span = self._written[ends].span
+        if comment := self._splice.comment_after(span):
+            parent, child = map(spell, ends)
+            start = self._splice.text.index(comment, span.end)
+            note = f"{comment} (on the former arc from {parent} to {child})"
+            self._splice.replace(span.start, start + len(comment), note)
+        else:
+            self._splice.remove(span)
+
+    def _rewire(self, node: int) -> None:
+        child = self._old.names[node]
+        old, new = self._arcs_into(child)
+        staying, reached = set(), -1
+        for parent in new:
+            if old.get(parent, -1) > reached:
+                staying.add(parent)
+                reached = old[parent]
+        floor: Statement | None = None
+        waiting: list[str] = []
+        for parent, arc in new.items():
+            line = self._place(parent, child, arc, parent in staying, not staying, floor)
+            staying.discard(parent)
+            if isinstance(line, str):
+                waiting.append(line)
+                continue
+            if waiting:
+                self._splice.insert_before(line.span, "\n".join(waiting))
+            floor, waiting = line, []
+        if waiting and floor is not None and floor is not self._last:
+            self._splice.insert_after(floor.span, "\n".join(waiting))
+        else:
+            self._at_the_end += waiting
+
+    def _place(
+        self, parent: str, child: str, arc: int, stays: bool, is_tail: bool, floor: Statement | None
+    ) -> Statement | str:
+        """The statement that now declares the arc, or comes after it; else a new line for it."""
+        if stays:
+            self._keep((parent, child))
+            return self._written.get((parent, child), self._last)
+        ends = (parent, child) if (parent, child) in self._pending else (child, parent)
+        if ends not in self._pending:
+            return self._changes.new.arc(arc)
+        del self._pending[ends]
+        former, slopes = self._written[ends], self._changes.new.slopes(arc)[1]
+        fits = is_tail and (floor is None or floor.span.start < former.span.start)
+        if fits and former.coefficient and is_uniform(slopes):
+            self._splice.replace(former.parent.start, former.parent.end, spell(parent))
+            self._splice.replace(former.child.start, former.child.end, spell(child))
+            self._editor.set_number(former.coefficient, slopes.flat[0])
+            return former
+        self._splice.remove(former.span)
+        line = (
+            f"arc {spell(parent)} -> {spell(child)}{self._changes.new.arc_body(arc, former.fixed)}"
+        )
+        return f"{line}  {self._splice.comment_after(former.span)}".rstrip()

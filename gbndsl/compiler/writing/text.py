@@ -1,0 +1,336 @@
+"""A network as .gbn text, in canonical layout, that reads back bit for bit."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cache, cached_property
+from itertools import product
+
+import numpy as np
+
+from gbndsl.core.arrays import Bools, Floats, offsets
+from gbndsl.core.diagnostics import printable
+from gbndsl.core.names import spell, spell_state
+from gbndsl.model import Model
+from gbndsl.model.discrete import NoisyMax
+from gbndsl.model.parameters import Kind, Parameter
+from gbndsl.model.parts import Parts
+from gbndsl.syntax.printer import spell_number
+
+_FEWEST_ROWS_FOR_ELSE = 8
+
+
+def differs(first: Floats | float, second: Floats | float) -> Bools:
+    """Bit for bit, so that -0 is not 0; but all unknowns are alike."""
+    first, second = np.asarray(first, dtype=np.float64), np.asarray(second, dtype=np.float64)
+    unlike: Bools = first.view(np.int64) != second.view(np.int64)
+    return unlike & ~(np.isnan(first) & np.isnan(second))
+
+
+def is_uniform(numbers: Floats) -> bool:
+    return numbers.size == 1 or not differs(numbers, numbers.flat[0]).any()
+
+
+def spell_numbers(numbers: Floats) -> list[str]:
+    """Each distinct number is spelt once."""
+    bits = np.ascontiguousarray(numbers, dtype=np.float64).ravel().view(np.int64)
+    if len(bits) < 100:
+        return list(map(spell_number, bits.view(np.float64).tolist()))
+    distinct, positions = np.unique(bits, return_inverse=True)
+    texts = list(map(spell_number, distinct.view(np.float64).tolist()))
+    return [texts[position] for position in positions.tolist()]
+
+
+def spell_rows(table: Floats) -> list[str]:
+    texts = iter(spell_numbers(table))
+    return list(map(", ".join, zip(*[texts] * table.shape[-1], strict=True)))
+
+
+def spell_nodes(
+    names: Iterable[str], locations: Floats, spreads: Floats, by_mean: Bools, by_sd: Bools
+) -> list[str]:
+    columns = (
+        map(spell, names),
+        np.where(by_mean, "mean", "intercept").tolist(),
+        spell_numbers(locations),
+        np.where(by_sd, "sd", "variance").tolist(),
+        spell_numbers(spreads),
+    )
+    return list(map("node {} {{ {} = {}, {} = {} }}".format, *columns))
+
+
+def spell_arcs(parents: Iterable[str], children: Iterable[str], coefficients: Floats) -> list[str]:
+    name = cache(spell)
+    columns = map(name, parents), map(name, children), spell_numbers(coefficients)
+    return list(map("arc {} -> {} = {}".format, *columns))
+
+
+def block(head: str, lines: Iterable[str]) -> str:
+    return "\n  ".join([f"{head} {{", *lines]) + "\n}"
+
+
+def spell_strength(row: Floats, ranking: tuple[int, ...]) -> str | None:
+    """The one number of a noisy-OR's link, if that gives back both entries exactly."""
+    if len(ranking) != 2 or differs(row[ranking[0]], 1 - row[ranking[1]]):
+        return None
+    return spell_number(row[ranking[1]])
+
+
+class Speller:
+    """Nodes of the discrete and of the Gaussian part are given by their index in that part."""
+
+    def __init__(self, model: Model) -> None:
+        self.discrete, self.gaussian, self.switches = Parts.of(model)
+
+    @cached_property
+    def states(self) -> list[list[str]]:
+        return [list(map(spell_state, states)) for states in self.discrete.states]
+
+    def given(self, parents: Sequence[int]) -> str:
+        names = (spell(self.discrete.names[parent]) for parent in parents)
+        return f" given {', '.join(names)}" if parents else ""
+
+    def labels(self, parents: Sequence[int], rows: Iterable[int]) -> list[str]:
+        """The labels of some rows."""
+        axes = [self.states[parent] for parent in parents]
+        chosen = np.unravel_index(np.fromiter(rows, np.int64), [len(axis) for axis in axes])
+        columns = (
+            [axis[at] for at in each.tolist()] for axis, each in zip(axes, chosen, strict=True)
+        )
+        return list(map(", ".join, zip(*columns, strict=True)))
+
+    def rows(
+        self, parents: Sequence[int], bodies: Sequence[str], fixed: Bools | None = None
+    ) -> list[str]:
+        """A labelled line for each body. In a large table, one that fills most rows is `else`."""
+        if fixed is not None:
+            bodies = [
+                f"{body} fixed" if mark else body for body, mark in zip(bodies, fixed, strict=True)
+            ]
+        common, count = Counter(bodies).most_common(1)[0]
+        if len(bodies) < _FEWEST_ROWS_FOR_ELSE or 2 * count <= len(bodies):
+            labels = map(", ".join, product(*(self.states[parent] for parent in parents)))
+            return list(map(": ".join, zip(labels, bodies, strict=True)))
+        others = [row for row, body in enumerate(bodies) if body != common]
+        pairs = zip(self.labels(parents, others), others, strict=True)
+        return [*(f"{label}: {bodies[row]}" for label, row in pairs), f"else: {common}"]
+
+    def discrete_node(self, node: int, fixed: Bools | None = None) -> str:
+        states = ", ".join(self.states[node])
+        body = self.discrete_body(node, fixed)
+        return f"node {spell(self.discrete.names[node])} [{states}]{body}"
+
+    def discrete_body(self, node: int, fixed: Bools | None = None) -> str:
+        """All that follows the list of states."""
+        parents, conditional = (
+            self.discrete.dag.parents_of(node).tolist(),
+            self.discrete.conditionals[node],
+        )
+        if isinstance(conditional, NoisyMax):
+            if parents:
+                return self._noisy_body(node, parents, conditional, fixed)
+            conditional = conditional.leak
+        if np.isnan(conditional).all():
+            return self.given(parents)
+        if not parents:
+            mark = " fixed" if fixed is not None and fixed[0] else ""
+            return f" {{ {spell_rows(conditional)[0]}{mark} }}"
+        return block(self.given(parents), self.rows(parents, spell_rows(conditional), fixed))
+
+    def causes(self, parents: Sequence[int]) -> list[str]:
+        """The label of each row of a noisy-MAX."""
+        names = self.discrete.names
+        return [
+            *(
+                f"{spell(names[parent])} = {state}"
+                for parent in parents
+                for state in self.states[parent]
+            ),
+            "leak",
+        ]
+
+    def _noisy_body(
+        self, node: int, parents: list[int], noisy: NoisyMax, fixed: Bools | None
+    ) -> str:
+        rows, ranking = noisy.rows(), noisy.ranking
+        levels = [self.states[node][state] for state in ranking]
+        strengths = [spell_strength(row, ranking) for row in rows]
+        if all(strengths):
+            gate, bodies = f"noisy_or({levels[1]})", list(filter(None, strengths))
+        else:
+            gate, bodies = f"noisy_max({' < '.join(levels)})", spell_rows(rows)
+        marks = np.zeros(len(rows), dtype=np.bool_) if fixed is None else fixed
+        idle = (np.arange(len(ranking)) == ranking[0]).astype(np.float64)
+        written = np.flatnonzero(marks | differs(rows, idle).any(axis=1)).tolist() or [-1]
+        causes = self.causes(parents)
+        lines = (f"{causes[row]}: {bodies[row]}{' fixed' if marks[row] else ''}" for row in written)
+        return block(f"{self.given(parents)} {gate}", lines)
+
+    def keys(self, node: int) -> tuple[str, str]:
+        by_mean, by_sd = self.gaussian.by_mean[node], self.gaussian.by_sd[node]
+        return "mean" if by_mean else "intercept", "sd" if by_sd else "variance"
+
+    def gaussian_nodes(self) -> list[str]:
+        gaussian = self.gaussian
+        numbers = gaussian.locations, gaussian.spreads
+        texts = spell_nodes(gaussian.names, *numbers, gaussian.by_mean, gaussian.by_sd)
+        for node in self.switches:
+            texts[node] = f"node {spell(gaussian.names[node])}{self.gaussian_body(node)}"
+        return texts
+
+    def own_numbers(self, node: int) -> tuple[Sequence[int], Floats, Floats]:
+        """The discrete parents, and the location and spread with an axis for each."""
+        if switch := self.switches.get(node):
+            return switch.parents, switch.intercepts, switch.spreads
+        return (), self.gaussian.locations[node, ...], self.gaussian.spreads[node, ...]
+
+    def gaussian_body(self, node: int, fixed: Sequence[Bools | bool] = (False, False)) -> str:
+        """All that follows the name. What does not vary is written once."""
+        parents, *numbers = self.own_numbers(node)
+        shared, varying = [], []
+        for key, values, marks in zip(self.keys(node), numbers, fixed, strict=True):
+            pairs = zip(
+                spell_numbers(values), np.broadcast_to(marks, values.shape).flat, strict=True
+            )
+            texts = [f"{key} = {text}{' fixed' if mark else ''}" for text, mark in pairs]
+            if len(set(texts)) == 1 and not (parents and np.isnan(values).all()):
+                shared.append(texts[0])
+            else:
+                varying.append(texts)
+        if not parents:
+            return f" {{ {', '.join(shared)} }}"
+        lines = [", ".join(shared)] if shared else []
+        if varying:
+            lines += self.rows(parents, list(map(", ".join, zip(*varying, strict=True))))
+        return block(self.given(parents), lines)
+
+    def arcs(self) -> list[str]:
+        gaussian = self.gaussian
+        dag, names = gaussian.dag, np.array(gaussian.names, dtype=np.object_)
+        texts = spell_arcs(names[dag.parents], names[dag.children], gaussian.coefficients)
+        for node in self.switches:
+            for arc in range(dag.starts[node], dag.starts[node + 1]):
+                texts[arc] = self.arc(arc)
+        return texts
+
+    def arc(self, arc: int, fixed: Bools | bool = False) -> str:
+        dag, names = self.gaussian.dag, self.gaussian.names
+        ends = f"{spell(names[dag.parents[arc]])} -> {spell(names[dag.children[arc]])}"
+        return f"arc {ends}{self.arc_body(arc, fixed)}"
+
+    def slopes(self, arc: int) -> tuple[Sequence[int], Floats]:
+        """The child's discrete parents, and the coefficient with an axis for each."""
+        dag = self.gaussian.dag
+        child = int(dag.children[arc])
+        if switch := self.switches.get(child):
+            return switch.parents, switch.coefficients[..., arc - dag.starts[child]]
+        return (), self.gaussian.coefficients[arc, ...]
+
+    def arc_body(self, arc: int, fixed: Bools | bool = False) -> str:
+        """All that follows the two ends. It names only the parents that the number varies with."""
+        parents, values = self.slopes(arc)
+        marks = np.broadcast_to(fixed, values.shape)
+        varies = [
+            bool((differs(values, values.take([0], axis)) | (marks != marks.take([0], axis))).any())
+            for axis in range(values.ndim)
+        ]
+        chosen = tuple(slice(None) if each else 0 for each in varies)
+        texts, marks = spell_numbers(values[chosen]), np.ravel(marks[chosen])
+        if not any(varies):
+            return f" = {texts[0]}{' fixed' if marks[0] else ''}"
+        given = [parent for parent, each in zip(parents, varies, strict=True) if each]
+        return block(self.given(given), self.rows(given, texts, marks))
+
+
+def write_model(
+    model: Model,
+    name: str = "",
+    *,
+    fixed: Collection[Parameter] = (),
+    header: Sequence[str] = (),
+    arc_comments: Mapping[tuple[int, int], str] | None = None,
+) -> str:
+    """`header` holds lines of comment. `arc_comments` is keyed by (parent, child) indices."""
+    speller = Speller(model)
+    gaussian, discrete = speller.gaussian, speller.discrete
+    nodes, arcs = speller.gaussian_nodes(), speller.arcs()
+    if len(discrete):
+        nodes = [
+            speller.discrete_node(discrete.index[each])
+            if each in discrete.index
+            else nodes[gaussian.index[each]]
+            for each in model.names
+        ]
+    _mark_fixed(model, speller, fixed, nodes, arcs)
+    above: dict[int, list[str]] = {}
+    for (parent, child), comment in sorted((arc_comments or {}).items()):
+        ends = model.names[parent], model.names[child]
+        if ends[0] in discrete.index:
+            above.setdefault(child, []).append(
+                _comment(f"{' -> '.join(map(spell, ends))}: {comment}")
+            )
+        elif (arc := gaussian.dag.arc_index(*(gaussian.index[end] for end in ends))) is not None:
+            first, line_break, rest = arcs[arc].partition("\n")
+            arcs[arc] = f"{first}  {_comment(comment)}{line_break}{rest}"
+    for node, comments in above.items():
+        nodes[node] = "\n".join([*comments, nodes[node]])
+    sections = (
+        "\n".join(_comment(line) for text in header for line in text.splitlines() or [""]),
+        f"network {spell(name)}" if name else "",
+        spaced(nodes),
+        spaced(arcs),
+    )
+    return "\n\n".join(filter(None, sections)) + "\n"
+
+
+def _mark_fixed(
+    model: Model, speller: Speller, fixed: Collection[Parameter], nodes: list[str], arcs: list[str]
+) -> None:
+    """Spell again the declarations that have a `fixed` number."""
+    gaussian, discrete = speller.gaussian, speller.discrete
+    by_node: dict[int, list[Parameter]] = {}
+    for parameter in fixed:
+        # The arc of a marked number may have been removed since.
+        if parameter.parent < 0 or parameter.parent in model.dag.parents_of(parameter.node):
+            by_node.setdefault(parameter.node, []).append(parameter)
+    for node, own in by_node.items():
+        name, parents = model.names[node], model.discrete_parents(node).tolist()
+        shape = model.cardinalities[parents].tolist()
+        if name in discrete.index:
+            rows = [each.row for each in own]
+            if own[0].kind == Kind.LINK:  # the links lie end to end, and the leak is last
+                if not isinstance(discrete.conditionals[discrete.index[name]], NoisyMax):
+                    continue
+                starts = dict(zip([*parents, -1], offsets(shape).tolist(), strict=True))
+                rows = [starts[each.parent] + max(each.row, 0) for each in own]
+                shape = [starts[-1] + 1]
+            nodes[node] = speller.discrete_node(discrete.index[name], _marks(shape, rows).ravel())
+            continue
+        child = gaussian.index[name]
+        marks = [
+            _marks(shape, [each.row for each in own if each.kind in kinds])
+            for kinds in ((Kind.MEAN, Kind.INTERCEPT), (Kind.SD, Kind.VARIANCE))
+        ]
+        nodes[node] = f"node {spell(name)}{speller.gaussian_body(child, marks)}"
+        for parent in {each.parent for each in own if each.kind == Kind.ARC}:
+            arc = gaussian.dag.arc_index(gaussian.index[model.names[parent]], child)
+            assert arc is not None
+            rows = [each.row for each in own if each.parent == parent]
+            arcs[arc] = speller.arc(arc, _marks(shape, rows))
+
+
+def _marks(shape: list[int], rows: list[int]) -> Bools:
+    marks = np.zeros(shape, dtype=np.bool_)
+    marks.reshape(-1)[rows] = True
+    return marks
+
+
+def spaced(declarations: Iterable[str]) -> str:
+    """One after the other, with an empty line around each that takes several lines."""
+    text = "\n".join(f"\n{each}\n" if "\n" in each else each for each in declarations)
+    return text.replace("\n\n\n", "\n\n").strip("\n")
+
+
+def _comment(text: str) -> str:
+    return f"# {printable(text)}".rstrip()

@@ -1,0 +1,1 @@
+"""What every layer uses: diagnostics, limits, arrays, kernels, graphs and byte sources."""

@@ -1,0 +1,245 @@
+"""What a graph says about independence: d-separation, minimal I-maps and equivalence classes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from gbndsl.core.arrays import Bools, Ints
+from gbndsl.core.dag import Dag
+from gbndsl.core.kernels import kernel
+
+
+def open_path(
+    dag: Dag, sources: Sequence[int], targets: Sequence[int], given: Sequence[int]
+) -> list[int] | None:
+    """A shortest path that `given` does not block, or None if it d-separates the two sets."""
+    is_target, is_given = np.zeros((2, dag.node_count), dtype=np.bool_)
+    is_target[list(targets)], is_given[list(given)] = True, True
+    below = dag.outgoing[0]
+    path = _shortest_open_path.sized(4 * dag.size)(
+        dag.starts,
+        dag.parents,
+        below.starts,
+        below.parents,
+        np.array(sources, dtype=np.int64),
+        is_target,
+        is_given,
+        dag.ancestors(given),
+    )
+    return path[::-1].tolist() or None
+
+
+def minimal_imap(dag: Dag, order: Sequence[int]) -> list[list[int]]:
+    """For each node of the order, the fewest earlier ones that separate it from the others.
+
+    Those are its neighbours in the moral graph of the ancestors of the nodes so far, once the
+    nodes not yet placed are summed out. Nodes are taken last first, so that a search can use the
+    boundary of a region that an earlier search went through.
+    """
+    count, below = dag.node_count, dag.outgoing[0]
+    position = np.full(count, count, dtype=np.int64)
+    position[list(order)] = np.arange(len(order))
+    needed_from = _earliest_descendant.sized(dag.size)(dag.order, dag.starts, dag.parents, position)
+    marks = np.full((5, count), -1, dtype=np.int64)
+    graph = dag.starts, dag.parents, below.starts, below.parents
+    ends, found = np.zeros(len(order) + 1, dtype=np.int64), np.empty(0, dtype=np.int64)
+    nodes, steps = np.array(order, dtype=np.int64), 0
+    for now in range(len(order) - 1, -1, -1):
+        if len(found) < ends[now + 1] + now:
+            found = np.append(found, np.empty(len(found) + now, dtype=np.int64))
+        steps = _boundary.sized(steps)(
+            order[now], *graph, position, needed_from, marks, nodes, ends, found
+        )
+    places = found[: ends[0]].tolist()
+    return [
+        [order[place] for place in sorted(places[start:end])]
+        for end, start in pairwise(ends.tolist())
+    ]
+
+
+@kernel
+def _shortest_open_path(
+    starts: Ints,
+    parents: Ints,
+    child_starts: Ints,
+    children: Ints,
+    sources: Ints,
+    is_target: Bools,
+    is_given: Bools,
+    opens: Bools,
+) -> Ints:
+    """Breadth first over visits: 2n arrives at node n from a child, 2n + 1 from a parent."""
+    came_from = np.full(2 * len(opens), -1, dtype=np.int64)
+    queue = np.empty(len(came_from) + len(sources), dtype=np.int64)
+    head, tail = 0, len(sources)
+    queue[:tail] = 2 * sources
+    came_from[2 * sources] = 2 * sources
+    while head < tail:
+        visit = queue[head]
+        head += 1
+        node = visit // 2
+        if is_target[node]:
+            length = 1
+            queue[0] = node
+            while came_from[visit] != visit:
+                visit = came_from[visit]
+                queue[length] = visit // 2
+                length += 1
+            return queue[:length].copy()
+        if opens[node] if visit % 2 else not is_given[node]:
+            for arc in range(starts[node], starts[node + 1]):
+                if came_from[2 * parents[arc]] < 0:
+                    came_from[2 * parents[arc]], queue[tail] = visit, 2 * parents[arc]
+                    tail += 1
+        if not is_given[node]:
+            for arc in range(child_starts[node], child_starts[node + 1]):
+                if came_from[2 * children[arc] + 1] < 0:
+                    came_from[2 * children[arc] + 1], queue[tail] = visit, 2 * children[arc] + 1
+                    tail += 1
+    return queue[:0].copy()
+
+
+@kernel
+def _earliest_descendant(order: Ints, starts: Ints, parents: Ints, position: Ints) -> Ints:
+    earliest = position.copy()
+    for node in order[::-1]:
+        for arc in range(starts[node], starts[node + 1]):
+            earliest[parents[arc]] = min(earliest[parents[arc]], earliest[node])
+    return earliest
+
+
+@kernel
+def _boundary(
+    origin: int,
+    starts: Ints,
+    parents: Ints,
+    child_starts: Ints,
+    children: Ints,
+    position: Ints,
+    needed_from: Ints,
+    marks: Ints,
+    order: Ints,
+    ends: Ints,
+    found: Ints,
+) -> int:
+    """Puts the boundary's positions in `found[ends[now + 1] : ends[now]]`; returns the steps.
+
+    A region is named by the position whose search took it in. It stands while its origin is an
+    ancestor of an earlier node, since otherwise part of it leaves the graph.
+    """
+    node_seen, family_seen, stack = marks[0], marks[1], marks[2]
+    region_of, merged_into = marks[3], marks[4]
+    now = position[origin]
+    top, size, steps = 1, ends[now + 1], 0
+    stack[0], node_seen[origin], merged_into[now] = origin, now, now
+    while top:
+        top -= 1
+        node = stack[top]
+        region = region_of[node]
+        while region >= 0 and merged_into[region] != region:
+            merged_into[region] = merged_into[merged_into[region]]
+            region = merged_into[region]
+        if region == now:
+            continue
+        if region >= 0 and needed_from[order[region]] < region:
+            merged_into[region] = now
+            for place in found[ends[region + 1] : ends[region]]:
+                steps += 1
+                if node_seen[order[place]] != now:
+                    node_seen[order[place]], found[size] = now, place
+                    size += 1
+            continue
+        region_of[node] = now
+        for link in range(child_starts[node] - 1, child_starts[node + 1]):
+            family = node if link < child_starts[node] else children[link]
+            steps += 1
+            if needed_from[family] > now or family_seen[family] == now:
+                continue
+            family_seen[family] = now
+            for arc in range(starts[family] - 1, starts[family + 1]):
+                member = family if arc < starts[family] else parents[arc]
+                steps += 1
+                if node_seen[member] == now:
+                    continue
+                node_seen[member] = now
+                if position[member] < now:
+                    found[size] = position[member]
+                    size += 1
+                else:
+                    stack[top] = member
+                    top += 1
+    ends[now] = size
+    return 4 * steps
+
+
+def reversible_arcs(dag: Dag, fixed: Bools | None = None) -> Bools:
+    """The arcs that point the other way in some equivalent graph that keeps the `fixed` arcs.
+
+    An arc is settled if it is fixed, is part of a collider with unlinked parents, or follows
+    from settled arcs by Meek's four rules.
+    """
+    pattern = _Pattern(dag)
+    arcs = list(zip(dag.parents.tolist(), dag.children.tolist(), strict=True))
+    for arc, (parent, child) in enumerate(arcs):
+        in_collider = len(pattern.parents[child] - pattern.linked[parent]) > 1
+        if in_collider or (fixed is not None and fixed[arc]):
+            pattern.settled[child].add(parent)
+    rank = np.argsort(dag.order).tolist()
+    open_arcs = sorted(arcs, key=lambda arc: rank[arc[1]])  # settling flows down the order
+    while True:
+        remaining = [arc for arc in open_arcs if not pattern.settles(*arc)]
+        if len(remaining) == len(open_arcs):
+            break
+        open_arcs = remaining
+    return np.array([parent not in pattern.settled[child] for parent, child in arcs], dtype=bool)
+
+
+class _Pattern:
+    """A graph's links, and for each node the parents whose arcs are known to be settled."""
+
+    def __init__(self, dag: Dag) -> None:
+        nodes = range(dag.node_count)
+        self.parents = [set(dag.parents_of(node).tolist()) for node in nodes]
+        self.linked = [self.parents[node].union(dag.children_of(node).tolist()) for node in nodes]
+        self.settled: list[set[int]] = [set() for _ in nodes]
+
+    def settles(self, parent: int, child: int) -> bool:
+        if parent in self.settled[child] or self._follows(parent, child):
+            self.settled[child].add(parent)
+            return True
+        return False
+
+    def _follows(self, parent: int, child: int) -> bool:
+        """Whether reversing the arc would force a cycle or a new collider."""
+        linked, settled = self.linked, self.settled
+        if not settled[parent] <= linked[child]:
+            return True
+        shared = settled[child] & linked[parent]
+        beside = shared - settled[parent]
+        return any(
+            parent in settled[middle]
+            or (middle in beside and len(beside - linked[middle]) > 1)
+            or not (settled[middle] & linked[parent]) - {parent} <= linked[child]
+            for middle in shared
+        )
+
+
+def structural_distance(first: Dag, second: Dag, *, up_to_equivalence: bool = False) -> int:
+    """The pairs of nodes that the graphs link differently: reversed, missing or added arcs.
+
+    Up to equivalence, a reversible arc counts as a link without a direction.
+    """
+    ours, theirs = (_links(dag, up_to_equivalence) for dag in (first, second))
+    return sum(ours.get(pair) != theirs.get(pair) for pair in ours.keys() | theirs.keys())
+
+
+def _links(dag: Dag, up_to_equivalence: bool) -> dict[tuple[int, int], int]:
+    directions = np.sign(dag.children - dag.parents)
+    if up_to_equivalence:
+        directions[reversible_arcs(dag)] = 0
+    low, high = np.minimum(dag.parents, dag.children), np.maximum(dag.parents, dag.children)
+    pairs = zip(low.tolist(), high.tolist(), strict=True)
+    return dict(zip(pairs, directions.tolist(), strict=True))

@@ -1,0 +1,305 @@
+"""A repository's files at a commit or in the work tree, as a full checkout would have them."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from itertools import accumulate
+from typing import NamedTuple
+
+from gbndsl.core import limits
+from gbndsl.core.diagnostics import GbnError
+from gbndsl.core.git import Repository, Unavailable
+from gbndsl.core.sources import Folder, require_size
+
+_FILE, _LINK, _SUBMODULE = "100644", "120000", "160000"
+_MOST_LINKS = 40
+_LFS_POINTER = re.compile(rb"version https://git-lfs\S+\r?\n(?:ext-.*\n)*oid sha256:(\w{64})")
+
+
+class Entry(NamedTuple):
+    mode: str
+    object_id: str
+
+
+class Listing(NamedTuple):
+    """By name from the top, through submodules. `closed` are those that git cannot give."""
+
+    files: set[str]
+    links: set[str]
+    closed: dict[str, Unavailable]
+
+
+class Tree(ABC):
+    """A `Source`, whose identities are names from the top with this tree's links followed."""
+
+    untracked = False  # whether such files are listed
+
+    def __init__(self, repository: Repository, entries: dict[str, Entry], ref: str = "") -> None:
+        self.repository = repository
+        self.entries = entries
+        self.ref = ref
+        self._submodules: dict[str, Tree | Unavailable | None] = {
+            name: None for name, entry in entries.items() if entry.mode == _SUBMODULE
+        }
+        self._identities: dict[str, str] = {}
+        self._stored: dict[str, bytes] = {}
+
+    @abstractmethod
+    def read(self, path: str, named_by: str | None = None) -> bytes: ...
+
+    @abstractmethod
+    def _link(self, name: str) -> str | None:
+        """Where this name leads, if it is a symbolic link."""
+
+    @abstractmethod
+    def _object_id(self, name: str) -> str | None: ...
+
+    @abstractmethod
+    def _open_submodule(self, name: str) -> Tree: ...
+
+    def label(self, path: str) -> str:
+        return f"{self.ref}:{self.repository.from_top(path)}" if self.ref else path
+
+    def identity(self, path: str) -> str:
+        if path not in self._identities:
+            name = path if "\0" in path else self._followed(self.repository.from_top(path))
+            self._identities[path] = name
+        return self._identities[path]
+
+    def content_id(self, path: str) -> str | None:
+        """Equal in two trees only if the bytes are. None if there is no such file."""
+        tree, name = self._holder(self.identity(path))
+        if outer := tree._submodule_above(name):
+            return tree.entries[outer].object_id + name[len(outer) :]
+        return tree._object_id(name)
+
+    @cached_property
+    def listing(self) -> Listing:
+        files = self.entries.keys() - self._submodules.keys()
+        listing = Listing(files, set(filter(self._link, files)), {})
+        for outer in self._submodules:
+            inner = self._submodule(outer)
+            if isinstance(inner, Unavailable):
+                listing.closed[outer] = inner
+                continue
+            listing.files.update(f"{outer}/{name}" for name in inner.listing.files)
+            listing.links.update(f"{outer}/{name}" for name in inner.listing.links)
+            listing.closed.update({f"{outer}/{n}": why for n, why in inner.listing.closed.items()})
+        return listing
+
+    def _followed(self, name: str) -> str:
+        done: list[str] = []
+        pending, links = name.split("/")[::-1], 0
+        while pending:
+            step = pending.pop()
+            if step == ".." and done and done[-1] != "..":
+                done.pop()
+            elif step not in ("", "."):
+                tree, inner = self._holder("/".join([*done, step]))
+                target = tree._link(inner) if links < _MOST_LINKS else None
+                if target is None:
+                    done.append(step)
+                    continue
+                if os.path.isabs(target):
+                    done, target = [], self.repository.from_top(target)
+                pending += reversed(target.replace(os.sep, "/").split("/"))
+                links += 1
+        return "/".join(done) or "."
+
+    def _holder(self, name: str) -> tuple[Tree, str]:
+        """The innermost tree that git can give on the way to this name, and the name in it."""
+        outer = self._submodule_above(name)
+        if outer and isinstance(inner := self._submodule(outer), Tree):
+            return inner._holder(name[len(outer) + 1 :])
+        return self, name
+
+    def _submodule_above(self, name: str) -> str | None:
+        above = prefixes(name) if self._submodules else ()
+        return next((each for each in above if each in self._submodules), None)
+
+    def _submodule(self, name: str) -> Tree | Unavailable:
+        found = self._submodules[name]
+        if found is None:
+            try:
+                found = self._open_submodule(name)
+            except Unavailable as failure:
+                found = failure
+            self._submodules[name] = found
+        return found
+
+    def _recorded_submodule(self, name: str) -> Revision:
+        commit, settings = self.entries[name].object_id, self.entries.get(".gitmodules")
+        inner = self.repository.submodule(name, commit, settings.object_id if settings else None)
+        return Revision(inner, commit, self.ref)
+
+    def _recorded_link(self, name: str) -> str | None:
+        entry = self.entries.get(name)
+        if entry is None or entry.mode != _LINK:
+            return None
+        return os.fsdecode(self.repository.blob(entry.object_id, name))
+
+    def _recorded_file(self, path: str) -> bytes | None:
+        tree, name = self._holder(self.identity(path))
+        if outer := tree._submodule_above(name):
+            failure = tree._submodule(outer)
+            assert isinstance(failure, Unavailable)
+            raise failure
+        if tree._object_id(name) is None:
+            return None
+        if name not in tree._stored:
+            tree._stored[name] = tree._checked_out(name, self.label(path))
+        return tree._stored[name]
+
+    def _checked_out(self, name: str, label: str) -> bytes:
+        """The bytes that a checkout would write, but for their line endings."""
+        object_id = self.entries[name].object_id
+        data = self.repository.blob(object_id, label)
+        if pointer := _LFS_POINTER.match(data):
+            with suppress(GbnError):  # an unchanged file need not be fetched
+                on_disk = Folder().read(self.repository.from_here(name))
+                if hashlib.sha256(on_disk).hexdigest().encode() == pointer[1]:
+                    return on_disk
+        if name in self._filtered:
+            data = self.repository.git("cat-file", "--filters", f"--path={name}", object_id)
+            require_size(len(data), limits.MODEL_FILE_BYTES, label)
+        return _unless_pointer(data, label)
+
+    @cached_property
+    def _filtered(self) -> set[str]:
+        names = os.fsencode("".join(f"{name}\0" for name in self.entries))
+        attributes = ("filter", "working-tree-encoding")
+        found = self.repository.records("check-attr", "--stdin", *attributes, given=names)
+        values = zip(found[::3], found[2::3], strict=True)
+        return {name for name, value in values if value not in ("unspecified", "unset")}
+
+
+class Revision(Tree):
+    """One commit, read with no checkout. Messages show `ref`, if any, before each path."""
+
+    def __init__(self, repository: Repository, commit: str, ref: str = "") -> None:
+        entries = {}
+        for record in repository.records("ls-tree", "-r", commit):
+            header, _, name = record.partition("\t")
+            mode, _, object_id = header.split()
+            entries[name] = Entry(mode, object_id)
+        super().__init__(repository, entries, ref)
+        self.commit = commit
+
+    def read(self, path: str, named_by: str | None = None) -> bytes:
+        if (data := self._recorded_file(path)) is not None:
+            return data
+        name, ref = self.identity(path), self.ref or self.commit[:7]
+        if name.split("/")[0] == "..":
+            raise GbnError(
+                f"{path} leads outside the repository, so it has no version at {ref}",
+                hint="move the file into the repository",
+            )
+        raise GbnError(
+            f"there is no file {name} at {ref}",
+            hint="check the path, and that the file was committed then",
+        )
+
+    def _link(self, name: str) -> str | None:
+        return self._recorded_link(name)
+
+    def _object_id(self, name: str) -> str | None:
+        entry = self.entries.get(name)
+        return entry.object_id if entry and entry.mode not in (_LINK, _SUBMODULE) else None
+
+    def _open_submodule(self, name: str) -> Tree:
+        return self._recorded_submodule(name)
+
+
+class WorkTree(Tree):
+    """The files on disk, whatever the index says of them, and from the index those that a sparse
+    checkout leaves out. Ignored files can be read, but are not listed.
+    """
+
+    def __init__(self, repository: Repository, untracked: bool = True) -> None:
+        entries = {}
+        self.untracked = untracked
+        self._left_out = set()
+        for record in repository.records("ls-files", "--stage", "-t"):
+            header, _, name = record.partition("\t")
+            flag, mode, object_id, _ = header.split()
+            entries[name] = Entry(mode, object_id)
+            if flag == "S" and not os.path.lexists(os.path.join(repository.top, name)):
+                self._left_out.add(name)
+        if untracked:
+            for name in repository.records("ls-files", "--others", "--exclude-standard"):
+                entries[name] = Entry(_FILE, "")
+        super().__init__(repository, entries)
+
+    def read(self, path: str, named_by: str | None = None) -> bytes:
+        if "\0" not in path and (self._links_as_text or not os.path.exists(path)):
+            real = self.repository.from_here(self.identity(path))
+            if os.path.exists(real):  # through a link that only git has
+                path = real
+            elif (data := self._recorded_file(path)) is not None:
+                return data
+        return _unless_pointer(Folder().read(path, named_by), path)
+
+    def stale_submodules(self, base: Tree) -> Iterator[str]:
+        """Those that the index moves on from `base`, while their checkout has not followed."""
+        for name in self._submodules.keys() & base.entries.keys():
+            inner, former = self._submodule(name), base.entries[name].object_id
+            is_moved = isinstance(inner, WorkTree) and self.entries[name].object_id != former
+            if is_moved and isinstance(inner, Tree) and inner.repository.resolve("HEAD") == former:
+                yield name
+
+    def _link(self, name: str) -> str | None:
+        if name in self._left_out:
+            return self._recorded_link(name)
+        path = os.path.join(self.repository.top, name)
+        if os.path.islink(path):
+            return os.readlink(path)
+        if name in self._links_as_text and os.path.isfile(path):
+            return os.fsdecode(Folder().read(path))
+        return None
+
+    @cached_property
+    def _links_as_text(self) -> set[str]:
+        """Where links cannot be made, as often on Windows, git writes their targets into files."""
+        links = {name for name, entry in self.entries.items() if entry.mode == _LINK}
+        setting = ("--type=bool", "--default=true", "core.symlinks")
+        return links if links and self.repository.line("config", *setting) == "false" else set()
+
+    def _object_id(self, name: str) -> str | None:
+        if name in self._left_out:
+            return self.entries[name].object_id
+        path = os.path.join(self.repository.top, name)
+        if not os.path.isfile(path):
+            return None
+        size = os.path.getsize(path)
+        algorithm = "sha1" if len(self.repository.empty_tree) == 40 else "sha256"
+        digest = hashlib.new(algorithm, b"blob %d\0" % size, usedforsecurity=False)
+        with suppress(OSError), open(path, "rb") as file:  # reading it will say what is wrong
+            if size <= limits.MODEL_FILE_BYTES:
+                return hashlib.file_digest(file, lambda: digest).hexdigest()
+        return "unreadable"
+
+    def _open_submodule(self, name: str) -> Tree:
+        top = os.path.join(self.repository.top, name)
+        if os.path.exists(os.path.join(top, ".git")):
+            return WorkTree(Repository(top), self.untracked)
+        return self._recorded_submodule(name)
+
+
+def prefixes(name: str) -> Iterator[str]:
+    """Each folder on the way to a name, then the name."""
+    return accumulate(name.split("/"), "{}/{}".format)
+
+
+def _unless_pointer(data: bytes, label: str) -> bytes:
+    if _LFS_POINTER.match(data):
+        raise Unavailable(
+            f"{label} is kept in Git LFS, and only its pointer is here",
+            "install Git LFS, then run: git lfs install && git lfs fetch --all && git lfs checkout",
+        )
+    return data

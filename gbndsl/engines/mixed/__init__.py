@@ -1,1 +1,0 @@
-"""The parts of the mixed engine, which composes the Gaussian and the discrete one."""

@@ -1,1 +1,0 @@
-"""Files and their imports to programs, and edited networks back into their text."""

@@ -1,0 +1,1 @@
+"""Exact inference in networks of probability tables."""

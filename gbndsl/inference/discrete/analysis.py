@@ -1,0 +1,151 @@
+"""Questions about every entry of a network of probability tables at once."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from gbndsl.core.arrays import Floats, Ints
+from gbndsl.core.names import spell_list
+from gbndsl.inference.discrete import importance
+from gbndsl.inference.discrete.derivatives import NOISE, Lines, TableEntries, difference
+from gbndsl.inference.discrete.distances import ratio
+from gbndsl.inference.discrete.entry_kl import (
+    NEAREST_TO_ZERO,
+    Disturbance,
+    of_all_nodes,
+    outcome_lines,
+)
+from gbndsl.inference.discrete.factor_graph import network_of
+from gbndsl.inference.discrete.posterior import given
+from gbndsl.inference.protocol import ArcCosts, Ranking
+from gbndsl.inference.rankings import effect_of
+from gbndsl.model import NO_EVIDENCE, Evidence
+from gbndsl.model.discrete import DiscreteModel
+from gbndsl.model.evidence import Compound, Constraint, InState, Quantity, nodes_of
+
+_RESCALING = "When an entry moves, the rest of its row rescales."
+
+
+class DiscreteAnalysis:
+    """A row of two entries is listed by the state asked about, or in `shown`, or observed."""
+
+    def __init__(self, model: DiscreteModel, shown: Mapping[int, int] | None = None) -> None:
+        self.model, self._shown = model, shown or {}
+
+    def arc_costs(self, targets: Ints | None, evidence: Evidence) -> ArcCosts:
+        with given(evidence, self.model):
+            costs = importance.arc_costs(self.model, evidence, _listed(targets))
+        return ArcCosts(costs, costs)
+
+    def information(self, targets: Ints, evidence: Evidence) -> Floats:
+        with given(evidence, self.model) as model:
+            return importance.information(model, evidence, targets.tolist())
+
+    def sensitivity(self, target: int | Quantity, evidence: Evidence) -> Ranking:
+        entries, lines = self._lines(target, evidence)
+        masses, slopes = lines.at(entries.current), difference(lines.own, lines.rest)
+        # Against the other outcomes, not the total, which a nearly certain one would swamp.
+        others = 1 - np.eye(len(masses))
+        derivatives = difference(slopes * (others @ masses), masses * (others @ slopes))
+        if isinstance(target, tuple):
+            named = {"derivative": derivatives[1]}
+        else:
+            states = self.model.states[target]
+            named = {f"d_{state}": each for state, each in zip(states, derivatives, strict=True)}
+        effect = effect_of(target, named)
+        columns = {"current": entries.current, **named, "effect": effect}
+        note = (
+            "Derivatives of the target's probability by each entry; effect is the largest in size. "
+            + _RESCALING
+        )
+        moving = np.flatnonzero(effect)
+        columns = {key: column[moving] for key, column in columns.items()}
+        return Ranking(entries.parameters.take(moving), columns, -effect[moving], (note,))
+
+    def tolerance(self, budget: float, targets: Ints | None, evidence: Evidence) -> Ranking:
+        with given(evidence, self.model) as model:
+            entries = TableEntries(self.model, range(len(model)), evidence.observed)
+            moving = TableEntries(
+                model, importance.influential(model, evidence, _listed(targets)), evidence.observed
+            )
+            if targets is None:
+                disturbance = of_all_nodes(model, evidence, moving)
+            else:
+                lines = outcome_lines(model, network_of(model), evidence, targets.tolist(), moving)
+                groups = [(np.arange(len(moving.current)), lines)]
+                disturbance = Disturbance(moving.current, groups, [])
+        low, high = np.zeros(len(entries.current)), np.ones(len(entries.current))
+        moves = np.isin(entries.parameters.nodes, moving.nodes)
+        low[moves], high[moves] = disturbance.limit(budget, 0.0), disturbance.limit(budget, 1.0)
+        notes = [_RESCALING, *self._bounds_note(disturbance, "the true ranges may be wider")]
+        if (low == NEAREST_TO_ZERO).any():
+            notes.append(
+                f"A low end of {NEAREST_TO_ZERO:g} is as far as the search goes; 0 is too far."
+            )
+        columns = {"current": entries.current, "low": low, "high": high}
+        # The room up to the nearer end that the budget sets; 0 and 1 are ends in any case.
+        down = np.where(low > 0, entries.current - low, np.inf)
+        up = np.where(high < 1, high - entries.current, np.inf)
+        return Ranking(entries.parameters, columns, np.minimum(down, up), tuple(notes))
+
+    def tune(self, constraint: Constraint, evidence: Evidence) -> Ranking:
+        entries, lines = self._lines(constraint.quantity, evidence)
+        suggested, able = _meeting(constraint, lines, entries.current)
+        disturbance = of_all_nodes(self.model, NO_EVIDENCE, entries)
+        costs = disturbance.kl(suggested)[able]
+        columns = {"current": entries.current[able], "suggested": suggested[able], "kl": costs}
+        notes = (_RESCALING, *self._bounds_note(disturbance, "the true kl may be smaller"))
+        return Ranking(entries.parameters.take(able), columns, costs, notes if len(able) else ())
+
+    def _lines(self, target: int | Quantity, evidence: Evidence) -> tuple[TableEntries, Lines]:
+        """The entries that can matter, and the masses of a node's states or of false and true."""
+        with given(evidence, self.model) as model:
+            network, preferred = network_of(model), {**evidence.observed, **self._shown}
+            if isinstance(target, tuple):
+                assert isinstance(target, InState | Compound)
+                nodes, (network, outcome) = nodes_of(target), network.with_event(target)
+                if isinstance(target, InState):
+                    preferred = {**preferred, target.node: target.state}
+            else:
+                nodes, outcome = [target], target
+            entries = TableEntries(model, importance.influential(model, evidence, nodes), preferred)
+            return entries, outcome_lines(model, network, evidence, [outcome], entries)
+
+    def _bounds_note(self, disturbance: Disturbance, consequence: str) -> Sequence[str]:
+        if not disturbance.bounded:
+            return ()
+        names = spell_list(self.model.names[node] for node in disturbance.bounded)
+        return (f"For the links of {names} an upper bound on the KL is used: {consequence}.",)
+
+
+def _listed(targets: Ints | None) -> list[int] | None:
+    return None if targets is None else targets.tolist()
+
+
+def _meeting(constraint: Constraint, lines: Lines, current: Floats) -> tuple[Floats, Ints]:
+    """Each entry's nearest value that meets the constraint, and the entries that have one.
+
+    Pr(A | e) <= b says that (1 - b) Pr(A, e) - b Pr(not A, e) <= 0, which is linear in an entry.
+    """
+    sign = 1.0 if constraint.operator[0] == "<" else -1.0
+    weights = sign * np.array([-constraint.bound, 1 - constraint.bound])
+
+    def excess(masses: Floats, margin: float) -> Floats:
+        found: Floats = (weights + margin * np.abs(weights)) @ masses
+        return found
+
+    # Aim a hair past the bound, so that rounding in a later query cannot fall short of it.
+    zero, one = lines.fixed + lines.rest, lines.fixed + lines.own
+    at_zero, at_one = excess(zero, 10 * NOISE), excess(one, 10 * NOISE)
+    edge = np.where(at_one < at_zero, 1.0, 0.0)
+    root = np.clip(ratio(at_zero, at_zero - at_one), 0.0, 1.0)
+    suggested = np.nextafter(np.nextafter(root, edge), edge)
+    suggested = np.where(np.minimum(at_zero, at_one) < 0, suggested, edge)
+    masses = lines.at(suggested)
+    strict = len(constraint.operator) == 1
+    met = excess(masses, NOISE) < 0 if strict else excess(masses, 0.0) <= 0
+    needed = excess(lines.at(current), NOISE) >= 0
+    able = met & needed & masses.any(axis=0)
+    return np.where(able, suggested, current), np.flatnonzero(able)

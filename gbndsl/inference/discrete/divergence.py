@@ -1,0 +1,209 @@
+"""How far one network is from another, at a cost that follows the families that differ."""
+
+from __future__ import annotations
+
+import math
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from gbndsl.core import limits
+from gbndsl.core.arrays import Floats
+from gbndsl.inference.discrete.distances import (
+    aligned,
+    conditional,
+    hellinger_terms,
+    kl_terms,
+    weighted,
+)
+from gbndsl.inference.discrete.factor_graph import network_of
+from gbndsl.inference.discrete.factors import Factors, Restriction, Scopes
+from gbndsl.inference.discrete.junction_tree import TooLarge, junction_tree
+from gbndsl.inference.discrete.noisy_max import expected_log, is_wide
+from gbndsl.inference.discrete.posterior import joints, log_evidence
+from gbndsl.inference.discrete.sum_product import Plan, SumProduct, log_total
+from gbndsl.model import NO_EVIDENCE, Evidence
+from gbndsl.model.discrete import Conditional, DiscreteModel, NoisyMax
+
+_CANCELLED = 1e-6
+_ROUNDING = 4e-15
+_BYTES_PER_CLIQUE_CELL = 100
+
+
+class Share(NamedTuple):
+    """A changed node's part of the KL, for each combination of its parents in either network."""
+
+    node: int
+    parents: list[int]
+    rows: Floats
+
+
+def changed_nodes(model: DiscreteModel, other: DiscreteModel) -> list[int]:
+    same_graph = model.dag is other.dag
+    return [
+        node
+        for node, (one, two) in enumerate(zip(model.conditionals, other.conditionals, strict=True))
+        if not (one is two or _equal(one, two))
+        or not (
+            same_graph or np.array_equal(model.dag.parents_of(node), other.dag.parents_of(node))
+        )
+    ]
+
+
+def _equal(one: Conditional, two: Conditional) -> bool:
+    if isinstance(one, NoisyMax) and isinstance(two, NoisyMax):
+        pairs = zip((one.leak, *one.links), (two.leak, *two.links), strict=False)
+        alike = one.ranking == two.ranking and one.shape == two.shape
+        return alike and all(np.array_equal(*pair) for pair in pairs)
+    return isinstance(one, np.ndarray) and isinstance(two, np.ndarray) and np.array_equal(one, two)
+
+
+def _family(model: DiscreteModel, node: int) -> list[int]:
+    return [*model.dag.parents_of(node).tolist(), node]
+
+
+def shares(
+    model: DiscreteModel, other: DiscreteModel, nodes: list[int], evidence: Evidence = NO_EVIDENCE
+) -> list[Share]:
+    """The expectation of ln(p / q) for each of these nodes, given the evidence."""
+    wide = wide_among(model, other, nodes)
+    found = _row_shares(model, other, sorted(set(nodes) - set(wide)), evidence)
+    for node in wide:
+        own, others = (expected_log(model, each, node, evidence) for each in (model, other))
+        found.append(Share(node, [], np.array(own - others)))
+    return found
+
+
+def wide_among(model: DiscreteModel, other: DiscreteModel, nodes: list[int]) -> list[int]:
+    """The nodes whose share is summed as a series, and not row by row."""
+    return [node for node in nodes if is_wide(model, node) or is_wide(other, node)]
+
+
+def _row_shares(
+    model: DiscreteModel, other: DiscreteModel, nodes: list[int], evidence: Evidence
+) -> list[Share]:
+    tables = [(model.table(node), other.table(node)) for node in nodes]
+    scopes = []
+    for node in nodes:
+        either = dict.fromkeys([*_family(model, node)[:-1], *_family(other, node)[:-1]])
+        scopes.append([*either, node])
+    found = []
+    for scope, (p, q), joint in zip(
+        scopes, tables, joints(network_of(model), evidence, scopes), strict=True
+    ):
+        node = scope[-1]
+        screened = evidence.is_empty and p.ndim == len(scope)
+        p, q = aligned(p, _family(model, node), scope), aligned(q, _family(other, node), scope)
+        if screened:
+            rows = kl_terms(p, q).sum(axis=-1)
+        else:
+            # `actual` is itself rounded, so it cannot tell apart entries that are this close.
+            actual, q = conditional(joint), np.where(np.abs(q - p) <= _ROUNDING * p, p, q)
+            rows = kl_terms(actual, q).sum(axis=-1) - kl_terms(actual, p).sum(axis=-1)
+        found.append(Share(node, scope[:-1], np.asarray(weighted(joint.sum(axis=-1), rows))))
+    return found
+
+
+def kl(
+    model: DiscreteModel, other: DiscreteModel, evidence: Evidence = NO_EVIDENCE
+) -> tuple[float, list[Share]]:
+    """The KL between the posteriors of all nodes, and the shares that it is made of."""
+    changed = changed_nodes(model, other)
+    parts = shares(model, other, changed, evidence)
+    terms = [float(part.rows.sum()) for part in parts]
+    scale = sum(map(abs, terms))
+    if not evidence.is_empty and changed:
+        own, others = (log_evidence(network_of(each), evidence) for each in (model, other))
+        terms += [others, -own]
+        scale += abs(others) + abs(own) + 1
+    value = math.fsum(terms)
+    if value < _CANCELLED * scale and not wide_among(model, other, changed):
+        with suppress(TooLarge):
+            value = _Cliques(model, other, changed, evidence).kl()
+    return max(value, 0.0), parts
+
+
+def squared_hellinger(model: DiscreteModel, other: DiscreteModel, evidence: Evidence) -> float:
+    """1 - sum sqrt(p q), between the posteriors of all nodes."""
+    changed = changed_nodes(model, other)
+    one, two = _problems(model, other, changed, evidence)
+    roots = [each.factors._replace(values=np.sqrt(each.factors.values)) for each in (one, two)]
+    overlap = log_total(SumProduct(roots[0].joined(roots[1]), one.allowed))
+    own, others = (log_evidence(network_of(each), evidence) for each in (model, other))
+    if not changed:
+        return 0.0
+    value = -math.expm1(overlap - (own + others) / 2)
+    if value < _CANCELLED * (1 + abs(own)):
+        with suppress(TooLarge):
+            value = _Cliques(model, other, changed, evidence).squared_hellinger()
+    return max(value, 0.0)
+
+
+def _problems(
+    model: DiscreteModel, other: DiscreteModel, changed: list[int], evidence: Evidence
+) -> tuple[SumProduct, SumProduct]:
+    """Both posteriors over the same variables: all that can tell the networks apart.
+
+    An unchanged noisy-MAX keeps its chain, which follows the same law in both and adds nothing.
+    """
+    first, second = (network_of(with_tables(each, changed)) for each in (model, other))
+    asked = changed + [parent for node in changed for parent in _family(other, node)]
+    asked += [parent for node in changed for parent in _family(model, node)]
+    return first.problem(evidence, asked), second.problem(evidence, asked)
+
+
+def with_tables(model: DiscreteModel, nodes: list[int]) -> DiscreteModel:
+    """The same network, with any noisy-MAX among these nodes written out."""
+    noisy = [node for node in nodes if isinstance(model.conditionals[node], NoisyMax)]
+    families = {node: (_family(model, node)[:-1], model.table(node)) for node in noisy}
+    return model.with_families(families) if noisy else model
+
+
+class _Cliques:
+    """Both posteriors as products of the same conditionals: a variable given its separator.
+
+    A divergence is then a sum of terms that are never negative, so nothing cancels.
+    """
+
+    def __init__(
+        self, model: DiscreteModel, other: DiscreteModel, changed: list[int], evidence: Evidence
+    ) -> None:
+        one, two = (each.narrowed() for each in _problems(model, other, changed, evidence))
+        shared = Restriction(one.factors.sizes, one.allowed | two.allowed)
+        self.tree = tree = junction_tree(shared.sizes, one.factors.scopes + two.factors.scopes)
+        if _BYTES_PER_CLIQUE_CELL * tree.cells > limits.memory_budget():
+            raise TooLarge(f"needs tables of {tree.cells:.3g} entries")
+        self.scopes = [
+            [*tree.separators[step].tolist(), variable]
+            for step, variable in enumerate(tree.order.tolist())
+        ]
+        self.joints = [self._tables(shared.cut(each.factors)) for each in (one, two)]
+
+    def _tables(self, factors: Factors) -> list[Floats]:
+        probes, sizes = Scopes.of(self.scopes), factors.sizes
+        flat = Plan(SumProduct(factors, np.ones(sizes.sum(), dtype=np.bool_)), probes).solve()[0]
+        pieces = np.split(flat, probes.cells(sizes).cumsum().astype(np.int64))
+        return [
+            piece.reshape(sizes[scope]) for piece, scope in zip(pieces, self.scopes, strict=False)
+        ]
+
+    def kl(self) -> float:
+        return math.fsum(
+            weighted(p.sum(axis=-1, keepdims=True), kl_terms(conditional(p), conditional(q))).sum()
+            for p, q in zip(*self.joints, strict=True)
+        )
+
+    def squared_hellinger(self) -> float:
+        """From the leaves up: each subtree's squared distance, given its separator."""
+        below: dict[int, Floats] = {}  # by the variable of the clique; -1 is the root
+        scope_of = {scope[-1]: scope for scope in self.scopes}
+        for scope, p, q in zip(self.scopes, *self.joints, strict=True):
+            p, q = conditional(p), conditional(q)
+            terms = hellinger_terms(p, q) + np.sqrt(p * q) * below.pop(scope[-1], 0.0)
+            distance = np.asarray(terms.sum(axis=-1))
+            parent = scope[-2] if len(scope) > 1 else -1
+            sent = aligned(distance, scope[:-1], scope_of.get(parent, []))
+            so_far = below.get(parent, np.zeros(()))
+            below[parent] = so_far + sent * (1 - so_far)
+        return float(below.get(-1, 0.0))

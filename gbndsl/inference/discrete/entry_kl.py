@@ -1,0 +1,128 @@
+"""The KL that setting one entry causes, for every entry at once."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gbndsl.core import limits
+from gbndsl.core.arrays import Floats, Ints
+from gbndsl.inference.discrete.derivatives import (
+    Lines,
+    TableEntries,
+    family_slopes,
+    rows_of,
+    slopes_by_outcome,
+)
+from gbndsl.inference.discrete.divergence import with_tables
+from gbndsl.inference.discrete.factor_graph import FactorGraph
+from gbndsl.inference.discrete.posterior import joints
+from gbndsl.model import Evidence
+from gbndsl.model.discrete import DiscreteModel, NoisyMax
+from gbndsl.model.parameters import Parameter
+
+NEAREST_TO_ZERO = 1e-200
+_MOST_EXPANDED_CELLS = 2**16
+_CELLS_AT_ONCE = 2**15
+
+
+class Disturbance(NamedTuple):
+    """Groups of entries with their lines. For the `bounded` nodes the KL is an upper bound."""
+
+    current: Floats
+    groups: list[tuple[Ints, Lines]]
+    bounded: list[int]
+
+    def _pieces(self) -> Iterator[tuple[Ints, Lines, Floats]]:
+        for entries, lines in self.groups:
+            step = max(_CELLS_AT_ONCE // len(lines.own), 1)
+            for first in range(0, len(entries), step):
+                some, piece = entries[first : first + step], lines.take(slice(first, first + step))
+                yield some, piece, piece.shares(self.current[some])
+
+    def kl(self, values: Floats) -> Floats:
+        found = np.zeros(len(values))
+        for entries, lines, before in self._pieces():
+            found[entries] = lines.kl(before, values[entries])
+        return found
+
+    def limit(self, budget: float, edge: float) -> Floats:
+        """How far each entry can go towards an edge, 0 or 1, with the KL within the budget."""
+        found = np.full(len(self.current), edge)
+        for entries, lines, before in self._pieces():
+            tight = np.flatnonzero(lines.kl(before, found[entries]) > budget)
+            start = self.current[entries[tight]]
+            found[entries[tight]] = _bisect(
+                lines.take(tight), before[:, tight], start, edge, budget
+            )
+        return found
+
+
+def _bisect(lines: Lines, before: Floats, start: Floats, edge: float, budget: float) -> Floats:
+    """On the floats' bit patterns, so that an end near 0 has all its digits too."""
+    inside = start.copy().view(np.int64)
+    outside = np.full(len(start), edge or NEAREST_TO_ZERO).view(np.int64) - (edge == 0)
+    outside = outside if edge else np.minimum(outside, inside)
+    while budget and np.abs(outside - inside).max(initial=0) > 1:
+        middle = inside + (outside - inside) // 2
+        within = lines.kl(before, middle.view(np.float64)) <= budget
+        inside, outside = np.where(within, middle, inside), np.where(within, outside, middle)
+    return inside.view(np.float64)
+
+
+def outcome_lines(
+    model: DiscreteModel,
+    network: FactorGraph,
+    evidence: Evidence,
+    targets: Sequence[int],
+    entries: TableEntries,
+) -> Lines:
+    """Pr(the targets' states, e) over the present Pr(e), for each combination of states."""
+    totals = joints(network, evidence, [targets])[0].ravel()
+    purpose = f"following {len(totals):,} outcomes for {len(entries.current):,} parameters"
+    limits.require_memory(64 * len(totals) * len(entries.current), purpose)
+    lines = map(entries.line, totals, slopes_by_outcome(model, network, evidence, targets))
+    return Lines(*map(np.concatenate, zip(*lines, strict=True)))
+
+
+def of_all_nodes(model: DiscreteModel, evidence: Evidence, entries: TableEntries) -> Disturbance:
+    """For the joint posterior, it only matters whether the entry or the rest of its row is used.
+
+    Whether a link is used cannot be seen from the nodes, so that gives only a bound for it; a
+    noisy-MAX that is small enough is therefore written out.
+    """
+    noisy = [node for node in entries.nodes if isinstance(model.conditionals[node], NoisyMax)]
+    wide = [n for n in noisy if math.prod(model.conditionals[n].shape) > _MOST_EXPANDED_CELLS]
+    small = sorted(set(noisy) - set(wide))
+    slopes = family_slopes(with_tables(model, small), evidence, entries.nodes)
+    groups, owners = [], entries.parameters.nodes
+    for node in small:
+        members = np.arange(*np.searchsorted(owners, [node, node + 1]))
+        ends = np.array(
+            [_ends(model, entries.parameters.at(member)) for member in members.tolist()]
+        )
+        own, rest = (ends * rows_of(slopes[node]).ravel()).transpose(1, 2, 0)
+        groups.append((members, Lines(np.zeros_like(own), own, rest)))
+        slopes[node] = model.conditionals[node]
+    plain = np.flatnonzero(~np.isin(owners, small))
+    apart = np.eye(3)[:, :, None] * np.array(entries.line(1.0, slopes).take(plain))
+    return Disturbance(entries.current, [*groups, (plain, Lines(*apart))], wide)
+
+
+def _ends(model: DiscreteModel, link: Parameter) -> list[Floats]:
+    """The node's whole table with this link at 1, and at 0."""
+    noisy = model.conditionals[link.node]
+    assert isinstance(noisy, NoisyMax)
+    copy = NoisyMax(tuple(each.copy() for each in noisy.links), noisy.leak.copy(), noisy.ranking)
+    parents = model.dag.parents_of(link.node).tolist()
+    row = copy.leak if link.parent < 0 else copy.links[parents.index(link.parent)][link.row]
+    own = np.arange(len(row)) == link.state
+    rest = np.where(own, 0.0, row if row[~own].any() else 1.0)
+    tables = []
+    for end in (own, rest / rest.sum()):
+        row[:] = end
+        tables.append(copy.expanded().ravel())
+    return tables

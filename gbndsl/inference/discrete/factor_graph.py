@@ -1,0 +1,191 @@
+"""A network as flat tables, with helper variables in place of tables that would be huge."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from gbndsl.core.arrays import Floats, Ints, offsets
+from gbndsl.core.dag import Dag
+from gbndsl.inference.discrete.factors import Factors, Scopes
+from gbndsl.inference.discrete.sum_product import SumProduct
+from gbndsl.model import Evidence
+from gbndsl.model.discrete import Conditional, DiscreteModel, NoisyMax
+from gbndsl.model.evidence import Compound, Event, InState, nodes_of
+
+
+class FactorGraph:
+    """Factor v is the table of variable v given its parents. The model's nodes come first.
+
+    A noisy-MAX is a chain: the leak, then for each parent the strongest state so far. `chains`
+    gives such a node's steps as (index of the link or -1 for the leak, variable).
+    """
+
+    def __init__(
+        self, dag: Dag, factors: Factors, chains: Mapping[int, list[tuple[int, int]]]
+    ) -> None:
+        self.dag = dag
+        self.factors = factors
+        self.sizes = factors.sizes
+        self.chains = chains
+
+    @cached_property
+    def state_starts(self) -> Ints:
+        return offsets(self.sizes)
+
+    def problem(self, evidence: Evidence, asked: Ints | Sequence[int] = ()) -> SumProduct:
+        """The tables of the ancestors of the evidence and of `asked`; the rest sum to 1.
+
+        Forced nodes count as observed: the network must already have lost the arcs into them.
+        """
+        known = {**evidence.observed, **evidence.forced}
+        nodes = np.fromiter(known, dtype=np.int64, count=len(known))
+        states = np.fromiter(known.values(), dtype=np.int64, count=len(known))
+        weighted = np.fromiter(evidence.likelihoods, dtype=np.int64)
+        seeds = np.concatenate((nodes, weighted, np.asarray(asked, dtype=np.int64)))
+        relevant = self.dag.ancestors(seeds)
+        kept = relevant.nonzero()[0]
+        factors = self.factors if len(kept) == len(relevant) else self.factors.take(kept)
+        if len(weighted):
+            weights = [np.asarray(each, dtype=np.float64) for each in evidence.likelihoods.values()]
+            factors = factors.joined(Factors.of(self.sizes, Scopes.singles(weighted), weights))
+        relevant[nodes] = False
+        allowed = relevant.repeat(self.sizes)
+        firsts = self.state_starts[:-1].copy()  # a variable that is left out keeps one state
+        firsts[nodes] += states
+        allowed[firsts] = True
+        return SumProduct(factors, allowed)
+
+    def with_event(self, event: Event) -> tuple[FactorGraph, int]:
+        """The network with a further variable, whose state 1 means that the event holds."""
+        gates = _Gates(self.sizes.tolist())
+        outcome = gates.add(Compound("and", (event,)))
+        dag = Dag.from_parents(gates.families)
+        sizes = np.array(gates.sizes)
+        added = Factors.of(sizes, _families(dag, len(self.sizes)), gates.tables)
+        whole = Scopes(self.dag.starts, self.dag.parents) + Scopes(dag.starts, dag.parents)
+        extended = Dag(whole.starts, whole.variables)
+        return FactorGraph(extended, self.factors.joined(added), self.chains), outcome
+
+
+def network_of(model: DiscreteModel) -> FactorGraph:
+    return model.derived(FactorGraph, lambda: _flatten(model))
+
+
+def under(model: DiscreteModel, evidence: Evidence) -> DiscreteModel:
+    """The model after the evidence's `do`. The latest one is kept for the next question."""
+    if not evidence.forced:
+        return model
+    latest: dict[object, DiscreteModel] = model.derived(under, dict)
+    key = tuple(evidence.forced.items())
+    found = latest.get(key)
+    if found is None:
+        latest.clear()
+        found = latest[key] = model.intervened(evidence.forced)
+    return found
+
+
+def by_parameter(model: DiscreteModel, slopes: Floats) -> list[Conditional]:
+    """Turn derivatives by the flat tables' entries into ones shaped like the model's numbers."""
+    network = network_of(model)
+    places = [*network.factors.places.tolist(), len(slopes)]
+    found: list[Conditional] = []
+    for node, conditional in enumerate(model.conditionals):
+        if not isinstance(conditional, NoisyMax):
+            found.append(slopes[places[node] : places[node + 1]].reshape(conditional.shape))
+            continue
+        steps = {
+            link: slopes[places[step] : places[step + 1]] for link, step in network.chains[node]
+        }
+        stronger, size = _stronger_of(conditional.ranking), len(conditional.leak)
+        links = tuple(
+            np.einsum("bsa,bda->sd", steps[link].reshape(size, -1, size), stronger)
+            for link in range(len(conditional.links))
+        )
+        found.append(NoisyMax(links, steps[-1], conditional.ranking))
+    return found
+
+
+def structural_zeros(model: DiscreteModel) -> Floats:
+    """The flat tables, with 0 only where no setting of the model's numbers could change that."""
+
+    def positive(conditional: Conditional) -> Conditional:
+        if isinstance(conditional, NoisyMax):
+            links = tuple(link + 1 for link in conditional.links)
+            return NoisyMax(links, conditional.leak + 1, conditional.ranking)
+        return conditional + 1
+
+    filled = list(map(positive, model.conditionals))
+    return _flatten(DiscreteModel(model.names, model.dag, model.states, filled)).factors.values
+
+
+def _flatten(model: DiscreteModel) -> FactorGraph:
+    tables = [each.leak if isinstance(each, NoisyMax) else each for each in model.conditionals]
+    sizes = [table.shape[-1] for table in tables]
+    families: dict[int, list[int]] = {}
+    chains = {}
+    for node, noisy in enumerate(model.conditionals):
+        if not isinstance(noisy, NoisyMax):
+            continue
+        parents = model.dag.parents_of(node)
+        # Chains that take shared parents in the same order keep the tree narrow.
+        links = parents.argsort().tolist()
+        steps = [*range(len(sizes), len(sizes) + len(links)), node]
+        sizes += [sizes[node]] * len(links)
+        tables += [noisy.leak] * len(links)
+        stronger = _stronger_of(noisy.ranking)
+        for link, before, step in zip(links, steps, steps[1:], strict=False):
+            families[step] = [before, int(parents[link])]
+            tables[step] = np.einsum("sd,bda->bsa", noisy.links[link], stronger)
+        chains[node] = list(zip([-1, *links], steps, strict=True))
+    dag = model.dag
+    if families:
+        starts = np.pad(dag.starts, (0, len(sizes) - len(model)), mode="edge")
+        dag = Dag(starts, dag.parents).with_parents(families)[0]
+    factors = Factors.of(np.array(sizes, dtype=np.int64), _families(dag, 0), tables)
+    return FactorGraph(dag, factors, chains)
+
+
+def _stronger_of(ranking: Sequence[int]) -> Floats:
+    """1 at [one state, another, the stronger of the two], and 0 elsewhere."""
+    ranks = np.argsort(ranking)
+    return np.where(np.maximum.outer(ranks, ranks)[:, :, None] == ranks, 1.0, 0.0)
+
+
+def _families(dag: Dag, first: int) -> Scopes:
+    """Each node's parents and then the node, which is numbered from `first`."""
+    nodes = np.arange(dag.node_count)
+    starts = dag.starts + np.arange(dag.node_count + 1)
+    variables = np.empty(starts[-1], dtype=np.int64)
+    variables[np.arange(dag.arc_count) + dag.children] = dag.parents
+    variables[starts[1:] - 1] = nodes + first
+    return Scopes(starts, variables)
+
+
+class _Gates:
+    """Builds an event from true-or-false variables that each have at most two parents."""
+
+    def __init__(self, sizes: list[int]) -> None:
+        self.sizes = sizes
+        self.families: list[list[int]] = []
+        self.tables: list[Floats] = []
+
+    def add(self, event: Compound) -> int:
+        combine = np.logical_or if event.connective == "or" else np.logical_and
+        so_far: list[int] = []
+        for part in sorted(event.parts, key=lambda part: min(nodes_of(part))):
+            if isinstance(part, Compound):
+                variable, state = self.add(part), 1
+            else:
+                assert isinstance(part, InState)
+                variable, state = part
+            holds = (np.arange(self.sizes[variable]) == state) ^ (event.connective == "not")
+            if so_far:
+                holds = combine.outer([False, True], holds)
+            self.families.append([*so_far, variable])
+            self.tables.append(np.stack((~holds, holds), axis=-1).astype(np.float64))
+            so_far = [len(self.sizes)]
+            self.sizes.append(2)
+        return so_far[0]

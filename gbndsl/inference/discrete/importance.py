@@ -1,0 +1,120 @@
+"""What each arc is worth, and what each node would tell."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from gbndsl.core.arrays import Floats, offsets
+from gbndsl.inference.discrete.derivatives import (
+    difference,
+    family_slopes,
+    rows_of,
+    slopes_by_outcome,
+)
+from gbndsl.inference.discrete.distances import aligned, kl_terms
+from gbndsl.inference.discrete.divergence import kl, with_tables
+from gbndsl.inference.discrete.factor_graph import network_of, under
+from gbndsl.inference.discrete.noisy_max import folded, is_wide, lone_parents, removal_costs
+from gbndsl.inference.discrete.posterior import joints, marginals
+from gbndsl.inference.discrete.refit import table_from
+from gbndsl.inference.discrete.sum_product import Impossible
+from gbndsl.model import NO_EVIDENCE, Evidence
+from gbndsl.model.discrete import DiscreteModel, table_fits
+
+
+def influential(
+    model: DiscreteModel, evidence: Evidence, targets: Sequence[int] | None
+) -> list[int]:
+    """The nodes whose tables can move the targets' posterior, in a model already under `do`."""
+    if targets is None:
+        mask = np.ones(len(model), dtype=np.bool_)
+    else:
+        mask = model.dag.ancestors([*targets, *evidence.observed, *evidence.likelihoods])
+    mask[list(evidence.forced)] = False
+    return np.flatnonzero(mask).tolist()
+
+
+def arc_costs(declared: DiscreteModel, evidence: Evidence, targets: Sequence[int] | None) -> Floats:
+    """Masses are linear in a table, so one set of derivatives serves every refitted one.
+
+    NaN marks an arc into a noisy node that cannot be refitted without it.
+    """
+    dag, costs = declared.dag, np.zeros(declared.dag.arc_count)
+    nodes = []
+    for node in influential(under(declared, evidence), evidence, targets):
+        if _is_best_kept_compact(declared, node):
+            costs[dag.arcs_into(node)] = _compact_costs(declared, node, evidence, targets)
+        elif dag.starts[node] < dag.starts[node + 1]:
+            nodes.append(node)
+    declared = with_tables(declared, nodes)
+    model = under(declared, evidence)
+    families = [[*dag.parents_of(node).tolist(), node] for node in nodes]
+    priors = joints(network_of(declared), NO_EVIDENCE, [family[:-1] for family in families])
+    if targets is None:
+        outcomes = [family_slopes(model, evidence, nodes)]
+    else:
+        outcomes = list(slopes_by_outcome(model, network_of(model), evidence, targets))
+    for node, family, prior in zip(nodes, families, priors, strict=True):
+        table = declared.table(node)
+        slopes = np.array([rows_of(each[node]).reshape(table.shape) for each in outcomes])
+        axes = () if targets is None else tuple(range(1, slopes.ndim))
+        before, joint = (slopes * table).sum(axis=axes), prior[..., None] * table
+        for axis in range(len(family) - 1):
+            scope = family[:axis] + family[axis + 1 :]
+            refitted = aligned(table_from(declared, scope, joint.sum(axis=axis)), scope, family)
+            costs[dag.starts[node] + axis] = _kl(before, (slopes * refitted).sum(axis=axes))
+    return costs
+
+
+def _is_best_kept_compact(model: DiscreteModel, node: int) -> bool:
+    return is_wide(model, node) and (
+        not table_fits(model.conditionals[node].shape) or bool(lone_parents(model.dag, node).all())
+    )
+
+
+def _compact_costs(
+    declared: DiscreteModel, node: int, evidence: Evidence, targets: Sequence[int] | None
+) -> Floats:
+    if targets is None and evidence.is_empty:
+        return removal_costs(declared, node)
+    model, parents = under(declared, evidence), declared.dag.parents_of(node).tolist()
+    before = joints(network_of(model), evidence, [targets or [node]])[0]
+    costs = np.full(len(parents), math.nan)
+    for at in np.flatnonzero(lone_parents(declared.dag, node)).tolist():
+        others = parents[:at] + parents[at + 1 :]
+        edited = model.with_families({node: (others, folded(declared, node, others))})
+        try:
+            if targets is None:
+                costs[at] = kl(model, edited, evidence)[0]
+            else:
+                costs[at] = _kl(before, joints(network_of(edited), evidence, [targets])[0])
+        except Impossible:
+            costs[at] = math.inf
+    return costs
+
+
+def _kl(before: Floats, after: Floats) -> float:
+    if not after.any():
+        return math.inf
+    return float(_terms(before / before.sum(), after / after.sum()).sum())
+
+
+def _terms(p: Floats, q: Floats) -> Floats:
+    """So that what has no influence scores 0, and not the square of a rounding error."""
+    return np.where(difference(p, q) == 0, 0.0, kl_terms(p, q))
+
+
+def information(model: DiscreteModel, evidence: Evidence, targets: Sequence[int]) -> Floats:
+    """The mean, over the targets' states, of how far knowing them moves each node."""
+    network, nodes = network_of(model), np.arange(len(model))
+    chances = joints(network, evidence, [targets])[0]
+    overall = marginals(network, evidence, nodes)
+    terms = np.zeros(len(overall))
+    for states in np.argwhere(chances).tolist():
+        observed = {**evidence.observed, **dict(zip(targets, states, strict=True))}
+        knowing = marginals(network, evidence._replace(observed=observed), nodes)
+        terms += _terms(chances[tuple(states)] * knowing, chances[tuple(states)] * overall)
+    return np.add.reduceat(terms, offsets(model.cardinalities)[:-1])

@@ -1,0 +1,224 @@
+"""Posterior tables and probabilities, and which observations make evidence impossible."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+import numpy as np
+
+from gbndsl.core import limits
+from gbndsl.core.arrays import Bools, Floats, Ints, offsets, runs
+from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
+from gbndsl.core.names import and_more, spell, spell_conditions
+from gbndsl.inference.discrete.factor_graph import FactorGraph, network_of, under
+from gbndsl.inference.discrete.factors import Scopes
+from gbndsl.inference.discrete.junction_tree import TooLarge
+from gbndsl.inference.discrete.sum_product import Impossible, Plan, log_total
+from gbndsl.model import Evidence
+from gbndsl.model.discrete import DiscreteModel
+from gbndsl.model.evidence import Compound, Event
+
+_BYTES_PER_RESULT_CELL = 32
+_NEARLY_CERTAIN = 0.999
+_CELLS_WORTH_SPLITTING = 3e6
+_CELLS_PER_PART, _CELLS_PER_PART_AND_NODE = 3e4, 50
+_LEAVES_TRIED = 4
+_MOST_NAMED = 8
+
+
+def log_evidence(network: FactorGraph, evidence: Evidence) -> float:
+    return Plan(network.problem(evidence).narrowed()).solve()[1]
+
+
+def solved(network: FactorGraph, evidence: Evidence, scopes: Scopes) -> tuple[Floats, float]:
+    """The posterior table of each scope, end to end, and the log probability of the evidence."""
+    try:
+        whole = _plan(network, evidence, scopes)
+    except TooLarge:
+        if len(scopes) < 2:
+            raise
+        return _Parts(network, evidence, scopes).solve(math.inf)
+    if len(scopes) > 1 and whole.tree.cells > _CELLS_WORTH_SPLITTING:
+        parts = _Parts(network, evidence, scopes)
+        cost = whole.tree.cells if whole.tree.cells <= limits.INFERENCE_CELLS else math.inf
+        if parts.expected_cost() < cost:
+            return parts.solve(cost)
+    return whole.solve()
+
+
+def _plan(network: FactorGraph, evidence: Evidence, scopes: Scopes) -> Plan:
+    return Plan(network.problem(evidence, scopes.variables).narrowed(), scopes)
+
+
+class _Parts:
+    """Scopes answered a few at a time: the lowest one left, and all among its ancestors.
+
+    Unobserved leaves tie their parents together in one tree, though none affects another.
+    """
+
+    def __init__(self, network: FactorGraph, evidence: Evidence, scopes: Scopes) -> None:
+        self.network, self.evidence, self.scopes = network, evidence, scopes
+        self.seen = [*evidence.settled, *evidence.likelihoods]
+        depths = np.zeros(len(scopes), dtype=np.int64)
+        np.maximum.at(depths, scopes.owners, network.dag.order.argsort()[scopes.variables])
+        self.lowest_first = (-depths).argsort(kind="stable")
+        self.overhead = _CELLS_PER_PART + _CELLS_PER_PART_AND_NODE * len(network.sizes)
+
+    def _among_ancestors(self, scope: int) -> Bools:
+        inside = self.network.dag.ancestors([*self.seen, *self.scopes[scope].tolist()])
+        outside = ~inside[self.scopes.variables]
+        among = np.ones(len(self.scopes), dtype=np.bool_)
+        among[self.scopes.owners[outside]] = False
+        return among
+
+    def expected_cost(self) -> float:
+        """From a few of the leaves."""
+        dag = self.network.dag
+        asked = dag.ancestors(self.scopes.variables) & ~dag.ancestors(self.seen)
+        asked[dag.parents[asked[dag.children]]] = False
+        leaves = np.flatnonzero(asked)
+        if len(leaves) < 2:
+            return math.inf
+        tried = leaves[:: -(-len(leaves) // _LEAVES_TRIED)].tolist()
+        plans = (_plan(self.network, self.evidence, Scopes.singles([leaf])) for leaf in tried)
+        return len(leaves) * (self.overhead + sum(plan.tree.cells for plan in plans) / len(tried))
+
+    def solve(self, budget: float) -> tuple[Floats, float]:
+        """Once the parts have cost `budget` cells, all that are left go together."""
+        starts = offsets(self.scopes.cells(self.network.sizes))
+        found, left = np.empty(starts[-1]), np.ones(len(self.scopes), dtype=np.bool_)
+        for scope in self.lowest_first.tolist():
+            if left[scope]:
+                part = np.flatnonzero(left & self._among_ancestors(scope) if budget > 0 else left)
+                plan = _plan(self.network, self.evidence, self.scopes.take(part))
+                cells = runs(starts[part], starts[part + 1] - starts[part])
+                found[cells], log_probability = plan.solve()
+                left[part], budget = False, budget - plan.tree.cells - self.overhead
+        return found, log_probability
+
+
+def joints(
+    network: FactorGraph, evidence: Evidence, scopes: Sequence[Sequence[int]]
+) -> list[Floats]:
+    """The posterior table of each scope, with an axis for each of its variables."""
+    probes = Scopes.of(scopes)
+    cells = probes.cells(network.sizes)
+    widest = int(probes.lengths.max(initial=0))
+    if widest > limits.TABLE_AXES:
+        raise GbnError(
+            f"a joint table over {widest} nodes would have {cells.max():.3g} entries; "
+            f"the limit is {limits.TABLE_AXES} nodes",
+            hint="ask about fewer nodes",
+        )
+    largest = cells.max(initial=0)
+    limits.require_memory(_BYTES_PER_RESULT_CELL * largest, f"a table of {largest:,.0f} entries")
+    found, starts = solved(network, evidence, probes)[0], offsets(cells).tolist()
+    return [
+        found[start:end].reshape(network.sizes[list(scope)])
+        for scope, start, end in zip(scopes, starts, starts[1:], strict=False)
+    ]
+
+
+def marginals(network: FactorGraph, evidence: Evidence, nodes: Ints) -> Floats:
+    return solved(network, evidence, Scopes.singles(nodes))[0]
+
+
+def probability(network: FactorGraph, evidence: Evidence, event: Event) -> float:
+    if not isinstance(event, Compound):
+        return float(marginals(network, evidence, np.array([event.node]))[int(event[-1])])
+    extended, outcome = network.with_event(event)
+
+    def log_mass(holds: bool) -> float:
+        observed = {**evidence.observed, outcome: int(holds)}
+        return log_total(extended.problem(evidence._replace(observed=observed)))
+
+    # A true `and`, or a false `or`, fixes all its parts, so that they need no clique together.
+    easy = _fixing_outcome(event)
+    log_easy = log_mass(easy)
+    share = math.exp(log_easy - log_evidence(network, evidence))
+    if share < _NEARLY_CERTAIN:
+        return share if easy else 1 - share
+    odds = math.exp(log_mass(not easy) - log_easy)
+    return (1 if easy else odds) / (1 + odds)
+
+
+def _fixing_outcome(event: Event) -> bool:
+    if isinstance(event, Compound) and event.connective == "not":
+        return not _fixing_outcome(event.parts[0])
+    return not isinstance(event, Compound) or event.connective == "and"
+
+
+def is_possible(network: FactorGraph, evidence: Evidence) -> bool:
+    try:
+        log_evidence(network, evidence)
+    except Impossible:
+        return False
+    return True
+
+
+@contextmanager
+def given(evidence: Evidence, *models: DiscreteModel) -> Iterator[DiscreteModel]:
+    """The first model under the evidence's `do`; impossible evidence becomes a clear error."""
+    try:
+        yield under(models[0], evidence)
+    except Impossible:
+        first = under(models[0], evidence)
+        if len(models) > 1 and is_possible(network_of(first), evidence):
+            raise _error(under(models[1], evidence), evidence, "the other network") from None
+        raise _error(first, evidence, "the network") from None
+
+
+def describe(model: DiscreteModel, nodes: Sequence[int], states: Sequence[int]) -> str:
+    return spell_conditions(
+        (model.names[node], model.states[node][state])
+        for node, state in zip(nodes, states, strict=True)
+    )
+
+
+def _error(model: DiscreteModel, evidence: Evidence, network: str) -> ImpossibleEvidence:
+    nodes = list(dict.fromkeys([*evidence.observed, *evidence.likelihoods]))
+    with suppress(TooLarge):  # fewer observations can make a harder problem
+        nodes = _culprits(model, evidence, nodes.copy())
+    parts = [
+        describe(model, [node], [int(evidence.observed[node])])
+        for node in nodes
+        if node in evidence.observed
+    ]
+    parts += [
+        f"the likelihood of {spell(model.names[n])}" for n in nodes if n in evidence.likelihoods
+    ]
+    listed = ", ".join(parts[:_MOST_NAMED]) + and_more(len(parts) - _MOST_NAMED)
+    if evidence.forced:
+        forced = list(evidence.forced)[:_MOST_NAMED]
+        listed += " under do " + describe(model, forced, [int(evidence.forced[n]) for n in forced])
+    return ImpossibleEvidence(
+        f"{listed} is impossible: {network} gives it probability 0",
+        hint="correct or drop one of these observations, or replace the 0 in the table behind them",
+    )
+
+
+def _culprits(model: DiscreteModel, evidence: Evidence, nodes: list[int]) -> list[int]:
+    """Observed nodes that are impossible together, and possible without any one of them."""
+
+    def impossible(some: list[int]) -> bool:
+        part = Evidence(
+            {node: evidence.observed[node] for node in some if node in evidence.observed},
+            evidence.forced,
+            (),
+            {node: evidence.likelihoods[node] for node in some if node in evidence.likelihoods},
+        )
+        return not is_possible(network_of(model), part)
+
+    needed: list[int] = []
+    while nodes and not impossible(needed):
+        if len(needed) == _MOST_NAMED:
+            return needed + nodes
+        last = bisect_left(
+            range(len(nodes)), True, key=lambda end: impossible(needed + nodes[: end + 1])
+        )
+        needed.insert(0, nodes[last])
+        del nodes[last:]
+    return needed

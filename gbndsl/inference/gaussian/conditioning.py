@@ -1,0 +1,189 @@
+"""Choosing the solver that suits a network, and the dense one: the covariance form, on BLAS.
+
+It checks each sum for cancellation, and is used only when none loses more than a few digits.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+
+from gbndsl.core import limits
+from gbndsl.core.arrays import Floats, Ints
+from gbndsl.inference.gaussian.equations import ancestral, equations
+from gbndsl.inference.gaussian.forms import Forms, batches
+from gbndsl.inference.gaussian.solver import (
+    NOTHING_MEASURED,
+    TRUSTED,
+    Measured,
+    Solution,
+    Solver,
+    by_copy,
+)
+from gbndsl.inference.gaussian.total_effects import (
+    SMALL,
+    DenseEffects,
+    Effects,
+    SweptEffects,
+    sweep,
+)
+from gbndsl.model import GaussianModel
+
+_PRIOR_GROWTH = 1e3
+_BYTES_PER_CELL = 40
+_SAMPLE = 32
+# Work is counted in multiplications of the sparse factor's kind.
+_BLAS_ADVANTAGE = 200
+_SWEEP_STEP = 5
+_LIGHT_WORK_EACH = 1_000
+
+
+class CovarianceSolver(Solver):
+    """The measurements' covariance is `O V O' + R`, where O is their rows of the effects."""
+
+    def __init__(self, effects: Effects, measured: Measured) -> None:
+        self.model, self.measured, self._effects = effects.model, measured, effects
+        self.variances = effects.variances
+        sds = np.sqrt(self.variances)
+        self.accurate = bool(((effects.terms <= _PRIOR_GROWTH * sds) & np.isfinite(sds)).all())
+        self._logs: Floats = np.zeros(0)
+        self._observe(sds)
+
+    def _observe(self, sds: Floats) -> None:
+        nodes, noise = self.measured
+        spread = np.sqrt(self.variances[nodes] + noise)
+        self._units = np.ldexp(1.0, -np.frexp(spread)[1])  # powers of two, which round nothing
+        self._seen = self._effects.rows(nodes) * self._units[:, None]
+        self._cross = self._effects.apply((self._seen * self.model.variances).T)
+        self._gain = self._cross
+        self._precision: Floats = np.zeros((len(nodes), len(nodes)))
+        if not (len(nodes) and self.accurate):
+            return
+        covariance = self._cross[nodes] * self._units[:, None]
+        covariance.flat[:: len(nodes) + 1] += noise * self._units * self._units
+        try:
+            pivots = np.linalg.cholesky(covariance).diagonal()
+            self._precision[:] = np.linalg.inv(covariance)
+        except np.linalg.LinAlgError:
+            self.accurate = False
+            return
+        self._logs = -np.log(pivots / self._units * math.sqrt(2 * math.pi))
+        self._gain = gain = self._cross @ self._precision
+        self.variances = self.variances - np.einsum("ij,ij->i", gain, self._cross)
+        terms = sds * sds + np.einsum("ij,ij->i", gain, gain)
+        exact = nodes[noise == 0]
+        self.variances[exact] = terms[exact] = 0.0
+        self.accurate = bool(
+            (self.variances >= 10 * TRUSTED * terms).all()
+            and 10 * TRUSTED * np.abs(self._precision).max() < 1
+        )
+
+    def log_scales(self, copies: int) -> Floats:
+        return by_copy(self._logs, copies)
+
+    def solve(
+        self,
+        offsets: Floats | None = None,
+        shifts: Floats | None = None,
+        forms: Floats | None = None,
+        adjoint: bool = False,
+    ) -> Solution:
+        nodes, noise = self.measured
+        width = next(side.shape[1] for side in (offsets, shifts, forms) if side is not None)
+        offsets = np.zeros((len(nodes), width)) if offsets is None else offsets
+        multipliers = np.zeros((len(self.model), width))
+        if forms is not None:
+            multipliers = self._effects.apply(forms, transposed=True)
+        pushes = self.model.variances[:, None] * multipliers
+        if shifts is not None:
+            pushes += shifts
+        surprise = self._seen @ pushes - offsets * self._units[:, None]
+        gains = self._precision @ surprise
+        values = 0.0 - self._cross @ gains
+        if shifts is not None or forms is not None:
+            values += self._effects.apply(pushes)
+        values[nodes[noise == 0]] = offsets[noise == 0]
+        if adjoint:
+            multipliers -= self._seen.T @ gains
+        misfit = np.einsum("ij,ij->j", gains, surprise)
+        return Solution(values, misfit, multipliers, gains * self._units[:, None])
+
+    def covariances(self, first: Ints, second: Ints) -> Floats:
+        found = self._effects.covariances(first, second)
+        for batch in batches(len(first), 8 * len(self._units)):
+            pairs = self._gain[first[batch]], self._cross[second[batch]]
+            found[batch] -= np.einsum("ij,ij->i", *pairs)
+        return np.where((self.variances[first] == 0) | (self.variances[second] == 0), 0.0, found)
+
+
+@np.errstate(all="ignore")
+def condition(
+    model: GaussianModel, measured: Measured = NOTHING_MEASURED, cliques: Forms | None = None
+) -> Solver:
+    """A solver for these measurements, which knows the covariances within each of `cliques`."""
+    count = len(model)
+    fits = _BYTES_PER_CELL * count**2 <= limits.memory_budget()
+    is_dense = count <= SMALL or (fits and model.dag.arc_count > count**2 / 100)
+    solver = _in_covariance_form(DenseEffects, model, measured) if is_dense else None
+    if solver:
+        return solver
+    from gbndsl.inference.gaussian.sparse import SparseSolver, TooMuchFill
+
+    if not is_dense:
+        seen = len(measured.nodes)
+        dense = count**2 * (count / 2 + 2 * seen) / _BLAS_ADVANTAGE if fits else np.inf
+        with suppress(TooMuchFill):
+            return SparseSolver(
+                model, measured, cliques, min(_LIGHT_WORK_EACH * model.dag.size, dense)
+            )
+        swept = _swept_work(model, seen, min(dense, limits.FACTOR_WORK))
+        if min(dense, swept) < limits.FACTOR_WORK:
+            with suppress(TooMuchFill):
+                return SparseSolver(model, measured, cliques, min(dense, swept))
+            solver = _in_covariance_form(
+                DenseEffects if dense < swept else SweptEffects, model, measured
+            )
+    return solver or SparseSolver(model, measured, cliques)
+
+
+def prior_over(whole: GaussianModel, nodes: Ints, cliques: Forms) -> tuple[Solver, Ints]:
+    """A prior that knows the covariances within a clique at each of these nodes, and its nodes.
+
+    If the cliques lie within the nodes' families and need most of the network, it is kept.
+    """
+    model, kept = ancestral(whole, cliques.columns)
+    if 2 * len(model) > len(whole):
+        rows = equations(whole).take(nodes)
+        asked, known = (each.owners * len(whole) + each.columns for each in (cliques, rows))
+        if np.isin(asked, known).all():
+            return whole.derived(prior_over, lambda: condition(whole)), np.arange(len(whole))
+    cliques = cliques._replace(columns=np.searchsorted(kept, cliques.columns))
+    return condition(model, cliques=cliques), kept
+
+
+def _swept_work(model: GaussianModel, seen: int, ceiling: float) -> float:
+    """Estimated from a sample of nodes, to within a factor of 4; infinite past the ceiling."""
+    count = len(model)
+    if _BYTES_PER_CELL * count * seen > limits.memory_budget():
+        return np.inf
+    sample = Forms.units(model.dag.order[np.linspace(0, count - 1, _SAMPLE).astype(np.int64)])
+    steps = 64.0
+    while _SWEEP_STEP * steps * count < ceiling:
+        if not np.isnan(sweep(model, sample, sample.columns, steps * _SAMPLE)[1][-1]):
+            solves = 2 * seen * model.dag.size + 4 * count * seen**2 / _BLAS_ADVANTAGE
+            return _SWEEP_STEP * steps * count + solves
+        steps *= 4
+    return np.inf
+
+
+def _in_covariance_form(
+    effects: Callable[[GaussianModel], Effects], model: GaussianModel, measured: Measured
+) -> Solver | None:
+    try:
+        solver = CovarianceSolver(effects(model), measured)
+    except np.linalg.LinAlgError:  # overflow
+        return None
+    return solver if solver.accurate else None

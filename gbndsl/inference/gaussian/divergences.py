@@ -1,0 +1,315 @@
+"""KL, Hellinger and Wasserstein between the posteriors of two networks.
+
+A few well-conditioned targets go by their moments, whose changes are found directly, so that a
+tiny edit keeps its digits. Anything else goes by factors, which are sparse and take exact nodes.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from gbndsl.core import limits
+from gbndsl.core.arrays import ROUNDING, AnyArray, Floats, Ints
+from gbndsl.core.limits import overflow
+from gbndsl.inference.gaussian.conditioning import condition
+from gbndsl.inference.gaussian.equations import equations
+from gbndsl.inference.gaussian.forms import CANCELLED, Forms, batches
+from gbndsl.inference.gaussian.kl import EquationChanges, compare, excess_over_log, kl_shares
+from gbndsl.inference.gaussian.means import least_sds
+from gbndsl.inference.gaussian.posterior import GaussianPosterior, unresolved
+from gbndsl.inference.gaussian.rounding import UNIT, sign_patterns
+from gbndsl.inference.gaussian.solver import TRUSTED
+from gbndsl.model import GaussianModel
+
+if TYPE_CHECKING:
+    from gbndsl.inference.gaussian.triangles import Triangles
+
+_FEW_TARGETS = 200
+_MOST_CELLS = 4_000_000
+_SLIGHT = 1e-5
+_DELICATE = 1e7
+_HOPELESS = 1e22  # here rounding can be the same in every trial
+_TRIALS = 3
+_AGREEMENT = 1e-5
+_NO_DISTANCE = 1e-12
+
+
+class Distance(NamedTuple):
+    value: float
+    notes: tuple[str, ...] = ()
+
+
+class PosteriorComparison:
+    """Two posteriors given the same findings. `levels` are the first's means, less those
+    that `change` is measured from.
+
+    `targets` are free nodes. With `whole`, they hold every free node that the change touches,
+    and stand for all: given them, the rest have the same distribution in both.
+    """
+
+    def __init__(
+        self,
+        first: GaussianPosterior,
+        second: GaussianPosterior,
+        change: EquationChanges,
+        levels: Floats,
+        targets: Ints,
+        whole: bool,
+    ) -> None:
+        self._first, self._second, self._change, self._levels = first, second, change, levels
+        self._targets, self._whole = targets, whole
+        self._triangles: Triangles | None = None
+        self._old, self._new = first.solver, second.solver
+
+    def distance(self, measure: str) -> Distance:
+        if measure != "hellinger":
+            return self._confirmed(
+                PosteriorComparison._kl if measure == "kl" else PosteriorComparison._wasserstein
+            )
+        return Distance(
+            math.sqrt(-math.expm1(-self._confirmed(PosteriorComparison._bhattacharyya).value))
+        )
+
+    def _confirmed(self, find: Callable[[PosteriorComparison], Distance]) -> Distance:
+        """Where some noise is tiny beside its terms, it must survive changes of the last bits."""
+        found = find(self)
+        ratio, name = self._widest_ratio()
+        if ratio < _DELICATE or not math.isfinite(found.value):
+            return found
+        if ratio > _HOPELESS:
+            raise unresolved("the divergence", name)
+        floor = _NO_DISTANCE
+        if find is PosteriorComparison._wasserstein:
+            floor = math.sqrt(floor * self._first.variances[self._targets].sum())
+        for trial in range(1, _TRIALS + 1):
+            again = find(self._jittered(trial)).value
+            if not math.isclose(again, found.value, rel_tol=_AGREEMENT, abs_tol=floor):
+                raise unresolved("the divergence", name)
+        return found
+
+    def _jittered(self, trial: int) -> PosteriorComparison:
+        """The same question with other rounding. An arc changes alike in both networks."""
+        solvers, nodes = [], 1 + _jitter(np.arange(len(self._levels)) + 0.5, trial)
+        for solver in (self._old, self._new):
+            model, dag = solver.model, solver.model.dag
+            arcs = 1 + _jitter(dag.children * math.e + dag.parents, trial)
+            model = model.replace(
+                coefficients=model.coefficients * arcs, spreads=model.spreads * nodes
+            )
+            solvers.append(condition(model, solver.measured))
+        changed, forms, offsets, _ = self._change
+        terms = forms.absolute().at(np.abs(self._levels)) * (self._new.model.variances[changed] > 0)
+        change = self._change._replace(offsets=offsets + terms * _jitter(changed + 0.25, trial))
+        other = PosteriorComparison(
+            self._first, self._second, change, self._levels, self._targets, self._whole
+        )
+        other._old, other._new = solvers
+        other._sides = other._sides[0], other._sides[1] * nodes[:, None]
+        other._moves *= 1 + _jitter(np.arange(len(self._levels)) * math.pi, trial)
+        return other
+
+    def _widest_ratio(self) -> tuple[float, str]:
+        """The most that the spread and move of an equation's terms exceed its noise, and where."""
+        spans = np.sqrt(self._old.variances + self._new.variances) + np.abs(self._moves)
+        terms = spans + np.abs(self._levels)
+        parts = [(solver.model, terms, least_sds(solver)) for solver in (self._old, self._new)]
+        if self._triangles is not None:
+            spans = self._triangles.spread_out(spans, absolute=True)
+            parts += [(each, spans, np.sqrt(each.variances)) for each in self._triangles.networks]
+        widest = []
+        for model, sizes, sds in parts:
+            ratios = np.where(sds > 0, equations(model).absolute().at(sizes) / sds, 0.0)
+            widest.append((float(ratios.max()), model.names[int(ratios.argmax())]))
+        return max(widest)
+
+    def _kl(self) -> Distance:
+        if self._whitened is None:
+            return _network_kl(*self._networks)
+        growth, ratio, move = self._whitened
+        terms = excess_over_log(-growth / ratio, 1 / ratio) + move * move / ratio
+        return Distance(float(terms.sum()) / 2)
+
+    def _bhattacharyya(self) -> Distance:
+        """`-ln` of the integral of `sqrt(p q)`."""
+        if self._whitened is not None:
+            growth, ratio, move = self._whitened
+            terms = np.log1p(growth * growth / (4 * ratio)) + move * move / (1 + ratio)
+            return Distance(float(terms.sum()) / 4)
+        from gbndsl.inference.gaussian.triangles import geometric_mean
+
+        first, second, sizes = self._networks
+        if ((first.variances == 0) != (second.variances == 0)).any():
+            return Distance(math.inf)
+        # -ln of the overlap is the mean KL from the geometric mean to each: nothing cancels.
+        between = geometric_mean(first, second)
+        total = _network_kl(between, first, sizes).value + _network_kl(between, second, sizes).value
+        return Distance(total / 2)
+
+    def _wasserstein(self) -> Distance:
+        move, change = self._moves[self._targets], self._change
+        if not (len(change.forms.columns) or change.widenings.any()):
+            return Distance(math.hypot(*move))
+        limits.require_memory(100 * len(move) ** 2, "the Wasserstein distance of so many nodes")
+        if self._whitened is not None and np.abs(self._whitened[0]).max() < _SLIGHT:
+            covariance, growth = self._covariances
+            values, axes = np.linalg.eigh(covariance + growth / 2)
+            if values[0] > 1e-10 * values[-1]:
+                steps = axes.T @ growth @ axes / np.sqrt(2 * np.add.outer(values, values))
+                return Distance(math.hypot(*move, _norm(steps)))
+        first, second = (_root(network) for network in self._networks[:2])
+        return Distance(math.hypot(*move, _least_gap(first, second)))
+
+    def _response(self, values: Floats, multipliers: Floats, offsets: Floats) -> Floats:
+        """How a solution of the first network's equations moves in the second's."""
+        nodes, forms, _, widenings = self._change
+        shifts = np.zeros_like(values)
+        shifts[nodes] = widenings[:, None] * multipliers[nodes] - forms.at(values) - offsets
+        pulls = -forms.combined(multipliers[nodes], len(values))
+        return self._new.solve(shifts=shifts, forms=pulls).values
+
+    @cached_property
+    def _sides(self) -> tuple[Floats, Floats]:
+        """The second's offsets and shifts at the first's means. No large mean enters them."""
+        first, (nodes, forms, offsets, _) = self._first, self._change
+        shifts = -first.model.variances * first.multipliers
+        shifts[nodes] -= forms.at(self._levels) + offsets
+        seen, _, values = first.findings
+        return ((values - first.means[seen]) - first.remainders[seen])[:, None], shifts[:, None]
+
+    @cached_property
+    def _two_ways(self) -> tuple[Floats, Floats]:
+        """The moves as a response, which keeps a slight one's digits, and as a fresh solve."""
+        columns = self._levels, self._first.multipliers, self._change.offsets
+        response = self._response(*(each[:, None] for each in columns))
+        return response[:, 0], self._new.solve(*self._sides).values[:, 0]
+
+    @cached_property
+    def _moves(self) -> Floats:
+        """The second's posterior means less the first's."""
+        (moves, plain), sds = self._two_ways, np.sqrt(self._first.variances)
+        agree = np.abs(moves - plain) < 1e-14 * (sds + np.abs(self._levels))
+        return np.where((np.abs(plain) <= 1e-3 * sds) & (self._gentle | agree), moves, plain)
+
+    @cached_property
+    def _sizes(self) -> Floats:
+        """The size of what each move was computed from. A solve rounds more than a sum does."""
+        (nodes, forms, _, _), growth = self._change, CANCELLED / ROUNDING
+        offsets, shifts = (growth * np.abs(side) for side in self._sides)
+        rewired = nodes[forms.lengths > 0]
+        terms = np.maximum(self._first.equation_terms, self._second.equation_terms)
+        shifts[rewired, 0] += terms[rewired]
+        if self._old.redundancies:  # any of the tied equations may hold what the findings miss by
+            tied = self._old.dependence(sign_patterns(self._old.redundancies))[0].any(axis=1)
+            shifts[tied, 0] += terms[tied]
+        offsets, shifts = (side * sign_patterns(len(side)) for side in (offsets, shifts))
+        sizes: Floats = np.abs(self._new.solve(offsets, shifts).values).max(axis=1)
+        # The dense route can lose four digits more, which shows in how the two ways differ.
+        spans = np.abs(self._levels) + np.abs(self._moves) + np.sqrt(self._first.variances)
+        lost = np.fmin(100 * np.abs(np.subtract(*self._two_ways)), 100 * CANCELLED * spans)
+        unseen = UNIT * (np.abs(self._first.means) + np.abs(self._levels))
+        sizes += growth * np.abs(self._moves) + (lost + unseen) / ROUNDING
+        return sizes
+
+    @cached_property
+    def _gentle(self) -> bool:
+        """Whether no variance changes so much that the response would cancel."""
+        old = self._first.model.variances[self._change.nodes]
+        return bool((np.abs(self._change.widenings) <= old / 2).all())
+
+    @cached_property
+    def _covariances(self) -> tuple[Floats, Floats]:
+        """The targets' covariance in the first, and what the second adds to it."""
+        targets, solver, count = self._targets, self._old, len(self._levels)
+        covariance = solver.covariance_matrix(targets)
+        growth = self._new.covariance_matrix(targets) - covariance
+        sds = np.sqrt(covariance.diagonal())
+        if self._gentle and (np.abs(growth) <= 1e-2 * np.outer(sds, sds)).all():
+            for batch in batches(len(targets), count):
+                forms = Forms.units(targets[batch]).as_columns(count)
+                values, _, multipliers, _ = solver.solve(forms=forms, adjoint=True)
+                growth[:, batch] = self._response(values, multipliers, np.zeros(1))[targets]
+        return covariance, growth / 2 + growth.T / 2
+
+    @cached_property
+    def _whitened(self) -> tuple[Floats, Floats, Floats] | None:
+        """On axes where the first is standard: the second's variance less 1, variance and mean."""
+        count, sds = len(self._targets), np.sqrt(self._first.variances[self._targets])
+        if (count > _FEW_TARGETS and count * len(self._levels) > _MOST_CELLS) or not sds.all():
+            return None
+        if self._old.redundancies or self._new.redundancies:
+            return None
+        covariance, growth = (each / sds / sds[:, None] for each in self._covariances)
+        values, axes = np.linalg.eigh(covariance)
+        if values[0] < TRUSTED or not np.isfinite(growth).all():
+            return None
+        whitening = axes / np.sqrt(values)
+        growths, axes = np.linalg.eigh(whitening.T @ growth @ whitening)
+        if (1 + growths[0]) * values[0] < TRUSTED * max(1.0, growths[-1]):
+            return None
+        return growths, 1 + growths, (self._moves[self._targets] / sds) @ whitening @ axes
+
+    @cached_property
+    def _networks(self) -> tuple[GaussianModel, GaussianModel, Floats]:
+        from gbndsl.inference.gaussian.triangles import Triangles
+
+        self._triangles = triangles = Triangles(
+            self._old.model,
+            self._first.findings.measured,
+            None if self._whole else self._targets,
+            (self._new.model, self._change.nodes),
+        )
+        first, second = triangles.networks
+        second = second.replace(locations=triangles.spread_out(self._moves))
+        return first, second, triangles.spread_out(self._sizes, absolute=True)
+
+
+def _jitter(keys: AnyArray, trial: int) -> Floats:
+    """Relative changes of a few last bits, never 0, fixed by the keys and the trial."""
+    waves = np.cos(100 * trial * (keys + 1))
+    changes: Floats = np.copysign(2 * UNIT, waves) * np.where(np.abs(waves) > 0.7, 2, 1)
+    return changes
+
+
+def _network_kl(first: GaussianModel, second: GaussianModel, sizes: Floats) -> Distance:
+    shares = kl_shares(first, second, compare(first, second, sizes))
+    return Distance(shares.total, shares.notes)
+
+
+def _root(network: GaussianModel) -> Floats:
+    """L with `L L'` the covariance of a network whose parents come first."""
+    dag = network.dag
+    upper = np.eye(len(network))
+    upper[dag.parents, dag.children] = -network.coefficients
+    root: Floats = np.linalg.inv(upper).T * np.sqrt(network.variances)
+    if not np.isfinite(root).all():
+        raise overflow("the Wasserstein distance")
+    return root
+
+
+def _least_gap(first: Floats, second: Floats) -> float:
+    """The least norm of `first R - second` over rotations R.
+
+    The polar factor is the exact answer, but it squares the roots and so blurs their small
+    directions. For nearly equal roots, a Cayley rotation from the linearised problem does better.
+    """
+    scale = max(np.abs(first).max(), np.abs(second).max()) or 1.0
+    left, _, right = np.linalg.svd((second / scale).T @ (first / scale))
+    gap = _norm(first - second @ left @ right)
+    if gap > _SLIGHT * scale:
+        return gap
+    left, sizes, right = np.linalg.svd((first + second) / (2 * scale))
+    step, sizes = left.T @ (second - first) @ right.T / scale, sizes[:, None]
+    squares = sizes**2 + sizes.T**2
+    turn = np.where(squares > 0, (sizes * step - (sizes * step).T) / squares, 0.0)
+    residual = np.linalg.solve(np.eye(len(turn)) - turn / 2, (step - sizes * turn).T)
+    return min(gap, float(scale) * _norm(residual))
+
+
+def _norm(matrix: Floats) -> float:
+    scale = float(np.abs(matrix).max(initial=0))
+    return scale and scale * float(np.linalg.norm(matrix / scale))

@@ -1,0 +1,209 @@
+"""Exact inference in a linear Gaussian network."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gbndsl.core import limits
+from gbndsl.core.arrays import Floats, Ints
+from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
+from gbndsl.core.limits import overflow
+from gbndsl.core.names import spell_list
+from gbndsl.inference.gaussian.equations import ancestral, equations, remembered
+from gbndsl.inference.gaussian.forms import CANCELLED
+from gbndsl.inference.gaussian.kl import EquationChanges, compare, kl_shares
+from gbndsl.inference.gaussian.posterior import Findings, GaussianPosterior, unresolved
+from gbndsl.inference.gaussian.rounding import UNIT, terms_before_do
+from gbndsl.inference.protocol import Divergence, Explanation, Joint, Measure
+from gbndsl.model import NO_EVIDENCE, Evidence, GaussianModel, Marginals, Model
+
+if TYPE_CHECKING:
+    from gbndsl.model.evidence import Event
+
+_ROUNDING_ONLY = 1e-27
+_BLURRED = 0.25  # rounding, in sds
+_TAIL = 8
+
+
+class GaussianInference:
+    def __init__(self, model: GaussianModel) -> None:
+        self.model = model
+        self._posteriors: dict[Hashable, tuple[GaussianPosterior, Ints]] = {}
+
+    def posterior(self, nodes: Ints, evidence: Evidence) -> tuple[GaussianPosterior, Ints]:
+        """The posterior of the part of the network that these nodes need, and that part's nodes."""
+        findings = Findings.of(evidence)
+
+        def build() -> tuple[GaussianPosterior, Ints]:
+            model = self.model.intervened(evidence.forced)
+            model, kept = ancestral(model, np.append(nodes, findings.nodes))
+            sizes = terms_before_do(self.model, evidence.forced)[kept]
+            return GaussianPosterior(model, findings.within(kept), sizes), kept
+
+        known = tuple(evidence.forced.items()), *(column.tobytes() for column in findings)
+        return remembered(self._posteriors, (known, nodes.tobytes()), build)
+
+    def marginals(self, nodes: Ints, evidence: Evidence) -> Marginals:
+        posterior, kept = self.posterior(nodes, evidence)
+        places = nodes if len(kept) == len(self.model) else np.searchsorted(kept, nodes)
+        return Marginals(self.model, nodes, posterior.means[places], posterior.variances[places])
+
+    @np.errstate(all="ignore")
+    def joint(self, nodes: Ints, evidence: Evidence) -> Joint:
+        limits.require_memory(40 * len(nodes) ** 2, f"the covariance of {len(nodes):,} nodes")
+        posterior, kept = self.posterior(nodes, evidence)
+        places = np.searchsorted(kept, nodes)
+        return Joint(posterior.means[places], posterior.solver.covariance_matrix(places))
+
+    @np.errstate(all="ignore")
+    def probability(self, event: Event, evidence: Evidence) -> float:
+        from gbndsl.inference.gaussian import tails
+        from gbndsl.model.evidence import nodes_of
+
+        nodes = np.array(nodes_of(event), dtype=np.int64)
+        moments = self.marginals(nodes, evidence)
+        known = moments.variances == 0
+        posterior, kept = self.posterior(nodes, evidence)
+        fixed = {}
+        for node, value in zip(nodes[known].tolist(), moments.means[known, None], strict=True):
+            terms = posterior.terms((kept == node)[:, None] * 1.0).sum()
+            fixed[node] = tails.onto_thresholds(event, node, value, terms)
+        free, means, variances = nodes[~known], moments.means[~known], moments.variances[~known]
+        if len(free) == 0:
+            return float(tails.holds(event, fixed).item())
+        seen = evidence._replace(observed={**evidence.observed, free[0]: means[0]})
+        places = np.searchsorted(kept, free)
+        if posterior.is_refined:
+            for at, (node, place) in enumerate(zip(free.tolist(), places.tolist(), strict=True)):
+                event, means[at] = _centred(event, node, posterior, place)
+        if len(free) == 1:
+            return float(tails.one_node(event, free[0], means, variances, fixed)[0])
+        if len(free) > 2:
+            names = spell_list(self.model.names[node] for node in free)
+            raise GbnError(
+                f"a probability can involve at most two uncertain Gaussian nodes, not {names}",
+                hint="add a node for the combination that matters, or count rows from gbnc sample",
+            )
+        sd = math.sqrt(variances[0])
+        slope = posterior.solver.covariance_matrix(places)[0, 1] / sd
+        residual = math.sqrt(self.marginals(free[1:], seen).variances[0])
+        return tails.two_nodes(event, (free[0], free[1]), means, sd, slope, residual, fixed)
+
+    @np.errstate(all="ignore")
+    def log_evidence(self, evidence: Evidence) -> float:
+        posterior, _ = self.posterior(np.empty(0, dtype=np.int64), evidence)
+        value = posterior.log_evidence
+        posterior.require_resolved()
+        return value
+
+    def most_probable(self, nodes: Ints | None, evidence: Evidence) -> Explanation:
+        raise GbnError(
+            "mpe and map are for discrete nodes, and this network is Gaussian",
+            hint="the most probable values are the posterior means: ask for posterior()",
+        )
+
+    @np.errstate(all="ignore")
+    def kl(self, other: Model) -> Divergence:
+        assert isinstance(other, GaussianModel)
+        change = compare(self.model, other)
+        found = kl_shares(self.model, other, change)
+        shares, total = np.zeros(len(other.names)), found.total
+        shares[change.nodes] = found.values
+        if not found.complete:
+            whole = self._between("kl", other, change, None, NO_EVIDENCE)
+            total, found = whole.value, found._replace(notes=whole.notes)
+            total = 0.0 if total < _ROUNDING_ONLY else total
+            _settle(shares, total, change.nodes, self.model.variances, other.variances)
+        return Divergence(total, shares, found.notes)
+
+    @np.errstate(all="ignore")
+    def divergence(
+        self, measure: Measure, other: Model, targets: Ints | None, evidence: Evidence
+    ) -> Divergence:
+        assert isinstance(other, GaussianModel)
+        if measure == "kl" and targets is None and evidence.is_empty:
+            return self.kl(other)
+        return self._between(measure, other, compare(self.model, other), targets, evidence)
+
+    def _between(
+        self,
+        measure: Measure,
+        other: GaussianModel,
+        change: EquationChanges,
+        targets: Ints | None,
+        evidence: Evidence,
+    ) -> Divergence:
+        from gbndsl.inference.gaussian.divergences import PosteriorComparison
+
+        first, second = (each.intervened(evidence.forced) for each in (self.model, other))
+        change = change.take(np.flatnonzero(~np.isin(change.nodes, list(evidence.forced))))
+        findings, whole = Findings.of(evidence), targets is None and measure != "wasserstein"
+        wanted = np.full(len(first), targets is None and not whole)
+        if whole:
+            for model in (first, second):
+                wanted[equations(model).take(change.nodes).columns] = True
+        elif targets is not None:
+            wanted[targets] = True
+        wanted[evidence.settled] = False
+        needed = _closure(first, second, np.append(np.flatnonzero(wanted), findings.nodes))
+        posterior, kept = self.posterior(needed, evidence)
+        change = change.take(np.flatnonzero(np.isin(change.nodes, needed)))
+        if not len(change.nodes):
+            return Divergence(0.0)
+        second = ancestral(second, needed)[0]
+        forms = change.forms._replace(columns=np.searchsorted(kept, change.forms.columns))
+        change = change._replace(nodes=np.searchsorted(kept, change.nodes), forms=forms)
+        places = np.flatnonzero(wanted[kept])
+        try:
+            edited = GaussianPosterior(second, posterior.findings, posterior.sizes)
+        except ImpossibleEvidence as error:
+            raise error.reworded("in the edited network, ") from None
+        if not len(places):
+            return Divergence(0.0)
+        levels = posterior.moves_from(self.model, kept)
+        comparison = PosteriorComparison(posterior, edited, change, levels, places, whole)
+        value, notes = comparison.distance(measure)
+        if math.isnan(value) or (math.isinf(value) and not notes):
+            raise overflow("the divergence")
+        return Divergence(value, None, notes)
+
+    @np.errstate(all="ignore")
+    def refit(self, families: Mapping[int, Sequence[int]]) -> Model:
+        from gbndsl.inference.gaussian.regression import refit
+
+        return refit(self.model, families)
+
+
+def _centred(
+    event: Event, node: int, posterior: GaussianPosterior, place: int
+) -> tuple[Event, float]:
+    """The event and the node's mean, measured from an origin that costs its sd no digits."""
+    from gbndsl.inference.gaussian import tails
+
+    mean, sd = float(posterior.means[place]), math.sqrt(posterior.variances[place])
+    remainder = float(posterior.remainders[place])
+    form = (np.arange(len(posterior.model)) == place)[:, None] * 1.0
+    doubt = UNIT * posterior.terms(form).sum()
+    gaps = np.abs(tails.edges(event, node) - mean - remainder)
+    if doubt > _BLURRED * sd and ((gaps > 0) & (gaps < doubt + _TAIL * sd)).any():
+        raise unresolved("this probability", posterior.model.names[place])
+    if abs(mean) < tails.OFF_CENTRE * sd:
+        return event, mean
+    return tails.measured_from(event, node, mean), remainder
+
+
+def _closure(first: GaussianModel, second: GaussianModel, nodes: Ints) -> Ints:
+    """These nodes and all that lead to them along the arcs of either network."""
+    return np.flatnonzero(first.dag.union(second.dag).ancestors(nodes))
+
+
+def _settle(shares: Floats, total: float, changed: Ints, old: Floats, new: Floats) -> None:
+    """Exact nodes have no share by the formula; they split what the others leave of the total."""
+    exact = changed[(old[changed] == 0) | (new[changed] == 0)]
+    remainder = total - shares.sum()
+    if len(exact) and abs(remainder) > CANCELLED * (total + np.abs(shares).sum()):
+        shares[exact] = remainder / len(exact)

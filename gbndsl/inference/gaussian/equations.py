@@ -1,0 +1,110 @@
+"""A network as equations, with its wide ones cut into chains of partial sums."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from gbndsl.core.arrays import Ints, offsets, runs
+from gbndsl.core.dag import Dag
+from gbndsl.inference.gaussian.forms import Forms
+from gbndsl.model import GaussianModel
+
+Value = TypeVar("Value")
+
+WIDE = 32
+"""Past this many terms, pairs of a form's terms are too many to visit."""
+
+_TERMS_PER_SUM = 4
+_REMEMBERED = 4
+_by_graph: WeakKeyDictionary[Dag, dict[Hashable, Any]] = WeakKeyDictionary()
+
+
+def remembered(memory: dict[Hashable, Value], key: Hashable, build: Callable[[], Value]) -> Value:
+    """Build a value, or take it from the last few that were used."""
+    value = memory.pop(key) if key in memory else build()
+    memory[key] = value
+    if len(memory) > _REMEMBERED:
+        del memory[next(iter(memory))]
+    return value
+
+
+def shared_by_graph(dag: Dag, key: Hashable, build: Callable[[], Value]) -> Value:
+    """Work that depends on no number, done once for all networks on this graph."""
+    value: Value = remembered(_by_graph.setdefault(dag, {}), key, build)
+    return value
+
+
+def parent_terms(model: GaussianModel) -> Forms:
+    return Forms(model.dag.starts, model.dag.parents, model.coefficients)
+
+
+def equations(model: GaussianModel) -> Forms:
+    """Form i is node i less its parents' terms: its intercept plus its noise."""
+
+    def build() -> Forms:
+        dag, nodes = model.dag, np.arange(len(model) + 1)
+        starts = dag.starts + nodes
+        columns, values = np.empty(starts[-1], dtype=np.int64), np.ones(starts[-1])
+        places = np.arange(1, dag.arc_count + 1) + dag.children
+        columns[starts[:-1]] = nodes[:-1]
+        columns[places], values[places] = dag.parents, -model.coefficients
+        return Forms(starts, columns, values)
+
+    return model.derived(equations, build)
+
+
+def ancestral(model: GaussianModel, nodes: Ints) -> tuple[GaussianModel, Ints]:
+    """The network on these nodes and their ancestors, and each of its nodes' old index."""
+
+    def prune() -> tuple[Ints, Dag | None, Ints]:
+        kept = np.flatnonzero(model.dag.ancestors(nodes))
+        return (kept, None, kept) if len(kept) == len(model) else (kept, *graph.renumbered(kept))
+
+    graph = model.dag
+    if len(nodes) >= len(model) and np.bincount(nodes, minlength=len(model)).all():
+        return model, np.arange(len(model))
+    kept, dag, arcs = shared_by_graph(graph, nodes.tobytes(), prune)
+    if dag is None:
+        return model, kept
+    names = [model.names[node] for node in kept.tolist()]
+    columns = model.locations[kept], model.spreads[kept], model.by_mean[kept], model.by_sd[kept]
+    return GaussianModel(names, dag, model.coefficients[arcs], *columns), kept
+
+
+def narrowed(rows: Forms, count: int) -> Forms:
+    """The rows, then one exact row for each new variable, numbered from `count`.
+
+    A row of 10,000 terms would link them all to each other; partial sums link a few at a time.
+    Where many wide rows share their variables the graph is dense anyway, and they are left.
+    """
+    lengths = rows.lengths
+    if lengths.max(initial=0) <= WIDE:
+        return rows
+    owners = rows.owners
+    in_wide = lengths[owners] > WIDE
+    sharing = np.bincount(rows.columns[in_wide], minlength=count)[rows.columns]
+    wide = np.flatnonzero(
+        (lengths > WIDE) & (lengths**2 > 8 * np.bincount(owners, sharing, rows.size))
+    )
+    sums = (lengths[wide] - 1) // _TERMS_PER_SUM
+    first_sum = offsets(sums)
+    entries = runs(rows.starts[wide], lengths[wide])
+    which = np.repeat(np.arange(len(wide)), lengths[wide])
+    entries = entries[np.lexsort((rows.columns[entries], which))]
+    chunk = runs(np.zeros_like(wide), lengths[wide]) // _TERMS_PER_SUM
+    owners[entries] = np.where(
+        chunk < sums[which], rows.size + first_sum[which] + chunk, wide[which]
+    )
+    new = np.arange(first_sum[-1])
+    user = rows.size + new + 1
+    user[first_sum[1:] - 1] = wide
+    return Forms.from_entries(
+        rows.size + len(new),
+        np.concatenate([owners, rows.size + new, user]),
+        np.concatenate([rows.columns, count + new, count + new]),
+        np.concatenate([rows.values, -np.ones(len(new)), np.ones(len(new))]),
+    )

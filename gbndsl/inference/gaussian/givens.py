@@ -1,0 +1,261 @@
+"""Square-root-free Givens rotations on equations with variances, and their replay.
+
+Equations `A x = b + noise` become `U x = y + noise` with U unit triangular, plus leftover
+equations `0 = r + noise`. The noises stay independent, and a variance of 0 stays exactly 0.
+Rows are scaled only by powers of two, to keep their variances near 1.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gbndsl.core import limits
+from gbndsl.core.arrays import Floats, Ints
+from gbndsl.core.kernels import kernel, lean_helper
+from gbndsl.inference.gaussian.forms import CANCELLED, Forms
+from gbndsl.inference.gaussian.minimum_degree import Pattern
+
+_SWAP, _HALVE_PIVOT, _HALVE_ROW, _FLAG_BITS = 1, 2, 4, 3
+_BYTES_PER_ROTATION = 48
+_NO_ROW = -1.0
+
+
+class Factor:
+    """U has `upper` on the pattern; the equation at position k has noise variance `noise[k]`."""
+
+    def __init__(self, rows: Forms, variances: Floats, pattern: Pattern) -> None:
+        self.pattern = pattern
+        self.count = count = len(pattern.position)
+        self._scales: Floats = np.ldexp(1.0, -(np.frexp(variances)[1] // 2))
+        columns, owners = pattern.position[rows.columns], rows.owners
+        leftmost = np.full(rows.size, count)
+        np.minimum.at(leftmost, owners, columns)
+        sequence = np.argsort(leftmost, kind="stable")
+        self.upper, self._pivots, self._held, self._leftover, turns, codes, alphas, betas = (
+            _rotate.sized(5 * pattern.work)(
+                np.array(rows.starts),
+                columns,
+                rows.values * self._scales[owners],
+                variances * self._scales * self._scales,
+                sequence,
+                leftmost,
+                pattern.starts,
+                pattern.columns,
+                limits.memory_budget() // _BYTES_PER_ROTATION,
+            )
+        )
+        limits.require_memory(int(turns[-1]) * _BYTES_PER_ROTATION, "this posterior")
+        self._record = _Record(sequence, turns, codes, alphas, betas)
+        self.noise: Floats = np.where(
+            self._pivots == 0, np.inf, self._held / self._pivots / self._pivots
+        )
+        self.redundant: Ints = np.flatnonzero(self._leftover == 0)
+
+    @property
+    def log_spreads(self) -> Floats:
+        """By variable: the log of its pivot's sd or, for an exact pivot, of its inverse weight."""
+        held = np.where(self._held > 0, self._held, 1.0)
+        logs: Floats = np.log(held) / 2 - np.log(np.abs(self._pivots))
+        return logs[self.pattern.position]
+
+    def solve(
+        self, sides: Floats, forms: Floats | None, adjoint: bool
+    ) -> tuple[Floats, Floats, Floats]:
+        """x, l and the misfit, for `A x - V l = sides` and `A' l = forms`, column by column."""
+        position, starts, columns = self.pattern
+        steps = (self.count + len(columns)) * sides.shape[1] * 2
+        top, rest = self._forward(sides, self._record)
+        weights = np.zeros_like(top)
+        if forms is not None:
+            weights[position] = forms
+            _substitute_transposed.sized(steps)(starts, columns, self.upper, weights)
+            weights /= self._pivots[:, None]
+        values = (top + self._held[:, None] * weights) / self._pivots[:, None]
+        _substitute.sized(steps)(starts, columns, self.upper, values)
+        pulls = rest / np.where(self._leftover > 0, -self._leftover, np.inf)[:, None]
+        misfit = -np.einsum("ij,ij->j", pulls, rest)
+        return values[position], self._backward(weights, pulls) if adjoint else rest[:0], misfit
+
+    def conflicts(self, sides: Floats, sizes: Floats) -> tuple[Floats, Floats]:
+        """What each redundant equation is out by, and the size of the terms in that sum."""
+        record = self._record
+        plain = record._replace(alphas=-np.abs(record.alphas), betas=np.abs(record.betas))
+        gaps, terms = self._forward(sides, record)[1], self._forward(sizes, plain)[1]
+        return gaps[self.redundant], terms[self.redundant]
+
+    def dependence(self, weights: Floats) -> Floats:
+        """The equations that add up to nothing, for weighted sums of the redundant ones."""
+        rest = np.zeros((len(self._leftover), weights.shape[1]))
+        rest[self.redundant] = weights
+        return self._backward(np.zeros((self.count, weights.shape[1])), rest)
+
+    def _forward(self, sides: Floats, record: _Record) -> tuple[Floats, Floats]:
+        top = np.zeros((self.count, sides.shape[1]))
+        rest = np.ascontiguousarray(sides * self._scales[:, None])
+        _replay.sized(5 * len(record.codes) * sides.shape[1])(*record, top, rest, False)
+        return top, rest
+
+    def _backward(self, top: Floats, rest: Floats) -> Floats:
+        _replay.sized(5 * len(self._record.codes) * top.shape[1])(*self._record, top, rest, True)
+        return rest * self._scales[:, None]
+
+
+class _Record(NamedTuple):
+    """Row `sequence[t]` went through the rotations `turns[t]:turns[t + 1]`."""
+
+    sequence: Ints
+    turns: Ints
+    codes: Ints  # the pivot's position, then the flags
+    alphas: Floats
+    betas: Floats
+
+
+@lean_helper(inline=True)
+def _matrix(code: int, alpha: float, beta: float) -> tuple[float, float, float, float]:
+    """The new pivot's weights on the old pivot and the row, then the new row's."""
+    first = 0.5 if code & _HALVE_PIVOT else 1.0
+    second = 0.5 if code & _HALVE_ROW else 1.0
+    if code & _SWAP:
+        return first * beta, first, second, -second * alpha
+    return first, first * beta, -second * alpha, second
+
+
+@lean_helper(inline=True)
+def _add(first: float, second: float) -> float:
+    total = first + second
+    return 0.0 if abs(total) < CANCELLED * abs(first) else total
+
+
+@lean_helper(inline=True)
+def _choose(
+    pivot: float, held: float, lead: float, variance: float
+) -> tuple[int, float, float, float, float]:
+    """Flags, alpha, beta and the two new variances. The better informed row leads."""
+    if pivot == 0:
+        return _SWAP, 0.0, 0.0, variance, _NO_ROW
+    if held == 0 or variance == 0:
+        swap = variance == 0 and (held > 0 or abs(lead) > abs(pivot))
+    else:
+        swap = (lead / pivot) * (lead / pivot) * held > variance
+    flags = 0
+    if swap:
+        flags, pivot, held, lead, variance = _SWAP, lead, variance, pivot, held
+    alpha = lead / pivot
+    beta = alpha * held / variance if held > 0 else 0.0
+    held, variance = held * (1 + alpha * beta), variance * (1 + alpha * beta)
+    if held > 4:
+        flags, held = flags | _HALVE_PIVOT, held / 4
+    if variance > 4:
+        flags, variance = flags | _HALVE_ROW, variance / 4
+    return flags, alpha, beta, held, variance
+
+
+@kernel
+def _rotate(
+    row_starts: Ints,
+    row_columns: Ints,
+    row_values: Floats,
+    row_variances: Floats,
+    sequence: Ints,
+    leftmost: Ints,
+    starts: Ints,
+    columns: Ints,
+    most_rotations: int,
+) -> tuple[Floats, Floats, Floats, Floats, Ints, Ints, Floats, Floats]:
+    """Rotate each row up the elimination tree until it finds an empty pivot or vanishes."""
+    count = len(starts) - 1
+    upper, work = np.zeros(len(columns)), np.zeros(count)
+    pivots, held, leftover = np.zeros(count), np.zeros(count), np.zeros(len(sequence))
+    turns = np.zeros(len(sequence) + 1, dtype=np.int64)
+    codes = np.empty(2 * len(columns) + 4 * count, dtype=np.int64)
+    alphas, betas = np.empty(len(codes)), np.empty(len(codes))
+    used = 0
+    for turn in range(len(sequence)):
+        if used > most_rotations:
+            turns[-1] = used
+            break
+        if used + count > len(codes):
+            codes = np.concatenate((codes, np.empty(used, dtype=np.int64)))
+            alphas = np.concatenate((alphas, np.empty(used)))
+            betas = np.concatenate((betas, np.empty(used)))
+        row = sequence[turn]
+        for entry in range(row_starts[row], row_starts[row + 1]):
+            work[row_columns[entry]] = row_values[entry]
+        place, variance = leftmost[row], row_variances[row]
+        while place < count:
+            low, high = starts[place], starts[place + 1]
+            lead, work[place] = work[place], 0.0
+            if lead != 0:
+                flags, alpha, beta, held[place], variance = _choose(
+                    pivots[place], held[place], lead, variance
+                )
+                codes[used], alphas[used], betas[used] = place << _FLAG_BITS | flags, alpha, beta
+                used += 1
+                keep, take, give, stay = _matrix(flags, alpha, beta)
+                pivots[place] = keep * pivots[place] + take * lead
+                if high - low > 16 and columns[high - 1] - columns[low] == high - low - 1:
+                    mine, yours = upper[low:high], work[columns[low] : columns[high - 1] + 1]
+                    for at in range(len(mine)):  # a dense run: the same, but it vectorises
+                        old, new = mine[at], yours[at]
+                        mine[at] = _add(keep * old, take * new)
+                        yours[at] = _add(give * old, stay * new)
+                else:
+                    for entry in range(low, high):
+                        old, new = upper[entry], work[columns[entry]]
+                        upper[entry] = _add(keep * old, take * new)
+                        work[columns[entry]] = _add(give * old, stay * new)
+            while low < high and work[columns[low]] == 0:
+                low += 1
+            place = columns[low] if low < high else count
+        leftover[row], turns[turn + 1] = variance, used
+    for place in range(count):
+        for entry in range(starts[place], starts[place + 1]):
+            upper[entry] /= pivots[place]
+    return upper, pivots, held, leftover, turns, codes[:used], alphas[:used], betas[:used]
+
+
+@kernel
+def _replay(
+    sequence: Ints,
+    turns: Ints,
+    codes: Ints,
+    alphas: Floats,
+    betas: Floats,
+    top: Floats,
+    rest: Floats,
+    transposed: bool,
+) -> None:
+    """Apply the rotations, or their transpose, to pivots' and rows' sides in place."""
+    for step in range(len(sequence)):
+        turn = len(sequence) - 1 - step if transposed else step
+        row = sequence[turn]
+        for each in range(turns[turn], turns[turn + 1]):
+            at = turns[turn] + turns[turn + 1] - 1 - each if transposed else each
+            keep, take, give, stay = _matrix(codes[at], alphas[at], betas[at])
+            if transposed:
+                take, give = give, take
+            place = codes[at] >> _FLAG_BITS
+            for side in range(top.shape[1]):
+                old, new = top[place, side], rest[row, side]
+                top[place, side] = keep * old + take * new
+                rest[row, side] = give * old + stay * new
+
+
+@kernel
+def _substitute(starts: Ints, columns: Ints, upper: Floats, values: Floats) -> None:
+    for place in range(len(starts) - 2, -1, -1):
+        for entry in range(starts[place], starts[place + 1]):
+            weight, later = upper[entry], columns[entry]
+            for side in range(values.shape[1]):
+                values[place, side] -= weight * values[later, side]
+
+
+@kernel
+def _substitute_transposed(starts: Ints, columns: Ints, upper: Floats, values: Floats) -> None:
+    for place in range(len(starts) - 1):
+        for entry in range(starts[place], starts[place + 1]):
+            weight, later = upper[entry], columns[entry]
+            for side in range(values.shape[1]):
+                values[later, side] -= weight * values[place, side]

@@ -1,0 +1,303 @@
+"""How two networks' equations differ, and their KL as a share for each node that differs.
+
+share = [ln(w / v) + E(r^2) / w - 1] / 2, where r is the residual of the second network's
+equation under the first, and v and w are the two variances.
+"""
+
+from __future__ import annotations
+
+import math
+from contextlib import suppress
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from gbndsl.core.arrays import ROUNDING, Bools, Floats, Ints, equal_within_rounding, runs
+from gbndsl.core.diagnostics import GbnError
+from gbndsl.core.kernels import kernel, kernel_helper
+from gbndsl.core.limits import overflow
+from gbndsl.core.names import spell, spell_list
+from gbndsl.inference.gaussian.conditioning import CovarianceSolver, prior_over
+from gbndsl.inference.gaussian.equations import equations, parent_terms
+from gbndsl.inference.gaussian.forms import CANCELLED, Forms, unless_cancelled
+from gbndsl.inference.gaussian.posterior import require_finite
+from gbndsl.inference.gaussian.rounding import LAST_BITS, intercept_terms, mean_terms
+from gbndsl.inference.gaussian.solver import TRUSTED
+from gbndsl.inference.gaussian.total_effects import sweep
+from gbndsl.model import GaussianModel
+
+Number = TypeVar("Number", float, Floats)
+_FEW = 8
+_SERIES_BELOW = 0.1
+_SWEEPS_PER_FACTOR = 30
+
+
+class EquationChanges(NamedTuple):
+    """For each of `nodes`, the residual of the second network's equation is
+
+    the first's noise + `forms` . (x - the first's means) + `offsets`,
+
+    and its variance is the first's plus `widenings`. Other nodes' equations are the same.
+    """
+
+    nodes: Ints
+    forms: Forms
+    offsets: Floats
+    widenings: Floats
+
+    def take(self, chosen: Ints) -> EquationChanges:
+        nodes, forms, offsets, widenings = self
+        return EquationChanges(
+            nodes[chosen], forms.take(chosen), offsets[chosen], widenings[chosen]
+        )
+
+
+def compare(
+    first: GaussianModel, second: GaussianModel, sizes: Floats | None = None
+) -> EquationChanges:
+    """`sizes` are those of the numbers that the means came from, if not the means themselves.
+
+    Offsets that are only rounding are 0: an exact node would else be another function.
+    """
+    means = require_finite(first, first.means, "mean")
+    old, new = parent_terms(first), parent_terms(second)
+    rewired = _differing(old, new)
+    steps = 10 * len(rewired) * (1 + second.dag.arc_count // max(len(second), 1))
+    firsts, columns, values, lifts = _subtract.sized(steps)(
+        rewired, *old, *new, second.variances, second.by_mean, means
+    )
+    gaps = first.locations - second.locations
+    if first.by_mean is not second.by_mean:
+        gaps = np.where(second.by_mean, means, first.intercepts) - second.locations
+    terms = _refitted_terms(first, second, rewired[gaps[rewired] != 0])
+    gaps[rewired] += lifts
+    gaps = unless_cancelled(gaps, terms, LAST_BITS)
+    if np.count_nonzero(second.by_mean) and np.count_nonzero(gaps):
+        gaps = second.replace(locations=gaps).intercepts
+    widenings = second.variances - first.variances
+    if np.count_nonzero(first.by_sd):
+        by_sd = (second.spreads - first.spreads) * (second.spreads + first.spreads)
+        widenings = np.where(first.by_sd & second.by_sd, by_sd, widenings)
+    if np.count_nonzero(second.spreads) < len(second):
+        terms = (
+            _exact_terms(first, second, rewired)
+            if sizes is None
+            else new.absolute().at(sizes) + sizes
+        )
+        gaps = np.where(equal_within_rounding(gaps, 0.0, terms) & (second.variances == 0), 0, gaps)
+    changed = np.logical_or(gaps, widenings)
+    changed[rewired] |= firsts[1:] > firsts[:-1]
+    nodes = changed.nonzero()[0]
+    starts = np.zeros(len(nodes) + 1, dtype=np.int64)
+    starts[:-1], starts[-1] = firsts[rewired.searchsorted(nodes)], len(columns)
+    return EquationChanges(nodes, Forms(starts, columns, values), gaps[nodes], widenings[nodes])
+
+
+def _refitted_terms(first: GaussianModel, second: GaussianModel, nodes: Ints) -> Floats:
+    """For nodes whose intercept changed along with their arcs, as it does to hold the mean."""
+    terms, nodes = np.zeros(len(first)), nodes[~second.by_mean[nodes]]
+    if len(nodes):
+        for model in (first, second):
+            inherited = parent_terms(model).take(nodes).absolute().at(np.abs(first.means))
+            terms[nodes] += np.abs(model.intercepts[nodes]) + inherited
+    return terms
+
+
+def _exact_terms(first: GaussianModel, second: GaussianModel, rewired: Ints) -> Floats:
+    """Two intercepts on the same arcs are compared directly, so the means count for less.
+
+    They still count a little, since either intercept may have been worked out from them.
+    """
+    terms = np.maximum(intercept_terms(first), intercept_terms(second))
+    if second.by_mean.any():
+        terms = np.maximum(terms, mean_terms(first) * second.by_mean)
+    direct = ~(first.by_mean | second.by_mean)
+    direct[rewired] = False
+    own = np.abs(first.locations) + np.abs(second.locations)
+    return np.where(direct, np.maximum(own, terms * (LAST_BITS / ROUNDING)), terms)
+
+
+@kernel
+def _subtract(
+    nodes: Ints,
+    old_starts: Ints,
+    old_parents: Ints,
+    old_weights: Floats,
+    new_starts: Ints,
+    new_parents: Ints,
+    new_weights: Floats,
+    new_variances: Floats,
+    by_mean: Bools,
+    means: Floats,
+) -> tuple[Ints, Ints, Floats, Floats]:
+    """Each node's old terms less its new ones, and how far they lift its mean."""
+    firsts, lifts = np.zeros(len(nodes) + 1, dtype=np.int64), np.zeros(len(nodes))
+    columns = np.empty(len(old_parents) + len(new_parents), dtype=np.int64)
+    values, work, top = np.empty(len(columns)), np.zeros(len(means)), 0
+    for at in range(len(nodes)):
+        node, bottom = nodes[at], top
+        for arc in range(old_starts[node], old_starts[node + 1]):
+            work[old_parents[arc]], columns[top] = old_weights[arc], old_parents[arc]
+            top += 1
+        level = CANCELLED if new_variances[node] == 0 else 0.0
+        for arc in range(new_starts[node], new_starts[node + 1]):
+            gap = work[new_parents[arc]] - new_weights[arc]
+            if abs(gap) <= level * abs(new_weights[arc]) and not by_mean[node]:
+                lifts[at] += gap * means[new_parents[arc]]  # slight as a slope, yet maybe not here
+            work[new_parents[arc]] = gap if abs(gap) > level * abs(new_weights[arc]) else 0.0
+            columns[top] = new_parents[arc]
+            top += 1
+        candidates, top = top, bottom
+        for entry in range(bottom, candidates):
+            parent = columns[entry]
+            if work[parent] != 0:
+                lifts[at] += 0.0 if by_mean[node] else work[parent] * means[parent]
+                columns[top], values[top], work[parent] = parent, work[parent], 0.0
+                top += 1
+        firsts[at + 1] = top
+    return firsts, columns[:top], values[:top], lifts
+
+
+def _differing(old: Forms, new: Forms) -> Ints:
+    """The nodes whose arcs are not the same, in the same order."""
+    lengths = old.lengths
+    differs: Bools = lengths != new.lengths
+    resized = differs.nonzero()[0].tolist()
+    if len(resized) <= 8:  # the runs between them line up, and compare without gathering
+        for low, high in zip([-1, *resized], [*resized, old.size], strict=True):
+            these = slice(old.starts[low + 1], old.starts[high])
+            those = slice(new.starts[low + 1], new.starts[high])
+            unequal = old.values[these] != new.values[those]
+            if old.columns is not new.columns:
+                unequal |= old.columns[these] != new.columns[those]
+            if np.count_nonzero(unequal):
+                entries = unequal.nonzero()[0] + these.start
+                differs[old.starts.searchsorted(entries, side="right") - 1] = True
+    else:
+        alike = np.flatnonzero(~differs)
+        left, right = (runs(each.starts[alike], lengths[alike]) for each in (old, new))
+        unequal = old.values[left] != new.values[right]
+        unequal |= old.columns[left] != new.columns[right]
+        differs[np.repeat(alike, lengths[alike])[unequal]] = True
+    return differs.nonzero()[0]
+
+
+class Shares(NamedTuple):
+    """For the change's nodes. Unless `complete`, their sum is not an accurate total."""
+
+    values: Floats
+    total: float
+    complete: bool = True
+    notes: tuple[str, ...] = ()
+
+
+@kernel_helper
+def _series(change: Number) -> Number:
+    """`x - ln(1 + x)` for a small x."""
+    half = change / (2 + change)  # ln(1 + x) = 2 artanh(half)
+    square = half * half
+    tail = 1 / 3 + square * (1 / 5 + square * (1 / 7 + square * (1 / 9 + square / 11)))
+    return half * (change - 2 * square * tail)
+
+
+def excess_over_log(change: Floats, ratio: Floats) -> Floats:
+    """`x - ln(1 + x)`, given x and `1 + x` each to full relative accuracy."""
+    return np.where(np.abs(change) < _SERIES_BELOW, _series(change), change - np.log(ratio))
+
+
+@kernel
+def _shares(
+    old: Floats, new: Floats, widenings: Floats, offsets: Floats, own: Floats, rest: Floats
+) -> tuple[Floats, float, float]:
+    """Each share, or 0 for an exact node; their sum, and the sum of their sizes."""
+    shares, total, size = np.zeros(len(old)), 0.0, 0.0
+    for at in range(len(old)):
+        if old[at] == 0 or new[at] == 0:
+            continue
+        change, weight = -widenings[at] / new[at], 1 + own[at]
+        if abs(change) < _SERIES_BELOW:
+            share = _series(change) + own[at] * (2 + own[at]) * (1 + change)
+        else:
+            share = weight * old[at] * weight / new[at] - 1 + math.log(new[at]) - math.log(old[at])
+        shares[at] = (share + rest[at] / new[at] + offsets[at] / new[at] * offsets[at]) / 2
+        total, size = total + shares[at], size + abs(shares[at])
+    return shares, total, size
+
+
+def kl_shares(first: GaussianModel, second: GaussianModel, change: EquationChanges) -> Shares:
+    nodes = change.nodes
+    old, new = first.variances[nodes], second.variances[nodes]
+    own, rest = _residual_parts(first, change, new == 0)
+    shares, total, size = _shares.sized(20 * len(nodes))(
+        old, new, change.widenings, change.offsets, own, rest
+    )
+    if not math.isfinite(size):
+        name = spell(first.names[nodes[np.argmax(np.abs(shares))]])
+        raise overflow(f"the KL at {name}")
+    if np.count_nonzero(old) == np.count_nonzero(new) == len(nodes):
+        return Shares(shares, float(total), bool(total >= TRUSTED * size))
+    unsure = np.flatnonzero((new == 0) & (rest > 0))
+    if len(unsure):  # a difference of slopes holds their rounding, which only whole equations show
+        whole = sweep(first, equations(second).take(nodes[unsure]), nodes[unsure])[1]
+        rest[unsure[whole == 0]] = 0.0
+    moves = (old > 0) & (np.abs(1 + own) > 1e-12)
+    broken = (new == 0) & (moves | (rest > 0) | (change.offsets != 0))
+    loosened = (old == 0) & (new > 0)
+    if broken.any() or loosened.sum() != np.count_nonzero((new == 0) & (old > 0)):
+        shares[broken if broken.any() else loosened] = math.inf
+        return Shares(shares, math.inf, True, _why_infinite(first, nodes[broken], nodes[loosened]))
+    return Shares(shares, float(total), not _against_order(first, change).any())
+
+
+def _why_infinite(model: GaussianModel, broken: Ints, loosened: Ints) -> tuple[str, ...]:
+    names = spell_list(model.names[node] for node in (broken if len(broken) else loosened))
+    if len(broken):
+        reason = f"the second network fixes {names} exactly, in a way that the first does not"
+    else:
+        reason = f"the first network fixes {names} exactly, and the second does not"
+    return (f"The divergence is infinite: {reason}.",)
+
+
+def _against_order(model: GaussianModel, change: EquationChanges) -> Ints:
+    """For each changed node, how many of its changed arcs come from later in the order."""
+    place, owners = np.argsort(model.dag.order), change.forms.owners
+    later = place[change.forms.columns] > place[change.nodes[owners]]
+    return np.bincount(owners[later], minlength=len(change.nodes))
+
+
+def _residual_parts(
+    model: GaussianModel, change: EquationChanges, exact: Bools
+) -> tuple[Floats, Floats]:
+    """Each form's weight on its node's own noise, and its variance from the other noises."""
+    nodes, forms = change.nodes, change.forms
+    if not len(forms.columns):
+        return np.zeros(len(nodes)), np.zeros(len(nodes))
+    if len(nodes) <= _FEW:
+        return sweep(model, forms, nodes)
+    own, rest = sweep(model, forms, nodes, _SWEEPS_PER_FACTOR * model.dag.size)
+    left = np.flatnonzero(np.isnan(rest) & ~exact)
+    if len(left) > _FEW:
+        with suppress(GbnError):  # too much fill; sweeps need no memory
+            own[left], rest[left] = _parts_from_covariances(model, change.take(left))
+    left = np.flatnonzero(np.isnan(rest))
+    own[left], rest[left] = sweep(model, forms.take(left), nodes[left])
+    return own, rest
+
+
+def _parts_from_covariances(whole: GaussianModel, change: EquationChanges) -> tuple[Floats, Floats]:
+    """As a sweep gives, from one factorisation; NaN where that would lose accuracy."""
+    forms, rows = change.forms, equations(whole).take(change.nodes)
+    owners, columns = np.append(forms.owners, rows.owners), np.append(forms.columns, rows.columns)
+    cliques = Forms.from_entries(forms.size, owners, columns, np.ones(len(owners)))
+    solver, kept = prior_over(whole, change.nodes, cliques)
+    forms, rows = (each._replace(columns=kept.searchsorted(each.columns)) for each in (forms, rows))
+    rest, terms = solver.pair_sums(forms, forms)
+    own, noise = np.zeros(forms.size), whole.variances[change.nodes]
+    turned = np.flatnonzero(_against_order(whole, change))
+    shared, sizes = solver.pair_sums(forms.take(turned), rows.take(turned))
+    own[turned] = np.where(TRUSTED * sizes < noise[turned], shared / noise[turned], np.nan)
+    rest -= own * own * noise
+    wide = np.flatnonzero(np.isnan(rest) & (own == 0))
+    if isinstance(solver, CovarianceSolver):
+        rest[wide] = solver.form_variances(forms.take(wide))
+    return own, np.where(rest >= TRUSTED * terms, rest, np.nan)

@@ -1,0 +1,223 @@
+"""The posterior given evidence, by whichever solver suits the network."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from gbndsl.core import limits
+from gbndsl.core.arrays import Floats, Ints
+from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
+from gbndsl.core.limits import overflow
+from gbndsl.core.names import spell, spell_list
+from gbndsl.inference.gaussian.conditioning import condition
+from gbndsl.inference.gaussian.equations import equations
+from gbndsl.inference.gaussian.forms import CANCELLED, Forms, unless_cancelled
+from gbndsl.inference.gaussian.means import conflicts, find_means
+from gbndsl.inference.gaussian.rounding import UNIT, equation_terms, mean_remainders
+from gbndsl.inference.gaussian.solver import Measured
+from gbndsl.inference.gaussian.total_effects import sweep
+from gbndsl.model import Evidence, GaussianModel
+
+_DOUBT_IN_NATS = 0.05
+_DOUBT = 1e-5
+
+
+def require_finite(model: GaussianModel, values: Floats, what: str) -> Floats:
+    """The values, one for each node, unless one has overflowed."""
+    if np.count_nonzero(np.isfinite(values)) == len(values):
+        return values
+    order = model.dag.order
+    name = spell(model.names[order[np.argmin(np.isfinite(values)[order])]])
+    raise overflow(f"the {what} of {name}")
+
+
+def unresolved(subject: str, name: str) -> GbnError:
+    return GbnError(
+        f"double precision cannot give {subject}: the noise at {spell(name)} is lost in the "
+        "rounding of much larger terms",
+        hint="write sd = 0 for an exact node, measure large values from a nearer origin, "
+        "or narrow the widest sds",
+    )
+
+
+def _first_overflow(model: GaussianModel, variances: Floats) -> Floats:
+    """The same, marking an earlier node where the prior overflows, if bisection finds one."""
+    order, marked = model.dag.order, variances.copy()
+    low, high = -1, int(np.argmin(np.isfinite(variances)[order]))
+    while high - low > 1:
+        middle = (low + high) // 2
+        form = Forms.units(order[middle : middle + 1])
+        fits = math.isfinite(sweep(model, form, np.array([-1]))[1][0])
+        low, high = (middle, high) if fits else (low, middle)
+    marked[order[high]] = math.inf
+    return marked
+
+
+class Findings(NamedTuple):
+    """Observations and readings as arrays."""
+
+    nodes: Ints
+    noise: Floats
+    values: Floats
+
+    @staticmethod
+    def of(evidence: Evidence) -> Findings:
+        observed, readings = evidence.observed, evidence.readings
+        nodes = np.fromiter(observed, np.int64, len(observed))
+        values = np.fromiter(observed.values(), np.float64, len(observed))
+        if not readings:
+            return Findings(nodes, np.zeros(len(nodes)), values)
+        read, seen, noise = zip(*readings, strict=True)
+        noises = np.append(np.zeros(len(nodes)), noise)
+        return Findings(np.append(nodes, read), noises, np.append(values, seen))
+
+    @property
+    def measured(self) -> Measured:
+        return Measured(self.nodes, self.noise)
+
+    @property
+    def observed(self) -> Ints:
+        return self.nodes.compress(self.noise == 0)
+
+    def within(self, kept: Ints) -> Findings:
+        """Renumbered for a network pruned to these nodes."""
+        return self._replace(nodes=np.searchsorted(kept, self.nodes))
+
+
+class GaussianPosterior:
+    """Every node's moments. Any `do` has been applied to the model already.
+
+    `sizes` are those of the terms that each intercept came from, where the model hides them.
+    """
+
+    def __init__(
+        self, model: GaussianModel, findings: Findings, sizes: Floats | float = 0.0
+    ) -> None:
+        self.model, self.findings, self.sizes = model, findings, sizes
+        require_finite(model, model.means, "mean")
+        self.solver = condition(model, findings.measured)
+        self.variances = self.solver.variances
+        if not np.isfinite(self.variances).all():
+            require_finite(model, _first_overflow(model, self.variances), "variance")
+        with np.errstate(all="ignore"):
+            self._found = find_means(self.solver, findings.values[:, None])
+            self.means = require_finite(model, self._found.values[:, 0], "posterior mean")
+            self.remainders = self._found.remainders[:, 0]
+            if self.solver.redundancies:
+                self._require_possible()
+
+    def _require_possible(self) -> None:
+        model, nodes = self.model, self.findings.nodes
+        failing = conflicts(self.solver, self._found, self.sizes)
+        if failing.any():
+            first = np.arange(len(failing)) == np.argmax(failing)
+            involved = np.sort(nodes[self.solver.dependence(first[:, None] * 1.0)[1][:, 0] != 0])
+            names = spell_list(model.names[node] for node in involved)
+            raise ImpossibleEvidence(
+                f"the evidence is impossible: the network fixes {names} at "
+                f"{model.means[involved[0]]:.15g}"
+                if len(involved) == 1
+                else f"the evidence is impossible: the values of {names} contradict the exact "
+                "relation between them",
+                hint="leave one value out, or give it as a noisy reading, such as X = 4 sd 0.5",
+            )
+
+    @property
+    def is_refined(self) -> bool:
+        """Whether some value is so large beside an sd that its rounding could show."""
+        return self._found.shifts is not None
+
+    def moves_from(self, prior: GaussianModel, nodes: Ints | slice = slice(None)) -> Floats:
+        """The means less those of these nodes in a network, such as this one before `do`."""
+        moves: Floats = self.means - prior.means[nodes]
+        if self.is_refined:
+            moves += self.remainders - mean_remainders(prior)[nodes]
+        return moves
+
+    @cached_property
+    def equation_terms(self) -> Floats:
+        """The size of each equation's terms at the posterior means."""
+        terms = equation_terms(self.model, self._found.values, self.variances)[:, 0]
+        return np.maximum(terms, self.sizes)
+
+    def terms(self, forms: Floats) -> Floats:
+        """By equation: its part in the terms behind the posterior mean of each column's form.
+
+        That is the size of its own terms, times the mean's derivative by its intercept.
+        """
+        slopes = self.solver.solve(forms=forms, adjoint=True).multipliers
+        return np.abs(slopes) * self.equation_terms[:, None]
+
+    @cached_property
+    def multipliers(self) -> Floats:
+        """The derivative of the log evidence by each intercept."""
+        if not len(self.findings.nodes):
+            return np.zeros(len(self.model))
+        found = self._found
+        return self.solver.solve(found.offsets, found.shifts, adjoint=True).multipliers[:, 0]
+
+    @cached_property
+    def log_scale(self) -> float:
+        """An observation that earlier ones determine is certain, and adds nothing."""
+        if not self.solver.redundancies:
+            return self.solver.log_scale
+        kept = np.ones(len(self.findings.nodes), dtype=np.bool_)
+        kept[self._determined()] = False
+        rest = Findings._make(column[kept] for column in self.findings)
+        return GaussianPosterior(self.model, rest, self.sizes).log_scale
+
+    @cached_property
+    def log_evidence(self) -> float:
+        value = self.log_scale - float(self._found.misfit[0]) / 2
+        if not math.isfinite(value):
+            raise overflow("the log density of the evidence")
+        return value + 0.0
+
+    def require_resolved(self) -> None:
+        """Refuse a log density that hangs on how the values were rounded to doubles.
+
+        That rounding moves it by up to `UNIT sum |multiplier| terms`, over the equations.
+        """
+        if self.is_refined:
+            model = self.model
+            terms = equations(model).absolute().at(np.abs(self.means))
+            terms = np.where(model.by_mean, self.equation_terms, terms)
+            doubts = UNIT * np.abs(self.multipliers) * terms
+            if math.hypot(*doubts) > _DOUBT_IN_NATS + _DOUBT * self._found.misfit[0]:
+                raise unresolved("the log density", model.names[int(np.argmax(doubts))])
+
+    def _determined(self) -> list[int] | Ints:
+        """Findings to drop: the last one, in counting order, of each relation among them."""
+        nodes, count = self.findings.nodes, self.solver.redundancies
+        free = np.ones(len(self.model))
+        free[self.findings.observed] = 0
+        dag = self.model.dag
+        unknown = np.bincount(dag.children, free[dag.parents], len(free)) + self.model.variances
+        plain = np.flatnonzero((unknown[nodes] == 0) & (self.findings.noise == 0))
+        if len(plain):
+            return plain
+        limits.require_memory(48 * count * len(free), "the density of this redundant evidence")
+        order = counting_order(self.model, nodes)
+        relations = self.solver.dependence(np.eye(count))[1][order].T
+        dropped = []
+        for at, relation in enumerate(relations):
+            last = np.flatnonzero(relation)[-1]
+            dropped.append(int(order[last]))
+            terms = np.outer(relations[at + 1 :, last] / relation[last], relation)
+            rest = relations[at + 1 :] - terms
+            relations[at + 1 :] = unless_cancelled(rest, np.abs(terms), 100 * CANCELLED)
+        return dropped
+
+
+def counting_order(model: GaussianModel, nodes: Ints) -> Ints:
+    """Sorts these nodes by depth, then by name, so that the order of lines decides nothing."""
+    dag = model.dag
+    depths, starts, parents = [0] * dag.node_count, dag.starts.tolist(), dag.parents.tolist()
+    for node in dag.order.tolist():
+        above = parents[starts[node] : starts[node + 1]]
+        depths[node] = max((depths[parent] + 1 for parent in above), default=0)
+    return np.lexsort(([model.names[node] for node in nodes.tolist()], np.take(depths, nodes)))

@@ -1,0 +1,169 @@
+"""Regressions under a network's own distribution: of nodes on new parents, and among parents."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from gbndsl.core.arrays import Bools, Floats, Ints, offsets, runs
+from gbndsl.core.dag import Dag
+from gbndsl.inference.gaussian.conditioning import condition, prior_over
+from gbndsl.inference.gaussian.equations import WIDE, ancestral, equations
+from gbndsl.inference.gaussian.forms import Forms, batches, unless_cancelled
+from gbndsl.inference.gaussian.posterior import require_finite
+from gbndsl.inference.gaussian.solver import NOTHING_MEASURED, TRUSTED, Measured, Solver
+from gbndsl.model import GaussianModel
+
+_FEW = 4
+
+
+def refit(model: GaussianModel, families: Mapping[int, Sequence[int]]) -> GaussianModel:
+    """Each node becomes its regression on these parents, and keeps its declared forms."""
+    families = {
+        node: parents
+        for node, parents in families.items()
+        if list(parents) != model.dag.parents_of(node).tolist()
+    }
+    if not families:
+        return model
+    nodes = np.fromiter(families, np.int64)
+    parents = np.fromiter(chain.from_iterable(families.values()), np.int64)
+    starts = offsets([len(family) for family in families.values()])
+    terms = Forms(starts, parents, np.zeros(len(parents)))
+    variances = np.full(len(nodes), np.nan)
+    if len(nodes) > _FEW:
+        _regress_together(model, nodes, terms, variances)
+    for at in np.flatnonzero(np.isnan(variances)).tolist():
+        family = slice(starts[at], starts[at + 1])
+        terms.values[family], variances[at] = regress(model, nodes[at], parents[family])
+    means = require_finite(model, model.means, "mean")
+    sizes = terms.absolute().at(np.abs(means))
+    intercepts = unless_cancelled(means[nodes] - terms.at(means), sizes, 1e-15)
+    locations, spreads = model.locations.copy(), model.spreads.copy()
+    locations[nodes] = np.where(model.by_mean[nodes], means[nodes], intercepts)
+    spreads[nodes] = np.where(model.by_sd[nodes], np.sqrt(variances), variances)
+    dag, origin = model.dag.with_parents(families)
+    coefficients = np.append(model.coefficients, 0.0)[origin]
+    coefficients[runs(dag.starts[nodes], terms.lengths)] = terms.values
+    return model.replace(dag=dag, coefficients=coefficients, locations=locations, spreads=spreads)
+
+
+def regress(whole: GaussianModel, node: int, parents: Ints) -> tuple[Floats, float]:
+    """Coefficients and residual variance, by observing the parents. Collinear ones share."""
+    model, kept = ancestral(whole, np.append(parents, node))
+    solver = condition(model, Measured.exactly(np.searchsorted(kept, parents)))
+    form = (kept == node)[:, None] * 1.0
+    variance = require_finite(model, solver.variances, "variance")[np.searchsorted(kept, node)]
+    return solver.solve(forms=form, adjoint=True).gains[:, 0] + 0.0, float(variance)
+
+
+def _regress_together(whole: GaussianModel, nodes: Ints, terms: Forms, variances: Floats) -> None:
+    """Fill in the well-conditioned regressions, from one factorisation."""
+    members = np.insert(terms.columns, terms.starts[1:], nodes)
+    families = Forms(terms.starts + np.arange(len(terms.starts)), members, np.ones(len(members)))
+    prior, kept = prior_over(whole, nodes, families)
+    for chosen, _, precision in _precisions(
+        prior, families._replace(columns=kept.searchsorted(members))
+    ):
+        variances[chosen] = 1 / precision[:, -1, -1]
+        slopes = -precision[:, -1, :-1] * variances[chosen, None]
+        terms.values[runs(terms.starts[chosen], terms.lengths[chosen])] = slopes.ravel() + 0.0
+
+
+def _precisions(solver: Solver, groups: Forms) -> Iterator[tuple[Ints, Ints, Floats]]:
+    """Groups of one size, their nodes and their inverse covariances, where well conditioned."""
+    lengths = groups.lengths
+    for size in (np.flatnonzero(np.bincount(lengths)[1 : WIDE + 1]) + 1).tolist():
+        alike = np.flatnonzero(lengths == size)
+        for batch in batches(len(alike), size * size):
+            chosen = alike[batch]
+            members = groups.columns[groups.starts[chosen, None] + np.arange(size)]
+            pairs = np.repeat(members, size, axis=1).ravel(), np.tile(members, size).ravel()
+            blocks = solver.covariances(*pairs).reshape(-1, size, size)
+            precision, trusted = _inverses(blocks)
+            yield chosen[trusted], members[trusted], precision[trusted]
+
+
+def _inverses(blocks: Floats) -> tuple[Floats, Bools]:
+    """Gauss-Jordan on many small covariances at once; a singular one spoils only itself."""
+    matrix = np.ascontiguousarray(blocks.transpose(1, 2, 0))
+    diagonal = np.arange(len(matrix))
+    variances = matrix[diagonal, diagonal]
+    for at in range(len(matrix)):
+        pivot, column = matrix[at, at].copy(), matrix[:, at].copy()
+        matrix[:, at], matrix[at, at], column[at] = 0.0, 1.0, 0.0
+        matrix[at] /= pivot
+        matrix -= column[:, None] * matrix[at]
+    inflation = matrix[diagonal, diagonal] * variances
+    trusted = np.logical_and.reduce((inflation > 0.5) & (inflation < 1 / TRUSTED))
+    return matrix.transpose(2, 0, 1), trusted
+
+
+class Residuals(NamedTuple):
+    """For some arcs, the parent less its regression on the child's other parents."""
+
+    arcs: Ints
+    variances: Floats
+    forms: Forms | None
+
+
+def parent_residuals(model: GaussianModel, prior: Solver, with_forms: bool) -> Iterator[Residuals]:
+    """Every arc once, in batches. A parent that the others determine has the residual 0."""
+    dag = model.dag
+    families = Forms(dag.starts, dag.parents, model.coefficients)
+    waiting = families.lengths > 0
+    for chosen, members, precision in _precisions(prior, families):
+        waiting[chosen], size = False, members.shape[1]
+        variances = 1 / precision.diagonal(axis1=1, axis2=2)
+        forms = None
+        if with_forms:
+            values = (precision * variances[:, :, None]).ravel()
+            starts = np.arange(0, len(values) + 1, size)
+            forms = Forms(starts, np.tile(members, size).ravel(), values)
+        yield Residuals(
+            runs(dag.starts[chosen], families.lengths[chosen]), variances.ravel(), forms
+        )
+    for child in np.flatnonzero(waiting).tolist():
+        arcs = np.arange(dag.starts[child], dag.starts[child + 1])
+        yield Residuals(arcs, *_residuals_among(model, dag.parents[arcs], with_forms))
+
+
+def _residuals_among(
+    whole: GaussianModel, parents: Ints, with_forms: bool
+) -> tuple[Floats, Forms | None]:
+    """From the parents' marginal as a network: its precision is `A' V^-1 A`."""
+    inside = np.zeros(len(whole), dtype=np.bool_)
+    inside[parents] = True
+    if _is_ancestral(whole.dag, inside):
+        rows, noise = equations(whole).take(parents), whole.variances[parents]
+    else:
+        from gbndsl.inference.gaussian.triangles import Triangles
+
+        model, kept = ancestral(whole, parents)
+        triangles = Triangles(model, NOTHING_MEASURED, np.searchsorted(kept, parents))
+        rows, noise = equations(triangles.networks[0]), triangles.networks[0].variances
+        rows = rows._replace(columns=kept[triangles.nodes][rows.columns])
+    weighted = np.where(rows.values == 0, 0.0, rows.values / np.repeat(noise, rows.lengths))
+    variances = 1 / np.bincount(rows.columns, weighted * rows.values, len(whole))[parents]
+    if not with_forms:
+        return variances, None
+    from scipy.sparse import csr_array
+
+    shape = rows.size, len(whole)
+    finite = np.where(np.isfinite(weighted), weighted, 0.0)
+    left, right = (csr_array((each, *rows[1::-1]), shape) for each in (finite, rows.values))
+    precision = csr_array(left[:, parents].T @ right)
+    forms = Forms(
+        precision.indptr.astype(np.int64),
+        precision.indices.astype(np.int64),
+        np.asarray(precision.data, dtype=np.float64),
+    )
+    return variances, forms._replace(values=forms.values * variances[forms.owners])
+
+
+def _is_ancestral(dag: Dag, inside: Bools) -> bool:
+    nodes = np.flatnonzero(inside)
+    return bool(inside[dag.parents[dag.arcs_into_each(nodes)]].all())

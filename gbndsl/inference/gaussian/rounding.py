@@ -1,0 +1,147 @@
+"""How much rounding a number can hold, and sums in twice the precision that add none."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import numpy as np
+
+from gbndsl.core.arrays import ROUNDING, Floats
+from gbndsl.inference.gaussian.equations import equations, parent_terms
+from gbndsl.inference.gaussian.forms import Forms
+from gbndsl.inference.gaussian.total_effects import propagate
+from gbndsl.model import GaussianModel
+
+UNIT = 2.0**-53
+"""One operation, or the reading of a decimal, is wrong by at most this much of its result."""
+
+LAST_BITS = 4 * UNIT
+"""What a few operations on the same terms can leave."""
+
+_FREQUENCIES = np.sqrt([0.0, 2.0, 3.0, 5.0, 7.0, 11.0])
+_PRIOR_REACH = 1e6
+_UNSEEN_REACH = 1e3
+_HIGH_BITS = np.int64(-(2**27))
+
+
+def sign_patterns(count: int) -> Floats:
+    """A few fixed columns of 1 and -1, so that errors which cancel in one add up in another."""
+    return np.copysign(1.0, np.cos(np.outer(np.arange(count), _FREQUENCIES)))
+
+
+def mean_terms(model: GaussianModel) -> Floats:
+    """For each prior mean: `|c| + sum |b mean(parent)|`, or what it inherits if that is more.
+
+    Ancestors' terms are passed down with signs. Passing down absolute values would grow without
+    bound along a stable series such as `x = 1.5 x' - 0.7 x''`.
+    """
+
+    def build() -> Floats:
+        part = _summed_part(model)
+        own = np.abs(model.locations) + parent_terms(part).absolute().at(np.abs(model.means))
+        inherited = propagate(part, own[:, None] * sign_patterns(len(model)), transposed=False)
+        terms: Floats = np.maximum(own, np.abs(inherited).max(axis=1))
+        return terms
+
+    return model.derived(mean_terms, build)
+
+
+def intercept_terms(model: GaussianModel) -> Floats:
+    """For each intercept that was, or may have been, found as `mean - sum b mean(parent)`."""
+    terms = equations(model).absolute().at(np.abs(model.means))
+    if model.by_mean.any():
+        inherited = equations(model).absolute().at(mean_terms(model)) * model.by_mean
+        terms = np.maximum(terms, inherited * (2 * LAST_BITS / ROUNDING))  # arithmetic alone
+    return terms
+
+
+def _hidden_terms(model: GaussianModel) -> Floats:
+    """A declared intercept may have come from the means too, but only so far as it is like them."""
+    terms = intercept_terms(model)
+    likely = np.minimum(terms, _PRIOR_REACH * np.abs(model.locations))
+    return np.where(model.by_mean, terms, likely)
+
+
+def terms_before_do(model: GaussianModel, forced: Collection[int]) -> Floats:
+    """The terms of each intercept that the network no longer shows once these nodes are forced."""
+    if not forced:
+        return np.zeros(len(model))
+    terms = _hidden_terms(model)
+    terms[list(forced)] = 0.0
+    return terms
+
+
+def equation_terms(model: GaussianModel, points: Floats, variances: Floats) -> Floats:
+    """For each equation, at each column of node values: `|x| + sum |b x(parent)|`.
+
+    A value may have been drawn as a step from its prior mean, and an unseen one may really have
+    been as large as its sd. Both count, up to a limit, since a vague prior says nothing of that.
+    """
+    sizes = np.abs(points)
+    drawn = np.minimum(np.abs(model.means)[:, None], _PRIOR_REACH * sizes)
+    unseen = np.minimum(np.sqrt(variances)[:, None], _UNSEEN_REACH * sizes)
+    sizes = np.maximum(sizes, np.maximum(drawn, unseen))
+    return np.maximum(equations(model).absolute().at(sizes), _hidden_terms(model)[:, None])
+
+
+def two_sum(first: Floats, second: Floats) -> tuple[Floats, Floats]:
+    """The rounded sum, and exactly what the rounding left out (Knuth)."""
+    total = first + second
+    part = total - first
+    return total, (first - (total - part)) + (second - part)
+
+
+def _halves(values: Floats) -> tuple[Floats, Floats]:
+    """Parts short enough that their products are exact, or all but."""
+    high = (values.view(np.int64) & _HIGH_BITS).view(np.float64)
+    return high, values - high
+
+
+def accurate_sums(forms: Forms, constants: Floats, points: Floats, remainders: Floats) -> Floats:
+    """`constants + forms . (points + remainders)` by column, as if in twice the precision.
+
+    Each product is split from its rounding error (Dekker). Its leading part is then cut to a
+    grid that its form shares, on which sums are exact (Rump, Ogita and Oishi).
+    """
+    weights, values = forms.values[:, None], points[forms.columns]
+    (a, b), (c, d), products = _halves(weights), _halves(values), weights * values
+    errors = ((a * c - products) + a * d + b * c) + b * d + weights * remainders[forms.columns]
+    total = Forms(forms.starts, np.arange(len(weights)), np.ones(len(weights))).at
+    exponents = np.frexp(total(np.abs(products)) + np.abs(constants))[1]
+    grid = np.ldexp(1.0, np.minimum(exponents + 1, 1022))
+    wide = grid[forms.owners]
+    leading, constant = (wide + products) - wide, (grid + constants) - grid
+    rest = total((products - leading) + errors) + (constants - constant)
+    sums: Floats = (total(leading) + constant) + rest
+    return sums
+
+
+def mean_remainders(model: GaussianModel) -> Floats:
+    """What rounding left out of each prior mean."""
+
+    def build() -> Floats:
+        means = model.means[:, None]
+        gaps = accurate_sums(equations(model), -model.locations[:, None], means, 0.0 * means)
+        gaps[model.by_mean] = 0.0
+        return propagate(_summed_part(model), -gaps, transposed=False)[:, 0]
+
+    return model.derived(mean_remainders, build)
+
+
+def residuals(model: GaussianModel, points: Floats, remainders: Floats) -> Floats:
+    """`c - A x` at each column x of `points + remainders`, from the numbers as declared."""
+    by_mean, rows = model.by_mean[:, None], equations(model)
+    found = np.zeros_like(points)
+    if not by_mean.all():
+        found = accurate_sums(rows, model.locations[:, None], -points, -remainders)
+    if by_mean.any():
+        gaps, rest = two_sum(model.means[:, None], -points)
+        rest += mean_remainders(model)[:, None] - remainders
+        found = np.where(by_mean, accurate_sums(rows, np.zeros(1), gaps, rest), found)
+    return found
+
+
+def _summed_part(model: GaussianModel) -> GaussianModel:
+    """With only the arcs that a prior mean is summed along."""
+    summed = np.where(model.by_mean[model.dag.children], 0.0, model.coefficients)
+    return model.replace(coefficients=summed)

@@ -1,0 +1,225 @@
+"""The prior as total effects T, with `x = T (intercepts + noise)`: a matrix, or sweeps."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from gbndsl.core.arrays import Floats, Ints
+from gbndsl.core.kernels import kernel
+from gbndsl.inference.gaussian.equations import parent_terms
+from gbndsl.inference.gaussian.forms import CANCELLED, Forms
+from gbndsl.model import GaussianModel
+
+_BLOCK_BITS = 4
+
+
+def sweep(
+    model: GaussianModel, forms: Forms, apart: Ints, most_steps: float = np.inf
+) -> tuple[Floats, Floats]:
+    """Each form's weight on the noise of its node in `apart`, and its variance without that.
+
+    The variance is a sum of squares, so it is accurate at any scale. It is NaN for the forms
+    that were not reached in `most_steps`.
+    """
+    dag = model.dag
+    steps = min(3 * forms.size * dag.size, 3 * most_steps)
+    return _sweep.sized(steps)(
+        dag.order,
+        dag.starts,
+        dag.parents,
+        model.coefficients,
+        model.variances,
+        np.array(forms.starts),
+        np.array(forms.columns),
+        np.array(forms.values),
+        np.array(apart),
+        float(most_steps),
+    )
+
+
+def propagate(model: GaussianModel, pushes: Floats, transposed: bool) -> Floats:
+    """For each column, the nodes' response to these intercepts; or the transposed map."""
+    dag, values = model.dag, np.array(pushes, order="C")
+    _propagate.sized(dag.size * values.shape[1])(
+        dag.order, dag.starts, dag.parents, model.coefficients, values, transposed
+    )
+    return values
+
+
+@kernel
+def _propagate(
+    order: Ints, starts: Ints, parents: Ints, weights: Floats, values: Floats, transposed: bool
+) -> None:
+    for step in range(len(order)):
+        node = order[len(order) - 1 - step if transposed else step]
+        for arc in range(starts[node], starts[node + 1]):
+            source, sink = (node, parents[arc]) if transposed else (parents[arc], node)
+            for side in range(values.shape[1]):
+                values[sink, side] += weights[arc] * values[source, side]
+
+
+@kernel
+def _sweep(
+    order: Ints,
+    starts: Ints,
+    parents: Ints,
+    coefficients: Floats,
+    variances: Floats,
+    form_starts: Ints,
+    form_nodes: Ints,
+    form_values: Floats,
+    apart: Ints,
+    most_steps: float,
+) -> tuple[Floats, Floats]:
+    count = len(order)
+    place = np.empty(count, dtype=np.int64)
+    place[order] = np.arange(count)
+    weights, peaks = np.zeros(count), np.zeros(count)  # a peak is the most that a weight has been
+    # Blocks of nodes, and blocks of those blocks, that hold a weight: a sweep skips the others.
+    waiting = np.zeros((count >> _BLOCK_BITS) + 1, dtype=np.bool_)
+    near = np.zeros((len(waiting) >> _BLOCK_BITS) + 1, dtype=np.bool_)
+    own, rest = np.zeros(len(apart)), np.full(len(apart), np.nan)
+    steps = 0
+    for form in range(len(apart)):
+        highest, lowest, total = -1, len(waiting), 0.0
+        for entry in range(form_starts[form], form_starts[form + 1]):
+            at = place[form_nodes[entry]]
+            weights[at], waiting[at >> _BLOCK_BITS] = form_values[entry], True
+            near[at >> 2 * _BLOCK_BITS], peaks[at] = True, 0.0
+            highest, lowest = max(highest, at >> _BLOCK_BITS), min(lowest, at >> _BLOCK_BITS)
+        block = highest
+        while block >= lowest:
+            group = block >> _BLOCK_BITS
+            if not near[group]:
+                block = group << _BLOCK_BITS
+            elif waiting[block]:
+                steps += 4
+                top = min(count, (block + 1) << _BLOCK_BITS)
+                for at in range(top - 1, (block << _BLOCK_BITS) - 1, -1):
+                    weight = weights[at]
+                    if weight == 0:
+                        continue
+                    node, weights[at] = order[at], 0.0
+                    if node == apart[form]:
+                        own[form] = weight
+                    else:
+                        total += weight * variances[node] * weight
+                    steps += 1 + starts[node + 1] - starts[node]
+                    for arc in range(starts[node], starts[node + 1]):
+                        above = place[parents[arc]]
+                        old = weights[above]
+                        new = old + weight * coefficients[arc]
+                        peak = peaks[above] = max(abs(old), peaks[above]) if old else 0.0
+                        weights[above] = 0.0 if abs(new) < CANCELLED * peak else new
+                        waiting[above >> _BLOCK_BITS] = near[above >> 2 * _BLOCK_BITS] = True
+                        lowest = min(lowest, above >> _BLOCK_BITS)
+                waiting[block] = False
+            if block == lowest or block == group << _BLOCK_BITS:
+                near[group] = False
+            block -= 1
+        rest[form] = total if total == total else np.inf
+        if steps > most_steps:
+            break
+    return own, rest
+
+
+SMALL = 200
+"""Networks up to this size need neither scipy nor compiled kernels."""
+
+
+class Effects(Protocol):
+    model: GaussianModel
+    variances: Floats
+    terms: Floats  # the size of what each node's sd is summed from
+
+    def apply(self, pushes: Floats, transposed: bool = False) -> Floats: ...
+
+    def rows(self, nodes: Ints) -> Floats: ...
+
+    def covariances(self, first: Ints, second: Ints) -> Floats: ...
+
+
+class DenseEffects:
+    def __init__(self, model: GaussianModel) -> None:
+        self.model = model
+        self._matrix = matrix = (_by_rows if len(model) <= SMALL else _by_lapack)(model)
+        self.variances: Floats = np.einsum("j,ij,ij->i", model.variances, matrix, matrix)
+        self.terms = parent_terms(model).absolute().at(np.sqrt(self.variances))
+
+    def apply(self, pushes: Floats, transposed: bool = False) -> Floats:
+        return (self._matrix.T if transposed else self._matrix) @ pushes
+
+    def rows(self, nodes: Ints) -> Floats:
+        return self._matrix.take(nodes, axis=0)
+
+    @cached_property
+    def _covariance(self) -> Floats:
+        return (self._matrix * self.model.variances) @ self._matrix.T
+
+    def covariances(self, first: Ints, second: Ints) -> Floats:
+        return self._covariance[first, second]
+
+
+def _by_rows(model: GaussianModel) -> Floats:
+    """Forward substitution, which for a small network is quicker than loading scipy."""
+    dag, matrix = model.dag, np.eye(len(model))
+    arcs = dag.arcs_into_each(dag.order)
+    _add_rows.sized(10 * len(arcs))(
+        matrix, dag.children[arcs], dag.parents[arcs], model.coefficients[arcs]
+    )
+    return matrix
+
+
+@kernel
+def _add_rows(matrix: Floats, children: Ints, parents: Ints, coefficients: Floats) -> None:
+    for arc in range(len(children)):
+        row = matrix[children[arc]]
+        row += matrix[parents[arc]] * coefficients[arc]
+
+
+def _by_lapack(model: GaussianModel) -> Floats:
+    from scipy.linalg.lapack import dtrtri
+
+    dag, count = model.dag, len(model)
+    place = np.argsort(dag.order)
+    in_order = bool((place == np.arange(count)).all())
+    cells = np.repeat(place * count, np.diff(dag.starts))
+    cells += dag.parents if in_order else place[dag.parents]
+    matrix: Floats = np.zeros((count, count))
+    matrix.ravel()[cells] = -model.coefficients
+    dtrtri(matrix.T, unitdiag=1, overwrite_c=1)
+    np.fill_diagonal(matrix, 1.0)
+    return matrix if in_order else matrix.take(place, 0).take(place, 1)
+
+
+class SweptEffects:
+    """For graphs that no order keeps sparse, but whose nodes have few ancestors each."""
+
+    def __init__(self, model: GaussianModel) -> None:
+        self.model = model
+        self.variances = self._swept(Forms.units(np.arange(len(model))))
+        self.terms = parent_terms(model).absolute().at(np.sqrt(self.variances))
+
+    def _swept(self, forms: Forms) -> Floats:
+        return sweep(self.model, forms, np.full(forms.size, -1))[1]
+
+    def apply(self, pushes: Floats, transposed: bool = False) -> Floats:
+        return propagate(self.model, pushes, transposed)
+
+    def rows(self, nodes: Ints) -> Floats:
+        return self.apply(Forms.units(nodes).as_columns(len(self.model)), transposed=True).T
+
+    def covariances(self, first: Ints, second: Ints) -> Floats:
+        """Two standardised nodes sum to a variance of 2 plus twice their correlation."""
+        count, sds = len(self.model), np.sqrt(self.variances)
+        keys = np.minimum(first, second) * count + np.maximum(first, second)
+        wanted = (first != second) & (sds[first] > 0) & (sds[second] > 0)
+        pairs, pair_of = np.unique(keys[wanted], return_inverse=True)
+        nodes = np.stack(np.divmod(pairs, count), axis=1).ravel()
+        sums = self._swept(Forms(np.arange(0, len(nodes) + 1, 2), nodes, 1 / sds[nodes]))
+        found = sds[first] * sds[second]
+        found[wanted] *= sums[pair_of] / 2 - 1
+        return found

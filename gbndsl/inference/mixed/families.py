@@ -1,0 +1,185 @@
+"""What a Gaussian node's arcs are worth, and how far its numbers can move, row by row."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from gbndsl.core.arrays import Floats
+from gbndsl.inference.discrete.distances import weighted
+from gbndsl.inference.gaussian.kl import excess_over_log
+from gbndsl.inference.mixed.batches import numbered, states_at, switches_of
+from gbndsl.inference.mixed.groups import Group
+from gbndsl.inference.mixed.kl import rows_of
+from gbndsl.inference.mixed.posterior import Mixture, pooled
+from gbndsl.inference.mixed.refit import RowMoments, family_moments, regression, row_moments
+from gbndsl.model.mixed import MixedModel
+from gbndsl.model.parameters import Kind, Parameter, Parameters
+
+_HALVINGS = 80
+
+
+class SwitchedFamily:
+    """A Gaussian node's numbers, with a line for each row of its discrete parents.
+
+    Its parameters are the rows' locations, then their variances, then each arc's slopes.
+    """
+
+    def __init__(self, model: MixedModel, node: int) -> None:
+        self.model, self.node = model, node
+        self.switching = switches_of(model, node)
+        self.parents = model.gaussian.dag.parents_of(node)
+        intercepts, variances, slopes = rows_of(model, node, self.switching)
+        self.intercepts, self.variances = intercepts.ravel(), variances.ravel()
+        self.slopes = np.array(list(slopes.values())).reshape(len(slopes), intercepts.size).T
+
+    @property
+    def current(self) -> Floats:
+        declared = self.intercepts if self.switching else self.model.gaussian.locations[self.node]
+        return np.concatenate([declared, self.variances, self.slopes.T], axis=None)
+
+    @property
+    def parameters(self) -> Parameters:
+        model, count = self.model, len(self.variances)
+        location = Kind.MEAN if model.gaussian.by_mean[self.node] else Kind.INTERCEPT
+        kinds = np.repeat([location, Kind.VARIANCE, *[Kind.ARC] * len(self.parents)], count)
+        parents = np.append([-1, -1], model.gaussian_nodes[self.parents]).repeat(count)
+        unused = np.full(len(kinds), -1)
+        rows = np.arange(len(kinds)) % count if self.switching else unused
+        return Parameters(
+            kinds, np.full(len(kinds), model.gaussian_nodes[self.node]), parents, rows, unused
+        )
+
+
+class WeighedFamily(SwitchedFamily):
+    """With each row's probability, and the moments there of the parents and then the node."""
+
+    def __init__(self, model: MixedModel, node: int, moments: RowMoments) -> None:
+        super().__init__(model, node)
+        self.weights, self.means, self.covariances = moments
+        variances = self.covariances.diagonal(axis1=1, axis2=2)
+        self.squares = (variances + self.means**2)[:, :-1]
+        # What is constant in one row is measured by its spread over all rows.
+        sds = np.sqrt(
+            variances
+            if variances.all()
+            else np.where(variances > 0, variances, pooled(*moments)[1].diagonal())
+        )
+        self.sizes = np.where(sds > 0, sds, np.where(self.means != 0, np.abs(self.means), 1.0))
+
+    def natural_steps(self) -> Floats:
+        """The node's sd in the row, a variance itself, and a standardised slope of 1."""
+        own = self.sizes[:, -1]
+        spreads = np.where(self.variances > 0, self.variances, own**2)
+        return np.concatenate([own, spreads, own / self.sizes[:, :-1].T], axis=None)
+
+    def arc_costs(self) -> tuple[list[float], list[float]]:
+        """Plain and refitted, for the arcs from discrete parents and then the others."""
+        pooling = [self._without_switch(parent) for parent in self.switching]
+        plain, refitted = list(pooling), list(pooling)
+        for at, slopes in enumerate(self.slopes.T):
+            last = np.append(np.delete(np.arange(len(self.parents)), at), at)
+            left = regression(self.means[:, last], self.covariances[:, last[:, None], last])[2]
+            plain.append(self._mean(self._over_noise(slopes**2 * self.squares[:, at])) / 2)
+            refitted.append(self._mean(np.log1p(self._over_noise(slopes**2 * left))) / 2)
+        return plain, refitted
+
+    def _over_noise(self, squares: Floats) -> Floats:
+        return np.where(squares == 0, 0.0, squares / self.variances)
+
+    def _mean(self, values: Floats) -> float:
+        return float(weighted(self.weights, values).sum())
+
+    def _without_switch(self, parent: int) -> float:
+        """Rows are pooled: the new variance is their mean, plus what no one line can follow."""
+        model, live = self.model, np.flatnonzero(self.weights)
+        weights, noise, slopes = self.weights[live], self.variances[live], self.slopes[live]
+        quiet = self.covariances[live]
+        quiet[:, -1, -1] = np.einsum("ki,kij,kj->k", slopes, quiet[:, :-1, :-1], slopes)
+        others = [each for each in self.switching if each != parent]
+        mixture = Mixture(self.switching, live, weights, self.means[live], quiet)
+        masses, *moments = row_moments(model, mixture, others)
+        rows = numbered(model, others, states_at(model, self.switching, live), len(live))
+        lost = regression(*moments)[2][rows]
+        shares, origins = weights / masses[rows], np.zeros(len(masses))
+        origins[rows] = noise
+        added = np.bincount(rows, shares * (noise - origins[rows]))[rows] + lost
+        merged, widening = origins[rows] + added, origins[rows] - noise + added
+        terms = excess_over_log(-widening / merged, noise / merged) + lost / merged
+        return float(weights @ np.where(merged == 0, 0.0, terms)) / 2
+
+    def room(self, budget: float) -> tuple[Floats, Floats]:
+        """How far down and up each parameter can go, with the joint KL within the budget."""
+        never = self.weights == 0
+        allowance = 2 * budget / self.weights
+        shifts = np.where(never, math.inf, np.sqrt(allowance * self.variances))
+        slopes = np.where(self.squares.T == 0, math.inf, shifts / np.sqrt(self.squares.T))
+        down, up = (
+            self.variances * np.expm1(_log_ratio(allowance.tobytes(), side)) for side in (-1, 1)
+        )
+        down = np.where(never, self.variances, -down)
+        up = np.where(never, math.inf, np.where(self.variances == 0, 0.0, up))
+        return np.concatenate([shifts, down, slopes], axis=None), np.concatenate(
+            [shifts, up, slopes], axis=None
+        )
+
+
+def weighed_families(model: MixedModel, nodes: Sequence[int]) -> list[WeighedFamily]:
+    dag = model.gaussian.dag
+    groups = [Group(np.append(dag.parents_of(n), n), switches_of(model, n)) for n in nodes]
+    moments = family_moments(model, groups)
+    return [WeighedFamily(model, *each) for each in zip(nodes, moments, strict=True)]
+
+
+@lru_cache(maxsize=64)  # families with the same switches have the same allowances
+def _log_ratio(allowances: bytes, side: int) -> Floats:
+    """The t on this side of 0 with `t + exp(-t) - 1 = allowance`."""
+    allowance = np.frombuffer(allowances)
+    inside = np.zeros_like(allowance)
+    outside = (
+        np.sqrt(2 * allowance) + allowance
+        if side > 0
+        else -np.log1p(np.sqrt(2 * allowance) + allowance)
+    )
+    for _ in range(_HALVINGS):
+        middle = (inside + outside) / 2
+        within = excess_over_log(np.expm1(-middle), np.exp(-middle)) <= allowance
+        within |= (middle > 700) & (middle - 1 <= allowance)
+        inside, outside = np.where(within, middle, inside), np.where(within, outside, middle)
+    return inside
+
+
+def with_value(model: MixedModel, parameter: Parameter, value: float) -> MixedModel:
+    """The network with one number of a Gaussian node set."""
+    part, node = model.gaussian, int(model.local[parameter.node])
+    switch, place = model.switches.get(node), node
+    if parameter.kind == Kind.ARC:
+        field, place = "coefficients", part.dag.arc_index(model.local[parameter.parent], node) or 0
+    elif parameter.kind == Kind.VARIANCE:
+        field, value = "spreads", math.sqrt(value) if part.by_sd[node] else value
+    else:
+        field = "intercepts" if switch else "locations"
+    numbers, switches = getattr(switch or part, field).copy(), dict(model.switches)
+    if switch:
+        column = place - part.dag.starts[node] if parameter.kind == Kind.ARC else 0
+        numbers.reshape(switch.intercepts.size, -1)[parameter.row, column] = value
+        switches[node] = switch._replace(**{field: numbers})
+    else:
+        numbers[place] = value
+        part = part.replace(**{field: numbers})
+    return MixedModel(model.names, model.discrete, part, switches)
+
+
+def without_arc(model: MixedModel, parent: int, child: int) -> MixedModel:
+    """Between Gaussian nodes, by index in their part; every other number stays."""
+    part, switches = model.gaussian, dict(model.switches)
+    parents = part.dag.parents_of(child).tolist()
+    arcs = dict(zip(parents, part.coefficients[part.dag.arcs_into(child)].tolist(), strict=True))
+    del arcs[parent]
+    if switch := switches.get(child):
+        slopes = np.delete(switch.coefficients, parents.index(parent), axis=-1)
+        switches[child] = switch._replace(coefficients=slopes)
+    return MixedModel(model.names, model.discrete, part.with_arcs({child: arcs}), switches)

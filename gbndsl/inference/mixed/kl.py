@@ -1,0 +1,187 @@
+"""The KL between two mixed networks: the discrete part's, plus the mean Gaussian one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gbndsl.core.arrays import Floats, Ints
+from gbndsl.core.diagnostics import GbnError
+from gbndsl.core.names import spell_list
+from gbndsl.inference.discrete.distances import aligned
+from gbndsl.inference.discrete.engine import DiscreteInference
+from gbndsl.inference.gaussian.engine import GaussianInference
+from gbndsl.inference.gaussian.forms import CANCELLED
+from gbndsl.inference.gaussian.kl import compare, kl_shares
+from gbndsl.inference.mixed.batches import (
+    Scope,
+    States,
+    batch_of,
+    chunks,
+    has_exact_rows,
+    inherited_scopes,
+    shape_of,
+    states_at,
+    switches_of,
+)
+from gbndsl.inference.mixed.posterior import MixedPosterior, posterior_of
+from gbndsl.inference.protocol import Divergence
+from gbndsl.model import NO_EVIDENCE
+from gbndsl.model.mixed import MixedModel
+
+MOST_ONE_BY_ONE = 10_000
+
+
+class NodeRows(NamedTuple):
+    """A Gaussian node's numbers, to be broadcast over a scope; slopes are by parent."""
+
+    intercepts: Floats
+    variances: Floats
+    slopes: dict[int, Floats]
+
+
+def rows_of(model: MixedModel, node: int, scope: Scope) -> NodeRows:
+    part = model.gaussian
+    parents, arcs = part.dag.parents_of(node).tolist(), part.dag.arcs_into(node)
+    intercepts, slopes, spreads = (
+        model.switches[node][1:]
+        if node in model.switches
+        else (part.intercepts[node], part.coefficients[arcs], part.spreads[node])
+    )
+
+    def spread_out(numbers: Floats) -> Floats:
+        return aligned(np.asarray(numbers), switches_of(model, node), scope)
+
+    by_parent = {parent: spread_out(slopes[..., at]) for at, parent in enumerate(parents)}
+    variances = spreads**2 if part.by_sd[node] else spreads
+    return NodeRows(spread_out(intercepts), spread_out(variances), by_parent)
+
+
+def changed_nodes(first: MixedModel, second: MixedModel) -> dict[int, list[int]]:
+    """The Gaussian nodes whose equations differ, each with the parents whose slopes do."""
+    change = compare(first.gaussian, second.gaussian)
+    starts, columns = change.forms.starts.tolist(), change.forms.columns.tolist()
+    found = {
+        node: columns[starts[at] : starts[at + 1]] for at, node in enumerate(change.nodes.tolist())
+    }
+    same_graph = first.gaussian.dag is second.gaussian.dag
+    for node in first.switches.keys() | second.switches.keys():
+        untouched = found.pop(node, None) is None and same_graph
+        if untouched and first.switches.get(node) is second.switches.get(node):
+            continue
+        scope = tuple(sorted({*switches_of(first, node), *switches_of(second, node)}))
+        shape_of(first, scope)
+        old, new = rows_of(first, node, scope), rows_of(second, node, scope)
+        moved = [
+            parent
+            for parent in {**old.slopes, **new.slopes}
+            if np.any(old.slopes.get(parent, 0.0) != new.slopes.get(parent, 0.0))
+        ]
+        if (
+            moved
+            or (old.intercepts != new.intercepts).any()
+            or (old.variances != new.variances).any()
+        ):
+            found[node] = moved
+    return found
+
+
+def require_few(count: int, names: list[str]) -> None:
+    if count > MOST_ONE_BY_ONE:
+        raise GbnError(
+            f"a variance of 0 near {spell_list(names)} means comparing {count:,} configurations "
+            f"one by one; the limit is {MOST_ONE_BY_ONE:,}",
+            hint="observe some of the discrete nodes above them",
+        )
+
+
+def joint_kl(first: MixedModel, second: MixedModel) -> Divergence:
+    tables = DiscreteInference(first.discrete).kl(second.discrete)
+    equations = expected_kl(posterior_of(first, NO_EVIDENCE), second)
+    shares = np.empty(len(first))
+    shares[first.discrete_nodes], shares[first.gaussian_nodes] = tables.shares, equations.shares
+    notes = (*equations.notes, *tables.notes)
+    return Divergence(tables.value + equations.value, shares, notes, tables.error)
+
+
+@np.errstate(all="ignore")
+def expected_kl(posterior: MixedPosterior, second: MixedModel) -> Divergence:
+    """The mean KL between the Gaussian parts, for a posterior with no Gaussian findings."""
+    first, shares = posterior.model, np.zeros(len(second.gaussian))
+    changed = changed_nodes(first, second)
+    if not changed:
+        return Divergence(0.0, shares)
+    both = first.gaussian.dag.union(second.gaussian.dag)
+    groups = _by_scope(posterior, second, changed)
+    exact = [
+        node for node in changed if has_exact_rows(first, [node]) or has_exact_rows(second, [node])
+    ]
+    singly = bool(exact) and both.find_cycle() is not None
+    if singly:  # exact nodes that change places have only a total
+        groups = {tuple(sorted({node for scope in groups for node in scope})): list(changed)}
+    for scope in groups:
+        shape_of(first, scope)
+    for (scope, members), table in zip(groups.items(), posterior.tables(list(groups)), strict=True):
+        if singly:
+            require_few(
+                int(np.count_nonzero(table)), [first.gaussian.names[node] for node in exact]
+            )
+        nodes = np.flatnonzero(both.ancestors(members))
+        for weights, found in _shares(
+            posterior, second, nodes, members, scope, table.ravel(), singly
+        ):
+            shares[nodes] += weights @ found.reshape(len(weights), -1)
+    total = float(shares.sum())
+    if math.isinf(total):
+        names = spell_list(first.gaussian.names[node] for node in np.flatnonzero(np.isinf(shares)))
+        note = (
+            f"KL is infinite: in some row, one network fixes {names} exactly and the other differs."
+        )
+        return Divergence(total, shares, (note,))
+    return Divergence(total if total > CANCELLED * np.abs(shares).sum() else 0.0, shares)
+
+
+def _by_scope(
+    posterior: MixedPosterior, second: MixedModel, changed: dict[int, list[int]]
+) -> dict[Scope, list[int]]:
+    """A share depends on the node's own switches, and on those above a slope that moved."""
+    first = posterior.model
+    own = {node: posterior.scope(np.array([node])) for node in first.switches}
+    moved = np.array([parent for parents in changed.values() for parent in parents], np.int64)
+    inherited = inherited_scopes(first, first.gaussian.dag, own, moved)
+    groups: dict[Scope, list[int]] = {}
+    for node, parents in changed.items():
+        scope = {*own.get(node, ()), *switches_of(second, node)} - posterior.settled.keys()
+        scope = scope.union(*(inherited.get(parent, ()) for parent in parents))
+        groups.setdefault(tuple(sorted(scope)), []).append(node)
+    return groups
+
+
+def _shares(
+    posterior: MixedPosterior,
+    second: MixedModel,
+    nodes: Ints,
+    members: list[int],
+    scope: Scope,
+    table: Floats,
+    singly: bool,
+) -> Iterator[tuple[Floats, Floats]]:
+    """Some configurations' weights at a time, with the members' shares in each of them."""
+    first, live = posterior.model, np.flatnonzero(table)
+    size = len(nodes) + int(np.diff(first.gaussian.dag.starts)[nodes].sum())
+    singles = (slice(at, at + 1) for at in range(len(live)))
+    for lines in singles if singly else chunks(len(live), size):
+        states: States = {**states_at(first, scope, live[lines]), **posterior.settled}
+        count = len(live[lines])
+        old, new = (batch_of(each, nodes, states, count).side_by_side() for each in (first, second))
+        if singly:
+            yield table[live[lines]], np.asarray(GaussianInference(old).kl(new).shares)
+            continue
+        change = compare(old, new)
+        change = change.take(np.flatnonzero(np.isin(nodes, members)[change.nodes % len(nodes)]))
+        shares = np.zeros(len(old))
+        shares[change.nodes] = kl_shares(old, new, change).values
+        yield table[live[lines]], shares

@@ -1,0 +1,386 @@
+"""A mixed network given evidence: a discrete posterior, and Gaussians for its configurations.
+
+Known Gaussian nodes are constants to their children. What then leads to a finding falls into
+blocks that are independent given the discrete nodes, and each is enumerated on its own.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from gbndsl.core import limits
+from gbndsl.core.arrays import Bools, Floats, Ints, offsets
+from gbndsl.core.dag import Dag, component_labels
+from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
+from gbndsl.core.names import spell_list
+from gbndsl.inference.discrete.posterior import given
+from gbndsl.inference.discrete.sum_product import Impossible
+from gbndsl.inference.gaussian.equations import remembered
+from gbndsl.inference.gaussian.posterior import Findings
+from gbndsl.inference.mixed.batches import (
+    FAINTEST,
+    NO_NODES,
+    NO_PAIRS,
+    Batch,
+    Scope,
+    Solved,
+    States,
+    batch_of,
+    chunks,
+    has_exact_rows,
+    inherited_scopes,
+    numbered,
+    scope_of,
+    shape_of,
+    solve,
+    states_at,
+)
+from gbndsl.inference.mixed.weights import Potential, Weights
+from gbndsl.model import Evidence
+from gbndsl.model.evidence import evidence_within
+from gbndsl.model.mixed import MixedModel
+
+_PER_DIMENSION = 1e7  # the log of how much a point mass outweighs a density: past any prior
+_KEPT_CELLS = 2**16
+_LONG_SCOPE = 8
+
+
+class Component(NamedTuple):
+    nodes: Ints
+    scope: Scope
+
+
+class Mixture(NamedTuple):
+    """The configurations of a scope that can occur, and some Gaussian nodes' moments in each."""
+
+    scope: Scope
+    configurations: Ints
+    weights: Floats
+    means: Floats
+    covariances: Floats
+
+
+def split(model: MixedModel, evidence: Evidence) -> tuple[Evidence, Evidence]:
+    """The evidence on the discrete part and on the Gaussian one, each in its own numbering."""
+    return (
+        evidence_within(evidence, model.is_discrete, model.local),
+        evidence_within(evidence, ~model.is_discrete, model.local),
+    )
+
+
+def posterior_about(model: MixedModel, evidence: Evidence, nodes: Ints) -> MixedPosterior:
+    """Right for these nodes only: findings that are costly, and cannot reach them, are left out."""
+    posterior = posterior_of(model, evidence)
+    costly = [block.nodes for block in posterior.blocks if len(block.scope) > _LONG_SCOPE]
+    if not costly:
+        return posterior
+    dag, read = model.dag, [each.node for each in evidence.readings]
+    kept = ~np.isin(dag.parents, evidence.settled) & ~np.isin(dag.children, list(evidence.forced))
+    cut, asked = (
+        Dag(offsets(kept)[dag.starts], dag.parents[kept]),
+        np.setdiff1d(nodes, evidence.settled),
+    )
+    parts = connected(
+        cut, cut.ancestors([*asked, *evidence.observed, *evidence.likelihoods, *read])
+    )
+    reached = np.concatenate([NO_NODES, *(part for part in parts if np.isin(part, asked).any())])
+    # A block with a variance of 0 stays, since it may show that the evidence is impossible.
+    plain = [block for block in costly if not has_exact_rows(model, block.tolist())]
+    idle = set(
+        np.setdiff1d(model.gaussian_nodes[np.concatenate([NO_NODES, *plain])], reached).tolist()
+    )
+    held = {node: value for node, value in evidence.observed.items() if node in idle}
+    fewer = Evidence(
+        {node: value for node, value in evidence.observed.items() if node not in idle},
+        {**evidence.forced, **held},
+        tuple(each for each in evidence.readings if each.node not in idle),
+        evidence.likelihoods,
+    )
+    return posterior_of(model, fewer)
+
+
+def posterior_of(model: MixedModel, evidence: Evidence) -> MixedPosterior:
+    """The last few are kept, since queries tend to share their evidence."""
+    observed, forced, readings, likelihoods = evidence
+    weights = tuple((node, tuple(each)) for node, each in likelihoods.items())
+    key = tuple(observed.items()), tuple(forced.items()), readings, weights
+    return remembered(
+        model.derived(posterior_of, dict), key, lambda: MixedPosterior(model, evidence)
+    )
+
+
+class MixedPosterior:
+    """Nodes are indices within their own part. `model` has lost the arcs into forced Gaussians."""
+
+    def __init__(self, model: MixedModel, evidence: Evidence) -> None:
+        self.discrete, self.gaussian = split(model, evidence)
+        forced = {int(model.gaussian_nodes[n]): x for n, x in self.gaussian.forced.items()}
+        self.model = model = model.intervened(forced)
+        self.settled = {
+            node: int(state)
+            for node, state in {**self.discrete.observed, **self.discrete.forced}.items()
+        }
+        self.findings = Findings.of(self.gaussian)
+        self.constants = np.full(len(model.gaussian), math.nan)
+        known = {**self.gaussian.observed, **self.gaussian.forced}
+        self.constants[list(known)] = list(known.values())
+        dag = model.gaussian.dag
+        free = np.isnan(self.constants[dag.parents])
+        self.dag = Dag(offsets(free)[dag.starts], dag.parents[free]) if known else dag
+        self.block_of = np.full(len(model.gaussian), -1)
+        self.blocks = [Component(nodes, self.scope(nodes)) for nodes in self._connected()]
+        for number, block in enumerate(self.blocks):
+            self.block_of[block.nodes] = number
+        self._solved: dict[tuple[bytes, Scope], Solved] = {}
+
+    def _connected(self) -> list[Ints]:
+        if not len(self.findings.nodes):
+            return []
+        return connected(self.dag, self.dag.ancestors(self.findings.nodes))
+
+    def scope(self, nodes: Ints) -> Scope:
+        return scope_of(self.model, nodes, self.settled)
+
+    def bearing_on(self, targets: Ints) -> Ints:
+        """The free ones among the targets, their ancestors, and the blocks that those are in."""
+        inside = self.dag.ancestors(targets[np.isnan(self.constants[targets])])
+        for number in set(self.block_of[inside].tolist()) - {-1}:
+            inside[self.blocks[number].nodes] = True
+        return np.flatnonzero(inside)
+
+    def scopes(self, targets: Ints) -> list[Scope]:
+        """For each of these free nodes, the discrete ones that its distribution depends on."""
+        own = {node: self.scope(np.array([node])) for node in self.model.switches}
+        for block in self.blocks:
+            own.update(dict.fromkeys(block.nodes.tolist(), block.scope))
+        own = {node: scope for node, scope in own.items() if scope}
+        found = inherited_scopes(self.model, self.dag, own, targets)
+        return [tuple(sorted(found.get(node, ()))) for node in targets.tolist()]
+
+    def batch(self, nodes: Ints, states: States, count: int) -> Batch:
+        return batch_of(self.model, nodes, {**states, **self.settled}, count, self.constants)
+
+    def findings_within(self, nodes: Ints) -> Findings:
+        places = np.searchsorted(nodes, self.findings.nodes)
+        inside = np.append(nodes, -1)[places] == self.findings.nodes
+        return Findings(places[inside], self.findings.noise[inside], self.findings.values[inside])
+
+    def solve(
+        self,
+        nodes: Ints,
+        scope: Scope,
+        configurations: Ints,
+        wanted: Ints,
+        pairs: Ints = NO_PAIRS,
+        with_terms: bool = False,
+    ) -> Solved:
+        """`nodes` are whole blocks, and whatever else leads to the wanted ones among them."""
+        count, width, places = len(configurations), len(wanted), np.searchsorted(nodes, wanted)
+        if not (pairs.size or with_terms) and (kept := self._solved.get((nodes.tobytes(), scope))):
+            found = Solved._make(column[configurations] for column in kept)
+            return found._replace(
+                means=found.means[:, places], variances=found.variances[:, places]
+            )
+        size = 8 * count * (3 + 4 * width + 3 * pairs.shape[1])
+        limits.require_memory(size, f"a mixture of {count:,} Gaussians over {width:,} nodes")
+        found, findings = (
+            Solved.blank(count, width, pairs.shape[1], with_terms),
+            self.findings_within(nodes),
+        )
+        arcs = int((self.dag.starts[nodes + 1] - self.dag.starts[nodes]).sum())
+        for lines in chunks(count, len(nodes) + arcs):
+            states = states_at(self.model, scope, configurations[lines])
+            batch = self.batch(nodes, states, lines.stop - lines.start)
+            found.put(
+                lines, solve(batch, findings, places, np.searchsorted(nodes, pairs), with_terms)
+            )
+        return found
+
+    @cached_property
+    def likelihoods(self) -> list[tuple[Component, Solved]]:
+        """Blocks that have the same scope go together."""
+        alike: dict[Scope, list[Ints]] = {}
+        for block in self.blocks:
+            alike.setdefault(block.scope, []).append(block.nodes)
+        counts = [math.prod(shape_of(self.model, scope)) for scope in alike]
+        found = []
+        for (scope, parts), count in zip(alike.items(), counts, strict=True):
+            nodes = np.sort(np.concatenate(parts))
+            keep = count * len(nodes) <= _KEPT_CELLS
+            solved = self.solve(nodes, scope, np.arange(count), nodes if keep else NO_NODES)
+            if keep:
+                self._solved[nodes.tobytes(), scope] = solved
+            found.append((Component(nodes, scope), solved))
+        return found
+
+    @cached_property
+    def potentials(self) -> list[Potential]:
+        """The log density of each block's findings; -inf where a point mass outweighs it."""
+        found = [self._potential(block, each.log_density) for block, each in self.likelihoods]
+        if any(each.certain.any() for _, each in self.likelihoods):
+            with self._naming_the_impossible():
+                for potential, beaten in zip(found, self._outweighed(), strict=True):
+                    potential.logs.ravel()[beaten] = -math.inf
+        return found
+
+    def _potential(self, block: Component, logs: Floats) -> Potential:
+        return Potential(block.scope, logs.reshape(shape_of(self.model, block.scope)).copy())
+
+    @cached_property
+    def weights(self) -> Weights:
+        """The evidence has been found possible."""
+        weights = Weights(self.model.discrete, self.discrete)
+        if not self.blocks:
+            return weights
+        with self._naming_the_impossible():
+            weights = weights.weighed(self.potentials)
+            if (
+                self.discrete.observed
+                or self.discrete.likelihoods
+                or any(np.isinf(each.logs).any() for each in self.potentials)
+            ):
+                weights.require_possible()
+        if weights.log_scale < FAINTEST / 2:
+            raise GbnError(
+                f"the evidence on {self._found_in(self.blocks)} is so far from what the network "
+                "expects that its log density overflows",
+                hint="check its units",
+            )
+        return weights
+
+    def _outweighed(self) -> list[Bools]:
+        """Of the configurations that can occur, only those that fix the most findings remain."""
+        bonuses = [
+            self._potential(block, _PER_DIMENSION * each.certain + _possible(each.log_density))
+            for block, each in self.likelihoods
+        ]
+        weights = Weights(self.model.discrete, self.discrete).weighed(bonuses)
+        tables = weights.tables([each.scope for each in bonuses])
+        beaten, unclear = [], []
+        for (block, solved), table in zip(self.likelihoods, tables, strict=True):
+            best = table.argmax()
+            beaten.append(
+                (solved.certain != solved.certain[best]) | (solved.pattern != solved.pattern[best])
+            )
+            if table.ravel()[beaten[-1]].any():
+                unclear.append(block)
+        if unclear:
+            raise GbnError(
+                f"the evidence on {self._found_in(unclear)} cannot be weighed: the states fix "
+                "different values exactly, or different relations between them, so the odds depend "
+                "on how they are measured",
+                hint="give one of them as a noisy reading, such as X = 4 sd 0.5",
+            )
+        return beaten
+
+    def _possible_without_findings(self) -> None:
+        with given(self.discrete, self.model.discrete):
+            Weights(self.model.discrete, self.discrete).log_mass()
+
+    @contextmanager
+    def _naming_the_impossible(self) -> Iterator[None]:
+        try:
+            yield
+        except Impossible:
+            self._possible_without_findings()
+            failing = [b for b, each in self.likelihoods if np.isinf(each.log_density).all()]
+            failing = failing or [b for b, s in self.likelihoods if np.isinf(s.log_density).any()]
+            raise ImpossibleEvidence(
+                f"the evidence on {self._found_in(failing)} is impossible: it contradicts a "
+                "variance of 0 in every configuration of the discrete nodes that can occur",
+                hint="leave one value out, or give it as a noisy reading, such as X = 4 sd 0.5",
+            ) from None
+
+    def _found_in(self, blocks: Iterable[Component]) -> str:
+        nodes = np.intersect1d(np.concatenate([each.nodes for each in blocks]), self.findings.nodes)
+        return spell_list(self.model.gaussian.names[node] for node in nodes.tolist())
+
+    def tables(self, scopes: Sequence[Sequence[int]]) -> list[Floats]:
+        weights = self.weights
+        with self._naming_the_impossible():
+            return weights.tables(scopes)
+
+    def mixture(self, targets: Ints, also: Iterable[int] = ()) -> Mixture:
+        """Over the discrete nodes that the targets depend on, and those in `also`."""
+        scope = tuple(sorted({*self.scope(self.bearing_on(targets)), *also}))
+        shape_of(self.model, scope)
+        weights = self.tables([scope])[0].ravel()
+        live = np.flatnonzero(weights)
+        return Mixture(scope, live, weights[live], *self.moments(targets, scope, live))
+
+    def moments(self, targets: Ints, scope: Scope, configurations: Ints) -> tuple[Floats, Floats]:
+        """The targets' means and covariances. The scope holds all that they depend on."""
+        count, width = len(configurations), len(targets)
+        size = 32 * (count + 2) * (1 + width) * width
+        limits.require_memory(size, f"a mixture of {count:,} Gaussians over {width:,} nodes")
+        means, covariances = self.paired(targets, targets[cells_of(width)], scope, configurations)
+        return means, covariances.reshape(count, width, width)
+
+    def paired(
+        self, targets: Ints, pairs: Ints, scope: Scope, configurations: Ints
+    ) -> tuple[Floats, Floats]:
+        """The targets' means, and the covariances of some pairs of them, as two lines."""
+        count = len(configurations)
+        means = self.constants[None, targets].repeat(count, axis=0)
+        covariances = np.zeros((count, pairs.shape[1]))
+        free, nodes = np.flatnonzero(np.isnan(self.constants[targets])), self.bearing_on(targets)
+        if len(free):
+            own, states = self.scope(nodes), states_at(self.model, scope, configurations)
+            distinct, lines = np.unique(
+                numbered(self.model, own, states, count), return_inverse=True
+            )
+            both, alone = np.isnan(self.constants[pairs]).all(axis=0), len(free) == 1
+            asked = NO_PAIRS if alone else pairs[:, both]
+            solved = self.solve(nodes, own, distinct, targets[free], asked)
+            means[:, free] = solved.means[lines]
+            covariances[:, both] = (solved.variances if alone else solved.covariances)[lines]
+        return means, covariances
+
+    def terms(self, targets: Ints, scope: Scope, configurations: Ints) -> Floats:
+        """The size of the terms behind each target's mean, for `equal_within_rounding`."""
+        found = np.zeros((len(configurations), len(targets)))
+        if (free := np.isnan(self.constants[targets])).any():
+            nodes = self.bearing_on(targets)
+            found[:, free] = self.solve(
+                nodes, scope, configurations, targets[free], with_terms=True
+            ).terms
+        return found
+
+
+def cells_of(width: int) -> Ints:
+    """A symmetric matrix's cells, row by row, as two lines of places with the earlier first."""
+    return np.sort(np.indices((width, width)).reshape(2, -1), axis=0)
+
+
+def _possible(logs: Floats) -> Floats:
+    return np.where(logs > -math.inf, 0.0, -math.inf)
+
+
+def connected(dag: Dag, inside: Bools) -> list[Ints]:
+    """The parts that the arcs join, among nodes that include their ancestors."""
+    nodes, leaders = np.flatnonzero(inside), component_labels(dag, inside)
+    nodes = nodes[leaders[nodes].argsort(kind="stable")]
+    return np.split(nodes, np.flatnonzero(np.diff(leaders[nodes])) + 1) if len(nodes) else []
+
+
+@np.errstate(all="ignore")
+def centred(weights: Floats, means: Floats) -> tuple[Floats, Floats]:
+    """The overall means, and each component's distance from them. Equal means stay exact."""
+    origin = means[weights.argmax()]
+    gaps = means - origin
+    shift = weights @ gaps
+    return origin + shift, gaps - shift
+
+
+@np.errstate(all="ignore")
+def pooled(weights: Floats, means: Floats, covariances: Floats) -> tuple[Floats, Floats]:
+    """The mean and covariance of a mixture."""
+    mean, gaps = centred(weights, means)
+    gaps = gaps * np.sqrt(weights)[:, None]
+    return mean, np.tensordot(weights, covariances, 1) + gaps.T @ gaps

@@ -1,0 +1,190 @@
+"""A Gaussian node's regression on new parents, in each row of its new discrete ones.
+
+Among conditional linear Gaussian families on those parents, this is the nearest in KL.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gbndsl.core.arrays import Floats, Ints
+from gbndsl.core.diagnostics import GbnError
+from gbndsl.core.names import spell
+from gbndsl.inference.discrete.refit import refitted
+from gbndsl.inference.gaussian.forms import unless_cancelled
+from gbndsl.inference.gaussian.regression import refit as refit_equations
+from gbndsl.inference.mixed.batches import numbered, shape_of, states_at
+from gbndsl.inference.mixed.groups import Group, mixtures
+from gbndsl.inference.mixed.posterior import Mixture, posterior_of
+from gbndsl.model import NO_EVIDENCE, GaussianModel
+from gbndsl.model.mixed import MixedModel, Switch
+
+_COLLINEAR = 1e-13
+_ROUNDING = 4e-15
+
+
+class RowMoments(NamedTuple):
+    """For each row: its probability, and some Gaussian nodes' moments given it.
+
+    A row that never occurs has the moments over all rows.
+    """
+
+    weights: Floats
+    means: Floats
+    covariances: Floats
+
+
+def row_moments(model: MixedModel, mixture: Mixture, switching: Sequence[int]) -> RowMoments:
+    states = states_at(model, mixture.scope, mixture.configurations)
+    rows = numbered(model, switching, states, len(mixture.weights))
+    found = _pooled_by(rows, int(np.prod(shape_of(model, switching))), mixture)
+    if not found.weights.all():
+        overall, never = _pooled_by(np.zeros_like(rows), 1, mixture), found.weights == 0
+        found.means[never], found.covariances[never] = overall.means, overall.covariances
+    return found
+
+
+@np.errstate(all="ignore")
+def _pooled_by(rows: Ints, count: int, mixture: Mixture) -> RowMoments:
+    """About each row's heaviest component, so that what is constant in a row stays exact."""
+    masses, width = (
+        np.bincount(rows, mixture.weights, count).astype(np.float64),
+        mixture.means.shape[1],
+    )
+    shares, by_weight = (mixture.weights / masses[rows])[:, None], mixture.weights.argsort()
+    origins, shifts = np.zeros((2, count, width))
+    origins[rows[by_weight]] = mixture.means[by_weight]
+    gaps = mixture.means - origins[rows]
+    np.add.at(shifts, rows, shares * gaps)
+    gaps -= shifts[rows]
+    covariances = np.zeros((count, width, width))
+    spread = mixture.covariances + gaps[:, :, None] * gaps[:, None, :]
+    np.add.at(covariances, rows, shares[:, :, None] * spread)
+    return RowMoments(masses, origins + shifts, covariances)
+
+
+def regression(means: Floats, covariances: Floats) -> tuple[Floats, Floats, Floats]:
+    """Intercepts, slopes and variances of the last node on the others. Collinear ones share."""
+    sds = np.sqrt(covariances.diagonal(axis1=1, axis2=2))
+    units = np.where(sds > 0, sds, 1.0)
+    scaled = covariances / units[:, :, None] / units[:, None, :]
+    inverse = np.linalg.pinv(scaled[:, :-1, :-1], _COLLINEAR, hermitian=True)
+    standard = np.einsum("kij,kj->ki", inverse, scaled[:, :-1, -1])
+    explained = standard * scaled[:, :-1, -1]
+    left = unless_cancelled(
+        scaled[:, -1, -1] - explained.sum(axis=1), 1 + (standard**2).sum(axis=1), 1e-14
+    )
+    slopes = standard * units[:, -1:] / units[:, :-1] + 0.0
+    terms = slopes * means[:, :-1]
+    intercepts = unless_cancelled(
+        means[:, -1] - terms.sum(axis=1), np.abs(terms).sum(axis=1), 1e-15
+    )
+    return intercepts, slopes, np.maximum(left, 0.0) * covariances[:, -1, -1]
+
+
+def family_moments(model: MixedModel, families: Sequence[Group]) -> list[RowMoments]:
+    """With no evidence. A family is the Gaussian parents and then the node, and its switches."""
+    found = {}
+    for number, mixture in mixtures(posterior_of(model, NO_EVIDENCE), families):
+        members, switching = families[number]
+        with np.errstate(over="ignore"):
+            if not np.isfinite(np.ptp(mixture.means, axis=0) ** 2).all():
+                name = spell(model.gaussian.names[members[-1]])
+                raise GbnError(
+                    f"the variance of {name} or of a parent overflows", hint="use larger units"
+                )
+        found[number] = row_moments(model, mixture, switching)
+    return [found[number] for number in range(len(families))]
+
+
+def refit(model: MixedModel, families: Mapping[int, Sequence[int]]) -> MixedModel:
+    tables, plain, switched = {}, {}, {}
+    below = model.gaussian.dag.descendants(list(model.switches))
+    for node, parents in families.items():
+        members = np.array(parents, dtype=np.int64)
+        switching, linear = (
+            model.local[members[model.is_discrete[members] == kind]].tolist()
+            for kind in (True, False)
+        )
+        local = int(model.local[node])
+        if model.is_discrete[node]:
+            tables[local] = switching
+        elif not (switching or below[[*linear, local]].any()):
+            plain[local] = linear
+        elif [
+            *model.discrete_nodes[switching],
+            *model.gaussian_nodes[linear],
+        ] != model.dag.parents_of(node).tolist():
+            switched[local] = switching, linear
+    discrete = refitted(model.discrete, tables) if tables else model.discrete
+    gaussian = refit_equations(model.gaussian, plain)
+    switches, arcs = dict(model.switches), {}
+    locations, spreads = np.array(gaussian.locations), np.array(gaussian.spreads)
+    groups = [Group(np.array([*linear, node]), rows) for node, (rows, linear) in switched.items()]
+    for node, moments in zip(switched, family_moments(model, groups), strict=True):
+        switching, linear = switched[node]
+        switch = switches[node] = _regressed(model, node, moments, switching, linear)
+        first = (0,) * len(switching)
+        arcs[node] = dict(zip(linear, switch.coefficients[first].tolist(), strict=True))
+        locations[node], spreads[node] = switch.intercepts[first], switch.spreads[first]
+        if not switching:
+            del switches[node]
+    if switched:
+        gaussian = gaussian.with_arcs(arcs).replace(locations=locations, spreads=spreads)
+        gaussian = _forms_settled(model, gaussian, list(switched), list(switches))
+    return MixedModel(model.names, discrete, gaussian, switches)
+
+
+def _regressed(
+    model: MixedModel, node: int, moments: RowMoments, switching: list[int], linear: list[int]
+) -> Switch:
+    intercepts, slopes, variances = regression(moments.means, moments.covariances)
+    shape, spreads = (
+        shape_of(model, switching),
+        np.sqrt(variances) if model.gaussian.by_sd[node] else variances,
+    )
+    whole = model.gaussian
+    old = model.switches.get(node) or Switch(
+        (),
+        whole.intercepts[node],
+        whole.coefficients[whole.dag.arcs_into(node)],
+        whole.spreads[node],
+    )
+    for at, parent in enumerate(whole.dag.parents_of(node).tolist()):
+        if parent in linear:
+            column = linear.index(parent)
+            slopes[:, column] = _unmoved(slopes[:, column], old.coefficients[..., at])
+    return Switch(
+        tuple(switching),
+        _unmoved(intercepts, old.intercepts).reshape(shape),
+        slopes.reshape((*shape, slopes.shape[1])),
+        _unmoved(spreads, old.spreads).reshape(shape),
+    )
+
+
+def _unmoved(found: Floats, declared: Floats) -> Floats:
+    """Where the regression gives back a declared number but for rounding, that number."""
+    choices = np.sort(declared, axis=None)
+    nearest = choices[np.searchsorted(choices[:-1] / 2 + choices[1:] / 2, found)]
+    return np.where(np.abs(found - nearest) <= _ROUNDING * np.abs(nearest), nearest, found)
+
+
+def _forms_settled(
+    model: MixedModel, edited: GaussianModel, regressed: list[int], switched: list[int]
+) -> GaussianModel:
+    """A node with a Gaussian parent goes by intercept once regressed here or below a switch.
+
+    Refitting moves no mean, so the others' intercepts follow from the means as they were.
+    """
+    dag = edited.dag
+    turning = edited.by_mean & dag.descendants(switched)
+    turning[regressed] = False
+    terms = edited.coefficients * model.gaussian.means[dag.parents]
+    inherited = np.bincount(dag.children, terms, len(edited))
+    locations = edited.locations - np.where(turning, inherited, 0.0)
+    turning[regressed] = True
+    by_mean = edited.by_mean & ~(turning & (np.diff(dag.starts) > 0))
+    return edited.replace(locations=locations, by_mean=by_mean)

@@ -1,0 +1,288 @@
+"""Many rows at once in a conditional linear Gaussian network: posteriors and exact draws.
+
+A row is completed in every way that its missing switches allow. The two engines each take all
+the completed rows at once, and their answers are weighed together.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gbndsl.core import limits
+from gbndsl.core.arrays import AnyArray, Bools, Floats, Ints, distinct_rows, offsets, runs_of
+from gbndsl.core.diagnostics import ImpossibleEvidence
+from gbndsl.inference.discrete.rows import DiscreteRows
+from gbndsl.inference.gaussian.conditioning import condition
+from gbndsl.inference.gaussian.posterior import GaussianPosterior, require_finite
+from gbndsl.inference.gaussian.rows import Conditioned, Variants, condition_rows, sample_posterior
+from gbndsl.inference.gaussian.solver import Measured
+from gbndsl.inference.mixed.batches import (
+    NO_NODES,
+    Batch,
+    batch_of,
+    chunks,
+    numbered,
+    pattern_of,
+    repeated,
+    scope_of,
+    states_at,
+)
+from gbndsl.inference.mixed.engine import MixedInference
+from gbndsl.inference.mixed.posterior import Component, MixedPosterior, posterior_of
+from gbndsl.inference.protocol import Predictions
+from gbndsl.model import Evidence
+from gbndsl.model.dataset import MISSING_STATE, DataSet, absent
+from gbndsl.model.mixed import MixedModel
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+_MOST_COMPLETIONS = 1024  # past this, a row is better off alone, where its blocks are split
+_CELLS_AT_ONCE = 2**21
+_BYTES_FOR_EACH_CELL = 48
+_CELLS_WORTH_A_SOLVER = 500
+
+
+@np.errstate(all="ignore")
+def predict(model: MixedModel, data: DataSet, targets: Ints) -> Predictions:
+    columns = list(data.columns)
+    present = np.zeros(data.row_count, dtype=np.bool_)
+    for node in targets.tolist():
+        present |= ~absent(columns[node])
+        columns[node] = np.full_like(
+            columns[node], MISSING_STATE if data.states[node] else math.nan
+        )
+    found = _Predictor(model, data._replace(columns=tuple(columns)), targets).run()
+    rows = np.flatnonzero(present & (found.log_likelihood > -math.inf))
+    if len(rows):
+        found.log_likelihood[rows] = (
+            _Predictor(model, data.take(rows), NO_NODES).run().log_likelihood
+        )
+    return found
+
+
+class _Predictor:
+    """For rows whose targets are missing."""
+
+    def __init__(self, model: MixedModel, data: DataSet, targets: Ints) -> None:
+        self.model, self.data, self.targets = model, data, targets
+        is_discrete, local = model.is_discrete[targets], model.local[targets]
+        seen = [
+            at
+            for at, node in enumerate(model.gaussian_nodes)
+            if not absent(data.columns[node]).all()
+        ]
+        self.nodes = np.flatnonzero(model.gaussian.dag.ancestors([*seen, *local[~is_discrete]]))
+        self.scope = scope_of(model, self.nodes)
+        self.gaussian_targets = np.searchsorted(self.nodes, local[~is_discrete])
+        self.other_targets = [
+            node for node in local[is_discrete].tolist() if node not in self.scope
+        ]
+        widths = [size or 2 for size in model.cardinalities[targets].tolist()]
+        self.found = Predictions(
+            tuple(np.full((data.row_count, width), math.nan) for width in widths),
+            np.full(data.row_count, -math.inf),
+        )
+
+    def run(self) -> Predictions:
+        counts = np.ones(self.data.row_count)
+        for node in self.model.discrete_nodes[list(self.scope)].tolist():
+            counts[self.data.columns[node] == MISSING_STATE] *= self.model.cardinalities[node]
+        alone = np.flatnonzero(counts > _MOST_COMPLETIONS).tolist()
+        for rows in self._chunks(counts):
+            alone += self._together(rows, counts[rows].astype(np.int64)).tolist()
+        for row in alone:
+            self._alone(row)
+        return self.found
+
+    def _chunks(self, counts: Floats) -> Iterator[Ints]:
+        rows = np.flatnonzero(counts <= _MOST_COMPLETIONS)
+        chunk = counts[rows].cumsum() * self.model.dag.size // _CELLS_AT_ONCE
+        return filter(len, np.split(rows, np.flatnonzero(np.diff(chunk)) + 1))
+
+    def _completed(self, rows: Ints, counts: Ints) -> tuple[Ints, list[AnyArray]]:
+        """Each completion's position in `rows`, and its discrete columns."""
+        model, owners = self.model, np.arange(len(rows)).repeat(counts)
+        digits = np.arange(len(owners)) - offsets(counts)[owners]
+        states = [self.data.columns[node][rows].repeat(counts) for node in model.discrete_nodes]
+        for node in self.scope:
+            gaps = np.flatnonzero(states[node] == MISSING_STATE)
+            digits[gaps], states[node][gaps] = np.divmod(
+                digits[gaps], len(model.discrete.states[node])
+            )
+        return owners, states
+
+    def _together(self, rows: Ints, counts: Ints) -> Ints:
+        """Returns the rows that it must leave."""
+        part, (owners, states) = self.model.discrete, self._completed(rows, counts)
+        completed = DataSet(part.names, part.states, tuple(states))
+        chances, logs = DiscreteRows(part).predict(
+            completed, np.array(self.other_targets, np.int64)
+        )
+        live = np.flatnonzero(logs > -math.inf)
+        moments, unclear = np.zeros((2, len(self.gaussian_targets), len(owners))), NO_NODES
+        if len(self.nodes) and len(live):
+            chosen = {node: states[node][live] for node in self.scope}
+            densities, moments[:, :, live], unclear = self._gaussian(rows[owners[live]], chosen)
+            logs[live] += densities
+        starts = offsets(counts)[:-1]
+        peaks = np.maximum.reduceat(logs, starts)
+        weights = np.exp(logs - peaks[owners])
+        totals = np.add.reduceat(weights, starts)
+        weights /= totals[owners]
+        self.found.log_likelihood[rows] = np.where(peaks > -math.inf, peaks + np.log(totals), peaks)
+
+        def average(values: Floats) -> Floats:
+            return np.add.reduceat(weights * np.where(weights > 0, values, 0.0), starts, axis=-1)
+
+        gaussian, others = zip(*moments, strict=True), iter(chances)
+        for node, found in zip(self.targets.tolist(), self.found.posteriors, strict=True):
+            local = int(self.model.local[node])
+            if not self.model.is_discrete[node]:
+                means, variances = next(gaussian)
+                mean = average(means)
+                found[rows] = np.column_stack(
+                    [mean, average(variances + (means - mean[owners]) ** 2)]
+                )
+            elif local in self.scope:
+                found[rows] = average(np.equal.outer(np.arange(found.shape[1]), states[local])).T
+            else:
+                found[rows] = average(next(others).T).T
+        return unclear
+
+    def _gaussian(self, rows: Ints, states: dict[int, AnyArray]) -> tuple[Floats, Floats, Ints]:
+        """Each completion's log density and its targets' moments; and the rows left unclear."""
+        model, nodes, targets = self.model, self.nodes, self.gaussian_targets
+        sizes = model.discrete.cardinalities[list(states)].tolist()
+        firsts, kinds = distinct_rows([np.zeros_like(rows), *states.values()], [1, *sizes])
+        chosen = {node: column[firsts] for node, column in states.items()}
+        batch = batch_of(model, nodes, chosen, len(firsts), np.full(len(model.gaussian), math.nan))
+        values = np.array([self.data.columns[node][rows] for node in model.gaussian_nodes[nodes]])
+        variants = Variants(kinds, batch.coefficients, batch.locations, batch.variances)
+        pairs = np.column_stack([targets, targets])
+        found = condition_rows(batch.take(slice(1)).side_by_side(), values, pairs, variants)
+        moments = np.array([found.means[targets], found.covariances[found.kinds].T])
+        if batch.spreads.all():
+            return found.log_density, moments, NO_NODES
+        beaten, unclear = outweighed(batch, kinds, values, found, rows)
+        return np.where(beaten, -math.inf, found.log_density), moments, unclear
+
+    def _alone(self, row: int) -> None:
+        cells = ((node, column[row : row + 1]) for node, column in enumerate(self.data.columns))
+        evidence = Evidence({node: cell.item() for node, cell in cells if not absent(cell)})
+        engine, model = MixedInference(self.model), self.model
+        try:
+            self.found.log_likelihood[row] = engine.log_evidence(evidence)
+            marginals = engine.marginals(self.targets, evidence)
+        except ImpossibleEvidence:
+            return
+        for node, found in zip(self.targets.tolist(), self.found.posteriors, strict=True):
+            found[row] = list(marginals[model.names[node]].values())
+
+
+def outweighed(
+    batch: Batch, lines: Ints, values: Floats, found: Conditioned, rows: Ints
+) -> tuple[Bools, Ints]:
+    """Completions that fix fewer cells than another of their row; and rows where they tie apart."""
+    live = np.flatnonzero(found.log_density > -math.inf)
+    marks = np.zeros((2, len(found.covariances)), dtype=np.int64)
+    for at in live[np.unique(found.kinds[live], return_index=True)[1]].tolist():
+        one, seen = batch.take(lines[at : at + 1]), np.flatnonzero(~np.isnan(values[:, at]))
+        if not one.spreads.all():
+            # As in a query, a cell that is present is a constant to its children.
+            slopes = np.where(np.isin(one.dag.parents, seen), 0.0, one.coefficients)
+            solver = condition(
+                one._replace(coefficients=slopes).side_by_side(), Measured.exactly(seen)
+            )
+            if solver.redundancies:
+                marks[:, found.kinds[at]] = solver.redundancies, pattern_of(solver)
+    certain, pattern = marks[:, found.kinds]
+    most = np.zeros(rows.max() + 1, dtype=np.int64)
+    np.maximum.at(most, rows[live], certain[live])
+    best = live[certain[live] == most[rows[live]]]
+    differs = (np.diff(rows[best]) == 0) & (np.diff(pattern[best]) != 0)
+    return certain < most[rows], np.unique(rows[best[1:]][differs])
+
+
+class MixedRows:
+    def __init__(self, model: MixedModel) -> None:
+        self.model = model
+
+    def sample(self, count: int, evidence: Evidence, generator: Generator) -> DataSet:
+        """The discrete nodes first, then each block given them, then the rest forward."""
+        model, posterior = self.model, posterior_of(self.model, evidence)
+        size = (_BYTES_FOR_EACH_CELL if posterior.blocks else 8) * count * len(model)
+        limits.require_memory(size, f"a sample of {count:,} rows")
+        weights = posterior.weights
+        drawn = DiscreteRows(weights.model).sample(count, weights.evidence, generator).columns
+        states, values = dict(enumerate(drawn)), np.empty((len(model.gaussian), count))
+        for block, _ in posterior.likelihoods:
+            if np.isnan(posterior.constants[block.nodes]).any():
+                _draw_block(posterior, block, states, generator, values)
+        known = ~np.isnan(posterior.constants)
+        values[known] = posterior.constants[known, None]
+        order = model.gaussian.dag.order
+        with np.errstate(all="ignore"):
+            for node in order[(~known & (posterior.block_of < 0))[order]].tolist():
+                _draw_node(model, node, states, generator, values)
+            require_finite(model.gaussian, values @ np.zeros(count), "value")
+        kinds = zip(model.is_discrete.tolist(), model.local.tolist(), strict=True)
+        columns = tuple(drawn[at] if discrete else values[at] for discrete, at in kinds)
+        return DataSet(model.names, tuple(map(model.states_of, range(len(model)))), columns)
+
+    def predict(self, data: DataSet, targets: Ints) -> Predictions:
+
+        return predict(self.model, data, targets)
+
+
+def _draw_block(
+    posterior: MixedPosterior,
+    block: Component,
+    states: dict[int, AnyArray],
+    generator: Generator,
+    values: Floats,
+) -> None:
+    """A configuration with many rows has a solver; other rows each get a copy of the block."""
+    (nodes, scope), model = block, posterior.model
+    configurations = numbered(model, scope, states, values.shape[1])
+    findings = posterior.findings_within(nodes)
+
+    def draw(chosen: Ints, count: int) -> Floats:
+        batch = posterior.batch(nodes, states_at(model, scope, chosen), len(chosen))
+        copies = GaussianPosterior(
+            batch.side_by_side(), repeated(findings, len(nodes), len(chosen))
+        )
+        return sample_posterior(copies, count, generator)
+
+    rare = np.bincount(configurations)[configurations] * len(nodes) < _CELLS_WORTH_A_SOLVER
+    common, others = np.flatnonzero(~rare), np.flatnonzero(rare)
+    for configuration, rows in runs_of(configurations[common]):
+        values[nodes[:, None], common[rows]] = draw(np.array([configuration]), len(rows))
+    for some in chunks(len(others), 3 * len(nodes)):
+        values[nodes[:, None], others[some]] = (
+            draw(configurations[others[some]], 1).reshape(-1, len(nodes)).T
+        )
+
+
+def _draw_node(
+    model: MixedModel, node: int, states: dict[int, AnyArray], generator: Generator, values: Floats
+) -> None:
+    part, line = model.gaussian, values[node]
+    intercepts, slopes, spreads = (
+        part.intercepts[node],
+        part.coefficients[part.dag.arcs_into(node)],
+        part.spreads[node],
+    )
+    if switch := model.switches.get(node):
+        rows = numbered(model, switch.parents, states, len(line))
+        intercepts, spreads = switch.intercepts.take(rows), switch.spreads.take(rows)
+        slopes = switch.coefficients.reshape(switch.intercepts.size, -1).T.take(rows, axis=1)
+    generator.standard_normal(out=line)
+    line *= spreads if part.by_sd[node] else np.sqrt(spreads)
+    line += intercepts
+    for parent, slope in zip(part.dag.parents_of(node).tolist(), slopes, strict=True):
+        line += slope * values[parent]

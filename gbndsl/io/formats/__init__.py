@@ -1,0 +1,94 @@
+"""Other tools' files, to and from unchecked drafts. A format is imported when it is used."""
+
+from __future__ import annotations
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING, NamedTuple
+
+from gbndsl.core.diagnostics import Diagnostic, GbnError, whole_file
+from gbndsl.core.sources import collector_paused, decompress
+
+if TYPE_CHECKING:
+    from gbndsl.model import Model
+    from gbndsl.model.draft import Draft
+
+__all__ = ["FORMATS", "Format", "handles", "read", "write"]
+
+
+class Format(NamedTuple):
+    """`reader` and `writer` name modules of this package; `kinds` are what the writer takes."""
+
+    title: str
+    suffixes: tuple[str, ...]
+    reader: str | None
+    writer: str | None
+    kinds: tuple[str, ...] = ("discrete",)
+
+
+_EVERY_KIND = ("gaussian", "discrete", "mixed")
+
+FORMATS = (
+    Format("pgmpy's JSON", (".json",), "pgmpy_json", "pgmpy_json", ("gaussian",)),
+    Format("BIF", (".bif",), "bif", "bif"),
+    Format("XMLBIF", (".xmlbif", ".bifxml", ".xml"), "xmlbif", "xmlbif"),
+    Format("Hugin's NET", (".net",), "hugin", "hugin", _EVERY_KIND),
+    Format("GeNIe's XDSL", (".xdsl",), "xdsl", "xdsl"),
+    Format("UAI", (".uai",), "uai", "uai"),
+    Format("R's data format", (".rda", ".rdata", ".rds"), "bnlearn", None, ()),
+    # Known only so that they are refused by name, and not parsed as .gbn text.
+    Format("DSC, DSL and Netica", (".dsc", ".dsl", ".dne", ".neta"), None, None, ()),
+    Format("DOT", (".dot", ".gv"), None, "dot", _EVERY_KIND),
+)
+
+
+def handles(path: str) -> bool:
+    """Whether the suffix, before any .gz, is that of another tool's format."""
+    return _format_of(path) is not None
+
+
+def read(data: bytes, path: str) -> Draft:
+    """The network in a file's bytes, which may be compressed."""
+    found = _format_of(path)
+    try:
+        if found is None or found.reader is None:
+            suffixes = ", ".join(each.suffixes[0] for each in FORMATS if each.reader)
+            raise GbnError(
+                f"cannot read a network from {path}",
+                hint=f"the readable formats are .gbn, {suffixes}",
+            )
+        content = decompress(data, path)
+        if not content or content.isspace():
+            raise GbnError("this file is empty", hint=f"it should hold a network in {found.title}")
+        with collector_paused():
+            draft: Draft = import_module(f"{__name__}.{found.reader}").read(content, path)
+    except GbnError as error:
+        raise error.at(whole_file(path)) from None
+    return draft
+
+
+def write(model: Model, path: str, name: str = "") -> tuple[bytes, list[Diagnostic]]:
+    """The bytes of a file in the format that `path` names, and warnings about changed names."""
+    found = _format_of(path)
+    if found is None or found.writer is None or model.kind not in found.kinds:
+        suffixes = ", ".join(each.suffixes[0] for each in FORMATS if model.kind in each.kinds)
+        kind = "Gaussian" if model.kind == "gaussian" else model.kind
+        raise GbnError(
+            f"{found.title} cannot hold a {kind} network"
+            if found and found.writer
+            else f"cannot write a network in the format of {path}",
+            hint=f"a {kind} network can be written as .gbn, {suffixes}",
+        )
+    text, warnings = import_module(f"{__name__}.{found.writer}").write(model, name)
+    data: bytes = text.encode("utf-8")
+    if path.lower().endswith(".gz"):
+        import gzip
+
+        data = gzip.compress(data, compresslevel=6, mtime=0)
+        data = data[:9] + b"\xff" + data[10:]  # this byte would name the operating system
+    return data, warnings
+
+
+def _format_of(path: str) -> Format | None:
+    suffix = os.path.splitext(path.lower().removesuffix(".gz"))[1]
+    return next((each for each in FORMATS if suffix in each.suffixes), None)

@@ -1,0 +1,294 @@
+"""What the readers share: joining nodes' declarations to their numbers, to make a draft."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from itertools import groupby
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from gbndsl.core import limits
+from gbndsl.core.arrays import Floats
+from gbndsl.core.diagnostics import Diagnostic, GbnError, Span, Suggester
+from gbndsl.core.names import counted, normalise, spell, spell_list
+from gbndsl.io.formats.notation import LocateWord, parse_numbers
+from gbndsl.model.discrete import Conditional, require_table_size
+from gbndsl.model.draft import Arcs, Draft, GaussianNodes, SwitchedNode, TableNode
+
+
+class DeclaredEquation(NamedTuple):
+    name: str
+    parents: Sequence[str]
+    intercept: float
+    coefficients: Sequence[float]
+    spread: float
+    by_sd: bool = False
+    span: Span | None = None
+
+
+def as_columns(
+    equations: Sequence[DeclaredEquation],
+    locate: Callable[[DeclaredEquation, str, str], Span | None] = lambda equation, *_: (
+        equation.span
+    ),
+) -> tuple[GaussianNodes, Arcs]:
+    """`locate(equation, field, parent)` places a field of a node, or of its arc from `parent`."""
+    parents = [parent for each in equations for parent in each.parents]
+    owners = [each for each in equations for _ in each.parents]
+    nodes = GaussianNodes(
+        [each.name for each in equations],
+        np.array([each.intercept for each in equations], dtype=np.float64),
+        np.array([each.spread for each in equations], dtype=np.float64),
+        np.zeros(len(equations), dtype=np.bool_),
+        np.array([each.by_sd for each in equations], dtype=np.bool_),
+        lambda node, field: locate(equations[node], field, ""),
+    )
+    arcs = Arcs(
+        parents,
+        [each.name for each in owners],
+        np.array([value for each in equations for value in each.coefficients], dtype=np.float64),
+        lambda arc, field: locate(owners[arc], "coefficient", parents[arc]),
+    )
+    return nodes, arcs
+
+
+def require_in_range(
+    names: Sequence[str], intercepts: Floats, spreads: Floats, variances: Floats
+) -> None:
+    """Other formats store intercepts and variances, which a mean or an sd may overflow."""
+    lost = ~(np.isfinite(intercepts) & np.isfinite(variances)) | ((variances == 0) & (spreads > 0))
+    if lost.any():
+        raise GbnError(
+            f"the intercept or variance of {spell(names[lost.argmax()])} is beyond the range of "
+            "double precision",
+            hint="measure the node in other units",
+        )
+
+
+Node: TypeAlias = TableNode | SwitchedNode | DeclaredEquation
+
+
+class Variable:
+    """A Gaussian one has no states."""
+
+    def __init__(self, name: str, states: Sequence[str], span: Span | None) -> None:
+        self.name = normalise(name)
+        self.states = tuple(map(normalise, states))
+        self.span = span
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {state: position for position, state in enumerate(self.states)}
+
+
+class DeclaredFamily:
+    """A node and its parents; `span` is where the file says so."""
+
+    def __init__(self, child: Variable, parents: Sequence[Variable], span: Span | None) -> None:
+        self.child = child
+        self.parents = parents
+        self.span = span
+        self.shape = (*[len(parent.states) for parent in parents], len(child.states))
+
+    @property
+    def name(self) -> str:
+        """The child's name, for a message."""
+        return spell(self.child.name)
+
+    def node(
+        self, conditional: Conditional, locate_row: Callable[[int], Span | None] | None = None
+    ) -> TableNode:
+        parents = tuple([parent.name for parent in self.parents])
+        span = self.span if parents else self.child.span
+        return TableNode(self.child.name, self.child.states, parents, conditional, span, locate_row)
+
+    def numbers(self, words: Sequence[str], locate: LocateWord) -> Floats:
+        """One number for each entry of the table, in the file's order."""
+        require_table_size(self.child.name, self.shape)
+        values = parse_numbers(words, locate)
+        cells, width = math.prod(self.shape), len(self.child.states)
+        if len(values) != cells:
+            raise GbnError(
+                f"the table of {self.name} has {counted(len(values), 'number')}, "
+                f"but needs {cells:,}",
+                self.span,
+                f"it takes {counted(cells // width, 'row')} of {width:,}: one row for each "
+                "combination of its parents' states, one number for each of its own",
+            )
+        return values
+
+    def node_by_rows(self, words: Sequence[str], locate: LocateWord) -> TableNode:
+        """The node whose rows lie end to end, with the last parent varying fastest."""
+        table = self.numbers(words, locate).reshape(self.shape)
+        return self.node(table, lambda row: locate(row * table.shape[-1]))
+
+    def switched(
+        self, intercepts: Floats, coefficients: Floats, spreads: Floats, by_sd: bool
+    ) -> SwitchedNode | DeclaredEquation:
+        """The Gaussian node with these numbers, which have an axis for each discrete parent."""
+        name = self.child.name
+        discrete = tuple(parent.name for parent in self.parents if parent.states)
+        gaussian = tuple(parent.name for parent in self.parents if not parent.states)
+        if discrete:
+            return SwitchedNode(
+                name, discrete, gaussian, intercepts, coefficients, spreads, by_sd, self.span
+            )
+        slopes = coefficients.ravel().tolist()
+        return DeclaredEquation(
+            name, gaussian, intercepts.item(), slopes, spreads.item(), by_sd, self.span
+        )
+
+
+class Assembly:
+    """Declare every variable, then define each. Mistakes are collected, and raised together.
+
+    With `unseen_rows`, a row that is all NaN becomes uniform: bnlearn had no data for it.
+    """
+
+    def __init__(self, unseen_rows: bool = False) -> None:
+        self.variables: dict[str, Variable] = {}
+        self.warnings: list[Diagnostic] = []
+        self.first_parent_fastest = False
+        self._declared: list[Variable] = []
+        self._nodes: dict[str, Node] = {}
+        self._defined: set[str] = set()
+        self._mistakes: list[Diagnostic] = []
+        self._suggester = Suggester(self.variables, "nodes")
+        self._unseen_rows = unseen_rows
+        self._implied_cells = 0
+        self._swapped: list[DeclaredFamily] = []
+
+    def declare(self, name: str, states: Sequence[str] | None, span: Span | None) -> Variable:
+        """`states` is None for a Gaussian node."""
+        if states is not None and not states:
+            raise GbnError(f"{spell(name)} has no states", span, "give it at least one")
+        variable = Variable(name, states or (), span)
+        self._declared.append(variable)
+        self.variables.setdefault(variable.name, variable)
+        return variable
+
+    def define(
+        self, names: Sequence[str], span: Span | None, build: Callable[[DeclaredFamily], Node]
+    ) -> None:
+        """`names` are the child and then its parents; `build` reads their numbers."""
+        try:
+            child = self._variable(names[0], span)
+            if child.name in self._defined:
+                raise GbnError(
+                    f"{spell(child.name)} is given a second distribution", span, "remove one"
+                )
+            self._defined.add(child.name)
+            parents = [self._variable(name, span) for name in names[1:]]
+            family = DeclaredFamily(child, parents, span)
+            if child.states and 0 in family.shape:
+                gaussian = parents[family.shape.index(0)].name
+                raise GbnError(
+                    f"the discrete node {family.name} has the Gaussian parent {spell(gaussian)}",
+                    hint="only a Gaussian node may depend on a Gaussian one",
+                )
+            self._nodes[child.name] = build(family)
+        except GbnError as error:
+            self._mistakes += error.at(span).diagnostics
+
+    def node_by_rows(
+        self, family: DeclaredFamily, words: Sequence[str], locate: LocateWord
+    ) -> TableNode:
+        """As `Family.node_by_rows`, but in pyAgrum's order if `first_parent_fastest` is set."""
+        *sizes, width = family.shape
+        if not self.first_parent_fastest or sum(size > 1 for size in sizes) < 2:
+            return family.node_by_rows(words, locate)
+        rows = family.numbers(words, locate).reshape(-1, width)
+        order = np.arange(len(rows)).reshape(sizes[::-1]).T
+        self._swapped.append(family)
+        return family.node(rows[order], lambda row: locate(int(order.flat[row]) * width))
+
+    def implied_table(self, family: DeclaredFamily, shape: Sequence[int] = ()) -> Floats:
+        """Zeros for a table that the file does not write out, so that its size is no bound."""
+        shape = shape or family.shape
+        require_table_size(family.child.name, shape)
+        self._implied_cells += math.prod(shape)
+        if self._implied_cells > limits.TABLE_CELLS:
+            raise GbnError(
+                f"with {family.name}, the tables that this file abbreviates have more than "
+                f"{limits.TABLE_CELLS:,} entries, which is the limit",
+                hint="give the nodes fewer parents",
+            )
+        return np.zeros(shape)
+
+    def draft(self, name: str, missing_hint: str) -> Draft:
+        """`missing_hint` says how this format gives a node its numbers."""
+        self._mistakes += [
+            Diagnostic(f"{spell(each.name)} has no distribution", each.span, missing_hint)
+            for each in self.variables.values()
+            if each.name not in self._defined
+        ]
+        if self._mistakes:
+            raise GbnError(self._mistakes)
+        if not self._declared:
+            raise GbnError("this file declares no nodes", hint="check that it is the right file")
+        nodes = [self._node_of(each) for each in self._declared]
+        if self._unseen_rows:
+            self._fill_unseen_rows([node for node in nodes if isinstance(node, TableNode)])
+        if self._swapped:
+            self.warnings.append(
+                Diagnostic(
+                    "pyAgrum wrote this file, with rows in its own order, so that order was used "
+                    f"for {spell_list(family.child.name for family in self._swapped)}",
+                    self._swapped[0].span,
+                    "other tools will misread it; pyAgrum's BIF files do not have this fault",
+                    severity="warning",
+                )
+            )
+        parts: list[GaussianNodes | Arcs | TableNode | SwitchedNode] = []
+        for _, run in groupby(nodes, type):
+            alike = list(run)
+            equations = [node for node in alike if isinstance(node, DeclaredEquation)]
+            parts += as_columns(equations) if equations else ()
+            parts += [node for node in alike if not isinstance(node, DeclaredEquation)]
+        return Draft(parts, name, warnings=self.warnings)
+
+    def _variable(self, name: str, span: Span | None) -> Variable:
+        found = self.variables.get(normalise(name))
+        if found is None:
+            raise GbnError(f"there is no node {spell(name)}", span, self._suggester.hint(name))
+        return found
+
+    def _node_of(self, variable: Variable) -> Node:
+        """A name declared twice goes into the draft twice, for the validator to report."""
+        node = self._nodes[variable.name]
+        return (
+            node if self.variables[variable.name] is variable else node._replace(span=variable.span)
+        )
+
+    def _fill_unseen_rows(self, nodes: Sequence[TableNode]) -> None:
+        count, filled = 0, []
+        for node in nodes:
+            table = node.conditional
+            if isinstance(table, np.ndarray) and np.count_nonzero(np.isnan(table)):
+                unseen = np.isnan(table).all(axis=-1)
+                table[unseen] = 1 / table.shape[-1]
+                count += int(unseen.sum())
+                filled += [node] if unseen.any() else []
+        if count:
+            self.warnings.append(
+                Diagnostic(
+                    f"{counted(count, 'row')} of NaN became uniform, in "
+                    f"{spell_list(node.name for node in filled)}",
+                    filled[0].span,
+                    "bnlearn leaves NaN where it saw no data; fitting with a prior avoids that",
+                    severity="warning",
+                )
+            )
+
+
+def not_a_chance_node(name: str, kind: str, span: Span | None) -> GbnError:
+    """The refusal of a decision or utility node."""
+    return GbnError(
+        f"{spell(name)} is a {kind} node, so this file is an influence diagram, "
+        "not a Bayesian network",
+        span,
+        "remove the utility nodes, and turn each decision into a chance node",
+    )

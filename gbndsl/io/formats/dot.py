@@ -1,0 +1,59 @@
+"""Writes the graph in Graphviz's DOT: boxes for discrete nodes, ellipses for Gaussian ones."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TypeAlias
+
+from gbndsl.core.diagnostics import Diagnostic
+from gbndsl.io.formats.notation import renamed, visible
+from gbndsl.model import GaussianModel, Model
+
+Attributes: TypeAlias = Mapping[str, str]
+"""Each value is a plain word, a number, or what `label` returns."""
+
+
+def write(model: Model, name: str) -> tuple[str, list[Diagnostic]]:
+    """The arcs of a Gaussian network are labelled with their coefficients."""
+    names = renamed(model, "DOT", visible)
+    nodes = [
+        (node, {"shape": "box" if states else "ellipse"} | _own_label(node))
+        for node, states in zip(names.nodes, names.states, strict=True)
+    ]
+    labels: list[Attributes] = [{}] * model.dag.arc_count
+    if isinstance(model, GaussianModel):
+        labels = [{"label": label(repr(value))} for value in model.coefficients.tolist()]
+    ends = zip(model.dag.parents.tolist(), model.dag.children.tolist(), labels, strict=True)
+    arcs = ((names.nodes[parent], names.nodes[child], each) for parent, child, each in ends)
+    return digraph(visible(name or "network"), nodes, arcs, {}), names.warnings
+
+
+def digraph(
+    name: str,
+    nodes: Iterable[tuple[str, Attributes]],
+    arcs: Iterable[tuple[str, str, Attributes]],
+    whole: Attributes,
+) -> str:
+    lines = [f"digraph {_quoted(name)} {{"]
+    lines += [f"  graph{_listed(whole)};"] * bool(whole)
+    lines += [f"  {_quoted(node)}{_listed(each)};" for node, each in nodes]
+    lines += [f"  {_quoted(tail)} -> {_quoted(head)}{_listed(each)};" for tail, head, each in arcs]
+    return "\n".join([*lines, "}", ""])
+
+
+def label(*lines: str) -> str:
+    """Graphviz reads &lt; in a label as a character, so & is spelt out for it."""
+    return '"' + "\\n".join(_quoted(line.replace("&", "&amp;"))[1:-1] for line in lines) + '"'
+
+
+def _own_label(name: str) -> dict[str, str]:
+    return {"label": label(name)} if "&" in name else {}
+
+
+def _listed(attributes: Attributes) -> str:
+    listed = ", ".join(f"{key}={value}" for key, value in attributes.items())
+    return f" [{listed}]" if listed else ""
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace("\\", "\\\\").replace('"', '\\"') + '"'

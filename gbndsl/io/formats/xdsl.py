@@ -1,0 +1,191 @@
+"""GeNIe's XDSL. In a table the node's own state varies fastest, then its last parent.
+
+A noisy-MAX lists its own states strongest first. For each parent, `strengths` orders that
+parent's states, and `parameters` gives their distributions in that order; the leak's comes last.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from functools import partial
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from gbndsl.core.diagnostics import Diagnostic, GbnError, suggest
+from gbndsl.core.names import counted, normalise, spell, spell_state
+from gbndsl.io.formats.declarations import Assembly, DeclaredFamily, not_a_chance_node
+from gbndsl.io.formats.notation import identifier, parse_numbers, renamed, spell_rows, visible
+from gbndsl.io.formats.xml_tree import DECLARATION, Element, escaped, parse_xml
+from gbndsl.model.discrete import DiscreteModel, NoisyMax
+from gbndsl.model.draft import Draft, TableNode
+
+_LAST_PYAGRUM_KNOWN_TO_SWAP = (3, 3, 1)
+
+
+def read(data: bytes, path: str) -> Draft:
+    root = parse_xml(data, path, "XDSL")
+    for dynamic in root.all("dynamic"):
+        raise GbnError("this is a dynamic network", dynamic.span, "unroll it in GeNIe first")
+    nodes, assembly = root.one("nodes").children, Assembly()
+    assembly.first_parent_fastest = _is_from_pyagrum(root)
+    for node in nodes:
+        _require_supported(node)
+        states = [state.attribute("id") for state in node.all("state")]
+        assembly.declare(node.attribute("id"), states, node.span)
+    for node in nodes:
+        parents = node.optional("parents")
+        names = [node.attribute("id"), *(parents.text.split() if parents else ())]
+        assembly.define(names, node.span, partial(_READERS[node.tag], assembly, node))
+    return assembly.draft(root.attributes.get("id", ""), "give it <probabilities>")
+
+
+def _is_from_pyagrum(root: Element) -> bool:
+    for extensions in root.all("extensions"):
+        for genie in extensions.all("genie"):
+            found = re.match(
+                r"aGrUM (\d{1,9})\.(\d{1,9})\.(\d{1,9})", genie.attributes.get("app", "")
+            )
+            if found:
+                return tuple(map(int, found.groups())) <= _LAST_PYAGRUM_KNOWN_TO_SWAP
+    return False
+
+
+def _require_supported(node: Element) -> None:
+    if node.tag in ("decision", "utility", "mau"):
+        kind = "decision" if node.tag == "decision" else "utility"
+        raise not_a_chance_node(node.attribute("id"), kind, node.span)
+    if node.tag not in _READERS:
+        raise GbnError(
+            f"{spell(node.attribute('id'))} is a node of the type {node.tag}, which cannot be read",
+            node.span,
+            "in GeNIe, change its type to Chance - General, Deterministic or NoisyMax",
+        )
+
+
+def _table(assembly: Assembly, node: Element, family: DeclaredFamily) -> TableNode:
+    return assembly.node_by_rows(family, *node.one("probabilities").words())
+
+
+def _deterministic(assembly: Assembly, node: Element, family: DeclaredFamily) -> TableNode:
+    results = node.one("resultingstates")
+    words, locate = results.words()
+    table = assembly.implied_table(family)
+    _require_count(results, family, len(words), math.prod(family.shape[:-1]), "state")
+    index = family.child.positions
+    chosen = [index.get(normalise(word), -1) for word in words]
+    if -1 in chosen:
+        row = chosen.index(-1)
+        raise GbnError(
+            f"{family.name} has no state {spell_state(words[row])}",
+            locate(row),
+            suggest(words[row], index, "states"),
+        )
+    table.reshape(len(words), -1)[np.arange(len(words)), chosen] = 1
+    return family.node(table, locate)
+
+
+def _noisy_max(assembly: Assembly, node: Element, family: DeclaredFamily) -> TableNode:
+    *sizes, width = family.shape
+    parameters = node.one("parameters")
+    words, locate = parameters.words()
+    _require_count(parameters, family, len(words), (sum(sizes) + 1) * width, "number")
+    rows = parse_numbers(words, locate).reshape(-1, width)
+    bounds = list(pairwise(accumulate(sizes, initial=0)))
+    order = [*_rows_by_state(node, family, bounds), len(rows) - 1]
+    links = tuple(rows[order[low:high]] for low, high in bounds)
+    noisy = NoisyMax(links, rows[-1], tuple(reversed(range(width))))
+    return family.node(noisy, lambda row: locate(order[row] * width))
+
+
+def _rows_by_state(
+    node: Element, family: DeclaredFamily, bounds: list[tuple[int, int]]
+) -> list[int]:
+    """For each state of each parent in turn, its row among the parameters."""
+    if not bounds:
+        return []
+    strengths, order = node.one("strengths"), []
+    words, locate = strengths.words()
+    _require_count(strengths, family, len(words), bounds[-1][1], "number")
+    for parent, (low, high) in zip(family.parents, bounds, strict=True):
+        row_of = {words[row]: row for row in range(low, high)}
+        order += [row_of.get(str(state), -1) for state in range(high - low)]
+        if -1 in order[low:]:
+            raise GbnError(
+                f"the strengths of {family.name} do not order the states of {spell(parent.name)}",
+                locate(low),
+                f"list each of the numbers 0 to {high - low - 1} once",
+            )
+    return order
+
+
+def _require_count(
+    element: Element, family: DeclaredFamily, found: int, needed: int, noun: str
+) -> None:
+    if found != needed:
+        raise GbnError(
+            f"<{element.tag}> of {family.name} has {counted(found, noun)}, but needs {needed:,}",
+            element.span,
+            "check the node's parents and their states",
+        )
+
+
+_READERS = {"cpt": _table, "deterministic": _deterministic, "noisymax": _noisy_max}
+
+
+def write(model: DiscreteModel, name: str) -> tuple[str, list[Diagnostic]]:
+    """GeNIe needs parents before their children. It shows each node's original name."""
+    nodes, states, warnings = renamed(model, "XDSL", identifier, identifier)
+    lines = [
+        DECLARATION,
+        f'<smile version="1.0" id="{identifier(name or "network")}">',
+        "  <nodes>",
+    ]
+    depths, filled, pictures = [0] * len(model), dict[int, int](), []
+    for node in model.dag.order.tolist():
+        parents = model.dag.parents_of(node).tolist()
+        tag, contents = _contents(model, node)
+        if parents:
+            contents = {"parents": " ".join(nodes[parent] for parent in parents), **contents}
+        lines.append(f'    <{tag} id="{nodes[node]}">')
+        lines += [f'      <state id="{state}" />' for state in states[node]]
+        lines += [f"      <{key}>{text}</{key}>" for key, text in contents.items()]
+        lines.append(f"    </{tag}>")
+        depth = depths[node] = max((depths[parent] + 1 for parent in parents), default=0)
+        filled[depth] = filled.get(depth, -1) + 1
+        pictures.append(_picture(nodes[node], model.names[node], filled[depth], depth))
+    title = escaped(visible(name or "network"))
+    lines += [
+        "  </nodes>",
+        "  <extensions>",
+        f'    <genie version="1.0" app="gbnc" name="{title}">',
+    ]
+    return "\n".join(
+        [*lines, *pictures, "    </genie>", "  </extensions>", "</smile>", ""]
+    ), warnings
+
+
+def _contents(model: DiscreteModel, node: int) -> tuple[str, dict[str, str]]:
+    """A noisy-MAX stays one if it has GeNIe's form; any other node becomes a table."""
+    noisy = model.conditionals[node]
+    if isinstance(noisy, NoisyMax) and list(noisy.ranking) == sorted(noisy.ranking, reverse=True):
+        idle = [~link[:, :-1].any(axis=1) for link in noisy.links]
+        if idle and all(each.any() for each in idle):
+            orders = [np.argsort(each, kind="stable") for each in idle]
+            rows = [link[order] for link, order in zip(noisy.links, orders, strict=True)]
+            return "noisymax", {
+                "strengths": " ".join(map(str, np.concatenate(orders).tolist())),
+                "parameters": " ".join(spell_rows(np.vstack([*rows, noisy.leak]))),
+            }
+    return "cpt", {"probabilities": " ".join(spell_rows(model.table(node)))}
+
+
+def _picture(node: str, label: str, column: int, row: int) -> str:
+    left, top = 40 + 150 * column, 40 + 100 * row
+    return (
+        f'      <node id="{node}"><name>{escaped(visible(label))}</name>'
+        '<interior color="e5f6f7" /><outline color="000080" />'
+        '<font color="000000" name="Arial" size="8" />'
+        f"<position>{left} {top} {left + 110} {top + 50}</position></node>"
+    )

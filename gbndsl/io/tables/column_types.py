@@ -1,0 +1,272 @@
+"""Telling discrete columns from Gaussian ones where no network says which is which."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from gbndsl.core import limits
+from gbndsl.core.arrays import AnyArray, Floats
+from gbndsl.core.diagnostics import Diagnostic, GbnError, suggest
+from gbndsl.core.names import quote, spell
+from gbndsl.io.tables.header import (
+    NUMBER,
+    duplicate_column,
+    header_doubts,
+    match_columns,
+    require_names,
+    unnamed_columns,
+)
+from gbndsl.io.tables.numbers import NumberReader
+from gbndsl.io.tables.sheet import (
+    MISSING_MARKS,
+    SHEET_ERROR,
+    BadCell,
+    Coded,
+    RawColumn,
+    RawRows,
+    Sheet,
+    folded,
+    is_text,
+    require_readable,
+    trimmed,
+    unescaped,
+)
+from gbndsl.io.tables.states import coded, coded_texts
+from gbndsl.io.tables.summaries import (
+    Totals,
+    require_no_labelled_matrix,
+    require_no_labelled_statistics,
+    require_no_note,
+    require_no_statistics,
+)
+from gbndsl.io.tables.values import cell_label
+from gbndsl.model.dataset import MISSING_STATE, DataSet
+
+TYPES = ("discrete", "gaussian", "ignore")
+MOST_NUMBERED_STATES = 10
+
+_BYTES_FOR_EACH_CELL = 32
+_SAMPLE_ROWS = 200
+_AMOUNT = re.compile(
+    r"[-+−(]?(?:[$€£¥₹] ?-?\d[\d.,]*|\d[\d.,]*\s?[%$€£¥₹]|\d+[.,]\d+\s?°?[^\W\d]{1,4})\)?"
+)
+_Column = tuple[tuple[str, ...], AnyArray]
+
+
+def infer_dataset(
+    sheet: Sheet, types: Mapping[str, str], missing: Collection[str], numbers: NumberReader
+) -> tuple[DataSet, list[Diagnostic]]:
+    """Every named column that is not ignored, and warnings about what else the table holds."""
+    chosen = _chosen_types(sheet, types)
+    names = _column_names(sheet, chosen)
+    blocks, cells = [], 0
+    unnamed = unnamed_columns(sheet)
+    for block in sheet.blocks({*names, *unnamed} if sheet.typed_by_hand else names, ()):
+        blocks.append(block)
+        cells += block.row_count * len(names)
+        limits.require_memory(cells * _BYTES_FOR_EACH_CELL, f"holding {sheet.label}")
+    if not blocks or not names:
+        raise GbnError(f"{sheet.label} has no rows", hint="put the data under the header")
+    require_no_labelled_matrix(sheet, blocks[0])
+    require_no_labelled_statistics(sheet, blocks[-1])
+    words = [
+        position
+        for position in names
+        if chosen.get(position) != "gaussian" and _has_only_words(blocks[0].column(position))
+    ]
+    chosen |= dict.fromkeys(words, "discrete")
+    written, blocks = blocks, [_with_codes(block, words) for block in blocks]
+    numbers.observe(block.column(at) for block in blocks for at in names if at not in words)
+    table = _Sample(
+        sheet,
+        blocks,
+        {missing} if isinstance(missing, str) else set(map(cell_label, missing)),
+        numbers,
+    )
+    states, columns = zip(*(table.read(at, chosen.get(at)) for at in names), strict=True)
+    data, warnings = DataSet(tuple(names.values()), states, columns), list(sheet.warnings)
+    if len(written) == 1:
+        require_no_statistics(sheet, written[0], dict(zip(names, columns, strict=True)))
+    totals, start = Totals(sheet, is_sample=True, first_is_label=True), 0
+    for block in written:
+        totals.add(block, [column[start : start + block.row_count] for column in columns])
+        start += block.row_count
+    totals.require_none()
+    if sheet.typed_by_hand:
+        require_no_note(written[-1], columns)
+        require_names(sheet, data)
+        warnings += header_doubts(sheet, data, written[-1], unnamed)
+    return data, warnings
+
+
+def doubts(data: DataSet) -> list[Diagnostic]:
+    """Warnings about inferred states that the user may not have meant as states."""
+    found = []
+    for name, states in zip(data.names, data.states, strict=True):
+        first: dict[str, str] = {}
+        for state in states:
+            twin = first.setdefault(folded(state).rstrip(".,;"), state)
+            if twin != state:
+                message = f"{quote(twin)} and {quote(state)} are different states of {spell(name)}"
+                hint = "spell them alike in the data if they are the same"
+            elif folded(state) in MISSING_MARKS:
+                message = f"{quote(state)} is taken as a state of {spell(name)}"
+                hint = f"give --missing {quote(state)} if it stands for an empty cell"
+            else:
+                continue
+            found.append(Diagnostic(message, hint=hint, severity="warning"))
+    return found
+
+
+def _has_only_words(column: RawColumn) -> bool:
+    """Whether the column starts with text that has no digit in it."""
+    if isinstance(column, np.ndarray):
+        return False
+    texts = column.labels if isinstance(column, Coded) else set(column[:_SAMPLE_ROWS].to_list())
+    words = [text for text in texts if text and folded(text) not in (*MISSING_MARKS, "none")]
+    return bool(words) and not any(char.isdigit() for word in words for char in word)
+
+
+def _with_codes(block: RawRows, positions: Sequence[int]) -> RawRows:
+    texts = {at: column for at in positions if is_text(column := block.column(at))}
+    found = dict(zip(texts, coded_texts(list(texts.values()), [()] * len(texts)), strict=True))
+    return block._replace(column=lambda at: found[at] if at in found else block.column(at))
+
+
+def _chosen_types(sheet: Sheet, types: Mapping[str, str]) -> dict[int, str]:
+    positions = match_columns(sheet, list(types))
+    for name, kind in types.items():
+        if kind not in TYPES:
+            raise GbnError(f"{quote(kind)} is no column type", hint=suggest(kind, TYPES, "types"))
+        if name not in positions:
+            hint = suggest(name, list(filter(None, sheet.header)), "columns")
+            raise GbnError(f"{sheet.label} has no column {spell(name)}", hint=hint)
+    return {position: types[name] for name, position in positions.items()}
+
+
+def _column_names(sheet: Sheet, chosen: Mapping[int, str]) -> dict[int, str]:
+    positions: dict[str, int] = {}
+    for position, text in enumerate(sheet.header):
+        name = unescaped(trimmed(text))
+        if name in positions:
+            raise duplicate_column(sheet, name, positions[name], position)
+        if name and chosen.get(position) != "ignore":
+            positions[name] = position
+    if all(map(NUMBER.fullmatch, positions)) and not all(map(str.isdigit, positions)):
+        hint = "put a row of column names above the data"
+        raise GbnError(f"{sheet.label} has no header", sheet.header_span(0), hint)
+    return {position: name for name, position in positions.items()}
+
+
+class _Sample:
+    def __init__(
+        self, sheet: Sheet, blocks: Sequence[RawRows], missing: set[str], numbers: NumberReader
+    ) -> None:
+        self._sheet = sheet
+        self._blocks = blocks
+        self._missing = {"", *map(trimmed, missing)}
+        self._numbers = numbers
+
+    def read(self, position: int, kind: str | None) -> _Column:
+        """The column's states, if it is discrete, and its values."""
+        parts = [block.column(position) for block in self._blocks]
+        if len(self._missing) > 1:
+            parts = [self._blanked(part) for part in parts]
+        is_category = isinstance(parts[0], Coded) and parts[0].declared
+        if kind == "gaussian" or (kind is None and not is_category and self._is_numeric(parts)):
+            values = self._values(position, parts)
+            if kind == "gaussian" or not _is_numbered_states(values):
+                return (), values
+            parts = [values]
+        cells = list(map(coded, parts))
+        for block, part in zip(self._blocks, cells, strict=True):
+            require_readable(self._sheet, block, [(cell, position) for cell in _errors(part)])
+        return self._states(cells)
+
+    def _blanked(self, column: RawColumn) -> Coded:
+        cells = coded(column)
+        labels = ["" if trimmed(label) in self._missing else label for label in cells.labels]
+        return cells._replace(labels=labels)
+
+    def _is_numeric(self, parts: Sequence[RawColumn]) -> bool:
+        """A few words among many distinct numbers are mistakes; among few, they are states."""
+        marked = [self._numbers.read_marked(part) for part in parts]
+        values, bad = (np.concatenate(each) for each in zip(*marked, strict=True))
+        numbers = values[np.isfinite(values)]
+        if not bad.any():
+            return len(numbers) > 0
+        if not len(numbers):  # all in doubt, as 1,234 is, all with a unit, or all words
+            labels = list(filter(None, coded(parts[0]).labels))
+            amounts = sum(bool(_AMOUNT.fullmatch(label.strip())) for label in labels)
+            has_unit = amounts > max(MOST_NUMBERED_STATES, len(labels) / 2)
+            return has_unit or all(map(NUMBER.fullmatch, labels))
+        return 2 * len(numbers) > bad.sum() and not _is_numbered_states(numbers, repeats=1)
+
+    def _values(self, position: int, parts: Sequence[RawColumn]) -> Floats:
+        columns = []
+        for block, part in zip(self._blocks, parts, strict=True):
+            values, bad = self._numbers.read(part)
+            require_readable(self._sheet, block, [(cell, position) for cell in bad])
+            columns.append(values)
+        return np.concatenate(columns)
+
+    def _states(self, parts: Sequence[Coded]) -> _Column:
+        index: dict[str, int] = {"": MISSING_STATE}
+        columns = []
+        for labels, codes, _ in parts:
+            cleaned = (unescaped(trimmed(label)) for label in labels)
+            known = [index.setdefault(label, len(index) - 1) for label in cleaned]
+            columns.append(np.array([*known, MISSING_STATE], dtype=np.int32)[codes])
+        column, labels = np.concatenate(columns), list(index)[1:]
+        counts = np.bincount(column + 1, minlength=len(index))[1:]
+        if parts[0].declared:
+            spelling = {label: label for label in labels}
+            states = labels
+        else:
+            spelling = _usual_spellings(labels, counts)
+            states = sorted(set(spelling.values()), key=_natural_order)
+        if not states:
+            return (), np.full(len(column), np.nan)
+        code = {state: position for position, state in enumerate(states)}
+        order = [code.get(spelling.get(label, ""), MISSING_STATE) for label in [*labels, ""]]
+        return tuple(states), np.array(order, dtype=np.int32)[column]
+
+
+def _errors(cells: Coded) -> Iterator[BadCell]:
+    """The first cell with each of a spreadsheet's errors, which is never meant as a state."""
+    for code, label in enumerate(cells.labels):
+        if SHEET_ERROR.fullmatch(label.strip()) and len(
+            rows := np.flatnonzero(cells.codes == code)
+        ):
+            hint = f"mend the formula, or give --missing '{label}'"
+            yield BadCell(int(rows[0]), label, "is a spreadsheet's error", hint)
+
+
+def _usual_spellings(labels: Sequence[str], counts: AnyArray) -> dict[str, str]:
+    """Male, male and MALE are one state, spelt the commonest way. AA, Aa and aa are three."""
+    usual: dict[str, str] = {}
+    spelling = {}
+    for code in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)].tolist():
+        label = labels[code]
+        word = folded(label)
+        is_word = sum(map(str.isalpha, word)) > 2 or word == "no"
+        is_plain = label in (label.lower(), label.upper(), label.capitalize(), label.title())
+        spelling[label] = usual.setdefault(word, label) if is_word and is_plain else label
+    return spelling
+
+
+def _is_numbered_states(values: Floats, repeats: int = 2) -> bool:
+    """Whether these are a few whole numbers that recur, as codes do."""
+    for part in (values[:_SAMPLE_ROWS], values):
+        present = part[~np.isnan(part)]
+        distinct = np.unique(present)
+        if len(distinct) > MOST_NUMBERED_STATES or (distinct != np.round(distinct)).any():
+            return False
+    return len(present) >= repeats * len(distinct)
+
+
+def _natural_order(state: str) -> tuple[float, str]:
+    return float(state.replace(",", ".")) if NUMBER.fullmatch(state) else np.inf, state

@@ -1,0 +1,254 @@
+"""Tables whose columns already have types: Parquet, data frames and mappings of columns."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import numpy as np
+
+from gbndsl.core.arrays import AnyArray
+from gbndsl.core.diagnostics import Diagnostic, GbnError, Span
+from gbndsl.core.names import spell
+from gbndsl.io.tables.sheet import Coded, Place, RawColumn, RawRows, grid_span
+from gbndsl.io.tables.values import cell_label, header_text
+from gbndsl.model.dataset import DataSet
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_BLOCK_CELLS = 2**22
+_FEWEST_ROWS, _MOST_ROWS = 2**10, 2**17
+
+
+def _block_rows(width: int) -> int:
+    return min(max(_BLOCK_CELLS // max(width, 1), _FEWEST_ROWS), _MOST_ROWS)
+
+
+class FrameSheet:
+    """Rows are counted from 1, whatever the frame's index."""
+
+    label = "the data"
+    separator = ""
+    typed_by_hand = False
+    empty_rows = 0
+    warnings: Sequence[Diagnostic] = ()
+
+    def __init__(self, columns: Sequence[tuple[Any, Any]]) -> None:
+        self.columns = columns
+        self.header: Sequence[str] = [header_text(name) for name, _ in columns]
+        self._columns = [column for _, column in columns]
+        self._row_count = self._common_length()
+        self._rows_read = 0
+
+    def _common_length(self) -> int:
+        columns = [each.codes if isinstance(each, Coded) else each for each in self._columns]
+        for name, column in zip(self.header, columns, strict=True):
+            flat = hasattr(column, "__len__") and getattr(column, "ndim", 1) == 1
+            if not flat or isinstance(column, str | bytes | Mapping):
+                raise GbnError(
+                    f"the column {spell(name)} is not a sequence of cells",
+                    hint="give each column as a list or a one-dimensional array",
+                )
+            if len(column) != len(columns[0]):
+                raise GbnError(
+                    f"the column {spell(name)} has {len(column):,} cells, but "
+                    f"{spell(self.header[0])} has {len(columns[0]):,}",
+                    hint="write a missing value as None",
+                )
+        return len(columns[0]) if columns else 0
+
+    def header_span(self, position: int) -> Span | None:
+        return None
+
+    def blocks(self, used: Collection[int], numeric: Collection[int]) -> Iterator[RawRows]:
+        columns = {position: _raw(self._columns[position]) for position in used}
+        step = _block_rows(len(used))
+        for start in range(0, self._row_count, step):
+            self._rows_read = min(start + step, self._row_count)
+            yield _slice(columns, start, self._rows_read)
+
+    def fraction_read(self) -> float:
+        return self._rows_read / max(self._row_count, 1)
+
+
+def _slice(columns: Mapping[int, RawColumn], start: int, stop: int) -> RawRows:
+    def column(position: int) -> RawColumn:
+        whole = columns[position]
+        if isinstance(whole, Coded):
+            return whole._replace(codes=whole.codes[start:stop])
+        return whole[start:stop]
+
+    return RawRows(stop - start, column, lambda row, _: Place(start + row + 1, None))
+
+
+class ParquetSheet:
+    separator = ""
+    typed_by_hand = False
+    empty_rows = 0
+    warnings: Sequence[Diagnostic] = ()
+
+    def __init__(self, file: BinaryIO, label: str) -> None:
+        import polars as pl
+
+        self.label = label
+        self._rows_read = 0
+        try:
+            self._table = pl.scan_parquet(file)  # a path would be taken for a glob or a URL
+            self.header: Sequence[str] = self._table.collect_schema().names()
+            self._row_count: int = self._table.select(pl.len()).collect().item()
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
+            raise self._damaged() from None
+
+    def header_span(self, position: int) -> Span | None:
+        return grid_span(self.label, 1, position + 1)
+
+    def blocks(self, used: Collection[int], numeric: Collection[int]) -> Iterator[RawRows]:
+        import polars as pl
+
+        table = self._table.select(pl.nth(list(used)))
+        try:
+            for frame in table.collect_batches(chunk_size=_block_rows(len(used))):
+                start, self._rows_read = self._rows_read, self._rows_read + frame.height
+                yield self._block(dict(zip(used, frame, strict=True)), start, frame.height)
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
+            raise self._damaged() from None
+        if self._rows_read != self._row_count:
+            raise self._damaged()
+
+    def fraction_read(self) -> float:
+        return self._rows_read / max(self._row_count, 1)
+
+    def _block(self, columns: Mapping[int, pl.Series], start: int, row_count: int) -> RawRows:
+        def place(row: int, position: int) -> Place:
+            return Place(start + row + 1, grid_span(self.label, start + row + 1, position + 1))
+
+        return RawRows(row_count, lambda position: _from_polars(columns[position]), place)
+
+    def _damaged(self) -> GbnError:
+        return GbnError(
+            f"cannot read {self.label} as Parquet",
+            hint="the file is damaged or cut short; write it again",
+        )
+
+
+def frame_sheet(table: Any) -> FrameSheet:
+    """The sheet of a pandas or polars frame, or of a mapping from names to columns."""
+    if isinstance(table, FrameSheet):
+        return table
+    if is_a(table, "polars", "LazyFrame"):
+        table = table.collect()
+    if is_a(table, "polars", "DataFrame"):
+        return FrameSheet(list(zip(table.columns, table.get_columns(), strict=True)))
+    if is_a(table, "pandas", "DataFrame"):
+        return FrameSheet(list(table.items()))
+    if isinstance(table, DataSet):
+        return FrameSheet(
+            [
+                (name, Coded(states, column, declared=True) if states else column)
+                for name, states, column in zip(*table, strict=True)
+            ]
+        )
+    if isinstance(table, Mapping):
+        return FrameSheet(list(zip(table, _aligned(list(table.values())), strict=True)))
+    raise GbnError(
+        f"cannot read a {type(table).__name__} as a table",
+        hint="give a path, a pandas or polars data frame, or a mapping from names to columns",
+    )
+
+
+def with_index(table: Any) -> Any:
+    """A pandas frame as a sheet that has its index's named levels too; anything else as it is."""
+    if not is_a(table, "pandas", "DataFrame"):
+        return table
+    index, labels = table.index, set(table.columns)
+    levels = {
+        name: index.get_level_values(level)
+        for level, name in enumerate(index.names)
+        if name is not None and name not in labels
+    }
+    return FrameSheet([*levels.items(), *table.items()]) if levels else table
+
+
+def row_labels(table: Any) -> Any:
+    """The index of a pandas frame, or of the first series in a mapping; else None."""
+    parts = table.values() if isinstance(table, Mapping) else [table]
+    return next((each.index for each in parts if is_a(each, "pandas", "DataFrame", "Series")), None)
+
+
+def _aligned(columns: Sequence[Any]) -> Iterator[Any]:
+    """pandas series with the same labels in another order are matched by label, as in pandas."""
+    first = row_labels(dict(enumerate(columns)))
+    for column in columns:
+        if (
+            first is not None
+            and is_a(column, "pandas", "Series")
+            and not column.index.equals(first)
+        ):
+            labels = column.index
+            if len(labels) == len(first) and labels.is_unique and labels.isin(first).all():
+                column = column.reindex(first)
+        yield column
+
+
+def is_a(value: Any, library: str, *classes: str) -> bool:
+    """`isinstance`, without importing a library that the caller has not."""
+    module = sys.modules.get(library)
+    return module is not None and any(isinstance(value, getattr(module, name)) for name in classes)
+
+
+def _raw(column: Any) -> RawColumn:
+    if isinstance(column, Coded):
+        return column
+    if is_a(column, "polars", "Series"):
+        return _from_polars(column)
+    if is_a(column, "pandas", "Series", "Index"):
+        column = column.array
+    if is_a(column, "pandas", "Categorical"):
+        return Coded(list(map(cell_label, column.categories.tolist())), column.codes, declared=True)
+    if hasattr(column, "factorize"):
+        if column.dtype.kind == "f":
+            # Widened, a float32 that is the state 0.1 would read as 0.10000000149011612.
+            width = f"f{min(getattr(column.dtype, 'itemsize', 8), 8)}"
+            return np.asarray(column.to_numpy(width, na_value=np.nan))
+        if column.dtype.kind in "iu" and not column.isna().any():
+            return _numbers(np.asarray(column.to_numpy()))
+        codes, values = column.factorize()
+        return Coded(list(map(cell_label, values.tolist())), codes)
+    if isinstance(column, np.ndarray):
+        if column.dtype.kind in "fiu" and not np.ma.is_masked(column):
+            return _numbers(np.asarray(column))
+        column = column if column.dtype.kind in "mM" else column.tolist()
+    labels = list(map(cell_label, column))
+    index = {label: code for code, label in enumerate(dict.fromkeys(labels))}
+    return Coded(list(index), np.fromiter(map(index.__getitem__, labels), np.int32, len(labels)))
+
+
+def _numbers(values: AnyArray) -> AnyArray:
+    """Small integers serve as indices, which numpy 2.0 does not take as uint64."""
+    is_small = values.dtype == np.uint64 and values.max(initial=0) < 2**63
+    return values.astype(np.int64) if is_small else values
+
+
+def _from_polars(column: pl.Series) -> RawColumn:
+    import polars as pl
+
+    dtype = column.dtype
+    if isinstance(dtype, pl.Enum):
+        codes = column.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+        return Coded(dtype.categories.to_list(), codes, declared=True)
+    if dtype == pl.Boolean:
+        return Coded(["FALSE", "TRUE"], column.cast(pl.Int8).fill_null(-1).to_numpy())
+    if dtype.is_integer() and (column.cast(pl.Float64).abs() >= 2**53).any():
+        return column.cast(pl.String)  # as floats, neighbouring codes would become one state
+    if dtype.is_numeric():
+        plain = dtype.is_float() or dtype in (pl.Int8, pl.Int16, pl.Int32, pl.Int64)
+        return (column if plain else column.cast(pl.Float64)).to_numpy()
+    try:
+        return column.cast(pl.String)
+    except pl.exceptions.PolarsError:
+        raise GbnError(
+            f"the column {spell(column.name)} holds values of the type {dtype}",
+            hint="a column must hold numbers or text",
+        ) from None

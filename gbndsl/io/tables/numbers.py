@@ -1,0 +1,178 @@
+"""Cells as numbers, under either decimal mark."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gbndsl.core.arrays import Bools, Floats
+from gbndsl.core.diagnostics import GbnError
+from gbndsl.io.tables.sheet import MISSING_MARKS, BadCell, Coded, RawColumn
+
+if TYPE_CHECKING:
+    import polars as pl
+
+MOST_REPORTED = 5
+
+_MARKS = {"point": ".", "comma": ",", ".": ".", ",": ","}
+_OTHER = {".": ",", ",": "."}
+_NO_NUMBER = [*MISSING_MARKS, "none"]
+_LEAD = "^[+\\-−]?[1-9][0-9]{0,2}"
+_SPACED = _LEAD + "(?:[ '’\u00a0\u2009\u202f][0-9]{3})+(?:[.,][0-9]+)?$"
+
+
+def _either_way(mark: str) -> str:
+    """Such as 1,234: a decimal in some countries and a whole number in others."""
+    return f"{_LEAD}[{mark}][0-9]{{3}}$"
+
+
+def _decimal(mark: str) -> str:
+    return f"^[+\\-−]?[0-9]*[{mark}][0-9]+(?:[eE][+\\-]?[0-9]+)?$"
+
+
+def _grouped(mark: str) -> str:
+    """Thousands set apart by the other mark, as in 1.234,5 and 1.234.567."""
+    return f"{_LEAD}(?:[{_OTHER[mark]}][0-9]{{3}})+(?:[{mark}][0-9]+)?$"
+
+
+class NumberReader:
+    """Reads one table's numbers. What the table shows of its decimal mark settles 1,234."""
+
+    def __init__(self, separator: str, decimal: str | None = None) -> None:
+        if decimal is not None and decimal not in _MARKS:
+            raise GbnError(f"{decimal!r} is no decimal mark", hint="give 'point' or 'comma'")
+        self._declared = _MARKS.get(decimal or "")
+        self._point_is_usual = separator != ";"
+        self._seen: set[str] = set()
+
+    @property
+    def mark(self) -> str | None:
+        """The decimal mark, unless the table has left it in doubt so far."""
+        if self._declared:
+            return self._declared
+        if self._seen:
+            return "." if "." in self._seen else ","
+        return "." if self._point_is_usual else None
+
+    def observe(self, columns: Iterable[RawColumn]) -> None:
+        """Look for cells that only one decimal mark explains."""
+        if self._declared or self._seen:
+            return
+        texts = [text for column in columns if (text := _text(column)) is not None]
+        if not texts:
+            return
+        import polars as pl
+
+        cells = pl.concat(texts, rechunk=False)
+        for mark in ",.":
+            if mark == "." and self._point_is_usual and not self._seen:
+                return
+            if _shows(cells, mark):
+                self._seen.add(mark)
+
+    def read(self, column: RawColumn) -> tuple[Floats, list[BadCell]]:
+        """NaN where a cell is empty or unreadable, and the first few that are unreadable."""
+        values, bad = self.read_marked(column)
+        rows = np.flatnonzero(bad)[:MOST_REPORTED].tolist()
+        return values, [self.explain(row, cell_text(column, row)) for row in rows]
+
+    def read_marked(self, column: RawColumn) -> tuple[Floats, Bools]:
+        """The numbers, and a mask of the unreadable cells."""
+        text = _text(column)
+        if text is None:
+            values = np.asarray(column, dtype=np.float64)
+            return values, np.isinf(values)
+        values, bad = self._read_text(text)
+        if isinstance(column, Coded):
+            return np.append(values, np.nan)[column.codes], np.append(bad, False)[column.codes]
+        return values, bad
+
+    def _read_text(self, text: pl.Series) -> tuple[Floats, Bools]:
+        plain = self._read_plain(text)
+        values = plain.to_numpy()
+        if plain.null_count() == text.null_count():
+            return values, np.isinf(values)
+        rest = plain.is_null() & text.is_not_null()
+        rows, cells = rest.arg_true().to_numpy(), text.filter(rest).str.strip_chars()
+        values, bad = values.copy(), np.zeros(len(values), np.bool_)
+        present = ~cells.str.to_lowercase().is_in(_NO_NUMBER)
+        if present.any():
+            rows = rows[present.to_numpy()]
+            values[rows] = self._read_spelt(cells.filter(present)).to_numpy()
+            bad[rows] = np.isnan(values[rows])
+        return values, bad | np.isinf(values)
+
+    def _read_plain(self, text: pl.Series) -> pl.Series:
+        """The cells that need no care; null for the others."""
+        mark = self.mark
+        if mark == ".":
+            return _cast(text)
+        if (dotted := text.str.contains(".", literal=True)).any():
+            text = text.set(dotted.fill_null(False), None)
+        return _cast(text.str.replace(",", ".", literal=True) if mark else text)
+
+    def _read_spelt(self, cells: pl.Series) -> pl.Series:
+        cells = cells.str.replace("−", "-", literal=True)
+        cells = cells.str.replace_all("[^0-9.,+\\-]", "").zip_with(
+            cells.str.contains(_SPACED), cells
+        )
+        plain = cells.str.replace(",", ".", literal=True)
+        for mark, other in _OTHER.items():
+            grouped, doubtful = (
+                cells.str.contains(p) for p in (_grouped(mark), _either_way(other))
+            )
+            ungrouped = cells.str.replace_all(other, "", literal=True).str.replace(",", ".")
+            if self._declared == mark:
+                plain = ungrouped.zip_with(grouped, plain)
+                continue
+            plain = ungrouped.zip_with(grouped & ~doubtful, plain)
+            if self.mark != other:
+                plain = plain.set(doubtful, None)
+        return _cast(plain)
+
+    def explain(self, row: int, text: str, is_case: bool = True) -> BadCell:
+        """In a table of cases a cell may be empty; in a model's table, that is a number unknown."""
+        cell = text.strip()
+        if re.match(_either_way(".,"), cell):
+            whole, decimal = re.sub("[.,]", "", cell), cell.replace(",", ".")
+            other = "give --decimal point or --decimal comma" if is_case else f"write {cell}0"
+            hint = f"write it without a thousands mark, or {other}"
+            return BadCell(row, cell, f"could be {whole} or {decimal}", hint)
+        if re.fullmatch(r"[+-]?(inf(inity)?|[0-9]+([.,][0-9]*)?(e[+]?[0-9]+)?)", cell.lower()):
+            hint = "leave the cell empty if it is unknown" if is_case else "write a finite number"
+            return BadCell(row, cell, "is not finite", hint)
+        hint = "write a plain number such as -1.5 or 2e-3" + ", or leave the cell empty" * is_case
+        return BadCell(row, cell, "is not a number", hint)
+
+
+def cell_text(column: RawColumn, row: int) -> str:
+    if isinstance(column, Coded):
+        return column.labels[int(column.codes[row])]
+    return str(column[row])
+
+
+def _text(column: RawColumn) -> pl.Series | None:
+    """The cells, or a coded column's labels; None if they are numbers already."""
+    if isinstance(column, np.ndarray):
+        return None
+    import polars as pl
+
+    if isinstance(column, Coded):
+        return pl.Series(column.labels, dtype=pl.String)
+    return column if column.dtype == pl.String else None
+
+
+def _shows(text: pl.Series, mark: str) -> bool:
+    if not text.str.contains(mark, literal=True).any():
+        return False
+    cells = text.str.strip_chars()
+    decimal = cells.str.contains(_decimal(mark)) & ~cells.str.contains(_either_way(mark))
+    grouped = cells.str.contains(_grouped(mark)) & cells.str.contains(mark, literal=True)
+    return (decimal | grouped).any()
+
+
+def _cast(text: pl.Series) -> pl.Series:
+    return text.cast(float, strict=False)

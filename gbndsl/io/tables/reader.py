@@ -1,0 +1,254 @@
+"""A user's table as a data set: for a network, in batches, or with its types inferred."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from gbndsl.core import limits
+from gbndsl.core.arrays import AnyArray, Bools
+from gbndsl.core.diagnostics import Diagnostic, GbnError, nearest_name
+from gbndsl.core.names import counted, spell, spell_list
+from gbndsl.io.tables.column_types import infer_dataset
+from gbndsl.io.tables.frames import with_index
+from gbndsl.io.tables.header import match_columns
+from gbndsl.io.tables.numbers import NumberReader
+from gbndsl.io.tables.opening import TableSource, open_table
+from gbndsl.io.tables.sheet import (
+    BadCell,
+    Coded,
+    RawColumn,
+    RawRows,
+    Sheet,
+    is_text,
+    require_readable,
+)
+from gbndsl.io.tables.states import StateReader, coded, coded_texts
+from gbndsl.io.tables.summaries import (
+    Totals,
+    require_no_labelled_matrix,
+    require_no_labelled_statistics,
+    require_no_statistics,
+)
+from gbndsl.model import Model
+from gbndsl.model.dataset import MISSING_STATE, DataSet
+
+
+class Batches:
+    """A table's rows as data sets over a network's nodes. It can be gone through once.
+
+    A node without a column is missing in every row. `kept` holds the latest batch's cells, as
+    text, of the further columns that the caller asked for.
+    """
+
+    def __init__(self, sheet: Sheet, model: Model, keep: Sequence[str], decimal: str | None):
+        self.sheet = sheet
+        self._model = model
+        self._is_sample = False
+        self._positions = match_columns(sheet, model.names)
+        self._kept_positions = match_columns(sheet, keep)
+        self.absent = [name for name in model.names if name not in self._positions]
+        self.kept: dict[str, Coded] = {}
+        self._numbers = NumberReader(sheet.separator, decimal)
+        self._states = tuple(map(model.states_of, range(len(model))))
+        self._readers = [
+            StateReader(name, states, bool(sheet.separator)) if states else self._numbers
+            for name, states in zip(model.names, self._states, strict=True)
+        ]
+        if not self._positions:
+            raise self._no_column(model.names, "check that this is the network's data")
+        if lacking := [name for name in keep if name not in self._kept_positions]:
+            raise self._no_column(lacking, "name a column of the data")
+
+    @property
+    def unused(self) -> list[str]:
+        """The named columns that are no node's."""
+        used = {*self._positions.values(), *self._kept_positions.values()}
+        names = (name.strip() for at, name in enumerate(self.sheet.header) if at not in used)
+        return [name for name in names if name]
+
+    @property
+    def warnings(self) -> list[Diagnostic]:
+        """Doubts about the rows read so far."""
+        found = list(self.sheet.warnings)
+        for reader in self._readers:
+            if isinstance(reader, StateReader) and not self.sheet.typed_by_hand:
+                found += reader.doubts()
+        return found
+
+    def require_every_node(self) -> None:
+        """For estimating, which also needs the rows to be a sample, with no statistic in them."""
+        self._is_sample = True
+        if self.absent:
+            raise self._no_column(self.absent, "add the column; its cells may be empty in places")
+
+    def __iter__(self) -> Iterator[DataSet]:
+        index, sizes = self._model.index, self._model.cardinalities
+        numeric = {at for name, at in self._positions.items() if not sizes[index[name]]}
+        kept = set(self._kept_positions.values())
+        totals = Totals(
+            self.sheet, is_sample=self._is_sample, first_is_label=0 not in self._positions.values()
+        )
+        count = 0
+        for block in self.sheet.blocks({*self._positions.values(), *kept}, numeric - kept):
+            if not count:
+                require_no_labelled_matrix(self.sheet, block)
+            self._numbers.observe(map(block.column, numeric))
+            self.kept = {name: coded(block.column(at)) for name, at in self._kept_positions.items()}
+            self._block, count = block, count + 1
+            data = self._convert(block)
+            columns = {at: data.columns[index[name]] for name, at in self._positions.items()}
+            totals.add(block, list(columns.values()))
+            yield data
+        if self._is_sample and count:
+            if 0 not in columns:
+                require_no_labelled_statistics(self.sheet, self._block)
+            if count == 1:
+                require_no_statistics(self.sheet, self._block, columns)
+        totals.require_none()
+
+    def row_number(self, row: int) -> int:
+        """The number that the file gives to a row of the latest batch."""
+        return self._block.place(row, 0).row
+
+    def whole(self) -> DataSet:
+        """Every row at once."""
+        parts, size = [], 0
+        for batch in self:
+            parts.append(batch.columns)
+            size += sum(column.nbytes for column in batch.columns)
+            limits.require_memory(size, f"holding {self.sheet.label}")
+        empty = [_nothing(states, 0) for states in self._states]
+        columns = map(np.concatenate, zip(empty, *parts, strict=True))
+        return DataSet(self._model.names, self._states, tuple(columns))
+
+    def _convert(self, block: RawRows) -> DataSet:
+        index, readers = self._model.index, self._readers
+        raw = {index[name]: block.column(at) for name, at in self._positions.items()}
+        texts = {
+            node: (cells, reader.spellings)
+            for node, cells in raw.items()
+            if isinstance(reader := readers[node], StateReader) and is_text(cells)
+        }
+        if texts:
+            raw.update(zip(texts, coded_texts(*zip(*texts.values(), strict=True)), strict=True))
+        columns: list[AnyArray] = []
+        mistakes = []
+        for node, name in enumerate(self._model.names):
+            if node not in raw:
+                columns.append(_nothing(self._states[node], block.row_count))
+                continue
+            values, bad = readers[node].read(raw[node])
+            columns.append(values)
+            mistakes += [(cell, self._positions[name]) for cell in bad]
+        require_readable(self.sheet, block, mistakes)
+        return DataSet(self._model.names, self._states, tuple(columns))
+
+    def _no_column(self, names: Sequence[str], hint: str) -> GbnError:
+        if self.unused:
+            if (near := nearest_name(names[0], self.unused)) is not None:
+                hint += f"; is {spell(near)} meant for {spell(names[0])}?"
+            else:
+                hint += f"; the other columns are {spell_list(self.unused)}"
+        message = f"{self.sheet.label} has no column for {spell_list(names)}"
+        return GbnError([Diagnostic(message, self.sheet.header_span(0), hint)])
+
+
+@contextmanager
+def read_batches(
+    source: TableSource, model: Model, *, keep: Sequence[str] = (), decimal: str | None = None
+) -> Iterator[Batches]:
+    """The table's rows for a network, in batches whose size does not grow with the table."""
+    with open_table(with_index(source), [*model.names, *keep]) as sheet:
+        yield Batches(sheet, model, keep, decimal)
+
+
+def read_dataset(
+    source: TableSource,
+    model: Model | None = None,
+    types: Mapping[str, str] | None = None,
+    *,
+    missing: Collection[str] = (),
+    decimal: str | None = None,
+    warn: Callable[[Diagnostic], object] = lambda warning: None,
+) -> DataSet:
+    """A whole table. For a network, it must have a column for every node.
+
+    Without one, `types` makes columns "discrete", "gaussian" or "ignore"d, the rest are
+    inferred, and `missing` lists the texts that stand for an empty cell.
+    """
+    if model is None:
+        with open_table(source, ()) as sheet:
+            numbers = NumberReader(sheet.separator, decimal)
+            data, warnings = infer_dataset(sheet, types or {}, missing, numbers)
+    else:
+        with read_batches(source, model, decimal=decimal) as batches:
+            batches.require_every_node()
+            data, warnings = batches.whole(), batches.warnings
+    for warning in warnings:
+        warn(warning)
+    return data
+
+
+def _nothing(states: Sequence[str], row_count: int) -> AnyArray:
+    empty = np.int32(MISSING_STATE) if states else np.float64(np.nan)
+    return np.full(row_count, empty)
+
+
+class _TolerantReader(StateReader):
+    """`unknown` marks the latest column's cells that are no state, and `bad` has the first few."""
+
+    unknown: Bools
+    bad: Sequence[BadCell] = ()
+
+    def read(self, column: RawColumn) -> tuple[AnyArray, list[BadCell]]:
+        codes, self.bad = super().read(column)
+        if not self.bad:
+            return codes, []
+        self.unknown = codes < MISSING_STATE
+        return np.maximum(codes, MISSING_STATE), []
+
+
+class TolerantBatches(Batches):
+    """A cell that is no state is missing. `unknown` marks the latest batch's rows with one."""
+
+    unknown: Bools
+
+    def __init__(self, sheet: Sheet, model: Model, keep: Sequence[str], decimal: str | None):
+        super().__init__(sheet, model, keep, decimal)
+        self._tolerant: dict[int, _TolerantReader] = {}
+        self._firsts: dict[int, Diagnostic] = {}
+        self._counts: dict[int, int] = {}
+        for name, position in self._positions.items():
+            if states := model.states_of(node := model.index[name]):
+                reader = _TolerantReader(name, states, bool(sheet.separator))
+                self._readers[node] = self._tolerant[position] = reader
+
+    def __iter__(self) -> Iterator[DataSet]:
+        for data in super().__iter__():
+            self.unknown = np.zeros(data.row_count, dtype=np.bool_)
+            for position, reader in self._tolerant.items():
+                if reader.bad:
+                    self.unknown |= reader.unknown
+                    if position not in self._firsts:
+                        first = reader.bad[0].diagnostic(self.sheet, self._block, position)
+                        self._firsts[position], self._counts[position] = first, 0
+                    self._counts[position] += int(reader.unknown.sum())
+            yield data
+        first_column = self._tolerant.get(0) if self.sheet.typed_by_hand else None
+        if first_column and first_column.bad and first_column.unknown[-1]:  # it may say "Total"
+            totals = Totals(self.sheet, is_sample=False, first_is_label=True)
+            totals.add(self._block, [data.columns[self._model.index[n]] for n in self._positions])
+            totals.require_none()
+
+    @property
+    def warnings(self) -> list[Diagnostic]:
+        found = super().warnings
+        for position, first in sorted(self._firsts.items()):
+            others = self._counts[position] - 1
+            cells = f"it and {counted(others, 'more such cell')} are" if others else "it is"
+            message = f"{first.message}, so {cells} taken as missing"
+            found.append(first._replace(message=message, severity="warning"))
+        return found

@@ -1,0 +1,302 @@
+"""Totals, notes and tables of statistics, which would pass for cases."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+
+import numpy as np
+
+from gbndsl.core.arrays import AnyArray, Floats
+from gbndsl.core.diagnostics import GbnError
+from gbndsl.core.names import spell_list
+from gbndsl.io.tables.header import NUMBER, loose_names
+from gbndsl.io.tables.sheet import LABEL_COLUMNS, NAME_KEYS, RawRows, Sheet, folded, is_text
+from gbndsl.model.dataset import MISSING_STATE
+
+_LABELS = frozenset({"total", "totals", "grand total", "sum", "mean", "average"})
+_SUBTOTAL = r"(?i)\b(?:sub)?totals?\b"
+_FEWEST_SUMMED = 5
+_FOOT_ROWS = 8
+_ROUNDING = 1e-4  # a sheet saves its cells as it shows them
+_BY_CHANCE = 1e-4  # at most this share of real cases may be taken for a row of means
+_SAMPLE_ROWS = 1000
+_STATISTIC = re.compile(
+    r"count|n|mean|average|avg|median|min(imum)?|max(imum)?|sum|total|var(iance)?|s\.?d"
+    r"|std?\.? ?(dev(iation)?)?|standard deviation|25%|50%|75%|(1st|3rd) qu"
+)
+_CENTRE = re.compile("mean|average|avg|median")
+_LAST_ROWS = 1000
+_MOST_STATISTICS = 20  # rows of them, beside those of a matrix
+_MATRIX = "a covariance or correlation matrix"
+_HINT = "give the data itself, with one row for each case"
+
+
+class Totals:
+    """Follows a table block by block, holding only its last two blocks and sums of the rest.
+
+    Rows that are only to be predicted may be made up, so a mean among them can be meant: unless
+    the table `is_sample`, only totals under a typed table are refused.
+    """
+
+    def __init__(self, sheet: Sheet, *, is_sample: bool, first_is_label: bool) -> None:
+        self._is_typed = sheet.typed_by_hand
+        self._is_sample = is_sample
+        self._has_labels = sheet.typed_by_hand and first_is_label
+        self._held: list[tuple[RawRows, Sequence[AnyArray]]] = []
+
+    def add(self, block: RawRows, columns: Sequence[AnyArray]) -> None:
+        if not self._held:
+            self._first = block
+            self._top = [column[:1].copy() for column in columns]
+            self._sums, self._counts = np.zeros((2, len(columns)))
+        elif len(self._held) == 2:
+            for at, column in enumerate(self._held.pop(0)[1]):
+                if column.dtype.kind == "f":
+                    total, count = _sum_and_count(column)
+                    self._sums[at] += total
+                    self._counts[at] += count
+        self._held.append((block, columns))
+        if self._is_sample and self._has_labels:
+            _require_no_subtotal(block, columns)
+
+    def require_none(self) -> None:
+        """Notes may follow the totals, so the foot reaches up to the last row with every cell."""
+        if not self._held or not (self._is_typed or self._is_sample):
+            return
+        parts = zip(*(columns for _, columns in self._held), strict=True)
+        columns = [np.concatenate(each) if len(each) > 1 else each[0] for each in parts]
+        reach, foot = min(_FOOT_ROWS, len(columns[0])), 1
+        while foot < reach and any(_is_empty(column[-foot]) for column in columns):
+            foot += 1
+        for back in range(reach if self._is_sample else foot, 0, -1):
+            block, row = self._held[-1][0], self._held[-1][0].row_count - back
+            if row < 0:
+                block, row = self._held[0][0], self._held[0][0].row_count + row
+            at_foot = back <= foot
+            if (
+                (at_foot and self._has_labels and _is_labelled(block, row))
+                or self._adds_up(columns, back, at_foot and self._is_typed)
+                or (self._is_sample and self._is_means(columns, back, at_foot))
+            ):
+                raise _summary(block, row, "above it", "move it up from the foot of the table")
+        if self._is_sample and self._top_adds_up(columns):
+            raise _summary(self._first, 0, "below it", "move it down from the first row")
+
+    def _adds_up(self, columns: Sequence[AnyArray], back: int, is_likely: bool) -> bool:
+        """A sum in one column may be chance, so it must be alone in its row."""
+        if len(columns[0]) - back < _FEWEST_SUMMED:
+            return False
+        filled = [at for at, each in enumerate(columns) if not _is_empty(each[-back])]
+        numbers = [at for at in filled if columns[at].dtype.kind == "f" and columns[at][-back]]
+        is_alone = len(numbers) == len(filled) == 1 and len(columns) > 1
+        different = {columns[at][-back] for at in numbers}  # copies of a column count once
+        if len(different) < 2 and not (is_likely and (is_alone or len(numbers) > 1)):
+            return False
+        for at in numbers:
+            above, total = columns[at][:-back], columns[at][-back]
+            if not _is_sum(above, total, self._sums[at]):
+                return False
+            # Small whole numbers of either sign often add up to one of themselves.
+            if (is_alone or (not is_likely and total.is_integer())) and (above < 0).any():
+                return False
+        return True
+
+    def _top_adds_up(self, columns: Sequence[AnyArray]) -> bool:
+        """A first row that is the sum of the others is half the sum of all."""
+        numbers = [at for at, top in enumerate(self._top) if top.dtype.kind == "f" and top[0] > 0]
+        different = {self._top[at][0] for at in numbers}
+        return (len(different) > 1 and len(columns[0]) > _FEWEST_SUMMED) and all(
+            _is_sum(columns[at], 2 * self._top[at][0], self._sums[at])
+            and not (columns[at] < 0).any()
+            for at in numbers
+        )
+
+    def _is_means(self, columns: Sequence[AnyArray], back: int, at_foot: bool) -> bool:
+        """Whether each number is its column's mean, to its last digit, and hardly by chance.
+
+        A case lies within h of the mean with a probability of about h / sd in each column, where
+        sd is what the earlier columns leave unexplained.
+        """
+        reaches, deviations = [], []
+        for at, column in enumerate(columns):
+            if column.dtype.kind != "f" or np.isnan(value := column[-back]):
+                continue
+            above = column[:-back]
+            total, count = _sum_and_count(above)
+            if (count := count + self._counts[at]) < _FEWEST_SUMMED - 2:
+                return False
+            last_place = Decimal(f"{value:.15g}").as_tuple().exponent
+            reach = 10.0 ** min(int(last_place), 0) / 2 + 1e-14 * np.nanmax(np.abs(column))
+            if not abs((total + self._sums[at]) / count - value) <= reach:
+                return False
+            # A value that is also above may be a mean that was filled in for a missing one.
+            if not (above == value).any():
+                reaches.append(reach)
+                deviations.append(np.nan_to_num(above[-_SAMPLE_ROWS:] - value))
+        if not reaches:
+            return False
+        with np.errstate(all="ignore"):
+            triangle = np.asarray(np.linalg.qr(np.array(deviations).T, mode="r"))
+            sds = np.abs(triangle.diagonal()) / np.sqrt(len(deviations[0]))
+            chance = np.minimum(1, reaches[: len(sds)] / sds).prod()
+        return bool(chance < _BY_CHANCE / (1 if at_foot else _FOOT_ROWS))
+
+
+def require_no_note(last: RawRows, columns: Sequence[AnyArray]) -> None:
+    """A last row with only a first cell, whose text would become a state of its own."""
+    first, *others = columns
+    if len(others) < 2 or first.dtype.kind == "f" or not all(_is_empty(c[-1]) for c in others):
+        return
+    is_new = first[-1] != MISSING_STATE and np.count_nonzero(first == first[-1]) == 1
+    if is_new and 2 * first.max() < len(first):  # in a column of identifiers, every text is new
+        row, span = last.place(last.row_count - 1, 0)
+        raise GbnError(
+            f"row {row} looks like a note under the table, not a case",
+            span,
+            "remove it; if it is a case, move it up from the last row",
+        )
+
+
+def ends_in_total(label: str, column: Floats) -> bool:
+    """Whether a last row with this label is called a total, and is one in this column."""
+    return _is_label(label) and _is_sum(column[:-1], column[-1], 0, fewest=2)
+
+
+def _require_no_subtotal(block: RawRows, columns: Sequence[AnyArray]) -> None:
+    """The first row that calls itself a total, if it is the sum of the rows above it."""
+    labels = block.column(0)
+    if not is_text(labels) or labels.dtype.is_numeric():
+        return
+    for row in labels.head(_SAMPLE_ROWS).str.contains(_SUBTOTAL).arg_true()[:1]:
+        numbers = [c for c in columns if c.dtype.kind == "f" and not np.isnan(c[row])]
+        if numbers and all(_is_sum(column[:row], column[row], 0, fewest=2) for column in numbers):
+            raise _summary(block, row, "above it", "give it another label")
+
+
+def _summary(block: RawRows, row: int, side: str, otherwise: str) -> GbnError:
+    number, span = block.place(row, 0)
+    return GbnError(
+        f"row {number} looks like a summary of the rows {side}, not a case",
+        span,
+        f"remove it; if it is a case, {otherwise}",
+    )
+
+
+def _is_empty(value: np.number) -> bool:
+    return bool(np.isnan(value) if value.dtype.kind == "f" else value == MISSING_STATE)
+
+
+def _is_labelled(block: RawRows, row: int) -> bool:
+    column = block.column(0)
+    if not is_text(column) or not isinstance(label := column[row], str):
+        return False
+    return _is_label(label) and (column == label).sum() == 1
+
+
+def _is_label(text: str) -> bool:
+    return folded(text).rstrip(":") in _LABELS
+
+
+def _sum_and_count(values: Floats) -> tuple[float, int]:
+    with np.errstate(all="ignore"):
+        if not np.isnan(total := values.sum()):
+            return float(total), len(values)
+        return float(np.nansum(values)), int(np.count_nonzero(~np.isnan(values)))
+
+
+def _is_sum(terms: Floats, total: float, earlier: float, fewest: int = 3) -> bool:
+    with np.errstate(all="ignore"):
+        close = abs((earlier + np.nansum(terms)) / total - 1) < _ROUNDING
+    return bool(close and np.count_nonzero(np.abs(terms) > 0) >= fewest)
+
+
+def require_no_labelled_matrix(sheet: Sheet, block: RawRows) -> None:
+    """Refuse a first block whose rows are named as the columns are."""
+    most_rows = 3 * len(sheet.header) + _MOST_STATISTICS  # each may have rows for p and n
+    if not sheet.typed_by_hand or block.row_count > most_rows:
+        return
+    for position in range(min(LABEL_COLUMNS, len(sheet.header))):
+        others = [name for at, name in enumerate(sheet.header) if at != position and name.strip()]
+        names = loose_names([name for name in others if not NUMBER.fullmatch(name)])
+        counts = Counter(map(NAME_KEYS[-1], _labels(block, position)))
+        found = [counts[name] for name in names if name in counts]
+        if len(found) >= max(2, len(names) / 2) and max(found) == 1:
+            raise _not_cases(sheet, f"{_MATRIX}: its rows are named as its columns")
+
+
+def require_no_statistics(sheet: Sheet, block: RawRows, columns: Mapping[int, AnyArray]) -> None:
+    """`columns` are the values in a table's only block, by their position in the header."""
+    numbers = {at: column for at, column in columns.items() if column.dtype.kind == "f"}
+    if _is_covariance(sheet, block.row_count, numbers):
+        raise _not_cases(sheet, f"{_MATRIX}: it is square, and symmetric or triangular")
+    if numbers and all(map(_is_description, numbers.values())):
+        raise _not_cases(sheet, "a summary: each column's count, mean, sd and quartiles")
+
+
+def require_no_labelled_statistics(sheet: Sheet, last: RawRows) -> None:
+    """Refuse rows with labels such as mean and sd, where the first column is no node's."""
+    labels = _labels(last, 0) if sheet.typed_by_hand else []
+    counts = Counter(labels)
+    named = [label for label in counts if _STATISTIC.fullmatch(folded(label).rstrip(".:"))]
+    if len(named) < 2 or any(counts[label] > 1 for label in named):
+        return
+    # Max and Min may be people, and N and SD places.
+    if any(map(_CENTRE.match, map(folded, named))) or named[-2:] == labels[-2:]:
+        raise GbnError(
+            f"the rows {spell_list(named)} of {sheet.label} look like a summary, not cases",
+            sheet.header_span(0),
+            _HINT + ", and nothing else",
+        )
+
+
+def _labels(block: RawRows, position: int) -> list[str]:
+    column = block.column(position)
+    if not is_text(column) or column.dtype.is_numeric():
+        return []
+    labels: list[str] = column.drop_nulls().tail(_LAST_ROWS).to_list()
+    return labels
+
+
+def _is_covariance(sheet: Sheet, row_count: int, numbers: Mapping[int, Floats]) -> bool:
+    """Whether c_ii > 0 and c_ij^2 <= c_ii c_jj, in a matrix that is symmetric or one triangle."""
+    if len(numbers) < 2:
+        return False
+    end = max(at for at, name in enumerate(sheet.header) if name.strip()) + 1
+    first = end - row_count  # labels, means and sds may stand before the matrix
+    inside = sorted(at for at in numbers if first <= at)
+    if not 0 <= first <= 3 or len(inside) < 2:
+        return False
+    matrix = np.array([numbers[at][np.array(inside) - first] for at in inside])
+    upper = np.triu_indices(len(inside), 1)
+    above, below, diagonal = matrix[upper], matrix.T[upper], matrix.diagonal()
+    if not (diagonal > 0).all():
+        return False
+    limits = np.sqrt(diagonal[upper[0]]) * np.sqrt(diagonal[upper[1]])
+    with np.errstate(all="ignore"):
+        sizes = np.minimum(limits, np.ptp(matrix))  # timestamps are all alike in nine digits
+        is_symmetric = (np.abs(above - below) < 1e-9 * sizes).all()
+    for half, other in (above, below), (below, above):
+        is_triangle = np.isnan(other).all() or (len(inside) > 2 and not other.any())
+        if (is_symmetric or is_triangle) and (np.abs(half) < limits * (1 + 1e-9)).all():
+            # Two rows of whole numbers are often like this by chance.
+            return len(inside) > 2 or not half[0].is_integer()
+    return False
+
+
+def _is_description(column: Floats) -> bool:
+    """Whether these are the rows of a frame's `describe`: eight in pandas, nine in polars."""
+    if len(column) not in (8, 9):
+        return False
+    count, (mean, sd, *quantiles) = float(column[0]), column[-7:].tolist()
+    low, high = quantiles[0], quantiles[-1]
+    is_count = count > 1 and count.is_integer()
+    return is_count and quantiles == sorted(quantiles) and low < mean < high and 0 < sd < high - low
+
+
+def _not_cases(sheet: Sheet, what: str) -> GbnError:
+    return GbnError(
+        f"{sheet.label} is not a table of cases, but {what}", sheet.header_span(0), _HINT
+    )

@@ -1,1 +1,0 @@
-"""Drafts of networks, and the one validator that lowers them to models."""

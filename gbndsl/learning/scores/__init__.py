@@ -1,0 +1,1 @@
+"""How well a family of nodes explains the data. Scores are logs, and higher is better."""

@@ -1,0 +1,113 @@
+"""A network as some file declares it, not yet checked. Every reader yields one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from types import MappingProxyType
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+from gbndsl.core.arrays import Bools, Floats, Ints
+from gbndsl.core.diagnostics import Diagnostic, Span
+
+if TYPE_CHECKING:
+    from gbndsl.model.discrete import Conditional
+
+Locate: TypeAlias = Callable[[int, str], Span | None]
+"""The place of (position in the block, field); the field "" is the whole declaration."""
+
+
+def nowhere(position: int, field: str) -> None:
+    """The `Locate` of a network that comes from no file."""
+
+
+class Layout(NamedTuple):
+    """Which of the written rows holds in each configuration of some discrete parents.
+
+    `rows` has one axis for each parent. It is None after a mistake that is reported elsewhere.
+    """
+
+    rows: Ints | None
+    otherwise: int = -1  # the `else` row
+
+
+class Varying(NamedTuple):
+    """A number that depends on discrete parents. Fields to locate: given, number."""
+
+    given: tuple[str, ...]
+    numbers: Floats
+    layout: Layout
+    locate: Locate
+
+
+class GaussianNodes(NamedTuple):
+    """A block of nodes as columns. Fields to locate: name, location, spread.
+
+    `varying` overrides the (location, spread) at some positions.
+    """
+
+    names: Sequence[str]
+    locations: Floats
+    spreads: Floats
+    by_mean: Bools
+    by_sd: Bools
+    locate: Locate
+    varying: Mapping[int, tuple[Varying, Varying]] = MappingProxyType({})
+
+
+class Arcs(NamedTuple):
+    """A block of arcs between Gaussian nodes. Fields to locate: parent, child, coefficient.
+
+    The ends are names, or an array of positions among the nodes of the draft.
+    """
+
+    parents: Sequence[str] | Ints
+    children: Sequence[str] | Ints
+    coefficients: Floats
+    locate: Locate
+    varying: Mapping[int, Varying] = MappingProxyType({})
+
+
+class TableNode(NamedTuple):
+    """A discrete node whose numbers are laid out as in `DiscreteModel`, rows not yet normalised.
+
+    With a `layout`, `conditional` holds just the written rows. The rows of a noisy-MAX are its
+    links end to end, then the leak. Fields to locate: name, state, given.
+    """
+
+    name: str
+    states: tuple[str, ...]
+    parents: tuple[str, ...]
+    conditional: Conditional
+    span: Span | None
+    locate_row: Callable[[int], Span | None] | None = None
+    locate: Locate = nowhere
+    layout: Layout | None = None
+
+
+class SwitchedNode(NamedTuple):
+    """A Gaussian node with discrete parents, its numbers laid out as in `Switch`."""
+
+    name: str
+    discrete_parents: tuple[str, ...]
+    gaussian_parents: tuple[str, ...]
+    intercepts: Floats
+    coefficients: Floats
+    spreads: Floats
+    by_sd: bool
+    span: Span | None
+
+
+Part: TypeAlias = GaussianNodes | Arcs | TableNode | SwitchedNode
+
+
+class Draft(NamedTuple):
+    """Nodes keep the order of `parts`.
+
+    The absence of a node is no further mistake if it is `excused`, or the draft is `partial`.
+    """
+
+    parts: Sequence[Part]
+    name: str = ""
+    warnings: Sequence[Diagnostic] = ()
+    excused: Collection[str] = ()
+    partial: bool = False

@@ -1,1 +1,0 @@
-"""Expressions to engine calls, and their answers as result records."""

@@ -1,0 +1,68 @@
+from itertools import combinations, pairwise
+
+import numpy as np
+from hypothesis import given
+
+from gbndsl.core.dag import Dag, spanning_forest
+from gbndsl.core.independence import minimal_imap, open_path
+from tests.oracles.networks import generators, machine, random_dag
+from tests.oracles.separation import is_open, is_separated, pieces
+
+
+@given(generators)
+def test_separation_agrees_with_trying_every_path(generator):
+    dag = random_dag(generator, 7, density=0.35)
+    for _ in range(8):
+        nodes = generator.permutation(7).tolist()
+        cuts = np.cumsum(generator.integers([1, 1, 0], [3, 3, 4]))
+        sources, targets, known = (
+            nodes[: cuts[0]],
+            nodes[cuts[0] : cuts[1]],
+            nodes[cuts[1] : cuts[2]],
+        )
+        path = open_path(dag, sources, targets, known)
+        assert (path is None) == is_separated(dag, sources, targets, known)
+        if path:
+            assert path[0] in sources and path[-1] in targets
+            assert len(set(path)) == len(path)
+            assert is_open(dag, path, known)
+
+
+@given(generators)
+def test_imap_gives_each_node_its_smallest_separating_set(generator):
+    dag = random_dag(generator, 6, density=0.4)
+    order = generator.permutation(6)[: generator.integers(3, 7)].tolist()
+    for position, family in enumerate(minimal_imap(dag, order)):
+        earlier = order[:position]
+        sets = (each for size in range(position + 1) for each in combinations(earlier, size))
+        smallest = next(
+            each
+            for each in sets
+            if is_separated(dag, [order[position]], set(earlier) - set(each), each)
+        )
+        assert family == list(smallest)
+
+
+@given(generators)
+def test_a_spanning_forest_joins_what_the_graph_joins_with_no_arc_to_spare(generator):
+    dag = random_dag(generator, 8, density=0.25)
+    forest = spanning_forest(dag, generator.permutation(dag.arc_count))
+    whole = pieces(8, zip(dag.parents, dag.children, strict=True))
+    assert pieces(8, zip(dag.parents[forest], dag.children[forest], strict=True)) == whole
+    assert forest.sum() == 8 - whole
+
+
+def test_kernels_agree_in_both_modes(kernel_mode):
+    dag = machine().dag
+    assert open_path(dag, [0], [2], []) is None
+    assert open_path(dag, [0], [2], [1, 6]) == [0, 3, 5, 4, 2]
+    assert minimal_imap(dag, [6, 5, 0]) == [[], [6], [5]]
+    assert spanning_forest(dag, np.array([0, 1, 3, 4, 5, 6, 2])).tolist().index(False) == 2
+
+
+def test_a_deep_chain_needs_no_recursion():
+    count = 5000
+    dag = Dag.from_parents([[], *([node] for node in range(count - 1))])
+    assert open_path(dag, [0], [count - 1], []) == list(range(count))
+    assert minimal_imap(dag, range(count))[1:] == [[a] for a, _ in pairwise(range(count))]
+    assert minimal_imap(dag, range(count)[::-1])[1:] == [[a] for a in range(count - 1, 0, -1)]

@@ -1,0 +1,27 @@
+import numpy as np
+import pytest
+from pytest import approx
+
+from benchmarks.sweep_networks import network
+from gbndsl.inference.mixed.batches import switches_of
+from gbndsl.inference.mixed.groups import Group, mixtures
+from gbndsl.inference.mixed.posterior import posterior_of
+from gbndsl.model import Evidence
+
+
+@pytest.mark.parametrize("shape", ["ladder", "islands"])
+def test_groups_solved_together_match_each_solved_alone(monkeypatch, shape):
+    monkeypatch.setattr("gbndsl.inference.mixed.groups._CELLS_AT_ONCE", 4000)
+    model = network("mixed", shape, 60)
+    posterior = posterior_of(model, Evidence({3: 0.5, 20: -1.0, 41: 2.0, 59: 0}, {7: 1.0}))
+    dag = model.gaussian.dag
+    groups = [
+        Group(np.array([5, *dag.parents_of(node), node]), switches_of(model, node))
+        for node in range(dag.node_count)
+    ]
+    found = dict(mixtures(posterior, groups))
+    for number, group in enumerate(groups):
+        alone = posterior.mixture(*group)
+        assert found[number].scope == alone.scope
+        for ours, theirs in zip(found[number][1:], alone[1:], strict=True):
+            assert ours == approx(theirs, rel=1e-9, abs=1e-12)
