@@ -56,8 +56,11 @@ def sampling_row():
     peer.add_nodes_from(network.names)
     peer.add_edges_from(network.arcs)
     for node, name in enumerate(network.names):
-        slopes = [model.intercepts[node], *model.coefficients[model.dag.arcs_into(node)]]
-        sd = np.sqrt(model.variances[node])
+        slopes = [
+            model.gaussian.intercepts[node],
+            *model.gaussian.coefficients[model.dag.arcs_into(node)],
+        ]
+        sd = np.sqrt(model.gaussian.variances[node])
         peer.add_cpds(LinearGaussianCPD(name, slopes, sd, network.parents(name)))
     ours, drawn = best_time(lambda: gbndsl.sample(network, 100_000, seed=1), seconds=5)
     theirs, expected = best_time(lambda: peer.simulate(100_000, seed=1))

@@ -22,7 +22,8 @@ from gbndsl.app.api.networks import network_of
 from gbndsl.core import kernels
 from gbndsl.core.names import spell, spell_state
 from gbndsl.inference.discrete import junction_tree as tree
-from gbndsl.model.discrete import DiscreteModel
+from gbndsl.model import Model
+from gbndsl.model.discrete import DiscreteBlock
 
 NETWORKS = ["alarm", "hepar2", "andes", "pigs", "pathfinder", "munin", "diabetes", "munin1", "link"]
 PEER_SECONDS = 20
@@ -65,7 +66,13 @@ class Case:
         tree.forget_trees()
         model = self.network.model
         graph = type(model.dag)(model.dag.starts, model.dag.parents)
-        return network_of(DiscreteModel(model.names, graph, model.states, model.conditionals))
+        return network_of(
+            Model.of(
+                DiscreteBlock(
+                    model.names, graph, model.discrete.states, model.discrete.conditionals
+                )
+            )
+        )
 
     def sampled(self, count):
         return gbndsl.sample(self.network, count, seed=int(self.generator.integers(2**31)))
@@ -266,7 +273,7 @@ def kl_rows(case):
         def versions(node=node, new=new):
             model = (network := case.unused()).model
             families = {node: (model.dag.parents_of(node).tolist(), new)}
-            return network, network_of(model.with_families(families))
+            return network, network_of(Model.of(model.discrete.with_families(families)))
 
         ours, found = best_time(lambda pair: gbndsl.kl(*pair).value, versions)
         engine = gum.LazyPropagation(case.peer)

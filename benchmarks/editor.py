@@ -14,7 +14,8 @@ from gbndsl.app.lsp.project import Project
 from gbndsl.compiler.writing.text import write_model
 from gbndsl.core.dag import Dag
 from gbndsl.core.diagnostics import SourceText
-from gbndsl.model.discrete import DiscreteModel
+from gbndsl.model import Model
+from gbndsl.model.discrete import DiscreteBlock
 from gbndsl.syntax.formatter import format_text
 from gbndsl.syntax.generate import load_grammar
 from gbndsl.syntax.parser import parse
@@ -59,7 +60,9 @@ def random_discrete_chain(size):
     parents = [list(range(max(node - 2, 0), node)) for node in range(size)]
     tables = [generator.dirichlet([1, 1, 1], (3,) * len(each)) for each in parents]
     names = [f"X{node}" for node in range(size)]
-    return DiscreteModel(names, Dag.from_parents(parents), [("a", "b", "c")] * size, tables)
+    return Model.of(
+        DiscreteBlock(names, Dag.from_parents(parents), [("a", "b", "c")] * size, tables)
+    )
 
 
 def statement_count(text):

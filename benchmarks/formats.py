@@ -109,7 +109,7 @@ def check_peers_read_ours(network, folder):
     problem.Read(str(folder / "ours.uai"))
     states, model = np.array(problem.Solve()[0]), network.model
     entries = [
-        model.table(node)[*states[model.dag.parents_of(node)], states[node]]
+        model.discrete.table(node)[*states[model.dag.parents_of(node)], states[node]]
         for node in range(len(model))
     ]
     agree(np.prod(entries), network.query("mpe()").value, relative=1e-5, absolute=0)
@@ -143,7 +143,7 @@ def check_json(network, folder):
     again = load(folder / "again.json")
     assert sorted(again.arcs) == sorted(network.arcs)
     dag, equations = network.model.dag, np.eye(len(network))
-    equations[dag.children, dag.parents] = -network.model.coefficients
+    equations[dag.children, dag.parents] = -network.model.gaussian.coefficients
     order = [network.model.node(node) for node in networkx.topological_sort(model)]
     effects = np.linalg.inv(equations)[order]
     means, covariance = model.to_joint_gaussian()

@@ -7,6 +7,7 @@ from pathlib import Path
 from benchmarks.harness import GBNC, Row, agree, process_time, run_process
 from benchmarks.shapes import window
 from gbndsl.compiler.writing.text import write_model
+from gbndsl.model import Model
 
 
 def rows():
@@ -20,13 +21,17 @@ def rows():
 def versions(size):
     """A network, the same with one early coefficient halved, and the KL by the paper's formula."""
     model = window(size)
-    coefficients = model.coefficients.copy()
+    coefficients = model.gaussian.coefficients.copy()
     coefficients[0] /= 2
     parent, child = model.dag.parents[0], model.dag.children[0]
-    assert not len(model.dag.parents_of(parent)) and not model.by_mean.any()
-    second_moment = model.variances[parent] + model.means[parent] ** 2
-    kl = coefficients[0] ** 2 * second_moment / (2 * model.variances[child])
-    return write_model(model), write_model(model.replace(coefficients=coefficients)), kl
+    assert not len(model.dag.parents_of(parent)) and not model.gaussian.by_mean.any()
+    second_moment = model.gaussian.variances[parent] + model.gaussian.means[parent] ** 2
+    kl = coefficients[0] ** 2 * second_moment / (2 * model.gaussian.variances[child])
+    return (
+        write_model(model),
+        write_model(Model.of(model.gaussian.replace(coefficients=coefficients))),
+        kl,
+    )
 
 
 def one_line_edit(folder, size):

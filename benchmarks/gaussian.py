@@ -18,73 +18,82 @@ import gbndsl
 from benchmarks import shapes
 from benchmarks.harness import Row, agree, best_time, peak_memory, run_process
 from gbndsl.core.dag import Dag
-from gbndsl.model import GaussianModel
+from gbndsl.model import GaussianBlock, Model
 
 KL_TARGETS = {100: 2, 1_000: 50, 10_000: 5_000}
 POSTERIOR_TARGETS = {100: 5, 1_000: 20, 10_000: 20}
 LARGEST_FOR_PGMPY = 1_000
 
 
-def fresh(model: GaussianModel) -> gbndsl.GaussianNetwork:
+def fresh(model: GaussianBlock) -> gbndsl.GaussianNetwork:
     if len(model) >= 100_000:
         gc.collect()  # the factor that the last copy cached
-    return gbndsl.GaussianNetwork(model.replace(dag=Dag(model.dag.starts, model.dag.parents)))
+    return gbndsl.GaussianNetwork(
+        Model.of(model.gaussian.replace(dag=Dag(model.dag.starts, model.dag.parents)))
+    )
 
 
-def without_an_arc(model: GaussianModel) -> GaussianModel:
+def without_an_arc(model: GaussianBlock) -> GaussianBlock:
     """The last node, which has the most ancestors, loses its first parent."""
     child = len(model) - 1
-    parents, weights = model.dag.parents_of(child), model.coefficients[model.dag.arcs_into(child)]
-    return model.with_arcs({child: dict(zip(parents[1:].tolist(), weights[1:], strict=True))})
+    parents, weights = (
+        model.dag.parents_of(child),
+        model.gaussian.coefficients[model.dag.arcs_into(child)],
+    )
+    kept = dict(zip(parents[1:].tolist(), weights[1:], strict=True))
+    return Model.of(model.gaussian.with_arcs({child: kept}))
 
 
-def our_kl(model: GaussianModel) -> tuple[float, float]:
+def our_kl(model: GaussianBlock) -> tuple[float, float]:
     edited = without_an_arc(model)
     return best_time(lambda pair: gbndsl.kl(*pair).value, lambda: (fresh(model), fresh(edited)))
 
 
-def our_posterior(model: GaussianModel, evidence: dict[int, float]) -> tuple[float, Any]:
+def our_posterior(model: GaussianBlock, evidence: dict[int, float]) -> tuple[float, Any]:
     named = {model.names[node]: value for node, value in evidence.items()}
     elapsed, found = best_time(lambda network: network.posterior(named), lambda: fresh(model))
     return elapsed, np.array([[found[name][key] for name in found] for key in ("mean", "variance")])
 
 
-def our_ranking(model: GaussianModel) -> tuple[float, Any]:
+def our_ranking(model: GaussianBlock) -> tuple[float, Any]:
     return best_time(lambda network: network.query("rank_arcs()"), lambda: fresh(model))
 
 
-def equations(model: GaussianModel) -> Any:
+def equations(model: GaussianBlock) -> Any:
     matrix = np.eye(len(model), order="F")
-    matrix[model.dag.children, model.dag.parents] = -model.coefficients
+    matrix[model.dag.children, model.dag.parents] = -model.gaussian.coefficients
     return matrix
 
 
-def dense_root(model: GaussianModel, matrix: Any) -> tuple[Any, Any]:
+def dense_root(model: GaussianBlock, matrix: Any) -> tuple[Any, Any]:
     """The means, and the lower triangle whose square is the covariance."""
     effects = lapack.dtrtri(matrix, lower=True, unitdiag=True)[0]
-    means = effects @ model.intercepts
-    effects *= np.sqrt(model.variances)
+    means = effects @ model.gaussian.intercepts
+    effects *= np.sqrt(model.gaussian.variances)
     return means, effects
 
 
-def dense_kl(model: GaussianModel) -> tuple[float, float]:
+def dense_kl(model: GaussianBlock) -> tuple[float, float]:
     """The textbook formula, from one covariance and one precision matrix."""
     edited = without_an_arc(model)
 
     def work() -> float:
         means, root = dense_root(model, equations(model))
         other = equations(edited)
-        move = solve_triangular(other, edited.intercepts, lower=True, check_finite=False) - means
-        other /= np.sqrt(edited.variances)[:, None]
+        move = (
+            solve_triangular(other, edited.gaussian.intercepts, lower=True, check_finite=False)
+            - means
+        )
+        other /= np.sqrt(edited.gaussian.variances)[:, None]
         covariance, precision = root @ root.T, other.T @ other
-        logs = np.log(edited.variances / model.variances).sum()
+        logs = np.log(edited.gaussian.variances / model.gaussian.variances).sum()
         trace = np.vdot(precision, covariance)
         return float(trace - len(model) + move @ precision @ move + logs) / 2
 
     return best_time(work)
 
 
-def dense_posterior(model: GaussianModel, evidence: dict[int, float]) -> tuple[float, Any]:
+def dense_posterior(model: GaussianBlock, evidence: dict[int, float]) -> tuple[float, Any]:
     seen, values = list(evidence), np.array(list(evidence.values()))
 
     def work() -> Any:
@@ -99,7 +108,7 @@ def dense_posterior(model: GaussianModel, evidence: dict[int, float]) -> tuple[f
     return best_time(work)
 
 
-def pgmpy_posterior(model: GaussianModel, evidence: dict[int, float]) -> tuple[float, Any]:
+def pgmpy_posterior(model: GaussianBlock, evidence: dict[int, float]) -> tuple[float, Any]:
     import pandas
     from pgmpy.factors.continuous import LinearGaussianCPD
     from pgmpy.models import LinearGaussianBayesianNetwork
@@ -108,29 +117,35 @@ def pgmpy_posterior(model: GaussianModel, evidence: dict[int, float]) -> tuple[f
     network.add_nodes_from(names)
     network.add_edges_from(fresh(model).arcs)
     for node, name in enumerate(names):
-        beta = [model.intercepts[node], *model.coefficients[dag.arcs_into(node)]]
+        beta = [model.gaussian.intercepts[node], *model.gaussian.coefficients[dag.arcs_into(node)]]
         parents = [names[parent] for parent in dag.parents_of(node)]
-        network.add_cpds(LinearGaussianCPD(name, beta, model.variances[node] ** 0.5, parents))
+        network.add_cpds(
+            LinearGaussianCPD(name, beta, model.gaussian.variances[node] ** 0.5, parents)
+        )
     row = pandas.DataFrame({names[node]: [value] for node, value in evidence.items()})
     elapsed, (free, means, covariance) = best_time(lambda: network.predict_probability(row))
     order = np.argsort([model.index[name] for name in free])
     return elapsed, np.array([means[0], covariance.diagonal()])[:, order]
 
 
-def gtsam_posterior(model: GaussianModel, evidence: dict[int, float]) -> tuple[float, Any]:
+def gtsam_posterior(model: GaussianBlock, evidence: dict[int, float]) -> tuple[float, Any]:
     """The graph of factors, with the evidence substituted, is built outside the timing."""
     import gtsam
 
     graph, dag = gtsam.GaussianFactorGraph(), model.dag
     for node in range(len(model)):
         keys = [node, *dag.parents_of(node).tolist()]
-        terms = dict(zip(keys, [1.0, *-model.coefficients[dag.arcs_into(node)]], strict=True))
-        side = model.intercepts[node] - sum(terms[key] * evidence.get(key, 0) for key in keys)
+        terms = dict(
+            zip(keys, [1.0, *-model.gaussian.coefficients[dag.arcs_into(node)]], strict=True)
+        )
+        side = model.gaussian.intercepts[node] - sum(
+            terms[key] * evidence.get(key, 0) for key in keys
+        )
         blocks = [
             each for key in keys if key not in evidence for each in (key, np.eye(1) * terms[key])
         ]
         if blocks:
-            noise = gtsam.noiseModel.Diagonal.Variances(model.variances[[node]])
+            noise = gtsam.noiseModel.Diagonal.Variances(model.gaussian.variances[[node]])
             graph.add(gtsam.JacobianFactor(*blocks, np.array([side]), noise))
     free = [node for node in range(len(model)) if node not in evidence]
 

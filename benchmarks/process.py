@@ -85,8 +85,13 @@ def build_in_pgmpy(model):
     for node, name in enumerate(model.names):
         parents = [model.names[parent] for parent in model.dag.parents_of(node)]
         network.add_edges_from((parent, name) for parent in parents)
-        beta = [model.intercepts[node], *model.coefficients[model.dag.arcs_into(node)]]
-        equations.append(LinearGaussianCPD(name, beta, model.variances[node] ** 0.5, parents))
+        beta = [
+            model.gaussian.intercepts[node],
+            *model.gaussian.coefficients[model.dag.arcs_into(node)],
+        ]
+        equations.append(
+            LinearGaussianCPD(name, beta, model.gaussian.variances[node] ** 0.5, parents)
+        )
     network.add_cpds(*equations)
     return network
 

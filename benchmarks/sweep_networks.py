@@ -3,9 +3,10 @@
 import numpy as np
 
 from gbndsl.core.dag import Dag
-from gbndsl.model.discrete import DiscreteModel
-from gbndsl.model.gaussian import GaussianModel
-from gbndsl.model.mixed import MixedModel, Switch
+from gbndsl.model import Model
+from gbndsl.model.discrete import DiscreteBlock
+from gbndsl.model.gaussian import GaussianBlock
+from gbndsl.model.network import Switch
 
 STATES = ("low", "mid", "high")
 
@@ -79,14 +80,16 @@ SHAPES = {
 
 def _equations(names, dag, generator, by_mean):
     signs = generator.choice([-1.0, 1.0], dag.arc_count)
-    return GaussianModel(
-        names,
-        dag,
-        (generator.uniform(0.2, 0.5, dag.arc_count) * signs).round(4),
-        generator.normal(size=len(names)).round(4),
-        generator.uniform(0.5, 1.5, len(names)).round(4),
-        by_mean=generator.random(len(names)) < by_mean,
-        by_sd=generator.random(len(names)) < 0.5,
+    return Model.of(
+        GaussianBlock(
+            names,
+            dag,
+            (generator.uniform(0.2, 0.5, dag.arc_count) * signs).round(4),
+            generator.normal(size=len(names)).round(4),
+            generator.uniform(0.5, 1.5, len(names)).round(4),
+            by_mean=generator.random(len(names)) < by_mean,
+            by_sd=generator.random(len(names)) < 0.5,
+        )
     )
 
 
@@ -102,13 +105,13 @@ def discrete(names, dag, generator):
         table = generator.integers(50, 450, (*sizes[dag.parents_of(node)], size))
         table[..., -1] = 1000 - table[..., :-1].sum(-1)
         tables.append(table / 1000)
-    return DiscreteModel(names, dag, [STATES[:size] for size in sizes], tables)
+    return Model.of(DiscreteBlock(names, dag, [STATES[:size] for size in sizes], tables))
 
 
 def mixed(names, dag, generator):
     """A chain of three discrete regimes, which switch every tenth equation between them."""
-    equations = _equations(names[:-3], dag, generator, by_mean=0)
-    regimes = discrete(names[-3:], Dag.from_parents([[], [0], [1]]), generator)
+    equations = _equations(names[:-3], dag, generator, by_mean=0).gaussian
+    regimes = discrete(names[-3:], Dag.from_parents([[], [0], [1]]), generator).discrete
     switches = {}
     for turn, node in enumerate(range(0, len(equations), 10)):
         scales = generator.uniform(0.9, 1.1, len(regimes.states[turn % 3])).round(2)
@@ -118,7 +121,7 @@ def mixed(names, dag, generator):
             np.outer(scales, equations.coefficients[dag.arcs_into(node)]),
             scales * equations.spreads[node],
         )
-    return MixedModel(names, regimes, equations, switches)
+    return Model(names, regimes, equations, switches)
 
 
 KINDS = {kind.__name__: kind for kind in (gaussian, discrete, mixed)}
@@ -136,14 +139,14 @@ def network(kind, shape, size):
 
 def nudged(model):
     """The same network with every number a little different."""
-    if model.kind == "gaussian":
-        fields = ("coefficients", "locations", "spreads")
-        return model.replace(**{field: getattr(model, field) * 1.01 for field in fields})
-    if model.kind == "discrete":
-        tables = [0.99 * table + 0.01 / table.shape[-1] for table in model.conditionals]
-        return DiscreteModel(model.names, model.dag, model.states, tables)
+    fields = ("coefficients", "locations", "spreads")
+    equations = model.gaussian.replace(**{f: getattr(model.gaussian, f) * 1.01 for f in fields})
+    old = model.discrete
+    tables = [0.99 * table + 0.01 / table.shape[-1] for table in old.conditionals]
     switches = {
         node: Switch(switch.parents, *(numbers * 1.01 for numbers in switch[1:]))
         for node, switch in model.switches.items()
     }
-    return MixedModel(model.names, nudged(model.discrete), nudged(model.gaussian), switches)
+    return Model(
+        model.names, DiscreteBlock(old.names, old.dag, old.states, tables), equations, switches
+    )

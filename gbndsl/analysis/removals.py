@@ -8,9 +8,8 @@ from gbndsl.core.arrays import Bools, Floats, offsets
 from gbndsl.core.dag import Dag
 from gbndsl.inference import analysis_for, inference_for
 from gbndsl.inference.discrete.noisy_max import is_large, removal_costs
-from gbndsl.model import NO_EVIDENCE, GaussianModel, Model
+from gbndsl.model import NO_EVIDENCE, Model
 from gbndsl.model.families import Equation, Family, family_of, with_families
-from gbndsl.model.parts import Parts
 
 
 class Removals:
@@ -34,11 +33,11 @@ class Removals:
             for node in self.large_noisy
             if np.isinf(self.alone[model.dag.arcs_into(node)]).any()
         ]
-        if isinstance(model, GaussianModel) and not refit:
-            holds = model.by_mean[model.dag.children]
+        if not model.discrete and not refit:
+            holds = model.gaussian.by_mean[model.dag.children]
             self.are_coupled = bool(holds.any() and not holds.all())
             if self.are_coupled:
-                own = analysis_for(_by_intercept(model, model.intercepts)).arc_costs(
+                own = analysis_for(_by_intercept(model, model.gaussian.intercepts)).arc_costs(
                     None, NO_EVIDENCE
                 )
                 finite = ~holds & np.isfinite(own.plain)
@@ -56,7 +55,7 @@ class Removals:
         places[np.isin(dag.children, self.large_noisy)] = -1
         for place in range(places.max() + 1):
             alone[places == place] = self.by_child(places == place)[dag.children[places == place]]
-        tables = Parts.of(self.model).discrete
+        tables = self.model.discrete
         for node in self.large_noisy:
             lone = removal_costs(tables, tables.index[self.model.names[node]])
             alone[dag.arcs_into(node)] = np.nan_to_num(lone, nan=np.inf)
@@ -70,8 +69,9 @@ class Removals:
             offsets(np.bincount(dag.children[~removed], minlength=len(model))),
             dag.parents[~removed],
         )
-        if isinstance(model, GaussianModel) and not self._refit:
-            return model.replace(dag=kept, coefficients=model.coefficients[~removed])
+        if not model.discrete and not self._refit:
+            coefficients = model.gaussian.coefficients[~removed]
+            return Model.of(model.gaussian.replace(dag=kept, coefficients=coefficients))
         needs_refit = removed & (self._refit | (model.cardinalities[dag.parents] > 0))
         starts, parents = kept.starts.tolist(), kept.parents.tolist()
         refitted = {
@@ -94,14 +94,11 @@ class Removals:
         """What each child's removals would cost without the other children's."""
         model, trial = self.model, self.without(removed)
         children = model.dag.children
-        if (
-            self.are_coupled
-            and isinstance(model, GaussianModel)
-            and isinstance(trial, GaussianModel)
-        ):
-            lost = model.coefficients * model.means[model.dag.parents] * removed
-            made_up = np.bincount(children, lost, len(model)) * model.by_mean
-            trial = _by_intercept(trial, model.intercepts + made_up)
+        if self.are_coupled:
+            block = model.gaussian
+            lost = block.coefficients * block.means[block.dag.parents] * removed
+            made_up = np.bincount(children, lost, len(block)) * block.by_mean
+            trial = _by_intercept(trial, block.intercepts + made_up)
         shares = self._engine.kl(trial).shares
         assert shares is not None
         costs = shares + np.bincount(children[removed], self._downstream[removed], len(model))
@@ -110,9 +107,7 @@ class Removals:
 
 def _large_noisy_nodes(model: Model) -> list[int]:
     """These lose only arcs that leave them noisy, since a large table is no simplification."""
-    if model.kind == "gaussian":
-        return []
-    tables = Parts.of(model).discrete
+    tables = model.discrete
     return [
         model.index[name]
         for name, conditional in zip(tables.names, tables.conditionals, strict=True)
@@ -120,5 +115,5 @@ def _large_noisy_nodes(model: Model) -> list[int]:
     ]
 
 
-def _by_intercept(model: GaussianModel, intercepts: Floats) -> GaussianModel:
-    return model.replace(locations=intercepts, by_mean=None)
+def _by_intercept(model: Model, intercepts: Floats) -> Model:
+    return Model.of(model.gaussian.replace(locations=intercepts, by_mean=None))

@@ -9,6 +9,7 @@ import numpy as np
 from gbndsl.compiler.lowering.drafting import FIELD_OF, Item
 from gbndsl.core.arrays import Ints
 from gbndsl.model import Model
+from gbndsl.model.nodes import Nodes
 from gbndsl.model.parameters import Kind, Parameter
 from gbndsl.syntax.statements import (
     Arc,
@@ -40,7 +41,7 @@ def fixed_parameters(items: Iterable[Item], model: Model) -> Iterator[Parameter]
 
 
 def written_rows(
-    model: Model, parents: list[int], given: Sequence[Name], rows: Sequence[Row | AttributeRow]
+    model: Nodes, parents: list[int], given: Sequence[Name], rows: Sequence[Row | AttributeRow]
 ) -> Ints:
     """The row of a valid text that holds in each configuration of `parents`."""
     otherwise = next((position for position, row in enumerate(rows) if row.labels is None), 0)

@@ -27,15 +27,17 @@ def rows_for(model: Model) -> Rows:
 def engine_of(model: Model, role: str) -> Any:
     """`GaussianRows` is in `gaussian.rows`, and so on. It is built once for each network."""
 
+    nodes = model if model.only_block is None else model.only_block
+
     def build() -> Any:
         module = import_module(f"{__name__}.{model.kind}.{_MODULES[role]}")
-        return getattr(module, model.kind.title() + role.title())(model)
+        return getattr(module, model.kind.title() + role.title())(nodes)
 
-    return model.derived(role, build)
+    return nodes.derived(role, build)
 
 
 def _planned(model: Model, role: str) -> Any:
     """Only a mixed network leaves a choice of engine."""
-    if model.kind != "mixed":
+    if model.only_block is not None:
         return engine_of(model, role)
     return getattr(import_module(f"{__name__}.planner"), "Planned" + role.title())(model)

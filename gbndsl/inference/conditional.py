@@ -7,7 +7,6 @@ import numpy as np
 from gbndsl.core.arrays import indices
 from gbndsl.inference import inference_for
 from gbndsl.model import Evidence, Model
-from gbndsl.model.parts import Parts
 
 
 def log_evidence_given(model: Model, everything: Evidence, given: Evidence) -> float:
@@ -34,7 +33,7 @@ def log_evidence_given(model: Model, everything: Evidence, given: Evidence) -> f
 
 def _possibly_tied(model: Model, nodes: list[int]) -> list[int]:
     """Those that are exact or have an exact child, in the order in which findings count."""
-    _, gaussian, switches = Parts.of(model)
+    gaussian, switches = model.gaussian, model.switches
     exact = gaussian.spreads == 0
     for node, switch in switches.items():
         exact[node] = not switch.spreads.all()

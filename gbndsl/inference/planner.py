@@ -20,7 +20,7 @@ from gbndsl.core.dag import Dag, component_labels
 from gbndsl.inference import engine_of
 from gbndsl.inference.protocol import ArcCosts, Divergence, Explanation, Joint, Measure, Ranking
 from gbndsl.inference.rankings import joined, renumbered
-from gbndsl.model import NO_EVIDENCE, Evidence, GaussianModel, Marginals, Model, Table
+from gbndsl.model import NO_EVIDENCE, Evidence, GaussianBlock, Marginals, Model, Table
 from gbndsl.model.evidence import (
     Constraint,
     Event,
@@ -30,7 +30,6 @@ from gbndsl.model.evidence import (
     nodes_of,
     quantity_within,
 )
-from gbndsl.model.mixed import MixedModel
 
 if TYPE_CHECKING:
     from gbndsl.inference.protocol import Analysis, Inference, Mixtures
@@ -78,26 +77,28 @@ def plan(
     No targets means all nodes; of two networks, all that differ, since the rest add nothing.
     """
     whole, model = [_whole(models, targets, evidence)], models[0]
-    if not isinstance(model, MixedModel):
+    if model.only_block is not None:
         return whole
-    mixed = cast("Sequence[MixedModel]", models)
-    dag = reduce(Dag.union, (each.dag for each in mixed))
-    switched = model.gaussian_nodes[[node for each in mixed for node in each.switches]]
+    dag = reduce(Dag.union, (each.dag for each in models))
+    switched = model.gaussian_nodes[[node for each in models for node in each.switches]]
     inside = np.ones(len(model), dtype=np.bool_)
     if targets is not None and not descendants:
         inside = dag.ancestors(np.append(targets, indices(nodes_in(evidence))))
     labels = component_labels(dag, inside)
     is_mixed = np.isin(labels, labels[switched])
-    asked = _differing(mixed) if targets is None else targets
+    asked = _differing(models) if targets is None else targets
     if is_mixed[asked].any():
         return whole
-    _require_possible(mixed, evidence_within(evidence, is_mixed, np.arange(len(model))))
+    _require_possible(models, evidence_within(evidence, is_mixed, np.arange(len(model))))
     # Each engine gets all that it can hold: the KL of an edit also counts what lies below it.
     plain = np.flatnonzero(~dag.descendants(switched)[model.gaussian_nodes])
     parts = []
     for networks, nodes in (
-        (tuple(each.discrete for each in mixed), model.discrete_nodes),
-        (tuple(_gaussian_part(each, plain) for each in mixed), model.gaussian_nodes[plain]),
+        (tuple(Model.of(each.discrete) for each in models), model.discrete_nodes),
+        (
+            tuple(Model.of(_gaussian_part(each, plain)) for each in models),
+            model.gaussian_nodes[plain],
+        ),
     ):
         own: Bools = np.zeros(len(model), dtype=np.bool_)
         own[nodes] = True
@@ -121,7 +122,7 @@ def _whole(models: Sequence[Model], targets: Ints | None, evidence: Evidence) ->
     return Subproblem(tuple(models), np.arange(len(models[0])), targets, evidence)
 
 
-def _gaussian_part(model: MixedModel, nodes: Ints) -> GaussianModel:
+def _gaussian_part(model: Model, nodes: Ints) -> GaussianBlock:
     if len(nodes) == len(model.gaussian):
         return model.gaussian
     return model.derived(
@@ -129,7 +130,7 @@ def _gaussian_part(model: MixedModel, nodes: Ints) -> GaussianModel:
     )
 
 
-def _differing(models: Sequence[MixedModel]) -> Ints:
+def _differing(models: Sequence[Model]) -> Ints:
     if len(models) == 1:
         return np.arange(len(models[0]))
     from gbndsl.inference.discrete import divergence
@@ -151,7 +152,7 @@ def _require_possible(models: Sequence[Model], evidence: Evidence) -> None:
 
 
 class PlannedInference:
-    def __init__(self, model: MixedModel) -> None:
+    def __init__(self, model: Model) -> None:
         self.model = model
 
     @property
@@ -232,7 +233,7 @@ def _of_product(measure: Measure, parts: Sequence[Divergence]) -> Divergence:
 class PlannedAnalysis:
     """A parameter acts within its own part, so the parts' rankings only need joining."""
 
-    def __init__(self, model: MixedModel) -> None:
+    def __init__(self, model: Model) -> None:
         self.model = model
 
     def arc_costs(self, targets: Ints | None, evidence: Evidence) -> ArcCosts:

@@ -21,10 +21,10 @@ from gbndsl.learning.search.execution import Interruption, executor, run_all
 from gbndsl.learning.search.orders import OrderSearch
 from gbndsl.learning.search.problem import Constraints, Replicate, Search, SearchProblem, dag_of
 from gbndsl.learning.settings import Settings
-from gbndsl.model import GaussianModel, Model
+from gbndsl.model import GaussianBlock, Model
 from gbndsl.model.dataset import DataSet
-from gbndsl.model.discrete import DiscreteModel
-from gbndsl.model.mixed import MixedModel, Switch
+from gbndsl.model.discrete import DiscreteBlock
+from gbndsl.model.network import Switch
 
 _FILLING_ROUNDS = 5
 _MOST_FILLING_ROUNDS = 100
@@ -50,30 +50,26 @@ def unfitted(data: DataSet, arcs: Bools) -> Model:
     """The network with this graph, and no numbers yet."""
     sizes = np.array([len(states) for states in data.states])
     discrete, gaussian = np.flatnonzero(sizes), np.flatnonzero(sizes == 0)
-    if not len(gaussian):
-        return _tables(data, arcs, discrete)
     dag = dag_of(arcs[np.ix_(gaussian, gaussian)])
     unknown = np.full(len(gaussian), np.nan)
     names = [data.names[node] for node in gaussian]
-    equations = GaussianModel(names, dag, np.full(dag.arc_count, np.nan), unknown, unknown)
-    if not len(discrete):
-        return equations
+    equations = GaussianBlock(names, dag, np.full(dag.arc_count, np.nan), unknown, unknown)
     switches = {}
     for node, marks in enumerate(arcs[np.ix_(gaussian, discrete)]):
         if marks.any():
             rows = np.full(sizes[discrete[marks]], np.nan)
             coefficients = np.full((*rows.shape, len(dag.parents_of(node))), np.nan)
             switches[node] = Switch(tuple(np.flatnonzero(marks).tolist()), rows, coefficients, rows)
-    return MixedModel(data.names, _tables(data, arcs, discrete), equations, switches)
+    return Model(data.names, _tables(data, arcs, discrete), equations, switches)
 
 
-def _tables(data: DataSet, arcs: Bools, nodes: Ints) -> DiscreteModel:
+def _tables(data: DataSet, arcs: Bools, nodes: Ints) -> DiscreteBlock:
     dag, states = dag_of(arcs[np.ix_(nodes, nodes)]), [data.states[node] for node in nodes]
     tables = [
         np.full([len(states[member]) for member in (*dag.parents_of(node), node)], np.nan)
         for node in range(len(nodes))
     ]
-    return DiscreteModel([data.names[node] for node in nodes], dag, states, tables)
+    return DiscreteBlock([data.names[node] for node in nodes], dag, states, tables)
 
 
 def imposed_arcs(dag: Dag, constraints: Constraints) -> Bools:

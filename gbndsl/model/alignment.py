@@ -9,15 +9,13 @@ import numpy as np
 from gbndsl.core.arrays import Floats, Ints, indices
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell, spell_list
-from gbndsl.model.discrete import Conditional, DiscreteModel, NoisyMax
-from gbndsl.model.mixed import Switch
-from gbndsl.model.nodes import Model
-from gbndsl.model.parts import Parts
+from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax
+from gbndsl.model.network import Model, Switch
 
 
 def with_states(model: Model, wanted: Mapping[str, tuple[str, ...]]) -> Model:
     """Reorder some nodes' states, and add states that never occur."""
-    discrete, gaussian, switches = Parts.of(model)
+    discrete, gaussian, switches = model.discrete, model.gaussian, model.switches
     picks = {
         node: np.array([own.index(state) if state in own else -1 for state in wanted[name]])
         for node, (name, own) in enumerate(zip(discrete.names, discrete.states, strict=True))
@@ -36,13 +34,13 @@ def with_states(model: Model, wanted: Mapping[str, tuple[str, ...]]) -> Model:
         node: Switch(each.parents, *(_picked_rows(part, each.parents, picks) for part in each[1:]))
         for node, each in switches.items()
     }
-    widened = DiscreteModel(discrete.names, discrete.dag, states, conditionals)
-    return Parts(widened, gaussian, switches).whole(model.names)
+    widened = DiscreteBlock(discrete.names, discrete.dag, states, conditionals)
+    return Model(model.names, widened, gaussian, switches)
 
 
 def all_states(guest: Model, host: Model) -> dict[str, tuple[str, ...]]:
     """For each discrete node of both: the host's states, then those that only the guest has."""
-    theirs, ours = Parts.of(guest).discrete, Parts.of(host).discrete
+    theirs, ours = guest.discrete, host.discrete
     return {
         name: tuple(dict.fromkeys((*states, *theirs.states[theirs.index[name]])))
         for name, states in zip(ours.names, ours.states, strict=True)
@@ -85,7 +83,7 @@ def aligned(model: Model, like: Model) -> Model:
     if model.names is not like.names and model.names != like.names:
         _require_same_nodes(like, model)
         model = model.renumbered(indices(model.index[name] for name in like.names))
-    if model.kind == like.kind == "gaussian":
+    if not model.discrete and not like.discrete:
         return model
 
     wanted = {name: like.states_of(node) for node, name in enumerate(like.names)}

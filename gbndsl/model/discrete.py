@@ -1,4 +1,4 @@
-"""A network of probability tables."""
+"""A network's discrete nodes, with their probability tables."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from gbndsl.core.arrays import Floats, Ints, frozen
 from gbndsl.core.dag import Dag
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell, spell_count
-from gbndsl.model.nodes import Model
+from gbndsl.model.nodes import Nodes
 
 
 class NoisyMax(NamedTuple):
@@ -51,10 +51,8 @@ class NoisyMax(NamedTuple):
 Conditional: TypeAlias = Floats | NoisyMax
 
 
-class DiscreteModel(Model):
+class DiscreteBlock(Nodes):
     """A plain conditional has one axis for each parent, in `dag`'s order, then one for the node."""
-
-    kind = "discrete"
 
     def __init__(
         self,

@@ -68,7 +68,7 @@ class Arcs(NamedTuple):
 
 
 class TableNode(NamedTuple):
-    """A discrete node whose numbers are laid out as in `DiscreteModel`, rows not yet normalised.
+    """A discrete node whose numbers are laid out as in `DiscreteBlock`, rows not yet normalised.
 
     With a `layout`, `conditional` holds just the written rows. The rows of a noisy-MAX are its
     links end to end, then the leak. Fields to locate: name, state, given.

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from gbndsl.model import GaussianModel, Model
-
-if TYPE_CHECKING:
-    from gbndsl.model.discrete import Conditional, DiscreteModel
-    from gbndsl.model.mixed import MixedModel, Switch
+from gbndsl.model import GaussianBlock, Model
+from gbndsl.model.discrete import Conditional
+from gbndsl.model.network import Switch
 
 Numbers: TypeAlias = Any
 """A float, or in a switched node an array with one axis for each discrete parent."""
@@ -74,20 +72,16 @@ Family: TypeAlias = Equation | Probabilities
 
 
 def family_of(model: Model, node: int) -> Family:
-    if isinstance(model, GaussianModel):
-        return _equation(model, node)
-    if model.kind == "discrete":
-        conditional = cast("DiscreteModel", model).conditionals[node]
-        return Probabilities(model.dag.parents_of(node).tolist(), conditional)
-    mixed = cast("MixedModel", model)
-    local = int(mixed.local[node])
-    if mixed.is_discrete[node]:
+    if not model.discrete:
+        return _equation(model.gaussian, node)
+    local = int(model.local[node])
+    if model.is_discrete[node]:
         parents = model.dag.parents_of(node).tolist()
-        return Probabilities(parents, mixed.discrete.conditionals[local])
-    equation = _equation(mixed.gaussian, local)
-    parents, coefficients = mixed.gaussian_nodes[list(equation.arcs)], [*equation.arcs.values()]
-    if switch := mixed.switches.get(local):
-        equation.switching = tuple(mixed.discrete_nodes[list(switch.parents)].tolist())
+        return Probabilities(parents, model.discrete.conditionals[local])
+    equation = _equation(model.gaussian, local)
+    parents, coefficients = model.gaussian_nodes[list(equation.arcs)], [*equation.arcs.values()]
+    if switch := model.switches.get(local):
+        equation.switching = tuple(model.discrete_nodes[list(switch.parents)].tolist())
         equation.location, equation.spread = switch.intercepts, switch.spreads
         coefficients = list(np.moveaxis(switch.coefficients, -1, 0))
     equation.arcs = dict(zip(parents.tolist(), coefficients, strict=True))
@@ -99,16 +93,13 @@ def with_families(model: Model, families: Mapping[int, Family]) -> Model:
     if not families:
         return model
     equations = {node: each for node, each in families.items() if isinstance(each, Equation)}
-    if isinstance(model, GaussianModel):
-        return _with_equations(model, equations)
+    if not model.discrete:
+        return Model.of(_with_equations(model.gaussian, equations))
     tables = {node: each for node, each in families.items() if isinstance(each, Probabilities)}
-    if model.kind == "discrete":
-        replaced = {node: (each.parents, each.conditional) for node, each in tables.items()}
-        return cast("DiscreteModel", model).with_families(replaced)
-    return _with_mixed(cast("MixedModel", model), equations, tables)
+    return _with_local_families(model, equations, tables)
 
 
-def _equation(model: GaussianModel, node: int) -> Equation:
+def _equation(model: GaussianBlock, node: int) -> Equation:
     arcs = model.dag.arcs_into(node)
     return Equation(
         float(model.locations[node]),
@@ -119,7 +110,7 @@ def _equation(model: GaussianModel, node: int) -> Equation:
     )
 
 
-def _with_equations(model: GaussianModel, equations: Mapping[int, Equation]) -> GaussianModel:
+def _with_equations(model: GaussianBlock, equations: Mapping[int, Equation]) -> GaussianBlock:
     nodes, dag = list(equations), model.dag
     rewired = {
         node: equation.arcs
@@ -154,9 +145,9 @@ def _patched(column: Any, positions: Sequence[int], values: Sequence[Any]) -> An
     return column
 
 
-def _with_mixed(
-    model: MixedModel, equations: Mapping[int, Equation], tables: Mapping[int, Probabilities]
-) -> MixedModel:
+def _with_local_families(
+    model: Model, equations: Mapping[int, Equation], tables: Mapping[int, Probabilities]
+) -> Model:
     def local(nodes: Sequence[int]) -> list[int]:
         return [int(model.local[node]) for node in nodes]
 
@@ -175,12 +166,10 @@ def _with_mixed(
     }
     discrete = model.discrete.with_families(replaced) if tables else model.discrete
     gaussian = _with_equations(model.gaussian, first_rows) if equations else model.gaussian
-    return type(model)(model.names, discrete, gaussian, switches)
+    return model.with_blocks(discrete, gaussian, switches)
 
 
 def _switch(equation: Equation, parents: Sequence[int]) -> Switch:
-    from gbndsl.model.mixed import Switch
-
     coefficients = np.empty((*np.shape(equation.location), len(equation.arcs)))
     for position, values in enumerate(equation.arcs.values()):
         coefficients[..., position] = values

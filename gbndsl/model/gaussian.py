@@ -1,4 +1,4 @@
-"""A linear Gaussian network in matrix form."""
+"""A network's Gaussian nodes, in matrix form."""
 
 from __future__ import annotations
 
@@ -11,18 +11,16 @@ import numpy as np
 from gbndsl.core.arrays import Bools, Floats, Ints, frozen
 from gbndsl.core.dag import Dag
 from gbndsl.core.kernels import kernel
-from gbndsl.model.nodes import Model
+from gbndsl.model.nodes import Nodes
 
 
-class GaussianModel(Model):
+class GaussianBlock(Nodes):
     """x_i = intercept_i + sum_k coefficients[k] x_parent(k) + noise of variance v_i.
 
     Numbers are kept as declared, since an edit holds whichever form a node uses: `locations`
     is the marginal mean where `by_mean`, else the intercept; `spreads` is the sd where `by_sd`,
     else the variance. `coefficients` follows the arcs of `dag`.
     """
-
-    kind = "gaussian"
 
     def __init__(
         self,

@@ -1,11 +1,11 @@
-"""What every kind of network has: names, a graph, and states for its discrete nodes."""
+"""What a network and each of its blocks have: names, a graph, and states for its discrete nodes."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, ClassVar, Literal, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -18,10 +18,8 @@ from gbndsl.core.pickling import ReadOnly
 Derived = TypeVar("Derived")
 
 
-class Model(ReadOnly, ABC):
-    """An immutable, valid network. Nodes are indices, in the order declared."""
-
-    kind: ClassVar[Literal["gaussian", "discrete", "mixed"]]
+class Nodes(ReadOnly, ABC):
+    """Named nodes in a graph. Each is an index, in the order declared."""
 
     def __init__(self, names: Sequence[str], dag: Dag) -> None:
         self.names = tuple(names)

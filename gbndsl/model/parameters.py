@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gbndsl.core.arrays import Ints
 from gbndsl.core.names import spell, spell_conditions, spell_state
-from gbndsl.model.nodes import Model
+from gbndsl.model.nodes import Nodes
 
 
 class Kind(IntEnum):
@@ -34,7 +34,7 @@ class Parameter(NamedTuple):
     row: int = -1
     state: int = -1
 
-    def label(self, model: Model) -> str:
+    def label(self, model: Nodes) -> str:
         """The parameter as a scenario spells it after `set`."""
         name = spell(model.names[self.node])
         conditions = spell_conditions(self._conditions(model))
@@ -46,7 +46,7 @@ class Parameter(NamedTuple):
             name = f"{spell(model.names[self.parent])} -> {name}"
         return f"{self.kind.name.lower()} {name}" + (f" [{conditions}]" if conditions else "")
 
-    def _conditions(self, model: Model) -> list[tuple[str, str]]:
+    def _conditions(self, model: Nodes) -> list[tuple[str, str]]:
         if self.row < 0:
             return []
         if self.kind == Kind.LINK:

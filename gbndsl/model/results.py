@@ -15,7 +15,7 @@ from gbndsl.core.arrays import AnyArray, Floats, Ints
 from gbndsl.core.diagnostics import Diagnostic, Span, errors_among
 from gbndsl.core.names import normalise
 from gbndsl.core.pickling import Uncached
-from gbndsl.model.nodes import Model
+from gbndsl.model.nodes import Nodes
 
 _NOTHING: Floats = np.empty(0)
 Column: TypeAlias = Sequence[Any] | AnyArray
@@ -56,7 +56,7 @@ class Marginals(Uncached, Mapping[str, Distribution]):
 
     def __init__(
         self,
-        model: Model,
+        model: Nodes,
         nodes: Ints,
         means: Floats = _NOTHING,
         variances: Floats = _NOTHING,

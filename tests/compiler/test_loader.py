@@ -61,7 +61,11 @@ def test_imports_bring_all_but_questions_once_each():
         }
     )
     program = load("top.gbn", source)
-    assert (program.diagnostics, program.name, program.model.means.tolist()) == ((), "n", [1, 5])
+    assert (program.diagnostics, program.name, program.model.gaussian.means.tolist()) == (
+        (),
+        "n",
+        [1, 5],
+    )
     assert [each.span.place for each in program.questions] == ["old:top.gbn:4:1"]
     assert (*program.evidence, *program.scenarios, len(program.renames), len(program.accepts)) == (
         "e",
@@ -121,7 +125,11 @@ def test_tables_as_a_spreadsheet_saves_them(files):
     program = load("m.gbn")
     model = program.model
     assert not program.diagnostics
-    assert (model.means.tolist(), model.variances.tolist(), model.by_mean.tolist()) == (
+    assert (
+        model.gaussian.means.tolist(),
+        model.gaussian.variances.tolist(),
+        model.gaussian.by_mean.tolist(),
+    ) == (
         [1.5, 2],
         [0.25, 4],
         [True, False],
@@ -145,7 +153,9 @@ def test_a_table_needs_its_columns_unless_it_is_a_bare_structure(files):
     files({"m.gbn": TABLES, "n.csv": "name\nA\nB\n", "a.csv": "from,to\nA,B\n"})
     assert "gbnc fit" in load("m.gbn").errors[0].hint
     program = load("m.gbn", allow_unknown=True)
-    assert not program.diagnostics and np.isnan(program.model.coefficients).tolist() == [True]
+    assert not program.diagnostics and np.isnan(program.model.gaussian.coefficients).tolist() == [
+        True
+    ]
     files({"n.csv": "name,mean,std\nA,1,1\n", "a.csv": "from,to,coefficient\nA,B,1\n"})
     assert reported(load("m.gbn")) == ["n.csv:1:1 this table has no column for `variance` or `sd`"]
 
@@ -242,12 +252,8 @@ def test_a_gaussian_file_imports_only_what_it_needs():
     script = "import sys, gbndsl.compiler.loader as m; m.load(sys.argv[1]); print(*sys.modules)"
     command = [sys.executable, "-c", script, SPECS / "scenario.gbn"]
     modules = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
-    unwanted = ("discrete", "mixed", "formats", "data", "writer", "cycles", "rows")
-    assert not [
-        name
-        for name in modules
-        if name.startswith("gbndsl") and set(unwanted) & set(name.split("."))
-    ]
+    unwanted = ("gbndsl.io", "gbndsl.inference", "gbndsl.compiler.writing", "polars", "scipy")
+    assert not [name for name in modules if name.startswith(unwanted)]
 
 
 def test_a_library_notices_new_text():

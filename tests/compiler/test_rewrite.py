@@ -4,6 +4,7 @@ import pytest
 from gbndsl.compiler.loader import load, load_text
 from gbndsl.compiler.writing.rewrite import rewrite
 from gbndsl.compiler.writing.text import write_model
+from gbndsl.model import Model
 
 NODES = """\
 node A { mean = 1.0, sd = 1 }   # first
@@ -112,13 +113,13 @@ def split(files):
 
 
 def test_only_what_changes_is_written_out(split):
-    edited = split.model.replace(coefficients=np.array([3.0]))
+    edited = Model.of(split.model.gaussian.replace(coefficients=np.array([3.0])))
     expected = 'import "../nodes.gbn"  # shared\n# From arcs.csv:\narc A -> B = 3\n'
     assert rewrite(split, edited, "new/out.gbn") == expected
-    edited = split.model.replace(locations=np.array([7.0, 0, 0]))
+    edited = Model.of(split.model.gaussian.replace(locations=np.array([7.0, 0, 0])))
     expected = f'# From nodes.gbn:  # shared\n{NODES.replace("1.0", "7")}arcs from "arcs.csv"\n'
     assert rewrite(split, edited, "out.gbn") == expected
-    edited = split.model.with_arcs({1: {0: 2.0, 2: 1.0}})
+    edited = Model.of(split.model.gaussian.with_arcs({1: {0: 2.0, 2: 1.0}}))
     assert (
         rewrite(split, edited, "out.gbn") == split.documents[0].source.text + "\narc C -> B = 1\n"
     )
@@ -128,14 +129,17 @@ def test_files_out_of_reach_are_written_out(split, files):
     files({"other/.git/HEAD": ""})
     files({"other/out.gbn": rewrite(split, split.model, "other/out.gbn")})
     result = load("other/out.gbn")
-    assert (result.dependencies, result.model.means.tolist()) == (("other/out.gbn",), [1, 2, 0])
+    assert (result.dependencies, result.model.gaussian.means.tolist()) == (
+        ("other/out.gbn",),
+        [1, 2, 0],
+    )
 
 
 def test_another_tools_file(files):
     bif = "network x {}\nvariable S { type discrete [2] { y, n }; }\n"
     bif += "probability (S) { table 0.5, 0.5; }"
     files({"x.bif": bif, "m.gbn": 'import "x.bif"\nquery posterior()\n'})
-    edited = load("x.bif").model.with_families({0: ((), np.array([0.25, 0.75]))})
+    edited = Model.of(load("x.bif").model.discrete.with_families({0: ((), np.array([0.25, 0.75]))}))
     assert rewrite(load("x.bif"), edited, "out.gbn") == write_model(edited, "x")
     assert (
         rewrite(load("m.gbn"), edited, "out.gbn")

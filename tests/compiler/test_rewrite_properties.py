@@ -94,13 +94,17 @@ def test_a_model_in_tables(generator, tmp_path_factory):
     nodes = ["name,mean,intercept,sd,variance"]
     for node, name in enumerate(model.names):
         location = np.where(
-            [model.by_mean[node], ~model.by_mean[node]], repr(float(model.locations[node])), ""
+            [model.gaussian.by_mean[node], ~model.gaussian.by_mean[node]],
+            repr(float(model.gaussian.locations[node])),
+            "",
         )
         spread = np.where(
-            [model.by_sd[node], ~model.by_sd[node]], repr(float(model.spreads[node])), ""
+            [model.gaussian.by_sd[node], ~model.gaussian.by_sd[node]],
+            repr(float(model.gaussian.spreads[node])),
+            "",
         )
         nodes.append(",".join([name, *location, *spread]))
-    columns = model.dag.parents, model.dag.children, model.coefficients.tolist()
+    columns = model.dag.parents, model.dag.children, model.gaussian.coefficients.tolist()
     arcs = ["from,to,coefficient", *map("G{},G{},{!r}".format, *columns)]
     saved(folder, "nodes.csv", "\n".join(nodes))
     saved(folder, "arcs.csv", "\n".join(arcs))

@@ -5,6 +5,7 @@ from hypothesis import given
 from gbndsl.compiler.loader import load, load_text
 from gbndsl.compiler.writing.text import write_model
 from gbndsl.core.diagnostics import SourceText
+from gbndsl.model import Model
 from gbndsl.syntax.formatter import format_text
 from tests.oracles.declarations import KINDS, exact, random_model, untidy_statements
 from tests.oracles.networks import generators, machine
@@ -35,9 +36,11 @@ def test_fixed_marks_read_back(kind, generator):
 
 
 def test_extreme_numbers_and_awkward_names():
-    model = machine(by_mean=False).replace(
-        names=["node", "4", "a b", "é", "x\ny", "else", "#"],
-        locations=np.array([-0.0, 5e-324, 1e300, 0.1 + 0.2, -1e-7, 1e22, 3]),
+    model = Model.of(
+        machine(by_mean=False).gaussian.replace(
+            names=["node", "4", "a b", "é", "x\ny", "else", "#"],
+            locations=np.array([-0.0, 5e-324, 1e300, 0.1 + 0.2, -1e-7, 1e22, 3]),
+        )
     )
     assert exact(load_text(write_model(model)).model) == exact(model)
 

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 
 from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.inference import analysis_for, engine_of, inference_for
-from gbndsl.model.parts import Parts
+from gbndsl.model import Model
 from tests.analysis.queries.support import ask
 from tests.oracles.mixed import Enumeration, divergences, perturbed, random_evidence, random_mixed
 from tests.oracles.networks import generators
@@ -108,7 +108,7 @@ def test_impossible_evidence_elsewhere_is_still_refused(question):
 @given(generators)
 def test_independent_parts_add_up_to_the_whole(generator):
     model = random_mixed(generator, 3, 3, zeros=0)
-    model = Parts(model.discrete, model.gaussian, {}).whole(model.names)
+    model = Model(model.names, model.discrete, model.gaussian, {})
     other, evidence = perturbed(generator, model), random_evidence(generator, model)
     engine, oracle = inference_for(model), Enumeration(model, evidence)
     found = [engine.divergence(each, other, None, evidence).value for each in ("kl", "hellinger")]

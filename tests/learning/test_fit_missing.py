@@ -11,7 +11,7 @@ import gbndsl
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.inference import inference_for, rows_for
 from gbndsl.learning.fit.fitting import fit
-from gbndsl.model import NO_EVIDENCE
+from gbndsl.model import NO_EVIDENCE, Model
 from tests.oracles.networks import machine, random_discrete
 from tests.oracles.tables import dataset, with_holes
 from tests.support import SPECS
@@ -48,7 +48,7 @@ def test_missing_at_random_is_not_biased_as_dropping_rows_would_be():
     fitted = fit(model, dataset(model, [a, np.where(seen, b, np.nan)])).model
     (slope, intercept), (squares,), *_ = np.polyfit(a[seen], b[seen], 1, full=True)
     expected = [a.mean(), intercept + slope * a.mean(), slope, squares / (seen.sum() - 2)]
-    found = [*fitted.means, fitted.coefficients[0], fitted.variances[1]]
+    found = [*fitted.gaussian.means, fitted.gaussian.coefficients[0], fitted.gaussian.variances[1]]
     assert found == pytest.approx(expected, abs=2e-4)
 
 
@@ -60,10 +60,10 @@ def test_a_table_with_only_its_child_missing_is_the_table_of_the_other_rows():
 
 
 def test_an_exact_function_is_found_with_cells_missing():
-    model = machine().replace(spreads=[1, 1, 2, 0, 4, 1, 2])
+    model = Model.of(machine().gaussian.replace(spreads=[1, 1, 2, 0, 4, 1, 2]))
     result = fit(model, with_holes(draws(model, 200), np.random.default_rng(1), 0.05))
-    assert (result.converged, result.model.variances[3]) == (True, 0)
-    assert result.model.coefficients[:2] == pytest.approx([1, 2], rel=1e-9)
+    assert (result.converged, result.model.gaussian.variances[3]) == (True, 0)
+    assert result.model.gaussian.coefficients[:2] == pytest.approx([1, 2], rel=1e-9)
 
 
 def test_an_idle_parent_of_an_exact_function_is_not_solved_for():
@@ -83,13 +83,16 @@ def test_awkward_columns_with_cells_missing():
     model, generator = machine(), np.random.default_rng(1)
     whole = np.array(draws(model, 100).columns)
     holes = np.where(generator.random(whole.shape) < 0.1, np.nan, 0.0)
-    usual = fit(model, dataset(model, whole + holes)).model.variances
+    usual = fit(model, dataset(model, whole + holes)).model.gaussian.variances
     units = np.resize([1e100, 1e-100], 7)
     scaled = fit(model, dataset(model, (whole + holes) * units[:, None])).model
-    assert scaled.variances / units**2 == pytest.approx(usual)
+    assert scaled.gaussian.variances / units**2 == pytest.approx(usual)
     constant = fit(model, dataset(model, np.vstack([whole[:6], np.full(100, 0.3)]) + holes)).model
-    assert (constant.coefficients[6], constant.variances[6]) == (0, pytest.approx(0.1**2 / 12))
-    assert constant.variances[:5] == pytest.approx(usual[:5], rel=0.2)
+    assert (constant.gaussian.coefficients[6], constant.gaussian.variances[6]) == (
+        0,
+        pytest.approx(0.1**2 / 12),
+    )
+    assert constant.gaussian.variances[:5] == pytest.approx(usual[:5], rel=0.2)
     for unit in 1e200, 1e-200:
         with pytest.raises(GbnError, match="beyond the range"):
             fit(model, dataset(model, (whole + holes) * unit))
@@ -261,5 +264,9 @@ def test_a_variance_fixed_at_0_leaves_the_line_to_be_found():
         "node A {mean=1, sd=1}\nnode B {intercept=3, sd=0 fixed}\narc A -> B = 2",
     )
     fitted = gbndsl.fit(spec, holed_frame(spec, 0.2)).network.model
-    found = fitted.intercepts[1], fitted.coefficients[0], fitted.variances[1]
+    found = (
+        fitted.gaussian.intercepts[1],
+        fitted.gaussian.coefficients[0],
+        fitted.gaussian.variances[1],
+    )
     assert found == pytest.approx((3, 2, 0), abs=1e-9)

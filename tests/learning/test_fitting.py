@@ -13,7 +13,7 @@ from gbndsl.io.tables.reader import read_dataset
 from gbndsl.learning.fit.fitting import fit
 from gbndsl.learning.learner import unfitted
 from gbndsl.learning.search.problem import arcs_of
-from gbndsl.model import NO_EVIDENCE, GaussianModel
+from gbndsl.model import NO_EVIDENCE, GaussianBlock, Model
 from gbndsl.model.parameters import Kind, Parameter
 from tests.oracles.networks import generators, machine, random_discrete, random_gaussian
 from tests.oracles.tables import dataset
@@ -22,8 +22,10 @@ from tests.support import CORPUS, expected_values
 
 def structure(parents, names="abcdefgh", **options):
     dag, unknown = Dag.from_parents(parents), np.full(len(parents), np.nan)
-    return GaussianModel(
-        names[: len(parents)], dag, np.full(dag.arc_count, np.nan), unknown, unknown, **options
+    return Model.of(
+        GaussianBlock(
+            names[: len(parents)], dag, np.full(dag.arc_count, np.nan), unknown, unknown, **options
+        )
     )
 
 
@@ -44,9 +46,12 @@ def test_published_fits(expected):
     for node, name in enumerate(data.names):
         theirs = expected["fit"][name]
         slopes = [theirs["coefficients"][parent] for parent in expected["dag"][name]]
-        ours = model.intercepts[node], *model.coefficients[model.dag.arcs_into(node)]
+        ours = (
+            model.gaussian.intercepts[node],
+            *model.gaussian.coefficients[model.dag.arcs_into(node)],
+        )
         wanted = [theirs["intercept"], *slopes, theirs["variance"]]
-        assert [*ours, model.variances[node]] == pytest.approx(wanted, rel=1e-9)
+        assert [*ours, model.gaussian.variances[node]] == pytest.approx(wanted, rel=1e-9)
 
 
 @given(generators)
@@ -67,17 +72,17 @@ def test_regressions_and_errors_match_the_textbook_in_any_batches(generator):
         wanted = {
             f"arc G{p} -> {name}": (slopes[at], errors[at]) for at, p in enumerate(parents, 1)
         }
-        if model.by_mean[node]:
+        if model.gaussian.by_mean[node]:
             wanted[f"mean {name}"] = child.mean(), child.std(ddof=1) / count**0.5
         else:
             wanted[f"intercept {name}"] = slopes[0], errors[0]
-        if model.by_sd[node]:
+        if model.gaussian.by_sd[node]:
             wanted[f"sd {name}"] = variance**0.5, (variance / 2 / freedom) ** 0.5
         else:
             wanted[f"variance {name}"] = variance, variance * (2 / freedom) ** 0.5
         for label, pair in wanted.items():
             assert rows.pop(label) == pytest.approx(pair, rel=1e-7)
-        assert result.model.intercepts[node] == pytest.approx(slopes[0], rel=1e-7)
+        assert result.model.gaussian.intercepts[node] == pytest.approx(slopes[0], rel=1e-7)
     assert not rows
 
 
@@ -97,16 +102,19 @@ def test_offsets_scales_and_near_collinearity_cost_few_digits(offset, scale, gap
         slopes = mpmath.lu_solve(design.T * design, design.T * target)
         variance = mpmath.norm(design * slopes - target) ** 2 / 597
     np.testing.assert_allclose(
-        fitted.coefficients, [float(slopes[1]), float(slopes[2]) / scale], 1e-9
+        fitted.gaussian.coefficients, [float(slopes[1]), float(slopes[2]) / scale], 1e-9
     )
-    assert fitted.variances[2] == pytest.approx(float(variance), rel=1e-7, abs=0)
+    assert fitted.gaussian.variances[2] == pytest.approx(float(variance), rel=1e-7, abs=0)
 
 
 def test_an_exact_function_has_the_variance_zero():
     a = np.random.default_rng(0).normal(size=900)
     model = structure([[], [0]])
     fitted = fit(model, dataset(model, [a, 0.1 * a + 3])).model
-    assert (fitted.variances[1], fitted.coefficients[0]) == (0, pytest.approx(0.1))
+    assert (fitted.gaussian.variances[1], fitted.gaussian.coefficients[0]) == (
+        0,
+        pytest.approx(0.1),
+    )
 
 
 def test_fixed_numbers_stay_and_the_rest_make_up_for_them():
@@ -114,13 +122,19 @@ def test_fixed_numbers_stay_and_the_rest_make_up_for_them():
     fixed = {Parameter(Kind.ARC, 3, 0), Parameter(Kind.MEAN, 4), Parameter(Kind.VARIANCE, 6)}
     result = fit(model, data, fixed=fixed)
     fitted, x = result.model, np.array(data.columns)
-    assert (fitted.coefficients[0], fitted.locations[4], fitted.spreads[6]) == (1, 4, 2)
-    assert fitted.coefficients[1] == pytest.approx(np.polyfit(x[1], x[3] - x[0], 1)[0])
+    assert (
+        fitted.gaussian.coefficients[0],
+        fitted.gaussian.locations[4],
+        fitted.gaussian.spreads[6],
+    ) == (1, 4, 2)
+    assert fitted.gaussian.coefficients[1] == pytest.approx(np.polyfit(x[1], x[3] - x[0], 1)[0])
     slopes, (squares,), *_ = np.linalg.lstsq(x[1:3].T - x[1:3].mean(axis=1), x[4] - 4)
-    assert [*fitted.coefficients[2:4], fitted.variances[4]] == pytest.approx(
+    assert [*fitted.gaussian.coefficients[2:4], fitted.gaussian.variances[4]] == pytest.approx(
         [*slopes, squares / 198]
     )
-    assert fitted.intercepts[5] == pytest.approx(fit(model, data).model.intercepts[5])
+    assert fitted.gaussian.intercepts[5] == pytest.approx(
+        fit(model, data).model.gaussian.intercepts[5]
+    )
     assert len(result.estimates) == 21 - 3
 
 
@@ -145,7 +159,7 @@ def test_a_search_may_ask_for_collinear_parents_to_be_dropped():
     model = structure([[], [], [0, 1]])
     data = dataset(model, [[1, 2, 3, 5], [3, 5, 7, 11], [1, 0, 1, 4]])
     slope = np.polyfit(data.columns[0], data.columns[2], 1)[0]
-    assert fit(model, data, strict=False).model.coefficients == pytest.approx([slope, 0])
+    assert fit(model, data, strict=False).model.gaussian.coefficients == pytest.approx([slope, 0])
 
 
 @given(generators)
@@ -154,11 +168,13 @@ def test_tables_are_counts_with_the_prior(generator):
     data = draws(model, 30)
     fitted = fit(model, data, prior=prior).model
     for node in range(len(model)):
-        counts = np.zeros(model.table(node).shape)
+        counts = np.zeros(model.discrete.table(node).shape)
         np.add.at(counts, tuple(data.columns[n] for n in [*model.dag.parents_of(node), node]), 1)
         reached = counts.any(axis=-1, keepdims=True)
-        counts = np.where(reached, counts + prior / counts.size, model.table(node))
-        np.testing.assert_allclose(fitted.table(node), counts / counts.sum(-1, keepdims=True))
+        counts = np.where(reached, counts + prior / counts.size, model.discrete.table(node))
+        np.testing.assert_allclose(
+            fitted.discrete.table(node), counts / counts.sum(-1, keepdims=True)
+        )
 
 
 def test_the_default_prior_keeps_kl_finite():

@@ -5,9 +5,9 @@ from itertools import product
 import numpy as np
 
 from gbndsl.core.names import spell, spell_state
+from gbndsl.model import Model
 from gbndsl.model.discrete import NoisyMax
-from gbndsl.model.mixed import Switch
-from gbndsl.model.parts import Parts
+from gbndsl.model.network import Switch
 from tests.oracles.networks import random_dag, random_discrete, random_gaussian, random_table
 
 KINDS = ("gaussian", "discrete", "mixed")
@@ -16,7 +16,7 @@ AWKWARD = ("else", "4", "007", "<5", "a b", "fixed", "leak", "é", "#", '"', "}"
 
 def exact(model):
     """All that defines a network, as a value that is equal only bit for bit."""
-    discrete, gaussian, switches = Parts.of(model)
+    discrete, gaussian, switches = model.discrete, model.gaussian, model.switches
     found = {"names": model.names}
     for node, name in enumerate(discrete.names):
         table = discrete.conditionals[node]
@@ -50,7 +50,7 @@ def _bits(numbers):
 def random_model(generator, kind):
     if kind == "gaussian":
         return random_gaussian(generator)
-    discrete = random_discrete(generator)
+    discrete = random_discrete(generator).discrete
     states = [
         tuple(map(str, generator.permutation(AWKWARD)[: len(each)])) for each in discrete.states
     ]
@@ -58,8 +58,8 @@ def random_model(generator, kind):
     families = {node: discrete.dag.parents_of(node).tolist() for node in range(len(discrete))}
     discrete = _with_tables(generator, discrete, families)
     if kind == "discrete":
-        return discrete
-    gaussian = random_gaussian(generator)
+        return Model.of(discrete)
+    gaussian = random_gaussian(generator).gaussian
     gaussian = gaussian.replace(by_mean=gaussian.by_mean & (np.diff(gaussian.dag.starts) == 0))
     switches = {
         node: _switch(generator, discrete, gaussian, node)
@@ -68,7 +68,7 @@ def random_model(generator, kind):
     }
     sides = [iter(discrete.names), iter(gaussian.names)]
     order = generator.permutation([0] * len(discrete) + [1] * len(gaussian))
-    return Parts(discrete, gaussian, switches).whole([next(sides[side]) for side in order])
+    return Model([next(sides[side]) for side in order], discrete, gaussian, switches)
 
 
 def _with_tables(generator, model, families):
@@ -113,7 +113,7 @@ def _switch(generator, discrete, gaussian, node):
 
 def random_edit(generator, model):
     """Some numbers move; half of the time, parents change too."""
-    discrete, gaussian, switches = Parts.of(model)
+    discrete, gaussian, switches = model.discrete, model.gaussian, model.switches
     share, rewire = generator.choice([0.1, 0.3, 1.0]), generator.random() < 0.5
 
     def moved(numbers):
@@ -139,7 +139,7 @@ def random_edit(generator, model):
                 new_switches[node] = _switch(generator, discrete, edited, node)
         elif node in switches:
             new_switches[node] = Switch(switches[node].parents, *map(moved, switches[node][1:]))
-    return Parts(discrete, edited, new_switches).whole(model.names)
+    return Model(model.names, discrete, edited, new_switches)
 
 
 def _edit_tables(generator, model, share, rewire):
@@ -193,7 +193,7 @@ def _edit_arcs(generator, model):
 
 def untidy_statements(generator, model):
     """The nodes, then the arcs, each in one of the many ways that people write them."""
-    discrete, gaussian, switches = Parts.of(model)
+    discrete, gaussian, switches = model.discrete, model.gaussian, model.switches
     nodes = [
         _table_text(generator, discrete, discrete.index[name])
         if name in discrete.index

@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 
 from gbndsl.core.dag import Dag
-from gbndsl.model import NO_EVIDENCE, Evidence
-from gbndsl.model.discrete import DiscreteModel, NoisyMax
+from gbndsl.model import NO_EVIDENCE, Evidence, Model
+from gbndsl.model.discrete import DiscreteBlock, NoisyMax
 from gbndsl.model.evidence import Compound, InState
 from gbndsl.model.parameters import Kind
 from tests.oracles.networks import random_discrete, random_table
@@ -21,7 +21,7 @@ def build(**nodes):
         table if isinstance(table, NoisyMax) else np.array(table, dtype=float)
         for _, table in nodes.values()
     ]
-    return DiscreteModel(names, dag, [("yes", "no")] * len(names), tables)
+    return Model.of(DiscreteBlock(names, dag, [("yes", "no")] * len(names), tables))
 
 
 def chance(yes):
@@ -66,18 +66,20 @@ def random_network(generator, size=None, zeros=0.2):
 def with_noisy_max(generator, model, nodes, zeros):
     families = {}
     for node in nodes:
-        parents, count = model.dag.parents_of(node).tolist(), len(model.states[node])
-        links = [random_table(generator, (len(model.states[p]), count), zeros) for p in parents]
+        parents, count = model.dag.parents_of(node).tolist(), len(model.discrete.states[node])
+        links = [
+            random_table(generator, (len(model.discrete.states[p]), count), zeros) for p in parents
+        ]
         leak, ranking = random_table(generator, count, zeros), generator.permutation(count)
         families[node] = parents, NoisyMax(tuple(links), leak, tuple(ranking.tolist()))
-    return model.with_families(families)
+    return Model.of(model.discrete.with_families(families))
 
 
 def random_evidence(generator, model, possible=True):
     """Observations, interventions and likelihoods."""
     while True:
         observed, forced, likelihoods = {}, {}, {}
-        for node, states in enumerate(model.states):
+        for node, states in enumerate(model.discrete.states):
             kind = generator.random()
             if kind < 0.3:
                 (observed if kind < 0.23 else forced)[node] = int(generator.integers(len(states)))
@@ -91,7 +93,7 @@ def random_evidence(generator, model, possible=True):
 def random_event(generator, model, depth=2):
     if depth == 0 or generator.random() < 0.25:
         node = int(generator.integers(len(model)))
-        return InState(node, int(generator.integers(len(model.states[node]))))
+        return InState(node, int(generator.integers(len(model.discrete.states[node]))))
     connective = str(generator.choice(["and", "or", "not"]))
     count = 1 if connective == "not" else int(generator.integers(2, 4))
     return Compound(
@@ -100,7 +102,7 @@ def random_event(generator, model, depth=2):
 
 
 def table_of(model, node):
-    noisy = model.conditionals[node]
+    noisy = model.discrete.conditionals[node]
     if not isinstance(noisy, NoisyMax):
         return noisy
     table = np.zeros(noisy.shape)
@@ -152,7 +154,7 @@ def kl(p, q):
 
 def moved(model, parameter, value):
     """The network with one entry set, and the rest of its row rescaled."""
-    node, old = parameter.node, model.conditionals[parameter.node]
+    node, old = parameter.node, model.discrete.conditionals[parameter.node]
     if parameter.kind == Kind.ENTRY:
         new = old.copy()
         row = new.reshape(-1, new.shape[-1])[max(parameter.row, 0)]
@@ -165,4 +167,6 @@ def moved(model, parameter, value):
     rest = row[others].sum()
     row[others] = (1 - value) * (row[others] / rest if rest else 1 / others.sum())
     row[parameter.state] = value
-    return model.with_families({node: (model.dag.parents_of(node).tolist(), new)})
+    return Model.of(
+        model.discrete.with_families({node: (model.dag.parents_of(node).tolist(), new)})
+    )

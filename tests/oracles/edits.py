@@ -8,13 +8,17 @@ class Text:
         self.names = list(model.names)
         self.nodes = [
             {
-                "mean" if model.by_mean[node] else "intercept": float(model.locations[node]),
-                "sd" if model.by_sd[node] else "variance": float(model.spreads[node]),
+                "mean" if model.gaussian.by_mean[node] else "intercept": float(
+                    model.gaussian.locations[node]
+                ),
+                "sd" if model.gaussian.by_sd[node] else "variance": float(
+                    model.gaussian.spreads[node]
+                ),
             }
             for node in range(len(model))
         ]
         ends = zip(model.dag.parents.tolist(), model.dag.children.tolist(), strict=True)
-        self.arcs = dict(zip(ends, model.coefficients.tolist(), strict=True))
+        self.arcs = dict(zip(ends, model.gaussian.coefficients.tolist(), strict=True))
 
     def __str__(self):
         nodes = [

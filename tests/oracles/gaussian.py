@@ -4,7 +4,7 @@ import mpmath
 import numpy as np
 
 from gbndsl.core.dag import Dag
-from gbndsl.model import NO_EVIDENCE, Evidence, GaussianModel, Reading
+from gbndsl.model import NO_EVIDENCE, Evidence, GaussianBlock, Model, Reading
 from gbndsl.model.parameters import Kind
 
 exact = np.vectorize(mpmath.mpf, otypes=[object])
@@ -14,14 +14,14 @@ WORN = Evidence({0: 2.0, 1: 2.0, 2: 1.0})
 def prior(model, forced=None, number=np.asarray):
     """Means and covariance. `number=exact` works at mpmath's current precision."""
     size = len(model)
-    weights, locations = number(model.coefficients), number(model.locations)
-    noise = number(model.spreads) ** np.where(model.by_sd, 2, 1)
+    weights, locations = number(model.gaussian.coefficients), number(model.gaussian.locations)
+    noise = number(model.gaussian.spreads) ** np.where(model.gaussian.by_sd, 2, 1)
     plain, means = number(np.zeros(size)), number(np.zeros(size))
     effects = number(np.eye(size))
     for node in model.dag.order:
         parents, terms = model.dag.parents_of(node), weights[model.dag.arcs_into(node)]
         inherited = (terms * plain[parents]).sum()
-        intercept = locations[node] - inherited if model.by_mean[node] else locations[node]
+        intercept = locations[node] - inherited if model.gaussian.by_mean[node] else locations[node]
         plain[node] = intercept + inherited
         if node in (forced or {}):
             means[node], noise[node] = number(np.array([forced[node]]))[0], 0
@@ -87,20 +87,26 @@ def divergence(measure, first, second, targets=None, evidence=NO_EVIDENCE):
 def without_arc(model, arc, refit=False):
     child = int(model.dag.children[arc])
     arcs = model.dag.arcs_into(child)
-    family = dict(zip(model.dag.parents[arcs].tolist(), model.coefficients[arcs], strict=True))
+    family = dict(
+        zip(model.dag.parents[arcs].tolist(), model.gaussian.coefficients[arcs], strict=True)
+    )
     del family[model.dag.parents[arc]]
-    return refitted(model, child, list(family)) if refit else model.with_arcs({child: family})
+    return (
+        refitted(model, child, list(family))
+        if refit
+        else Model.of(model.gaussian.with_arcs({child: family}))
+    )
 
 
 def refitted(model, node, parents):
     means, covariance = prior(model)
     slopes = np.linalg.solve(covariance[np.ix_(parents, parents)], covariance[parents, node])
     variance = covariance[node, node] - slopes @ covariance[parents, node]
-    locations, spreads = model.locations.copy(), model.spreads.copy()
-    locations[node] = means[node] - (0 if model.by_mean[node] else slopes @ means[parents])
-    spreads[node] = np.sqrt(variance) if model.by_sd[node] else variance
-    edited = model.with_arcs({node: dict(zip(parents, slopes, strict=True))})
-    return edited.replace(locations=locations, spreads=spreads)
+    locations, spreads = model.gaussian.locations.copy(), model.gaussian.spreads.copy()
+    locations[node] = means[node] - (0 if model.gaussian.by_mean[node] else slopes @ means[parents])
+    spreads[node] = np.sqrt(variance) if model.gaussian.by_sd[node] else variance
+    edited = Model.of(model.gaussian.with_arcs({node: dict(zip(parents, slopes, strict=True))}))
+    return Model.of(edited.gaussian.replace(locations=locations, spreads=spreads))
 
 
 def with_parameter(model, parameter, value):
@@ -108,9 +114,9 @@ def with_parameter(model, parameter, value):
         field, at = "coefficients", model.dag.arc_index(parameter.parent, parameter.node)
     else:
         field, at = "spreads" if parameter.kind == Kind.VARIANCE else "locations", parameter.node
-    values = getattr(model, field).copy()
-    values[at] = np.sqrt(value) if field == "spreads" and model.by_sd[at] else value
-    return model.replace(**{field: values})
+    values = getattr(model.gaussian, field).copy()
+    values[at] = np.sqrt(value) if field == "spreads" and model.gaussian.by_sd[at] else value
+    return Model.of(model.gaussian.replace(**{field: values}))
 
 
 def random_evidence(generator, model):
@@ -128,19 +134,25 @@ def random_evidence(generator, model):
 
 def network(families, variances, intercepts=None):
     """From each node's {parent: coefficient}."""
-    return GaussianModel(
-        [f"N{node}" for node in range(len(families))],
-        Dag.from_parents([list(family) for family in families]),
-        [weight for family in families for weight in family.values()],
-        np.zeros(len(families)) if intercepts is None else intercepts,
-        variances,
+    return Model.of(
+        GaussianBlock(
+            [f"N{node}" for node in range(len(families))],
+            Dag.from_parents([list(family) for family in families]),
+            [weight for family in families for weight in family.values()],
+            np.zeros(len(families)) if intercepts is None else intercepts,
+            variances,
+        )
     )
 
 
 def in_units(model, units):
     """The network of each node times its unit."""
-    return model.replace(
-        coefficients=model.coefficients * units[model.dag.children] / units[model.dag.parents],
-        locations=model.locations * units,
-        spreads=model.spreads * np.where(model.by_sd, units, units**2),
+    return Model.of(
+        model.gaussian.replace(
+            coefficients=model.gaussian.coefficients
+            * units[model.dag.children]
+            / units[model.dag.parents],
+            locations=model.gaussian.locations * units,
+            spreads=model.gaussian.spreads * np.where(model.gaussian.by_sd, units, units**2),
+        )
     )

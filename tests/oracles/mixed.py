@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.model import Evidence, Reading
-from gbndsl.model.mixed import MixedModel, Switch
+from gbndsl.model import Evidence, Model, Reading
+from gbndsl.model.network import Switch
 from tests.oracles.networks import random_discrete, random_gaussian
 
 
 def random_mixed(generator, discrete_size=None, gaussian_size=None, zeros=0.15, discrete=None):
     """The kinds are interleaved, and nodes that no switch reaches may be declared by mean."""
     discrete_size = discrete_size or int(generator.integers(1, 5))
-    discrete = discrete or random_discrete(generator, discrete_size, zeros)
-    gaussian = random_gaussian(generator, gaussian_size or int(generator.integers(2, 6)))
+    discrete = discrete or random_discrete(generator, discrete_size, zeros).discrete
+    gaussian = random_gaussian(generator, gaussian_size or int(generator.integers(2, 6))).gaussian
     switches, dag = {}, gaussian.dag
     for node in range(len(gaussian)):
         parents = generator.permutation(len(discrete))[: generator.integers(node == 0, 3)]
@@ -30,9 +30,7 @@ def random_mixed(generator, discrete_size=None, gaussian_size=None, zeros=0.15, 
     kinds = generator.permutation([0] * len(discrete) + [1] * len(gaussian))
     parts = iter(discrete.names), iter(gaussian.names)
     names = [next(parts[kind]) for kind in kinds]
-    return MixedModel(
-        names, discrete, gaussian.replace(by_mean=gaussian.by_mean & ~below), switches
-    )
+    return Model(names, discrete, gaussian.replace(by_mean=gaussian.by_mean & ~below), switches)
 
 
 def random_evidence(generator, model):
@@ -195,7 +193,7 @@ def perturbed(generator, model, size=0.4):
         node: Switch(switch.parents, *map(moved, switch[1:]))
         for node, switch in model.switches.items()
     }
-    return MixedModel(
+    return Model(
         model.names, discrete.with_families({node: family}), part.replace(**numbers), switches
     )
 
@@ -203,4 +201,4 @@ def perturbed(generator, model, size=0.4):
 def restructured(generator, model):
     """Another Gaussian part altogether, on the same discrete one."""
     other = random_mixed(generator, gaussian_size=len(model.gaussian), discrete=model.discrete)
-    return MixedModel(model.names, model.discrete, other.gaussian, other.switches)
+    return Model(model.names, model.discrete, other.gaussian, other.switches)

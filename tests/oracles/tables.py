@@ -3,10 +3,9 @@
 import numpy as np
 
 from gbndsl.core.dag import Dag
-from gbndsl.model import GaussianModel
+from gbndsl.model import GaussianBlock, Model
 from gbndsl.model.dataset import DataSet
-from gbndsl.model.discrete import DiscreteModel
-from gbndsl.model.mixed import MixedModel
+from gbndsl.model.discrete import DiscreteBlock
 
 
 def columns_model(states):
@@ -16,10 +15,10 @@ def columns_model(states):
     tables = [np.full(len(each), 1 / len(each)) for each in discrete.values()]
     count = len(names)
     parts = (
-        DiscreteModel(discrete, Dag.from_parents([[]] * len(discrete)), discrete.values(), tables),
-        GaussianModel(names, Dag.from_parents([[]] * count), [], np.zeros(count), np.ones(count)),
+        DiscreteBlock(discrete, Dag.from_parents([[]] * len(discrete)), discrete.values(), tables),
+        GaussianBlock(names, Dag.from_parents([[]] * count), [], np.zeros(count), np.ones(count)),
     )
-    return MixedModel(list(states), *parts, {}) if discrete and names else parts[bool(names)]
+    return Model(list(states), *parts, {})
 
 
 def dataset(model, columns):

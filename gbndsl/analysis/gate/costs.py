@@ -29,11 +29,10 @@ from gbndsl.core.dag import Dag
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.inference import rows_for
 from gbndsl.inference.gaussian.kl import excess_over_log
-from gbndsl.model import GaussianModel, Model
+from gbndsl.model import GaussianBlock, Model
 from gbndsl.model.dataset import MISSING_STATE, DataSet
 from gbndsl.model.discrete import NoisyMax
 from gbndsl.model.parameters import Kind
-from gbndsl.model.parts import Parts
 
 SPREADS = ("variance", "sd")
 _NUMBERS = ("mean", "intercept", "variance", "sd", "coefficient")
@@ -42,10 +41,10 @@ _TABLE_SHAPES = ("state added", "state removed", "levels")
 _MOST_COPIES, _FEWEST_COPIES, _MOST_COPIED = 100, 4, 1_000_000
 
 
-def in_new_forms(versions: Versions) -> GaussianModel:
+def in_new_forms(versions: Versions) -> GaussianBlock:
     """The old Gaussian part, each node holding its mean or its intercept as it now does."""
-    _, old, switches = Parts.of(versions.before)
-    new = Parts.of(versions.after).gaussian
+    old, switches = versions.before.gaussian, versions.before.switches
+    new = versions.after.gaussian
     by_mean = new.by_mean
     if old.names != new.names:
         now = indices(new.index.get(name, -1) for name in old.names)
@@ -117,7 +116,7 @@ def _spread_costs(was: Floats, becomes: Floats, by_sd: Bools) -> Floats:
     return np.where((was == 0) | (becomes == 0), np.inf, costs)
 
 
-def _held_precisions(model: GaussianModel, nodes: Ints) -> Floats:
+def _held_precisions(model: GaussianBlock, nodes: Ints) -> Floats:
     """h_j = sum_k T[j, k]^2 / v_k, over the nodes k that hold their means.
 
     T is the effect through nodes that do not. So h_j is the variance of j in the network with
@@ -135,8 +134,8 @@ def _held_precisions(model: GaussianModel, nodes: Ints) -> Floats:
     def variances(noises: Floats) -> Floats:
         spreads, zeros = np.append(np.zeros(count), noises), np.zeros(2 * count)
         coefficients, by_mean = model.coefficients[kept][origin], zeros == 0
-        network = GaussianModel(model.names * 2, turned, coefficients, zeros, spreads, by_mean)
-        return marginals_of(network, asked).variances[places]
+        network = GaussianBlock(model.names * 2, turned, coefficients, zeros, spreads, by_mean)
+        return marginals_of(Model.of(network), asked).variances[places]
 
     is_exact = model.variances == 0
     found = variances(np.where(is_exact, 0.0, 1 / model.variances))
@@ -206,7 +205,7 @@ def _grouped(edits: Sequence[Change], by_node: Mapping[str, float]) -> Iterator[
 class _Costs:
     def __init__(self, versions: Versions, shared: set[str], by_node: Mapping[str, float]) -> None:
         self.versions, self.shared, self.by_node = versions, shared, by_node
-        self.old, self.new = Parts.of(versions.before), Parts.of(versions.after)
+        self.old, self.new = versions.before, versions.after
         self.switched = {
             parts.gaussian.names[node] for parts in (self.old, self.new) for node in parts.switches
         }
@@ -281,8 +280,7 @@ class _Costs:
             state = new.states[new.index[edit.parent]][edit.row]
             links[parents.index(parent)][old.state(parent, state)] = entries
             noisy = noisy._replace(links=tuple(links))
-        edited = self.old._replace(discrete=old.with_families({node: (parents, noisy)}))
-        return edited.whole(self.versions.before.names)
+        return self.old.with_blocks(discrete=old.with_families({node: (parents, noisy)}))
 
     def _with_arc(self, edit: Change) -> Model | None:
         """None if the edit alone closes a cycle, or brings in a node with discrete parents."""
@@ -305,19 +303,19 @@ class _Costs:
         model = model.with_arcs(families)
         if model.dag.find_cycle() or self._holds_a_mixture(model):
             return None
-        whole = self.old._replace(gaussian=model).whole(names)
+        whole = Model(names, self.old.discrete, model, self.old.switches)
         if edit.kind != "arc removed":
             return whole
         # Its parent is a removed node. Under other names, those are marginalised out of both.
         gone = {name: Rename(_unshared(name)) for name in names if name not in self.shared}
         return translated(whole, Renaming(gone, {}))
 
-    def _holds_a_mixture(self, model: GaussianModel) -> bool:
+    def _holds_a_mixture(self, model: GaussianBlock) -> bool:
         """A node with a discrete ancestor cannot be declared by its mean."""
         switches = list(self.old.switches)
         return bool(switches and (model.dag.descendants(switches) & model.by_mean).any())
 
-    def _with_added_ancestors(self, model: GaussianModel, name: str) -> GaussianModel | None:
+    def _with_added_ancestors(self, model: GaussianBlock, name: str) -> GaussianBlock | None:
         """With this added node, and the added nodes that it needs, as they are now declared."""
         new = self.new.gaussian
         added = [new.index[name]]
@@ -348,7 +346,7 @@ class _Costs:
         )
 
 
-def _arcs_into(model: GaussianModel, node: int) -> dict[int, float]:
+def _arcs_into(model: GaussianBlock, node: int) -> dict[int, float]:
     values = model.coefficients[model.dag.arcs_into(node)].tolist()
     return dict(zip(model.dag.parents_of(node).tolist(), values, strict=True))
 

@@ -15,10 +15,10 @@ from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell
 from gbndsl.inference import inference_for
 from gbndsl.inference.protocol import Divergence
-from gbndsl.model import NO_EVIDENCE, Evidence, GaussianModel, Model, Reading
+from gbndsl.model import NO_EVIDENCE, Evidence, GaussianBlock, Model, Reading
 from gbndsl.model.alignment import all_states, with_states
-from gbndsl.model.discrete import DiscreteModel
-from gbndsl.model.parts import Parts, in_order, shared_names
+from gbndsl.model.discrete import DiscreteBlock
+from gbndsl.model.network import in_order, shared_names
 
 _WIDEST_REFITTED_FAMILY = 64
 
@@ -74,8 +74,8 @@ def _padded(model: Model, other: Model, shared: list[str], side: str) -> Model:
     Unshared nodes are named by their side, since one name may be of two kinds.
     """
     common, far_side = set(shared), "new" if side == "old" else "old"
-    discrete, gaussian, switches = Parts.of(model)
-    theirs = Parts.of(other)
+    discrete, gaussian, switches = model.discrete, model.gaussian, model.switches
+    theirs = other
 
     def own(names: Sequence[str]) -> list[str]:
         return [name if name in common else f"{name} ({side})" for name in names]
@@ -90,14 +90,15 @@ def _padded(model: Model, other: Model, shared: list[str], side: str) -> Model:
     pairs = zip(theirs.discrete.names, theirs.discrete.states, strict=True)
     states = [each for name, each in pairs if name not in common]
     ones = np.ones(len(equations))
-    return Parts(
-        DiscreteModel(
+    return Model(
+        own(model.names) + tables + equations,
+        DiscreteBlock(
             own(discrete.names) + tables,
             extended(discrete.dag, len(tables)),
             [*discrete.states, *states],
             [*discrete.conditionals, *(np.full(len(each), 1 / len(each)) for each in states)],
         ),
-        GaussianModel(
+        GaussianBlock(
             own(gaussian.names) + equations,
             extended(gaussian.dag, len(equations)),
             gaussian.coefficients,
@@ -107,7 +108,7 @@ def _padded(model: Model, other: Model, shared: list[str], side: str) -> Model:
             np.append(gaussian.by_sd, ones == 0),
         ),
         switches,
-    ).whole(own(model.names) + tables + equations)
+    )
 
 
 class Drift(NamedTuple):
@@ -143,8 +144,8 @@ def drift(
         for model in (with_states(old, states), with_states(new, states))
     )
     first, second = over_the_same_nodes(first, second, shared)
-    if isinstance(first, GaussianModel) and isinstance(second, GaussianModel):
-        first = settled(first, second)
+    if not first.discrete:
+        first = Model.of(settled(first.gaussian, second.gaussian))
     known = _without_removed_states(_reindexed(evidence, asked_of, second), second, remaining)
     if targets is None and len(second) > len(shared):
         settled_names = {second.names[node] for node in known.settled}

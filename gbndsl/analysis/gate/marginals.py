@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from gbndsl.analysis.gate.versions import Versions
 from gbndsl.core.arrays import Floats, Ints
 from gbndsl.core.dag import Dag
 from gbndsl.inference import inference_for
-from gbndsl.model import NO_EVIDENCE, GaussianModel, Marginals, Model, Table
+from gbndsl.model import NO_EVIDENCE, GaussianBlock, Marginals, Model, Table
 
 FEW = 32
 _LARGE = 1000
@@ -27,19 +27,19 @@ _NEGLIGIBLE = 1e-12
 
 
 def is_large(model: Model) -> bool:
-    return isinstance(model, GaussianModel) and len(model) > _LARGE
+    return not model.discrete and len(model) > _LARGE
 
 
 def marginals_of(model: Model, nodes: Ints) -> Marginals:
     """A pass over the arcs for each node, where that is less work than a factorisation."""
     is_few = len(nodes) <= max(FEW, _MOST_STEPS // model.dag.size)
-    if isinstance(model, GaussianModel) and is_large(model) and is_few:
-        return few_marginals(model, nodes)
+    if is_large(model) and is_few:
+        return few_marginals(model.gaussian, nodes)
     return inference_for(model).marginals(nodes, NO_EVIDENCE)
 
 
 @np.errstate(all="ignore")
-def few_marginals(model: GaussianModel, nodes: Ints) -> Marginals:
+def few_marginals(model: GaussianBlock, nodes: Ints) -> Marginals:
     """Var x_j = sum_i v_i T[i, j]^2 with T = (I - B)^-1."""
     effects = np.zeros((len(model), len(nodes)))
     effects[nodes, np.arange(len(nodes))] = 1.0
@@ -49,7 +49,7 @@ def few_marginals(model: GaussianModel, nodes: Ints) -> Marginals:
 
 
 @np.errstate(all="ignore")
-def movement_bounds(old: GaussianModel, theirs: Ints, new: GaussianModel, ours: Ints) -> Floats:
+def movement_bounds(old: GaussianBlock, theirs: Ints, new: GaussianBlock, ours: Ints) -> Floats:
     """For each pair of nodes, an upper bound on hypot(change of mean, change of sd) / old sd.
 
     If x and y are driven by the same noises, |sd y - sd x| <= sd(y - x). That sd and the old one
@@ -112,13 +112,13 @@ def moved_marginals(versions: Versions, changes: Iterable[Change]) -> Table:
 
 def _screened(versions: Versions, chosen: Ints) -> tuple[Marginals, Marginals]:
     """Of these shared nodes, the likeliest few, and any whose bound says that it may beat them."""
-    before, after = cast(GaussianModel, versions.before), cast(GaussianModel, versions.after)
+    before, after = versions.before, versions.after
     theirs, ours = versions.shared_nodes
 
     def marginals(some: Ints) -> tuple[Marginals, Marginals]:
         return marginals_of(before, theirs[some]), marginals_of(after, ours[some])
 
-    bounds = movement_bounds(before, theirs, after, ours)
+    bounds = movement_bounds(before.gaussian, theirs, after.gaussian, ours)
     chosen = chosen[np.argsort(-bounds[chosen], kind="stable")]
     found = marginals(np.sort(chosen[:FEW]))
     least_shown = max(np.sort(_distances(*found))[-MOST_SHOWN], _NEGLIGIBLE)

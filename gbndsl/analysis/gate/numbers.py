@@ -14,11 +14,10 @@ from gbndsl.core.arrays import Floats, indices
 from gbndsl.core.dag import matching_arcs
 from gbndsl.model import Model
 from gbndsl.model.parameters import Kind, Parameter
-from gbndsl.model.parts import Parts
 
 
 def equation_changes(versions: Versions) -> Iterator[Change]:
-    before, after = Parts.of(versions.before), Parts.of(versions.after)
+    before, after = versions.before, versions.after
     names = [name for name in versions.shared if name in after.gaussian.index]
     switched = {part.gaussian.names[node] for part in (before, after) for node in part.switches}
     yield from _plain_changes(versions, [name for name in names if name not in switched])
@@ -39,7 +38,7 @@ def parameter_change(versions: Versions, parameter: Parameter, old: float, new: 
 
 
 def _plain_changes(versions: Versions, names: list[str]) -> Iterator[Change]:
-    before, after = Parts.of(versions.before).gaussian, Parts.of(versions.after).gaussian
+    before, after = versions.before.gaussian, versions.after.gaussian
     theirs, ours = (indices(map(model.index.__getitem__, names)) for model in (before, after))
     whole = np.flatnonzero(versions.after.cardinalities == 0).tolist()
     locations, spreads = in_forms_of(before, theirs, after, ours)
@@ -70,7 +69,7 @@ def _switched_changes(versions: Versions, name: str) -> Iterator[Change]:
     layout = RowMatching.between(versions, node)
     if layout is None:
         return
-    _, gaussian, switches = Parts.of(model)
+    gaussian, switches = model.gaussian, model.switches
     by_sd = bool(gaussian.by_sd[gaussian.index[name]])
     earlier, later = (
         numbers_by_row(versions.before, name, by_sd),
@@ -92,7 +91,7 @@ def _switched_changes(versions: Versions, name: str) -> Iterator[Change]:
 
 def numbers_by_row(model: Model, name: str, by_sd: bool) -> dict[tuple[Kind, str], Floats]:
     """Each of a node's numbers, with an axis for each discrete parent."""
-    _, gaussian, switches = Parts.of(model)
+    gaussian, switches = model.gaussian, model.switches
     node = gaussian.index[name]
     if node in switches:
         _, intercepts, coefficients, spreads = switches[node]

@@ -6,7 +6,7 @@ import numpy as np
 
 from gbndsl.core.arrays import Bools, Floats, Ints
 from gbndsl.core.dag import matching_arcs
-from gbndsl.model import GaussianModel
+from gbndsl.model import GaussianBlock
 
 _ROUNDING = 16 * np.finfo(np.float64).eps
 
@@ -18,14 +18,14 @@ def same(first: Floats, second: Floats, scale: Floats | float = 0.0) -> Bools:
         return np.asarray(np.abs(first - second) <= reach)
 
 
-def inherited_size(model: GaussianModel) -> Floats:
+def inherited_size(model: GaussianBlock) -> Floats:
     """The size of the terms that lie between each node's intercept and its mean."""
     terms = np.abs(model.coefficients * model.means[model.dag.parents])
     return np.bincount(model.dag.children, terms, len(model)).astype(np.float64)
 
 
 def in_forms_of(
-    guest: GaussianModel, theirs: Ints, host: GaussianModel, ours: Ints
+    guest: GaussianBlock, theirs: Ints, host: GaussianBlock, ours: Ints
 ) -> tuple[Floats, Floats]:
     """The locations and spreads of the guest's nodes, as the host would declare them.
 
@@ -54,7 +54,7 @@ def snapped(values: Floats, onto: Floats, scale: Floats | float = 0.0) -> Floats
     return np.where(same(values, onto, scale), onto, values)
 
 
-def settled(guest: GaussianModel, host: GaussianModel) -> GaussianModel:
+def settled(guest: GaussianBlock, host: GaussianBlock) -> GaussianBlock:
     """The guest, over the same nodes, with whatever differs only by rounding made equal.
 
     Else an exact node in other units would be a different function, at an infinite KL.

@@ -12,7 +12,6 @@ from gbndsl.core.arrays import Floats
 from gbndsl.core.dag import matching_arcs
 from gbndsl.core.names import spell, spell_state
 from gbndsl.model import Model
-from gbndsl.model.parts import Parts
 
 REVERSAL_REMARK = "this changes what `do` means, whatever its KL"
 
@@ -111,7 +110,7 @@ def _arc_change(kind: str, versions: Versions, arc: int, new: float | None) -> C
 
 def _coefficients(model: Model) -> Floats:
     """One for each arc of the whole graph; NaN where an arc has no single coefficient."""
-    _, gaussian, switches = Parts.of(model)
+    gaussian, switches = model.gaussian, model.switches
     values = np.full(model.dag.arc_count, np.nan)
     switched = np.isin(gaussian.dag.children, list(switches))
     values[model.cardinalities[model.dag.parents] == 0] = np.where(

@@ -16,9 +16,8 @@ from gbndsl.core.arrays import Floats, Ints
 from gbndsl.core.diagnostics import GbnError, Span
 from gbndsl.core.names import spell, spell_state
 from gbndsl.model import NO_EVIDENCE, Model
-from gbndsl.model.discrete import DiscreteModel, NoisyMax, table_fits
+from gbndsl.model.discrete import DiscreteBlock, NoisyMax, table_fits
 from gbndsl.model.parameters import Kind, Parameter
-from gbndsl.model.parts import Parts
 
 _ROWS_NAMED = 5
 
@@ -46,7 +45,7 @@ def table_changes(versions: Versions) -> Iterator[Change]:
 
 
 def _differences(versions: Versions) -> Iterator[Change | _ChangedRows]:
-    before, after = Parts.of(versions.before).discrete, Parts.of(versions.after).discrete
+    before, after = versions.before.discrete, versions.after.discrete
     for name in (name for name in versions.shared if name in after.index):
         node = versions.after.index[name]
         was, becomes = (part.conditionals[part.index[name]] for part in (before, after))
@@ -71,7 +70,7 @@ def _differences(versions: Versions) -> Iterator[Change | _ChangedRows]:
 
 
 def _is_untouched(
-    versions: Versions, node: int, before: DiscreteModel, after: DiscreteModel
+    versions: Versions, node: int, before: DiscreteBlock, after: DiscreteBlock
 ) -> bool:
     """Most tables of a large network are, and need not be matched row by row."""
     name, places = versions.after.names[node], versions.new.places
@@ -79,7 +78,7 @@ def _is_untouched(
     return was == becomes and not (places and places.else_rows(node).any())
 
 
-def _as_declared(model: DiscreteModel, node: int) -> list[object]:
+def _as_declared(model: DiscreteBlock, node: int) -> list[object]:
     family = [*model.dag.parents_of(node).tolist(), node]
     axes = ((model.names[each], model.states[each]) for each in family)
     return [*axes, model.table(node).tobytes()]
@@ -132,7 +131,7 @@ def _row_probabilities(versions: Versions, nodes: list[int]) -> dict[int, Floats
     from gbndsl.inference.discrete.factor_graph import network_of
     from gbndsl.inference.discrete.posterior import joints
 
-    before, names = Parts.of(versions.before).discrete, versions.after.names
+    before, names = versions.before.discrete, versions.after.names
     parents = {node: before.dag.parents_of(before.index[names[node]]).tolist() for node in nodes}
     children = [node for node in nodes if parents[node]]
     scopes = [parents[node] for node in children]

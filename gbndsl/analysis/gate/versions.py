@@ -12,11 +12,10 @@ import numpy as np
 from gbndsl.compiler.program import Program
 from gbndsl.core.arrays import Floats, Ints, indices
 from gbndsl.core.diagnostics import Span
-from gbndsl.model import GaussianModel, Model
-from gbndsl.model.discrete import DiscreteModel
-from gbndsl.model.mixed import Switch
+from gbndsl.model import GaussianBlock, Model
+from gbndsl.model.discrete import DiscreteBlock
+from gbndsl.model.network import Switch, shared_names
 from gbndsl.model.parameters import Parameter
-from gbndsl.model.parts import Parts, shared_names
 from gbndsl.syntax.statements import Renamed
 
 
@@ -138,7 +137,7 @@ def translated(model: Model, renaming: Renaming) -> Model:
     """The same distribution, under the other names and in the other units."""
     if not renaming.nodes and not renaming.states:
         return model
-    discrete, gaussian, switches = Parts.of(model)
+    discrete, gaussian, switches = model.discrete, model.gaussian, model.switches
     rename = _unique_names(model.names, renaming)
     states = [
         tuple(renames[state].name if state in renames else state for state in own)
@@ -156,11 +155,12 @@ def translated(model: Model, renaming: Renaming) -> Model:
             for node, switch in switches.items()
         }
     discrete_names = [rename[name] for name in discrete.names]
-    return Parts(
-        DiscreteModel(discrete_names, discrete.dag, states, discrete.conditionals),
+    return Model(
+        [rename[name] for name in model.names],
+        DiscreteBlock(discrete_names, discrete.dag, states, discrete.conditionals),
         converted.replace(names=[rename[name] for name in gaussian.names]),
         switches,
-    ).whole([rename[name] for name in model.names])
+    )
 
 
 def _unique_names(names: Sequence[str], renaming: Renaming) -> dict[str, str]:
@@ -174,7 +174,7 @@ def _unique_names(names: Sequence[str], renaming: Renaming) -> dict[str, str]:
     }
 
 
-def _converted(model: GaussianModel, scales: Floats, offsets: Floats) -> GaussianModel:
+def _converted(model: GaussianBlock, scales: Floats, offsets: Floats) -> GaussianBlock:
     dag = model.dag
     coefficients = model.coefficients * scales[dag.children] / scales[dag.parents]
     inherited = np.bincount(dag.children, coefficients * offsets[dag.parents], len(model))
@@ -186,7 +186,7 @@ def _converted(model: GaussianModel, scales: Floats, offsets: Floats) -> Gaussia
 
 
 def _converted_switch(
-    switch: Switch, model: GaussianModel, node: int, scales: Floats, offsets: Floats
+    switch: Switch, model: GaussianBlock, node: int, scales: Floats, offsets: Floats
 ) -> Switch:
     parents, scale = model.dag.parents_of(node), scales[node]
     coefficients = switch.coefficients * scale / scales[parents]

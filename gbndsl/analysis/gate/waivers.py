@@ -19,7 +19,7 @@ from gbndsl.core.diagnostics import GbnError
 from gbndsl.model import Model
 from gbndsl.model.alignment import with_states
 from gbndsl.model.discrete import NoisyMax
-from gbndsl.model.parts import Parts, in_order
+from gbndsl.model.network import in_order
 from gbndsl.syntax.statements import Accept, Document, Renamed
 
 _DIGITS = 12
@@ -45,11 +45,10 @@ def _digest(pieces: Iterable[bytes]) -> bytes:
 
 def _declared(model: Model) -> Iterator[bytes]:
     """Only numbers as declared, since derived ones may round differently; in no declared order."""
-    own = Parts.of(model).discrete
+    own = model.discrete
     states = {name: tuple(sorted(each)) for name, each in zip(own.names, own.states, strict=True)}
-    discrete, gaussian, switches = Parts.of(
-        in_order(with_states(model, states), sorted(model.names))
-    )
+    model = in_order(with_states(model, states), sorted(model.names))
+    discrete, gaussian, switches = model.discrete, model.gaussian, model.switches
     yield json.dumps([discrete.names, discrete.states, gaussian.names]).encode()
     dag = gaussian.dag
     arcs = np.lexsort((dag.parents, dag.children))

@@ -14,7 +14,7 @@ from gbndsl.core.dag import same_arcs
 from gbndsl.core.limits import overflow
 from gbndsl.core.names import and_more, spell
 from gbndsl.inference import inference_for
-from gbndsl.model import GaussianModel, Model, Result, Table
+from gbndsl.model import GaussianBlock, Model, Result, Table
 from gbndsl.model.alignment import aligned
 from gbndsl.model.results import LazyColumn
 
@@ -26,7 +26,7 @@ _NODES_SHOWN = 5
 _COIN_RANGE = 1e-6, 3.0
 
 
-def explain_edits(result: Result, first: GaussianModel, second: GaussianModel) -> Result:
+def explain_edits(result: Result, first: GaussianBlock, second: GaussianBlock) -> Result:
     """Adds the KL of each kind of edit alone, and which means moved and which were held."""
     is_moved = _moved(first, second)
     moved = is_moved.nonzero()[0]
@@ -62,7 +62,7 @@ def explain_edits(result: Result, first: GaussianModel, second: GaussianModel) -
     )
 
 
-def _moved(first: GaussianModel, second: GaussianModel) -> Bools:
+def _moved(first: GaussianBlock, second: GaussianBlock) -> Bools:
     """A mean that is a sum of terms can differ by their rounding, as it does after `refit`."""
     moved: Bools = first.means != second.means
     nodes = (moved & ~(first.by_mean & second.by_mean)).nonzero()[0]
@@ -77,7 +77,7 @@ def _moved(first: GaussianModel, second: GaussianModel) -> Bools:
     return moved
 
 
-def _held(model: GaussianModel, is_moved: Bools) -> Ints:
+def _held(model: GaussianBlock, is_moved: Bools) -> Ints:
     below = np.zeros(len(model), dtype=np.bool_)
     if np.count_nonzero(model.by_mean):
         below[model.dag.children[is_moved[model.dag.parents] & (model.coefficients != 0)]] = True
@@ -85,7 +85,7 @@ def _held(model: GaussianModel, is_moved: Bools) -> Ints:
 
 
 def _kl_of_part(
-    part: str, first: GaussianModel, second: GaussianModel, is_moved: Bools, whole: Result
+    part: str, first: GaussianBlock, second: GaussianBlock, is_moved: Bools, whole: Result
 ) -> float:
     """The other two of (mu, B, D) stay as in the first network."""
     differs = {
@@ -106,7 +106,8 @@ def _kl_of_part(
         "coefficients": {"dag": second.dag, "coefficients": second.coefficients},
         "variances": {"spreads": second.spreads, "by_sd": second.by_sd},
     }
-    return float(inference_for(held).kl(held.replace(**changes[part])).value)
+    edited = Model.of(held.replace(**changes[part]))
+    return float(inference_for(Model.of(held)).kl(edited).value)
 
 
 def _listed(nodes: Ints, describe: Callable[[int], str]) -> str:
@@ -138,8 +139,8 @@ def _explained(context: Context, edited: Edited, targets: Sequence[int], result:
 
         if len(parts := plan([first, second], None, context.evidence)) == 1:
             first, second = parts[0].models
-    if isinstance(first, GaussianModel) and isinstance(second, GaussianModel):
-        return explain_edits(result, first, second)
+    if not first.discrete:
+        return explain_edits(result, first.gaussian, second.gaussian)
     return result
 
 

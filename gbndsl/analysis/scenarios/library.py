@@ -17,7 +17,7 @@ from gbndsl.analysis.scenarios.workspace import Workspace
 from gbndsl.core import limits
 from gbndsl.core.diagnostics import Diagnostic, GbnError, Label, Mistakes, Span, read_all
 from gbndsl.core.names import spell, spell_count
-from gbndsl.model import GaussianModel, Model
+from gbndsl.model import Model
 from gbndsl.syntax.statements import ArcEdit, Name, ScenarioBlock
 
 Point: TypeAlias = Mapping[Axis, int]
@@ -67,9 +67,9 @@ class Scenario:
         return self._model
 
     def _with_finite_means(self, model: Model) -> Model:
-        if isinstance(model, GaussianModel) and not np.isfinite(model.means).all():
+        if not model.discrete and not np.isfinite(model.gaussian.means).all():
             order = model.dag.order
-            first = model.names[order[np.argmin(np.isfinite(model.means[order]))]]
+            first = model.names[order[np.argmin(np.isfinite(model.gaussian.means[order]))]]
             problem = f"the mean of {spell(first)} overflows in scenario {spell(self.name)}"
             raise GbnError(problem, self._block.name.span, "use larger units or smaller edits")
         return model

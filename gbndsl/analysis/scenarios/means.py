@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from gbndsl.core.arrays import Floats
-from gbndsl.model import GaussianModel
+from gbndsl.model import GaussianBlock
 from gbndsl.model.families import Equation
 from gbndsl.model.gaussian import propagate_means
 
@@ -16,7 +16,7 @@ class RunningMeans:
     So an edit costs the stretch of the order between it and the next mean that is needed.
     """
 
-    def __init__(self, model: GaussianModel) -> None:
+    def __init__(self, model: GaussianBlock) -> None:
         self._dag = model.dag
         self._by_mean = model.by_mean
         self._coefficients = model.coefficients.copy()
@@ -54,7 +54,7 @@ class RunningMeans:
         return self._means[nodes]
 
 
-def part_deciding(model: GaussianModel, nodes: list[int]) -> GaussianModel:
+def part_deciding(model: GaussianBlock, nodes: list[int]) -> GaussianBlock:
     """The network with only the arcs that these nodes' means depend on."""
     stated = model.with_arcs({node: {} for node in np.flatnonzero(model.by_mean).tolist()})
     unrelated = np.flatnonzero(~stated.dag.ancestors(nodes))

@@ -11,13 +11,13 @@ from gbndsl.analysis.scenarios.lookup import Lookup
 from gbndsl.core.arrays import Floats
 from gbndsl.core.dag import Dag, same_arcs
 from gbndsl.core.diagnostics import Diagnostic, GbnError, Label, Span, already_reported
-from gbndsl.model import GaussianModel, Model
+from gbndsl.model import Model
 from gbndsl.model.families import Equation, Family, Probabilities, family_of, with_families
 from gbndsl.model.results import LazyColumn
 
 if TYPE_CHECKING:
     from gbndsl.analysis.scenarios.means import RunningMeans
-    from gbndsl.model.mixed import MixedModel
+    from gbndsl.model import Model
 
 RowKey: TypeAlias = tuple[int, ...]
 """A node, then its parents' states; or for a link, the node, -1, the parent and its state."""
@@ -88,7 +88,7 @@ class Workspace:
         """The network as it stands, valid or not."""
         if self._families:
             model = with_families(self._base, self._families)
-            model.dag = self._known_graph(model.dag)
+            model.reuse_graph(self._known_graph(model.dag))
             self._base = model
             self._families, self._owned, self._means = {}, set(), None
         return self._base
@@ -108,7 +108,7 @@ class Workspace:
             if cycle := model.dag.find_cycle():
                 problems.append(self._cycle(cycle))
             elif model.kind == "mixed":
-                problems += self._means_that_switch(cast("MixedModel", model))
+                problems += self._means_that_switch(model)
         if problems:
             raise GbnError(problems)
 
@@ -134,14 +134,14 @@ class Workspace:
         from gbndsl.analysis.scenarios.means import RunningMeans, part_deciding
 
         if self._means is None and self._base.dag.find_cycle() is None:
-            self._means = RunningMeans(cast(GaussianModel, self._base))
+            self._means = RunningMeans(self._base.gaussian)
             self._unfollowed = set(self._families)
         if (running := self._means) and all(
             running.follow(node, cast(Equation, self._families[node])) for node in self._unfollowed
         ):
             self._unfollowed.clear()
             return running.of(nodes)
-        model = cast(GaussianModel, self.snapshot())
+        model = self.snapshot().gaussian
         if model.dag.find_cycle():
             model = part_deciding(model, nodes)
         if cycle := model.dag.find_cycle():
@@ -166,7 +166,7 @@ class Workspace:
         )
         return describe_cycle([names[node] for node in cycle], spans, culprit, "the edited network")
 
-    def _means_that_switch(self, model: MixedModel) -> list[Diagnostic]:
+    def _means_that_switch(self, model: Model) -> list[Diagnostic]:
         """A node below a discrete one has no single mean to hold against its Gaussian parents."""
         gaussian = model.gaussian
         stated = model.gaussian_nodes[gaussian.by_mean & (np.diff(gaussian.dag.starts) > 0)]

@@ -95,7 +95,7 @@ class Fitted(Answer):
             yield f"Empty rows skipped: {self._empty_rows:,}."
         if self._unused:
             yield f"Columns that are no node's: {spell_list(self._unused)}."
-        if fit.model.kind != "gaussian":
+        if fit.model.discrete:
             method = f"a Dirichlet prior of weight {self._prior:g}" if self._prior else "no prior"
             yield f"Tables are counted with {method}."
         if self._program.fixed:

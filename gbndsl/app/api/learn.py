@@ -37,7 +37,6 @@ from gbndsl.learning.search.problem import Constraints, SearchProblem
 from gbndsl.learning.settings import SEARCHES, Settings, settings_of
 from gbndsl.model import Model, Result, Table
 from gbndsl.model.dataset import DataSet, absent
-from gbndsl.model.parts import Parts
 
 if TYPE_CHECKING:
     from gbndsl.app.api.ensemble_model import Ensemble
@@ -203,7 +202,7 @@ def _columns_table(run: Run) -> Table:
 
 
 def _exact_functions(model: Model, data: DataSet) -> Iterator[Diagnostic]:
-    _, part, switched = Parts.of(model)
+    part, switched = model.gaussian, model.switches
     exact = []
     for node in np.flatnonzero(np.diff(part.dag.starts)).tolist():
         column = data.columns[model.index[part.names[node]]]

@@ -16,7 +16,7 @@ from gbndsl.core.names import spell_list
 from gbndsl.core.writing import replacing
 from gbndsl.inference import inference_for
 from gbndsl.io.tables.values import header_text
-from gbndsl.model import NO_EVIDENCE, GaussianModel, Model, Result, Table
+from gbndsl.model import NO_EVIDENCE, Model, Result, Table
 from gbndsl.model.draft import Arcs, Draft, GaussianNodes, nowhere
 
 if TYPE_CHECKING:
@@ -164,17 +164,17 @@ class MatrixForm(NamedTuple):
 
 
 def matrix_form(model: Model, sigma: bool = False) -> MatrixForm:
-    if not isinstance(model, GaussianModel):
+    if model.discrete:
         raise GbnError(
             f"only a Gaussian network has a matrix form, and this one is {model.kind}",
             hint="gbnc convert writes its tables in other formats",
         )
     order = model.dag.order
-    ordered = model.renumbered(order)
+    ordered = model.gaussian.renumbered(order)
     return MatrixForm(
         ordered.names,
-        model.means[order],
-        model.intercepts[order],
+        model.gaussian.means[order],
+        model.gaussian.intercepts[order],
         ordered.variances,
         ordered.dag.parents,
         ordered.dag.children,

@@ -19,13 +19,12 @@ from gbndsl.core.diagnostics import Diagnostic
 from gbndsl.core.names import counted
 from gbndsl.core.pickling import Uncached
 from gbndsl.inference import inference_for
-from gbndsl.model import GaussianModel, Model
+from gbndsl.model import Model
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from gbndsl.app.api.matrices import MatrixForm
-    from gbndsl.model.discrete import DiscreteModel
     from gbndsl.model.parameters import Parameter
 
 Observations = Mapping[Any, Any]
@@ -126,8 +125,6 @@ class Network(Uncached):
 class GaussianNetwork(Network):
     """Its arrays are read-only, and follow `names`."""
 
-    _model: GaussianModel
-
     @staticmethod
     def from_arrays(
         names: Iterable[Hashable],
@@ -144,16 +141,16 @@ class GaussianNetwork(Network):
 
     @property
     def means(self) -> Floats:
-        return self._model.means
+        return self._model.gaussian.means
 
     @property
     def intercepts(self) -> Floats:
-        return self._model.intercepts
+        return self._model.gaussian.intercepts
 
     @property
     def variances(self) -> Floats:
         """Each node's variance given its parents."""
-        return self._model.variances
+        return self._model.gaussian.variances
 
     def matrix_form(self, sigma: bool = False) -> MatrixForm:
         """What `gbnc compile` gives: order, mu, B, D, and Sigma on request."""
@@ -163,11 +160,9 @@ class GaussianNetwork(Network):
 
 
 class DiscreteNetwork(Network):
-    _model: DiscreteModel
-
     def table(self, node: Hashable) -> Floats:
         """One axis for each of `parents(node)`, then one for the node's own states."""
-        return self._model.table(node_of(self._model, node))
+        return self._model.discrete.table(node_of(self._model, node))
 
 
 class MixedNetwork(Network):

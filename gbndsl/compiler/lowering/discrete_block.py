@@ -13,7 +13,7 @@ from gbndsl.core.arrays import Floats, offsets
 from gbndsl.core.dag import Dag
 from gbndsl.core.diagnostics import Span
 from gbndsl.core.names import spell, spell_conditions, spell_state
-from gbndsl.model.discrete import Conditional, DiscreteModel, NoisyMax
+from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax
 from gbndsl.model.draft import TableNode
 
 _FEW_ENTRIES = 32
@@ -21,7 +21,7 @@ _FEW_ENTRIES = 32
 Family = tuple[list[int], Conditional]
 
 
-def lower_tables(columns: Columns, scope: DeclaredNames, mistakes: DraftMistakes) -> DiscreteModel:
+def lower_tables(columns: Columns, scope: DeclaredNames, mistakes: DraftMistakes) -> DiscreteBlock:
     tables = columns.tables
     states = {node: _check_states(table, mistakes) for node, table in tables.items()}
     families: dict[int, Family | None] = {}
@@ -42,7 +42,7 @@ def lower_tables(columns: Columns, scope: DeclaredNames, mistakes: DraftMistakes
     mistakes.broken.update(tables[node].name for node, family in families.items() if not family)
     repaired = [family or ([], _uniform(len(states[node]))) for node, family in families.items()]
     dag = Dag.from_parents([[local[parent] for parent in parents] for parents, _ in repaired])
-    return DiscreteModel(
+    return DiscreteBlock(
         names, dag, [states[node] for node in families], [each for _, each in repaired]
     )
 

@@ -13,7 +13,7 @@ from gbndsl.core.arrays import Bools, Floats, Ints
 from gbndsl.core.dag import Dag
 from gbndsl.core.diagnostics import Span
 from gbndsl.core.names import spell
-from gbndsl.model import GaussianModel
+from gbndsl.model import GaussianBlock
 
 Describe = Callable[[int], tuple[str, Span | None]]
 """The subject and the place of the number at a position."""
@@ -23,7 +23,7 @@ _RESCALE = "change the units, so that the numbers are nearer to 1"
 
 def lower_equations(
     columns: Columns, scope: DeclaredNames, mistakes: DraftMistakes
-) -> tuple[GaussianModel, Ints, Ints]:
+) -> tuple[GaussianBlock, Ints, Ints]:
     """The Gaussian part, and the positions in `columns` of its nodes and of its arcs."""
     _check_all_numbers(columns, mistakes)
     included = scope.kept & ~columns.is_discrete
@@ -42,7 +42,7 @@ def lower_equations(
 
         dag, arcs = graph(arcs[~report_cycles(dag, names, arcs, columns.locate_arc, mistakes)])
     numbers = columns.coefficients[arcs], columns.locations[nodes], columns.spreads[nodes]
-    model = GaussianModel(names, dag, *numbers, columns.by_mean[nodes], columns.by_sd[nodes])
+    model = GaussianBlock(names, dag, *numbers, columns.by_mean[nodes], columns.by_sd[nodes])
     return model, nodes, arcs
 
 
@@ -78,8 +78,8 @@ def check_spreads(
 
 
 def check_means(
-    model: GaussianModel, locate: Callable[[int], Span | None], mistakes: DraftMistakes
-) -> GaussianModel:
+    model: GaussianBlock, locate: Callable[[int], Span | None], mistakes: DraftMistakes
+) -> GaussianBlock:
     """Report each node at which a mean or an intercept first overflows."""
     wrong = ~(np.isfinite(model.means) & np.isfinite(model.intercepts))
     if not wrong.any():

@@ -48,19 +48,16 @@ def _build(draft: Draft, columns: Columns, scope: DeclaredNames, mistakes: Draft
     if not varying:
         gaussian = check_means(gaussian, lambda at: columns.locate_node(int(nodes[at])), mistakes)
         if not columns.tables:
-            return gaussian
+            return Model.of(gaussian)
     from gbndsl.compiler.lowering.discrete_block import lower_tables
 
     discrete = lower_tables(columns, scope, mistakes)
     if not varying and not len(gaussian):
-        return discrete
+        return Model.of(discrete)
     from gbndsl.compiler.lowering.switches import lower_switches
-    from gbndsl.model.mixed import MixedModel
 
     gaussian, switches = lower_switches(columns, scope, discrete, (gaussian, nodes, arcs), mistakes)
     if varying:
         gaussian = check_means(gaussian, lambda at: columns.locate_node(int(nodes[at])), mistakes)
-    if not len(discrete):
-        return gaussian
     names = list(compress(columns.names, scope.kept.tolist()))
-    return MixedModel(names, discrete, gaussian, switches)
+    return Model(names, discrete, gaussian, switches)

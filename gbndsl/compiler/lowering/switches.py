@@ -15,19 +15,19 @@ from gbndsl.compiler.lowering.rows import SMALL_TABLE, within_budget, within_lim
 from gbndsl.core.arrays import Floats, Ints, frozen
 from gbndsl.core.diagnostics import Span
 from gbndsl.core.names import spell
-from gbndsl.model import GaussianModel
-from gbndsl.model.discrete import DiscreteModel
+from gbndsl.model import GaussianBlock
+from gbndsl.model.discrete import DiscreteBlock
 from gbndsl.model.draft import Varying
-from gbndsl.model.mixed import Switch
+from gbndsl.model.network import Switch
 
 
 def lower_switches(
     columns: Columns,
     scope: DeclaredNames,
-    discrete: DiscreteModel,
-    equations_part: tuple[GaussianModel, Ints, Ints],
+    discrete: DiscreteBlock,
+    equations_part: tuple[GaussianBlock, Ints, Ints],
     mistakes: DraftMistakes,
-) -> tuple[GaussianModel, dict[int, Switch]]:
+) -> tuple[GaussianBlock, dict[int, Switch]]:
     """The switches, and the Gaussian part holding the first row of each."""
     gaussian, nodes, arcs = equations_part
     unsound = _check_varying(columns, scope, discrete, mistakes)
@@ -67,12 +67,12 @@ def _numbers_of(columns: Columns, node: int, arcs: Ints) -> list[Varying | float
     ]
 
 
-def _shape(discrete: DiscreteModel, given: Sequence[str]) -> tuple[int, ...]:
+def _shape(discrete: DiscreteBlock, given: Sequence[str]) -> tuple[int, ...]:
     return tuple(len(discrete.states[discrete.index[name]]) for name in given)
 
 
 def _check_varying(
-    columns: Columns, scope: DeclaredNames, discrete: DiscreteModel, mistakes: DraftMistakes
+    columns: Columns, scope: DeclaredNames, discrete: DiscreteBlock, mistakes: DraftMistakes
 ) -> set[str]:
     """Check the written numbers in place, and name the nodes whose rows cannot be laid out."""
     unsound = set()
@@ -107,7 +107,7 @@ def _check_varying(
     return unsound
 
 
-def _switch(discrete: DiscreteModel, given: list[str], numbers: list[Varying | float]) -> Switch:
+def _switch(discrete: DiscreteBlock, given: list[str], numbers: list[Varying | float]) -> Switch:
     parents = tuple(discrete.index[parent] for parent in given)
     table = np.empty((*_shape(discrete, given), len(numbers)))
     for column, each in enumerate(numbers):
@@ -126,7 +126,7 @@ def _spread_over(varying: Varying, given: list[str]) -> Floats:
     return np.moveaxis(padded, range(len(axes)), axes)
 
 
-def _with_first_rows(gaussian: GaussianModel, switches: dict[int, Switch]) -> GaussianModel:
+def _with_first_rows(gaussian: GaussianBlock, switches: dict[int, Switch]) -> GaussianBlock:
     locations, spreads = gaussian.locations.copy(), gaussian.spreads.copy()
     coefficients = gaussian.coefficients.copy()
     for node, switch in switches.items():
@@ -139,10 +139,10 @@ def _with_first_rows(gaussian: GaussianModel, switches: dict[int, Switch]) -> Ga
 def _check_forms(
     columns: Columns,
     nodes: Ints,
-    gaussian: GaussianModel,
+    gaussian: GaussianBlock,
     switches: dict[int, Switch],
     mistakes: DraftMistakes,
-) -> GaussianModel:
+) -> GaussianBlock:
     """Below a discrete node, `mean` could be the mean within a row or across all of them."""
     dag = gaussian.dag
     wrong = gaussian.by_mean & dag.descendants(list(switches)) & (np.diff(dag.starts) > 0)

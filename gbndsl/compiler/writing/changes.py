@@ -22,7 +22,7 @@ class Changes:
     """
 
     def __init__(self, old: Model, new: Model) -> None:
-        if old.names != new.names or old.kind != new.kind:
+        if old.names != new.names or old.discrete.names != new.discrete.names:
             raise ValueError("an edited network must have the same nodes, in the same order")
         self.model = old
         self.old, self.new = Speller(old), Speller(new)

@@ -15,7 +15,6 @@ from gbndsl.core.names import spell, spell_state
 from gbndsl.model import Model
 from gbndsl.model.discrete import NoisyMax
 from gbndsl.model.parameters import Kind, Parameter
-from gbndsl.model.parts import Parts
 from gbndsl.syntax.printer import spell_number
 
 _FEWEST_ROWS_FOR_ELSE = 8
@@ -81,7 +80,7 @@ class Speller:
     """Nodes of the discrete and of the Gaussian part are given by their index in that part."""
 
     def __init__(self, model: Model) -> None:
-        self.discrete, self.gaussian, self.switches = Parts.of(model)
+        self.discrete, self.gaussian, self.switches = model.discrete, model.gaussian, model.switches
 
     @cached_property
     def states(self) -> list[list[str]]:

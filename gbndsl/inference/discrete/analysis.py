@@ -22,7 +22,7 @@ from gbndsl.inference.discrete.posterior import given
 from gbndsl.inference.protocol import ArcCosts, Ranking
 from gbndsl.inference.rankings import effect_of
 from gbndsl.model import NO_EVIDENCE, Evidence
-from gbndsl.model.discrete import DiscreteModel
+from gbndsl.model.discrete import DiscreteBlock
 from gbndsl.model.evidence import Compound, Constraint, InState, Quantity, nodes_of
 
 _RESCALING = "When an entry moves, the rest of its row rescales."
@@ -31,7 +31,7 @@ _RESCALING = "When an entry moves, the rest of its row rescales."
 class DiscreteAnalysis:
     """A row of two entries is listed by the state asked about, or in `shown`, or observed."""
 
-    def __init__(self, model: DiscreteModel, shown: Mapping[int, int] | None = None) -> None:
+    def __init__(self, model: DiscreteBlock, shown: Mapping[int, int] | None = None) -> None:
         self.model, self._shown = model, shown or {}
 
     def arc_costs(self, targets: Ints | None, evidence: Evidence) -> ArcCosts:

@@ -22,7 +22,7 @@ from gbndsl.inference.discrete.factors import Scopes
 from gbndsl.inference.discrete.posterior import log_evidence, solved
 from gbndsl.inference.discrete.sum_product import Impossible, Plan, SumProduct
 from gbndsl.model import Evidence
-from gbndsl.model.discrete import Conditional, DiscreteModel, NoisyMax
+from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax
 from gbndsl.model.parameters import Kind, Parameters
 
 _LARGEST_LOG = 650.0
@@ -76,7 +76,7 @@ class TableEntries:
     """
 
     def __init__(
-        self, model: DiscreteModel, nodes: Sequence[int], preferred: Mapping[int, float]
+        self, model: DiscreteBlock, nodes: Sequence[int], preferred: Mapping[int, float]
     ) -> None:
         self.nodes = [node for node in nodes if len(model.states[node]) > 1]
         labels = [_row_labels(model, node, preferred) for node in self.nodes]
@@ -115,7 +115,7 @@ class TableEntries:
         return Lines(np.maximum(fixed, 0.0)[None], own[None], rest[None])
 
 
-def _row_labels(model: DiscreteModel, node: int, preferred: Mapping[int, float]) -> Ints:
+def _row_labels(model: DiscreteBlock, node: int, preferred: Mapping[int, float]) -> Ints:
     """For each of a node's rows: kind, node, parent, row, and the state to show of two."""
     conditional, parents = model.conditionals[node], model.dag.parents_of(node)
     labels = np.empty((5, len(rows_of(conditional))), dtype=np.int64)
@@ -130,7 +130,7 @@ def _row_labels(model: DiscreteModel, node: int, preferred: Mapping[int, float])
 
 
 def slopes_by_outcome(
-    model: DiscreteModel, network: FactorGraph, evidence: Evidence, targets: Sequence[int]
+    model: DiscreteBlock, network: FactorGraph, evidence: Evidence, targets: Sequence[int]
 ) -> Iterator[list[Conditional]]:
     """For each combination of the targets' states, the derivatives of Pr(it, e), over Pr(e).
 
@@ -147,7 +147,7 @@ def slopes_by_outcome(
 
 
 def family_slopes(
-    model: DiscreteModel, evidence: Evidence, nodes: Sequence[int]
+    model: DiscreteBlock, evidence: Evidence, nodes: Sequence[int]
 ) -> list[Conditional]:
     """The derivatives of ln Pr(e), filled in for these nodes at least.
 

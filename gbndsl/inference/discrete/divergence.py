@@ -24,7 +24,7 @@ from gbndsl.inference.discrete.noisy_max import expected_log, is_wide
 from gbndsl.inference.discrete.posterior import joints, log_evidence
 from gbndsl.inference.discrete.sum_product import Plan, SumProduct, log_total
 from gbndsl.model import NO_EVIDENCE, Evidence
-from gbndsl.model.discrete import Conditional, DiscreteModel, NoisyMax
+from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax
 
 _CANCELLED = 1e-6
 _ROUNDING = 4e-15
@@ -39,7 +39,7 @@ class Share(NamedTuple):
     rows: Floats
 
 
-def changed_nodes(model: DiscreteModel, other: DiscreteModel) -> list[int]:
+def changed_nodes(model: DiscreteBlock, other: DiscreteBlock) -> list[int]:
     same_graph = model.dag is other.dag
     return [
         node
@@ -59,12 +59,12 @@ def _equal(one: Conditional, two: Conditional) -> bool:
     return isinstance(one, np.ndarray) and isinstance(two, np.ndarray) and np.array_equal(one, two)
 
 
-def _family(model: DiscreteModel, node: int) -> list[int]:
+def _family(model: DiscreteBlock, node: int) -> list[int]:
     return [*model.dag.parents_of(node).tolist(), node]
 
 
 def shares(
-    model: DiscreteModel, other: DiscreteModel, nodes: list[int], evidence: Evidence = NO_EVIDENCE
+    model: DiscreteBlock, other: DiscreteBlock, nodes: list[int], evidence: Evidence = NO_EVIDENCE
 ) -> list[Share]:
     """The expectation of ln(p / q) for each of these nodes, given the evidence."""
     wide = wide_among(model, other, nodes)
@@ -75,13 +75,13 @@ def shares(
     return found
 
 
-def wide_among(model: DiscreteModel, other: DiscreteModel, nodes: list[int]) -> list[int]:
+def wide_among(model: DiscreteBlock, other: DiscreteBlock, nodes: list[int]) -> list[int]:
     """The nodes whose share is summed as a series, and not row by row."""
     return [node for node in nodes if is_wide(model, node) or is_wide(other, node)]
 
 
 def _row_shares(
-    model: DiscreteModel, other: DiscreteModel, nodes: list[int], evidence: Evidence
+    model: DiscreteBlock, other: DiscreteBlock, nodes: list[int], evidence: Evidence
 ) -> list[Share]:
     tables = [(model.table(node), other.table(node)) for node in nodes]
     scopes = []
@@ -106,7 +106,7 @@ def _row_shares(
 
 
 def kl(
-    model: DiscreteModel, other: DiscreteModel, evidence: Evidence = NO_EVIDENCE
+    model: DiscreteBlock, other: DiscreteBlock, evidence: Evidence = NO_EVIDENCE
 ) -> tuple[float, list[Share]]:
     """The KL between the posteriors of all nodes, and the shares that it is made of."""
     changed = changed_nodes(model, other)
@@ -124,7 +124,7 @@ def kl(
     return max(value, 0.0), parts
 
 
-def squared_hellinger(model: DiscreteModel, other: DiscreteModel, evidence: Evidence) -> float:
+def squared_hellinger(model: DiscreteBlock, other: DiscreteBlock, evidence: Evidence) -> float:
     """1 - sum sqrt(p q), between the posteriors of all nodes."""
     changed = changed_nodes(model, other)
     one, two = _problems(model, other, changed, evidence)
@@ -141,7 +141,7 @@ def squared_hellinger(model: DiscreteModel, other: DiscreteModel, evidence: Evid
 
 
 def _problems(
-    model: DiscreteModel, other: DiscreteModel, changed: list[int], evidence: Evidence
+    model: DiscreteBlock, other: DiscreteBlock, changed: list[int], evidence: Evidence
 ) -> tuple[SumProduct, SumProduct]:
     """Both posteriors over the same variables: all that can tell the networks apart.
 
@@ -153,7 +153,7 @@ def _problems(
     return first.problem(evidence, asked), second.problem(evidence, asked)
 
 
-def with_tables(model: DiscreteModel, nodes: list[int]) -> DiscreteModel:
+def with_tables(model: DiscreteBlock, nodes: list[int]) -> DiscreteBlock:
     """The same network, with any noisy-MAX among these nodes written out."""
     noisy = [node for node in nodes if isinstance(model.conditionals[node], NoisyMax)]
     families = {node: (_family(model, node)[:-1], model.table(node)) for node in noisy}
@@ -167,7 +167,7 @@ class _Cliques:
     """
 
     def __init__(
-        self, model: DiscreteModel, other: DiscreteModel, changed: list[int], evidence: Evidence
+        self, model: DiscreteBlock, other: DiscreteBlock, changed: list[int], evidence: Evidence
     ) -> None:
         one, two = (each.narrowed() for each in _problems(model, other, changed, evidence))
         shared = Restriction(one.factors.sizes, one.allowed | two.allowed)

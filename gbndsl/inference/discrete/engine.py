@@ -17,7 +17,7 @@ from gbndsl.inference.discrete.factor_graph import network_of, under
 from gbndsl.inference.discrete.posterior import describe, given
 from gbndsl.inference.protocol import Divergence, Explanation, Joint, Measure
 from gbndsl.model import Evidence, Marginals, Model
-from gbndsl.model.discrete import DiscreteModel
+from gbndsl.model.discrete import DiscreteBlock
 from gbndsl.model.evidence import Event, evidence_within
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ _NODES_WITH_NOTES = 3
 
 
 class DiscreteInference:
-    def __init__(self, model: DiscreteModel) -> None:
+    def __init__(self, model: DiscreteBlock) -> None:
         self.model = model
 
     def marginals(self, nodes: Ints, evidence: Evidence) -> Marginals:
@@ -65,33 +65,33 @@ class DiscreteInference:
         return Explanation(nodes, best.states[places], log_probability, best.log_value)
 
     @cached_property
-    def _by_name(self) -> tuple[DiscreteModel, Ints]:
+    def _by_name(self) -> tuple[DiscreteBlock, Ints]:
         order = indices(sorted(range(len(self.model)), key=self.model.names.__getitem__))
         return self.model.renumbered(order), order.argsort()
 
     def kl(self, other: Model) -> Divergence:
         from gbndsl.inference.discrete import divergence
 
-        assert isinstance(other, DiscreteModel)
-        value, parts = divergence.kl(self.model, other)
+        value, parts = divergence.kl(self.model, other.discrete)
         shares = np.zeros(len(self.model))
         shares[[part.node for part in parts]] = [part.rows.sum() for part in parts]
         shares = shares if value else np.zeros_like(shares)
-        return Divergence(value, shares, self._notes(parts), _error(self.model, other, parts))
+        return Divergence(
+            value, shares, self._notes(parts), _error(self.model, other.discrete, parts)
+        )
 
     def divergence(
         self, measure: Measure, other: Model, targets: Ints | None, evidence: Evidence
     ) -> Divergence:
         from gbndsl.inference.discrete import divergence
 
-        assert isinstance(other, DiscreteModel)
         if measure == "wasserstein":
             raise GbnError(
                 "the Wasserstein distance needs Gaussian nodes: states lie on no scale",
                 hint="use hellinger, kl or jeffreys",
             )
-        with given(evidence, self.model, other) as model:
-            edited = under(other, evidence)
+        with given(evidence, self.model, other.discrete) as model:
+            edited = under(other.discrete, evidence)
             if targets is not None and len({*targets.tolist(), *evidence.settled}) < len(model):
                 return _between_targets(measure, model, edited, targets.tolist(), evidence)
             if measure == "hellinger":
@@ -100,10 +100,10 @@ class DiscreteInference:
         notes = self._notes(parts) if math.isinf(value) else ()
         return Divergence(value, None, notes, _error(model, edited, parts))
 
-    def refit(self, families: Mapping[int, Sequence[int]]) -> DiscreteModel:
+    def refit(self, families: Mapping[int, Sequence[int]]) -> Model:
         from gbndsl.inference.discrete.refit import refitted
 
-        return refitted(self.model, families)
+        return Model.of(refitted(self.model, families))
 
     def _notes(self, parts: list[Share]) -> tuple[str, ...]:
         """The rows that make the KL infinite, or else the worst row of the most changed nodes."""
@@ -121,7 +121,7 @@ class DiscreteInference:
         return tuple(notes)
 
 
-def _error(model: DiscreteModel, other: DiscreteModel, parts: list[Share]) -> float:
+def _error(model: DiscreteBlock, other: DiscreteBlock, parts: list[Share]) -> float:
     from gbndsl.inference.discrete import divergence, noisy_max
 
     return (
@@ -133,8 +133,8 @@ def _error(model: DiscreteModel, other: DiscreteModel, parts: list[Share]) -> fl
 
 def _between_targets(
     measure: Measure,
-    model: DiscreteModel,
-    other: DiscreteModel,
+    model: DiscreteBlock,
+    other: DiscreteBlock,
     targets: list[int],
     evidence: Evidence,
 ) -> Divergence:

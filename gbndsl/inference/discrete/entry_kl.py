@@ -21,7 +21,7 @@ from gbndsl.inference.discrete.divergence import with_tables
 from gbndsl.inference.discrete.factor_graph import FactorGraph
 from gbndsl.inference.discrete.posterior import joints
 from gbndsl.model import Evidence
-from gbndsl.model.discrete import DiscreteModel, NoisyMax
+from gbndsl.model.discrete import DiscreteBlock, NoisyMax
 from gbndsl.model.parameters import Parameter
 
 NEAREST_TO_ZERO = 1e-200
@@ -74,7 +74,7 @@ def _bisect(lines: Lines, before: Floats, start: Floats, edge: float, budget: fl
 
 
 def outcome_lines(
-    model: DiscreteModel,
+    model: DiscreteBlock,
     network: FactorGraph,
     evidence: Evidence,
     targets: Sequence[int],
@@ -88,7 +88,7 @@ def outcome_lines(
     return Lines(*map(np.concatenate, zip(*lines, strict=True)))
 
 
-def of_all_nodes(model: DiscreteModel, evidence: Evidence, entries: TableEntries) -> Disturbance:
+def of_all_nodes(model: DiscreteBlock, evidence: Evidence, entries: TableEntries) -> Disturbance:
     """For the joint posterior, it only matters whether the entry or the rest of its row is used.
 
     Whether a link is used cannot be seen from the nodes, so that gives only a bound for it; a
@@ -112,7 +112,7 @@ def of_all_nodes(model: DiscreteModel, evidence: Evidence, entries: TableEntries
     return Disturbance(entries.current, [*groups, (plain, Lines(*apart))], wide)
 
 
-def _ends(model: DiscreteModel, link: Parameter) -> list[Floats]:
+def _ends(model: DiscreteBlock, link: Parameter) -> list[Floats]:
     """The node's whole table with this link at 1, and at 0."""
     noisy = model.conditionals[link.node]
     assert isinstance(noisy, NoisyMax)

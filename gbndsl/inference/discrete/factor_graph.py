@@ -12,7 +12,7 @@ from gbndsl.core.dag import Dag
 from gbndsl.inference.discrete.factors import Factors, Scopes
 from gbndsl.inference.discrete.sum_product import SumProduct
 from gbndsl.model import Evidence
-from gbndsl.model.discrete import Conditional, DiscreteModel, NoisyMax
+from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax
 from gbndsl.model.evidence import Compound, Event, InState, nodes_of
 
 
@@ -70,15 +70,15 @@ class FactorGraph:
         return FactorGraph(extended, self.factors.joined(added), self.chains), outcome
 
 
-def network_of(model: DiscreteModel) -> FactorGraph:
+def network_of(model: DiscreteBlock) -> FactorGraph:
     return model.derived(FactorGraph, lambda: _flatten(model))
 
 
-def under(model: DiscreteModel, evidence: Evidence) -> DiscreteModel:
+def under(model: DiscreteBlock, evidence: Evidence) -> DiscreteBlock:
     """The model after the evidence's `do`. The latest one is kept for the next question."""
     if not evidence.forced:
         return model
-    latest: dict[object, DiscreteModel] = model.derived(under, dict)
+    latest: dict[object, DiscreteBlock] = model.derived(under, dict)
     key = tuple(evidence.forced.items())
     found = latest.get(key)
     if found is None:
@@ -87,7 +87,7 @@ def under(model: DiscreteModel, evidence: Evidence) -> DiscreteModel:
     return found
 
 
-def by_parameter(model: DiscreteModel, slopes: Floats) -> list[Conditional]:
+def by_parameter(model: DiscreteBlock, slopes: Floats) -> list[Conditional]:
     """Turn derivatives by the flat tables' entries into ones shaped like the model's numbers."""
     network = network_of(model)
     places = [*network.factors.places.tolist(), len(slopes)]
@@ -108,7 +108,7 @@ def by_parameter(model: DiscreteModel, slopes: Floats) -> list[Conditional]:
     return found
 
 
-def structural_zeros(model: DiscreteModel) -> Floats:
+def structural_zeros(model: DiscreteBlock) -> Floats:
     """The flat tables, with 0 only where no setting of the model's numbers could change that."""
 
     def positive(conditional: Conditional) -> Conditional:
@@ -118,10 +118,10 @@ def structural_zeros(model: DiscreteModel) -> Floats:
         return conditional + 1
 
     filled = list(map(positive, model.conditionals))
-    return _flatten(DiscreteModel(model.names, model.dag, model.states, filled)).factors.values
+    return _flatten(DiscreteBlock(model.names, model.dag, model.states, filled)).factors.values
 
 
-def _flatten(model: DiscreteModel) -> FactorGraph:
+def _flatten(model: DiscreteBlock) -> FactorGraph:
     tables = [each.leak if isinstance(each, NoisyMax) else each for each in model.conditionals]
     sizes = [table.shape[-1] for table in tables]
     families: dict[int, list[int]] = {}

@@ -22,11 +22,11 @@ from gbndsl.inference.discrete.posterior import joints, marginals
 from gbndsl.inference.discrete.refit import table_from
 from gbndsl.inference.discrete.sum_product import Impossible
 from gbndsl.model import NO_EVIDENCE, Evidence
-from gbndsl.model.discrete import DiscreteModel, table_fits
+from gbndsl.model.discrete import DiscreteBlock, table_fits
 
 
 def influential(
-    model: DiscreteModel, evidence: Evidence, targets: Sequence[int] | None
+    model: DiscreteBlock, evidence: Evidence, targets: Sequence[int] | None
 ) -> list[int]:
     """The nodes whose tables can move the targets' posterior, in a model already under `do`."""
     if targets is None:
@@ -37,7 +37,7 @@ def influential(
     return np.flatnonzero(mask).tolist()
 
 
-def arc_costs(declared: DiscreteModel, evidence: Evidence, targets: Sequence[int] | None) -> Floats:
+def arc_costs(declared: DiscreteBlock, evidence: Evidence, targets: Sequence[int] | None) -> Floats:
     """Masses are linear in a table, so one set of derivatives serves every refitted one.
 
     NaN marks an arc into a noisy node that cannot be refitted without it.
@@ -69,14 +69,14 @@ def arc_costs(declared: DiscreteModel, evidence: Evidence, targets: Sequence[int
     return costs
 
 
-def _is_best_kept_compact(model: DiscreteModel, node: int) -> bool:
+def _is_best_kept_compact(model: DiscreteBlock, node: int) -> bool:
     return is_wide(model, node) and (
         not table_fits(model.conditionals[node].shape) or bool(lone_parents(model.dag, node).all())
     )
 
 
 def _compact_costs(
-    declared: DiscreteModel, node: int, evidence: Evidence, targets: Sequence[int] | None
+    declared: DiscreteBlock, node: int, evidence: Evidence, targets: Sequence[int] | None
 ) -> Floats:
     if targets is None and evidence.is_empty:
         return removal_costs(declared, node)
@@ -107,7 +107,7 @@ def _terms(p: Floats, q: Floats) -> Floats:
     return np.where(difference(p, q) == 0, 0.0, kl_terms(p, q))
 
 
-def information(model: DiscreteModel, evidence: Evidence, targets: Sequence[int]) -> Floats:
+def information(model: DiscreteBlock, evidence: Evidence, targets: Sequence[int]) -> Floats:
     """The mean, over the targets' states, of how far knowing them moves each node."""
     network, nodes = network_of(model), np.arange(len(model))
     chances = joints(network, evidence, [targets])[0]

@@ -22,7 +22,7 @@ from gbndsl.inference.discrete.factor_graph import FactorGraph, network_of
 from gbndsl.inference.discrete.posterior import joints, log_evidence
 from gbndsl.inference.discrete.sum_product import log_total
 from gbndsl.model import NO_EVIDENCE, Evidence
-from gbndsl.model.discrete import Conditional, DiscreteModel, NoisyMax
+from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax
 
 _MOST_EXPANDED_CELLS = 2**20
 # The series hands over to an integral around this term, over this width and in these steps of ln k.
@@ -36,13 +36,13 @@ ERROR = 1e-12
 """A bound on the absolute error of one expected log."""
 
 
-def is_wide(model: DiscreteModel, node: int) -> bool:
+def is_wide(model: DiscreteBlock, node: int) -> bool:
     noisy = model.conditionals[node]
     return isinstance(noisy, NoisyMax) and math.prod(noisy.shape) > _MOST_EXPANDED_CELLS
 
 
 def expected_log(
-    model: DiscreteModel, other: DiscreteModel, node: int, evidence: Evidence
+    model: DiscreteBlock, other: DiscreteBlock, node: int, evidence: Evidence
 ) -> float:
     """The mean, under the model's posterior, of the log of the node's entry in `other`."""
     network, noisy = network_of(model), other.conditionals[node]
@@ -128,7 +128,7 @@ def stays_noisy(dag: Dag, node: int, conditional: Conditional, parents: Sequence
     return bool(parents and kept.sum() == len(parents) and (kept | lone_parents(dag, node)).all())
 
 
-def folded(model: DiscreteModel, node: int, parents: Sequence[int]) -> NoisyMax:
+def folded(model: DiscreteBlock, node: int, parents: Sequence[int]) -> NoisyMax:
     """The node given these parents, if the others are lone."""
     noisy = model.conditionals[node]
     assert isinstance(noisy, NoisyMax)
@@ -141,7 +141,7 @@ def folded(model: DiscreteModel, node: int, parents: Sequence[int]) -> NoisyMax:
     return NoisyMax(staying, leak / leak.sum(), noisy.ranking)
 
 
-def removal_costs(model: DiscreteModel, node: int) -> Floats:
+def removal_costs(model: DiscreteBlock, node: int) -> Floats:
     """For each lone parent, how much the node's entropy given its parents grows without it.
 
     Other parents get NaN. As in `wide`, a state's probability is F (1 - z).
@@ -196,7 +196,7 @@ class _Cause:
         return found
 
 
-def _mean_product(model: DiscreteModel, terms: dict[int, Floats]) -> Floats:
+def _mean_product(model: DiscreteBlock, terms: dict[int, Floats]) -> Floats:
     network = network_of(model)
     weighings = (dict(zip(terms, row, strict=True)) for row in zip(*terms.values(), strict=True))
     problems = (network.problem(NO_EVIDENCE._replace(likelihoods=each)) for each in weighings)

@@ -18,7 +18,7 @@ from gbndsl.inference.discrete.factors import Scopes
 from gbndsl.inference.discrete.junction_tree import TooLarge
 from gbndsl.inference.discrete.sum_product import Impossible, Plan, log_total
 from gbndsl.model import Evidence
-from gbndsl.model.discrete import DiscreteModel
+from gbndsl.model.discrete import DiscreteBlock
 from gbndsl.model.evidence import Compound, Event
 
 _BYTES_PER_RESULT_CELL = 32
@@ -160,7 +160,7 @@ def is_possible(network: FactorGraph, evidence: Evidence) -> bool:
 
 
 @contextmanager
-def given(evidence: Evidence, *models: DiscreteModel) -> Iterator[DiscreteModel]:
+def given(evidence: Evidence, *models: DiscreteBlock) -> Iterator[DiscreteBlock]:
     """The first model under the evidence's `do`; impossible evidence becomes a clear error."""
     try:
         yield under(models[0], evidence)
@@ -171,14 +171,14 @@ def given(evidence: Evidence, *models: DiscreteModel) -> Iterator[DiscreteModel]
         raise _error(first, evidence, "the network") from None
 
 
-def describe(model: DiscreteModel, nodes: Sequence[int], states: Sequence[int]) -> str:
+def describe(model: DiscreteBlock, nodes: Sequence[int], states: Sequence[int]) -> str:
     return spell_conditions(
         (model.names[node], model.states[node][state])
         for node, state in zip(nodes, states, strict=True)
     )
 
 
-def _error(model: DiscreteModel, evidence: Evidence, network: str) -> ImpossibleEvidence:
+def _error(model: DiscreteBlock, evidence: Evidence, network: str) -> ImpossibleEvidence:
     nodes = list(dict.fromkeys([*evidence.observed, *evidence.likelihoods]))
     with suppress(TooLarge):  # fewer observations can make a harder problem
         nodes = _culprits(model, evidence, nodes.copy())
@@ -200,7 +200,7 @@ def _error(model: DiscreteModel, evidence: Evidence, network: str) -> Impossible
     )
 
 
-def _culprits(model: DiscreteModel, evidence: Evidence, nodes: list[int]) -> list[int]:
+def _culprits(model: DiscreteBlock, evidence: Evidence, nodes: list[int]) -> list[int]:
     """Observed nodes that are impossible together, and possible without any one of them."""
 
     def impossible(some: list[int]) -> bool:

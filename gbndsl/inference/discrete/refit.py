@@ -12,10 +12,10 @@ from gbndsl.inference.discrete.factor_graph import network_of
 from gbndsl.inference.discrete.noisy_max import folded, stays_noisy
 from gbndsl.inference.discrete.posterior import joints
 from gbndsl.model import NO_EVIDENCE
-from gbndsl.model.discrete import Conditional, DiscreteModel, NoisyMax, require_table_size
+from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax, require_table_size
 
 
-def refitted(model: DiscreteModel, families: Mapping[int, Sequence[int]]) -> DiscreteModel:
+def refitted(model: DiscreteBlock, families: Mapping[int, Sequence[int]]) -> DiscreteBlock:
     """Each node's distribution given its new parents, under this network."""
     found: dict[int, tuple[Sequence[int], Conditional]] = {}
     scopes = []
@@ -33,7 +33,7 @@ def refitted(model: DiscreteModel, families: Mapping[int, Sequence[int]]) -> Dis
     return model.with_families(found)
 
 
-def table_from(model: DiscreteModel, scope: list[int], joint: Floats) -> Floats:
+def table_from(model: DiscreteBlock, scope: list[int], joint: Floats) -> Floats:
     """A row that never occurs takes the mean of the old rows that agree with it."""
     occurs = joint.any(axis=-1, keepdims=True)
     if occurs.all():

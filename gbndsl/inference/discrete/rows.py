@@ -25,7 +25,7 @@ from gbndsl.inference.discrete.sum_product import Impossible, Schedule
 from gbndsl.inference.protocol import Predictions
 from gbndsl.model import Evidence, Marginals
 from gbndsl.model.dataset import MISSING_STATE, DataSet
-from gbndsl.model.discrete import Conditional, DiscreteModel, NoisyMax
+from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -161,7 +161,7 @@ class _Batch:
 
 
 class DiscreteRows:
-    def __init__(self, model: DiscreteModel) -> None:
+    def __init__(self, model: DiscreteBlock) -> None:
         self.model = model
 
     def sample(self, count: int, evidence: Evidence, generator: Generator) -> DataSet:

@@ -19,14 +19,14 @@ from gbndsl.inference.gaussian.rank_two import RankTwoUpdates
 from gbndsl.inference.gaussian.rounding import UNIT
 from gbndsl.inference.gaussian.solver import TRUSTED
 from gbndsl.inference.gaussian.total_effects import SMALL
-from gbndsl.model import GaussianModel
+from gbndsl.model import GaussianBlock
 
 _BYTES_PER_ENTRY = 64
 _NOISE = 1e-12
 _AFFORDABLE_CELLS = 4_000_000
 
 
-def held_intercepts(model: GaussianModel) -> Forms:
+def held_intercepts(model: GaussianBlock) -> Forms:
     """Form i: how other nodes' intercepts change to hold their means, as mean i rises by 1."""
     count = len(model)
     if not model.by_mean.any():
@@ -92,7 +92,7 @@ class Responses:
     """
 
     def __init__(
-        self, model: GaussianModel, posterior: GaussianPosterior, forced: list[int]
+        self, model: GaussianBlock, posterior: GaussianPosterior, forced: list[int]
     ) -> None:
         self.model, self.posterior, self.solver = model, posterior, posterior.solver
         self.live = np.ones(len(model), dtype=np.bool_)
@@ -366,7 +366,7 @@ class TargetResponses(Responses):
 
     def __init__(
         self,
-        model: GaussianModel,
+        model: GaussianBlock,
         posterior: GaussianPosterior,
         forced: list[int],
         standard: Forms,

@@ -27,7 +27,7 @@ from gbndsl.inference.gaussian.scope import AncestralPart, parameter_values
 from gbndsl.inference.gaussian.tails import onto_thresholds
 from gbndsl.inference.protocol import ArcCosts, Ranking
 from gbndsl.inference.rankings import effect_of
-from gbndsl.model import NO_EVIDENCE, Evidence, GaussianModel
+from gbndsl.model import NO_EVIDENCE, Evidence, GaussianBlock, Model
 from gbndsl.model.evidence import Constraint, Moment, Quantity, nodes_of
 from gbndsl.model.parameters import Kind, Parameters
 
@@ -36,7 +36,7 @@ _TIED = "Parameters that cannot move without making the evidence impossible are 
 
 
 class GaussianAnalysis:
-    def __init__(self, model: GaussianModel) -> None:
+    def __init__(self, model: GaussianBlock) -> None:
         self.model = model
 
     @cached_property
@@ -97,7 +97,8 @@ class GaussianAnalysis:
             refit(model, {child: list(family)}) if refitted else model.with_arcs({child: family})
         )
         try:
-            return inference_for(model).divergence("kl", edited, targets, evidence).value
+            engine = inference_for(Model.of(model))
+            return engine.divergence("kl", Model.of(edited), targets, evidence).value
         except ImpossibleEvidence:
             return math.inf
 
@@ -178,7 +179,9 @@ class GaussianAnalysis:
     def information(self, targets: Ints, evidence: Evidence) -> Floats:
         everything = np.arange(len(self.model))
         return information(
-            cast(GaussianInference, inference_for(self.model)).posterior(everything, evidence)[0],
+            cast(GaussianInference, inference_for(Model.of(self.model))).posterior(
+                everything, evidence
+            )[0],
             targets,
         )
 

@@ -30,7 +30,7 @@ from gbndsl.inference.gaussian.total_effects import (
     SweptEffects,
     sweep,
 )
-from gbndsl.model import GaussianModel
+from gbndsl.model import GaussianBlock
 
 _PRIOR_GROWTH = 1e3
 _BYTES_PER_CELL = 40
@@ -121,7 +121,7 @@ class CovarianceSolver(Solver):
 
 @np.errstate(all="ignore")
 def condition(
-    model: GaussianModel, measured: Measured = NOTHING_MEASURED, cliques: Forms | None = None
+    model: GaussianBlock, measured: Measured = NOTHING_MEASURED, cliques: Forms | None = None
 ) -> Solver:
     """A solver for these measurements, which knows the covariances within each of `cliques`."""
     count = len(model)
@@ -149,7 +149,7 @@ def condition(
     return solver or SparseSolver(model, measured, cliques)
 
 
-def prior_over(whole: GaussianModel, nodes: Ints, cliques: Forms) -> tuple[Solver, Ints]:
+def prior_over(whole: GaussianBlock, nodes: Ints, cliques: Forms) -> tuple[Solver, Ints]:
     """A prior that knows the covariances within a clique at each of these nodes, and its nodes.
 
     If the cliques lie within the nodes' families and need most of the network, it is kept.
@@ -164,7 +164,7 @@ def prior_over(whole: GaussianModel, nodes: Ints, cliques: Forms) -> tuple[Solve
     return condition(model, cliques=cliques), kept
 
 
-def _swept_work(model: GaussianModel, seen: int, ceiling: float) -> float:
+def _swept_work(model: GaussianBlock, seen: int, ceiling: float) -> float:
     """Estimated from a sample of nodes, to within a factor of 4; infinite past the ceiling."""
     count = len(model)
     if _BYTES_PER_CELL * count * seen > limits.memory_budget():
@@ -180,7 +180,7 @@ def _swept_work(model: GaussianModel, seen: int, ceiling: float) -> float:
 
 
 def _in_covariance_form(
-    effects: Callable[[GaussianModel], Effects], model: GaussianModel, measured: Measured
+    effects: Callable[[GaussianBlock], Effects], model: GaussianBlock, measured: Measured
 ) -> Solver | None:
     try:
         solver = CovarianceSolver(effects(model), measured)

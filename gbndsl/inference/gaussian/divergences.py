@@ -24,7 +24,7 @@ from gbndsl.inference.gaussian.means import least_sds
 from gbndsl.inference.gaussian.posterior import GaussianPosterior, unresolved
 from gbndsl.inference.gaussian.rounding import UNIT, sign_patterns
 from gbndsl.inference.gaussian.solver import TRUSTED
-from gbndsl.model import GaussianModel
+from gbndsl.model import GaussianBlock
 
 if TYPE_CHECKING:
     from gbndsl.inference.gaussian.triangles import Triangles
@@ -254,7 +254,7 @@ class PosteriorComparison:
         return growths, 1 + growths, (self._moves[self._targets] / sds) @ whitening @ axes
 
     @cached_property
-    def _networks(self) -> tuple[GaussianModel, GaussianModel, Floats]:
+    def _networks(self) -> tuple[GaussianBlock, GaussianBlock, Floats]:
         from gbndsl.inference.gaussian.triangles import Triangles
 
         self._triangles = triangles = Triangles(
@@ -275,12 +275,12 @@ def _jitter(keys: AnyArray, trial: int) -> Floats:
     return changes
 
 
-def _network_kl(first: GaussianModel, second: GaussianModel, sizes: Floats) -> Distance:
+def _network_kl(first: GaussianBlock, second: GaussianBlock, sizes: Floats) -> Distance:
     shares = kl_shares(first, second, compare(first, second, sizes))
     return Distance(shares.total, shares.notes)
 
 
-def _root(network: GaussianModel) -> Floats:
+def _root(network: GaussianBlock) -> Floats:
     """L with `L L'` the covariance of a network whose parents come first."""
     dag = network.dag
     upper = np.eye(len(network))

@@ -19,7 +19,7 @@ from gbndsl.inference.gaussian.kl import EquationChanges, compare, kl_shares
 from gbndsl.inference.gaussian.posterior import Findings, GaussianPosterior, unresolved
 from gbndsl.inference.gaussian.rounding import UNIT, terms_before_do
 from gbndsl.inference.protocol import Divergence, Explanation, Joint, Measure
-from gbndsl.model import NO_EVIDENCE, Evidence, GaussianModel, Marginals, Model
+from gbndsl.model import NO_EVIDENCE, Evidence, GaussianBlock, Marginals, Model
 
 if TYPE_CHECKING:
     from gbndsl.model.evidence import Event
@@ -30,7 +30,7 @@ _TAIL = 8
 
 
 class GaussianInference:
-    def __init__(self, model: GaussianModel) -> None:
+    def __init__(self, model: GaussianBlock) -> None:
         self.model = model
         self._posteriors: dict[Hashable, tuple[GaussianPosterior, Ints]] = {}
 
@@ -108,31 +108,31 @@ class GaussianInference:
 
     @np.errstate(all="ignore")
     def kl(self, other: Model) -> Divergence:
-        assert isinstance(other, GaussianModel)
-        change = compare(self.model, other)
-        found = kl_shares(self.model, other, change)
-        shares, total = np.zeros(len(other.names)), found.total
+        edited = other.gaussian
+        change = compare(self.model, edited)
+        found = kl_shares(self.model, edited, change)
+        shares, total = np.zeros(len(edited.names)), found.total
         shares[change.nodes] = found.values
         if not found.complete:
-            whole = self._between("kl", other, change, None, NO_EVIDENCE)
+            whole = self._between("kl", edited, change, None, NO_EVIDENCE)
             total, found = whole.value, found._replace(notes=whole.notes)
             total = 0.0 if total < _ROUNDING_ONLY else total
-            _settle(shares, total, change.nodes, self.model.variances, other.variances)
+            _settle(shares, total, change.nodes, self.model.variances, edited.variances)
         return Divergence(total, shares, found.notes)
 
     @np.errstate(all="ignore")
     def divergence(
         self, measure: Measure, other: Model, targets: Ints | None, evidence: Evidence
     ) -> Divergence:
-        assert isinstance(other, GaussianModel)
         if measure == "kl" and targets is None and evidence.is_empty:
             return self.kl(other)
-        return self._between(measure, other, compare(self.model, other), targets, evidence)
+        edited = other.gaussian
+        return self._between(measure, edited, compare(self.model, edited), targets, evidence)
 
     def _between(
         self,
         measure: Measure,
-        other: GaussianModel,
+        other: GaussianBlock,
         change: EquationChanges,
         targets: Ints | None,
         evidence: Evidence,
@@ -175,7 +175,7 @@ class GaussianInference:
     def refit(self, families: Mapping[int, Sequence[int]]) -> Model:
         from gbndsl.inference.gaussian.regression import refit
 
-        return refit(self.model, families)
+        return Model.of(refit(self.model, families))
 
 
 def _centred(
@@ -196,7 +196,7 @@ def _centred(
     return tails.measured_from(event, node, mean), remainder
 
 
-def _closure(first: GaussianModel, second: GaussianModel, nodes: Ints) -> Ints:
+def _closure(first: GaussianBlock, second: GaussianBlock, nodes: Ints) -> Ints:
     """These nodes and all that lead to them along the arcs of either network."""
     return np.flatnonzero(first.dag.union(second.dag).ancestors(nodes))
 

@@ -11,7 +11,7 @@ import numpy as np
 from gbndsl.core.arrays import Ints, offsets, runs
 from gbndsl.core.dag import Dag
 from gbndsl.inference.gaussian.forms import Forms
-from gbndsl.model import GaussianModel
+from gbndsl.model import GaussianBlock
 
 Value = TypeVar("Value")
 
@@ -38,11 +38,11 @@ def shared_by_graph(dag: Dag, key: Hashable, build: Callable[[], Value]) -> Valu
     return value
 
 
-def parent_terms(model: GaussianModel) -> Forms:
+def parent_terms(model: GaussianBlock) -> Forms:
     return Forms(model.dag.starts, model.dag.parents, model.coefficients)
 
 
-def equations(model: GaussianModel) -> Forms:
+def equations(model: GaussianBlock) -> Forms:
     """Form i is node i less its parents' terms: its intercept plus its noise."""
 
     def build() -> Forms:
@@ -57,7 +57,7 @@ def equations(model: GaussianModel) -> Forms:
     return model.derived(equations, build)
 
 
-def ancestral(model: GaussianModel, nodes: Ints) -> tuple[GaussianModel, Ints]:
+def ancestral(model: GaussianBlock, nodes: Ints) -> tuple[GaussianBlock, Ints]:
     """The network on these nodes and their ancestors, and each of its nodes' old index."""
 
     def prune() -> tuple[Ints, Dag | None, Ints]:
@@ -72,7 +72,7 @@ def ancestral(model: GaussianModel, nodes: Ints) -> tuple[GaussianModel, Ints]:
         return model, kept
     names = [model.names[node] for node in kept.tolist()]
     columns = model.locations[kept], model.spreads[kept], model.by_mean[kept], model.by_sd[kept]
-    return GaussianModel(names, dag, model.coefficients[arcs], *columns), kept
+    return GaussianBlock(names, dag, model.coefficients[arcs], *columns), kept
 
 
 def narrowed(rows: Forms, count: int) -> Forms:

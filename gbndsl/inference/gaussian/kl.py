@@ -24,7 +24,7 @@ from gbndsl.inference.gaussian.posterior import require_finite
 from gbndsl.inference.gaussian.rounding import LAST_BITS, intercept_terms, mean_terms
 from gbndsl.inference.gaussian.solver import TRUSTED
 from gbndsl.inference.gaussian.total_effects import sweep
-from gbndsl.model import GaussianModel
+from gbndsl.model import GaussianBlock
 
 Number = TypeVar("Number", float, Floats)
 _FEW = 8
@@ -53,7 +53,7 @@ class EquationChanges(NamedTuple):
 
 
 def compare(
-    first: GaussianModel, second: GaussianModel, sizes: Floats | None = None
+    first: GaussianBlock, second: GaussianBlock, sizes: Floats | None = None
 ) -> EquationChanges:
     """`sizes` are those of the numbers that the means came from, if not the means themselves.
 
@@ -93,7 +93,7 @@ def compare(
     return EquationChanges(nodes, Forms(starts, columns, values), gaps[nodes], widenings[nodes])
 
 
-def _refitted_terms(first: GaussianModel, second: GaussianModel, nodes: Ints) -> Floats:
+def _refitted_terms(first: GaussianBlock, second: GaussianBlock, nodes: Ints) -> Floats:
     """For nodes whose intercept changed along with their arcs, as it does to hold the mean."""
     terms, nodes = np.zeros(len(first)), nodes[~second.by_mean[nodes]]
     if len(nodes):
@@ -103,7 +103,7 @@ def _refitted_terms(first: GaussianModel, second: GaussianModel, nodes: Ints) ->
     return terms
 
 
-def _exact_terms(first: GaussianModel, second: GaussianModel, rewired: Ints) -> Floats:
+def _exact_terms(first: GaussianBlock, second: GaussianBlock, rewired: Ints) -> Floats:
     """Two intercepts on the same arcs are compared directly, so the means count for less.
 
     They still count a little, since either intercept may have been worked out from them.
@@ -224,7 +224,7 @@ def _shares(
     return shares, total, size
 
 
-def kl_shares(first: GaussianModel, second: GaussianModel, change: EquationChanges) -> Shares:
+def kl_shares(first: GaussianBlock, second: GaussianBlock, change: EquationChanges) -> Shares:
     nodes = change.nodes
     old, new = first.variances[nodes], second.variances[nodes]
     own, rest = _residual_parts(first, change, new == 0)
@@ -249,7 +249,7 @@ def kl_shares(first: GaussianModel, second: GaussianModel, change: EquationChang
     return Shares(shares, float(total), not _against_order(first, change).any())
 
 
-def _why_infinite(model: GaussianModel, broken: Ints, loosened: Ints) -> tuple[str, ...]:
+def _why_infinite(model: GaussianBlock, broken: Ints, loosened: Ints) -> tuple[str, ...]:
     names = spell_list(model.names[node] for node in (broken if len(broken) else loosened))
     if len(broken):
         reason = f"the second network fixes {names} exactly, in a way that the first does not"
@@ -258,7 +258,7 @@ def _why_infinite(model: GaussianModel, broken: Ints, loosened: Ints) -> tuple[s
     return (f"The divergence is infinite: {reason}.",)
 
 
-def _against_order(model: GaussianModel, change: EquationChanges) -> Ints:
+def _against_order(model: GaussianBlock, change: EquationChanges) -> Ints:
     """For each changed node, how many of its changed arcs come from later in the order."""
     place, owners = np.argsort(model.dag.order), change.forms.owners
     later = place[change.forms.columns] > place[change.nodes[owners]]
@@ -266,7 +266,7 @@ def _against_order(model: GaussianModel, change: EquationChanges) -> Ints:
 
 
 def _residual_parts(
-    model: GaussianModel, change: EquationChanges, exact: Bools
+    model: GaussianBlock, change: EquationChanges, exact: Bools
 ) -> tuple[Floats, Floats]:
     """Each form's weight on its node's own noise, and its variance from the other noises."""
     nodes, forms = change.nodes, change.forms
@@ -284,7 +284,7 @@ def _residual_parts(
     return own, rest
 
 
-def _parts_from_covariances(whole: GaussianModel, change: EquationChanges) -> tuple[Floats, Floats]:
+def _parts_from_covariances(whole: GaussianBlock, change: EquationChanges) -> tuple[Floats, Floats]:
     """As a sweep gives, from one factorisation; NaN where that would lose accuracy."""
     forms, rows = change.forms, equations(whole).take(change.nodes)
     owners, columns = np.append(forms.owners, rows.owners), np.append(forms.columns, rows.columns)

@@ -20,13 +20,13 @@ from gbndsl.inference.gaussian.means import conflicts, find_means
 from gbndsl.inference.gaussian.rounding import UNIT, equation_terms, mean_remainders
 from gbndsl.inference.gaussian.solver import Measured
 from gbndsl.inference.gaussian.total_effects import sweep
-from gbndsl.model import Evidence, GaussianModel
+from gbndsl.model import Evidence, GaussianBlock
 
 _DOUBT_IN_NATS = 0.05
 _DOUBT = 1e-5
 
 
-def require_finite(model: GaussianModel, values: Floats, what: str) -> Floats:
+def require_finite(model: GaussianBlock, values: Floats, what: str) -> Floats:
     """The values, one for each node, unless one has overflowed."""
     if np.count_nonzero(np.isfinite(values)) == len(values):
         return values
@@ -44,7 +44,7 @@ def unresolved(subject: str, name: str) -> GbnError:
     )
 
 
-def _first_overflow(model: GaussianModel, variances: Floats) -> Floats:
+def _first_overflow(model: GaussianBlock, variances: Floats) -> Floats:
     """The same, marking an earlier node where the prior overflows, if bisection finds one."""
     order, marked = model.dag.order, variances.copy()
     low, high = -1, int(np.argmin(np.isfinite(variances)[order]))
@@ -95,7 +95,7 @@ class GaussianPosterior:
     """
 
     def __init__(
-        self, model: GaussianModel, findings: Findings, sizes: Floats | float = 0.0
+        self, model: GaussianBlock, findings: Findings, sizes: Floats | float = 0.0
     ) -> None:
         self.model, self.findings, self.sizes = model, findings, sizes
         require_finite(model, model.means, "mean")
@@ -131,7 +131,7 @@ class GaussianPosterior:
         """Whether some value is so large beside an sd that its rounding could show."""
         return self._found.shifts is not None
 
-    def moves_from(self, prior: GaussianModel, nodes: Ints | slice = slice(None)) -> Floats:
+    def moves_from(self, prior: GaussianBlock, nodes: Ints | slice = slice(None)) -> Floats:
         """The means less those of these nodes in a network, such as this one before `do`."""
         moves: Floats = self.means - prior.means[nodes]
         if self.is_refined:
@@ -213,7 +213,7 @@ class GaussianPosterior:
         return dropped
 
 
-def counting_order(model: GaussianModel, nodes: Ints) -> Ints:
+def counting_order(model: GaussianBlock, nodes: Ints) -> Ints:
     """Sorts these nodes by depth, then by name, so that the order of lines decides nothing."""
     dag = model.dag
     depths, starts, parents = [0] * dag.node_count, dag.starts.tolist(), dag.parents.tolist()

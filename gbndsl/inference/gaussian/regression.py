@@ -15,12 +15,12 @@ from gbndsl.inference.gaussian.equations import WIDE, ancestral, equations
 from gbndsl.inference.gaussian.forms import Forms, batches, unless_cancelled
 from gbndsl.inference.gaussian.posterior import require_finite
 from gbndsl.inference.gaussian.solver import NOTHING_MEASURED, TRUSTED, Measured, Solver
-from gbndsl.model import GaussianModel
+from gbndsl.model import GaussianBlock
 
 _FEW = 4
 
 
-def refit(model: GaussianModel, families: Mapping[int, Sequence[int]]) -> GaussianModel:
+def refit(model: GaussianBlock, families: Mapping[int, Sequence[int]]) -> GaussianBlock:
     """Each node becomes its regression on these parents, and keeps its declared forms."""
     families = {
         node: parents
@@ -51,7 +51,7 @@ def refit(model: GaussianModel, families: Mapping[int, Sequence[int]]) -> Gaussi
     return model.replace(dag=dag, coefficients=coefficients, locations=locations, spreads=spreads)
 
 
-def regress(whole: GaussianModel, node: int, parents: Ints) -> tuple[Floats, float]:
+def regress(whole: GaussianBlock, node: int, parents: Ints) -> tuple[Floats, float]:
     """Coefficients and residual variance, by observing the parents. Collinear ones share."""
     model, kept = ancestral(whole, np.append(parents, node))
     solver = condition(model, Measured.exactly(np.searchsorted(kept, parents)))
@@ -60,7 +60,7 @@ def regress(whole: GaussianModel, node: int, parents: Ints) -> tuple[Floats, flo
     return solver.solve(forms=form, adjoint=True).gains[:, 0] + 0.0, float(variance)
 
 
-def _regress_together(whole: GaussianModel, nodes: Ints, terms: Forms, variances: Floats) -> None:
+def _regress_together(whole: GaussianBlock, nodes: Ints, terms: Forms, variances: Floats) -> None:
     """Fill in the well-conditioned regressions, from one factorisation."""
     members = np.insert(terms.columns, terms.starts[1:], nodes)
     families = Forms(terms.starts + np.arange(len(terms.starts)), members, np.ones(len(members)))
@@ -110,7 +110,7 @@ class Residuals(NamedTuple):
     forms: Forms | None
 
 
-def parent_residuals(model: GaussianModel, prior: Solver, with_forms: bool) -> Iterator[Residuals]:
+def parent_residuals(model: GaussianBlock, prior: Solver, with_forms: bool) -> Iterator[Residuals]:
     """Every arc once, in batches. A parent that the others determine has the residual 0."""
     dag = model.dag
     families = Forms(dag.starts, dag.parents, model.coefficients)
@@ -132,7 +132,7 @@ def parent_residuals(model: GaussianModel, prior: Solver, with_forms: bool) -> I
 
 
 def _residuals_among(
-    whole: GaussianModel, parents: Ints, with_forms: bool
+    whole: GaussianBlock, parents: Ints, with_forms: bool
 ) -> tuple[Floats, Forms | None]:
     """From the parents' marginal as a network: its precision is `A' V^-1 A`."""
     inside = np.zeros(len(whole), dtype=np.bool_)

@@ -10,7 +10,7 @@ from gbndsl.core.arrays import ROUNDING, Floats
 from gbndsl.inference.gaussian.equations import equations, parent_terms
 from gbndsl.inference.gaussian.forms import Forms
 from gbndsl.inference.gaussian.total_effects import propagate
-from gbndsl.model import GaussianModel
+from gbndsl.model import GaussianBlock
 
 UNIT = 2.0**-53
 """One operation, or the reading of a decimal, is wrong by at most this much of its result."""
@@ -29,7 +29,7 @@ def sign_patterns(count: int) -> Floats:
     return np.copysign(1.0, np.cos(np.outer(np.arange(count), _FREQUENCIES)))
 
 
-def mean_terms(model: GaussianModel) -> Floats:
+def mean_terms(model: GaussianBlock) -> Floats:
     """For each prior mean: `|c| + sum |b mean(parent)|`, or what it inherits if that is more.
 
     Ancestors' terms are passed down with signs. Passing down absolute values would grow without
@@ -46,7 +46,7 @@ def mean_terms(model: GaussianModel) -> Floats:
     return model.derived(mean_terms, build)
 
 
-def intercept_terms(model: GaussianModel) -> Floats:
+def intercept_terms(model: GaussianBlock) -> Floats:
     """For each intercept that was, or may have been, found as `mean - sum b mean(parent)`."""
     terms = equations(model).absolute().at(np.abs(model.means))
     if model.by_mean.any():
@@ -55,14 +55,14 @@ def intercept_terms(model: GaussianModel) -> Floats:
     return terms
 
 
-def _hidden_terms(model: GaussianModel) -> Floats:
+def _hidden_terms(model: GaussianBlock) -> Floats:
     """A declared intercept may have come from the means too, but only so far as it is like them."""
     terms = intercept_terms(model)
     likely = np.minimum(terms, _PRIOR_REACH * np.abs(model.locations))
     return np.where(model.by_mean, terms, likely)
 
 
-def terms_before_do(model: GaussianModel, forced: Collection[int]) -> Floats:
+def terms_before_do(model: GaussianBlock, forced: Collection[int]) -> Floats:
     """The terms of each intercept that the network no longer shows once these nodes are forced."""
     if not forced:
         return np.zeros(len(model))
@@ -71,7 +71,7 @@ def terms_before_do(model: GaussianModel, forced: Collection[int]) -> Floats:
     return terms
 
 
-def equation_terms(model: GaussianModel, points: Floats, variances: Floats) -> Floats:
+def equation_terms(model: GaussianBlock, points: Floats, variances: Floats) -> Floats:
     """For each equation, at each column of node values: `|x| + sum |b x(parent)|`.
 
     A value may have been drawn as a step from its prior mean, and an unseen one may really have
@@ -116,7 +116,7 @@ def accurate_sums(forms: Forms, constants: Floats, points: Floats, remainders: F
     return sums
 
 
-def mean_remainders(model: GaussianModel) -> Floats:
+def mean_remainders(model: GaussianBlock) -> Floats:
     """What rounding left out of each prior mean."""
 
     def build() -> Floats:
@@ -128,7 +128,7 @@ def mean_remainders(model: GaussianModel) -> Floats:
     return model.derived(mean_remainders, build)
 
 
-def residuals(model: GaussianModel, points: Floats, remainders: Floats) -> Floats:
+def residuals(model: GaussianBlock, points: Floats, remainders: Floats) -> Floats:
     """`c - A x` at each column x of `points + remainders`, from the numbers as declared."""
     by_mean, rows = model.by_mean[:, None], equations(model)
     found = np.zeros_like(points)
@@ -141,7 +141,7 @@ def residuals(model: GaussianModel, points: Floats, remainders: Floats) -> Float
     return found
 
 
-def _summed_part(model: GaussianModel) -> GaussianModel:
+def _summed_part(model: GaussianBlock) -> GaussianBlock:
     """With only the arcs that a prior mean is summed along."""
     summed = np.where(model.by_mean[model.dag.children], 0.0, model.coefficients)
     return model.replace(coefficients=summed)

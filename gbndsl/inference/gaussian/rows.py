@@ -21,7 +21,7 @@ from gbndsl.inference.gaussian.posterior import Findings, GaussianPosterior, req
 from gbndsl.inference.gaussian.solver import Measured, Solver
 from gbndsl.inference.gaussian.sparse import SparseSolver
 from gbndsl.inference.protocol import Predictions
-from gbndsl.model import Evidence, GaussianModel
+from gbndsl.model import Evidence, GaussianBlock, Model
 from gbndsl.model.dataset import DataSet
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ class Conditioned(NamedTuple):
 
 
 def condition_rows(
-    model: GaussianModel, values: Floats, pairs: Ints, variants: Variants | None = None
+    model: GaussianBlock, values: Floats, pairs: Ints, variants: Variants | None = None
 ) -> Conditioned:
     """`values` is nodes by rows, NaN where missing. Each of `pairs` lies within a family."""
     seen = ~np.isnan(values)
@@ -85,7 +85,7 @@ def condition_rows(
     return found
 
 
-def _rare_kinds(model: GaussianModel, variants: Variants | None, counts: Ints) -> Bools:
+def _rare_kinds(model: GaussianBlock, variants: Variants | None, counts: Ints) -> Bools:
     """The kinds with too few rows to repay a solver each, if there are many of them."""
     rare: Bools = (counts - 1) * model.dag.size < _SOLVER_CALL
     variances = model.variances if variants is None else variants.variances
@@ -94,7 +94,7 @@ def _rare_kinds(model: GaussianModel, variants: Variants | None, counts: Ints) -
 
 
 def _solve_alike(
-    model: GaussianModel, rows: Ints, seen: Ints, pairs: Ints, found: Conditioned
+    model: GaussianBlock, rows: Ints, seen: Ints, pairs: Ints, found: Conditioned
 ) -> None:
     """One factor, with a right-hand side for each row."""
     prior = require_finite(model, model.means, "mean")
@@ -134,7 +134,7 @@ class _SideBySide(SparseSolver):
         return logs
 
 
-def _solve_side_by_side(copies: GaussianModel, rows: Ints, pairs: Ints, found: Conditioned) -> None:
+def _solve_side_by_side(copies: GaussianBlock, rows: Ints, pairs: Ints, found: Conditioned) -> None:
     """One factor of a network with a copy for each row.
 
     A row's density is the joint density at its posterior mean, over the posterior's there.
@@ -156,7 +156,7 @@ def _solve_side_by_side(copies: GaussianModel, rows: Ints, pairs: Ints, found: C
     )
 
 
-def _copies(model: GaussianModel, variants: Variants | None, rows: Ints) -> GaussianModel:
+def _copies(model: GaussianBlock, variants: Variants | None, rows: Ints) -> GaussianBlock:
     """A network of unconnected copies, each with the numbers of one of the rows."""
     if variants is None:
         plain = model.coefficients, model.intercepts, model.variances
@@ -165,7 +165,7 @@ def _copies(model: GaussianModel, variants: Variants | None, rows: Ints) -> Gaus
         numbers = [each[variants.of_row[rows]].ravel() for each in variants[1:]]
     dag = unconnected_copies(model.dag, len(rows))
     coefficients, intercepts, variances = numbers
-    return GaussianModel(model.names * len(rows), dag, coefficients, intercepts, variances)
+    return GaussianBlock(model.names * len(rows), dag, coefficients, intercepts, variances)
 
 
 def _finite(log_density: Floats, means: Floats) -> Floats:
@@ -177,7 +177,7 @@ def _finite(log_density: Floats, means: Floats) -> Floats:
     return log_density
 
 
-def sample_prior(model: GaussianModel, count: int, generator: Generator) -> Floats:
+def sample_prior(model: GaussianBlock, count: int, generator: Generator) -> Floats:
     """Deviations are passed down and the means added last, so large means cost no digits."""
     means = require_finite(model, model.means, "mean")
     draws, term = _noises(model, count, generator), np.empty(count)
@@ -209,7 +209,7 @@ def sample_posterior(posterior: GaussianPosterior, count: int, generator: Genera
     return draws
 
 
-def _noises(model: GaussianModel, count: int, generator: Generator) -> Floats:
+def _noises(model: GaussianBlock, count: int, generator: Generator) -> Floats:
     """A large draw is shared out among a fixed number of streams, whatever the number of cores."""
     noises, sds = np.empty((len(model), count)), np.sqrt(model.variances)[:, None]
 
@@ -229,14 +229,14 @@ def _noises(model: GaussianModel, count: int, generator: Generator) -> Floats:
 
 
 class GaussianRows:
-    def __init__(self, model: GaussianModel) -> None:
+    def __init__(self, model: GaussianBlock) -> None:
         self.model = model
 
     def sample(self, count: int, evidence: Evidence, generator: Generator) -> DataSet:
         model = self.model
         if evidence.observed or evidence.readings:
             self._require_room(count)
-            inference = cast(GaussianInference, inference_for(model))
+            inference = cast(GaussianInference, inference_for(Model.of(model)))
             posterior, _ = inference.posterior(np.arange(len(model)), evidence)
             draws = sample_posterior(posterior, count, generator)
         else:

@@ -15,17 +15,17 @@ from gbndsl.inference.gaussian.posterior import Findings, GaussianPosterior
 from gbndsl.inference.gaussian.ranges import Dials
 from gbndsl.inference.gaussian.rank_two import RankTwoUpdates
 from gbndsl.inference.gaussian.rounding import terms_before_do
-from gbndsl.model import NO_EVIDENCE, Evidence, GaussianModel
+from gbndsl.model import NO_EVIDENCE, Evidence, GaussianBlock
 
 
-def parameter_values(model: GaussianModel) -> Floats:
+def parameter_values(model: GaussianBlock) -> Floats:
     return np.concatenate([model.locations, model.variances, model.coefficients])
 
 
 class AncestralPart:
     """The part of a network that can matter to some targets, and its posterior."""
 
-    def __init__(self, whole: GaussianModel, targets: Ints | None, evidence: Evidence) -> None:
+    def __init__(self, whole: GaussianBlock, targets: Ints | None, evidence: Evidence) -> None:
         findings, self.forced = Findings.of(evidence), list(evidence.forced)
         self.model, self.nodes = whole, np.arange(len(whole))
         if targets is not None:

@@ -10,7 +10,7 @@ import numpy as np
 from gbndsl.core.arrays import Bools, Floats, Ints, runs
 from gbndsl.inference.gaussian.equations import WIDE
 from gbndsl.inference.gaussian.forms import Forms, batches
-from gbndsl.model import GaussianModel
+from gbndsl.model import GaussianBlock
 
 TRUSTED = 1e-5
 """A sum of covariances must keep this much of its terms, or it is found by a solve instead."""
@@ -55,7 +55,7 @@ class Solver(ABC):
     drawn as the noises are, x is a draw from the posterior, less its mean.
     """
 
-    model: GaussianModel
+    model: GaussianBlock
     measured: Measured
     variances: Floats
     redundancies: int = 0  # exact measurements that the others determine

@@ -16,7 +16,7 @@ from gbndsl.inference.gaussian.givens import Factor
 from gbndsl.inference.gaussian.inversion import SelectedInverse, invert
 from gbndsl.inference.gaussian.minimum_degree import Pattern, find_pattern
 from gbndsl.inference.gaussian.solver import Measured, Solution, Solver, by_copy
-from gbndsl.model import GaussianModel
+from gbndsl.model import GaussianBlock
 
 _TOLERATED_GROWTH = 1e3
 _REORDERINGS = 12
@@ -82,7 +82,7 @@ def _trouble(inverse: SelectedInverse) -> float:
     return float(np.minimum(np.log10(growth), 300).sum() + 1e3 * overflows)
 
 
-def children_first(model: GaussianModel, free: Ints, count: int) -> Ints:
+def children_first(model: GaussianBlock, free: Ints, count: int) -> Ints:
     """Sorting keys for the free nodes and then the partial sums, which go before all nodes."""
     depth = np.argsort(model.dag.order)[free]
     return np.concatenate([-depth, np.arange(count - len(free)) - count - len(model)])
@@ -96,7 +96,7 @@ class SparseSolver(Solver):
 
     def __init__(
         self,
-        model: GaussianModel,
+        model: GaussianBlock,
         measured: Measured,
         cliques: Forms | None = None,
         most_work: float = math.inf,

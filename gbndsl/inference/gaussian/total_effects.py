@@ -11,13 +11,13 @@ from gbndsl.core.arrays import Floats, Ints
 from gbndsl.core.kernels import kernel
 from gbndsl.inference.gaussian.equations import parent_terms
 from gbndsl.inference.gaussian.forms import CANCELLED, Forms
-from gbndsl.model import GaussianModel
+from gbndsl.model import GaussianBlock
 
 _BLOCK_BITS = 4
 
 
 def sweep(
-    model: GaussianModel, forms: Forms, apart: Ints, most_steps: float = np.inf
+    model: GaussianBlock, forms: Forms, apart: Ints, most_steps: float = np.inf
 ) -> tuple[Floats, Floats]:
     """Each form's weight on the noise of its node in `apart`, and its variance without that.
 
@@ -40,7 +40,7 @@ def sweep(
     )
 
 
-def propagate(model: GaussianModel, pushes: Floats, transposed: bool) -> Floats:
+def propagate(model: GaussianBlock, pushes: Floats, transposed: bool) -> Floats:
     """For each column, the nodes' response to these intercepts; or the transposed map."""
     dag, values = model.dag, np.array(pushes, order="C")
     _propagate.sized(dag.size * values.shape[1])(
@@ -131,7 +131,7 @@ SMALL = 200
 
 
 class Effects(Protocol):
-    model: GaussianModel
+    model: GaussianBlock
     variances: Floats
     terms: Floats  # the size of what each node's sd is summed from
 
@@ -143,7 +143,7 @@ class Effects(Protocol):
 
 
 class DenseEffects:
-    def __init__(self, model: GaussianModel) -> None:
+    def __init__(self, model: GaussianBlock) -> None:
         self.model = model
         self._matrix = matrix = (_by_rows if len(model) <= SMALL else _by_lapack)(model)
         self.variances: Floats = np.einsum("j,ij,ij->i", model.variances, matrix, matrix)
@@ -163,7 +163,7 @@ class DenseEffects:
         return self._covariance[first, second]
 
 
-def _by_rows(model: GaussianModel) -> Floats:
+def _by_rows(model: GaussianBlock) -> Floats:
     """Forward substitution, which for a small network is quicker than loading scipy."""
     dag, matrix = model.dag, np.eye(len(model))
     arcs = dag.arcs_into_each(dag.order)
@@ -180,7 +180,7 @@ def _add_rows(matrix: Floats, children: Ints, parents: Ints, coefficients: Float
         row += matrix[parents[arc]] * coefficients[arc]
 
 
-def _by_lapack(model: GaussianModel) -> Floats:
+def _by_lapack(model: GaussianBlock) -> Floats:
     from scipy.linalg.lapack import dtrtri
 
     dag, count = model.dag, len(model)
@@ -198,7 +198,7 @@ def _by_lapack(model: GaussianModel) -> Floats:
 class SweptEffects:
     """For graphs that no order keeps sparse, but whose nodes have few ancestors each."""
 
-    def __init__(self, model: GaussianModel) -> None:
+    def __init__(self, model: GaussianBlock) -> None:
         self.model = model
         self.variances = self._swept(Forms.units(np.arange(len(model))))
         self.terms = parent_terms(model).absolute().at(np.sqrt(self.variances))

@@ -16,7 +16,7 @@ from gbndsl.inference.gaussian.minimum_degree import Pattern
 from gbndsl.inference.gaussian.posterior import require_finite
 from gbndsl.inference.gaussian.solver import Measured
 from gbndsl.inference.gaussian.sparse import children_first, sparse_pattern, stable_factor
-from gbndsl.model import GaussianModel
+from gbndsl.model import GaussianBlock
 
 
 class Triangles:
@@ -28,10 +28,10 @@ class Triangles:
 
     def __init__(
         self,
-        model: GaussianModel,
+        model: GaussianBlock,
         measured: Measured,
         targets: Ints | None,
-        edited: tuple[GaussianModel, Ints] | None = None,
+        edited: tuple[GaussianBlock, Ints] | None = None,
     ) -> None:
         is_free = np.ones(len(model), dtype=np.bool_)
         is_free[measured.nodes[measured.noise == 0]] = False
@@ -88,7 +88,7 @@ class Triangles:
         return extended[self._variables]
 
 
-def _as_networks(names: list[str], factors: Sequence[Factor], places: Ints) -> list[GaussianModel]:
+def _as_networks(names: list[str], factors: Sequence[Factor], places: Ints) -> list[GaussianBlock]:
     """The pivots at these positions, which fall, and involve no others."""
     _, starts, columns = factors[0].pattern
     node_at = np.zeros(factors[0].count, dtype=np.int64)
@@ -96,7 +96,7 @@ def _as_networks(names: list[str], factors: Sequence[Factor], places: Ints) -> l
     rows = [Forms(starts, columns, -factor.upper).take(places) for factor in factors]
     dag, zeros = Dag(rows[0].starts, node_at[rows[0].columns]), np.zeros(len(places))
     networks = [
-        GaussianModel(names, dag, row.values, zeros, factor.noise[places], zeros == 0)
+        GaussianBlock(names, dag, row.values, zeros, factor.noise[places], zeros == 0)
         for row, factor in zip(rows, factors, strict=True)
     ]
     for network in networks:
@@ -104,7 +104,7 @@ def _as_networks(names: list[str], factors: Sequence[Factor], places: Ints) -> l
     return networks
 
 
-def geometric_mean(first: GaussianModel, second: GaussianModel) -> GaussianModel:
+def geometric_mean(first: GaussianBlock, second: GaussianBlock) -> GaussianBlock:
     """The density proportional to `sqrt(p q)`, for two such networks, the first centred at 0."""
     count, dag = len(first), first.dag
     flipped = np.arange(count)[::-1].copy()

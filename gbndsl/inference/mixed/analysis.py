@@ -28,7 +28,6 @@ from gbndsl.inference.protocol import ArcCosts, Ranking
 from gbndsl.inference.rankings import effect_of, joined, renumbered, taken
 from gbndsl.model import NO_EVIDENCE, Evidence, Model
 from gbndsl.model.evidence import Constraint, InState, Moment, Quantity
-from gbndsl.model.mixed import MixedModel
 from gbndsl.model.parameters import Kind, Parameters
 
 _MOST_SEARCHES = 500
@@ -42,7 +41,7 @@ _EXACT = "Parameters that act through a row with a variance of 0, or nearly, are
 class MixedAnalysis:
     """Nodes that no switch reaches form a Gaussian network, which that engine analyses."""
 
-    def __init__(self, model: MixedModel) -> None:
+    def __init__(self, model: Model) -> None:
         self.model = model
         below = model.gaussian.dag.descendants(list(model.switches))
         self._switched, self._plain = np.flatnonzero(below).tolist(), np.flatnonzero(~below)

@@ -28,8 +28,7 @@ from gbndsl.inference.gaussian.posterior import (
 from gbndsl.inference.gaussian.rounding import LAST_BITS, UNIT, intercept_terms
 from gbndsl.inference.gaussian.solver import Solver
 from gbndsl.inference.rankings import coarse
-from gbndsl.model import GaussianModel
-from gbndsl.model.mixed import MixedModel
+from gbndsl.model import GaussianBlock, Model
 
 Scope: TypeAlias = tuple[int, ...]
 NO_NODES: Ints = np.empty(0, dtype=np.int64)
@@ -72,10 +71,10 @@ class Batch(NamedTuple):
             terms=self.terms[lines],
         )
 
-    def side_by_side(self) -> GaussianModel:
+    def side_by_side(self) -> GaussianBlock:
         """One network, with an unconnected copy of the graph for each line."""
         count = len(self.locations)
-        return GaussianModel(
+        return GaussianBlock(
             self.names * count,
             unconnected_copies(self.dag, count),
             self.coefficients.ravel(),
@@ -87,7 +86,7 @@ class Batch(NamedTuple):
 
 
 def batch_of(
-    model: MixedModel, nodes: Ints, states: States, count: int, constants: Floats | None = None
+    model: Model, nodes: Ints, states: States, count: int, constants: Floats | None = None
 ) -> Batch:
     """These sorted nodes in `count` configurations.
 
@@ -140,18 +139,18 @@ def _folded(
     return unless_cancelled(intercepts, terms, LAST_BITS), terms
 
 
-def switches_of(model: MixedModel, node: int) -> tuple[int, ...]:
+def switches_of(model: Model, node: int) -> tuple[int, ...]:
     switch = model.switches.get(node)
     return switch.parents if switch else ()
 
 
-def has_exact_rows(model: MixedModel, nodes: Iterable[int]) -> bool:
+def has_exact_rows(model: Model, nodes: Iterable[int]) -> bool:
     """Whether any of these nodes has a variance of 0 in some row."""
     switches, spreads = model.switches, model.gaussian.spreads
     return not all(np.all(switches[n].spreads if n in switches else spreads[n]) for n in nodes)
 
 
-def scope_of(model: MixedModel, nodes: Ints, settled: Collection[int] = ()) -> Scope:
+def scope_of(model: Model, nodes: Ints, settled: Collection[int] = ()) -> Scope:
     """The discrete parents of these nodes whose state is open."""
     found = {parent for node in nodes.tolist() for parent in switches_of(model, node)}
     states = model.discrete.states
@@ -159,7 +158,7 @@ def scope_of(model: MixedModel, nodes: Ints, settled: Collection[int] = ()) -> S
 
 
 def inherited_scopes(
-    model: MixedModel, dag: Dag, own: Mapping[int, Scope], wanted: Ints
+    model: Model, dag: Dag, own: Mapping[int, Scope], wanted: Ints
 ) -> dict[int, frozenset[int]]:
     """For the wanted nodes and their ancestors, the union of `own` over all that lead to each."""
     found: dict[int, frozenset[int]] = {}
@@ -174,7 +173,7 @@ def inherited_scopes(
     return found
 
 
-def shape_of(model: MixedModel, scope: Sequence[int]) -> tuple[int, ...]:
+def shape_of(model: Model, scope: Sequence[int]) -> tuple[int, ...]:
     """Refuses a scope with too many configurations."""
     shape = tuple(len(model.discrete.states[node]) for node in scope)
     count = math.prod(shape)
@@ -189,13 +188,13 @@ def shape_of(model: MixedModel, scope: Sequence[int]) -> tuple[int, ...]:
     return shape
 
 
-def states_at(model: MixedModel, scope: Sequence[int], configurations: Ints) -> dict[int, Ints]:
+def states_at(model: Model, scope: Sequence[int], configurations: Ints) -> dict[int, Ints]:
     if not scope:
         return {}
     return dict(zip(scope, np.unravel_index(configurations, shape_of(model, scope)), strict=True))
 
 
-def numbered(model: MixedModel, scope: Sequence[int], states: States, count: int) -> Ints:
+def numbered(model: Model, scope: Sequence[int], states: States, count: int) -> Ints:
     """Which configuration of this scope each of `count` wider ones agrees with."""
     numbers = np.zeros(count, dtype=np.int64)
     for node in scope:

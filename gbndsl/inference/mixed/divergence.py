@@ -31,8 +31,7 @@ from gbndsl.inference.mixed.kl import changed_nodes, expected_kl, joint_kl, requ
 from gbndsl.inference.mixed.posterior import Component, MixedPosterior, connected, posterior_of
 from gbndsl.inference.mixed.weights import Potential, Weights
 from gbndsl.inference.protocol import Divergence, Measure
-from gbndsl.model import Evidence, Reading
-from gbndsl.model.mixed import MixedModel
+from gbndsl.model import Evidence, Model, Reading
 
 _WELL_CONDITIONED = 1e-6
 _MOST_MOMENTS = 60
@@ -41,8 +40,8 @@ _MOST_MOMENTS = 60
 @np.errstate(all="ignore")
 def divergence(
     measure: Measure,
-    first: MixedModel,
-    second: MixedModel,
+    first: Model,
+    second: Model,
     targets: Ints | None,
     evidence: Evidence,
 ) -> Divergence:
@@ -74,9 +73,7 @@ def divergence(
 class PosteriorPair:
     """Two posteriors. A Hellinger distance is squared."""
 
-    def __init__(
-        self, measure: Measure, first: MixedModel, second: MixedModel, evidence: Evidence
-    ) -> None:
+    def __init__(self, measure: Measure, first: Model, second: Model, evidence: Evidence) -> None:
         self.measure = measure
         self.sides = posterior_of(first, evidence), posterior_of(second, evidence)
         self.model = self.sides[0].model
@@ -118,7 +115,9 @@ class PosteriorPair:
     def _discrete_kl(self) -> Divergence:
         if all(side.weights.absorbed is None for side in self.sides):
             one, other = self._weights()
-            found = DiscreteInference(one.model).divergence("kl", other.model, None, one.evidence)
+            found = DiscreteInference(one.model).divergence(
+                "kl", Model.of(other.model), None, one.evidence
+            )
         else:
             found = Divergence(self._kl_from_logs())
         note = "KL is infinite: some states that could occur given the evidence now cannot."
@@ -145,7 +144,7 @@ class PosteriorPair:
         one = one.with_children([(s, np.ones_like(d), np.zeros_like(d)) for s, d in blocks])
         other = other.with_children([(s, np.exp(-2 * d), -np.expm1(-2 * d)) for s, d in blocks])
         found = DiscreteInference(one.model).divergence(
-            "hellinger", other.model, None, one.evidence
+            "hellinger", Model.of(other.model), None, one.evidence
         )
         return Divergence(found.value**2)
 
@@ -191,7 +190,11 @@ class PosteriorPair:
         for line in hard.tolist():
             states = states_at(self.model, block.scope, live[line : line + 1])
             one, other = (side.batch(block.nodes, states, 1).side_by_side() for side in self.sides)
-            value = GaussianInference(one).divergence(self.measure, other, None, evidence).value
+            value = (
+                GaussianInference(one)
+                .divergence(self.measure, Model.of(other), None, evidence)
+                .value
+            )
             found[line] = value if self.measure == "kl" else -np.log1p(-value * value)
         return found
 

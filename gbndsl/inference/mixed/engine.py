@@ -23,7 +23,6 @@ from gbndsl.inference.mixed.posterior import (
 from gbndsl.inference.protocol import Divergence, Explanation, Joint, Measure
 from gbndsl.model import Evidence, Marginals, Model, Table
 from gbndsl.model.evidence import Event, nodes_of
-from gbndsl.model.mixed import MixedModel
 from gbndsl.model.results import Column, LazyColumn, unused_key
 
 _CELLS_IN_ONE_CALL = 200  # cheaper than a second call, however little that would solve
@@ -31,7 +30,7 @@ _CONFIGURATIONS_PER_PAIR = 256
 
 
 class MixedInference:
-    def __init__(self, model: MixedModel) -> None:
+    def __init__(self, model: Model) -> None:
         self.model = model
 
     def _parts(self, nodes: Ints) -> tuple[Ints, Ints]:
@@ -118,7 +117,6 @@ class MixedInference:
     def kl(self, other: Model) -> Divergence:
         from gbndsl.inference.mixed.kl import joint_kl
 
-        assert isinstance(other, MixedModel)
         return joint_kl(self.model, other)
 
     def divergence(
@@ -126,7 +124,6 @@ class MixedInference:
     ) -> Divergence:
         from gbndsl.inference.mixed.divergence import divergence
 
-        assert isinstance(other, MixedModel)
         return divergence(measure, self.model, other, targets, evidence)
 
     def refit(self, families: Mapping[int, Sequence[int]]) -> Model:

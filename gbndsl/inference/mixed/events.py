@@ -14,8 +14,8 @@ from gbndsl.inference.discrete.engine import DiscreteInference
 from gbndsl.inference.gaussian import tails
 from gbndsl.inference.mixed.batches import states_at
 from gbndsl.inference.mixed.posterior import MixedPosterior, Mixture
+from gbndsl.model import Model
 from gbndsl.model.evidence import Compound, Event, InState, Threshold, nodes_of, quantity_within
-from gbndsl.model.mixed import MixedModel
 
 _MOST_INTEGRALS = 5_000
 
@@ -56,7 +56,7 @@ def onto_thresholds(posterior: MixedPosterior, mixture: Mixture, event: Event) -
 
 
 @np.errstate(all="ignore")
-def chances_in(model: MixedModel, mixture: Mixture, event: Event) -> Floats:
+def chances_in(model: Model, mixture: Mixture, event: Event) -> Floats:
     gaussian = [node for node in nodes_of(event) if not model.is_discrete[node]]
     means, covariances = mixture.means, mixture.covariances
     variances = covariances.diagonal(axis1=1, axis2=2)
@@ -90,7 +90,7 @@ def chances_in(model: MixedModel, mixture: Mixture, event: Event) -> Floats:
 
 
 @np.errstate(all="ignore")
-def slopes_in(model: MixedModel, mixture: Mixture, event: Event) -> tuple[Floats, Floats]:
+def slopes_in(model: Model, mixture: Mixture, event: Event) -> tuple[Floats, Floats]:
     """The chances' first and second derivatives by the mean of the event's one Gaussian node."""
     gaussian = [node for node in nodes_of(event) if not model.is_discrete[node]]
     first, second = np.zeros((2, len(mixture.weights)))
@@ -106,7 +106,7 @@ def slopes_in(model: MixedModel, mixture: Mixture, event: Event) -> tuple[Floats
 
 
 def _alike(
-    model: MixedModel, mixture: Mixture, event: Event, gaussian: list[int]
+    model: Model, mixture: Mixture, event: Event, gaussian: list[int]
 ) -> Iterator[tuple[Ints, dict[int, Floats], list[int]]]:
     """Components that fix the same values: their lines, those values, and the free positions."""
     states = states_at(model, mixture.scope, mixture.configurations)

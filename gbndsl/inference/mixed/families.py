@@ -16,7 +16,7 @@ from gbndsl.inference.mixed.groups import Group
 from gbndsl.inference.mixed.kl import rows_of
 from gbndsl.inference.mixed.posterior import Mixture, pooled
 from gbndsl.inference.mixed.refit import RowMoments, family_moments, regression, row_moments
-from gbndsl.model.mixed import MixedModel
+from gbndsl.model import Model
 from gbndsl.model.parameters import Kind, Parameter, Parameters
 
 _HALVINGS = 80
@@ -28,7 +28,7 @@ class SwitchedFamily:
     Its parameters are the rows' locations, then their variances, then each arc's slopes.
     """
 
-    def __init__(self, model: MixedModel, node: int) -> None:
+    def __init__(self, model: Model, node: int) -> None:
         self.model, self.node = model, node
         self.switching = switches_of(model, node)
         self.parents = model.gaussian.dag.parents_of(node)
@@ -57,7 +57,7 @@ class SwitchedFamily:
 class WeighedFamily(SwitchedFamily):
     """With each row's probability, and the moments there of the parents and then the node."""
 
-    def __init__(self, model: MixedModel, node: int, moments: RowMoments) -> None:
+    def __init__(self, model: Model, node: int, moments: RowMoments) -> None:
         super().__init__(model, node)
         self.weights, self.means, self.covariances = moments
         variances = self.covariances.diagonal(axis1=1, axis2=2)
@@ -127,7 +127,7 @@ class WeighedFamily(SwitchedFamily):
         )
 
 
-def weighed_families(model: MixedModel, nodes: Sequence[int]) -> list[WeighedFamily]:
+def weighed_families(model: Model, nodes: Sequence[int]) -> list[WeighedFamily]:
     dag = model.gaussian.dag
     groups = [Group(np.append(dag.parents_of(n), n), switches_of(model, n)) for n in nodes]
     moments = family_moments(model, groups)
@@ -152,7 +152,7 @@ def _log_ratio(allowances: bytes, side: int) -> Floats:
     return inside
 
 
-def with_value(model: MixedModel, parameter: Parameter, value: float) -> MixedModel:
+def with_value(model: Model, parameter: Parameter, value: float) -> Model:
     """The network with one number of a Gaussian node set."""
     part, node = model.gaussian, int(model.local[parameter.node])
     switch, place = model.switches.get(node), node
@@ -170,10 +170,10 @@ def with_value(model: MixedModel, parameter: Parameter, value: float) -> MixedMo
     else:
         numbers[place] = value
         part = part.replace(**{field: numbers})
-    return MixedModel(model.names, model.discrete, part, switches)
+    return Model(model.names, model.discrete, part, switches)
 
 
-def without_arc(model: MixedModel, parent: int, child: int) -> MixedModel:
+def without_arc(model: Model, parent: int, child: int) -> Model:
     """Between Gaussian nodes, by index in their part; every other number stays."""
     part, switches = model.gaussian, dict(model.switches)
     parents = part.dag.parents_of(child).tolist()
@@ -182,4 +182,4 @@ def without_arc(model: MixedModel, parent: int, child: int) -> MixedModel:
     if switch := switches.get(child):
         slopes = np.delete(switch.coefficients, parents.index(parent), axis=-1)
         switches[child] = switch._replace(coefficients=slopes)
-    return MixedModel(model.names, model.discrete, part.with_arcs({child: arcs}), switches)
+    return Model(model.names, model.discrete, part.with_arcs({child: arcs}), switches)

@@ -29,8 +29,7 @@ from gbndsl.inference.mixed.batches import (
 )
 from gbndsl.inference.mixed.posterior import MixedPosterior, posterior_of
 from gbndsl.inference.protocol import Divergence
-from gbndsl.model import NO_EVIDENCE
-from gbndsl.model.mixed import MixedModel
+from gbndsl.model import NO_EVIDENCE, Model
 
 MOST_ONE_BY_ONE = 10_000
 
@@ -43,7 +42,7 @@ class NodeRows(NamedTuple):
     slopes: dict[int, Floats]
 
 
-def rows_of(model: MixedModel, node: int, scope: Scope) -> NodeRows:
+def rows_of(model: Model, node: int, scope: Scope) -> NodeRows:
     part = model.gaussian
     parents, arcs = part.dag.parents_of(node).tolist(), part.dag.arcs_into(node)
     intercepts, slopes, spreads = (
@@ -60,7 +59,7 @@ def rows_of(model: MixedModel, node: int, scope: Scope) -> NodeRows:
     return NodeRows(spread_out(intercepts), spread_out(variances), by_parent)
 
 
-def changed_nodes(first: MixedModel, second: MixedModel) -> dict[int, list[int]]:
+def changed_nodes(first: Model, second: Model) -> dict[int, list[int]]:
     """The Gaussian nodes whose equations differ, each with the parents whose slopes do."""
     change = compare(first.gaussian, second.gaussian)
     starts, columns = change.forms.starts.tolist(), change.forms.columns.tolist()
@@ -98,8 +97,8 @@ def require_few(count: int, names: list[str]) -> None:
         )
 
 
-def joint_kl(first: MixedModel, second: MixedModel) -> Divergence:
-    tables = DiscreteInference(first.discrete).kl(second.discrete)
+def joint_kl(first: Model, second: Model) -> Divergence:
+    tables = DiscreteInference(first.discrete).kl(Model.of(second.discrete))
     equations = expected_kl(posterior_of(first, NO_EVIDENCE), second)
     shares = np.empty(len(first))
     shares[first.discrete_nodes], shares[first.gaussian_nodes] = tables.shares, equations.shares
@@ -108,7 +107,7 @@ def joint_kl(first: MixedModel, second: MixedModel) -> Divergence:
 
 
 @np.errstate(all="ignore")
-def expected_kl(posterior: MixedPosterior, second: MixedModel) -> Divergence:
+def expected_kl(posterior: MixedPosterior, second: Model) -> Divergence:
     """The mean KL between the Gaussian parts, for a posterior with no Gaussian findings."""
     first, shares = posterior.model, np.zeros(len(second.gaussian))
     changed = changed_nodes(first, second)
@@ -145,7 +144,7 @@ def expected_kl(posterior: MixedPosterior, second: MixedModel) -> Divergence:
 
 
 def _by_scope(
-    posterior: MixedPosterior, second: MixedModel, changed: dict[int, list[int]]
+    posterior: MixedPosterior, second: Model, changed: dict[int, list[int]]
 ) -> dict[Scope, list[int]]:
     """A share depends on the node's own switches, and on those above a slope that moved."""
     first = posterior.model
@@ -162,7 +161,7 @@ def _by_scope(
 
 def _shares(
     posterior: MixedPosterior,
-    second: MixedModel,
+    second: Model,
     nodes: Ints,
     members: list[int],
     scope: Scope,
@@ -178,7 +177,7 @@ def _shares(
         count = len(live[lines])
         old, new = (batch_of(each, nodes, states, count).side_by_side() for each in (first, second))
         if singly:
-            yield table[live[lines]], np.asarray(GaussianInference(old).kl(new).shares)
+            yield table[live[lines]], np.asarray(GaussianInference(old).kl(Model.of(new)).shares)
             continue
         change = compare(old, new)
         change = change.take(np.flatnonzero(np.isin(nodes, members)[change.nodes % len(nodes)]))

@@ -42,9 +42,8 @@ from gbndsl.inference.mixed.batches import (
     states_at,
 )
 from gbndsl.inference.mixed.weights import Potential, Weights
-from gbndsl.model import Evidence
+from gbndsl.model import Evidence, Model
 from gbndsl.model.evidence import evidence_within
-from gbndsl.model.mixed import MixedModel
 
 _PER_DIMENSION = 1e7  # the log of how much a point mass outweighs a density: past any prior
 _KEPT_CELLS = 2**16
@@ -66,7 +65,7 @@ class Mixture(NamedTuple):
     covariances: Floats
 
 
-def split(model: MixedModel, evidence: Evidence) -> tuple[Evidence, Evidence]:
+def split(model: Model, evidence: Evidence) -> tuple[Evidence, Evidence]:
     """The evidence on the discrete part and on the Gaussian one, each in its own numbering."""
     return (
         evidence_within(evidence, model.is_discrete, model.local),
@@ -74,7 +73,7 @@ def split(model: MixedModel, evidence: Evidence) -> tuple[Evidence, Evidence]:
     )
 
 
-def posterior_about(model: MixedModel, evidence: Evidence, nodes: Ints) -> MixedPosterior:
+def posterior_about(model: Model, evidence: Evidence, nodes: Ints) -> MixedPosterior:
     """Right for these nodes only: findings that are costly, and cannot reach them, are left out."""
     posterior = posterior_of(model, evidence)
     costly = [block.nodes for block in posterior.blocks if len(block.scope) > _LONG_SCOPE]
@@ -105,7 +104,7 @@ def posterior_about(model: MixedModel, evidence: Evidence, nodes: Ints) -> Mixed
     return posterior_of(model, fewer)
 
 
-def posterior_of(model: MixedModel, evidence: Evidence) -> MixedPosterior:
+def posterior_of(model: Model, evidence: Evidence) -> MixedPosterior:
     """The last few are kept, since queries tend to share their evidence."""
     observed, forced, readings, likelihoods = evidence
     weights = tuple((node, tuple(each)) for node, each in likelihoods.items())
@@ -118,7 +117,7 @@ def posterior_of(model: MixedModel, evidence: Evidence) -> MixedPosterior:
 class MixedPosterior:
     """Nodes are indices within their own part. `model` has lost the arcs into forced Gaussians."""
 
-    def __init__(self, model: MixedModel, evidence: Evidence) -> None:
+    def __init__(self, model: Model, evidence: Evidence) -> None:
         self.discrete, self.gaussian = split(model, evidence)
         forced = {int(model.gaussian_nodes[n]): x for n, x in self.gaussian.forced.items()}
         self.model = model = model.intervened(forced)

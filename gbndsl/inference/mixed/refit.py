@@ -19,8 +19,8 @@ from gbndsl.inference.gaussian.regression import refit as refit_equations
 from gbndsl.inference.mixed.batches import numbered, shape_of, states_at
 from gbndsl.inference.mixed.groups import Group, mixtures
 from gbndsl.inference.mixed.posterior import Mixture, posterior_of
-from gbndsl.model import NO_EVIDENCE, GaussianModel
-from gbndsl.model.mixed import MixedModel, Switch
+from gbndsl.model import NO_EVIDENCE, GaussianBlock, Model
+from gbndsl.model.network import Switch
 
 _COLLINEAR = 1e-13
 _ROUNDING = 4e-15
@@ -37,7 +37,7 @@ class RowMoments(NamedTuple):
     covariances: Floats
 
 
-def row_moments(model: MixedModel, mixture: Mixture, switching: Sequence[int]) -> RowMoments:
+def row_moments(model: Model, mixture: Mixture, switching: Sequence[int]) -> RowMoments:
     states = states_at(model, mixture.scope, mixture.configurations)
     rows = numbered(model, switching, states, len(mixture.weights))
     found = _pooled_by(rows, int(np.prod(shape_of(model, switching))), mixture)
@@ -85,7 +85,7 @@ def regression(means: Floats, covariances: Floats) -> tuple[Floats, Floats, Floa
     return intercepts, slopes, np.maximum(left, 0.0) * covariances[:, -1, -1]
 
 
-def family_moments(model: MixedModel, families: Sequence[Group]) -> list[RowMoments]:
+def family_moments(model: Model, families: Sequence[Group]) -> list[RowMoments]:
     """With no evidence. A family is the Gaussian parents and then the node, and its switches."""
     found = {}
     for number, mixture in mixtures(posterior_of(model, NO_EVIDENCE), families):
@@ -100,7 +100,7 @@ def family_moments(model: MixedModel, families: Sequence[Group]) -> list[RowMome
     return [found[number] for number in range(len(families))]
 
 
-def refit(model: MixedModel, families: Mapping[int, Sequence[int]]) -> MixedModel:
+def refit(model: Model, families: Mapping[int, Sequence[int]]) -> Model:
     tables, plain, switched = {}, {}, {}
     below = model.gaussian.dag.descendants(list(model.switches))
     for node, parents in families.items():
@@ -135,11 +135,11 @@ def refit(model: MixedModel, families: Mapping[int, Sequence[int]]) -> MixedMode
     if switched:
         gaussian = gaussian.with_arcs(arcs).replace(locations=locations, spreads=spreads)
         gaussian = _forms_settled(model, gaussian, list(switched), list(switches))
-    return MixedModel(model.names, discrete, gaussian, switches)
+    return Model(model.names, discrete, gaussian, switches)
 
 
 def _regressed(
-    model: MixedModel, node: int, moments: RowMoments, switching: list[int], linear: list[int]
+    model: Model, node: int, moments: RowMoments, switching: list[int], linear: list[int]
 ) -> Switch:
     intercepts, slopes, variances = regression(moments.means, moments.covariances)
     shape, spreads = (
@@ -173,8 +173,8 @@ def _unmoved(found: Floats, declared: Floats) -> Floats:
 
 
 def _forms_settled(
-    model: MixedModel, edited: GaussianModel, regressed: list[int], switched: list[int]
-) -> GaussianModel:
+    model: Model, edited: GaussianBlock, regressed: list[int], switched: list[int]
+) -> GaussianBlock:
     """A node with a Gaussian parent goes by intercept once regressed here or below a switch.
 
     Refitting moves no mean, so the others' intercepts follow from the means as they were.

@@ -34,9 +34,8 @@ from gbndsl.inference.mixed.batches import (
 from gbndsl.inference.mixed.engine import MixedInference
 from gbndsl.inference.mixed.posterior import Component, MixedPosterior, posterior_of
 from gbndsl.inference.protocol import Predictions
-from gbndsl.model import Evidence
+from gbndsl.model import Evidence, Model
 from gbndsl.model.dataset import MISSING_STATE, DataSet, absent
-from gbndsl.model.mixed import MixedModel
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -48,7 +47,7 @@ _CELLS_WORTH_A_SOLVER = 500
 
 
 @np.errstate(all="ignore")
-def predict(model: MixedModel, data: DataSet, targets: Ints) -> Predictions:
+def predict(model: Model, data: DataSet, targets: Ints) -> Predictions:
     columns = list(data.columns)
     present = np.zeros(data.row_count, dtype=np.bool_)
     for node in targets.tolist():
@@ -68,7 +67,7 @@ def predict(model: MixedModel, data: DataSet, targets: Ints) -> Predictions:
 class _Predictor:
     """For rows whose targets are missing."""
 
-    def __init__(self, model: MixedModel, data: DataSet, targets: Ints) -> None:
+    def __init__(self, model: Model, data: DataSet, targets: Ints) -> None:
         self.model, self.data, self.targets = model, data, targets
         is_discrete, local = model.is_discrete[targets], model.local[targets]
         seen = [
@@ -209,7 +208,7 @@ def outweighed(
 
 
 class MixedRows:
-    def __init__(self, model: MixedModel) -> None:
+    def __init__(self, model: Model) -> None:
         self.model = model
 
     def sample(self, count: int, evidence: Evidence, generator: Generator) -> DataSet:
@@ -269,7 +268,7 @@ def _draw_block(
 
 
 def _draw_node(
-    model: MixedModel, node: int, states: dict[int, AnyArray], generator: Generator, values: Floats
+    model: Model, node: int, states: dict[int, AnyArray], generator: Generator, values: Floats
 ) -> None:
     part, line = model.gaussian, values[node]
     intercepts, slopes, spreads = (

@@ -19,9 +19,8 @@ from gbndsl.inference.mixed.families import SwitchedFamily
 from gbndsl.inference.mixed.groups import Group, mixtures
 from gbndsl.inference.mixed.posterior import MixedPosterior, Mixture, centred
 from gbndsl.inference.mixed.weights import WIDEST_RANGE, Potential, Weights
-from gbndsl.model import Evidence
+from gbndsl.model import Evidence, Model
 from gbndsl.model.evidence import InState, Moment, Quantity, nodes_of
-from gbndsl.model.mixed import MixedModel
 
 _NEARLY_EXACT = 1e-9
 _SAFE_MARGIN = 90.0
@@ -166,7 +165,7 @@ def _with_own_tables(posterior: MixedPosterior) -> Weights:
     return Weights(posterior.model.discrete, posterior.discrete).weighed(clipped)
 
 
-def relevant_nodes(posterior: MixedPosterior, declared: MixedModel, targets: Ints) -> list[int]:
+def relevant_nodes(posterior: MixedPosterior, declared: Model, targets: Ints) -> list[int]:
     """The Gaussian nodes whose numbers can matter, parents last."""
     dag = declared.gaussian.dag
     inside = dag.ancestors(np.append(targets, posterior.findings.nodes))

@@ -11,9 +11,8 @@ from gbndsl.core.arrays import ROUNDING
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.inference.mixed.engine import MixedInference
 from gbndsl.inference.mixed.families import with_value
-from gbndsl.model import Evidence
+from gbndsl.model import Evidence, Model
 from gbndsl.model.evidence import Constraint, Moment
-from gbndsl.model.mixed import MixedModel
 from gbndsl.model.parameters import Kind, Parameter
 
 STEPS = 2.0 ** np.arange(-3, 11)
@@ -24,7 +23,7 @@ _FARTHEST_LOG = 32.0
 
 
 def nearest(
-    model: MixedModel,
+    model: Model,
     parameter: Parameter,
     current: float,
     step: float,
@@ -62,7 +61,7 @@ def nearest(
     return value, cost
 
 
-def _is_ruled_out(model: MixedModel, parameter: Parameter, evidence: Evidence) -> bool:
+def _is_ruled_out(model: Model, parameter: Parameter, evidence: Evidence) -> bool:
     """Whether the parameter's row needs a state other than the one that the evidence gives."""
     known = {**evidence.observed, **evidence.forced}
     row = model.row_states(parameter.node, parameter.row) if parameter.row >= 0 else []

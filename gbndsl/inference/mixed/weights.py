@@ -23,7 +23,7 @@ from gbndsl.inference.discrete.sum_product import (
 )
 from gbndsl.inference.mixed.batches import Scope
 from gbndsl.model import NO_EVIDENCE, Evidence
-from gbndsl.model.discrete import DiscreteModel
+from gbndsl.model.discrete import DiscreteBlock
 
 WIDEST_RANGE = 690.0  # of logs whose exponentials keep all their digits
 _MOST_LISTED, _MOST_LISTED_NODES = 2048, 16
@@ -43,7 +43,7 @@ class Weights(NamedTuple):
     is then its log mass, the nodes have their posterior's tables in place of their own.
     """
 
-    model: DiscreteModel
+    model: DiscreteBlock
     evidence: Evidence
     log_scale: float = 0.0
     absorbed: float | None = None
@@ -97,7 +97,7 @@ class Weights(NamedTuple):
             return self
         added = Dag.from_parents([scope for scope, _, _ in children])
         starts = np.append(model.dag.starts, added.starts[1:] + model.dag.arc_count)
-        extended = DiscreteModel(
+        extended = DiscreteBlock(
             (*model.names, *(f"#{first + at}" for at in range(len(children)))),
             Dag(starts, np.append(model.dag.parents, added.parents)),
             (*model.states, *[("yes", "no")] * len(children)),
@@ -150,7 +150,7 @@ class Weights(NamedTuple):
             rows[~rows.any(axis=1), 0] = 1.0
             parents[node], flat[node] = family[:-1], rows
         helpers = network.sizes[len(self.model) :].tolist()
-        model = DiscreteModel(
+        model = DiscreteBlock(
             (*self.model.names, *(f"#{len(self.model) + at}" for at in range(len(helpers)))),
             Dag.from_parents(parents),
             (*self.model.states, *(tuple(map(str, range(size))) for size in helpers)),

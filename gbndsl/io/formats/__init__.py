@@ -79,7 +79,8 @@ def write(model: Model, path: str, name: str = "") -> tuple[bytes, list[Diagnost
             else f"cannot write a network in the format of {path}",
             hint=f"a {kind} network can be written as .gbn, {suffixes}",
         )
-    text, warnings = import_module(f"{__name__}.{found.writer}").write(model, name)
+    held = model if found.kinds == _EVERY_KIND else model.only_block
+    text, warnings = import_module(f"{__name__}.{found.writer}").write(held, name)
     data: bytes = text.encode("utf-8")
     if path.lower().endswith(".gz"):
         import gzip

@@ -28,7 +28,7 @@ from gbndsl.io.formats.notation import (
     visible,
     word_locator,
 )
-from gbndsl.model.discrete import DiscreteModel, require_table_size
+from gbndsl.model.discrete import DiscreteBlock, require_table_size
 from gbndsl.model.draft import Draft, TableNode
 
 _QUOTES_AND_COMMENTS = r'"[^"\r\n]*"|/(?:(?<!:/)/[^\r\n]*|\*(?s:.*?)(?:\*/|\Z))'
@@ -350,7 +350,7 @@ def _are_plain(states: Sequence[Sequence[str]], labels: list[str]) -> bool:
     return "," not in spelt and '"' not in spelt and longest < 64 + 4 * min(map(len, labels))
 
 
-def write(model: DiscreteModel, name: str) -> tuple[str, list[Diagnostic]]:
+def write(model: DiscreteBlock, name: str) -> tuple[str, list[Diagnostic]]:
     nodes, states, warnings = renamed(model, "BIF", _word, _word)
     lines = [f"network {identifier(name or 'unknown')} {{", "}"]
     for node, own in zip(nodes, states, strict=True):

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from gbndsl.core.diagnostics import Diagnostic
 from gbndsl.io.formats.notation import renamed, visible
-from gbndsl.model import GaussianModel, Model
+from gbndsl.model import Model
 
 Attributes: TypeAlias = Mapping[str, str]
 """Each value is a plain word, a number, or what `label` returns."""
@@ -21,8 +21,8 @@ def write(model: Model, name: str) -> tuple[str, list[Diagnostic]]:
         for node, states in zip(names.nodes, names.states, strict=True)
     ]
     labels: list[Attributes] = [{}] * model.dag.arc_count
-    if isinstance(model, GaussianModel):
-        labels = [{"label": label(repr(value))} for value in model.coefficients.tolist()]
+    if not model.discrete:
+        labels = [{"label": label(repr(value))} for value in model.gaussian.coefficients.tolist()]
     ends = zip(model.dag.parents.tolist(), model.dag.children.tolist(), labels, strict=True)
     arcs = ((names.nodes[parent], names.nodes[child], each) for parent, child, each in ends)
     return digraph(visible(name or "network"), nodes, arcs, {}), names.warnings

@@ -28,10 +28,10 @@ from gbndsl.io.formats.declarations import (
     require_in_range,
 )
 from gbndsl.io.formats.notation import identifier, renamed, spell_rows, visible, word_locator
-from gbndsl.model import GaussianModel, Model
-from gbndsl.model.discrete import DiscreteModel, require_table_size
+from gbndsl.model import Model
+from gbndsl.model.discrete import require_table_size
 from gbndsl.model.draft import Draft
-from gbndsl.model.mixed import MixedModel, Switch
+from gbndsl.model.network import Switch
 
 _STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 _NUMBER = r"(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?"
@@ -273,20 +273,17 @@ def _string(text: str) -> str:
 
 
 def _rows(model: Model, node: int, gaussian_parents: list[str]) -> list[str]:
-    switch = None
-    if isinstance(model, MixedModel):
-        part, node = model.is_discrete[node], int(model.local[node])
-        switch, model = model.switches.get(node), model.discrete if part else model.gaussian
-    if isinstance(model, DiscreteModel):
-        return [f"( {row} )" for row in spell_rows(model.table(node))]
-    assert isinstance(model, GaussianModel)
+    is_discrete, node = model.is_discrete[node], int(model.local[node])
+    if is_discrete:
+        return [f"( {row} )" for row in spell_rows(model.discrete.table(node))]
+    block, switch = model.gaussian, model.switches.get(node)
     if switch is None:
-        own, slopes = slice(node, node + 1), model.coefficients[model.dag.arcs_into(node)]
-        switch = Switch((), model.intercepts[own], slopes, model.spreads[own])
+        own, slopes = slice(node, node + 1), block.coefficients[block.dag.arcs_into(node)]
+        switch = Switch((), block.intercepts[own], slopes, block.spreads[own])
     intercepts, spreads = switch.intercepts.ravel(), switch.spreads.ravel()
     with np.errstate(over="ignore"):
-        variances = spreads**2 if model.by_sd[node] else spreads
-    require_in_range([model.names[node]] * len(spreads), intercepts, spreads, variances)
+        variances = spreads**2 if block.by_sd[node] else spreads
+    require_in_range([block.names[node]] * len(spreads), intercepts, spreads, variances)
     coefficients = switch.coefficients.reshape(len(spreads), len(gaussian_parents)).tolist()
     return [
         f"normal ( {intercept!r}{''.join(map(_term, row, gaussian_parents))}, {variance!r} )"

@@ -12,7 +12,7 @@ import numpy as np
 from gbndsl.core.arrays import Floats
 from gbndsl.core.diagnostics import Diagnostic, GbnError, Span
 from gbndsl.core.names import quote, spell
-from gbndsl.model import Model
+from gbndsl.model.nodes import Nodes
 
 LocateWord = Callable[[int], Span]
 _SAMPLE = 128
@@ -81,7 +81,7 @@ class Names(NamedTuple):
     warnings: list[Diagnostic]
 
 
-def renamed(model: Model, title: str, repair_node: Repair, repair_state: Repair = str) -> Names:
+def renamed(model: Nodes, title: str, repair_node: Repair, repair_state: Repair = str) -> Names:
     """The names to write in the format called `title`."""
     nodes = _distinct(model.names, repair_node)
     known: dict[Sequence[str], Sequence[str]] = {}

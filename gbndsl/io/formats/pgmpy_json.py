@@ -12,7 +12,7 @@ from gbndsl.core.names import quote, spell
 from gbndsl.core.sources import decode
 from gbndsl.io.formats.declarations import DeclaredEquation, as_columns, require_in_range
 from gbndsl.io.formats.notation import renamed
-from gbndsl.model import GaussianModel
+from gbndsl.model import GaussianBlock
 from gbndsl.model.draft import Draft
 
 _INTERCEPT = "(Intercept)"
@@ -190,7 +190,7 @@ def _arc_mistakes(
     ]
 
 
-def write(model: GaussianModel, name: str) -> tuple[str, list[Diagnostic]]:
+def write(model: GaussianBlock, name: str) -> tuple[str, list[Diagnostic]]:
     """One line for each node's entry, so that a change to the network is a small diff."""
     names = renamed(model, "pgmpy's JSON", lambda old: "Intercept" if old == _INTERCEPT else old)
     require_in_range(model.names, model.intercepts, model.spreads, model.variances)

@@ -14,7 +14,7 @@ from gbndsl.core.names import counted, quote, spell, spell_state
 from gbndsl.core.sources import decode
 from gbndsl.io.formats.declarations import Assembly
 from gbndsl.io.formats.notation import LocateWord, spell_rows, word_locator
-from gbndsl.model.discrete import DiscreteModel, require_table_size
+from gbndsl.model.discrete import DiscreteBlock, require_table_size
 from gbndsl.model.draft import Draft
 
 _LAYOUT = (
@@ -128,7 +128,7 @@ def _table(words: _Words, family: list[int], sizes: list[int]) -> tuple[list[str
     return words.run(cells, what)
 
 
-def write(model: DiscreteModel, name: str) -> tuple[str, list[Diagnostic]]:
+def write(model: DiscreteBlock, name: str) -> tuple[str, list[Diagnostic]]:
     count, sizes = str(len(model)), " ".join(map(str, model.cardinalities.tolist()))
     lines = ["BAYES", count, sizes, count]
     for node in range(len(model)):
@@ -140,7 +140,7 @@ def write(model: DiscreteModel, name: str) -> tuple[str, list[Diagnostic]]:
     return "\n".join([*lines, ""]), _lost_names(model)
 
 
-def _lost_names(model: DiscreteModel) -> list[Diagnostic]:
+def _lost_names(model: DiscreteBlock) -> list[Diagnostic]:
     messages = [
         f"{spell(name)} became {node}, with {', '.join(map(spell_state, states))} as "
         + (f"0 to {len(states) - 1}" if len(states) > 1 else "0")

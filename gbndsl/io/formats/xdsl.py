@@ -18,7 +18,7 @@ from gbndsl.core.names import counted, normalise, spell, spell_state
 from gbndsl.io.formats.declarations import Assembly, DeclaredFamily, not_a_chance_node
 from gbndsl.io.formats.notation import identifier, parse_numbers, renamed, spell_rows, visible
 from gbndsl.io.formats.xml_tree import DECLARATION, Element, escaped, parse_xml
-from gbndsl.model.discrete import DiscreteModel, NoisyMax
+from gbndsl.model.discrete import DiscreteBlock, NoisyMax
 from gbndsl.model.draft import Draft, TableNode
 
 _LAST_PYAGRUM_KNOWN_TO_SWAP = (3, 3, 1)
@@ -134,7 +134,7 @@ def _require_count(
 _READERS = {"cpt": _table, "deterministic": _deterministic, "noisymax": _noisy_max}
 
 
-def write(model: DiscreteModel, name: str) -> tuple[str, list[Diagnostic]]:
+def write(model: DiscreteBlock, name: str) -> tuple[str, list[Diagnostic]]:
     """GeNIe needs parents before their children. It shows each node's original name."""
     nodes, states, warnings = renamed(model, "XDSL", identifier, identifier)
     lines = [
@@ -166,7 +166,7 @@ def write(model: DiscreteModel, name: str) -> tuple[str, list[Diagnostic]]:
     ), warnings
 
 
-def _contents(model: DiscreteModel, node: int) -> tuple[str, dict[str, str]]:
+def _contents(model: DiscreteBlock, node: int) -> tuple[str, dict[str, str]]:
     """A noisy-MAX stays one if it has GeNIe's form; any other node becomes a table."""
     noisy = model.conditionals[node]
     if isinstance(noisy, NoisyMax) and list(noisy.ranking) == sorted(noisy.ranking, reverse=True):

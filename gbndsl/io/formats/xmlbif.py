@@ -9,7 +9,7 @@ from gbndsl.core.names import normalise
 from gbndsl.io.formats.declarations import Assembly, DeclaredFamily, not_a_chance_node
 from gbndsl.io.formats.notation import renamed, spell_rows, visible
 from gbndsl.io.formats.xml_tree import DECLARATION, Element, escaped, parse_xml
-from gbndsl.model.discrete import DiscreteModel
+from gbndsl.model.discrete import DiscreteBlock
 from gbndsl.model.draft import Draft, TableNode
 
 
@@ -48,7 +48,7 @@ def _table_node(definition: Element, family: DeclaredFamily) -> TableNode:
     return family.node_by_rows(*definition.one("table").words())
 
 
-def write(model: DiscreteModel, name: str) -> tuple[str, list[Diagnostic]]:
+def write(model: DiscreteBlock, name: str) -> tuple[str, list[Diagnostic]]:
     nodes, states, warnings = renamed(model, "XMLBIF", _holdable, _holdable)
     lines = [DECLARATION, '<BIF VERSION="0.3">', "<NETWORK>"]
     lines.append(_element("NAME", visible(name), ""))

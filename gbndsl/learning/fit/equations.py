@@ -29,33 +29,25 @@ from gbndsl.learning.fit.least_squares import (
     without_collinear,
 )
 from gbndsl.learning.fit.statistics import Stack, SufficientStatistics, Survey, stacks_of
-from gbndsl.model import GaussianModel, Model
-from gbndsl.model.mixed import MixedModel, Switch
+from gbndsl.model import GaussianBlock, Model
+from gbndsl.model.network import Switch
 from gbndsl.model.parameters import Kind, Parameter
 
 
 class EquationFitter:
-    """`whole` is Gaussian or mixed. Unless `strict`, a collinear parent gets the coefficient 0."""
+    """Unless `strict`, a collinear parent gets the coefficient 0."""
 
     def __init__(
         self,
-        whole: GaussianModel | MixedModel,
+        whole: Model,
         fixed: Collection[Parameter],
         shared: Collection[Parameter],
         strict: bool,
     ) -> None:
-        self._whole: Model = whole
+        self._whole = whole
         self._strict = strict
-        if isinstance(whole, MixedModel):
-            self.declared, switches, self._nodes = (
-                whole.gaussian,
-                whole.switches,
-                whole.gaussian_nodes,
-            )
-            local = whole.local
-        else:
-            self.declared, switches = whole, {}
-            self._nodes = local = np.arange(len(whole))
+        self.declared, self._nodes = whole.gaussian, whole.gaussian_nodes
+        switches, local = whole.switches, whole.local
         self._marks: dict[int, list[tuple[Parameter, bool]]] = defaultdict(list)
         for parameters, is_fixed in ((shared, False), (fixed, True)):
             for each in parameters:
@@ -87,7 +79,7 @@ class EquationFitter:
         trusted, self._trusts_exact = self._trusts_exact, False
         return trusted
 
-    def maximise(self, moments: SufficientStatistics) -> tuple[GaussianModel, dict[int, Switch]]:
+    def maximise(self, moments: SufficientStatistics) -> tuple[GaussianBlock, dict[int, Switch]]:
         declared, dag = self.declared, self.declared.dag
         self._coefficients, self._notes = np.zeros(dag.arc_count), {}
         self.step, self.jitter = 0.0 if self._solved else np.inf, 0.0
@@ -280,7 +272,7 @@ class EquationFitter:
         self._intercepts[nodes], self._spreads[nodes] = numbers[:count, 0], spreads[:count]
         self._coefficients[self._arcs(stack)] = numbers[:count, 1:-1]
 
-    def estimates(self, fitted: GaussianModel, informative: Floats) -> Iterator[Estimates]:
+    def estimates(self, fitted: GaussianBlock, informative: Floats) -> Iterator[Estimates]:
         """`informative` is, for each node, the share of rows that have its whole family."""
         for index, stack in enumerate(self.stacks):
             solved, constraints, _ = self._solved[index]

@@ -18,12 +18,10 @@ from gbndsl.learning.fit.equations import EquationFitter
 from gbndsl.learning.fit.estimates import Noise, estimates_table, total_noise
 from gbndsl.learning.fit.statistics import SufficientStatistics
 from gbndsl.learning.fit.tables import TableFitter
-from gbndsl.model import GaussianModel, Model, Table
+from gbndsl.model import Model, Table
 from gbndsl.model.dataset import DataSet, absent
 from gbndsl.model.discrete import Conditional
-from gbndsl.model.mixed import MixedModel
 from gbndsl.model.parameters import Parameter
-from gbndsl.model.parts import Parts
 
 if TYPE_CHECKING:
     from gbndsl.learning.fit.missing import EStep
@@ -80,9 +78,8 @@ class Fit(Uncached):
         self._tables: TableFitter | None = None
         self._equations: EquationFitter | None = None
         if len(self._discrete):
-            self._tables = TableFitter(Parts.of(model).discrete, self._discrete, fixed, prior)
+            self._tables = TableFitter(model.discrete, self._discrete, fixed, prior)
         if len(self._gaussian):
-            assert isinstance(model, GaussianModel | MixedModel)
             self._equations = EquationFitter(model, fixed, shared, strict)
         self._moments = SufficientStatistics(self._equations.stacks) if self._equations else None
         self._incomplete: list[DataSet] = []
@@ -100,7 +97,7 @@ class Fit(Uncached):
             list(self._tables.estimates(self._informative[self._discrete])) if self._tables else []
         )
         if self._equations:
-            part = Parts.of(self.model).gaussian
+            part = self.model.gaussian
             parts += self._equations.estimates(part, self._informative[self._gaussian])
         return estimates_table(self.model, parts)
 
@@ -188,9 +185,9 @@ class Fit(Uncached):
     ) -> Model:
         discrete = self._tables.maximise(counts) if self._tables else None
         if not (self._equations and moments):
-            return discrete or self.model
+            return self.model.with_blocks(discrete)
         gaussian, switches = self._equations.maximise(moments)
-        return MixedModel(self.model.names, discrete, gaussian, switches) if discrete else gaussian
+        return self.model.with_blocks(discrete, gaussian, switches)
 
     def _parts(self, columns: Sequence[AnyArray]) -> tuple[list[Floats], list[AnyArray]]:
         values, states = (

@@ -18,11 +18,9 @@ from gbndsl.inference.gaussian.solver import Measured
 from gbndsl.inference.mixed.batches import Batch, batch_of
 from gbndsl.inference.mixed.rows import outweighed
 from gbndsl.learning.fit.statistics import SufficientStatistics
-from gbndsl.model import GaussianModel, Model
+from gbndsl.model import GaussianBlock, Model
 from gbndsl.model.dataset import DataSet
-from gbndsl.model.discrete import Conditional, DiscreteModel, NoisyMax
-from gbndsl.model.mixed import MixedModel
-from gbndsl.model.parts import Parts
+from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax
 
 _CHUNK_CELLS = 2**22
 _NO_TARGETS = np.empty(0, dtype=np.int64)
@@ -49,7 +47,7 @@ class EStep:
         self._values = np.array(
             [c for c, states in zip(data.columns, data.states, strict=True) if not states]
         )
-        switches = model.switches.values() if isinstance(model, MixedModel) else ()
+        switches = model.switches.values()
         self._switching = sorted({parent for switch in switches for parent in switch.parents})
         self._sizes = model.cardinalities[model.cardinalities > 0]
         self._needs_roots = np.zeros(len(self._values), dtype=np.bool_)  # by node's family
@@ -57,21 +55,21 @@ class EStep:
             self._list_pairs(complete)
             self._chunks = self._cut_into_chunks(len(self._pairs) + model.dag.size)
 
-    def start(self, discrete: DiscreteModel | None) -> Model:
+    def start(self, discrete: DiscreteBlock | None) -> Model:
         """Gaussian nodes begin independent, each with the moments of the cells that it has."""
         if self._complete is None:
             assert discrete is not None
-            return discrete
-        declared = Parts.of(self._model).gaussian
+            return Model.of(discrete)
+        declared = self._model.gaussian
         means, variances = self._complete.marginals(self._values)
-        gaussian = GaussianModel(
+        gaussian = GaussianBlock(
             declared.names, declared.dag, np.zeros(declared.dag.arc_count), means, variances
         )
-        return MixedModel(self._model.names, discrete, gaussian, {}) if discrete else gaussian
+        return self._model.with_blocks(discrete, gaussian, {})
 
     def under(self, model: Model) -> Expected:
-        if isinstance(model, DiscreteModel):
-            counts, log_likelihood = _expected_counts(model, self._states, None)
+        if not model.gaussian:
+            counts, log_likelihood = _expected_counts(model.discrete, self._states, None)
             _require_possible(log_likelihood)
             return Expected(counts, None)
         assert self._complete is not None
@@ -84,19 +82,19 @@ class EStep:
             found, log_joint, variants = self._condition(model, values, states, owners)
             weights = _normalised(log_joint, owners)
             moments.add(np.nan_to_num(found.means), states, weights, ~np.isnan(values))
-            part = Parts.of(model).gaussian
+            part = model.gaussian
             rooted = self._rooted_rows(part, values)
             self._add_covariances(covariances, found, states, weights * ~rooted)
             for cases, roots in _roots(part, variants, values, found.kinds, weights * rooted):
                 moments.add_deviations(roots, [column[cases] for column in states])
-            if isinstance(model, MixedModel):
+            if model.discrete:
                 counts, _ = _expected_counts(model.discrete, states, weights)
                 all_counts = list(map(_added, all_counts, counts)) if all_counts else counts
         before = self._needs_roots.copy()
         for index, (stack, sums) in enumerate(zip(moments.stacks, covariances, strict=True)):
             lost = moments.add_covariances(index, sums)
             if not stack.switch:  # an exact equation has no residual to lose
-                lost &= Parts.of(model).gaussian.variances[stack.nodes] > 0
+                lost &= model.gaussian.variances[stack.nodes] > 0
             self._needs_roots[np.resize(stack.nodes, stack.size)[lost]] = True
         return (
             self.under(model)
@@ -104,7 +102,7 @@ class EStep:
             else Expected(all_counts, moments)
         )
 
-    def _rooted_rows(self, part: GaussianModel, values: Floats) -> Bools:
+    def _rooted_rows(self, part: GaussianBlock, values: Floats) -> Bools:
         rooted = np.zeros(values.shape[1], dtype=np.bool_)
         for node in np.flatnonzero(self._needs_roots).tolist():
             rooted |= np.isnan(values[[*part.dag.parents_of(node), node]]).sum(axis=0) > 1
@@ -113,12 +111,11 @@ class EStep:
     def _condition(
         self, model: Model, values: Floats, states: list[AnyArray], owners: Ints
     ) -> tuple[Conditioned, Floats, Variants | None]:
-        if isinstance(model, GaussianModel):
-            found = condition_rows(model, values, self._pairs)
+        if not model.discrete:
+            found = condition_rows(model.gaussian, values, self._pairs)
             return found, found.log_density, None
-        assert isinstance(model, MixedModel)
         data = DataSet(model.discrete.names, model.discrete.states, tuple(states))
-        chances = rows_for(model.discrete).predict(data, _NO_TARGETS).log_likelihood
+        chances = rows_for(Model.of(model.discrete)).predict(data, _NO_TARGETS).log_likelihood
         if not model.switches:
             found = condition_rows(model.gaussian, values, self._pairs)
             return found, found.log_density + chances, None
@@ -132,7 +129,7 @@ class EStep:
             log_joint[outweighed(batch, lines, values, rivals, owners)[0]] = -np.inf
         return found, log_joint, variants
 
-    def _selected(self, model: MixedModel, states: list[AnyArray]) -> tuple[Batch, Ints]:
+    def _selected(self, model: Model, states: list[AnyArray]) -> tuple[Batch, Ints]:
         """The Gaussian part under each configuration that the rows select, and each row's line."""
         columns = [states[node] for node in self._switching]
         first, lines = distinct_rows(columns, self._sizes[self._switching].tolist())
@@ -172,7 +169,6 @@ class EStep:
         for node in self._switching:
             counts[self._states[node] < 0] *= self._sizes[node]
         if counts.max() > limits.MIXTURE_COMPONENTS:
-            assert isinstance(self._model, MixedModel)
             names, row = self._model.discrete.names, counts.argmax()
             lacking = [names[node] for node in self._switching if self._states[node][row] < 0]
             raise GbnError(
@@ -203,7 +199,7 @@ class EStep:
 
 
 def _roots(
-    model: GaussianModel, variants: Variants | None, values: Floats, kinds: Ints, weights: Floats
+    model: GaussianBlock, variants: Variants | None, values: Floats, kinds: Ints, weights: Floats
 ) -> Iterator[tuple[Ints, Floats]]:
     """Columns whose products sum to the rows' weighted posterior covariances, each with its row.
 
@@ -216,7 +212,7 @@ def _roots(
         numbers, absent = model, np.isnan(values[:, row])
         if variants is not None:
             lines = (each[variants.of_row[row]] for each in variants[1:])
-            numbers = GaussianModel(model.names, model.dag, *lines)
+            numbers = GaussianBlock(model.names, model.dag, *lines)
         sources = np.union1d(np.flatnonzero(absent), model.dag.children[absent[model.dag.parents]])
         limits.require_memory(32 * len(model) * len(sources), "completing one row")
         shifts = np.zeros((len(model), len(sources)))
@@ -231,10 +227,10 @@ def _roots(
 
 
 def _expected_counts(
-    model: DiscreteModel, states: Sequence[AnyArray], weights: Floats | None
+    model: DiscreteBlock, states: Sequence[AnyArray], weights: Floats | None
 ) -> tuple[list[Conditional], float]:
     data = DataSet(model.names, model.states, tuple(states))
-    counts, log_likelihood = cast(Any, rows_for(model)).expected_counts(data, weights)
+    counts, log_likelihood = cast(Any, rows_for(Model.of(model))).expected_counts(data, weights)
     return counts, log_likelihood
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from gbndsl.compiler.program import Program
-from gbndsl.model.mixed import MixedModel
 from gbndsl.model.parameters import Kind, Parameter
 from gbndsl.syntax.statements import Arc, GaussianNode
 
@@ -13,7 +12,7 @@ _KINDS = {"mean": Kind.INTERCEPT, "intercept": Kind.INTERCEPT, "variance": Kind.
 def shared_parameters(program: Program) -> list[Parameter]:
     """An arc with no number at all, like an `else` row, is fitted row by row."""
     model = program.model
-    if not isinstance(model, MixedModel):
+    if not model.switches:
         return []
     statements = [each for document in program.documents for each in document.statements]
     switched = {s.name.text: s for s in statements if isinstance(s, GaussianNode) and s.given}

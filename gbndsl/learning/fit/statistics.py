@@ -31,7 +31,7 @@ from gbndsl.learning.fit.least_squares import (
     without_collinear,
 )
 from gbndsl.learning.fit.tables import flat_index
-from gbndsl.model.mixed import Switch
+from gbndsl.model.network import Switch
 
 _CHUNK_ROWS = 2**13
 _CACHED_CELLS = 2**17

@@ -20,7 +20,7 @@ from gbndsl.learning.fit.estimates import (
 )
 from gbndsl.learning.fit.noisy import NoisyFamily
 from gbndsl.learning.fit.reach import PartialCases
-from gbndsl.model.discrete import Conditional, DiscreteModel, NoisyMax, require_table_size
+from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax, require_table_size
 from gbndsl.model.parameters import Kind, Parameter
 
 _GROUP_CELLS = 2**13
@@ -35,7 +35,7 @@ class TableFitter:
     """
 
     def __init__(
-        self, declared: DiscreteModel, nodes: Ints, fixed: Collection[Parameter], prior: float
+        self, declared: DiscreteBlock, nodes: Ints, fixed: Collection[Parameter], prior: float
     ) -> None:
         self._declared = declared
         self._nodes = nodes.tolist()
@@ -82,7 +82,7 @@ class TableFitter:
         for node, noisy in self._noisy.items():
             noisy.add([columns[member] for member in self._families[node]])
 
-    def start(self, columns: Sequence[AnyArray]) -> DiscreteModel:
+    def start(self, columns: Sequence[AnyArray]) -> DiscreteBlock:
         """Where EM begins: the counts of each family's complete cases, with no zero."""
         for node, complete in self._complete.items():
             family = [columns[member] for member in self._families[node]]
@@ -113,7 +113,7 @@ class TableFitter:
         self._kept[node] = kept
         return bool(kept.any())
 
-    def maximise(self, expected: Sequence[Conditional] | None = None) -> DiscreteModel:
+    def maximise(self, expected: Sequence[Conditional] | None = None) -> DiscreteBlock:
         """The estimate from the complete rows, and from the counts expected of the others."""
         if expected is not None:
             self._counts = {
@@ -193,13 +193,13 @@ class TableFitter:
             table[rows] = self._by_row(self._declared.table(node))[rows]
         return table.reshape(counts.shape)
 
-    def _model(self) -> DiscreteModel:
+    def _model(self) -> DiscreteBlock:
         declared, tables = self._declared, self._tables
         conditionals = [
             tables[node] if node in tables else self._noisy[node].conditional
             for node in range(len(declared))
         ]
-        return DiscreteModel(declared.names, declared.dag, declared.states, conditionals)
+        return DiscreteBlock(declared.names, declared.dag, declared.states, conditionals)
 
     def _held_rows(self, node: int) -> Ints:
         fixed = np.array(self._fixed_rows.get(node, []), dtype=np.int64)

@@ -52,7 +52,7 @@ def card(name: str, before: Marginals | None, after: Marginals, role: str = "") 
     moments = [each for each in shown if isinstance(each, Moments)]
     if moments:
         words = tag("p", " → ".join(map(summary, shown)))
-        body = [_moments_chart(moments, after.model.kind == "gaussian"), words]
+        body = [_moments_chart(moments, not after.model.cardinalities.any()), words]
     else:
         body = [tag("div", _state_rows(shown), class_="states")]
     mark = tag("span", role, class_="role") if role else None

@@ -16,7 +16,6 @@ from gbndsl.core.dag import Dag, around, heaviest, matching_arcs
 from gbndsl.core.diagnostics import printable
 from gbndsl.core.names import counted, spell_list
 from gbndsl.model import Model
-from gbndsl.model.parts import Parts
 from gbndsl.report.blocks import show_number
 from gbndsl.report.pictures.style import short_number
 from gbndsl.report.verdict import describe
@@ -127,7 +126,7 @@ def _remarks(
 
 
 def _coefficients(model: Model) -> Floats:
-    _, gaussian, switches = Parts.of(model)
+    gaussian, switches = model.gaussian, model.switches
     own = np.repeat(gaussian.coefficients[:, None], 2, axis=1)
     for node, switch in switches.items():
         rows = tuple(range(switch.coefficients.ndim - 1))

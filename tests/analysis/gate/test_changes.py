@@ -14,7 +14,8 @@ from gbndsl.analysis.gate.marginals import few_marginals
 from gbndsl.analysis.gate.versions import Rename, Renaming, translated
 from gbndsl.analysis.gate.waivers import fingerprint
 from gbndsl.inference import inference_for
-from gbndsl.model import NO_EVIDENCE, Evidence
+from gbndsl.model import NO_EVIDENCE, Evidence, Model
+from gbndsl.model.discrete import DiscreteBlock
 from tests.oracles.networks import generators, random_discrete, random_gaussian
 from tests.support import CORPUS, SPECS, expected_values, needs_corpus
 
@@ -169,9 +170,11 @@ def dense_kl(first, second, names):
     moments = []
     for model in (first, second):
         weights = np.zeros((len(model), len(model)))
-        weights[model.dag.parents, model.dag.children] = model.coefficients
+        weights[model.dag.parents, model.dag.children] = model.gaussian.coefficients
         paths = np.linalg.inv(np.eye(len(model)) - weights)[:, [model.index[n] for n in names]]
-        moments.append((model.intercepts @ paths, paths.T @ np.diag(model.variances) @ paths))
+        moments.append(
+            (model.gaussian.intercepts @ paths, paths.T @ np.diag(model.gaussian.variances) @ paths)
+        )
     (mean, covariance), (other_mean, other) = moments
     ratio, gap = np.linalg.solve(other, covariance), mean - other_mean
     spread = np.trace(ratio) - len(names) - np.linalg.slogdet(ratio)[1]
@@ -203,8 +206,10 @@ def test_an_added_hub_takes_the_route_without_shares():
 @given(generators)
 def test_kl_over_shared_discrete_nodes_matches_their_joint_tables(generator):
     old = random_discrete(generator, zeros=0)
-    tables = [generator.dirichlet(np.ones(t.shape[-1]), t.shape[:-1]) for t in old.conditionals]
-    new = type(old)(old.names, old.dag, old.states, tables)
+    tables = [
+        generator.dirichlet(np.ones(t.shape[-1]), t.shape[:-1]) for t in old.discrete.conditionals
+    ]
+    new = Model.of(DiscreteBlock(old.names, old.dag, old.discrete.states, tables))
     new = with_some_nodes_unshared(generator, new, "b")
     nodes = np.array([node for node, name in enumerate(old.names) if name in new.index])
     p, q = (inference_for(model).joint(nodes, NO_EVIDENCE).table for model in (old, new))
@@ -230,7 +235,7 @@ def test_the_fingerprint_ignores_order_and_sees_each_number(generator):
     assert fingerprint(old, new) == fingerprint(
         old, new.renumbered(generator.permutation(len(new)))
     )
-    nudged = new.replace(spreads=np.nextafter(new.spreads, 9))
+    nudged = Model.of(new.gaussian.replace(spreads=np.nextafter(new.gaussian.spreads, 9)))
     assert len({fingerprint(old, new), fingerprint(new, old), fingerprint(old, nudged)}) == 3
 
 
@@ -272,10 +277,10 @@ def test_rounded_copies_differ_by_the_reference_kl(expected):
 @given(generators)
 def test_screened_marginals_match_the_engine(generator):
     model = random_gaussian(generator, 150)
-    model = model.replace(coefficients=model.coefficients / 8)
+    model = Model.of(model.gaussian.replace(coefficients=model.gaussian.coefficients / 8))
     nodes = generator.choice(150, 5, replace=False)
     expected = inference_for(model).marginals(nodes, NO_EVIDENCE)
-    assert few_marginals(model, nodes).variances == approx(expected.variances)
+    assert few_marginals(model.gaussian, nodes).variances == approx(expected.variances)
 
 
 def test_a_large_network_shows_a_far_node_whose_mean_moved_most(compare):

@@ -11,9 +11,8 @@ import gbndsl
 from gbndsl.analysis.gate.judge import judge_change
 from gbndsl.compiler.program import Program
 from gbndsl.core.dag import Dag
-from gbndsl.model import GaussianModel
+from gbndsl.model import GaussianBlock, Model
 from gbndsl.model.discrete import NoisyMax
-from gbndsl.model.mixed import MixedModel
 from tests.analysis.gate.test_changes import dense_kl
 from tests.oracles import discrete, mixed
 from tests.oracles.networks import generators, random_dag, random_gaussian, random_table
@@ -53,16 +52,18 @@ def with_gaussian_edit(model, change):
     node = model.index[change.node]
     if change.parent is None:
         field = "spreads" if change.kind in ("sd", "variance") else "locations"
-        values = getattr(model, field).copy()
+        values = getattr(model.gaussian, field).copy()
         values[node] = change.new
-        return model.replace(**{field: values})
+        return Model.of(model.gaussian.replace(**{field: values}))
     weights = np.zeros((len(model), len(model)))
-    weights[model.dag.parents, model.dag.children] = model.coefficients
+    weights[model.dag.parents, model.dag.children] = model.gaussian.coefficients
     weights[model.index[change.parent], node] = change.new or 0
     if change.kind == "arc reversed":
         weights[node, model.index[change.parent]] = 0
     dag, origin = Dag.from_arcs(len(model), *np.nonzero(weights))
-    edited = model.replace(dag=dag, coefficients=weights[np.nonzero(weights)][origin])
+    edited = Model.of(
+        model.gaussian.replace(dag=dag, coefficients=weights[np.nonzero(weights)][origin])
+    )
     return None if dag.find_cycle() else edited
 
 
@@ -71,11 +72,13 @@ def test_each_gaussian_edit_costs_what_it_would_alone(generator):
     old = random_gaussian(generator)
     other = random_gaussian(generator, len(old))
     dag = random_dag(generator, len(old)) if generator.random() < 0.5 else old.dag
-    new = old.replace(
-        dag=dag,
-        coefficients=generator.normal(size=dag.arc_count),
-        locations=other.locations,
-        spreads=other.spreads,
+    new = Model.of(
+        old.gaussian.replace(
+            dag=dag,
+            coefficients=generator.normal(size=dag.arc_count),
+            locations=other.gaussian.locations,
+            spreads=other.gaussian.spreads,
+        )
     )
     changes = judged(old, new.renumbered(generator.permutation(len(old)))).changes
     alone = [with_gaussian_edit(old, change) for change in changes]
@@ -108,8 +111,8 @@ def test_each_edit_to_a_mixed_row_costs_what_it_would_alone(generator):
             rows[change.row if change.row >= 0 else slice(None), column] = change.new
             switches[node] = switches[node]._replace(**{field: values})
         else:
-            part = with_gaussian_edit(part, change)
-        alone = MixedModel(old.names, old.discrete, part, switches)
+            part = with_gaussian_edit(Model.of(part), change).gaussian
+        alone = Model(old.names, old.discrete, part, switches)
         assert change.kl == approx(mixed.divergences(old, alone)[0], rel=1e-7, abs=1e-10)
 
 
@@ -117,7 +120,7 @@ def test_each_edit_to_a_mixed_row_costs_what_it_would_alone(generator):
 def test_each_row_and_link_costs_what_it_would_alone(generator):
     old = discrete.random_network(generator, zeros=0)
     node = int(np.argmax(np.diff(old.dag.starts) * (old.cardinalities > 1)))
-    was, parents = old.conditionals[node], old.dag.parents_of(node).tolist()
+    was, parents = old.discrete.conditionals[node], old.dag.parents_of(node).tolist()
     is_noisy = isinstance(was, NoisyMax)
     rows = was.rows() if is_noisy else was.reshape(-1, was.shape[-1])
     fresh = random_table(generator, rows.shape)
@@ -126,9 +129,15 @@ def test_each_row_and_link_costs_what_it_would_alone(generator):
         edited = rows.copy()
         edited[chosen] = fresh[chosen]
         if not is_noisy:
-            return old.with_families({node: (parents, edited.reshape(was.shape))})
+            return Model.of(
+                old.discrete.with_families({node: (parents, edited.reshape(was.shape))})
+            )
         *links, leak = np.split(edited, np.cumsum(was.shape[:-1], dtype=int))
-        return old.with_families({node: (parents, NoisyMax(tuple(links), leak[0], was.ranking))})
+        return Model.of(
+            old.discrete.with_families(
+                {node: (parents, NoisyMax(tuple(links), leak[0], was.ranking))}
+            )
+        )
 
     def kl(chosen):
         return discrete.kl(discrete.posterior(old), discrete.posterior(with_rows(chosen)))
@@ -216,15 +225,25 @@ def test_a_large_network_shows_the_marginals_that_truly_moved_most(seed):
         [sorted({*generator.integers(0, at, 2)}) if at else [] for at in range(size)]
     )
     names, sds = [f"N{at}" for at in range(size)], np.exp(generator.normal(0, 2, size))
-    old = GaussianModel(names, dag, generator.normal(0, 0.7, dag.arc_count), sds * 0, sds**2)
-    new = old.replace(spreads=old.spreads * np.where(generator.random(size) < 0.1, 1.5, 1))
+    old = Model.of(
+        GaussianBlock(names, dag, generator.normal(0, 0.7, dag.arc_count), sds * 0, sds**2)
+    )
+    new = Model.of(
+        old.gaussian.replace(
+            spreads=old.gaussian.spreads * np.where(generator.random(size) < 0.1, 1.5, 1)
+        )
+    )
     if seed % 2:
-        new = new.replace(coefficients=old.coefficients * generator.normal(1, 0.1, dag.arc_count))
+        new = Model.of(
+            new.gaussian.replace(
+                coefficients=old.gaussian.coefficients * generator.normal(1, 0.1, dag.arc_count)
+            )
+        )
 
     def dense_sds(model):
         weights = np.eye(size)
-        weights[dag.parents, dag.children] = -model.coefficients
-        return np.sqrt(model.variances @ np.linalg.inv(weights) ** 2)
+        weights[dag.parents, dag.children] = -model.gaussian.coefficients
+        return np.sqrt(model.gaussian.variances @ np.linalg.inv(weights) ** 2)
 
     distances = np.abs(dense_sds(new) / dense_sds(old) - 1)
     shown = [old.index[row["node"]] for row in judged(old, new).moved]

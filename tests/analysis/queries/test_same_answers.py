@@ -12,8 +12,8 @@ from hypothesis import Phase, given, settings
 import gbndsl
 from gbndsl.analysis.queries.registry import FUNCTIONS
 from gbndsl.compiler.writing.text import write_model
-from gbndsl.model.mixed import Switch
-from gbndsl.model.parts import Parts
+from gbndsl.model import Model
+from gbndsl.model.network import Switch
 from tests.oracles.mixed import random_mixed
 from tests.oracles.networks import generators, random_discrete, random_gaussian
 
@@ -71,7 +71,7 @@ class Units(NamedTuple):
 
 
 def converted(model, units):
-    parts = Parts.of(model)
+    parts = model
     part, dag = parts.gaussian, parts.gaussian.dag
     scales, shifts = (np.array([each[name] for name in part.names]) for each in units)
 
@@ -92,7 +92,7 @@ def converted(model, units):
         spreads=[each[2] for each in plain],
     )
     switches = {n: Switch(s.parents, *family(n, *s[1:])) for n, s in parts.switches.items()}
-    return Parts(parts.discrete, gaussian, switches).whole(model.names)
+    return Model(model.names, parts.discrete, gaussian, switches)
 
 
 def with_point_masses(generator, model):
@@ -103,7 +103,7 @@ def with_point_masses(generator, model):
         n: each._replace(spreads=thinned(each.spreads)) for n, each in model.switches.items()
     }
     gaussian = model.gaussian.replace(spreads=thinned(model.gaussian.spreads))
-    return Parts(model.discrete, gaussian, switches).whole(model.names)
+    return Model(model.names, model.discrete, gaussian, switches)
 
 
 class Case:
@@ -160,7 +160,7 @@ class Case:
         )
 
     def _by_mean(self, name):
-        part = Parts.of(self.model).gaussian
+        part = self.model.gaussian
         return part.by_mean[part.index[name]]
 
     def _finding(self, name, units, operator):

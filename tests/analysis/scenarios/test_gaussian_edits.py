@@ -6,7 +6,7 @@ from pytest import approx
 import gbndsl
 from gbndsl.analysis.scenarios import workspace
 from gbndsl.core.dag import Dag
-from gbndsl.model import GaussianModel
+from gbndsl.model import GaussianBlock, Model
 from tests.analysis.queries.support import MACHINE, MACHINE_BY_INTERCEPT, ask, mistakes, refusal
 from tests.oracles.edits import Text, normal_kl
 from tests.oracles.networks import generators, random_gaussian
@@ -54,17 +54,20 @@ def test_edits_that_change_nothing_cost_exactly_nothing(text, edits):
 
 def test_translation_sees_the_edits_before_it(kernel_mode):
     model = edited(MACHINE_BY_INTERCEPT, "set mean X6 = 0, shift mean X2 by 1, set mean X7 = 1")
-    assert model.means.tolist() == [1, 4, 2, 3, 6, 8, 1]
-    assert not model.by_mean.any()
+    assert model.gaussian.means.tolist() == [1, 4, 2, 3, 6, 8, 1]
+    assert not model.gaussian.by_mean.any()
 
 
 def test_only_the_result_must_be_valid():
-    assert edited(MACHINE, "shift variance X7 by -5, shift variance X7 by 4").variances[6] == 1
-    assert edited(MACHINE, "set sd X7 = -2, scale sd X7 by -1").variances[6] == 4
+    assert (
+        edited(MACHINE, "shift variance X7 by -5, shift variance X7 by 4").gaussian.variances[6]
+        == 1
+    )
+    assert edited(MACHINE, "set sd X7 = -2, scale sd X7 by -1").gaussian.variances[6] == 4
     model = edited(MACHINE, "add arc X7 -> X1 = 1, set intercept X1 = 0, remove arc X6 -> X7")
-    assert model.means[0] == 8
+    assert model.gaussian.means[0] == 8
     edits = "add arc X7 -> X6 = 1, set mean X4 = 0, remove arc X6 -> X7"
-    assert edited(MACHINE_BY_INTERCEPT, edits).means[3] == 0
+    assert edited(MACHINE_BY_INTERCEPT, edits).gaussian.means[3] == 0
 
 
 def test_a_refit_may_leave_a_cycle_for_a_later_edit_to_mend():
@@ -97,14 +100,14 @@ def test_the_graph_and_untouched_columns_are_shared():
     spec = gbndsl.loads(MACHINE + "scenario s { scale arc X1 -> X4 by 2 }")
     model, declared = spec.scenario("s").model, spec.network.model
     assert model.dag is declared.dag
-    assert np.shares_memory(model.spreads, declared.spreads)
+    assert np.shares_memory(model.gaussian.spreads, declared.gaussian.spreads)
 
 
 def test_many_edits_build_the_network_once(monkeypatch):
     count, built = 300, []
     dag = Dag.from_parents([[], *([node] for node in range(count - 1))])
     names = [f"N{node}" for node in range(count)]
-    chain = GaussianModel(names, dag, np.ones(count - 1), np.zeros(count), np.ones(count))
+    chain = Model.of(GaussianBlock(names, dag, np.ones(count - 1), np.zeros(count), np.ones(count)))
     edits = ", ".join(f"set mean N{node} = {node}" for node in range(count))
     spec = gbndsl.loads(f"{Text(chain)}scenario s {{ {edits} }}")
     build = workspace.with_families

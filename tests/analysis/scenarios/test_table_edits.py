@@ -45,9 +45,9 @@ def test_entries_set_by_a_base_scenario_stay_set():
 def test_one_row_of_an_else_changes_alone_and_other_tables_are_shared():
     spec = gbndsl.loads(WEATHER + "scenario s { set P(Sky = grey | Season = wet) = 0 }")
     model, declared = spec.scenario("s").model, spec.network.model
-    assert model.table(1).tolist() == [[0.5, 0, 0.5], [1, 0, 0], [0.2, 0.6, 0.2]]
+    assert model.discrete.table(1).tolist() == [[0.5, 0, 0.5], [1, 0, 0], [0.2, 0.6, 0.2]]
     assert model.dag is declared.dag
-    assert model.conditionals[0] is declared.conditionals[0]
+    assert model.discrete.conditionals[0] is declared.discrete.conditionals[0]
 
 
 @pytest.mark.parametrize(

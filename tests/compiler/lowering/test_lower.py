@@ -20,7 +20,7 @@ def test_ends_may_be_names_in_any_normal_form_or_positions():
     names = ["e\u0301", "b"]
     for ends in ((["é"], ["b"]), (["e\u0301"], ["b"]), (np.array([0]), np.array([1]))):
         model = valid_model(Draft([Arcs(*ends, np.array([2.0]), nowhere), nodes(names, [3.0, 1])]))
-        assert (model.names, model.means.tolist()) == (("é", "b"), [3, 7])
+        assert (model.names, model.gaussian.means.tolist()) == (("é", "b"), [3, 7])
 
 
 def test_arrays_without_places_get_every_mistake_by_name():
@@ -47,7 +47,7 @@ def test_normalising_twice_changes_nothing(generator):
 
     def lowered(row):
         table = TableNode("S", tuple(map(str, range(width))), (), row, None)
-        return valid_model(Draft([table])).conditionals[0]
+        return valid_model(Draft([table])).discrete.conditionals[0]
 
     once = lowered(row)
     assert once == pytest.approx(row / row.sum(), rel=1e-12)
@@ -86,8 +86,8 @@ def test_rows_are_matched_by_label():
         node B [x, y, z] { z = 0.5, x = 0.499, y = 0 }
         node A [1, 2] { 0.5, 0.5 }
     """).model
-    assert model.table(0)[..., 0].tolist() == [[0.25, 0.25, 0.25], [0.1, 0.25, 0.25]]
-    assert model.table(1) == pytest.approx([499 / 999, 0, 500 / 999], rel=1e-15)
+    assert model.discrete.table(0)[..., 0].tolist() == [[0.25, 0.25, 0.25], [0.1, 0.25, 0.25]]
+    assert model.discrete.table(1) == pytest.approx([499 / 999, 0, 500 / 999], rel=1e-15)
 
 
 def test_noisy_or_means_what_the_textbook_says():
@@ -96,7 +96,7 @@ def test_noisy_or_means_what_the_textbook_says():
         node B [y, n] { 0.5, 0.5 }
         node F [on, off] given A, B noisy_or(on) { B = n: 0.4, A = y: 0.8, leak: 0.1 }
     """).model
-    assert model.table(2)[..., 1] == pytest.approx(0.9 * np.outer([0.2, 1], [1, 0.6]))
+    assert model.discrete.table(2)[..., 1] == pytest.approx(0.9 * np.outer([0.2, 1], [1, 0.6]))
 
 
 def test_a_node_has_the_discrete_parents_of_its_arcs_too():

@@ -179,7 +179,7 @@ def test_a_noisy_or_of_fifty_parents_is_not_expanded():
     links = ", ".join(f"P{at} = y: 0.25" for at in range(50))
     program = load_text(coins(50) + f"node T [y, n] given {parents(50)} noisy_or(y) {{ {links} }}")
     assert not program.diagnostics
-    assert program.model.conditionals[50].links[49].tolist() == [[0.25, 0.75], [0, 1]]
+    assert program.model.discrete.conditionals[50].links[49].tolist() == [[0.25, 0.75], [0, 1]]
 
 
 @pytest.mark.parametrize("kind", KINDS)

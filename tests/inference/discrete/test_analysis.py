@@ -6,8 +6,7 @@ from hypothesis import given, settings
 
 from gbndsl.core import limits
 from gbndsl.core.diagnostics import ImpossibleEvidence
-from gbndsl.inference.discrete.analysis import DiscreteAnalysis
-from gbndsl.inference.discrete.engine import DiscreteInference
+from gbndsl.inference import analysis_for, inference_for
 from gbndsl.model import NO_EVIDENCE, Evidence
 from gbndsl.model.evidence import Constraint, InState
 from tests.oracles import discrete as oracle
@@ -20,7 +19,7 @@ COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": oper
 
 def case(generator):
     model = oracle.random_network(generator, int(generator.integers(2, 5)))
-    return model, oracle.random_evidence(generator, model), DiscreteAnalysis(model)
+    return model, oracle.random_evidence(generator, model), analysis_for(model)
 
 
 def rows(ranking):
@@ -40,7 +39,7 @@ def posterior_kl(model, other, evidence, targets):
 
 def test_exactly_three_changes_make_the_cow_unlikely_to_be_pregnant():
     model = oracle.cow()
-    ranking = DiscreteAnalysis(model).tune(Constraint(InState(0, 0), "<=", 0.05), NEGATIVE_TESTS)
+    ranking = analysis_for(model).tune(Constraint(InState(0, 0), "<=", 0.05), NEGATIVE_TESTS)
     found = {parameter.label(model): row["suggested"] for parameter, row in rows(ranking)}
     expected = {
         "P(scan = no | pregnant = yes)": 0.046282517,
@@ -61,7 +60,7 @@ def test_sensitivity_is_the_derivative_of_the_posterior(kernel_mode, generator):
         step = 1e-8 if row["current"] < 0.5 else -1e-8
         other = oracle.moved(model, parameter, row["current"] + step)
         before, after = (oracle.posterior(each, evidence, [node]) for each in (model, other))
-        found = [of_node.get(parameter, {}).get(f"d_{s}", 0) for s in model.states[node]]
+        found = [of_node.get(parameter, {}).get(f"d_{s}", 0) for s in model.discrete.states[node]]
         assert found == pytest.approx((after - before) / step, rel=1e-4, abs=1e-6)
         if not isinstance(event, InState):  # which lists its own node's rows by its own state
             before, after = (oracle.probability(each, event, evidence) for each in (model, other))
@@ -100,7 +99,7 @@ def test_tune_finds_every_nearest_change_that_meets_the_constraint(generator):
         other = oracle.moved(model, parameter, row["suggested"])
         assert row["kl"] == pytest.approx(posterior_kl(model, other, NO_EVIDENCE, None), abs=1e-12)
     listed = {
-        parameter[:4] if len(model.states[parameter.node]) == 2 else parameter
+        parameter[:4] if len(model.discrete.states[parameter.node]) == 2 else parameter
         for parameter in found
     }
     for parameter, _ in rows(analysis.tolerance(1, None, evidence)):
@@ -109,7 +108,7 @@ def test_tune_finds_every_nearest_change_that_meets_the_constraint(generator):
 
 
 def test_a_bound_of_zero_is_met_only_by_an_exact_zero():
-    analysis = DiscreteAnalysis(oracle.cow())
+    analysis = analysis_for(oracle.cow())
     ranking = analysis.tune(Constraint(InState(0, 0), "<=", 0), NEGATIVE_TESTS)
     assert ranking.columns["suggested"].tolist() == [0, 0]
     assert not len(analysis.tune(Constraint(InState(0, 0), "<", 0), NEGATIVE_TESTS).key)
@@ -134,7 +133,7 @@ def test_an_arc_costs_the_kl_of_refitting_without_it(generator):
     costs = analysis.arc_costs(targets, evidence)
     for arc, (parent, child) in enumerate(zip(dag.parents, dag.children, strict=True)):
         kept = [each for each in dag.parents_of(child) if each != parent]
-        other = DiscreteInference(model).refit({int(child): kept})
+        other = inference_for(model).refit({int(child): kept})
         expected = posterior_kl(model, other, evidence, targets)
         assert costs.plain[arc] == costs.refitted[arc] == pytest.approx(expected, abs=1e-12)
 
@@ -153,7 +152,7 @@ def test_information_agrees_with_enumeration(generator):
 def test_the_links_of_a_wide_noisy_or_are_tuned_without_expanding_it():
     causes = {f"c{n}": ([], chance(0.3 if n == 7 else 0.01)) for n in range(50)}
     model = build(**causes, effect=(list(causes), noisy_or([0.5] * 50, 0.01)))
-    ranking = DiscreteAnalysis(model).tune(Constraint(InState(50, 0), "<=", 0.3), NO_EVIDENCE)
+    ranking = analysis_for(model).tune(Constraint(InState(50, 0), "<=", 0.3), NO_EVIDENCE)
     found = {parameter.label(model): row["suggested"] for parameter, row in rows(ranking)}
     product = 1 - 0.7 / (0.99 * 0.995**49)
     expected = {"P(c7 = yes)": product / 0.5, "link P(effect = yes | c7 = yes)": product / 0.3}
@@ -162,7 +161,7 @@ def test_the_links_of_a_wide_noisy_or_are_tuned_without_expanding_it():
 
 def test_impossible_evidence_is_an_error_from_every_analysis():
     analysis, evidence, first = (
-        DiscreteAnalysis(oracle.asia()),
+        analysis_for(oracle.asia()),
         Evidence({1: 0, 5: 1}),
         np.array([0]),
     )

@@ -11,12 +11,12 @@ from hypothesis import given, settings
 import gbndsl
 from gbndsl.core import limits
 from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
+from gbndsl.inference import inference_for
 from gbndsl.inference.discrete import most_probable as search
 from gbndsl.inference.discrete import noisy_max as wide
 from gbndsl.inference.discrete import posterior
 from gbndsl.inference.discrete.divergence import shares
-from gbndsl.inference.discrete.engine import DiscreteInference
-from gbndsl.model import NO_EVIDENCE, Evidence
+from gbndsl.model import NO_EVIDENCE, Evidence, Model
 from gbndsl.model.evidence import Compound, InState
 from tests.oracles import discrete as oracle
 from tests.oracles.discrete import build, chance, noisy_or
@@ -35,7 +35,7 @@ def some_nodes(generator, model, most=3):
 
 
 def check_explanation(model, nodes, evidence):
-    found = DiscreteInference(model).most_probable(nodes, evidence)
+    found = inference_for(model).most_probable(nodes, evidence)
     table = oracle.posterior(model, evidence, found.nodes)
     assert table[tuple(found.states)] == close(table.max())
     assert math.exp(found.log_probability) == close(table.max())
@@ -46,7 +46,7 @@ def check_explanation(model, nodes, evidence):
 @given(generators)
 def test_every_query_agrees_with_enumeration(kernel_mode, budget, generator):
     model = oracle.random_network(generator)
-    evidence, engine = oracle.random_evidence(generator, model), DiscreteInference(model)
+    evidence, engine = oracle.random_evidence(generator, model), inference_for(model)
     nodes, event = (
         some_nodes(generator, model),
         oracle.random_event(generator, model, 1 + (budget > 40)),
@@ -71,12 +71,14 @@ def test_large_sparse_cliques_agree_with_enumeration(kernel_mode, seed):
     generator = np.random.default_rng(seed)
     dag = random_dag(generator, 8, density=0.8, most_parents=4)
     tables = [random_table(generator, [3] * (len(dag.parents_of(n)) + 1), 0.5) for n in range(8)]
-    model = gbndsl.model.discrete.DiscreteModel(list("abcdefgh"), dag, [tuple("xyz")] * 8, tables)
+    model = Model.of(
+        gbndsl.model.discrete.DiscreteBlock(list("abcdefgh"), dag, [tuple("xyz")] * 8, tables)
+    )
     evidence = Evidence(likelihoods={int(dag.order[-1]): np.array([0.2, 0.5, 0.1])})
     expected = np.concatenate([oracle.posterior(model, evidence, [node]) for node in range(8)])
     for budget in (limits.DEFAULT_MEMORY_BYTES, 4000):
         with limits.memory_limit(budget):
-            found = DiscreteInference(model).marginals(np.arange(8), evidence)
+            found = inference_for(model).marginals(np.arange(8), evidence)
             assert found.probabilities == close(expected)
             check_explanation(model, None, evidence)
 
@@ -89,18 +91,18 @@ def test_marginals_found_leaf_by_leaf_are_the_same(monkeypatch, generator):
     model = oracle.random_network(generator)
     evidence, nodes = oracle.random_evidence(generator, model), generator.permutation(len(model))
     expected = np.concatenate([oracle.posterior(model, evidence, [node]) for node in nodes])
-    assert DiscreteInference(model).marginals(nodes, evidence).probabilities == close(expected)
+    assert inference_for(model).marginals(nodes, evidence).probabilities == close(expected)
 
 
 def test_unobserved_leaves_do_not_make_a_network_too_hard():
     causes = {f"c{n}": ([], chance(0.5)) for n in range(45)}
     both = {f"{a}_{b}": ([a, b], chance([[1, 0], [0, 0]])) for a in causes for b in causes if a < b}
-    found = DiscreteInference(build(**causes, **both)).marginals(np.arange(45, 1035), NO_EVIDENCE)
+    found = inference_for(build(**causes, **both)).marginals(np.arange(45, 1035), NO_EVIDENCE)
     assert found.probabilities[::2] == close(0.25)
 
 
 def test_asia_gives_the_published_values():
-    engine, seen = DiscreteInference(oracle.asia()), Evidence({6: YES, 7: NO})
+    engine, seen = inference_for(oracle.asia()), Evidence({6: YES, 7: NO})
     assert math.exp(engine.log_evidence(seen)) == pytest.approx(0.0396199356, abs=1e-10)
     explanation = engine.most_probable(None, seen)
     assert explanation.states.tolist() == [NO] * 6
@@ -125,7 +127,7 @@ def test_corpus_networks_give_their_reference_values(expected):
     model = gbndsl.load(CORPUS / "discrete" / f"{expected['name']}.bif.gz").network.model
     observed = {model.node(name): state for name, state in expected["evidence"].items()}
     evidence = Evidence({node: model.state(node, state) for node, state in observed.items()})
-    engine = DiscreteInference(model)
+    engine = inference_for(model)
     found = engine.marginals(np.arange(len(model)), evidence)
     for name, distribution in expected["posterior"].items():
         assert found[name] == pytest.approx(distribution, abs=1e-9)
@@ -134,7 +136,9 @@ def test_corpus_networks_give_their_reference_values(expected):
     assert best.log_joint == pytest.approx(expected["mpe"]["log_joint"], abs=1e-9)
     states = {**evidence.observed, **dict(zip(best.nodes.tolist(), best.states, strict=True))}
     entries = [
-        model.table(node)[tuple(states[each] for each in [*model.dag.parents_of(node), node])]
+        model.discrete.table(node)[
+            tuple(states[each] for each in [*model.dag.parents_of(node), node])
+        ]
         for node in range(len(model))
     ]
     assert np.log(entries).sum() == pytest.approx(best.log_joint, abs=1e-9)
@@ -144,7 +148,7 @@ def test_corpus_networks_give_their_reference_values(expected):
 def test_impossible_evidence_is_an_error_from_every_query(generator):
     model = oracle.random_network(generator, 6, zeros=0.7)
     evidence = oracle.random_evidence(generator, model, possible=False)
-    engine, nodes = DiscreteInference(model), some_nodes(generator, model)
+    engine, nodes = inference_for(model), some_nodes(generator, model)
     impossible = not oracle.masses(model, evidence).any()
     for question in (
         lambda: engine.marginals(nodes, evidence),
@@ -163,7 +167,7 @@ def test_impossible_evidence_is_an_error_from_every_query(generator):
 
 def test_impossible_evidence_names_only_the_observations_at_fault():
     with pytest.raises(GbnError, match="error: tub = yes, either = no is impossible"):
-        DiscreteInference(oracle.asia()).log_evidence(Evidence({0: NO, 1: YES, 6: NO, 5: NO}))
+        inference_for(oracle.asia()).log_evidence(Evidence({0: NO, 1: YES, 6: NO, 5: NO}))
 
 
 def test_evidence_that_no_single_table_rules_out_is_still_impossible():
@@ -171,7 +175,7 @@ def test_evidence_that_no_single_table_rules_out_is_still_impossible():
     coins = dict.fromkeys("abc", ([], chance(0.5)))
     model = build(**coins, ab=("ab", differ), bc=("bc", differ), ac=("ac", differ))
     with pytest.raises(ImpossibleEvidence, match="ab = yes, bc = yes, ac = yes"):
-        DiscreteInference(model).most_probable(None, Evidence({3: YES, 4: YES, 5: YES}))
+        inference_for(model).most_probable(None, Evidence({3: YES, 4: YES, 5: YES}))
 
 
 def test_opposing_observations_do_not_underflow(kernel_mode):
@@ -183,7 +187,7 @@ def test_opposing_observations_do_not_underflow(kernel_mode):
         **{f"s{n}": (["a" if n < 500 else "b"], sensor) for n in range(1000)},
     )
     evidence = Evidence({2 + n: int(n >= 500) for n in range(1000)})
-    engine = DiscreteInference(model)
+    engine = inference_for(model)
     assert engine.marginals(np.arange(2), evidence).probabilities == close([0.3, 0.7, 0.3, 0.7])
     assert engine.log_evidence(evidence) == close(500 * math.log(0.09))
     assert math.exp(engine.most_probable(None, evidence).log_probability) == close(0.7)
@@ -197,7 +201,7 @@ def test_a_long_observed_chain_does_not_underflow():
         belief = belief @ step * sensor[:, YES]
         belief, expected = belief / belief.sum(), expected + math.log(belief.sum())
     engine, evidence = (
-        DiscreteInference(build(**nodes)),
+        inference_for(build(**nodes)),
         Evidence(dict.fromkeys(range(2, 2001, 2), YES)),
     )
     assert engine.log_evidence(evidence) == close(expected)
@@ -211,7 +215,7 @@ def wide_noisy_or(priors, strengths, leak):
 
 def test_a_noisy_or_of_fifty_parents_is_not_expanded():
     priors, strengths = np.linspace(0.005, 0.05, 50), np.linspace(0.9, 0.3, 50)
-    engine = DiscreteInference(model := wide_noisy_or(priors, strengths, 0.001))
+    engine = inference_for(model := wide_noisy_or(priors, strengths, 0.001))
     silent = 0.999 * np.prod(1 - priors * strengths)
     assert engine.log_evidence(Evidence({50: NO})) == close(math.log(silent))
     expected = priors * (1 - silent * (1 - strengths) / (1 - priors * strengths)) / (1 - silent)
@@ -222,7 +226,7 @@ def test_a_noisy_or_of_fifty_parents_is_not_expanded():
     best = engine.most_probable(None, Evidence({50: YES}))
     assert np.flatnonzero(best.states == YES).tolist() == [alone.argmax()]
     assert best.log_joint == close(math.log(alone.max() * np.prod(1 - priors)))
-    edited = model.with_families({0: ([], chance(0.5))})
+    edited = Model.of(model.discrete.with_families({0: ([], chance(0.5))}))
     assert engine.kl(edited).value == close(oracle.kl(chance(0.005), chance(0.5)))
 
 
@@ -240,7 +244,7 @@ def test_branch_and_bound_finds_the_best_assignment(monkeypatch, generator):
 
 
 def test_an_or_over_forty_nodes_keeps_its_relative_accuracy():
-    engine = DiscreteInference(build(**{f"c{n}": ([], chance(1e-20)) for n in range(40)}))
+    engine = inference_for(build(**{f"c{n}": ([], chance(1e-20)) for n in range(40)}))
     event = Compound("or", tuple(InState(node, YES) for node in range(40)))
     assert engine.probability(event, NO_EVIDENCE) == pytest.approx(4e-19, rel=1e-12, abs=0)
     assert engine.probability(Compound("not", (event,)), NO_EVIDENCE) == 1
@@ -258,7 +262,7 @@ def grid(side):
 
 
 def test_a_hopeless_question_is_refused_with_its_size():
-    engine = DiscreteInference(model := grid(40))
+    engine = inference_for(model := grid(40))
     with pytest.raises(GbnError, match=r"needs tables of \d.*e\+\d+ entries and .* TiB"):
         engine.marginals(np.array([len(model) - 1]), NO_EVIDENCE)
     assert engine.marginals(np.array([1]), NO_EVIDENCE).probabilities[0] == close(0.6)
@@ -275,7 +279,7 @@ def random_edit(generator, model):
     for node in range(len(model)) if rewired else some_nodes(generator, model, 2).tolist():
         parents = dag.parents_of(node).tolist()
         families[node] = parents, random_table(generator, sizes[[*parents, node]], zeros)
-    return model.with_families(families)
+    return Model.of(model.discrete.with_families(families))
 
 
 @pytest.mark.parametrize("cancelled", [1e-6, math.inf], ids=["direct", "by cliques"])
@@ -283,7 +287,7 @@ def random_edit(generator, model):
 def test_divergences_agree_with_enumeration(monkeypatch, cancelled, generator):
     monkeypatch.setattr("gbndsl.inference.discrete.divergence._CANCELLED", cancelled)
     model = oracle.random_network(generator)
-    other, engine = random_edit(generator, model), DiscreteInference(model)
+    other, engine = random_edit(generator, model), inference_for(model)
     found = engine.kl(other)
     assert found.value == close(oracle.kl(oracle.masses(model), oracle.masses(other)))
     assert found.shares.sum() == close(found.value)
@@ -308,7 +312,7 @@ def test_the_series_for_a_wide_noisy_max_agrees_with_enumeration(monkeypatch, ge
     model, other = (oracle.with_noisy_max(generator, model, [node], 0.1) for _ in range(2))
     evidence = oracle.random_evidence(generator, model)
     if oracle.masses(other, evidence).any():
-        found = DiscreteInference(model).divergence("kl", other, None, evidence)
+        found = inference_for(model).divergence("kl", other, None, evidence)
         expected = oracle.kl(*(oracle.posterior(each, evidence) for each in (model, other)))
         assert found.value == pytest.approx(expected, rel=0, abs=found.error + 1e-15)
 
@@ -330,56 +334,58 @@ def test_editing_the_leak_of_fifty_parents_has_an_exact_kl():
         * oracle.kl(chance(0.99 * 0.6**on), chance(0.8 * 0.6**on))
         for on in range(51)
     )
-    assert DiscreteInference(model).kl(other).value == close(expected)
+    assert inference_for(model).kl(other).value == close(expected)
 
 
 @pytest.mark.parametrize("evidence", [NO_EVIDENCE, Evidence({3: NO, 4: YES})])
 def test_a_tiny_edit_keeps_its_relative_accuracy(evidence):
     step, model = 2.0**-32, oracle.cow()
-    model = model.with_families({2: ([0], chance([0.75, 0.125]))})
-    other = model.with_families({2: ([0], chance([0.75 + step, 0.125]))})
+    model = Model.of(model.discrete.with_families({2: ([0], chance([0.75, 0.125]))}))
+    other = Model.of(model.discrete.with_families({2: ([0], chance([0.75 + step, 0.125]))}))
     with mpmath.workdps(60):
         p = np.vectorize(mpmath.mpf)(oracle.posterior(model, evidence, [0, 2]))
-        q = p * np.vectorize(mpmath.mpf)(other.table(2)) / model.table(2)
+        q = p * np.vectorize(mpmath.mpf)(other.discrete.table(2)) / model.discrete.table(2)
         p, q = (p / p.sum()).ravel(), (q / q.sum()).ravel()
         kl = float(sum(a * mpmath.log(a / b) for a, b in zip(p, q, strict=True)))
         hellinger = float(mpmath.sqrt(1 - sum(map(mpmath.sqrt, p * q))))
     for measure, expected in (("kl", kl), ("hellinger", hellinger)):
-        found = DiscreteInference(model).divergence(measure, other, None, evidence).value
+        found = inference_for(model).divergence(measure, other, None, evidence).value
         assert found == pytest.approx(expected, rel=1e-5, abs=0)
 
 
 def test_kl_names_the_worst_row_and_the_row_that_makes_it_infinite():
     model = oracle.cow()
-    worse = model.with_families({1: ([0], chance([0.85, 0.3]))})
+    worse = Model.of(model.discrete.with_families({1: ([0], chance([0.85, 0.3]))}))
     rows = [
         0.87 * oracle.kl(chance(0.9), chance(0.85)),
         0.13 * oracle.kl(chance(0.01), chance(0.3)),
     ]
-    assert shares(model, worse, [1])[0].rows == close(rows)
-    assert "scan is pregnant = no" in DiscreteInference(model).kl(worse).notes[0]
-    found = DiscreteInference(model).kl(model.with_families({1: ([0], chance([1, 0.01]))}))
+    assert shares(model.discrete, worse.discrete, [1])[0].rows == close(rows)
+    assert "scan is pregnant = no" in inference_for(model).kl(worse).notes[0]
+    found = inference_for(model).kl(
+        Model.of(model.discrete.with_families({1: ([0], chance([1, 0.01]))}))
+    )
     assert found.value == found.shares[1] == math.inf
     assert "the row of scan for pregnant = yes" in found.notes[0]
 
 
 def test_wasserstein_is_refused():
     with pytest.raises(GbnError, match="needs Gaussian nodes"):
-        DiscreteInference(oracle.cow()).divergence("wasserstein", oracle.cow(), None, NO_EVIDENCE)
+        inference_for(oracle.cow()).divergence("wasserstein", oracle.cow(), None, NO_EVIDENCE)
 
 
 @given(generators)
 def test_refit_gives_the_conditional_on_the_new_parents(generator):
     model = oracle.random_network(generator, zeros=0.4)
     node, *parents = some_nodes(generator, model, 4).tolist()
-    table = DiscreteInference(model).refit({node: parents}).table(node)
+    table = inference_for(model).refit({node: parents}).discrete.table(node)
     joint = oracle.posterior(model, nodes=[*parents, node])
     assert table * joint.sum(axis=-1, keepdims=True) == close(joint)
     assert table.sum(axis=-1) == close(1)
 
 
 def test_reversing_a_covered_arc_with_refit_costs_nothing():
-    engine = DiscreteInference(oracle.asia())
+    engine = inference_for(oracle.asia())
     assert 0 <= engine.kl(engine.refit({0: [1], 1: []})).value < 1e-28
 
 

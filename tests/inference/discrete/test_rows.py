@@ -4,8 +4,8 @@ from hypothesis import given, settings
 
 from gbndsl.core import limits
 from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
-from gbndsl.inference.discrete.rows import DiscreteRows
-from gbndsl.model import NO_EVIDENCE, Evidence
+from gbndsl.inference import rows_for
+from gbndsl.model import NO_EVIDENCE, Evidence, Model
 from gbndsl.model.dataset import DataSet
 from gbndsl.model.discrete import NoisyMax
 from tests.oracles import discrete as oracle
@@ -19,7 +19,7 @@ def random_rows(generator, model, count):
     for size in model.cardinalities:
         missing = generator.random(count) < generator.choice([0, 0.4, 0.4, 1])
         columns.append(np.where(missing, -1, generator.integers(size, size=count)).astype(np.int32))
-    return DataSet(model.names, model.states, tuple(columns))
+    return DataSet(model.names, model.discrete.states, tuple(columns))
 
 
 def row_evidence(data, row, hidden=()):
@@ -40,7 +40,7 @@ def test_predictions_agree_with_enumeration(kernel_mode, batching, generator):
     model = oracle.random_network(generator)
     data = random_rows(generator, model, 6)
     targets = generator.permutation(len(model))[: generator.integers(3)]
-    found = DiscreteRows(model).predict(data, targets)
+    found = rows_for(model).predict(data, targets)
     for row in range(6):
         everything = oracle.masses(model, row_evidence(data, row)).sum()
         assert np.exp(found.log_likelihood[row]) == pytest.approx(everything, rel=1e-10, abs=0)
@@ -57,8 +57,8 @@ def test_a_batch_with_opposing_observations_does_not_underflow(kernel_mode):
     model = build(a=([], chance(0.3)), **sensors)
     cells = np.zeros((301, 3), dtype=np.int32)
     cells[151:], cells[1, 1], cells[1:, 2], cells[0] = 1, -1, 1, 0
-    found = DiscreteRows(model).predict(
-        DataSet(model.names, model.states, tuple(cells)), np.array([0])
+    found = rows_for(model).predict(
+        DataSet(model.names, model.discrete.states, tuple(cells)), np.array([0])
     )
     assert found.posteriors[0][:, 0] == pytest.approx([0.3, 0.3 / (0.3 + 0.7 * 999), 0])
     assert found.log_likelihood[2] == pytest.approx(np.log(0.3) + 300 * np.log(0.001))
@@ -66,8 +66,8 @@ def test_a_batch_with_opposing_observations_does_not_underflow(kernel_mode):
 
 def test_no_rows_give_no_predictions():
     model = oracle.cow()
-    data = DiscreteRows(model).sample(0, NO_EVIDENCE, np.random.default_rng(0))
-    assert DiscreteRows(model).predict(data, np.array([0])).posteriors[0].shape == (0, 2)
+    data = rows_for(model).sample(0, NO_EVIDENCE, np.random.default_rng(0))
+    assert rows_for(model).predict(data, np.array([0])).posteriors[0].shape == (0, 2)
 
 
 @settings(max_examples=20)
@@ -75,7 +75,7 @@ def test_no_rows_give_no_predictions():
 def test_expected_counts_agree_with_enumeration(batching, generator):
     model = oracle.random_network(generator, zeros=0)
     data, weights = random_rows(generator, model, 6), generator.random(6)
-    counts, log_likelihood = DiscreteRows(model).expected_counts(data, weights)
+    counts, log_likelihood = rows_for(model).expected_counts(data, weights)
     rows = [row_evidence(data, row) for row in range(6)]
 
     def likelihood(network):
@@ -88,12 +88,13 @@ def test_expected_counts_agree_with_enumeration(batching, generator):
             each = [oracle.posterior(model, row, [*parents, node]) for row in rows]
             assert found == pytest.approx(np.tensordot(weights, each, 1))
         elif parents:  # a count is the log-likelihood's derivative by the log of its entry
-            noisy = model.conditionals[node]
+            noisy = model.discrete.conditionals[node]
             link = noisy.links[0].copy()
             link[0, -1] *= 1 + 1e-7
             nudged = noisy._replace(links=(link, *noisy.links[1:]))
             slope = (
-                likelihood(model.with_families({node: (parents, nudged)})) - log_likelihood
+                likelihood(Model.of(model.discrete.with_families({node: (parents, nudged)})))
+                - log_likelihood
             ) / 1e-7
             assert found.links[0][0, -1] == pytest.approx(slope, abs=1e-5)
             assert found.leak.sum() == pytest.approx(weights.sum())
@@ -102,7 +103,7 @@ def test_expected_counts_agree_with_enumeration(batching, generator):
 def check_sample(generator, count):
     model = oracle.random_network(generator)
     evidence = oracle.random_evidence(generator, model)
-    data = DiscreteRows(model).sample(count, evidence, generator)
+    data = rows_for(model).sample(count, evidence, generator)
     expected, seen = oracle.posterior(model, evidence), np.zeros(model.cardinalities)
     np.add.at(seen, data.columns, 1)
     assert not seen[expected == 0].any()
@@ -119,7 +120,7 @@ def test_samples_follow_the_posterior(kernel_mode, monkeypatch, budget, generato
 
 
 def test_a_seed_gives_the_same_rows_however_they_are_batched():
-    rows, evidence = DiscreteRows(oracle.asia()), Evidence({7: 0})
+    rows, evidence = rows_for(oracle.asia()), Evidence({7: 0})
     whole = rows.sample(30, evidence, np.random.default_rng(5))
     generator = np.random.default_rng(5)
     parts = [rows.sample(count, evidence, generator).columns for count in (10, 20)]
@@ -129,12 +130,12 @@ def test_a_seed_gives_the_same_rows_however_they_are_batched():
 def test_a_wide_noisy_or_is_sampled_given_its_effect():
     causes = {f"c{n}": ([], chance(0.01)) for n in range(50)}
     model = build(**causes, effect=(list(causes), noisy_or([0.5] * 50, 0)))
-    data = DiscreteRows(model).sample(100, Evidence({50: 0}), np.random.default_rng(0))
+    data = rows_for(model).sample(100, Evidence({50: 0}), np.random.default_rng(0))
     assert (np.array(data.columns[:50]) == 0).any(axis=0).all()
 
 
 def test_impossible_evidence_is_an_error():
-    rows, evidence = DiscreteRows(oracle.asia()), Evidence({1: 0, 5: 1})
+    rows, evidence = rows_for(oracle.asia()), Evidence({1: 0, 5: 1})
     with pytest.raises(ImpossibleEvidence):
         rows.sample(1, evidence, np.random.default_rng(0))
     with pytest.raises(GbnError, match="impossible"):
@@ -147,9 +148,7 @@ def test_likelihood_weighting_is_within_its_standard_errors(kernel_mode, generat
     model = oracle.random_network(generator)
     evidence, nodes = oracle.random_evidence(generator, model), np.arange(len(model))
     draws = 20_000 if kernel_mode == "compiled" else 400
-    found, errors, effective = DiscreteRows(model).weighted_marginals(
-        nodes, evidence, draws, generator
-    )
+    found, errors, effective = rows_for(model).weighted_marginals(nodes, evidence, draws, generator)
     expected = np.concatenate([oracle.posterior(model, evidence, [node]) for node in nodes])
     assert np.all(np.abs(found.probabilities - expected) <= 4.5 * errors + 4 / effective)
     assert errors.max() <= 1 / np.sqrt(effective) and effective <= draws * (1 + 1e-9)

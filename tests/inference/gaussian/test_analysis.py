@@ -8,7 +8,7 @@ from pytest import approx
 from benchmarks import shapes
 from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.inference import analysis_for, inference_for
-from gbndsl.model import NO_EVIDENCE, Evidence, Reading
+from gbndsl.model import NO_EVIDENCE, Evidence, Model, Reading
 from gbndsl.model.evidence import Compound, Constraint, Moment, Threshold
 from gbndsl.model.parameters import Kind
 from tests.oracles import gaussian as oracle
@@ -46,7 +46,7 @@ def test_the_arc_table(route, kernel_mode):
     assert analysis_for(machine()).arc_costs(None, WORN).plain == approx(
         [0.5, 2, 0.5, 0.125, 4, 26, 21.25]
     )
-    mixed = machine().replace(by_mean=np.arange(7) % 3 == 0)
+    mixed = Model.of(machine().gaussian.replace(by_mean=np.arange(7) % 3 == 0))
     expected = [oracle.kl(mixed, oracle.without_arc(mixed, arc)) for arc in range(7)]
     assert analysis_for(mixed).arc_costs(None, NO_EVIDENCE).plain == approx(expected)
 
@@ -66,7 +66,11 @@ def test_arc_costs_match_making_each_edit(route, generator):
 @given(generator=generators)
 def test_arc_costs_with_exact_nodes_match_the_divergence(generator):
     model, targets, evidence = random_question(generator)
-    model = model.replace(spreads=model.spreads * (generator.random(len(model)) < 0.7))
+    model = Model.of(
+        model.gaussian.replace(
+            spreads=model.gaussian.spreads * (generator.random(len(model)) < 0.7)
+        )
+    )
     draw = shapes.sampled_evidence(model.intervened(evidence.forced), 1)
     evidence = evidence._replace(observed={node: draw[node] for node in evidence.observed})
     engine, dag = inference_for(model), model.dag
@@ -153,7 +157,8 @@ def test_a_tolerance_stops_at_a_peak_that_barely_passes_the_budget():
     model, targets, evidence = network([{}, {0: 1}], [1, 0.5]), np.array([0]), Evidence({1: 1.0})
     weights = np.linspace(1, -3, 801)
     costs = [
-        oracle.kl(model, model.replace(coefficients=[each]), targets, evidence) for each in weights
+        oracle.kl(model, Model.of(model.gaussian.replace(coefficients=[each])), targets, evidence)
+        for each in weights
     ]
     peak = (
         next(at for at in range(800) if costs[at] > costs[at + 1])
@@ -163,7 +168,9 @@ def test_a_tolerance_stops_at_a_peak_that_barely_passes_the_budget():
     budget = costs[peak] * 0.9999
     low = analysis_for(model).tolerance(budget, targets, evidence).columns["low"][-1]
     assert weights[peak] < low < 1
-    assert oracle.kl(model, model.replace(coefficients=[low]), targets, evidence) == approx(budget)
+    assert oracle.kl(
+        model, Model.of(model.gaussian.replace(coefficients=[low])), targets, evidence
+    ) == approx(budget)
 
 
 def test_an_exact_node_tolerates_nothing_in_the_joint():
@@ -233,7 +240,7 @@ def test_information_matches_determinants(route, generator):
 
 def test_a_mean_that_is_held_gets_no_suggestion_from_rounding(route):
     model = network([{}, {0: -0.91}, {0: -1.97, 1: 1.15}], [3, 0.5, 0.5], [3.5, 0.5, 1.5])
-    analysis = analysis_for(model.replace(by_mean=[True, False, True]))
+    analysis = analysis_for(Model.of(model.gaussian.replace(by_mean=[True, False, True])))
     ranking = analysis.tune(Constraint(Moment("mean", 2), "<=", -3.83), NO_EVIDENCE)
     assert [parameter[:2] for parameter, *_ in rows(ranking)] == [(Kind.MEAN, 2)]
 
@@ -256,12 +263,18 @@ def test_nearly_collinear_targets():
 def test_held_means_drift_alike_from_covariances_and_from_solves(monkeypatch, exact_share):
     generator, model = np.random.default_rng(3), shapes.window(150, width=6)
     exact = (generator.random(150) < exact_share) & (np.arange(150) % 7 > 0)
-    model = model.replace(by_mean=generator.random(150) < 0.5, spreads=model.spreads * ~exact)
+    model = Model.of(
+        model.gaussian.replace(
+            by_mean=generator.random(150) < 0.5, spreads=model.gaussian.spreads * ~exact
+        )
+    )
     seen = dict.fromkeys(range(7, 150, 14), 0.5)
     evidence = Evidence(seen, {56: 1.0}, (Reading(100, 1.0, 0.5),))
 
     def costs(cells):
         monkeypatch.setattr("gbndsl.inference.gaussian.adjoints._AFFORDABLE_CELLS", cells)
-        return np.array(analysis_for(model.replace()).arc_costs(np.array([80]), evidence))
+        return np.array(
+            analysis_for(Model.of(model.gaussian.replace())).arc_costs(np.array([80]), evidence)
+        )
 
     assert costs(0) == approx(costs(10**9), rel=1e-7, abs=1e-14)

@@ -4,18 +4,20 @@ from pytest import approx
 
 from gbndsl.compiler.loader import load
 from gbndsl.inference import inference_for
-from gbndsl.model import NO_EVIDENCE, Evidence
+from gbndsl.model import NO_EVIDENCE, Evidence, Model
 from tests.support import CORPUS, expected_values, needs_corpus
 
 
 def edited(model, edit):
     if edit["op"] == "set_variance":
-        spreads = model.variances.copy()
+        spreads = model.gaussian.variances.copy()
         spreads[model.node(edit["node"])] = edit["variance"]
-        return model.replace(spreads=spreads, by_sd=None)
+        return Model.of(model.gaussian.replace(spreads=spreads, by_sd=None))
     parent, child, dag = model.node(edit["parent"]), model.node(edit["child"]), model.dag
     families = {
-        node: dict(zip(dag.parents_of(node), model.coefficients[dag.arcs_into(node)], strict=True))
+        node: dict(
+            zip(dag.parents_of(node), model.gaussian.coefficients[dag.arcs_into(node)], strict=True)
+        )
         for node in (parent, child)
     }
     families[child].pop(parent, None)
@@ -23,7 +25,7 @@ def edited(model, edit):
         parent, child = child, parent
     if edit["op"] != "remove_arc":
         families[child][parent] = edit["coefficient"]
-    return model.with_arcs(families)
+    return Model.of(model.gaussian.with_arcs(families))
 
 
 @needs_corpus

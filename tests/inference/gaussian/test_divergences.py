@@ -10,7 +10,7 @@ from gbndsl.core import limits
 from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.inference import inference_for
 from gbndsl.inference.gaussian import divergences, kl
-from gbndsl.model import NO_EVIDENCE, Evidence
+from gbndsl.model import NO_EVIDENCE, Evidence, Model
 from tests.oracles import gaussian as oracle
 from tests.oracles.gaussian import network
 from tests.oracles.networks import generators, machine, random_gaussian
@@ -36,7 +36,9 @@ def nudged(model, generator, size):
         return values * (1 + size * generator.normal(size=len(values)))
 
     fields = ("coefficients", "locations", "spreads")
-    return model.replace(**{field: nudge(getattr(model, field)) for field in fields})
+    return Model.of(
+        model.gaussian.replace(**{field: nudge(getattr(model.gaussian, field)) for field in fields})
+    )
 
 
 @pytest.mark.parametrize(
@@ -54,15 +56,23 @@ def nudged(model, generator, size):
 )
 def test_the_examples_of_the_paper(steps, expected, kernel_mode):
     model, fields = machine(), ("locations", "coefficients", "spreads")
-    edits = {field: getattr(model, field) + step for field, step in zip(fields, steps, strict=True)}
-    each = [model.replace(**{field: values}) for field, values in edits.items()]
-    found = [between(model, edited).value for edited in [*each, model.replace(**edits)]]
+    edits = {
+        field: getattr(model.gaussian, field) + step
+        for field, step in zip(fields, steps, strict=True)
+    }
+    each = [Model.of(model.gaussian.replace(**{field: values})) for field, values in edits.items()]
+    found = [
+        between(model, edited).value
+        for edited in [*each, Model.of(model.gaussian.replace(**edits))]
+    ]
     assert found == approx(expected, abs=1e-9)
 
 
 def test_a_refitted_reversal_has_a_negative_share():
     model = machine()
-    found = between(model, inference_for(model).refit({5: [3, 4, 6], 6: []}).with_arcs({}))
+    found = between(
+        model, Model.of(inference_for(model).refit({5: [3, 4, 6], 6: []}).gaussian.with_arcs({}))
+    )
     assert found.value == approx(0.5 * math.log(99 / 2) - 0.5 * math.log(1.5))
     assert found.shares == approx([0, 0, 0, 0, 0, -0.203, 1.951], abs=5e-4)
 
@@ -70,18 +80,24 @@ def test_a_refitted_reversal_has_a_negative_share():
 @given(generators)
 def test_the_three_identities(generator):
     model = random_gaussian(generator)
-    model = model.replace(locations=model.means, by_mean=np.ones(len(model), dtype=bool))
+    model = Model.of(
+        model.gaussian.replace(
+            locations=model.gaussian.means, by_mean=np.ones(len(model), dtype=bool)
+        )
+    )
     edited, covariance, dag = nudged(model, generator, 0.2), oracle.prior(model)[1], model.dag
-    move, steps = edited.locations - model.locations, np.zeros_like(covariance)
-    steps[dag.parents, dag.children] = edited.coefficients - model.coefficients
-    ratio = model.variances / edited.variances
+    move, steps = edited.gaussian.locations - model.gaussian.locations, np.zeros_like(covariance)
+    steps[dag.parents, dag.children] = edited.gaussian.coefficients - model.gaussian.coefficients
+    ratio = model.gaussian.variances / edited.gaussian.variances
     expected = {
         "locations": move @ np.linalg.solve(covariance, move),
-        "coefficients": np.trace(covariance @ (steps / model.variances) @ steps.T),
+        "coefficients": np.trace(covariance @ (steps / model.gaussian.variances) @ steps.T),
         "spreads": np.sum(ratio - 1 - np.log(ratio)),
     }
     for field, twice in expected.items():
-        found = between(model, model.replace(**{field: getattr(edited, field)}))
+        found = between(
+            model, Model.of(model.gaussian.replace(**{field: getattr(edited.gaussian, field)}))
+        )
         assert found.value == approx(twice / 2, rel=1e-8)
 
 
@@ -93,7 +109,10 @@ def test_kl_between_unrelated_networks(generator):
     assert found.shares.sum() == approx(found.value)
     order, units = generator.permutation(len(first)), 10.0 ** generator.uniform(-70, 70, len(first))
     shuffled = between(
-        *(each.renumbered(order).replace(names=first.names) for each in (first, second))
+        *(
+            Model.of(each.renumbered(order).gaussian.replace(names=first.names))
+            for each in (first, second)
+        )
     )
     assert shuffled.shares == approx(found.shares[order], rel=1e-9)
     rescaled = between(*(oracle.in_units(each, units) for each in (first, second)))
@@ -102,17 +121,27 @@ def test_kl_between_unrelated_networks(generator):
 
 @given(generators)
 def test_unchanged_equations_add_exactly_nothing(generator):
-    model = random_gaussian(generator).replace(by_mean=None)
-    copy = model.with_arcs({}).replace(locations=model.locations.copy())
+    model = Model.of(random_gaussian(generator).gaussian.replace(by_mean=None))
+    copy = Model.of(
+        Model.of(model.gaussian.with_arcs({})).gaussian.replace(
+            locations=model.gaussian.locations.copy()
+        )
+    )
     assert [distance(measure, model, copy) for measure in MEASURES] == [0, 0, 0]
-    edited = model.replace(locations=model.locations + np.eye(len(model))[0])
+    edited = Model.of(
+        model.gaussian.replace(locations=model.gaussian.locations + np.eye(len(model))[0])
+    )
     assert np.flatnonzero(between(model, edited).shares).tolist() == [0]
 
 
 @given(generators)
 def test_an_equivalent_network_in_another_order_costs_nothing(generator):
     model = random_gaussian(generator)
-    model = model.replace(spreads=model.spreads * (generator.random(len(model)) < 0.8))
+    model = Model.of(
+        model.gaussian.replace(
+            spreads=model.gaussian.spreads * (generator.random(len(model)) < 0.8)
+        )
+    )
     order = generator.permutation(len(model)).tolist()
     equivalent = inference_for(model).refit({node: order[:at] for at, node in enumerate(order)})
     assert 0 <= between(model, equivalent).value < 1e-18
@@ -145,7 +174,7 @@ def test_marginalising_and_conditioning_on_average_never_raise_kl(generator):
     first, second = random_pair(generator)
     joint, mean, variance = (
         between(first, second).value,
-        first.means[0],
+        first.gaussian.means[0],
         oracle.prior(first)[1][0, 0],
     )
     # The KL given a value is quadratic in it, so two points average it exactly.
@@ -160,19 +189,27 @@ def test_marginalising_and_conditioning_on_average_never_raise_kl(generator):
 
 def test_exact_nodes():
     model = network([{}, {0: 2}], [3, 0], [1, 0.5])
-    assert between(model, model.replace(spreads=[6, 0])).value == approx(math.log(2) / 2 - 0.25)
+    assert between(model, Model.of(model.gaussian.replace(spreads=[6, 0]))).value == approx(
+        math.log(2) / 2 - 0.25
+    )
     reversed_ = inference_for(model).refit({0: [1], 1: []})
-    assert (reversed_.coefficients, reversed_.variances) == (approx([0.5]), approx([0, 12]))
+    assert (reversed_.gaussian.coefficients, reversed_.gaussian.variances) == (
+        approx([0.5]),
+        approx([0, 12]),
+    )
     assert between(model, reversed_).value == 0
-    wider = between(model, reversed_.replace(spreads=[0, 24]))
+    wider = between(model, Model.of(reversed_.gaussian.replace(spreads=[0, 24])))
     assert (wider.value, wider.shares.sum()) == approx((math.log(2) / 2 - 0.25,) * 2)
     for edit in ({"coefficients": [2.001]}, {"locations": [1, 0.6]}, {"spreads": [3, 1e-9]}):
-        for pair in ((model, model.replace(**edit)), (model.replace(**edit), model)):
+        for pair in (
+            (model, Model.of(model.gaussian.replace(**edit))),
+            (Model.of(model.gaussian.replace(**edit)), model),
+        ):
             found = between(*pair)
             assert found.value == found.shares[1] == math.inf
             assert "N1" in found.notes[0]
             assert distance("hellinger", *pair) == 1
-    steeper = model.replace(coefficients=[3])
+    steeper = Model.of(model.gaussian.replace(coefficients=[3]))
     assert distance("wasserstein", model, steeper) ** 2 == approx(1 + 3 * (15 - 2 * 7))
     assert math.isfinite(distance("kl", model, steeper, np.array([1])))
 
@@ -185,13 +222,19 @@ def test_a_nearly_exact_arc_reverses_for_nothing():
 def test_evidence_that_only_the_edit_makes_impossible():
     model = network([{}, {0: 2}, {1: 1}], [1, 0, 1])
     with pytest.raises(ImpossibleEvidence, match="in the edited network"):
-        distance("kl", model, model.replace(coefficients=[3, 1]), None, Evidence({0: 1.0, 1: 2.0}))
+        distance(
+            "kl",
+            model,
+            Model.of(model.gaussian.replace(coefficients=[3, 1])),
+            None,
+            Evidence({0: 1.0, 1: 2.0}),
+        )
 
 
 def test_overflow_is_an_error():
     model = network([{}] + [{node: 1e10} for node in range(30)], np.ones(31))
     with pytest.raises(GbnError, match="overflows"):
-        between(model, model.with_arcs({30: {}}))
+        between(model, Model.of(model.gaussian.with_arcs({30: {}})))
 
 
 @pytest.mark.parametrize("shape", ["window", "funnel", "complete"])
@@ -206,13 +249,18 @@ def test_many_changes_share_one_factorisation(shape, route, monkeypatch):
 def test_an_edit_of_a_wide_family_given_evidence_needs_little_memory():
     model = shapes.funnel(3001)
     edited, evidence = (
-        model.replace(locations=model.locations + (np.arange(3001) == 3000)),
+        Model.of(
+            model.gaussian.replace(locations=model.gaussian.locations + (np.arange(3001) == 3000))
+        ),
         Evidence({3000: 1.0}),
     )
-    total = model.coefficients**2 @ model.variances[:-1] + model.variances[-1]
+    total = (
+        model.gaussian.coefficients**2 @ model.gaussian.variances[:-1]
+        + model.gaussian.variances[-1]
+    )
     with limits.memory_limit(2**25):
         found = distance("kl", model, edited, None, evidence)
-    assert found == approx((1 / model.variances[-1] - 1 / total) / 2)
+    assert found == approx((1 / model.gaussian.variances[-1] - 1 / total) / 2)
 
 
 @given(generator=generators)
@@ -226,7 +274,9 @@ def test_refit_is_the_regression(route, generator):
     found = inference_for(model).refit(families)
     for node, parents in families.items():
         expected = oracle.refitted(model, node, parents)
-        slopes = [each.coefficients[each.dag.arcs_into(node)] for each in (found, expected)]
+        slopes = [
+            each.gaussian.coefficients[each.dag.arcs_into(node)] for each in (found, expected)
+        ]
         assert slopes[0] == approx(slopes[1], abs=1e-9)
-        assert found.locations[node] == approx(expected.locations[node], abs=1e-9)
-        assert found.spreads[node] == approx(expected.spreads[node])
+        assert found.gaussian.locations[node] == approx(expected.gaussian.locations[node], abs=1e-9)
+        assert found.gaussian.spreads[node] == approx(expected.gaussian.spreads[node])

@@ -14,7 +14,7 @@ from gbndsl.inference.gaussian import minimum_degree as ordering
 from gbndsl.inference.gaussian.conditioning import CovarianceSolver
 from gbndsl.inference.gaussian.posterior import Findings
 from gbndsl.inference.gaussian.total_effects import SweptEffects
-from gbndsl.model import NO_EVIDENCE, Evidence, GaussianModel
+from gbndsl.model import NO_EVIDENCE, Evidence, GaussianBlock, Model
 from gbndsl.model.evidence import Compound, Threshold
 from tests.oracles import gaussian as oracle
 from tests.oracles.gaussian import WORN, network
@@ -54,12 +54,14 @@ def badly_scaled(generator, tiny, units):
     weights = generator.uniform(0.2, 1.5, dag.arc_count) * generator.choice([-1, 1], dag.arc_count)
     weights *= np.where(generator.random(dag.arc_count) < 0.15, 1e-7, 1)
     variances = np.where(generator.random(size) < 0.4, tiny, 1.0)
-    return GaussianModel(
-        [f"N{node}" for node in range(size)],
-        dag,
-        weights * scales[dag.children] / scales[dag.parents],
-        generator.normal(size=size) * scales,
-        variances * scales**2,
+    return Model.of(
+        GaussianBlock(
+            [f"N{node}" for node in range(size)],
+            dag,
+            weights * scales[dag.children] / scales[dag.parents],
+            generator.normal(size=size) * scales,
+            variances * scales**2,
+        )
     )
 
 
@@ -80,7 +82,11 @@ def test_badly_scaled_posteriors_match_mpmath(tiny, units, generator):
 @pytest.mark.parametrize("scale", [1e-150, 1e150])
 def test_extreme_units(route, scale):
     plain = machine()
-    model = plain.replace(locations=plain.locations * scale, spreads=plain.spreads * scale**2)
+    model = Model.of(
+        plain.gaussian.replace(
+            locations=plain.gaussian.locations * scale, spreads=plain.gaussian.spreads * scale**2
+        )
+    )
     found = marginals(model, Evidence({5: 2 * scale}))
     expected = marginals(plain, Evidence({5: 2.0}))
     assert found.means / scale == approx(expected.means)
@@ -94,7 +100,7 @@ def test_a_vague_prior_far_away_does_not_blur_the_posterior():
 
 def test_evidence_that_holds_down_an_exploding_prior():
     model = shapes.window(70, width=4)
-    model = model.replace(coefficients=8 * np.abs(model.coefficients))
+    model = Model.of(model.gaussian.replace(coefficients=8 * np.abs(model.gaussian.coefficients)))
     evidence = Evidence(dict.fromkeys(range(5, 70, 11), 1.0))
     with mpmath.workdps(150):
         means, _, log_density = oracle.posterior(model, evidence, oracle.exact)
@@ -106,7 +112,7 @@ def test_evidence_that_holds_down_an_exploding_prior():
 def test_sweeps_stand_in_for_a_factor(seen, kernel_mode):
     model = shapes.earlier(300).renumbered(np.arange(300)[::-1])
     evidence = Evidence(shapes.sampled_evidence(model, seen) if seen else {})
-    solver = CovarianceSolver(SweptEffects(model), Findings.of(evidence).measured)
+    solver = CovarianceSolver(SweptEffects(model.gaussian), Findings.of(evidence).measured)
     covariance, arcs = oracle.posterior(model, evidence)[1], (model.dag.parents, model.dag.children)
     assert solver.variances == approx(covariance.diagonal(), abs=1e-12)
     assert solver.covariances(*arcs) == approx(covariance[arcs], abs=1e-12)
@@ -160,8 +166,10 @@ def test_ordering_a_block_at_a_time(monkeypatch):
 
 def test_a_deep_random_walk_tied_at_its_end():
     size = 100_000
-    model = shapes.chain(size).replace(
-        coefficients=np.ones(size - 1), locations=np.zeros(size), spreads=np.ones(size)
+    model = Model.of(
+        shapes.chain(size).gaussian.replace(
+            coefficients=np.ones(size - 1), locations=np.zeros(size), spreads=np.ones(size)
+        )
     )
     steps = np.arange(1, size + 1)
     found = marginals(model, Evidence({size - 1: 50.0}))
@@ -173,9 +181,11 @@ def test_ten_thousand_parents_need_little_memory():
     model = shapes.funnel(10_001)
     with limits.memory_limit(2**25):
         found = marginals(model, Evidence({10_000: 1.0}))
-    shared = model.coefficients * model.variances[:-1]
-    total = shared @ model.coefficients + model.variances[-1]
-    np.testing.assert_allclose(found.variances[:-1], model.variances[:-1] - shared**2 / total)
+    shared = model.gaussian.coefficients * model.gaussian.variances[:-1]
+    total = shared @ model.gaussian.coefficients + model.gaussian.variances[-1]
+    np.testing.assert_allclose(
+        found.variances[:-1], model.gaussian.variances[:-1] - shared**2 / total
+    )
 
 
 def test_too_much_fill_is_refused():

@@ -16,7 +16,7 @@ from gbndsl.inference.conditional import log_evidence_given
 from gbndsl.inference.gaussian.forms import Forms
 from gbndsl.inference.gaussian.rounding import accurate_sums
 from gbndsl.inference.gaussian.rows import condition_rows, sample_prior
-from gbndsl.model import Evidence
+from gbndsl.model import Evidence, Model
 from tests.analysis.queries.support import ask, refusal
 from tests.oracles import gaussian as oracle
 from tests.oracles.networks import generators
@@ -58,7 +58,7 @@ def test_events_evidence_and_rows_agree_on_what_is_equal(origin, digits):
     with suppress(GbnError):
         is_possible = ask(text, f"mean(B | A = {a!r}, B = {b!r})").value == b
     model = oracle.network([{}, {0: 1.0}], [1.0, 0.0], [origin, 0.1])
-    row = condition_rows(model, np.array([[a], [b]]), NO_PAIRS)
+    row = condition_rows(model.gaussian, np.array([[a], [b]]), NO_PAIRS)
     assert is_equal == is_possible == np.isfinite(row.log_density[0])
     if not 1e-15 < 10.0**-digits / b < 2e-14:
         assert is_equal == (10.0**-digits / b < 1e-15)
@@ -106,15 +106,17 @@ def decimal_network(generator, size):
     variances = [float(not family or generator.random() < 0.5) for family in families]
     locations = (generator.normal(size=size) * 10.0 ** generator.integers(0, 10, size)).round(1)
     model = oracle.network(families, variances, locations)
-    return model.replace(by_mean=generator.random(size) < 0.4)
+    return Model.of(model.gaussian.replace(by_mean=generator.random(size) < 0.4))
 
 
 @given(generators)
 def test_a_sample_written_to_15_digits_is_possible(generator):
     model = decimal_network(generator, 12)
-    rows = np.vectorize(lambda value: float(f"{value:.15g}"))(sample_prior(model, 30, generator))
+    rows = np.vectorize(lambda value: float(f"{value:.15g}"))(
+        sample_prior(model.gaussian, 30, generator)
+    )
     rows[generator.random(12) < 0.3] = np.nan
-    assert np.isfinite(condition_rows(model, rows, NO_PAIRS).log_density).all()
+    assert np.isfinite(condition_rows(model.gaussian, rows, NO_PAIRS).log_density).all()
 
 
 @given(generators)
@@ -150,10 +152,10 @@ def wide_case(generator, orders):
     ]
     variances = 10.0 ** generator.uniform(-orders / 2, orders / 2, size)
     model = oracle.network(families, variances, generator.normal(0, 3, size).round(1))
-    model = model.replace(by_mean=generator.random(size) < 0.5)
-    world = sample_prior(model, 1, generator)[:, 0].tolist()
+    model = Model.of(model.gaussian.replace(by_mean=generator.random(size) < 0.5))
+    world = sample_prior(model.gaussian, 1, generator)[:, 0].tolist()
     seen = generator.permutation(size)[: size // 2].tolist()
-    edited = model.replace(spreads=variances * generator.choice([1, 2], size))
+    edited = Model.of(model.gaussian.replace(spreads=variances * generator.choice([1, 2], size)))
     if model.dag.arc_count:
         edited = oracle.without_arc(edited, int(generator.integers(model.dag.arc_count)))
     return model, edited, Evidence({node: world[node] for node in seen})
@@ -223,5 +225,5 @@ def test_an_observation_that_the_condition_fixes_adds_nothing():
 def test_slopes_that_nearly_cancel_are_still_the_same_function():
     families = [{}, {}, {0: -1.52, 1: -0.05}, {1: -0.63, 2: 0.01}]
     model = oracle.network(families, [1.0, 1.0, 0.0, 0.0])
-    edited = model.with_arcs({3: {0: -0.0152, 1: -0.6305}})
+    edited = Model.of(model.gaussian.with_arcs({3: {0: -0.0152, 1: -0.6305}}))
     assert inference_for(model).kl(edited).value == 0

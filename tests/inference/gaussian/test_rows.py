@@ -8,27 +8,31 @@ from gbndsl.core.dag import Dag
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.inference import inference_for, rows_for
 from gbndsl.inference.gaussian import rows
-from gbndsl.model import NO_EVIDENCE, Evidence, GaussianModel, Reading
+from gbndsl.model import NO_EVIDENCE, Evidence, GaussianBlock, Model, Reading
 from tests.oracles.networks import generators, machine, random_gaussian
 from tests.oracles.tables import dataset, with_holes
 
 
 def covariance_of(model):
     effects = np.eye(len(model))
-    effects[model.dag.children, model.dag.parents] = -model.coefficients
+    effects[model.dag.children, model.dag.parents] = -model.gaussian.coefficients
     effects = np.linalg.inv(effects)
-    return effects * model.variances @ effects.T
+    return effects * model.gaussian.variances @ effects.T
 
 
 def dense(model, row):
     """A row's posterior mean and covariance, and its log density."""
     sigma, seen = covariance_of(model), ~np.isnan(row)
     if not seen.any():
-        return model.means, sigma, 0.0
+        return model.gaussian.means, sigma, 0.0
     block = sigma[np.ix_(seen, seen)]
     gain = np.linalg.solve(block, sigma[seen]).T
-    density = multivariate_normal.logpdf(row[seen], model.means[seen], block)
-    return model.means + gain @ (row - model.means)[seen], sigma - gain @ sigma[seen], density
+    density = multivariate_normal.logpdf(row[seen], model.gaussian.means[seen], block)
+    return (
+        model.gaussian.means + gain @ (row - model.gaussian.means)[seen],
+        sigma - gain @ sigma[seen],
+        density,
+    )
 
 
 @pytest.mark.parametrize("side_by_side", [False, True])
@@ -42,7 +46,7 @@ def test_each_row_gets_its_own_posterior(side_by_side, generator):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(rows, "_MANY_CALLS", 0 if side_by_side else 99)
         found = rows_for(model).predict(data, targets)
-        whole = rows.condition_rows(model, np.array(data.columns), pairs)
+        whole = rows.condition_rows(model.gaussian, np.array(data.columns), pairs)
     for at, row in enumerate(np.array(data.columns).T):
         _, sigma, density = dense(model, row)
         assert found.log_likelihood[at] == pytest.approx(density, abs=1e-7)
@@ -56,11 +60,11 @@ def test_each_row_gets_its_own_posterior(side_by_side, generator):
 def test_the_covariances_of_a_wide_family():
     size = 210
     dag = Dag.from_parents([[]] * (size - 1) + [list(range(40))])
-    model = GaussianModel(
-        list(map(str, range(size))), dag, np.ones(40), np.zeros(size), np.ones(size)
+    model = Model.of(
+        GaussianBlock(list(map(str, range(size))), dag, np.ones(40), np.zeros(size), np.ones(size))
     )
     row = np.append(np.full(size - 1, np.nan), 1.0)
-    found = rows.condition_rows(model, row[:, None], np.array([[0, 39], [1, 1]]))
+    found = rows.condition_rows(model.gaussian, row[:, None], np.array([[0, 39], [1, 1]]))
     assert found.covariances[0] == pytest.approx([-1 / 41, 40 / 41])
 
 
@@ -84,7 +88,11 @@ def test_exact_nodes_make_some_rows_impossible():
 @pytest.mark.parametrize("variance", [1.0, 0.0])
 def test_draws_have_the_posterior_moments(evidence, variance):
     model, count = machine(), 20_000
-    model = model.replace(spreads=np.where(np.arange(7) == 5, variance, model.spreads))
+    model = Model.of(
+        model.gaussian.replace(
+            spreads=np.where(np.arange(7) == 5, variance, model.gaussian.spreads)
+        )
+    )
     draws = np.array(rows_for(model).sample(count, evidence, np.random.default_rng(0)).columns)
     mean, sigma, _ = inference_for(model).joint(np.arange(7), evidence)
     sds = np.sqrt(sigma.diagonal())
@@ -93,18 +101,18 @@ def test_draws_have_the_posterior_moments(evidence, variance):
 
 
 def test_large_draws_are_independent_and_do_not_depend_on_the_cores(monkeypatch):
-    model, samples = machine().replace(coefficients=np.zeros(7)), []
+    model, samples = Model.of(machine().gaussian.replace(coefficients=np.zeros(7))), []
     for cores in 1, 4:
         monkeypatch.setattr("os.cpu_count", lambda cores=cores: cores)
         samples.append(
             rows_for(model).sample(40_000, NO_EVIDENCE, np.random.default_rng(0)).columns
         )
     np.testing.assert_array_equal(*samples)
-    np.testing.assert_allclose(np.cov(samples[0]), np.diag(model.variances), 0.03, 0.05)
+    np.testing.assert_allclose(np.cov(samples[0]), np.diag(model.gaussian.variances), 0.03, 0.05)
 
 
 def test_overflow_is_an_error():
-    model = machine().replace(coefficients=np.full(7, 1e200))
+    model = Model.of(machine().gaussian.replace(coefficients=np.full(7, 1e200)))
     with pytest.raises(GbnError, match="X6 overflows"):
         rows_for(model).sample(5, NO_EVIDENCE, np.random.default_rng(0))
     with pytest.raises(GbnError, match="overflows"):

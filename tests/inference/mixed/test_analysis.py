@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from scipy.stats import norm
-from tests.engines.test_mixed_inference import CLAIMS, pairs, value
 
 import gbndsl
 from gbndsl.core.diagnostics import GbnError
@@ -13,6 +12,7 @@ from gbndsl.inference.mixed import information as mixed_information
 from gbndsl.inference.mixed.families import SwitchedFamily, with_value, without_arc
 from gbndsl.model import NO_EVIDENCE
 from gbndsl.model.evidence import Compound, InState, Moment, Threshold
+from tests.inference.mixed.test_inference import CLAIMS, pairs, value
 from tests.oracles.mixed import Enumeration, divergences, random_evidence, random_mixed
 from tests.oracles.networks import generators
 

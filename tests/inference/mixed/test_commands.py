@@ -3,9 +3,9 @@
 import json
 
 import pytest
-from tests.engines.test_mixed_inference import pairs, value
 
 import gbndsl
+from tests.inference.mixed.test_inference import pairs, value
 from tests.support import SPECS, gbnc
 
 CLINICAL = SPECS / "clinical.gbn"

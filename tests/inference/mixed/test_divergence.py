@@ -6,11 +6,11 @@ from hypothesis import given, settings
 from numpy.testing import assert_allclose
 from scipy.integrate import quad
 from scipy.stats import norm
-from tests.engines.test_mixed_inference import CLAIMS, pairs, value
 
 import gbndsl
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.inference import inference_for
+from tests.inference.mixed.test_inference import CLAIMS, pairs, value
 from tests.oracles.mixed import (
     Enumeration,
     divergences,

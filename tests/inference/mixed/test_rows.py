@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from numpy.testing import assert_allclose
-from tests.engines.test_mixed_inference import CLAIMS, pairs
 
 import gbndsl
 from gbndsl.inference import rows_for
 from gbndsl.model import Evidence
 from gbndsl.model.dataset import MISSING_STATE, DataSet
+from tests.inference.mixed.test_inference import CLAIMS, pairs
 from tests.oracles.mixed import Enumeration, random_evidence, random_mixed
 from tests.oracles.networks import generators
 

@@ -154,15 +154,11 @@ def refusal(content, suffix):
 
 def numbers(model):
     """Every array of a network, in the form that other tools' files hold."""
-    if model.kind == "gaussian":
-        return [model.intercepts, model.coefficients, model.variances]
-    if model.kind == "discrete":
-        return [
-            array
-            for each in model.conditionals
-            for array in ([*each.links, each.leak] if isinstance(each, NoisyMax) else [each])
-        ]
-    arrays = numbers(model.discrete)
+    arrays = [
+        array
+        for each in model.discrete.conditionals
+        for array in ([*each.links, each.leak] if isinstance(each, NoisyMax) else [each])
+    ]
     for node in range(len(model.gaussian)):
         part, switch = model.gaussian, model.switches.get(node)
         if switch:

@@ -26,7 +26,7 @@ probability(B){default 0.6 0.4;}
 
 def test_table_lists_the_nodes_own_state_slowest():
     assert_same_numbers(read(JAVABAYES, ".bif"), read(BIF, ".bif"))
-    assert read(JAVABAYES, ".bif").states[0] == ("low", "mid", "high")
+    assert read(JAVABAYES, ".bif").discrete.states[0] == ("low", "mid", "high")
 
 
 def test_labels_need_neither_commas_nor_a_fixed_spacing():
@@ -38,7 +38,7 @@ def test_default_fills_only_the_rows_left_out():
     text = BIF.replace("(mid, on) .3, .7;", "").replace("(low, on) 0.1, 0.9", "default 0.25, 0.75")
     expected = TABLE.copy()
     expected[:2, 0] = 0.25, 0.75
-    np.testing.assert_allclose(read(text, ".bif").table(2), expected, rtol=1e-15)
+    np.testing.assert_allclose(read(text, ".bif").discrete.table(2), expected, rtol=1e-15)
     assert refusal(text.replace("0.75", "0.5"), ".bif").span.text == "default 0.25, 0.5"
 
 
@@ -52,7 +52,7 @@ def test_default_fills_only_the_rows_left_out():
 )
 def test_awkward_states(spelt):
     model = read(BIF.replace("low", spelt), ".bif")
-    assert model.states[0] == (spelt.strip('"'), "mid", "high")
+    assert model.discrete.states[0] == (spelt.strip('"'), "mid", "high")
     assert_same_numbers(model, read(BIF, ".bif"))
 
 
@@ -70,7 +70,7 @@ def test_names_are_matched_in_one_normal_form():
 
 def test_a_nan_row_becomes_uniform():
     text = BIF.replace(".3, .7", "NaN, NaN")
-    assert read(text, ".bif").table(2)[1, 0].tolist() == [0.5, 0.5]
+    assert read(text, ".bif").discrete.table(2)[1, 0].tolist() == [0.5, 0.5]
     assert draft(text, ".bif").warnings[0].message == "1 row of NaN became uniform, in C"
 
 
@@ -119,6 +119,6 @@ def test_abbreviated_tables_share_one_limit(monkeypatch):
         f"probability ( X{n} {' '.join(f'X{p}' for p in range(n))} ) {{ default 0.5, 0.5; }}"
         for n in range(6)
     )
-    assert read(text, ".bif").table(5).size == 64
+    assert read(text, ".bif").discrete.table(5).size == 64
     monkeypatch.setattr(limits, "TABLE_CELLS", 100)
     assert "with X5, the tables that this file abbreviates" in refusal(text, ".bif").message

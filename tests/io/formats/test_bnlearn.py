@@ -33,15 +33,19 @@ def rds(*words):
 )
 def test_every_way_to_save_a_discrete_network(name):
     model = read(*sample(name))
-    assert model.states == (("<5", "(-Inf,0.505]", "NA"), ("TRUE", "None "), ("да", "$0-$40,000"))
+    assert model.discrete.states == (
+        ("<5", "(-Inf,0.505]", "NA"),
+        ("TRUE", "None "),
+        ("да", "$0-$40,000"),
+    )
     assert model.dag.parents_of(2).tolist() == [0, 1]
-    np.testing.assert_allclose(model.table(2), TABLE, rtol=1e-15)
+    np.testing.assert_allclose(model.discrete.table(2), TABLE, rtol=1e-15)
 
 
 @pytest.mark.parametrize("name", ["gaussian.rds", "reordered.rds"])
 def test_sd_is_no_variance_and_coefficients_go_by_name(name):
     model = read(*sample(name))
-    assert (model.spreads.tolist(), model.by_sd.all()) == ([2, 0.5, 3], True)
+    assert (model.gaussian.spreads.tolist(), model.gaussian.by_sd.all()) == ([2, 0.5, 3], True)
     assert_same_numbers(model, read(JSON, ".json"))
 
 
@@ -58,13 +62,13 @@ def test_configurations_of_a_mixed_network():
 def test_unseen_rows_become_uniform_and_are_counted():
     (warning,) = draft(*sample("unseen_row.rds")).warnings
     assert (warning.severity, warning.message) == ("warning", "1 row of NaN became uniform, in B")
-    assert read(*sample("unseen_row.rds")).table(1)[:, 0].tolist() == [0.75, 0.25, 0.5]
+    assert read(*sample("unseen_row.rds")).discrete.table(1)[:, 0].tolist() == [0.75, 0.25, 0.5]
 
 
 def test_a_collinear_parent_keeps_the_fit_that_r_made_without_it():
     model = read(*sample("collinear.rds"))
     slope, _ = np.polyfit([1, 2, 3, 5, 8, 13, 21, 34], [2, 1, 4, 3, 7, 9, 20, 31], 1)
-    assert sorted(model.coefficients) == [0, pytest.approx(slope / 2)]
+    assert sorted(model.gaussian.coefficients) == [0, pytest.approx(slope / 2)]
     assert (
         "1 coefficient of NA became 0, in Y" in draft(*sample("collinear.rds")).warnings[0].message
     )

@@ -40,7 +40,7 @@ def test_sizes_nan_rows_and_the_probability_of_one_assignment(expected):
     assert sum(counts) == expected["nan_rows"]
     states = np.array([model.state(node, known[name]) for node, name in enumerate(model.names)])
     entries = [
-        model.table(node)[*states[model.dag.parents_of(node)], states[node]]
+        model.discrete.table(node)[*states[model.dag.parents_of(node)], states[node]]
         for node in range(len(model))
     ]
     assert np.log(entries).sum() == pytest.approx(expected["mpe"]["log_joint"], abs=1e-9)
@@ -48,9 +48,13 @@ def test_sizes_nan_rows_and_the_probability_of_one_assignment(expected):
 
 def moments(model, switched=None):
     """Means and covariances by dense algebra; `switched` replaces some nodes' numbers."""
-    dag, size = model.dag, len(model)
-    intercepts, variances, slopes = model.intercepts.copy(), model.variances.copy(), np.eye(size)
-    slopes[dag.children, dag.parents] = -model.coefficients
+    dag, size = model.gaussian.dag, len(model.gaussian)
+    intercepts, variances, slopes = (
+        model.gaussian.intercepts.copy(),
+        model.gaussian.variances.copy(),
+        np.eye(size),
+    )
+    slopes[dag.children, dag.parents] = -model.gaussian.coefficients
     for node, (intercept, coefficients, sd) in (switched or {}).items():
         intercepts[node], variances[node] = intercept, sd**2
         slopes[node, dag.parents_of(node)] = -coefficients
@@ -62,7 +66,9 @@ def dense_kl(model, other):
     (means, covariance), (other_means, other_covariance) = moments(model), moments(other)
     spread = covariance + np.outer(means - other_means, means - other_means)
     trace = np.trace(np.linalg.solve(other_covariance, spread))
-    return (trace - len(model) + np.log(other.variances / model.variances).sum()) / 2
+    return (
+        trace - len(model) + np.log(other.gaussian.variances / model.gaussian.variances).sum()
+    ) / 2
 
 
 def assert_moments(names, means, variances, expected):
@@ -100,7 +106,7 @@ def test_mixed_marginals_by_enumeration(expected):
             node: [each[*(states[parents.index(p)] for p in switch.parents)] for each in switch[1:]]
             for node, switch in model.switches.items()
         }
-        means, covariance = moments(model.gaussian, switched)
+        means, covariance = moments(model, switched)
         first += weights[states] * means
         second += weights[states] * (covariance.diagonal() + means**2)
     assert_moments(model.gaussian.names, first, second - first**2, expected["marginals"])

@@ -33,11 +33,11 @@ every = pytest.mark.parametrize("suffix", seeds())
 def test_tables_are_neither_transposed_nor_have_parents_swapped(suffix, text):
     model = read(text, suffix)
     assert model.dag.parents_of(2).tolist() == [0, 1]
-    np.testing.assert_allclose(model.table(2), TABLE, rtol=1e-15)
-    assert model.table(0).tolist() == [0.2, 0.3, 0.5]
+    np.testing.assert_allclose(model.discrete.table(2), TABLE, rtol=1e-15)
+    assert model.discrete.table(0).tolist() == [0.2, 0.3, 0.5]
     if suffix != ".uai":
         assert (model.names, draft(text, suffix).name) == (("A", "B", "C"), "demo")
-        assert model.states == (("low", "mid", "high"), ("on", "off"), ("yes", "no"))
+        assert model.discrete.states == (("low", "mid", "high"), ("on", "off"), ("yes", "no"))
 
 
 @pytest.mark.parametrize("suffix", [*DISCRETE_TEXTS, ".json"])

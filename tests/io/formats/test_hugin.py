@@ -22,7 +22,7 @@ def test_one_class_is_a_network():
 def test_awkward_names_and_states():
     text = NET.replace('"low" "mid" "high"', r'"<12% " "(-Inf,0.505]" "a \"b\"; }"')
     model = read(text.replace(" A ", " No of people "), ".net")
-    assert (model.names[0], model.states[0]) == (
+    assert (model.names[0], model.discrete.states[0]) == (
         "No of people",
         ("<12% ", "(-Inf,0.505]", 'a "b"; }'),
     )
@@ -39,7 +39,9 @@ def test_awkward_names_and_states():
     ],
 )
 def test_unlabelled_states(attributes, states):
-    assert read(NET.replace("(on off)", f'("" ""); {attributes}'), ".net").states[1] == states
+    assert (
+        read(NET.replace("(on off)", f'("" ""); {attributes}'), ".net").discrete.states[1] == states
+    )
 
 
 @pytest.mark.parametrize(

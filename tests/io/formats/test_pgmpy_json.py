@@ -6,9 +6,15 @@ from tests.io.formats.support import JSON, assert_same_numbers, read, refusal
 def test_variances_and_coefficients_by_name():
     model = read(JSON, ".json")
     assert model.names == ("X", "Y", "Z")
-    assert (model.dag.parents.tolist(), model.coefficients.tolist()) == ([0, 1], [0.25, -3])
-    assert (model.intercepts.tolist(), model.variances.tolist()) == ([1, -1, 4], [4, 0.25, 9])
-    assert not model.by_mean.any()
+    assert (model.dag.parents.tolist(), model.gaussian.coefficients.tolist()) == (
+        [0, 1],
+        [0.25, -3],
+    )
+    assert (model.gaussian.intercepts.tolist(), model.gaussian.variances.tolist()) == (
+        [1, -1, 4],
+        [4, 0.25, 9],
+    )
+    assert not model.gaussian.by_mean.any()
 
 
 def test_integers_as_names():

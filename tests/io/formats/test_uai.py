@@ -5,7 +5,7 @@ from tests.io.formats.support import UAI, assert_same_numbers, draft, read, refu
 
 def test_nodes_and_states_are_named_by_index():
     model = read(UAI, ".uai")
-    assert (model.names, model.states[0]) == (("0", "1", "2"), ("0", "1", "2"))
+    assert (model.names, model.discrete.states[0]) == (("0", "1", "2"), ("0", "1", "2"))
 
 
 def test_any_spacing_and_any_number_of_digits():
@@ -44,5 +44,5 @@ def test_mistakes(old, new, message, line):
 def test_a_long_table_of_repeated_numbers():
     rows = "0.25 0.75\n" * 199
     text = f"BAYES 2 200 2 2 1 0 2 0 1 200 {'0.005 ' * 200} 400\n{rows}"
-    assert read(text + "1 0", ".uai").table(1)[-2:].tolist() == [[0.25, 0.75], [1, 0]]
+    assert read(text + "1 0", ".uai").discrete.table(1)[-2:].tolist() == [[0.25, 0.75], [1, 0]]
     assert refusal(text + "0_1 0", ".uai").span.text == "0_1"

@@ -22,13 +22,13 @@ from tests.io.formats.support import (
 def test_names_keep_their_characters(suffix):
     text = XMLBIF.replace(">low<", ">&lt;5<").replace(">mid<", "><![CDATA[a & b]]><")
     model = read(text.replace(">high<", ">&#1076;а <").replace(">A<", ">No of people<"), suffix)
-    assert (model.names[0], model.states[0]) == ("No of people", ("<5", "a & b", "да "))
+    assert (model.names[0], model.discrete.states[0]) == ("No of people", ("<5", "a & b", "да "))
 
 
 @pytest.mark.parametrize("encoding", ["ISO-8859-1", "windows-1252", "UTF-8", "UTF-16"])
 def test_the_declared_encoding_is_used(encoding):
     text = XDSL.replace("ISO-8859-1", encoding).replace('"on"', '"größer"')
-    assert read(text.encode(encoding), ".xdsl").states[1] == ("größer", "off")
+    assert read(text.encode(encoding), ".xdsl").discrete.states[1] == ("größer", "off")
     assert refusal(text.replace(">0.6 0.4", ">0.6 x").encode(encoding), ".xdsl").span.text == "x"
 
 
@@ -55,18 +55,22 @@ def test_an_external_dtd_is_not_read(tmp_path):
 
 
 def test_deterministic_nodes():
-    assert read(SPECIAL_XDSL, ".xdsl").table(3)[..., 1].tolist() == [[0, 1], [1, 1], [0, 0]]
+    assert read(SPECIAL_XDSL, ".xdsl").discrete.table(3)[..., 1].tolist() == [
+        [0, 1],
+        [1, 1],
+        [0, 0],
+    ]
 
 
 def test_noisy_max_follows_strengths_and_is_not_expanded():
     model = read(SPECIAL_XDSL, ".xdsl")
-    assert isinstance(model.conditionals[4], NoisyMax)
+    assert isinstance(model.discrete.conditionals[4], NoisyMax)
     from_a = [[0.1, 0.2, 0.7], [0, 0, 1], [0.5, 0.3, 0.2]]
     from_b, leak = [[0.2, 0.4, 0.4], [0, 0, 1]], [0.01, 0.04, 0.95]
     expected = np.zeros((3, 2, 3))
     for a, b, i, j, k in product(range(3), range(2), *[range(3)] * 3):
         expected[a, b, min(i, j, k)] += from_a[a][i] * from_b[b][j] * leak[k]
-    np.testing.assert_allclose(model.table(4), expected, rtol=1e-14)
+    np.testing.assert_allclose(model.discrete.table(4), expected, rtol=1e-14)
 
 
 def test_pyagrums_own_row_order_is_recognised():
