@@ -15,6 +15,7 @@ from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.independence import minimal_imap, open_path
 from gbndsl.core.names import counted, spell
 from gbndsl.inference import rows_for
+from gbndsl.inference.conditional import log_evidence_given
 from gbndsl.inference.planner import single
 from gbndsl.model import Evidence, Marginals, Result, Table
 from gbndsl.model.evidence import Event
@@ -68,11 +69,8 @@ def probability(context: Context, *events: Event) -> Result:
 
 def log_evidence(context: Context, everything: Evidence) -> Result:
     """`everything` takes in what follows the bar, so this is a conditional probability."""
-    value = context.inference.log_evidence(everything)
     given = context.evidence._replace(forced=everything.forced)
-    if not given._replace(forced={}).is_empty:
-        value -= context.inference.log_evidence(given)
-    return Result(value=float(value))
+    return Result(value=float(log_evidence_given(context.model, everything, given)))
 
 
 def mpe(context: Context) -> Result:

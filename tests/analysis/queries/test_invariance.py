@@ -120,8 +120,7 @@ class Reader:
 
     def _log_evidence(self, found, _):
         """A density is per unit of X. If the evidence fixes X there is none."""
-        if self._is_free():
-            yield "value", found["value"] + math.log(self.units[self.first])
+        yield "value", found["value"] + self._is_free() * math.log(self.units[self.first])
 
     def _posterior(self, found, _):
         for node, moments in found["nodes"].items():
