@@ -16,6 +16,7 @@ import numpy as np
 from gbndsl.core import limits
 from gbndsl.core.arrays import AnyArray, Floats, Ints
 from gbndsl.core.diagnostics import GbnError, SourceText, Span
+from gbndsl.core.mixtures import log_mean_exp, mixture_moments
 from gbndsl.core.names import normalise, quote, spell
 from gbndsl.core.sources import Folder, decode
 from gbndsl.core.writing import write_text
@@ -151,8 +152,11 @@ def weighed_votes(stack: Floats, records: Sequence[Ints]) -> Floats:
 
 def _moments(stack: Floats) -> tuple[Floats, Floats]:
     """The mixture's mean and variance; the disagreement is the sd of the members' means."""
-    mean = _mean(stack[..., 0])
-    between = _mean((stack[..., 0] - mean) ** 2)
+    members, rows = np.nonzero(~np.isnan(stack[..., 0]))
+    counts = np.bincount(rows, minlength=stack.shape[1])
+    means = stack[members, rows, 0]
+    mean, between = mixture_moments(1 / counts[rows], means, np.zeros(len(rows)), rows, len(counts))
+    mean[counts == 0] = between[counts == 0] = np.nan
     return np.column_stack([mean, _mean(stack[..., 1]) + between]), np.sqrt(between)
 
 
@@ -161,10 +165,6 @@ def _mean(stack: Floats) -> Floats:
     has_answer = ~np.isnan(stack)
     with np.errstate(invalid="ignore"):
         return np.asarray(np.where(has_answer, stack, 0).sum(axis=0) / has_answer.sum(axis=0))
-
-
-def log_mean_exp(logs: Floats) -> Floats:
-    return np.asarray(np.logaddexp.reduce(logs, axis=0) - np.log(len(logs)))
 
 
 class Manifest(NamedTuple):

@@ -12,8 +12,8 @@ from gbndsl.analysis.queries.assertions import claim_of
 from gbndsl.analysis.queries.evaluator import Evaluator
 from gbndsl.core.arrays import Floats
 from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
+from gbndsl.core.mixtures import log_mean_exp
 from gbndsl.core.names import counted
-from gbndsl.learning.ensembles import log_mean_exp
 from gbndsl.model import Marginals, Result, Table
 from gbndsl.syntax.statements import Call, Name, Observation, Question
 
