@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from gbndsl.core.arrays import Bools, Floats, offsets
-from gbndsl.core.dag import Dag
+from gbndsl.core.arrays import Bools, Floats
 from gbndsl.inference import analysis_for, inference_for
 from gbndsl.inference.discrete.noisy_max import is_large, removal_costs
 from gbndsl.model import NO_EVIDENCE, Model
-from gbndsl.model.families import Equation, Family, family_of, with_families
+from gbndsl.model.families import remaining_parents, without_arcs
 
 
 class Removals:
@@ -65,26 +64,12 @@ class Removals:
         model, dag = self.model, self.model.dag
         if not removed.any():
             return model
-        kept = Dag(
-            offsets(np.bincount(dag.children[~removed], minlength=len(model))),
-            dag.parents[~removed],
-        )
-        if not model.discrete and not self._refit:
-            coefficients = model.gaussian.coefficients[~removed]
-            return Model.of(model.gaussian.replace(dag=kept, coefficients=coefficients))
-        needs_refit = removed & (self._refit | (model.cardinalities[dag.parents] > 0))
-        starts, parents = kept.starts.tolist(), kept.parents.tolist()
-        refitted = {
-            child: parents[starts[child] : starts[child + 1]]
-            for child in dag.children[needs_refit].tolist()
-        }
-        trimmed: dict[int, Family] = {}
-        for child in set(dag.children[removed].tolist()) - refitted.keys():
-            equation = trimmed[child] = family_of(model, child)
-            assert isinstance(equation, Equation)
-            staying = set(kept.parents_of(child).tolist())
-            equation.arcs = {parent: b for parent, b in equation.arcs.items() if parent in staying}
-        return with_families(self._engine.refit(refitted) if refitted else model, trimmed)
+        needs_refit = removed & (self._refit | model.is_discrete[dag.parents])
+        if needs_refit.any():
+            children = np.unique(dag.children[needs_refit]).tolist()
+            model = self._engine.refit(remaining_parents(dag, removed, children))
+            removed = removed[~(removed & np.isin(dag.children, children))]
+        return without_arcs(model, removed)
 
     def total(self, removed: Bools) -> float:
         """The true KL."""

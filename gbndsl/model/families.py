@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from gbndsl.core.arrays import Bools, offsets
+from gbndsl.core.dag import Dag
 from gbndsl.model import GaussianBlock, Model
 from gbndsl.model.discrete import Conditional
 from gbndsl.model.network import Switch
@@ -97,6 +99,31 @@ def with_families(model: Model, families: Mapping[int, Family]) -> Model:
         return Model.of(_with_equations(model.gaussian, equations))
     tables = {node: each for node, each in families.items() if isinstance(each, Probabilities)}
     return _with_local_families(model, equations, tables)
+
+
+def without_arcs(model: Model, removed: Bools) -> Model:
+    """The network without these arcs between Gaussian nodes, a mask in the order of `model.dag`.
+
+    Every other number stays as declared. An arc from a discrete node can only go by a refit.
+    """
+    block, dag = model.gaussian, model.gaussian.dag
+    kept = ~removed[~model.is_discrete[model.dag.parents]]
+    if kept.all():
+        return model
+    starts = offsets(np.bincount(dag.children[kept], minlength=len(block)))
+    switches = {
+        node: switch._replace(coefficients=switch.coefficients[..., kept[dag.arcs_into(node)]])
+        for node, switch in model.switches.items()
+    }
+    block = block.replace(dag=Dag(starts, dag.parents[kept]), coefficients=block.coefficients[kept])
+    return model.with_blocks(gaussian=block, switches=switches)
+
+
+def remaining_parents(dag: Dag, removed: Bools, children: Iterable[int]) -> dict[int, list[int]]:
+    """The parents that these children have left without the `removed` arcs: what a refit takes."""
+    return {
+        child: dag.parents_of(child)[~removed[dag.arcs_into(child)]].tolist() for child in children
+    }
 
 
 def _equation(model: GaussianBlock, node: int) -> Equation:

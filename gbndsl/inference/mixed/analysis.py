@@ -18,7 +18,6 @@ from gbndsl.inference.mixed.families import (
     SwitchedFamily,
     WeighedFamily,
     weighed_families,
-    without_arc,
 )
 from gbndsl.inference.mixed.information import accurate, information
 from gbndsl.inference.mixed.posterior import posterior_of, split
@@ -28,6 +27,7 @@ from gbndsl.inference.protocol import ArcCosts, Ranking
 from gbndsl.inference.rankings import effect_of, joined, renumbered, taken
 from gbndsl.model import NO_EVIDENCE, Evidence, Model
 from gbndsl.model.evidence import Constraint, InState, Moment, Quantity
+from gbndsl.model.families import without_arcs
 from gbndsl.model.parameters import Kind, Parameters
 
 _MOST_SEARCHES = 500
@@ -89,7 +89,7 @@ class MixedAnalysis:
             others = [each for each in dag.parents_of(child).tolist() if each != parent]
             costs[:, arc] = cost(engine.refit({child: others}))
             if not model.is_discrete[parent]:
-                costs[0, arc] = cost(without_arc(model, *model.local[[parent, child]].tolist()))
+                costs[0, arc] = cost(without_arcs(model, np.arange(dag.arc_count) == arc))
         return ArcCosts(*costs)
 
     @np.errstate(all="ignore")

@@ -171,15 +171,3 @@ def with_value(model: Model, parameter: Parameter, value: float) -> Model:
         numbers[place] = value
         part = part.replace(**{field: numbers})
     return Model(model.names, model.discrete, part, switches)
-
-
-def without_arc(model: Model, parent: int, child: int) -> Model:
-    """Between Gaussian nodes, by index in their part; every other number stays."""
-    part, switches = model.gaussian, dict(model.switches)
-    parents = part.dag.parents_of(child).tolist()
-    arcs = dict(zip(parents, part.coefficients[part.dag.arcs_into(child)].tolist(), strict=True))
-    del arcs[parent]
-    if switch := switches.get(child):
-        slopes = np.delete(switch.coefficients, parents.index(parent), axis=-1)
-        switches[child] = switch._replace(coefficients=slopes)
-    return Model(model.names, model.discrete, part.with_arcs({child: arcs}), switches)

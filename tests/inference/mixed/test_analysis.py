@@ -9,9 +9,10 @@ import gbndsl
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.inference import analysis_for, inference_for
 from gbndsl.inference.mixed import information as mixed_information
-from gbndsl.inference.mixed.families import SwitchedFamily, with_value, without_arc
+from gbndsl.inference.mixed.families import SwitchedFamily, with_value
 from gbndsl.model import NO_EVIDENCE
 from gbndsl.model.evidence import Compound, InState, Moment, Threshold
+from gbndsl.model.families import without_arcs
 from tests.inference.mixed.test_inference import CLAIMS, pairs, value
 from tests.oracles.mixed import Enumeration, divergences, random_evidence, random_mixed
 from tests.oracles.networks import generators
@@ -35,7 +36,7 @@ def test_arc_costs_are_those_of_the_edits(generator):
         other = inference_for(model).refit({child: others})
         assert refitted[arc] == pytest.approx(divergences(model, other, evidence)[0], abs=1e-10)
         if not model.is_discrete[parent]:
-            other = without_arc(model, model.local[parent], model.local[child])
+            other = without_arcs(model, np.arange(model.dag.arc_count) == arc)
         assert plain[arc] == pytest.approx(divergences(model, other, evidence)[0], abs=1e-10)
 
 
