@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from itertools import chain, product
 from typing import TYPE_CHECKING
 
@@ -27,6 +28,8 @@ LARGEST_MISS = 0.01  # else 0.3, 0.3, 0.3 would pass for thirds
 _DOUBLE = 8 * sys.float_info.epsilon
 _SINGLE = 2.0**-24
 _MOST_DIGITS = 13  # a number with more, such as 1/3, was not rounded
+_POWERS = 10.0 ** np.arange(_MOST_DIGITS)
+_CELLS_AT_ONCE = 2**12
 _PRINTED_DIGITS = 6  # what C's %g keeps, before it drops the zeros at the end
 
 
@@ -216,13 +219,17 @@ def sums_to_one(rows: Floats) -> Bools:
     misses = np.abs(rows.sum(axis=1) - 1)
     noise = rounding(rows.shape[1])
     passes: Bools = misses <= noise
-    doubtful = ~passes & (misses <= LARGEST_MISS + noise)
-    if doubtful.any():
-        passes[doubtful] = _are_rounded(rows[doubtful])
+    doubtful = np.flatnonzero(~passes & (misses <= LARGEST_MISS + noise))
+    step = _CELLS_AT_ONCE // (rows.shape[1] + 1) + 1
+    for start in range(0, len(doubtful), step):
+        some = doubtful[start : start + step]
+        passes[some] = _are_rounded(rows[some].astype(np.float64).tobytes(), len(some))
     return passes
 
 
-def _are_rounded(rows: Floats) -> Bools:
+@lru_cache(maxsize=64)  # large networks repeat their tables, as in each time slice
+def _are_rounded(entries: bytes, row_count: int) -> Bools:
+    rows = np.frombuffer(entries).reshape(row_count, -1)
     width, excess = rows.shape[1], rows.sum(axis=1) - 1
     exponents = np.floor(np.log10(np.where(rows > 1e-290, rows, 1) * (1 + _DOUBLE)))
     mantissas = rows / 10**exponents
@@ -231,7 +238,8 @@ def _are_rounded(rows: Floats) -> Bools:
     gaps = np.abs(rows.astype(np.float32) - rows)
     is_single = (gaps <= last_place / 2 + _DOUBLE * rows + 1e-37).all(axis=1)
     # Single precision prints 0.33 as 0.330000013.
-    digits[is_single] = _digits(mantissas[is_single], 1.1 * _SINGLE)
+    if is_single.any():
+        digits[is_single] = _digits(mantissas[is_single], 1.1 * _SINGLE)
 
     decimals = np.where(digits > 0, digits - 1 - exponents, 0)
     row_decimals = decimals.max(axis=1, keepdims=True)
@@ -258,8 +266,6 @@ def _are_rounded(rows: Floats) -> Bools:
 
 def _digits(mantissas: Floats, tolerance: float) -> Ints:
     """The fewest significant digits that give each number within a relative error; 0 if none."""
-    digits = np.zeros(mantissas.shape, dtype=np.int64)
-    for count in range(_MOST_DIGITS, 0, -1):
-        scaled = mantissas * 10.0 ** (count - 1)
-        digits[np.abs(scaled - np.rint(scaled)) <= tolerance * scaled] = count
-    return digits
+    scaled = np.multiply.outer(_POWERS, mantissas)
+    is_whole = np.abs(scaled - np.rint(scaled)) <= tolerance * scaled
+    return np.where(is_whole.any(axis=0), is_whole.argmax(axis=0) + 1, 0)
