@@ -9,8 +9,8 @@ import numpy as np
 from gbndsl.compiler.lowering.drafting import FIELD_OF, Item
 from gbndsl.core.arrays import Ints
 from gbndsl.model import Model
+from gbndsl.model.entries import Entry, Kind
 from gbndsl.model.nodes import Nodes
-from gbndsl.model.parameters import Kind, Parameter
 from gbndsl.syntax.statements import (
     Arc,
     AttributeRow,
@@ -22,7 +22,7 @@ from gbndsl.syntax.statements import (
 )
 
 
-def fixed_parameters(items: Iterable[Item], model: Model) -> Iterator[Parameter]:
+def fixed_parameters(items: Iterable[Item], model: Model) -> Iterator[Entry]:
     """The model must be the one that these declarations, free of mistakes, were lowered to."""
     for item in items:
         if isinstance(item, GaussianNode):
@@ -31,11 +31,11 @@ def fixed_parameters(items: Iterable[Item], model: Model) -> Iterator[Parameter]
             parent, child = model.index[item.parent.text], model.index[item.child.text]
             marks = [row.fixed for row in item.rows] or [True]
             for row in _marked_rows(model, child, item.given, item.rows, marks):
-                yield Parameter(Kind.ARC, child, parent, row)
+                yield Entry(Kind.ARC, child, parent, row)
         elif isinstance(item, DiscreteNode) and item.rows and any(row.fixed for row in item.rows):
             node, marks = model.index[item.name.text], [row.fixed for row in item.rows]
             for row in _marked_rows(model, node, item.given, item.rows, marks):
-                yield Parameter(Kind.ENTRY, node, row=max(row, 0))
+                yield Entry(Kind.PROBABILITY, node, row=max(row, 0))
         elif isinstance(item, NoisyNode):
             yield from _of_links(item, model)
 
@@ -71,7 +71,7 @@ def _marked_rows(
     return marked if owners.ndim else [-1] * len(marked)
 
 
-def _of_gaussian(statement: GaussianNode, model: Model) -> Iterator[Parameter]:
+def _of_gaussian(statement: GaussianNode, model: Model) -> Iterator[Entry]:
     rows = [(*statement.attributes, *row.attributes) for row in statement.rows]
     stated = [
         {FIELD_OF[each.key.text]: each for each in row} for row in rows or [statement.attributes]
@@ -81,14 +81,14 @@ def _of_gaussian(statement: GaussianNode, model: Model) -> Iterator[Parameter]:
         if any(marks):
             node, kind = model.index[statement.name.text], Kind[attribute.key.text.upper()]
             for row in _marked_rows(model, node, statement.given, statement.rows, marks):
-                yield Parameter(kind, node, row=row)
+                yield Entry(kind, node, row=row)
 
 
-def _of_links(statement: NoisyNode, model: Model) -> Iterator[Parameter]:
+def _of_links(statement: NoisyNode, model: Model) -> Iterator[Entry]:
     node = model.index[statement.name.text]
     for link in statement.links:
         if link.fixed and link.parent and link.state:
             parent = model.index[link.parent.text]
-            yield Parameter(Kind.LINK, node, parent, model.state(parent, link.state.text))
+            yield Entry(Kind.LINK, node, parent, model.state(parent, link.state.text))
         elif link.fixed:
-            yield Parameter(Kind.LINK, node)
+            yield Entry(Kind.LINK, node)

@@ -37,7 +37,7 @@ from gbndsl.syntax.statements import (
 )
 
 if TYPE_CHECKING:
-    from gbndsl.model.parameters import Parameter
+    from gbndsl.model.entries import Entry
 
 Kind = TypeVar("Kind")
 Block = TypeVar("Block", EvidenceBlock, ScenarioBlock)
@@ -205,9 +205,7 @@ def _no_nodes(label: str, documents: tuple[Document, ...]) -> Diagnostic:
     )
 
 
-def _fixed(
-    documents: Iterable[Document], items: Iterable[Item], model: Model
-) -> frozenset[Parameter]:
+def _fixed(documents: Iterable[Document], items: Iterable[Item], model: Model) -> frozenset[Entry]:
     if not any("fixed" in document.source.text for document in documents):
         return frozenset()
     from gbndsl.compiler.fixed import fixed_parameters

@@ -14,7 +14,7 @@ from gbndsl.model import Model
 from gbndsl.model.draft import Draft, Layout, TableNode, Varying
 
 if TYPE_CHECKING:
-    from gbndsl.model.parameters import Parameter
+    from gbndsl.model.entries import Entry
 
 
 class DraftPlaces:
@@ -59,8 +59,8 @@ class DraftPlaces:
         naming = (each for each in self._varying(child) if name in each.given)
         return next((each.locate(each.given.index(name), "given") for each in naming), None)
 
-    def parameter(self, parameter: Parameter) -> Span | None:
-        from gbndsl.model.parameters import Kind
+    def parameter(self, parameter: Entry) -> Span | None:
+        from gbndsl.model.entries import Kind
 
         columns, node = self._columns, self._declared(parameter.node)
         if table := columns.tables.get(node):
@@ -114,7 +114,7 @@ class DraftPlaces:
         chosen = [model.state(model.index[parent], states[parent]) for parent in varying.given]
         return int(varying.layout.rows[tuple(chosen)])
 
-    def _link_row(self, parameter: Parameter) -> int:
+    def _link_row(self, parameter: Entry) -> int:
         parents = self._model.dag.parents_of(parameter.node)
         counts = self._model.cardinalities[parents]
         if parameter.parent < 0:

@@ -20,7 +20,7 @@ from gbndsl.syntax.statements import (
 
 if TYPE_CHECKING:
     from gbndsl.compiler.imports import Walk
-    from gbndsl.model.parameters import Parameter
+    from gbndsl.model.entries import Entry
 
 
 class Places(Protocol):
@@ -30,7 +30,7 @@ class Places(Protocol):
 
     def arc(self, parent: int, child: int) -> Span | None: ...
 
-    def parameter(self, parameter: Parameter) -> Span | None:
+    def parameter(self, parameter: Entry) -> Span | None:
         """The number itself, or for an entry its row, which may be the `else` row."""
 
     def else_rows(self, node: int) -> Bools:
@@ -52,7 +52,7 @@ class Program(NamedTuple):
     questions: tuple[Question, ...] = ()  # of this file, and of its imports that have no nodes
     renames: tuple[Renamed, ...] = ()
     accepts: tuple[Accept, ...] = ()
-    fixed: frozenset[Parameter] = frozenset()  # a fixed row has state -1
+    fixed: frozenset[Entry] = frozenset()  # a fixed row has state -1
     documents: tuple[Document, ...] = ()  # this file first; none for another tool's format
     dependencies: tuple[str, ...] = ()  # the path of every file read or missed, this one first
     broken_names: frozenset[str] = frozenset()  # declared with a mistake: do not report their uses

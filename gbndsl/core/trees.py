@@ -22,7 +22,7 @@ _MOST_LINKS = 40
 _LFS_POINTER = re.compile(rb"version https://git-lfs\S+\r?\n(?:ext-.*\n)*oid sha256:(\w{64})")
 
 
-class Entry(NamedTuple):
+class TreeEntry(NamedTuple):
     mode: str
     object_id: str
 
@@ -40,7 +40,9 @@ class Tree(ABC):
 
     untracked = False  # whether such files are listed
 
-    def __init__(self, repository: Repository, entries: dict[str, Entry], ref: str = "") -> None:
+    def __init__(
+        self, repository: Repository, entries: dict[str, TreeEntry], ref: str = ""
+    ) -> None:
         self.repository = repository
         self.entries = entries
         self.ref = ref
@@ -187,7 +189,7 @@ class Revision(Tree):
         for record in repository.records("ls-tree", "-r", commit):
             header, _, name = record.partition("\t")
             mode, _, object_id = header.split()
-            entries[name] = Entry(mode, object_id)
+            entries[name] = TreeEntry(mode, object_id)
         super().__init__(repository, entries, ref)
         self.commit = commit
 
@@ -228,12 +230,12 @@ class WorkTree(Tree):
         for record in repository.records("ls-files", "--stage", "-t"):
             header, _, name = record.partition("\t")
             flag, mode, object_id, _ = header.split()
-            entries[name] = Entry(mode, object_id)
+            entries[name] = TreeEntry(mode, object_id)
             if flag == "S" and not os.path.lexists(os.path.join(repository.top, name)):
                 self._left_out.add(name)
         if untracked:
             for name in repository.records("ls-files", "--others", "--exclude-standard"):
-                entries[name] = Entry(_FILE, "")
+                entries[name] = TreeEntry(_FILE, "")
         super().__init__(repository, entries)
 
     def read(self, path: str, named_by: str | None = None) -> bytes:

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 
     from gbndsl.model import Evidence, Marginals, Model, Table
     from gbndsl.model.dataset import DataSet
+    from gbndsl.model.entries import EntryColumns
     from gbndsl.model.evidence import Constraint, Event, Quantity
-    from gbndsl.model.parameters import Parameters
 
 Measure: TypeAlias = Literal["kl", "hellinger", "wasserstein"]
 
@@ -98,7 +98,7 @@ class ArcCosts(NamedTuple):
 class Ranking(NamedTuple):
     """Columns for some parameters, and the key that sorts them, smallest first."""
 
-    parameters: Parameters
+    parameters: EntryColumns
     columns: Mapping[str, Floats]
     key: Floats
     notes: tuple[str, ...] = ()

@@ -9,8 +9,8 @@ import numpy as np
 
 from gbndsl.core.arrays import Floats, Ints
 from gbndsl.inference.protocol import Ranking
+from gbndsl.model.entries import EntryColumns
 from gbndsl.model.evidence import Moment, Quantity
-from gbndsl.model.parameters import Parameters
 
 
 def effect_of(
@@ -60,7 +60,7 @@ def renumbered(ranking: Ranking, nodes: Ints) -> Ranking:
 
 def joined(parts: Sequence[Ranking]) -> Ranking:
     return Ranking(
-        Parameters(*map(np.concatenate, zip(*(part.parameters for part in parts), strict=True))),
+        EntryColumns(*map(np.concatenate, zip(*(part.parameters for part in parts), strict=True))),
         {name: np.concatenate([part.columns[name] for part in parts]) for name in parts[0].columns},
         np.concatenate([part.key for part in parts]),
         tuple(dict.fromkeys(note for part in parts for note in part.notes)),

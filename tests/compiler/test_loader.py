@@ -8,7 +8,7 @@ from gbndsl.compiler.imports import FileCache
 from gbndsl.compiler.loader import dependencies, load, load_many, load_text
 from gbndsl.core import limits
 from gbndsl.core.diagnostics import GbnError
-from gbndsl.model.parameters import Kind, Parameter
+from gbndsl.model.entries import Entry, Kind
 from tests.support import SPECS
 
 A, B = "node A { mean = 1, sd = 1 }\n", "node B { intercept = 2, sd = 1 }\n"
@@ -134,8 +134,8 @@ def test_tables_as_a_spreadsheet_saves_them(files):
         [0.25, 4],
         [True, False],
     )
-    assert program.places.parameter(Parameter(Kind.INTERCEPT, 1)).text == "-1"
-    assert program.places.parameter(Parameter(Kind.ARC, 1, 0)).place == "a.csv:2:5"
+    assert program.places.parameter(Entry(Kind.INTERCEPT, 1)).text == "-1"
+    assert program.places.parameter(Entry(Kind.ARC, 1, 0)).place == "a.csv:2:5"
 
 
 def test_mistakes_in_tables_are_at_their_cells(files):
@@ -217,29 +217,29 @@ arc X -> Y given S {
 
 def test_fixed_marks():
     assert load_text(MIXED).fixed == {
-        Parameter(Kind.ENTRY, 0, row=0),
-        Parameter(Kind.ENTRY, 1, row=0),
-        Parameter(Kind.LINK, 2, 1, 1),
-        Parameter(Kind.LINK, 2),
-        Parameter(Kind.MEAN, 3),
-        *(Parameter(Kind.SD, 4, row=row) for row in (0, 1, 4, 5)),
-        *(Parameter(Kind.ARC, 4, 3, row) for row in (1, 3, 5)),
+        Entry(Kind.PROBABILITY, 0, row=0),
+        Entry(Kind.PROBABILITY, 1, row=0),
+        Entry(Kind.LINK, 2, 1, 1),
+        Entry(Kind.LINK, 2),
+        Entry(Kind.MEAN, 3),
+        *(Entry(Kind.SD, 4, row=row) for row in (0, 1, 4, 5)),
+        *(Entry(Kind.ARC, 4, 3, row) for row in (1, 3, 5)),
     }
 
 
 def test_places():
     places = load_text(MIXED).places
     expected = {
-        Parameter(Kind.ENTRY, 1, row=0, state=1): "else: 0, 1, 0 fixed",
-        Parameter(Kind.ENTRY, 1, row=1, state=1): "n: 1, 0, 0",
-        Parameter(Kind.LINK, 2, 1, 1, 0): "T = b: 0.5 fixed",
-        Parameter(Kind.LINK, 2, state=0): "leak: 0.25 fixed",
-        Parameter(Kind.INTERCEPT, 3): "1",
-        Parameter(Kind.VARIANCE, 3): "2",
-        Parameter(Kind.SD, 4, row=0): "3",
-        Parameter(Kind.SD, 4, row=3): "9",
-        Parameter(Kind.INTERCEPT, 4, row=5): "5",
-        Parameter(Kind.ARC, 4, 3, 2): "6",
+        Entry(Kind.PROBABILITY, 1, row=0, state=1): "else: 0, 1, 0 fixed",
+        Entry(Kind.PROBABILITY, 1, row=1, state=1): "n: 1, 0, 0",
+        Entry(Kind.LINK, 2, 1, 1, 0): "T = b: 0.5 fixed",
+        Entry(Kind.LINK, 2, state=0): "leak: 0.25 fixed",
+        Entry(Kind.INTERCEPT, 3): "1",
+        Entry(Kind.VARIANCE, 3): "2",
+        Entry(Kind.SD, 4, row=0): "3",
+        Entry(Kind.SD, 4, row=3): "9",
+        Entry(Kind.INTERCEPT, 4, row=5): "5",
+        Entry(Kind.ARC, 4, 3, 2): "6",
     }
     assert {each: places.parameter(each).text for each in expected} == expected
     lines = [places.node(3), places.arc(0, 1), places.arc(1, 4), places.arc(0, 4), places.arc(3, 4)]

@@ -14,7 +14,7 @@ from gbndsl.learning.fit.fitting import fit
 from gbndsl.learning.learner import unfitted
 from gbndsl.learning.search.problem import arcs_of
 from gbndsl.model import NO_EVIDENCE, GaussianBlock, Model
-from gbndsl.model.parameters import Kind, Parameter
+from gbndsl.model.entries import Entry, Kind
 from tests.oracles.networks import generators, machine, random_discrete, random_gaussian
 from tests.oracles.tables import dataset
 from tests.support import CORPUS, expected_values
@@ -119,7 +119,7 @@ def test_an_exact_function_has_the_variance_zero():
 
 def test_fixed_numbers_stay_and_the_rest_make_up_for_them():
     model, data = machine(), draws(machine(), 200)
-    fixed = {Parameter(Kind.ARC, 3, 0), Parameter(Kind.MEAN, 4), Parameter(Kind.VARIANCE, 6)}
+    fixed = {Entry(Kind.ARC, 3, 0), Entry(Kind.MEAN, 4), Entry(Kind.VARIANCE, 6)}
     result = fit(model, data, fixed=fixed)
     fitted, x = result.model, np.array(data.columns)
     assert (

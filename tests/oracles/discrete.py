@@ -7,8 +7,8 @@ import numpy as np
 from gbndsl.core.dag import Dag
 from gbndsl.model import NO_EVIDENCE, Evidence, Model
 from gbndsl.model.discrete import DiscreteBlock, NoisyMax
+from gbndsl.model.entries import Kind
 from gbndsl.model.evidence import Compound, InState
-from gbndsl.model.parameters import Kind
 from tests.oracles.networks import random_discrete, random_table
 
 
@@ -155,7 +155,7 @@ def kl(p, q):
 def moved(model, parameter, value):
     """The network with one entry set, and the rest of its row rescaled."""
     node, old = parameter.node, model.discrete.conditionals[parameter.node]
-    if parameter.kind == Kind.ENTRY:
+    if parameter.kind == Kind.PROBABILITY:
         new = old.copy()
         row = new.reshape(-1, new.shape[-1])[max(parameter.row, 0)]
     else:

@@ -5,7 +5,7 @@ import numpy as np
 
 from gbndsl.core.dag import Dag
 from gbndsl.model import NO_EVIDENCE, Evidence, GaussianBlock, Model, Reading
-from gbndsl.model.parameters import Kind
+from gbndsl.model.entries import Kind
 
 exact = np.vectorize(mpmath.mpf, otypes=[object])
 WORN = Evidence({0: 2.0, 1: 2.0, 2: 1.0})

@@ -32,7 +32,7 @@ from gbndsl.inference.gaussian.kl import excess_over_log
 from gbndsl.model import GaussianBlock, Model
 from gbndsl.model.dataset import MISSING_STATE, DataSet
 from gbndsl.model.discrete import NoisyMax
-from gbndsl.model.parameters import Kind
+from gbndsl.model.entries import Kind
 
 SPREADS = ("variance", "sd")
 _NUMBERS = ("mean", "intercept", "variance", "sd", "coefficient")

@@ -13,7 +13,7 @@ from gbndsl.analysis.gate.versions import Versions
 from gbndsl.core.arrays import Floats, indices
 from gbndsl.core.dag import matching_arcs
 from gbndsl.model import Model
-from gbndsl.model.parameters import Kind, Parameter
+from gbndsl.model.entries import Entry, Kind
 
 
 def equation_changes(versions: Versions) -> Iterator[Change]:
@@ -25,7 +25,7 @@ def equation_changes(versions: Versions) -> Iterator[Change]:
         yield from _switched_changes(versions, name)
 
 
-def parameter_change(versions: Versions, parameter: Parameter, old: float, new: float) -> Change:
+def parameter_change(versions: Versions, parameter: Entry, old: float, new: float) -> Change:
     model = versions.after
     kind, _, subject = parameter.label(model).partition(" ")
     kind = "coefficient" if parameter.kind == Kind.ARC else kind
@@ -48,7 +48,7 @@ def _plain_changes(versions: Versions, names: list[str]) -> Iterator[Change]:
     ):
         for position in np.flatnonzero(was != becomes[ours]).tolist():
             node = ours[position]
-            parameter = Parameter(kinds[int(forms[node])], whole[node])
+            parameter = Entry(kinds[int(forms[node])], whole[node])
             yield parameter_change(versions, parameter, was[position], becomes[node])
     now = np.array([after.index.get(name, -1) for name in before.names], dtype=np.int64)
     dag = after.dag
@@ -57,7 +57,7 @@ def _plain_changes(versions: Versions, names: list[str]) -> Iterator[Change]:
     )
     arcs = np.flatnonzero((match >= 0) & np.isin(dag.children, ours))
     for arc in arcs[~same(before.coefficients[match[arcs]], after.coefficients[arcs])].tolist():
-        parameter = Parameter(Kind.ARC, whole[dag.children[arc]], whole[dag.parents[arc]])
+        parameter = Entry(Kind.ARC, whole[dag.children[arc]], whole[dag.parents[arc]])
         was_value = before.coefficients[match[arc]]
         yield parameter_change(versions, parameter, was_value, after.coefficients[arc])
 
@@ -84,7 +84,7 @@ def _switched_changes(versions: Versions, name: str) -> Iterator[Change]:
         )
         for position in changed[:1] if alike else changed:
             row = int(layout.rows[position]) if gaussian.index[name] in switches else -1
-            parameter = Parameter(kind, node, parent, -1 if alike else row)
+            parameter = Entry(kind, node, parent, -1 if alike else row)
             change = parameter_change(versions, parameter, was[position], becomes[position])
             yield change._replace(span=versions.place(parameter._replace(row=row)))
 

@@ -17,7 +17,7 @@ from gbndsl.core.diagnostics import GbnError, Span
 from gbndsl.core.names import spell, spell_state
 from gbndsl.model import NO_EVIDENCE, Model
 from gbndsl.model.discrete import DiscreteBlock, NoisyMax, table_fits
-from gbndsl.model.parameters import Kind, Parameter
+from gbndsl.model.entries import Entry, Kind
 
 _ROWS_NAMED = 5
 
@@ -108,7 +108,7 @@ def _row_changes(
         costs = weighted(weights[old_rows], kl_terms(was, becomes).sum(axis=1))
 
     def place(at: int) -> Span | None:
-        return versions.place(Parameter(Kind.ENTRY, node, row=int(rows[at])))
+        return versions.place(Entry(Kind.PROBABILITY, node, row=int(rows[at])))
 
     def cost(some: Ints | int) -> float | None:
         return None if weights is None else float(costs[some].sum())
@@ -156,7 +156,7 @@ def _else_changes(versions: Versions, node: int, layout: RowMatching) -> Iterato
         first = covered[:_ROWS_NAMED].tolist()
         named = "; ".join(_conditions(model, node, row) for row in first)
         more = f"; and {len(covered) - _ROWS_NAMED:,} more" * (len(covered) > _ROWS_NAMED)
-        span = versions.place(Parameter(Kind.ENTRY, node, row=first[0]))
+        span = versions.place(Entry(Kind.PROBABILITY, node, row=first[0]))
         remark = f"newly covered by else: {named}{more}"
         yield Change("else rows", spell(name), name, span=span, remark=remark)
 
@@ -175,7 +175,7 @@ def _link_changes(
         yield Change(
             "levels", spell(name), name, levels[0], levels[1], node_place(versions.new, node)
         )
-    rows = [(Parameter(Kind.LINK, node), f"leak of {spell(name)}", was.leak, becomes.leak)]
+    rows = [(Entry(Kind.LINK, node), f"leak of {spell(name)}", was.leak, becomes.leak)]
     links = dict(zip(after.dag.parents_of(node).tolist(), becomes.links, strict=True))
     for former, link in zip(before.dag.parents_of(earlier).tolist(), was.links, strict=True):
         parent = int(versions.now[former])
@@ -183,7 +183,7 @@ def _link_changes(
             states = after.states_of(parent)
             for row, old_row in enumerate(state_positions(states, before.states_of(former))):
                 cause = f"{spell(after.names[parent])} = {spell_state(states[row])}"
-                parameter = Parameter(Kind.LINK, node, parent, row)
+                parameter = Entry(Kind.LINK, node, parent, row)
                 if old_row >= 0:
                     subject = f"P({spell(name)} | {cause})"
                     rows.append((parameter, subject, link[old_row], links[parent][row]))

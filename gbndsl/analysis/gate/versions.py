@@ -14,8 +14,8 @@ from gbndsl.core.arrays import Floats, Ints, indices
 from gbndsl.core.diagnostics import Span
 from gbndsl.model import GaussianBlock, Model
 from gbndsl.model.discrete import DiscreteBlock
+from gbndsl.model.entries import Entry
 from gbndsl.model.network import Switch, shared_names
-from gbndsl.model.parameters import Parameter
 from gbndsl.syntax.statements import Renamed
 
 
@@ -257,7 +257,7 @@ class Versions:
         positions[self.shared_nodes[0]] = self.shared_nodes[1]
         return positions
 
-    def place(self, parameter: Parameter) -> Span | None:
+    def place(self, parameter: Entry) -> Span | None:
         """Where the new version writes a number."""
         places = self.new.places
         return (places.parameter(parameter) or places.node(parameter.node)) if places else None

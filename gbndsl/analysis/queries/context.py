@@ -16,7 +16,7 @@ from gbndsl.model.results import LazyColumn
 
 if TYPE_CHECKING:
     from gbndsl.inference.protocol import Inference
-    from gbndsl.model.parameters import Parameter
+    from gbndsl.model.entries import Entry
 
 
 class Context(NamedTuple):
@@ -26,7 +26,7 @@ class Context(NamedTuple):
     evidence: Evidence = NO_EVIDENCE
     name: str = "declared"
     brief: bool = False
-    fixed: frozenset[Parameter] = frozenset()
+    fixed: frozenset[Entry] = frozenset()
 
     @property
     def inference(self) -> Inference:

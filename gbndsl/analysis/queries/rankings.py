@@ -15,8 +15,8 @@ from gbndsl.core.names import spell_list
 from gbndsl.inference import analysis_for
 from gbndsl.inference.rankings import coarse, taken
 from gbndsl.model import Model, Result, Table
+from gbndsl.model.entries import Entry, EntryColumns, Kind
 from gbndsl.model.evidence import INEQUALITIES, Constraint, Moment, Quantity
-from gbndsl.model.parameters import Kind, Parameter, Parameters
 from gbndsl.model.results import Column, LazyColumn
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ _NO_EFFECT = "Parameters with no effect are left out."
 _FIXED = "Numbers marked fixed are left out."
 
 
-def carried(fixed: frozenset[Parameter], declared: Model, edited: Model) -> frozenset[Parameter]:
+def carried(fixed: frozenset[Entry], declared: Model, edited: Model) -> frozenset[Entry]:
     """The marks that still name a number after an edit: new discrete parents make new rows."""
     rewired = {
         node
@@ -38,7 +38,7 @@ def carried(fixed: frozenset[Parameter], declared: Model, edited: Model) -> froz
     return frozenset(each for each in fixed if each.kind == Kind.LINK or each.node not in rewired)
 
 
-def is_fixed(parameters: Parameters, fixed: Collection[Parameter]) -> Bools:
+def is_fixed(parameters: EntryColumns, fixed: Collection[Entry]) -> Bools:
     marks = set(map(_as_written, fixed))
     found = np.isin(parameters.nodes, [each.node for each in marks])
     for position in np.flatnonzero(found).tolist():
@@ -46,7 +46,7 @@ def is_fixed(parameters: Parameters, fixed: Collection[Parameter]) -> Bools:
     return found
 
 
-def _as_written(parameter: Parameter) -> Parameter:
+def _as_written(parameter: Entry) -> Entry:
     """A mark covers a whole row or link, and a location or spread in either of its forms."""
     return parameter._replace(kind=_SAME_NUMBER.get(parameter.kind, parameter.kind), state=-1)
 
@@ -149,7 +149,7 @@ def _without_fixed(context: Context, ranking: Ranking) -> Ranking:
 def _table(context: Context, ranking: Ranking) -> Table:
     _require_numbers(*ranking.columns.values())
     # Whichever engine listed them, ties go: locations, variances, arcs, entries; then by node.
-    model, kinds = context.model, ranking.parameters.kinds.clip(Kind.INTERCEPT, Kind.ENTRY)
+    model, kinds = context.model, ranking.parameters.kinds.clip(Kind.INTERCEPT, Kind.PROBABILITY)
     order = np.argsort(kinds * len(model) + ranking.parameters.nodes, kind="stable")
     order = order[ranked(ranking.key[order])]
     labels = LazyColumn(len(order), lambda row: ranking.parameters.at(order[row]).label(model))

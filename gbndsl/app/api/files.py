@@ -15,7 +15,7 @@ from gbndsl.core.sources import Folder, decode
 from gbndsl.core.writing import replacing, require_apart
 from gbndsl.io import formats
 from gbndsl.model import Model
-from gbndsl.model.parameters import Parameter
+from gbndsl.model.entries import Entry
 from gbndsl.syntax.formatter import format_text
 
 
@@ -30,7 +30,7 @@ def convert(source: FilePath, out: FilePath) -> list[Diagnostic]:
 
 
 def save(
-    model: Model, out: FilePath, name: str = "", fixed: Collection[Parameter] = ()
+    model: Model, out: FilePath, name: str = "", fixed: Collection[Entry] = ()
 ) -> list[Diagnostic]:
     path = os.fspath(out)
     data, warnings = encoded(model, path, name, fixed)
@@ -40,7 +40,7 @@ def save(
 
 
 def encoded(
-    model: Model, path: str, name: str, fixed: Collection[Parameter] = ()
+    model: Model, path: str, name: str, fixed: Collection[Entry] = ()
 ) -> tuple[bytes, list[Diagnostic]]:
     if has_gbn_suffix(path):
         return write_model(model, name, fixed=fixed).encode("utf-8"), []

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from gbndsl.app.api.matrices import MatrixForm
-    from gbndsl.model.parameters import Parameter
+    from gbndsl.model.entries import Entry
 
 Observations = Mapping[Any, Any]
 
@@ -33,9 +33,7 @@ Observations = Mapping[Any, Any]
 class Network(Uncached):
     """What Gaussian, discrete and mixed networks all offer."""
 
-    def __init__(
-        self, model: Model, name: str = "", fixed: frozenset[Parameter] = frozenset()
-    ) -> None:
+    def __init__(self, model: Model, name: str = "", fixed: frozenset[Entry] = frozenset()) -> None:
         self._model = model
         self._name = name
         self._fixed = fixed
@@ -172,7 +170,7 @@ class MixedNetwork(Network):
 _CLASSES = {"gaussian": GaussianNetwork, "discrete": DiscreteNetwork, "mixed": MixedNetwork}
 
 
-def network_of(model: Model, name: str = "", fixed: frozenset[Parameter] = frozenset()) -> Network:
+def network_of(model: Model, name: str = "", fixed: frozenset[Entry] = frozenset()) -> Network:
     return _CLASSES[model.kind](model, name, fixed)
 
 

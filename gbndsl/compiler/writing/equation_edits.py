@@ -14,7 +14,7 @@ from gbndsl.compiler.writing.row_edits import Editor
 from gbndsl.compiler.writing.text import differs, is_uniform
 from gbndsl.core.arrays import Bools, Floats
 from gbndsl.core.names import spell
-from gbndsl.model.parameters import Kind
+from gbndsl.model.entries import Kind
 from gbndsl.syntax.printer import spell_number
 from gbndsl.syntax.statements import (
     Arc,

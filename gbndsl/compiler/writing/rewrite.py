@@ -19,7 +19,7 @@ from gbndsl.core.names import quote
 from gbndsl.core.sources import Folder, collector_paused, resolve
 from gbndsl.model import Model
 from gbndsl.model.draft import Arcs, Draft, GaussianNodes
-from gbndsl.model.parameters import Parameter
+from gbndsl.model.entries import Entry
 from gbndsl.syntax.parser import parse
 from gbndsl.syntax.statements import (
     Arc,
@@ -216,7 +216,7 @@ def rewrite(
     return "\ufeff" * program.walk.files[0].data.startswith(codecs.BOM_UTF8) + text
 
 
-def _splice_changes(document: Document, changes: Changes, fixed: Collection[Parameter]) -> str:
+def _splice_changes(document: Document, changes: Changes, fixed: Collection[Entry]) -> str:
     splice = Splice(document.source)
     equations, tables = EquationEditor(splice, changes, fixed), TableEditor(splice, changes, fixed)
     arcs = ArcEditor(equations, changes, document.statements)

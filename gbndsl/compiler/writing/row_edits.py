@@ -17,7 +17,7 @@ from gbndsl.compiler.writing.text import differs, spell_numbers, spell_strength
 from gbndsl.core.arrays import Bools, Floats
 from gbndsl.core.names import spell, spell_state
 from gbndsl.model.discrete import NoisyMax
-from gbndsl.model.parameters import Kind, Parameter
+from gbndsl.model.entries import Entry, Kind
 from gbndsl.syntax.printer import spell_number
 from gbndsl.syntax.statements import (
     AttributeRow,
@@ -39,7 +39,7 @@ _END_OF_STATES = re.compile(rf"{_GAP}\]")
 class Editor:
     """What the edits of every kind of declaration share."""
 
-    def __init__(self, splice: Splice, changes: Changes, fixed: Collection[Parameter]) -> None:
+    def __init__(self, splice: Splice, changes: Changes, fixed: Collection[Entry]) -> None:
         self.splice = splice
         self.old, self.new = changes.old, changes.new
         self.model = changes.model

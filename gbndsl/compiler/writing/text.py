@@ -14,7 +14,7 @@ from gbndsl.core.diagnostics import printable
 from gbndsl.core.names import spell, spell_state
 from gbndsl.model import Model
 from gbndsl.model.discrete import NoisyMax
-from gbndsl.model.parameters import Kind, Parameter
+from gbndsl.model.entries import Entry, Kind
 from gbndsl.syntax.printer import spell_number
 
 _FEWEST_ROWS_FOR_ELSE = 8
@@ -246,7 +246,7 @@ def write_model(
     model: Model,
     name: str = "",
     *,
-    fixed: Collection[Parameter] = (),
+    fixed: Collection[Entry] = (),
     header: Sequence[str] = (),
     arc_comments: Mapping[tuple[int, int], str] | None = None,
 ) -> str:
@@ -284,11 +284,11 @@ def write_model(
 
 
 def _mark_fixed(
-    model: Model, speller: Speller, fixed: Collection[Parameter], nodes: list[str], arcs: list[str]
+    model: Model, speller: Speller, fixed: Collection[Entry], nodes: list[str], arcs: list[str]
 ) -> None:
     """Spell again the declarations that have a `fixed` number."""
     gaussian, discrete = speller.gaussian, speller.discrete
-    by_node: dict[int, list[Parameter]] = {}
+    by_node: dict[int, list[Entry]] = {}
     for parameter in fixed:
         # The arc of a marked number may have been removed since.
         if parameter.parent < 0 or parameter.parent in model.dag.parents_of(parameter.node):

@@ -23,7 +23,7 @@ from gbndsl.inference.discrete.posterior import log_evidence, solved
 from gbndsl.inference.discrete.sum_product import Impossible, Plan, SumProduct
 from gbndsl.model import Evidence
 from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax
-from gbndsl.model.parameters import Kind, Parameters
+from gbndsl.model.entries import EntryColumns, Kind
 
 _LARGEST_LOG = 650.0
 
@@ -87,7 +87,7 @@ class TableEntries:
         self._listed = np.flatnonzero((self._widths[self._row] > 2) | (states == shown[self._row]))
         listed_rows = self._row[self._listed]
         columns = (column[listed_rows] for column in (kinds, owners, parents, rows))
-        self.parameters = Parameters(*columns, states[self._listed])  # type: ignore[call-arg]
+        self.parameters = EntryColumns(*columns, states[self._listed])  # type: ignore[call-arg]
         self._values = self._flat(model.conditionals)
         self.current: Floats = self._values[self._listed]
         self._remainder = self._others(self._values)
@@ -124,7 +124,7 @@ def _row_labels(model: DiscreteBlock, node: int, preferred: Mapping[int, float])
         labels[:] = np.array([Kind.LINK, node, -1, -1, conditional.ranking[-1]])[:, None]
         labels[2:4, :-1] = parents.repeat(counts), runs(np.zeros_like(counts), counts)
     else:
-        labels[:] = np.array([Kind.ENTRY, node, -1, 0, int(preferred.get(node, 0))])[:, None]
+        labels[:] = np.array([Kind.PROBABILITY, node, -1, 0, int(preferred.get(node, 0))])[:, None]
         labels[3] = np.arange(labels.shape[1])
     return labels
 

@@ -22,7 +22,7 @@ from gbndsl.inference.discrete.factor_graph import FactorGraph
 from gbndsl.inference.discrete.posterior import joints
 from gbndsl.model import Evidence
 from gbndsl.model.discrete import DiscreteBlock, NoisyMax
-from gbndsl.model.parameters import Parameter
+from gbndsl.model.entries import Entry
 
 NEAREST_TO_ZERO = 1e-200
 _MOST_EXPANDED_CELLS = 2**16
@@ -112,7 +112,7 @@ def of_all_nodes(model: DiscreteBlock, evidence: Evidence, entries: TableEntries
     return Disturbance(entries.current, [*groups, (plain, Lines(*apart))], wide)
 
 
-def _ends(model: DiscreteBlock, link: Parameter) -> list[Floats]:
+def _ends(model: DiscreteBlock, link: Entry) -> list[Floats]:
     """The node's whole table with this link at 1, and at 0."""
     noisy = model.conditionals[link.node]
     assert isinstance(noisy, NoisyMax)

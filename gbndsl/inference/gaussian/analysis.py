@@ -28,8 +28,8 @@ from gbndsl.inference.gaussian.tails import onto_thresholds
 from gbndsl.inference.protocol import ArcCosts, Ranking
 from gbndsl.inference.rankings import effect_of
 from gbndsl.model import NO_EVIDENCE, Evidence, GaussianBlock, Model
+from gbndsl.model.entries import EntryColumns, Kind
 from gbndsl.model.evidence import Constraint, Moment, Quantity, nodes_of
-from gbndsl.model.parameters import Kind, Parameters
 
 _MAGNIFIED = 1e6
 _TIED = "Parameters that cannot move without making the evidence impossible are left out."
@@ -40,7 +40,7 @@ class GaussianAnalysis:
         self.model = model
 
     @cached_property
-    def _parameters(self) -> Parameters:
+    def _parameters(self) -> EntryColumns:
         model, dag, nodes = self.model, self.model.dag, np.arange(len(self.model))
         kinds = np.repeat(
             [Kind.INTERCEPT, Kind.VARIANCE, Kind.ARC], [len(nodes), len(nodes), dag.arc_count]
@@ -48,7 +48,7 @@ class GaussianAnalysis:
         kinds[np.flatnonzero(model.by_mean)] = Kind.MEAN
         unused = np.full(len(kinds), -1)
         parents = np.append(unused[: 2 * len(nodes)], dag.parents)
-        return Parameters(
+        return EntryColumns(
             kinds, np.concatenate([nodes, nodes, dag.children]), parents, unused, unused
         )
 

@@ -26,9 +26,9 @@ from gbndsl.inference.mixed.tuning import STEPS, nearest
 from gbndsl.inference.protocol import ArcCosts, Ranking
 from gbndsl.inference.rankings import effect_of, joined, renumbered, taken
 from gbndsl.model import NO_EVIDENCE, Evidence, Model
+from gbndsl.model.entries import EntryColumns, Kind
 from gbndsl.model.evidence import Constraint, InState, Moment, Quantity
 from gbndsl.model.families import without_arcs
-from gbndsl.model.parameters import Kind, Parameters
 
 _MOST_SEARCHES = 500
 _EFFECT = (
@@ -135,7 +135,7 @@ class MixedAnalysis:
 
         def listed(each: TableEntries | SwitchedFamily) -> Ranking:
             kinds = each.parameters.kinds
-            is_entry = np.isin(kinds, [Kind.ENTRY, Kind.LINK])
+            is_entry = np.isin(kinds, [Kind.PROBABILITY, Kind.LINK])
             columns = {
                 "current": each.current,
                 "low": np.where(is_entry | (kinds == Kind.VARIANCE), 0.0, -np.inf),
@@ -155,7 +155,7 @@ class MixedAnalysis:
         by_entry = [self._entry_derivatives(each, target) for each in expectations]
         entries = sorted({entry for found in by_entry for entry in found})
         places = np.array([entry[:-1] for entry in entries], np.int64).reshape(-1, 5)
-        parameters = [Parameters(*places.T), *(family.parameters for family in families)]
+        parameters = [EntryColumns(*places.T), *(family.parameters for family in families)]
         current = [
             np.array([entry[-1] for entry in entries]),
             *(family.current for family in families),
@@ -177,7 +177,7 @@ class MixedAnalysis:
         columns = {"current": np.concatenate(current), **slopes, "effect": effect}
         note = f"{_EFFECT} {_EXACT}" if np.isnan(effect).any() else _EFFECT
         ranking = Ranking(
-            Parameters(*map(np.concatenate, zip(*parameters, strict=True))),
+            EntryColumns(*map(np.concatenate, zip(*parameters, strict=True))),
             columns,
             -effect,
             (note,),

@@ -17,7 +17,7 @@ from gbndsl.inference.mixed.kl import rows_of
 from gbndsl.inference.mixed.posterior import Mixture, pooled
 from gbndsl.inference.mixed.refit import RowMoments, family_moments, regression, row_moments
 from gbndsl.model import Model
-from gbndsl.model.parameters import Kind, Parameter, Parameters
+from gbndsl.model.entries import Entry, EntryColumns, Kind
 
 _HALVINGS = 80
 
@@ -42,14 +42,14 @@ class SwitchedFamily:
         return np.concatenate([declared, self.variances, self.slopes.T], axis=None)
 
     @property
-    def parameters(self) -> Parameters:
+    def parameters(self) -> EntryColumns:
         model, count = self.model, len(self.variances)
         location = Kind.MEAN if model.gaussian.by_mean[self.node] else Kind.INTERCEPT
         kinds = np.repeat([location, Kind.VARIANCE, *[Kind.ARC] * len(self.parents)], count)
         parents = np.append([-1, -1], model.gaussian_nodes[self.parents]).repeat(count)
         unused = np.full(len(kinds), -1)
         rows = np.arange(len(kinds)) % count if self.switching else unused
-        return Parameters(
+        return EntryColumns(
             kinds, np.full(len(kinds), model.gaussian_nodes[self.node]), parents, rows, unused
         )
 
@@ -152,7 +152,7 @@ def _log_ratio(allowances: bytes, side: int) -> Floats:
     return inside
 
 
-def with_value(model: Model, parameter: Parameter, value: float) -> Model:
+def with_value(model: Model, parameter: Entry, value: float) -> Model:
     """The network with one number of a Gaussian node set."""
     part, node = model.gaussian, int(model.local[parameter.node])
     switch, place = model.switches.get(node), node

@@ -12,8 +12,8 @@ from gbndsl.core.diagnostics import GbnError
 from gbndsl.inference.mixed.engine import MixedInference
 from gbndsl.inference.mixed.families import with_value
 from gbndsl.model import Evidence, Model
+from gbndsl.model.entries import Entry, Kind
 from gbndsl.model.evidence import Constraint, Moment
-from gbndsl.model.parameters import Kind, Parameter
 
 STEPS = 2.0 ** np.arange(-3, 11)
 """Where a parameter is tried, in natural steps either way; a variance, on the scale of logs."""
@@ -24,7 +24,7 @@ _FARTHEST_LOG = 32.0
 
 def nearest(
     model: Model,
-    parameter: Parameter,
+    parameter: Entry,
     current: float,
     step: float,
     constraint: Constraint,
@@ -61,7 +61,7 @@ def nearest(
     return value, cost
 
 
-def _is_ruled_out(model: Model, parameter: Parameter, evidence: Evidence) -> bool:
+def _is_ruled_out(model: Model, parameter: Entry, evidence: Evidence) -> bool:
     """Whether the parameter's row needs a state other than the one that the evidence gives."""
     known = {**evidence.observed, **evidence.forced}
     row = model.row_states(parameter.node, parameter.row) if parameter.row >= 0 else []

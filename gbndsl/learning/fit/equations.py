@@ -30,8 +30,8 @@ from gbndsl.learning.fit.least_squares import (
 )
 from gbndsl.learning.fit.statistics import Stack, SufficientStatistics, Survey, stacks_of
 from gbndsl.model import GaussianBlock, Model
+from gbndsl.model.entries import Entry, Kind
 from gbndsl.model.network import Switch
-from gbndsl.model.parameters import Kind, Parameter
 
 
 class EquationFitter:
@@ -40,18 +40,18 @@ class EquationFitter:
     def __init__(
         self,
         whole: Model,
-        fixed: Collection[Parameter],
-        shared: Collection[Parameter],
+        fixed: Collection[Entry],
+        shared: Collection[Entry],
         strict: bool,
     ) -> None:
         self._whole = whole
         self._strict = strict
         self.declared, self._nodes = whole.gaussian, whole.gaussian_nodes
         switches, local = whole.switches, whole.local
-        self._marks: dict[int, list[tuple[Parameter, bool]]] = defaultdict(list)
+        self._marks: dict[int, list[tuple[Entry, bool]]] = defaultdict(list)
         for parameters, is_fixed in ((shared, False), (fixed, True)):
             for each in parameters:
-                if each.kind not in (Kind.ENTRY, Kind.LINK):
+                if each.kind not in (Kind.PROBABILITY, Kind.LINK):
                     self._marks[int(local[each.node])].append((each, is_fixed))
         self.stacks = stacks_of(self.declared.dag, switches, self._marks)
         self._constraints: list[TiedNumbers] = []
@@ -293,17 +293,17 @@ class EquationFitter:
         rows, columns = np.nonzero(listed)
         families = np.broadcast_to(stack.families, (stack.size, stack.families.shape[1]))
 
-        def parameter(at: int) -> Parameter:
+        def parameter(at: int) -> Entry:
             column, family = int(columns[at]), families[rows[at]]
             row = int(rows[at]) if stack.switch and not shared[column] else -1
             node = int(self._nodes[family[-1]])
             if 0 < column < len(family):
-                return Parameter(Kind.ARC, node, int(self._nodes[family[column - 1]]), row)
+                return Entry(Kind.ARC, node, int(self._nodes[family[column - 1]]), row)
             if column:
                 kind = Kind.SD if self.declared.by_sd[family[-1]] else Kind.VARIANCE
             else:
                 kind = Kind.MEAN if self.declared.by_mean[family[-1]] else Kind.INTERCEPT
-            return Parameter(kind, node, row=row)
+            return Entry(kind, node, row=row)
 
         return Estimates(
             numbers[listed], errors[listed], parameter, self._nodes[families[rows, -1]]

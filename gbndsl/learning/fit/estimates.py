@@ -10,7 +10,7 @@ import numpy as np
 
 from gbndsl.core.arrays import Floats, Ints, offsets
 from gbndsl.model import Model, Table
-from gbndsl.model.parameters import Parameter
+from gbndsl.model.entries import Entry
 from gbndsl.model.results import LazyColumn
 
 _NORMAL_95 = 1.6448536269514722
@@ -24,7 +24,7 @@ class Estimates(NamedTuple):
 
     values: Floats
     errors: Floats
-    parameter: Callable[[int], Parameter]
+    parameter: Callable[[int], Entry]
     nodes: Ints | int  # of each parameter, for listing them in the network's order
 
 

@@ -21,7 +21,7 @@ from gbndsl.learning.fit.tables import TableFitter
 from gbndsl.model import Model, Table
 from gbndsl.model.dataset import DataSet, absent
 from gbndsl.model.discrete import Conditional
-from gbndsl.model.parameters import Parameter
+from gbndsl.model.entries import Entry
 
 if TYPE_CHECKING:
     from gbndsl.learning.fit.missing import EStep
@@ -39,8 +39,8 @@ def fit(
     data: DataSet | Iterable[DataSet],
     *,
     prior: float = DEFAULT_PRIOR,
-    fixed: Collection[Parameter] = frozenset(),
-    shared: Collection[Parameter] = frozenset(),
+    fixed: Collection[Entry] = frozenset(),
+    shared: Collection[Entry] = frozenset(),
     strict: bool = True,
     on_iteration: Callable[[int], None] = lambda done: None,
 ) -> Fit:
@@ -66,8 +66,8 @@ class Fit(Uncached):
         self,
         model: Model,
         prior: float,
-        fixed: Collection[Parameter],
-        shared: Collection[Parameter],
+        fixed: Collection[Entry],
+        shared: Collection[Entry],
         strict: bool,
     ) -> None:
         self.model = model

@@ -18,7 +18,7 @@ from gbndsl.core.arrays import (
 from gbndsl.learning.fit.estimates import Estimates, table_step
 from gbndsl.learning.fit.reach import PartialCases
 from gbndsl.model.discrete import NoisyMax
-from gbndsl.model.parameters import Kind, Parameter
+from gbndsl.model.entries import Entry, Kind
 
 _MOST_STEPS = 5000
 _SETTLED = 1e-6
@@ -37,16 +37,16 @@ class NoisyFamily:
         node: int,
         parents: Sequence[int],
         declared: NoisyMax,
-        fixed: Collection[Parameter],
+        fixed: Collection[Entry],
         prior: float,
     ) -> None:
         self._declared = declared
         self._starts = offsets([len(link) for link in declared.links])
         self._places = [
-            Parameter(Kind.LINK, node, parent, row)
+            Entry(Kind.LINK, node, parent, row)
             for parent, link in zip(parents, declared.links, strict=True)
             for row in range(len(link))
-        ] + [Parameter(Kind.LINK, node)]
+        ] + [Entry(Kind.LINK, node)]
         rows = self._stacked(declared)
         self._free: Bools = (rows[:, 0] != 1) & [place not in fixed for place in self._places]
         self._pseudo_count = prior / max(rows[self._free].size, 1)
@@ -127,7 +127,7 @@ class NoisyFamily:
         free, ranking = np.flatnonzero(self._free), self._declared.ranking
         width = len(ranking) - 1
 
-        def parameter(at: int) -> Parameter:
+        def parameter(at: int) -> Entry:
             return self._places[int(free[at // width])]._replace(state=ranking[1 + at % width])
 
         values = self._rows[free, 1:].ravel()

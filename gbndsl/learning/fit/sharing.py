@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from gbndsl.compiler.program import Program
-from gbndsl.model.parameters import Kind, Parameter
+from gbndsl.model.entries import Entry, Kind
 from gbndsl.syntax.statements import Arc, GaussianNode
 
 _KINDS = {"mean": Kind.INTERCEPT, "intercept": Kind.INTERCEPT, "variance": Kind.SD, "sd": Kind.SD}
 
 
-def shared_parameters(program: Program) -> list[Parameter]:
+def shared_parameters(program: Program) -> list[Entry]:
     """An arc with no number at all, like an `else` row, is fitted row by row."""
     model = program.model
     if not model.switches:
@@ -26,9 +26,9 @@ def shared_parameters(program: Program) -> list[Parameter]:
         node = model.index[name]
         once = {_KINDS[each.key.text] for each in declaration.attributes}
         once -= {_KINDS[each.key.text] for row in declaration.rows for each in row.attributes}
-        shared += [Parameter(kind, node) for kind in once]
+        shared += [Entry(kind, node) for kind in once]
         shared += [
-            Parameter(Kind.ARC, node, parent)
+            Entry(Kind.ARC, node, parent)
             for parent in model.dag.parents_of(node).tolist()
             if not model.is_discrete[parent] and (model.names[parent], name) not in by_row
         ]

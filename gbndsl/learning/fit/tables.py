@@ -21,7 +21,7 @@ from gbndsl.learning.fit.estimates import (
 from gbndsl.learning.fit.noisy import NoisyFamily
 from gbndsl.learning.fit.reach import PartialCases
 from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax, require_table_size
-from gbndsl.model.parameters import Kind, Parameter
+from gbndsl.model.entries import Entry, Kind
 
 _GROUP_CELLS = 2**13
 _COPIES_OF_EACH_TABLE = 4
@@ -35,7 +35,7 @@ class TableFitter:
     """
 
     def __init__(
-        self, declared: DiscreteBlock, nodes: Ints, fixed: Collection[Parameter], prior: float
+        self, declared: DiscreteBlock, nodes: Ints, fixed: Collection[Entry], prior: float
     ) -> None:
         self._declared = declared
         self._nodes = nodes.tolist()
@@ -62,7 +62,7 @@ class TableFitter:
         self._partial: dict[int, PartialCases] = {}
         self._fixed_rows: dict[int, list[int]] = {}
         for each in fixed:
-            if each.kind == Kind.ENTRY:
+            if each.kind == Kind.PROBABILITY:
                 self._fixed_rows.setdefault(local[each.node], []).append(each.row)
 
     def add(self, columns: Sequence[AnyArray]) -> None:
@@ -179,9 +179,9 @@ class TableFitter:
                 totals > 0, np.sqrt(values * (1 - values) / (totals + imagined)), np.nan
             )
 
-        def parameter(at: int) -> Parameter:
+        def parameter(at: int) -> Entry:
             row = int(rows[at // states])
-            return Parameter(Kind.ENTRY, self._nodes[node], row=row, state=at % states)
+            return Entry(Kind.PROBABILITY, self._nodes[node], row=row, state=at % states)
 
         return Estimates(values.ravel(), errors.ravel(), parameter, self._nodes[node])
 

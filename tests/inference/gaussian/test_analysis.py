@@ -9,8 +9,8 @@ from benchmarks import shapes
 from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.inference import analysis_for, inference_for
 from gbndsl.model import NO_EVIDENCE, Evidence, Model, Reading
+from gbndsl.model.entries import Kind
 from gbndsl.model.evidence import Compound, Constraint, Moment, Threshold
-from gbndsl.model.parameters import Kind
 from tests.oracles import gaussian as oracle
 from tests.oracles.gaussian import WORN, network
 from tests.oracles.networks import generators, machine, random_gaussian

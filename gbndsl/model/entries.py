@@ -20,7 +20,7 @@ class Kind(IntEnum):
     LINK = 6
 
 
-class Parameter(NamedTuple):
+class Entry(NamedTuple):
     """One number of `node`; fields that do not apply are -1.
 
     `row` numbers the configurations of the discrete parents, the last varying fastest. An ARC
@@ -38,10 +38,10 @@ class Parameter(NamedTuple):
         """The parameter as a scenario spells it after `set`."""
         name = spell(model.names[self.node])
         conditions = spell_conditions(self._conditions(model))
-        if self.kind in (Kind.ENTRY, Kind.LINK):
+        if self.kind in (Kind.PROBABILITY, Kind.LINK):
             event = f"{name} = {spell_state(model.states_of(self.node)[self.state])}"
             inside = f"{event} | {conditions}" if conditions else event
-            return f"P({inside})" if self.kind == Kind.ENTRY else f"link P({inside})"
+            return f"P({inside})" if self.kind == Kind.PROBABILITY else f"link P({inside})"
         if self.kind == Kind.ARC:
             name = f"{spell(model.names[self.parent])} -> {name}"
         return f"{self.kind.name.lower()} {name}" + (f" [{conditions}]" if conditions else "")
@@ -54,8 +54,8 @@ class Parameter(NamedTuple):
         return model.row_states(self.node, self.row)
 
 
-class Parameters(NamedTuple):
-    """Many parameters, as one column for each field of `Parameter`."""
+class EntryColumns(NamedTuple):
+    """Many parameters, as one column for each field of `Entry`."""
 
     kinds: Ints
     nodes: Ints
@@ -63,9 +63,9 @@ class Parameters(NamedTuple):
     rows: Ints
     states: Ints
 
-    def at(self, position: int) -> Parameter:
+    def at(self, position: int) -> Entry:
         kind, *place = (int(column[position]) for column in self)
-        return Parameter(Kind(kind), *place)
+        return Entry(Kind(kind), *place)
 
-    def take(self, positions: Ints) -> Parameters:
-        return Parameters(*(column[positions] for column in self))
+    def take(self, positions: Ints) -> EntryColumns:
+        return EntryColumns(*(column[positions] for column in self))
