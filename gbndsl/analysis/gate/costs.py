@@ -28,7 +28,7 @@ from gbndsl.core.arrays import Bools, Floats, Ints, indices
 from gbndsl.core.dag import Dag
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.inference import rows_for
-from gbndsl.inference.gaussian.kl import excess_over_log
+from gbndsl.inference.distances import excess_over_log
 from gbndsl.model import GaussianBlock, Model
 from gbndsl.model.dataset import MISSING_STATE, DataSet
 from gbndsl.model.discrete import NoisyMax

@@ -103,7 +103,7 @@ def _row_changes(
     model, name = versions.after, versions.after.names[node]
     costs = np.zeros(len(rows))
     if weights is not None:
-        from gbndsl.inference.discrete.distances import kl_terms, weighted
+        from gbndsl.inference.distances import kl_terms, weighted
 
         costs = weighted(weights[old_rows], kl_terms(was, becomes).sum(axis=1))
 
@@ -128,14 +128,14 @@ def _row_probabilities(versions: Versions, nodes: list[int]) -> dict[int, Floats
     """Of each node's rows in the old version, all from one inference."""
     if not nodes:
         return {}
-    from gbndsl.inference.discrete.factor_graph import network_of
+    from gbndsl.inference.discrete.factor_graph import factor_graph_of
     from gbndsl.inference.discrete.posterior import joints
 
     before, names = versions.before.discrete, versions.after.names
     parents = {node: before.dag.parents_of(before.index[names[node]]).tolist() for node in nodes}
     children = [node for node in nodes if parents[node]]
     scopes = [parents[node] for node in children]
-    tables = joints(network_of(before), NO_EVIDENCE, scopes) if scopes else []
+    tables = joints(factor_graph_of(before), NO_EVIDENCE, scopes) if scopes else []
     return dict.fromkeys(nodes, np.ones(1)) | dict(
         zip(children, map(np.ravel, tables), strict=True)
     )

@@ -9,16 +9,16 @@ import numpy as np
 from gbndsl.core.arrays import Floats, Ints
 from gbndsl.core.names import spell_list
 from gbndsl.inference.discrete import importance
-from gbndsl.inference.discrete.derivatives import NOISE, Lines, TableEntries, difference
-from gbndsl.inference.discrete.distances import ratio
+from gbndsl.inference.discrete.derivatives import NOISE, LinearMasses, TableEntries, difference
 from gbndsl.inference.discrete.entry_kl import (
     NEAREST_TO_ZERO,
-    Disturbance,
-    of_all_nodes,
-    outcome_lines,
+    EntryKlCurves,
+    joint_kl_curves,
+    outcome_masses,
 )
-from gbndsl.inference.discrete.factor_graph import network_of
+from gbndsl.inference.discrete.factor_graph import factor_graph_of
 from gbndsl.inference.discrete.posterior import given
+from gbndsl.inference.distances import ratio
 from gbndsl.inference.protocol import ArcCosts, Ranking
 from gbndsl.inference.rankings import effect_of
 from gbndsl.model import NO_EVIDENCE, Evidence
@@ -68,14 +68,18 @@ class DiscreteAnalysis:
         with given(evidence, self.model) as model:
             entries = TableEntries(self.model, range(len(model)), evidence.observed)
             moving = TableEntries(
-                model, importance.influential(model, evidence, _listed(targets)), evidence.observed
+                model,
+                importance.influential_nodes(model, evidence, _listed(targets)),
+                evidence.observed,
             )
             if targets is None:
-                disturbance = of_all_nodes(model, evidence, moving)
+                disturbance = joint_kl_curves(model, evidence, moving)
             else:
-                lines = outcome_lines(model, network_of(model), evidence, targets.tolist(), moving)
+                lines = outcome_masses(
+                    model, factor_graph_of(model), evidence, targets.tolist(), moving
+                )
                 groups = [(np.arange(len(moving.current)), lines)]
-                disturbance = Disturbance(moving.current, groups, [])
+                disturbance = EntryKlCurves(moving.current, groups, [])
         low, high = np.zeros(len(entries.current)), np.ones(len(entries.current))
         moves = np.isin(entries.parameters.nodes, moving.nodes)
         low[moves], high[moves] = disturbance.limit(budget, 0.0), disturbance.limit(budget, 1.0)
@@ -93,16 +97,18 @@ class DiscreteAnalysis:
     def tune(self, constraint: Constraint, evidence: Evidence) -> Ranking:
         entries, lines = self._lines(constraint.quantity, evidence)
         suggested, able = _meeting(constraint, lines, entries.current)
-        disturbance = of_all_nodes(self.model, NO_EVIDENCE, entries)
+        disturbance = joint_kl_curves(self.model, NO_EVIDENCE, entries)
         costs = disturbance.kl(suggested)[able]
         columns = {"current": entries.current[able], "suggested": suggested[able], "kl": costs}
         notes = (_RESCALING, *self._bounds_note(disturbance, "the true kl may be smaller"))
         return Ranking(entries.parameters.take(able), columns, costs, notes if len(able) else ())
 
-    def _lines(self, target: int | Quantity, evidence: Evidence) -> tuple[TableEntries, Lines]:
+    def _lines(
+        self, target: int | Quantity, evidence: Evidence
+    ) -> tuple[TableEntries, LinearMasses]:
         """The entries that can matter, and the masses of a node's states or of false and true."""
         with given(evidence, self.model) as model:
-            network, preferred = network_of(model), {**evidence.observed, **self._shown}
+            network, preferred = factor_graph_of(model), {**evidence.observed, **self._shown}
             if isinstance(target, tuple):
                 assert isinstance(target, InState | Compound)
                 nodes, (network, outcome) = nodes_of(target), network.with_event(target)
@@ -110,10 +116,12 @@ class DiscreteAnalysis:
                     preferred = {**preferred, target.node: target.state}
             else:
                 nodes, outcome = [target], target
-            entries = TableEntries(model, importance.influential(model, evidence, nodes), preferred)
-            return entries, outcome_lines(model, network, evidence, [outcome], entries)
+            entries = TableEntries(
+                model, importance.influential_nodes(model, evidence, nodes), preferred
+            )
+            return entries, outcome_masses(model, network, evidence, [outcome], entries)
 
-    def _bounds_note(self, disturbance: Disturbance, consequence: str) -> Sequence[str]:
+    def _bounds_note(self, disturbance: EntryKlCurves, consequence: str) -> Sequence[str]:
         if not disturbance.bounded:
             return ()
         names = spell_list(self.model.names[node] for node in disturbance.bounded)
@@ -124,7 +132,7 @@ def _listed(targets: Ints | None) -> list[int] | None:
     return None if targets is None else targets.tolist()
 
 
-def _meeting(constraint: Constraint, lines: Lines, current: Floats) -> tuple[Floats, Ints]:
+def _meeting(constraint: Constraint, lines: LinearMasses, current: Floats) -> tuple[Floats, Ints]:
     """Each entry's nearest value that meets the constraint, and the entries that have one.
 
     Pr(A | e) <= b says that (1 - b) Pr(A, e) - b Pr(not A, e) <= 0, which is linear in an entry.

@@ -11,16 +11,16 @@ import numpy as np
 from gbndsl.core.arrays import Floats, Ints, offsets, runs
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.inference.discrete.backtracking import log_derivatives
-from gbndsl.inference.discrete.distances import kl_terms, ratio
 from gbndsl.inference.discrete.factor_graph import (
     FactorGraph,
     by_parameter,
-    network_of,
+    factor_graph_of,
     structural_zeros,
 )
 from gbndsl.inference.discrete.factors import Scopes
 from gbndsl.inference.discrete.posterior import log_evidence, solved
-from gbndsl.inference.discrete.sum_product import Impossible, Plan, SumProduct
+from gbndsl.inference.discrete.sum_product import Impossible, SumProduct, TreePlan
+from gbndsl.inference.distances import kl_terms, ratio
 from gbndsl.model import Evidence
 from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax
 from gbndsl.model.entries import EntryColumns, Kind
@@ -32,7 +32,7 @@ NOISE = 1e-13
 """A difference this small beside its operands is rounding error, and stands for 0."""
 
 
-class Lines(NamedTuple):
+class LinearMasses(NamedTuple):
     """Outcomes by entries. With an entry at t, a mass is `fixed + t own + (1 - t) rest`."""
 
     fixed: Floats
@@ -42,17 +42,17 @@ class Lines(NamedTuple):
     def at(self, values: Floats) -> Floats:
         return self.fixed + values * self.own + (1 - values) * self.rest
 
-    def take(self, entries: Ints | slice) -> Lines:
-        return Lines(*(each[:, entries] for each in self))
+    def take(self, entries: Ints | slice) -> LinearMasses:
+        return LinearMasses(*(each[:, entries] for each in self))
 
-    def shares(self, values: Floats) -> Floats:
+    def distribution(self, values: Floats) -> Floats:
         """The outcomes' distribution; all 0 where the evidence has become impossible."""
         masses = self.at(values)
         return ratio(masses, masses.sum(axis=0))
 
     def kl(self, before: Floats, values: Floats) -> Floats:
         """From the distribution `before` to the one with the entries at these values."""
-        found: Floats = kl_terms(before, self.shares(values)).sum(axis=0)
+        found: Floats = kl_terms(before, self.distribution(values)).sum(axis=0)
         return found
 
 
@@ -105,14 +105,14 @@ class TableEntries:
             found[cells[:, :0:-1] - 1] += flat[cells[:, :0:-1]].cumsum(axis=1)
         return found[self._listed]
 
-    def line(self, total: float, slopes: Sequence[Conditional]) -> Lines:
+    def line(self, total: float, slopes: Sequence[Conditional]) -> LinearMasses:
         """How one mass moves, given its value and its derivative by every entry."""
         flat = self._flat(slopes)
         own, others = flat[self._listed], self._others(self._values * flat)
         evenly = self._others(flat) / (self._widths[self._row[self._listed]] - 1)
         rest = np.where(self._remainder > 0, ratio(others, self._remainder), evenly)
         fixed = difference(np.array(total), self.current * own + others)
-        return Lines(np.maximum(fixed, 0.0)[None], own[None], rest[None])
+        return LinearMasses(np.maximum(fixed, 0.0)[None], own[None], rest[None])
 
 
 def _row_labels(model: DiscreteBlock, node: int, preferred: Mapping[int, float]) -> Ints:
@@ -153,7 +153,7 @@ def family_slopes(
 
     An entry times its derivative is the posterior probability that the entry is used.
     """
-    network = network_of(model)
+    network = factor_graph_of(model)
     factors, dag = network.factors, network.dag
     unit = log_evidence(network, evidence)
     found = _slopes(network.problem(evidence), structural_zeros(model), unit)
@@ -172,7 +172,7 @@ def _slopes(problem: SumProduct, pattern: Floats, log_unit: float) -> Floats:
     # pattern's zeros narrow the problem.
     factors = problem.factors
     loose = factors._replace(values=np.concatenate((pattern, factors.values[len(pattern) :])))
-    plan = Plan(SumProduct(factors, SumProduct(loose, problem.allowed).narrowed().allowed))
+    plan = TreePlan(SumProduct(factors, SumProduct(loose, problem.allowed).narrowed().allowed))
     found = np.zeros(len(factors.values))
     for case in plan.cases(narrow=False):
         logs = log_derivatives(plan.run(case, logs=True), plan.tree.cells) - log_unit

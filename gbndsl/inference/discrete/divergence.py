@@ -10,19 +10,13 @@ import numpy as np
 
 from gbndsl.core import limits
 from gbndsl.core.arrays import Floats
-from gbndsl.inference.discrete.distances import (
-    aligned,
-    conditional,
-    hellinger_terms,
-    kl_terms,
-    weighted,
-)
-from gbndsl.inference.discrete.factor_graph import network_of
+from gbndsl.inference.discrete.factor_graph import factor_graph_of
 from gbndsl.inference.discrete.factors import Factors, Restriction, Scopes
 from gbndsl.inference.discrete.junction_tree import TooLarge, junction_tree
 from gbndsl.inference.discrete.noisy_max import expected_log, is_wide
 from gbndsl.inference.discrete.posterior import joints, log_evidence
-from gbndsl.inference.discrete.sum_product import Plan, SumProduct, log_total
+from gbndsl.inference.discrete.sum_product import SumProduct, TreePlan, log_total
+from gbndsl.inference.distances import aligned, conditional, hellinger_terms, kl_terms, weighted
 from gbndsl.model import NO_EVIDENCE, Evidence
 from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax
 
@@ -31,7 +25,7 @@ _ROUNDING = 4e-15
 _BYTES_PER_CLIQUE_CELL = 100
 
 
-class Share(NamedTuple):
+class KlShare(NamedTuple):
     """A changed node's part of the KL, for each combination of its parents in either network."""
 
     node: int
@@ -65,13 +59,13 @@ def _family(model: DiscreteBlock, node: int) -> list[int]:
 
 def shares(
     model: DiscreteBlock, other: DiscreteBlock, nodes: list[int], evidence: Evidence = NO_EVIDENCE
-) -> list[Share]:
+) -> list[KlShare]:
     """The expectation of ln(p / q) for each of these nodes, given the evidence."""
     wide = wide_among(model, other, nodes)
     found = _row_shares(model, other, sorted(set(nodes) - set(wide)), evidence)
     for node in wide:
         own, others = (expected_log(model, each, node, evidence) for each in (model, other))
-        found.append(Share(node, [], np.array(own - others)))
+        found.append(KlShare(node, [], np.array(own - others)))
     return found
 
 
@@ -82,7 +76,7 @@ def wide_among(model: DiscreteBlock, other: DiscreteBlock, nodes: list[int]) -> 
 
 def _row_shares(
     model: DiscreteBlock, other: DiscreteBlock, nodes: list[int], evidence: Evidence
-) -> list[Share]:
+) -> list[KlShare]:
     tables = [(model.table(node), other.table(node)) for node in nodes]
     scopes = []
     for node in nodes:
@@ -90,7 +84,7 @@ def _row_shares(
         scopes.append([*either, node])
     found = []
     for scope, (p, q), joint in zip(
-        scopes, tables, joints(network_of(model), evidence, scopes), strict=True
+        scopes, tables, joints(factor_graph_of(model), evidence, scopes), strict=True
     ):
         node = scope[-1]
         screened = evidence.is_empty and p.ndim == len(scope)
@@ -101,20 +95,20 @@ def _row_shares(
             # `actual` is itself rounded, so it cannot tell apart entries that are this close.
             actual, q = conditional(joint), np.where(np.abs(q - p) <= _ROUNDING * p, p, q)
             rows = kl_terms(actual, q).sum(axis=-1) - kl_terms(actual, p).sum(axis=-1)
-        found.append(Share(node, scope[:-1], np.asarray(weighted(joint.sum(axis=-1), rows))))
+        found.append(KlShare(node, scope[:-1], np.asarray(weighted(joint.sum(axis=-1), rows))))
     return found
 
 
 def kl(
     model: DiscreteBlock, other: DiscreteBlock, evidence: Evidence = NO_EVIDENCE
-) -> tuple[float, list[Share]]:
+) -> tuple[float, list[KlShare]]:
     """The KL between the posteriors of all nodes, and the shares that it is made of."""
     changed = changed_nodes(model, other)
     parts = shares(model, other, changed, evidence)
     terms = [float(part.rows.sum()) for part in parts]
     scale = sum(map(abs, terms))
     if not evidence.is_empty and changed:
-        own, others = (log_evidence(network_of(each), evidence) for each in (model, other))
+        own, others = (log_evidence(factor_graph_of(each), evidence) for each in (model, other))
         terms += [others, -own]
         scale += abs(others) + abs(own) + 1
     value = math.fsum(terms)
@@ -130,7 +124,7 @@ def squared_hellinger(model: DiscreteBlock, other: DiscreteBlock, evidence: Evid
     one, two = _problems(model, other, changed, evidence)
     roots = [each.factors._replace(values=np.sqrt(each.factors.values)) for each in (one, two)]
     overlap = log_total(SumProduct(roots[0].joined(roots[1]), one.allowed))
-    own, others = (log_evidence(network_of(each), evidence) for each in (model, other))
+    own, others = (log_evidence(factor_graph_of(each), evidence) for each in (model, other))
     if not changed:
         return 0.0
     value = -math.expm1(overlap - (own + others) / 2)
@@ -147,7 +141,7 @@ def _problems(
 
     An unchanged noisy-MAX keeps its chain, which follows the same law in both and adds nothing.
     """
-    first, second = (network_of(with_tables(each, changed)) for each in (model, other))
+    first, second = (factor_graph_of(with_tables(each, changed)) for each in (model, other))
     asked = changed + [parent for node in changed for parent in _family(other, node)]
     asked += [parent for node in changed for parent in _family(model, node)]
     return first.problem(evidence, asked), second.problem(evidence, asked)
@@ -182,7 +176,9 @@ class _Cliques:
 
     def _tables(self, factors: Factors) -> list[Floats]:
         probes, sizes = Scopes.of(self.scopes), factors.sizes
-        flat = Plan(SumProduct(factors, np.ones(sizes.sum(), dtype=np.bool_)), probes).solve()[0]
+        flat = TreePlan(SumProduct(factors, np.ones(sizes.sum(), dtype=np.bool_)), probes).solve()[
+            0
+        ]
         pieces = np.split(flat, probes.cells(sizes).cumsum().astype(np.int64))
         return [
             piece.reshape(sizes[scope]) for piece, scope in zip(pieces, self.scopes, strict=False)

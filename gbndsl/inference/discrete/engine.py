@@ -13,7 +13,7 @@ from gbndsl.core.arrays import Ints, indices
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell
 from gbndsl.inference.discrete import posterior
-from gbndsl.inference.discrete.factor_graph import network_of, under
+from gbndsl.inference.discrete.factor_graph import after_do, factor_graph_of
 from gbndsl.inference.discrete.posterior import describe, given
 from gbndsl.inference.protocol import Divergence, Explanation, Joint, Measure
 from gbndsl.model import Evidence, Marginals, Model
@@ -21,7 +21,7 @@ from gbndsl.model.discrete import DiscreteBlock
 from gbndsl.model.evidence import Event, evidence_within
 
 if TYPE_CHECKING:
-    from gbndsl.inference.discrete.divergence import Share
+    from gbndsl.inference.discrete.divergence import KlShare
 
 _NODES_WITH_NOTES = 3
 
@@ -32,20 +32,22 @@ class DiscreteInference:
 
     def marginals(self, nodes: Ints, evidence: Evidence) -> Marginals:
         with given(evidence, self.model) as model:
-            found = posterior.marginals(network_of(model), evidence, nodes)
+            found = posterior.marginals(factor_graph_of(model), evidence, nodes)
         return Marginals(self.model, nodes, probabilities=found)
 
     def joint(self, nodes: Ints, evidence: Evidence) -> Joint:
         with given(evidence, self.model) as model:
-            return Joint(table=posterior.joints(network_of(model), evidence, [nodes.tolist()])[0])
+            return Joint(
+                table=posterior.joints(factor_graph_of(model), evidence, [nodes.tolist()])[0]
+            )
 
     def probability(self, event: Event, evidence: Evidence) -> float:
         with given(evidence, self.model) as model:
-            return posterior.probability(network_of(model), evidence, event)
+            return posterior.probability(factor_graph_of(model), evidence, event)
 
     def log_evidence(self, evidence: Evidence) -> float:
         with given(evidence, self.model) as model:
-            found = posterior.log_evidence(network_of(model), evidence)
+            found = posterior.log_evidence(factor_graph_of(model), evidence)
         return found if evidence.likelihoods else min(found, 0.0)
 
     def most_probable(self, nodes: Ints | None, evidence: Evidence) -> Explanation:
@@ -57,7 +59,7 @@ class DiscreteInference:
         by_name, position = self._by_name
         evidence = evidence_within(evidence, position >= 0, position)
         with given(evidence, by_name) as model:
-            network, places = network_of(model), position[nodes]
+            network, places = factor_graph_of(model), position[nodes]
             chosen = np.zeros(len(network.sizes), dtype=np.bool_)
             chosen[places] = True
             best = most_probable(network.problem(evidence, places).narrowed(), chosen)
@@ -91,7 +93,7 @@ class DiscreteInference:
                 hint="use hellinger, kl or jeffreys",
             )
         with given(evidence, self.model, other.discrete) as model:
-            edited = under(other.discrete, evidence)
+            edited = after_do(other.discrete, evidence)
             if targets is not None and len({*targets.tolist(), *evidence.settled}) < len(model):
                 return _between_targets(measure, model, edited, targets.tolist(), evidence)
             if measure == "hellinger":
@@ -105,7 +107,7 @@ class DiscreteInference:
 
         return Model.of(refitted(self.model, families))
 
-    def _notes(self, parts: list[Share]) -> tuple[str, ...]:
+    def _notes(self, parts: list[KlShare]) -> tuple[str, ...]:
         """The rows that make the KL infinite, or else the worst row of the most changed nodes."""
         ranked = sorted(parts, key=lambda part: -part.rows.sum())[:_NODES_WITH_NOTES]
         notes = []
@@ -121,7 +123,7 @@ class DiscreteInference:
         return tuple(notes)
 
 
-def _error(model: DiscreteBlock, other: DiscreteBlock, parts: list[Share]) -> float:
+def _error(model: DiscreteBlock, other: DiscreteBlock, parts: list[KlShare]) -> float:
     from gbndsl.inference.discrete import divergence, noisy_max
 
     return (
@@ -138,9 +140,11 @@ def _between_targets(
     targets: list[int],
     evidence: Evidence,
 ) -> Divergence:
-    from gbndsl.inference.discrete.distances import hellinger_terms, kl_terms
+    from gbndsl.inference.distances import hellinger_terms, kl_terms
 
-    p, q = (posterior.joints(network_of(each), evidence, [targets])[0] for each in (model, other))
+    p, q = (
+        posterior.joints(factor_graph_of(each), evidence, [targets])[0] for each in (model, other)
+    )
     if measure == "hellinger":
         return Divergence(math.sqrt(min(hellinger_terms(p, q).sum(), 1.0)))
     terms = kl_terms(p, q)

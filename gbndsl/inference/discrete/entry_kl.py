@@ -11,7 +11,7 @@ import numpy as np
 from gbndsl.core import limits
 from gbndsl.core.arrays import Floats, Ints
 from gbndsl.inference.discrete.derivatives import (
-    Lines,
+    LinearMasses,
     TableEntries,
     family_slopes,
     rows_of,
@@ -29,19 +29,19 @@ _MOST_EXPANDED_CELLS = 2**16
 _CELLS_AT_ONCE = 2**15
 
 
-class Disturbance(NamedTuple):
+class EntryKlCurves(NamedTuple):
     """Groups of entries with their lines. For the `bounded` nodes the KL is an upper bound."""
 
     current: Floats
-    groups: list[tuple[Ints, Lines]]
+    groups: list[tuple[Ints, LinearMasses]]
     bounded: list[int]
 
-    def _pieces(self) -> Iterator[tuple[Ints, Lines, Floats]]:
+    def _pieces(self) -> Iterator[tuple[Ints, LinearMasses, Floats]]:
         for entries, lines in self.groups:
             step = max(_CELLS_AT_ONCE // len(lines.own), 1)
             for first in range(0, len(entries), step):
                 some, piece = entries[first : first + step], lines.take(slice(first, first + step))
-                yield some, piece, piece.shares(self.current[some])
+                yield some, piece, piece.distribution(self.current[some])
 
     def kl(self, values: Floats) -> Floats:
         found = np.zeros(len(values))
@@ -61,7 +61,9 @@ class Disturbance(NamedTuple):
         return found
 
 
-def _bisect(lines: Lines, before: Floats, start: Floats, edge: float, budget: float) -> Floats:
+def _bisect(
+    lines: LinearMasses, before: Floats, start: Floats, edge: float, budget: float
+) -> Floats:
     """On the floats' bit patterns, so that an end near 0 has all its digits too."""
     inside = start.copy().view(np.int64)
     outside = np.full(len(start), edge or NEAREST_TO_ZERO).view(np.int64) - (edge == 0)
@@ -73,22 +75,24 @@ def _bisect(lines: Lines, before: Floats, start: Floats, edge: float, budget: fl
     return inside.view(np.float64)
 
 
-def outcome_lines(
+def outcome_masses(
     model: DiscreteBlock,
     network: FactorGraph,
     evidence: Evidence,
     targets: Sequence[int],
     entries: TableEntries,
-) -> Lines:
+) -> LinearMasses:
     """Pr(the targets' states, e) over the present Pr(e), for each combination of states."""
     totals = joints(network, evidence, [targets])[0].ravel()
     purpose = f"following {len(totals):,} outcomes for {len(entries.current):,} parameters"
     limits.require_memory(64 * len(totals) * len(entries.current), purpose)
     lines = map(entries.line, totals, slopes_by_outcome(model, network, evidence, targets))
-    return Lines(*map(np.concatenate, zip(*lines, strict=True)))
+    return LinearMasses(*map(np.concatenate, zip(*lines, strict=True)))
 
 
-def of_all_nodes(model: DiscreteBlock, evidence: Evidence, entries: TableEntries) -> Disturbance:
+def joint_kl_curves(
+    model: DiscreteBlock, evidence: Evidence, entries: TableEntries
+) -> EntryKlCurves:
     """For the joint posterior, it only matters whether the entry or the rest of its row is used.
 
     Whether a link is used cannot be seen from the nodes, so that gives only a bound for it; a
@@ -105,11 +109,11 @@ def of_all_nodes(model: DiscreteBlock, evidence: Evidence, entries: TableEntries
             [_ends(model, entries.parameters.at(member)) for member in members.tolist()]
         )
         own, rest = (ends * rows_of(slopes[node]).ravel()).transpose(1, 2, 0)
-        groups.append((members, Lines(np.zeros_like(own), own, rest)))
+        groups.append((members, LinearMasses(np.zeros_like(own), own, rest)))
         slopes[node] = model.conditionals[node]
     plain = np.flatnonzero(~np.isin(owners, small))
     apart = np.eye(3)[:, :, None] * np.array(entries.line(1.0, slopes).take(plain))
-    return Disturbance(entries.current, [*groups, (plain, Lines(*apart))], wide)
+    return EntryKlCurves(entries.current, [*groups, (plain, LinearMasses(*apart))], wide)
 
 
 def _ends(model: DiscreteBlock, link: Entry) -> list[Floats]:

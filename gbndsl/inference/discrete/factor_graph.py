@@ -70,15 +70,15 @@ class FactorGraph:
         return FactorGraph(extended, self.factors.joined(added), self.chains), outcome
 
 
-def network_of(model: DiscreteBlock) -> FactorGraph:
+def factor_graph_of(model: DiscreteBlock) -> FactorGraph:
     return model.derived(FactorGraph, lambda: _flatten(model))
 
 
-def under(model: DiscreteBlock, evidence: Evidence) -> DiscreteBlock:
+def after_do(model: DiscreteBlock, evidence: Evidence) -> DiscreteBlock:
     """The model after the evidence's `do`. The latest one is kept for the next question."""
     if not evidence.forced:
         return model
-    latest: dict[object, DiscreteBlock] = model.derived(under, dict)
+    latest: dict[object, DiscreteBlock] = model.derived(after_do, dict)
     key = tuple(evidence.forced.items())
     found = latest.get(key)
     if found is None:
@@ -89,7 +89,7 @@ def under(model: DiscreteBlock, evidence: Evidence) -> DiscreteBlock:
 
 def by_parameter(model: DiscreteBlock, slopes: Floats) -> list[Conditional]:
     """Turn derivatives by the flat tables' entries into ones shaped like the model's numbers."""
-    network = network_of(model)
+    network = factor_graph_of(model)
     places = [*network.factors.places.tolist(), len(slopes)]
     found: list[Conditional] = []
     for node, conditional in enumerate(model.conditionals):

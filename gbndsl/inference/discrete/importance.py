@@ -14,18 +14,18 @@ from gbndsl.inference.discrete.derivatives import (
     rows_of,
     slopes_by_outcome,
 )
-from gbndsl.inference.discrete.distances import aligned, kl_terms
 from gbndsl.inference.discrete.divergence import kl, with_tables
-from gbndsl.inference.discrete.factor_graph import network_of, under
+from gbndsl.inference.discrete.factor_graph import after_do, factor_graph_of
 from gbndsl.inference.discrete.noisy_max import folded, is_wide, lone_parents, removal_costs
 from gbndsl.inference.discrete.posterior import joints, marginals
 from gbndsl.inference.discrete.refit import table_from
 from gbndsl.inference.discrete.sum_product import Impossible
+from gbndsl.inference.distances import aligned, kl_terms
 from gbndsl.model import NO_EVIDENCE, Evidence
 from gbndsl.model.discrete import DiscreteBlock, table_fits
 
 
-def influential(
+def influential_nodes(
     model: DiscreteBlock, evidence: Evidence, targets: Sequence[int] | None
 ) -> list[int]:
     """The nodes whose tables can move the targets' posterior, in a model already under `do`."""
@@ -44,19 +44,19 @@ def arc_costs(declared: DiscreteBlock, evidence: Evidence, targets: Sequence[int
     """
     dag, costs = declared.dag, np.zeros(declared.dag.arc_count)
     nodes = []
-    for node in influential(under(declared, evidence), evidence, targets):
+    for node in influential_nodes(after_do(declared, evidence), evidence, targets):
         if _is_best_kept_compact(declared, node):
             costs[dag.arcs_into(node)] = _compact_costs(declared, node, evidence, targets)
         elif dag.starts[node] < dag.starts[node + 1]:
             nodes.append(node)
     declared = with_tables(declared, nodes)
-    model = under(declared, evidence)
+    model = after_do(declared, evidence)
     families = [[*dag.parents_of(node).tolist(), node] for node in nodes]
-    priors = joints(network_of(declared), NO_EVIDENCE, [family[:-1] for family in families])
+    priors = joints(factor_graph_of(declared), NO_EVIDENCE, [family[:-1] for family in families])
     if targets is None:
         outcomes = [family_slopes(model, evidence, nodes)]
     else:
-        outcomes = list(slopes_by_outcome(model, network_of(model), evidence, targets))
+        outcomes = list(slopes_by_outcome(model, factor_graph_of(model), evidence, targets))
     for node, family, prior in zip(nodes, families, priors, strict=True):
         table = declared.table(node)
         slopes = np.array([rows_of(each[node]).reshape(table.shape) for each in outcomes])
@@ -80,8 +80,8 @@ def _compact_costs(
 ) -> Floats:
     if targets is None and evidence.is_empty:
         return removal_costs(declared, node)
-    model, parents = under(declared, evidence), declared.dag.parents_of(node).tolist()
-    before = joints(network_of(model), evidence, [targets or [node]])[0]
+    model, parents = after_do(declared, evidence), declared.dag.parents_of(node).tolist()
+    before = joints(factor_graph_of(model), evidence, [targets or [node]])[0]
     costs = np.full(len(parents), math.nan)
     for at in np.flatnonzero(lone_parents(declared.dag, node)).tolist():
         others = parents[:at] + parents[at + 1 :]
@@ -90,7 +90,7 @@ def _compact_costs(
             if targets is None:
                 costs[at] = kl(model, edited, evidence)[0]
             else:
-                costs[at] = _kl(before, joints(network_of(edited), evidence, [targets])[0])
+                costs[at] = _kl(before, joints(factor_graph_of(edited), evidence, [targets])[0])
         except Impossible:
             costs[at] = math.inf
     return costs
@@ -109,7 +109,7 @@ def _terms(p: Floats, q: Floats) -> Floats:
 
 def information(model: DiscreteBlock, evidence: Evidence, targets: Sequence[int]) -> Floats:
     """The mean, over the targets' states, of how far knowing them moves each node."""
-    network, nodes = network_of(model), np.arange(len(model))
+    network, nodes = factor_graph_of(model), np.arange(len(model))
     chances = joints(network, evidence, [targets])[0]
     overall = marginals(network, evidence, nodes)
     terms = np.zeros(len(overall))

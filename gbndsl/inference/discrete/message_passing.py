@@ -25,7 +25,7 @@ class CliqueLayout(NamedTuple):
     """Tables in one array: factors, then probes, then messages, then the messages sent back.
 
     A probe is an empty table that receives the posterior of its scope. Tables from
-    `first_batched` on have a last axis of `lanes` rows.
+    `first_batched` on have a last axis of `batch_size` rows.
     """
 
     sizes: Ints
@@ -39,7 +39,7 @@ class CliqueLayout(NamedTuple):
     first_batched: int
     first_probe: int
     first_message: int
-    lanes: int
+    batch_size: int
 
 
 class _Loops(NamedTuple):
@@ -75,7 +75,7 @@ def _plus(one: float, other: float, logs: bool, maximise: bool) -> float:
 def _rescale(table: Floats, peaks: Floats, logs: bool) -> tuple[float, float]:
     """Divide by the largest entry. Gives the least entry that is not 0, and the share of such."""
     if len(peaks) > 1:
-        return _rescale_lanes(table, peaks, logs)
+        return _rescale_rows(table, peaks, logs)
     zero, one = (-math.inf, 0.0) if logs else (0.0, 1.0)
     peak, low, positive = zero, math.inf, 0
     for cell in range(len(table)):
@@ -90,26 +90,26 @@ def _rescale(table: Floats, peaks: Floats, logs: bool) -> tuple[float, float]:
 
 
 @kernel_helper
-def _rescale_lanes(table: Floats, peaks: Floats, logs: bool) -> tuple[float, float]:
-    """The same for each lane of a batch, whose zeros are too scattered to skip."""
+def _rescale_rows(table: Floats, peaks: Floats, logs: bool) -> tuple[float, float]:
+    """The same for each row of a batch, whose zeros are too scattered to skip."""
     zero, one = (-math.inf, 0.0) if logs else (0.0, 1.0)
-    lanes, least = len(peaks), 1.0
-    lows = np.empty(lanes, dtype=np.float64)
-    for lane in range(lanes):
-        peaks[lane], lows[lane] = zero, 1.0
-    for start in range(0, len(table), lanes):
-        cell = table[start : start + lanes]
-        for lane in range(lanes):
-            peaks[lane] = cell[lane] if cell[lane] > peaks[lane] else peaks[lane]
-    for lane in range(lanes):
-        peaks[lane] = peaks[lane] if peaks[lane] > zero else one
-    for start in range(0, len(table), lanes):
-        cell = table[start : start + lanes]
-        for lane in range(lanes):
-            cell[lane] = value = _over(cell[lane], peaks[lane], logs)
-            lows[lane] = value if (value > 0) & (value < lows[lane]) else lows[lane]
-    for lane in range(lanes):
-        least = min(least, lows[lane])
+    rows, least = len(peaks), 1.0
+    lows = np.empty(rows, dtype=np.float64)
+    for row in range(rows):
+        peaks[row], lows[row] = zero, 1.0
+    for start in range(0, len(table), rows):
+        cell = table[start : start + rows]
+        for row in range(rows):
+            peaks[row] = cell[row] if cell[row] > peaks[row] else peaks[row]
+    for row in range(rows):
+        peaks[row] = peaks[row] if peaks[row] > zero else one
+    for start in range(0, len(table), rows):
+        cell = table[start : start + rows]
+        for row in range(rows):
+            cell[row] = value = _over(cell[row], peaks[row], logs)
+            lows[row] = value if (value > 0) & (value < lows[row]) else lows[row]
+    for row in range(rows):
+        least = min(least, lows[row])
     return least, 1.0
 
 
@@ -149,7 +149,7 @@ def _plan(
             nested[depth], depths[variable] = variable, depth
             depth += 1
     outer, width = depth, 1
-    while outer and layout.lanes == 1:
+    while outer and layout.batch_size == 1:
         wider = width * sizes[nested[outer - 1]]
         if width >= _SMALL_BLOCK and (wider > _LARGE_BLOCK or outer <= pruning):
             break
@@ -159,7 +159,7 @@ def _plan(
     block = np.empty((len(slots), width), dtype=np.uint64)
     for slot in range(len(slots)):
         table, level = slots[slot], 0
-        stride = layout.lanes if table >= layout.first_batched else 1
+        stride = layout.batch_size if table >= layout.first_batched else 1
         for axis in range(depth):
             strides[axis, slot] = 0
         in_block = stride > 1
@@ -221,7 +221,7 @@ def _visit_block(
 
 
 @kernel_helper
-def _visit_lanes(
+def _visit_rows(
     values: Floats,
     positions: Ints,
     inputs: int,
@@ -231,20 +231,20 @@ def _visit_lanes(
     logs: bool,
 ) -> None:
     """One cell of a clique, for a batch of rows side by side."""
-    for lane in range(len(products)):
-        products[lane] = weight
+    for row in range(len(products)):
+        products[row] = weight
     for slot in range(len(positions)):
         if levels[slot] < 0:
             cell = values[positions[slot] : positions[slot] + len(products)]
             if slot < inputs:
-                for lane in range(len(products)):
-                    products[lane] = _times(products[lane], cell[lane], logs)
+                for row in range(len(products)):
+                    products[row] = _times(products[row], cell[row], logs)
             elif logs:
-                for lane in range(len(products)):
-                    cell[lane] = _plus(cell[lane], products[lane], logs, not logs)
+                for row in range(len(products)):
+                    cell[row] = _plus(cell[row], products[row], logs, not logs)
             else:
-                for lane in range(len(products)):
-                    cell[lane] += products[lane]
+                for row in range(len(products)):
+                    cell[row] += products[row]
 
 
 @kernel_helper
@@ -253,14 +253,14 @@ def _visit(
     positions: Ints,
     inputs: int,
     loops: _Loops,
-    lanes: int,
+    rows: int,
     logs: bool,
     maximise: bool,
 ) -> None:
     """Add the product of the input tables into each output table, over all cells of a clique."""
     extents, strides, levels, block = loops
     zero, one = (-math.inf, 0.0) if logs else (0.0, 1.0)
-    products = np.empty(max(block.shape[1], lanes), dtype=np.float64)
+    products = np.empty(max(block.shape[1], rows), dtype=np.float64)
     live = np.empty((1, block.shape[1]), dtype=np.uint64)[0]
     states = np.empty(len(extents) + 1, dtype=np.int64)
     weights = np.empty(len(extents) + 1, dtype=np.float64)
@@ -274,8 +274,8 @@ def _visit(
             depth += 1
             states[depth], weights[depth] = 0, weight
             continue
-        if weight > zero and lanes > 1:
-            _visit_lanes(values, positions, inputs, levels, weight, products, logs)
+        if weight > zero and rows > 1:
+            _visit_rows(values, positions, inputs, levels, weight, products, logs)
         elif weight > zero:
             _visit_block(
                 values, positions, inputs, levels, block, weight, products, live, logs, maximise
@@ -333,8 +333,8 @@ def _divide_back(message: Floats, belief: Floats, peaks: Floats, logs: bool) -> 
     zero, positive = -math.inf if logs else 0.0, 0
     for start in range(0, len(message) if len(peaks) > 1 else 0, len(peaks)):
         cell = message[start : start + len(peaks)]
-        for lane in range(len(peaks)):
-            cell[lane] = _times(cell[lane], peaks[lane], logs)
+        for row in range(len(peaks)):
+            cell[row] = _times(cell[row], peaks[row], logs)
     peak = peaks[0] if len(peaks) == 1 else 0.0 if logs else 1.0
     for at in range(len(message)):
         ratio = _over(belief[at], _times(message[at], peak, logs), logs)
@@ -347,7 +347,7 @@ def _divide_back(message: Floats, belief: Floats, peaks: Floats, logs: bool) -> 
 def pass_messages(layout: CliqueLayout, values: Floats, peaks: Floats, logs: bool) -> bool:
     """Collect to the root, then distribute towards the probes. False if a product may underflow.
 
-    `peaks`, tables by lanes, receives what each table was divided by.
+    `peaks`, tables by rows, receives what each table was divided by.
     """
     places, tables = layout.places, len(layout.places) - 1
     cliques, shift = len(layout.order) + 1, places[-1] - places[layout.first_message]
@@ -359,9 +359,9 @@ def pass_messages(layout: CliqueLayout, values: Floats, peaks: Floats, logs: boo
     for table in range(tables):
         wanted[table] = layout.first_probe <= table < layout.first_message
         if table < layout.first_probe:
-            lanes = layout.lanes if table >= layout.first_batched else 1
+            rows = layout.batch_size if table >= layout.first_batched else 1
             entries = values[places[table] : places[table + 1]]
-            least[table], density[table] = _rescale(entries, peaks[table][:lanes], logs)
+            least[table], density[table] = _rescale(entries, peaks[table][:rows], logs)
     for step in range(2 * cliques):
         returning = step >= cliques
         clique = 2 * cliques - 1 - step if returning else step
@@ -382,7 +382,7 @@ def pass_messages(layout: CliqueLayout, values: Floats, peaks: Floats, logs: boo
                 return False
         loops = _plan(layout, clique, slots[:count], inputs, density, depths)
         maximise = clique < cliques - 1 and layout.maximised[layout.order[clique]]
-        _visit(values, positions[:count], inputs, loops, layout.lanes, logs, maximise)
+        _visit(values, positions[:count], inputs, loops, layout.batch_size, logs, maximise)
         if not returning:
             least[message], density[message] = _rescale(entries, peaks[message], logs)
     return True

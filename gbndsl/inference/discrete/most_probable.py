@@ -17,7 +17,7 @@ from gbndsl.core.arrays import Bools, Ints
 from gbndsl.inference.discrete.backtracking import BEST, choose_states
 from gbndsl.inference.discrete.factors import Restriction
 from gbndsl.inference.discrete.junction_tree import TooLarge, cutset
-from gbndsl.inference.discrete.sum_product import Impossible, Plan, SumProduct, log_total
+from gbndsl.inference.discrete.sum_product import Impossible, SumProduct, TreePlan, log_total
 
 _CELLS_WITHOUT_SEARCH = 3e5
 _MOST_SEARCH_CELLS = 2e9
@@ -25,16 +25,16 @@ _CELLS_PER_BRANCH, _CELLS_PER_TABLE = 3e4, 100
 _TIE = 1e-12
 
 
-class Best(NamedTuple):
+class Assignment(NamedTuple):
     log_value: float
     states: Ints  # of every variable; meaningful for the chosen ones
 
 
-def most_probable(problem: SumProduct, chosen: Bools) -> Best:
+def most_probable(problem: SumProduct, chosen: Bools) -> Assignment:
     """For a narrowed problem. Raises `Impossible` if every assignment has probability 0."""
     sizes = Restriction(problem.factors.sizes, problem.allowed).sizes
     if chosen[sizes > 1].all():
-        best = _by_elimination(Plan(problem), chosen)
+        best = _by_elimination(TreePlan(problem), chosen)
     else:
         best = _with_sums(problem, chosen)
     if best.log_value == -math.inf:
@@ -42,9 +42,9 @@ def most_probable(problem: SumProduct, chosen: Bools) -> Best:
     return best
 
 
-def _with_sums(problem: SumProduct, chosen: Bools) -> Best:
+def _with_sums(problem: SumProduct, chosen: Bools) -> Assignment:
     try:
-        exact = Plan(problem, late=chosen)
+        exact = TreePlan(problem, late=chosen)
         cutset(exact.tree, exact.sizes, chosen)
     except TooLarge:
         if found := _by_search(problem, chosen, _MOST_SEARCH_CELLS, insist=True):
@@ -55,30 +55,30 @@ def _with_sums(problem: SumProduct, chosen: Bools) -> Best:
     return _by_search(problem, chosen, exact.tree.cells) or _by_elimination(exact, chosen)
 
 
-def _by_elimination(plan: Plan, chosen: Bools) -> Best:
+def _by_elimination(plan: TreePlan, chosen: Bools) -> Assignment:
     found = (_decoded(plan, case, chosen) for case in plan.cases())
     return max(found, key=lambda best: best.log_value, default=_nothing(chosen))
 
 
-def _nothing(chosen: Bools) -> Best:
-    return Best(-math.inf, np.zeros(len(chosen), dtype=np.int64))
+def _nothing(chosen: Bools) -> Assignment:
+    return Assignment(-math.inf, np.zeros(len(chosen), dtype=np.int64))
 
 
-def _decoded(plan: Plan, case: Restriction, chosen: Bools) -> Best:
+def _decoded(plan: TreePlan, case: Restriction, chosen: Bools) -> Assignment:
     run, tree = plan.run(case, chosen), plan.tree
     states = np.zeros((len(chosen), 1), dtype=np.int64)
     choose_states(run.tables, tree.order, tree.members, run.logs, BEST, states)
-    return Best(run.log_total, case.original_states(states)[:, 0])
+    return Assignment(run.log_total, case.original_states(states)[:, 0])
 
 
 def _by_search(
     problem: SumProduct, chosen: Bools, budget: float, insist: bool = False
-) -> Best | None:
+) -> Assignment | None:
     """Depth first, the best bound first. None if the budget of cells runs out.
 
     With `insist`, there is no budget for a search whose worst case is within the limit on work.
     """
-    relaxed = Plan(problem)
+    relaxed = TreePlan(problem)
     tree, in_memory = relaxed.tree, relaxed.fits
     doubtful = chosen[tree.order]
     if in_memory:  # a maximum is exact unless a summed variable is still to come in its clique
@@ -93,12 +93,12 @@ def _by_search(
     if cost * len(branching) > budget:
         return None
 
-    def bounded(part: SumProduct) -> Best:
+    def bounded(part: SumProduct) -> Assignment:
         case = Restriction(part.factors.sizes, part.allowed)
         if in_memory:
             return _decoded(relaxed, case, chosen)
         first = np.zeros((len(chosen), 1), dtype=np.int64)
-        return Best(log_total(part), case.original_states(first)[:, 0])
+        return Assignment(log_total(part), case.original_states(first)[:, 0])
 
     best, stack = _nothing(chosen), [(root := bounded(problem), problem)]
     with suppress(

@@ -17,10 +17,10 @@ import numpy as np
 
 from gbndsl.core.arrays import Bools, Floats, products_of_others
 from gbndsl.core.dag import Dag
-from gbndsl.inference.discrete.distances import ratio, weighted
-from gbndsl.inference.discrete.factor_graph import FactorGraph, network_of
+from gbndsl.inference.discrete.factor_graph import FactorGraph, factor_graph_of
 from gbndsl.inference.discrete.posterior import joints, log_evidence
 from gbndsl.inference.discrete.sum_product import log_total
+from gbndsl.inference.distances import ratio, weighted
 from gbndsl.model import NO_EVIDENCE, Evidence
 from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax
 
@@ -45,7 +45,7 @@ def expected_log(
     model: DiscreteBlock, other: DiscreteBlock, node: int, evidence: Evidence
 ) -> float:
     """The mean, under the model's posterior, of the log of the node's entry in `other`."""
-    network, noisy = network_of(model), other.conditionals[node]
+    network, noisy = factor_graph_of(model), other.conditionals[node]
     parents = other.dag.parents_of(node).tolist()
     if not isinstance(noisy, NoisyMax):
         with np.errstate(divide="ignore"):
@@ -134,7 +134,7 @@ def folded(model: DiscreteBlock, node: int, parents: Sequence[int]) -> NoisyMax:
     assert isinstance(noisy, NoisyMax)
     links = dict(zip(model.dag.parents_of(node).tolist(), noisy.links, strict=True))
     staying = tuple(links.pop(parent) for parent in parents)
-    chances = joints(network_of(model), NO_EVIDENCE, [[parent] for parent in links])
+    chances = joints(factor_graph_of(model), NO_EVIDENCE, [[parent] for parent in links])
     leak = noisy.leak
     for chance, link in zip(chances, links.values(), strict=True):
         leak = chance @ NoisyMax((link,), leak, noisy.ranking).expanded()
@@ -152,7 +152,7 @@ def removal_costs(model: DiscreteBlock, node: int) -> Floats:
     costs = np.where(lone, 0.0, np.nan)
     if not lone.any():
         return costs
-    pairs = joints(network_of(model), NO_EVIDENCE, [[parent, node] for parent in parents])
+    pairs = joints(factor_graph_of(model), NO_EVIDENCE, [[parent, node] for parent in parents])
     chances = [pair.sum(axis=1) for pair in pairs]
     means = [(chance @ link)[None] for chance, link in zip(chances, noisy.links, strict=True)]
     for level, state in enumerate(noisy.ranking):
@@ -197,7 +197,7 @@ class _Cause:
 
 
 def _mean_product(model: DiscreteBlock, terms: dict[int, Floats]) -> Floats:
-    network = network_of(model)
+    network = factor_graph_of(model)
     weighings = (dict(zip(terms, row, strict=True)) for row in zip(*terms.values(), strict=True))
     problems = (network.problem(NO_EVIDENCE._replace(likelihoods=each)) for each in weighings)
     means: Floats = np.exp([log_total(problem) for problem in problems])

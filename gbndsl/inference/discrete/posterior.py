@@ -13,10 +13,10 @@ from gbndsl.core import limits
 from gbndsl.core.arrays import Bools, Floats, Ints, offsets, runs
 from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.core.names import and_more, spell, spell_conditions
-from gbndsl.inference.discrete.factor_graph import FactorGraph, network_of, under
+from gbndsl.inference.discrete.factor_graph import FactorGraph, after_do, factor_graph_of
 from gbndsl.inference.discrete.factors import Scopes
 from gbndsl.inference.discrete.junction_tree import TooLarge
-from gbndsl.inference.discrete.sum_product import Impossible, Plan, log_total
+from gbndsl.inference.discrete.sum_product import Impossible, TreePlan, log_total
 from gbndsl.model import Evidence
 from gbndsl.model.discrete import DiscreteBlock
 from gbndsl.model.evidence import Compound, Event
@@ -30,7 +30,7 @@ _MOST_NAMED = 8
 
 
 def log_evidence(network: FactorGraph, evidence: Evidence) -> float:
-    return Plan(network.problem(evidence).narrowed()).solve()[1]
+    return TreePlan(network.problem(evidence).narrowed()).solve()[1]
 
 
 def solved(network: FactorGraph, evidence: Evidence, scopes: Scopes) -> tuple[Floats, float]:
@@ -49,8 +49,8 @@ def solved(network: FactorGraph, evidence: Evidence, scopes: Scopes) -> tuple[Fl
     return whole.solve()
 
 
-def _plan(network: FactorGraph, evidence: Evidence, scopes: Scopes) -> Plan:
-    return Plan(network.problem(evidence, scopes.variables).narrowed(), scopes)
+def _plan(network: FactorGraph, evidence: Evidence, scopes: Scopes) -> TreePlan:
+    return TreePlan(network.problem(evidence, scopes.variables).narrowed(), scopes)
 
 
 class _Parts:
@@ -163,11 +163,11 @@ def is_possible(network: FactorGraph, evidence: Evidence) -> bool:
 def given(evidence: Evidence, *models: DiscreteBlock) -> Iterator[DiscreteBlock]:
     """The first model under the evidence's `do`; impossible evidence becomes a clear error."""
     try:
-        yield under(models[0], evidence)
+        yield after_do(models[0], evidence)
     except Impossible:
-        first = under(models[0], evidence)
-        if len(models) > 1 and is_possible(network_of(first), evidence):
-            raise _error(under(models[1], evidence), evidence, "the other network") from None
+        first = after_do(models[0], evidence)
+        if len(models) > 1 and is_possible(factor_graph_of(first), evidence):
+            raise _error(after_do(models[1], evidence), evidence, "the other network") from None
         raise _error(first, evidence, "the network") from None
 
 
@@ -210,7 +210,7 @@ def _culprits(model: DiscreteBlock, evidence: Evidence, nodes: list[int]) -> lis
             (),
             {node: evidence.likelihoods[node] for node in some if node in evidence.likelihoods},
         )
-        return not is_possible(network_of(model), part)
+        return not is_possible(factor_graph_of(model), part)
 
     needed: list[int] = []
     while nodes and not impossible(needed):

@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from gbndsl.core.arrays import Floats
-from gbndsl.inference.discrete.distances import aligned, conditional
-from gbndsl.inference.discrete.factor_graph import network_of
+from gbndsl.inference.discrete.factor_graph import factor_graph_of
 from gbndsl.inference.discrete.noisy_max import folded, stays_noisy
 from gbndsl.inference.discrete.posterior import joints
+from gbndsl.inference.distances import aligned, conditional
 from gbndsl.model import NO_EVIDENCE
 from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax, require_table_size
 
@@ -28,7 +28,9 @@ def refitted(model: DiscreteBlock, families: Mapping[int, Sequence[int]]) -> Dis
         else:
             scopes.append([*parents, node])
             require_table_size(model.names[node], model.cardinalities[scopes[-1]].tolist())
-    for scope, joint in zip(scopes, joints(network_of(model), NO_EVIDENCE, scopes), strict=True):
+    for scope, joint in zip(
+        scopes, joints(factor_graph_of(model), NO_EVIDENCE, scopes), strict=True
+    ):
         found[scope[-1]] = scope[:-1], table_from(model, scope, joint)
     return model.with_families(found)
 

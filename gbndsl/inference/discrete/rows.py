@@ -16,12 +16,12 @@ import numpy as np
 from gbndsl.core import limits
 from gbndsl.core.arrays import AnyArray, Floats, Ints, offsets, runs
 from gbndsl.inference.discrete import sampling
-from gbndsl.inference.discrete.distances import ratio
-from gbndsl.inference.discrete.factor_graph import FactorGraph, by_parameter, network_of
+from gbndsl.inference.discrete.factor_graph import FactorGraph, by_parameter, factor_graph_of
 from gbndsl.inference.discrete.factors import NO_SCOPES, Factors, Restriction, Scopes
 from gbndsl.inference.discrete.junction_tree import TooLarge, junction_tree
 from gbndsl.inference.discrete.posterior import given, solved
 from gbndsl.inference.discrete.sum_product import Impossible, Schedule
+from gbndsl.inference.distances import ratio
 from gbndsl.inference.protocol import Predictions
 from gbndsl.model import Evidence, Marginals
 from gbndsl.model.dataset import MISSING_STATE, DataSet
@@ -31,13 +31,13 @@ if TYPE_CHECKING:
     from numpy.random import Generator
 
 _CACHED_CELLS = 2**18
-_FEWEST_LANES, _MOST_LANES = 16, 512
+_SMALLEST_BATCH, _LARGEST_BATCH = 16, 512
 # What one row costs alone, in cells of a batch.
 _CELLS_PER_LONE_ROW, _CELLS_PER_LONE_NODE = 2e5, 2e3
 _SMALLEST_TRUSTED = 1e-250
 
 
-class RowBatch(NamedTuple):
+class RowPosteriors(NamedTuple):
     """Some rows' results. An impossible row has beliefs of 0 and a log-likelihood of -inf."""
 
     rows: slice
@@ -46,21 +46,21 @@ class RowBatch(NamedTuple):
     positions: Ints  # of those cells among the probes' full tables; by rows, or one column
 
 
-def blocks(
+def row_posteriors(
     network: FactorGraph, columns: Mapping[int, AnyArray], count: int, probes: Scopes
-) -> Iterator[RowBatch]:
+) -> Iterator[RowPosteriors]:
     """The probes' posteriors given each of `count` rows of these nodes' columns."""
     batch = None
     with suppress(TooLarge):
-        batch = _Batch(network, columns, count, probes)
-    if batch is None or not batch.lanes:
+        batch = _BatchPropagation(network, columns, count, probes)
+    if batch is None or not batch.batch_size:
         return _one_by_one(network, columns, count, probes)
-    return map(batch.block, range(0, count, batch.lanes))
+    return map(batch.block, range(0, count, batch.batch_size))
 
 
 def _one_by_one(
     network: FactorGraph, columns: Mapping[int, AnyArray], count: int, probes: Scopes
-) -> Iterator[RowBatch]:
+) -> Iterator[RowPosteriors]:
     """For a large tree, which each row's own observations cut down far more than a batch gains."""
     positions = np.arange(int(probes.cells(network.sizes).sum()))[:, None]
     for row in range(count):
@@ -70,7 +70,7 @@ def _one_by_one(
             beliefs, log_total = solved(network, evidence, probes)
         except Impossible:
             beliefs, log_total = np.zeros(len(positions)), -math.inf
-        yield RowBatch(slice(row, row + 1), np.array([log_total]), beliefs[:, None], positions)
+        yield RowPosteriors(slice(row, row + 1), np.array([log_total]), beliefs[:, None], positions)
 
 
 class _Slices:
@@ -102,8 +102,8 @@ class _Slices:
         return found
 
 
-class _Batch:
-    """`lanes` is how many rows go at once; 0 if they had better go one by one."""
+class _BatchPropagation:
+    """`batch_size` is how many rows go at once; 0 if they had better go one by one."""
 
     def __init__(
         self, network: FactorGraph, columns: Mapping[int, AnyArray], count: int, probes: Scopes
@@ -137,27 +137,29 @@ class _Batch:
             rooted = junction_tree(case.sizes, scopes + probes, late)
             tree = rooted if rooted.cells < 1.5 * tree.cells else tree
         per_row = tree.memory(case.sizes) + 24 * (batched + probes).cells(case.sizes).sum() + 1
-        wanted = min(max(8 * _CACHED_CELLS // per_row, _FEWEST_LANES), _MOST_LANES)
-        self.lanes = int(min(wanted, count, limits.memory_budget() // per_row))
+        wanted = min(max(8 * _CACHED_CELLS // per_row, _SMALLEST_BATCH), _LARGEST_BATCH)
+        self.batch_size = int(min(wanted, count, limits.memory_budget() // per_row))
         if tree.cells > _CELLS_PER_LONE_ROW + _CELLS_PER_LONE_NODE * len(network.sizes):
-            self.lanes = 0
-        if self.lanes:
+            self.batch_size = 0
+        if self.batch_size:
             layout = Factors(case.sizes, scopes, shared.places, shared.values)
-            self.schedule = Schedule(tree, layout, probes, None, len(batched), self.lanes)
-            self.schedule.steps *= count / self.lanes  # all the work ahead decides on compiling
+            self.schedule = Schedule(tree, layout, probes, None, len(batched), self.batch_size)
+            self.schedule.steps *= (
+                count / self.batch_size
+            )  # all the work ahead decides on compiling
 
-    def block(self, first: int) -> RowBatch:
-        cells = self.cells[:, first : first + self.lanes]
+    def block(self, first: int) -> RowPosteriors:
+        cells = self.cells[:, first : first + self.batch_size]
         used = cells.shape[1]
-        if used < self.lanes:
-            cells = np.pad(cells, ((0, 0), (0, self.lanes - used)), mode="edge")
+        if used < self.batch_size:
+            cells = np.pad(cells, ((0, 0), (0, self.batch_size - used)), mode="edge")
         seen = cells[self.flag_rows]
         flags = (seen == self.flag_states) | (seen == MISSING_STATE)
         slices = self.values.take(self.sliced.positions(cells))
         run = self.schedule.run(np.concatenate((self.shared_values, slices, flags), axis=None))
-        beliefs = run.beliefs.reshape(-1, self.lanes)[:, :used].copy()
+        beliefs = run.beliefs.reshape(-1, self.batch_size)[:, :used].copy()
         positions = self.probed.positions(cells[:, :used])
-        return RowBatch(slice(first, first + used), run.log_totals[:used], beliefs, positions)
+        return RowPosteriors(slice(first, first + used), run.log_totals[:used], beliefs, positions)
 
 
 class DiscreteRows:
@@ -168,7 +170,7 @@ class DiscreteRows:
         limits.require_memory(4 * count * len(self.model), f"a sample of {count:,} rows")
         states = np.empty((len(self.model), count), dtype=np.int32)
         with given(evidence, self.model) as model:
-            sampling.sample(network_of(model), evidence, generator, states)
+            sampling.sample(factor_graph_of(model), evidence, generator, states)
         return DataSet(self.model.names, self.model.states, tuple(states))
 
     def weighted_marginals(
@@ -177,7 +179,7 @@ class DiscreteRows:
         """Estimates by likelihood weighting, their standard errors, and the effective draws."""
         with given(evidence, self.model) as model:
             found, errors, effective = sampling.weighted_marginals(
-                network_of(model), evidence, nodes, draws, generator
+                factor_graph_of(model), evidence, nodes, draws, generator
             )
         return Marginals(self.model, nodes, probabilities=found), errors, effective
 
@@ -213,11 +215,11 @@ class DiscreteRows:
     def _solve(
         self, columns: Mapping[int, AnyArray], count: int, probes: Scopes
     ) -> tuple[Floats, Floats]:
-        network = network_of(self.model)
+        network = factor_graph_of(self.model)
         cells = int(probes.cells(network.sizes).sum())
         limits.require_memory(16 * cells * count, f"predicting {count:,} rows at once")
         beliefs, log_likelihood = np.empty((cells, count)), np.empty(count)
-        for block in blocks(network, columns, count, probes):
+        for block in row_posteriors(network, columns, count, probes):
             beliefs[:, block.rows] = block.beliefs
             log_likelihood[block.rows] = block.log_likelihoods
         return beliefs, log_likelihood
@@ -230,11 +232,13 @@ class DiscreteRows:
         A noisy-MAX gets a `NoisyMax` that holds the counts of its links and leak. An impossible
         row counts for nothing, and makes the log-likelihood -inf unless its weight is 0.
         """
-        network, count = network_of(self.model), data.row_count
+        network, count = factor_graph_of(self.model), data.row_count
         weights = np.ones(count) if weights is None else weights
         values = network.factors.values
         counts, log_likelihood = np.zeros(len(values)), 0.0
-        for block in blocks(network, dict(enumerate(data.columns)), count, network.factors.scopes):
+        for block in row_posteriors(
+            network, dict(enumerate(data.columns)), count, network.factors.scopes
+        ):
             share = weights[block.rows]
             log_likelihood += float(share[share > 0] @ block.log_likelihoods[share > 0])
             if block.positions.shape[1] == 1:

@@ -14,7 +14,7 @@ from gbndsl.inference.discrete.backtracking import choose_states
 from gbndsl.inference.discrete.factor_graph import FactorGraph
 from gbndsl.inference.discrete.factors import Restriction, Scopes
 from gbndsl.inference.discrete.junction_tree import buckets
-from gbndsl.inference.discrete.sum_product import Impossible, Plan
+from gbndsl.inference.discrete.sum_product import Impossible, TreePlan
 from gbndsl.model import Evidence
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _CELLS_AT_ONCE = 2**15
 
 
-class Estimate(NamedTuple):
+class WeightedEstimate(NamedTuple):
     probabilities: Floats
     standard_errors: Floats
     effective_draws: float
@@ -31,7 +31,7 @@ class Estimate(NamedTuple):
 
 def sample(network: FactorGraph, evidence: Evidence, generator: Generator, out: AnyArray) -> None:
     """Fill nodes by rows: the evidence's ancestors from the tree, then the rest forward."""
-    plan = Plan(network.problem(evidence).narrowed())
+    plan = TreePlan(network.problem(evidence).narrowed())
     upstream = network.dag.ancestors([*evidence.settled, *evidence.likelihoods])
     backward = network.dag.order[::-1]
     downstream = backward[~upstream[backward]]
@@ -52,7 +52,7 @@ def sample(network: FactorGraph, evidence: Evidence, generator: Generator, out: 
 
 
 def _rows_by_case(
-    plan: Plan, count: int, generator: Generator
+    plan: TreePlan, count: int, generator: Generator
 ) -> Iterator[tuple[Restriction, Ints]]:
     if plan.fits:
         yield plan.restriction, np.arange(count)
@@ -77,7 +77,7 @@ def _blocks(variables: int, count: int, generator: Generator) -> Iterator[tuple[
 
 def weighted_marginals(
     network: FactorGraph, evidence: Evidence, nodes: Ints, draws: int, generator: Generator
-) -> Estimate:
+) -> WeightedEstimate:
     """Likelihood weighting. An observed table weighs in as soon as its last parent is drawn."""
     problem = network.problem(evidence, nodes).narrowed()
     case = Restriction(network.sizes, problem.allowed)
@@ -111,4 +111,4 @@ def weighted_marginals(
         )
     found = np.minimum(mass / total, 1.0)
     variances = squares * (1 - found) ** 2 + np.maximum(total_squares - squares, 0) * found**2
-    return Estimate(found, np.sqrt(variances) / total, float(total**2 / total_squares))
+    return WeightedEstimate(found, np.sqrt(variances) / total, float(total**2 / total_squares))

@@ -21,7 +21,7 @@ class Schedule:
     """A tree laid out for tables of given sizes, to be run on any numbers.
 
     The tree must have been built for the factors' scopes followed by the probes. The last
-    `batched` factors have a last axis of `lanes` rows.
+    `batched` factors have a last axis of `batch_size` rows.
     """
 
     def __init__(
@@ -31,12 +31,12 @@ class Schedule:
         probes: Scopes = NO_SCOPES,
         maximised: Bools | None = None,
         batched: int = 0,
-        lanes: int = 1,
+        batch_size: int = 1,
     ) -> None:
         sizes, count = factors.sizes, len(factors.scopes)
         self.scopes = factors.scopes + probes + tree.separators
         cells = self.scopes.cells(sizes)
-        cells[count - batched :] *= lanes
+        cells[count - batched :] *= batch_size
         self.layout = CliqueLayout(
             sizes,
             self.scopes.starts,
@@ -49,9 +49,9 @@ class Schedule:
             count - batched,
             count,
             count + len(probes),
-            lanes,
+            batch_size,
         )
-        self.steps = _STEPS_PER_CELL * tree.cells * lanes + _STEPS_PER_TABLE * len(cells)
+        self.steps = _STEPS_PER_CELL * tree.cells * batch_size + _STEPS_PER_TABLE * len(cells)
         self._space: Floats | None = None
 
     def run(self, entries: Floats, logs: bool = False, logged: bool = False) -> Propagation:
@@ -67,7 +67,7 @@ class Schedule:
         else:
             self._space.fill(0.0)
         values = self._space
-        peaks = np.full((len(self.scopes), layout.lanes), 0.0 if logs else 1.0)
+        peaks = np.full((len(self.scopes), layout.batch_size), 0.0 if logs else 1.0)
         if logs:
             values.fill(-np.inf)
         if logs and not logged:
@@ -80,7 +80,7 @@ class Schedule:
 
 
 class Propagation:
-    """`log_totals` has, for each lane, the log of the sum (or maximum) of the factors' product."""
+    """`log_totals` has, for each row, the log of the sum (or maximum) of the factors' product."""
 
     def __init__(self, schedule: Schedule, values: Floats, peaks: Floats, logs: bool) -> None:
         self.layout = layout = schedule.layout
@@ -141,7 +141,7 @@ class SumProduct(NamedTuple):
         return SumProduct(self.factors, allowed)
 
 
-class Plan:
+class TreePlan:
     """A problem with its junction tree. Nothing large is allocated until a case is run."""
 
     def __init__(
@@ -199,6 +199,6 @@ class Plan:
 def log_total(problem: SumProduct) -> float:
     """The log of the sum over all allowed states, which may be -inf."""
     try:
-        return Plan(problem.narrowed()).solve()[1]
+        return TreePlan(problem.narrowed()).solve()[1]
     except Impossible:
         return -math.inf

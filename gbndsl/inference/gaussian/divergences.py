@@ -16,10 +16,11 @@ import numpy as np
 from gbndsl.core import limits
 from gbndsl.core.arrays import ROUNDING, AnyArray, Floats, Ints
 from gbndsl.core.limits import overflow
+from gbndsl.inference.distances import normal_bhattacharyya_terms, normal_kl_terms
 from gbndsl.inference.gaussian.conditioning import condition
 from gbndsl.inference.gaussian.equations import equations
 from gbndsl.inference.gaussian.forms import CANCELLED, Forms, batches
-from gbndsl.inference.gaussian.kl import EquationChanges, compare, excess_over_log, kl_shares
+from gbndsl.inference.gaussian.kl import EquationChanges, compare, kl_shares
 from gbndsl.inference.gaussian.means import least_sds
 from gbndsl.inference.gaussian.posterior import GaussianPosterior, unresolved
 from gbndsl.inference.gaussian.rounding import UNIT, sign_patterns
@@ -130,16 +131,12 @@ class PosteriorComparison:
     def _kl(self) -> Distance:
         if self._whitened is None:
             return _network_kl(*self._networks)
-        growth, ratio, move = self._whitened
-        terms = excess_over_log(-growth / ratio, 1 / ratio) + move * move / ratio
-        return Distance(float(terms.sum()) / 2)
+        return Distance(float(normal_kl_terms(*self._whitened).sum()))
 
     def _bhattacharyya(self) -> Distance:
         """`-ln` of the integral of `sqrt(p q)`."""
         if self._whitened is not None:
-            growth, ratio, move = self._whitened
-            terms = np.log1p(growth * growth / (4 * ratio)) + move * move / (1 + ratio)
-            return Distance(float(terms.sum()) / 4)
+            return Distance(float(normal_bhattacharyya_terms(*self._whitened).sum()))
         from gbndsl.inference.gaussian.triangles import geometric_mean
 
         first, second, sizes = self._networks

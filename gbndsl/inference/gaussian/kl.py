@@ -8,15 +8,16 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from gbndsl.core.arrays import ROUNDING, Bools, Floats, Ints, equal_within_rounding, runs
 from gbndsl.core.diagnostics import GbnError
-from gbndsl.core.kernels import kernel, kernel_helper
+from gbndsl.core.kernels import kernel
 from gbndsl.core.limits import overflow
 from gbndsl.core.names import spell, spell_list
+from gbndsl.inference.distances import SERIES_BELOW, small_excess_over_log
 from gbndsl.inference.gaussian.conditioning import CovarianceSolver, prior_over
 from gbndsl.inference.gaussian.equations import equations, parent_terms
 from gbndsl.inference.gaussian.forms import CANCELLED, Forms, unless_cancelled
@@ -26,9 +27,7 @@ from gbndsl.inference.gaussian.solver import TRUSTED
 from gbndsl.inference.gaussian.total_effects import sweep
 from gbndsl.model import GaussianBlock
 
-Number = TypeVar("Number", float, Floats)
 _FEW = 8
-_SERIES_BELOW = 0.1
 _SWEEPS_PER_FACTOR = 30
 
 
@@ -191,20 +190,6 @@ class Shares(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-@kernel_helper
-def _series(change: Number) -> Number:
-    """`x - ln(1 + x)` for a small x."""
-    half = change / (2 + change)  # ln(1 + x) = 2 artanh(half)
-    square = half * half
-    tail = 1 / 3 + square * (1 / 5 + square * (1 / 7 + square * (1 / 9 + square / 11)))
-    return half * (change - 2 * square * tail)
-
-
-def excess_over_log(change: Floats, ratio: Floats) -> Floats:
-    """`x - ln(1 + x)`, given x and `1 + x` each to full relative accuracy."""
-    return np.where(np.abs(change) < _SERIES_BELOW, _series(change), change - np.log(ratio))
-
-
 @kernel
 def _shares(
     old: Floats, new: Floats, widenings: Floats, offsets: Floats, own: Floats, rest: Floats
@@ -215,8 +200,8 @@ def _shares(
         if old[at] == 0 or new[at] == 0:
             continue
         change, weight = -widenings[at] / new[at], 1 + own[at]
-        if abs(change) < _SERIES_BELOW:
-            share = _series(change) + own[at] * (2 + own[at]) * (1 + change)
+        if abs(change) < SERIES_BELOW:
+            share = small_excess_over_log(change) + own[at] * (2 + own[at]) * (1 + change)
         else:
             share = weight * old[at] * weight / new[at] - 1 + math.log(new[at]) - math.log(old[at])
         shares[at] = (share + rest[at] / new[at] + offsets[at] / new[at] * offsets[at]) / 2

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gbndsl.core.arrays import Bools, Floats, Ints
+from gbndsl.inference.distances import excess_over_log
 from gbndsl.inference.gaussian.forms import CANCELLED, unless_cancelled
-from gbndsl.inference.gaussian.kl import excess_over_log
 
 _DOUBTFUL = 1e-6
 

@@ -15,12 +15,12 @@ from gbndsl.inference.discrete.derivatives import TableEntries
 from gbndsl.inference.gaussian.analysis import GaussianAnalysis
 from gbndsl.inference.mixed.engine import MixedInference
 from gbndsl.inference.mixed.families import (
+    FamilyWithMoments,
     SwitchedFamily,
-    WeighedFamily,
-    weighed_families,
+    families_with_moments,
 )
-from gbndsl.inference.mixed.information import accurate, information
-from gbndsl.inference.mixed.posterior import posterior_of, split
+from gbndsl.inference.mixed.information import information, require_accurate
+from gbndsl.inference.mixed.posterior import posterior_of, split_evidence
 from gbndsl.inference.mixed.sensitivity import Expectation, derivatives, relevant_nodes
 from gbndsl.inference.mixed.tuning import STEPS, nearest
 from gbndsl.inference.protocol import ArcCosts, Ranking
@@ -62,7 +62,7 @@ class MixedAnalysis:
         if len(self._plain):
             plain = np.isin(dag.children, model.gaussian_nodes[self._plain])
             costs[:, plain] = self._gaussian.arc_costs(None, evidence)
-        for family in weighed_families(model, self._switched):
+        for family in families_with_moments(model, self._switched):
             costs[:, dag.arcs_into(model.gaussian_nodes[family.node])] = family.arc_costs()
         return ArcCosts(*costs)
 
@@ -79,7 +79,7 @@ class MixedAnalysis:
 
         def cost(edited: Model) -> float:
             try:
-                return accurate(engine.divergence("kl", edited, targets, evidence), subject)
+                return require_accurate(engine.divergence("kl", edited, targets, evidence), subject)
             except ImpossibleEvidence:
                 return math.inf
 
@@ -118,8 +118,8 @@ class MixedAnalysis:
         if len(self._plain):
             found = self._gaussian.tolerance(budget, None, evidence)
             parts.append(renumbered(found, model.gaussian_nodes[self._plain]))
-        for family in weighed_families(model, self._switched):
-            (down, up), current = family.room(budget), family.current
+        for family in families_with_moments(model, self._switched):
+            (down, up), current = family.tolerances(budget), family.current
             columns = {"current": current, "low": current - down, "high": current + up}
             parts.append(
                 Ranking(family.parameters, columns, np.minimum(down, up) / family.natural_steps())
@@ -130,7 +130,7 @@ class MixedAnalysis:
         """The tolerances of nodes that have no bearing on the question."""
         model = self.model
         tables = np.flatnonzero(nodes[model.discrete_nodes]).tolist()
-        entries = TableEntries(model.discrete, tables, split(model, evidence)[0].observed)
+        entries = TableEntries(model.discrete, tables, split_evidence(model, evidence)[0].observed)
         equations = np.flatnonzero(nodes[model.gaussian_nodes]).tolist()
 
         def listed(each: TableEntries | SwitchedFamily) -> Ranking:
@@ -196,15 +196,15 @@ class MixedAnalysis:
             return {f"d_{state}": InState(target, at) for at, state in enumerate(states)}
         return {"d_mean": Moment("mean", target), "d_variance": Moment("variance", target)}
 
-    def _families(self, expectation: Expectation) -> list[WeighedFamily]:
+    def _families(self, expectation: Expectation) -> list[FamilyWithMoments]:
         nodes = relevant_nodes(expectation.posterior, self.model, expectation.gaussian)
-        return weighed_families(self.model, nodes)
+        return families_with_moments(self.model, nodes)
 
     def _entry_derivatives(
         self, expectation: Expectation, target: int | Quantity
     ) -> dict[tuple[float, ...], float]:
         """By an entry's place, followed by its value."""
-        analysis, event, evidence, _, scale = expectation.as_outcome(target)
+        analysis, event, evidence, _, scale = expectation.as_discrete_event(target)
         parameters, columns, *_ = self._of_tables(analysis.sensitivity(event, evidence))
         keys = zip(*(each.tolist() for each in (*parameters, columns["current"])), strict=True)
         return dict(zip(keys, (scale * columns["derivative"]).tolist(), strict=True))
@@ -232,14 +232,14 @@ class MixedAnalysis:
                 hint="use sensitivity to find the few that matter, and vary those in a scenario",
             )
         parts = [self._searched(family, constraint, evidence) for family in families]
-        analysis, event, given, low, scale = expectation.as_outcome(quantity)
+        analysis, event, given, low, scale = expectation.as_discrete_event(quantity)
         share = min(max((bound - low) / scale, -1.0), 2.0) if scale else 2.0 - 3 * ("<" in operator)
         return joined(
             [self._of_tables(analysis.tune(Constraint(event, operator, share), given)), *parts]
         )
 
     def _searched(
-        self, family: WeighedFamily, constraint: Constraint, evidence: Evidence
+        self, family: FamilyWithMoments, constraint: Constraint, evidence: Evidence
     ) -> Ranking:
         parameters, current, steps = family.parameters, family.current, family.natural_steps()
         suggested, costs = np.transpose(

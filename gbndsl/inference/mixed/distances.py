@@ -11,8 +11,13 @@ import numpy as np
 from gbndsl.core.arrays import Bools, Floats, Ints, equal_within_rounding
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.limits import overflow
+from gbndsl.inference.distances import (
+    hellinger_terms_from_logs,
+    kl_terms_from_logs,
+    normal_bhattacharyya_terms,
+    normal_kl_terms,
+)
 from gbndsl.inference.gaussian.forms import batches
-from gbndsl.inference.gaussian.kl import excess_over_log
 from gbndsl.inference.protocol import Divergence, Measure
 
 _STEPS = np.arange(-6.0, 7.0)  # each of 2 to 4 sds: what lies beyond is under 1e-20
@@ -30,13 +35,13 @@ _SINGULAR = 1e-12
 _TILT = 1e-11
 _SAME = 1e-13
 _MOST_ON_LINE, _MOST_ON_PLANE, _MOST_SAMPLED = 50_000, 500, 10_000
-
+TERMS = {"kl": kl_terms_from_logs, "hellinger": hellinger_terms_from_logs}
 
 Integrand: TypeAlias = Callable[[Floats, Floats], Floats]
 """Of the two log densities. It is never negative, and scales with them."""
 
 
-class Normals(NamedTuple):
+class WeightedNormals(NamedTuple):
     """Weighted Gaussians. Each weighs in both mixtures, with a log weight of -inf if absent."""
 
     logs: Floats  # two by components
@@ -44,13 +49,13 @@ class Normals(NamedTuple):
     covariances: Floats
 
 
-def on_line(integrand: Integrand, normals: Normals) -> tuple[float, float]:
+def on_line(integrand: Integrand, normals: WeightedNormals) -> tuple[float, float]:
     sds = np.sqrt(normals.covariances[:, 0, 0])
     totals, errors = _on_lines(integrand, normals.logs[None], normals.means.T, sds)
     return float(totals[0]), float(errors[0])
 
 
-def on_plane(integrand: Integrand, normals: Normals) -> tuple[float, float]:
+def on_plane(integrand: Integrand, normals: WeightedNormals) -> tuple[float, float]:
     """Given the first coordinate, the second is a mixture on a line."""
     logs, (across, along), covariances = normals.logs, normals.means.T, normals.covariances
     sds, slopes = np.sqrt(covariances[:, 0, 0]), covariances[:, 0, 1] / covariances[:, 0, 0]
@@ -133,7 +138,7 @@ def rounding(value: float) -> float:
     return 1e-14 * (value + math.sqrt(value)) + 1e-28
 
 
-def by_sampling(integrand: Integrand, normals: Normals) -> tuple[float, float]:
+def by_sampling(integrand: Integrand, normals: WeightedNormals) -> tuple[float, float]:
     """On scrambled Sobol points. The error is a few standard errors, and so not a bound."""
     from scipy.special import ndtri
     from scipy.stats import qmc
@@ -174,23 +179,6 @@ def log_sum(logs: Floats) -> Floats:
     return total
 
 
-def kl_terms(log_p: Floats, log_q: Floats) -> Floats:
-    """p ln(p/q) - p + q, from the logs."""
-    gap, p, q = log_p - log_q, np.exp(log_p), np.exp(log_q)
-    near = p * excess_over_log(np.expm1(-gap), np.exp(-gap))
-    far = np.where(log_q > -math.inf, p * (gap - 1) + q, math.inf)
-    return np.where(log_p > -math.inf, np.where(np.abs(gap) < 1, near, far), q)
-
-
-def hellinger_terms(log_p: Floats, log_q: Floats) -> Floats:
-    larger = np.maximum(log_p, log_q)
-    terms = np.exp(larger) * np.expm1(-np.abs(log_p - log_q) / 2) ** 2 / 2
-    return np.where(larger > -math.inf, terms, 0.0)
-
-
-TERMS = {"kl": kl_terms, "hellinger": hellinger_terms}
-
-
 def _standardised(covariances: Floats) -> tuple[Floats, Floats]:
     sds = np.sqrt(covariances.diagonal(axis1=-2, axis2=-1))
     units = np.where(sds > 0, sds, 1.0)
@@ -211,11 +199,8 @@ def between_normals(measure: Measure, gaps: Floats, first: Floats, second: Float
     growth, axes = np.linalg.eigh(whitening @ (second - first) @ turned)
     ratio = np.einsum("kij,kij->kj", axes, whitening @ second @ turned @ axes)
     move = (gaps[:, None, :] @ turned @ axes)[:, 0]
-    if measure == "kl":
-        terms = (excess_over_log(-growth / ratio, 1 / ratio) + move * move / ratio) / 2
-    else:
-        terms = (np.log1p(growth * growth / (4 * ratio)) + move * move / (1 + ratio)) / 4
-    totals: Floats = terms.sum(axis=1)
+    terms = normal_kl_terms if measure == "kl" else normal_bhattacharyya_terms
+    totals: Floats = terms(growth, ratio, move).sum(axis=1)
     return totals
 
 
@@ -231,8 +216,8 @@ def with_masses(measure: Measure, logs: Floats, within: Floats) -> Floats:
 
 def between_rows(
     measure: Measure,
-    first: tuple[Ints, Normals],
-    second: tuple[Ints, Normals],
+    first: tuple[Ints, WeightedNormals],
+    second: tuple[Ints, WeightedNormals],
     exact: Floats | None,
     subject: str,
 ) -> Divergence:
@@ -270,13 +255,13 @@ def between_rows(
         )
     rest, parts = order[~alone[rows[order]]], [Divergence(float(terms.sum()))]
     for lines in filter(len, np.split(rest, np.flatnonzero(np.diff(rows[rest])) + 1)):
-        normals = Normals(logs[:, lines], means[lines], covariances[lines])
+        normals = WeightedNormals(logs[:, lines], means[lines], covariances[lines])
         parts.append(_between_mixtures(measure, normals, exact, subject))
     return added_up(parts)
 
 
 def _between_mixtures(
-    measure: Measure, normals: Normals, exact: Floats | None, subject: str
+    measure: Measure, normals: WeightedNormals, exact: Floats | None, subject: str
 ) -> Divergence:
     """The integral of the terms. With `exact`, a singular covariance is truly so."""
     if exact is None and not is_regular(normals.covariances).all():
@@ -295,17 +280,17 @@ def added_up(parts: list[Divergence]) -> Divergence:
     return Divergence(float(value), None, notes, float(error) if math.isfinite(value) else 0.0)
 
 
-def _merged(normals: Normals) -> Normals:
+def _merged(normals: WeightedNormals) -> WeightedNormals:
     """Each Gaussian once."""
     logs, means, covariances = normals
     keys = np.hstack([means, covariances.reshape(len(means), -1)]) + 0.0
     _, firsts, kinds = np.unique(keys, axis=0, return_index=True, return_inverse=True)
     merged = np.full((len(firsts), 2), -math.inf)
     np.logaddexp.at(merged, kinds.ravel(), logs.T)
-    return Normals(merged.T, means[firsts], covariances[firsts])
+    return WeightedNormals(merged.T, means[firsts], covariances[firsts])
 
 
-def _by_support(normals: Normals, terms: Floats) -> Iterator[Normals]:
+def _by_support(normals: WeightedNormals, terms: Floats) -> Iterator[WeightedNormals]:
     """Gaussians on different flats share no mass. Each flat's come in its own coordinates."""
     logs, means, covariances = normals
     units, scaled = _standardised(covariances)
@@ -325,12 +310,12 @@ def _by_support(normals: Normals, terms: Floats) -> Iterator[Normals]:
         alike = (spreads <= 10 * _SINGULAR * widest**2) & level
         inside = (alike.all(axis=1) & (ranks[left] == rank)) | (left == first)
         own, left = left[inside], left[~inside]
-        yield Normals(
+        yield WeightedNormals(
             logs[:, own], (means[own] - means[first]) @ free, free.T @ covariances[own] @ free
         )
 
 
-def _on_support(measure: Measure, normals: Normals, subject: str) -> Divergence:
+def _on_support(measure: Measure, normals: WeightedNormals, subject: str) -> Divergence:
     masses, present = log_sum(normals.logs.T)[:, None], normals.logs > -math.inf
     if not present.any(axis=1).all() or len(normals.means) == 1 or not normals.means.shape[1]:
         return Divergence(float(TERMS[measure](*masses)[0]))
@@ -358,7 +343,7 @@ def _on_support(measure: Measure, normals: Normals, subject: str) -> Divergence:
     return Divergence(value, None, (SAMPLED,) * sampled, error + rounding(value))
 
 
-def _reduced(normals: Normals) -> Normals:
+def _reduced(normals: WeightedNormals) -> WeightedNormals:
     """Without the directions along which all components are one standard normal."""
     logs, means, covariances = normals
     heaviest = logs.max(axis=0).argmax()
@@ -370,4 +355,6 @@ def _reduced(normals: Normals) -> Normals:
         raise overflow("the divergence")
     _, sizes, axes = np.linalg.svd(differences, full_matrices=False)
     axes = axes[sizes > _SAME * sizes.max()]
-    return Normals(logs, gaps @ axes.T, axes @ whitening @ covariances @ whitening.T @ axes.T)
+    return WeightedNormals(
+        logs, gaps @ axes.T, axes @ whitening @ covariances @ whitening.T @ axes.T
+    )

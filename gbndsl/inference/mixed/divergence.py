@@ -11,25 +11,31 @@ from gbndsl.core.arrays import Floats, Ints
 from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.core.names import spell_list
 from gbndsl.inference.discrete import divergence as tables
-from gbndsl.inference.discrete.distances import weighted
 from gbndsl.inference.discrete.engine import DiscreteInference
-from gbndsl.inference.discrete.factor_graph import under
+from gbndsl.inference.discrete.factor_graph import after_do
 from gbndsl.inference.discrete.posterior import describe
 from gbndsl.inference.discrete.sum_product import Impossible
+from gbndsl.inference.distances import weighted
 from gbndsl.inference.gaussian.engine import GaussianInference
-from gbndsl.inference.mixed.batches import Scope, has_exact_rows, numbered, shape_of, states_at
+from gbndsl.inference.mixed.configurations import (
+    Scope,
+    has_exact_rows,
+    numbered,
+    shape_of,
+    states_at,
+)
+from gbndsl.inference.mixed.discrete_posterior import DiscretePosterior, Potential
 from gbndsl.inference.mixed.distances import (
     MOST_INTEGRALS,
     TERMS,
-    Normals,
+    WeightedNormals,
     added_up,
     between_normals,
     between_rows,
     is_regular,
 )
 from gbndsl.inference.mixed.kl import changed_nodes, expected_kl, joint_kl, require_few
-from gbndsl.inference.mixed.posterior import Component, MixedPosterior, connected, posterior_of
-from gbndsl.inference.mixed.weights import Potential, Weights
+from gbndsl.inference.mixed.posterior import MixedPosterior, Subnetwork, connected, posterior_of
 from gbndsl.inference.protocol import Divergence, Measure
 from gbndsl.model import Evidence, Model, Reading
 
@@ -100,7 +106,7 @@ class PosteriorPair:
             parts.append(Divergence(value, None, (note,) * math.isinf(value)))
         return added_up(parts)
 
-    def _weights(self, absorb: bool = False) -> tuple[Weights, Weights]:
+    def _weights(self, absorb: bool = False) -> tuple[DiscretePosterior, DiscretePosterior]:
         """Both discrete posteriors, over the same nodes."""
         own, others = (side.potentials for side in self.sides)
         if [each.scope for each in own] != [each.scope for each in others]:
@@ -109,11 +115,11 @@ class PosteriorPair:
         if absorb:
             changed = tables.changed_nodes(*models)
             models = [tables.with_tables(model, changed) for model in models]
-        one, other = (Weights(model, self.sides[0].discrete) for model in models)
-        return one.weighed(own, absorb), other.weighed(others, absorb)
+        one, other = (DiscretePosterior(model, self.sides[0].discrete_evidence) for model in models)
+        return one.with_potentials(own, absorb), other.with_potentials(others, absorb)
 
     def _discrete_kl(self) -> Divergence:
-        if all(side.weights.absorbed is None for side in self.sides):
+        if all(side.discrete_posterior.absorbed is None for side in self.sides):
             one, other = self._weights()
             found = DiscreteInference(one.model).divergence(
                 "kl", Model.of(other.model), None, one.evidence
@@ -126,7 +132,7 @@ class PosteriorPair:
     def _kl_from_logs(self) -> float:
         """The mean log ratio, where a posterior is too extreme for its tables to hold."""
         first, terms = self.sides[0], []
-        models = [under(side.model.discrete, side.discrete) for side in self.sides]
+        models = [after_do(side.model.discrete, side.discrete_evidence) for side in self.sides]
         changed = tables.changed_nodes(*models)
         for sign, side, model in zip((1, -1), self.sides, models, strict=True):
             families = [(*model.dag.parents_of(node).tolist(), node) for node in changed]
@@ -134,12 +140,14 @@ class PosteriorPair:
             logs += [each.logs - each.logs.max() for each in side.potentials]
             chances = first.tables([*families, *(each.scope for each in side.potentials)])
             terms += [sign * weighted(p, log).sum() for p, log in zip(chances, logs, strict=True)]
-            terms.append(-sign * side.weights.log_mass())
+            terms.append(-sign * side.discrete_posterior.log_mass())
         return max(math.fsum(terms), 0.0)
 
     def _hellinger(self) -> Divergence:
         """A block counts as one more node, whose two rows overlap as its Gaussians do."""
-        one, other = self._weights(not all(side.weights.absorbed is None for side in self.sides))
+        one, other = self._weights(
+            not all(side.discrete_posterior.absorbed is None for side in self.sides)
+        )
         blocks = [(block.scope, within) for block, _, within in self._within_blocks()]
         one = one.with_children([(s, np.ones_like(d), np.zeros_like(d)) for s, d in blocks])
         other = other.with_children([(s, np.exp(-2 * d), -np.expm1(-2 * d)) for s, d in blocks])
@@ -148,7 +156,7 @@ class PosteriorPair:
         )
         return Divergence(found.value**2)
 
-    def _within_blocks(self) -> Iterator[tuple[Component, Floats, Floats]]:
+    def _within_blocks(self) -> Iterator[tuple[Subnetwork, Floats, Floats]]:
         """Each changed block, its configurations' probabilities, and `between_normals` in each."""
         first, second = self.sides
         changed = np.array(list(changed_nodes(first.model, second.model)), dtype=np.int64)
@@ -158,7 +166,7 @@ class PosteriorPair:
         touched &= np.isnan(first.constants)
         parts = connected(both, both.ancestors(np.append(changed, first.findings.nodes)))
         blocks = [
-            Component(nodes, self._scope(nodes, nodes)) for nodes in parts if touched[nodes].any()
+            Subnetwork(nodes, self._scope(nodes, nodes)) for nodes in parts if touched[nodes].any()
         ]
         scopes = [block.scope for block in blocks]
         for block, p, q in zip(blocks, first.tables(scopes), second.tables(scopes), strict=True):
@@ -167,7 +175,7 @@ class PosteriorPair:
             within[live] = self._within(block, block.nodes[touched[block.nodes]], live)
             yield block, p, within.reshape(p.shape)
 
-    def _within(self, block: Component, targets: Ints, live: Ints) -> Floats:
+    def _within(self, block: Subnetwork, targets: Ints, live: Ints) -> Floats:
         """Given the targets, the rest of the block is the same in both."""
         found = np.full(len(live), math.nan)
         if len(targets) <= _MOST_MOMENTS:
@@ -217,7 +225,7 @@ class PosteriorPair:
                 live = np.flatnonzero(line > -math.inf)
                 rows = numbered(self.model, asked, states_at(self.model, scope, live), len(live))
                 halves.append(
-                    (rows, Normals(line[None, live], *side.moments(gaussian, scope, live)))
+                    (rows, WeightedNormals(line[None, live], *side.moments(gaussian, scope, live)))
                 )
                 if has_exact_rows(side.model, side.bearing_on(gaussian).tolist()):
                     sizes.append(side.terms(gaussian, scope, live))
@@ -254,10 +262,10 @@ class PosteriorPair:
 def _log_chance(posterior: MixedPosterior, scope: Scope, configuration: int) -> float:
     only = np.full(shape_of(posterior.model, scope), -math.inf)
     only.flat[configuration] = 0.0
-    prior = Weights(posterior.model.discrete, posterior.discrete)
+    prior = DiscretePosterior(posterior.model.discrete, posterior.discrete_evidence)
     try:
-        part = prior.weighed([*posterior.potentials, Potential(scope, only)])
-        return part.log_mass() - posterior.weights.log_mass()
+        part = prior.with_potentials([*posterior.potentials, Potential(scope, only)])
+        return part.log_mass() - posterior.discrete_posterior.log_mass()
     except Impossible:
         return -math.inf
 

@@ -12,7 +12,7 @@ from gbndsl.core.arrays import Floats, Ints
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell_list
 from gbndsl.inference.discrete.engine import DiscreteInference
-from gbndsl.inference.mixed.batches import Scope, shape_of, states_at
+from gbndsl.inference.mixed.configurations import Scope, shape_of, states_at
 from gbndsl.inference.mixed.posterior import (
     MixedPosterior,
     centred,
@@ -102,7 +102,7 @@ class MixedInference:
 
     def log_evidence(self, evidence: Evidence) -> float:
         posterior = posterior_of(self.model, evidence)
-        weights = posterior.weights
+        weights = posterior.discrete_posterior
         return DiscreteInference(weights.model).log_evidence(weights.evidence) + weights.log_rest
 
     def most_probable(self, nodes: Ints | None, evidence: Evidence) -> Explanation:
@@ -110,7 +110,7 @@ class MixedInference:
         model = self.model
         if nodes is None:
             nodes = np.setdiff1d(model.discrete_nodes, evidence.settled)
-        weights = posterior_of(model, evidence).weights
+        weights = posterior_of(model, evidence).discrete_posterior
         best = DiscreteInference(weights.model).most_probable(model.local[nodes], weights.evidence)
         return best._replace(nodes=nodes, log_joint=best.log_joint + weights.log_rest)
 

@@ -12,7 +12,7 @@ from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell_list
 from gbndsl.inference.discrete.engine import DiscreteInference
 from gbndsl.inference.gaussian import tails
-from gbndsl.inference.mixed.batches import states_at
+from gbndsl.inference.mixed.configurations import states_at
 from gbndsl.inference.mixed.posterior import MixedPosterior, Mixture
 from gbndsl.model import Model
 from gbndsl.model.evidence import Compound, Event, InState, Threshold, nodes_of, quantity_within
@@ -23,7 +23,7 @@ _MOST_INTEGRALS = 5_000
 def probability(posterior: MixedPosterior, event: Event) -> float:
     model = posterior.model
     if model.is_discrete[nodes_of(event)].all():
-        weights = posterior.weights
+        weights = posterior.discrete_posterior
         return DiscreteInference(weights.model).probability(
             quantity_within(event, model.local), weights.evidence
         )

@@ -9,10 +9,9 @@ from functools import lru_cache
 import numpy as np
 
 from gbndsl.core.arrays import Floats
-from gbndsl.inference.discrete.distances import weighted
-from gbndsl.inference.gaussian.kl import excess_over_log
-from gbndsl.inference.mixed.batches import numbered, states_at, switches_of
-from gbndsl.inference.mixed.groups import Group
+from gbndsl.inference.distances import excess_over_log, weighted
+from gbndsl.inference.mixed.configurations import numbered, states_at, switches_of
+from gbndsl.inference.mixed.groups import NodeGroup
 from gbndsl.inference.mixed.kl import rows_of
 from gbndsl.inference.mixed.posterior import Mixture, pooled
 from gbndsl.inference.mixed.refit import RowMoments, family_moments, regression, row_moments
@@ -54,7 +53,7 @@ class SwitchedFamily:
         )
 
 
-class WeighedFamily(SwitchedFamily):
+class FamilyWithMoments(SwitchedFamily):
     """With each row's probability, and the moments there of the parents and then the node."""
 
     def __init__(self, model: Model, node: int, moments: RowMoments) -> None:
@@ -111,7 +110,7 @@ class WeighedFamily(SwitchedFamily):
         terms = excess_over_log(-widening / merged, noise / merged) + lost / merged
         return float(weights @ np.where(merged == 0, 0.0, terms)) / 2
 
-    def room(self, budget: float) -> tuple[Floats, Floats]:
+    def tolerances(self, budget: float) -> tuple[Floats, Floats]:
         """How far down and up each parameter can go, with the joint KL within the budget."""
         never = self.weights == 0
         allowance = 2 * budget / self.weights
@@ -127,11 +126,11 @@ class WeighedFamily(SwitchedFamily):
         )
 
 
-def weighed_families(model: Model, nodes: Sequence[int]) -> list[WeighedFamily]:
+def families_with_moments(model: Model, nodes: Sequence[int]) -> list[FamilyWithMoments]:
     dag = model.gaussian.dag
-    groups = [Group(np.append(dag.parents_of(n), n), switches_of(model, n)) for n in nodes]
+    groups = [NodeGroup(np.append(dag.parents_of(n), n), switches_of(model, n)) for n in nodes]
     moments = family_moments(model, groups)
-    return [WeighedFamily(model, *each) for each in zip(nodes, moments, strict=True)]
+    return [FamilyWithMoments(model, *each) for each in zip(nodes, moments, strict=True)]
 
 
 @lru_cache(maxsize=64)  # families with the same switches have the same allowances

@@ -10,21 +10,23 @@ from typing import NamedTuple
 import numpy as np
 
 from gbndsl.core.arrays import Floats, Ints, offsets
-from gbndsl.inference.mixed.batches import NO_NODES, Scope, numbered, shape_of, states_at
+from gbndsl.inference.mixed.configurations import NO_NODES, Scope, numbered, shape_of, states_at
 from gbndsl.inference.mixed.posterior import MixedPosterior, Mixture, cells_of
 
 _FEW = 2
 _CELLS_AT_ONCE = 2**22
 
 
-class Group(NamedTuple):
+class NodeGroup(NamedTuple):
     """The arguments of `MixedPosterior.mixture`."""
 
     targets: Ints
     also: Sequence[int]
 
 
-def mixtures(posterior: MixedPosterior, groups: Sequence[Group]) -> Iterator[tuple[int, Mixture]]:
+def group_mixtures(
+    posterior: MixedPosterior, groups: Sequence[NodeGroup]
+) -> Iterator[tuple[int, Mixture]]:
     """Each group's number and mixture. Those that follow the same switches are solved together."""
     if len(groups) <= _FEW:
         yield from enumerate(posterior.mixture(*group) for group in groups)

@@ -9,8 +9,8 @@ from gbndsl.core.arrays import Floats, Ints
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell_list
 from gbndsl.inference.discrete.analysis import DiscreteAnalysis
-from gbndsl.inference.mixed.batches import has_exact_rows, numbered, states_at
-from gbndsl.inference.mixed.distances import SAMPLED, Normals, added_up, between_rows
+from gbndsl.inference.mixed.configurations import has_exact_rows, numbered, states_at
+from gbndsl.inference.mixed.distances import SAMPLED, WeightedNormals, added_up, between_rows
 from gbndsl.inference.mixed.posterior import MixedPosterior, pooled
 from gbndsl.inference.protocol import Divergence
 
@@ -20,17 +20,17 @@ _SMALL_PRODUCT = 16
 def information(posterior: MixedPosterior, targets: Ints, candidates: Ints) -> Floats:
     model, found = posterior.model, np.zeros(len(posterior.model))
     if model.is_discrete[targets].all():
-        weights = posterior.weights
+        weights = posterior.discrete_posterior
         tables = DiscreteAnalysis(weights.model).information(model.local[targets], weights.evidence)
         found[model.discrete_nodes] = tables[: len(model.discrete)]
         candidates = candidates[~model.is_discrete[candidates]]
     for node in candidates.tolist():
         names = spell_list(model.names[each] for each in [*targets.tolist(), node])
-        found[node] = accurate(_between(posterior, targets, np.array([node]), names), names)
+        found[node] = require_accurate(_between(posterior, targets, np.array([node]), names), names)
     return found
 
 
-def accurate(divergence: Divergence, subject: str) -> float:
+def require_accurate(divergence: Divergence, subject: str) -> float:
     """For a table, which has no place for an error: a value known to many digits, or a refusal."""
     if SAMPLED in divergence.notes:
         raise GbnError(
@@ -41,14 +41,14 @@ def accurate(divergence: Divergence, subject: str) -> float:
     return divergence.value if divergence.value > divergence.error else 0.0
 
 
-def _half(posterior: MixedPosterior, nodes: Ints) -> tuple[Ints, Normals]:
+def _half(posterior: MixedPosterior, nodes: Ints) -> tuple[Ints, WeightedNormals]:
     """Each distinct Gaussian, with the row of the discrete ones among the nodes that it is in."""
     model = posterior.model
     discrete = model.local[nodes[model.is_discrete[nodes]]].tolist()
     mixture = posterior.mixture(model.local[nodes[~model.is_discrete[nodes]]], discrete)
     scope, configurations, weights, means, covariances = mixture
     rows = numbered(model, discrete, states_at(model, scope, configurations), len(weights))
-    return rows, Normals(np.log(weights)[None], means, covariances)
+    return rows, WeightedNormals(np.log(weights)[None], means, covariances)
 
 
 def _between(posterior: MixedPosterior, targets: Ints, node: Ints, subject: str) -> Divergence:
@@ -74,20 +74,22 @@ def _between(posterior: MixedPosterior, targets: Ints, node: Ints, subject: str)
         other.covariances[right],
     )
     means = np.hstack([own.means[left], other.means[right]])
-    apart = Normals(own.logs[:, left] + other.logs[:, right], means, covariances)
+    apart = WeightedNormals(own.logs[:, left] + other.logs[:, right], means, covariances)
     apart_rows = own_rows[left] * max(model.cardinalities[node[0]], 1) + other_rows[right]
 
     return between_rows("kl", (rows, joint), (apart_rows, apart), exact, subject)
 
 
-def _by_reference(joint: Normals, own: Normals, other: Normals, subject: str) -> Divergence:
+def _by_reference(
+    joint: WeightedNormals, own: WeightedNormals, other: WeightedNormals, subject: str
+) -> Divergence:
     """For any independent Gaussians, the joint's KL from them less each half's. That needs no
     product of two mixtures, and those with the halves' moments leave the least to cancel.
     """
     mean, covariance = pooled(np.exp(joint.logs[0]), joint.means, joint.covariances)
     parts = []
     for mixture, axes in ((joint, [0, 1]), (own, [0]), (other, [1])):
-        reference = Normals(
+        reference = WeightedNormals(
             np.zeros((1, 1)), mean[None, axes], np.diag(covariance.diagonal()[axes])[None]
         )
         one, two = ((np.zeros(len(each.means), np.int64), each) for each in (mixture, reference))

@@ -21,27 +21,29 @@ from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.core.names import spell_list
 from gbndsl.inference.discrete.posterior import given
 from gbndsl.inference.discrete.sum_product import Impossible
+from gbndsl.inference.gaussian.batches import (
+    FAINTEST,
+    NO_PAIRS,
+    ConditionedBatch,
+    GaussianBatch,
+    chunks,
+    condition_batch,
+)
 from gbndsl.inference.gaussian.equations import remembered
 from gbndsl.inference.gaussian.posterior import Findings
-from gbndsl.inference.mixed.batches import (
-    FAINTEST,
+from gbndsl.inference.mixed.configurations import (
     NO_NODES,
-    NO_PAIRS,
-    Batch,
     Scope,
-    Solved,
     States,
     batch_of,
-    chunks,
     has_exact_rows,
     inherited_scopes,
     numbered,
     scope_of,
     shape_of,
-    solve,
     states_at,
 )
-from gbndsl.inference.mixed.weights import Potential, Weights
+from gbndsl.inference.mixed.discrete_posterior import DiscretePosterior, Potential
 from gbndsl.model import Evidence, Model
 from gbndsl.model.evidence import evidence_within
 
@@ -50,7 +52,7 @@ _KEPT_CELLS = 2**16
 _LONG_SCOPE = 8
 
 
-class Component(NamedTuple):
+class Subnetwork(NamedTuple):
     nodes: Ints
     scope: Scope
 
@@ -65,7 +67,7 @@ class Mixture(NamedTuple):
     covariances: Floats
 
 
-def split(model: Model, evidence: Evidence) -> tuple[Evidence, Evidence]:
+def split_evidence(model: Model, evidence: Evidence) -> tuple[Evidence, Evidence]:
     """The evidence on the discrete part and on the Gaussian one, each in its own numbering."""
     return (
         evidence_within(evidence, model.is_discrete, model.local),
@@ -118,25 +120,28 @@ class MixedPosterior:
     """Nodes are indices within their own part. `model` has lost the arcs into forced Gaussians."""
 
     def __init__(self, model: Model, evidence: Evidence) -> None:
-        self.discrete, self.gaussian = split(model, evidence)
-        forced = {int(model.gaussian_nodes[n]): x for n, x in self.gaussian.forced.items()}
+        self.discrete_evidence, self.gaussian_evidence = split_evidence(model, evidence)
+        forced = {int(model.gaussian_nodes[n]): x for n, x in self.gaussian_evidence.forced.items()}
         self.model = model = model.intervened(forced)
         self.settled = {
             node: int(state)
-            for node, state in {**self.discrete.observed, **self.discrete.forced}.items()
+            for node, state in {
+                **self.discrete_evidence.observed,
+                **self.discrete_evidence.forced,
+            }.items()
         }
-        self.findings = Findings.of(self.gaussian)
+        self.findings = Findings.of(self.gaussian_evidence)
         self.constants = np.full(len(model.gaussian), math.nan)
-        known = {**self.gaussian.observed, **self.gaussian.forced}
+        known = {**self.gaussian_evidence.observed, **self.gaussian_evidence.forced}
         self.constants[list(known)] = list(known.values())
         dag = model.gaussian.dag
         free = np.isnan(self.constants[dag.parents])
         self.dag = Dag(offsets(free)[dag.starts], dag.parents[free]) if known else dag
         self.block_of = np.full(len(model.gaussian), -1)
-        self.blocks = [Component(nodes, self.scope(nodes)) for nodes in self._connected()]
+        self.blocks = [Subnetwork(nodes, self.scope(nodes)) for nodes in self._connected()]
         for number, block in enumerate(self.blocks):
             self.block_of[block.nodes] = number
-        self._solved: dict[tuple[bytes, Scope], Solved] = {}
+        self._solved: dict[tuple[bytes, Scope], ConditionedBatch] = {}
 
     def _connected(self) -> list[Ints]:
         if not len(self.findings.nodes):
@@ -162,7 +167,7 @@ class MixedPosterior:
         found = inherited_scopes(self.model, self.dag, own, targets)
         return [tuple(sorted(found.get(node, ()))) for node in targets.tolist()]
 
-    def batch(self, nodes: Ints, states: States, count: int) -> Batch:
+    def batch(self, nodes: Ints, states: States, count: int) -> GaussianBatch:
         return batch_of(self.model, nodes, {**states, **self.settled}, count, self.constants)
 
     def findings_within(self, nodes: Ints) -> Findings:
@@ -178,18 +183,18 @@ class MixedPosterior:
         wanted: Ints,
         pairs: Ints = NO_PAIRS,
         with_terms: bool = False,
-    ) -> Solved:
+    ) -> ConditionedBatch:
         """`nodes` are whole blocks, and whatever else leads to the wanted ones among them."""
         count, width, places = len(configurations), len(wanted), np.searchsorted(nodes, wanted)
         if not (pairs.size or with_terms) and (kept := self._solved.get((nodes.tobytes(), scope))):
-            found = Solved._make(column[configurations] for column in kept)
+            found = ConditionedBatch._make(column[configurations] for column in kept)
             return found._replace(
                 means=found.means[:, places], variances=found.variances[:, places]
             )
         size = 8 * count * (3 + 4 * width + 3 * pairs.shape[1])
         limits.require_memory(size, f"a mixture of {count:,} Gaussians over {width:,} nodes")
         found, findings = (
-            Solved.blank(count, width, pairs.shape[1], with_terms),
+            ConditionedBatch.blank(count, width, pairs.shape[1], with_terms),
             self.findings_within(nodes),
         )
         arcs = int((self.dag.starts[nodes + 1] - self.dag.starts[nodes]).sum())
@@ -197,12 +202,13 @@ class MixedPosterior:
             states = states_at(self.model, scope, configurations[lines])
             batch = self.batch(nodes, states, lines.stop - lines.start)
             found.put(
-                lines, solve(batch, findings, places, np.searchsorted(nodes, pairs), with_terms)
+                lines,
+                condition_batch(batch, findings, places, np.searchsorted(nodes, pairs), with_terms),
             )
         return found
 
     @cached_property
-    def likelihoods(self) -> list[tuple[Component, Solved]]:
+    def likelihoods(self) -> list[tuple[Subnetwork, ConditionedBatch]]:
         """Blocks that have the same scope go together."""
         alike: dict[Scope, list[Ints]] = {}
         for block in self.blocks:
@@ -215,7 +221,7 @@ class MixedPosterior:
             solved = self.solve(nodes, scope, np.arange(count), nodes if keep else NO_NODES)
             if keep:
                 self._solved[nodes.tobytes(), scope] = solved
-            found.append((Component(nodes, scope), solved))
+            found.append((Subnetwork(nodes, scope), solved))
         return found
 
     @cached_property
@@ -228,20 +234,20 @@ class MixedPosterior:
                     potential.logs.ravel()[beaten] = -math.inf
         return found
 
-    def _potential(self, block: Component, logs: Floats) -> Potential:
+    def _potential(self, block: Subnetwork, logs: Floats) -> Potential:
         return Potential(block.scope, logs.reshape(shape_of(self.model, block.scope)).copy())
 
     @cached_property
-    def weights(self) -> Weights:
+    def discrete_posterior(self) -> DiscretePosterior:
         """The evidence has been found possible."""
-        weights = Weights(self.model.discrete, self.discrete)
+        weights = DiscretePosterior(self.model.discrete, self.discrete_evidence)
         if not self.blocks:
             return weights
         with self._naming_the_impossible():
-            weights = weights.weighed(self.potentials)
+            weights = weights.with_potentials(self.potentials)
             if (
-                self.discrete.observed
-                or self.discrete.likelihoods
+                self.discrete_evidence.observed
+                or self.discrete_evidence.likelihoods
                 or any(np.isinf(each.logs).any() for each in self.potentials)
             ):
                 weights.require_possible()
@@ -259,7 +265,9 @@ class MixedPosterior:
             self._potential(block, _PER_DIMENSION * each.certain + _possible(each.log_density))
             for block, each in self.likelihoods
         ]
-        weights = Weights(self.model.discrete, self.discrete).weighed(bonuses)
+        weights = DiscretePosterior(self.model.discrete, self.discrete_evidence).with_potentials(
+            bonuses
+        )
         tables = weights.tables([each.scope for each in bonuses])
         beaten, unclear = [], []
         for (block, solved), table in zip(self.likelihoods, tables, strict=True):
@@ -279,8 +287,8 @@ class MixedPosterior:
         return beaten
 
     def _possible_without_findings(self) -> None:
-        with given(self.discrete, self.model.discrete):
-            Weights(self.model.discrete, self.discrete).log_mass()
+        with given(self.discrete_evidence, self.model.discrete):
+            DiscretePosterior(self.model.discrete, self.discrete_evidence).log_mass()
 
     @contextmanager
     def _naming_the_impossible(self) -> Iterator[None]:
@@ -296,12 +304,12 @@ class MixedPosterior:
                 hint="leave one value out, or give it as a noisy reading, such as X = 4 sd 0.5",
             ) from None
 
-    def _found_in(self, blocks: Iterable[Component]) -> str:
+    def _found_in(self, blocks: Iterable[Subnetwork]) -> str:
         nodes = np.intersect1d(np.concatenate([each.nodes for each in blocks]), self.findings.nodes)
         return spell_list(self.model.gaussian.names[node] for node in nodes.tolist())
 
     def tables(self, scopes: Sequence[Sequence[int]]) -> list[Floats]:
-        weights = self.weights
+        weights = self.discrete_posterior
         with self._naming_the_impossible():
             return weights.tables(scopes)
 

@@ -16,8 +16,8 @@ from gbndsl.core.names import spell
 from gbndsl.inference.discrete.refit import refitted
 from gbndsl.inference.gaussian.forms import unless_cancelled
 from gbndsl.inference.gaussian.regression import refit as refit_equations
-from gbndsl.inference.mixed.batches import numbered, shape_of, states_at
-from gbndsl.inference.mixed.groups import Group, mixtures
+from gbndsl.inference.mixed.configurations import numbered, shape_of, states_at
+from gbndsl.inference.mixed.groups import NodeGroup, group_mixtures
 from gbndsl.inference.mixed.posterior import Mixture, posterior_of
 from gbndsl.model import NO_EVIDENCE, GaussianBlock, Model
 from gbndsl.model.network import Switch
@@ -85,10 +85,10 @@ def regression(means: Floats, covariances: Floats) -> tuple[Floats, Floats, Floa
     return intercepts, slopes, np.maximum(left, 0.0) * covariances[:, -1, -1]
 
 
-def family_moments(model: Model, families: Sequence[Group]) -> list[RowMoments]:
+def family_moments(model: Model, families: Sequence[NodeGroup]) -> list[RowMoments]:
     """With no evidence. A family is the Gaussian parents and then the node, and its switches."""
     found = {}
-    for number, mixture in mixtures(posterior_of(model, NO_EVIDENCE), families):
+    for number, mixture in group_mixtures(posterior_of(model, NO_EVIDENCE), families):
         members, switching = families[number]
         with np.errstate(over="ignore"):
             if not np.isfinite(np.ptp(mixture.means, axis=0) ** 2).all():
@@ -123,7 +123,9 @@ def refit(model: Model, families: Mapping[int, Sequence[int]]) -> Model:
     gaussian = refit_equations(model.gaussian, plain)
     switches, arcs = dict(model.switches), {}
     locations, spreads = np.array(gaussian.locations), np.array(gaussian.spreads)
-    groups = [Group(np.array([*linear, node]), rows) for node, (rows, linear) in switched.items()]
+    groups = [
+        NodeGroup(np.array([*linear, node]), rows) for node, (rows, linear) in switched.items()
+    ]
     for node, moments in zip(switched, family_moments(model, groups), strict=True):
         switching, linear = switched[node]
         switch = switches[node] = _regressed(model, node, moments, switching, linear)

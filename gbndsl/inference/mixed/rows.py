@@ -13,26 +13,19 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gbndsl.core import limits
-from gbndsl.core.arrays import AnyArray, Bools, Floats, Ints, distinct_rows, offsets, runs_of
+from gbndsl.core.arrays import AnyArray, Floats, Ints, distinct_rows, offsets, runs_of
 from gbndsl.core.diagnostics import ImpossibleEvidence
 from gbndsl.inference.discrete.rows import DiscreteRows
-from gbndsl.inference.gaussian.conditioning import condition
-from gbndsl.inference.gaussian.posterior import GaussianPosterior, require_finite
-from gbndsl.inference.gaussian.rows import Conditioned, Variants, condition_rows, sample_posterior
-from gbndsl.inference.gaussian.solver import Measured
-from gbndsl.inference.mixed.batches import (
-    NO_NODES,
-    Batch,
-    batch_of,
+from gbndsl.inference.gaussian.batches import (
     chunks,
-    numbered,
-    pattern_of,
+    outweighed,
     repeated,
-    scope_of,
-    states_at,
 )
+from gbndsl.inference.gaussian.posterior import GaussianPosterior, require_finite
+from gbndsl.inference.gaussian.rows import Variants, condition_rows, sample_posterior
+from gbndsl.inference.mixed.configurations import NO_NODES, batch_of, numbered, scope_of, states_at
 from gbndsl.inference.mixed.engine import MixedInference
-from gbndsl.inference.mixed.posterior import Component, MixedPosterior, posterior_of
+from gbndsl.inference.mixed.posterior import MixedPosterior, Subnetwork, posterior_of
 from gbndsl.inference.protocol import Predictions
 from gbndsl.model import Evidence, Model
 from gbndsl.model.dataset import MISSING_STATE, DataSet, absent
@@ -183,30 +176,6 @@ class _Predictor:
             found[row] = list(marginals[model.names[node]].values())
 
 
-def outweighed(
-    batch: Batch, lines: Ints, values: Floats, found: Conditioned, rows: Ints
-) -> tuple[Bools, Ints]:
-    """Completions that fix fewer cells than another of their row; and rows where they tie apart."""
-    live = np.flatnonzero(found.log_density > -math.inf)
-    marks = np.zeros((2, len(found.covariances)), dtype=np.int64)
-    for at in live[np.unique(found.kinds[live], return_index=True)[1]].tolist():
-        one, seen = batch.take(lines[at : at + 1]), np.flatnonzero(~np.isnan(values[:, at]))
-        if not one.spreads.all():
-            # As in a query, a cell that is present is a constant to its children.
-            slopes = np.where(np.isin(one.dag.parents, seen), 0.0, one.coefficients)
-            solver = condition(
-                one._replace(coefficients=slopes).side_by_side(), Measured.exactly(seen)
-            )
-            if solver.redundancies:
-                marks[:, found.kinds[at]] = solver.redundancies, pattern_of(solver)
-    certain, pattern = marks[:, found.kinds]
-    most = np.zeros(rows.max() + 1, dtype=np.int64)
-    np.maximum.at(most, rows[live], certain[live])
-    best = live[certain[live] == most[rows[live]]]
-    differs = (np.diff(rows[best]) == 0) & (np.diff(pattern[best]) != 0)
-    return certain < most[rows], np.unique(rows[best[1:]][differs])
-
-
 class MixedRows:
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -216,7 +185,7 @@ class MixedRows:
         model, posterior = self.model, posterior_of(self.model, evidence)
         size = (_BYTES_FOR_EACH_CELL if posterior.blocks else 8) * count * len(model)
         limits.require_memory(size, f"a sample of {count:,} rows")
-        weights = posterior.weights
+        weights = posterior.discrete_posterior
         drawn = DiscreteRows(weights.model).sample(count, weights.evidence, generator).columns
         states, values = dict(enumerate(drawn)), np.empty((len(model.gaussian), count))
         for block, _ in posterior.likelihoods:
@@ -240,7 +209,7 @@ class MixedRows:
 
 def _draw_block(
     posterior: MixedPosterior,
-    block: Component,
+    block: Subnetwork,
     states: dict[int, AnyArray],
     generator: Generator,
     values: Floats,

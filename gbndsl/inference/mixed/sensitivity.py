@@ -13,12 +13,12 @@ from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell_list
 from gbndsl.inference.discrete.analysis import DiscreteAnalysis
 from gbndsl.inference.gaussian.forms import unless_cancelled
-from gbndsl.inference.mixed.batches import numbered, shape_of, states_at
+from gbndsl.inference.mixed.configurations import numbered, shape_of, states_at
+from gbndsl.inference.mixed.discrete_posterior import WIDEST_RANGE, DiscretePosterior, Potential
 from gbndsl.inference.mixed.events import chances_in, onto_thresholds, slopes_in
 from gbndsl.inference.mixed.families import SwitchedFamily
-from gbndsl.inference.mixed.groups import Group, mixtures
+from gbndsl.inference.mixed.groups import NodeGroup, group_mixtures
 from gbndsl.inference.mixed.posterior import MixedPosterior, Mixture, centred
-from gbndsl.inference.mixed.weights import WIDEST_RANGE, Potential, Weights
 from gbndsl.model import Evidence, Model
 from gbndsl.model.evidence import InState, Moment, Quantity, nodes_of
 
@@ -68,7 +68,7 @@ class Expectation:
             return gaps, ones, 0 * ones
         return mixture.covariances[:, 0, 0] + gaps**2, 2 * gaps, 2 * ones
 
-    def as_outcome(self, target: int | Quantity) -> DiscreteEquivalent:
+    def as_discrete_event(self, target: int | Quantity) -> DiscreteEquivalent:
         """For the discrete engine, which then knows how the quantity follows each entry."""
         posterior, scope = self.posterior, self._mixture.scope
         shape = shape_of(posterior.model, scope)
@@ -97,7 +97,7 @@ class Expectation:
     def by_families(self, families: Sequence[SwitchedFamily]) -> dict[int, Floats]:
         """By each row's intercept, variance and slopes: lines by rows. NaN for an exact row."""
         groups = [
-            Group(
+            NodeGroup(
                 np.concatenate([self.gaussian, family.parents, [family.node]]),
                 [*self.discrete, *family.switching],
             )
@@ -105,7 +105,7 @@ class Expectation:
         ]
         return {
             families[number].node: self._by_family(families[number], mixture)
-            for number, mixture in mixtures(self.posterior, groups)
+            for number, mixture in group_mixtures(self.posterior, groups)
         }
 
     def _by_family(self, family: SwitchedFamily, mixture: Mixture) -> Floats:
@@ -149,11 +149,11 @@ class Expectation:
         return unless_cancelled(np.array(sums), np.array(sizes))
 
 
-def _with_own_tables(posterior: MixedPosterior) -> Weights:
+def _with_own_tables(posterior: MixedPosterior) -> DiscretePosterior:
     """Likelihoods too small for a table count as 0, if the posterior is far from needing them."""
-    if posterior.weights.absorbed is None:
-        return posterior.weights
-    if posterior.weights.absorbed < -WIDEST_RANGE + _SAFE_MARGIN:
+    if posterior.discrete_posterior.absorbed is None:
+        return posterior.discrete_posterior
+    if posterior.discrete_posterior.absorbed < -WIDEST_RANGE + _SAFE_MARGIN:
         raise GbnError(
             "the evidence is too unlikely under every configuration to follow through the tables",
             hint="look for findings that contradict each other, and check their units",
@@ -162,7 +162,9 @@ def _with_own_tables(posterior: MixedPosterior) -> Weights:
         Potential(scope, np.where(logs - logs.max() < -WIDEST_RANGE, -math.inf, logs))
         for scope, logs in posterior.potentials
     ]
-    return Weights(posterior.model.discrete, posterior.discrete).weighed(clipped)
+    return DiscretePosterior(posterior.model.discrete, posterior.discrete_evidence).with_potentials(
+        clipped
+    )
 
 
 def relevant_nodes(posterior: MixedPosterior, declared: Model, targets: Ints) -> list[int]:
@@ -183,7 +185,7 @@ def derivatives(expectation: Expectation, families: Sequence[SwitchedFamily]) ->
         *posterior.bearing_on(expectation.gaussian).tolist(),
         *np.flatnonzero(posterior.block_of >= 0).tolist(),
     }
-    direct -= posterior.gaussian.forced.keys()
+    direct -= posterior.gaussian_evidence.forced.keys()
     by_family = expectation.by_families([each for each in families if each.node in direct])
     by_means = np.zeros(len(posterior.constants))
     for family in families:

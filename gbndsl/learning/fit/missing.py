@@ -12,11 +12,11 @@ from gbndsl.core.arrays import AnyArray, Bools, Floats, Ints, distinct_rows, off
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell_list
 from gbndsl.inference import rows_for
+from gbndsl.inference.gaussian.batches import GaussianBatch, outweighed
 from gbndsl.inference.gaussian.conditioning import condition
 from gbndsl.inference.gaussian.rows import Conditioned, Variants, condition_rows
 from gbndsl.inference.gaussian.solver import Measured
-from gbndsl.inference.mixed.batches import Batch, batch_of
-from gbndsl.inference.mixed.rows import outweighed
+from gbndsl.inference.mixed.configurations import batch_of
 from gbndsl.learning.fit.statistics import SufficientStatistics
 from gbndsl.model import GaussianBlock, Model
 from gbndsl.model.dataset import DataSet
@@ -129,7 +129,7 @@ class EStep:
             log_joint[outweighed(batch, lines, values, rivals, owners)[0]] = -np.inf
         return found, log_joint, variants
 
-    def _selected(self, model: Model, states: list[AnyArray]) -> tuple[Batch, Ints]:
+    def _selected(self, model: Model, states: list[AnyArray]) -> tuple[GaussianBatch, Ints]:
         """The Gaussian part under each configuration that the rows select, and each row's line."""
         columns = [states[node] for node in self._switching]
         first, lines = distinct_rows(columns, self._sizes[self._switching].tolist())

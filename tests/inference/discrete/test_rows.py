@@ -29,7 +29,7 @@ def row_evidence(data, row, hidden=()):
 
 @pytest.fixture(params=["together", "one by one"])
 def batching(request, monkeypatch):
-    monkeypatch.setattr("gbndsl.inference.discrete.rows._MOST_LANES", 4)
+    monkeypatch.setattr("gbndsl.inference.discrete.rows._LARGEST_BATCH", 4)
     if request.param == "one by one":
         monkeypatch.setattr("gbndsl.inference.discrete.rows._CELLS_PER_LONE_ROW", -np.inf)
 

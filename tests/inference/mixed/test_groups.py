@@ -3,8 +3,8 @@ import pytest
 from pytest import approx
 
 from benchmarks.sweep_networks import network
-from gbndsl.inference.mixed.batches import switches_of
-from gbndsl.inference.mixed.groups import Group, mixtures
+from gbndsl.inference.mixed.configurations import switches_of
+from gbndsl.inference.mixed.groups import NodeGroup, group_mixtures
 from gbndsl.inference.mixed.posterior import posterior_of
 from gbndsl.model import Evidence
 
@@ -16,10 +16,10 @@ def test_groups_solved_together_match_each_solved_alone(monkeypatch, shape):
     posterior = posterior_of(model, Evidence({3: 0.5, 20: -1.0, 41: 2.0, 59: 0}, {7: 1.0}))
     dag = model.gaussian.dag
     groups = [
-        Group(np.array([5, *dag.parents_of(node), node]), switches_of(model, node))
+        NodeGroup(np.array([5, *dag.parents_of(node), node]), switches_of(model, node))
         for node in range(dag.node_count)
     ]
-    found = dict(mixtures(posterior, groups))
+    found = dict(group_mixtures(posterior, groups))
     for number, group in enumerate(groups):
         alone = posterior.mixture(*group)
         assert found[number].scope == alone.scope

@@ -11,7 +11,7 @@ import gbndsl
 from gbndsl.core import limits
 from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.inference import inference_for
-from gbndsl.inference.mixed import weights as mixed_weights
+from gbndsl.inference.mixed import discrete_posterior as mixed_weights
 from gbndsl.model import Evidence
 from gbndsl.model.evidence import Compound, InState, Threshold
 from tests.oracles.mixed import Enumeration, random_evidence, random_mixed

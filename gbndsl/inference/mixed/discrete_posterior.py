@@ -11,17 +11,17 @@ import numpy as np
 from gbndsl.core.arrays import Bools, Floats, offsets
 from gbndsl.core.dag import Dag
 from gbndsl.inference.discrete import posterior
-from gbndsl.inference.discrete.distances import aligned, conditional
-from gbndsl.inference.discrete.factor_graph import network_of, under
+from gbndsl.inference.discrete.factor_graph import after_do, factor_graph_of
 from gbndsl.inference.discrete.factors import Factors, Restriction, Scopes
 from gbndsl.inference.discrete.sum_product import (
     Impossible,
-    Plan,
     Propagation,
     Schedule,
     SumProduct,
+    TreePlan,
 )
-from gbndsl.inference.mixed.batches import Scope
+from gbndsl.inference.distances import aligned, conditional
+from gbndsl.inference.mixed.configurations import Scope
 from gbndsl.model import NO_EVIDENCE, Evidence
 from gbndsl.model.discrete import DiscreteBlock
 
@@ -36,7 +36,7 @@ class Potential(NamedTuple):
     logs: Floats
 
 
-class Weights(NamedTuple):
+class DiscretePosterior(NamedTuple):
     """A question for the discrete engine. Its network begins with the discrete part's nodes.
 
     Its `log_mass` plus `log_scale` is the log evidence. Once some evidence is `absorbed`, which
@@ -59,7 +59,7 @@ class Weights(NamedTuple):
             joint = np.exp(logs - logs.max())
             tables = [np.einsum(joint, list(range(joint.ndim)), list(scope)) for scope in scopes]
             return [table / table.sum() for table in tables]
-        network = network_of(under(self.model, self.evidence))
+        network = factor_graph_of(after_do(self.model, self.evidence))
         found = iter(posterior.joints(network, self.evidence, [each for each in scopes if each]))
         return [next(found) if scope else np.ones(()) for scope in scopes]
 
@@ -87,10 +87,10 @@ class Weights(NamedTuple):
             self.log_mass()
 
     def log_mass(self) -> float:
-        network = network_of(under(self.model, self.evidence))
+        network = factor_graph_of(after_do(self.model, self.evidence))
         return posterior.log_evidence(network, self.evidence) + (self.absorbed or 0.0)
 
-    def with_children(self, children: Sequence[tuple[Scope, Floats, Floats]]) -> Weights:
+    def with_children(self, children: Sequence[tuple[Scope, Floats, Floats]]) -> DiscretePosterior:
         """With further nodes of two states, each given as its parents and both probabilities."""
         model, first = self.model, len(self.model)
         if not children:
@@ -105,7 +105,9 @@ class Weights(NamedTuple):
         )
         return self._replace(model=extended)
 
-    def weighed(self, potentials: Sequence[Potential], absorb: bool = False) -> Weights:
+    def with_potentials(
+        self, potentials: Sequence[Potential], absorb: bool = False
+    ) -> DiscretePosterior:
         """Each potential becomes an observed child; or, if that would underflow, is absorbed."""
         peaks = [float(each.logs.max()) for each in potentials]
         if -math.inf in peaks:
@@ -125,9 +127,9 @@ class Weights(NamedTuple):
         evidence = self.evidence._replace(observed={**self.evidence.observed, **seen})
         return scaled.with_children(children)._replace(evidence=evidence)
 
-    def _absorbing(self, potentials: Sequence[Potential]) -> Weights:
+    def _absorbing(self, potentials: Sequence[Potential]) -> DiscretePosterior:
         """The posterior as a network of its own, from one pass in logarithms."""
-        network = network_of(under(self.model, self.evidence))
+        network = factor_graph_of(after_do(self.model, self.evidence))
         scopes = Scopes.of([each.scope for each in potentials])
         tables, allowed = network.problem(self.evidence, scopes.variables)
         possible = [np.isfinite(each.logs).astype(np.float64) for each in potentials]
@@ -135,12 +137,12 @@ class Weights(NamedTuple):
         problem = SumProduct(factors, allowed).narrowed()
         with np.errstate(divide="ignore"):
             logs = np.concatenate([np.log(tables.values), *(p.logs for p in potentials)], axis=None)
-        plain = Plan(problem)
+        plain = TreePlan(problem)
         families = {int(node): [int(node)] for node in factors.scopes.variables}
         for step, node in enumerate(plain.tree.order.tolist()):
             families[node] = [*plain.tree.separators[step].tolist(), node]
         probes = Scopes.of(list(families.values()))
-        beliefs, log_total = _LogPlan(problem, probes, logs).solve()
+        beliefs, log_total = _LogTreePlan(problem, probes, logs).solve()
         pieces = np.split(beliefs, offsets(probes.cells(network.sizes))[1:])
         own = network.factors
         parents = [network.dag.parents_of(node).tolist() for node in range(len(network.sizes))]
@@ -159,10 +161,10 @@ class Weights(NamedTuple):
                 for node, (family, table) in enumerate(zip(parents, flat, strict=True))
             ],
         )
-        return Weights(model, NO_EVIDENCE, self.log_scale, log_total)
+        return DiscretePosterior(model, NO_EVIDENCE, self.log_scale, log_total)
 
 
-class _LogPlan(Plan):
+class _LogTreePlan(TreePlan):
     """The problem's tables only say what is possible; `logs` has the logs of their entries."""
 
     def __init__(self, problem: SumProduct, probes: Scopes, logs: Floats) -> None:

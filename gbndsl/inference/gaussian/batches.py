@@ -1,23 +1,19 @@
-"""The Gaussian networks that configurations select, conditioned side by side.
-
-Nodes are indices within their own part. A scope is a sorted tuple of discrete nodes, and its
-configurations are numbered with the last node varying fastest.
-"""
+"""Many Gaussian networks on one graph, conditioned side by side."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 from gbndsl.core import limits
-from gbndsl.core.arrays import AnyArray, Bools, Floats, Ints, equal_within_rounding, offsets, runs
+from gbndsl.core.arrays import AnyArray, Bools, Floats, Ints, equal_within_rounding
 from gbndsl.core.dag import Dag, unconnected_copies
 from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
-from gbndsl.core.names import spell_list
+from gbndsl.inference.gaussian.conditioning import condition
 from gbndsl.inference.gaussian.forms import CANCELLED, batches, unless_cancelled
 from gbndsl.inference.gaussian.posterior import (
     Findings,
@@ -25,25 +21,19 @@ from gbndsl.inference.gaussian.posterior import (
     require_finite,
     unresolved,
 )
-from gbndsl.inference.gaussian.rounding import LAST_BITS, UNIT, intercept_terms
-from gbndsl.inference.gaussian.solver import Solver
+from gbndsl.inference.gaussian.rounding import UNIT
+from gbndsl.inference.gaussian.rows import Conditioned
+from gbndsl.inference.gaussian.solver import Measured, Solver
 from gbndsl.inference.rankings import coarse
-from gbndsl.model import GaussianBlock, Model
+from gbndsl.model import GaussianBlock
 
-Scope: TypeAlias = tuple[int, ...]
-NO_NODES: Ints = np.empty(0, dtype=np.int64)
-_LONGEST_SCOPE = 64  # far past the limit, so a scope need not be followed further
 NO_PAIRS: Ints = np.empty((2, 0), dtype=np.int64)
 _COPIED_SIZE = 2**16
 _BITS_OF_A_RELATION = 30
 _BLURRED, _TAIL = 0.25, 8  # in sds
 
 
-States: TypeAlias = Mapping[int, AnyArray | int]
-"""Each discrete node's state in every configuration. A node that is left out has its first."""
-
-
-class Batch(NamedTuple):
+class GaussianBatch(NamedTuple):
     """Networks on one graph: the numbers have a line for each.
 
     `terms` is `|c| + sum |b x|` for each intercept that has known parents x added in, else 0.
@@ -63,7 +53,7 @@ class Batch(NamedTuple):
         with np.errstate(over="ignore"):
             return np.where(self.by_sd, self.spreads**2, self.spreads)
 
-    def take(self, lines: AnyArray | slice) -> Batch:
+    def take(self, lines: AnyArray | slice) -> GaussianBatch:
         return self._replace(
             coefficients=self.coefficients[lines],
             locations=self.locations[lines],
@@ -85,128 +75,11 @@ class Batch(NamedTuple):
         )
 
 
-def batch_of(
-    model: Model, nodes: Ints, states: States, count: int, constants: Floats | None = None
-) -> Batch:
-    """These sorted nodes in `count` configurations.
-
-    Without `constants`, the nodes include their ancestors and keep their declared forms. With
-    them, a parent whose constant is not NaN is replaced by it, and locations are intercepts.
-    """
-    whole = model.gaussian
-    lengths = whole.dag.starts[nodes + 1] - whole.dag.starts[nodes]
-    arcs, starts = runs(whole.dag.starts[nodes], lengths), offsets(lengths)
-    declared = whole.locations if constants is None else whole.intercepts
-    coefficients, locations, spreads = (
-        numbers[None].repeat(count, axis=0)
-        for numbers in (whole.coefficients[arcs], declared[nodes], whole.spreads[nodes])
-    )
-    for at, node in enumerate(nodes.tolist()):
-        if switch := model.switches.get(node):
-            row = tuple(states.get(parent, 0) for parent in switch.parents)
-            coefficients[:, starts[at] : starts[at + 1]] = switch.coefficients[row]
-            locations[:, at], spreads[:, at] = switch.intercepts[row], switch.spreads[row]
-    parents, by_mean = whole.dag.parents[arcs], whole.by_mean[nodes] & (constants is None)
-    terms = np.zeros_like(locations)
-    if constants is not None and (known := ~np.isnan(constants[parents])).any():
-        children = np.arange(len(nodes)).repeat(lengths)[known]
-        locations, terms = _folded(
-            locations, children, coefficients[:, known], constants[parents[known]]
-        )
-        starts, parents, coefficients = (
-            offsets(~known)[starts],
-            parents[~known],
-            coefficients[:, ~known],
-        )
-    if constants is not None and whole.by_mean[nodes].any() and not spreads.all():
-        hidden = whole.derived(intercept_terms, lambda: intercept_terms(whole) * whole.by_mean)
-        terms = np.maximum(terms, hidden[nodes])
-    names = tuple(whole.names[node] for node in nodes.tolist())
-    dag = Dag(starts, np.searchsorted(nodes, parents))
-    return Batch(names, dag, coefficients, locations, spreads, by_mean, whole.by_sd[nodes], terms)
-
-
-@np.errstate(all="ignore")
-def _folded(
-    intercepts: Floats, children: Ints, coefficients: Floats, values: Floats
-) -> tuple[Floats, Floats]:
-    products, terms = coefficients * values, np.zeros_like(intercepts)
-    owners, firsts = np.unique(children, return_index=True)
-    terms[:, owners] = np.abs(intercepts[:, owners]) + np.add.reduceat(
-        np.abs(products), firsts, axis=1
-    )
-    intercepts[:, owners] += np.add.reduceat(products, firsts, axis=1)
-    return unless_cancelled(intercepts, terms, LAST_BITS), terms
-
-
-def switches_of(model: Model, node: int) -> tuple[int, ...]:
-    switch = model.switches.get(node)
-    return switch.parents if switch else ()
-
-
-def has_exact_rows(model: Model, nodes: Iterable[int]) -> bool:
-    """Whether any of these nodes has a variance of 0 in some row."""
-    switches, spreads = model.switches, model.gaussian.spreads
-    return not all(np.all(switches[n].spreads if n in switches else spreads[n]) for n in nodes)
-
-
-def scope_of(model: Model, nodes: Ints, settled: Collection[int] = ()) -> Scope:
-    """The discrete parents of these nodes whose state is open."""
-    found = {parent for node in nodes.tolist() for parent in switches_of(model, node)}
-    states = model.discrete.states
-    return tuple(sorted(node for node in found if node not in settled and len(states[node]) > 1))
-
-
-def inherited_scopes(
-    model: Model, dag: Dag, own: Mapping[int, Scope], wanted: Ints
-) -> dict[int, frozenset[int]]:
-    """For the wanted nodes and their ancestors, the union of `own` over all that lead to each."""
-    found: dict[int, frozenset[int]] = {}
-    reached = dag.ancestors(wanted) & dag.descendants(list(own))
-    order = model.gaussian.dag.order
-    for node in order[reached[order]].tolist():
-        scope = frozenset(own.get(node, ()))
-        for parent in dag.parents_of(node).tolist():
-            if len(scope) <= _LONGEST_SCOPE:
-                scope |= found.get(parent, frozenset())
-        found[node] = scope
-    return found
-
-
-def shape_of(model: Model, scope: Sequence[int]) -> tuple[int, ...]:
-    """Refuses a scope with too many configurations."""
-    shape = tuple(len(model.discrete.states[node]) for node in scope)
-    count = math.prod(shape)
-    if count > limits.MIXTURE_COMPONENTS:
-        size = f"{count:,}" if len(scope) <= _LONGEST_SCOPE else "more than 1e19"
-        raise GbnError(
-            f"this needs {size} configurations of the discrete nodes "
-            f"{spell_list(model.discrete.names[node] for node in scope)}; "
-            f"the limit is {limits.MIXTURE_COMPONENTS:,}",
-            hint="observe some of them, or the Gaussian nodes that join their children",
-        )
-    return shape
-
-
-def states_at(model: Model, scope: Sequence[int], configurations: Ints) -> dict[int, Ints]:
-    if not scope:
-        return {}
-    return dict(zip(scope, np.unravel_index(configurations, shape_of(model, scope)), strict=True))
-
-
-def numbered(model: Model, scope: Sequence[int], states: States, count: int) -> Ints:
-    """Which configuration of this scope each of `count` wider ones agrees with."""
-    numbers = np.zeros(count, dtype=np.int64)
-    for node in scope:
-        numbers = numbers * len(model.discrete.states[node]) + states.get(node, 0)
-    return numbers
-
-
 FAINTEST = -1e300
 """Stands for a log density that overflows, so that it stays apart from an impossible one."""
 
 
-class Solved(NamedTuple):
+class ConditionedBatch(NamedTuple):
     """A line for each network. Where the findings are impossible, the log density is -inf.
 
     `certain` counts the findings that a network fixes exactly, and `pattern` tells apart the
@@ -223,8 +96,8 @@ class Solved(NamedTuple):
     terms: Floats
 
     @staticmethod
-    def blank(count: int, width: int, pairs: int, with_terms: bool) -> Solved:
-        return Solved(
+    def blank(count: int, width: int, pairs: int, with_terms: bool) -> ConditionedBatch:
+        return ConditionedBatch(
             np.zeros(count),
             np.zeros(count, dtype=np.int64),
             np.zeros(count, dtype=np.int64),
@@ -234,7 +107,7 @@ class Solved(NamedTuple):
             np.zeros((count, width * with_terms)),
         )
 
-    def put(self, lines: Ints | slice, part: Solved) -> None:
+    def put(self, lines: Ints | slice, part: ConditionedBatch) -> None:
         for column, values in zip(self, part, strict=True):
             column[lines] = values
 
@@ -252,28 +125,34 @@ def repeated(findings: Findings, size: int, count: int) -> Findings:
 
 
 @np.errstate(all="ignore")
-def solve(
-    batch: Batch, findings: Findings, wanted: Ints, pairs: Ints = NO_PAIRS, with_terms: bool = False
-) -> Solved:
+def condition_batch(
+    batch: GaussianBatch,
+    findings: Findings,
+    wanted: Ints,
+    pairs: Ints = NO_PAIRS,
+    with_terms: bool = False,
+) -> ConditionedBatch:
     """For a batch whose locations are intercepts. `pairs` has two lines of nodes."""
     count = len(batch.locations)
     if not (batch.dag.arc_count or findings.noise.any()):
         return _unconnected(batch, findings, wanted, pairs, with_terms)
     if found := _together(batch, findings, wanted, pairs, with_terms):
         return found
-    found = Solved.blank(count, len(wanted), pairs.shape[1], with_terms)
+    found = ConditionedBatch.blank(count, len(wanted), pairs.shape[1], with_terms)
     found.log_density[:] = -math.inf
     if count > 1:  # some fix a finding exactly: those with the same zeros mostly do so alike
         kinds = np.unique(batch.spreads == 0, axis=0, return_inverse=True)[1].ravel()
         kinds = kinds if kinds.any() else np.arange(count)
         for lines in np.split(kinds.argsort(), np.bincount(kinds).cumsum()[:-1]):
-            found.put(lines, solve(batch.take(lines), findings, wanted, pairs, with_terms))
+            found.put(
+                lines, condition_batch(batch.take(lines), findings, wanted, pairs, with_terms)
+            )
     return found
 
 
 def _unconnected(
-    batch: Batch, findings: Findings, wanted: Ints, pairs: Ints, with_terms: bool
-) -> Solved:
+    batch: GaussianBatch, findings: Findings, wanted: Ints, pairs: Ints, with_terms: bool
+) -> ConditionedBatch:
     means, variances, seen = batch.locations.copy(), batch.variances, findings.nodes
     if not (np.isfinite(means).all() and np.isfinite(variances).all()):
         copies = batch.side_by_side()
@@ -294,12 +173,12 @@ def _unconnected(
     covariances = variances[:, pairs[0]] * (pairs[0] == pairs[1])
     means, variances = means[:, wanted], variances[:, wanted]
     sizes = sizes[:, wanted] + np.abs(means) if with_terms else sizes[:, :0]
-    return Solved(
+    return ConditionedBatch(
         log_density, exact.sum(axis=1), _hashed(exact), means, variances, covariances, sizes
     )
 
 
-def _require_resolved(batch: Batch, seen: Ints, gaps: Floats) -> None:
+def _require_resolved(batch: GaussianBatch, seen: Ints, gaps: Floats) -> None:
     """Refuse a density where adding in the known parents has rounded away much of an sd."""
     sds, doubts = np.sqrt(batch.variances[:, seen]), UNIT * batch.terms[:, seen]
     blurred = (sds > 0) & (doubts > _BLURRED * sds) & (np.abs(gaps) < doubts + _TAIL * sds)
@@ -308,8 +187,8 @@ def _require_resolved(batch: Batch, seen: Ints, gaps: Floats) -> None:
 
 
 def _together(
-    batch: Batch, findings: Findings, wanted: Ints, pairs: Ints, with_terms: bool
-) -> Solved | None:
+    batch: GaussianBatch, findings: Findings, wanted: Ints, pairs: Ints, with_terms: bool
+) -> ConditionedBatch | None:
     """None if some copy contradicts the findings, or if one of several fixes any of them."""
     count, size = batch.locations.shape
     posterior = None
@@ -325,7 +204,10 @@ def _together(
         if count == 1:
             raise
         return None
-    found, solver = Solved.blank(count, len(wanted), pairs.shape[1], with_terms), posterior.solver
+    found, solver = (
+        ConditionedBatch.blank(count, len(wanted), pairs.shape[1], with_terms),
+        posterior.solver,
+    )
     found.means[:] = posterior.means.reshape(count, size)[:, wanted]
     found.variances[:] = posterior.variances.reshape(count, size)[:, wanted]
     if pairs.size:
@@ -410,3 +292,27 @@ def _covariances(solver: Solver, first: Ints, second: Ints, count: int) -> Float
         found[:, missing[now]] = solved[:, second[missing[now]], columns[now] - batch.start]
     bound = np.sqrt(variances[:, first]) * np.sqrt(variances[:, second])
     return np.where(apart, np.clip(found, -bound, bound), found)
+
+
+def outweighed(
+    batch: GaussianBatch, lines: Ints, values: Floats, found: Conditioned, rows: Ints
+) -> tuple[Bools, Ints]:
+    """Completions that fix fewer cells than another of their row; and rows where they tie apart."""
+    live = np.flatnonzero(found.log_density > -math.inf)
+    marks = np.zeros((2, len(found.covariances)), dtype=np.int64)
+    for at in live[np.unique(found.kinds[live], return_index=True)[1]].tolist():
+        one, seen = batch.take(lines[at : at + 1]), np.flatnonzero(~np.isnan(values[:, at]))
+        if not one.spreads.all():
+            # As in a query, a cell that is present is a constant to its children.
+            slopes = np.where(np.isin(one.dag.parents, seen), 0.0, one.coefficients)
+            solver = condition(
+                one._replace(coefficients=slopes).side_by_side(), Measured.exactly(seen)
+            )
+            if solver.redundancies:
+                marks[:, found.kinds[at]] = solver.redundancies, pattern_of(solver)
+    certain, pattern = marks[:, found.kinds]
+    most = np.zeros(rows.max() + 1, dtype=np.int64)
+    np.maximum.at(most, rows[live], certain[live])
+    best = live[certain[live] == most[rows[live]]]
+    differs = (np.diff(rows[best]) == 0) & (np.diff(pattern[best]) != 0)
+    return certain < most[rows], np.unique(rows[best[1:]][differs])

@@ -1,0 +1,149 @@
+"""Configurations of discrete nodes, and the Gaussian networks that they select.
+
+Nodes are indices within their own part. A scope is a sorted tuple of discrete nodes, and its
+configurations are numbered with the last node varying fastest.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from gbndsl.core import limits
+from gbndsl.core.arrays import AnyArray, Floats, Ints, offsets, runs
+from gbndsl.core.dag import Dag
+from gbndsl.core.diagnostics import GbnError
+from gbndsl.core.names import spell_list
+from gbndsl.inference.gaussian.batches import GaussianBatch
+from gbndsl.inference.gaussian.forms import unless_cancelled
+from gbndsl.inference.gaussian.rounding import LAST_BITS, intercept_terms
+from gbndsl.model import Model
+
+Scope: TypeAlias = tuple[int, ...]
+NO_NODES: Ints = np.empty(0, dtype=np.int64)
+_LONGEST_SCOPE = 64  # far past the limit, so a scope need not be followed further
+
+States: TypeAlias = Mapping[int, AnyArray | int]
+"""Each discrete node's state in every configuration. A node that is left out has its first."""
+
+
+def batch_of(
+    model: Model, nodes: Ints, states: States, count: int, constants: Floats | None = None
+) -> GaussianBatch:
+    """These sorted nodes in `count` configurations.
+
+    Without `constants`, the nodes include their ancestors and keep their declared forms. With
+    them, a parent whose constant is not NaN is replaced by it, and locations are intercepts.
+    """
+    whole = model.gaussian
+    lengths = whole.dag.starts[nodes + 1] - whole.dag.starts[nodes]
+    arcs, starts = runs(whole.dag.starts[nodes], lengths), offsets(lengths)
+    declared = whole.locations if constants is None else whole.intercepts
+    coefficients, locations, spreads = (
+        numbers[None].repeat(count, axis=0)
+        for numbers in (whole.coefficients[arcs], declared[nodes], whole.spreads[nodes])
+    )
+    for at, node in enumerate(nodes.tolist()):
+        if switch := model.switches.get(node):
+            row = tuple(states.get(parent, 0) for parent in switch.parents)
+            coefficients[:, starts[at] : starts[at + 1]] = switch.coefficients[row]
+            locations[:, at], spreads[:, at] = switch.intercepts[row], switch.spreads[row]
+    parents, by_mean = whole.dag.parents[arcs], whole.by_mean[nodes] & (constants is None)
+    terms = np.zeros_like(locations)
+    if constants is not None and (known := ~np.isnan(constants[parents])).any():
+        children = np.arange(len(nodes)).repeat(lengths)[known]
+        locations, terms = _folded(
+            locations, children, coefficients[:, known], constants[parents[known]]
+        )
+        starts, parents, coefficients = (
+            offsets(~known)[starts],
+            parents[~known],
+            coefficients[:, ~known],
+        )
+    if constants is not None and whole.by_mean[nodes].any() and not spreads.all():
+        hidden = whole.derived(intercept_terms, lambda: intercept_terms(whole) * whole.by_mean)
+        terms = np.maximum(terms, hidden[nodes])
+    names = tuple(whole.names[node] for node in nodes.tolist())
+    dag = Dag(starts, np.searchsorted(nodes, parents))
+    return GaussianBatch(
+        names, dag, coefficients, locations, spreads, by_mean, whole.by_sd[nodes], terms
+    )
+
+
+@np.errstate(all="ignore")
+def _folded(
+    intercepts: Floats, children: Ints, coefficients: Floats, values: Floats
+) -> tuple[Floats, Floats]:
+    products, terms = coefficients * values, np.zeros_like(intercepts)
+    owners, firsts = np.unique(children, return_index=True)
+    terms[:, owners] = np.abs(intercepts[:, owners]) + np.add.reduceat(
+        np.abs(products), firsts, axis=1
+    )
+    intercepts[:, owners] += np.add.reduceat(products, firsts, axis=1)
+    return unless_cancelled(intercepts, terms, LAST_BITS), terms
+
+
+def switches_of(model: Model, node: int) -> tuple[int, ...]:
+    switch = model.switches.get(node)
+    return switch.parents if switch else ()
+
+
+def has_exact_rows(model: Model, nodes: Iterable[int]) -> bool:
+    """Whether any of these nodes has a variance of 0 in some row."""
+    switches, spreads = model.switches, model.gaussian.spreads
+    return not all(np.all(switches[n].spreads if n in switches else spreads[n]) for n in nodes)
+
+
+def scope_of(model: Model, nodes: Ints, settled: Collection[int] = ()) -> Scope:
+    """The discrete parents of these nodes whose state is open."""
+    found = {parent for node in nodes.tolist() for parent in switches_of(model, node)}
+    states = model.discrete.states
+    return tuple(sorted(node for node in found if node not in settled and len(states[node]) > 1))
+
+
+def inherited_scopes(
+    model: Model, dag: Dag, own: Mapping[int, Scope], wanted: Ints
+) -> dict[int, frozenset[int]]:
+    """For the wanted nodes and their ancestors, the union of `own` over all that lead to each."""
+    found: dict[int, frozenset[int]] = {}
+    reached = dag.ancestors(wanted) & dag.descendants(list(own))
+    order = model.gaussian.dag.order
+    for node in order[reached[order]].tolist():
+        scope = frozenset(own.get(node, ()))
+        for parent in dag.parents_of(node).tolist():
+            if len(scope) <= _LONGEST_SCOPE:
+                scope |= found.get(parent, frozenset())
+        found[node] = scope
+    return found
+
+
+def shape_of(model: Model, scope: Sequence[int]) -> tuple[int, ...]:
+    """Refuses a scope with too many configurations."""
+    shape = tuple(len(model.discrete.states[node]) for node in scope)
+    count = math.prod(shape)
+    if count > limits.MIXTURE_COMPONENTS:
+        size = f"{count:,}" if len(scope) <= _LONGEST_SCOPE else "more than 1e19"
+        raise GbnError(
+            f"this needs {size} configurations of the discrete nodes "
+            f"{spell_list(model.discrete.names[node] for node in scope)}; "
+            f"the limit is {limits.MIXTURE_COMPONENTS:,}",
+            hint="observe some of them, or the Gaussian nodes that join their children",
+        )
+    return shape
+
+
+def states_at(model: Model, scope: Sequence[int], configurations: Ints) -> dict[int, Ints]:
+    if not scope:
+        return {}
+    return dict(zip(scope, np.unravel_index(configurations, shape_of(model, scope)), strict=True))
+
+
+def numbered(model: Model, scope: Sequence[int], states: States, count: int) -> Ints:
+    """Which configuration of this scope each of `count` wider ones agrees with."""
+    numbers = np.zeros(count, dtype=np.int64)
+    for node in scope:
+        numbers = numbers * len(model.discrete.states[node]) + states.get(node, 0)
+    return numbers
