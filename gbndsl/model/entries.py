@@ -1,4 +1,4 @@
-"""Naming the numbers of a network."""
+"""The entries of a network: each number that it holds, by node, row and state."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ class Kind(IntEnum):
     VARIANCE = 2
     SD = 3
     ARC = 4
-    ENTRY = 5
+    PROBABILITY = 5
     LINK = 6
 
 
@@ -24,8 +24,8 @@ class Entry(NamedTuple):
     """One number of `node`; fields that do not apply are -1.
 
     `row` numbers the configurations of the discrete parents, the last varying fastest. An ARC
-    has a `parent`. An ENTRY of a table has a `row` and a `state`. A LINK of a noisy-MAX has a
-    `state`, and a `parent` with its state in `row`, or neither for the leak.
+    has a `parent`. A PROBABILITY in a table has a `row` and a `state`. A LINK of a noisy-MAX has
+    a `state`, and a `parent` with its state in `row`, or neither for the leak.
     """
 
     kind: Kind
@@ -35,7 +35,7 @@ class Entry(NamedTuple):
     state: int = -1
 
     def label(self, model: Nodes) -> str:
-        """The parameter as a scenario spells it after `set`."""
+        """The entry as a scenario spells it after `set`."""
         name = spell(model.names[self.node])
         conditions = spell_conditions(self._conditions(model))
         if self.kind in (Kind.PROBABILITY, Kind.LINK):
@@ -55,7 +55,7 @@ class Entry(NamedTuple):
 
 
 class EntryColumns(NamedTuple):
-    """Many parameters, as one column for each field of `Entry`."""
+    """Many entries, as one column for each field of `Entry`."""
 
     kinds: Ints
     nodes: Ints

@@ -173,6 +173,11 @@ class Model(Nodes):
         return Dag.from_arcs(len(self), np.concatenate(parents), np.concatenate(children))[0]
 
 
+def kind_in_words(model: Model) -> str:
+    """The word that fills "a ... network" in a report: Gaussian, discrete or mixed."""
+    return "Gaussian" if model.kind == "gaussian" else model.kind
+
+
 def in_order(model: Model, names: Sequence[str]) -> Model:
     """The network on these nodes, which include all their ancestors."""
     if tuple(names) == model.names:
