@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import unicodedata
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
@@ -153,8 +152,9 @@ def display_width(text: str) -> int:
     """The columns that text takes on a terminal."""
     if text.isascii():
         return len(text)
-    visible = (char for char in text if unicodedata.category(char) not in ("Mn", "Me"))
-    return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in visible)
+    from rich.cells import cell_len
+
+    return cell_len(text)
 
 
 def unpainted(text: str, role: str) -> str:

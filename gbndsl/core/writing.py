@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import BinaryIO
+from typing import BinaryIO, TextIO
 
 from gbndsl.core.diagnostics import GbnError
 
-_DESCRIPTORS = "/proc/self/fd"
+OUTPUT_HINT = "check that the place it goes to is writable and has room"
 
 
 @contextmanager
@@ -65,17 +65,13 @@ def _beside(path: str, as_read: bytes | None) -> Iterator[BinaryIO]:
     target = os.path.realpath(path)
     folder = os.path.dirname(target)
     temporary = os.path.join(folder, f".gbnc-{os.urandom(8).hex()}.tmp")
-    nameless = _nameless_file(folder)
     try:
-        with nameless or open(temporary, "xb") as file:
+        with open(temporary, "xb") as file:
             with suppress(FileNotFoundError):
-                os.chmod(file.fileno() if nameless else temporary, os.stat(target).st_mode)
+                os.chmod(temporary, os.stat(target).st_mode)
             yield file
             file.flush()
             os.fsync(file.fileno())
-            if nameless:
-                # Given a folder's descriptor, which an absolute path ignores, Python follows links.
-                os.link(f"{_DESCRIPTORS}/{file.fileno()}", temporary, src_dir_fd=file.fileno())
         if as_read is not None and not holds(target, as_read):
             raise GbnError(
                 f"{path} has changed since it was read, so it was not replaced",
@@ -87,9 +83,8 @@ def _beside(path: str, as_read: bytes | None) -> Iterator[BinaryIO]:
             os.unlink(temporary)
 
 
-def _nameless_file(folder: str) -> BinaryIO | None:
-    """Where Linux offers one: even a killed process then leaves nothing half written behind."""
-    if hasattr(os, "O_TMPFILE") and os.path.isdir(_DESCRIPTORS):
-        with suppress(OSError):
-            return open(os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666), "wb")
-    return None
+def discard_output(*streams: TextIO) -> None:
+    """Python flushes at exit, and would report the same failure again."""
+    for stream in streams:
+        with suppress(OSError, ValueError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -28,6 +28,10 @@ _ROWS_UNDER_A_FAILURE = 25  # a longer grid would bury the note that names its w
 _RANKINGS = ("rank_arcs", "sensitivity", "tolerance", "tune", "information")
 
 
+def row_limits(show_all: bool) -> RowLimits:
+    return ALL_ROWS if show_all else USUAL_ROWS
+
+
 def outcome_blocks(outcome: Outcome, limits: RowLimits = USUAL_ROWS) -> Iterator[Block]:
     for file in outcome.files:
         if len(outcome.files) > 1 and file.results:

@@ -21,10 +21,8 @@ from gbndsl.report.blocks import (
     show_value,
 )
 from gbndsl.report.findings import Finding, assertion_findings, diagnostic_finding
-from gbndsl.report.forms import Renderings
 from gbndsl.report.json import diagnostic_record, place_record, result_record
 from gbndsl.report.layout import (
-    ALL_ROWS,
     USUAL_ROWS,
     RowLimits,
     headline,
@@ -209,15 +207,6 @@ def _way_through(group: Sequence[FileVerdict], strict: bool) -> Iterator[Block]:
         yield Code(accept_line(file))
         if any(result.passed is False for each in group for result in each.assertions):
             yield Sentence("It does not waive the assertions on the new version alone.")
-
-
-def verdict_forms(verdict: Verdict, show_all: bool = False) -> Renderings:
-    return Renderings(
-        lambda: verdict_blocks(verdict, ALL_ROWS if show_all else USUAL_ROWS),
-        lambda: verdict_record(verdict),
-        lambda: verdict_findings(verdict),
-        verdict.diagnostics,
-    )
 
 
 def verdict_record(verdict: Verdict) -> dict[str, Any]:

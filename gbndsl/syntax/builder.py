@@ -14,8 +14,8 @@ from typing import Any, TypeAlias, TypeVar
 from gbndsl.core import limits
 from gbndsl.core.diagnostics import Diagnostic, GbnError, SourceText, Span
 from gbndsl.core.names import normalise
-from gbndsl.syntax import literals
 from gbndsl.syntax import statements as s
+from gbndsl.syntax import tokens as literals
 from gbndsl.syntax.statements import Name, Number, Term
 from gbndsl.syntax.tokens import END, Token, tables
 

@@ -32,10 +32,13 @@ _ALWAYS_FITS = 2**21  # characters
 _BYTES_PER_MARK = {"\n": 900, ",": 250, "[": 2400}  # a line, a number or label, a discrete node
 
 
-def parse(source: SourceText, earlier: Document | None = None) -> Document:
+def parse(
+    source: SourceText, earlier: Document | None = None, shortcuts_from: float = SHORTCUTS_FROM
+) -> Document:
     """The statements of a file, and a diagnostic for every syntax mistake in it.
 
-    An `earlier` version of the file makes no difference to the result, but can save time.
+    An `earlier` version of the file makes no difference to the result, but can save time. So can
+    the shortcuts, which are taken in a text of at least `shortcuts_from` characters.
     """
     text = source.text
     try:
@@ -45,7 +48,7 @@ def parse(source: SourceText, earlier: Document | None = None) -> Document:
     statements: list[Statement] = []
     diagnostics: list[Diagnostic] = []
     broken: list[tuple[str, Name]] = []
-    shortcut = _shortcut(source, earlier, statements)
+    shortcut = _shortcut(source, earlier, statements) if len(text) >= shortcuts_from else None
     position = first_offset(text)
     with collector_paused():
         while (start := next_statement(text, position)) < len(text):
@@ -60,10 +63,10 @@ def parse(source: SourceText, earlier: Document | None = None) -> Document:
                 continue
             from gbndsl.syntax.recovery import examine_statement
 
-            wreck = examine_statement(source, start)
-            diagnostics += wreck.diagnostics if statement is None else builder.problems
-            broken += wreck.declared
-            position = wreck.end
+            faulty = examine_statement(source, start)
+            diagnostics += faulty.diagnostics if statement is None else builder.problems
+            broken += faulty.declared
+            position = faulty.end
             if len(diagnostics) >= limits.SYNTAX_MISTAKES:
                 # First, since a long list is cut short; and alone, since any name may be below.
                 return Document(source, (), (_given_up(source), *diagnostics), ())
@@ -112,10 +115,8 @@ def _given_up(source: SourceText) -> Diagnostic:
 
 def _shortcut(
     source: SourceText, earlier: Document | None, statements: list[Statement]
-) -> Callable[[int], int] | None:
+) -> Callable[[int], int]:
     """A quicker way than the grammar to add some of the statements."""
-    if len(source.text) < SHORTCUTS_FROM:
-        return None
     if earlier is not None:
         from gbndsl.syntax.reuse import Reuse
 

@@ -51,13 +51,13 @@ _DEEPEST_STACK = 20 * limits.NESTING_DEPTH  # reached only by a long run of `not
 _BLOCKS_OF_ITEMS = ("evidence", "scenario", "gaussian", "prior", "noisy_or")
 
 
-class Wreck(NamedTuple):
+class FaultyStatement(NamedTuple):
     diagnostics: list[Diagnostic]
     declared: list[tuple[str, Name]]
     end: int
 
 
-def examine_statement(source: SourceText, start: int) -> Wreck:
+def examine_statement(source: SourceText, start: int) -> FaultyStatement:
     return _Examination(source, start).run()
 
 
@@ -89,14 +89,14 @@ class _Examination:
         self._next_brace: Token = (END, -1, -1)
         self._resumes = -1
 
-    def run(self) -> Wreck:
+    def run(self) -> FaultyStatement:
         stack: Stack | None = initial("statement")
         while stack is not None:
             found = self.follow(stack, statement_tokens(self.text, self.end, self._in_braces()))
             if found is None:
                 break
             stack = self._stack_in_block() if self._report(found) else None
-        return Wreck(self.builder.problems, self._declared(), self.end)
+        return FaultyStatement(self.builder.problems, self._declared(), self.end)
 
     def follow(self, stack: Stack, tokens: Iterable[Token]) -> Mistake | None:
         before: list[Token] = []

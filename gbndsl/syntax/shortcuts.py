@@ -13,7 +13,6 @@ from typing import Any
 
 from gbndsl.core.diagnostics import GbnError, SourceText, Span
 from gbndsl.core.names import is_bare, normalise
-from gbndsl.syntax.literals import read_string
 from gbndsl.syntax.statements import (
     Arc,
     Attribute,
@@ -25,7 +24,7 @@ from gbndsl.syntax.statements import (
     Row,
     Statement,
 )
-from gbndsl.syntax.tokens import tables
+from gbndsl.syntax.tokens import read_string, tables
 
 _new: Callable[[Any, tuple[Any, ...]], Any] = tuple.__new__  # skips NamedTuple's Python frame
 

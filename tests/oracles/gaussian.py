@@ -156,3 +156,19 @@ def in_units(model, units):
             spreads=model.gaussian.spreads * np.where(model.gaussian.by_sd, units, units**2),
         )
     )
+
+
+def marginal_kl(first, second, names):
+    """Between the named nodes of two networks, whose other nodes may differ."""
+    moments = []
+    for model in (first, second):
+        weights = np.zeros((len(model), len(model)))
+        weights[model.dag.parents, model.dag.children] = model.gaussian.coefficients
+        paths = np.linalg.inv(np.eye(len(model)) - weights)[:, [model.index[n] for n in names]]
+        moments.append(
+            (model.gaussian.intercepts @ paths, paths.T @ np.diag(model.gaussian.variances) @ paths)
+        )
+    (mean, covariance), (other_mean, other) = moments
+    ratio, gap = np.linalg.solve(other, covariance), mean - other_mean
+    spread = np.trace(ratio) - len(names) - np.linalg.slogdet(ratio)[1]
+    return (spread + gap @ np.linalg.solve(other, gap)) / 2

@@ -5,7 +5,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gbndsl.core.diagnostics import GbnError, SourceText
-from gbndsl.syntax import formatter
 from gbndsl.syntax.formatter import format_text
 from tests.syntax.programs import Programs, meaning, parsed
 
@@ -105,9 +104,8 @@ def test_formatting_is_idempotent_and_keeps_meaning_digits_and_comments(seed, pl
     assert re.findall(r"# note[^\r\n]*", tidy) == programs.comments
 
 
-def test_statements_passed_over_as_tidy_are_what_the_full_layout_gives(monkeypatch):
+def test_statements_passed_over_as_tidy_are_what_the_full_layout_gives():
     texts = [Programs(seed, plain=True).text(30) for seed in range(10)]
     texts += map(formatted, list(texts))
-    expected = list(map(formatted, texts))
-    monkeypatch.setattr(formatter, "_TIDY", re.compile("(?!)"))
-    assert list(map(formatted, texts)) == expected
+    untidy = [re.sub(r"(?m)^(node|arc) ", r"\1  ", text) for text in texts]
+    assert list(map(formatted, texts)) == list(map(formatted, untidy))

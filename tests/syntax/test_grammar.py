@@ -99,9 +99,8 @@ def test_reusing_an_earlier_version_gives_the_records_of_a_fresh_parse(monkeypat
             source = SourceText("model.gbn", mutated(text, 4 * seed + slip))
             documents = []
             for way, threshold in (("fresh", 10**9), ("again", 0)):
-                monkeypatch.setattr(parser, "SHORTCUTS_FROM", threshold)
                 outcomes.clear()
-                documents.append(parser.parse(source, earlier))
+                documents.append(parser.parse(source, earlier, threshold))
                 read[way] += len(outcomes)
             assert placed(documents[0]) == placed(documents[1]), source.text
             assert all(each.span.source is source for each in documents[1].statements)
@@ -117,9 +116,8 @@ def test_the_shortcuts_give_the_records_of_the_grammar(monkeypatch):
         text = mutated(text, seed) if seed % 2 else text
         results = []
         for threshold in by_grammar:
-            monkeypatch.setattr(parser, "SHORTCUTS_FROM", threshold)
             outcomes.clear()
-            results.append(placed(parsed(text)))
+            results.append(placed(parser.parse(SourceText("model.gbn", text), None, threshold)))
             by_grammar[threshold] += len(outcomes)
         assert results[0] == results[1], text
     assert by_grammar[0] < 0.8 * by_grammar[10**9]
@@ -146,7 +144,6 @@ def test_the_shortcuts_give_the_records_of_the_grammar(monkeypatch):
         'node S [a, "b, c"] given P {\n"x: 1", 2: 1, 0  # }\nelse: 1, 0 }',
     ],
 )
-def test_the_shortcuts_leave_doubtful_cases_to_the_grammar(text, monkeypatch):
-    expected = placed(parsed(text))
-    monkeypatch.setattr(parser, "SHORTCUTS_FROM", 0)
-    assert placed(parsed(text)) == expected
+def test_the_shortcuts_leave_doubtful_cases_to_the_grammar(text):
+    source = SourceText("model.gbn", text)
+    assert placed(parser.parse(source, shortcuts_from=0)) == placed(parser.parse(source))

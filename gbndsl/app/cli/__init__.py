@@ -1,4 +1,4 @@
-"""The `gbnc` command: each module reads its options, calls the API and prints."""
+"""The `gbnc` command: its entry point. Each command reads its options, calls the API and prints."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ import io
 import os
 import sys
 from contextlib import suppress
-from typing import TextIO
 
-OUTPUT_HINT = "check that the place it goes to is writable and has room"
+from gbndsl.core.writing import OUTPUT_HINT, discard_output
+
 _BUG_HINT = "this is a bug; GBNC_DEBUG=1 shows where"
 _COLLECT_AFTER_ALLOCATIONS = 20_000
 
@@ -38,13 +38,6 @@ def main() -> None:
         sys.exit(2)
     finally:
         gc.freeze()  # skips a last collection of everything
-
-
-def discard_output(*streams: TextIO) -> None:
-    """Python flushes at exit, and would report the same failure again."""
-    for stream in streams:
-        with suppress(OSError, ValueError):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _prepare_streams() -> None:

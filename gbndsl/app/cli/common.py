@@ -17,7 +17,8 @@ from gbndsl.core.diagnostics import Diagnostic, errors_among, render_diagnostic
 if TYPE_CHECKING:
     from gbndsl.model import Result
     from gbndsl.model.results import Outcome
-    from gbndsl.report.forms import Renderings
+    from gbndsl.report.blocks import Block
+    from gbndsl.report.findings import Finding
 
 CI_FORMATS = ("text", "json", "github", "markdown", "junit")
 MOST_DIAGNOSTICS = 1000
@@ -132,17 +133,39 @@ def finish(outcome: Outcome, output_format: str, show_all: bool = False) -> None
 
 
 def _print(outcome: Outcome, output_format: str, show_all: bool) -> None:
-    from gbndsl.report.forms import outcome_forms
+    from gbndsl.report.layout import outcome_blocks, row_limits
 
-    print_forms(outcome_forms(outcome, show_all), output_format)
+    if output_format == "json":
+        from gbndsl.report.json import outcome_record, render_json
+
+        click.echo(render_json(outcome_record(outcome)))
+        return
+    findings: Iterable[Finding] = ()
+    if output_format in ("github", "junit"):
+        from gbndsl.report.findings import outcome_findings
+
+        findings = outcome_findings(outcome)
+    blocks = outcome_blocks(outcome, row_limits(show_all))
+    print_report(output_format, blocks, findings, outcome.diagnostics)
 
 
-def print_forms(forms: Renderings, output_format: str) -> None:
-    from gbndsl.report.blocks import render_text
+def print_report(
+    output_format: str,
+    blocks: Iterable[Block],
+    findings: Iterable[Finding],
+    diagnostics: Iterable[Diagnostic],
+) -> None:
+    """As text, markdown, github or junit. Only what that format shows is read."""
+    from gbndsl.report.blocks import render_markdown, render_text
 
     if output_format in ("text", "github"):  # the log keeps the whole report beside annotations
-        say(render_text(forms.blocks(), paint))
-    if output_format != "text" and (text := forms.render(output_format)):
+        say(render_text(blocks, paint))
+    text = render_markdown(blocks, diagnostics) if output_format == "markdown" else ""
+    if output_format in ("github", "junit"):
+        from gbndsl.report.findings import render_github, render_junit
+
+        text = (render_github if output_format == "github" else render_junit)(list(findings))
+    if text:
         click.echo(text)
 
 

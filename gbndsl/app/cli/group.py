@@ -10,9 +10,9 @@ from typing import Any
 import click
 
 from gbndsl import __version__
-from gbndsl.app.cli import OUTPUT_HINT, discard_output
 from gbndsl.app.cli.common import example, memory_option, warn
 from gbndsl.core.diagnostics import Diagnostic, GbnError
+from gbndsl.core.writing import OUTPUT_HINT, discard_output
 
 COMMANDS = {
     **dict.fromkeys(("run", "query", "check", "diff"), "query_commands"),

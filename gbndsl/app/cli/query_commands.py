@@ -11,7 +11,7 @@ from gbndsl.app.cli.common import (
     example,
     finish,
     format_option,
-    print_forms,
+    print_report,
     warn,
 )
 from gbndsl.core.diagnostics import GbnError
@@ -108,15 +108,20 @@ def diff_command(
     repository, or under the paths given, is gated if its text, imports or tables changed.
     """
     from gbndsl.app.api.diff import review
-    from gbndsl.report.verdict import verdict_forms
+    from gbndsl.report.json import render_json
+    from gbndsl.report.layout import row_limits
+    from gbndsl.report.verdict import verdict_blocks, verdict_findings, verdict_record
 
     verdict = review(list(paths), against, max_kl, strict, in_hook)
     if output_format == "html":
         from gbndsl.report.pictures.pages import render_diff_page
 
         click.echo(render_diff_page(verdict, show_all).encode("utf-8"), nl=False)
+    elif output_format == "json":
+        click.echo(render_json(verdict_record(verdict)))
     else:
-        print_forms(verdict_forms(verdict, show_all), output_format)
+        blocks = verdict_blocks(verdict, row_limits(show_all))
+        print_report(output_format, blocks, verdict_findings(verdict), verdict.diagnostics)
     warn(verdict.diagnostics)
     click.get_current_context().exit(verdict.exit_status)
 

@@ -22,10 +22,10 @@ from gbndsl.model import NO_EVIDENCE, Result
 from gbndsl.model.draft import Arcs, Draft, GaussianNodes, TableNode
 from gbndsl.model.results import Moments
 from gbndsl.report.blocks import show_number, show_value
-from gbndsl.syntax.literals import read_string
 from gbndsl.syntax.parser import parse_question
 from gbndsl.syntax.printer import print_term
 from gbndsl.syntax.statements import Arc, ArcEdit, Document, Import, Name, ScenarioBlock
+from gbndsl.syntax.tokens import read_string
 
 MEMORY_BYTES = 512 * 2**20  # a glance must not take over the machine
 _MOST_LINES = 20

@@ -23,7 +23,13 @@ from gbndsl.model import Result, Table
 from gbndsl.model.results import Column
 from gbndsl.report.blocks import Block, Heading, grid_of
 from gbndsl.report.html import element, render_result
-from gbndsl.report.layout import ALL_ROWS, USUAL_ROWS, RowLimits, assertion_summary, shares_table
+from gbndsl.report.layout import (
+    USUAL_ROWS,
+    RowLimits,
+    assertion_summary,
+    row_limits,
+    shares_table,
+)
 from gbndsl.report.markup import as_text, joined, tag
 from gbndsl.report.pictures.bars import swatch
 from gbndsl.report.pictures.panels import AFTER, BEFORE, MOST_EVIDENCE, MOST_SCENARIOS, panels_of
@@ -155,7 +161,7 @@ def render_diff_page(verdict: Verdict, show_all: bool = False) -> str:
         title="What changed",
         subtitle=closing_line(verdict) if verdict.baseline else "Nothing could be compared",
         status=verdict.exit_status,
-        changes=list(_sections(verdict, ALL_ROWS if show_all else USUAL_ROWS)),
+        changes=list(_sections(verdict, row_limits(show_all))),
     )
 
 

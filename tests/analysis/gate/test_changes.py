@@ -16,6 +16,7 @@ from gbndsl.analysis.gate.waivers import fingerprint
 from gbndsl.inference import inference_for
 from gbndsl.model import NO_EVIDENCE, Evidence, Model
 from gbndsl.model.discrete import DiscreteBlock
+from tests.oracles.gaussian import marginal_kl
 from tests.oracles.networks import generators, random_discrete, random_gaussian
 from tests.support import CORPUS, SPECS, expected_values, needs_corpus
 
@@ -166,21 +167,6 @@ def test_a_changed_link_of_a_noisy_node(compare):
     assert described(file) == ["link P(Chills | Cold = yes) from 0.2, 0.8 to 0.3, 0.7"]
 
 
-def dense_kl(first, second, names):
-    moments = []
-    for model in (first, second):
-        weights = np.zeros((len(model), len(model)))
-        weights[model.dag.parents, model.dag.children] = model.gaussian.coefficients
-        paths = np.linalg.inv(np.eye(len(model)) - weights)[:, [model.index[n] for n in names]]
-        moments.append(
-            (model.gaussian.intercepts @ paths, paths.T @ np.diag(model.gaussian.variances) @ paths)
-        )
-    (mean, covariance), (other_mean, other) = moments
-    ratio, gap = np.linalg.solve(other, covariance), mean - other_mean
-    spread = np.trace(ratio) - len(names) - np.linalg.slogdet(ratio)[1]
-    return (spread + gap @ np.linalg.solve(other, gap)) / 2
-
-
 def with_some_nodes_unshared(generator, model, suffix):
     own = [name for name in model.names[1:] if generator.random() < 0.3]
     return translated(model, Renaming({name: Rename(name + suffix) for name in own}, {}))
@@ -191,7 +177,7 @@ def test_kl_over_shared_gaussian_nodes_matches_the_dense_formula(generator):
     old, new = (with_some_nodes_unshared(generator, random_gaussian(generator), s) for s in "ab")
     shared = [name for name in old.names if name in new.index]
     result = drift(old, new)
-    assert result.value == approx(dense_kl(old, new, shared), rel=1e-8)
+    assert result.value == approx(marginal_kl(old, new, shared), rel=1e-8)
     assert sum(result.by_node.values()) == approx(result.value)
 
 
@@ -200,7 +186,7 @@ def test_an_added_hub_takes_the_route_without_shares():
     text = "".join(f"node {leaf} {{ mean = 0, sd = 1 }}\n" for leaf in leaves)
     hub = "node H { mean = 0, sd = 2 }\n" + "".join(f"arc H -> {leaf} = 0.1\n" for leaf in leaves)
     old, new = (gbndsl.loads(each).network.model for each in (text, text + hub))
-    assert drift(old, new).value == approx(dense_kl(old, new, leaves))
+    assert drift(old, new).value == approx(marginal_kl(old, new, leaves))
 
 
 @given(generators)

@@ -13,8 +13,8 @@ from gbndsl.compiler.program import Program
 from gbndsl.core.dag import Dag
 from gbndsl.model import GaussianBlock, Model
 from gbndsl.model.discrete import NoisyMax
-from tests.analysis.gate.test_changes import dense_kl
 from tests.oracles import discrete, mixed
+from tests.oracles.gaussian import marginal_kl
 from tests.oracles.networks import generators, random_dag, random_gaussian, random_table
 from tests.support import gbnc
 
@@ -86,7 +86,7 @@ def test_each_gaussian_edit_costs_what_it_would_alone(generator):
     tangled = {name for change, model in pairs if model is None for name in change.altered}
     for change, model in pairs:
         if change.node not in tangled:
-            assert change.kl == approx(dense_kl(old, model, old.names), rel=1e-7, abs=1e-10)
+            assert change.kl == approx(marginal_kl(old, model, old.names), rel=1e-7, abs=1e-10)
     listed = [each.kl for each in changes if each.kl is not None]
     assert listed == sorted(listed, reverse=True)
 

@@ -11,7 +11,7 @@ import pytest
 from pytest import approx
 
 import gbndsl
-from tests.app.api.test_labels import PAIRS, frame_of, learned
+from tests.app.api.column_types import PAIRS, frame_of, learned
 from tests.support import SPECS, gbnc
 
 CLINIC = SPECS / "chest_clinic.gbn"
