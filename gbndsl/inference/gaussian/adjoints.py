@@ -1,4 +1,7 @@
-"""How a posterior responds to each equation: the terms of `RankTwoUpdates`, from a few solves."""
+"""The terms of `RankTwoUpdates` for every equation at once, from a few adjoint solves.
+
+A is the matrix of the equations, V their variances, c their intercepts and e the evidence.
+"""
 
 from __future__ import annotations
 
@@ -22,19 +25,22 @@ from gbndsl.inference.gaussian.total_effects import SMALL
 from gbndsl.model import GaussianBlock
 
 _BYTES_PER_ENTRY = 64
-_NOISE = 1e-12
+_CANCELLED_EFFECT = 1e-12
 _AFFORDABLE_CELLS = 4_000_000
 
 
 def held_intercepts(model: GaussianBlock) -> Forms:
-    """Form i: how other nodes' intercepts change to hold their means, as mean i rises by 1."""
+    """Form i: how other nodes' intercepts change to hold their means, as mean i rises by 1.
+
+    `h_i = sum over children k of b_ik (h_k, or -unit_k if k is declared by its mean)`
+    """
     count = len(model)
     if not model.by_mean.any():
         return Forms(np.zeros(count + 1, dtype=np.int64), np.empty(0, np.int64), np.empty(0))
     (outgoing, arcs), order = model.dag.outgoing, model.dag.order
     if model.by_mean.all():
         return Forms(outgoing.starts, outgoing.parents, -model.coefficients[arcs])
-    found = _boundaries.sized(10 * model.dag.size)(
+    found = _held_descendants.sized(10 * model.dag.size)(
         order,
         outgoing.starts,
         outgoing.parents,
@@ -47,10 +53,10 @@ def held_intercepts(model: GaussianBlock) -> Forms:
 
 
 @kernel
-def _boundaries(
+def _held_descendants(
     order: Ints, starts: Ints, children: Ints, weights: Floats, by_mean: Bools, most: int
 ) -> tuple[Ints, Ints, Floats]:
-    """Children first: a node's form sums its held children and the other children's forms."""
+    """The recurrence of `held_intercepts`, children first, up to about `most` entries."""
     count = len(order)
     first, turn_of = np.zeros(count + 1, dtype=np.int64), np.zeros(count, dtype=np.int64)
     nodes, values = np.empty(2 * count, dtype=np.int64), np.empty(2 * count)
@@ -76,35 +82,37 @@ def _boundaries(
     return first, nodes[:top], values[:top]
 
 
-class _Local(NamedTuple):
-    """What the evidence alone makes of each equation."""
+class _EquationTerms(NamedTuple):
+    """The terms of `RankTwoUpdates` that depend on no target. An arc's regressor is its parent."""
 
     information: Floats  # by node
-    feedback: Floats  # by arc: the parent's response to the child's intercept
-    strain_drift: Floats  # by node
-    level_drift: Floats  # by arc
+    regressor_effect: Floats  # by arc: the parent's response to the child's intercept
+    held_score: Floats  # by node
+    held_regressor_mean: Floats  # by arc
 
 
-class Responses:
-    """`model` is as declared and `posterior` is under `do`, so edits come before interventions.
+class Adjoints:
+    """The derivatives of a posterior by every equation. Subclasses say what the targets are.
 
-    Subclasses say what the targets are.
+    `model` is as declared and `posterior` is under `do`, so edits come before interventions.
     """
 
     def __init__(
         self, model: GaussianBlock, posterior: GaussianPosterior, forced: list[int]
     ) -> None:
         self.model, self.posterior, self.solver = model, posterior, posterior.solver
-        self.live = np.ones(len(model), dtype=np.bool_)
-        self.live[forced] = False
-        self._informed = posterior.model.dag.ancestors(posterior.findings.nodes) & self.live
+        self._unforced = np.ones(len(model), dtype=np.bool_)
+        self._unforced[forced] = False
+        self._above_evidence = (
+            posterior.model.dag.ancestors(posterior.findings.nodes) & self._unforced
+        )
         held = held_intercepts(model)
-        self._held = held.keep(self.live[held.columns] & (held.values != 0))
-        self._felt = np.ones(len(model), dtype=np.bool_)  # whether a moved mean can matter
-        self._strains = np.where(self._informed, posterior.multipliers, 0.0)
+        self._held = held.keep(self._unforced[held.columns] & (held.values != 0))
+        self._mean_matters = np.ones(len(model), dtype=np.bool_)  # whether a moved mean can matter
+        self._scores = np.where(self._above_evidence, posterior.multipliers, 0.0)
         self._offsets = unless_cancelled(posterior.moves_from(model), np.abs(model.means), UNIT)
 
-    def _carried_to(self, nodes: Ints) -> Bools:
+    def _feeding_means_of(self, nodes: Ints) -> Bools:
         """The nodes whose mean, if it moved, would move the prior mean of one of these."""
         dag = self.model.dag
         carried = ~self.model.by_mean[dag.children]
@@ -113,55 +121,69 @@ class Responses:
         ].ancestors(nodes)
 
     @cached_property
-    def tied(self) -> Floats:
+    def _redundant_equations(self) -> Floats:
         """By node, as a column: nonzero where redundant evidence leaves its equation no freedom."""
         weights = np.sqrt(2.0 + np.arange(self.solver.redundancies))  # so that none cancel
-        return self.solver.dependence(weights[:, None])[0] * self.live[:, None]
+        return self.solver.dependence(weights[:, None])[0] * self._unforced[:, None]
 
     @cached_property
-    def _local(self) -> _Local:
+    def _terms(self) -> _EquationTerms:
         dag, count = self.model.dag, len(self.model)
-        local = _Local(*(np.zeros(size) for size in (count, dag.arc_count) * 2))
-        nodes = np.flatnonzero(self._informed)
+        found = _EquationTerms(*(np.zeros(size) for size in (count, dag.arc_count) * 2))
+        nodes = np.flatnonzero(self._above_evidence)
         if count > SMALL or not isinstance(self.solver, CovarianceSolver):
-            nodes = self._from_covariances(nodes, local)
-        self._from_solves(nodes, Forms.units(nodes), local.information, local.feedback)
-        np.maximum(-local.information, 0.0, out=local.information)
-        reaches = self._held.absolute().at(self._informed.astype(np.float64)) > 0
+            nodes = self._from_covariances(nodes, found)
+        self._from_solves(nodes, Forms.units(nodes), found.information, found.regressor_effect)
+        np.maximum(-found.information, 0.0, out=found.information)
+        reaches = self._held.absolute().at(self._above_evidence.astype(np.float64)) > 0
         nodes = np.flatnonzero(
-            reaches & self._felt & ~self.model.by_mean & self.live & (np.diff(dag.starts) > 0)
+            reaches
+            & self._mean_matters
+            & ~self.model.by_mean
+            & self._unforced
+            & (np.diff(dag.starts) > 0)
         )
         if len(nodes) * count > _AFFORDABLE_CELLS and not self.solver.redundancies:
-            nodes = self._drifts_from_covariances(nodes, local)
-        self._from_solves(nodes, self._held.take(nodes), local.strain_drift, local.level_drift)
-        return local
+            nodes = self._held_from_covariances(nodes, found)
+        self._from_solves(
+            nodes, self._held.take(nodes), found.held_score, found.held_regressor_mean
+        )
+        return found
 
-    def _from_covariances(self, nodes: Ints, local: _Local) -> Ints:
-        """Fill in what covariances give accurately, and return the other nodes."""
+    def _from_covariances(self, nodes: Ints, found: _EquationTerms) -> Ints:
+        """Fill in the terms that covariances give accurately, and return the other nodes.
+
+        With r the noise, of variance v: `regressor_effect = Cov(parent, r | e) / v`
+        and `information = (1 - Var(r | e) / v) / v`, which is stored negated, as solves give it.
+        """
         rows, noise = equations(self.model).take(nodes), self.model.variances[nodes]
         residual, terms = self.solver.pair_sums(rows, rows)
         explained = 1 - residual / noise
         trusted = (noise > TRUSTED * terms) & np.isfinite(explained)
-        faint = ~(explained * noise > TRUSTED * terms)
-        if np.count_nonzero(faint) * len(self.model) < _AFFORDABLE_CELLS:
-            trusted &= ~faint
-        local.information[nodes[trusted]] = -(explained / noise)[trusted]
+        slight = ~(explained * noise > TRUSTED * terms)
+        if np.count_nonzero(slight) * len(self.model) < _AFFORDABLE_CELLS:
+            trusted &= ~slight
+        found.information[nodes[trusted]] = -(explained / noise)[trusted]
         arcs, dag = self.model.dag.arcs_into_each(nodes[trusted]), self.model.dag
         children = dag.children[arcs]
         shared = self.solver.pair_sums(
             Forms.units(dag.parents[arcs]), equations(self.model).take(children)
         )[0]
-        local.feedback[arcs] = shared / self.model.variances[children]
+        found.regressor_effect[arcs] = shared / self.model.variances[children]
         return nodes[~trusted]
 
-    def _drifts_from_covariances(self, nodes: Ints, local: _Local) -> Ints:
-        """The same for held means, from a factor that links each node's equation to theirs."""
+    def _held_from_covariances(self, nodes: Ints, found: _EquationTerms) -> Ints:
+        """The same for the `held_` terms, from a factor that links each equation to those it holds.
+
+        For the shifts h of `held_intercepts`, `held_score = sum_k h_k Cov(r, r_k | e) / (v v_k)`
+        and `held_regressor_mean = sum_k h_k Cov(parent, r_k | e) / v_k`.
+        """
         from gbndsl.inference.gaussian.sparse import SparseSolver, TooMuchFill
 
         model, dag, held = self.model, self.model.dag, self._held.take(nodes)
-        held = held.keep(self._informed[held.columns])
-        movers, noise = nodes[held.owners], model.variances
-        own, theirs = equations(model).take(movers), equations(model).take(held.columns)
+        held = held.keep(self._above_evidence[held.columns])
+        edited, noise = nodes[held.owners], model.variances
+        own, theirs = equations(model).take(edited), equations(model).take(held.columns)
         members = np.append(own.columns, theirs.columns)
         cliques = Forms.from_entries(
             own.size, np.append(own.owners, theirs.owners), members, np.ones(len(members))
@@ -173,32 +195,38 @@ class Responses:
         except TooMuchFill:
             return nodes
         shared, terms = solver.pair_sums(own, theirs)
-        trusted = np.sqrt(noise[movers]) * np.sqrt(noise[held.columns]) > TRUSTED * terms
-        doubtful = np.isin(nodes, movers[~(trusted & np.isfinite(shared))])
-        pulls = held.values / noise[held.columns]
+        trusted = np.sqrt(noise[edited]) * np.sqrt(noise[held.columns]) > TRUSTED * terms
+        doubtful = np.isin(nodes, edited[~(trusted & np.isfinite(shared))])
+        weights_over_noise = held.values / noise[held.columns]
 
         def totals(places: Ints, sums: Floats, terms: Floats, weights: Floats, size: int) -> Floats:
             total = np.bincount(places, sums * weights, size).astype(np.float64)
             bound = np.bincount(places, terms * np.abs(weights), size).astype(np.float64)
             return unless_cancelled(total, bound, 1e-15)
 
-        local.strain_drift[:] = totals(movers, shared, terms, pulls / noise[movers], len(model))
-        arcs = self.model.dag.arcs_into_each(movers)
-        pairs = np.repeat(np.arange(len(movers)), np.diff(dag.starts)[movers])
+        found.held_score[:] = totals(
+            edited, shared, terms, weights_over_noise / noise[edited], len(model)
+        )
+        arcs = self.model.dag.arcs_into_each(edited)
+        pairs = np.repeat(np.arange(len(edited)), np.diff(dag.starts)[edited])
         shared, terms = solver.pair_sums(Forms.units(dag.parents[arcs]), theirs.take(pairs))
-        local.level_drift[:] = totals(arcs, shared, terms, pulls[pairs], dag.arc_count)
+        found.held_regressor_mean[:] = totals(
+            arcs, shared, terms, weights_over_noise[pairs], dag.arc_count
+        )
         return nodes[doubtful]
 
-    def _from_solves(self, nodes: Ints, shifts: Forms, strains: Floats, levels: Floats) -> None:
-        """Each node's own multiplier, and its parents' means, under its shift of intercepts."""
+    def _from_solves(
+        self, nodes: Ints, shifts: Forms, scores: Floats, parent_means: Floats
+    ) -> None:
+        """The derivatives of each node's score and its parents' means along its shift of c."""
         dag, count = self.model.dag, len(self.model)
         for batch in batches(len(nodes), 4 * count):
             chosen = np.arange(batch.start, batch.stop)
             solution = self.solver.solve(shifts=shifts.take(chosen).as_columns(count), adjoint=True)
-            strains[nodes[batch]] = solution.multipliers[nodes[batch], chosen - batch.start]
+            scores[nodes[batch]] = solution.multipliers[nodes[batch], chosen - batch.start]
             arcs = self.model.dag.arcs_into_each(nodes[batch])
             columns = np.searchsorted(nodes[batch], dag.children[arcs])
-            levels[arcs] = solution.values[dag.parents[arcs], columns]
+            parent_means[arcs] = solution.values[dag.parents[arcs], columns]
 
     @cached_property
     def _arc_keys(self) -> tuple[Ints, Ints]:
@@ -206,117 +234,125 @@ class Responses:
         return keys, np.argsort(keys)
 
     def arcs(self) -> RankTwoUpdates:
-        """t is added to each arc's coefficient."""
-        model, local = self.model, self._local
+        """The edits that add t to each arc's coefficient."""
+        model, found = self.model, self._terms
         parents, children = model.dag.parents, model.dag.children
-        centred = (model.by_mean | ~self._felt)[children]
-        lifts = np.where(centred, 0.0, model.means[parents])
-        levels = np.where(centred, self._offsets[parents], self.posterior.means[parents])
-        moves = self._edits(children)._replace(
-            variance=self.solver.variances[parents] * self.live[children],
-            feedback=local.feedback,
-            level=levels * self.live[children],
-            level_drift=lifts * local.level_drift,
-            strain_drift=lifts * local.strain_drift[children],
+        centred = (model.by_mean | ~self._mean_matters)[children]
+        mean_slopes = np.where(centred, 0.0, model.means[parents])
+        parent_means = np.where(centred, self._offsets[parents], self.posterior.means[parents])
+        updates = self._equation_terms(children)._replace(
+            regressor_variance=self.solver.variances[parents] * self._unforced[children],
+            regressor_effect=found.regressor_effect,
+            regressor_mean=parent_means * self._unforced[children],
+            held_regressor_mean=mean_slopes * found.held_regressor_mean,
+            held_score=mean_slopes * found.held_score[children],
         )
-        return self._aimed(moves, children, Forms.units(parents), lifts)
+        return self._with_target_terms(updates, children, Forms.units(parents), mean_slopes)
 
     def centred(self, nodes: Ints, forms: Forms) -> RankTwoUpdates:
-        """t times a form of each node's parents is added to it, and its prior mean stays."""
+        """The edits that add t times a form of its parents to each node, holding its mean."""
         keys, order = self._arc_keys
         wanted = nodes[forms.owners] * len(self.model) + forms.columns
         by_arc = forms._replace(columns=order[np.searchsorted(keys, wanted, sorter=order)])
-        moves = self._edits(nodes)._replace(
-            variance=self.solver.form_variances(forms) * self.live[nodes],
-            feedback=by_arc.at(self._local.feedback),
-            level=forms.at(self._offsets) * self.live[nodes],
+        updates = self._equation_terms(nodes)._replace(
+            regressor_variance=self.solver.form_variances(forms) * self._unforced[nodes],
+            regressor_effect=by_arc.at(self._terms.regressor_effect),
+            regressor_mean=forms.at(self._offsets) * self._unforced[nodes],
         )
-        return self._aimed(moves, nodes, forms, np.zeros(len(nodes)))
+        return self._with_target_terms(updates, nodes, forms, np.zeros(len(nodes)))
 
     def variances(self) -> RankTwoUpdates:
+        """The edits that change each node's variance. They have no regressor."""
         nodes = np.arange(len(self.model))
         nothing = Forms(np.zeros(len(nodes) + 1, dtype=np.int64), nodes[:0], np.empty(0))
-        return self._aimed(self._edits(nodes), nodes, nothing, np.zeros(len(nodes)))
+        return self._with_target_terms(
+            self._equation_terms(nodes), nodes, nothing, np.zeros(len(nodes))
+        )
 
     def locations(self) -> RankTwoUpdates:
-        """t is added to each node's mean or intercept, which only moves the targets' means."""
-        drift, breaks = self._location_drifts()
-        return RankTwoUpdates.none(len(drift))._replace(
-            drift=drift * self._felt, drift_breaks=breaks * self._felt
+        """The edits that add t to each mean or intercept. They have only a `held_effect`."""
+        held_effect, exact = self._location_effects()
+        return RankTwoUpdates.zeros(len(held_effect))._replace(
+            held_effect=held_effect * self._mean_matters,
+            held_exact_effect=exact * self._mean_matters,
         )
 
-    def _edits(self, nodes: Ints) -> RankTwoUpdates:
-        return RankTwoUpdates.none(len(nodes))._replace(
-            information=self._local.information[nodes], strain=self._strains[nodes]
+    def _equation_terms(self, nodes: Ints) -> RankTwoUpdates:
+        return RankTwoUpdates.zeros(len(nodes))._replace(
+            information=self._terms.information[nodes], score=self._scores[nodes]
         )
 
-    def _with_held(self, pushes: Floats, own: float) -> Floats:
-        """The response to the held descendants of each node, and to `own` of its intercept."""
-        terms = own * np.abs(pushes) + self._held.absolute().at(np.abs(pushes))
-        return unless_cancelled(own * pushes + self._held.at(pushes), terms, _NOISE)
+    def _with_held(self, effects: Floats, own: float) -> Floats:
+        """`own effect_i + sum_k h_ik effect_k` for each node i, with h from `held_intercepts`."""
+        terms = own * np.abs(effects) + self._held.absolute().at(np.abs(effects))
+        return unless_cancelled(own * effects + self._held.at(effects), terms, _CANCELLED_EFFECT)
 
-    def _aimed(
-        self, moves: RankTwoUpdates, nodes: Ints, forms: Forms, lifts: Floats
+    def _with_target_terms(
+        self, updates: RankTwoUpdates, nodes: Ints, forms: Forms, mean_slopes: Floats
     ) -> RankTwoUpdates:
-        """Add the targets' part. `lifts` is how far each node's prior mean moves with t."""
+        """Add the targets' terms. `mean_slopes` is the derivative of each prior mean by t."""
         raise NotImplementedError
 
-    def _location_drifts(self) -> tuple[Floats, Floats]:
+    def _location_effects(self) -> tuple[Floats, Floats]:
+        """The `held_effect` and the `held_exact_effect` of each node's mean or intercept."""
         raise NotImplementedError
 
 
-def _on_axes(moves: RankTwoUpdates, products: list[Floats]) -> RankTwoUpdates:
-    """From the inner products of push p, pull q and drift d: pp, pq, qq, dp, dq and dd."""
+def _rotated(updates: RankTwoUpdates, products: list[Floats]) -> RankTwoUpdates:
+    """The coordinates of `effect` p, `covariance` q and `held_effect` d on three axes.
+
+    They are the Cholesky factor of the inner products, which come as pp, pq, qq, dp, dq and dd.
+    """
     pp, pq, qq, dp, dq, dd = products
-    push = np.sqrt(pp)
-    pull, drift = np.where(push > 0, pq / push, 0.0), np.where(push > 0, dp / push, 0.0)
-    aside = np.sqrt(np.maximum(unless_cancelled(qq - pull * pull, qq), 0.0))
-    left = np.sqrt(np.maximum(unless_cancelled(dd - drift * drift, dd), 0.0))
-    drift_aside = np.clip(np.where(aside > 0, (dq - pull * drift) / aside, 0.0), -left, left)
-    beyond = np.sqrt((left - drift_aside) * (left + drift_aside))
-    return moves._replace(
-        push=push,
-        pull=pull,
-        pull_aside=aside,
-        drift=drift,
-        drift_aside=drift_aside,
-        drift_beyond=beyond,
+    p = np.sqrt(pp)
+    q, d = np.where(p > 0, pq / p, 0.0), np.where(p > 0, dp / p, 0.0)
+    q_2 = np.sqrt(np.maximum(unless_cancelled(qq - q * q, qq), 0.0))
+    rest = np.sqrt(np.maximum(unless_cancelled(dd - d * d, dd), 0.0))
+    d_2 = np.clip(np.where(q_2 > 0, (dq - q * d) / q_2, 0.0), -rest, rest)
+    d_3 = np.sqrt((rest - d_2) * (rest + d_2))
+    return updates._replace(
+        effect=p,
+        covariance=q,
+        covariance_2=q_2,
+        held_effect=d,
+        held_effect_2=d_2,
+        held_effect_3=d_3,
     )
 
 
-class JointResponses(Responses):
-    """The targets are all the free nodes."""
+class JointAdjoints(Adjoints):
+    """The targets are all the free nodes, so inner products of effects are covariances."""
 
     @cached_property
     def _precisions(self) -> Floats:
         noise = self.model.variances
-        return np.where(self.live & (noise > 0), 1 / noise, 0.0)
+        return np.where(self._unforced & (noise > 0), 1 / noise, 0.0)
 
     @cached_property
     def _exact(self) -> Floats:
-        return np.where(self.live & (self.model.variances == 0), 1.0, 0.0)
+        return np.where(self._unforced & (self.model.variances == 0), 1.0, 0.0)
 
     @cached_property
-    def _pushes(self) -> Floats:
-        """The squared length of each push: the posterior variance of the noise, over v^2."""
-        pushes, nodes = self._precisions.copy(), np.flatnonzero(self._informed)
-        pushes -= np.minimum(self._local.information, pushes)
-        nodes = nodes[pushes[nodes] < 1e-3 * self._precisions[nodes]]
+    def _squared_own_effects(self) -> Floats:
+        """`|effect|^2 = Var(noise | e) / v^2 = 1 / v - information`, for each equation."""
+        effects, nodes = self._precisions.copy(), np.flatnonzero(self._above_evidence)
+        effects -= np.minimum(self._terms.information, effects)
+        nodes = nodes[effects[nodes] < 1e-3 * self._precisions[nodes]]
         rows = equations(self.model).take(nodes)
         terms = rows.absolute().at(np.sqrt(self.solver.variances))
-        # A push that is only rounding would give the other effects an axis of pure noise.
+        # An effect that is only rounding would give the other terms an axis of pure noise.
         residuals = unless_cancelled(self.solver.form_variances(rows), terms**2, CANCELLED**2)
-        pushes[nodes] = residuals * self._precisions[nodes] * self._precisions[nodes]
-        return pushes
+        effects[nodes] = residuals * self._precisions[nodes] * self._precisions[nodes]
+        return effects
 
-    def _squared_drifts(self, shifts: Forms, wanted: Bools) -> Floats:
-        """For shifts h of the intercepts; with evidence, the variance of the form `h' V^-1 A`."""
+    def _squared_effects(self, shifts: Forms, wanted: Bools) -> Floats:
+        """`Var(h' V^-1 A x | e)` for each shift h of c, which is `h' V^-1 h` with no evidence."""
         weighted = shifts._replace(values=shifts.values * self._precisions[shifts.columns])
         squares = np.bincount(shifts.owners, weighted.values * shifts.values, shifts.size).astype(
             np.float64
         )
         nodes = np.flatnonzero(
-            wanted & (shifts.absolute().at(self._informed.astype(np.float64)) > 0)
+            wanted & (shifts.absolute().at(self._above_evidence.astype(np.float64)) > 0)
         )
         if len(nodes):
             weighted = weighted.take(nodes)
@@ -331,38 +367,48 @@ class JointResponses(Responses):
             squares[nodes] = solver.form_variances(forms)
         return squares
 
-    def _aimed(
-        self, moves: RankTwoUpdates, nodes: Ints, forms: Forms, lifts: Floats
+    def _with_target_terms(
+        self, updates: RankTwoUpdates, nodes: Ints, forms: Forms, mean_slopes: Floats
     ) -> RankTwoUpdates:
-        drifts = breaks = np.zeros(len(nodes))
-        if lifts.any():
-            drifts = self._squared_drifts(self._held, ~self.model.by_mean)[nodes] * lifts * lifts
-            breaks = self._held.absolute().at(self._exact)[nodes] * lifts
-        own = [self._pushes[nodes], moves.feedback, moves.variance]
-        return _on_axes(moves, [*own, moves.strain_drift, moves.level_drift, drifts])._replace(
-            information_after=self._precisions[nodes],
-            push_breaks=self._exact[nodes],
-            drift_breaks=breaks,
+        dd = exact = np.zeros(len(nodes))
+        if mean_slopes.any():
+            squares = self._squared_effects(self._held, ~self.model.by_mean)[nodes]
+            dd = squares * mean_slopes * mean_slopes
+            exact = self._held.absolute().at(self._exact)[nodes] * mean_slopes
+        pp = self._squared_own_effects[nodes]
+        pq, qq = updates.regressor_effect, updates.regressor_variance
+        dp, dq = updates.held_score, updates.held_regressor_mean
+        return _rotated(updates, [pp, pq, qq, dp, dq, dd])._replace(
+            information_given_targets=self._precisions[nodes],
+            exact_effect=self._exact[nodes],
+            held_exact_effect=exact,
         )
 
-    def _location_drifts(self) -> tuple[Floats, Floats]:
-        model, held, nodes = self.model, self._held, np.flatnonzero(self.live)
+    def _location_effects(self) -> tuple[Floats, Floats]:
+        model, held, nodes = self.model, self._held, np.flatnonzero(self._unforced)
         shifts = Forms.from_entries(
             len(model),
             np.append(nodes, held.owners),
             np.append(nodes, held.columns),
             np.append(np.ones(len(nodes)), held.values),
         )
-        felt = np.ones(len(model), dtype=np.bool_)
-        if self.live.all():  # then means that move clear of the evidence take the posterior along
-            felt = self._carried_to(self.posterior.findings.nodes)
+        matters = np.ones(len(model), dtype=np.bool_)
+        if self._unforced.all():  # a mean that moves no evidence moves the posterior as the prior
+            matters = self._feeding_means_of(self.posterior.findings.nodes)
         alone = held.lengths == 0
-        squares = np.where(alone, self._pushes, self._squared_drifts(shifts, felt & ~alone))
+        squares = np.where(
+            alone, self._squared_own_effects, self._squared_effects(shifts, matters & ~alone)
+        )
         return np.sqrt(squares), shifts.absolute().at(self._exact)
 
 
-class TargetResponses(Responses):
-    """The targets are some forms: `standard` ones, and `exact` ones that have no variance."""
+class TargetAdjoints(Adjoints):
+    """The targets are forms: uncorrelated `standard` ones, and `exact` ones with no variance.
+
+    One adjoint solve for each gives its `effect` p for all equations and its `covariance` q with
+    all nodes. Observing them too takes `q'q` from `regressor_variance` and `p'q` from
+    `regressor_effect`, and adds `p'p` to `information`.
+    """
 
     def __init__(
         self,
@@ -376,12 +422,15 @@ class TargetResponses(Responses):
         forms = standard.followed_by(exact)
         limits.require_memory(64 * forms.size * model.dag.size, "the analysis of so many targets")
         solution = self.solver.solve(forms=forms.as_columns(len(model)), adjoint=True)
-        self.linked = linked_equations(posterior, forms.columns) & self.live
-        pushes = np.where(self.linked[:, None], solution.multipliers, 0.0)
-        self.pushes, self._pulls = pushes[:, : standard.size], solution.values[:, : standard.size]
-        self._breaking = self._exact_part(np.hstack([pushes[:, standard.size :], self.tied]))
-        seen = forms.columns, posterior.findings.nodes, np.flatnonzero(~self.live)
-        self._felt = self._carried_to(np.concatenate(seen))
+        self._linked = linked_equations(posterior, forms.columns) & self._unforced
+        effects = np.where(self._linked[:, None], solution.multipliers, 0.0)
+        self._effects = effects[:, : standard.size]
+        self._covariances = solution.values[:, : standard.size]
+        self._exact_effects = self._exact_part(
+            np.hstack([effects[:, standard.size :], self._redundant_equations])
+        )
+        seen = forms.columns, posterior.findings.nodes, np.flatnonzero(~self._unforced)
+        self._mean_matters = self._feeding_means_of(np.concatenate(seen))
 
     def _exact_part(self, relations: Floats) -> Floats:
         """An exact relation is a sum of exact equations; other weights in it are rounding."""
@@ -390,40 +439,58 @@ class TargetResponses(Responses):
             return relations
         sizes = np.sqrt(condition(self.model).variances)
         terms = np.abs(relations) * equations(self.model).absolute().at(sizes)[:, None]
-        return np.where((terms > 0) & (terms < _NOISE / 100 * terms.max(axis=0)), 0.0, relations)
+        return np.where(
+            (terms > 0) & (terms < _CANCELLED_EFFECT / 100 * terms.max(axis=0)), 0.0, relations
+        )
 
-    def _aimed(
-        self, moves: RankTwoUpdates, nodes: Ints, forms: Forms, lifts: Floats
+    def _with_target_terms(
+        self, updates: RankTwoUpdates, nodes: Ints, forms: Forms, mean_slopes: Floats
     ) -> RankTwoUpdates:
-        push, pull = self.pushes[nodes], forms.at(self._pulls) * self.linked[nodes, None]
-        drift = self._with_held(self.pushes, 0.0)[nodes] * lifts[:, None]
+        effect, covariance = (
+            self._effects[nodes],
+            forms.at(self._covariances) * self._linked[nodes, None],
+        )
+        held_effect = self._with_held(self._effects, 0.0)[nodes] * mean_slopes[:, None]
         pairs = (
-            (push, push),
-            (push, pull),
-            (pull, pull),
-            (drift, push),
-            (drift, pull),
-            (drift, drift),
+            (effect, effect),
+            (effect, covariance),
+            (covariance, covariance),
+            (held_effect, effect),
+            (held_effect, covariance),
+            (held_effect, held_effect),
         )
         products = [np.einsum("ij,ij->i", *pair) for pair in pairs]
-        if push.shape[1] == 1:
-            moves = moves._replace(push=push[:, 0], pull=pull[:, 0], drift=drift[:, 0])
+        if effect.shape[1] == 1:
+            updates = updates._replace(
+                effect=effect[:, 0], covariance=covariance[:, 0], held_effect=held_effect[:, 0]
+            )
         else:
-            moves = _on_axes(moves, products)
-        left = unless_cancelled(moves.variance - products[2], moves.variance, _NOISE)
-        feedback = unless_cancelled(moves.feedback - products[1], np.abs(moves.feedback), _NOISE)
-        return moves._replace(
-            variance_after=np.maximum(left, 0.0),
-            feedback_after=feedback,
-            information_after=moves.information + products[0],
-            push_breaks=_largest(self._breaking)[nodes],
-            drift_breaks=_largest(self._with_held(self._breaking, 0.0))[nodes] * lifts,
+            updates = _rotated(updates, products)
+        left = unless_cancelled(
+            updates.regressor_variance - products[2], updates.regressor_variance, _CANCELLED_EFFECT
+        )
+        regressor_effect = unless_cancelled(
+            updates.regressor_effect - products[1],
+            np.abs(updates.regressor_effect),
+            _CANCELLED_EFFECT,
+        )
+        return updates._replace(
+            regressor_variance_given_targets=np.maximum(left, 0.0),
+            regressor_effect_given_targets=regressor_effect,
+            information_given_targets=updates.information + products[0],
+            exact_effect=_largest(self._exact_effects)[nodes],
+            held_exact_effect=_largest(self._with_held(self._exact_effects, 0.0))[nodes]
+            * mean_slopes,
         )
 
-    def _location_drifts(self) -> tuple[Floats, Floats]:
-        drifts = self._with_held(self.pushes, 1.0)
-        length = drifts[:, 0] if drifts.shape[1] == 1 else np.linalg.norm(drifts, axis=1)
-        return length, _largest(self._with_held(self._breaking, 1.0))
+    def _location_effects(self) -> tuple[Floats, Floats]:
+        held_effects = self._with_held(self._effects, 1.0)
+        length = (
+            held_effects[:, 0]
+            if held_effects.shape[1] == 1
+            else np.linalg.norm(held_effects, axis=1)
+        )
+        return length, _largest(self._with_held(self._exact_effects, 1.0))
 
 
 def _largest(matrix: Floats) -> Floats:

@@ -14,16 +14,15 @@ from gbndsl.core.limits import overflow
 from gbndsl.core.names import spell_list
 from gbndsl.inference import inference_for
 from gbndsl.inference.gaussian.adjoints import held_intercepts
+from gbndsl.inference.gaussian.ancestral_part import AncestralPart, parameter_values
 from gbndsl.inference.gaussian.engine import GaussianInference
 from gbndsl.inference.gaussian.forms import batches
 from gbndsl.inference.gaussian.information import information
 from gbndsl.inference.gaussian.posterior import GaussianPosterior
-from gbndsl.inference.gaussian.quantities import Gauge
-from gbndsl.inference.gaussian.ranges import suggestions, within_budget
+from gbndsl.inference.gaussian.ranges import NodeQuantity, suggestions, within_budget
 from gbndsl.inference.gaussian.rank_two import RankTwoUpdates
 from gbndsl.inference.gaussian.regression import parent_residuals, refit
 from gbndsl.inference.gaussian.rounding import LAST_BITS
-from gbndsl.inference.gaussian.scope import AncestralPart, parameter_values
 from gbndsl.inference.gaussian.tails import onto_thresholds
 from gbndsl.inference.protocol import ArcCosts, Ranking
 from gbndsl.inference.rankings import effect_of
@@ -64,23 +63,23 @@ class GaussianAnalysis:
 
     @np.errstate(all="ignore")
     def arc_costs(self, targets: Ints | None, evidence: Evidence) -> ArcCosts:
-        scope = AncestralPart(self.model, targets, evidence)
+        part = AncestralPart(self.model, targets, evidence)
         if targets is None and evidence.is_empty:
-            return _prior_arc_costs(scope.prior)
-        model, responses = scope.model, scope.responses()
+            return _prior_arc_costs(part.prior)
+        model, adjoints = part.model, part.adjoints()
         removals = -model.coefficients
         costs = np.zeros((2, self.model.dag.arc_count))
-        costs[0, scope.arcs] = _costs(responses.arcs(), removals, np.zeros(len(removals)), scope)
-        for arcs, variances, forms in parent_residuals(model, scope.prior.solver, with_forms=True):
+        costs[0, part.arcs] = _costs(adjoints.arcs(), removals, np.zeros(len(removals)), part)
+        for arcs, variances, forms in parent_residuals(model, part.prior.solver, with_forms=True):
             assert forms is not None
             children = model.dag.children[arcs]
-            moves = responses.centred(children, forms)
+            updates = adjoints.centred(children, forms)
             found = _costs(
-                moves, removals[arcs], removals[arcs] * variances * removals[arcs], scope
+                updates, removals[arcs], removals[arcs] * variances * removals[arcs], part
             )
-            if scope.forced:  # `do` may part parents that are collinear without it
+            if part.forced:  # `do` may part parents that are collinear without it
                 found[np.isin(children, children[variances == 0])] = np.nan
-            costs[1, scope.arcs[arcs]] = found
+            costs[1, part.arcs[arcs]] = found
         for refitted, arc in np.argwhere(np.isnan(costs)).tolist():
             costs[refitted, arc] = self._removal_cost(arc, bool(refitted), targets, evidence)
         return ArcCosts(*costs)
@@ -102,7 +101,9 @@ class GaussianAnalysis:
         except ImpossibleEvidence:
             return math.inf
 
-    def _gauge(self, quantity: Quantity, evidence: Evidence) -> tuple[AncestralPart, Gauge]:
+    def _node_quantity(
+        self, quantity: Quantity, evidence: Evidence
+    ) -> tuple[AncestralPart, NodeQuantity]:
         known, named = {**evidence.observed, **evidence.forced}, nodes_of(quantity)
         free = [node for node in named if node not in known] or named[:1]
         if len(free) > 1:
@@ -111,68 +112,71 @@ class GaussianAnalysis:
                 f"this analysis takes an event on one uncertain Gaussian node, not on {names}",
                 hint="add a node for the combination that matters, and put the threshold on that",
             )
-        scope = AncestralPart(self.model, np.array(free), evidence)
-        at, posterior = np.searchsorted(scope.nodes, free[0]), scope.posterior
+        part = AncestralPart(self.model, np.array(free), evidence)
+        at, posterior = np.searchsorted(part.nodes, free[0]), part.posterior
         others = {node: np.array([known[node]]) for node in named if node != free[0]}
         mean, variance = posterior.means[at], posterior.variances[at]
         if variance == 0 and not isinstance(quantity, Moment):
-            terms = _terms(scope, free[0])
+            terms = _terms(part, free[0])
             mean = onto_thresholds(quantity, free[0], np.array([mean]), terms)[0]
-        return scope, Gauge(quantity, free[0], others, mean, variance)
+        return part, NodeQuantity(quantity, free[0], others, mean, variance)
 
     @np.errstate(all="ignore")
     def sensitivity(self, target: int | Quantity, evidence: Evidence) -> Ranking:
         is_node = not isinstance(target, tuple)
         quantity = target if isinstance(target, tuple) else Moment("mean", target)
-        scope, gauge = self._gauge(quantity, evidence)
-        dials = scope.dials(standardised=False)
-        moves, is_variance = dials.moves, dials.is_variance
-        by_arc = moves.push * moves.level + moves.pull * moves.strain + moves.drift
-        d_mean = np.where(is_variance, moves.push * moves.strain, by_arc)
-        d_variance = moves.push * np.where(is_variance, moves.push, 2 * moves.pull)
-        steps = scope.natural_steps()
-        sd = math.sqrt(gauge.variance) or steps[np.searchsorted(scope.nodes, gauge.node)]
+        part, asked = self._node_quantity(quantity, evidence)
+        parameters = part.parameter_updates(standardised=False)
+        d_mean, d_variance = parameters.derivatives()
+        steps = part.natural_steps()
+        sd = math.sqrt(asked.variance) or steps[np.searchsorted(part.nodes, asked.node)]
         if is_node:
             columns = {"d_mean": d_mean, "d_variance": d_variance}
         else:
-            by_mean, by_variance = gauge.slopes()
+            by_mean, by_variance = asked.derivatives()
             derivative = by_mean * d_mean + np.where(d_variance == 0, 0, by_variance * d_variance)
             columns = {"derivative": derivative}
         effect = effect_of(target, columns, steps, sd if isinstance(quantity, Moment) else None)
         columns = {
-            name: scope.widened(each, 0.0) for name, each in {**columns, "effect": effect}.items()
+            name: part.over_whole_network(each, 0.0)
+            for name, each in {**columns, "effect": effect}.items()
         }
-        kept = scope.widened(dials.stuck.astype(np.float64), 0.0) == 0
+        kept = part.over_whole_network(parameters.is_fixed.astype(np.float64), 0.0) == 0
         return self._ranking(columns, -columns["effect"], kept, "" if kept.all() else _TIED)
 
     @np.errstate(all="ignore")
     def tolerance(self, budget: float, targets: Ints | None, evidence: Evidence) -> Ranking:
-        scope = AncestralPart(self.model, targets, evidence)
-        dials, current = scope.dials(), parameter_values(self.model)
-        down, up = within_budget(dials, budget)
-        low, high = current + scope.widened(down, -np.inf), current + scope.widened(up, np.inf)
+        part = AncestralPart(self.model, targets, evidence)
+        parameters, current = part.parameter_updates(), parameter_values(self.model)
+        down, up = within_budget(parameters, budget)
+        low, high = (
+            current + part.over_whole_network(down, -np.inf),
+            current + part.over_whole_network(up, np.inf),
+        )
         low[(self._parameters.kinds == Kind.VARIANCE) & (low < 0)] = 0.0
-        room = np.minimum(-down, up) / scope.natural_steps()
-        return self._ranking({"low": low, "high": high}, scope.widened(room, np.inf))
+        room = np.minimum(-down, up) / part.natural_steps()
+        return self._ranking({"low": low, "high": high}, part.over_whole_network(room, np.inf))
 
     @np.errstate(all="ignore")
     def tune(self, constraint: Constraint, evidence: Evidence) -> Ranking:
-        scope, gauge = self._gauge(constraint.quantity, evidence)
+        part, asked = self._node_quantity(constraint.quantity, evidence)
         rising, strict = ">" in constraint.operator, "=" not in constraint.operator
-        surplus = (gauge.value - constraint.bound) * (1 if rising else -1)
+        surplus = (asked.value - constraint.bound) * (1 if rising else -1)
         current = parameter_values(self.model)
         if surplus > 0 or (surplus == 0 and not strict):
             columns = {"suggested": current, "kl": current}
             return self._ranking(
                 columns, current, np.isnan(current), "The constraint holds already."
             )
-        size = abs(gauge.mean) + abs(self.model.means[gauge.node])
-        if gauge.variance == 0:  # an exact node must end too far from a threshold to equal it
-            size = (size + _terms(scope, gauge.node)) * ROUNDING / LAST_BITS
-        costing = AncestralPart(self.model, None, NO_EVIDENCE).dials().take(scope.parameters)
-        towards = gauge.progress(constraint.bound, rising, size)
-        found = suggestions(scope.dials(standardised=False), costing, towards)
-        suggested, kl = (scope.widened(column, np.nan) for column in found)
+        size = abs(asked.mean) + abs(self.model.means[asked.node])
+        if asked.variance == 0:  # an exact node must end too far from a threshold to equal it
+            size = (size + _terms(part, asked.node)) * ROUNDING / LAST_BITS
+        joint = (
+            AncestralPart(self.model, None, NO_EVIDENCE).parameter_updates().take(part.parameters)
+        )
+        progress_of = asked.progress(constraint.bound, rising, size)
+        found = suggestions(part.parameter_updates(standardised=False), joint, progress_of)
+        suggested, kl = (part.over_whole_network(column, np.nan) for column in found)
         return self._ranking({"suggested": suggested, "kl": kl}, kl, ~np.isnan(kl))
 
     @np.errstate(all="ignore")
@@ -186,39 +190,53 @@ class GaussianAnalysis:
         )
 
 
-def _terms(scope: AncestralPart, node: int) -> float:
+def _terms(part: AncestralPart, node: int) -> float:
     """The size of the terms behind a posterior mean."""
-    return float(scope.posterior.terms((scope.nodes == node)[:, None] * 1.0).sum())
+    return float(part.posterior.terms((part.nodes == node)[:, None] * 1.0).sum())
 
 
-def _costs(moves: RankTwoUpdates, t: Floats, widening: Floats, scope: AncestralPart) -> Floats:
-    """NaN where only making the edit can tell."""
-    costs, tied = np.empty(len(t)), scope.posterior.solver.redundancies > 0
-    several = scope.targets is not None and len(scope.targets) > 1
+def _costs(
+    updates: RankTwoUpdates, t: Floats, added_variance: Floats, part: AncestralPart
+) -> Floats:
+    """The KL of each edit; NaN where only making the edit can tell."""
+    costs, is_redundant = np.empty(len(t)), part.posterior.solver.redundancies > 0
+    several = part.targets is not None and len(part.targets) > 1
     for batch in batches(len(t), 256):
-        some, edit = moves.take(batch), (t[batch], widening[batch])
-        doubtful = some.doubtful(*edit)
+        some, edit = updates.take(batch), (t[batch], added_variance[batch])
+        doubtful = some.is_ill_conditioned(*edit)
         if several:  # nearly collinear targets magnify the rounding in their covariances
-            doubtful |= (some.push * t[batch]) ** 2 * some.variance > _MAGNIFIED
-        unsure = np.where(some.breaks(*edit), tied | (some.variance == 0), doubtful)
+            doubtful |= (some.effect * t[batch]) ** 2 * some.regressor_variance > _MAGNIFIED
+        unsure = np.where(
+            some.breaks_exact_relation(*edit),
+            is_redundant | (some.regressor_variance == 0),
+            doubtful,
+        )
         costs[batch] = np.where(unsure, np.nan, some.kl(*edit))
     return costs
 
 
 def _prior_arc_costs(prior: GaussianPosterior) -> ArcCosts:
+    """The KL of removing each arc j -> i, of coefficient b, from the prior.
+
+    Plain, it is `b^2 (Var(x_j) / v_i + m^2 (1 / v_i + h' V^-1 h)) / 2`, where m is the mean of j
+    unless i holds its own, and h is from `held_intercepts`. Refitted, it is
+    `ln(1 + b^2 Var(x_j | the other parents) / v_i) / 2`.
+    """
     model = prior.model
     parents, children, weights = model.dag.parents, model.dag.children, model.coefficients
-    noise, lifts = (
+    noise, mean_slopes = (
         model.variances[children],
         np.where(model.by_mean[children], 0, model.means[parents]),
     )
-    squares = weights * prior.variances[parents] * weights + (weights * lifts) ** 2
+    squares = weights * prior.variances[parents] * weights + (weights * mean_slopes) ** 2
     plain = np.where(squares == 0, 0.0, squares / noise)
-    if lifts.any() and model.by_mean.any():
+    if mean_slopes.any() and model.by_mean.any():
         held = held_intercepts(model)
         held = held.keep(held.values != 0)
-        resistance = held._replace(values=held.values**2).at(1 / model.variances)[children]
-        plain += np.where(weights * lifts == 0, 0.0, (weights * lifts) ** 2 * resistance)
+        held_costs = held._replace(values=held.values**2).at(1 / model.variances)[children]
+        plain += np.where(
+            weights * mean_slopes == 0, 0.0, (weights * mean_slopes) ** 2 * held_costs
+        )
     lost = np.empty(len(weights))
     for arcs, variances, _ in parent_residuals(model, prior.solver, with_forms=False):
         lost[arcs] = weights[arcs] * variances * weights[arcs]

@@ -8,11 +8,11 @@ from functools import cached_property
 import numpy as np
 
 from gbndsl.core.arrays import Floats, Ints, runs
-from gbndsl.inference.gaussian.adjoints import JointResponses, Responses, TargetResponses
+from gbndsl.inference.gaussian.adjoints import Adjoints, JointAdjoints, TargetAdjoints
 from gbndsl.inference.gaussian.equations import ancestral, equations
 from gbndsl.inference.gaussian.forms import Forms
 from gbndsl.inference.gaussian.posterior import Findings, GaussianPosterior
-from gbndsl.inference.gaussian.ranges import Dials
+from gbndsl.inference.gaussian.ranges import ParameterUpdates
 from gbndsl.inference.gaussian.rank_two import RankTwoUpdates
 from gbndsl.inference.gaussian.rounding import terms_before_do
 from gbndsl.model import NO_EVIDENCE, Evidence, GaussianBlock
@@ -49,11 +49,11 @@ class AncestralPart:
             return GaussianPosterior(self.model, Findings.of(NO_EVIDENCE))
         return self.posterior
 
-    def responses(self, scale: float | None = None) -> Responses:
-        """A single target is divided by `scale`, if one is given, in place of its sd."""
+    def adjoints(self, scale: float | None = None) -> Adjoints:
+        """The adjoints for the standardised targets, or for a single target over `scale`."""
         context = self.model, self.posterior, self.forced
         if self.targets is None:
-            return JointResponses(*context)
+            return JointAdjoints(*context)
         forms, noise = Forms.units(self.targets), self.posterior.variances[self.targets]
         if scale:
             noise = np.full(forms.size, scale * scale)
@@ -67,18 +67,16 @@ class AncestralPart:
             forms = forms._replace(columns=triangles.nodes[forms.columns])
         scaled = forms._replace(values=forms.values / np.sqrt(noise)[forms.owners])
         standard, exact = np.flatnonzero(noise), np.flatnonzero(noise == 0)
-        return TargetResponses(*context, scaled.take(standard), forms.take(exact))
+        return TargetAdjoints(*context, scaled.take(standard), forms.take(exact))
 
-    def dials(self, standardised: bool = True) -> Dials:
-        """Locations, then variances, then arcs."""
+    def parameter_updates(self, standardised: bool = True) -> ParameterUpdates:
+        """Of locations, variances and arcs. Unless `standardised`, in the target's own units."""
         scale = None if standardised else self._target_scale()
-        responses, count = self.responses(scale), len(self.model)
-        moves = RankTwoUpdates.joined(
-            responses.locations(), responses.variances(), responses.arcs()
-        )
-        is_variance = np.arange(len(moves.push)) // max(count, 1) == 1
-        dials = Dials(moves, parameter_values(self.model), is_variance)
-        return dials._replace(moves=moves.scaled(scale), scale=scale) if scale else dials
+        adjoints, count = self.adjoints(scale), len(self.model)
+        updates = RankTwoUpdates.joined(adjoints.locations(), adjoints.variances(), adjoints.arcs())
+        is_variance = np.arange(len(updates.effect)) // max(count, 1) == 1
+        found = ParameterUpdates(updates, parameter_values(self.model), is_variance)
+        return found._replace(updates=updates.scaled(scale), scale=scale) if scale else found
 
     def _target_scale(self) -> float:
         """A power of two near the one target's sd, so that dividing by it rounds nothing."""
@@ -94,11 +92,11 @@ class AncestralPart:
         model, sizes = self.model, np.sqrt(self.prior.variances)
         arcs = np.flatnonzero(model.coefficients)
         ends = model.dag.parents[arcs], model.dag.children[arcs]
-        givers, takers = np.concatenate(ends), np.concatenate(ends[::-1])
+        sources, constants = np.concatenate(ends), np.concatenate(ends[::-1])
         factors = np.abs(np.append(model.coefficients[arcs], 1 / model.coefficients[arcs]))
-        while (open_ := (sizes[givers] > 0) & (sizes[takers] == 0)).any():
-            carried = np.maximum(sizes[givers[open_]] * factors[open_], np.finfo(float).tiny)
-            np.maximum.at(sizes, takers[open_], carried)
+        while (open_ := (sizes[sources] > 0) & (sizes[constants] == 0)).any():
+            carried = np.maximum(sizes[sources[open_]] * factors[open_], np.finfo(float).tiny)
+            np.maximum.at(sizes, constants[open_], carried)
         return np.where(sizes > 0, sizes, np.where(model.means != 0, np.abs(model.means), 1.0))
 
     def natural_steps(self) -> Floats:
@@ -109,8 +107,8 @@ class AncestralPart:
             [sizes, np.where(model.variances > 0, model.variances, sizes**2), arcs]
         )
 
-    def widened(self, values: Floats, elsewhere: float) -> Floats:
-        """From this part's parameters to the whole network's."""
+    def over_whole_network(self, values: Floats, elsewhere: float) -> Floats:
+        """A value for each parameter of the whole network, from those for this part's."""
         column = np.full(self._parameter_count, elsewhere)
         column[self.parameters] = values
         return column
