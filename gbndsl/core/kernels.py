@@ -6,9 +6,12 @@ Set GBNC_KERNELS to `compiled` or `interpreted` to force one mode.
 from __future__ import annotations
 
 import os
+import re
+import sys
 from _thread import allocate_lock
 from collections.abc import Callable
 from contextlib import suppress
+from types import FunctionType
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 import numpy as np
@@ -41,7 +44,8 @@ class _Policy:
 
 
 policy = _Policy()
-_unregistered_helpers: list[tuple[Callable[..., Any], dict[str, bool]]] = []
+_helpers: dict[Callable[..., Any], dict[str, bool]] = {}  # with their compiler options
+_registered: set[Callable[..., Any]] = set()
 _preparing = allocate_lock()
 
 
@@ -70,57 +74,96 @@ def kernel(function: Callable[Arguments, Returned]) -> Kernel[Arguments, Returne
 
 
 def kernel_helper(function: Function) -> Function:
-    """Mark a function that kernels call. It must sit in their file, or their cache goes stale."""
-    _unregistered_helpers.append((function, {}))
+    """Mark a function that kernels call."""
+    _helpers[function] = {}
     return function
 
 
 def lean_helper(*, inline: bool = False) -> Callable[[Function], Function]:
-    """A `kernel_helper` that makes no array, so a call need not count references to its own."""
+    """A `kernel_helper` that makes no array, so a call need not count references to its own.
+
+    numba has no public option for this. Counting makes the structure search 1.6 times as slow.
+    """
 
     def mark(function: Function) -> Function:
-        options = {"_nrt": False, "no_cfunc_wrapper": True, "forceinline": inline}
-        _unregistered_helpers.append((function, options))
+        _helpers[function] = {"_nrt": False, "no_cfunc_wrapper": True, "forceinline": inline}
         return function
 
     return mark
 
 
-class _ForgivingCache:
-    """A cache that is damaged, or has no room, only costs the time to compile again."""
-
-    def __init__(self, cache: Any) -> None:
-        self._cache = cache
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._cache, name)
-
-    def load_overload(self, types: tuple[Any, ...], context: Any) -> Any:
-        try:
-            loaded = self._cache.load_overload(types, context)
-        except Exception:  # unpickling a damaged file can raise anything
-            with suppress(OSError):
-                self._cache.flush()
-            return None
-        # Two runs at once can give one file name to the code for different types.
-        return loaded if loaded and tuple(loaded.signature.args) == tuple(types) else None
-
-    def save_overload(self, types: tuple[Any, ...], compiled: Any) -> None:
-        with suppress(Exception):
-            self._cache.save_overload(types, compiled)
-
-
 def _compile(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+    """numba's own dispatcher picks the code for a call's types, and asks `Cached` for new ones."""
+    import numba.core.compiler
     import numba.extending
 
     backend = cast(Any, numba)
-    while _unregistered_helpers:
-        helper, options = _unregistered_helpers.pop()
-        backend.extending.register_jitable(error_model="numpy", **options)(helper)
-    try:
-        compiled = backend.njit(function, cache=True, nogil=True, error_model="numpy")
-        if hasattr(compiled, "_cache"):  # NUMBA_DISABLE_JIT leaves a plain function
-            compiled._cache = _ForgivingCache(compiled._cache)
-    except RuntimeError:  # neither the install nor the home folder is writable
-        compiled = backend.njit(function, nogil=True, error_model="numpy")
-    return cast("Callable[Arguments, Returned]", compiled)
+    for helper in _helpers.keys() - _registered:
+        backend.extending.register_jitable(error_model="numpy", **_helpers[helper])(helper)
+        _registered.add(helper)
+
+    class Cached(backend.core.compiler.CompilerBase):  # type: ignore[misc, name-defined]
+        def compile_extra(self, _: object) -> Any:
+            types = tuple(self.state.args)
+            result = _load_or_compile(backend, function, types).overloads[types]
+            return result._replace(metadata=None)  # as from a cache: numba times it only once
+
+    return cast("Callable[Arguments, Returned]", backend.njit(function, pipeline_class=Cached))
+
+
+def _load_or_compile(numba: Any, function: Callable[..., Any], types: tuple[Any, ...]) -> Any:
+    """A cache that is damaged, or cannot be written, costs only the time to compile again.
+
+    Each version of a kernel's sources has a folder of its own, since numba notices an edit only
+    in the kernel's own file. So has each signature, since numba numbers the files of a folder,
+    and two runs at once could give one number to the code for different types.
+    """
+    import shutil
+    from pathlib import Path
+
+    options = {"nogil": True, "error_model": "numpy"}
+    with suppress(RuntimeError):  # neither the install nor the home folder is writable
+        usual = Path(numba.njit(function, cache=True).stats.cache_path)
+        versions = usual / f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
+        version = versions / _checksum(sorted(_sources(function, set())))
+        folder = version / _checksum([repr(types).encode()])
+        with suppress(OSError):
+            for other in set(versions.iterdir()) - {version}:
+                shutil.rmtree(other)
+        for _ in range(2):
+            users_choice, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+            try:
+                compiled = numba.njit(function, cache=True, **options)
+            finally:
+                numba.config.CACHE_DIR = users_choice
+            if not Path(compiled.stats.cache_path).is_relative_to(folder):
+                break  # numba cannot write there, and has fallen back on a folder with no version
+            with suppress(Exception):  # reading a damaged file can raise anything
+                compiled.compile(types)
+            if types in compiled.overloads:  # even if it could not be saved
+                return compiled
+            shutil.rmtree(folder, ignore_errors=True)
+    return numba.njit(types, **options)(function)
+
+
+def _sources(definition: Any, seen: set[Any]) -> set[bytes]:
+    """The files of a kernel and of the helpers and records that it reaches, and their constants."""
+    seen.add(definition)
+    module = sys.modules[definition.__module__]
+    with open(str(module.__file__), "rb") as file:
+        found = {file.read()}
+    names = re.findall(r"\w+", repr(definition.__annotations__))
+    for name in [*names, *(() if isinstance(definition, type) else definition.__code__.co_names)]:
+        value = vars(module).get(name)
+        if isinstance(value, int | float | tuple | np.generic):
+            found.add(f"{module.__name__}.{name} = {value!r}".encode())
+        elif isinstance(value, FunctionType | type) and value not in seen:  # noqa: SIM102
+            if value in _helpers or hasattr(value, "_fields"):
+                found |= _sources(value, seen)
+    return found
+
+
+def _checksum(parts: list[bytes]) -> str:
+    import hashlib
+
+    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:12]

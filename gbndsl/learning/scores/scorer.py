@@ -11,8 +11,7 @@ import numpy as np
 from gbndsl.core import limits
 from gbndsl.core.arrays import Bools, Floats, Ints
 from gbndsl.core.diagnostics import GbnError, suggest
-from gbndsl.core.kernels import lean_helper
-from gbndsl.learning.linking import kernel_using
+from gbndsl.core.kernels import kernel, lean_helper
 from gbndsl.learning.scores.regressions import (
     RegressionScores,
     regression_score,
@@ -230,7 +229,7 @@ def _fresh_score(
     return -math.inf
 
 
-@kernel_using(table_score, regression_score)
+@kernel
 def _score_families(
     space: ScoreBuffers, children: Ints, parents: Bools, toggles: Ints, row: Ints, scores: Floats
 ) -> None:

@@ -13,11 +13,8 @@ import numpy as np
 from numpy.random import Generator
 
 from gbndsl.core.arrays import Bools, Floats, Ints
-from gbndsl.core.kernels import lean_helper
-from gbndsl.learning.linking import kernel_using
-from gbndsl.learning.scores.regressions import regression_score
+from gbndsl.core.kernels import kernel, lean_helper
 from gbndsl.learning.scores.scorer import NO_NODE, ScoreBuffers, family_score
-from gbndsl.learning.scores.tables import table_score
 from gbndsl.learning.search.problem import Search, SearchProblem, dag_of
 
 SETTLED, MAY_MOVE, CHANGED = 0, 1, 2
@@ -62,7 +59,7 @@ class Trial(NamedTuple):
     scores: Floats
 
 
-@kernel_using(family_score, table_score, regression_score)
+@kernel
 def rearrange(
     space: ScoreBuffers, rules: Rules, state: Arrangement, trial: Trial, moves: Ints, budget: int
 ) -> bool:

@@ -7,9 +7,9 @@ import math
 import numpy as np
 
 from gbndsl.core.arrays import AnyArray, Bools, Floats, Ints
+from gbndsl.core.kernels import kernel
 from gbndsl.learning.fit.least_squares import residuals_of
 from gbndsl.learning.fit.tables import flat_index
-from gbndsl.learning.linking import kernel_using
 from gbndsl.learning.scores.regressions import EXACT, standardised
 from gbndsl.learning.scores.tables import bit_count
 from gbndsl.model.dataset import DataSet
@@ -27,7 +27,7 @@ def structural_distances(graphs: Bools) -> Floats:
     return differences * math.log2(max(size * (size - 1), 2))
 
 
-@kernel_using(bit_count)
+@kernel
 def _count_differences(graphs: Bools, links: AnyArray, differences: Floats) -> None:
     """`links` gets two bits for each pair of nodes, one for each direction."""
     for each in range(len(graphs)):

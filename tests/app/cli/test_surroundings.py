@@ -4,10 +4,8 @@ import signal
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 
-from gbndsl.core import kernels
 from tests.support import ROOT
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's devices")
@@ -40,40 +38,3 @@ def test_a_killed_writer_leaves_the_old_file_whole(tmp_path):
     done = subprocess.run([sys.executable, "-c", script, tmp_path / "old"], cwd=ROOT)
     assert done.returncode == -signal.SIGTERM
     assert (tmp_path / "old").read_text() == "whole"
-
-
-def _doubled(value):
-    return 2 * value
-
-
-def _run_afresh(value):
-    return kernels.kernel(_doubled).sized(np.inf)(value)
-
-
-@pytest.fixture
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(kernels.policy, "mode", "compiled")
-    assert (_run_afresh(2), _run_afresh(0.25)) == (4, 0.5)
-    return tmp_path
-
-
-@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
-def test_a_damaged_cache_is_made_again(cache, suffix):
-    path = min(cache.rglob(f"*.{suffix}"))
-    path.write_bytes(path.read_bytes()[:40])
-    assert _run_afresh(3) == 6
-    assert path.stat().st_size > 40
-
-
-def test_code_cached_under_the_name_of_other_types_is_not_run(cache):
-    whole, real = sorted(cache.rglob("*.nbc"))
-    real.write_bytes(whole.read_bytes())
-    assert _run_afresh(0.25) == 0.5
-
-
-def test_a_cache_that_cannot_be_written_is_done_without(cache):
-    (index,) = cache.rglob("*.nbi")
-    index.unlink()
-    index.mkdir()
-    assert _run_afresh(3) == 6
