@@ -18,14 +18,14 @@ import gbndsl
 from benchmarks import shapes
 from benchmarks.harness import Row, agree, best_time, peak_memory, run_process
 from gbndsl.core.dag import Dag
-from gbndsl.model import GaussianBlock, Model
+from gbndsl.model import Model
 
 KL_TARGETS = {100: 2, 1_000: 50, 10_000: 5_000}
 POSTERIOR_TARGETS = {100: 5, 1_000: 20, 10_000: 20}
 LARGEST_FOR_PGMPY = 1_000
 
 
-def fresh(model: GaussianBlock) -> gbndsl.GaussianNetwork:
+def fresh(model: Model) -> gbndsl.GaussianNetwork:
     if len(model) >= 100_000:
         gc.collect()  # the factor that the last copy cached
     return gbndsl.GaussianNetwork(
@@ -33,7 +33,7 @@ def fresh(model: GaussianBlock) -> gbndsl.GaussianNetwork:
     )
 
 
-def without_an_arc(model: GaussianBlock) -> GaussianBlock:
+def without_an_arc(model: Model) -> Model:
     """The last node, which has the most ancestors, loses its first parent."""
     child = len(model) - 1
     parents, weights = (
@@ -44,28 +44,28 @@ def without_an_arc(model: GaussianBlock) -> GaussianBlock:
     return Model.of(model.gaussian.with_arcs({child: kept}))
 
 
-def our_kl(model: GaussianBlock) -> tuple[float, float]:
+def our_kl(model: Model) -> tuple[float, float]:
     edited = without_an_arc(model)
     return best_time(lambda pair: gbndsl.kl(*pair).value, lambda: (fresh(model), fresh(edited)))
 
 
-def our_posterior(model: GaussianBlock, evidence: dict[int, float]) -> tuple[float, Any]:
+def our_posterior(model: Model, evidence: dict[int, float]) -> tuple[float, Any]:
     named = {model.names[node]: value for node, value in evidence.items()}
     elapsed, found = best_time(lambda network: network.posterior(named), lambda: fresh(model))
     return elapsed, np.array([[found[name][key] for name in found] for key in ("mean", "variance")])
 
 
-def our_ranking(model: GaussianBlock) -> tuple[float, Any]:
+def our_ranking(model: Model) -> tuple[float, Any]:
     return best_time(lambda network: network.query("rank_arcs()"), lambda: fresh(model))
 
 
-def equations(model: GaussianBlock) -> Any:
+def equations(model: Model) -> Any:
     matrix = np.eye(len(model), order="F")
     matrix[model.dag.children, model.dag.parents] = -model.gaussian.coefficients
     return matrix
 
 
-def dense_root(model: GaussianBlock, matrix: Any) -> tuple[Any, Any]:
+def dense_root(model: Model, matrix: Any) -> tuple[Any, Any]:
     """The means, and the lower triangle whose square is the covariance."""
     effects = lapack.dtrtri(matrix, lower=True, unitdiag=True)[0]
     means = effects @ model.gaussian.intercepts
@@ -73,7 +73,7 @@ def dense_root(model: GaussianBlock, matrix: Any) -> tuple[Any, Any]:
     return means, effects
 
 
-def dense_kl(model: GaussianBlock) -> tuple[float, float]:
+def dense_kl(model: Model) -> tuple[float, float]:
     """The textbook formula, from one covariance and one precision matrix."""
     edited = without_an_arc(model)
 
@@ -93,7 +93,7 @@ def dense_kl(model: GaussianBlock) -> tuple[float, float]:
     return best_time(work)
 
 
-def dense_posterior(model: GaussianBlock, evidence: dict[int, float]) -> tuple[float, Any]:
+def dense_posterior(model: Model, evidence: dict[int, float]) -> tuple[float, Any]:
     seen, values = list(evidence), np.array(list(evidence.values()))
 
     def work() -> Any:
@@ -108,7 +108,7 @@ def dense_posterior(model: GaussianBlock, evidence: dict[int, float]) -> tuple[f
     return best_time(work)
 
 
-def pgmpy_posterior(model: GaussianBlock, evidence: dict[int, float]) -> tuple[float, Any]:
+def pgmpy_posterior(model: Model, evidence: dict[int, float]) -> tuple[float, Any]:
     import pandas
     from pgmpy.factors.continuous import LinearGaussianCPD
     from pgmpy.models import LinearGaussianBayesianNetwork
@@ -128,7 +128,7 @@ def pgmpy_posterior(model: GaussianBlock, evidence: dict[int, float]) -> tuple[f
     return elapsed, np.array([means[0], covariance.diagonal()])[:, order]
 
 
-def gtsam_posterior(model: GaussianBlock, evidence: dict[int, float]) -> tuple[float, Any]:
+def gtsam_posterior(model: Model, evidence: dict[int, float]) -> tuple[float, Any]:
     """The graph of factors, with the evidence substituted, is built outside the timing."""
     import gtsam
 

@@ -12,7 +12,7 @@ from gbndsl.core.dag import Dag
 from gbndsl.model import GaussianBlock, Model
 
 
-def _network(size: int, parents: Ints, children: Ints, seed: int) -> GaussianBlock:
+def _network(size: int, parents: Ints, children: Ints, seed: int) -> Model:
     """Coefficients shrink in families of more than two, so that variances stay moderate."""
     generator = np.random.default_rng([seed, 1])
     dag = Dag.from_arcs(size, parents, children)[0]
@@ -29,7 +29,7 @@ def _network(size: int, parents: Ints, children: Ints, seed: int) -> GaussianBlo
     )
 
 
-def window(size: int, seed: int = 0, width: int = 50) -> GaussianBlock:
+def window(size: int, seed: int = 0, width: int = 50) -> Model:
     """Each node has two parents among the `width` before it."""
     generator, nodes = np.random.default_rng(seed), np.arange(2, size)
     reach = np.minimum(nodes, width)
@@ -39,32 +39,32 @@ def window(size: int, seed: int = 0, width: int = 50) -> GaussianBlock:
     return _network(size, parents, np.concatenate([[1], nodes, nodes]), seed)
 
 
-def earlier(size: int, seed: int = 0) -> GaussianBlock:
+def earlier(size: int, seed: int = 0) -> Model:
     """Each node has two parents among all that come before it."""
     return window(size, seed, width=size)
 
 
-def chain(size: int, seed: int = 0) -> GaussianBlock:
+def chain(size: int, seed: int = 0) -> Model:
     return _network(size, np.arange(size - 1), np.arange(1, size), seed)
 
 
-def star(size: int, seed: int = 0) -> GaussianBlock:
+def star(size: int, seed: int = 0) -> Model:
     """One parent of all the others."""
     return _network(size, np.zeros(size - 1, dtype=np.int64), np.arange(1, size), seed)
 
 
-def funnel(size: int, seed: int = 0) -> GaussianBlock:
+def funnel(size: int, seed: int = 0) -> Model:
     """One child of all the others."""
     return _network(size, np.arange(size - 1), np.full(size - 1, size - 1), seed)
 
 
-def grid(size: int, seed: int = 0) -> GaussianBlock:
+def grid(size: int, seed: int = 0) -> Model:
     side, nodes = math.isqrt(size), np.arange(size)
     right, below = nodes[nodes % side > 0], nodes[side:]
     return _network(size, np.append(right - 1, below - side), np.append(right, below), seed)
 
 
-def scale_free(size: int, seed: int = 0) -> GaussianBlock:
+def scale_free(size: int, seed: int = 0) -> Model:
     """Each node takes up to two parents, in proportion to the arcs that they have."""
     draws = np.random.default_rng(seed).random((size, 2)).tolist()
     ends = [0, 1]
@@ -74,7 +74,7 @@ def scale_free(size: int, seed: int = 0) -> GaussianBlock:
     return _network(size, np.array(ends[::2]), np.array(ends[1::2]), seed)
 
 
-def complete(size: int, seed: int = 0) -> GaussianBlock:
+def complete(size: int, seed: int = 0) -> Model:
     children, parents = np.tril_indices(size, -1)
     return _network(size, parents, children, seed)
 
@@ -85,7 +85,7 @@ SHAPES: dict[str, Callable[[int], GaussianBlock]] = {
 }
 
 
-def sampled_evidence(model: GaussianBlock, share: float = 0.1, seed: int = 0) -> dict[int, float]:
+def sampled_evidence(model: Model, share: float = 0.1, seed: int = 0) -> dict[int, float]:
     """The values that some of the nodes take in one draw."""
     generator = np.random.default_rng([seed, 2])
     noise = generator.normal(size=len(model)) * np.sqrt(model.gaussian.variances)
