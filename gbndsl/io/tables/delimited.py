@@ -1,38 +1,33 @@
-"""Delimited text, read in blocks of bounded size.
-
-Polars reads a block that keeps to RFC 4180 with one full row on each line. It pads short rows
-and misreads stray quotes without a word, so any other block goes through the csv module.
-"""
+"""Delimited text, read in blocks of bounded size, with the place of every cell and mistake."""
 
 from __future__ import annotations
 
-import csv
-import io
 import re
 from codecs import BOM_UTF8
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
-from itertools import chain, islice
+from itertools import islice
 
 import numpy as np
 import polars as pl
 
 from gbndsl.core import limits
+from gbndsl.core.arrays import Ints
 from gbndsl.core.diagnostics import Diagnostic, GbnError, SourceText, Span
 from gbndsl.core.sources import decode
 from gbndsl.io.tables.dialect import Dialect, detect
 from gbndsl.io.tables.header import NUMBER
-from gbndsl.io.tables.regularity import count_lines, count_regular_rows, end_of_text
-from gbndsl.io.tables.sheet import LABEL_COLUMNS, MISSING_MARKS, Excerpt, Place, RawRows, folded
+from gbndsl.io.tables.sheet import MISSING_MARKS, Excerpt, Place, RawRows, folded
+from gbndsl.io.tables.tokenizer import Records
 
 BLOCK_BYTES = 4 * 2**20
 _BYTES_FOR_EACH_COLUMN = 2**18
 _LARGEST_BLOCK = 16 * 2**20
 _LINE_END = re.compile(rb"\r\n?|\n")
-_END = "\0"
+_LONGEST_NOTE = 2**17  # characters in a cell of several lines; more come of a stray quote
 
 
-class _Piece:
+class _Chunk:
     """Whole lines of the file."""
 
     def __init__(self, path: str, data: bytes, lines_before: int, is_last: bool) -> None:
@@ -40,6 +35,8 @@ class _Piece:
         self.data = data
         self.lines_before = lines_before
         self.is_last = is_last
+        if not data.isascii() or b"\0" in data:
+            self.source  # noqa: B018  # reports what is not text
 
     @cached_property
     def source(self) -> SourceText:
@@ -66,15 +63,14 @@ class _Piece:
     def line_span(self, line: int) -> Span:
         return self.source.line_span(self.lines_before + line + 1)
 
-    def place(self, line: int, position: int, separator: str) -> Place:
-        """The cell at this position of the row that starts on this line."""
+    def place(self, line: int, line_count: int, position: int, separator: str) -> Place:
+        """The cell at this position of the row that fills these lines."""
         text, start = self.source.text, self.line_span(line).start
-        plain = f"[^{re.escape(separator)}\\r\\n]*"
-        cells = re.compile(f' *((?:"[^"]*(?:""[^"]*)*")?{plain})({re.escape(separator)}?)')
-        for index, cell in enumerate(cells.finditer(text, start)):
-            if index == position or not cell[2]:
-                break
-        span = Span(self.source, cell.start(1), cell.start(1) + len(cell[1].rstrip()))
+        row = Records(text[start : self.line_span(line + line_count - 1).end].encode(), separator)
+        first, end = row.cell_range(0, position)
+        cell = row.data[first:end].decode()
+        start += len(row.data[:first].decode()) + len(cell) - len(cell.lstrip(" "))
+        span = Span(self.source, start, start + len(cell.lstrip(" ").rstrip()))
         return Place(self.lines_before + line + 1, span)
 
 
@@ -96,8 +92,8 @@ class DelimitedSheet:
         self._read = read
         self._block_bytes = block_bytes or BLOCK_BYTES
         self._rest = read(len(BOM_UTF8)).removeprefix(BOM_UTF8)
-        self._first = self._next_piece(b"", 0)
-        dialect = detect(self._first.source.text, label, wanted)
+        self._first = self._next_chunk(b"", 0)
+        dialect = detect(self._first.data, label, wanted)
         if dialect is None:
             raise GbnError(f"{label} is empty", hint="a table starts with a row of column names")
         self._dialect: Dialect = dialect
@@ -108,33 +104,35 @@ class DelimitedSheet:
 
     def header_span(self, position: int) -> Span | None:
         at = max(0, position - self._dialect.row_names)
-        return self._first.place(self._dialect.header_line, at, self.separator).span
+        line, end = self._dialect.header_line, self._dialect.first_data_line
+        return self._first.place(line, end - line, at, self.separator).span
 
     def blocks(self, used: Collection[int], numeric: Collection[int]) -> Iterator[RawRows]:
-        piece, start = self._first, self._dialect.first_data_line
+        chunk, line = self._first, self._dialect.first_data_line
         while True:
-            if not piece.data.isascii() or b"\0" in piece.data:
-                piece.source  # noqa: B018  # reports what is not text
-            frame, lines, end = self._regular(piece, start, numeric) or self._irregular(
-                piece, start, used
-            )
-            if len(lines):
-                yield self._block(piece, frame, lines)
-            if piece.is_last:
+            unfinished = b""
+            if body := chunk.data[chunk.offset(line) :]:
+                records = Records(body, self.separator)
+                block = self._block(chunk, records, line + records.lines, numeric)
+                if records.is_open:
+                    unfinished = body[records.starts[-1] :]
+                line += int(records.lines[-1 - records.is_open])
+                del records, body
+                if block.row_count:
+                    yield block
+            if chunk.is_last:
                 return
-            unfinished = b"" if end is None else piece.data[piece.offset(end) :]
-            line_count = count_lines(piece.data) if end is None else end
-            piece, start = self._next_piece(unfinished, piece.lines_before + line_count), 0
+            chunk, line = self._next_chunk(unfinished, chunk.lines_before + line), 0
 
-    def _next_piece(self, unfinished: bytes, lines_before: int) -> _Piece:
+    def _next_chunk(self, unfinished: bytes, lines_before: int) -> _Chunk:
         parts = [unfinished, self._rest]
         while sum(map(len, parts)) <= limits.DATA_ROW_BYTES:
             more = self._read(self._block_bytes)
             if len(more) < self._block_bytes:
-                return _Piece(self.label, b"".join([*parts, more]), lines_before, is_last=True)
+                return _Chunk(self.label, b"".join([*parts, more]), lines_before, is_last=True)
             if cut := (more.rfind(b"\n") + 1) or (more.rfind(b"\r", 0, -1) + 1):
                 data, self._rest = b"".join([*parts, memoryview(more)[:cut]]), more[cut:]
-                return _Piece(self.label, data, lines_before, is_last=False)
+                return _Chunk(self.label, data, lines_before, is_last=False)
             parts.append(more)
         raise GbnError(
             f"row {lines_before + 1} of {self.label} is over the limit of "
@@ -142,109 +140,65 @@ class DelimitedSheet:
             hint="check that the file is a table, with a line for each row",
         )
 
-    def _block(self, piece: _Piece, frame: pl.DataFrame, lines: Sequence[int]) -> RawRows:
-        return RawRows(
-            len(lines),
-            lambda position: frame.get_column(str(position)),
-            lambda row, position: piece.place(lines[row], position, self.separator),
-        )
-
-    def _regular(
-        self, piece: _Piece, start: int, numeric: Collection[int]
-    ) -> tuple[pl.DataFrame, Sequence[int], None] | None:
-        body = slice(piece.offset(start), end_of_text(piece.data))
-        row_count = count_regular_rows(piece.data, body, self.separator, len(self.header))
-        if not row_count:
-            return None
-        names = list(map(str, range(len(self.header))))
-        # A header of our own also keeps polars from taking the first bytes for compression.
-        data = b"".join(
-            (self.separator.join(names).encode(), b"\n", memoryview(piece.data)[body], b"\n")
-        )
-        frame = None
-        if numeric and self.separator != ";" and (self.separator == "," or b"," not in data):
-            frame = self._parse(data, names, numeric)
-        if frame is None:
-            frame = self._parse(data, names, ())
-        if frame is None or frame.height != row_count:
-            return None
-        unnamed = frame[:, self._dialect.named_width :]
-        if any(column.null_count() < row_count for column in unnamed):
-            return None
-        lines = np.arange(start, start + row_count)
+    def _block(
+        self, chunk: _Chunk, records: Records, lines: Ints, numeric: Collection[int]
+    ) -> RawRows:
+        """`lines` has the chunk's line on which each record begins, and then the end."""
+        self._require_sound(chunk, records, lines)
+        rows = np.arange(len(records) - records.is_open)
+        frame = records.columns(self._dialect.named_width, numeric).head(len(rows))
         if (empty := empty_rows(frame)) is not None:
-            frame, lines = frame.filter(~empty), lines[~empty.to_numpy()]
-            self.empty_rows += row_count - len(lines)
-            return frame, lines.tolist(), None
-        return frame, range(start, start + row_count), None
+            frame, rows = frame.filter(~empty), rows[~empty.to_numpy()]
+            self.empty_rows += int(empty.sum())
 
-    def _parse(
-        self, data: bytes, names: list[str], numeric: Collection[int]
-    ) -> pl.DataFrame | None:
-        schema = {name: pl.Float64 if at in numeric else pl.String for at, name in enumerate(names)}
-        try:
-            return pl.read_csv(data, separator=self.separator, schema=schema)
-        except pl.exceptions.PolarsError:
-            return None
+        def place(row: int, position: int) -> Place:
+            first, after = lines[rows[row] : rows[row] + 2].tolist()
+            return chunk.place(first, after - first, position, self.separator)
 
-    def _irregular(
-        self, piece: _Piece, start: int, used: Collection[int]
-    ) -> tuple[pl.DataFrame, Sequence[int], int | None]:
-        """The rows, the line of each, and the line of a last row that the piece cuts short."""
-        text = list(io.StringIO(piece.source.text, newline=""))
-        reader = csv.reader(
-            chain(text[start:], [_END]), delimiter=self.separator, skipinitialspace=True
-        )
-        rows, lines, line, unfinished = [], [], start, None
+        return RawRows(len(rows), frame.to_series, place)
+
+    def _require_sound(self, chunk: _Chunk, records: Records, lines: Ints) -> None:
+        """Refuse ragged rows and stray quotes. The next chunk may still close an open quote."""
         width = self._dialect.named_width
-        try:
-            for row in reader:
-                end = start + reader.line_num
-                if end > len(text):
-                    unfinished = line if row != [_END] else None
-                    break
-                if end > line + 1:
-                    next(csv.reader(text[line:end], reader.dialect, strict=True))
-                    self._require_one_row(piece, line, text[line:end])
-                if not "".join(row).strip():
-                    self.empty_rows += 1
-                elif len(row) < width or "".join(row[width:]).strip():
-                    raise self._ragged(piece, line, row)
-                else:
-                    rows.append(row)
-                    lines.append(line)
-                line = end
-        except csv.Error:
-            raise _unclosed(piece, line) from None
-        if unfinished is not None and piece.is_last:
-            raise _unclosed(piece, unfinished)
-        asked = {*used, *range(min(LABEL_COLUMNS, width))}
-        columns = (pl.Series(str(at), [row[at] for row in rows], pl.String) for at in asked)
-        return pl.DataFrame(list(columns)), lines, unfinished
+        doubtful = (records.filled_widths(width) != width) | (np.diff(lines) > 1)
+        doubtful[-1] |= records.is_open
+        for row in np.flatnonzero(doubtful & (records.starts < records.ends)).tolist():
+            cells, (line, after) = records.cells(row), lines[row : row + 2].tolist()
+            is_open = records.is_open and row == len(records) - 1
+            if (is_open and chunk.is_last) or (
+                (is_open or after > line + 1)
+                and (max(map(len, cells)) > _LONGEST_NOTE or records.has_text_after_quotes(row))
+            ):
+                raise _unclosed(chunk, line)
+            if is_open:
+                return
+            if after > line + 1:
+                self._require_one_row(chunk, line, after - 1)
+            if "".join(cells[width if len(cells) >= width else 0 :]).strip():
+                raise self._ragged(chunk, line, after - line, cells)
 
-    def _require_one_row(self, piece: _Piece, line: int, text: Sequence[str]) -> None:
+    def _require_one_row(self, chunk: _Chunk, line: int, last_line: int) -> None:
         """Two stray quotes, such as ditto marks, make one cell of all the rows between them."""
-        first, last = (each.split(self.separator) for each in (text[0], text[-1]))
+        first, last = (chunk.line_span(at).text.split(self.separator) for at in (line, last_line))
         if len(first) == len(last) >= max(self._dialect.named_width, 3) and _alike(first, last):
-            row = piece.lines_before + line + 1
             raise GbnError(
-                f"a quote in row {row} is closed only in row {row + len(text) - 1}, "
-                "which would make one row of them",
-                piece.line_span(line),
+                f"a quote in row {chunk.lines_before + line + 1} is closed only in row "
+                f"{chunk.lines_before + last_line + 1}, which would make one row of them",
+                chunk.line_span(line),
                 'remove both quotes, or write a cell that holds one as "a ""quote"""',
             )
 
-    def _ragged(self, piece: _Piece, line: int, row: list[str]) -> GbnError:
+    def _ragged(self, chunk: _Chunk, line: int, line_count: int, row: list[str]) -> GbnError:
         width = self._dialect.named_width
         count = max(at + 1 for at, cell in enumerate(row) if cell.strip() or at < width)
         if count > width:
-            _, span = piece.place(line, width, self.separator)
+            _, span = chunk.place(line, line_count, width, self.separator)
             hint = f"name every column, and put a cell that holds {self.separator!r} in quotes"
         else:
-            span = piece.line_span(line)
+            span = chunk.line_span(line)
             hint = "write a missing value as an empty cell, and remove notes from the table"
         return GbnError(
-            f"row {piece.lines_before + line + 1} has {count} cell{'s' * (count != 1)}, "
+            f"row {chunk.lines_before + line + 1} has {count} cell{'s' * (count != 1)}, "
             f"but the header has {width}",
             span,
             hint,
@@ -274,10 +228,10 @@ def _alike(one: Sequence[str], other: Sequence[str]) -> bool:
     )
 
 
-def _unclosed(piece: _Piece, line: int) -> GbnError:
+def _unclosed(chunk: _Chunk, line: int) -> GbnError:
     return GbnError(
-        f"row {piece.lines_before + line + 1} has a quote that is not closed, or a cell of over "
-        f"{csv.field_size_limit():,} characters",
-        piece.line_span(line),
+        f"row {chunk.lines_before + line + 1} has a quote that is not closed, or a cell of over "
+        f"{_LONGEST_NOTE:,} characters",
+        chunk.line_span(line),
         'close the quote; inside quotes, write a quote as ""',
     )

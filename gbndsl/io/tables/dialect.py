@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import csv
 import re
 from collections import Counter
-from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
 from gbndsl.core import limits
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.io.tables.header import HEADER_ROWS, filled_count, find_header
+from gbndsl.io.tables.tokenizer import Records
 
 _SEPARATORS = ",;\t| "
 _DECLARATION = re.compile(r'"?sep=([^"\r\n])"?[,;\t]*(?:\r\n?|\n)', re.IGNORECASE)
-_SAMPLE_CHARACTERS = 2**18
+_SAMPLE_BYTES = 2**18
 
 
 class Dialect(NamedTuple):
@@ -39,51 +38,46 @@ class _Sample(NamedTuple):
     ends: list[int]  # the lines used up to and including each row
 
 
-def detect(text: str, label: str, wanted: frozenset[str]) -> Dialect | None:
+def detect(data: bytes, label: str, wanted: frozenset[str]) -> Dialect | None:
     """The dialect under which the header has most `wanted` names; None if there is no text."""
-    declared = _DECLARATION.match(text)
-    lines = _first_lines(text)
+    lines = _first_lines(data)
+    if not lines:
+        return None
+    declared = _DECLARATION.match(lines[0])
     if any(line.count(each) >= limits.DATA_COLUMNS for line in lines for each in _SEPARATORS[:-1]):
         raise GbnError(
             f"{label} has over {limits.DATA_COLUMNS:,} columns, which is the limit",
             hint="check that the file is a table, with a line for each row",
         )
     if declared and declared[1].isascii():
-        lines[0], candidates = "\n", declared[1]
+        lines[0], candidates = "\r\n", declared[1]
     else:
         present = "".join(each for each in _SEPARATORS[1:] if any(each in line for line in lines))
         candidates = "," + (present if wanted else present.replace(" ", ""))
     judged = []
     for sample in (_sample(lines, separator) for separator in candidates):
-        if sample.rows:
-            judged.append((sample, *find_header(sample.rows, wanted)))
-            if judged[-1][2] == len(wanted) > 1:
-                break
-    if not judged:
-        return None
+        judged.append((sample, *find_header(sample.rows, wanted)))
+        if judged[-1][2] == len(wanted) > 1:
+            break
     sample, at, _ = max(judged, key=lambda each: (each[2], _regularity(each[0], each[1])))
     return _dialect(sample, at, lines) if filled_count(sample.rows[at]) else None
 
 
-def _first_lines(text: str) -> list[str]:
+def _first_lines(data: bytes) -> list[str]:
     lines: list[str] = []
     size = 0
-    for match in islice(re.finditer(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text), 2 * HEADER_ROWS):
-        lines.append(match[0])
+    for match in islice(re.finditer(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", data), 2 * HEADER_ROWS):
+        lines.append(match[0].decode())
         size += len(match[0])
-        if size > _SAMPLE_CHARACTERS and len(lines) > 8:
+        if size > _SAMPLE_BYTES and len(lines) > 8:
             break
     return lines
 
 
 def _sample(lines: list[str], separator: str) -> _Sample:
-    sample = _Sample(separator, [], [])
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    with suppress(csv.Error):  # reading the rows themselves reports it, with its place
-        for row in reader:
-            sample.rows.append(row)
-            sample.ends.append(reader.line_num)
-    return sample
+    records = Records("".join(lines).encode(), separator)
+    rows = list(map(records.cells, range(len(records))))
+    return _Sample(separator, rows, records.lines[1:].tolist())
 
 
 def _regularity(sample: _Sample, header: int) -> tuple[bool, float, int]:
