@@ -23,7 +23,6 @@ from gbndsl.app.cli.common import (
     scenario_option,
     warn,
 )
-from gbndsl.app.cli.panics import panics_hidden
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell
 
@@ -145,7 +144,7 @@ def predict_command(
     """
     from gbndsl.app.api.predict import predict
 
-    with panics_hidden(data), rows_progress("Predicting", output) as update:
+    with rows_progress("Predicting", output) as update:
         prediction = predict(
             file,
             data,
@@ -187,7 +186,7 @@ def fit_command(
     """Estimate a model's numbers from a table, and change nothing else in its text."""
     from gbndsl.app.api.fit import fit
 
-    with panics_hidden(data), progress("Fitting") as update:
+    with progress("Fitting") as update:
         fitted = fit(file, data, prior=prior, decimal=decimal, out=output, progress=update)
     warn(fitted.warnings)
     emit([fitted.result], output_format, show_all)
@@ -230,7 +229,7 @@ def learn_command(
             if types.setdefault(name, kind) != kind:
                 problem = f"{spell(name)} is given both --{types[name]} and --{kind}"
                 raise GbnError(problem, hint="keep one of the two")
-    with panics_hidden(data), progress("Learning") as update:
+    with progress("Learning") as update:
         learned = learn(data, out=output, types=types, progress=update, **options)
     warn(learned.warnings)
     emit([learned.result], output_format, show_all)

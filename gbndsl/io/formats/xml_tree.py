@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 from functools import cached_property
 from typing import NoReturn
 from xml.parsers import expat
@@ -85,6 +84,15 @@ class _Builder:
 
     def root(self) -> Element:
         try:
+            return self._parse()
+        except (LookupError, ValueError):
+            raise GbnError(
+                f"cannot read XML in the encoding {self._encoding}",
+                hint="save it again with the encoding UTF-8",
+            ) from None
+
+    def _parse(self) -> Element:
+        try:
             self._parser.Parse(self._data, True)
         except expat.ExpatError as error:
             raise GbnError(
@@ -93,24 +101,13 @@ class _Builder:
                 "check that every tag is closed, that & and < in names are written &amp; and "
                 "&lt;, and that the file is saved in the encoding that it declares",
             ) from None
-        except (LookupError, ValueError):
-            raise GbnError(
-                f"cannot read XML in the encoding {self._encoding}",
-                hint="save it again with the encoding UTF-8",
-            ) from None
         return self._roots[0]
 
     @cached_property
     def _source(self) -> SourceText:
         """The text that messages quote; the parser decodes the bytes for itself."""
-        wide = self._data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        data = self._data.removeprefix(codecs.BOM_UTF8)
-        try:
-            return SourceText(
-                self._path, data.decode("utf-16" if wide else self._encoding, "replace")
-            )
-        except (LookupError, ValueError):
-            return SourceText(self._path, "")
+        text = self._data.decode(self._encoding, "replace")
+        return SourceText(self._path, text.removeprefix("\ufeff"))
 
     def _here(self) -> _Position:
         return self._source, self._parser.CurrentLineNumber, self._parser.CurrentColumnNumber

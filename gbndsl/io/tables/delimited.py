@@ -21,8 +21,8 @@ from gbndsl.io.tables.sheet import MISSING_MARKS, Excerpt, Place, RawRows, folde
 from gbndsl.io.tables.tokenizer import Records
 
 BLOCK_BYTES = 4 * 2**20
-_BYTES_FOR_EACH_COLUMN = 2**18
-_LARGEST_BLOCK = 16 * 2**20
+"""For up to 16 columns. Each column of a block has a fixed cost, so wider tables take up to 4."""
+
 _LINE_END = re.compile(rb"\r\n?|\n")
 _LONGEST_NOTE = 2**17  # characters in a cell of several lines; more come of a stray quote
 
@@ -99,8 +99,7 @@ class DelimitedSheet:
         self._dialect: Dialect = dialect
         self.header: Sequence[str] = dialect.header
         self.separator = dialect.separator
-        wide = min(len(self.header) * _BYTES_FOR_EACH_COLUMN, _LARGEST_BLOCK)
-        self._block_bytes = max(self._block_bytes, wide if block_bytes is None else 0)
+        self._block_bytes = int(self._block_bytes * min(max(len(self.header) / 16, 1), 4))
 
     def header_span(self, position: int) -> Span | None:
         at = max(0, position - self._dialect.row_names)

@@ -245,6 +245,8 @@ def _from_polars(column: pl.Series) -> RawColumn:
     if dtype.is_numeric():
         plain = dtype.is_float() or dtype in (pl.Int8, pl.Int16, pl.Int32, pl.Int64)
         return (column if plain else column.cast(pl.Float64)).to_numpy()
+    if dtype == pl.Time:  # a cast would drop the fractions of a second
+        return column.dt.to_string("%T%.6f").str.strip_suffix(".000000")
     try:
         return column.cast(pl.String)
     except pl.exceptions.PolarsError:

@@ -75,7 +75,7 @@ class Batches:
         found = list(self.sheet.warnings)
         for reader in self._readers:
             if isinstance(reader, StateReader) and not self.sheet.typed_by_hand:
-                found += reader.doubts()
+                found += reader.warnings()
         return found
 
     def require_every_node(self) -> None:
@@ -92,10 +92,14 @@ class Batches:
             self.sheet, is_sample=self._is_sample, first_is_label=0 not in self._positions.values()
         )
         count = 0
-        for block in self.sheet.blocks({*self._positions.values(), *kept}, numeric - kept):
+        # A sheet may convert 1.234 for us only while the point is known to be the decimal mark.
+        plain = numeric - kept if self._numbers.mark == "." else set()
+        for block in self.sheet.blocks({*self._positions.values(), *kept}, plain):
             if not count:
                 require_no_labelled_matrix(self.sheet, block)
             self._numbers.observe(map(block.column, numeric))
+            if self._numbers.mark != ".":
+                plain.clear()
             self.kept = {name: coded(block.column(at)) for name, at in self._kept_positions.items()}
             self._block, count = block, count + 1
             data = self._convert(block)
@@ -120,7 +124,7 @@ class Batches:
             parts.append(batch.columns)
             size += sum(column.nbytes for column in batch.columns)
             limits.require_memory(size, f"holding {self.sheet.label}")
-        empty = [_nothing(states, 0) for states in self._states]
+        empty = [_all_missing(states, 0) for states in self._states]
         columns = map(np.concatenate, zip(empty, *parts, strict=True))
         return DataSet(self._model.names, self._states, tuple(columns))
 
@@ -138,7 +142,7 @@ class Batches:
         mistakes = []
         for node, name in enumerate(self._model.names):
             if node not in raw:
-                columns.append(_nothing(self._states[node], block.row_count))
+                columns.append(_all_missing(self._states[node], block.row_count))
                 continue
             values, bad = readers[node].read(raw[node])
             columns.append(values)
@@ -192,7 +196,7 @@ def read_dataset(
     return data
 
 
-def _nothing(states: Sequence[str], row_count: int) -> AnyArray:
+def _all_missing(states: Sequence[str], row_count: int) -> AnyArray:
     empty = np.int32(MISSING_STATE) if states else np.float64(np.nan)
     return np.full(row_count, empty)
 

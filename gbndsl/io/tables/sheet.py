@@ -73,7 +73,8 @@ class Sheet(Protocol):
     def blocks(self, used: Collection[int], numeric: Collection[int]) -> Iterator[RawRows]:
         """Every row, once. Only `used` columns are asked for; `numeric` ones should be numbers.
 
-        A sheet that is typed by hand also gives its `LABEL_COLUMNS`.
+        A sheet that is typed by hand also gives its `LABEL_COLUMNS`. Between blocks, the caller
+        may empty `numeric`, to get the cells as they are written.
         """
 
     def fraction_read(self) -> float: ...

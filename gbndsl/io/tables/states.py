@@ -135,7 +135,7 @@ class StateReader:
         shown = firsts[:MOST_REPORTED].tolist()
         return codes, [self._explain(row, cell_text(cells, row)) for row in shown]
 
-    def doubts(self) -> list[Diagnostic]:
+    def warnings(self) -> list[Diagnostic]:
         """A warning if a state seems to have become missing values on its way into a frame."""
         if not self._unseen or not self._has_holes:
             return []
@@ -171,6 +171,8 @@ class StateReader:
         for true, false in _TRUTH_PAIRS:
             if sorted(words) == sorted((true, false)):
                 tiers.append((folded, {"true": [words.index(true)], "false": [words.index(false)]}))
+        if sorted(words) == ["false", "true"]:
+            tiers.append((_value, {"1.0": [words.index("true")], "0.0": [words.index("false")]}))
         return tiers
 
     def _explain(self, row: int, label: str) -> BadCell:

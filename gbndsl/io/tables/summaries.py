@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -68,6 +69,7 @@ class Totals:
             return
         parts = zip(*(columns for _, columns in self._held), strict=True)
         columns = [np.concatenate(each) if len(each) > 1 else each[0] for each in parts]
+        self._heads: dict[int, tuple[float, int]] = {}
         reach, foot = min(_FOOT_ROWS, len(columns[0])), 1
         while foot < reach and any(_is_empty(column[-foot]) for column in columns):
             foot += 1
@@ -85,6 +87,14 @@ class Totals:
         if self._is_sample and self._top_adds_up(columns):
             raise _summary(self._first, 0, "below it", "move it down from the first row")
 
+    def _sum_above(self, columns: Sequence[AnyArray], at: int, back: int) -> tuple[float, int]:
+        """The sum and count of a column's numbers above the row that is `back` from the end."""
+        if at not in self._heads:
+            self._heads[at] = _sum_and_count(columns[at][:-_FOOT_ROWS])
+        (head, count), foot = self._heads[at], columns[at][-_FOOT_ROWS : -back or None].tolist()
+        foot = [value for value in foot if not math.isnan(value)]
+        return float(self._sums[at]) + head + sum(foot), int(self._counts[at]) + count + len(foot)
+
     def _adds_up(self, columns: Sequence[AnyArray], back: int, is_likely: bool) -> bool:
         """A sum in one column may be chance, so it must be alone in its row."""
         if len(columns[0]) - back < _FEWEST_SUMMED:
@@ -97,7 +107,7 @@ class Totals:
             return False
         for at in numbers:
             above, total = columns[at][:-back], columns[at][-back]
-            if not _is_sum(above, total, self._sums[at]):
+            if not _is_sum(above, total, self._sum_above(columns, at, back)[0]):
                 return False
             # Small whole numbers of either sign often add up to one of themselves.
             if (is_alone or (not is_likely and total.is_integer())) and (above < 0).any():
@@ -109,7 +119,7 @@ class Totals:
         numbers = [at for at, top in enumerate(self._top) if top.dtype.kind == "f" and top[0] > 0]
         different = {self._top[at][0] for at in numbers}
         return (len(different) > 1 and len(columns[0]) > _FEWEST_SUMMED) and all(
-            _is_sum(columns[at], 2 * self._top[at][0], self._sums[at])
+            _is_sum(columns[at], 2 * self._top[at][0], self._sum_above(columns, at, 0)[0])
             and not (columns[at] < 0).any()
             for at in numbers
         )
@@ -124,13 +134,13 @@ class Totals:
         for at, column in enumerate(columns):
             if column.dtype.kind != "f" or np.isnan(value := column[-back]):
                 continue
-            above = column[:-back]
-            total, count = _sum_and_count(above)
-            if (count := count + self._counts[at]) < _FEWEST_SUMMED - 2:
+            above, (total, count) = column[:-back], self._sum_above(columns, at, back)
+            if count < _FEWEST_SUMMED - 2:
                 return False
             last_place = Decimal(f"{value:.15g}").as_tuple().exponent
-            reach = 10.0 ** min(int(last_place), 0) / 2 + 1e-14 * np.nanmax(np.abs(column))
-            if not abs((total + self._sums[at]) / count - value) <= reach:
+            largest = np.fmax.reduce(np.abs(column[-_SAMPLE_ROWS:]))
+            reach = 10.0 ** min(int(last_place), 0) / 2 + 1e-14 * largest
+            if not abs(total / count - value) <= reach:
                 return False
             # A value that is also above may be a mean that was filled in for a missing one.
             if not (above == value).any():
@@ -162,7 +172,7 @@ def require_no_note(last: RawRows, columns: Sequence[AnyArray]) -> None:
 
 def ends_in_total(label: str, column: Floats) -> bool:
     """Whether a last row with this label is called a total, and is one in this column."""
-    return _is_label(label) and _is_sum(column[:-1], column[-1], 0, fewest=2)
+    return _is_label(label) and _ends_in_sum(column)
 
 
 def _require_no_subtotal(block: RawRows, columns: Sequence[AnyArray]) -> None:
@@ -172,7 +182,7 @@ def _require_no_subtotal(block: RawRows, columns: Sequence[AnyArray]) -> None:
         return
     for row in labels.head(_SAMPLE_ROWS).str.contains(_SUBTOTAL).arg_true()[:1]:
         numbers = [c for c in columns if c.dtype.kind == "f" and not np.isnan(c[row])]
-        if numbers and all(_is_sum(column[:row], column[row], 0, fewest=2) for column in numbers):
+        if numbers and all(_ends_in_sum(column[: row + 1]) for column in numbers):
             raise _summary(block, row, "above it", "give it another label")
 
 
@@ -186,7 +196,7 @@ def _summary(block: RawRows, row: int, side: str, otherwise: str) -> GbnError:
 
 
 def _is_empty(value: np.number) -> bool:
-    return bool(np.isnan(value) if value.dtype.kind == "f" else value == MISSING_STATE)
+    return bool(math.isnan(value) if value.dtype.kind == "f" else value == MISSING_STATE)
 
 
 def _is_labelled(block: RawRows, row: int) -> bool:
@@ -207,10 +217,15 @@ def _sum_and_count(values: Floats) -> tuple[float, int]:
         return float(np.nansum(values)), int(np.count_nonzero(~np.isnan(values)))
 
 
-def _is_sum(terms: Floats, total: float, earlier: float, fewest: int = 3) -> bool:
-    with np.errstate(all="ignore"):
-        close = abs((earlier + np.nansum(terms)) / total - 1) < _ROUNDING
-    return bool(close and np.count_nonzero(np.abs(terms) > 0) >= fewest)
+def _is_sum(terms: Floats, written: float, actual: float, fewest: int = 3) -> bool:
+    """Whether a `written` number is the `actual` sum of the terms, enough of which are not 0."""
+    if not abs(actual - float(written)) < _ROUNDING * abs(written):
+        return False
+    return bool(np.count_nonzero(np.abs(terms) > 0) >= fewest)
+
+
+def _ends_in_sum(column: Floats) -> bool:
+    return _is_sum(column[:-1], column[-1], _sum_and_count(column[:-1])[0], fewest=2)
 
 
 def require_no_labelled_matrix(sheet: Sheet, block: RawRows) -> None:

@@ -63,10 +63,10 @@ class Records:
         padding = self._padding(quotes, starts_cell)
         starts_cell |= _shifted(padding)
         follows_quote = _shifted(quotes)
-        quoted = np.logical_xor.accumulate(quotes)
+        quoted = _running_parity(quotes)
         if (quotes & quoted & ~starts_cell & ~follows_quote).any():
             quotes &= ~_literal_quotes(quotes, starts_cell)
-            quoted = np.logical_xor.accumulate(quotes)
+            quoted = _running_parity(quotes)
         # Of "" inside a cell, the first closes the quotes, and the second is kept and opens them.
         self._syntax = (quotes & ~(quoted & follows_quote)) | (padding & ~quoted)
         self._separators &= ~(quoted | padding)
@@ -125,8 +125,8 @@ class Records:
         names = list(map(str, range(width)))
         # A header of our own also keeps polars from taking the first bytes for compression.
         text = b"".join((self._separator.join(names).encode(), b"\n", self._plain))
-        # Beside semicolons or decimal commas, 1.234 may be a whole number.
-        if self._separator == ";" or (self._separator != "," and b"," in text):
+        # Beside decimal commas, 1.234 may be a whole number.
+        if numeric and self._separator != "," and b"," in text:
             numeric = ()
 
         def convert(floats: Collection[int]) -> pl.DataFrame:
@@ -204,13 +204,27 @@ def _covered(size: int, first: AnyArray, after: AnyArray) -> Bools:
     """The mask that has these `_runs`."""
     changes = np.zeros(size, np.bool_)
     changes[first] = changes[after] = True
-    return np.logical_xor.accumulate(changes)
+    return _running_parity(changes)
+
+
+def _words(mask: Bools) -> AnyArray:
+    """A mask as words of 64 bits, each with its first entry in the lowest bit."""
+    packed = np.packbits(mask, bitorder="little")
+    return np.append(packed, np.zeros(-len(packed) % 8, np.uint8)).view("<u8")
+
+
+def _running_parity(mask: Bools) -> Bools:
+    """`np.cumsum(mask) % 2 == 1`: within each word by doubling, then from word to word."""
+    words = _words(mask)
+    for shift in (1, 2, 4, 8, 16, 32):
+        words ^= words << shift
+    words[1:] ^= -np.bitwise_xor.accumulate(words[:-1] >> 63)
+    return np.unpackbits(words.view(np.uint8), count=len(mask), bitorder="little").view(np.bool_)
 
 
 def _count_before(mask: Bools, indices: AnyArray) -> Ints:
-    """`mask[:i].sum()` for each index i, from the counts in words of 64 entries."""
-    packed = np.packbits(mask, bitorder="little")
-    words = np.append(packed, np.zeros(-len(packed) % 8, np.uint8)).view("<u8")
+    """`mask[:i].sum()` for each index i."""
+    words = _words(mask)
     word, bit = indices >> 6, (indices & 63).astype(np.uint64)
     through_word: Ints = np.cumsum(np.bitwise_count(words), dtype=np.int64)[word]
     return np.asarray(through_word - np.bitwise_count(words[word] >> bit))

@@ -130,7 +130,7 @@ def test_mutated_files_are_read_or_refused(suffix):
 
 def test_reading_imports_nothing_heavy():
     script = (
-        "import sys; from gbndsl import formats;"
+        "import sys; from gbndsl.io import formats;"
         "formats.read(open('tests/io/formats/samples/mixed.rds', 'rb').read(), 'm.rds');"
         "formats.read(sys.stdin.buffer.read(), 'm.bif');"
         "print({'scipy', 'numba', 'pandas', 'lark', 'xml'} & set(sys.modules))"

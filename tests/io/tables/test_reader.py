@@ -1,6 +1,7 @@
 import csv
 import gzip
 import io
+from datetime import time
 
 import numpy as np
 import pandas as pd
@@ -10,11 +11,13 @@ import xlsxwriter
 from hypothesis import given
 from hypothesis import strategies as st
 
+import gbndsl
 from gbndsl.core import limits
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.io.tables import delimited
 from gbndsl.io.tables.reader import read_batches, read_dataset
 from tests.oracles.tables import columns_model
+from tests.support import gbnc
 
 MODEL = columns_model(
     {"Pain": ("None", "NA", "mild"), "Stage": ("1", "2"), "Age": (), "blood pressure": ()}
@@ -162,6 +165,27 @@ def test_an_exact_match_wins_and_a_loose_one_must_be_unique(read):
         read("G,g\n1,x\n", model)
 
 
+def test_a_declared_decimal_comma_holds_under_any_separator(read):
+    model = columns_model({"x": (), "y": ()})
+    for separator in ",\t":
+        data = read(f"x{separator}y\n2{separator}1.500\n", model, decimal="comma")
+        assert np.array(data.columns).tolist() == [[2], [1500]]
+
+
+def test_one_and_zero_stand_for_true_and_false(read):
+    model = columns_model({"b": ("TRUE", "FALSE")})
+    for data in read("b\n0\n1\n1.0\n", model), read_dataset({"b": np.array([0, 1, 1])}, model):
+        assert data.columns[0].tolist() == [1, 0, 0]
+
+
+def test_times_keep_their_fractions_of_a_second():
+    times = [time(9, 30), time(9, 30, 0, 250_000)]
+    frame = pl.DataFrame({"at": times * 20, "late": ["no", "yes"] * 20})
+    assert read_dataset(frame).states[0] == ("09:30:00", "09:30:00.250000")
+    network = gbndsl.learn(frame).network
+    assert network.posterior({"at": times[1]})["late"]["yes"] > 0.9
+
+
 def test_text_that_starts_like_compressed_data_is_text(read):
     assert read("a\nx^2\nb\n", columns_model({"a": ("b", "x^2")})).columns[0].tolist() == [1, 0]
 
@@ -177,7 +201,6 @@ def test_blocks_of_any_size_give_the_same_rows_and_places(tmp_path_factory, data
     path, model = tmp_path_factory.getbasetemp() / "blocks.csv", columns_model({"x": ()})
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(delimited, "BLOCK_BYTES", data.draw(st.integers(16, 200)))
-        patch.setattr(delimited, "_BYTES_FOR_EACH_COLUMN", 0)
         path.write_bytes(buffer.getvalue().encode())
         assert read_dataset(path, model).columns[0].tolist() == [x for _, x in rows]
         path.write_bytes(f"{buffer.getvalue()}a,bad{ending}".encode())
@@ -189,7 +212,6 @@ def test_blocks_of_any_size_give_the_same_rows_and_places(tmp_path_factory, data
 
 def test_a_row_past_the_limit_is_refused(read, monkeypatch):
     monkeypatch.setattr(delimited, "BLOCK_BYTES", 64)
-    monkeypatch.setattr(delimited, "_LARGEST_BLOCK", 64)
     monkeypatch.setattr(limits, "DATA_ROW_BYTES", 256)
     with pytest.raises(GbnError, match=r"row 5 of .* is over the limit"):
         read(CLEAN + "x" * 1000)
@@ -258,6 +280,17 @@ def test_parquet_under_a_name_like_a_glob(read):
     buffer = io.BytesIO()
     pl.DataFrame(COLUMNS).write_parquet(buffer)
     assert_clean(read(buffer.getvalue(), name="[a]*.parquet"))
+
+
+def test_a_damaged_parquet_file_ends_with_our_message(tmp_path):
+    buffer, path = io.BytesIO(), tmp_path / "d.parquet"
+    pl.DataFrame({"x": np.arange(500.0)}).write_parquet(buffer, compression="uncompressed")
+    whole = buffer.getvalue()
+    for damaged in whole[:-20], whole[:100] + whole[2000:], whole[:4] + bytes(50) + whole[54:]:
+        path.write_bytes(damaged)
+        done = gbnc("learn", path)
+        assert done.exit_code == 2
+        assert "as Parquet" in done.stderr
 
 
 def test_a_url_is_only_a_file_name():

@@ -82,7 +82,6 @@ def test_the_summary_of_a_polars_frame_is_refused(model):
 @pytest.mark.parametrize("name", ["means", "totals and counts"])
 def test_a_summary_is_found_under_a_table_of_many_blocks(name, model, tmp_path, monkeypatch):
     monkeypatch.setattr(delimited, "BLOCK_BYTES", 200)
-    monkeypatch.setattr(delimited, "_BYTES_FOR_EACH_COLUMN", 1)
     STATISTICS[name].to_csv(tmp_path / "d.csv", index=False)
     with pytest.raises(GbnError, match="row 42 looks like a summary"):
         read_dataset(tmp_path / "d.csv", model)
