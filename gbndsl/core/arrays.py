@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 
@@ -17,6 +17,22 @@ AnyArray: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
 ROUNDING = 5e-15
 """Half a unit in the 15th digit, which is as many as a double is sure to hold."""
+
+CANCELLED = 1e-13
+"""A sum this small beside its terms is their rounding error: the sum is 0."""
+
+BATCH_CELLS = 2**22
+
+
+def unless_cancelled(total: Floats, terms: Floats, level: float = CANCELLED) -> Floats:
+    """`total`, with 0 where it is no more than rounding in terms of this size."""
+    return np.where(np.abs(total) < level * terms, 0.0, total)
+
+
+def batches(count: int, cells_each: int, most_cells: int = BATCH_CELLS) -> Iterator[slice]:
+    """Slices of `count` items, few enough at a time that their arrays stay small."""
+    step = max(1, most_cells // max(cells_each, 1))
+    return (slice(first, min(first + step, count)) for first in range(0, count, step))
 
 
 def equal_within_rounding(first: ArrayLike, second: ArrayLike, terms: ArrayLike = 0.0) -> Bools:
@@ -84,3 +100,46 @@ def distinct_rows(columns: Sequence[AnyArray], sizes: Sequence[int]) -> tuple[In
     keys = keys.astype(np.min_scalar_type(span))  # narrow keys are sorted by radix
     _, first, kinds = np.unique(keys, return_index=True, return_inverse=True)
     return first, kinds
+
+
+class Ragged:
+    """Lists of any lengths, end to end: list r has the entries `starts[r]:starts[r + 1]`.
+
+    A subclass holds an array for each field of an entry, and takes them after `starts`.
+    """
+
+    __slots__ = ("starts",)
+
+    def __init__(self, starts: Ints, *fields: AnyArray) -> None:
+        self.starts = starts
+
+    @property
+    def fields(self) -> tuple[AnyArray, ...]:
+        raise NotImplementedError
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def __add__(self, other: Self) -> Self:
+        """These lists, and then the other's."""
+        starts = np.concatenate((self.starts, other.starts[1:] + self.starts[-1]))
+        return type(self)(starts, *map(np.concatenate, zip(self.fields, other.fields, strict=True)))
+
+    @property
+    def lengths(self) -> Ints:
+        return self.starts[1:] - self.starts[:-1]
+
+    @property
+    def owners(self) -> Ints:
+        """The list that each entry belongs to."""
+        return np.arange(len(self)).repeat(self.lengths)
+
+    def take(self, chosen: Ints) -> Self:
+        firsts = self.starts[chosen]
+        lengths = self.starts[1:][chosen] - firsts
+        entries = runs(firsts, lengths)
+        return type(self)(offsets(lengths), *[field[entries] for field in self.fields])
+
+    def keep(self, mask: Bools) -> Self:
+        """The same lists with only some of their entries."""
+        return type(self)(offsets(mask)[self.starts], *[field[mask] for field in self.fields])

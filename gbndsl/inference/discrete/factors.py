@@ -12,14 +12,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.core.arrays import Bools, Floats, Ints, offsets, runs
+from gbndsl.core.arrays import Bools, Floats, Ints, Ragged, offsets
 from gbndsl.core.kernels import kernel, kernel_helper
 
 
-class Scopes:
+class Scopes(Ragged):
     """Lists of variables, end to end. A table over a scope varies its last variable fastest."""
 
-    __slots__ = ("starts", "variables")
+    __slots__ = ("variables",)
 
     def __init__(self, starts: Ints, variables: Ints) -> None:
         self.starts = starts
@@ -34,31 +34,12 @@ class Scopes:
     def singles(variables: Ints | Sequence[int]) -> Scopes:
         return Scopes(np.arange(len(variables) + 1), np.array(variables, dtype=np.int64))
 
-    def __len__(self) -> int:
-        return len(self.starts) - 1
+    @property
+    def fields(self) -> tuple[Ints]:
+        return (self.variables,)
 
     def __getitem__(self, scope: int) -> Ints:
         return self.variables[self.starts[scope] : self.starts[scope + 1]]
-
-    def __add__(self, other: Scopes) -> Scopes:
-        return Scopes(
-            np.concatenate((self.starts, other.starts[1:] + self.starts[-1])),
-            np.concatenate((self.variables, other.variables)),
-        )
-
-    @property
-    def lengths(self) -> Ints:
-        return self.starts[1:] - self.starts[:-1]
-
-    @property
-    def owners(self) -> Ints:
-        """The scope that each entry of `variables` belongs to."""
-        return np.arange(len(self)).repeat(self.lengths)
-
-    def take(self, chosen: Ints) -> Scopes:
-        lengths = self.lengths[chosen]
-        starts, positions = offsets(lengths), runs(self.starts[chosen], lengths)
-        return Scopes(starts, self.variables[positions])
 
     def cells(self, sizes: Ints) -> Floats:
         """The size of a table over each scope; floats, since it may be astronomical."""

@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from gbndsl.core import limits
-from gbndsl.core.arrays import Bools, Floats, Ints
+from gbndsl.core.arrays import CANCELLED, Bools, Floats, Ints, batches, unless_cancelled
 from gbndsl.core.dag import Dag
 from gbndsl.core.kernels import kernel
 from gbndsl.inference.gaussian.conditioning import CovarianceSolver, condition
 from gbndsl.inference.gaussian.equations import equations
-from gbndsl.inference.gaussian.forms import CANCELLED, Forms, batches, unless_cancelled
+from gbndsl.inference.gaussian.forms import Forms
 from gbndsl.inference.gaussian.posterior import GaussianPosterior
 from gbndsl.inference.gaussian.rank_two import RankTwoUpdates
 from gbndsl.inference.gaussian.rounding import UNIT
@@ -186,7 +186,7 @@ class Adjoints:
         own, theirs = equations(model).take(edited), equations(model).take(held.columns)
         members = np.append(own.columns, theirs.columns)
         cliques = Forms.from_entries(
-            own.size, np.append(own.owners, theirs.owners), members, np.ones(len(members))
+            len(own), np.append(own.owners, theirs.owners), members, np.ones(len(members))
         )
         try:
             solver = SparseSolver(
@@ -253,7 +253,7 @@ class Adjoints:
         """The edits that add t times a form of its parents to each node, holding its mean."""
         keys, order = self._arc_keys
         wanted = nodes[forms.owners] * len(self.model) + forms.columns
-        by_arc = forms._replace(columns=order[np.searchsorted(keys, wanted, sorter=order)])
+        by_arc = forms.with_columns(order[np.searchsorted(keys, wanted, sorter=order)])
         updates = self._equation_terms(nodes)._replace(
             regressor_variance=self.solver.form_variances(forms) * self._unforced[nodes],
             regressor_effect=by_arc.at(self._terms.regressor_effect),
@@ -347,8 +347,8 @@ class JointAdjoints(Adjoints):
 
     def _squared_effects(self, shifts: Forms, wanted: Bools) -> Floats:
         """`Var(h' V^-1 A x | e)` for each shift h of c, which is `h' V^-1 h` with no evidence."""
-        weighted = shifts._replace(values=shifts.values * self._precisions[shifts.columns])
-        squares = np.bincount(shifts.owners, weighted.values * shifts.values, shifts.size).astype(
+        weighted = shifts.with_values(shifts.values * self._precisions[shifts.columns])
+        squares = np.bincount(shifts.owners, weighted.values * shifts.values, len(shifts)).astype(
             np.float64
         )
         nodes = np.flatnonzero(
@@ -419,15 +419,15 @@ class TargetAdjoints(Adjoints):
         exact: Forms,
     ) -> None:
         super().__init__(model, posterior, forced)
-        forms = standard.followed_by(exact)
-        limits.require_memory(64 * forms.size * model.dag.size, "the analysis of so many targets")
+        forms = standard + exact
+        limits.require_memory(64 * len(forms) * model.dag.size, "the analysis of so many targets")
         solution = self.solver.solve(forms=forms.as_columns(len(model)), adjoint=True)
         self._linked = linked_equations(posterior, forms.columns) & self._unforced
         effects = np.where(self._linked[:, None], solution.multipliers, 0.0)
-        self._effects = effects[:, : standard.size]
-        self._covariances = solution.values[:, : standard.size]
+        self._effects = effects[:, : len(standard)]
+        self._covariances = solution.values[:, : len(standard)]
         self._exact_effects = self._exact_part(
-            np.hstack([effects[:, standard.size :], self._redundant_equations])
+            np.hstack([effects[:, len(standard) :], self._redundant_equations])
         )
         seen = forms.columns, posterior.findings.nodes, np.flatnonzero(~self._unforced)
         self._mean_matters = self._feeding_means_of(np.concatenate(seen))

@@ -8,7 +8,7 @@ from typing import cast
 
 import numpy as np
 
-from gbndsl.core.arrays import ROUNDING, Bools, Floats, Ints
+from gbndsl.core.arrays import ROUNDING, Bools, Floats, Ints, batches
 from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.core.limits import overflow
 from gbndsl.core.names import spell_list
@@ -16,7 +16,6 @@ from gbndsl.inference import inference_for
 from gbndsl.inference.gaussian.adjoints import held_intercepts
 from gbndsl.inference.gaussian.ancestral_part import AncestralPart, parameter_values
 from gbndsl.inference.gaussian.engine import GaussianInference
-from gbndsl.inference.gaussian.forms import batches
 from gbndsl.inference.gaussian.information import information
 from gbndsl.inference.gaussian.posterior import GaussianPosterior
 from gbndsl.inference.gaussian.ranges import NodeQuantity, suggestions, within_budget
@@ -233,7 +232,7 @@ def _prior_arc_costs(prior: GaussianPosterior) -> ArcCosts:
     if mean_slopes.any() and model.by_mean.any():
         held = held_intercepts(model)
         held = held.keep(held.values != 0)
-        held_costs = held._replace(values=held.values**2).at(1 / model.variances)[children]
+        held_costs = held.with_values(held.values**2).at(1 / model.variances)[children]
         plain += np.where(
             weights * mean_slopes == 0, 0.0, (weights * mean_slopes) ** 2 * held_costs
         )

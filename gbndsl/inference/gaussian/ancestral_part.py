@@ -56,16 +56,16 @@ class AncestralPart:
             return JointAdjoints(*context)
         forms, noise = Forms.units(self.targets), self.posterior.variances[self.targets]
         if scale:
-            noise = np.full(forms.size, scale * scale)
-        elif forms.size > 1:
+            noise = np.full(len(forms), scale * scale)
+        elif len(forms) > 1:
             from gbndsl.inference.gaussian.triangles import Triangles
 
             triangles = Triangles(
                 self.posterior.model, self.posterior.solver.measured, self.targets
             )
             forms, noise = equations(triangles.networks[0]), triangles.networks[0].variances
-            forms = forms._replace(columns=triangles.nodes[forms.columns])
-        scaled = forms._replace(values=forms.values / np.sqrt(noise)[forms.owners])
+            forms = forms.with_columns(triangles.nodes[forms.columns])
+        scaled = forms.with_values(forms.values / np.sqrt(noise)[forms.owners])
         standard, exact = np.flatnonzero(noise), np.flatnonzero(noise == 0)
         return TargetAdjoints(*context, scaled.take(standard), forms.take(exact))
 

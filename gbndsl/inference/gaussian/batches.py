@@ -10,11 +10,19 @@ from typing import NamedTuple
 import numpy as np
 
 from gbndsl.core import limits
-from gbndsl.core.arrays import AnyArray, Bools, Floats, Ints, equal_within_rounding
+from gbndsl.core.arrays import (
+    CANCELLED,
+    AnyArray,
+    Bools,
+    Floats,
+    Ints,
+    batches,
+    equal_within_rounding,
+    unless_cancelled,
+)
 from gbndsl.core.dag import Dag, unconnected_copies
 from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.inference.gaussian.conditioning import condition
-from gbndsl.inference.gaussian.forms import CANCELLED, batches, unless_cancelled
 from gbndsl.inference.gaussian.posterior import (
     Findings,
     GaussianPosterior,
@@ -114,8 +122,7 @@ class ConditionedBatch(NamedTuple):
 
 def chunks(count: int, size: int) -> Iterator[slice]:
     """Runs of networks of this many nodes and arcs that are solved well together."""
-    step = max(_COPIED_SIZE // max(size, 1), 1)
-    return (slice(first, min(first + step, count)) for first in range(0, count, step))
+    return batches(count, size, _COPIED_SIZE)
 
 
 def repeated(findings: Findings, size: int, count: int) -> Findings:

@@ -12,9 +12,9 @@ from contextlib import suppress
 import numpy as np
 
 from gbndsl.core import limits
-from gbndsl.core.arrays import Floats, Ints
+from gbndsl.core.arrays import Floats, Ints, batches
 from gbndsl.inference.gaussian.equations import ancestral, equations
-from gbndsl.inference.gaussian.forms import Forms, batches
+from gbndsl.inference.gaussian.forms import Forms
 from gbndsl.inference.gaussian.solver import (
     NOTHING_MEASURED,
     TRUSTED,
@@ -160,8 +160,7 @@ def prior_over(whole: GaussianBlock, nodes: Ints, cliques: Forms) -> tuple[Solve
         asked, known = (each.owners * len(whole) + each.columns for each in (cliques, rows))
         if np.isin(asked, known).all():
             return whole.derived(prior_over, lambda: condition(whole)), np.arange(len(whole))
-    cliques = cliques._replace(columns=np.searchsorted(kept, cliques.columns))
-    return condition(model, cliques=cliques), kept
+    return condition(model, cliques=cliques.within(kept)), kept
 
 
 def _swept_work(model: GaussianBlock, seen: int, ceiling: float) -> float:

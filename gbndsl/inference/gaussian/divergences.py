@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from gbndsl.core import limits
-from gbndsl.core.arrays import ROUNDING, AnyArray, Floats, Ints
+from gbndsl.core.arrays import CANCELLED, ROUNDING, AnyArray, Floats, Ints, batches
 from gbndsl.core.limits import overflow
 from gbndsl.inference.distances import normal_bhattacharyya_terms, normal_kl_terms
 from gbndsl.inference.gaussian.conditioning import condition
 from gbndsl.inference.gaussian.equations import equations
-from gbndsl.inference.gaussian.forms import CANCELLED, Forms, batches
+from gbndsl.inference.gaussian.forms import Forms
 from gbndsl.inference.gaussian.kl import EquationChanges, compare, kl_shares
 from gbndsl.inference.gaussian.means import least_sds
 from gbndsl.inference.gaussian.posterior import GaussianPosterior, unresolved

@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gbndsl.core import limits
-from gbndsl.core.arrays import Floats, Ints
+from gbndsl.core.arrays import CANCELLED, Floats, Ints
 from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.core.limits import overflow
 from gbndsl.core.names import spell_list
 from gbndsl.inference.gaussian.equations import ancestral, equations, remembered
-from gbndsl.inference.gaussian.forms import CANCELLED
 from gbndsl.inference.gaussian.kl import EquationChanges, compare, kl_shares
 from gbndsl.inference.gaussian.posterior import Findings, GaussianPosterior, unresolved
 from gbndsl.inference.gaussian.rounding import UNIT, terms_before_do
@@ -155,7 +154,7 @@ class GaussianInference:
         if not len(change.nodes):
             return Divergence(0.0)
         second = ancestral(second, needed)[0]
-        forms = change.forms._replace(columns=np.searchsorted(kept, change.forms.columns))
+        forms = change.forms.within(kept)
         change = change._replace(nodes=np.searchsorted(kept, change.nodes), forms=forms)
         places = np.flatnonzero(wanted[kept])
         try:

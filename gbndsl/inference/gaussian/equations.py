@@ -88,7 +88,7 @@ def narrowed(rows: Forms, count: int) -> Forms:
     in_wide = lengths[owners] > WIDE
     sharing = np.bincount(rows.columns[in_wide], minlength=count)[rows.columns]
     wide = np.flatnonzero(
-        (lengths > WIDE) & (lengths**2 > 8 * np.bincount(owners, sharing, rows.size))
+        (lengths > WIDE) & (lengths**2 > 8 * np.bincount(owners, sharing, len(rows)))
     )
     sums = (lengths[wide] - 1) // _TERMS_PER_SUM
     first_sum = offsets(sums)
@@ -97,14 +97,14 @@ def narrowed(rows: Forms, count: int) -> Forms:
     entries = entries[np.lexsort((rows.columns[entries], which))]
     chunk = runs(np.zeros_like(wide), lengths[wide]) // _TERMS_PER_SUM
     owners[entries] = np.where(
-        chunk < sums[which], rows.size + first_sum[which] + chunk, wide[which]
+        chunk < sums[which], len(rows) + first_sum[which] + chunk, wide[which]
     )
     new = np.arange(first_sum[-1])
-    user = rows.size + new + 1
+    user = len(rows) + new + 1
     user[first_sum[1:] - 1] = wide
     return Forms.from_entries(
-        rows.size + len(new),
-        np.concatenate([owners, rows.size + new, user]),
+        len(rows) + len(new),
+        np.concatenate([owners, len(rows) + new, user]),
         np.concatenate([rows.columns, count + new, count + new]),
         np.concatenate([rows.values, -np.ones(len(new)), np.ones(len(new))]),
     )

@@ -1,37 +1,23 @@
-"""Sparse linear forms, and the rule for sums that cancel."""
+"""Sparse linear forms."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import NamedTuple
-
 import numpy as np
 
-from gbndsl.core.arrays import Bools, Floats, Ints, offsets, runs
-
-CANCELLED = 1e-13
-"""A sum this small beside its terms is their rounding error: the sum is 0."""
-
-_BATCH_CELLS = 2**22
+from gbndsl.core.arrays import BATCH_CELLS, Floats, Ints, Ragged, offsets
 
 
-def unless_cancelled(total: Floats, terms: Floats, level: float = CANCELLED) -> Floats:
-    """`total`, with 0 where it is no more than rounding in terms of this size."""
-    return np.where(np.abs(total) < level * terms, 0.0, total)
-
-
-def batches(count: int, cells_each: int) -> Iterator[slice]:
-    """Slices of `count` items, few enough at a time that their arrays stay small."""
-    step = max(1, _BATCH_CELLS // max(cells_each, 1))
-    return (slice(first, min(first + step, count)) for first in range(0, count, step))
-
-
-class Forms(NamedTuple):
+class Forms(Ragged):
     """Form r is the sum of `values[k] * x[columns[k]]` over k in `starts[r]:starts[r + 1]`."""
 
-    starts: Ints
-    columns: Ints
-    values: Floats
+    __slots__ = ("columns", "values")
+
+    def __init__(self, starts: Ints, columns: Ints, values: Floats) -> None:
+        self.starts, self.columns, self.values = starts, columns, values
+
+    @property
+    def fields(self) -> tuple[Ints, Floats]:
+        return self.columns, self.values
 
     @staticmethod
     def units(columns: Ints) -> Forms:
@@ -47,49 +33,29 @@ class Forms(NamedTuple):
         owners, columns = np.divmod(places[kept], width)
         return Forms(offsets(np.bincount(owners, minlength=size)), columns, totals[kept])
 
-    @property
-    def size(self) -> int:
-        return len(self.starts) - 1
+    def with_columns(self, columns: Ints) -> Forms:
+        return Forms(self.starts, columns, self.values)
 
-    @property
-    def lengths(self) -> Ints:
-        return self.starts[1:] - self.starts[:-1]
+    def with_values(self, values: Floats) -> Forms:
+        return Forms(self.starts, self.columns, values)
 
-    @property
-    def owners(self) -> Ints:
-        """The form that each entry belongs to."""
-        return np.repeat(np.arange(self.size), self.lengths)
-
-    def take(self, chosen: Ints) -> Forms:
-        firsts = self.starts[chosen]
-        lengths = self.starts[chosen + 1] - firsts
-        entries = runs(firsts, lengths)
-        return Forms(offsets(lengths), self.columns[entries], self.values[entries])
-
-    def keep(self, mask: Bools) -> Forms:
-        """The same forms with only some of their entries."""
-        return Forms(offsets(mask)[self.starts], self.columns[mask], self.values[mask])
-
-    def followed_by(self, other: Forms) -> Forms:
-        return Forms(
-            np.concatenate([self.starts, other.starts[1:] + self.starts[-1]]),
-            np.concatenate([self.columns, other.columns]),
-            np.concatenate([self.values, other.values]),
-        )
+    def within(self, kept: Ints) -> Forms:
+        """Renumbered for a network pruned to these sorted nodes."""
+        return self.with_columns(kept.searchsorted(self.columns))
 
     def absolute(self) -> Forms:
-        return self._replace(values=np.abs(self.values))
+        return self.with_values(np.abs(self.values))
 
     def at(self, point: Floats) -> Floats:
         """Each form's value at one point, or at each column of a matrix."""
-        return _gather(self.size, self.owners, self.columns, self.values, point)
+        return _gather(len(self), self.owners, self.columns, self.values, point)
 
     def combined(self, weights: Floats, width: int) -> Floats:
         """The coefficients of a weighted sum of the forms; one sum for each column of weights."""
         return _gather(width, self.columns, self.owners, self.values, weights)
 
     def as_columns(self, width: int) -> Floats:
-        matrix = np.zeros((width, self.size))
+        matrix = np.zeros((width, len(self)))
         matrix[self.columns, self.owners] = self.values
         return matrix
 
@@ -100,7 +66,7 @@ def _gather(size: int, outputs: Ints, inputs: Ints, values: Floats, operand: Flo
     width = operand.shape[1]
     if width == 1:
         return _gather(size, outputs, inputs, values, operand[:, 0])[:, None]
-    if len(values) * width > _BATCH_CELLS // 4:
+    if len(values) * width > BATCH_CELLS // 4:
         from scipy.sparse import coo_array
 
         return np.asarray(coo_array((values, (outputs, inputs)), (size, len(operand))) @ operand)

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gbndsl.core import limits
-from gbndsl.core.arrays import Floats, Ints
+from gbndsl.core.arrays import CANCELLED, Floats, Ints
 from gbndsl.core.kernels import kernel, lean_helper
-from gbndsl.inference.gaussian.forms import CANCELLED, Forms
+from gbndsl.inference.gaussian.forms import Forms
 from gbndsl.inference.gaussian.minimum_degree import Pattern
 
 _SWAP, _HALVE_PIVOT, _HALVE_ROW, _FLAG_BITS = 1, 2, 4, 3
@@ -30,7 +30,7 @@ class Factor:
         self.count = count = len(pattern.position)
         self._scales: Floats = np.ldexp(1.0, -(np.frexp(variances)[1] // 2))
         columns, owners = pattern.position[rows.columns], rows.owners
-        leftmost = np.full(rows.size, count)
+        leftmost = np.full(len(rows), count)
         np.minimum.at(leftmost, owners, columns)
         sequence = np.argsort(leftmost, kind="stable")
         self.upper, self._pivots, self._held, self._leftover, turns, codes, alphas, betas = (

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from gbndsl.core.arrays import Bools, Floats, Ints
+from gbndsl.core.arrays import Bools, Floats, Ints, batches
 from gbndsl.core.dag import Dag
 from gbndsl.inference.gaussian.adjoints import linked_equations
 from gbndsl.inference.gaussian.conditioning import condition
-from gbndsl.inference.gaussian.forms import Forms, batches
+from gbndsl.inference.gaussian.forms import Forms
 from gbndsl.inference.gaussian.posterior import GaussianPosterior
 from gbndsl.inference.gaussian.solver import Measured
 

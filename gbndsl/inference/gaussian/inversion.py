@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.core.arrays import Floats, Ints
+from gbndsl.core.arrays import CANCELLED, Floats, Ints
 from gbndsl.core.kernels import kernel, lean_helper
-from gbndsl.inference.gaussian.forms import CANCELLED
 from gbndsl.inference.gaussian.givens import Factor
 from gbndsl.inference.gaussian.minimum_degree import Pattern
 

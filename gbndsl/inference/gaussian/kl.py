@@ -12,7 +12,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.core.arrays import ROUNDING, Bools, Floats, Ints, equal_within_rounding, runs
+from gbndsl.core.arrays import (
+    CANCELLED,
+    ROUNDING,
+    Bools,
+    Floats,
+    Ints,
+    equal_within_rounding,
+    runs,
+    unless_cancelled,
+)
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.kernels import kernel
 from gbndsl.core.limits import overflow
@@ -20,7 +29,7 @@ from gbndsl.core.names import spell, spell_list
 from gbndsl.inference.distances import SERIES_BELOW, small_excess_over_log
 from gbndsl.inference.gaussian.conditioning import CovarianceSolver, prior_over
 from gbndsl.inference.gaussian.equations import equations, parent_terms
-from gbndsl.inference.gaussian.forms import CANCELLED, Forms, unless_cancelled
+from gbndsl.inference.gaussian.forms import Forms
 from gbndsl.inference.gaussian.posterior import require_finite
 from gbndsl.inference.gaussian.rounding import LAST_BITS, intercept_terms, mean_terms
 from gbndsl.inference.gaussian.solver import TRUSTED
@@ -63,7 +72,14 @@ def compare(
     rewired = _differing(old, new)
     steps = 10 * len(rewired) * (1 + second.dag.arc_count // max(len(second), 1))
     firsts, columns, values, lifts = _subtract.sized(steps)(
-        rewired, *old, *new, second.variances, second.by_mean, means
+        rewired,
+        old.starts,
+        *old.fields,
+        new.starts,
+        *new.fields,
+        second.variances,
+        second.by_mean,
+        means,
     )
     gaps = first.locations - second.locations
     if first.by_mean is not second.by_mean:
@@ -163,7 +179,7 @@ def _differing(old: Forms, new: Forms) -> Ints:
     differs: Bools = lengths != new.lengths
     resized = differs.nonzero()[0].tolist()
     if len(resized) <= 8:  # the runs between them line up, and compare without gathering
-        for low, high in zip([-1, *resized], [*resized, old.size], strict=True):
+        for low, high in zip([-1, *resized], [*resized, len(old)], strict=True):
             these = slice(old.starts[low + 1], old.starts[high])
             those = slice(new.starts[low + 1], new.starts[high])
             unequal = old.values[these] != new.values[those]
@@ -273,11 +289,11 @@ def _parts_from_covariances(whole: GaussianBlock, change: EquationChanges) -> tu
     """As a sweep gives, from one factorisation; NaN where that would lose accuracy."""
     forms, rows = change.forms, equations(whole).take(change.nodes)
     owners, columns = np.append(forms.owners, rows.owners), np.append(forms.columns, rows.columns)
-    cliques = Forms.from_entries(forms.size, owners, columns, np.ones(len(owners)))
+    cliques = Forms.from_entries(len(forms), owners, columns, np.ones(len(owners)))
     solver, kept = prior_over(whole, change.nodes, cliques)
-    forms, rows = (each._replace(columns=kept.searchsorted(each.columns)) for each in (forms, rows))
+    forms, rows = forms.within(kept), rows.within(kept)
     rest, terms = solver.pair_sums(forms, forms)
-    own, noise = np.zeros(forms.size), whole.variances[change.nodes]
+    own, noise = np.zeros(len(forms)), whole.variances[change.nodes]
     turned = np.flatnonzero(_against_order(whole, change))
     shared, sizes = solver.pair_sums(forms.take(turned), rows.take(turned))
     own[turned] = np.where(TRUSTED * sizes < noise[turned], shared / noise[turned], np.nan)

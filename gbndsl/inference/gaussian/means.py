@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.core.arrays import Bools, Floats
+from gbndsl.core.arrays import CANCELLED, Bools, Floats, unless_cancelled
 from gbndsl.inference.gaussian.equations import equations
-from gbndsl.inference.gaussian.forms import CANCELLED, unless_cancelled
 from gbndsl.inference.gaussian.rounding import LAST_BITS, equation_terms, residuals, two_sum
 from gbndsl.inference.gaussian.solver import Solver
 

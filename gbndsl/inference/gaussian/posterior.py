@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gbndsl.core import limits
-from gbndsl.core.arrays import Floats, Ints
+from gbndsl.core.arrays import CANCELLED, Floats, Ints, unless_cancelled
 from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.core.limits import overflow
 from gbndsl.core.names import spell, spell_list
 from gbndsl.inference.gaussian.conditioning import condition
 from gbndsl.inference.gaussian.equations import equations
-from gbndsl.inference.gaussian.forms import CANCELLED, Forms, unless_cancelled
+from gbndsl.inference.gaussian.forms import Forms
 from gbndsl.inference.gaussian.means import conflicts, find_means
 from gbndsl.inference.gaussian.rounding import UNIT, equation_terms, mean_remainders
 from gbndsl.inference.gaussian.solver import Measured

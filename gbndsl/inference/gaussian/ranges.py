@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.core.arrays import Bools, Floats, Ints
+from gbndsl.core.arrays import Bools, Floats, Ints, batches
 from gbndsl.inference.gaussian import tails
-from gbndsl.inference.gaussian.forms import batches
 from gbndsl.inference.gaussian.rank_two import RankTwoUpdates
 from gbndsl.inference.gaussian.root_search import first_crossings
 from gbndsl.inference.gaussian.rounding import LAST_BITS

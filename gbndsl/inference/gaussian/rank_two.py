@@ -12,9 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.core.arrays import Bools, Floats, Ints
+from gbndsl.core.arrays import CANCELLED, Bools, Floats, Ints, unless_cancelled
 from gbndsl.inference.distances import excess_over_log
-from gbndsl.inference.gaussian.forms import CANCELLED, unless_cancelled
 
 _ILL_CONDITIONED = 1e-6
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.core.arrays import Bools, Floats, Ints, offsets, runs
+from gbndsl.core.arrays import Bools, Floats, Ints, batches, offsets, runs, unless_cancelled
 from gbndsl.core.dag import Dag
 from gbndsl.inference.gaussian.conditioning import condition, prior_over
 from gbndsl.inference.gaussian.equations import WIDE, ancestral, equations
-from gbndsl.inference.gaussian.forms import Forms, batches, unless_cancelled
+from gbndsl.inference.gaussian.forms import Forms
 from gbndsl.inference.gaussian.posterior import require_finite
 from gbndsl.inference.gaussian.solver import NOTHING_MEASURED, TRUSTED, Measured, Solver
 from gbndsl.model import GaussianBlock
@@ -65,9 +65,7 @@ def _regress_together(whole: GaussianBlock, nodes: Ints, terms: Forms, variances
     members = np.insert(terms.columns, terms.starts[1:], nodes)
     families = Forms(terms.starts + np.arange(len(terms.starts)), members, np.ones(len(members)))
     prior, kept = prior_over(whole, nodes, families)
-    for chosen, _, precision in _precisions(
-        prior, families._replace(columns=kept.searchsorted(members))
-    ):
+    for chosen, _, precision in _precisions(prior, families.within(kept)):
         variances[chosen] = 1 / precision[:, -1, -1]
         slopes = -precision[:, -1, :-1] * variances[chosen, None]
         terms.values[runs(terms.starts[chosen], terms.lengths[chosen])] = slopes.ravel() + 0.0
@@ -145,23 +143,25 @@ def _residuals_among(
         model, kept = ancestral(whole, parents)
         triangles = Triangles(model, NOTHING_MEASURED, np.searchsorted(kept, parents))
         rows, noise = equations(triangles.networks[0]), triangles.networks[0].variances
-        rows = rows._replace(columns=kept[triangles.nodes][rows.columns])
+        rows = rows.with_columns(kept[triangles.nodes][rows.columns])
     weighted = np.where(rows.values == 0, 0.0, rows.values / np.repeat(noise, rows.lengths))
     variances = 1 / np.bincount(rows.columns, weighted * rows.values, len(whole))[parents]
     if not with_forms:
         return variances, None
     from scipy.sparse import csr_array
 
-    shape = rows.size, len(whole)
+    shape = len(rows), len(whole)
     finite = np.where(np.isfinite(weighted), weighted, 0.0)
-    left, right = (csr_array((each, *rows[1::-1]), shape) for each in (finite, rows.values))
+    left, right = (
+        csr_array((each, rows.columns, rows.starts), shape) for each in (finite, rows.values)
+    )
     precision = csr_array(left[:, parents].T @ right)
     forms = Forms(
         precision.indptr.astype(np.int64),
         precision.indices.astype(np.int64),
         np.asarray(precision.data, dtype=np.float64),
     )
-    return variances, forms._replace(values=forms.values * variances[forms.owners])
+    return variances, forms.with_values(forms.values * variances[forms.owners])
 
 
 def _is_ancestral(dag: Dag, inside: Bools) -> bool:

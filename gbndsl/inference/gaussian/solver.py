@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.core.arrays import Bools, Floats, Ints, runs
+from gbndsl.core.arrays import Bools, Floats, Ints, batches, runs
 from gbndsl.inference.gaussian.equations import WIDE
-from gbndsl.inference.gaussian.forms import Forms, batches
+from gbndsl.inference.gaussian.forms import Forms
 from gbndsl.model import GaussianBlock
 
 TRUSTED = 1e-5
@@ -105,7 +105,7 @@ class Solver(ABC):
 
     def pair_sums(self, first: Forms, second: Forms) -> tuple[Floats, Floats]:
         """Each form's covariance with its partner, or NaN; and the size of that sum's terms."""
-        sums = np.full(first.size, np.nan)
+        sums = np.full(len(first), np.nan)
         narrow = np.flatnonzero((first.lengths <= WIDE) & (second.lengths <= WIDE))
         widest = int(first.lengths[narrow].max(initial=0) * second.lengths[narrow].max(initial=0))
         for batch in batches(len(narrow), widest):
@@ -116,7 +116,7 @@ class Solver(ABC):
             those = runs(right.starts[owners], repeats)
             terms = self.covariances(left.columns[these], right.columns[those])
             terms = left.values[these] * terms * right.values[those]
-            sums[narrow[batch]] = np.bincount(owners[these], terms, left.size)
+            sums[narrow[batch]] = np.bincount(owners[these], terms, len(left))
         sds = np.sqrt(self.variances)
         return sums, first.absolute().at(sds) * second.absolute().at(sds)
 

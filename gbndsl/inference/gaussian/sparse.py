@@ -8,10 +8,10 @@ from collections.abc import Callable
 import numpy as np
 
 from gbndsl.core import limits
-from gbndsl.core.arrays import Bools, Floats, Ints, equal_within_rounding
+from gbndsl.core.arrays import Bools, Floats, Ints, equal_within_rounding, unless_cancelled
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.inference.gaussian.equations import WIDE, equations, narrowed, shared_by_graph
-from gbndsl.inference.gaussian.forms import Forms, unless_cancelled
+from gbndsl.inference.gaussian.forms import Forms
 from gbndsl.inference.gaussian.givens import Factor
 from gbndsl.inference.gaussian.inversion import SelectedInverse, invert
 from gbndsl.inference.gaussian.minimum_degree import Pattern, find_pattern
@@ -108,16 +108,16 @@ class SparseSolver(Solver):
         is_free[self._observed] = False
         self._free = free = np.flatnonzero(is_free)
         self._variable = np.where(is_free, np.cumsum(is_free) - 1, -1)
-        whole = equations(model).followed_by(Forms.units(measured.nodes[~self._exact]))
+        whole = equations(model) + Forms.units(measured.nodes[~self._exact])
         self._known = whole.keep(~is_free[whole.columns])
         rows = narrowed(self._over_variables(whole), len(free))
-        self._sums = rows.size - whole.size
+        self._sums = len(rows) - len(whole)
         count = len(free) + self._sums
         noise = np.concatenate([model.variances, measured.noise[~self._exact], [0.0] * self._sums])
         links = rows
         if cliques is not None:
             narrow = cliques.take(np.flatnonzero(cliques.lengths <= WIDE))
-            links = rows.followed_by(self._over_variables(narrow))
+            links = rows + self._over_variables(narrow)
 
         def order() -> Pattern:
             return sparse_pattern(links, count, most_work=most_work)
@@ -139,7 +139,7 @@ class SparseSolver(Solver):
         self.redundancies = len(self._factor.redundant)
 
     def _over_variables(self, forms: Forms) -> Forms:
-        renamed = forms._replace(columns=self._variable[forms.columns])
+        renamed = forms.with_columns(self._variable[forms.columns])
         return renamed.keep(renamed.columns >= 0) if len(self._observed) else renamed
 
     def log_scales(self, copies: int) -> Floats:
@@ -176,18 +176,18 @@ class SparseSolver(Solver):
     def _sides(self, offsets: Floats | None, width: int) -> tuple[Floats, Floats]:
         """Node values with the observed ones filled in, and the equations' right-hand sides."""
         known, values = self._known, np.zeros((len(self.model), width))
-        sides = np.zeros((known.size + self._sums, width))
+        sides = np.zeros((len(known) + self._sums, width))
         if offsets is not None:
             values[self._observed] = offsets[self._exact]
-            sides[len(values) : known.size] = offsets[~self._exact]
-            sides[: known.size] -= known.at(values)
+            sides[len(values) : len(known)] = offsets[~self._exact]
+            sides[: len(known)] -= known.at(values)
         return values, sides
 
     def _gains(self, multipliers: Floats, known: Forms) -> Floats:
         count = len(self.model)
         gains = np.empty((len(self._exact), multipliers.shape[1]))
-        gains[~self._exact] = multipliers[count : known.size]
-        gains[self._exact] = -known.combined(multipliers[: known.size], count)[self._observed]
+        gains[~self._exact] = multipliers[count : len(known)]
+        gains[self._exact] = -known.combined(multipliers[: len(known)], count)[self._observed]
         return gains
 
     def covariances(self, first: Ints, second: Ints) -> Floats:
@@ -198,7 +198,7 @@ class SparseSolver(Solver):
         return found
 
     def conflicts(self, residuals: Floats, terms: Floats) -> Bools:
-        others = (0, self._known.size + self._sums - len(self.model)), (0, 0)
+        others = (0, len(self._known) + self._sums - len(self.model)), (0, 0)
         gaps, sizes = self._factor.conflicts(np.pad(residuals, others), np.pad(terms, others))
         return ~equal_within_rounding(gaps, 0.0, sizes)
 

@@ -7,10 +7,10 @@ from typing import Protocol
 
 import numpy as np
 
-from gbndsl.core.arrays import Floats, Ints
+from gbndsl.core.arrays import CANCELLED, Floats, Ints
 from gbndsl.core.kernels import kernel
 from gbndsl.inference.gaussian.equations import parent_terms
-from gbndsl.inference.gaussian.forms import CANCELLED, Forms
+from gbndsl.inference.gaussian.forms import Forms
 from gbndsl.model import GaussianBlock
 
 _BLOCK_BITS = 4
@@ -25,7 +25,7 @@ def sweep(
     that were not reached in `most_steps`.
     """
     dag = model.dag
-    steps = min(3 * forms.size * dag.size, 3 * most_steps)
+    steps = min(3 * len(forms) * dag.size, 3 * most_steps)
     return _sweep.sized(steps)(
         dag.order,
         dag.starts,
@@ -204,7 +204,7 @@ class SweptEffects:
         self.terms = parent_terms(model).absolute().at(np.sqrt(self.variances))
 
     def _swept(self, forms: Forms) -> Floats:
-        return sweep(self.model, forms, np.full(forms.size, -1))[1]
+        return sweep(self.model, forms, np.full(len(forms), -1))[1]
 
     def apply(self, pushes: Floats, transposed: bool = False) -> Floats:
         return propagate(self.model, pushes, transposed)

@@ -38,17 +38,17 @@ class Triangles:
         free, variable = np.flatnonzero(is_free), np.cumsum(is_free) - 1
         other, changed = edited or (model, free[:0])
         noisy = measured.noise > 0
-        whole = equations(model).followed_by(equations(other).take(changed))
-        whole = whole.followed_by(Forms.units(measured.nodes[noisy]))
-        whole = whole._replace(columns=variable[whole.columns]).keep(is_free[whole.columns])
+        whole = equations(model) + equations(other).take(changed)
+        whole = whole + Forms.units(measured.nodes[noisy])
+        whole = whole.with_columns(variable[whole.columns]).keep(is_free[whole.columns])
         rows = narrowed(whole, len(free))
-        sums = rows.size - whole.size
+        sums = len(rows) - len(whole)
         count = len(free) + sums
         noise = np.concatenate(
             [model.variances, other.variances[changed], measured.noise[noisy], np.zeros(sums)]
         )
         added = len(model) + np.arange(len(changed))
-        mine = np.delete(np.arange(rows.size), added)
+        mine = np.delete(np.arange(len(rows)), added)
         theirs = mine.copy()
         theirs[changed] = added
         last = np.full(count, targets is None)
@@ -79,7 +79,7 @@ class Triangles:
     def spread_out(self, values: Floats, absolute: bool = False) -> Floats:
         """Values of the original nodes, for these. A partial sum gets the sum of its terms."""
         count = len(self._free)
-        extended = np.append(values[self._free], np.zeros(self._sums.size))
+        extended = np.append(values[self._free], np.zeros(len(self._sums)))
         terms = (self._sums.absolute() if absolute else self._sums).at(extended).tolist()
         carried = np.bincount(self._sums.owners, self._sums.columns >= count) > 1
         for at in np.flatnonzero(carried).tolist():
@@ -111,7 +111,7 @@ def geometric_mean(first: GaussianBlock, second: GaussianBlock) -> GaussianBlock
     links = Forms(dag.starts, count - 1 - dag.parents, first.coefficients).take(flipped)
     pattern = Pattern(flipped, offsets(links.lengths), links.columns)
     noisy = np.flatnonzero(second.variances > 0)
-    rows = equations(first).followed_by(equations(second).take(noisy))
+    rows = equations(first) + equations(second).take(noisy)
     factor = Factor(rows, 2 * np.append(first.variances, second.variances[noisy]), pattern)
     sides = np.append(np.zeros(count), second.intercepts[noisy])
     means = factor.solve(sides[:, None], None, adjoint=False)[0][:, 0]

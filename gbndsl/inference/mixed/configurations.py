@@ -13,12 +13,11 @@ from typing import TypeAlias
 import numpy as np
 
 from gbndsl.core import limits
-from gbndsl.core.arrays import AnyArray, Floats, Ints, offsets, runs
+from gbndsl.core.arrays import AnyArray, Floats, Ints, offsets, runs, unless_cancelled
 from gbndsl.core.dag import Dag
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell_list
 from gbndsl.inference.gaussian.batches import GaussianBatch
-from gbndsl.inference.gaussian.forms import unless_cancelled
 from gbndsl.inference.gaussian.rounding import LAST_BITS, intercept_terms
 from gbndsl.model import Model
 

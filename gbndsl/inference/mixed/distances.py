@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from gbndsl.core.arrays import Bools, Floats, Ints, equal_within_rounding
+from gbndsl.core.arrays import Bools, Floats, Ints, batches, equal_within_rounding
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.limits import overflow
 from gbndsl.inference.distances import (
@@ -17,7 +17,6 @@ from gbndsl.inference.distances import (
     normal_bhattacharyya_terms,
     normal_kl_terms,
 )
-from gbndsl.inference.gaussian.forms import batches
 from gbndsl.inference.protocol import Divergence, Measure
 
 _STEPS = np.arange(-6.0, 7.0)  # each of 2 to 4 sds: what lies beyond is under 1e-20

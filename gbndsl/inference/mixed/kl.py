@@ -8,14 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.core.arrays import Floats, Ints
+from gbndsl.core.arrays import CANCELLED, Floats, Ints
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell_list
 from gbndsl.inference.discrete.engine import DiscreteInference
 from gbndsl.inference.distances import aligned
 from gbndsl.inference.gaussian.batches import chunks
 from gbndsl.inference.gaussian.engine import GaussianInference
-from gbndsl.inference.gaussian.forms import CANCELLED
 from gbndsl.inference.gaussian.kl import compare, kl_shares
 from gbndsl.inference.mixed.configurations import (
     Scope,

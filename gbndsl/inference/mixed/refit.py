@@ -10,11 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.core.arrays import Floats, Ints
+from gbndsl.core.arrays import Floats, Ints, unless_cancelled
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell
 from gbndsl.inference.discrete.refit import refitted
-from gbndsl.inference.gaussian.forms import unless_cancelled
 from gbndsl.inference.gaussian.regression import refit as refit_equations
 from gbndsl.inference.mixed.configurations import numbered, shape_of, states_at
 from gbndsl.inference.mixed.groups import NodeGroup, group_mixtures

@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.core.arrays import Floats, Ints, equal_within_rounding
+from gbndsl.core.arrays import Floats, Ints, equal_within_rounding, unless_cancelled
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell_list
 from gbndsl.inference.discrete.analysis import DiscreteAnalysis
-from gbndsl.inference.gaussian.forms import unless_cancelled
 from gbndsl.inference.mixed.configurations import numbered, shape_of, states_at
 from gbndsl.inference.mixed.discrete_posterior import WIDEST_RANGE, DiscretePosterior, Potential
 from gbndsl.inference.mixed.events import chances_in, onto_thresholds, slopes_in
