@@ -288,7 +288,7 @@ def test_a_damaged_parquet_file_ends_with_our_message(tmp_path):
     whole = buffer.getvalue()
     for damaged in whole[:-20], whole[:100] + whole[2000:], whole[:4] + bytes(50) + whole[54:]:
         path.write_bytes(damaged)
-        done = gbnc("learn", path)
+        done = gbnc("learn", path, "-o", tmp_path / "m.gbn")
         assert done.exit_code == 2
         assert "as Parquet" in done.stderr
 
