@@ -9,12 +9,10 @@ from gbndsl.compiler.imports import File, FileCache, Visit, Walk, is_gbn
 from gbndsl.compiler.lowering.drafting import Item, draft_parts
 from gbndsl.compiler.lowering.lower import lower
 from gbndsl.compiler.lowering.mistakes import DraftMistakes, in_reading_order
-from gbndsl.compiler.places import DraftPlaces
 from gbndsl.compiler.program import Program
 from gbndsl.core.diagnostics import Diagnostic, GbnError, SourceText, Span, errors_among
 from gbndsl.core.names import spell
 from gbndsl.core.sources import Folder, Overlay, Source, collector_paused, resolve
-from gbndsl.model import Model
 from gbndsl.model.draft import Arcs, Draft, GaussianNodes, Part
 from gbndsl.syntax.parser import parse
 from gbndsl.syntax.statements import (
@@ -37,7 +35,7 @@ from gbndsl.syntax.statements import (
 )
 
 if TYPE_CHECKING:
-    from gbndsl.model.entries import Entry
+    pass
 
 Kind = TypeVar("Kind")
 Block = TypeVar("Block", EvidenceBlock, ScenarioBlock)
@@ -60,7 +58,7 @@ def assemble(library: FileCache, entry: File, allow_unknown: bool) -> Program:
             mistakes.found.append(_no_nodes(labels[0], documents))
     excused = {name for keyword, name in broken if keyword == "node"}
     draft = Draft(parts, excused=excused, partial=partial)
-    model, diagnostics, broken_names = lower(draft, allow_unknown=allow_unknown)
+    model, diagnostics, broken_names, places = lower(draft, allow_unknown=allow_unknown)
     evidence = _by_name(_only(EvidenceBlock, others), "evidence", mistakes)
     scenarios = _by_name(_only(ScenarioBlock, others), "scenario", mistakes)
     name = _network_name(walk, _only(NetworkName, others), mistakes)
@@ -69,14 +67,14 @@ def assemble(library: FileCache, entry: File, allow_unknown: bool) -> Program:
     return Program(
         path=entry.path,
         model=model,
-        places=DraftPlaces(draft, model),
+        places=places,
         name=name,
         evidence=evidence,
         scenarios=scenarios,
         questions=_questions(entry, walk, _only(Question, others)),
         renames=_only(Renamed, others),
         accepts=_only(Accept, others),
-        fixed=frozenset() if is_faulty else _fixed(documents, items, model),
+        fixed=frozenset() if is_faulty else places.fixed_entries(),
         documents=documents,
         dependencies=tuple(dict.fromkeys(walk.paths)),
         broken_names=broken_names.union(
@@ -203,14 +201,6 @@ def _no_nodes(label: str, documents: tuple[Document, ...]) -> Diagnostic:
         Span(text, 0, 0),
         'declare a node, such as `node X { mean = 0, sd = 1 }`, or `import "model.gbn"`',
     )
-
-
-def _fixed(documents: Iterable[Document], items: Iterable[Item], model: Model) -> frozenset[Entry]:
-    if not any("fixed" in document.source.text for document in documents):
-        return frozenset()
-    from gbndsl.compiler.fixed import fixed_parameters
-
-    return frozenset(fixed_parameters(items, model))
 
 
 def without_fragments(

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple
 
-from gbndsl.core.arrays import Bools
-from gbndsl.core.diagnostics import Diagnostic, Span, errors_among
+from gbndsl.core.diagnostics import Diagnostic, errors_among
 from gbndsl.model import Model
 from gbndsl.syntax.statements import (
     Accept,
@@ -20,21 +19,8 @@ from gbndsl.syntax.statements import (
 
 if TYPE_CHECKING:
     from gbndsl.compiler.imports import Walk
+    from gbndsl.compiler.lowering.places import Places
     from gbndsl.model.entries import Entry
-
-
-class Places(Protocol):
-    """Where each part of the declared network is written, by its indices."""
-
-    def node(self, node: int) -> Span | None: ...
-
-    def arc(self, parent: int, child: int) -> Span | None: ...
-
-    def parameter(self, parameter: Entry) -> Span | None:
-        """The number itself, or for an entry its row, which may be the `else` row."""
-
-    def else_rows(self, node: int) -> Bools:
-        """For each configuration of the discrete parents, whether an `else` row gives it."""
 
 
 class Program(NamedTuple):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from enum import IntEnum
 from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
@@ -20,6 +21,14 @@ def nowhere(position: int, field: str) -> None:
     """The `Locate` of a network that comes from no file."""
 
 
+class Fitting(IntEnum):
+    """What `fit` does with a written number."""
+
+    ONCE = 0  # it stands outside any row, and stays one number
+    BY_ROW = 1  # it stands in a row, or is left out: each row that it feeds gets its own
+    FIXED = 2
+
+
 class Layout(NamedTuple):
     """Which of the written rows holds in each configuration of some discrete parents.
 
@@ -31,18 +40,22 @@ class Layout(NamedTuple):
 
 
 class Varying(NamedTuple):
-    """A number that depends on discrete parents. Fields to locate: given, number."""
+    """A number that depends on discrete parents. Fields to locate: given, number.
+
+    `numbers` and `fitting` have an item for each written number, which `layout` chooses among.
+    """
 
     given: tuple[str, ...]
     numbers: Floats
     layout: Layout
     locate: Locate
+    fitting: Sequence[Fitting]
 
 
 class GaussianNodes(NamedTuple):
     """A block of nodes as columns. Fields to locate: name, location, spread.
 
-    `varying` overrides the (location, spread) at some positions.
+    `varying` overrides the (location, spread) at some positions, and `fitting` their default, ONCE.
     """
 
     names: Sequence[str]
@@ -52,6 +65,7 @@ class GaussianNodes(NamedTuple):
     by_sd: Bools
     locate: Locate
     varying: Mapping[int, tuple[Varying, Varying]] = MappingProxyType({})
+    fitting: Mapping[int, tuple[Fitting, Fitting]] = MappingProxyType({})
 
 
 class Arcs(NamedTuple):
@@ -65,6 +79,7 @@ class Arcs(NamedTuple):
     coefficients: Floats
     locate: Locate
     varying: Mapping[int, Varying] = MappingProxyType({})
+    fitting: Mapping[int, Fitting] = MappingProxyType({})
 
 
 class TableNode(NamedTuple):
@@ -82,6 +97,8 @@ class TableNode(NamedTuple):
     locate_row: Callable[[int], Span | None] | None = None
     locate: Locate = nowhere
     layout: Layout | None = None
+    fixed_rows: Sequence[int] = ()
+    is_noisy_or: bool = False  # each link is written as one number, its strength
 
 
 class SwitchedNode(NamedTuple):

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
-from gbndsl.core.arrays import Ints
+import numpy as np
+
+from gbndsl.core.arrays import Ints, offsets
 from gbndsl.core.names import spell, spell_conditions, spell_state
+from gbndsl.model.discrete import NoisyMax
+from gbndsl.model.network import Model
 from gbndsl.model.nodes import Nodes
 
 
@@ -69,3 +74,69 @@ class EntryColumns(NamedTuple):
 
     def take(self, positions: Ints) -> EntryColumns:
         return EntryColumns(*(column[positions] for column in self))
+
+    def each(self) -> Iterator[Entry]:
+        kinds, *others = (column.tolist() for column in self)
+        return map(Entry, map(list(Kind).__getitem__, kinds), *others)
+
+
+class EntryNumbering:
+    """A position for each entry of a network: node after node, and row after row within a node.
+
+    A Gaussian node's row is its location, its spread, then its coefficients. A discrete node's row
+    has an entry for each state. The rows of a noisy-MAX are its links end to end, then the leak.
+    """
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self.widths: Ints = model.cardinalities.copy()
+        self.widths[model.gaussian_nodes] = 2 + np.diff(model.gaussian.dag.starts)
+        self.row_counts: Ints = np.ones(len(model), dtype=np.int64)
+        self._kinds = np.full(len(model), Kind.ARC)  # of the bulk of each node's entries
+        for node, each in zip(model.discrete_nodes, model.discrete.conditionals, strict=True):
+            if isinstance(each, NoisyMax):
+                self._kinds[node], self.row_counts[node] = Kind.LINK, sum(each.shape[:-1]) + 1
+            else:
+                self._kinds[node] = Kind.PROBABILITY
+                self.row_counts[node] = each.size // each.shape[-1]
+        for local, switch in model.switches.items():
+            self.row_counts[model.gaussian_nodes[local]] = switch.spreads.size
+        self.starts = offsets(self.row_counts * self.widths)
+        self._link_starts = offsets(model.cardinalities[model.dag.parents])
+
+    def position(self, entry: Entry) -> int:
+        """A row or a state of -1 stands for the first."""
+        kind, node, parent, row, state = entry
+        dag, width = self._model.dag, self.widths[node]
+        row, column = max(row, 0), max(state, 0) + (kind in (Kind.VARIANCE, Kind.SD))
+        first, end = dag.starts[node : node + 2]
+        arc = end if parent < 0 else dag.arc_index(parent, node)
+        assert arc is not None
+        if kind == Kind.ARC:
+            column = width - (end - arc)
+        elif kind == Kind.LINK:
+            row += self._link_starts[arc] - self._link_starts[first]
+        return int(self.starts[node] + row * width + column)
+
+    def at(self, positions: Ints) -> EntryColumns:
+        """Locations and spreads are of the kinds that their nodes are declared by."""
+        model, dag, block = self._model, self._model.dag, self._model.gaussian
+        nodes = self.starts.searchsorted(positions, side="right") - 1
+        rows, columns = np.divmod(positions - self.starts[nodes], self.widths[nodes])
+        kinds, parents = self._kinds[nodes], np.full(len(nodes), -1)
+        is_gaussian, local, ends = kinds == Kind.ARC, model.local[nodes], dag.starts[nodes + 1]
+
+        at = is_gaussian & (columns == 0)
+        kinds[at] = np.where(block.by_mean[local[at]], Kind.MEAN, Kind.INTERCEPT)
+        at = is_gaussian & (columns == 1)
+        kinds[at] = np.where(block.by_sd[local[at]], Kind.SD, Kind.VARIANCE)
+        at = kinds == Kind.ARC
+        parents[at] = dag.parents[(ends - self.widths[nodes] + columns)[at]]
+        rows[is_gaussian & ~np.isin(local, list(model.switches))] = -1
+
+        links = self._link_starts[dag.starts[nodes]] + rows
+        rows[kinds == Kind.LINK] = -1
+        at = (kinds == Kind.LINK) & (links < self._link_starts[ends])
+        arcs = self._link_starts.searchsorted(links[at], side="right") - 1
+        parents[at], rows[at] = dag.parents[arcs], links[at] - self._link_starts[arcs]
+        return EntryColumns(kinds, nodes, parents, rows, np.where(is_gaussian, -1, columns))

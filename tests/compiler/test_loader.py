@@ -134,8 +134,8 @@ def test_tables_as_a_spreadsheet_saves_them(files):
         [0.25, 4],
         [True, False],
     )
-    assert program.places.parameter(Entry(Kind.INTERCEPT, 1)).text == "-1"
-    assert program.places.parameter(Entry(Kind.ARC, 1, 0)).place == "a.csv:2:5"
+    assert program.places.parameters.place(Entry(Kind.INTERCEPT, 1)).text == "-1"
+    assert program.places.parameters.place(Entry(Kind.ARC, 1, 0)).place == "a.csv:2:5"
 
 
 def test_mistakes_in_tables_are_at_their_cells(files):
@@ -241,7 +241,7 @@ def test_places():
         Entry(Kind.INTERCEPT, 4, row=5): "5",
         Entry(Kind.ARC, 4, 3, 2): "6",
     }
-    assert {each: places.parameter(each).text for each in expected} == expected
+    assert {each: places.parameters.place(each).text for each in expected} == expected
     lines = [places.node(3), places.arc(0, 1), places.arc(1, 4), places.arc(0, 4), places.arc(3, 4)]
     assert [span.line for span in lines] == [8, 3, 9, 14, 14]
     assert places.else_rows(1).tolist() == [True, False]

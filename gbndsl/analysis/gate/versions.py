@@ -260,7 +260,7 @@ class Versions:
     def place(self, parameter: Entry) -> Span | None:
         """Where the new version writes a number."""
         places = self.new.places
-        return (places.parameter(parameter) or places.node(parameter.node)) if places else None
+        return places.parameters.place(parameter) if places else None
 
 
 def node_place(program: Program, node: int) -> Span | None:

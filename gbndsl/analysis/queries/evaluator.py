@@ -105,7 +105,7 @@ class Evaluator:
         if under := request.under:
             context = context._replace(model=under.at(point), name=spell(under.name))
         if fixed := self.program.fixed:
-            from gbndsl.analysis.queries.rankings import carried
+            from gbndsl.model.parameters import carried
 
             declared = self.program.model
             fixed = carried(fixed, declared, context.model) if under else fixed

@@ -2,53 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from gbndsl.analysis.queries import posteriors
 from gbndsl.analysis.queries.context import Context, scope
-from gbndsl.core.arrays import Bools, Floats, Ints, indices
+from gbndsl.core.arrays import Floats, Ints, indices
 from gbndsl.core.limits import overflow
 from gbndsl.core.names import spell_list
 from gbndsl.inference import analysis_for
 from gbndsl.inference.rankings import coarse, taken
-from gbndsl.model import Model, Result, Table
-from gbndsl.model.entries import Entry, EntryColumns, Kind
+from gbndsl.model import Result, Table
+from gbndsl.model.entries import Kind
 from gbndsl.model.evidence import INEQUALITIES, Constraint, Moment, Quantity
+from gbndsl.model.parameters import are_fixed
 from gbndsl.model.results import Column, LazyColumn
 
 if TYPE_CHECKING:
     from gbndsl.inference.protocol import Ranking
 
-_SAME_NUMBER = {Kind.MEAN: Kind.INTERCEPT, Kind.SD: Kind.VARIANCE}
 _BITS_THAT_RANK = 40
 _NO_EFFECT = "Parameters with no effect are left out."
 _FIXED = "Numbers marked fixed are left out."
-
-
-def carried(fixed: frozenset[Entry], declared: Model, edited: Model) -> frozenset[Entry]:
-    """The marks that still name a number after an edit: new discrete parents make new rows."""
-    rewired = {
-        node
-        for node in {each.node for each in fixed}
-        if not np.array_equal(declared.discrete_parents(node), edited.discrete_parents(node))
-    }
-    return frozenset(each for each in fixed if each.kind == Kind.LINK or each.node not in rewired)
-
-
-def is_fixed(parameters: EntryColumns, fixed: Collection[Entry]) -> Bools:
-    marks = set(map(_as_written, fixed))
-    found = np.isin(parameters.nodes, [each.node for each in marks])
-    for position in np.flatnonzero(found).tolist():
-        found[position] = _as_written(parameters.at(position)) in marks
-    return found
-
-
-def _as_written(parameter: Entry) -> Entry:
-    """A mark covers a whole row or link, and a location or spread in either of its forms."""
-    return parameter._replace(kind=_SAME_NUMBER.get(parameter.kind, parameter.kind), state=-1)
 
 
 def rank_arcs(context: Context, *targets: int) -> Result:
@@ -141,7 +118,7 @@ def _require_numbers(*columns: Floats) -> None:
 
 
 def _without_fixed(context: Context, ranking: Ranking) -> Ranking:
-    if not context.fixed or not (marked := is_fixed(ranking.parameters, context.fixed)).any():
+    if not context.fixed or not (marked := are_fixed(ranking.parameters, context.fixed)).any():
         return ranking
     return taken(ranking, np.flatnonzero(~marked))._replace(notes=(*ranking.notes, _FIXED))
 

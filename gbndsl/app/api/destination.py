@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 
-from gbndsl.analysis.queries.rankings import carried
 from gbndsl.app.api.files import encoded, network_alone
 from gbndsl.app.api.spec import FilePath
 from gbndsl.compiler.program import Program
@@ -13,6 +12,7 @@ from gbndsl.core.listing import has_gbn_suffix
 from gbndsl.core.sources import Folder
 from gbndsl.core.writing import holds, replacing, require_apart
 from gbndsl.model import Model
+from gbndsl.model.parameters import carried
 
 
 class Destination:

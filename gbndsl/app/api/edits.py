@@ -10,7 +10,6 @@ from gbndsl.analysis.queries.check import checked
 from gbndsl.analysis.queries.context import Context, Edited
 from gbndsl.analysis.queries.divergence import kl
 from gbndsl.analysis.queries.evaluator import Evaluator
-from gbndsl.analysis.queries.rankings import carried
 from gbndsl.analysis.queries.stale_statements import carry_over, without_under
 from gbndsl.app.api.answers import Answer
 from gbndsl.app.api.arguments import ModelSource, program_of
@@ -24,6 +23,7 @@ from gbndsl.core.diagnostics import Diagnostic, GbnError
 from gbndsl.core.names import normalise, spell, spell_list
 from gbndsl.core.sources import Overlay
 from gbndsl.model import Model, Result, Table
+from gbndsl.model.parameters import carried
 
 
 class Edit(Answer):

@@ -19,7 +19,6 @@ from gbndsl.core.writing import require_apart
 from gbndsl.io.tables.opening import TableSource
 from gbndsl.io.tables.reader import Batches, read_batches
 from gbndsl.learning.fit import fitting
-from gbndsl.learning.fit.sharing import shared_parameters
 from gbndsl.model import Result, Table
 from gbndsl.model.dataset import DataSet
 
@@ -130,7 +129,7 @@ def fit(
             _followed(batches, progress),
             prior=prior,
             fixed=program.fixed,
-            shared=shared_parameters(program),
+            shared=program.places.tied_entries() if program.places else (),
             on_iteration=lambda done: progress(done, None),
         )
     fitted = Fitted(program, found, batches, prior)

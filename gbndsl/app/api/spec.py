@@ -55,8 +55,8 @@ class Spec:
 
     def scenario(self, name: str) -> Network:
         """The network with this scenario's edits made."""
-        from gbndsl.analysis.queries.rankings import carried
         from gbndsl.app.api.networks import network_of
+        from gbndsl.model.parameters import carried
 
         program, edited = self.program, self.evaluator.scenario(name)
         return network_of(edited, program.name, carried(program.fixed, program.model, edited))

@@ -6,6 +6,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import repeat
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from gbndsl.core.names import normalise, spell
 from gbndsl.model.draft import (
     Arcs,
     Draft,
+    Fitting,
     GaussianNodes,
     Layout,
     Locate,
@@ -35,6 +37,8 @@ class Columns:
         self.tables: dict[int, TableNode] = {}
         self.varying_nodes: dict[int, tuple[Varying, Varying]] = {}
         self.varying_arcs: dict[int, Varying] = {}
+        self.node_fitting: dict[int, tuple[Fitting, Fitting]] = {}
+        self.arc_fitting: dict[int, Fitting] = {}
         self._node_blocks: list[tuple[int, GaussianNodes]] = []
         self._arc_blocks: list[tuple[int, Arcs]] = []
         for part in parts:
@@ -69,11 +73,13 @@ class Columns:
             start = len(self.names)
             self._node_blocks.append((start, part))
             self.varying_nodes.update((start + at, each) for at, each in part.varying.items())
+            self.node_fitting.update((start + at, each) for at, each in part.fitting.items())
             self.names += _in_nfc(part.names)
         else:
             start = self._arc_count
             self._arc_blocks.append((start, part))
             self.varying_arcs.update((start + at, each) for at, each in part.varying.items())
+            self.arc_fitting.update((start + at, each) for at, each in part.fitting.items())
             self._arc_count += len(part.coefficients)
 
     @cached_property
@@ -139,8 +145,9 @@ def _unpack(node: SwitchedNode) -> tuple[GaussianNodes, Arcs]:
     def locate(position: int, field: str) -> Span | None:
         return node.span
 
-    def varying(numbers: AnyArray, place: Locate = locate) -> Varying:
-        return Varying(given, np.array(numbers, dtype=np.float64).ravel(), layout, place)
+    def varying(numbers: AnyArray) -> Varying:
+        written = np.array(numbers, dtype=np.float64).ravel()
+        return Varying(given, written, layout, locate, [Fitting.BY_ROW] * len(written))
 
     forms = np.array([False]), np.array([node.by_sd])
     numbers = {0: (varying(node.intercepts), varying(node.spreads))}
@@ -149,6 +156,24 @@ def _unpack(node: SwitchedNode) -> tuple[GaussianNodes, Arcs]:
         GaussianNodes([node.name], np.zeros(1), np.ones(1), *forms, locate, numbers),
         Arcs(node.gaussian_parents, [node.name] * count, np.zeros(count), locate, slopes),
     )
+
+
+class Origins(NamedTuple):
+    """The position in `Columns` of each node and of each arc of the Gaussian block."""
+
+    nodes: Ints
+    arcs: Ints
+
+
+def by_configuration(written: AnyArray, varying: Varying, given: Sequence[str]) -> AnyArray:
+    """An item for each written number, as an array with an axis for each of the parents `given`.
+
+    An axis has length 1 where the number does not vary.
+    """
+    axes = [given.index(parent) for parent in varying.given]
+    chosen = written[varying.layout.rows]
+    padded = chosen.reshape(chosen.shape + (1,) * (len(given) - len(axes)))
+    return np.moveaxis(padded, range(len(axes)), axes)
 
 
 class DeclaredNames:

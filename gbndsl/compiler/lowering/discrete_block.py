@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gbndsl.compiler.lowering.columns import Columns, DeclaredNames
-from gbndsl.compiler.lowering.mistakes import DraftMistakes, repeats
+from gbndsl.compiler.lowering.mistakes import DraftMistakes, repeats, report_cycles
 from gbndsl.compiler.lowering.rows import rounding, sums_to_one, within_limit
 from gbndsl.core.arrays import Floats, offsets
 from gbndsl.core.dag import Dag
@@ -65,7 +65,6 @@ def _nodes_on_cycles(
     dag, origin = Dag.from_arcs(len(local), parents, children)
     if not dag.find_cycle():
         return []
-    from gbndsl.compiler.lowering.mistakes import report_cycles
 
     def locate(arc: int) -> Span | None:
         table = columns.tables[int(nodes[arc])]

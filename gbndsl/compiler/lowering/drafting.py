@@ -9,13 +9,22 @@ from typing import TypeAlias
 import numpy as np
 
 from gbndsl.compiler.lowering.mistakes import DraftMistakes, repeats
-from gbndsl.compiler.lowering.rows import Known, States, lay_out
+from gbndsl.compiler.lowering.rows import Known, States, fit_in_memory, lay_out
 from gbndsl.core import limits
 from gbndsl.core.arrays import Floats, offsets
 from gbndsl.core.diagnostics import Label, Span, nearest_name, suggest
 from gbndsl.core.names import counted, normalise, spell, spell_list, spell_state
 from gbndsl.model.discrete import NoisyMax
-from gbndsl.model.draft import Arcs, GaussianNodes, Layout, Locate, Part, TableNode, Varying
+from gbndsl.model.draft import (
+    Arcs,
+    Fitting,
+    GaussianNodes,
+    Layout,
+    Locate,
+    Part,
+    TableNode,
+    Varying,
+)
 from gbndsl.syntax.statements import (
     Arc,
     Attribute,
@@ -51,7 +60,7 @@ def nodes_part(
     nodes: Sequence[GaussianNode], known: Known, mistakes: DraftMistakes
 ) -> GaussianNodes:
     numbers: list[tuple[float, float, bool, bool]] = []
-    varying = {}
+    varying, fitting = {}, {}
     for node in nodes:
         if len(node.attributes) == 2 and not node.given:
             (first, location, fixed), (second, spread, also_fixed) = node.attributes
@@ -69,6 +78,7 @@ def nodes_part(
             varying[len(numbers)] = pair
             numbers.append((0.0, 1.0, by_mean, by_sd))
         else:
+            fitting[len(numbers)] = pair[0].fitting[0], pair[1].fitting[0]
             numbers.append((pair[0].numbers[0], pair[1].numbers[0], by_mean, by_sd))
 
     def locate(position: int, field: str) -> Span:
@@ -81,12 +91,13 @@ def nodes_part(
 
     locations, spreads, by_means, by_sds = map(np.array, zip(*numbers, strict=True))
     names = [node.name.text for node in nodes]
-    return GaussianNodes(names, locations, spreads, by_means, by_sds, locate, varying)
+    return GaussianNodes(names, locations, spreads, by_means, by_sds, locate, varying, fitting)
 
 
 def arcs_part(arcs: Sequence[Arc], known: Known, mistakes: DraftMistakes) -> Arcs:
     coefficients = np.array([arc.coefficient.value if arc.coefficient else np.nan for arc in arcs])
     varying = {}
+    fitting = {position: Fitting.FIXED for position, arc in enumerate(arcs) if arc.fixed}
     for position in np.flatnonzero(np.isnan(coefficients)).tolist():
         arc = arcs[position]
         if arc.given:
@@ -94,6 +105,8 @@ def arcs_part(arcs: Sequence[Arc], known: Known, mistakes: DraftMistakes) -> Arc
         elif arc.fixed:
             mistakes.fixed_but_unknown(arc.span)
             coefficients[position] = 0.0
+        elif arc.coefficient is None:
+            fitting[position] = Fitting.BY_ROW
 
     def locate(position: int, field: str) -> Span:
         arc = arcs[position]
@@ -101,7 +114,7 @@ def arcs_part(arcs: Sequence[Arc], known: Known, mistakes: DraftMistakes) -> Arc
         return (parts.get(field) or arc).span
 
     parents, children = [arc.parent.text for arc in arcs], [arc.child.text for arc in arcs]
-    return Arcs(parents, children, coefficients, locate, varying)
+    return Arcs(parents, children, coefficients, locate, varying, fitting)
 
 
 def _read_node(
@@ -110,12 +123,10 @@ def _read_node(
     """The location and the spread in each row, and whether they are a mean and an sd."""
     layout = Layout(None)
     if node.given:
-        from gbndsl.compiler.lowering.rows import lay_out
-
         layout = lay_out(node.name, node.given, node.rows or None, 2, known, mistakes)
     if not node.attributes and not node.rows:
-        location = _varying(node.given, [math.nan], [node.name.span], layout)
-        return (location, location._replace(numbers=np.array([math.nan]))), False, False
+        location, spread = (_left_out(node.given, node.name.span, layout) for _ in KEYS)
+        return (location, spread), False, False
     shared = _by_field(node.attributes, mistakes)
     rows = [(shared | _by_field(row.attributes, mistakes), row.span) for row in node.rows]
     rows = rows or [(shared, node.name.span)]
@@ -155,9 +166,31 @@ def _read_field(
             "use the same one in every row",
             Label(keys[0].span, "the other is here"),
         )
-    numbers = [each.value.value if each else 1.0 for each in attributes]
-    spans = [each.value.span if each else node.name.span for each in attributes]
-    return _varying(node.given, numbers, spans, layout), keys[0].text if keys else ""
+    varying = _written_once_each(node, attributes, layout)
+    return varying, keys[0].text if keys else ""
+
+
+def _written_once_each(
+    node: GaussianNode, attributes: Sequence[Attribute | None], layout: Layout
+) -> Varying:
+    """From the attribute that holds in each row. One above the rows may hold in several."""
+    distinct = list({id(each): each for each in attributes}.values())
+    if layout.rows is not None:
+        position = {id(each): at for at, each in enumerate(distinct)}
+        chosen = np.array([position[id(each)] for each in attributes])
+        has_else = layout.otherwise >= 0 and attributes[layout.otherwise] not in node.attributes
+        layout = Layout(chosen[layout.rows], int(chosen[layout.otherwise]) if has_else else -1)
+    written = [
+        (each.value.value, each.value.span, _fitting(each.fixed, each not in node.attributes))
+        if each
+        else (1.0, node.name.span, Fitting.BY_ROW)
+        for each in distinct
+    ]
+    return _varying(node.given, written, layout)
+
+
+def _fitting(is_fixed: bool, is_in_row: bool) -> Fitting:
+    return Fitting.FIXED if is_fixed else Fitting.BY_ROW if is_in_row else Fitting.ONCE
 
 
 def _by_field(attributes: Sequence[Attribute], mistakes: DraftMistakes) -> Stated:
@@ -189,12 +222,10 @@ def _report_unknown_key(key: Name, mistakes: DraftMistakes) -> str:
 
 
 def _read_arc(arc: Arc, known: Known, mistakes: DraftMistakes) -> Varying:
-    from gbndsl.compiler.lowering.rows import lay_out
-
     layout = lay_out(arc.child, arc.given, arc.rows or None, 1, known, mistakes)
     if not arc.rows:
-        return _varying(arc.given, [math.nan], [arc.span], layout)
-    numbers = []
+        return _left_out(arc.given, arc.span, layout)
+    written = []
     for row in arc.rows:
         number = row.entries.values[0]
         if len(row.entries.values) > 1 or row.entries.labels:
@@ -203,17 +234,23 @@ def _read_arc(arc: Arc, known: Known, mistakes: DraftMistakes) -> Varying:
         elif row.fixed and math.isnan(number):
             mistakes.fixed_but_unknown(row.entries.span)
             number = 0.0
-        numbers.append(number)
-    return _varying(arc.given, numbers, [row.entries.span for row in arc.rows], layout)
+        written.append((number, row.entries.span, _fitting(row.fixed, is_in_row=True)))
+    return _varying(arc.given, written, layout)
+
+
+def _left_out(given: Sequence[Name], declaration: Span, layout: Layout) -> Varying:
+    return _varying(given, [(math.nan, declaration, Fitting.BY_ROW)], layout)
 
 
 def _varying(
-    given: Sequence[Name], numbers: Sequence[float], spans: Sequence[Span], layout: Layout
+    given: Sequence[Name], written: Sequence[tuple[float, Span, Fitting]], layout: Layout
 ) -> Varying:
     def locate(position: int, field: str) -> Span:
-        return given[position].span if field == "given" else spans[position]
+        return given[position].span if field == "given" else written[position][1]
 
-    return Varying(tuple(parent.text for parent in given), np.array(numbers), layout, locate)
+    numbers, _, fitting = zip(*written, strict=True)
+    names = tuple(parent.text for parent in given)
+    return Varying(names, np.array(numbers), layout, locate, fitting)
 
 
 def table_part(node: DiscreteNode | NoisyNode, known: Known, mistakes: DraftMistakes) -> TableNode:
@@ -240,7 +277,10 @@ def table_part(node: DiscreteNode | NoisyNode, known: Known, mistakes: DraftMist
         rows, layout = rows[: limits.TABLE_CELLS // len(names)], Layout(None)
     values = [_distribution(row.entries, row.fixed, states, mistakes) for row in rows]
     return part._replace(
-        conditional=np.array(values), layout=layout, locate_row=lambda row: rows[row].span
+        conditional=np.array(values),
+        layout=layout,
+        locate_row=lambda row: rows[row].span,
+        fixed_rows=[position for position, row in enumerate(rows) if row.fixed],
     )
 
 
@@ -329,6 +369,8 @@ def _with_links(
         conditional=NoisyMax(tuple(links), leak[0], ranking),
         layout=None if len(axes) == len(node.given) and all(counts) else Layout(None),
         locate_row=lambda row: placed[row].span if row in placed else None,
+        fixed_rows=[row for row, link in placed.items() if link.fixed],
+        is_noisy_or=node.gate == "noisy_or",
     )
 
 
@@ -418,8 +460,6 @@ def _known_states(items: Sequence[Item], mistakes: DraftMistakes) -> Known:
     discrete = [item for item in items if isinstance(item, kinds)]
     if not discrete:
         return {}
-    from gbndsl.compiler.lowering.rows import States, fit_in_memory
-
     known: dict[str, States | None] = {}
     for node in discrete:
         if isinstance(node, TableNode):

@@ -7,8 +7,8 @@ from itertools import compress
 
 import numpy as np
 
-from gbndsl.compiler.lowering.columns import Columns, DeclaredNames, gaussian_into_discrete
-from gbndsl.compiler.lowering.mistakes import DraftMistakes
+from gbndsl.compiler.lowering.columns import Columns, DeclaredNames, Origins, gaussian_into_discrete
+from gbndsl.compiler.lowering.mistakes import DraftMistakes, report_cycles
 from gbndsl.core.arrays import Bools, Floats, Ints
 from gbndsl.core.dag import Dag
 from gbndsl.core.diagnostics import Span
@@ -23,8 +23,7 @@ _RESCALE = "change the units, so that the numbers are nearer to 1"
 
 def lower_equations(
     columns: Columns, scope: DeclaredNames, mistakes: DraftMistakes
-) -> tuple[GaussianBlock, Ints, Ints]:
-    """The Gaussian part, and the positions in `columns` of its nodes and of its arcs."""
+) -> tuple[GaussianBlock, Origins]:
     _check_all_numbers(columns, mistakes)
     included = scope.kept & ~columns.is_discrete
     nodes = np.flatnonzero(included)
@@ -38,12 +37,10 @@ def lower_equations(
 
     dag, arcs = graph(_usable_arcs(columns, scope, mistakes))
     if dag.find_cycle():
-        from gbndsl.compiler.lowering.mistakes import report_cycles
-
         dag, arcs = graph(arcs[~report_cycles(dag, names, arcs, columns.locate_arc, mistakes)])
     numbers = columns.coefficients[arcs], columns.locations[nodes], columns.spreads[nodes]
     model = GaussianBlock(names, dag, *numbers, columns.by_mean[nodes], columns.by_sd[nodes])
-    return model, nodes, arcs
+    return model, Origins(nodes, arcs)
 
 
 def check_finite(numbers: Floats, describe: Describe, mistakes: DraftMistakes) -> None:

@@ -9,10 +9,10 @@ from itertools import chain
 import numpy as np
 
 from gbndsl.compiler.lowering import gaussian_block
-from gbndsl.compiler.lowering.columns import Columns, DeclaredNames
+from gbndsl.compiler.lowering.columns import Columns, DeclaredNames, Origins, by_configuration
 from gbndsl.compiler.lowering.mistakes import DraftMistakes
 from gbndsl.compiler.lowering.rows import SMALL_TABLE, within_budget, within_limit
-from gbndsl.core.arrays import Floats, Ints, frozen
+from gbndsl.core.arrays import Ints, frozen
 from gbndsl.core.diagnostics import Span
 from gbndsl.core.names import spell
 from gbndsl.model import GaussianBlock
@@ -25,11 +25,12 @@ def lower_switches(
     columns: Columns,
     scope: DeclaredNames,
     discrete: DiscreteBlock,
-    equations_part: tuple[GaussianBlock, Ints, Ints],
+    gaussian: GaussianBlock,
+    origins: Origins,
     mistakes: DraftMistakes,
 ) -> tuple[GaussianBlock, dict[int, Switch]]:
     """The switches, and the Gaussian part holding the first row of each."""
-    gaussian, nodes, arcs = equations_part
+    nodes, arcs = origins
     unsound = _check_varying(columns, scope, discrete, mistakes)
     switched = np.isin(nodes, list(columns.varying_nodes))
     switched[gaussian.dag.children[np.isin(arcs, list(columns.varying_arcs))]] = True
@@ -111,19 +112,13 @@ def _switch(discrete: DiscreteBlock, given: list[str], numbers: list[Varying | f
     parents = tuple(discrete.index[parent] for parent in given)
     table = np.empty((*_shape(discrete, given), len(numbers)))
     for column, each in enumerate(numbers):
-        table[..., column] = _spread_over(each, given) if isinstance(each, Varying) else each
+        table[..., column] = (
+            by_configuration(each.numbers, each, given) if isinstance(each, Varying) else each
+        )
     locations, coefficients, spreads = table[..., 0], table[..., 2:], table[..., 1]
     return Switch(
         parents, *(frozen(part, np.float64) for part in (locations, coefficients, spreads))
     )
-
-
-def _spread_over(varying: Varying, given: list[str]) -> Floats:
-    """The numbers with one axis for each of `given`, of length 1 where they do not vary."""
-    axes = [given.index(parent) for parent in varying.given]
-    numbers = varying.numbers[varying.layout.rows]
-    padded = numbers.reshape(numbers.shape + (1,) * (len(given) - len(axes)))
-    return np.moveaxis(padded, range(len(axes)), axes)
 
 
 def _with_first_rows(gaussian: GaussianBlock, switches: dict[int, Switch]) -> GaussianBlock:

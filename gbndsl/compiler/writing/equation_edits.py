@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gbndsl.compiler.fixed import written_rows
 from gbndsl.compiler.lowering.drafting import FIELD_OF, KEYS
 from gbndsl.compiler.writing.changes import Changes, Ends
 from gbndsl.compiler.writing.row_edits import Editor
@@ -68,7 +67,12 @@ class EquationEditor(Editor):
             )
             if before is not None and after is not None:
                 self.set_rows(
-                    statement.given, statement.rows, (before, after), self._set_slope, _slope_row
+                    statement.child,
+                    statement.given,
+                    statement.rows,
+                    (before, after),
+                    self._set_slope,
+                    _slope_row,
                 )
                 return True
         marks = self.marks(Kind.ARC, child, statement.parent.text, old.shape)
@@ -123,11 +127,10 @@ class EquationEditor(Editor):
 
     def _relying(self, statement: GaussianNode, column: int) -> Bools:
         """The configurations whose row does not state this column itself."""
-        discrete, rows = self.old.discrete, statement.rows
-        parents = [discrete.index[parent.text] for parent in statement.given]
+        rows = statement.rows
         silent = [all(_COLUMN[key.text] != column for key, _, _ in row.attributes) for row in rows]
         relying: Bools = np.array(silent or [True])[
-            written_rows(discrete, parents, statement.given, rows).ravel()
+            self.written_rows(statement.name, statement.given, rows)
         ]
         return relying
 
@@ -161,7 +164,7 @@ class EquationEditor(Editor):
             own = [text(_COLUMN[each.key.text], values, each) for each in row.attributes]
             return ", ".join(own + overrides(row, values))
 
-        self.set_rows(statement.given, statement.rows, numbers, edit, spell_row)
+        self.set_rows(statement.name, statement.given, statement.rows, numbers, edit, spell_row)
 
 
 def _slope_row(row: Row, values: Floats) -> str:

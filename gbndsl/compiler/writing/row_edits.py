@@ -10,11 +10,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from gbndsl.compiler.fixed import written_rows
+from gbndsl.compiler.lowering.mistakes import DraftMistakes
+from gbndsl.compiler.lowering.rows import States, lay_out
 from gbndsl.compiler.writing.changes import Changes
 from gbndsl.compiler.writing.splicing import Splice
 from gbndsl.compiler.writing.text import differs, spell_numbers, spell_strength
-from gbndsl.core.arrays import Bools, Floats
+from gbndsl.core.arrays import Bools, Floats, Ints
 from gbndsl.core.names import spell, spell_state
 from gbndsl.model.discrete import NoisyMax
 from gbndsl.model.entries import Entry, Kind
@@ -55,12 +56,25 @@ class Editor:
         marks.flat[self._fixed.get(key, [])] = True
         return marks
 
+    def written_rows(
+        self, node: Name, given: Sequence[Name], rows: Sequence[Row | AttributeRow]
+    ) -> Ints:
+        """The row that holds in each configuration of `given`, as the compiler lays them out."""
+        block = self.old.discrete
+        known = {
+            name.text: States(name.text, block.states[block.index[name.text]]) for name in given
+        }
+        layout = lay_out(node, given, rows or None, 1, known, DraftMistakes())
+        assert layout.rows is not None
+        return layout.rows.ravel()
+
     def set_number(self, number: Number, value: float) -> None:
         if number.value.hex() != float(value).hex():
             self.splice.replace(number.start, number.end, spell_number(value))
 
     def set_rows(
         self,
+        node: Name,
         given: Sequence[Name],
         rows: Sequence[Written],
         numbers: tuple[Floats, Floats],
@@ -73,7 +87,7 @@ class Editor:
         """
         old, new = numbers
         parents = [self.old.discrete.index[parent.text] for parent in given]
-        owners = written_rows(self.old.discrete, parents, given, rows).ravel()
+        owners = self.written_rows(node, given, rows)
         otherwise = next((at for at, row in enumerate(rows) if row.labels is None), -1)
         changed = np.count_nonzero(differs(old, new), axis=1) > 0
         for line in np.flatnonzero(changed & (owners != otherwise)).tolist():
@@ -141,7 +155,7 @@ class TableEditor(Editor):
                 texts = [f"{spell_state(label)} = {texts[states.index(label)]}" for label in labels]
             return ", ".join(texts) + " fixed" * row.fixed
 
-        self.set_rows(statement.given, rows, numbers, edit, spell_row)
+        self.set_rows(statement.name, statement.given, rows, numbers, edit, spell_row)
 
     def _set_entries(self, entries: Entries, values: Floats, states: tuple[str, ...]) -> None:
         """An entry that keeps its value keeps its spelling, such as 1/3."""
