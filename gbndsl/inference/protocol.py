@@ -8,16 +8,17 @@ this engine's network to the other.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, TypeAlias
 
-from gbndsl.core.arrays import Floats, Ints
+from gbndsl.core.arrays import AnyArray, Bools, Floats, Ints
 
 if TYPE_CHECKING:
     from numpy.random import Generator
 
     from gbndsl.model import Evidence, Marginals, Model, Table
     from gbndsl.model.dataset import DataSet
+    from gbndsl.model.discrete import Conditional
     from gbndsl.model.entries import EntryColumns
     from gbndsl.model.evidence import Constraint, Event, Quantity
 
@@ -133,6 +134,30 @@ class Predictions(NamedTuple):
     log_likelihood: Floats
 
 
+class Completions(NamedTuple):
+    """The Gaussian nodes given some rows, each taken once for every state of its missing switches.
+
+    Completions of one kind share their posterior covariances. Given a weight for each completion,
+    `roots` yields completions and columns r, so that `sum r r'` is the weighted sum of covariances.
+    """
+
+    states: Sequence[AnyArray]  # a column for each discrete node
+    weights: Floats  # those of one row sum to 1
+    present: Bools  # nodes by completions
+    means: Floats  # nodes by completions
+    kinds: Ints
+    covariances: Floats  # kinds by pairs
+    roots: Callable[[Floats], Iterator[tuple[Ints, Floats]]]
+
+
+class Expectation(NamedTuple):
+    """The E step for some rows. If one is impossible, the log-likelihood is -inf."""
+
+    log_likelihood: float
+    counts: Sequence[Conditional]  # for each discrete node, the expected uses of each entry
+    completions: Completions | None  # if there are Gaussian nodes
+
+
 class Rows(Protocol):
     """Work on many rows at once."""
 
@@ -140,6 +165,9 @@ class Rows(Protocol):
         """Exact, independent draws of every node from the posterior."""
 
     def predict(self, data: DataSet, targets: Ints) -> Predictions: ...
+
+    def expectations(self, data: DataSet, pairs: Ints) -> Iterator[Expectation]:
+        """A chunk of rows at a time. Each of `pairs` lies in a family of the Gaussian block."""
 
 
 class Mixtures(Protocol):

@@ -8,6 +8,7 @@ from scipy.special import expit, logsumexp
 from scipy.stats import norm
 
 import gbndsl
+from gbndsl.core import limits
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.inference import inference_for, rows_for
 from gbndsl.learning.fit.fitting import fit
@@ -29,11 +30,11 @@ def draws(model, count):
         lambda: gbndsl.load(SPECS / "diagnosis.gbn").network.model,
     ],
 )
-def test_a_network_is_recovered_with_a_fifth_of_its_cells_missing(build, monkeypatch):
-    monkeypatch.setattr("gbndsl.learning.fit.missing._CHUNK_CELLS", 100_000)
+def test_a_network_is_recovered_with_a_fifth_of_its_cells_missing(build):
     model = build()
     data = with_holes(draws(model, 4000), np.random.default_rng(1))
-    result = fit(model, data)
+    with limits.memory_limit(3_200_000):  # so that the rows are completed in several chunks
+        result = fit(model, data)
     assert (result.row_count, result.converged) == (4000, True)
     assert inference_for(model).kl(result.model).value < result.noise.from_truth.bound < 0.03
 

@@ -22,7 +22,7 @@ from gbndsl.inference.discrete.junction_tree import TooLarge, junction_tree
 from gbndsl.inference.discrete.posterior import given, solved
 from gbndsl.inference.discrete.sum_product import Impossible, Schedule
 from gbndsl.inference.distances import ratio
-from gbndsl.inference.protocol import Predictions
+from gbndsl.inference.protocol import Expectation, Predictions
 from gbndsl.model import Evidence, Marginals
 from gbndsl.model.dataset import MISSING_STATE, DataSet
 from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax
@@ -223,6 +223,10 @@ class DiscreteRows:
             beliefs[:, block.rows] = block.beliefs
             log_likelihood[block.rows] = block.log_likelihoods
         return beliefs, log_likelihood
+
+    def expectations(self, data: DataSet, pairs: Ints) -> Iterator[Expectation]:
+        counts, log_likelihood = self.expected_counts(data)
+        yield Expectation(log_likelihood, counts, None)
 
     def expected_counts(
         self, data: DataSet, weights: Floats | None = None

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
@@ -20,7 +22,7 @@ from gbndsl.inference.gaussian.means import conflicts, find_means
 from gbndsl.inference.gaussian.posterior import Findings, GaussianPosterior, require_finite
 from gbndsl.inference.gaussian.solver import Measured, Solver
 from gbndsl.inference.gaussian.sparse import SparseSolver
-from gbndsl.inference.protocol import Predictions
+from gbndsl.inference.protocol import Completions, Expectation, Predictions
 from gbndsl.model import Evidence, GaussianBlock, Model
 from gbndsl.model.dataset import DataSet
 
@@ -34,6 +36,7 @@ _FEW_PARENTS = 4
 _STREAMS = 8
 _WORTH_THREADS = 2**18
 _BYTES_FOR_EACH_CELL = 48
+_CHUNK_CELLS = 2**22
 _NO_PAIRS = np.empty((0, 2), dtype=np.int64)
 
 
@@ -177,6 +180,54 @@ def _finite(log_density: Floats, means: Floats) -> Floats:
     return log_density
 
 
+def row_chunks(cells: Floats) -> list[Ints]:
+    """Runs of rows that can be completed together, given the cells that each takes."""
+    limits.require_memory(32 * cells.max(), "completing one row")
+    chunk = (cells.cumsum() - cells) // min(_CHUNK_CELLS, limits.memory_budget() // 32)
+    return np.split(np.arange(len(cells)), np.flatnonzero(np.diff(chunk)) + 1)
+
+
+def completions_of(
+    model: GaussianBlock,
+    variants: Variants | None,
+    values: Floats,
+    found: Conditioned,
+    states: Sequence[AnyArray],
+    weights: Floats,
+) -> Completions:
+    roots = partial(_covariance_roots, model, variants, values, found.kinds)
+    means, present = np.nan_to_num(found.means), ~np.isnan(values)
+    return Completions(states, weights, present, means, found.kinds, found.covariances, roots)
+
+
+def _covariance_roots(
+    model: GaussianBlock, variants: Variants | None, values: Floats, kinds: Ints, weights: Floats
+) -> Iterator[tuple[Ints, Floats]]:
+    """Columns whose products sum to the rows' weighted posterior covariances, each with its row.
+
+    Each is the move of the posterior mean when one equation is shifted by the sd of its noise.
+    """
+    mass, live = np.bincount(kinds, weights), np.flatnonzero(weights)
+    cases, roots, cells = [], [], 0
+    firsts = live[np.unique(kinds[live], return_index=True)[1]].tolist()
+    for row in firsts:
+        numbers, absent = model, np.isnan(values[:, row])
+        if variants is not None:
+            lines = (each[variants.of_row[row]] for each in variants[1:])
+            numbers = GaussianBlock(model.names, model.dag, *lines)
+        sources = np.union1d(np.flatnonzero(absent), model.dag.children[absent[model.dag.parents]])
+        limits.require_memory(32 * len(model) * len(sources), "completing one row")
+        shifts = np.zeros((len(model), len(sources)))
+        shifts[sources, np.arange(len(sources))] = np.sqrt(numbers.variances[sources])
+        moves = condition(numbers, Measured.exactly(np.flatnonzero(~absent))).solve(shifts=shifts)
+        roots.append(moves.values * absent[:, None] * np.sqrt(mass[kinds[row]]))
+        cases.append(np.full(len(sources), row))
+        cells += shifts.size
+        if cells > _CHUNK_CELLS or row == firsts[-1]:
+            yield np.concatenate(cases), np.concatenate(roots, axis=1)
+            cases, roots, cells = [], [], 0
+
+
 def sample_prior(model: GaussianBlock, count: int, generator: Generator) -> Floats:
     """Deviations are passed down and the means added last, so large means cost no digits."""
     means = require_finite(model, model.means, "mean")
@@ -266,6 +317,13 @@ class GaussianRows:
                 self.model, values[:, rows], _NO_PAIRS
             ).log_density
         return Predictions(tuple(np.stack([means, variances], axis=2)), log_likelihood)
+
+    def expectations(self, data: DataSet, pairs: Ints) -> Iterator[Expectation]:
+        for rows in row_chunks(np.full(data.row_count, float(len(pairs) + self.model.dag.size))):
+            values = np.array(data.take(rows).columns)
+            found = condition_rows(self.model, values, pairs)
+            completions = completions_of(self.model, None, values, found, (), np.ones(len(rows)))
+            yield Expectation(float(found.log_density.sum()), (), completions)
 
     def _require_room(self, count: int) -> None:
         size = _BYTES_FOR_EACH_CELL * count * len(self.model)

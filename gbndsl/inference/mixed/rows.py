@@ -23,10 +23,16 @@ from gbndsl.inference.gaussian.batches import (
 )
 from gbndsl.inference.gaussian.posterior import GaussianPosterior, require_finite
 from gbndsl.inference.gaussian.rows import Variants, condition_rows, sample_posterior
+from gbndsl.inference.mixed.completions import (
+    completed_states,
+    completion_counts,
+    completion_weights,
+    expectations,
+)
 from gbndsl.inference.mixed.configurations import NO_NODES, batch_of, numbered, scope_of, states_at
 from gbndsl.inference.mixed.engine import MixedInference
 from gbndsl.inference.mixed.posterior import MixedPosterior, Subnetwork, posterior_of
-from gbndsl.inference.protocol import Predictions
+from gbndsl.inference.protocol import Expectation, Predictions
 from gbndsl.model import Evidence, Model
 from gbndsl.model.dataset import MISSING_STATE, DataSet, absent
 
@@ -81,9 +87,7 @@ class _Predictor:
         )
 
     def run(self) -> Predictions:
-        counts = np.ones(self.data.row_count)
-        for node in self.model.discrete_nodes[list(self.scope)].tolist():
-            counts[self.data.columns[node] == MISSING_STATE] *= self.model.cardinalities[node]
+        counts = completion_counts(self.model, self.data, self.scope)
         alone = np.flatnonzero(counts > _MOST_COMPLETIONS).tolist()
         for rows in self._chunks(counts):
             alone += self._together(rows, counts[rows].astype(np.int64)).tolist()
@@ -96,21 +100,10 @@ class _Predictor:
         chunk = counts[rows].cumsum() * self.model.dag.size // _CELLS_AT_ONCE
         return filter(len, np.split(rows, np.flatnonzero(np.diff(chunk)) + 1))
 
-    def _completed(self, rows: Ints, counts: Ints) -> tuple[Ints, list[AnyArray]]:
-        """Each completion's position in `rows`, and its discrete columns."""
-        model, owners = self.model, np.arange(len(rows)).repeat(counts)
-        digits = np.arange(len(owners)) - offsets(counts)[owners]
-        states = [self.data.columns[node][rows].repeat(counts) for node in model.discrete_nodes]
-        for node in self.scope:
-            gaps = np.flatnonzero(states[node] == MISSING_STATE)
-            digits[gaps], states[node][gaps] = np.divmod(
-                digits[gaps], len(model.discrete.states[node])
-            )
-        return owners, states
-
     def _together(self, rows: Ints, counts: Ints) -> Ints:
         """Returns the rows that it must leave."""
-        part, (owners, states) = self.model.discrete, self._completed(rows, counts)
+        part = self.model.discrete
+        owners, states = completed_states(self.model, self.data, self.scope, rows, counts)
         completed = DataSet(part.names, part.states, tuple(states))
         chances, logs = DiscreteRows(part).predict(
             completed, np.array(self.other_targets, np.int64)
@@ -122,11 +115,7 @@ class _Predictor:
             densities, moments[:, :, live], unclear = self._gaussian(rows[owners[live]], chosen)
             logs[live] += densities
         starts = offsets(counts)[:-1]
-        peaks = np.maximum.reduceat(logs, starts)
-        weights = np.exp(logs - peaks[owners])
-        totals = np.add.reduceat(weights, starts)
-        weights /= totals[owners]
-        self.found.log_likelihood[rows] = np.where(peaks > -math.inf, peaks + np.log(totals), peaks)
+        weights, self.found.log_likelihood[rows] = completion_weights(logs, counts)
 
         def average(values: Floats) -> Floats:
             return np.add.reduceat(weights * np.where(weights > 0, values, 0.0), starts, axis=-1)
@@ -205,6 +194,9 @@ class MixedRows:
     def predict(self, data: DataSet, targets: Ints) -> Predictions:
 
         return predict(self.model, data, targets)
+
+    def expectations(self, data: DataSet, pairs: Ints) -> Iterator[Expectation]:
+        return expectations(self.model, data, pairs)
 
 
 def _draw_block(

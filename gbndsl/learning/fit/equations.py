@@ -82,7 +82,7 @@ class EquationFitter:
     def maximise(self, moments: SufficientStatistics) -> tuple[GaussianBlock, dict[int, Switch]]:
         declared, dag = self.declared, self.declared.dag
         self._coefficients, self._notes = np.zeros(dag.arc_count), {}
-        self.step, self.jitter = 0.0 if self._solved else np.inf, 0.0
+        self.step, self.jitter = 0.0 if len(self._solved) == len(self.stacks) else np.inf, 0.0
         self._switches: dict[int, Switch] = {}
         self._intercepts, self._spreads = np.zeros(len(declared)), np.zeros(len(declared))
         held = {
@@ -117,7 +117,7 @@ class EquationFitter:
     ) -> None:
         """Before EM, whose guesses would make collinear parents look independent."""
         self.survey(complete.with_whole_families(values, states), complete.marginals(values))
-        self._trusts_exact = True
+        self._trusts_exact = bool(self.stacks)
         for index, stack in enumerate(self.stacks):
             width = stack.families.shape[1]
             if (

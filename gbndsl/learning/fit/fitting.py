@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,15 +15,13 @@ from gbndsl.core.names import spell_list
 from gbndsl.core.pickling import Uncached
 from gbndsl.learning.fit.equations import EquationFitter
 from gbndsl.learning.fit.estimates import Noise, estimates_table, total_noise
+from gbndsl.learning.fit.missing import EStep
 from gbndsl.learning.fit.statistics import SufficientStatistics
 from gbndsl.learning.fit.tables import TableFitter
 from gbndsl.model import Model, Table
 from gbndsl.model.dataset import DataSet, absent
 from gbndsl.model.discrete import Conditional
 from gbndsl.model.entries import Entry
-
-if TYPE_CHECKING:
-    from gbndsl.learning.fit.missing import EStep
 
 DEFAULT_PRIOR = 1.0
 MOST_ITERATIONS = 1000
@@ -73,15 +70,10 @@ class Fit(Uncached):
         self.model = model
         self.row_count = self.missing_cells = self.iterations = 0
         self.converged = True
-        self._discrete = np.flatnonzero(model.cardinalities)
-        self._gaussian = np.flatnonzero(model.cardinalities == 0)
-        self._tables: TableFitter | None = None
-        self._equations: EquationFitter | None = None
-        if len(self._discrete):
-            self._tables = TableFitter(model.discrete, self._discrete, fixed, prior)
-        if len(self._gaussian):
-            self._equations = EquationFitter(model, fixed, shared, strict)
-        self._moments = SufficientStatistics(self._equations.stacks) if self._equations else None
+        self._discrete, self._gaussian = model.discrete_nodes, model.gaussian_nodes
+        self._tables = TableFitter(model.discrete, self._discrete, fixed, prior)
+        self._equations = EquationFitter(model, fixed, shared, strict)
+        self._moments = SufficientStatistics(self._equations.stacks)
         self._incomplete: list[DataSet] = []
         self._held_bytes = 0
         self._informative: Floats = np.ones(len(model))
@@ -93,12 +85,10 @@ class Fit(Uncached):
     @cached_property
     def estimates(self) -> Table:
         """Each number that was estimated, with its standard error."""
-        parts = (
-            list(self._tables.estimates(self._informative[self._discrete])) if self._tables else []
-        )
-        if self._equations:
-            part = self.model.gaussian
-            parts += self._equations.estimates(part, self._informative[self._gaussian])
+        parts = [
+            *self._tables.estimates(self._informative[self._discrete]),
+            *self._equations.estimates(self.model.gaussian, self._informative[self._gaussian]),
+        ]
         return estimates_table(self.model, parts)
 
     @cached_property
@@ -107,13 +97,12 @@ class Fit(Uncached):
         return total_noise(
             part
             for fitter, nodes in fitters
-            if fitter
             for part in fitter.noise(self._informative[nodes], self.row_count)
         )
 
     @property
     def notes(self) -> list[str]:
-        return [note for each in (self._tables, self._equations) if each for note in each.notes()]
+        return [*self._tables.notes(), *self._equations.notes()]
 
     def add(self, batch: DataSet) -> None:
         if not batch.row_count:
@@ -127,41 +116,36 @@ class Fit(Uncached):
             batch = batch.take(~incomplete)
         if batch.row_count:
             values, states = self._parts(batch.columns)
-            if self._tables:
-                self._tables.add(states)
-            if self._moments:
-                self._moments.add(values, states)
+            self._tables.add(states)
+            self._moments.add(values, states)
 
     @np.errstate(all="ignore")  # every number is checked before it is kept
     def finish(self, on_iteration: Callable[[int], None]) -> None:
         if not self.row_count:
             raise GbnError("the data has no rows", hint="put the cases under the header")
         if not self._incomplete:
-            if self._equations and self._moments:
-                self._equations.survey(self._moments)
+            self._equations.survey(self._moments)
             self.model = self._maximise(None, self._moments)
             return
-        from gbndsl.learning.fit.missing import EStep
-
         columns = tuple(
             map(np.concatenate, zip(*(b.columns for b in self._incomplete), strict=True))
         )
         self._incomplete = [self._incomplete[0]._replace(columns=columns)]
         self._weigh_families(~np.array([absent(column) for column in columns]))
         values, states = self._parts(columns)
-        if self._equations and self._moments:
-            self._moments.centre_on(values)
-            self._equations.survey_incomplete(self._moments, np.array(values), states)
+        cells = np.array(values).reshape(len(values), self.incomplete_rows)
+        self._moments.centre_on(values)
+        self._equations.survey_incomplete(self._moments, cells, states)
         expectation = EStep(self.model, self._incomplete[0], self._moments)
-        start = expectation.start(self._tables.start(states) if self._tables else None)
-        released = self._equations is not None and self._equations.release_zeros()
+        start = expectation.start(self._tables.start(states), cells)
+        released = self._equations.release_zeros()
         try:
             self._iterate(expectation, start, on_iteration)
         except GbnError:  # other cases may contradict what those with a whole family showed
-            if not (self._equations and self._equations.distrust_exact()):
+            if not self._equations.distrust_exact():
                 raise
             self._iterate(expectation, start, on_iteration)
-        if self._equations and released:
+        if released:
             self._equations.hold_fixed()
             self.model = self._maximise(*expectation.under(self.model))
 
@@ -171,23 +155,20 @@ class Fit(Uncached):
         self.model, self.converged, least, stalled = start, False, math.inf, 0
         while not self.converged and self.iterations < MOST_ITERATIONS:
             self.model = self._maximise(*expectation.under(self.model))
-            step = max(each.step for each in (self._tables, self._equations) if each)
-            is_jitter = self._equations is not None and least <= step < self._equations.jitter
+            step = max(self._tables.step, self._equations.step)
+            is_jitter = least <= step < self._equations.jitter
             least, stalled = min(least, step), 0 if step < least else stalled + is_jitter
             self.converged = step < SETTLED or stalled >= _STALLED
-            if self.converged and self._tables and self._tables.release_reached():
+            if self.converged and self._tables.release_reached():
                 self.converged, least, stalled = False, math.inf, 0
             self.iterations += 1
             on_iteration(self.iterations)
 
     def _maximise(
-        self, counts: Sequence[Conditional] | None, moments: SufficientStatistics | None
+        self, counts: Sequence[Conditional] | None, moments: SufficientStatistics
     ) -> Model:
-        discrete = self._tables.maximise(counts) if self._tables else None
-        if not (self._equations and moments):
-            return self.model.with_blocks(discrete)
-        gaussian, switches = self._equations.maximise(moments)
-        return self.model.with_blocks(discrete, gaussian, switches)
+        discrete = self._tables.maximise(counts)
+        return self.model.with_blocks(discrete, *self._equations.maximise(moments))
 
     def _parts(self, columns: Sequence[AnyArray]) -> tuple[list[Floats], list[AnyArray]]:
         values, states = (

@@ -146,7 +146,8 @@ class SufficientStatistics:
     ) -> SufficientStatistics:
         """A copy in which each regression also has those of these rows that show its family."""
         other = self.copy()
-        other._add(values, states, np.ones(values.shape[1]), 1.0, has_gaps=True)
+        if self.stacks:
+            other._add(values, states, np.ones(values.shape[1]), 1.0, has_gaps=True)
         other.counts = other.seen = [np.round(each[:, 0, 0] ** 2) for each in other._factors]
         return other
 
@@ -172,9 +173,10 @@ class SufficientStatistics:
         present: Bools | None = None,
     ) -> None:
         """Add rows, given as a column for each Gaussian node and one for each discrete node."""
-        self.centre_on(values)
-        self._add(values, states, weights, 1.0)
-        self._count(values, states, weights, present)
+        if self.stacks:
+            self.centre_on(values)
+            self._add(values, states, weights, 1.0)
+            self._count(values, states, weights, present)
 
     def add_deviations(self, deviations: Floats, states: Sequence[AnyArray]) -> None:
         """Add the products of these rows, and nothing to the counts or the means."""
