@@ -6,8 +6,9 @@ import numpy as np
 
 from gbndsl.core.arrays import Bools, Floats
 from gbndsl.inference import analysis_for, inference_for
-from gbndsl.inference.discrete.noisy_max import is_large, removal_costs
+from gbndsl.inference.discrete.noisy_max import removal_costs
 from gbndsl.model import NO_EVIDENCE, Model
+from gbndsl.model.discrete import is_large
 from gbndsl.model.families import remaining_parents, without_arcs
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from gbndsl.core import limits
-from gbndsl.core.diagnostics import Diagnostic, GbnError, Label
+from gbndsl.core.diagnostics import Diagnostic, GbnError, Label, SourceText
 from gbndsl.core.listing import has_gbn_suffix
 from gbndsl.core.sources import Source, decode, resolve
 from gbndsl.syntax.parser import parse
@@ -28,6 +28,15 @@ class File(NamedTuple):
     data: bytes
     content: Document | Draft | None
     diagnostics: tuple[Diagnostic, ...]
+
+    @property
+    def statements(self) -> tuple[Statement, ...]:
+        return self.content.statements if isinstance(self.content, Document) else ()
+
+    @property
+    def text(self) -> SourceText | None:
+        """What the spans of its statements point into."""
+        return self.content.source if isinstance(self.content, Document) else None
 
 
 class Visit(NamedTuple):
@@ -108,13 +117,13 @@ class Walk:
 
     def _run(self, entry: File) -> None:
         stack: list[tuple[File, Import | None, Iterator[Statement]]] = []
-        stack.append((entry, None, _statements(entry)))
+        stack.append((entry, None, iter(entry.statements)))
         while stack:
             for statement in stack[-1][2]:
                 if not isinstance(statement, Import):
                     self.steps.append(statement)
                 elif file := self._follow(statement, [(file, by) for file, by, _ in stack]):
-                    stack.append((file, statement, _statements(file)))
+                    stack.append((file, statement, iter(file.statements)))
                     break
             else:
                 stack.pop()
@@ -166,7 +175,3 @@ class Walk:
                 tuple(related[:_CYCLE_LABELS]),
             )
         )
-
-
-def _statements(file: File) -> Iterator[Statement]:
-    return iter(file.content.statements if isinstance(file.content, Document) else ())

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
+from gbndsl.compiler.checker import checked
 from gbndsl.compiler.imports import File, FileCache, Visit, Walk, is_gbn
 from gbndsl.compiler.lowering.drafting import Item, draft_parts
 from gbndsl.compiler.lowering.lower import lower
 from gbndsl.compiler.lowering.mistakes import DraftMistakes, in_reading_order
-from gbndsl.compiler.program import Program
+from gbndsl.compiler.program import AcceptLine, Program, RenameLine, Unbound
 from gbndsl.core.diagnostics import Diagnostic, GbnError, SourceText, Span, errors_among
 from gbndsl.core.names import spell
-from gbndsl.core.sources import Folder, Overlay, Source, collector_paused, resolve
+from gbndsl.core.sources import Folder, Overlay, Source, collector_paused, decode, resolve
 from gbndsl.model.draft import Arcs, Draft, GaussianNodes, Part
 from gbndsl.syntax.parser import parse
 from gbndsl.syntax.statements import (
@@ -44,7 +46,8 @@ _DECLARATIONS = (Arc, *_NODES)
 
 
 @collector_paused()
-def assemble(library: FileCache, entry: File, allow_unknown: bool) -> Program:
+def assemble(library: FileCache, entry: File, allow_unknown: bool = False) -> Program:
+    """The network and its mistakes. Evidence, scenarios and questions are left `unbound`."""
     walk, mistakes = Walk(library, entry), DraftMistakes()
     documents = tuple(file.content for file in walk.files if isinstance(file.content, Document))
     items, others = _separate(entry, walk)
@@ -54,7 +57,7 @@ def assemble(library: FileCache, entry: File, allow_unknown: bool) -> Program:
     partial = walk.partial or any(keyword in ("import", "nodes", "arcs") for keyword, _ in broken)
     if not any(map(_has_nodes, parts)):
         partial = True
-        if not errors_among(walk.diagnostics) and (items or not _is_about_versions(others)):
+        if not errors_among(walk.diagnostics) and (items or not is_about_versions(others)):
             mistakes.found.append(_no_nodes(labels[0], documents))
     excused = {name for keyword, name in broken if keyword == "node"}
     draft = Draft(parts, excused=excused, partial=partial)
@@ -63,17 +66,15 @@ def assemble(library: FileCache, entry: File, allow_unknown: bool) -> Program:
     scenarios = _by_name(_only(ScenarioBlock, others), "scenario", mistakes)
     name = _network_name(walk, _only(NetworkName, others), mistakes)
     diagnostics += [*walk.diagnostics, *mistakes.found, *_empty_imports(documents[1:])]
+    questions, renames = _questions(entry, walk, _only(Question, others)), _only(Renamed, others)
     is_faulty = bool(errors_among(diagnostics))
     return Program(
         path=entry.path,
         model=model,
         places=places,
         name=name,
-        evidence=evidence,
-        scenarios=scenarios,
-        questions=_questions(entry, walk, _only(Question, others)),
-        renames=_only(Renamed, others),
-        accepts=_only(Accept, others),
+        renames=tuple(map(_rename_line, renames)),
+        accepts=_accept_lines(others),
         fixed=frozenset() if is_faulty else places.fixed_entries(),
         documents=documents,
         dependencies=tuple(dict.fromkeys(walk.paths)),
@@ -82,7 +83,29 @@ def assemble(library: FileCache, entry: File, allow_unknown: bool) -> Program:
         ),
         diagnostics=tuple(in_reading_order(diagnostics, labels)),
         walk=walk,
+        unbound=Unbound(evidence, scenarios, questions, renames),
     )
+
+
+def _rename_line(line: Renamed) -> RenameLine:
+    scale, offset = (
+        line.scale.value if line.scale else 1.0,
+        line.offset.value if line.offset else 0.0,
+    )
+    node = line.node.text if line.node else None
+    return RenameLine(node, line.old.text, line.new.text, scale, offset, line.span)
+
+
+def _accept_lines(statements: Iterable[Statement]) -> tuple[AcceptLine, ...]:
+    return tuple(
+        AcceptLine(line.fingerprint.text.lower(), line.reason.text, line.span)
+        for line in _only(Accept, statements)
+    )
+
+
+def accepts_in(file: File) -> tuple[AcceptLine, ...]:
+    """Its own, without those of its imports."""
+    return _accept_lines(file.statements)
 
 
 def network_files(program: Program) -> frozenset[str]:
@@ -93,7 +116,7 @@ def network_files(program: Program) -> frozenset[str]:
 
 def _declares(file: File, kinds: tuple[type, ...]) -> bool:
     if isinstance(file.content, Document):
-        return any(isinstance(statement, kinds) for statement in file.content.statements)
+        return any(isinstance(statement, kinds) for statement in file.statements)
     return file.kind != "arcs" or Arc in kinds
 
 
@@ -131,7 +154,7 @@ def _has_nodes(part: Part) -> bool:
     return bool(len(part.names)) if isinstance(part, GaussianNodes) else not isinstance(part, Arcs)
 
 
-def _is_about_versions(statements: list[Statement]) -> bool:
+def is_about_versions(statements: Sequence[Statement]) -> bool:
     """A file of such lines alone is what remains of a deleted model."""
     return bool(statements) and all(isinstance(each, Renamed | Accept) for each in statements)
 
@@ -213,21 +236,23 @@ def without_fragments(
     # An importer has more files than anything that it imports, unless the two form a cycle.
     for key in sorted(programs, key=lambda key: -len(programs[key].dependencies)):
         program = programs[key]
-        is_covered = identity(program.path) in covered and asked.issuperset(program.questions)
+        is_covered = identity(program.path) in covered and asked.issuperset(
+            program.unbound.questions
+        )
         if not is_covered or _is_complete(program):
             kept.add(key)
-            asked.update(program.questions)
+            asked.update(program.unbound.questions)
             covered.update(map(identity, program.dependencies))
     return [program for key, program in programs.items() if key in kept]
 
 
 def _is_complete(program: Program) -> bool:
     """Whether the file has no mistake, and declares all that its blocks mention."""
-    model, scenarios = program.model, program.scenarios
+    model, scenarios = program.model, program.unbound.scenarios
     if program.errors or not len(model):
         return False
     edits = [edit for scenario in scenarios.values() for edit in scenario.edits]
-    nodes = [item.node for block in program.evidence.values() for item in block.items]
+    nodes = [item.node for block in program.unbound.evidence.values() for item in block.items]
     nodes += [node for edit in edits for node in _nodes(edit)]
     if any(node.text not in model.index for node in nodes):
         return False
@@ -262,7 +287,13 @@ def _ends(edit: Edit) -> tuple[str, ...]:
 def load(path: str, source: Source | None = None, *, allow_unknown: bool = False) -> Program:
     """A file in any readable format. It raises only if that file itself cannot be read."""
     library = FileCache(source or Folder())
-    return assemble(library, library.open(path), allow_unknown)
+    return checked(assemble(library, library.open(path), allow_unknown))
+
+
+def load_network(path: str, source: Source) -> Program:
+    """As `load`, where only the network matters: nothing else is bound, or is among the errors."""
+    library = FileCache(source)
+    return assemble(library, library.open(path))
 
 
 def load_text(text: str, path: str = "<text>", *, allow_unknown: bool = False) -> Program:
@@ -286,19 +317,24 @@ def load_each(paths: Sequence[str], source: Source) -> list[Program]:
     """As `load_many`, but two paths to one file give two programs."""
     library = FileCache(source)
     programs = {path: _load_or_report(library, path) for path in paths}
-    if len(programs) == 1:
-        return list(programs.values())
-
-    return without_fragments(programs, source.identity)
+    kept = programs.values() if len(programs) == 1 else without_fragments(programs, source.identity)
+    return list(map(checked, kept))
 
 
 def _load_or_report(library: FileCache, path: str) -> Program:
     try:
-        return assemble(library, library.open(path), allow_unknown=False)
+        return assemble(library, library.open(path))
     except GbnError as error:
         return Program(
             path, lower(Draft(())).model, dependencies=(path,), diagnostics=error.diagnostics
         )
+
+
+def format_bytes(data: bytes, path: str) -> bytes:
+    """A .gbn file in the canonical layout. Its byte order mark stays."""
+    from gbndsl.syntax.formatter import format_text
+
+    return BOM_UTF8 * data.startswith(BOM_UTF8) + format_text(decode(data, path)).encode("utf-8")
 
 
 def dependencies(path: str, source: Source | None = None) -> list[str]:

@@ -1,21 +1,23 @@
-"""A file together with everything that it brings in."""
+"""A checked program: a network with its evidence, scenarios and questions, all names bound.
+
+Nodes and states are indices into the program's network. A statement with a mistake is still
+here, and holds the error, since the editor and the gate work with files that do not compile.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
-from gbndsl.core.diagnostics import Diagnostic, errors_among
-from gbndsl.model import Model
-from gbndsl.syntax.statements import (
-    Accept,
-    Document,
-    EvidenceBlock,
-    Question,
-    Renamed,
-    ScenarioBlock,
-)
+from gbndsl.compiler.functions import FUNCTIONS, Function
+from gbndsl.core.arrays import Floats
+from gbndsl.core.diagnostics import Diagnostic, GbnError, Span, errors_among
+from gbndsl.core.names import spell
+from gbndsl.model import NO_EVIDENCE, Evidence, Model, Reading
+from gbndsl.model.evidence import INEQUALITIES
+from gbndsl.syntax import statements
 
 if TYPE_CHECKING:
     from gbndsl.compiler.imports import Walk
@@ -23,9 +25,246 @@ if TYPE_CHECKING:
     from gbndsl.model.entries import Entry
 
 
+class ExactFinding(NamedTuple):
+    """A node that is observed, or forced with `do`. For a discrete node `value` is a state."""
+
+    node: int
+    value: float
+    forced: bool
+    span: Span
+
+
+class LikelihoodFinding(NamedTuple):
+    node: int
+    weights: Floats
+    span: Span
+
+
+Finding: TypeAlias = ExactFinding | LikelihoodFinding | Reading
+
+
+class StatedEvidence(NamedTuple):
+    """What follows a bar: its `terms` as text, and the places of the blocks that they name."""
+
+    evidence: Evidence = NO_EVIDENCE
+    terms: Sequence[str] = ()
+    blocks: tuple[Span, ...] = ()
+
+
+NOTHING_STATED = StatedEvidence()
+
+
+class NamedEvidence(NamedTuple):
+    """An `evidence` block. `findings` can be combined with others, and `lines` is their text."""
+
+    name: str
+    evidence: Evidence
+    findings: Sequence[Finding]
+    lines: Sequence[str]
+    name_span: Span
+    span: Span
+    error: GbnError | None
+
+    @property
+    def stated(self) -> StatedEvidence:
+        """As if its name stood alone after a bar."""
+        return StatedEvidence(self.evidence, (spell(self.name),), (self.name_span,))
+
+
+class Condition(NamedTuple):
+    """`Parent = state`, which chooses the rows that an edit is for."""
+
+    parent: int
+    state: int
+    span: Span
+
+
+class NumberEdit(NamedTuple):
+    """`set`, `shift` or `scale`. A whole row has no state, and an array for its amount."""
+
+    verb: str
+    amount: Any
+    kind: str
+    node: int
+    parent: int
+    state: int | None
+    when: tuple[Condition, ...]
+    target: Span
+    span: Span
+
+    def applied_to(self, current: Any) -> Any:
+        if self.verb == "set":
+            return self.amount
+        return current + self.amount if self.verb == "shift" else current * self.amount
+
+
+class ArcChange(NamedTuple):
+    """`add`, `remove` or `reverse`."""
+
+    verb: str
+    parent: int
+    child: int
+    coefficient: float | None
+    refit: bool
+    span: Span
+
+
+class Axis:
+    """One `vary`. Scenarios that inherit it hold the same object, and so move along it together."""
+
+    def __init__(
+        self, change: NumberEdit, label: str, first: float, last: float, count: int
+    ) -> None:
+        from fractions import Fraction
+
+        self.change = change
+        self.label = label
+        self.count = count
+        self.rises = first <= last
+        self._ends = Fraction(repr(first)), Fraction(repr(last))
+
+    def value(self, position: int) -> float:
+        """Spaced in exact decimals: from 0.1 to 0.5, the third point is 0.3 as it is typed."""
+        first, last = self._ends
+        gaps = self.count - 1
+        before = first.numerator * last.denominator * (gaps - position)
+        after = last.numerator * first.denominator * position
+        return (before + after) / (first.denominator * last.denominator * gaps)
+
+    def at(self, position: int) -> NumberEdit:
+        return self.change._replace(amount=self.value(position))
+
+
+class FaultyEdit(NamedTuple):
+    """An edit that could not be bound, and the nodes whose arcs it meant to change."""
+
+    error: GbnError
+    rewires: frozenset[int]
+
+
+Step: TypeAlias = NumberEdit | ArcChange | Axis | FaultyEdit
+
+
+class Scenario(NamedTuple):
+    """`steps` are its own edits. With `axes`, inherited ones too, it is a grid of networks."""
+
+    name: str
+    extends: str | None
+    steps: tuple[Step, ...]
+    axes: tuple[Axis, ...]
+    lines: Sequence[str]
+    name_span: Span
+    span: Span
+    error: GbnError | None
+
+
+class Request(NamedTuple):
+    """A call of a function. `arguments` are as it takes them, but a `Scenario` is no network yet.
+
+    The argument of `change` and `ratio` is the inner `Request`. `axes` are those of all its
+    scenarios, and `nodes` has a node for each time that the arguments name it.
+    """
+
+    function: Function
+    arguments: tuple[Any, ...]
+    given: StatedEvidence
+    under: Scenario | None
+    axes: tuple[Axis, ...]
+    nodes: tuple[int, ...]
+    span: Span
+
+    @property
+    def evidence(self) -> Evidence:
+        return self.given.evidence
+
+
+class Assertion(NamedTuple):
+    """`value OPERATOR limit`, where == allows a gap of `within`.
+
+    With no limit, the value is a truth that must be `expected`.
+    """
+
+    operator: str = "=="
+    limit: float | None = None
+    within: float = 0.0
+    expected: bool = True
+
+    def holds(self, value: float) -> bool:
+        """NaN never does."""
+        if self.limit is None:
+            return value == self.expected
+        if self.operator != "==":
+            return bool(INEQUALITIES[self.operator](value, self.limit))
+        # 1.1 is within 0.1 of 1 as written, although in binary the gap is a little over 0.1.
+        slack = min(math.ulp(abs(self.limit) + self.within), 1e-9 * self.within)
+        return bool(abs(value - self.limit) <= self.within + slack)
+
+    def badness(self, value: float) -> float:
+        """Over a grid, the point where this is greatest is the worst."""
+        if self.limit is None:
+            return value != self.expected
+        if self.operator == "==":
+            return abs(value - self.limit)
+        return value if self.operator in ("<", "<=") else -value
+
+
+class Question(NamedTuple):
+    """A `query` or an `assert`. `text` is its canonical form, and `function` the name called."""
+
+    keyword: Literal["query", "assert"]
+    text: str
+    function: str
+    assertion: Assertion | None
+    bound: Request | GbnError
+    span: Span
+
+    @property
+    def request(self) -> Request:
+        """Raises the question's mistakes, if it has any."""
+        if isinstance(self.bound, GbnError):
+            raise GbnError(self.bound.diagnostics)
+        return self.bound
+
+    @property
+    def compares_versions(self) -> bool:
+        return self.function in FUNCTIONS and FUNCTIONS[self.function].compares_versions
+
+
+class RenameLine(NamedTuple):
+    """`renamed old -> new`, of a node or of a state of `node`. A value x is now scale x + offset.
+
+    It is not bound, since it names the nodes of two versions, and is inert if it no longer applies.
+    """
+
+    node: str | None
+    old: str
+    new: str
+    scale: float
+    offset: float
+    span: Span
+
+
+class AcceptLine(NamedTuple):
+    """`accept "fingerprint" because "reason"`, with the fingerprint in lower case."""
+
+    fingerprint: str
+    reason: str
+    span: Span
+
+
+class Unbound(NamedTuple):
+    """The statements as they were parsed. Only the compiler reads them."""
+
+    evidence: Mapping[str, statements.EvidenceBlock] = MappingProxyType({})
+    scenarios: Mapping[str, statements.ScenarioBlock] = MappingProxyType({})
+    questions: tuple[statements.Question, ...] = ()
+    renames: tuple[statements.Renamed, ...] = ()
+
+
 class Program(NamedTuple):
     """When `diagnostics` holds an error, `model` is a repaired stand-in, fit only for finding
-    the remaining mistakes. Evidence, scenarios and questions are not yet checked against it.
+    the remaining mistakes.
+
     `broken_names` holds "" if a file could not be read: any unknown name may be declared there.
     """
 
@@ -33,17 +272,20 @@ class Program(NamedTuple):
     model: Model
     places: Places | None = None
     name: str = ""
-    evidence: Mapping[str, EvidenceBlock] = MappingProxyType({})
-    scenarios: Mapping[str, ScenarioBlock] = MappingProxyType({})
+    evidence: Mapping[str, NamedEvidence] = MappingProxyType({})
+    scenarios: Mapping[str, Scenario] = MappingProxyType({})
     questions: tuple[Question, ...] = ()  # of this file, and of its imports that have no nodes
-    renames: tuple[Renamed, ...] = ()
-    accepts: tuple[Accept, ...] = ()
+    renames: tuple[RenameLine, ...] = ()
+    accepts: tuple[AcceptLine, ...] = ()
     fixed: frozenset[Entry] = frozenset()  # a fixed row has state -1
-    documents: tuple[Document, ...] = ()  # this file first; none for another tool's format
+    documents: tuple[
+        statements.Document, ...
+    ] = ()  # this file first; none for another tool's format
     dependencies: tuple[str, ...] = ()  # the path of every file read or missed, this one first
     broken_names: frozenset[str] = frozenset()  # declared with a mistake: do not report their uses
     diagnostics: tuple[Diagnostic, ...] = ()
     walk: Walk | None = None  # the files as they were read, for rewriting them
+    unbound: Unbound = Unbound()  # for binding them to another network
 
     @property
     def errors(self) -> list[Diagnostic]:

@@ -9,7 +9,8 @@ from collections.abc import Callable
 from typing import Any
 
 from gbndsl.compiler import loader
-from gbndsl.compiler.imports import Visit, Walk
+from gbndsl.compiler.checker import bound
+from gbndsl.compiler.imports import FileCache, Visit, Walk
 from gbndsl.compiler.program import Program
 from gbndsl.core.sources import resolve
 
@@ -42,10 +43,11 @@ def reduced(program: Program) -> tuple[Callable[..., Program], tuple[Any, ...]]:
     if program.walk is None:
         return Program, tuple(program)
     kept: dict[str, Any] = {field: getattr(program, field) for field in _KEPT}
-    if program.places is None:
-        kept["places"] = None
+    if program.places is None:  # it is bound to another network than its files declare
+        kept |= {"places": None, "fixed": program.fixed}
     return _restored, (program.path, _Snapshot(program.walk), kept)
 
 
 def _restored(path: str, files: _Snapshot, kept: dict[str, Any]) -> Program:
-    return loader.load(path, files, allow_unknown=True)._replace(**kept)
+    cache = FileCache(files)
+    return bound(loader.assemble(cache, cache.open(path), allow_unknown=True)._replace(**kept))

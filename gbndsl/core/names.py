@@ -67,3 +67,14 @@ def spell_count(count: int) -> str:
 def and_more(rest: int) -> str:
     """The end of a list from which `rest` items are left out, if any are."""
     return f" and {rest:,} more" if rest > 0 else ""
+
+
+def spell_number(value: float) -> str:
+    """The shortest text that reads back as exactly this number; `?` for NaN."""
+    if math.isnan(value):
+        return "?"
+    text = repr(float(value))
+    if "e" not in text:
+        return text.removesuffix(".0")
+    digits, exponent = text.split("e")
+    return f"{digits}e{int(exponent)}"

@@ -9,11 +9,13 @@ from typing import NamedTuple, Self, TypeAlias
 import numpy as np
 
 from gbndsl.core import limits
-from gbndsl.core.arrays import Floats, Ints, frozen
+from gbndsl.core.arrays import Bools, Floats, Ints, frozen
 from gbndsl.core.dag import Dag
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell, spell_count
 from gbndsl.model.nodes import Nodes
+
+_SMALL_TABLE_CELLS = 4096
 
 
 class NoisyMax(NamedTuple):
@@ -130,3 +132,24 @@ def _read_only(conditional: Conditional) -> Conditional:
     if flags.c_contiguous and not flags.writeable and conditional.dtype == np.float64:
         return conditional
     return frozen(conditional, np.float64)
+
+
+def is_large(conditional: Conditional) -> bool:
+    """Whether it is a noisy node that a refit should not write out as a table."""
+    return isinstance(conditional, NoisyMax) and math.prod(conditional.shape) > _SMALL_TABLE_CELLS
+
+
+def lone_parents(dag: Dag, node: int) -> Bools:
+    """For each parent, whether it shares no ancestry with the others."""
+    lines = [np.flatnonzero(dag.ancestors([parent])) for parent in dag.parents_of(node).tolist()]
+    reached = np.bincount(np.concatenate(lines))
+    return np.array([reached[line].max() == 1 for line in lines])
+
+
+def stays_noisy(dag: Dag, node: int, conditional: Conditional, parents: Sequence[int]) -> bool:
+    """Whether a refit on these parents keeps the compact form."""
+    if not is_large(conditional):
+        return False
+    former = dag.parents_of(node)
+    kept = np.isin(former, parents)
+    return bool(parents and kept.sum() == len(parents) and (kept | lone_parents(dag, node)).all())

@@ -68,6 +68,11 @@ class Compound(NamedTuple):
 Event: TypeAlias = InState | Threshold | Compound
 
 
+def all_of(events: tuple[Event, ...]) -> Event:
+    """`P(A = a, B = b)` is the probability of both."""
+    return events[0] if len(events) == 1 else Compound("and", events)
+
+
 class Moment(NamedTuple):
     statistic: Literal["mean", "variance", "sd"]
     node: int

@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from markupsafe import Markup
 
-from gbndsl.analysis.queries.assertions import Claim
+from gbndsl.compiler.program import Assertion
 from gbndsl.model import Result
 from gbndsl.report.blocks import Block, Cells, Code, Heading, TableBlock
 from gbndsl.report.layout import USUAL_ROWS, RowLimits, result_blocks
@@ -20,9 +20,9 @@ def render_fragment(blocks: Iterable[Block]) -> str:
 
 
 def render_result(
-    result: Result, claim: Claim | None = None, limits: RowLimits = USUAL_ROWS
+    result: Result, assertion: Assertion | None = None, limits: RowLimits = USUAL_ROWS
 ) -> Markup:
-    """With the chart that suits it. The claim tells at which points of a grid it fails."""
+    """With the chart that suits it. The assertion tells at which points of a grid it fails."""
     heading, *blocks = result_blocks(result, limits)
     parts = [element(each, result.function) for each in blocks]
     if result.axes and result.rows:
@@ -34,7 +34,7 @@ def render_result(
             else part
             for block, part in zip(blocks, parts, strict=True)
         ]
-        parts.insert(0, grid_figure(result, claim))
+        parts.insert(0, grid_figure(result, assertion))
     return tag("div", element(heading), parts, class_="gbnc result")
 
 

@@ -1,11 +1,10 @@
-"""Terms and numbers as a .gbn file writes them."""
+"""Terms as a .gbn file writes them."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 
-from gbndsl.core.names import spell, spell_state
+from gbndsl.core.names import spell, spell_number, spell_state
 from gbndsl.syntax.statements import (
     Call,
     Entries,
@@ -20,17 +19,6 @@ from gbndsl.syntax.statements import (
 )
 
 _BINDING = {"or": 0, "and": 1, "not": 2}
-
-
-def spell_number(value: float) -> str:
-    """The shortest text that reads back as exactly this number; `?` for NaN."""
-    if math.isnan(value):
-        return "?"
-    text = repr(float(value))
-    if "e" not in text:
-        return text.removesuffix(".0")
-    digits, exponent = text.split("e")
-    return f"{digits}e{int(exponent)}"
 
 
 def print_term(term: Term) -> str:

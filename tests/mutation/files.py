@@ -8,8 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from gbndsl.app.api.files import format_bytes
-from gbndsl.compiler.loader import load
+from gbndsl.compiler.loader import format_bytes, load
 from gbndsl.core.diagnostics import GbnError
 from tests.mutation.trials import command
 from tests.support import SPECS

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from functools import cached_property
+from typing import cast
 
 from gbndsl.analysis.gate.drift import drift
-from gbndsl.analysis.gate.statements import dropped_assertions
 from gbndsl.analysis.gate.versions import Claims, Versions
-from gbndsl.analysis.queries.assertions import claim_of
 from gbndsl.analysis.queries.evaluator import Evaluator
-from gbndsl.analysis.queries.registry import FUNCTIONS
-from gbndsl.compiler.program import Program
-from gbndsl.core.diagnostics import Diagnostic, GbnError
+from gbndsl.compiler.checker import with_network
+from gbndsl.compiler.program import Program, Question, Request
+from gbndsl.compiler.restatement import dropped_assertions
+from gbndsl.core.diagnostics import Diagnostic, GbnError, Span
 from gbndsl.core.names import spell, spell_list, spell_state
-from gbndsl.model import Evidence, Model, Result
+from gbndsl.model import Model, Result
 from gbndsl.model.alignment import all_states, with_states
-from gbndsl.syntax.printer import print_term
-from gbndsl.syntax.statements import Call, Question
+from gbndsl.model.evidence import nodes_in
 
 _ORIGINS = {
     "base": ("This limit is the old version's, and binds the change that edits it.",),
@@ -27,14 +26,24 @@ _ORIGINS = {
 }
 
 
-class _Side(NamedTuple):
-    """One version, with the other's network in its terms."""
+class _Side:
+    """One version's statements, bound to its own network and to the other version's."""
 
-    own: Evaluator
-    other: Evaluator
-    other_as_declared: Model
-    is_old: bool
-    origin: tuple[str, ...]
+    def __init__(self, claims: Claims) -> None:
+        self.is_old, self.origin = claims.is_old, _ORIGINS[claims.origin]
+        self.own, self.other_as_declared = Evaluator(claims.program), claims.other
+
+    @cached_property
+    def other(self) -> Evaluator:
+        """There, a state that only this version has exists, and never occurs."""
+        program, other = self.own.program, self.other_as_declared
+        return Evaluator(
+            with_network(program, with_states(other, all_states(other, program.model)))
+        )
+
+    @cached_property
+    def asked_of_other(self) -> dict[Span, Question]:
+        return {each.span: each for each in self.other.program.questions}
 
 
 class _NotShared(Exception):
@@ -47,9 +56,9 @@ def version_assertions(versions: Versions) -> tuple[list[Result], list[Diagnosti
     current: list[Result] = []
     errors: list[Diagnostic] = []
     for claims in versions.claims:
-        if not (questions := list(_comparing(claims.program))):
+        if not (questions := [each for each in claims.program.questions if each.compares_versions]):
             continue
-        side = _side(claims)
+        side = _Side(claims)
         if not claims.is_old:
             current += [_evaluate(side, question) for question in questions]
             continue
@@ -67,19 +76,19 @@ def version_assertions(versions: Versions) -> tuple[list[Result], list[Diagnosti
 def plain_assertions(program: Program) -> list[Result]:
     evaluator = Evaluator(program)
     questions = (each for each in program.questions if each.keyword == "assert")
-    return [evaluator.evaluate(each) for each in questions if not _compares_versions(each)]
+    return [evaluator.evaluate(each) for each in questions if not each.compares_versions]
 
 
 def has_version_assertions(program: Program) -> bool:
-    return any(question.keyword == "assert" for question in _comparing(program))
+    return any(each.keyword == "assert" and each.compares_versions for each in program.questions)
 
 
 def dropped_limits(old: Program, new: Program) -> list[str]:
     """Those that the new version does not state alike, with the same evidence and scenarios."""
     return [
-        print_term(question.term) + (f" ({cause})" if cause else "")
+        question.text + (f" ({cause})" if cause else "")
         for question, cause in dropped_assertions(old, [new])
-        if _compares_versions(question)
+        if question.compares_versions
     ]
 
 
@@ -87,39 +96,19 @@ def former_assertions(versions: Versions) -> Iterator[Result]:
     """What each plain assertion that is removed or edited would give, as it was written."""
     successors = [each.program for each in versions.claims if not each.is_old]
     for claims in (each for each in versions.claims if each.origin == "base"):
-        dropped = dropped_assertions(claims.program, successors, versions.renaming.nodes)
-        plain = [each for each in dropped if not _compares_versions(each.question)]
-        if not plain:
-            continue
-        evaluator = _side(claims).other
-        for question, cause in plain:
+        side = _Side(claims)
+        for question, cause in dropped_assertions(
+            claims.program, successors, versions.renaming.nodes
+        ):
+            if question.compares_versions:
+                continue
             try:
-                result, notes = evaluator.evaluate(question), []
+                result, notes = side.other.evaluate(side.asked_of_other[question.span]), []
             except GbnError as error:
-                result = Result(print_term(question.term), passed=False, span=question.span)
+                result = Result(question.text, passed=False, span=question.span)
                 notes = [f"It cannot be evaluated on the new version: {error.reason}."]
             notes += [f"Its words are the same, but {cause}."] * bool(cause)
             yield result._replace(notes=(*notes, *result.notes))
-
-
-def _comparing(program: Program) -> Iterator[Question]:
-    return filter(_compares_versions, program.questions)
-
-
-def _compares_versions(question: Question) -> bool:
-    try:
-        function = FUNCTIONS.get(claim_of(question).call.function.text)
-    except GbnError:  # in an old version that does not compile
-        return False
-    return function is not None and function.compares_versions
-
-
-def _side(claims: Claims) -> _Side:
-    """In the other version, a state that only this one has is there, and never occurs."""
-    _, program, other = claims
-    widened = with_states(other, all_states(other, program.model))
-    elsewhere = Evaluator(program._replace(model=widened, places=None))
-    return _Side(Evaluator(program), elsewhere, other, claims.is_old, _ORIGINS[claims.origin])
 
 
 def _agree(old: Result, new: Result) -> bool:
@@ -129,28 +118,28 @@ def _agree(old: Result, new: Result) -> bool:
 
 
 def _evaluate(side: _Side, question: Question) -> Result:
-    claim, blank = claim_of(question), side.own.evaluate(question)._replace(skipped=False)
+    request, blank = question.request, side.own.evaluate(question)._replace(skipped=False)
     try:
         measure = _drift if blank.function == "drift" else _movement
-        value, unit, notes = measure(side, claim.call)
+        value, unit, notes = measure(side, question)
     except (_NotShared, GbnError) as error:
-        missing = str(error) if isinstance(error, _NotShared) else _missing_state(side, claim.call)
+        missing = str(error) if isinstance(error, _NotShared) else _missing_state(side, request)
         if isinstance(error, GbnError) and not missing:
-            raise error.at(claim.call.span) from None
+            raise error.at(request.span) from None
         if side.is_old:
             return blank._replace(
                 passed=False, notes=(f"In the new version, {missing}.", *side.origin)
             )
         return blank._replace(skipped=True, notes=(f"Not gated: in the old version, {missing}.",))
-    passed = claim.holds(value) if claim.is_assertion else None
+    passed = question.assertion.holds(value) if question.assertion else None
     return blank._replace(value=value, unit=unit, passed=passed, notes=notes + side.origin)
 
 
-def _missing_state(side: _Side, call: Call) -> str:
+def _missing_state(side: _Side, request: Request) -> str:
     """Why evidence is impossible in the other version, if it observes a state of this one alone."""
-    request, own, other = side.own.bind(call), side.own.program.model, side.other_as_declared
-    if call.function.text != "drift":
-        request = side.own.bind(request.arguments[0])
+    own, other = side.own.program.model, side.other_as_declared
+    if request.function.name != "drift":
+        request = request.arguments[0]
     for node, value in request.evidence.observed.items():
         name, states = own.names[node], own.states_of(node)
         if states and states[int(value)] not in other.states_of(other.index[name]):
@@ -158,26 +147,25 @@ def _missing_state(side: _Side, call: Call) -> str:
     return ""
 
 
-def _drift(side: _Side, call: Call) -> tuple[float, str, tuple[str, ...]]:
-    request = side.own.bind(call)
+def _drift(side: _Side, question: Question) -> tuple[float, str, tuple[str, ...]]:
+    request = question.request
     own, other = side.own.program.model, side.other_as_declared
-    _require_shared(own, other, [*request.arguments, *_nodes_in(request.evidence)])
+    _require_shared(own, other, [*request.arguments, *nodes_in(request.evidence)])
     targets = [own.names[node] for node in request.arguments] or None
     old, new = (own, other) if side.is_old else (other, own)
     value, _, notes = drift(old, new, targets, request.evidence, own)
     return value, "nats", notes if targets or not request.evidence.is_empty else ()
 
 
-def _movement(side: _Side, call: Call) -> tuple[float, str, tuple[str, ...]]:
-    (inner,) = side.own.bind(call).arguments
-    try:
-        side.other.bind(inner)
-    except GbnError as error:
-        raise _NotShared(error.reason) from None
-    own, other = side.own.number(inner), side.other.number(inner)
+def _movement(side: _Side, question: Question) -> tuple[float, str, tuple[str, ...]]:
+    there = side.asked_of_other[question.span].bound
+    if isinstance(there, GbnError):
+        raise _NotShared(there.reason)
+    own = cast(float, side.own.answer(question.request.arguments[0], brief=True).value)
+    other = cast(float, side.other.answer(there.arguments[0], brief=True).value)
     old, new = (own, other) if side.is_old else (other, own)
     value = 0.0 if old == new else abs(new - old)
-    if call.function.text == "ratio":
+    if question.function == "ratio":
         value = _ratio(old, new)
     return value, "", (f"It moved from {old:.6g} to {new:.6g}.",)
 
@@ -188,10 +176,6 @@ def _ratio(old: float, new: float) -> float:
         return 1.0
     smaller, larger = sorted((abs(old), abs(new)))
     return larger / smaller if smaller > 0 and (old > 0) == (new > 0) else math.inf
-
-
-def _nodes_in(evidence: Evidence) -> list[int]:
-    return [*evidence.settled, *evidence.likelihoods, *(each.node for each in evidence.readings)]
 
 
 def _require_shared(own: Model, other: Model, nodes: list[int]) -> None:

@@ -22,7 +22,8 @@ from gbndsl.analysis.gate.selection import Survey
 from gbndsl.analysis.gate.substitution import with_imports_from
 from gbndsl.analysis.gate.versions import Claims, Versions, renaming_between, translated
 from gbndsl.analysis.gate.waivers import fingerprint
-from gbndsl.compiler.loader import load, network_files
+from gbndsl.compiler.checker import with_network
+from gbndsl.compiler.loader import load_network, network_files
 from gbndsl.compiler.program import Program
 from gbndsl.core.diagnostics import Diagnostic
 from gbndsl.core.listing import has_gbn_suffix
@@ -62,9 +63,9 @@ def network_taken_up(pairing: Pairing, old: Program | None, new: Program) -> Pro
         return None
     if whole := with_imports_from(new.path, pairing.head, pairing.base, pairing.old_path):
         return whole
-    parts = (load(path, pairing.base) for path in changed)
+    parts = (load_network(path, pairing.base) for path in changed)
     part = next((each for each in parts if len(each.model) and not each.errors), None)
-    return part and part._replace(path=new.path, questions=())
+    return part and part._replace(path=new.path)
 
 
 class Target:
@@ -166,7 +167,7 @@ class Target:
 
 def _claims_at_tip(holder: Program, old: Program, new: Program) -> Claims:
     renaming = renaming_between(old, holder)
-    program = holder._replace(model=translated(old.model, renaming), places=None, fixed=frozenset())
+    program = with_network(holder, translated(old.model, renaming))
     return Claims("target", program, translated(Versions(old, new).after_in_old_terms, renaming))
 
 

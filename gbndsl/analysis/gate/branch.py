@@ -16,7 +16,7 @@ from gbndsl.analysis.gate.pairing import Pairing, is_left_to_fit
 from gbndsl.analysis.gate.selection import Selection, is_model_name
 from gbndsl.analysis.gate.versions import Claims, Versions
 from gbndsl.analysis.gate.waivers import Waivers
-from gbndsl.compiler.loader import load, network_files
+from gbndsl.compiler.loader import load_network, network_files
 from gbndsl.compiler.program import Program
 from gbndsl.core.diagnostics import Diagnostic
 from gbndsl.core.trees import Tree
@@ -173,7 +173,7 @@ def _home_of_network(program: Program, tree: Tree) -> str | None:
     if program.errors:
         return None
     for path in filter(is_model_name, reversed(program.dependencies[1:])):
-        imported = load(path, tree)
+        imported = load_network(path, tree)
         if not imported.errors and network_files(imported) == network_files(program):
             return path
     return None

@@ -19,11 +19,10 @@ from gbndsl.analysis.gate.structure import arc_changes, node_changes, rename_hin
 from gbndsl.analysis.gate.tables import table_changes
 from gbndsl.analysis.gate.versions import Claims, Versions
 from gbndsl.analysis.gate.waivers import fingerprint
-from gbndsl.compiler.program import Program
+from gbndsl.compiler.program import AcceptLine, Program
 from gbndsl.core.diagnostics import Diagnostic, GbnError
+from gbndsl.core.names import spell_number
 from gbndsl.model import Result
-from gbndsl.syntax.printer import spell_number
-from gbndsl.syntax.statements import Accept
 
 
 def judge_change(
@@ -98,11 +97,11 @@ def judge_repair(old: Program, contents: Sequence[bytes], new: Program) -> FileV
     )
 
 
-def with_acceptance(verdict: FileVerdict, accepts: Iterable[Accept]) -> FileVerdict:
+def with_acceptance(verdict: FileVerdict, accepts: Iterable[AcceptLine]) -> FileVerdict:
     if verdict.needs_accepting:
         for accept in accepts:
-            if accept.fingerprint.text.lower() == verdict.fingerprint:
-                return verdict._replace(accepted=accept.reason.text)
+            if accept.fingerprint == verdict.fingerprint:
+                return verdict._replace(accepted=accept.reason)
     return verdict
 
 

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from gbndsl.analysis.gate.selection import Selection
 from gbndsl.analysis.gate.versions import renaming_between
-from gbndsl.analysis.queries.check import checked
 from gbndsl.compiler.loader import load, load_each
 from gbndsl.compiler.program import Program
 from gbndsl.core.sources import Source
@@ -39,7 +38,7 @@ class _Traits(NamedTuple):
         yield from self.steps
         yield from sorted(self.lines)
         yield from self.program.model.names
-        yield from (line.old.text for line in self.program.renames)
+        yield from (line.old for line in self.program.renames)
 
 
 def find_moves(gone: Mapping[str, Program], arrived: Mapping[str, Program]) -> dict[str, str]:
@@ -136,7 +135,7 @@ class Pairing:
 
 def load_models(paths: Sequence[str], source: Source) -> dict[str, Program]:
     """A fragment that is incomplete alone is left out, and counts through what imports it."""
-    return {each.path: checked(each) for each in load_each(list(dict.fromkeys(paths)), source)}
+    return {each.path: each for each in load_each(list(dict.fromkeys(paths)), source)}
 
 
 def path_in(there: Tree, here: Tree, path: str, moves: Mapping[str, str]) -> str | None:
@@ -168,7 +167,7 @@ def is_left_to_fit(program: Program, tree: Tree) -> bool:
     """An input to `gbnc fit`: sound but for its open numbers, and with nothing to assert."""
     if not program.errors or not program.documents or program.questions:
         return False
-    return not checked(load(program.path, tree, allow_unknown=True)).errors
+    return not load(program.path, tree, allow_unknown=True).errors
 
 
 def _has_content(program: Program) -> bool:

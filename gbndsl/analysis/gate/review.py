@@ -17,16 +17,13 @@ from gbndsl.analysis.gate.judge import (
     with_acceptance,
 )
 from gbndsl.analysis.gate.records import FileVerdict, Verdict
-from gbndsl.analysis.gate.versions import Claims
-from gbndsl.analysis.gate.waivers import added_lines
-from gbndsl.analysis.queries.check import checked
+from gbndsl.analysis.gate.versions import Claims, added_lines
 from gbndsl.compiler.loader import load
-from gbndsl.compiler.program import Program
+from gbndsl.compiler.program import AcceptLine, Program
 from gbndsl.core.diagnostics import Diagnostic, GbnError, distinct
 from gbndsl.core.git import Repository
 from gbndsl.core.sources import Folder, Source
 from gbndsl.core.trees import Revision, Tree, WorkTree
-from gbndsl.syntax.statements import Accept
 
 
 class Policy(NamedTuple):
@@ -38,13 +35,13 @@ class _Job(NamedTuple):
     """`waivers` gives the accept lines that count for this verdict, if it should need one."""
 
     judge: Callable[[], FileVerdict]
-    waivers: Callable[[], Sequence[Accept]]
+    waivers: Callable[[], Sequence[AcceptLine]]
 
 
 def review_files(old_name: str, new_name: str, policy: Policy) -> Verdict:
     """Each name is a file, or `REF:path`."""
     (old_source, old_path), (new_source, new_path) = _locate(old_name), _locate(new_name)
-    old, new = checked(load(old_path, old_source)), checked(load(new_path, new_source))
+    old, new = load(old_path, old_source), load(new_path, new_source)
     if new.errors:
         return Verdict(diagnostics=new.diagnostics)
     judge = partial(_compare, old, old_source, new._replace(path=new_name), policy)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import cache, cached_property
 
 from gbndsl.compiler.imports import is_gbn
-from gbndsl.compiler.loader import dependencies, load
+from gbndsl.compiler.loader import dependencies, load_network
 from gbndsl.core.diagnostics import Diagnostic, GbnError
 from gbndsl.core.git import Unavailable
 from gbndsl.core.listing import has_gbn_suffix
@@ -176,7 +176,7 @@ class Selection:
             return True
         for tree in (self.new.tree, self.old.tree):
             try:
-                if len(load(path, tree).model):
+                if len(load_network(path, tree).model):
                     return True
             except GbnError:
                 continue

@@ -12,7 +12,6 @@ from gbndsl.compiler.imports import File, FileCache
 from gbndsl.compiler.loader import assemble
 from gbndsl.compiler.program import Program
 from gbndsl.core.sources import Source
-from gbndsl.syntax.statements import Document
 
 Counterpart: TypeAlias = Callable[[str], str | None]
 
@@ -22,18 +21,14 @@ def with_imports_from(
 ) -> Program | None:
     """`counterpart` gives a file's path in `other`, if it has one. None if the parts do not fit."""
     library = _Substituting(_Both(own, other, counterpart))
-    program = assemble(library, FileCache(own).open(path), allow_unknown=False)
+    program = assemble(library, FileCache(own).open(path))
     if program.errors or not len(program.model):
         return None
     # The file's own `renamed` lines describe its own version.
     files = program.walk.files if program.walk else ()
-    theirs = {
-        file.content.source
-        for file in files
-        if file.path in library.both.substituted and isinstance(file.content, Document)
-    }
+    theirs = {file.text for file in files if file.path in library.both.substituted}
     renames = tuple(line for line in program.renames if line.span.source in theirs)
-    return program._replace(questions=(), renames=renames)
+    return program._replace(renames=renames)
 
 
 class _Both:

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 
-from gbndsl.compiler.program import Program
+from gbndsl.compiler.program import AcceptLine, Program, RenameLine
 from gbndsl.core.arrays import Floats, Ints, indices
 from gbndsl.core.diagnostics import Span
 from gbndsl.model import GaussianBlock, Model
 from gbndsl.model.discrete import DiscreteBlock
 from gbndsl.model.entries import Entry
 from gbndsl.model.network import Switch, shared_names
-from gbndsl.syntax.statements import Renamed
+
+Line = TypeVar("Line", AcceptLine, RenameLine)
 
 
 class Rename(NamedTuple):
@@ -27,9 +28,9 @@ class Rename(NamedTuple):
     offset: float = 0.0
     span: Span | None = None
 
-    def then(self, line: Renamed) -> Rename:
-        _, _, name, scale, offset = _meaning(line)
-        return Rename(name, self.scale * scale, self.offset * scale + offset, line.span)
+    def then(self, line: RenameLine) -> Rename:
+        _, _, name, scale, offset, span = line
+        return Rename(name, self.scale * scale, self.offset * scale + offset, span)
 
 
 class Renaming(NamedTuple):
@@ -48,14 +49,14 @@ class Renaming(NamedTuple):
 
 def renaming_between(old: Program, new: Program) -> Renaming:
     """From the old version's names to the new one's."""
-    fresh = _fresh_lines(old.renames, new.renames)
+    fresh = set(added_lines(old.renames, new.renames))
     node_lines = [line for line in new.renames if line.node is None]
     nodes = _resolve(node_lines, fresh, old.model.index, new.model.index)
     former = {rename.name: name for name, rename in nodes.items()}
-    state_lines: dict[str, list[Renamed]] = {}
+    state_lines: dict[str, list[RenameLine]] = {}
     for line in new.renames:
         if line.node is not None:
-            name = line.node.text  # people write either of a renamed node's names
+            name = line.node  # people write either of a renamed node's names
             state_lines.setdefault(former.get(name, name), []).append(line)
     states = {}
     for name, lines in state_lines.items():
@@ -67,34 +68,27 @@ def renaming_between(old: Program, new: Program) -> Renaming:
     return Renaming(nodes, states)
 
 
-def _meaning(line: Renamed) -> tuple[str | None, str, str, float, float]:
-    return (
-        line.node.text if line.node else None,
-        line.old.text,
-        line.new.text,
-        line.scale.value if line.scale else 1.0,
-        line.offset.value if line.offset else 0.0,
-    )
-
-
-def _fresh_lines(old: Sequence[Renamed], new: Sequence[Renamed]) -> set[Renamed]:
-    """The lines that the old version does not have yet."""
-    known = Counter(map(_meaning, old))
-    fresh = set()
+def added_lines(old: Iterable[Line], new: Iterable[Line]) -> list[Line]:
+    """Those of `new` that remain when each of `old` has struck out one that says the same."""
+    known = Counter(line[:-1] for line in old)  # all but the span
+    added = []
     for line in new:
-        known[_meaning(line)] -= 1
-        if known[_meaning(line)] < 0:
-            fresh.add(line)
-    return fresh
+        known[line[:-1]] -= 1
+        if known[line[:-1]] < 0:
+            added.append(line)
+    return added
 
 
 def _resolve(
-    lines: Sequence[Renamed], fresh: set[Renamed], before: Collection[str], after: Collection[str]
+    lines: Sequence[RenameLine],
+    fresh: set[RenameLine],
+    before: Collection[str],
+    after: Collection[str],
 ) -> dict[str, Rename]:
     """A line that both versions have still applies if its first name has only now gone."""
-    leaving: dict[str, list[Renamed]] = {}
+    leaving: dict[str, list[RenameLine]] = {}
     for line in lines:
-        old, new = line.old.text, line.new.text
+        old, new = line.old, line.new
         if line in fresh or (old in before and old not in after and new not in before):
             leaving.setdefault(old, []).append(line)
     followed = {name: _follow(name, leaving, before, after) for name in leaving if name in before}
@@ -108,7 +102,10 @@ def _resolve(
 
 
 def _follow(
-    name: str, leaving: Mapping[str, list[Renamed]], before: Collection[str], after: Collection[str]
+    name: str,
+    leaving: Mapping[str, list[RenameLine]],
+    before: Collection[str],
+    after: Collection[str],
 ) -> Rename:
     """Against a release, several renames may have followed one another."""
     rename, used = Rename(name), set()
@@ -118,10 +115,10 @@ def _follow(
             return rename
         lines = [line for line in leaving.get(here, ()) if line not in used]
         if here != name and here in after:
-            lines = [line for line in lines if line.new.text == here]
+            lines = [line for line in lines if line.new == here]
         if not lines:
             return rename
-        line = min(lines, key=lambda each: each.new.text != here)  # changes of units first
+        line = min(lines, key=lambda each: each.new != here)  # changes of units first
         used.add(line)
         rename = rename.then(line)
 

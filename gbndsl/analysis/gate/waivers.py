@@ -4,23 +4,22 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from gbndsl.analysis.gate.selection import Selection, Survey
-from gbndsl.compiler.imports import FileCache, is_gbn
-from gbndsl.compiler.loader import network_files
-from gbndsl.compiler.program import Program
+from gbndsl.analysis.gate.versions import added_lines
+from gbndsl.compiler.imports import File, FileCache, is_gbn
+from gbndsl.compiler.loader import accepts_in, is_about_versions, network_files
+from gbndsl.compiler.program import AcceptLine, Program
 from gbndsl.core.arrays import AnyArray
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.model import Model
 from gbndsl.model.alignment import with_states
 from gbndsl.model.discrete import NoisyMax
 from gbndsl.model.network import in_order
-from gbndsl.syntax.statements import Accept, Document, Renamed
 
 _DIGITS = 12
 
@@ -78,17 +77,6 @@ def _bytes(values: AnyArray) -> bytes:
     return bytes((values + 0.0).astype("<f8").tobytes())  # adding 0 turns -0 into 0
 
 
-def added_lines(old: Iterable[Accept], new: Iterable[Accept]) -> list[Accept]:
-    """Those of `new` that remain when each of `old` has struck out one with the same words."""
-    known = Counter(map(_words, old))
-    added = []
-    for line in new:
-        known[_words(line)] -= 1
-        if known[_words(line)] < 0:
-            added.append(line)
-    return added
-
-
 class Waivers:
     """The lines that a branch adds. One that only moves from file to file is not added."""
 
@@ -96,7 +84,7 @@ class Waivers:
         self._selection = selection
         self._programs = list(programs)
 
-    def for_model(self, program: Program) -> list[Accept]:
+    def for_model(self, program: Program) -> list[AcceptLine]:
         """Those that it holds or imports, and those of the files that import it or its network.
 
         A file in another tool's format can hold none, so one that stands alone counts for it too.
@@ -107,13 +95,13 @@ class Waivers:
         lines = [*self._placed.get(identity, ()), *self._placed.get(network_files(program), ())]
         return lines if is_gbn(program.path) else lines + self._standing_alone
 
-    def for_deletions(self) -> list[Accept]:
+    def for_deletions(self) -> list[AcceptLine]:
         """A deleted file can hold none, so any counts."""
         return [line for lines in self._added.values() for line in lines]
 
     @cached_property
-    def _placed(self) -> dict[str | frozenset[str], list[Accept]]:
-        placed: dict[str | frozenset[str], list[Accept]] = {}
+    def _placed(self) -> dict[str | frozenset[str], list[AcceptLine]]:
+        placed: dict[str | frozenset[str], list[AcceptLine]] = {}
         for program in self._programs:
             files = list(map(self._selection.new.identity, program.dependencies))
             if lines := [line for file in files for line in self._added.get(file, ())]:
@@ -123,30 +111,30 @@ class Waivers:
         return placed
 
     @cached_property
-    def _standing_alone(self) -> list[Accept]:
+    def _standing_alone(self) -> list[AcceptLine]:
         return [
             line
             for identity, lines in self._added.items()
-            if all(isinstance(each, Accept | Renamed) for each in self._new[identity].statements)
+            if is_about_versions(self._new[identity].statements)
             for line in lines
         ]
 
     @cached_property
-    def _new(self) -> dict[str, Document]:
-        return dict(self._documents(self._selection.new))
+    def _new(self) -> dict[str, File]:
+        return dict(self._files(self._selection.new))
 
     @cached_property
-    def _added(self) -> dict[str, list[Accept]]:
+    def _added(self) -> dict[str, list[AcceptLine]]:
         """By the identity of the file that has them."""
-        old = {name: _lines(each) for name, each in self._documents(self._selection.old)}
-        new = {name: _lines(each) for name, each in self._new.items()}
+        old = {name: accepts_in(each) for name, each in self._files(self._selection.old)}
+        new = {name: accepts_in(each) for name, each in self._new.items()}
         put_in = {name: added_lines(old.get(name, ()), lines) for name, lines in new.items()}
         taken_out = [line for name in old for line in added_lines(new.get(name, ()), old[name])]
         fresh = set(added_lines(taken_out, (line for each in put_in.values() for line in each)))
         added = {name: [line for line in each if line in fresh] for name, each in put_in.items()}
         return {name: lines for name, lines in added.items() if lines}
 
-    def _documents(self, survey: Survey) -> Iterator[tuple[str, Document]]:
+    def _files(self, survey: Survey) -> Iterator[tuple[str, File]]:
         library = FileCache(survey)
         paths = {path for model in self._selection.models for path in survey.reads(model)}
         for path in sorted(paths):
@@ -155,13 +143,4 @@ class Waivers:
                     file = library.open(path)
                 except GbnError:
                     continue
-                if isinstance(file.content, Document):
-                    yield file.identity, file.content
-
-
-def _lines(document: Document) -> list[Accept]:
-    return [each for each in document.statements if isinstance(each, Accept)]
-
-
-def _words(line: Accept) -> tuple[str, str]:
-    return line.fingerprint.text.lower(), line.reason.text
+                yield file.identity, file

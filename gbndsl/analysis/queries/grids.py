@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gbndsl.analysis.queries.assertions import Claim
-from gbndsl.analysis.scenarios.library import Point, points_of
-from gbndsl.analysis.scenarios.steps import Axis
+from gbndsl.analysis.scenarios import Point, points_of
+from gbndsl.compiler.program import Assertion, Axis
 from gbndsl.core import limits
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.model import Result, Table
@@ -29,7 +28,7 @@ class Grid:
             values = np.array([axis.value(position) for position in range(axis.count)])
             self._coordinates[unused_key(axis.label, self._coordinates)] = values[positions.ravel()]
 
-    def numbers(self, claim: Claim) -> Result:
+    def numbers(self, assertion: Assertion | None) -> Result:
         """For a function that gives a number or a truth. An assertion's value is its worst."""
         values: list[Any] = []
         assignments: dict[str, list[str]] = {}
@@ -45,8 +44,8 @@ class Grid:
             columns[unused_key(node, columns)] = states
         facts = {key: value for key, value in last.facts.items() if key == "direction"}
         result = Result(unit=last.unit, rows=Table(columns), axes=tuple(self._coordinates))
-        if claim.is_assertion:
-            return self._judged(result._replace(facts=facts), claim, values, tuple(common))
+        if assertion:
+            return self._judged(result._replace(facts=facts), assertion, values, tuple(common))
         return result._replace(facts=facts, notes=(*common, *self._range(values)))
 
     def tables(self) -> Result:
@@ -91,10 +90,10 @@ class Grid:
         ]
 
     def _judged(
-        self, result: Result, claim: Claim, values: list[Any], notes: tuple[str, ...]
+        self, result: Result, assertion: Assertion, values: list[Any], notes: tuple[str, ...]
     ) -> Result:
-        worst = int(np.argmax([claim.badness(value) for value in values]))
-        failing = sum(not claim.holds(value) for value in values)
+        worst = int(np.argmax([assertion.badness(value) for value in values]))
+        failing = sum(not assertion.holds(value) for value in values)
         count = f"Fails at {failing:,} of" if failing else "Holds at all"
         note = f"{count} {len(values):,} points; the worst is {self._describe(worst)}."
         facts = {"worst": self._point(worst), "points": len(values), "failing": failing}

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from gbndsl.analysis.queries.arguments import all_of
 from gbndsl.analysis.queries.context import Context
 from gbndsl.core.arrays import Floats, Ints, indices
 from gbndsl.core.diagnostics import GbnError
@@ -18,7 +17,7 @@ from gbndsl.inference import rows_for
 from gbndsl.inference.conditional import log_evidence_given
 from gbndsl.inference.planner import single
 from gbndsl.model import Evidence, Marginals, Result, Table
-from gbndsl.model.evidence import Event
+from gbndsl.model.evidence import Event, all_of
 from gbndsl.model.results import Column, LazyColumn, unused_key
 
 if TYPE_CHECKING:

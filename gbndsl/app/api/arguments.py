@@ -9,11 +9,9 @@ from typing import Any, TypeAlias
 from gbndsl.app.api.networks import Network
 from gbndsl.app.api.spec import FilePath, Spec, load_program
 from gbndsl.compiler.program import Program
-from gbndsl.core.diagnostics import GbnError, SourceText
+from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import quote, spell
 from gbndsl.model import Model
-from gbndsl.syntax.parser import parse_question
-from gbndsl.syntax.statements import Call, Term
 
 Given: TypeAlias = Mapping[Any, Any] | str | Iterable[str] | None
 ModelSource: TypeAlias = FilePath | Spec | Network
@@ -47,17 +45,11 @@ def model_under(spec: Spec, scenario: str | None) -> Model:
     return model
 
 
-def terms_of(given: Given) -> list[Term]:
-    """Evidence given as a mapping from nodes to values, or as text that could follow a `|`."""
+def evidence_texts(given: Given) -> list[str]:
+    """Evidence given as a mapping from nodes to values, or as text, as what could follow a `|`."""
     if isinstance(given, Mapping):
-        given = [
+        return [
             f"{spell(name)} = {quote(value) if isinstance(value, str) else value}"
             for name, value in given.items()
         ]
-    terms: list[Term] = []
-    for text in [given] if isinstance(given, str) else given or ():
-        call = parse_question(SourceText("<evidence>", f"posterior(| {text})")).term
-        if not isinstance(call, Call) or call.under:
-            raise GbnError(f"cannot read the evidence {quote(text)}", hint="as in worn, or X1 = 2")
-        terms += call.given
-    return terms
+    return [given] if isinstance(given, str) else list(given or ())

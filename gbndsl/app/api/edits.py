@@ -6,11 +6,9 @@ import math
 import os
 
 from gbndsl.analysis import pruning
-from gbndsl.analysis.queries.check import checked
 from gbndsl.analysis.queries.context import Context, Edited
 from gbndsl.analysis.queries.divergence import kl
 from gbndsl.analysis.queries.evaluator import Evaluator
-from gbndsl.analysis.queries.stale_statements import carry_over, without_under
 from gbndsl.app.api.answers import Answer
 from gbndsl.app.api.arguments import ModelSource, program_of
 from gbndsl.app.api.destination import Destination
@@ -18,10 +16,9 @@ from gbndsl.app.api.networks import Network, network_of
 from gbndsl.app.api.spec import FilePath, Spec
 from gbndsl.compiler import loader
 from gbndsl.compiler.program import Program
-from gbndsl.compiler.writing.rewrite import rewrite
+from gbndsl.compiler.writing.stale import rewrite_file
 from gbndsl.core.diagnostics import Diagnostic, GbnError
 from gbndsl.core.names import normalise, spell, spell_list
-from gbndsl.core.sources import Overlay
 from gbndsl.model import Model, Result, Table
 from gbndsl.model.parameters import carried
 
@@ -53,11 +50,8 @@ def _write(program: Program, edited: Model, out: str, applied: str | None) -> li
     if not destination.keeps_text:
         return destination.write_network(edited)
     path = destination.path
-    dropped, warnings = carry_over(program, edited, applied)
-    text = rewrite(program, edited, path, without_scenario=applied, without=dropped)
-    if applied is not None:
-        text = without_under(text, applied)
-    if errors := checked(loader.load(path, Overlay({path: text}))).errors:
+    text, warnings = rewrite_file(program, edited, path, applied)
+    if errors := loader.load_text(text, path).errors:
         refusal = Diagnostic(f"{path} was not written, since it would have the mistakes above")
         raise GbnError([*errors, refusal])
     destination.write(text.encode("utf-8"))

@@ -8,66 +8,62 @@ from typing import Any, cast
 
 import numpy as np
 
-from gbndsl.analysis.queries.assertions import claim_of
 from gbndsl.analysis.queries.evaluator import Evaluator
+from gbndsl.compiler.functions import FUNCTIONS
+from gbndsl.compiler.program import NOTHING_STATED, Question, Request
 from gbndsl.core.arrays import Floats
 from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.core.mixtures import log_mean_exp
 from gbndsl.core.names import counted
 from gbndsl.model import Marginals, Result, Table
-from gbndsl.syntax.statements import Call, Name, Observation, Question
 
 
 class _Poll:
-    """The members that find the evidence possible, and their answers."""
+    """The members that find the evidence possible, each with its own request, and their answers."""
 
-    def __init__(self, members: Sequence[Evaluator], question: Question) -> None:
-        self.asked = members
-        self.members: list[Evaluator] = []
+    def __init__(self, members: Sequence[Evaluator], questions: Sequence[Question]) -> None:
+        self.asked = [
+            (member, each.request) for member, each in zip(members, questions, strict=True)
+        ]
+        self.members: list[tuple[Evaluator, Request]] = []
         self.results: list[Result] = []
-        for member in members:
+        for member, question in zip(members, questions, strict=True):
             try:
                 self.results.append(member.evaluate(question))
-                self.members.append(member)
+                self.members.append((member, question.request))
             except ImpossibleEvidence:
                 if member is members[-1] and not self.members:
                     raise
-        self.call = claim_of(question).call
         self.first = self.results[0]
         self.values: Floats = np.array([result.value or 0 for result in self.results], dtype=float)
 
-    def ask(self, function: str, arguments: Sequence[Any]) -> list[Result | None]:
-        """Another question on the same evidence; None where a member finds it impossible."""
-        name = self.call.function._replace(text=function)
-        call = self.call._replace(function=name, arguments=tuple(arguments))
-        return [_unless_impossible(member, call) for member in self.members]
 
-
-def _unless_impossible(member: Evaluator, call: Call) -> Result | None:
+def _ask(member: Evaluator, request: Request, function: str, *arguments: Any) -> Result | None:
+    """Another question on the same evidence and scenario; None if the member finds it impossible."""
     try:
-        return member.evaluate(Question("query", call, call.span))
+        return member.answer(request._replace(function=FUNCTIONS[function], arguments=arguments))
     except ImpossibleEvidence:
         return None
 
 
-def pooled(members: Sequence[Evaluator], question: Question) -> Result:
-    claim = claim_of(question)
-    function = claim.call.function
-    if function.text not in _POOLS:
-        members[0].bind(claim.call)
+def pooled(members: Sequence[Evaluator], questions: Sequence[Question]) -> Result:
+    """`questions` are one expression, compiled against each member."""
+    request, assertion = questions[0].request, questions[0].assertion
+    function = request.function.name
+    if function not in _POOLS:
         raise GbnError(
-            f"{function.text} has no combined answer over an ensemble",
-            function.span,
+            f"{function} has no combined answer over an ensemble",
+            request.span._replace(end=request.span.start + len(function)),
             f"ask one of the members' files; an ensemble answers arcs, {', '.join(_POOLS)}",
         )
-    poll = _Poll(members, question)
-    result = _POOLS[function.text](poll)
+    poll = _Poll(members, questions)
+    result = _POOLS[function](poll)
     silent = len(members) - len(poll.members)
     notes = [f"Combined over {counted(len(poll.members), 'member')}.", *result.notes]
     if silent:
         notes.append(f"Left out, as the evidence is impossible there: {counted(silent, 'member')}.")
     return result._replace(
-        passed=claim.holds(cast(float, result.value)) if claim.is_assertion else None,
+        passed=assertion.holds(cast(float, result.value)) if assertion else None,
         facts={**result.facts, "members": len(poll.members)},
         notes=tuple(notes),
     )
@@ -85,9 +81,11 @@ def _number(poll: _Poll, value: float) -> Result:
 
 def _log_evidence(poll: _Poll) -> Result:
     """A member that rules out the findings, but not what follows the bar, gives them 0."""
-    given = poll.call._replace(arguments=poll.call.given, given=())
     poll.members = [
-        member for member in poll.asked if not given.arguments or _unless_impossible(member, given)
+        (member, request)
+        for member, request in poll.asked
+        if request.evidence.is_empty
+        or _ask(member, request._replace(given=NOTHING_STATED), "log_evidence", request.evidence)
     ]
     return _number(poll, np.logaddexp.reduce(poll.values) - math.log(len(poll.members)))
 
@@ -128,8 +126,8 @@ def _mixed_moments(results: Sequence[Any]) -> tuple[Floats, Floats, Floats]:
 
 
 def _second_moment(poll: _Poll) -> Result:
-    nodes = {cast(Name, node).text: node for node in poll.call.arguments}
-    matrix = _mixed_moments(poll.ask("joint", list(nodes.values())))[2]
+    joints = [_ask(*each, "joint", *dict.fromkeys(each[1].arguments)) for each in poll.members]
+    matrix = _mixed_moments(joints)[2]
     value = matrix[0, -1]
     if poll.first.function == "correlation":
         value = np.clip(value / math.sqrt(matrix[0, 0]) / math.sqrt(matrix[-1, -1]), -1, 1)
@@ -162,18 +160,16 @@ def _joint_table(tables: Sequence[Table]) -> tuple[Table, dict[str, Floats]]:
 
 def _explanation(poll: _Poll) -> Result:
     """The best under the mixture of the members' own answers, which need not be the best of all."""
-    place, answers = poll.call.function, [result.assignment or {} for result in poll.results]
+    answers = [result.assignment or {} for result in poll.results]
     candidates = list({tuple(answer.items()): answer for answer in answers}.values())
     logs = np.zeros((len(candidates), len(answers)))
     for row, candidate in zip(logs, candidates, strict=True):
-        findings = [
-            Observation(place._replace(text=node), place._replace(text=state), place.span)
-            for node, state in candidate.items()
-        ]
-        if findings:
-            row[:] = [
-                each.value if each else -np.inf for each in poll.ask("log_evidence", findings)
-            ]
+        for at, (member, request) in enumerate(poll.members if candidate else ()):
+            model, evidence = member.program.model, request.evidence
+            found = {model.index[n]: model.state(model.index[n], s) for n, s in candidate.items()}
+            both = evidence._replace(observed={**evidence.observed, **found})
+            result = _ask(member, request, "log_evidence", both)
+            row[at] = result.value if result else -np.inf
     totals = log_mean_exp(logs.T)
     best = int(totals.argmax())
     backers = counted(answers.count(candidates[best]), "member")

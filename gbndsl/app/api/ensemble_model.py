@@ -7,16 +7,16 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from gbndsl.analysis.queries.check import checked
 from gbndsl.app.api.answers import Answer, Shown
 from gbndsl.app.api.ensemble import manifest_of
 from gbndsl.app.api.ensemble_answers import pooled
 from gbndsl.app.api.labels import Labels
 from gbndsl.app.api.spec import FilePath, Spec
 from gbndsl.compiler import loader
+from gbndsl.compiler.checker import compile_question, with_network
 from gbndsl.compiler.program import Program
 from gbndsl.compiler.writing.text import write_model
-from gbndsl.core.diagnostics import GbnError, SourceText, whole_file
+from gbndsl.core.diagnostics import GbnError, whole_file
 from gbndsl.core.names import counted
 from gbndsl.core.sources import Folder, resolve
 from gbndsl.learning import ensembles
@@ -25,8 +25,6 @@ from gbndsl.model import Result, Table
 from gbndsl.model.alignment import aligned
 from gbndsl.report.blocks import Block
 from gbndsl.report.layout import result_blocks
-from gbndsl.syntax.parser import parse_question
-from gbndsl.syntax.statements import Call, Question
 
 if TYPE_CHECKING:
     from gbndsl.app.api.predict import Prediction
@@ -72,16 +70,15 @@ class Ensemble(Shown):
         """The members' combined answer, and how far they disagree."""
         return Answer(self.result(expression))
 
-    def result(self, expression: str) -> Result:
-        return self.evaluate(parse_question(SourceText("<query>", expression)))
-
-    def evaluate(self, question: Question) -> Result:
-        term = question.term
-        if isinstance(term, Call) and term.function.text == "arcs":
-            if term.arguments or term.given or term.under or question.keyword != "query":
-                raise GbnError("arcs takes no arguments", term.span, "write `arcs()`")
-            return self._frequencies()
-        return pooled([member.evaluator for member in self.members], question)
+    def result(self, expression: str, label: str = "<query>") -> Result:
+        members = [member.evaluator for member in self.members]
+        questions = [compile_question(member.program, expression, label) for member in members]
+        first = questions[0]
+        if first.function != "arcs":
+            return pooled(members, questions)
+        if (first.keyword, first.text) != ("query", "arcs()"):
+            raise GbnError("arcs takes no arguments", first.span, "write `arcs()`")
+        return self._frequencies()
 
     def predict(self, data: TableSource, targets: Labels = (), **options: Any) -> Prediction:
         """As `gbndsl.predict`, with a column for the disagreement on each target."""
@@ -118,7 +115,7 @@ def read_ensemble(path: str) -> Ensemble:
     first: Program | None = None
     for name in dict.fromkeys(listed.files):
         try:
-            program = checked(loader.load(resolve(name, path), _Listed(path)))
+            program = loader.load(resolve(name, path), _Listed(path))
         except GbnError as error:
             raise error.at(place) from None
         if program.errors:
@@ -139,4 +136,4 @@ def _like(program: Program, first: Program) -> Program:
             f"the members {names} do not match: {error.reason}",
             hint="give every member the same nodes and states",
         ) from None
-    return program if model is program.model else program._replace(model=model, places=None)
+    return program if model is program.model else with_network(program, model)

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import os
-from codecs import BOM_UTF8
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from gbndsl.app.api.spec import FilePath, load_program
+from gbndsl.compiler.loader import format_bytes
 from gbndsl.compiler.writing.text import write_model
 from gbndsl.core.diagnostics import Diagnostic, GbnError
 from gbndsl.core.listing import has_gbn_suffix, model_files
-from gbndsl.core.sources import Folder, decode
+from gbndsl.core.sources import Folder
 from gbndsl.core.writing import replacing, require_apart
 from gbndsl.io import formats
 from gbndsl.model import Model
 from gbndsl.model.entries import Entry
-from gbndsl.syntax.formatter import format_text
 
 
 def convert(source: FilePath, out: FilePath) -> list[Diagnostic]:
@@ -78,11 +77,6 @@ def format_files(paths: Iterable[str | os.PathLike[str]], check: bool) -> Format
         except GbnError as error:
             formatted.diagnostics.extend(error.diagnostics)
     return formatted
-
-
-def format_bytes(data: bytes, path: str) -> bytes:
-    mark = BOM_UTF8 if data.startswith(BOM_UTF8) else b""
-    return mark + format_text(decode(data, path)).encode("utf-8")
 
 
 def _format_file(path: str, check: bool) -> bool:

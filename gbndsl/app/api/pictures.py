@@ -6,13 +6,15 @@ import os
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
-from gbndsl.app.api.arguments import Given, ModelSource, spec_of, terms_of
+from gbndsl.app.api.arguments import Given, ModelSource, evidence_texts, spec_of
 from gbndsl.app.api.ensemble import is_ensemble
 from gbndsl.app.api.labels import Labels, nodes_of, spelt
 from gbndsl.app.api.networks import Network
 from gbndsl.app.api.spec import FilePath, Spec
+from gbndsl.compiler.checker import compile_evidence, compile_question
+from gbndsl.compiler.program import StatedEvidence
 from gbndsl.core import limits
-from gbndsl.core.diagnostics import Diagnostic, GbnError, SourceText, errors_among
+from gbndsl.core.diagnostics import Diagnostic, GbnError, errors_among
 from gbndsl.core.names import counted, normalise
 from gbndsl.core.pickling import Uncached
 from gbndsl.core.writing import require_apart, write_text
@@ -24,7 +26,6 @@ from gbndsl.report.pictures.scene import MOST_NODES, Framing, Scene
 from gbndsl.report.pictures.survey import Survey
 from gbndsl.report.pictures.svg import render_svg
 from gbndsl.report.pictures.views import Viewer
-from gbndsl.syntax.parser import parse_question
 
 _FORMS = {".svg": "svg", ".dot": "dot", ".gv": "dot", ".mmd": "mermaid", ".mermaid": "mermaid"}
 _GLANCE_BYTES = 128 * 2**20
@@ -88,9 +89,9 @@ def draw(
         raise GbnError(f"cannot draw {max_nodes:,} nodes", hint=hint)
     spec = pictured(source, out)
     framing = Framing(nodes_of(spec.program.model, focus), depth, max_nodes)
-    terms = terms_of(spelt(spec.program.model, evidence))
+    given = _stated(spec, evidence)
     viewer = Viewer(spec.evaluator)
-    scene = viewer.view(framing, terms, None if scenario is None else normalise(scenario)).scene
+    scene = viewer.view(framing, given, None if scenario is None else normalise(scenario)).scene
     if errors := errors_among(viewer.attempts.failures):
         raise GbnError(errors)
     drawing = Drawing(scene, [*spec.warnings, *viewer.attempts.failures])
@@ -113,6 +114,10 @@ def pictured(source: ModelSource, out: FilePath | None) -> Spec:
     spec = spec_of(source)
     require_apart(out, *spec.program.dependencies)
     return spec
+
+
+def _stated(spec: Spec, evidence: Given) -> StatedEvidence:
+    return compile_evidence(spec.program, evidence_texts(spelt(spec.program.model, evidence)))
 
 
 def _form_of(path: FilePath) -> str:
@@ -161,8 +166,8 @@ def write_report(
         raise GbnError(f"cannot write a report in the format of {os.fspath(out)}", hint=hint)
     spec = pictured(source, out)
     texts = [queries] if isinstance(queries, str) else queries
-    questions = [parse_question(SourceText("<query>", text)) for text in texts]
-    survey = Survey(spec.evaluator, questions, terms_of(spelt(spec.program.model, evidence)))
+    questions = [compile_question(spec.program, text) for text in texts]
+    survey = Survey(spec.evaluator, questions, _stated(spec, evidence))
     html = render_model_page(survey)
     if out is not None:
         write_text(out, html)

@@ -6,16 +6,15 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from gbndsl.analysis.queries.check import checked
 from gbndsl.analysis.queries.evaluator import Evaluator
 from gbndsl.app.api.spec import FilePath, Spec, load
+from gbndsl.compiler.checker import overview_questions
 from gbndsl.compiler.loader import load_many
 from gbndsl.compiler.program import Program
-from gbndsl.core.diagnostics import Diagnostic, GbnError, SourceText, distinct, whole_file
+from gbndsl.core.diagnostics import Diagnostic, GbnError, distinct, whole_file
 from gbndsl.core.listing import model_files
 from gbndsl.model import Result
 from gbndsl.model.results import FileResults, Outcome
-from gbndsl.syntax.parser import parse_question
 
 if TYPE_CHECKING:
     from gbndsl.app.api.answers import Answers
@@ -53,7 +52,7 @@ def run_program(evaluator: Evaluator) -> Outcome:
     program = evaluator.program
     questions = list(program.questions)
     if len(program.model) and not any(each.keyword == "query" for each in questions):
-        questions += evaluator.overview_questions()
+        questions += overview_questions(program)
     jobs = [partial(evaluator.evaluate, each) for each in questions]
     return _collect(program.path, jobs, program.diagnostics)
 
@@ -63,11 +62,11 @@ def query_file(path: str, expressions: Sequence[str]) -> Outcome:
         loaded = load(path)
     except GbnError as error:
         return Outcome((), error.diagnostics)
-    evaluator = loaded.evaluator if isinstance(loaded, Spec) else loaded
+    ask = loaded.evaluator.ask if isinstance(loaded, Spec) else loaded.result
 
     def answer(position: int) -> Result:
         name = f"<expression {position + 1}>" if len(expressions) > 1 else "<expression>"
-        return evaluator.evaluate(parse_question(SourceText(name, expressions[position])))
+        return ask(expressions[position], name)
 
     jobs = [partial(answer, position) for position in range(len(expressions))]
     return _collect(path, jobs, loaded.warnings if isinstance(loaded, Spec) else ())
@@ -92,7 +91,7 @@ def _over_files(paths: Iterable[FilePath], work: Callable[[Program], Outcome]) -
         return Outcome((), error.diagnostics)
     files: list[FileResults] = []
     diagnostics: list[Diagnostic] = []
-    for program in map(checked, programs):
+    for program in programs:
         outcome = Outcome() if program.errors else work(program)
         files += outcome.files
         diagnostics += [*program.diagnostics, *outcome.diagnostics]

@@ -13,13 +13,14 @@ from gbndsl.app.api.arguments import (
     Given,
     ModelSource,
     Progress,
+    evidence_texts,
     model_under,
     no_progress,
     spec_of,
-    terms_of,
 )
 from gbndsl.app.api.labels import evidence_of, spelt
 from gbndsl.app.api.spec import Spec
+from gbndsl.compiler.checker import compile_evidence
 from gbndsl.core import limits
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.writing import require_apart
@@ -28,7 +29,6 @@ from gbndsl.io.tables.result_frames import Shape, StateType, collect, plain_valu
 from gbndsl.io.tables.sheet import Coded
 from gbndsl.io.tables.writer import Columns, Destination, write_batches
 from gbndsl.model import Evidence, Model
-from gbndsl.syntax.statements import Observation
 
 if TYPE_CHECKING:
     import pandas
@@ -143,9 +143,4 @@ def _evidence(spec: Spec, observed: Given, forced: Given) -> Evidence:
     observed, forced = spelt(model, observed) or {}, spelt(model, forced) or {}
     if isinstance(observed, Mapping) and isinstance(forced, Mapping):
         return evidence_of(model, observed, forced)
-    terms = terms_of(observed)
-    for term in terms_of(forced):
-        if not isinstance(term, Observation):
-            raise GbnError("`do` takes a node and its value", term.span, "as in X4 = 3")
-        terms.append(term._replace(forced=True))
-    return spec.evaluator.evidence(terms)
+    return compile_evidence(spec.program, evidence_texts(observed), evidence_texts(forced)).evidence

@@ -7,14 +7,12 @@ import os
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from gbndsl.analysis.queries.check import checked
 from gbndsl.analysis.queries.evaluator import Evaluator
 from gbndsl.app.api.ensemble import load_ensemble
 from gbndsl.compiler import loader, snapshot
 from gbndsl.compiler.program import Program
 from gbndsl.core import kernels
-from gbndsl.core.diagnostics import Diagnostic, GbnError, SourceText
-from gbndsl.syntax.parser import parse_question
+from gbndsl.core.diagnostics import Diagnostic, GbnError
 
 if TYPE_CHECKING:
     from gbndsl.app.api.answers import Answer, Answers
@@ -66,7 +64,7 @@ class Spec:
         from gbndsl.app.api.answers import Answer
 
         kernels.policy.questions += 1
-        return Answer(self.evaluator.evaluate(parse_question(SourceText("<query>", expression))))
+        return Answer(self.evaluator.ask(expression))
 
     def run(self) -> Answers:
         """Evaluate the file's queries and assertions, as `gbnc run` does."""
@@ -102,7 +100,6 @@ def load_program(path: FilePath, allow_unknown: bool = False) -> Program:
 
 
 def _sound(program: Program) -> Program:
-    program = checked(program)
     if program.errors:
         raise GbnError(program.diagnostics)
     return program

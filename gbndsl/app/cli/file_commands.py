@@ -46,7 +46,7 @@ def fmt_command(ctx: click.Context, files: tuple[str, ...], check: bool) -> None
 
 
 def _format_stream(check: bool) -> int:
-    from gbndsl.app.api.files import format_bytes
+    from gbndsl.compiler.loader import format_bytes
     from gbndsl.core.sources import require_size
 
     data = sys.stdin.buffer.read(limits.MODEL_FILE_BYTES + 1)

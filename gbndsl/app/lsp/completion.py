@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator
 from itertools import takewhile
 from typing import NamedTuple
 
-from gbndsl.analysis.queries.registry import FUNCTIONS
 from gbndsl.app.lsp.symbols import Symbol, mention_at, mentions
+from gbndsl.compiler.functions import FUNCTIONS
 from gbndsl.compiler.lowering.drafting import FIELD_OF
 from gbndsl.compiler.program import Program
 from gbndsl.core.diagnostics import SourceText

@@ -8,13 +8,13 @@ from functools import partial
 from typing import NamedTuple
 
 from gbndsl.analysis.queries.evaluator import Evaluator
-from gbndsl.analysis.queries.registry import FUNCTIONS
 from gbndsl.app.lsp.project import Project, identity
 from gbndsl.app.lsp.symbols import Mention, Symbol, mention_at, mentions, statement_at
+from gbndsl.compiler.functions import FUNCTIONS
 from gbndsl.compiler.imports import File
 from gbndsl.compiler.program import Program
 from gbndsl.core import limits
-from gbndsl.core.diagnostics import GbnError, SourceText, Span, whole_file
+from gbndsl.core.diagnostics import GbnError, Span, whole_file
 from gbndsl.core.names import normalise, spell, spell_state
 from gbndsl.core.sources import resolve
 from gbndsl.inference import analysis_for
@@ -22,8 +22,6 @@ from gbndsl.model import NO_EVIDENCE, Result
 from gbndsl.model.draft import Arcs, Draft, GaussianNodes, TableNode
 from gbndsl.model.results import Moments
 from gbndsl.report.blocks import show_number, show_value
-from gbndsl.syntax.parser import parse_question
-from gbndsl.syntax.printer import print_term
 from gbndsl.syntax.statements import Arc, ArcEdit, Document, Import, Name, ScenarioBlock
 from gbndsl.syntax.tokens import read_string
 
@@ -91,7 +89,7 @@ def _describe(symbol: Symbol, program: Program) -> list[str]:
         return [FUNCTIONS[symbol.name].signature, FUNCTIONS[symbol.name].description]
     name = spell(symbol.name)
     if symbol.kind == "evidence":
-        return [f"evidence {name}", *map(print_term, program.evidence[symbol.name].items)]
+        return [f"evidence {name}", *program.evidence[symbol.name].lines]
     if symbol.kind == "scenario":
         _require_sound(program)
         Evaluator(program).scenario(symbol.name)  # refuses a grid, which could take minutes
@@ -130,7 +128,7 @@ def _removal(parent: str, child: str, program: Program) -> list[str]:
 
 def _ask(expression: str, program: Program) -> Result:
     _require_sound(program)
-    return Evaluator(program).evaluate(parse_question(SourceText("", expression)))
+    return Evaluator(program).ask(expression)
 
 
 def _require_sound(program: Program) -> None:
@@ -195,7 +193,7 @@ def _declaration(program: Program, symbol: Symbol) -> Span | None:
     if symbol.kind in ("evidence", "scenario"):
         blocks = program.evidence if symbol.kind == "evidence" else program.scenarios
         if symbol.name in blocks:
-            return blocks[symbol.name].name.span
+            return blocks[symbol.name].name_span
     elif symbol.kind != "function":
         node = program.model.index.get(symbol.node if symbol.kind == "state" else symbol.name)
         if node is not None and program.places:

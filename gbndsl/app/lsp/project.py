@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Generic, TypeVar
 
-from gbndsl.analysis.queries.check import checked
 from gbndsl.compiler import loader
+from gbndsl.compiler.checker import checked
 from gbndsl.compiler.imports import FileCache, Visit
 from gbndsl.compiler.loader import assemble, without_fragments
 from gbndsl.compiler.program import Program
@@ -129,7 +129,7 @@ class Project:
 
     def _compile(self, path: str) -> Program:
         with collector_paused():
-            return checked(assemble(self._library, self._library.open(path), allow_unknown=False))
+            return checked(assemble(self._library, self._library.open(path)))
 
     def _find_dependencies(self, path: str) -> set[str]:
         return set(map(identity, loader.dependencies(path, self._library.source)))

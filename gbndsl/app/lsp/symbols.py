@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple, TypeAlias
 
-from gbndsl.analysis.queries.registry import FUNCTIONS
+from gbndsl.compiler.functions import FUNCTIONS
 from gbndsl.syntax import statements as s
 from gbndsl.syntax.statements import Document, Name, Number, Statement, Term
 

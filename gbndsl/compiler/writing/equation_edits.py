@@ -12,9 +12,8 @@ from gbndsl.compiler.writing.changes import Changes, Ends
 from gbndsl.compiler.writing.row_edits import Editor
 from gbndsl.compiler.writing.text import differs, is_uniform
 from gbndsl.core.arrays import Bools, Floats
-from gbndsl.core.names import spell
+from gbndsl.core.names import spell, spell_number
 from gbndsl.model.entries import Kind
-from gbndsl.syntax.printer import spell_number
 from gbndsl.syntax.statements import (
     Arc,
     Attribute,

@@ -16,10 +16,9 @@ from gbndsl.compiler.writing.changes import Changes
 from gbndsl.compiler.writing.splicing import Splice
 from gbndsl.compiler.writing.text import differs, spell_numbers, spell_strength
 from gbndsl.core.arrays import Bools, Floats, Ints
-from gbndsl.core.names import spell, spell_state
+from gbndsl.core.names import spell, spell_number, spell_state
 from gbndsl.model.discrete import NoisyMax
 from gbndsl.model.entries import Entry, Kind
-from gbndsl.syntax.printer import spell_number
 from gbndsl.syntax.statements import (
     AttributeRow,
     DiscreteNode,

@@ -11,11 +11,10 @@ import numpy as np
 
 from gbndsl.core.arrays import Bools, Floats, offsets
 from gbndsl.core.diagnostics import printable
-from gbndsl.core.names import spell, spell_state
+from gbndsl.core.names import spell, spell_number, spell_state
 from gbndsl.model import Model
 from gbndsl.model.discrete import NoisyMax
 from gbndsl.model.entries import Entry, Kind
-from gbndsl.syntax.printer import spell_number
 
 _FEWEST_ROWS_FOR_ELSE = 8
 

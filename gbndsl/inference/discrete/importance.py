@@ -16,13 +16,13 @@ from gbndsl.inference.discrete.derivatives import (
 )
 from gbndsl.inference.discrete.divergence import kl, with_tables
 from gbndsl.inference.discrete.factor_graph import after_do, factor_graph_of
-from gbndsl.inference.discrete.noisy_max import folded, is_wide, lone_parents, removal_costs
+from gbndsl.inference.discrete.noisy_max import folded, is_wide, removal_costs
 from gbndsl.inference.discrete.posterior import joints, marginals
 from gbndsl.inference.discrete.refit import table_from
 from gbndsl.inference.discrete.sum_product import Impossible
 from gbndsl.inference.distances import aligned, kl_terms
 from gbndsl.model import NO_EVIDENCE, Evidence
-from gbndsl.model.discrete import DiscreteBlock, table_fits
+from gbndsl.model.discrete import DiscreteBlock, lone_parents, table_fits
 
 
 def influential_nodes(

@@ -15,20 +15,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gbndsl.core.arrays import Bools, Floats, products_of_others
-from gbndsl.core.dag import Dag
+from gbndsl.core.arrays import Floats, products_of_others
 from gbndsl.inference.discrete.factor_graph import FactorGraph, factor_graph_of
 from gbndsl.inference.discrete.posterior import joints, log_evidence
 from gbndsl.inference.discrete.sum_product import log_total
 from gbndsl.inference.distances import ratio, weighted
 from gbndsl.model import NO_EVIDENCE, Evidence
-from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax
+from gbndsl.model.discrete import DiscreteBlock, NoisyMax, lone_parents
 
 _MOST_EXPANDED_CELLS = 2**20
 # The series hands over to an integral around this term, over this width and in these steps of ln k.
 _HANDOVER, _WIDTH, _STEP = 20.0, 0.3, 0.16
 _NEGLIGIBLE_LOG = 40.0
-_SMALL_TABLE_CELLS = 4096
 _SLOWEST_RATE = 1e-15  # a state any less likely than this adds nothing to an entropy
 
 
@@ -107,25 +105,6 @@ def series(slowest: float) -> tuple[Floats, Floats]:
 
     weights = np.concatenate((kept(early) / early, (1 - kept(late)) * _STEP))
     return np.concatenate((early, late)), weights
-
-
-def is_large(conditional: Conditional) -> bool:
-    return isinstance(conditional, NoisyMax) and math.prod(conditional.shape) > _SMALL_TABLE_CELLS
-
-
-def lone_parents(dag: Dag, node: int) -> Bools:
-    lines = [np.flatnonzero(dag.ancestors([parent])) for parent in dag.parents_of(node).tolist()]
-    reached = np.bincount(np.concatenate(lines))
-    return np.array([reached[line].max() == 1 for line in lines])
-
-
-def stays_noisy(dag: Dag, node: int, conditional: Conditional, parents: Sequence[int]) -> bool:
-    """Whether a refit on these parents keeps the compact form."""
-    if not is_large(conditional):
-        return False
-    former = dag.parents_of(node)
-    kept = np.isin(former, parents)
-    return bool(parents and kept.sum() == len(parents) and (kept | lone_parents(dag, node)).all())
 
 
 def folded(model: DiscreteBlock, node: int, parents: Sequence[int]) -> NoisyMax:

@@ -8,11 +8,17 @@ import numpy as np
 
 from gbndsl.core.arrays import Floats
 from gbndsl.inference.discrete.factor_graph import factor_graph_of
-from gbndsl.inference.discrete.noisy_max import folded, stays_noisy
+from gbndsl.inference.discrete.noisy_max import folded
 from gbndsl.inference.discrete.posterior import joints
 from gbndsl.inference.distances import aligned, conditional
 from gbndsl.model import NO_EVIDENCE
-from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax, require_table_size
+from gbndsl.model.discrete import (
+    Conditional,
+    DiscreteBlock,
+    NoisyMax,
+    require_table_size,
+    stays_noisy,
+)
 
 
 def refitted(model: DiscreteBlock, families: Mapping[int, Sequence[int]]) -> DiscreteBlock:

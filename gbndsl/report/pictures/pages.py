@@ -82,7 +82,7 @@ def render_model_page(survey: Survey) -> str:
     program, model = survey.program, survey.program.model
     drawn = islice(survey.scenarios.items(), MOST_SCENARIOS)
     panels = panels_of(program, survey.viewer, survey.given, {n: _shown(r) for n, r in drawn})
-    assertions = [each for each in survey.asked if each.claim.is_assertion]
+    assertions = [each for each in survey.asked if each.question.assertion]
     assertions.sort(key=lambda each: each.result is not None and each.result.passed is not False)
     sizes = f"{counted(len(model), 'node')} and {counted(model.dag.arc_count, 'arc')}"
     kind, outcome = model.kind.replace("gaussian", "Gaussian"), survey.outcome
@@ -100,7 +100,7 @@ def render_model_page(survey: Survey) -> str:
         undrawn=max(0, len(program.evidence) - MOST_EVIDENCE)
         + max(0, len(program.scenarios) - MOST_SCENARIOS),
         scenarios=_scenario_table(survey.scenarios),
-        queries=[_shown(each) for each in survey.asked if not each.claim.is_assertion],
+        queries=[_shown(each) for each in survey.asked if not each.question.assertion],
         analyses=[_shown(each, _UNASKED_ROWS) for each in survey.analyses],
         arcs=_arc_table(survey),
     )
@@ -108,16 +108,16 @@ def render_model_page(survey: Survey) -> str:
 
 def _shown(reply: Reply, limits: RowLimits = USUAL_ROWS) -> Markup:
     if reply.result is not None:
-        return render_result(reply.result, reply.claim, limits)
+        return render_result(reply.result, reply.question.assertion, limits)
     badge = tag("span", "ERROR", class_="status fail")
-    heading = tag("p", badge, " ", tag("strong", reply.expression), class_="answer")
+    heading = tag("p", badge, " ", tag("strong", reply.question.text), class_="answer")
     why = tag("p", f"This could not be computed: {reply.failure}.")
     return tag("div", heading, why, class_="result")
 
 
 def _arc_table(survey: Survey) -> Markup | None:
     costs, model = survey.viewer.costs, survey.program.model
-    if costs is None or any(each.expression == "rank_arcs()" for each in survey.asked):
+    if costs is None or any(each.question.text == "rank_arcs()" for each in survey.asked):
         return None
     top = ranked(-costs.plain)[: USUAL_ROWS.ranked]
     low, high = survey.viewer.sketch.coefficients[top].T

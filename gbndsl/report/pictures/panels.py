@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from markupsafe import Markup
 
-from gbndsl.compiler.program import Program
+from gbndsl.compiler.program import Program, StatedEvidence
 from gbndsl.core.arrays import Floats, Ints, offsets
 from gbndsl.core.diagnostics import printable
-from gbndsl.core.names import counted
+from gbndsl.core.names import counted, spell
 from gbndsl.model import Marginals
 from gbndsl.model.results import Moments
 from gbndsl.report.markup import coordinate, polyline, tag
@@ -21,8 +21,6 @@ from gbndsl.report.pictures.scene import EXCERPT_NODES, READABLE_NODES, Framing
 from gbndsl.report.pictures.style import SIGNS, percentage, ticks
 from gbndsl.report.pictures.svg import Stage, render_svg
 from gbndsl.report.pictures.views import View, Viewer, summary
-from gbndsl.syntax.printer import print_term
-from gbndsl.syntax.statements import Term
 
 BEFORE, AFTER = SIGNS["none"], SIGNS["positive"]
 _WIDTH, _HEIGHT = 200, 46
@@ -140,14 +138,14 @@ class Panel(NamedTuple):
 
 
 def panels_of(
-    program: Program, viewer: Viewer, given: Sequence[Term], costs: Mapping[str, Markup]
+    program: Program, viewer: Viewer, given: StatedEvidence, costs: Mapping[str, Markup]
 ) -> list[Panel]:
     """`given` is evidence that the file does not name, and `costs` each scenario's KL."""
-    evidence = [(name, [each.name], each.items) for name, each in program.evidence.items()]
-    chosen = [("given", given, given)] * bool(given) + evidence[:MOST_EVIDENCE]
+    evidence = [(name, each.stated, each.lines) for name, each in program.evidence.items()]
+    chosen = [("given", given, given.terms)] * bool(given.terms) + evidence[:MOST_EVIDENCE]
     scenarios = list(program.scenarios)[:MOST_SCENARIOS]
     views = [viewer.view(Framing())]
-    views += [viewer.view(Framing(), terms) for _, terms, _ in chosen]
+    views += [viewer.view(Framing(), stated) for _, stated, _ in chosen]
     views += [viewer.view(Framing(), scenario=name) for name in scenarios]
     is_whole = len(program.model) <= READABLE_NODES
     draw = Stage([view.scene for view in views]).svg if is_whole else render_svg
@@ -158,7 +156,7 @@ def panels_of(
     most, prior = READABLE_NODES if is_whole else EXCERPT_NODES, views[0].marginals
     panels = [Panel("", "prior", [], *pictured(views[0]), ("prior",), *_priors(views[0]))]
     for (name, _, items), view in zip(chosen, views[1:], strict=False):
-        lines, cards = _first(map(print_term, items)), _compared(prior, view, most, False)
+        lines, cards = _first(items), _compared(prior, view, most, False)
         sides = "prior", "posterior"
         panels.append(Panel("Evidence", name, lines, *pictured(view), sides, *cards))
     for name, view in zip(scenarios, views[1 + len(chosen) :], strict=True):
@@ -195,9 +193,9 @@ def _compared(
 
 
 def _edits(program: Program, name: str) -> list[str]:
-    block = program.scenarios[name]
-    inherited = [f"extends {print_term(block.extends)}"] if block.extends else []
-    return _first([*inherited, *(edit.span.text for edit in block.edits)])
+    scenario = program.scenarios[name]
+    inherited = [] if scenario.extends is None else [f"extends {spell(scenario.extends)}"]
+    return _first([*inherited, *scenario.lines])
 
 
 def _first(lines: Iterable[str]) -> list[str]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from markupsafe import Markup
 
-from gbndsl.analysis.queries.assertions import Claim
+from gbndsl.compiler.program import Assertion
 from gbndsl.core.arrays import Bools, Floats
 from gbndsl.core.diagnostics import printable
 from gbndsl.model import Result
@@ -45,8 +45,8 @@ class _Surface(NamedTuple):
     caption: str
 
 
-def grid_figure(result: Result, claim: Claim | None) -> Markup:
-    surface = _surface(result, claim if claim and claim.is_assertion else None)
+def grid_figure(result: Result, assertion: Assertion | None) -> Markup:
+    surface = _surface(result, assertion)
     shapes = _curve(surface) if len(surface.along) == 1 else _heat_map(surface)
     width, height = _LEFT + _WIDTH + _RIGHT, _TOP + _HEIGHT + _BOTTOM
     picture = tag(
@@ -65,12 +65,12 @@ def grid_figure(result: Result, claim: Claim | None) -> Markup:
     return tag("figure", picture, caption, class_="chart")
 
 
-def _surface(result: Result, claim: Claim | None) -> _Surface:
+def _surface(result: Result, assertion: Assertion | None) -> _Surface:
     """Where several points fall on one spot, the spot shows the worst, or else the largest."""
     assert result.rows is not None
     columns = result.rows.columns
     values = np.asarray(columns["value"], dtype=np.float64)
-    badness = np.array([float(claim.badness(each)) for each in values]) if claim else values
+    badness = np.array([float(assertion.badness(each)) for each in values]) if assertion else values
     labels = list(result.axes[:2])
     most = _MOST_POINTS if len(labels) == 1 else _MOST_CELLS
     along, spots, is_merged = [], np.zeros(len(values), dtype=np.int64), False
@@ -82,9 +82,9 @@ def _surface(result: Result, claim: Claim | None) -> _Surface:
         is_merged |= stride > 1
     order = np.lexsort((-badness, spots))
     chosen = values[order[np.unique(spots[order], return_index=True)[1]]]
-    failing = np.array([claim is not None and not claim.holds(each) for each in chosen])
+    failing = np.array([assertion is not None and not assertion.holds(each) for each in chosen])
     over = [*result.axes[2:], *["neighbouring points"] * is_merged]
-    caption = f"Each value is the {'worst' if claim else 'largest'} over {', '.join(over)}. "
+    caption = f"Each value is the {'worst' if assertion else 'largest'} over {', '.join(over)}. "
     caption *= bool(over)
     if isinstance(columns["value"][0], bool):
         caption += "1 is true, and 0 is false. "

@@ -13,10 +13,10 @@ import numpy as np
 from gbndsl.analysis.gate.judge import changes_between
 from gbndsl.analysis.gate.versions import Versions
 from gbndsl.analysis.queries.evaluator import Evaluator
-from gbndsl.analysis.scenarios.library import Scenario
-from gbndsl.compiler.program import Program
+from gbndsl.compiler.checker import scenario_named
+from gbndsl.compiler.program import NOTHING_STATED, Program, Scenario, StatedEvidence
 from gbndsl.core.arrays import Ints
-from gbndsl.core.diagnostics import Diagnostic, GbnError, ImpossibleEvidence, SourceText, printable
+from gbndsl.core.diagnostics import Diagnostic, GbnError, ImpossibleEvidence, printable
 from gbndsl.core.limits import overflow
 from gbndsl.core.names import spell
 from gbndsl.inference import analysis_for, inference_for
@@ -38,8 +38,6 @@ from gbndsl.report.pictures.scene import (
     sketch_of,
 )
 from gbndsl.report.pictures.style import percentage, short_number
-from gbndsl.syntax.printer import print_term
-from gbndsl.syntax.statements import Call, Name, Term
 
 if TYPE_CHECKING:
     from gbndsl.inference.protocol import ArcCosts
@@ -100,10 +98,10 @@ class Viewer:
         return sketch_of(self._model, self.costs.plain if self.costs else None)
 
     def view(
-        self, framing: Framing, terms: Sequence[Term] = (), scenario: str | None = None
+        self, framing: Framing, given: StatedEvidence = NOTHING_STATED, scenario: str | None = None
     ) -> View:
-        evidence = self._evaluator.evidence(terms)
-        chosen = None if scenario is None else self._scenario(scenario)
+        evidence = given.evidence
+        chosen = None if scenario is None else scenario_named(self._evaluator.program, scenario)
         known = len(self.attempts.failures)
         model: Model | None = self._model
         sketch = self.sketch
@@ -118,7 +116,7 @@ class Viewer:
         marginals = None
         if model is not None:
             work = partial(self._marginals, model, frame.nodes, evidence)
-            marginals = self.attempts.make(_subject(terms, scenario), work)
+            marginals = self.attempts.make(_subject(given.terms, scenario), work)
         remarks = _remarks(sketch, frame, framing, findings, marginals)
         scene = scene_of(self.title, sketch._replace(remarks=remarks), frame)
         notes = (*scene.notes, *self._standing_notes, *self.attempts.sentences(known))
@@ -131,16 +129,12 @@ class Viewer:
             raise overflow("a mean or variance")
         return found
 
-    def _scenario(self, text: str) -> Scenario:
-        name = Name(text, SourceText("<scenario>", text), 0, len(text))
-        call = Call(name._replace(text="kl"), (name,), (), None, name.span)
-        scenario: Scenario = self._evaluator.bind(call).arguments[0]
-        return scenario
-
     def _edited(self, scenario: Scenario) -> tuple[Model | None, Sketch]:
         """A grid is drawn at its last point, with what it varies marked, and is no one network."""
         program = self._evaluator.program._replace(places=None, renames=())
-        model = scenario.at({axis: axis.count - 1 for axis in scenario.axes})
+        model = self._evaluator.networks.at(
+            scenario, {axis: axis.count - 1 for axis in scenario.axes}
+        )
         changes = changes_between(Versions(program, program._replace(model=model)))
         sketch = overlaid(self.sketch, model, changes)
         return (None, _with_axes(sketch, scenario)) if scenario.axes else (model, sketch)
@@ -168,8 +162,8 @@ def summary(distribution: dict[str, float]) -> str:
     return f"{short_number(mean, min(9, max(3, digits)))} ± {short_number(sd)}"
 
 
-def _subject(terms: Sequence[Term], scenario: str | None) -> str:
-    given = ", ".join([*map(print_term, terms[:3]), *["..."] * (len(terms) > 3)])
+def _subject(terms: Sequence[str], scenario: str | None) -> str:
+    given = ", ".join([*terms[:3], *["..."] * (len(terms) > 3)])
     under = "" if scenario is None else f" under {spell(scenario)}"
     return (f"The posterior given {given}" if terms else "The marginals") + under
 

@@ -5,10 +5,9 @@ import pytest
 from pytest import approx
 
 import gbndsl
-from gbndsl.analysis.queries.assertions import claim_of, judge
-from gbndsl.analysis.queries.registry import FUNCTIONS
-from gbndsl.core.diagnostics import SourceText
-from gbndsl.syntax.parser import parse_question
+from gbndsl.analysis.queries.evaluator import implementation
+from gbndsl.compiler.checker import compile_question
+from gbndsl.compiler.functions import FUNCTIONS
 from tests.analysis.queries.support import CLINIC, COW, MACHINE, PATIENTS, WEATHER, ask, refusal
 from tests.support import ROOT
 
@@ -107,8 +106,8 @@ def test_assertions(expression, passed):
 
 @pytest.mark.parametrize("limit", ["< 1", "<= 1", "> 1", ">= 1", "== 1 within 1e300"])
 def test_no_assertion_passes_on_nan(limit):
-    question = parse_question(SourceText("", f"mean(X1) {limit}"))
-    assert judge(math.nan, claim_of(question).comparison) is False
+    question = compile_question(gbndsl.loads(MACHINE).program, f"mean(X1) {limit}")
+    assert question.assertion.holds(math.nan) is False
 
 
 def test_versions_are_skipped_but_can_be_resolved_for_the_gate():
@@ -117,9 +116,9 @@ def test_versions_are_skipped_but_can_be_resolved_for_the_gate():
     for question in spec.program.questions:
         result = evaluator.evaluate(question)
         assert (result.skipped, result.passed, result.limit) == (True, None, 1)
-    drift, change = (evaluator.bind(claim_of(each).call) for each in spec.program.questions)
+    drift, change = (each.request for each in spec.program.questions)
     assert (drift.arguments, drift.evidence.observed) == ((6,), {0: 2, 1: 2, 2: 1})
-    assert evaluator.number(*change.arguments) == approx(23**0.5)
+    assert evaluator.answer(*change.arguments).value == approx(23**0.5)
 
 
 def test_the_overview():
@@ -235,5 +234,5 @@ def test_evidence_from_python():
 def test_every_function_exists_and_is_in_the_manual():
     manual = (ROOT / "docs" / "queries.md").read_text("utf-8")
     for name, function in FUNCTIONS.items():
-        assert function.compares_versions or callable(function.load())
+        assert function.compares_versions or callable(implementation(function))
         assert f"`{name}(" in manual

@@ -2,7 +2,7 @@ import pytest
 from pytest import approx
 
 import gbndsl
-from gbndsl.analysis.scenarios.library import points_of
+from gbndsl.analysis.scenarios import points_of
 from tests.analysis.queries.support import CLINIC, MACHINE, WEATHER, ask, refusal
 
 EDITS = "shift mean X2 by 1, {}, set intercept X4 = 0, {}, remove arc X3 -> X5 refit"
@@ -64,9 +64,8 @@ def test_a_failure_at_one_point_names_the_point():
 @pytest.mark.parametrize("edits", ["{}", "remove arc X1 -> X4, {}", "{}, add arc X1 -> X7 = 1"])
 def test_the_points_share_one_graph(edits):
     spec = gbndsl.loads(f"{MACHINE}scenario g {{ {edits.format(VARIED[0])} }}")
-    name = spec.program.scenarios["g"].name
-    grid = spec.evaluator._binder.scenarios.get(name)
-    models = [grid.at(point) for point in points_of(grid.axes)]
+    grid = spec.program.scenarios["g"]
+    models = [spec.evaluator.networks.at(grid, point) for point in points_of(grid.axes)]
     assert len({id(model.dag) for model in models}) == 1
 
 

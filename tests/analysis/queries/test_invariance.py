@@ -10,7 +10,7 @@ import pytest
 from hypothesis import Phase, given, settings
 
 import gbndsl
-from gbndsl.analysis.queries.registry import FUNCTIONS
+from gbndsl.compiler.functions import FUNCTIONS
 from tests.analysis.queries.views import View, random_problem, reordered, rescaled, shifted
 from tests.oracles.networks import generators
 

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import Phase, given, settings
 
 import gbndsl
-from gbndsl.analysis.queries.registry import FUNCTIONS
+from gbndsl.compiler.functions import FUNCTIONS
 from gbndsl.compiler.writing.text import write_model
 from gbndsl.model import Model
 from gbndsl.model.network import Switch

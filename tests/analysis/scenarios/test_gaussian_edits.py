@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from pytest import approx
 
 import gbndsl
-from gbndsl.analysis.scenarios import workspace
+from gbndsl.compiler.editing import network
 from gbndsl.core.dag import Dag
 from gbndsl.model import GaussianBlock, Model
 from tests.analysis.queries.support import MACHINE, MACHINE_BY_INTERCEPT, ask, mistakes, refusal
@@ -110,8 +110,8 @@ def test_many_edits_build_the_network_once(monkeypatch):
     chain = Model.of(GaussianBlock(names, dag, np.ones(count - 1), np.zeros(count), np.ones(count)))
     edits = ", ".join(f"set mean N{node} = {node}" for node in range(count))
     spec = gbndsl.loads(f"{Text(chain)}scenario s {{ {edits} }}")
-    build = workspace.with_families
-    monkeypatch.setattr(workspace, "with_families", lambda *each: built.append(1) or build(*each))
+    build = network.with_families
+    monkeypatch.setattr(network, "with_families", lambda *each: built.append(1) or build(*each))
     assert spec.scenario("s").means.tolist() == list(range(count))
     assert len(built) == 1
 

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import gbndsl
-from gbndsl.analysis.queries.registry import FUNCTIONS
+from gbndsl.compiler.functions import FUNCTIONS
 from tests.support import SPECS
 
 COPIERS = {

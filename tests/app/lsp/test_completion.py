@@ -1,7 +1,7 @@
 import pytest
 
-from gbndsl.analysis.queries.registry import FUNCTIONS
 from gbndsl.app.lsp.completion import complete
+from gbndsl.compiler.functions import FUNCTIONS
 from gbndsl.compiler.loader import load_text
 from gbndsl.core.diagnostics import SourceText
 from gbndsl.syntax.hints import KEYWORDS

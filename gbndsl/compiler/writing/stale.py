@@ -1,14 +1,15 @@
-"""Which of a file's scenarios and questions still make sense once its network is edited."""
+"""Rewriting a file for an edited network, less the scenarios and questions that go stale."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
-from gbndsl.analysis.queries.registry import FUNCTIONS
-from gbndsl.analysis.queries.requests import Binder
-from gbndsl.compiler.program import Program
-from gbndsl.core.diagnostics import Diagnostic, Mistakes, SourceText
+from gbndsl.compiler.checker import with_network
+from gbndsl.compiler.editing.steps import dry_run
+from gbndsl.compiler.functions import FUNCTIONS
+from gbndsl.compiler.program import Program, Unbound
+from gbndsl.compiler.writing.rewrite import rewrite
+from gbndsl.core.diagnostics import Diagnostic, SourceText
 from gbndsl.core.names import spell, spell_list
 from gbndsl.model import Model
 from gbndsl.syntax.parser import parse
@@ -24,35 +25,43 @@ from gbndsl.syntax.statements import (
 )
 
 
-class Carried(NamedTuple):
-    """The statements to comment out, and what to tell the user."""
+def rewrite_file(
+    program: Program, edited: Model, path: str, applied: str | None
+) -> tuple[str, list[Diagnostic]]:
+    """The file's text for the edited network, and a warning for each statement commented out.
 
-    dropped: list[ScenarioBlock | Question]
-    warnings: list[Diagnostic]
+    `applied` is the scenario that made `edited`, if one did. It goes in any case.
+    """
+    stale, warnings = _stale_statements(program, edited, applied)
+    text = rewrite(program, edited, path, without_scenario=applied, without=stale)
+    return text if applied is None else _without_under(text, applied), warnings
 
 
-def carry_over(program: Program, edited: Model, applied: str | None) -> Carried:
-    """`applied` is the scenario that made `edited`, if one did. It goes in any case."""
-    heirs = _heirs(program.scenarios, applied)
+def _stale_statements(
+    program: Program, edited: Model, applied: str | None
+) -> tuple[list[ScenarioBlock | Question], list[Diagnostic]]:
+    blocks = program.unbound.scenarios
+    heirs = _heirs(blocks, applied)
     others = {
         name: block._replace(extends=None) if _base(block) == applied else block
-        for name, block in program.scenarios.items()
+        for name, block in blocks.items()
         if name != applied
     }
-    stale = _stale_scenarios(program._replace(model=edited, places=None, scenarios=others))
-    for name in _sharing_rows(program, applied, heirs):
+    stale = _stale_scenarios(
+        with_network(program._replace(unbound=Unbound(scenarios=others)), edited)
+    )
+    for name in _sharing_rows(blocks, applied, heirs):
         why = f"it sets an entry in a row where {spell(applied or '')} fixed another"
         stale.setdefault(name, why)
     for name in _heirs(others, *stale):
         stale.setdefault(name, f"it extends {spell(_base(others[name]) or '')}, which is gone")
-    dropped: list[ScenarioBlock | Question] = [program.scenarios[name] for name in stale]
+    dropped: list[ScenarioBlock | Question] = [blocks[name] for name in stale]
     warnings = [
-        _commented_out(f"scenario {spell(name)}", why, program.scenarios[name])
-        for name, why in stale.items()
+        _commented_out(f"scenario {spell(name)}", why, blocks[name]) for name, why in stale.items()
     ]
-    if applied is not None and "#" in program.scenarios[applied].span.text:
-        dropped.append(program.scenarios[applied])  # so that its comments are kept
-    for question in program.questions:
+    if applied is not None and "#" in blocks[applied].span.text:
+        dropped.append(blocks[applied])  # so that its comments are kept
+    for question in program.unbound.questions:
         if reason := _why_stale(question, applied, heirs, stale):
             dropped.append(question)
             subject = "this query" if question.keyword == "query" else "this assertion"
@@ -61,10 +70,10 @@ def carry_over(program: Program, edited: Model, applied: str | None) -> Carried:
         note = f"these scenarios now start from the edited network: {spell_list(rebased)}"
         hint = "a shift or scale that is already part of it will be made a second time"
         warnings.append(Diagnostic(note, hint=hint, severity="warning"))
-    return Carried(dropped, warnings)
+    return dropped, warnings
 
 
-def without_under(text: str, scenario: str) -> str:
+def _without_under(text: str, scenario: str) -> str:
     """Once a scenario is the declared network, `X under it` is plain `X`."""
     if "under" not in text:
         return text
@@ -100,11 +109,12 @@ def _heirs(blocks: Mapping[str, ScenarioBlock], *bases: str | None) -> dict[str,
 
 
 def _stale_scenarios(program: Program) -> dict[str, str]:
-    first_mistakes = Binder(program).scenarios.rehearse(Mistakes())
-    return {name: mistake.message for name, mistake in first_mistakes.items()}
+    return {name: found[0].message for name, found in dry_run(program).items() if found}
 
 
-def _sharing_rows(program: Program, applied: str | None, heirs: Mapping[str, None]) -> list[str]:
+def _sharing_rows(
+    blocks: Mapping[str, ScenarioBlock], applied: str | None, heirs: Mapping[str, None]
+) -> list[str]:
     """The text of a table cannot say which entries a scenario had set, and kept from rescaling."""
 
     def entries(block: ScenarioBlock) -> Iterator[tuple[object, str]]:
@@ -115,13 +125,13 @@ def _sharing_rows(program: Program, applied: str | None, heirs: Mapping[str, Non
 
     fixed: dict[object, set[str]] = {}
     while applied is not None:
-        for row, state in entries(program.scenarios[applied]):
+        for row, state in entries(blocks[applied]):
             fixed.setdefault(row, set()).add(state)
-        applied = _base(program.scenarios[applied])
+        applied = _base(blocks[applied])
     return [
         name
         for name in heirs
-        if any(fixed.get(row, set()) - {state} for row, state in entries(program.scenarios[name]))
+        if any(fixed.get(row, set()) - {state} for row, state in entries(blocks[name]))
     ]
 
 

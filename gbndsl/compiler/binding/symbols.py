@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import TypeVar
 
 import numpy as np
 
-from gbndsl.compiler.program import Program
+from gbndsl.compiler.program import NamedEvidence, Program, Scenario
 from gbndsl.core.arrays import Floats
 from gbndsl.core.diagnostics import GbnError, Suggester, already_reported, read_all
 from gbndsl.core.names import counted, spell, spell_list, spell_state
 from gbndsl.syntax.statements import Entries, Name, Number
 
+Block = TypeVar("Block", NamedEvidence, Scenario)
 
-class Lookup:
+
+class SymbolTable:
     """The nodes, states, evidence and scenarios of one program."""
 
     def __init__(self, program: Program) -> None:
@@ -36,14 +39,28 @@ class Lookup:
             raise already_reported()
         return found
 
+    def evidence(self, name: Name) -> NamedEvidence:
+        return self._block(name, self.program.evidence, "evidence")
+
+    def scenario(self, name: Name) -> Scenario:
+        return self._block(name, self.program.scenarios, "scenario")
+
+    def _block(self, name: Name, blocks: Mapping[str, Block], wanted: str) -> Block:
+        block = blocks.get(name.text)
+        if block is None:
+            raise self.unknown(name, wanted)
+        if block.error:
+            raise GbnError(block.error.diagnostics)
+        return block
+
     def unknown(self, name: Name, wanted: str) -> GbnError:
         """`wanted` is "node", "evidence" or "scenario"."""
         if name.text in self.program.broken_names or self.is_incomplete:
             return already_reported()
         declared: dict[str, tuple[Mapping[str, object], str, str]] = {
             "node": (self.model.index, "a node", "nodes"),
-            "evidence": (self.program.evidence, "evidence", "evidence blocks"),
-            "scenario": (self.program.scenarios, "a scenario", "scenarios"),
+            "evidence": (self.program.unbound.evidence, "evidence", "evidence blocks"),
+            "scenario": (self.program.unbound.scenarios, "a scenario", "scenarios"),
         }
         choices, one, plural = declared[wanted]
         hint = self._suggesters.setdefault(wanted, Suggester(choices, plural)).hint(name.text)

@@ -6,29 +6,29 @@ import math
 
 import numpy as np
 
-from gbndsl.analysis.scenarios.steps import NumberEdit, adjusted, states_by_parent
-from gbndsl.analysis.scenarios.workspace import RowKey, Workspace
+from gbndsl.compiler.editing.network import EditedNetwork, RowKey
 from gbndsl.compiler.lowering.rows import rounding, sums_to_one
+from gbndsl.compiler.program import NumberEdit
 from gbndsl.core.arrays import Floats
 from gbndsl.core.diagnostics import Diagnostic, GbnError, Label, Span, already_reported
 from gbndsl.core.names import spell_list, spell_state
 from gbndsl.model.discrete import NoisyMax, require_table_size
 
 
-def change_row(workspace: Workspace, change: NumberEdit) -> None:
-    key, row = (_link if change.kind == "link" else _table_row)(workspace, change)
-    rows_set = workspace.entries_set.setdefault(change.node, {})
+def change_row(network: EditedNetwork, change: NumberEdit) -> None:
+    key, row = (_link if change.kind == "link" else _table_row)(network, change)
+    rows_set = network.entries_set.setdefault(change.node, {})
     if change.state is None:
         row[:] = change.amount
         rows_set[key] = {}
     else:
         rows_set[key] = {**rows_set.get(key, {}), change.state: change.span}
         before = row[change.state]
-        row[change.state] = adjusted(change.verb, before, change.amount)
-        if row[change.state] != before or key in workspace.pending:
+        row[change.state] = change.applied_to(before)
+        if row[change.state] != before or key in network.pending:
             _rescale_rest(row, list(rows_set[key]))
-    problem = _invalid_row(workspace, change, row, rows_set[key])
-    workspace.flag(key, problem)
+    problem = _invalid_row(network, change, row, rows_set[key])
+    network.flag(key, problem)
     total = math.fsum(row)
     if not problem and abs(total - 1) > rounding(len(row)):
         row /= total
@@ -50,12 +50,12 @@ def _rescale_rest(row: Floats, kept: list[int]) -> None:
 
 
 def _invalid_row(
-    workspace: Workspace, change: NumberEdit, row: Floats, kept: dict[int, Span]
+    network: EditedNetwork, change: NumberEdit, row: Floats, kept: dict[int, Span]
 ) -> Diagnostic | None:
-    name = workspace.lookup.spelt(change.node)
+    name = network.symbols.spelt(change.node)
     for state, span in kept.items():
         if row[state] < 0 or row[state] > 1:
-            event = f"{name} = {spell_state(workspace.lookup.model.states_of(change.node)[state])}"
+            event = f"{name} = {spell_state(network.symbols.model.states_of(change.node)[state])}"
             problem = f"this edit leaves the probability of {event} at {row[state]:.6g}"
             return Diagnostic(problem, span, "a probability lies between 0 and 1")
     if np.isnan(row).any() or sums_to_one(row[None])[0]:
@@ -70,33 +70,33 @@ def _invalid_row(
     )
 
 
-def _table_row(workspace: Workspace, change: NumberEdit) -> tuple[RowKey, Floats]:
-    lookup, family = workspace.lookup, workspace.probabilities(change.node)
-    states = states_by_parent(workspace, change, family.parents)
-    if missing := [lookup.model.names[each] for each in family.parents if each not in states]:
-        if change.node in workspace.uncertain:
+def _table_row(network: EditedNetwork, change: NumberEdit) -> tuple[RowKey, Floats]:
+    symbols, family = network.symbols, network.probabilities(change.node)
+    states = network.states_by_parent(change, family.parents)
+    if missing := [symbols.model.names[each] for each in family.parents if each not in states]:
+        if change.node in network.uncertain:
             raise already_reported()
         raise GbnError(
-            f"this does not say which row of {lookup.spelt(change.node)} to edit",
+            f"this does not say which row of {symbols.spelt(change.node)} to edit",
             change.target,
             f"after the bar, give a state to {spell_list(missing)}",
         )
     if isinstance(family.conditional, NoisyMax):
-        require_table_size(lookup.model.names[change.node], family.conditional.shape)
+        require_table_size(symbols.model.names[change.node], family.conditional.shape)
         family.conditional = family.conditional.expanded()
     row = tuple(states[parent] for parent in family.parents)
     return (change.node, *row), family.conditional[row]
 
 
-def _link(workspace: Workspace, change: NumberEdit) -> tuple[RowKey, Floats]:
-    family = workspace.probabilities(change.node)
+def _link(network: EditedNetwork, change: NumberEdit) -> tuple[RowKey, Floats]:
+    family = network.probabilities(change.node)
     if not isinstance(family.conditional, NoisyMax):
         raise GbnError(
-            f"{workspace.lookup.spelt(change.node)} is a plain table here, so it has no links",
+            f"{network.symbols.spelt(change.node)} is a plain table here, so it has no links",
             change.target,
             "edit its rows with `P(...)`; `set P` and `refit` turn a noisy node into a table",
         )
-    states = states_by_parent(workspace, change, family.parents)
+    states = network.states_by_parent(change, family.parents)
     if not states:
         return (change.node, -1), family.conditional.leak
     if len(states) > 1:

@@ -8,12 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.analysis.scenarios.arcs import missing_arc
-from gbndsl.analysis.scenarios.steps import NumberEdit, adjusted, states_by_parent
-from gbndsl.analysis.scenarios.workspace import Workspace
+from gbndsl.compiler.editing.arcs import missing_arc
+from gbndsl.compiler.editing.network import EditedNetwork
+from gbndsl.compiler.program import NumberEdit
 from gbndsl.core.arrays import equal_within_rounding
 from gbndsl.core.diagnostics import Diagnostic, GbnError, ImpossibleEvidence, Span
-from gbndsl.inference import inference_for
 from gbndsl.model import Evidence
 from gbndsl.model.families import Equation, Numbers
 
@@ -44,22 +43,24 @@ class _Edit(NamedTuple):
         return new
 
 
-def change_equation(workspace: Workspace, change: NumberEdit) -> None:
-    equation = workspace.equation(change.node)
-    edit = _Edit(change, equation, _selected_rows(workspace, change, equation))
+def change_equation(network: EditedNetwork, change: NumberEdit) -> None:
+    equation = network.equation(change.node)
+    edit = _Edit(change, equation, _selected_rows(network, change, equation))
     if change.kind == "arc":
-        _change_coefficient(workspace, edit)
+        _change_coefficient(network, edit)
     elif change.kind in ("mean", "intercept"):
-        equation.location = edit.keep_other_rows(_location(workspace, edit), equation.location)
+        equation.location = edit.keep_other_rows(_location(network, edit), equation.location)
     else:
         equation.spread = edit.keep_other_rows(_spread(edit), equation.spread)
-        workspace.flag((change.node,), _negative_spread(workspace, edit) or _lost_square(edit))
+        network.flag((change.node,), _negative_spread(network, edit) or _lost_square(edit))
 
 
-def _selected_rows(workspace: Workspace, change: NumberEdit, equation: Equation) -> Numbers | None:
+def _selected_rows(
+    network: EditedNetwork, change: NumberEdit, equation: Equation
+) -> Numbers | None:
     if not change.when:
         return None
-    states = states_by_parent(workspace, change, equation.switching)
+    states = network.states_by_parent(change, equation.switching)
     rows = np.zeros(np.shape(equation.location), dtype=np.bool_)
     rows[tuple(states.get(parent, slice(None)) for parent in equation.switching)] = True
     return rows
@@ -68,7 +69,7 @@ def _selected_rows(workspace: Workspace, change: NumberEdit, equation: Equation)
 def _adjusted(edit: _Edit, current: Numbers) -> Numbers:
     """The new value, unless it would underflow, or rounding would swallow the shift."""
     verb, amount = edit.change.verb, edit.change.amount
-    new = adjusted(verb, current, amount)
+    new = edit.change.applied_to(current)
     if verb == "scale":
         _require_size(edit, (current != 0) & (amount != 0), new)
     elif verb == "shift":
@@ -91,42 +92,42 @@ def _require_size(edit: _Edit, is_nonzero: Numbers, new: Numbers) -> None:
         raise GbnError("this edit gives a number too small to hold", edit.change.span, hint)
 
 
-def _change_coefficient(workspace: Workspace, edit: _Edit) -> None:
+def _change_coefficient(network: EditedNetwork, edit: _Edit) -> None:
     change, arcs = edit.change, edit.equation.arcs
     if change.parent not in arcs:
-        raise missing_arc(workspace, change.parent, change.node, change.target)
+        raise missing_arc(network, change.parent, change.node, change.target)
     old = arcs[change.parent]
     arcs[change.parent] = edit.keep_other_rows(_adjusted(edit, old), old)
 
 
-def _location(workspace: Workspace, edit: _Edit) -> Numbers:
+def _location(network: EditedNetwork, edit: _Edit) -> Numbers:
     """Mean and intercept differ by what the parents contribute, so a shift is one in either."""
     change, equation = edit.change, edit.equation
     if (change.kind == "mean") == equation.by_mean or change.verb == "shift" or not equation.arcs:
         return _adjusted(edit, equation.location)
-    inherited = _inherited(workspace, edit) * (-1 if equation.by_mean else 1)
+    inherited = _inherited(network, edit) * (-1 if equation.by_mean else 1)
     current = equation.location + inherited
     wanted = _adjusted(edit, current)
-    if not workspace.rehearsal and not np.all(np.isfinite(current)):
+    if network.inference and not np.all(np.isfinite(current)):
         raise _overflow(change.span)
     return np.where(wanted == current, equation.location, wanted - inherited)
 
 
-def _inherited(workspace: Workspace, edit: _Edit) -> Numbers:
+def _inherited(network: EditedNetwork, edit: _Edit) -> Numbers:
     """The sum of coefficient times parent's mean; in a switched node, given each row's states."""
     change, equation = edit.change, edit.equation
     parents = list(equation.arcs)
-    if workspace.lookup.model.kind == "gaussian":
-        means = workspace.means(parents, change.span).tolist()
-        workspace.replace(change.node, equation)
+    if network.symbols.model.kind == "gaussian":
+        means = network.means(parents, change.span).tolist()
+        network.replace(change.node, equation)
         total = 0.0
         for coefficient, mean in zip(equation.arcs.values(), means, strict=True):
             total += coefficient * mean
         return total
-    totals = np.full(np.shape(equation.location), math.nan if workspace.rehearsal else 0.0)
-    if not workspace.rehearsal:
-        engine = inference_for(workspace.valid_for(f"finding the {change.kind}", change.span))
-        workspace.replace(change.node, equation)
+    totals = np.full(np.shape(equation.location), 0.0 if network.inference else math.nan)
+    if inference := network.inference:
+        model = network.valid_for(f"finding the {change.kind}", change.span)
+        network.replace(change.node, equation)
         for row in np.ndindex(totals.shape):
             if edit.rows is None or edit.rows[row]:
                 given = Evidence(dict(zip(equation.switching, row, strict=True)))
@@ -134,9 +135,9 @@ def _inherited(workspace: Workspace, edit: _Edit) -> Numbers:
                     np.broadcast_to(each, totals.shape)[row] for each in equation.arcs.values()
                 ]
                 try:
-                    means = engine.marginals(np.array(parents), given).means
+                    means = inference.means(model, np.array(parents), given)
                 except ImpossibleEvidence:  # a row that never occurs takes the overall means
-                    means = engine.marginals(np.array(parents), Evidence()).means
+                    means = inference.means(model, np.array(parents), Evidence())
                 totals[row] = np.dot(slopes, means)
     return totals
 
@@ -168,7 +169,7 @@ def _root(variance: Numbers) -> Numbers:
     return np.copysign(np.sqrt(abs(variance)), variance)
 
 
-def _negative_spread(workspace: Workspace, edit: _Edit) -> Diagnostic | None:
+def _negative_spread(network: EditedNetwork, edit: _Edit) -> Diagnostic | None:
     change, equation = edit.change, edit.equation
     lowest = float(equation.spread.min()) if equation.switching else equation.spread
     if not lowest < 0:
@@ -176,7 +177,7 @@ def _negative_spread(workspace: Workspace, edit: _Edit) -> Diagnostic | None:
     if (change.kind == "sd") != equation.by_sd:
         lowest = _square(lowest) if equation.by_sd else _root(lowest)
     return Diagnostic(
-        f"this edit leaves the {change.kind} of {workspace.lookup.spelt(change.node)} "
+        f"this edit leaves the {change.kind} of {network.symbols.spelt(change.node)} "
         f"at {lowest:.6g}",
         change.span,
         f"{'an sd' if change.kind == 'sd' else 'a variance'} cannot be negative",

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 from collections import deque
-from typing import TYPE_CHECKING, TypeAlias, cast
+from collections.abc import Mapping, Sequence
+from typing import Protocol, TypeAlias, cast
 
 import numpy as np
 
-from gbndsl.analysis.scenarios.lookup import Lookup
-from gbndsl.core.arrays import Floats
+from gbndsl.compiler.binding.symbols import SymbolTable
+from gbndsl.compiler.lowering.mistakes import describe_cycle
+from gbndsl.compiler.program import NumberEdit, Program, Scenario
+from gbndsl.core.arrays import Floats, Ints
 from gbndsl.core.dag import Dag, same_arcs
 from gbndsl.core.diagnostics import Diagnostic, GbnError, Label, Span, already_reported
-from gbndsl.model import Model
+from gbndsl.core.names import spell, spell_list
+from gbndsl.model import Evidence, GaussianBlock, Model
 from gbndsl.model.families import Equation, Family, Probabilities, family_of, with_families
+from gbndsl.model.gaussian import propagate_means
 from gbndsl.model.results import LazyColumn
-
-if TYPE_CHECKING:
-    from gbndsl.analysis.scenarios.means import RunningMeans
-    from gbndsl.model import Model
 
 RowKey: TypeAlias = tuple[int, ...]
 """A node, then its parents' states; or for a link, the node, -1, the parent and its state."""
@@ -25,30 +26,39 @@ RowKey: TypeAlias = tuple[int, ...]
 _GRAPHS_KEPT = 4
 
 
-class Workspace:
+class EditInference(Protocol):
+    """The two things that edits need of inference, which the compiler does not have."""
+
+    def refit(self, model: Model, parents: Mapping[int, list[int]]) -> Model:
+        """The network in which each of these nodes is its true conditional on its new parents."""
+
+    def means(self, model: Model, nodes: Ints, evidence: Evidence) -> Floats: ...
+
+
+class EditedNetwork:
     """Only the finished network must be valid, so what is wrong for now waits in `pending`.
 
-    With `rehearsal`, nothing is inferred: numbers that would need it are NaN, and pass all tests.
+    Without `inference` it is a dry run: numbers that would need it are NaN, and pass all tests.
     """
 
-    def __init__(self, lookup: Lookup, rehearsal: bool = False) -> None:
-        self.lookup = lookup
-        self.rehearsal = rehearsal
+    def __init__(self, program: Program, inference: EditInference | None = None) -> None:
+        self.symbols = SymbolTable(program)
+        self.inference = inference
         self.pending: dict[tuple[object, ...], Diagnostic] = {}
         self.entries_set: dict[int, dict[RowKey, dict[int, Span]]] = {}
         self.added: dict[tuple[int, int], Span] = {}
         self.removed: dict[tuple[int, int], Span] = {}
         self.uncertain: set[int] = set()  # nodes whose arcs a faulty edit meant to change
-        self._base = lookup.model
+        self._base = program.model
         self._families: dict[int, Family] = {}
         self._owned: set[int] = set()
-        self._means: RunningMeans | None = None
+        self._means: _RunningMeans | None = None
         self._unfollowed: set[int] = set()
         self._graphs: deque[Dag] = deque(maxlen=_GRAPHS_KEPT)
 
-    def fork(self) -> Workspace:
+    def fork(self) -> EditedNetwork:
         """An independent copy, at the cost of the edits and not of the network."""
-        twin = Workspace(self.lookup, self.rehearsal)
+        twin = EditedNetwork(self.symbols.program, self.inference)
         twin.pending, twin.uncertain = dict(self.pending), set(self.uncertain)
         twin.added, twin.removed = dict(self.added), dict(self.removed)
         twin.entries_set = {node: dict(rows) for node, rows in self.entries_set.items()}
@@ -77,6 +87,21 @@ class Workspace:
         self._owned.discard(node)
         self._unfollowed.add(node)
         self.entries_set.pop(node, None)
+
+    def states_by_parent(self, change: NumberEdit, parents: Sequence[int]) -> dict[int, int]:
+        """The conditions of a change, each of which must be on one of these parents."""
+        symbols = self.symbols
+        for parent, _, span in change.when:
+            if parent not in parents:
+                if change.node in self.uncertain:
+                    raise already_reported()
+                names = spell_list(symbols.model.names[each] for each in parents)
+                raise GbnError(
+                    f"{symbols.spelt(parent)} is not a parent of {symbols.spelt(change.node)}",
+                    span,
+                    f"its rows are chosen by {names}" if parents else "leave out the condition",
+                )
+        return {parent: state for parent, state, _ in change.when}
 
     def flag(self, key: tuple[object, ...], problem: Diagnostic | None) -> None:
         if problem:
@@ -112,9 +137,20 @@ class Workspace:
         if problems:
             raise GbnError(problems)
 
+    def finished(self, scenario: Scenario) -> Model:
+        """The network that the scenario makes, once all its edits are made."""
+        self.require_valid()
+        model = self.snapshot()
+        if not model.discrete and not np.isfinite(model.gaussian.means).all():
+            order = model.dag.order
+            first = model.names[order[np.argmin(np.isfinite(model.gaussian.means[order]))]]
+            problem = f"the mean of {spell(first)} overflows in scenario {spell(scenario.name)}"
+            raise GbnError(problem, scenario.name_span, "use larger units or smaller edits")
+        return model
+
     def _keeps_declared_order(self) -> bool:
         """If so there is no cycle, and the graph need not be built to know it."""
-        model = self.lookup.model
+        model = self.symbols.model
         position = model.derived("positions", lambda: np.argsort(model.dag.order))
         return model.kind != "mixed" and all(position[a] < position[b] for a, b in self.added)
 
@@ -131,10 +167,9 @@ class Workspace:
 
     def means(self, nodes: list[int], span: Span) -> Floats:
         """Marginal means in a Gaussian network, as edited so far."""
-        from gbndsl.analysis.scenarios.means import RunningMeans, part_deciding
 
         if self._means is None and self._base.dag.find_cycle() is None:
-            self._means = RunningMeans(self._base.gaussian)
+            self._means = _RunningMeans(self._base.gaussian)
             self._unfollowed = set(self._families)
         if (running := self._means) and all(
             running.follow(node, cast(Equation, self._families[node])) for node in self._unfollowed
@@ -143,7 +178,7 @@ class Workspace:
             return running.of(nodes)
         model = self.snapshot().gaussian
         if model.dag.find_cycle():
-            model = part_deciding(model, nodes)
+            model = _part_deciding(model, nodes)
         if cycle := model.dag.find_cycle():
             if self.uncertain:
                 raise already_reported()
@@ -154,9 +189,7 @@ class Workspace:
 
     def _cycle(self, cycle: list[int]) -> Diagnostic:
         """Blames the last edit that added one of its arcs."""
-        from gbndsl.compiler.lowering.mistakes import describe_cycle
-
-        names, places = self.lookup.model.names, self.lookup.program.places
+        names, places = self.symbols.model.names, self.symbols.program.places
         arcs = list(zip(cycle, cycle[1:] + cycle[:1], strict=True))
         recency = {arc: count for count, arc in enumerate(self.added)}
         culprit = max(range(len(arcs)), key=lambda position: recency.get(arcs[position], -1))
@@ -174,7 +207,7 @@ class Workspace:
         for node in stated[model.dag.descendants(model.discrete_nodes)[stated]].tolist():
             above = model.dag.ancestors([node])
             edits = [span for (_, child), span in self.added.items() if above[child]]
-            name = self.lookup.spelt(node)
+            name = self.symbols.spelt(node)
             problem = (
                 f"after this edit {name} has a Gaussian parent and depends on a discrete node, "
                 "so it cannot be declared by its mean"
@@ -182,3 +215,54 @@ class Workspace:
             if edits:
                 problems.append(Diagnostic(problem, edits[-1], f"declare {name} by its intercept"))
         return problems
+
+
+class _RunningMeans:
+    """Means are right for the first `_fresh` nodes of the order, and caught up on demand.
+
+    So an edit costs the stretch of the order between it and the next mean that is needed.
+    """
+
+    def __init__(self, model: GaussianBlock) -> None:
+        self._dag = model.dag
+        self._by_mean = model.by_mean
+        self._coefficients = model.coefficients.copy()
+        self._locations = model.locations.copy()
+        self._means = model.means.copy()
+        self._position = np.empty(len(model), dtype=np.int64)
+        self._position[model.dag.order] = np.arange(len(model))
+        self._fresh = len(model)
+
+    def follow(self, node: int, equation: Equation) -> bool:
+        """Take in an edited node. False if it has a new parent, which may upset the order."""
+        parents = self._dag.parents_of(node).tolist()
+        if not equation.by_mean and not equation.arcs.keys() <= set(parents):
+            return False
+        coefficients = [equation.arcs.get(parent, 0.0) for parent in parents]
+        self._coefficients[self._dag.arcs_into(node)] = coefficients
+        self._locations[node] = equation.location
+        self._fresh = min(self._fresh, int(self._position[node]))
+        return True
+
+    def of(self, nodes: list[int]) -> Floats:
+        dag, needed = self._dag, int(self._position[nodes].max()) + 1
+        if needed > self._fresh:
+            stale = dag.order[self._fresh : needed]
+            propagate_means.sized(len(stale) * dag.size / dag.node_count)(
+                stale,
+                dag.starts,
+                dag.parents,
+                self._coefficients,
+                self._locations,
+                self._by_mean,
+                self._means,
+            )
+            self._fresh = needed
+        return self._means[nodes]
+
+
+def _part_deciding(model: GaussianBlock, nodes: list[int]) -> GaussianBlock:
+    """The network with only the arcs that these nodes' means depend on."""
+    stated = model.with_arcs({node: {} for node in np.flatnonzero(model.by_mean).tolist()})
+    unrelated = np.flatnonzero(~stated.dag.ancestors(nodes))
+    return stated.with_arcs({node: {} for node in unrelated.tolist()})

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection, Hashable, Iterable, Iterator
 from typing import NamedTuple
 
-from gbndsl.compiler.program import Program
+from gbndsl.compiler.program import Program, Question
 from gbndsl.core.diagnostics import Span
 from gbndsl.core.names import spell
-from gbndsl.syntax.statements import Name, Number, Question
+from gbndsl.syntax import statements
+from gbndsl.syntax.statements import Name, Number
 
 
 class Dropped(NamedTuple):
@@ -27,38 +28,42 @@ def dropped_assertions(
     """
     stated: dict[Hashable, list[dict[str, Hashable]]] = {}
     for program in successors:
-        for question in _assertions(program):
+        for _, question in _assertions(program):
             stated.setdefault(_meaning(question), []).append(_blocks_used(program, question))
-    for question in _assertions(old):
+    for bound, question in _assertions(old):
         if (alike := stated.get(_meaning(question))) is None:
-            yield Dropped(question)
+            yield Dropped(bound)
         elif (used := _blocks_used(old, question)) not in alike:
             edited = [name for name in used if used[name] != alike[0].get(name)]
-            yield Dropped(question, f"it uses the edited {' and '.join(edited or alike[0])}")
+            yield Dropped(bound, f"it uses the edited {' and '.join(edited or alike[0])}")
         elif moved := [name for name in _names_used(old, question) if name in renamed]:
-            yield Dropped(question, f"{spell(moved[0])} is renamed or in other units")
+            yield Dropped(bound, f"{spell(moved[0])} is renamed or in other units")
 
 
-def _assertions(program: Program) -> Iterator[Question]:
-    return (each for each in program.questions if each.keyword == "assert")
+def _assertions(program: Program) -> Iterator[tuple[Question, statements.Question]]:
+    """Each as it is bound and as it is written."""
+    pairs = zip(program.questions, program.unbound.questions, strict=False)
+    return (pair for pair in pairs if pair[0].keyword == "assert")
 
 
-def _blocks_used(program: Program, question: Question) -> dict[str, Hashable]:
+def _blocks_used(program: Program, question: statements.Question) -> dict[str, Hashable]:
     """The order of findings means nothing; that of a scenario's edits does."""
     used: dict[str, Hashable] = {}
     for name in _names_used(program, question):
-        if name in program.evidence:
-            used[f"evidence {spell(name)}"] = frozenset(map(_meaning, program.evidence[name].items))
-        if name in program.scenarios:
-            used[f"scenario {spell(name)}"] = _meaning(program.scenarios[name])
+        if name in program.unbound.evidence:
+            used[f"evidence {spell(name)}"] = frozenset(
+                map(_meaning, program.unbound.evidence[name].items)
+            )
+        if name in program.unbound.scenarios:
+            used[f"scenario {spell(name)}"] = _meaning(program.unbound.scenarios[name])
     return used
 
 
-def _names_used(program: Program, question: Question) -> list[str]:
+def _names_used(program: Program, question: statements.Question) -> list[str]:
     """In the question, and in the evidence and scenarios that it leads to."""
     names = list(dict.fromkeys(_names_in(question)))
     for name in names:  # the list grows while it is walked
-        blocks = program.evidence.get(name), program.scenarios.get(name)
+        blocks = program.unbound.evidence.get(name), program.unbound.scenarios.get(name)
         names += [each for each in dict.fromkeys(_names_in(blocks)) if each not in names]
     return names
 

@@ -1,17 +1,18 @@
-"""Every function of the language. To add one, add a row here and write its function."""
+"""The signature of every function of the language.
+
+To add one, add a row here and write the function in `analysis/queries`.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from importlib import import_module
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 
 class Function(NamedTuple):
     """`takes` lists the kinds of argument, each read by the method of `Arguments` so named.
 
     A kind is followed by `*` for any number of them, or `+` for at least one.
-    `home` is the module of this package where a function of the same name, or the one after a
+    `home` is the file of `analysis/queries` whose function of the same name, or that after a
     colon, is called with a `Context` and the arguments. Those that compare versions have none.
     """
 
@@ -30,13 +31,6 @@ class Function(NamedTuple):
     @property
     def compares_versions(self) -> bool:
         return not self.home
-
-    def load(self) -> Callable[..., Any]:
-        module, _, name = self.home.partition(":")
-        answer: Callable[..., Any] = getattr(
-            import_module(f"{__package__}.{module}"), name or self.name
-        )
-        return answer
 
 
 # fmt: off

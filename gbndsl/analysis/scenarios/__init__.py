@@ -1,1 +1,0 @@
-"""Edits to a network, each of which yields an edited model."""

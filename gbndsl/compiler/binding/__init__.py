@@ -1,0 +1,1 @@
+"""Names in evidence, scenarios and questions to the nodes and states of one network."""

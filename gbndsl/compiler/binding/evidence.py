@@ -1,0 +1,178 @@
+"""Evidence names and inline observations, in any mix, to one `Evidence`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from gbndsl.compiler.binding.symbols import SymbolTable
+from gbndsl.compiler.program import (
+    NOTHING_STATED,
+    ExactFinding,
+    Finding,
+    LikelihoodFinding,
+    NamedEvidence,
+    StatedEvidence,
+)
+from gbndsl.core.diagnostics import Diagnostic, GbnError, Label, Mistakes, Span
+from gbndsl.model import NO_EVIDENCE, Evidence, Reading
+from gbndsl.model.results import LazyColumn
+from gbndsl.syntax.printer import print_term
+from gbndsl.syntax.statements import (
+    Attribute,
+    EvidenceBlock,
+    Likelihood,
+    Logic,
+    Name,
+    Observation,
+    Relation,
+    Term,
+)
+
+
+def bind_block(symbols: SymbolTable, block: EvidenceBlock) -> NamedEvidence:
+    mistakes, evidence, error = Mistakes(), NO_EVIDENCE, None
+    findings = mistakes.each(partial(_finding, symbols), block.items)
+    try:
+        evidence = _combined(symbols, findings, mistakes)
+    except GbnError as found:
+        error = found
+    name, lines = block.name, _texts(block.items)
+    return NamedEvidence(name.text, evidence, findings, lines, name.span, block.span, error)
+
+
+def bind_evidence(symbols: SymbolTable, terms: Sequence[Term]) -> StatedEvidence:
+    """A block that is named twice counts once; two readings of one node both count."""
+    if not terms:
+        return NOTHING_STATED
+    if len(terms) == 1 and isinstance(terms[0], Name):
+        return symbols.evidence(terms[0]).stated
+    mistakes = Mistakes()
+    findings: list[Finding] = []
+    blocks: list[Span] = []
+    distinct = {term.text if isinstance(term, Name) else id(term): term for term in terms}
+    for term in distinct.values():
+        with mistakes:
+            if isinstance(term, Name):
+                block = symbols.evidence(term)
+                findings += block.findings
+                blocks.append(block.name_span)
+            else:
+                findings.append(_finding(symbols, term))
+    return StatedEvidence(_combined(symbols, findings, mistakes), _texts(terms), tuple(blocks))
+
+
+def _texts(terms: Sequence[Term]) -> Sequence[str]:
+    return LazyColumn(len(terms), lambda position: print_term(terms[position]))
+
+
+def _finding(symbols: SymbolTable, term: Term) -> Finding:
+    if isinstance(term, Likelihood):
+        return _likelihood(symbols, term)
+    if not isinstance(term, Observation):
+        hint = "give the name of an evidence block, or an observation such as `X = 2`"
+        if isinstance(term, Relation | Logic):
+            hint += "; to condition on an event E, divide P(A and E) by P(E)"
+        raise GbnError("evidence is needed here", term.span, hint)
+    node = symbols.node(term.node)
+    if not symbols.is_discrete(node):
+        value = symbols.number(node, term.value)
+    elif term.noise:
+        name = symbols.spelt(node)
+        hint = f"for an uncertain finding write `{name} likelihood [...]`, a weight to a state"
+        raise GbnError(f"{name} is discrete, so it has no noisy reading", term.span, hint)
+    else:
+        value = symbols.state(node, term.value)
+    if term.noise and term.forced:
+        raise GbnError("`do` forces an exact value", term.span, "leave out the noise, or `do`")
+    if term.noise and (variance := _noise_variance(term.noise)):
+        return Reading(node, value, variance)
+    return ExactFinding(node, value, term.forced, term.span)
+
+
+def _likelihood(symbols: SymbolTable, term: Likelihood) -> LikelihoodFinding:
+    node = symbols.node(term.node)
+    name = symbols.spelt(node)
+    if not symbols.is_discrete(node):
+        hint = f"for a noisy reading write `{name} = 4 sd 0.5`"
+        raise GbnError(f"{name} is Gaussian, so it has no states to weigh", term.span, hint)
+    weights = symbols.by_state(node, term.weights)
+    if not weights.any():
+        hint = "give some state a weight above 0"
+        raise GbnError(f"this rules out every state of {name}", term.span, hint)
+    return LikelihoodFinding(node, weights, term.span)
+
+
+def _combined(symbols: SymbolTable, findings: list[Finding], mistakes: Mistakes) -> Evidence:
+    exact: dict[int, ExactFinding] = {}
+    weighed: dict[int, LikelihoodFinding] = {}
+    for finding in findings:
+        with mistakes:
+            if isinstance(finding, ExactFinding):
+                _require_agreement(symbols, exact.setdefault(finding.node, finding), finding)
+            elif isinstance(finding, LikelihoodFinding):
+                weighed[finding.node] = _product(symbols, weighed.get(finding.node), finding)
+    for node in weighed:
+        if node in exact and not weighed[node].weights[int(exact[node].value)]:
+            problem = "a likelihood rules out the state that it is given here"
+            mistakes.add(_conflict(symbols, problem, weighed[node], exact[node]))
+    mistakes.raise_any()
+    if not findings:
+        return NO_EVIDENCE
+    return Evidence(
+        {node: each.value for node, each in exact.items() if not each.forced},
+        {node: each.value for node, each in exact.items() if each.forced},
+        tuple(each for each in findings if isinstance(each, Reading)),
+        {node: each.weights for node, each in weighed.items()},
+    )
+
+
+def _require_agreement(symbols: SymbolTable, first: ExactFinding, second: ExactFinding) -> None:
+    if first.forced != second.forced:
+        raise _conflict(symbols, "it is both observed and forced with `do`", first, second)
+    if first.value != second.value:
+        raise _conflict(symbols, "it is given two different values", first, second)
+
+
+def _product(
+    symbols: SymbolTable, first: LikelihoodFinding | None, second: LikelihoodFinding
+) -> LikelihoodFinding:
+    """Likelihoods are independent findings, so they multiply."""
+    if first is None:
+        return second
+    possible = (first.weights > 0) & (second.weights > 0)
+    if not possible.any():
+        raise _conflict(symbols, "its likelihoods together rule out every state", first, second)
+    with np.errstate(over="ignore", under="ignore"):
+        weights = first.weights * second.weights
+    if not np.all(np.isfinite(weights) & ((weights > 0) == possible)):
+        problem = "the product of this node's likelihoods is too large or too small to hold"
+        raise GbnError(problem, second.span, "scale each so that its largest weight is 1")
+    return second._replace(weights=weights)
+
+
+def _conflict(
+    symbols: SymbolTable,
+    why: str,
+    first: ExactFinding | LikelihoodFinding,
+    second: ExactFinding | LikelihoodFinding,
+) -> GbnError:
+    problem = f"contradictory evidence on {symbols.spelt(first.node)}: {why}"
+    other = Label(first.span, "this is the other finding")
+    return GbnError([Diagnostic(problem, second.span, "keep one of the two", (other,))])
+
+
+def _noise_variance(noise: Attribute) -> float:
+    """0 for a reading without noise."""
+    spread = noise.value.value
+    if spread < 0:
+        problem = f"the {noise.key.text} of a reading cannot be negative"
+        raise GbnError(problem, noise.value.span, "leave it out for an exact observation")
+    variance = spread * spread if noise.key.text == "sd" else spread
+    if math.isinf(variance) or (spread and not variance):
+        problem = "the square of this sd is too large or too small to hold"
+        raise GbnError(problem, noise.value.span, "keep it between 1e-150 and 1e150")
+    return variance

@@ -1,0 +1,226 @@
+"""Scenarios with their names bound, and each edit checked as far as it can be alone."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+from gbndsl.compiler.binding.symbols import SymbolTable
+from gbndsl.compiler.program import (
+    ArcChange,
+    Axis,
+    Condition,
+    FaultyEdit,
+    NumberEdit,
+    Scenario,
+    Step,
+)
+from gbndsl.core import limits
+from gbndsl.core.diagnostics import (
+    Diagnostic,
+    GbnError,
+    Label,
+    Mistakes,
+    Span,
+    read_all,
+)
+from gbndsl.core.names import spell, spell_conditions, spell_count, spell_state
+from gbndsl.model.results import LazyColumn
+from gbndsl.syntax.statements import (
+    Adjust,
+    ArcEdit,
+    Edit,
+    Entries,
+    Name,
+    ScenarioBlock,
+    Target,
+    Vary,
+)
+
+
+def bind_scenarios(symbols: SymbolTable) -> dict[str, Scenario]:
+    """In the order declared. Each is bound after the one that it extends, with no recursion."""
+    blocks = symbols.program.unbound.scenarios
+    bound: dict[str, Scenario] = {}
+    for name in blocks:
+        lineage: dict[str, ScenarioBlock] = {}
+        base: str | None = name
+        while base in blocks and base not in bound and base not in lineage:
+            block = lineage[base] = blocks[base]
+            base = block.extends.text if block.extends else None
+        ring = None
+        if base in lineage:
+            ring = _extends_itself(list(lineage.values())[list(lineage).index(base) :])
+        for block in reversed(lineage.values()):
+            bound[block.name.text] = _scenario(symbols, block, bound, ring)
+    return {name: bound[name] for name in blocks}
+
+
+def _scenario(
+    symbols: SymbolTable,
+    block: ScenarioBlock,
+    bound: Mapping[str, Scenario],
+    error: GbnError | None,
+) -> Scenario:
+    name, extends, edits, span = block
+    steps = tuple(_step(symbols, edit) for edit in edits)
+    axes = tuple(step for step in steps if isinstance(step, Axis))
+    if extends and extends.text in bound:
+        base = bound[extends.text]
+        axes, error = base.axes + axes, base.error
+    elif extends and not error:
+        error = symbols.unknown(extends, "scenario")
+    if not error and (faulty := [step for step in steps if isinstance(step, FaultyEdit)]):
+        error = GbnError(each for step in faulty for each in step.error.diagnostics)
+    error = error or grid_too_large(axes, name.span)
+    lines = LazyColumn(len(edits), lambda position: edits[position].span.text)
+    base_name = extends.text if extends else None
+    return Scenario(name.text, base_name, steps, axes, lines, name.span, span, error)
+
+
+def grid_too_large(axes: Sequence[Axis], span: Span) -> GbnError | None:
+    points = math.prod(axis.count for axis in axes)
+    if points <= limits.GRID_POINTS:
+        return None
+    problem = f"this grid has {spell_count(points)} points; the limit is {limits.GRID_POINTS:,}"
+    return GbnError(problem, span, "take fewer steps, or vary fewer parameters at once")
+
+
+def _extends_itself(ring: list[ScenarioBlock]) -> GbnError:
+    names = [spell(block.name.text) for block in ring[:20]] + ["..."] * (len(ring) > 20)
+    first, *others = (block.extends.span for block in ring[:20] if block.extends)
+    problem = Diagnostic(
+        f"scenario {names[0]} extends itself: {' extends '.join([*names, names[0]])}",
+        first,
+        "drop one `extends`",
+        tuple(Label(span, "the chain continues here") for span in others),
+    )
+    return GbnError([problem])
+
+
+def _step(symbols: SymbolTable, edit: Edit) -> Step:
+    try:
+        if isinstance(edit, ArcEdit):
+            return _rewire(symbols, edit)
+        change = _target(symbols, edit.target, edit.span)
+        if isinstance(edit, Vary):
+            return _axis(symbols, edit, change)
+        return _adjust(symbols, edit, change)
+    except GbnError as error:
+        ends = (edit.parent, edit.child) if isinstance(edit, ArcEdit) else ()
+        return FaultyEdit(error, frozenset(symbols.model.index.get(end.text, -1) for end in ends))
+
+
+def _target(symbols: SymbolTable, target: Target, span: Span) -> NumberEdit:
+    mistakes = Mistakes()
+    ends = mistakes.each(symbols.node, filter(None, (target.parent, target.node)))
+    when = mistakes.each(lambda pair: _condition(symbols, *pair), target.when)
+    mistakes.raise_any()
+    node, parent = ends[-1], ends[0] if target.parent else -1
+    _require_kind(symbols, target, ends)
+    seen: set[int] = set()
+    for condition in when:
+        if condition.parent in seen:
+            problem = f"{symbols.spelt(condition.parent)} is named twice in these conditions"
+            raise GbnError(problem, condition.span, "give each parent one state")
+        seen.add(condition.parent)
+    state = symbols.state(node, target.state) if target.state else None
+    return NumberEdit("set", None, target.kind, node, parent, state, tuple(when), target.span, span)
+
+
+def _condition(symbols: SymbolTable, name: Name, state: Name) -> Condition:
+    parent = symbols.node(name)
+    return Condition(parent, symbols.state(parent, state), name.span)
+
+
+def _require_kind(symbols: SymbolTable, target: Target, ends: Sequence[int]) -> None:
+    name = symbols.spelt(ends[-1])
+    if target.kind in ("P", "link"):
+        if not symbols.is_discrete(ends[-1]):
+            problem = f"{name} is Gaussian, so it has no probabilities to edit"
+            raise GbnError(problem, target.span, "edit its mean, intercept, variance, sd or arcs")
+    elif symbols.is_discrete(ends[-1]):
+        lacks = "its arcs have no coefficients" if target.parent else f"it has no {target.kind}"
+        hint = f"edit its table, as in `set P({name} = STATE | PARENT = STATE) = 0.1`"
+        raise GbnError(f"{name} is discrete, so {lacks}", target.span, hint)
+    elif symbols.is_discrete(ends[0]):
+        parent = symbols.spelt(ends[0])
+        hint = (
+            f"edit the rows that it chooses, as in `shift intercept {name} [{parent} = STATE] by 1`"
+        )
+        raise GbnError(f"{parent} is discrete, so its arcs have no coefficients", target.span, hint)
+
+
+def _is_whole_row(change: NumberEdit) -> bool:
+    return change.kind in ("P", "link") and change.state is None
+
+
+def _needs_state(symbols: SymbolTable, change: NumberEdit) -> GbnError:
+    states = symbols.model.states_of(change.node)
+    return GbnError(
+        "a whole row can only be set, to a list of probabilities",
+        change.span,
+        f"name one state, as in `P({symbols.spelt(change.node)} = {spell_state(states[0])} ...)`, "
+        "or write `set P(...) = [0.9, 0.1]`",
+    )
+
+
+def _adjust(symbols: SymbolTable, edit: Adjust, change: NumberEdit) -> NumberEdit:
+    if _is_whole_row(change):
+        if edit.verb != "set" or not isinstance(edit.amount, Entries):
+            raise _needs_state(symbols, change)
+        return change._replace(amount=symbols.by_state(change.node, edit.amount))
+    if isinstance(edit.amount, Entries):
+        hint = "a list sets a whole row, as in `set P(Scan | Pregnant = yes) = [0.9, 0.1]`"
+        raise GbnError("this is one number, so it cannot take a list", edit.amount.span, hint)
+    return change._replace(verb=edit.verb, amount=edit.amount.value)
+
+
+def _axis(symbols: SymbolTable, edit: Vary, change: NumberEdit) -> Axis:
+    if _is_whole_row(change):
+        raise _needs_state(symbols, change)
+    first, last, steps = edit.first.value, edit.last.value, edit.steps.value
+    if steps < 2 or not steps.is_integer():
+        hint = "it counts the points, both ends among them; for one value use `set`"
+        raise GbnError("steps must be a whole number, 2 or more", edit.steps.span, hint)
+    return Axis(change, _label(edit.target), first, last, int(steps))
+
+
+def _label(target: Target) -> str:
+    name = spell(target.node.text)
+    when = spell_conditions((node.text, state.text) for node, state in target.when)
+    if target.state:
+        inside = f"{name} = {spell_state(target.state.text)}" + f" | {when}" * bool(when)
+        return "link " * (target.kind == "link") + f"P({inside})"
+    if target.parent:
+        name = f"{spell(target.parent.text)} -> {name}"
+    return f"{target.kind} {name}" + f" [{when}]" * bool(when)
+
+
+def _rewire(symbols: SymbolTable, edit: ArcEdit) -> ArcChange:
+    parent, child = read_all(symbols.node, (edit.parent, edit.child))
+    arc = f"{symbols.spelt(parent)} -> {symbols.spelt(child)}"
+    if parent == child:
+        raise GbnError(f"{arc} is an arc from a node to itself", edit.span, "name two nodes")
+    tail, head = (child, parent) if edit.verb == "reverse" else (parent, child)
+    if edit.verb != "remove" and symbols.is_discrete(head) and not symbols.is_discrete(tail):
+        raise GbnError(
+            f"{symbols.spelt(tail)} is Gaussian, so it cannot be a parent of the discrete node "
+            f"{symbols.spelt(head)}",
+            edit.span,
+            "arcs may run from discrete nodes to Gaussian ones, but not back",
+        )
+    if not edit.refit and (symbols.is_discrete(parent) or symbols.is_discrete(child)):
+        raise GbnError(
+            "an arc at a discrete node has no coefficient, so editing it needs `refit`",
+            edit.span,
+            f"write `{edit.verb} arc {arc} refit`",
+        )
+    if edit.coefficient and edit.refit:
+        hint = "leave out the number, or `refit`"
+        raise GbnError("`refit` chooses the coefficient", edit.coefficient.span, hint)
+    if edit.verb == "add" and not edit.refit and not edit.coefficient:
+        hint = f"write `add arc {arc} = 0.5`, or `add arc {arc} refit`"
+        raise GbnError(f"the new arc {arc} needs a coefficient", edit.span, hint)
+    coefficient = edit.coefficient.value if edit.coefficient else None
+    return ArcChange(edit.verb, parent, child, coefficient, edit.refit, edit.span)

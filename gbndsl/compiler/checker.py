@@ -1,0 +1,126 @@
+"""Binding and checking a program's statements, and text that is typed against a checked program."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from gbndsl.compiler.binding.evidence import bind_block, bind_evidence
+from gbndsl.compiler.binding.questions import bind_question
+from gbndsl.compiler.binding.scenarios import bind_scenarios
+from gbndsl.compiler.binding.symbols import SymbolTable
+from gbndsl.compiler.lowering.mistakes import in_reading_order
+from gbndsl.compiler.program import Program, Question, Scenario, StatedEvidence
+from gbndsl.core.diagnostics import Diagnostic, GbnError, Mistakes, SourceText, Span, distinct
+from gbndsl.core.names import normalise, quote
+from gbndsl.model import Model
+from gbndsl.syntax import statements
+from gbndsl.syntax.parser import parse_question
+from gbndsl.syntax.statements import Call, Name, Observation, Renamed, Term
+
+
+def checked(network: Program) -> Program:
+    """Binds the evidence, scenarios and questions, and adds their mistakes. Nothing is inferred."""
+    program, mistakes = bound(network), Mistakes()
+    errors = [each.error for each in program.evidence.values()]
+    errors += [each.error for each in program.scenarios.values()]
+    errors += [each.bound for each in program.questions if isinstance(each.bound, GbnError)]
+    for error in filter(None, errors):
+        mistakes.add(error)
+    for renamed in program.unbound.renames:
+        with mistakes:
+            _check_units(program.model, renamed)
+    found = distinct([*mistakes.found, *_mistakes_in_edits(program)])
+    return program._replace(diagnostics=tuple(in_reading_order([*program.diagnostics, *found])))
+
+
+def with_network(program: Program, model: Model) -> Program:
+    """The same statements, bound to another network. One that does not fit it holds its error."""
+    return bound(program._replace(model=model, places=None, fixed=frozenset()))
+
+
+def bound(program: Program) -> Program:
+    """With its `unbound` statements bound to its network."""
+    unbound, symbols = program.unbound, SymbolTable(program)
+    evidence = {name: bind_block(symbols, block) for name, block in unbound.evidence.items()}
+    program = symbols.program = program._replace(
+        evidence=evidence, scenarios=bind_scenarios(symbols)
+    )
+    questions = tuple(bind_question(symbols, each) for each in unbound.questions)
+    return program._replace(questions=questions)
+
+
+def _mistakes_in_edits(program: Program) -> Iterable[Diagnostic]:
+    """One for each edit and rule that it breaks, whatever numbers it gives in a grid or an heir."""
+    if not program.scenarios:
+        return ()
+    from gbndsl.compiler.editing.steps import dry_run
+
+    by_cause: dict[tuple[Span | None, str], Diagnostic] = {}
+    for found in dry_run(program).values():
+        for each in found:
+            by_cause.setdefault((each.span, each.hint), each)
+    return by_cause.values()
+
+
+def _check_units(model: Model, renamed: Renamed) -> None:
+    """Its names are not looked up, since a `renamed` that no longer applies is inert."""
+    numbers = [number for number in (renamed.scale, renamed.offset) if number]
+    node = model.index.get(renamed.new.text)
+    if numbers and (renamed.node or (node is not None and model.states_of(node))):
+        problem = "`scale` and `offset` change the units of a Gaussian node, and states have none"
+        raise GbnError(problem, numbers[0].span, "leave them out")
+    if renamed.scale and renamed.scale.value == 0:
+        hint = "the new value is the old one times the scale, plus the offset"
+        raise GbnError("a scale of 0 is not a change of units", renamed.scale.span, hint)
+
+
+def compile_question(program: Program, text: str, label: str = "<query>") -> Question:
+    """One expression. A syntax mistake raises, and any other is held by the question."""
+    return bind_question(SymbolTable(program), parse_question(SourceText(label, text)))
+
+
+def compile_evidence(
+    program: Program, observed: Iterable[str], forced: Iterable[str] = ()
+) -> StatedEvidence:
+    """Each text could follow a bar. The nodes in `forced` are as if `do` stood before them."""
+    terms = list(_terms(observed))
+    for term in _terms(forced):
+        if not isinstance(term, Observation):
+            raise GbnError("`do` takes a node and its value", term.span, "as in X4 = 3")
+        terms.append(term._replace(forced=True))
+    return bind_evidence(SymbolTable(program), terms)
+
+
+def _terms(texts: Iterable[str]) -> Iterator[Term]:
+    for text in texts:
+        call = parse_question(SourceText("<evidence>", f"posterior(| {text})")).term
+        if not isinstance(call, Call) or call.under:
+            raise GbnError(f"cannot read the evidence {quote(text)}", hint="as in worn, or X1 = 2")
+        yield from call.given
+
+
+def scenario_named(program: Program, name: str) -> Scenario:
+    """For a name that is in no file, so that a mistake in it has no place."""
+    typed = Name(normalise(name), SourceText("", ""), 0, 0)
+    try:
+        return SymbolTable(program).scenario(typed)
+    except GbnError as error:
+        raise GbnError(
+            each._replace(span=None) if each.span == typed.span else each
+            for each in error.diagnostics
+        ) from None
+
+
+def overview_questions(program: Program) -> list[Question]:
+    """The marginals, the posterior under each evidence, and the KL of each scenario."""
+    symbols, unbound = SymbolTable(program), program.unbound
+
+    def ask(function: str, place: Name, arguments: tuple[Name, ...], *given: Name) -> Question:
+        call = Call(place._replace(text=function), arguments, given, None, place.span)
+        return bind_question(symbols, statements.Question("query", call, call.span))
+
+    return [
+        ask("posterior", Name("", SourceText(program.path, ""), 0, 0), ()),
+        *(ask("posterior", each.name, (), each.name) for each in unbound.evidence.values()),
+        *(ask("kl", each.name, (each.name,)) for each in unbound.scenarios.values()),
+    ]

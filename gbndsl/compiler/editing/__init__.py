@@ -1,0 +1,1 @@
+"""Making the edits of a scenario, one node at a time."""
