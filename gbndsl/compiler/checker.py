@@ -30,7 +30,9 @@ def checked(network: Program) -> Program:
         with mistakes:
             _check_units(program.model, renamed)
     found = distinct([*mistakes.found, *_mistakes_in_edits(program)])
-    return program._replace(diagnostics=tuple(in_reading_order([*program.diagnostics, *found])))
+    files = program.walk.labels if program.walk else ()
+    ordered = in_reading_order([*program.diagnostics, *found], files)
+    return program._replace(diagnostics=tuple(ordered))
 
 
 def with_network(program: Program, model: Model) -> Program:

@@ -102,7 +102,8 @@ def _understand(
 class Walk:
     """Everything that a file brings in, depth first, as if each import were replaced by its text.
 
-    `paths` has every file read or missed. `partial` says that some file could not be read.
+    `paths` has every file read or missed, and `labels` their names in messages. `partial` says
+    that some file could not be read.
     """
 
     def __init__(self, library: FileCache, entry: File) -> None:
@@ -114,6 +115,7 @@ class Walk:
         self._seen = {(entry.identity, entry.kind): entry}
         self.steps: list[Statement | Visit] = []
         self._run(entry)
+        self.labels = list(map(library.source.label, self.paths))
 
     def _run(self, entry: File) -> None:
         stack: list[tuple[File, Import | None, Iterator[Statement]]] = []

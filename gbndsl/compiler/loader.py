@@ -51,14 +51,13 @@ def assemble(library: FileCache, entry: File, allow_unknown: bool = False) -> Pr
     walk, mistakes = Walk(library, entry), DraftMistakes()
     documents = tuple(file.content for file in walk.files if isinstance(file.content, Document))
     items, others = _separate(entry, walk)
-    labels = list(map(library.source.label, walk.paths))
     broken = [(keyword, name.text) for each in documents for keyword, name in each.broken]
     parts = draft_parts(items, mistakes)
     partial = walk.partial or any(keyword in ("import", "nodes", "arcs") for keyword, _ in broken)
     if not any(map(_has_nodes, parts)):
         partial = True
         if not errors_among(walk.diagnostics) and (items or not is_about_versions(others)):
-            mistakes.found.append(_no_nodes(labels[0], documents))
+            mistakes.found.append(_no_nodes(walk.labels[0], documents))
     excused = {name for keyword, name in broken if keyword == "node"}
     draft = Draft(parts, excused=excused, partial=partial)
     model, diagnostics, broken_names, places = lower(draft, allow_unknown=allow_unknown)
@@ -81,7 +80,7 @@ def assemble(library: FileCache, entry: File, allow_unknown: bool = False) -> Pr
         broken_names=broken_names.union(
             mistakes.broken, (name for _, name in broken), [""] * (partial and is_faulty)
         ),
-        diagnostics=tuple(in_reading_order(diagnostics, labels)),
+        diagnostics=tuple(in_reading_order(diagnostics, walk.labels)),
         walk=walk,
         unbound=Unbound(evidence, scenarios, questions, renames),
     )

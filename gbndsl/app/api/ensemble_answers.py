@@ -39,7 +39,7 @@ class _Poll:
 
 
 def _ask(member: Evaluator, request: Request, function: str, *arguments: Any) -> Result | None:
-    """Another question on the same evidence and scenario; None if the member finds it impossible."""
+    """Another question on the same evidence and scenario; None if that is impossible there."""
     try:
         return member.answer(request._replace(function=FUNCTIONS[function], arguments=arguments))
     except ImpossibleEvidence:

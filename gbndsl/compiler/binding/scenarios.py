@@ -45,7 +45,7 @@ def bind_scenarios(symbols: SymbolTable) -> dict[str, Scenario]:
     for name in blocks:
         lineage: dict[str, ScenarioBlock] = {}
         base: str | None = name
-        while base in blocks and base not in bound and base not in lineage:
+        while base is not None and base in blocks and base not in bound and base not in lineage:
             block = lineage[base] = blocks[base]
             base = block.extends.text if block.extends else None
         ring = None
