@@ -139,7 +139,7 @@ def is_large(conditional: Conditional) -> bool:
     return isinstance(conditional, NoisyMax) and math.prod(conditional.shape) > _SMALL_TABLE_CELLS
 
 
-def lone_parents(dag: Dag, node: int) -> Bools:
+def independent_parents(dag: Dag, node: int) -> Bools:
     """For each parent, whether it shares no ancestry with the others."""
     lines = [np.flatnonzero(dag.ancestors([parent])) for parent in dag.parents_of(node).tolist()]
     reached = np.bincount(np.concatenate(lines))
@@ -152,4 +152,6 @@ def stays_noisy(dag: Dag, node: int, conditional: Conditional, parents: Sequence
         return False
     former = dag.parents_of(node)
     kept = np.isin(former, parents)
-    return bool(parents and kept.sum() == len(parents) and (kept | lone_parents(dag, node)).all())
+    return bool(
+        parents and kept.sum() == len(parents) and (kept | independent_parents(dag, node)).all()
+    )

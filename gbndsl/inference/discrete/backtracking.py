@@ -52,8 +52,8 @@ def log_derivatives(run: Propagation, cells: float) -> Floats:
     peaks = np.ascontiguousarray(run.log_peaks[:, 0])
     states = np.zeros(len(layout.sizes), dtype=np.int64)
     _differentiate.sized(40 * cells + 20 * len(peaks))(layout, run.values, peaks, adjoints, states)
-    lengths = np.diff(layout.places[: layout.first_probe + 1])
-    scales = (peaks.sum() - peaks[: layout.first_probe]).repeat(lengths)
+    lengths = np.diff(layout.places[: layout.first_query + 1])
+    scales = (peaks.sum() - peaks[: layout.first_query]).repeat(lengths)
     found: Floats = adjoints[: len(scales)] + scales
     return found
 

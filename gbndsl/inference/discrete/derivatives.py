@@ -1,4 +1,8 @@
-"""Derivatives of Pr(evidence) by every table entry, and how masses move when one is set."""
+"""Derivatives of Pr(evidence) by every table entry, and sensitivity functions of one entry.
+
+Pr(x, e) is linear in each table. When an entry is set to t and the rest of its row is rescaled in
+proportion, Pr(x, e) is therefore linear in t, and a posterior is a ratio of two linear functions.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +22,7 @@ from gbndsl.inference.discrete.factor_graph import (
     structural_zeros,
 )
 from gbndsl.inference.discrete.factors import Scopes
-from gbndsl.inference.discrete.posterior import log_evidence, solved
+from gbndsl.inference.discrete.posterior import flat_posteriors, log_evidence
 from gbndsl.inference.discrete.sum_product import Impossible, SumProduct, TreePlan
 from gbndsl.inference.distances import kl_terms, ratio
 from gbndsl.model import Evidence
@@ -33,7 +37,10 @@ NOISE = 1e-13
 
 
 class LinearMasses(NamedTuple):
-    """Outcomes by entries. With an entry at t, a mass is `fixed + t own + (1 - t) rest`."""
+    """Pr(outcome, e) with one entry set to t: `fixed + t own + (1 - t) rest`. Outcomes by entries.
+
+    `fixed` is the mass that does not use the entry's row, and `own` the derivative by the entry.
+    """
 
     fixed: Floats
     own: Floats
@@ -51,12 +58,13 @@ class LinearMasses(NamedTuple):
         return ratio(masses, masses.sum(axis=0))
 
     def kl(self, before: Floats, values: Floats) -> Floats:
-        """From the distribution `before` to the one with the entries at these values."""
+        """The KL from `before` to the outcomes' distribution with the entries at these values."""
         found: Floats = kl_terms(before, self.distribution(values)).sum(axis=0)
         return found
 
 
 def difference(one: Floats, other: Floats) -> Floats:
+    """`one - other`, with 0 where that is only rounding error."""
     found = one - other
     return np.where(np.abs(found) > NOISE * (np.abs(one) + np.abs(other)), found, 0.0)
 
@@ -106,7 +114,11 @@ class TableEntries:
         return found[self._listed]
 
     def line(self, total: float, slopes: Sequence[Conditional]) -> LinearMasses:
-        """How one mass moves, given its value and its derivative by every entry."""
+        """One mass as a linear function of each entry, given its `total` and its derivatives d.
+
+        With j over the rest of the entry's row: rest = sum p_j d_j / sum p_j, or the mean of d_j if
+        the p_j are all 0; and fixed = total - p d - sum p_j d_j.
+        """
         flat = self._flat(slopes)
         own, others = flat[self._listed], self._others(self._values * flat)
         evenly = self._others(flat) / (self._widths[self._row[self._listed]] - 1)
@@ -162,12 +174,13 @@ def family_slopes(
     barren &= ~dag.ancestors([*evidence.settled, *evidence.likelihoods])
     parents = Scopes(dag.starts, dag.parents).take(np.flatnonzero(barren))
     rows, widths = parents.cells(network.sizes).astype(np.int64), network.sizes[barren]
-    chances = solved(network, evidence, parents)[0]
+    chances = flat_posteriors(network, evidence, parents)[0]
     found[runs(factors.places[barren], rows * widths)] = chances.repeat(widths.repeat(rows))
     return by_parameter(model, found)
 
 
 def _slopes(problem: SumProduct, pattern: Floats, log_unit: float) -> Floats:
+    """d total / d entry over exp(log_unit), for the entries that `pattern` covers."""
     # A state that an entry of 0 rules out still matters to that entry's derivative, so only the
     # pattern's zeros narrow the problem.
     factors = problem.factors

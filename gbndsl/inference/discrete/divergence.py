@@ -1,4 +1,8 @@
-"""How far one network is from another, at a cost that follows the families that differ."""
+"""The KL and the Hellinger distance of two discrete networks, at a cost that follows their changes.
+
+KL = sum_i E[ln p(x_i | parents) - ln q(x_i | parents) | e] + ln q(e) - ln p(e), where the mean is
+under p, and only nodes that differ have a term.
+"""
 
 from __future__ import annotations
 
@@ -34,6 +38,7 @@ class KlShare(NamedTuple):
 
 
 def changed_nodes(model: DiscreteBlock, other: DiscreteBlock) -> list[int]:
+    """The nodes whose parents or numbers differ."""
     same_graph = model.dag is other.dag
     return [
         node
@@ -77,6 +82,10 @@ def wide_among(model: DiscreteBlock, other: DiscreteBlock, nodes: list[int]) -> 
 def _row_shares(
     model: DiscreteBlock, other: DiscreteBlock, nodes: list[int], evidence: Evidence
 ) -> list[KlShare]:
+    """For each row u: Pr(u | e) sum_x Pr(x | u, e) ln(p(x | u) / q(x | u)).
+
+    The sum is a difference of two KLs from Pr(x | u, e). The second is 0 where that is p's own row.
+    """
     tables = [(model.table(node), other.table(node)) for node in nodes]
     scopes = []
     for node in nodes:
@@ -87,9 +96,9 @@ def _row_shares(
         scopes, tables, joints(factor_graph_of(model), evidence, scopes), strict=True
     ):
         node = scope[-1]
-        screened = evidence.is_empty and p.ndim == len(scope)
+        is_own_row = evidence.is_empty and p.ndim == len(scope)
         p, q = aligned(p, _family(model, node), scope), aligned(q, _family(other, node), scope)
-        if screened:
+        if is_own_row:
             rows = kl_terms(p, q).sum(axis=-1)
         else:
             # `actual` is itself rounded, so it cannot tell apart entries that are this close.
@@ -114,7 +123,7 @@ def kl(
     value = math.fsum(terms)
     if value < _CANCELLED * scale and not wide_among(model, other, changed):
         with suppress(TooLarge):
-            value = _Cliques(model, other, changed, evidence).kl()
+            value = CliquePosteriors(model, other, changed, evidence).kl()
     return max(value, 0.0), parts
 
 
@@ -130,7 +139,7 @@ def squared_hellinger(model: DiscreteBlock, other: DiscreteBlock, evidence: Evid
     value = -math.expm1(overlap - (own + others) / 2)
     if value < _CANCELLED * (1 + abs(own)):
         with suppress(TooLarge):
-            value = _Cliques(model, other, changed, evidence).squared_hellinger()
+            value = CliquePosteriors(model, other, changed, evidence).squared_hellinger()
     return max(value, 0.0)
 
 
@@ -154,7 +163,7 @@ def with_tables(model: DiscreteBlock, nodes: list[int]) -> DiscreteBlock:
     return model.with_families(families) if noisy else model
 
 
-class _Cliques:
+class CliquePosteriors:
     """Both posteriors as products of the same conditionals: a variable given its separator.
 
     A divergence is then a sum of terms that are never negative, so nothing cancels.
@@ -175,23 +184,27 @@ class _Cliques:
         self.joints = [self._tables(shared.cut(each.factors)) for each in (one, two)]
 
     def _tables(self, factors: Factors) -> list[Floats]:
-        probes, sizes = Scopes.of(self.scopes), factors.sizes
-        flat = TreePlan(SumProduct(factors, np.ones(sizes.sum(), dtype=np.bool_)), probes).solve()[
+        queries, sizes = Scopes.of(self.scopes), factors.sizes
+        flat = TreePlan(SumProduct(factors, np.ones(sizes.sum(), dtype=np.bool_)), queries).solve()[
             0
         ]
-        pieces = np.split(flat, probes.cells(sizes).cumsum().astype(np.int64))
+        pieces = np.split(flat, queries.cells(sizes).cumsum().astype(np.int64))
         return [
             piece.reshape(sizes[scope]) for piece, scope in zip(pieces, self.scopes, strict=False)
         ]
 
     def kl(self) -> float:
+        """sum over cliques of E KL(p(x | separator), q(x | separator))."""
         return math.fsum(
             weighted(p.sum(axis=-1, keepdims=True), kl_terms(conditional(p), conditional(q))).sum()
             for p, q in zip(*self.joints, strict=True)
         )
 
     def squared_hellinger(self) -> float:
-        """From the leaves up: each subtree's squared distance, given its separator."""
+        """From the leaves up: each subtree's squared distance H, given its separator.
+
+        H = sum_x (sqrt p - sqrt q)^2 / 2 + sqrt(p q) H_below, and 1 - H_below = prod (1 - H_child).
+        """
         below: dict[int, Floats] = {}  # by the variable of the clique; -1 is the root
         scope_of = {scope[-1]: scope for scope in self.scopes}
         for scope, p, q in zip(self.scopes, *self.joints, strict=True):

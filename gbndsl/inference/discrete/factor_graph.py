@@ -1,4 +1,4 @@
-"""A network as flat tables, with helper variables in place of tables that would be huge."""
+"""A network as a factor graph, with auxiliary variables in place of tables that would be huge."""
 
 from __future__ import annotations
 
@@ -88,7 +88,10 @@ def after_do(model: DiscreteBlock, evidence: Evidence) -> DiscreteBlock:
 
 
 def by_parameter(model: DiscreteBlock, slopes: Floats) -> list[Conditional]:
-    """Turn derivatives by the flat tables' entries into ones shaped like the model's numbers."""
+    """Turn derivatives by the factors' entries into ones shaped like the model's numbers.
+
+    A noisy-MAX step has T[b, s, a] = sum_d link[s, d] [max(b, d) = a]; this is its adjoint.
+    """
     network = factor_graph_of(model)
     places = [*network.factors.places.tolist(), len(slopes)]
     found: list[Conditional] = []
@@ -122,6 +125,7 @@ def structural_zeros(model: DiscreteBlock) -> Floats:
 
 
 def _flatten(model: DiscreteBlock) -> FactorGraph:
+    """A noisy-MAX becomes a chain y_0 = leak, y_i = max(y_(i-1), the effect of parent i)."""
     tables = [each.leak if isinstance(each, NoisyMax) else each for each in model.conditionals]
     sizes = [table.shape[-1] for table in tables]
     families: dict[int, list[int]] = {}

@@ -1,4 +1,4 @@
-"""What each arc is worth, and what each node would tell."""
+"""The KL of removing each arc, and the mutual information of each node with some targets."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from gbndsl.inference.discrete.refit import table_from
 from gbndsl.inference.discrete.sum_product import Impossible
 from gbndsl.inference.distances import aligned, kl_terms
 from gbndsl.model import NO_EVIDENCE, Evidence
-from gbndsl.model.discrete import DiscreteBlock, lone_parents, table_fits
+from gbndsl.model.discrete import DiscreteBlock, independent_parents, table_fits
 
 
 def influential_nodes(
@@ -38,8 +38,9 @@ def influential_nodes(
 
 
 def arc_costs(declared: DiscreteBlock, evidence: Evidence, targets: Sequence[int] | None) -> Floats:
-    """Masses are linear in a table, so one set of derivatives serves every refitted one.
+    """For each arc, the KL between the posteriors with it and with its child refitted without it.
 
+    Pr(outcome, e) = sum(table * its derivatives), so one set of derivatives serves every refit.
     NaN marks an arc into a noisy node that cannot be refitted without it.
     """
     dag, costs = declared.dag, np.zeros(declared.dag.arc_count)
@@ -71,19 +72,21 @@ def arc_costs(declared: DiscreteBlock, evidence: Evidence, targets: Sequence[int
 
 def _is_best_kept_compact(model: DiscreteBlock, node: int) -> bool:
     return is_wide(model, node) and (
-        not table_fits(model.conditionals[node].shape) or bool(lone_parents(model.dag, node).all())
+        not table_fits(model.conditionals[node].shape)
+        or bool(independent_parents(model.dag, node).all())
     )
 
 
 def _compact_costs(
     declared: DiscreteBlock, node: int, evidence: Evidence, targets: Sequence[int] | None
 ) -> Floats:
+    """`arc_costs` for the arcs into a noisy-MAX that is not written out."""
     if targets is None and evidence.is_empty:
         return removal_costs(declared, node)
     model, parents = after_do(declared, evidence), declared.dag.parents_of(node).tolist()
     before = joints(factor_graph_of(model), evidence, [targets or [node]])[0]
     costs = np.full(len(parents), math.nan)
-    for at in np.flatnonzero(lone_parents(declared.dag, node)).tolist():
+    for at in np.flatnonzero(independent_parents(declared.dag, node)).tolist():
         others = parents[:at] + parents[at + 1 :]
         edited = model.with_families({node: (others, folded(declared, node, others))})
         try:
@@ -97,18 +100,19 @@ def _compact_costs(
 
 
 def _kl(before: Floats, after: Floats) -> float:
+    """Between two sets of masses, each scaled to sum to 1."""
     if not after.any():
         return math.inf
     return float(_terms(before / before.sum(), after / after.sum()).sum())
 
 
 def _terms(p: Floats, q: Floats) -> Floats:
-    """So that what has no influence scores 0, and not the square of a rounding error."""
+    """`kl_terms`, but what has no influence scores 0, and not the square of a rounding error."""
     return np.where(difference(p, q) == 0, 0.0, kl_terms(p, q))
 
 
 def information(model: DiscreteBlock, evidence: Evidence, targets: Sequence[int]) -> Floats:
-    """The mean, over the targets' states, of how far knowing them moves each node."""
+    """I(X; T | e) = sum_t Pr(t | e) KL(Pr(X | t, e), Pr(X | e)), for each node X; T the targets."""
     network, nodes = factor_graph_of(model), np.arange(len(model))
     chances = joints(network, evidence, [targets])[0]
     overall = marginals(network, evidence, nodes)

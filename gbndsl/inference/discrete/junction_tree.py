@@ -35,10 +35,12 @@ class JunctionTree(NamedTuple):
     cells: float
 
     def memory(self, sizes: Ints) -> float:
+        """The bytes of all messages."""
         cells = self.separators.cells(sizes)
         return _BYTES_PER_MESSAGE_CELL * float(cells[cells > 1].sum())
 
     def work(self, sizes: Ints) -> float:
+        """The cells of all cliques."""
         return float(self.separators.cells(sizes)[:-1] @ sizes[self.order])
 
 
@@ -107,6 +109,7 @@ def _steps(count: int, order: Ints) -> Ints:
 
 
 def fits(tree: JunctionTree, sizes: Ints) -> bool:
+    """Whether the tree is within the limits on memory and on work."""
     budget = limits.memory_budget()
     if _BYTES_PER_MESSAGE_CELL * tree.cells <= budget:
         return tree.cells <= limits.INFERENCE_CELLS

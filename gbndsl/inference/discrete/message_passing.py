@@ -22,9 +22,9 @@ _SMALL_BLOCK, _LARGE_BLOCK = 12, 256
 
 
 class CliqueLayout(NamedTuple):
-    """Tables in one array: factors, then probes, then messages, then the messages sent back.
+    """Tables in one array: factors, then queries, then messages, then the messages sent back.
 
-    A probe is an empty table that receives the posterior of its scope. Tables from
+    A query is an empty table that receives the posterior of its scope. Tables from
     `first_batched` on have a last axis of `batch_size` rows.
     """
 
@@ -37,7 +37,7 @@ class CliqueLayout(NamedTuple):
     members: Ints
     maximised: Bools
     first_batched: int
-    first_probe: int
+    first_query: int
     first_message: int
     batch_size: int
 
@@ -306,7 +306,7 @@ def _assign_slots(
     members = layout.members[layout.member_starts[clique] : layout.member_starts[clique + 1]]
     slots[0], count = message, 1 if returning else 0
     for table in members:
-        if table < layout.first_probe or table >= layout.first_message:
+        if table < layout.first_query or table >= layout.first_message:
             slots[count] = table
             if density[table] < density[slots[0]]:
                 slots[0], slots[count] = table, slots[0]
@@ -345,7 +345,7 @@ def _divide_back(message: Floats, belief: Floats, peaks: Floats, logs: bool) -> 
 
 @kernel
 def pass_messages(layout: CliqueLayout, values: Floats, peaks: Floats, logs: bool) -> bool:
-    """Collect to the root, then distribute towards the probes. False if a product may underflow.
+    """Collect to the root, then distribute towards the queries. False if a product may underflow.
 
     `peaks`, tables by rows, receives what each table was divided by.
     """
@@ -357,8 +357,8 @@ def pass_messages(layout: CliqueLayout, values: Floats, peaks: Floats, logs: boo
     for variable in range(len(depths)):
         depths[variable] = -1
     for table in range(tables):
-        wanted[table] = layout.first_probe <= table < layout.first_message
-        if table < layout.first_probe:
+        wanted[table] = layout.first_query <= table < layout.first_message
+        if table < layout.first_query:
             rows = layout.batch_size if table >= layout.first_batched else 1
             entries = values[places[table] : places[table + 1]]
             least[table], density[table] = _rescale(entries, peaks[table][:rows], logs)

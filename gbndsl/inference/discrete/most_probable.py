@@ -43,16 +43,17 @@ def most_probable(problem: SumProduct, chosen: Bools) -> Assignment:
 
 
 def _with_sums(problem: SumProduct, chosen: Bools) -> Assignment:
+    """Marginal MAP: by elimination or by branch and bound if that ends sooner."""
     try:
         exact = TreePlan(problem, late=chosen)
         cutset(exact.tree, exact.sizes, chosen)
     except TooLarge:
-        if found := _by_search(problem, chosen, _MOST_SEARCH_CELLS, insist=True):
+        if found := branch_and_bound(problem, chosen, _MOST_SEARCH_CELLS, insist=True):
             return found
         raise
     if exact.tree.cells <= _CELLS_WITHOUT_SEARCH:
         return _by_elimination(exact, chosen)
-    return _by_search(problem, chosen, exact.tree.cells) or _by_elimination(exact, chosen)
+    return branch_and_bound(problem, chosen, exact.tree.cells) or _by_elimination(exact, chosen)
 
 
 def _by_elimination(plan: TreePlan, chosen: Bools) -> Assignment:
@@ -65,18 +66,20 @@ def _nothing(chosen: Bools) -> Assignment:
 
 
 def _decoded(plan: TreePlan, case: Restriction, chosen: Bools) -> Assignment:
+    """Max-product on one case, then the best states from the root down."""
     run, tree = plan.run(case, chosen), plan.tree
     states = np.zeros((len(chosen), 1), dtype=np.int64)
     choose_states(run.tables, tree.order, tree.members, run.logs, BEST, states)
     return Assignment(run.log_total, case.original_states(states)[:, 0])
 
 
-def _by_search(
+def branch_and_bound(
     problem: SumProduct, chosen: Bools, budget: float, insist: bool = False
 ) -> Assignment | None:
-    """Depth first, the best bound first. None if the budget of cells runs out.
+    """Branch and bound, depth first, the best bound first. None if the budget of cells runs out.
 
-    With `insist`, there is no budget for a search whose worst case is within the limit on work.
+    The bound is max sum <= sum max: elimination in the cheapest order. With `insist`, there is no
+    budget for a search whose worst case is within the limit on work.
     """
     relaxed = TreePlan(problem)
     tree, in_memory = relaxed.tree, relaxed.fits
@@ -101,9 +104,8 @@ def _by_search(
         return Assignment(log_total(part), case.original_states(first)[:, 0])
 
     best, stack = _nothing(chosen), [(root := bounded(problem), problem)]
-    with suppress(
-        Impossible
-    ):  # the bound's own choice is often the best, and prunes from the start
+    # The bound's own choice is often the best, and prunes from the start.
+    with suppress(Impossible):
         best = bounded(problem.fixing(branching.tolist(), root.states[branching]).narrowed())
     while stack:
         bound, part = stack.pop()

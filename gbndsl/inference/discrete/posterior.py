@@ -30,19 +30,22 @@ _MOST_NAMED = 8
 
 
 def log_evidence(network: FactorGraph, evidence: Evidence) -> float:
+    """ln Pr(e). Raises `Impossible` if Pr(e) is 0."""
     return TreePlan(network.problem(evidence).narrowed()).solve()[1]
 
 
-def solved(network: FactorGraph, evidence: Evidence, scopes: Scopes) -> tuple[Floats, float]:
+def flat_posteriors(
+    network: FactorGraph, evidence: Evidence, scopes: Scopes
+) -> tuple[Floats, float]:
     """The posterior table of each scope, end to end, and the log probability of the evidence."""
     try:
         whole = _plan(network, evidence, scopes)
     except TooLarge:
         if len(scopes) < 2:
             raise
-        return _Parts(network, evidence, scopes).solve(math.inf)
+        return AncestralParts(network, evidence, scopes).solve(math.inf)
     if len(scopes) > 1 and whole.tree.cells > _CELLS_WORTH_SPLITTING:
-        parts = _Parts(network, evidence, scopes)
+        parts = AncestralParts(network, evidence, scopes)
         cost = whole.tree.cells if whole.tree.cells <= limits.INFERENCE_CELLS else math.inf
         if parts.expected_cost() < cost:
             return parts.solve(cost)
@@ -53,7 +56,7 @@ def _plan(network: FactorGraph, evidence: Evidence, scopes: Scopes) -> TreePlan:
     return TreePlan(network.problem(evidence, scopes.variables).narrowed(), scopes)
 
 
-class _Parts:
+class AncestralParts:
     """Scopes answered a few at a time: the lowest one left, and all among its ancestors.
 
     Unobserved leaves tie their parents together in one tree, though none affects another.
@@ -75,7 +78,7 @@ class _Parts:
         return among
 
     def expected_cost(self) -> float:
-        """From a few of the leaves."""
+        """The cells that all the parts would visit, estimated from a few of the leaves."""
         dag = self.network.dag
         asked = dag.ancestors(self.scopes.variables) & ~dag.ancestors(self.seen)
         asked[dag.parents[asked[dag.children]]] = False
@@ -104,9 +107,9 @@ def joints(
     network: FactorGraph, evidence: Evidence, scopes: Sequence[Sequence[int]]
 ) -> list[Floats]:
     """The posterior table of each scope, with an axis for each of its variables."""
-    probes = Scopes.of(scopes)
-    cells = probes.cells(network.sizes)
-    widest = int(probes.lengths.max(initial=0))
+    queries = Scopes.of(scopes)
+    cells = queries.cells(network.sizes)
+    widest = int(queries.lengths.max(initial=0))
     if widest > limits.TABLE_AXES:
         raise GbnError(
             f"a joint table over {widest} nodes would have {cells.max():.3g} entries; "
@@ -115,7 +118,7 @@ def joints(
         )
     largest = cells.max(initial=0)
     limits.require_memory(_BYTES_PER_RESULT_CELL * largest, f"a table of {largest:,.0f} entries")
-    found, starts = solved(network, evidence, probes)[0], offsets(cells).tolist()
+    found, starts = flat_posteriors(network, evidence, queries)[0], offsets(cells).tolist()
     return [
         found[start:end].reshape(network.sizes[list(scope)])
         for scope, start, end in zip(scopes, starts, starts[1:], strict=False)
@@ -123,10 +126,12 @@ def joints(
 
 
 def marginals(network: FactorGraph, evidence: Evidence, nodes: Ints) -> Floats:
-    return solved(network, evidence, Scopes.singles(nodes))[0]
+    """Pr(X | e) for each of the nodes, end to end."""
+    return flat_posteriors(network, evidence, Scopes.singles(nodes))[0]
 
 
 def probability(network: FactorGraph, evidence: Evidence, event: Event) -> float:
+    """Pr(event | e), with its relative accuracy however small it is."""
     if not isinstance(event, Compound):
         return float(marginals(network, evidence, np.array([event.node]))[int(event[-1])])
     extended, outcome = network.with_event(event)
@@ -146,6 +151,7 @@ def probability(network: FactorGraph, evidence: Evidence, event: Event) -> float
 
 
 def _fixing_outcome(event: Event) -> bool:
+    """The truth value of the event that fixes all its parts."""
     if isinstance(event, Compound) and event.connective == "not":
         return not _fixing_outcome(event.parts[0])
     return not isinstance(event, Compound) or event.connective == "and"
@@ -172,6 +178,7 @@ def given(evidence: Evidence, *models: DiscreteBlock) -> Iterator[DiscreteBlock]
 
 
 def describe(model: DiscreteBlock, nodes: Sequence[int], states: Sequence[int]) -> str:
+    """The nodes in these states, as a message names them."""
     return spell_conditions(
         (model.names[node], model.states[node][state])
         for node, state in zip(nodes, states, strict=True)

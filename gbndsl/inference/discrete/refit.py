@@ -1,4 +1,4 @@
-"""Tables for new parents, as near to the network as they can be."""
+"""Tables for new parents: Pr(node | new parents), which is the nearest table in KL."""
 
 from __future__ import annotations
 
@@ -42,7 +42,10 @@ def refitted(model: DiscreteBlock, families: Mapping[int, Sequence[int]]) -> Dis
 
 
 def table_from(model: DiscreteBlock, scope: list[int], joint: Floats) -> Floats:
-    """A row that never occurs takes the mean of the old rows that agree with it."""
+    """The last node of the scope given the others, from their joint.
+
+    A row that never occurs takes the mean of the old rows that agree with it.
+    """
     occurs = joint.any(axis=-1, keepdims=True)
     if occurs.all():
         return conditional(joint)

@@ -19,7 +19,7 @@ from gbndsl.inference.discrete import sampling
 from gbndsl.inference.discrete.factor_graph import FactorGraph, by_parameter, factor_graph_of
 from gbndsl.inference.discrete.factors import NO_SCOPES, Factors, Restriction, Scopes
 from gbndsl.inference.discrete.junction_tree import TooLarge, junction_tree
-from gbndsl.inference.discrete.posterior import given, solved
+from gbndsl.inference.discrete.posterior import flat_posteriors, given
 from gbndsl.inference.discrete.sum_product import Impossible, Schedule
 from gbndsl.inference.distances import ratio
 from gbndsl.inference.protocol import Expectation, Predictions
@@ -43,37 +43,37 @@ class RowPosteriors(NamedTuple):
     rows: slice
     log_likelihoods: Floats
     beliefs: Floats  # cells by rows
-    positions: Ints  # of those cells among the probes' full tables; by rows, or one column
+    positions: Ints  # of those cells among the queries' full tables; by rows, or one column
 
 
 def row_posteriors(
-    network: FactorGraph, columns: Mapping[int, AnyArray], count: int, probes: Scopes
+    network: FactorGraph, columns: Mapping[int, AnyArray], count: int, queries: Scopes
 ) -> Iterator[RowPosteriors]:
-    """The probes' posteriors given each of `count` rows of these nodes' columns."""
+    """The queries' posteriors given each of `count` rows of these nodes' columns."""
     batch = None
     with suppress(TooLarge):
-        batch = _BatchPropagation(network, columns, count, probes)
+        batch = _BatchPropagation(network, columns, count, queries)
     if batch is None or not batch.batch_size:
-        return _one_by_one(network, columns, count, probes)
+        return _one_by_one(network, columns, count, queries)
     return map(batch.block, range(0, count, batch.batch_size))
 
 
 def _one_by_one(
-    network: FactorGraph, columns: Mapping[int, AnyArray], count: int, probes: Scopes
+    network: FactorGraph, columns: Mapping[int, AnyArray], count: int, queries: Scopes
 ) -> Iterator[RowPosteriors]:
     """For a large tree, which each row's own observations cut down far more than a batch gains."""
-    positions = np.arange(int(probes.cells(network.sizes).sum()))[:, None]
+    positions = np.arange(int(queries.cells(network.sizes).sum()))[:, None]
     for row in range(count):
         cells = ((node, int(column[row])) for node, column in columns.items())
         evidence = Evidence({node: state for node, state in cells if state != MISSING_STATE})
         try:
-            beliefs, log_total = solved(network, evidence, probes)
+            beliefs, log_total = flat_posteriors(network, evidence, queries)
         except Impossible:
             beliefs, log_total = np.zeros(len(positions)), -math.inf
         yield RowPosteriors(slice(row, row + 1), np.array([log_total]), beliefs[:, None], positions)
 
 
-class _Slices:
+class _RowSlices:
     """Where the cells of some tables lie, once a row has fixed the complete columns."""
 
     def __init__(self, case: Restriction, scopes: Scopes, places: Ints, row_of: Ints) -> None:
@@ -103,16 +103,18 @@ class _Slices:
 
 
 class _BatchPropagation:
-    """`batch_size` is how many rows go at once; 0 if they had better go one by one."""
+    """Message passing for `batch_size` rows at once; that is 0 if they had better go one by one."""
 
     def __init__(
-        self, network: FactorGraph, columns: Mapping[int, AnyArray], count: int, probes: Scopes
+        self, network: FactorGraph, columns: Mapping[int, AnyArray], count: int, queries: Scopes
     ) -> None:
         complete = [node for node, cells in columns.items() if cells.min(initial=0) >= 0]
-        gappy = [node for node, cells in columns.items() if cells.min(initial=0) < 0 <= cells.max()]
-        self.cells = np.array([columns[node] for node in complete + gappy], dtype=np.int32)
-        self.cells = self.cells.reshape(len(complete) + len(gappy), count)
-        asked = np.concatenate((np.array(gappy, dtype=np.int64), probes.variables))
+        incomplete = [
+            node for node, cells in columns.items() if cells.min(initial=0) < 0 <= cells.max()
+        ]
+        self.cells = np.array([columns[node] for node in complete + incomplete], dtype=np.int32)
+        self.cells = self.cells.reshape(len(complete) + len(incomplete), count)
+        asked = np.concatenate((np.array(incomplete, dtype=np.int64), queries.variables))
         factors, allowed = network.problem(Evidence(dict.fromkeys(complete, 0)), asked)
         case = Restriction(network.sizes, allowed)
         row_of = np.full(len(network.sizes), -1)
@@ -124,26 +126,26 @@ class _BatchPropagation:
             factors.take(np.flatnonzero(varies)),
         )
         self.shared_values, self.values = shared.values, factors.values
-        self.sliced = _Slices(case, sliced.scopes, sliced.places, row_of)
-        self.probed = _Slices(case, probes, offsets(probes.cells(network.sizes)), row_of)
-        self.flag_rows = np.arange(len(complete), len(self.cells)).repeat(network.sizes[gappy])
-        states = runs(np.zeros(len(gappy), dtype=np.int64), network.sizes[gappy])
+        self.sliced = _RowSlices(case, sliced.scopes, sliced.places, row_of)
+        self.queried = _RowSlices(case, queries, offsets(queries.cells(network.sizes)), row_of)
+        self.flag_rows = np.arange(len(complete), len(self.cells)).repeat(network.sizes[incomplete])
+        states = runs(np.zeros(len(incomplete), dtype=np.int64), network.sizes[incomplete])
         self.flag_states = states.astype(np.int32)[:, None]
-        batched = sliced.scopes + Scopes.singles(gappy)
+        batched = sliced.scopes + Scopes.singles(incomplete)
         scopes = shared.scopes + batched
-        tree = junction_tree(case.sizes, scopes + probes)
-        if len(probes) == 1:  # at the root, a probe needs no pass back down
-            late = np.isin(np.arange(len(case.sizes)), probes.variables)
-            rooted = junction_tree(case.sizes, scopes + probes, late)
+        tree = junction_tree(case.sizes, scopes + queries)
+        if len(queries) == 1:  # at the root, a query needs no pass back down
+            late = np.isin(np.arange(len(case.sizes)), queries.variables)
+            rooted = junction_tree(case.sizes, scopes + queries, late)
             tree = rooted if rooted.cells < 1.5 * tree.cells else tree
-        per_row = tree.memory(case.sizes) + 24 * (batched + probes).cells(case.sizes).sum() + 1
+        per_row = tree.memory(case.sizes) + 24 * (batched + queries).cells(case.sizes).sum() + 1
         wanted = min(max(8 * _CACHED_CELLS // per_row, _SMALLEST_BATCH), _LARGEST_BATCH)
         self.batch_size = int(min(wanted, count, limits.memory_budget() // per_row))
         if tree.cells > _CELLS_PER_LONE_ROW + _CELLS_PER_LONE_NODE * len(network.sizes):
             self.batch_size = 0
         if self.batch_size:
             layout = Factors(case.sizes, scopes, shared.places, shared.values)
-            self.schedule = Schedule(tree, layout, probes, None, len(batched), self.batch_size)
+            self.schedule = Schedule(tree, layout, queries, None, len(batched), self.batch_size)
             self.schedule.steps *= (
                 count / self.batch_size
             )  # all the work ahead decides on compiling
@@ -158,11 +160,13 @@ class _BatchPropagation:
         slices = self.values.take(self.sliced.positions(cells))
         run = self.schedule.run(np.concatenate((self.shared_values, slices, flags), axis=None))
         beliefs = run.beliefs.reshape(-1, self.batch_size)[:, :used].copy()
-        positions = self.probed.positions(cells[:, :used])
+        positions = self.queried.positions(cells[:, :used])
         return RowPosteriors(slice(first, first + used), run.log_totals[:used], beliefs, positions)
 
 
 class DiscreteRows:
+    """Sampling, prediction and expected counts for the rows of a data set."""
+
     def __init__(self, model: DiscreteBlock) -> None:
         self.model = model
 
@@ -213,13 +217,13 @@ class DiscreteRows:
             log_likelihood[rows] = self._solve(columns, len(rows), NO_SCOPES)[1]
 
     def _solve(
-        self, columns: Mapping[int, AnyArray], count: int, probes: Scopes
+        self, columns: Mapping[int, AnyArray], count: int, queries: Scopes
     ) -> tuple[Floats, Floats]:
         network = factor_graph_of(self.model)
-        cells = int(probes.cells(network.sizes).sum())
+        cells = int(queries.cells(network.sizes).sum())
         limits.require_memory(16 * cells * count, f"predicting {count:,} rows at once")
         beliefs, log_likelihood = np.empty((cells, count)), np.empty(count)
-        for block in row_posteriors(network, columns, count, probes):
+        for block in row_posteriors(network, columns, count, queries):
             beliefs[:, block.rows] = block.beliefs
             log_likelihood[block.rows] = block.log_likelihoods
         return beliefs, log_likelihood

@@ -54,6 +54,7 @@ def sample(network: FactorGraph, evidence: Evidence, generator: Generator, out: 
 def _rows_by_case(
     plan: TreePlan, count: int, generator: Generator
 ) -> Iterator[tuple[Restriction, Ints]]:
+    """Shares the rows out among the cases of a cutset, by their probabilities."""
     if plan.fits:
         yield plan.restriction, np.arange(count)
         return
@@ -68,7 +69,7 @@ def _rows_by_case(
 
 
 def _blocks(variables: int, count: int, generator: Generator) -> Iterator[tuple[int, Floats, Ints]]:
-    """Each block's first row, its uniform numbers, and room for its states."""
+    """Each block's first row, its uniform numbers, and an array for its states."""
     step = min(max(_CELLS_AT_ONCE // max(variables, 1), 64), 1024)
     for first in range(0, count, step):
         rows = min(step, count - first)
@@ -78,7 +79,11 @@ def _blocks(variables: int, count: int, generator: Generator) -> Iterator[tuple[
 def weighted_marginals(
     network: FactorGraph, evidence: Evidence, nodes: Ints, draws: int, generator: Generator
 ) -> WeightedEstimate:
-    """Likelihood weighting. An observed table weighs in as soon as its last parent is drawn."""
+    """Likelihood weighting. An observed table weighs in as soon as its last parent is drawn.
+
+    With weights w, p = sum w [x] / sum w, and its variance is sum w^2 ([x] - p)^2 / (sum w)^2.
+    The effective number of draws is (sum w)^2 / sum w^2.
+    """
     problem = network.problem(evidence, nodes).narrowed()
     case = Restriction(network.sizes, problem.allowed)
     factors = case.cut(problem.factors)

@@ -1,4 +1,7 @@
-"""Sums over a product of tables by message passing, split into cases where memory is short."""
+"""Sums over a product of tables by message passing, with cutset conditioning where memory is short.
+
+A query is a scope whose posterior is wanted. A case is one combination of the cutset's states.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +23,7 @@ _STEPS_PER_CELL, _STEPS_PER_TABLE = 15, 150
 class Schedule:
     """A tree laid out for tables of given sizes, to be run on any numbers.
 
-    The tree must have been built for the factors' scopes followed by the probes. The last
+    The tree must have been built for the factors' scopes followed by the queries. The last
     `batched` factors have a last axis of `batch_size` rows.
     """
 
@@ -28,13 +31,13 @@ class Schedule:
         self,
         tree: JunctionTree,
         factors: Factors,
-        probes: Scopes = NO_SCOPES,
+        queries: Scopes = NO_SCOPES,
         maximised: Bools | None = None,
         batched: int = 0,
         batch_size: int = 1,
     ) -> None:
         sizes, count = factors.sizes, len(factors.scopes)
-        self.scopes = factors.scopes + probes + tree.separators
+        self.scopes = factors.scopes + queries + tree.separators
         cells = self.scopes.cells(sizes)
         cells[count - batched :] *= batch_size
         self.layout = CliqueLayout(
@@ -48,7 +51,7 @@ class Schedule:
             np.zeros(len(sizes), dtype=np.bool_) if maximised is None else maximised,
             count - batched,
             count,
-            count + len(probes),
+            count + len(queries),
             batch_size,
         )
         self.steps = _STEPS_PER_CELL * tree.cells * batch_size + _STEPS_PER_TABLE * len(cells)
@@ -61,7 +64,7 @@ class Schedule:
         """
         layout = self.layout
         end, first_message = layout.places[-1], layout.places[layout.first_message]
-        returning = layout.first_message > layout.first_probe
+        returning = layout.first_message > layout.first_query
         if self._space is None:
             self._space = np.zeros(2 * end - first_message if returning else end)
         else:
@@ -80,7 +83,7 @@ class Schedule:
 
 
 class Propagation:
-    """`log_totals` has, for each row, the log of the sum (or maximum) of the factors' product."""
+    """A finished run. `log_totals` is the log of the sum (or maximum), for each row."""
 
     def __init__(self, schedule: Schedule, values: Floats, peaks: Floats, logs: bool) -> None:
         self.layout = layout = schedule.layout
@@ -99,14 +102,14 @@ class Propagation:
 
     @property
     def beliefs(self) -> Floats:
-        """The probes' posteriors, end to end."""
+        """The queries' posteriors, end to end."""
         places = self.layout.places
-        found = self.values[places[self.layout.first_probe] : places[self.layout.first_message]]
+        found = self.values[places[self.layout.first_query] : places[self.layout.first_message]]
         return np.exp(found) if self.logs else found
 
     @property
     def tables(self) -> Factors:
-        """The scaled factors and the messages of a run without probes."""
+        """The scaled factors and the messages of a run without queries."""
         return Factors(self.layout.sizes, self.scopes, self.layout.places[:-1], self.values)
 
 
@@ -135,6 +138,7 @@ class SumProduct(NamedTuple):
         return np.flatnonzero(self.allowed[start : start + self.factors.sizes[variable]]).tolist()
 
     def narrowed(self) -> SumProduct:
+        """Without the states that zeros rule out. Raises `Impossible` if none is left."""
         allowed = narrowed(self.factors, self.allowed)
         if allowed is None:
             raise Impossible
@@ -145,14 +149,14 @@ class TreePlan:
     """A problem with its junction tree. Nothing large is allocated until a case is run."""
 
     def __init__(
-        self, problem: SumProduct, probes: Scopes = NO_SCOPES, late: Bools | None = None
+        self, problem: SumProduct, queries: Scopes = NO_SCOPES, late: Bools | None = None
     ) -> None:
         self.problem = problem
-        self.probes = probes
+        self.queries = queries
         self._late = late  # only these may be fixed, since the others are summed inside them
         self.restriction = Restriction(problem.factors.sizes, problem.allowed)
         self.sizes = self.restriction.sizes
-        self.tree: JunctionTree = junction_tree(self.sizes, problem.factors.scopes + probes, late)
+        self.tree: JunctionTree = junction_tree(self.sizes, problem.factors.scopes + queries, late)
 
     @property
     def fits(self) -> bool:
@@ -174,16 +178,19 @@ class TreePlan:
         self, case: Restriction, maximised: Bools | None = None, logs: bool = False
     ) -> Propagation:
         factors = case.cut(self.problem.factors)
-        return Schedule(self.tree, factors, self.probes, maximised).run(factors.values, logs)
+        return Schedule(self.tree, factors, self.queries, maximised).run(factors.values, logs)
 
     def solve(self) -> tuple[Floats, float]:
-        """The probes' posteriors end to end, and the log of the total."""
-        places = offsets(self.probes.cells(self.problem.factors.sizes))
+        """The queries' posteriors end to end, and the log of the total Z.
+
+        Over the cases c, Z = sum Z_c, and a posterior is sum (Z_c / Z) posterior_c.
+        """
+        places = offsets(self.queries.cells(self.problem.factors.sizes))
         beliefs, log_total = np.zeros(places[-1]), -math.inf
         for case in self.cases():
             run = self.run(case)
             if run.log_total > -math.inf:
-                positions = case.positions(self.probes, places[:-1])[1]
+                positions = case.positions(self.queries, places[:-1])[1]
                 combined = float(np.logaddexp(log_total, run.log_total))
                 beliefs *= math.exp(log_total - combined)
                 beliefs[positions] += math.exp(run.log_total - combined) * run.beliefs

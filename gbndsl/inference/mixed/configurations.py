@@ -1,6 +1,6 @@
 """Configurations of discrete nodes, and the Gaussian networks that they select.
 
-Nodes are indices within their own part. A scope is a sorted tuple of discrete nodes, and its
+Nodes are indices within their own block. A scope is a sorted tuple of discrete nodes, and its
 configurations are numbered with the last node varying fastest.
 """
 
@@ -20,6 +20,7 @@ from gbndsl.core.names import spell_list
 from gbndsl.inference.gaussian.batches import GaussianBatch
 from gbndsl.inference.gaussian.rounding import LAST_BITS, intercept_terms
 from gbndsl.model import Model
+from gbndsl.model.network import Switch
 
 Scope: TypeAlias = tuple[int, ...]
 NO_NODES: Ints = np.empty(0, dtype=np.int64)
@@ -76,6 +77,7 @@ def batch_of(
 def _folded(
     intercepts: Floats, children: Ints, coefficients: Floats, values: Floats
 ) -> tuple[Floats, Floats]:
+    """The intercepts c + sum b x with known parents x added in, and their terms |c| + sum |b x|."""
     products, terms = coefficients * values, np.zeros_like(intercepts)
     owners, firsts = np.unique(children, return_index=True)
     terms[:, owners] = np.abs(intercepts[:, owners]) + np.add.reduceat(
@@ -85,7 +87,25 @@ def _folded(
     return unless_cancelled(intercepts, terms, LAST_BITS), terms
 
 
+def split_nodes(model: Model, nodes: Ints) -> tuple[Ints, Ints]:
+    """The discrete and the Gaussian ones among these nodes, by their indices in each block."""
+    local, discrete = model.local[nodes], model.is_discrete[nodes]
+    return local[discrete], local[~discrete]
+
+
+def switch_of(model: Model, node: int) -> Switch:
+    """A Gaussian node's numbers; without discrete parents, as a switch of one row."""
+    block = model.gaussian
+    return model.switches.get(node) or Switch(
+        (),
+        block.intercepts[node],
+        block.coefficients[block.dag.arcs_into(node)],
+        block.spreads[node],
+    )
+
+
 def switches_of(model: Model, node: int) -> tuple[int, ...]:
+    """A Gaussian node's discrete parents."""
     switch = model.switches.get(node)
     return switch.parents if switch else ()
 
@@ -120,7 +140,7 @@ def inherited_scopes(
 
 
 def shape_of(model: Model, scope: Sequence[int]) -> tuple[int, ...]:
-    """Refuses a scope with too many configurations."""
+    """The number of states of each node. Refuses a scope with too many configurations."""
     shape = tuple(len(model.discrete.states[node]) for node in scope)
     count = math.prod(shape)
     if count > limits.MIXTURE_COMPONENTS:
@@ -135,14 +155,21 @@ def shape_of(model: Model, scope: Sequence[int]) -> tuple[int, ...]:
 
 
 def states_at(model: Model, scope: Sequence[int], configurations: Ints) -> dict[int, Ints]:
+    """Each node's state in each of these configurations of the scope."""
     if not scope:
         return {}
     return dict(zip(scope, np.unravel_index(configurations, shape_of(model, scope)), strict=True))
 
 
-def numbered(model: Model, scope: Sequence[int], states: States, count: int) -> Ints:
-    """Which configuration of this scope each of `count` wider ones agrees with."""
+def configurations_of(model: Model, scope: Sequence[int], states: States, count: int) -> Ints:
+    """The number of the scope's configuration in each of `count` rows of states."""
     numbers = np.zeros(count, dtype=np.int64)
     for node in scope:
         numbers = numbers * len(model.discrete.states[node]) + states.get(node, 0)
     return numbers
+
+
+def projected(model: Model, scope: Scope, configurations: Ints, onto: Sequence[int]) -> Ints:
+    """The configuration of `onto` that each of these, of a wider scope, agrees with."""
+    states = states_at(model, scope, configurations)
+    return configurations_of(model, onto, states, len(configurations))

@@ -1,4 +1,4 @@
-"""The discrete nodes' posterior, once Gaussian findings have weighed their configurations."""
+"""The posterior of the discrete nodes of a mixed network, as a question for the discrete engine."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from gbndsl.model import NO_EVIDENCE, Evidence
 from gbndsl.model.discrete import DiscreteBlock
 
 WIDEST_RANGE = 690.0  # of logs whose exponentials keep all their digits
-_MOST_LISTED, _MOST_LISTED_NODES = 2048, 16
+_MOST_ENUMERATED, _MOST_ENUMERATED_NODES = 2048, 16
 
 
 class Potential(NamedTuple):
@@ -37,10 +37,11 @@ class Potential(NamedTuple):
 
 
 class DiscretePosterior(NamedTuple):
-    """A question for the discrete engine. Its network begins with the discrete part's nodes.
+    """A discrete network and evidence on it, whose posterior is Pr(d | all the evidence).
 
-    Its `log_mass` plus `log_scale` is the log evidence. Once some evidence is `absorbed`, which
-    is then its log mass, the nodes have their posterior's tables in place of their own.
+    The network begins with the discrete block's nodes. ln p(e) = `log_mass()` + `log_scale`. If the
+    evidence has been absorbed into the tables, `absorbed` is its log mass, and the nodes have their
+    posterior's tables in place of their own.
     """
 
     model: DiscreteBlock
@@ -55,7 +56,7 @@ class DiscretePosterior(NamedTuple):
 
     def tables(self, scopes: Sequence[Sequence[int]]) -> list[Floats]:
         """The posterior of each scope. Raises `Impossible`."""
-        if (logs := self._listed()) is not None:
+        if (logs := self._enumerated()) is not None:
             joint = np.exp(logs - logs.max())
             tables = [np.einsum(joint, list(range(joint.ndim)), list(scope)) for scope in scopes]
             return [table / table.sum() for table in tables]
@@ -63,10 +64,13 @@ class DiscretePosterior(NamedTuple):
         found = iter(posterior.joints(network, self.evidence, [each for each in scopes if each]))
         return [next(found) if scope else np.ones(()) for scope in scopes]
 
-    def _listed(self) -> Floats | None:
+    def _enumerated(self) -> Floats | None:
         """The log weight of every configuration, if they are too few to repay a junction tree."""
         model, (observed, forced, _, likelihoods) = self.model, self.evidence
-        if len(model) > _MOST_LISTED_NODES or math.prod(map(len, model.states)) > _MOST_LISTED:
+        if (
+            len(model) > _MOST_ENUMERATED_NODES
+            or math.prod(map(len, model.states)) > _MOST_ENUMERATED
+        ):
             return None
         nodes, logs = range(len(model)), np.zeros(())
         with np.errstate(divide="ignore"):
@@ -83,10 +87,11 @@ class DiscretePosterior(NamedTuple):
         return logs
 
     def require_possible(self) -> None:
-        if self._listed() is None:
+        if self._enumerated() is None:
             self.log_mass()
 
     def log_mass(self) -> float:
+        """ln Pr(evidence) in this network, including what has been absorbed."""
         network = factor_graph_of(after_do(self.model, self.evidence))
         return posterior.log_evidence(network, self.evidence) + (self.absorbed or 0.0)
 
@@ -108,7 +113,11 @@ class DiscretePosterior(NamedTuple):
     def with_potentials(
         self, potentials: Sequence[Potential], absorb: bool = False
     ) -> DiscretePosterior:
-        """Each potential becomes an observed child; or, if that would underflow, is absorbed."""
+        """The posterior times these potentials.
+
+        A potential f becomes an observed child with Pr(yes | d) = f(d) / max f (virtual evidence).
+        If that would underflow, or with `absorb`, all evidence is absorbed into the tables instead.
+        """
         peaks = [float(each.logs.max()) for each in potentials]
         if -math.inf in peaks:
             raise Impossible
@@ -128,7 +137,7 @@ class DiscretePosterior(NamedTuple):
         return scaled.with_children(children)._replace(evidence=evidence)
 
     def _absorbing(self, potentials: Sequence[Potential]) -> DiscretePosterior:
-        """The posterior as a network of its own, from one pass in logarithms."""
+        """The posterior as a network of Pr(variable | its separator, e), from one pass in logs."""
         network = factor_graph_of(after_do(self.model, self.evidence))
         scopes = Scopes.of([each.scope for each in potentials])
         tables, allowed = network.problem(self.evidence, scopes.variables)
@@ -141,9 +150,9 @@ class DiscretePosterior(NamedTuple):
         families = {int(node): [int(node)] for node in factors.scopes.variables}
         for step, node in enumerate(plain.tree.order.tolist()):
             families[node] = [*plain.tree.separators[step].tolist(), node]
-        probes = Scopes.of(list(families.values()))
-        beliefs, log_total = _LogTreePlan(problem, probes, logs).solve()
-        pieces = np.split(beliefs, offsets(probes.cells(network.sizes))[1:])
+        queries = Scopes.of(list(families.values()))
+        beliefs, log_total = _LogTreePlan(problem, queries, logs).solve()
+        pieces = np.split(beliefs, offsets(queries.cells(network.sizes))[1:])
         own = network.factors
         parents = [network.dag.parents_of(node).tolist() for node in range(len(network.sizes))]
         flat = np.split(own.values, own.places[1:])
@@ -151,11 +160,11 @@ class DiscretePosterior(NamedTuple):
             rows = conditional(piece.reshape(-1, network.sizes[node]))
             rows[~rows.any(axis=1), 0] = 1.0
             parents[node], flat[node] = family[:-1], rows
-        helpers = network.sizes[len(self.model) :].tolist()
+        auxiliaries = network.sizes[len(self.model) :].tolist()
         model = DiscreteBlock(
-            (*self.model.names, *(f"#{len(self.model) + at}" for at in range(len(helpers)))),
+            (*self.model.names, *(f"#{len(self.model) + at}" for at in range(len(auxiliaries)))),
             Dag.from_parents(parents),
-            (*self.model.states, *(tuple(map(str, range(size))) for size in helpers)),
+            (*self.model.states, *(tuple(map(str, range(size))) for size in auxiliaries)),
             [
                 table.reshape(network.sizes[[*family, node]])
                 for node, (family, table) in enumerate(zip(parents, flat, strict=True))
@@ -167,13 +176,13 @@ class DiscretePosterior(NamedTuple):
 class _LogTreePlan(TreePlan):
     """The problem's tables only say what is possible; `logs` has the logs of their entries."""
 
-    def __init__(self, problem: SumProduct, probes: Scopes, logs: Floats) -> None:
-        super().__init__(problem, probes)
+    def __init__(self, problem: SumProduct, queries: Scopes, logs: Floats) -> None:
+        super().__init__(problem, queries)
         self._logs = problem.factors._replace(values=logs)
 
     def run(
         self, case: Restriction, maximised: Bools | None = None, logs: bool = True
     ) -> Propagation:
         factors = case.cut(self._logs)
-        schedule = Schedule(self.tree, factors, self.probes, maximised)
+        schedule = Schedule(self.tree, factors, self.queries, maximised)
         return schedule.run(factors.values, logs=True, logged=True)

@@ -1,4 +1,9 @@
-"""KL and squared Hellinger distance between mixtures of Gaussians, each with its error."""
+"""The KL and the squared Hellinger distance between mixtures of Gaussians, each with its error.
+
+Both are integrals of a function of the two densities that is never negative (`TERMS`). One Gaussian
+on each side has a closed form. Otherwise, once the directions in which no components differ are
+dropped, one or two dimensions go by adaptive quadrature, and more by quasi-Monte Carlo.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +13,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from gbndsl.core.arrays import Bools, Floats, Ints, batches, equal_within_rounding
+from gbndsl.core.arrays import Bools, Floats, Ints, batches, equal_within_rounding, runs_of
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.limits import overflow
 from gbndsl.inference.distances import (
@@ -31,7 +36,7 @@ SAMPLED = (
 )
 MOST_INTEGRALS = 2_000
 _SINGULAR = 1e-12
-_TILT = 1e-11
+_DIRECTION_ERROR = 1e-11
 _SAME = 1e-13
 _MOST_ON_LINE, _MOST_ON_PLANE, _MOST_SAMPLED = 50_000, 500, 10_000
 TERMS = {"kl": kl_terms_from_logs, "hellinger": hellinger_terms_from_logs}
@@ -48,14 +53,19 @@ class WeightedNormals(NamedTuple):
     covariances: Floats
 
 
-def on_line(integrand: Integrand, normals: WeightedNormals) -> tuple[float, float]:
+def _on_line(integrand: Integrand, normals: WeightedNormals) -> tuple[float, float]:
+    """The integral over one dimension, and its error."""
     sds = np.sqrt(normals.covariances[:, 0, 0])
     totals, errors = _on_lines(integrand, normals.logs[None], normals.means.T, sds)
     return float(totals[0]), float(errors[0])
 
 
-def on_plane(integrand: Integrand, normals: WeightedNormals) -> tuple[float, float]:
-    """Given the first coordinate, the second is a mixture on a line."""
+def _on_plane(integrand: Integrand, normals: WeightedNormals) -> tuple[float, float]:
+    """The integral over two dimensions, and its error.
+
+    Given the first coordinate x, the second is a mixture on a line: a component's weight gains its
+    density at x; its mean is m_y + b (x - m_x), its variance S_yy - b S_xy, and b = S_xy / S_xx.
+    """
     logs, (across, along), covariances = normals.logs, normals.means.T, normals.covariances
     sds, slopes = np.sqrt(covariances[:, 0, 0]), covariances[:, 0, 1] / covariances[:, 0, 0]
     residuals = np.sqrt(covariances[:, 1, 1] - slopes * covariances[:, 0, 1])
@@ -75,7 +85,7 @@ def on_plane(integrand: Integrand, normals: WeightedNormals) -> tuple[float, flo
 def _on_lines(
     integrand: Integrand, logs: Floats, means: Floats, sds: Floats
 ) -> tuple[Floats, Floats]:
-    """Several integrals at once: `logs` and `means` have a line for each."""
+    """Several integrals over one dimension at once: `logs` and `means` have a row for each."""
     present = [np.flatnonzero((logs[:, side] > -math.inf).any(axis=0)) for side in range(2)]
 
     def values(owners: Ints, points: Floats) -> Floats:
@@ -87,7 +97,7 @@ def _on_lines(
                 + logs[lines, side][:, own].T[:, :, None]
                 for side, own in enumerate(present)
             )
-            found[0, some] = integrand(*map(log_sum, densities))
+            found[0, some] = integrand(*map(_log_sum_exp, densities))
         return found
 
     totals, errors = _adaptive(values, _cuts(means, sds))
@@ -120,7 +130,7 @@ def _adaptive(function: Callable[[Ints, Floats], Floats], cuts: Floats) -> tuple
         fine = halves[0] + halves[1]
         gaps = np.abs(fine - coarse)[0]
         whole = (totals[0] + np.bincount(owners, fine[0], count)).max()
-        again = gaps > _TOLERANCE * whole + rounding(whole)
+        again = gaps > _TOLERANCE * whole + _rounding(whole)
         again &= left > 0 and len(owners) < _MOST_PANELS
         totals += [np.bincount(owners[~again], each[~again], count) for each in fine]
         errors += np.bincount(owners[~again], gaps[~again], count)
@@ -132,13 +142,16 @@ def _adaptive(function: Callable[[Ints, Floats], Floats], cuts: Floats) -> tuple
     return totals, errors
 
 
-def rounding(value: float) -> float:
+def _rounding(value: float) -> float:
     """What the last digits of the log densities leave in a divergence of this size."""
     return 1e-14 * (value + math.sqrt(value)) + 1e-28
 
 
-def by_sampling(integrand: Integrand, normals: WeightedNormals) -> tuple[float, float]:
-    """On scrambled Sobol points. The error is a few standard errors, and so not a bound."""
+def _by_sampling(integrand: Integrand, normals: WeightedNormals) -> tuple[float, float]:
+    """Importance sampling: the mean of f(p / r, q / r), on scrambled Sobol points from a mixture r.
+
+    The error is a few standard errors over the scrambles, and so not a bound.
+    """
     from scipy.special import ndtri
     from scipy.stats import qmc
 
@@ -156,9 +169,9 @@ def by_sampling(integrand: Integrand, normals: WeightedNormals) -> tuple[float, 
         for some in batches(_POINTS, 4 * count * width):
             scores = inverses @ (points[some].T - means[:, :, None])
             densities = -(scores * scores).sum(axis=1) / 2 - scales[:, None]
-            proposal = log_sum(densities + np.log(chances)[:, None])
+            proposal = _log_sum_exp(densities + np.log(chances)[:, None])
             total += integrand(
-                *(log_sum(densities + side[:, None]) - proposal for side in logs)
+                *(_log_sum_exp(densities + side[:, None]) - proposal for side in logs)
             ).sum()
         estimates.append(total / _POINTS)
     spread = float(np.std(estimates, ddof=1)) / math.sqrt(_SCRAMBLES)
@@ -171,14 +184,15 @@ def _log_normal(gaps: Floats, sds: Floats) -> Floats:
     return logs
 
 
-def log_sum(logs: Floats) -> Floats:
-    """Over the first axis."""
+def _log_sum_exp(logs: Floats) -> Floats:
+    """ln sum exp, over the first axis."""
     peak = logs.max(axis=0, initial=-1e308)
     total: Floats = peak + np.log(np.exp(logs - peak).sum(axis=0))
     return total
 
 
-def _standardised(covariances: Floats) -> tuple[Floats, Floats]:
+def standardised(covariances: Floats) -> tuple[Floats, Floats]:
+    """The sds (1 in place of 0), and the covariances over their products."""
     sds = np.sqrt(covariances.diagonal(axis1=-2, axis2=-1))
     units = np.where(sds > 0, sds, 1.0)
     return units, covariances / units[..., :, None] / units[..., None, :]
@@ -186,13 +200,17 @@ def _standardised(covariances: Floats) -> tuple[Floats, Floats]:
 
 def is_regular(covariances: Floats, least: float = _SINGULAR) -> Bools:
     """Which of these covariances can be inverted without losing the answer."""
-    smallest: Floats = np.linalg.eigvalsh(_standardised(covariances)[1]).min(axis=-1, initial=1.0)
+    smallest: Floats = np.linalg.eigvalsh(standardised(covariances)[1]).min(axis=-1, initial=1.0)
     return smallest > least
 
 
 def between_normals(measure: Measure, gaps: Floats, first: Floats, second: Floats) -> Floats:
-    """For lines of mean gaps and regular covariances: the KL, or -ln of the Hellinger overlap."""
-    units, scaled = _standardised(first)
+    """The KL, or the Bhattacharyya distance, for each pair of normals with regular covariances.
+
+    `gaps` are the differences of the means. Both distances are sums over axes on which the first
+    normal is standard and the second is uncorrelated.
+    """
+    units, scaled = standardised(first)
     whitening = np.linalg.inv(np.linalg.cholesky(scaled)) / units[:, None, :]
     turned = whitening.transpose(0, 2, 1)
     growth, axes = np.linalg.eigh(whitening @ (second - first) @ turned)
@@ -203,8 +221,11 @@ def between_normals(measure: Measure, gaps: Floats, first: Floats, second: Float
     return totals
 
 
-def with_masses(measure: Measure, logs: Floats, within: Floats) -> Floats:
-    """The terms of pairs of Gaussians with these log weights, given `between_normals` of them."""
+def _weighted_terms(measure: Measure, logs: Floats, within: Floats) -> Floats:
+    """The integral for weighted Gaussians p N and q N', given D = `between_normals` of N and N'.
+
+    It is the term of p and q, plus p D for the KL, or sqrt(p q) (1 - exp(-D)) for Hellinger.
+    """
     if measure == "kl":
         added = np.exp(logs[0]) * within
     else:
@@ -220,10 +241,10 @@ def between_rows(
     exact: Floats | None,
     subject: str,
 ) -> Divergence:
-    """Each side has one line of log weights, and the row of states that each Gaussian is in.
+    """The divergence of discrete nodes and Gaussian ones together: a sum over the rows of states.
 
-    Rows that hold one Gaussian on each side have a closed form, and go together. If some variance
-    is 0, `exact` has for each node the size of the terms behind its means.
+    Each side has the row that each Gaussian is in, and one row of log weights. If some variance is
+    0, `exact` has for each node the size of the terms behind its means.
     """
     (own_rows, own), (other_rows, other) = first, second
     rows = np.unique(np.append(own_rows, other_rows), return_inverse=True)[1]
@@ -234,27 +255,28 @@ def between_rows(
         np.vstack([own.means, other.means]),
         np.vstack([own.covariances, other.covariances]),
     )
-    alone = (np.bincount(own_rows, minlength=count) == 1) & (
+    closed_form = (np.bincount(own_rows, minlength=count) == 1) & (
         np.bincount(other_rows, minlength=count) == 1
     )
-    alone[rows[~is_regular(covariances)]] = False
+    closed_form[rows[~is_regular(covariances)]] = False
     order = rows.argsort(kind="stable")
-    one, two = order[alone[rows[order]]].reshape(-1, 2).T
+    one, two = order[closed_form[rows[order]]].reshape(-1, 2).T
     within = np.zeros(len(one))
     if means.shape[1]:
         within = between_normals(
             measure, means[two] - means[one], covariances[one], covariances[two]
         )
-    terms = with_masses(measure, np.array([logs[0, one], logs[1, two]]), within)
-    if (~alone).sum() > MOST_INTEGRALS:
+    terms = _weighted_terms(measure, np.array([logs[0, one], logs[1, two]]), within)
+    if (~closed_form).sum() > MOST_INTEGRALS:
         raise GbnError(
             f"the divergence of {subject} has no closed form, and needs an integral for each "
-            f"of {(~alone).sum():,} rows; the limit is {MOST_INTEGRALS:,}",
+            f"of {(~closed_form).sum():,} rows; the limit is {MOST_INTEGRALS:,}",
             hint="name fewer discrete nodes, or all those that switch these",
         )
-    rest, parts = order[~alone[rows[order]]], [Divergence(float(terms.sum()))]
-    for lines in filter(len, np.split(rest, np.flatnonzero(np.diff(rows[rest])) + 1)):
-        normals = WeightedNormals(logs[:, lines], means[lines], covariances[lines])
+    rest, parts = np.flatnonzero(~closed_form[rows]), [Divergence(float(terms.sum()))]
+    for _, members in runs_of(rows[rest]):
+        some = rest[members]
+        normals = WeightedNormals(logs[:, some], means[some], covariances[some])
         parts.append(_between_mixtures(measure, normals, exact, subject))
     return added_up(parts)
 
@@ -274,13 +296,14 @@ def _between_mixtures(
 
 
 def added_up(parts: list[Divergence]) -> Divergence:
+    """The sum of the values and of the errors, with each note once."""
     notes = tuple(dict.fromkeys(note for part in parts for note in part.notes))
     value, error = sum(part.value for part in parts), sum(part.error for part in parts)
     return Divergence(float(value), None, notes, float(error) if math.isfinite(value) else 0.0)
 
 
 def _merged(normals: WeightedNormals) -> WeightedNormals:
-    """Each Gaussian once."""
+    """Equal Gaussians as one, with the sum of their weights."""
     logs, means, covariances = normals
     keys = np.hstack([means, covariances.reshape(len(means), -1)]) + 0.0
     _, firsts, kinds = np.unique(keys, axis=0, return_index=True, return_inverse=True)
@@ -290,9 +313,9 @@ def _merged(normals: WeightedNormals) -> WeightedNormals:
 
 
 def _by_support(normals: WeightedNormals, terms: Floats) -> Iterator[WeightedNormals]:
-    """Gaussians on different flats share no mass. Each flat's come in its own coordinates."""
+    """The Gaussians on each affine subspace, in its coordinates. Subspaces share no mass."""
     logs, means, covariances = normals
-    units, scaled = _standardised(covariances)
+    units, scaled = standardised(covariances)
     values, axes = np.linalg.eigh(scaled)
     ranks, left = (values > _SINGULAR).sum(axis=1), np.arange(len(means))
     while len(left):
@@ -303,10 +326,10 @@ def _by_support(normals: WeightedNormals, terms: Floats) -> Iterator[WeightedNor
         widest = np.sqrt(covariances[left].diagonal(axis1=1, axis2=2)) @ np.abs(fixed)
         apart = means[left] - means[first]
         gaps, sizes = apart @ fixed, np.maximum(np.abs(means[left]) + np.abs(means[first]), terms)
-        # The flat's direction has an error of its own, which tells over the distance along it.
-        level = np.abs(gaps) <= _TILT * (widest + np.abs(apart) @ np.abs(fixed))
-        level |= equal_within_rounding(gaps, 0.0, sizes @ np.abs(fixed))
-        alike = (spreads <= 10 * _SINGULAR * widest**2) & level
+        # The subspace's direction has an error of its own, which tells over the distance along it.
+        coincide = np.abs(gaps) <= _DIRECTION_ERROR * (widest + np.abs(apart) @ np.abs(fixed))
+        coincide |= equal_within_rounding(gaps, 0.0, sizes @ np.abs(fixed))
+        alike = (spreads <= 10 * _SINGULAR * widest**2) & coincide
         inside = (alike.all(axis=1) & (ranks[left] == rank)) | (left == first)
         own, left = left[inside], left[~inside]
         yield WeightedNormals(
@@ -315,7 +338,8 @@ def _by_support(normals: WeightedNormals, terms: Floats) -> Iterator[WeightedNor
 
 
 def _on_support(measure: Measure, normals: WeightedNormals, subject: str) -> Divergence:
-    masses, present = log_sum(normals.logs.T)[:, None], normals.logs > -math.inf
+    """The integral, for Gaussians whose covariances are regular."""
+    masses, present = _log_sum_exp(normals.logs.T)[:, None], normals.logs > -math.inf
     if not present.any(axis=1).all() or len(normals.means) == 1 or not normals.means.shape[1]:
         return Divergence(float(TERMS[measure](*masses)[0]))
     if (present.sum(axis=1) == 1).all():
@@ -324,7 +348,7 @@ def _on_support(measure: Measure, normals: WeightedNormals, subject: str) -> Div
         within = between_normals(
             measure, means[other] - means[one], covariances[one], covariances[other]
         )
-        return Divergence(float(with_masses(measure, masses, within)[0]))
+        return Divergence(float(_weighted_terms(measure, masses, within)[0]))
     normals = _merged(_reduced(normals))
     count, width = normals.means.shape
     if width == 0:
@@ -337,9 +361,9 @@ def _on_support(measure: Measure, normals: WeightedNormals, subject: str) -> Div
             hint="name fewer Gaussian nodes, or add the discrete nodes that switch them",
         )
     sampled = width > 2 or (width == 2 and count > _MOST_ON_PLANE)
-    method = by_sampling if sampled else (on_line, on_plane)[width - 1]
+    method = _by_sampling if sampled else (_on_line, _on_plane)[width - 1]
     value, error = method(TERMS[measure], normals)
-    return Divergence(value, None, (SAMPLED,) * sampled, error + rounding(value))
+    return Divergence(value, None, (SAMPLED,) * sampled, error + _rounding(value))
 
 
 def _reduced(normals: WeightedNormals) -> WeightedNormals:

@@ -10,13 +10,17 @@ import numpy as np
 
 from gbndsl.core.arrays import Floats, Ints
 from gbndsl.core.diagnostics import GbnError
+from gbndsl.core.mixtures import mixture_moments
 from gbndsl.core.names import spell_list
 from gbndsl.inference.discrete.engine import DiscreteInference
-from gbndsl.inference.mixed.configurations import Scope, shape_of, states_at
+from gbndsl.inference.mixed.configurations import (
+    Scope,
+    shape_of,
+    split_nodes,
+    states_at,
+)
 from gbndsl.inference.mixed.posterior import (
     MixedPosterior,
-    centred,
-    pooled,
     posterior_about,
     posterior_of,
 )
@@ -33,15 +37,10 @@ class MixedInference:
     def __init__(self, model: Model) -> None:
         self.model = model
 
-    def _parts(self, nodes: Ints) -> tuple[Ints, Ints]:
-        """The discrete and the Gaussian ones, each by its index in its own part."""
-        local, discrete = self.model.local[nodes], self.model.is_discrete[nodes]
-        return local[discrete], local[~discrete]
-
     @np.errstate(all="ignore")
     def marginals(self, nodes: Ints, evidence: Evidence) -> Marginals:
         posterior = posterior_about(self.model, evidence, nodes)
-        discrete, gaussian = self._parts(nodes)
+        discrete, gaussian = split_nodes(self.model, nodes)
         means, variances = posterior.constants[gaussian], np.zeros(len(gaussian))
         free = np.flatnonzero(np.isnan(means))
         groups = _grouped(posterior, gaussian[free])
@@ -49,21 +48,21 @@ class MixedInference:
         for (scope, members), table in zip(groups.items(), tables, strict=False):
             live, places = np.flatnonzero(table), free[members]
             weights, targets = table.ravel()[live], gaussian[places]
-            solved = posterior.solve(posterior.bearing_on(targets), scope, live, targets)
-            means[places], gaps = centred(weights, solved.means)
-            spread = (gaps * np.sqrt(weights)[:, None]) ** 2
-            variances[places] = weights @ solved.variances + spread.sum(axis=0)
+            solved = posterior.solve(posterior.relevant_to(targets), scope, live, targets)
+            means[places], variances[places] = mixture_moments(
+                weights, solved.means, solved.variances
+            )
         self._require_finite(gaussian, means, variances)
         probabilities = np.concatenate([np.empty(0), *tables[len(groups) :]])
         return Marginals(self.model, nodes, means, variances, probabilities)
 
     def joint(self, nodes: Ints, evidence: Evidence) -> Joint:
         posterior = posterior_about(self.model, evidence, nodes)
-        discrete, gaussian = self._parts(nodes)
+        discrete, gaussian = split_nodes(self.model, nodes)
         table = posterior.tables([discrete.tolist()])[0] if len(discrete) else None
         if not len(gaussian):
             return Joint(table=table)
-        scope = posterior.scope(posterior.bearing_on(gaussian))
+        scope = posterior.scope(posterior.relevant_to(gaussian))
         count = math.prod(self.model.discrete.cardinalities[list(scope)].tolist())
         groups = [list(range(len(gaussian)))]
         if len(gaussian) > 2 and count > _CONFIGURATIONS_PER_PAIR * len(gaussian) ** 2:
@@ -71,7 +70,7 @@ class MixedInference:
         mean, covariance = np.empty(len(gaussian)), np.empty((len(gaussian), len(gaussian)))
         for group in groups:
             mixture = posterior.mixture(gaussian[group])
-            mean[group], covariance[np.ix_(group, group)] = pooled(*mixture[2:])
+            mean[group], covariance[np.ix_(group, group)] = mixture_moments(*mixture[2:])
         self._require_finite(gaussian, mean, covariance.diagonal())
         return Joint(mean, covariance, table)
 
@@ -145,7 +144,7 @@ def _grouped(posterior: MixedPosterior, targets: Ints) -> dict[Scope, list[int]]
     """Positions among the free targets, by the scope that they are enumerated over."""
     if not len(targets):
         return {}
-    model, nodes = posterior.model, posterior.bearing_on(targets)
+    model, nodes = posterior.model, posterior.relevant_to(targets)
     whole = posterior.scope(nodes)
     if (
         math.prod(model.discrete.cardinalities[list(whole)].tolist()) * len(nodes)

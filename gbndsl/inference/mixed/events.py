@@ -7,12 +7,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gbndsl.core.arrays import Floats, Ints
+from gbndsl.core.arrays import Floats, Ints, runs_of
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell_list
 from gbndsl.inference.discrete.engine import DiscreteInference
 from gbndsl.inference.gaussian import tails
-from gbndsl.inference.mixed.configurations import states_at
+from gbndsl.inference.mixed.configurations import (
+    split_nodes,
+    states_at,
+)
 from gbndsl.inference.mixed.posterior import MixedPosterior, Mixture
 from gbndsl.model import Model
 from gbndsl.model.evidence import Compound, Event, InState, Threshold, nodes_of, quantity_within
@@ -21,25 +24,17 @@ _MOST_INTEGRALS = 5_000
 
 
 def probability(posterior: MixedPosterior, event: Event) -> float:
+    """sum_d Pr(d | e) Pr(event | d, e), over the configurations d that the event depends on."""
     model = posterior.model
     if model.is_discrete[nodes_of(event)].all():
         weights = posterior.discrete_posterior
         return DiscreteInference(weights.model).probability(
             quantity_within(event, model.local), weights.evidence
         )
-    mixture, chances = by_configuration(posterior, event)
+    discrete, gaussian = split_nodes(model, np.array(nodes_of(event)))
+    mixture = posterior.mixture(gaussian, discrete.tolist())
+    chances = component_probabilities(model, onto_thresholds(posterior, mixture, event), event)
     return 1.0 if chances.min() == 1 else min(float(mixture.weights @ chances), 1.0)
-
-
-def by_configuration(posterior: MixedPosterior, event: Event) -> tuple[Mixture, Floats]:
-    """The mixture of the event's Gaussian nodes, and the event's probability in each component."""
-    model, nodes = posterior.model, np.array(nodes_of(event))
-    gaussian = nodes[~model.is_discrete[nodes]]
-    mixture = posterior.mixture(
-        model.local[gaussian], model.local[nodes[model.is_discrete[nodes]]].tolist()
-    )
-    mixture = onto_thresholds(posterior, mixture, event)
-    return mixture, chances_in(model, mixture, event)
 
 
 def onto_thresholds(posterior: MixedPosterior, mixture: Mixture, event: Event) -> Mixture:
@@ -56,26 +51,27 @@ def onto_thresholds(posterior: MixedPosterior, mixture: Mixture, event: Event) -
 
 
 @np.errstate(all="ignore")
-def chances_in(model: Model, mixture: Mixture, event: Event) -> Floats:
+def component_probabilities(model: Model, mixture: Mixture, event: Event) -> Floats:
+    """The event's probability in each component of the mixture of its Gaussian nodes."""
     gaussian = [node for node in nodes_of(event) if not model.is_discrete[node]]
     means, covariances = mixture.means, mixture.covariances
     variances = covariances.diagonal(axis1=1, axis2=2)
     chances, plain = np.empty(len(means)), _as_thresholds(event)
-    for lines, fixed, free in _alike(model, mixture, event, gaussian):
+    for components, fixed, free in _by_fixed_values(model, mixture, event, gaussian):
         if len(free) == 0:
-            chances[lines] = tails.holds(plain, fixed)
+            chances[components] = tails.holds(plain, fixed)
         elif len(free) == 1:
-            moments = means[lines, free[0]], variances[lines, free[0]]
-            chances[lines] = tails.one_node(plain, gaussian[free[0]], *moments, fixed)
+            moments = means[components, free[0]], variances[components, free[0]]
+            chances[components] = tails.one_node(plain, gaussian[free[0]], *moments, fixed)
         elif len(free) == 2 and len(means) <= _MOST_INTEGRALS:
             pair = gaussian[free[0]], gaussian[free[1]]
-            for line in lines.tolist():
-                (first, shared), (_, second) = covariances[line][np.ix_(free, free)].tolist()
+            for component in components.tolist():
+                (first, shared), (_, second) = covariances[component][np.ix_(free, free)].tolist()
                 sd = math.sqrt(first)
                 left = second - (shared / sd) ** 2
                 residual = math.sqrt(left) if left > 1e-15 * second else 0.0
-                chances[line] = tails.two_nodes(
-                    plain, pair, means[line, free], sd, shared / sd, residual, fixed
+                chances[component] = tails.two_nodes(
+                    plain, pair, means[component, free], sd, shared / sd, residual, fixed
                 )
         else:
             names = spell_list(model.names[gaussian[at]] for at in free)
@@ -90,35 +86,38 @@ def chances_in(model: Model, mixture: Mixture, event: Event) -> Floats:
 
 
 @np.errstate(all="ignore")
-def slopes_in(model: Model, mixture: Mixture, event: Event) -> tuple[Floats, Floats]:
-    """The chances' first and second derivatives by the mean of the event's one Gaussian node."""
+def probability_derivatives(model: Model, mixture: Mixture, event: Event) -> tuple[Floats, Floats]:
+    """The probabilities' first and second derivatives by the mean of the one Gaussian node.
+
+    The lower end of an interval, at z sds from the mean, adds phi(z) / sd and z phi(z) / sd^2;
+    an upper end subtracts them.
+    """
     gaussian = [node for node in nodes_of(event) if not model.is_discrete[node]]
     first, second = np.zeros((2, len(mixture.weights)))
-    for lines, fixed, free in _alike(model, mixture, event, gaussian):
+    for components, fixed, free in _by_fixed_values(model, mixture, event, gaussian):
         ends = np.ravel(tails.intervals(_as_thresholds(event), gaussian[0], fixed) if free else [])
         for at in np.flatnonzero(np.isfinite(ends)).tolist():
-            sds = np.sqrt(mixture.covariances[lines, 0, 0])
-            scores = (ends[at] - mixture.means[lines, 0]) / sds
+            sds = np.sqrt(mixture.covariances[components, 0, 0])
+            scores = (ends[at] - mixture.means[components, 0]) / sds
             heights = (-1) ** at * tails.density(scores) / sds
-            first[lines] += heights
-            second[lines] += heights * scores / sds
+            first[components] += heights
+            second[components] += heights * scores / sds
     return first, second
 
 
-def _alike(
+def _by_fixed_values(
     model: Model, mixture: Mixture, event: Event, gaussian: list[int]
 ) -> Iterator[tuple[Ints, dict[int, Floats], list[int]]]:
-    """Components that fix the same values: their lines, those values, and the free positions."""
+    """Components that fix the same values: their indices, those values, and the free positions."""
     states = states_at(model, mixture.scope, mixture.configurations)
     discrete = [node for node in nodes_of(event) if model.is_discrete[node]]
     known = mixture.covariances.diagonal(axis1=1, axis2=2) == 0
     values = [np.where(known, mixture.means, math.inf), *(states[model.local[n]] for n in discrete)]
     keys, kinds = np.unique(np.column_stack(values), axis=0, return_inverse=True)
-    groups = np.split(kinds.ravel().argsort(), np.bincount(kinds.ravel()).cumsum()[:-1])
-    for key, lines in zip(keys, groups, strict=True):
+    for key, (_, components) in zip(keys, runs_of(kinds.ravel()), strict=True):
         named = zip([*gaussian, *discrete], key[:, None], strict=True)
         fixed = {node: value for node, value in named if value[0] < math.inf}
-        yield lines, fixed, np.flatnonzero(np.isinf(key)).tolist()
+        yield components, fixed, np.flatnonzero(np.isinf(key)).tolist()
 
 
 def _as_thresholds(event: Event) -> Event:

@@ -1,4 +1,8 @@
-"""What a Gaussian node's arcs are worth, and how far its numbers can move, row by row."""
+"""A Gaussian node's rows: the KL of removing each of its arcs, and the tolerances of its numbers.
+
+In a row of probability w, the node is y = c + b' x + noise of variance v. The joint KL of a change
+to the row is w [ln(v' / v) + (v + E (the change in c + b' x)^2) / v' - 1] / 2.
+"""
 
 from __future__ import annotations
 
@@ -9,11 +13,15 @@ from functools import lru_cache
 import numpy as np
 
 from gbndsl.core.arrays import Floats
+from gbndsl.core.mixtures import mixture_moments
 from gbndsl.inference.distances import excess_over_log, weighted
-from gbndsl.inference.mixed.configurations import numbered, states_at, switches_of
+from gbndsl.inference.mixed.configurations import (
+    projected,
+    switches_of,
+)
 from gbndsl.inference.mixed.groups import NodeGroup
 from gbndsl.inference.mixed.kl import rows_of
-from gbndsl.inference.mixed.posterior import Mixture, pooled
+from gbndsl.inference.mixed.posterior import Mixture
 from gbndsl.inference.mixed.refit import RowMoments, family_moments, regression, row_moments
 from gbndsl.model import Model
 from gbndsl.model.entries import Entry, EntryColumns, Kind
@@ -22,7 +30,7 @@ _HALVINGS = 80
 
 
 class SwitchedFamily:
-    """A Gaussian node's numbers, with a line for each row of its discrete parents.
+    """A Gaussian node's numbers, for each row of its discrete parents.
 
     Its parameters are the rows' locations, then their variances, then each arc's slopes.
     """
@@ -54,7 +62,7 @@ class SwitchedFamily:
 
 
 class FamilyWithMoments(SwitchedFamily):
-    """With each row's probability, and the moments there of the parents and then the node."""
+    """A family with each row's probability, and the moments there of its parents and its node."""
 
     def __init__(self, model: Model, node: int, moments: RowMoments) -> None:
         super().__init__(model, node)
@@ -65,7 +73,7 @@ class FamilyWithMoments(SwitchedFamily):
         sds = np.sqrt(
             variances
             if variances.all()
-            else np.where(variances > 0, variances, pooled(*moments)[1].diagonal())
+            else np.where(variances > 0, variances, mixture_moments(*moments)[1].diagonal())
         )
         self.sizes = np.where(sds > 0, sds, np.where(self.means != 0, np.abs(self.means), 1.0))
 
@@ -76,7 +84,11 @@ class FamilyWithMoments(SwitchedFamily):
         return np.concatenate([own, spreads, own / self.sizes[:, :-1].T], axis=None)
 
     def arc_costs(self) -> tuple[list[float], list[float]]:
-        """Plain and refitted, for the arcs from discrete parents and then the others."""
+        """The KL of removing each arc, plain and refitted; those from discrete parents come first.
+
+        For a Gaussian parent x, these are the means over the rows of b^2 E[x^2] / 2v, and of
+        ln(1 + b^2 Var(x | the other parents) / v) / 2.
+        """
         pooling = [self._without_switch(parent) for parent in self.switching]
         plain, refitted = list(pooling), list(pooling)
         for at, slopes in enumerate(self.slopes.T):
@@ -93,25 +105,33 @@ class FamilyWithMoments(SwitchedFamily):
         return float(weighted(self.weights, values).sum())
 
     def _without_switch(self, parent: int) -> float:
-        """Rows are pooled: the new variance is their mean, plus what no one line can follow."""
+        """The KL of pooling the rows that differ only in this parent: E ln(v' / v) / 2.
+
+        The pooled v' is the mean of v, plus the variance of c + b' x that one regression leaves.
+        The sum is arranged in terms that are never negative, so that it does not cancel.
+        """
         model, live = self.model, np.flatnonzero(self.weights)
         weights, noise, slopes = self.weights[live], self.variances[live], self.slopes[live]
-        quiet = self.covariances[live]
-        quiet[:, -1, -1] = np.einsum("ki,kij,kj->k", slopes, quiet[:, :-1, :-1], slopes)
+        noiseless = self.covariances[live]
+        noiseless[:, -1, -1] = np.einsum("ki,kij,kj->k", slopes, noiseless[:, :-1, :-1], slopes)
         others = [each for each in self.switching if each != parent]
-        mixture = Mixture(self.switching, live, weights, self.means[live], quiet)
+        mixture = Mixture(self.switching, live, weights, self.means[live], noiseless)
         masses, *moments = row_moments(model, mixture, others)
-        rows = numbered(model, others, states_at(model, self.switching, live), len(live))
-        lost = regression(*moments)[2][rows]
+        rows = projected(model, self.switching, live, others)
+        unexplained = regression(*moments)[2][rows]
         shares, origins = weights / masses[rows], np.zeros(len(masses))
         origins[rows] = noise
-        added = np.bincount(rows, shares * (noise - origins[rows]))[rows] + lost
+        added = np.bincount(rows, shares * (noise - origins[rows]))[rows] + unexplained
         merged, widening = origins[rows] + added, origins[rows] - noise + added
-        terms = excess_over_log(-widening / merged, noise / merged) + lost / merged
+        terms = excess_over_log(-widening / merged, noise / merged) + unexplained / merged
         return float(weights @ np.where(merged == 0, 0.0, terms)) / 2
 
     def tolerances(self, budget: float) -> tuple[Floats, Floats]:
-        """How far down and up each parameter can go, with the joint KL within the budget."""
+        """How far down and up each parameter can go, with the joint KL within the budget.
+
+        With a = 2 budget / w: an intercept by sqrt(a v), a slope by sqrt(a v / E[x^2]), and the
+        variance to v exp(t), where t + exp(-t) - 1 = a.
+        """
         never = self.weights == 0
         allowance = 2 * budget / self.weights
         shifts = np.where(never, math.inf, np.sqrt(allowance * self.variances))

@@ -9,12 +9,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gbndsl.core import limits
 from gbndsl.core.arrays import Floats, Ints, offsets
-from gbndsl.inference.mixed.configurations import NO_NODES, Scope, numbered, shape_of, states_at
-from gbndsl.inference.mixed.posterior import MixedPosterior, Mixture, cells_of
+from gbndsl.inference.mixed.configurations import (
+    NO_NODES,
+    Scope,
+    projected,
+    shape_of,
+)
+from gbndsl.inference.mixed.posterior import MixedPosterior, Mixture, matrix_pairs
 
 _FEW = 2
-_CELLS_AT_ONCE = 2**22
+_CELLS_AT_ONCE, _BYTES_PER_CELL = 2**22, 128
 
 
 class NodeGroup(NamedTuple):
@@ -44,30 +50,31 @@ def group_mixtures(
     tables = dict(zip(counts, map(np.ravel, posterior.tables(list(counts))), strict=True))
 
     @cache
-    def lines(scope: Scope, own: Scope) -> tuple[Ints, Ints]:
+    def live_configurations(scope: Scope, own: Scope) -> tuple[Ints, Ints]:
         """The scope's live configurations, and which live one of its part each agrees with."""
         model, live = posterior.model, np.flatnonzero(tables[scope])
-        within = numbered(model, own, states_at(model, scope, live), len(live))
+        within = projected(model, scope, live, own)
         return live, np.flatnonzero(tables[own]).searchsorted(within)
 
+    at_once = min(_CELLS_AT_ONCE, limits.memory_budget() / _BYTES_PER_CELL)
     for own, numbers in alike.items():
         cells = np.cumsum([counts[own] * len(groups[each].targets) ** 2 for each in numbers])
-        for run in np.split(numbers, np.flatnonzero(np.diff(cells // _CELLS_AT_ONCE)) + 1):
+        for run in np.split(numbers, np.flatnonzero(np.diff(cells // at_once)) + 1):
             members = [groups[number].targets for number in run]
             moments = _moments(posterior, members, own, np.flatnonzero(tables[own]))
             for number, (means, covariances) in zip(run.tolist(), moments, strict=True):
                 scope = scopes[number]
-                live, at = lines(scope, own)
+                live, at = live_configurations(scope, own)
                 yield number, Mixture(scope, live, tables[scope][live], means[at], covariances[at])
 
 
 def _moments(
     posterior: MixedPosterior, groups: list[Ints], scope: Scope, configurations: Ints
 ) -> Iterator[tuple[Floats, Floats]]:
-    places = cache(cells_of)
+    places = cache(matrix_pairs)
     pairs = np.concatenate([group[places(len(group))] for group in groups], axis=1)
     targets = np.concatenate(groups)
-    means, covariances = posterior.paired(targets, pairs, scope, configurations)
+    means, covariances = posterior.pair_moments(targets, pairs, scope, configurations)
     widths = np.array([len(group) for group in groups])
     for width, start, corner in zip(widths, offsets(widths), offsets(widths**2), strict=False):
         block = covariances[:, corner : corner + width**2]

@@ -1,4 +1,4 @@
-"""Mutual information in a mixed network: the KL from a joint to the product of its halves."""
+"""Mutual information in a mixed network: I(T; X | e) = KL(p(T, X | e), p(T | e) p(X | e))."""
 
 from __future__ import annotations
 
@@ -7,17 +7,23 @@ import numpy as np
 from gbndsl.core import limits
 from gbndsl.core.arrays import Floats, Ints
 from gbndsl.core.diagnostics import GbnError
+from gbndsl.core.mixtures import mixture_moments
 from gbndsl.core.names import spell_list
 from gbndsl.inference.discrete.analysis import DiscreteAnalysis
-from gbndsl.inference.mixed.configurations import has_exact_rows, numbered, states_at
+from gbndsl.inference.mixed.configurations import (
+    has_exact_rows,
+    projected,
+    split_nodes,
+)
 from gbndsl.inference.mixed.distances import SAMPLED, WeightedNormals, added_up, between_rows
-from gbndsl.inference.mixed.posterior import MixedPosterior, pooled
+from gbndsl.inference.mixed.posterior import MixedPosterior
 from gbndsl.inference.protocol import Divergence
 
 _SMALL_PRODUCT = 16
 
 
 def information(posterior: MixedPosterior, targets: Ints, candidates: Ints) -> Floats:
+    """I(targets; X | e) for each candidate X, by node."""
     model, found = posterior.model, np.zeros(len(posterior.model))
     if model.is_discrete[targets].all():
         weights = posterior.discrete_posterior
@@ -41,23 +47,24 @@ def require_accurate(divergence: Divergence, subject: str) -> float:
     return divergence.value if divergence.value > divergence.error else 0.0
 
 
-def _half(posterior: MixedPosterior, nodes: Ints) -> tuple[Ints, WeightedNormals]:
+def _marginal(posterior: MixedPosterior, nodes: Ints) -> tuple[Ints, WeightedNormals]:
     """Each distinct Gaussian, with the row of the discrete ones among the nodes that it is in."""
     model = posterior.model
-    discrete = model.local[nodes[model.is_discrete[nodes]]].tolist()
-    mixture = posterior.mixture(model.local[nodes[~model.is_discrete[nodes]]], discrete)
-    scope, configurations, weights, means, covariances = mixture
-    rows = numbered(model, discrete, states_at(model, scope, configurations), len(weights))
+    discrete, gaussian = split_nodes(model, nodes)
+    scope, configurations, weights, means, covariances = posterior.mixture(
+        gaussian, discrete.tolist()
+    )
+    rows = projected(model, scope, configurations, discrete.tolist())
     return rows, WeightedNormals(np.log(weights)[None], means, covariances)
 
 
 def _between(posterior: MixedPosterior, targets: Ints, node: Ints, subject: str) -> Divergence:
     model, both = posterior.model, np.append(targets, node)
-    rows, joint = _half(posterior, both)
-    (own_rows, own), (other_rows, other) = _half(posterior, targets), _half(posterior, node)
+    rows, joint = _marginal(posterior, both)
+    (own_rows, own), (other_rows, other) = _marginal(posterior, targets), _marginal(posterior, node)
     count, split, width = len(own_rows) * len(other_rows), own.means.shape[1], joint.means.shape[1]
-    gaussian, exact = model.local[both[~model.is_discrete[both]]], None
-    if has_exact_rows(model, posterior.bearing_on(gaussian).tolist()):
+    gaussian, exact = split_nodes(model, both)[1], None
+    if has_exact_rows(model, posterior.relevant_to(gaussian).tolist()):
         exact = posterior.terms(gaussian, *posterior.mixture(gaussian)[:2]).max(axis=0)
     if count > _SMALL_PRODUCT and width == len(both) == 2 and exact is None:
         return _by_reference(joint, own, other, subject)
@@ -74,19 +81,19 @@ def _between(posterior: MixedPosterior, targets: Ints, node: Ints, subject: str)
         other.covariances[right],
     )
     means = np.hstack([own.means[left], other.means[right]])
-    apart = WeightedNormals(own.logs[:, left] + other.logs[:, right], means, covariances)
-    apart_rows = own_rows[left] * max(model.cardinalities[node[0]], 1) + other_rows[right]
-
-    return between_rows("kl", (rows, joint), (apart_rows, apart), exact, subject)
+    product = WeightedNormals(own.logs[:, left] + other.logs[:, right], means, covariances)
+    product_rows = own_rows[left] * max(model.cardinalities[node[0]], 1) + other_rows[right]
+    return between_rows("kl", (rows, joint), (product_rows, product), exact, subject)
 
 
 def _by_reference(
     joint: WeightedNormals, own: WeightedNormals, other: WeightedNormals, subject: str
 ) -> Divergence:
-    """For any independent Gaussians, the joint's KL from them less each half's. That needs no
-    product of two mixtures, and those with the halves' moments leave the least to cancel.
+    """I = KL(p(T, X), r s) - KL(p(T), r) - KL(p(X), s), which holds for any densities r and s.
+
+    That needs no product of two mixtures. Normals with the same moments leave least to cancel.
     """
-    mean, covariance = pooled(np.exp(joint.logs[0]), joint.means, joint.covariances)
+    mean, covariance = mixture_moments(np.exp(joint.logs[0]), joint.means, joint.covariances)
     parts = []
     for mixture, axes in ((joint, [0, 1]), (own, [0]), (other, [1])):
         reference = WeightedNormals(

@@ -1,4 +1,8 @@
-"""The KL between two mixed networks: the discrete part's, plus the mean Gaussian one."""
+"""The KL between two mixed networks, with a share for each node.
+
+KL = KL(p(d), q(d)) + sum_d p(d) KL(p(x | d), q(x | d)), for the discrete nodes d and the Gaussian
+ones x. A Gaussian node's share is summed over only the discrete nodes that it depends on.
+"""
 
 from __future__ import annotations
 
@@ -24,6 +28,7 @@ from gbndsl.inference.mixed.configurations import (
     inherited_scopes,
     shape_of,
     states_at,
+    switch_of,
     switches_of,
 )
 from gbndsl.inference.mixed.posterior import MixedPosterior, posterior_of
@@ -43,19 +48,15 @@ class NodeRows(NamedTuple):
 
 def rows_of(model: Model, node: int, scope: Scope) -> NodeRows:
     part = model.gaussian
-    parents, arcs = part.dag.parents_of(node).tolist(), part.dag.arcs_into(node)
-    intercepts, slopes, spreads = (
-        model.switches[node][1:]
-        if node in model.switches
-        else (part.intercepts[node], part.coefficients[arcs], part.spreads[node])
-    )
+    parents = part.dag.parents_of(node).tolist()
+    switching, intercepts, slopes, spreads = switch_of(model, node)
 
-    def spread_out(numbers: Floats) -> Floats:
-        return aligned(np.asarray(numbers), switches_of(model, node), scope)
+    def broadcast(numbers: Floats) -> Floats:
+        return aligned(np.asarray(numbers), switching, scope)
 
-    by_parent = {parent: spread_out(slopes[..., at]) for at, parent in enumerate(parents)}
+    by_parent = {parent: broadcast(slopes[..., at]) for at, parent in enumerate(parents)}
     variances = spreads**2 if part.by_sd[node] else spreads
-    return NodeRows(spread_out(intercepts), spread_out(variances), by_parent)
+    return NodeRows(broadcast(intercepts), broadcast(variances), by_parent)
 
 
 def changed_nodes(first: Model, second: Model) -> dict[int, list[int]]:
@@ -88,6 +89,7 @@ def changed_nodes(first: Model, second: Model) -> dict[int, list[int]]:
 
 
 def require_few(count: int, names: list[str]) -> None:
+    """Refuses to compare too many configurations one by one."""
     if count > MOST_ONE_BY_ONE:
         raise GbnError(
             f"a variance of 0 near {spell_list(names)} means comparing {count:,} configurations "
@@ -107,7 +109,7 @@ def joint_kl(first: Model, second: Model) -> Divergence:
 
 @np.errstate(all="ignore")
 def expected_kl(posterior: MixedPosterior, second: Model) -> Divergence:
-    """The mean KL between the Gaussian parts, for a posterior with no Gaussian findings."""
+    """sum_d Pr(d | e) KL(p(x | d), q(x | d)), for a posterior with no Gaussian findings."""
     first, shares = posterior.model, np.zeros(len(second.gaussian))
     changed = changed_nodes(first, second)
     if not changed:
@@ -117,19 +119,19 @@ def expected_kl(posterior: MixedPosterior, second: Model) -> Divergence:
     exact = [
         node for node in changed if has_exact_rows(first, [node]) or has_exact_rows(second, [node])
     ]
-    singly = bool(exact) and both.find_cycle() is not None
-    if singly:  # exact nodes that change places have only a total
+    one_by_one = bool(exact) and both.find_cycle() is not None
+    if one_by_one:  # exact nodes that change places have only a total
         groups = {tuple(sorted({node for scope in groups for node in scope})): list(changed)}
     for scope in groups:
         shape_of(first, scope)
     for (scope, members), table in zip(groups.items(), posterior.tables(list(groups)), strict=True):
-        if singly:
+        if one_by_one:
             require_few(
                 int(np.count_nonzero(table)), [first.gaussian.names[node] for node in exact]
             )
         nodes = np.flatnonzero(both.ancestors(members))
         for weights, found in _shares(
-            posterior, second, nodes, members, scope, table.ravel(), singly
+            posterior, second, nodes, members, scope, table.ravel(), one_by_one
         ):
             shares[nodes] += weights @ found.reshape(len(weights), -1)
     total = float(shares.sum())
@@ -145,7 +147,7 @@ def expected_kl(posterior: MixedPosterior, second: Model) -> Divergence:
 def _by_scope(
     posterior: MixedPosterior, second: Model, changed: dict[int, list[int]]
 ) -> dict[Scope, list[int]]:
-    """A share depends on the node's own switches, and on those above a slope that moved."""
+    """The changed nodes by their shares' scope: their switches, and those above a moved slope."""
     first = posterior.model
     own = {node: posterior.scope(np.array([node])) for node in first.switches}
     moved = np.array([parent for parents in changed.values() for parent in parents], np.int64)
@@ -165,21 +167,21 @@ def _shares(
     members: list[int],
     scope: Scope,
     table: Floats,
-    singly: bool,
+    one_by_one: bool,
 ) -> Iterator[tuple[Floats, Floats]]:
     """Some configurations' weights at a time, with the members' shares in each of them."""
     first, live = posterior.model, np.flatnonzero(table)
     size = len(nodes) + int(np.diff(first.gaussian.dag.starts)[nodes].sum())
     singles = (slice(at, at + 1) for at in range(len(live)))
-    for lines in singles if singly else chunks(len(live), size):
-        states: States = {**states_at(first, scope, live[lines]), **posterior.settled}
-        count = len(live[lines])
+    for some in singles if one_by_one else chunks(len(live), size):
+        states: States = {**states_at(first, scope, live[some]), **posterior.settled}
+        count = len(live[some])
         old, new = (batch_of(each, nodes, states, count).side_by_side() for each in (first, second))
-        if singly:
-            yield table[live[lines]], np.asarray(GaussianInference(old).kl(Model.of(new)).shares)
+        if one_by_one:
+            yield table[live[some]], np.asarray(GaussianInference(old).kl(Model.of(new)).shares)
             continue
         change = compare(old, new)
         change = change.take(np.flatnonzero(np.isin(nodes, members)[change.nodes % len(nodes)]))
         shares = np.zeros(len(old))
         shares[change.nodes] = kl_shares(old, new, change).values
-        yield table[live[lines]], shares
+        yield table[live[some]], shares

@@ -1,7 +1,9 @@
 """A mixed network given evidence: a discrete posterior, and Gaussians for its configurations.
 
-Known Gaussian nodes are constants to their children. What then leads to a finding falls into
-blocks that are independent given the discrete nodes, and each is enumerated on its own.
+p(d, x | e) is proportional to Pr(d, discrete e) p(Gaussian e | d) p(x | d, e), for the discrete
+nodes d and the Gaussian ones x. Known Gaussian nodes are constants to their children. What then
+leads to a finding falls into subnetworks that are independent given d, so p(Gaussian e | d) is a
+product of potentials, and each is enumerated over its own scope.
 """
 
 from __future__ import annotations
@@ -15,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gbndsl.core import limits
-from gbndsl.core.arrays import Bools, Floats, Ints, offsets
+from gbndsl.core.arrays import Bools, Floats, Ints, offsets, runs_of
 from gbndsl.core.dag import Dag, component_labels
 from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.core.names import spell_list
@@ -38,7 +40,7 @@ from gbndsl.inference.mixed.configurations import (
     batch_of,
     has_exact_rows,
     inherited_scopes,
-    numbered,
+    projected,
     scope_of,
     shape_of,
     states_at,
@@ -53,6 +55,8 @@ _LONG_SCOPE = 8
 
 
 class Subnetwork(NamedTuple):
+    """Connected Gaussian nodes, and the discrete nodes of unknown state that switch them."""
+
     nodes: Ints
     scope: Scope
 
@@ -68,7 +72,7 @@ class Mixture(NamedTuple):
 
 
 def split_evidence(model: Model, evidence: Evidence) -> tuple[Evidence, Evidence]:
-    """The evidence on the discrete part and on the Gaussian one, each in its own numbering."""
+    """The evidence on the discrete block and on the Gaussian one, each in its own numbering."""
     return (
         evidence_within(evidence, model.is_discrete, model.local),
         evidence_within(evidence, ~model.is_discrete, model.local),
@@ -76,9 +80,13 @@ def split_evidence(model: Model, evidence: Evidence) -> tuple[Evidence, Evidence
 
 
 def posterior_about(model: Model, evidence: Evidence, nodes: Ints) -> MixedPosterior:
-    """Right for these nodes only: findings that are costly, and cannot reach them, are left out."""
+    """Right for these nodes only: costly findings that cannot reach them are left out."""
     posterior = posterior_of(model, evidence)
-    costly = [block.nodes for block in posterior.blocks if len(block.scope) > _LONG_SCOPE]
+    costly = [
+        subnetwork.nodes
+        for subnetwork in posterior.subnetworks
+        if len(subnetwork.scope) > _LONG_SCOPE
+    ]
     if not costly:
         return posterior
     dag, read = model.dag, [each.node for each in evidence.readings]
@@ -91,23 +99,23 @@ def posterior_about(model: Model, evidence: Evidence, nodes: Ints) -> MixedPoste
         cut, cut.ancestors([*asked, *evidence.observed, *evidence.likelihoods, *read])
     )
     reached = np.concatenate([NO_NODES, *(part for part in parts if np.isin(part, asked).any())])
-    # A block with a variance of 0 stays, since it may show that the evidence is impossible.
-    plain = [block for block in costly if not has_exact_rows(model, block.tolist())]
-    idle = set(
+    # A subnetwork with a variance of 0 stays, since it may show that the evidence is impossible.
+    plain = [subnetwork for subnetwork in costly if not has_exact_rows(model, subnetwork.tolist())]
+    irrelevant = set(
         np.setdiff1d(model.gaussian_nodes[np.concatenate([NO_NODES, *plain])], reached).tolist()
     )
-    held = {node: value for node, value in evidence.observed.items() if node in idle}
+    held = {node: value for node, value in evidence.observed.items() if node in irrelevant}
     fewer = Evidence(
-        {node: value for node, value in evidence.observed.items() if node not in idle},
+        {node: value for node, value in evidence.observed.items() if node not in irrelevant},
         {**evidence.forced, **held},
-        tuple(each for each in evidence.readings if each.node not in idle),
+        tuple(each for each in evidence.readings if each.node not in irrelevant),
         evidence.likelihoods,
     )
     return posterior_of(model, fewer)
 
 
 def posterior_of(model: Model, evidence: Evidence) -> MixedPosterior:
-    """The last few are kept, since queries tend to share their evidence."""
+    """The posterior of all nodes. The last few are kept, since queries tend to share evidence."""
     observed, forced, readings, likelihoods = evidence
     weights = tuple((node, tuple(each)) for node, each in likelihoods.items())
     key = tuple(observed.items()), tuple(forced.items()), readings, weights
@@ -117,19 +125,18 @@ def posterior_of(model: Model, evidence: Evidence) -> MixedPosterior:
 
 
 class MixedPosterior:
-    """Nodes are indices within their own part. `model` has lost the arcs into forced Gaussians."""
+    """The posterior of a mixed network. Nodes are indices within their own block.
+
+    `model` has lost the arcs into forced Gaussian nodes, and `dag` those out of known ones too.
+    `constants` has the known Gaussian values, and NaN for the free nodes.
+    """
 
     def __init__(self, model: Model, evidence: Evidence) -> None:
         self.discrete_evidence, self.gaussian_evidence = split_evidence(model, evidence)
         forced = {int(model.gaussian_nodes[n]): x for n, x in self.gaussian_evidence.forced.items()}
         self.model = model = model.intervened(forced)
-        self.settled = {
-            node: int(state)
-            for node, state in {
-                **self.discrete_evidence.observed,
-                **self.discrete_evidence.forced,
-            }.items()
-        }
+        states = {**self.discrete_evidence.observed, **self.discrete_evidence.forced}
+        self.settled = {node: int(state) for node, state in states.items()}
         self.findings = Findings.of(self.gaussian_evidence)
         self.constants = np.full(len(model.gaussian), math.nan)
         known = {**self.gaussian_evidence.observed, **self.gaussian_evidence.forced}
@@ -137,10 +144,10 @@ class MixedPosterior:
         dag = model.gaussian.dag
         free = np.isnan(self.constants[dag.parents])
         self.dag = Dag(offsets(free)[dag.starts], dag.parents[free]) if known else dag
-        self.block_of = np.full(len(model.gaussian), -1)
-        self.blocks = [Subnetwork(nodes, self.scope(nodes)) for nodes in self._connected()]
-        for number, block in enumerate(self.blocks):
-            self.block_of[block.nodes] = number
+        self.subnetwork_of = np.full(len(model.gaussian), -1)
+        self.subnetworks = [Subnetwork(nodes, self.scope(nodes)) for nodes in self._connected()]
+        for number, subnetwork in enumerate(self.subnetworks):
+            self.subnetwork_of[subnetwork.nodes] = number
         self._solved: dict[tuple[bytes, Scope], ConditionedBatch] = {}
 
     def _connected(self) -> list[Ints]:
@@ -151,18 +158,18 @@ class MixedPosterior:
     def scope(self, nodes: Ints) -> Scope:
         return scope_of(self.model, nodes, self.settled)
 
-    def bearing_on(self, targets: Ints) -> Ints:
-        """The free ones among the targets, their ancestors, and the blocks that those are in."""
+    def relevant_to(self, targets: Ints) -> Ints:
+        """The free targets, their ancestors, and the subnetworks that those are in."""
         inside = self.dag.ancestors(targets[np.isnan(self.constants[targets])])
-        for number in set(self.block_of[inside].tolist()) - {-1}:
-            inside[self.blocks[number].nodes] = True
+        for number in set(self.subnetwork_of[inside].tolist()) - {-1}:
+            inside[self.subnetworks[number].nodes] = True
         return np.flatnonzero(inside)
 
     def scopes(self, targets: Ints) -> list[Scope]:
         """For each of these free nodes, the discrete ones that its distribution depends on."""
         own = {node: self.scope(np.array([node])) for node in self.model.switches}
-        for block in self.blocks:
-            own.update(dict.fromkeys(block.nodes.tolist(), block.scope))
+        for subnetwork in self.subnetworks:
+            own.update(dict.fromkeys(subnetwork.nodes.tolist(), subnetwork.scope))
         own = {node: scope for node, scope in own.items() if scope}
         found = inherited_scopes(self.model, self.dag, own, targets)
         return [tuple(sorted(found.get(node, ()))) for node in targets.tolist()]
@@ -171,6 +178,7 @@ class MixedPosterior:
         return batch_of(self.model, nodes, {**states, **self.settled}, count, self.constants)
 
     def findings_within(self, nodes: Ints) -> Findings:
+        """The findings on these sorted nodes, by position among them."""
         places = np.searchsorted(nodes, self.findings.nodes)
         inside = np.append(nodes, -1)[places] == self.findings.nodes
         return Findings(places[inside], self.findings.noise[inside], self.findings.values[inside])
@@ -184,7 +192,10 @@ class MixedPosterior:
         pairs: Ints = NO_PAIRS,
         with_terms: bool = False,
     ) -> ConditionedBatch:
-        """`nodes` are whole blocks, and whatever else leads to the wanted ones among them."""
+        """The wanted nodes given the findings, in each of these configurations.
+
+        `nodes` are whole subnetworks, and whatever else leads to the wanted ones.
+        """
         count, width, places = len(configurations), len(wanted), np.searchsorted(nodes, wanted)
         if not (pairs.size or with_terms) and (kept := self._solved.get((nodes.tobytes(), scope))):
             found = ConditionedBatch._make(column[configurations] for column in kept)
@@ -198,21 +209,21 @@ class MixedPosterior:
             self.findings_within(nodes),
         )
         arcs = int((self.dag.starts[nodes + 1] - self.dag.starts[nodes]).sum())
-        for lines in chunks(count, len(nodes) + arcs):
-            states = states_at(self.model, scope, configurations[lines])
-            batch = self.batch(nodes, states, lines.stop - lines.start)
+        for rows in chunks(count, len(nodes) + arcs):
+            states = states_at(self.model, scope, configurations[rows])
+            batch = self.batch(nodes, states, rows.stop - rows.start)
             found.put(
-                lines,
+                rows,
                 condition_batch(batch, findings, places, np.searchsorted(nodes, pairs), with_terms),
             )
         return found
 
     @cached_property
     def likelihoods(self) -> list[tuple[Subnetwork, ConditionedBatch]]:
-        """Blocks that have the same scope go together."""
+        """Each subnetwork conditioned in every configuration; those of one scope as one."""
         alike: dict[Scope, list[Ints]] = {}
-        for block in self.blocks:
-            alike.setdefault(block.scope, []).append(block.nodes)
+        for subnetwork in self.subnetworks:
+            alike.setdefault(subnetwork.scope, []).append(subnetwork.nodes)
         counts = [math.prod(shape_of(self.model, scope)) for scope in alike]
         found = []
         for (scope, parts), count in zip(alike.items(), counts, strict=True):
@@ -226,22 +237,26 @@ class MixedPosterior:
 
     @cached_property
     def potentials(self) -> list[Potential]:
-        """The log density of each block's findings; -inf where a point mass outweighs it."""
-        found = [self._potential(block, each.log_density) for block, each in self.likelihoods]
+        """ln p(a subnetwork's findings | d); -inf where a point mass in another d dominates it."""
+        found = [
+            self._potential(subnetwork, each.log_density) for subnetwork, each in self.likelihoods
+        ]
         if any(each.certain.any() for _, each in self.likelihoods):
             with self._naming_the_impossible():
-                for potential, beaten in zip(found, self._outweighed(), strict=True):
-                    potential.logs.ravel()[beaten] = -math.inf
+                for potential, dominated in zip(found, self._dominated(), strict=True):
+                    potential.logs.ravel()[dominated] = -math.inf
         return found
 
-    def _potential(self, block: Subnetwork, logs: Floats) -> Potential:
-        return Potential(block.scope, logs.reshape(shape_of(self.model, block.scope)).copy())
+    def _potential(self, subnetwork: Subnetwork, logs: Floats) -> Potential:
+        return Potential(
+            subnetwork.scope, logs.reshape(shape_of(self.model, subnetwork.scope)).copy()
+        )
 
     @cached_property
     def discrete_posterior(self) -> DiscretePosterior:
-        """The evidence has been found possible."""
+        """Pr(d | e). Refuses evidence that is impossible."""
         weights = DiscretePosterior(self.model.discrete, self.discrete_evidence)
-        if not self.blocks:
+        if not self.subnetworks:
             return weights
         with self._naming_the_impossible():
             weights = weights.with_potentials(self.potentials)
@@ -253,38 +268,41 @@ class MixedPosterior:
                 weights.require_possible()
         if weights.log_scale < FAINTEST / 2:
             raise GbnError(
-                f"the evidence on {self._found_in(self.blocks)} is so far from what the network "
-                "expects that its log density overflows",
+                f"the evidence on {self._found_in(self.subnetworks)} is so far from what the "
+                "network expects that its log density overflows",
                 hint="check its units",
             )
         return weights
 
-    def _outweighed(self) -> list[Bools]:
-        """Of the configurations that can occur, only those that fix the most findings remain."""
-        bonuses = [
-            self._potential(block, _PER_DIMENSION * each.certain + _possible(each.log_density))
-            for block, each in self.likelihoods
+    def _dominated(self) -> list[Bools]:
+        """The configurations that fix fewer findings exactly than another that can occur.
+
+        As a measurement's noise goes to 0, a point mass becomes infinitely likelier than a density.
+        """
+        preferences = [
+            self._potential(subnetwork, _PER_DIMENSION * each.certain + _possible(each.log_density))
+            for subnetwork, each in self.likelihoods
         ]
         weights = DiscretePosterior(self.model.discrete, self.discrete_evidence).with_potentials(
-            bonuses
+            preferences
         )
-        tables = weights.tables([each.scope for each in bonuses])
-        beaten, unclear = [], []
-        for (block, solved), table in zip(self.likelihoods, tables, strict=True):
+        tables = weights.tables([each.scope for each in preferences])
+        dominated, ambiguous = [], []
+        for (subnetwork, solved), table in zip(self.likelihoods, tables, strict=True):
             best = table.argmax()
-            beaten.append(
+            dominated.append(
                 (solved.certain != solved.certain[best]) | (solved.pattern != solved.pattern[best])
             )
-            if table.ravel()[beaten[-1]].any():
-                unclear.append(block)
-        if unclear:
+            if table.ravel()[dominated[-1]].any():
+                ambiguous.append(subnetwork)
+        if ambiguous:
             raise GbnError(
-                f"the evidence on {self._found_in(unclear)} cannot be weighed: the states fix "
+                f"the evidence on {self._found_in(ambiguous)} cannot be weighed: the states fix "
                 "different values exactly, or different relations between them, so the odds depend "
                 "on how they are measured",
                 hint="give one of them as a noisy reading, such as X = 4 sd 0.5",
             )
-        return beaten
+        return dominated
 
     def _possible_without_findings(self) -> None:
         with given(self.discrete_evidence, self.model.discrete):
@@ -304,18 +322,21 @@ class MixedPosterior:
                 hint="leave one value out, or give it as a noisy reading, such as X = 4 sd 0.5",
             ) from None
 
-    def _found_in(self, blocks: Iterable[Subnetwork]) -> str:
-        nodes = np.intersect1d(np.concatenate([each.nodes for each in blocks]), self.findings.nodes)
+    def _found_in(self, subnetworks: Iterable[Subnetwork]) -> str:
+        nodes = np.intersect1d(
+            np.concatenate([each.nodes for each in subnetworks]), self.findings.nodes
+        )
         return spell_list(self.model.gaussian.names[node] for node in nodes.tolist())
 
     def tables(self, scopes: Sequence[Sequence[int]]) -> list[Floats]:
+        """Pr(scope | e) for each scope."""
         weights = self.discrete_posterior
         with self._naming_the_impossible():
             return weights.tables(scopes)
 
     def mixture(self, targets: Ints, also: Iterable[int] = ()) -> Mixture:
-        """Over the discrete nodes that the targets depend on, and those in `also`."""
-        scope = tuple(sorted({*self.scope(self.bearing_on(targets)), *also}))
+        """The targets' posterior, over the discrete nodes that they depend on, and `also`."""
+        scope = tuple(sorted({*self.scope(self.relevant_to(targets)), *also}))
         shape_of(self.model, scope)
         weights = self.tables([scope])[0].ravel()
         live = np.flatnonzero(weights)
@@ -326,42 +347,44 @@ class MixedPosterior:
         count, width = len(configurations), len(targets)
         size = 32 * (count + 2) * (1 + width) * width
         limits.require_memory(size, f"a mixture of {count:,} Gaussians over {width:,} nodes")
-        means, covariances = self.paired(targets, targets[cells_of(width)], scope, configurations)
+        means, covariances = self.pair_moments(
+            targets, targets[matrix_pairs(width)], scope, configurations
+        )
         return means, covariances.reshape(count, width, width)
 
-    def paired(
+    def pair_moments(
         self, targets: Ints, pairs: Ints, scope: Scope, configurations: Ints
     ) -> tuple[Floats, Floats]:
-        """The targets' means, and the covariances of some pairs of them, as two lines."""
+        """The targets' means, and the covariances of `pairs`, which has two rows of them."""
         count = len(configurations)
         means = self.constants[None, targets].repeat(count, axis=0)
         covariances = np.zeros((count, pairs.shape[1]))
-        free, nodes = np.flatnonzero(np.isnan(self.constants[targets])), self.bearing_on(targets)
+        free, nodes = np.flatnonzero(np.isnan(self.constants[targets])), self.relevant_to(targets)
         if len(free):
-            own, states = self.scope(nodes), states_at(self.model, scope, configurations)
-            distinct, lines = np.unique(
-                numbered(self.model, own, states, count), return_inverse=True
+            own = self.scope(nodes)
+            distinct, rows = np.unique(
+                projected(self.model, scope, configurations, own), return_inverse=True
             )
             both, alone = np.isnan(self.constants[pairs]).all(axis=0), len(free) == 1
             asked = NO_PAIRS if alone else pairs[:, both]
             solved = self.solve(nodes, own, distinct, targets[free], asked)
-            means[:, free] = solved.means[lines]
-            covariances[:, both] = (solved.variances if alone else solved.covariances)[lines]
+            means[:, free] = solved.means[rows]
+            covariances[:, both] = (solved.variances if alone else solved.covariances)[rows]
         return means, covariances
 
     def terms(self, targets: Ints, scope: Scope, configurations: Ints) -> Floats:
         """The size of the terms behind each target's mean, for `equal_within_rounding`."""
         found = np.zeros((len(configurations), len(targets)))
         if (free := np.isnan(self.constants[targets])).any():
-            nodes = self.bearing_on(targets)
+            nodes = self.relevant_to(targets)
             found[:, free] = self.solve(
                 nodes, scope, configurations, targets[free], with_terms=True
             ).terms
         return found
 
 
-def cells_of(width: int) -> Ints:
-    """A symmetric matrix's cells, row by row, as two lines of places with the earlier first."""
+def matrix_pairs(width: int) -> Ints:
+    """A symmetric matrix's cells, row by row, as two rows of indices with the smaller first."""
     return np.sort(np.indices((width, width)).reshape(2, -1), axis=0)
 
 
@@ -372,22 +395,4 @@ def _possible(logs: Floats) -> Floats:
 def connected(dag: Dag, inside: Bools) -> list[Ints]:
     """The parts that the arcs join, among nodes that include their ancestors."""
     nodes, leaders = np.flatnonzero(inside), component_labels(dag, inside)
-    nodes = nodes[leaders[nodes].argsort(kind="stable")]
-    return np.split(nodes, np.flatnonzero(np.diff(leaders[nodes])) + 1) if len(nodes) else []
-
-
-@np.errstate(all="ignore")
-def centred(weights: Floats, means: Floats) -> tuple[Floats, Floats]:
-    """The overall means, and each component's distance from them. Equal means stay exact."""
-    origin = means[weights.argmax()]
-    gaps = means - origin
-    shift = weights @ gaps
-    return origin + shift, gaps - shift
-
-
-@np.errstate(all="ignore")
-def pooled(weights: Floats, means: Floats, covariances: Floats) -> tuple[Floats, Floats]:
-    """The mean and covariance of a mixture."""
-    mean, gaps = centred(weights, means)
-    gaps = gaps * np.sqrt(weights)[:, None]
-    return mean, np.tensordot(weights, covariances, 1) + gaps.T @ gaps
+    return [nodes[members] for _, members in runs_of(leaders[nodes])]

@@ -5,17 +5,25 @@ Among conditional linear Gaussian families on those parents, this is the nearest
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.core.arrays import Floats, Ints, unless_cancelled
+from gbndsl.core.arrays import Floats, indices, unless_cancelled
 from gbndsl.core.diagnostics import GbnError
+from gbndsl.core.mixtures import mixture_moments
 from gbndsl.core.names import spell
 from gbndsl.inference.discrete.refit import refitted
 from gbndsl.inference.gaussian.regression import refit as refit_equations
-from gbndsl.inference.mixed.configurations import numbered, shape_of, states_at
+from gbndsl.inference.mixed.configurations import (
+    projected,
+    shape_of,
+    split_nodes,
+    switch_of,
+)
+from gbndsl.inference.mixed.distances import standardised
 from gbndsl.inference.mixed.groups import NodeGroup, group_mixtures
 from gbndsl.inference.mixed.posterior import Mixture, posterior_of
 from gbndsl.model import NO_EVIDENCE, GaussianBlock, Model
@@ -37,39 +45,27 @@ class RowMoments(NamedTuple):
 
 
 def row_moments(model: Model, mixture: Mixture, switching: Sequence[int]) -> RowMoments:
-    states = states_at(model, mixture.scope, mixture.configurations)
-    rows = numbered(model, switching, states, len(mixture.weights))
-    found = _pooled_by(rows, int(np.prod(shape_of(model, switching))), mixture)
-    if not found.weights.all():
-        overall, never = _pooled_by(np.zeros_like(rows), 1, mixture), found.weights == 0
-        found.means[never], found.covariances[never] = overall.means, overall.covariances
-    return found
-
-
-@np.errstate(all="ignore")
-def _pooled_by(rows: Ints, count: int, mixture: Mixture) -> RowMoments:
-    """About each row's heaviest component, so that what is constant in a row stays exact."""
-    masses, width = (
-        np.bincount(rows, mixture.weights, count).astype(np.float64),
-        mixture.means.shape[1],
+    """The mixture's moments given each configuration of `switching`, which its scope holds."""
+    scope, configurations, weights = mixture[:3]
+    rows, count = (
+        projected(model, scope, configurations, switching),
+        math.prod(shape_of(model, switching)),
     )
-    shares, by_weight = (mixture.weights / masses[rows])[:, None], mixture.weights.argsort()
-    origins, shifts = np.zeros((2, count, width))
-    origins[rows[by_weight]] = mixture.means[by_weight]
-    gaps = mixture.means - origins[rows]
-    np.add.at(shifts, rows, shares * gaps)
-    gaps -= shifts[rows]
-    covariances = np.zeros((count, width, width))
-    spread = mixture.covariances + gaps[:, :, None] * gaps[:, None, :]
-    np.add.at(covariances, rows, shares[:, :, None] * spread)
-    return RowMoments(masses, origins + shifts, covariances)
+    masses = np.bincount(rows, weights, count).astype(np.float64)
+    means, covariances = mixture_moments(weights / masses[rows], *mixture[3:], rows, count)
+    if not masses.all():
+        never = masses == 0
+        means[never], covariances[never] = mixture_moments(weights / weights.sum(), *mixture[3:])
+    return RowMoments(masses, means, covariances)
 
 
 def regression(means: Floats, covariances: Floats) -> tuple[Floats, Floats, Floats]:
-    """Intercepts, slopes and variances of the last node on the others. Collinear ones share."""
-    sds = np.sqrt(covariances.diagonal(axis1=1, axis2=2))
-    units = np.where(sds > 0, sds, 1.0)
-    scaled = covariances / units[:, :, None] / units[:, None, :]
+    """Intercepts, slopes and variances of the last node y on the others x, in each row.
+
+    b = S_xx^+ S_xy, c = m_y - b' m_x and v = S_yy - b' S_xy. The pseudo-inverse is taken of the
+    correlations, so that collinear nodes share a slope whatever their units.
+    """
+    units, scaled = standardised(covariances)
     inverse = np.linalg.pinv(scaled[:, :-1, :-1], _COLLINEAR, hermitian=True)
     standard = np.einsum("kij,kj->ki", inverse, scaled[:, :-1, -1])
     explained = standard * scaled[:, :-1, -1]
@@ -85,7 +81,7 @@ def regression(means: Floats, covariances: Floats) -> tuple[Floats, Floats, Floa
 
 
 def family_moments(model: Model, families: Sequence[NodeGroup]) -> list[RowMoments]:
-    """With no evidence. A family is the Gaussian parents and then the node, and its switches."""
+    """The prior moments of each family in each row of its switches. Its node comes last."""
     found = {}
     for number, mixture in group_mixtures(posterior_of(model, NO_EVIDENCE), families):
         members, switching = families[number]
@@ -100,14 +96,11 @@ def family_moments(model: Model, families: Sequence[NodeGroup]) -> list[RowMomen
 
 
 def refit(model: Model, families: Mapping[int, Sequence[int]]) -> Model:
+    """The network with each of these nodes refitted on its new parents."""
     tables, plain, switched = {}, {}, {}
     below = model.gaussian.dag.descendants(list(model.switches))
     for node, parents in families.items():
-        members = np.array(parents, dtype=np.int64)
-        switching, linear = (
-            model.local[members[model.is_discrete[members] == kind]].tolist()
-            for kind in (True, False)
-        )
+        switching, linear = (each.tolist() for each in split_nodes(model, indices(parents)))
         local = int(model.local[node])
         if model.is_discrete[node]:
             tables[local] = switching
@@ -142,19 +135,14 @@ def refit(model: Model, families: Mapping[int, Sequence[int]]) -> Model:
 def _regressed(
     model: Model, node: int, moments: RowMoments, switching: list[int], linear: list[int]
 ) -> Switch:
+    """The node's rows on its new discrete (`switching`) and Gaussian (`linear`) parents."""
     intercepts, slopes, variances = regression(moments.means, moments.covariances)
     shape, spreads = (
         shape_of(model, switching),
         np.sqrt(variances) if model.gaussian.by_sd[node] else variances,
     )
-    whole = model.gaussian
-    old = model.switches.get(node) or Switch(
-        (),
-        whole.intercepts[node],
-        whole.coefficients[whole.dag.arcs_into(node)],
-        whole.spreads[node],
-    )
-    for at, parent in enumerate(whole.dag.parents_of(node).tolist()):
+    old = switch_of(model, node)
+    for at, parent in enumerate(model.gaussian.dag.parents_of(node).tolist()):
         if parent in linear:
             column = linear.index(parent)
             slopes[:, column] = _unmoved(slopes[:, column], old.coefficients[..., at])

@@ -1,7 +1,8 @@
 """Many rows at once in a conditional linear Gaussian network: posteriors and exact draws.
 
-A row is completed in every way that its missing switches allow. The two engines each take all
-the completed rows at once, and their answers are weighed together.
+A row is completed in every way d that its missing switches allow. The discrete and the Gaussian
+engine each take all the completed rows at once. A posterior is the mixture of their answers, with
+weights in proportion to Pr(d, the discrete cells) p(the Gaussian cells | d).
 """
 
 from __future__ import annotations
@@ -29,7 +30,15 @@ from gbndsl.inference.mixed.completions import (
     completion_weights,
     expectations,
 )
-from gbndsl.inference.mixed.configurations import NO_NODES, batch_of, numbered, scope_of, states_at
+from gbndsl.inference.mixed.configurations import (
+    NO_NODES,
+    batch_of,
+    configurations_of,
+    scope_of,
+    split_nodes,
+    states_at,
+    switch_of,
+)
 from gbndsl.inference.mixed.engine import MixedInference
 from gbndsl.inference.mixed.posterior import MixedPosterior, Subnetwork, posterior_of
 from gbndsl.inference.protocol import Expectation, Predictions
@@ -39,47 +48,27 @@ from gbndsl.model.dataset import MISSING_STATE, DataSet, absent
 if TYPE_CHECKING:
     from numpy.random import Generator
 
-_MOST_COMPLETIONS = 1024  # past this, a row is better off alone, where its blocks are split
+_MOST_COMPLETIONS = 1024  # past this, a row is better off alone, where its subnetworks are split
 _CELLS_AT_ONCE = 2**21
 _BYTES_FOR_EACH_CELL = 48
 _CELLS_WORTH_A_SOLVER = 500
 
 
-@np.errstate(all="ignore")
-def predict(model: Model, data: DataSet, targets: Ints) -> Predictions:
-    columns = list(data.columns)
-    present = np.zeros(data.row_count, dtype=np.bool_)
-    for node in targets.tolist():
-        present |= ~absent(columns[node])
-        columns[node] = np.full_like(
-            columns[node], MISSING_STATE if data.states[node] else math.nan
-        )
-    found = _Predictor(model, data._replace(columns=tuple(columns)), targets).run()
-    rows = np.flatnonzero(present & (found.log_likelihood > -math.inf))
-    if len(rows):
-        found.log_likelihood[rows] = (
-            _Predictor(model, data.take(rows), NO_NODES).run().log_likelihood
-        )
-    return found
-
-
 class _Predictor:
-    """For rows whose targets are missing."""
+    """Posteriors and log densities for rows whose targets are missing."""
 
     def __init__(self, model: Model, data: DataSet, targets: Ints) -> None:
         self.model, self.data, self.targets = model, data, targets
-        is_discrete, local = model.is_discrete[targets], model.local[targets]
+        discrete, gaussian = split_nodes(model, targets)
         seen = [
             at
             for at, node in enumerate(model.gaussian_nodes)
             if not absent(data.columns[node]).all()
         ]
-        self.nodes = np.flatnonzero(model.gaussian.dag.ancestors([*seen, *local[~is_discrete]]))
+        self.nodes = np.flatnonzero(model.gaussian.dag.ancestors([*seen, *gaussian]))
         self.scope = scope_of(model, self.nodes)
-        self.gaussian_targets = np.searchsorted(self.nodes, local[~is_discrete])
-        self.other_targets = [
-            node for node in local[is_discrete].tolist() if node not in self.scope
-        ]
+        self.gaussian_targets = np.searchsorted(self.nodes, gaussian)
+        self.other_targets = [node for node in discrete.tolist() if node not in self.scope]
         widths = [size or 2 for size in model.cardinalities[targets].tolist()]
         self.found = Predictions(
             tuple(np.full((data.row_count, width), math.nan) for width in widths),
@@ -101,7 +90,7 @@ class _Predictor:
         return filter(len, np.split(rows, np.flatnonzero(np.diff(chunk)) + 1))
 
     def _together(self, rows: Ints, counts: Ints) -> Ints:
-        """Returns the rows that it must leave."""
+        """Predicts these rows; returns those whose point masses leave the weights ambiguous."""
         part = self.model.discrete
         owners, states = completed_states(self.model, self.data, self.scope, rows, counts)
         completed = DataSet(part.names, part.states, tuple(states))
@@ -109,10 +98,10 @@ class _Predictor:
             completed, np.array(self.other_targets, np.int64)
         )
         live = np.flatnonzero(logs > -math.inf)
-        moments, unclear = np.zeros((2, len(self.gaussian_targets), len(owners))), NO_NODES
+        moments, ambiguous = np.zeros((2, len(self.gaussian_targets), len(owners))), NO_NODES
         if len(self.nodes) and len(live):
             chosen = {node: states[node][live] for node in self.scope}
-            densities, moments[:, :, live], unclear = self._gaussian(rows[owners[live]], chosen)
+            densities, moments[:, :, live], ambiguous = self._gaussian(rows[owners[live]], chosen)
             logs[live] += densities
         starts = offsets(counts)[:-1]
         weights, self.found.log_likelihood[rows] = completion_weights(logs, counts)
@@ -133,10 +122,10 @@ class _Predictor:
                 found[rows] = average(np.equal.outer(np.arange(found.shape[1]), states[local])).T
             else:
                 found[rows] = average(next(others).T).T
-        return unclear
+        return ambiguous
 
     def _gaussian(self, rows: Ints, states: dict[int, AnyArray]) -> tuple[Floats, Floats, Ints]:
-        """Each completion's log density and its targets' moments; and the rows left unclear."""
+        """Each completion's log density and its targets' moments; and the rows left ambiguous."""
         model, nodes, targets = self.model, self.nodes, self.gaussian_targets
         sizes = model.discrete.cardinalities[list(states)].tolist()
         firsts, kinds = distinct_rows([np.zeros_like(rows), *states.values()], [1, *sizes])
@@ -149,10 +138,11 @@ class _Predictor:
         moments = np.array([found.means[targets], found.covariances[found.kinds].T])
         if batch.spreads.all():
             return found.log_density, moments, NO_NODES
-        beaten, unclear = outweighed(batch, kinds, values, found, rows)
-        return np.where(beaten, -math.inf, found.log_density), moments, unclear
+        dominated, ambiguous = outweighed(batch, kinds, values, found, rows)
+        return np.where(dominated, -math.inf, found.log_density), moments, ambiguous
 
     def _alone(self, row: int) -> None:
+        """Predicts one row as a query."""
         cells = ((node, column[row : row + 1]) for node, column in enumerate(self.data.columns))
         evidence = Evidence({node: cell.item() for node, cell in cells if not absent(cell)})
         engine, model = MixedInference(self.model), self.model
@@ -166,49 +156,65 @@ class _Predictor:
 
 
 class MixedRows:
+    """Sampling and prediction for the rows of a data set."""
+
     def __init__(self, model: Model) -> None:
         self.model = model
 
     def sample(self, count: int, evidence: Evidence, generator: Generator) -> DataSet:
-        """The discrete nodes first, then each block given them, then the rest forward."""
+        """The discrete nodes first, then each subnetwork given them, then the rest forward."""
         model, posterior = self.model, posterior_of(self.model, evidence)
-        size = (_BYTES_FOR_EACH_CELL if posterior.blocks else 8) * count * len(model)
+        size = (_BYTES_FOR_EACH_CELL if posterior.subnetworks else 8) * count * len(model)
         limits.require_memory(size, f"a sample of {count:,} rows")
         weights = posterior.discrete_posterior
         drawn = DiscreteRows(weights.model).sample(count, weights.evidence, generator).columns
         states, values = dict(enumerate(drawn)), np.empty((len(model.gaussian), count))
-        for block, _ in posterior.likelihoods:
-            if np.isnan(posterior.constants[block.nodes]).any():
-                _draw_block(posterior, block, states, generator, values)
+        for subnetwork, _ in posterior.likelihoods:
+            if np.isnan(posterior.constants[subnetwork.nodes]).any():
+                _draw_subnetwork(posterior, subnetwork, states, generator, values)
         known = ~np.isnan(posterior.constants)
         values[known] = posterior.constants[known, None]
         order = model.gaussian.dag.order
         with np.errstate(all="ignore"):
-            for node in order[(~known & (posterior.block_of < 0))[order]].tolist():
+            for node in order[(~known & (posterior.subnetwork_of < 0))[order]].tolist():
                 _draw_node(model, node, states, generator, values)
             require_finite(model.gaussian, values @ np.zeros(count), "value")
         kinds = zip(model.is_discrete.tolist(), model.local.tolist(), strict=True)
         columns = tuple(drawn[at] if discrete else values[at] for discrete, at in kinds)
         return DataSet(model.names, tuple(map(model.states_of, range(len(model)))), columns)
 
+    @np.errstate(all="ignore")
     def predict(self, data: DataSet, targets: Ints) -> Predictions:
-
-        return predict(self.model, data, targets)
+        """The targets given each row's other cells, and the log density of all its cells."""
+        model, columns = self.model, list(data.columns)
+        present = np.zeros(data.row_count, dtype=np.bool_)
+        for node in targets.tolist():
+            present |= ~absent(columns[node])
+            columns[node] = np.full_like(
+                columns[node], MISSING_STATE if data.states[node] else math.nan
+            )
+        found = _Predictor(model, data._replace(columns=tuple(columns)), targets).run()
+        rows = np.flatnonzero(present & (found.log_likelihood > -math.inf))
+        if len(rows):
+            found.log_likelihood[rows] = (
+                _Predictor(model, data.take(rows), NO_NODES).run().log_likelihood
+            )
+        return found
 
     def expectations(self, data: DataSet, pairs: Ints) -> Iterator[Expectation]:
         return expectations(self.model, data, pairs)
 
 
-def _draw_block(
+def _draw_subnetwork(
     posterior: MixedPosterior,
-    block: Subnetwork,
+    subnetwork: Subnetwork,
     states: dict[int, AnyArray],
     generator: Generator,
     values: Floats,
 ) -> None:
-    """A configuration with many rows has a solver; other rows each get a copy of the block."""
-    (nodes, scope), model = block, posterior.model
-    configurations = numbered(model, scope, states, values.shape[1])
+    """A configuration with many rows has a solver; other rows each get a copy of the subnetwork."""
+    (nodes, scope), model = subnetwork, posterior.model
+    configurations = configurations_of(model, scope, states, values.shape[1])
     findings = posterior.findings_within(nodes)
 
     def draw(chosen: Ints, count: int) -> Floats:
@@ -231,18 +237,15 @@ def _draw_block(
 def _draw_node(
     model: Model, node: int, states: dict[int, AnyArray], generator: Generator, values: Floats
 ) -> None:
-    part, line = model.gaussian, values[node]
-    intercepts, slopes, spreads = (
-        part.intercepts[node],
-        part.coefficients[part.dag.arcs_into(node)],
-        part.spreads[node],
-    )
-    if switch := model.switches.get(node):
-        rows = numbered(model, switch.parents, states, len(line))
-        intercepts, spreads = switch.intercepts.take(rows), switch.spreads.take(rows)
-        slopes = switch.coefficients.reshape(switch.intercepts.size, -1).T.take(rows, axis=1)
-    generator.standard_normal(out=line)
-    line *= spreads if part.by_sd[node] else np.sqrt(spreads)
-    line += intercepts
+    """y = c + b' x + sd z in each row, with the numbers that its states select."""
+    part, draws = model.gaussian, values[node]
+    switching, intercepts, slopes, spreads = switch_of(model, node)
+    if switching:
+        rows = configurations_of(model, switching, states, len(draws))
+        slopes = slopes.reshape(intercepts.size, -1).T.take(rows, axis=1)
+        intercepts, spreads = intercepts.take(rows), spreads.take(rows)
+    generator.standard_normal(out=draws)
+    draws *= spreads if part.by_sd[node] else np.sqrt(spreads)
+    draws += intercepts
     for parent, slope in zip(part.dag.parents_of(node).tolist(), slopes, strict=True):
-        line += slope * values[parent]
+        draws += slope * values[parent]

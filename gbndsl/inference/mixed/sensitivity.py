@@ -1,4 +1,12 @@
-"""Exact derivatives of a posterior quantity: its covariance with each parameter's score."""
+"""Exact derivatives of a posterior mean E[f]: the covariance of f with each parameter's score.
+
+In a row of its switches, a node is y = c + b' x + r, and r has the variance v. The scores of c, v
+and b_j are r / v, (r^2 - v) / 2v^2 and r x_j / v. With g = f - E[f] a function of the target t,
+Stein's lemma gives, in each Gaussian component and for any variable u,
+
+    E[g r u] = E[g] (E[r] E[u] + Cov(r, u)) + E[g'] (E[r] Cov(t, u) + E[u] Cov(t, r))
+               + E[g''] Cov(t, r) Cov(t, u).
+"""
 
 from __future__ import annotations
 
@@ -10,14 +18,23 @@ import numpy as np
 
 from gbndsl.core.arrays import Floats, Ints, equal_within_rounding, unless_cancelled
 from gbndsl.core.diagnostics import GbnError
+from gbndsl.core.mixtures import mixture_moments
 from gbndsl.core.names import spell_list
 from gbndsl.inference.discrete.analysis import DiscreteAnalysis
-from gbndsl.inference.mixed.configurations import numbered, shape_of, states_at
+from gbndsl.inference.mixed.configurations import (
+    projected,
+    shape_of,
+    split_nodes,
+)
 from gbndsl.inference.mixed.discrete_posterior import WIDEST_RANGE, DiscretePosterior, Potential
-from gbndsl.inference.mixed.events import chances_in, onto_thresholds, slopes_in
+from gbndsl.inference.mixed.events import (
+    component_probabilities,
+    onto_thresholds,
+    probability_derivatives,
+)
 from gbndsl.inference.mixed.families import SwitchedFamily
 from gbndsl.inference.mixed.groups import NodeGroup, group_mixtures
-from gbndsl.inference.mixed.posterior import MixedPosterior, Mixture, centred
+from gbndsl.inference.mixed.posterior import MixedPosterior, Mixture
 from gbndsl.model import Evidence, Model
 from gbndsl.model.evidence import InState, Moment, Quantity, nodes_of
 
@@ -36,13 +53,13 @@ class DiscreteEquivalent(NamedTuple):
 
 
 class Expectation:
-    """A quantity as the posterior mean of a function; moments are about the present mean."""
+    """A quantity as the posterior mean of a function f. Moments are about the present mean."""
 
     def __init__(self, posterior: MixedPosterior, quantity: Quantity) -> None:
         self.posterior, self.quantity = posterior, quantity
         model, nodes = posterior.model, np.array(nodes_of(quantity))
-        self.discrete: list[int] = model.local[nodes[model.is_discrete[nodes]]].tolist()
-        self.gaussian: Ints = model.local[nodes[~model.is_discrete[nodes]]]
+        discrete, self.gaussian = split_nodes(model, nodes)
+        self.discrete: list[int] = discrete.tolist()
         if len(self.gaussian) > 1:
             names = spell_list(model.gaussian.names[node] for node in self.gaussian.tolist())
             raise GbnError(
@@ -50,15 +67,15 @@ class Expectation:
                 hint="add a node for the combination that matters, and put the threshold on that",
             )
         self._mixture = mixture = posterior.mixture(self.gaussian, self.discrete)
-        self._centre = centred(mixture.weights, mixture.means)[0]
+        self._centre = mixture_moments(*mixture[2:])[0]
         self.value = float(mixture.weights @ self._function(mixture)[0])
 
     def _function(self, mixture: Mixture) -> tuple[Floats, Floats, Floats]:
-        """Its mean in each component, and that mean's two derivatives by the Gaussian node's."""
+        """E[f], E[f'] and E[f''] in each component."""
         if not isinstance(self.quantity, Moment):
             model = self.posterior.model
             mixture = onto_thresholds(self.posterior, mixture, self.quantity)
-            return chances_in(model, mixture, self.quantity), *slopes_in(
+            return component_probabilities(model, mixture, self.quantity), *probability_derivatives(
                 model, mixture, self.quantity
             )
         means, ones = mixture.means[:, 0], np.ones(len(mixture.weights))
@@ -68,7 +85,10 @@ class Expectation:
         return mixture.covariances[:, 0, 0] + gaps**2, 2 * gaps, 2 * ones
 
     def as_discrete_event(self, target: int | Quantity) -> DiscreteEquivalent:
-        """For the discrete engine, which then knows how the quantity follows each entry."""
+        """The quantity as the probability of an added child, for the derivatives by table entries.
+
+        The child has Pr(yes | d) = (E[f | d] - low) / scale.
+        """
         posterior, scope = self.posterior, self._mixture.scope
         shape = shape_of(posterior.model, scope)
         every = np.arange(math.prod(shape))
@@ -94,7 +114,7 @@ class Expectation:
         return DiscreteEquivalent(analysis, event, weights.evidence, float(low), scale)
 
     def by_families(self, families: Sequence[SwitchedFamily]) -> dict[int, Floats]:
-        """By each row's intercept, variance and slopes: lines by rows. NaN for an exact row."""
+        """For each node, the derivatives by c, v and each b_j, by rows. NaN for an exact row."""
         groups = [
             NodeGroup(
                 np.concatenate([self.gaussian, family.parents, [family.node]]),
@@ -108,42 +128,41 @@ class Expectation:
         }
 
     def _by_family(self, family: SwitchedFamily, mixture: Mixture) -> Floats:
-        """The mixture is of the quantity's Gaussian node, the parents, and then the node."""
-        model, count, skip = self.posterior.model, len(family.variances), len(self.gaussian)
-        _, configurations, weights, means, covariances = mixture
-        own = mixture._replace(means=means[:, :skip], covariances=covariances[:, :skip, :skip])
-        values, slope, curve = self._function(own)
-        values = unless_cancelled(values - self.value, np.abs(values))
-        rows = numbered(
-            model, family.switching, states_at(model, mixture.scope, configurations), len(weights)
+        """The mixture is of the Gaussian target t if any, the parents, and then the node."""
+        model, count, first = self.posterior.model, len(family.variances), len(self.gaussian)
+        scope, configurations, weights, means, covariances = mixture
+        of_target = mixture._replace(
+            means=means[:, :first], covariances=covariances[:, :first, :first]
         )
+        values, slopes, curvatures = self._function(of_target)
+        values = unless_cancelled(values - self.value, np.abs(values))
+        rows = projected(model, scope, configurations, family.switching)
         noise = family.variances[rows]
+        # The residual r is `form . nodes - intercept`.
         form = np.column_stack(
-            [np.zeros((len(rows), skip)), -family.slopes[rows], np.ones(len(rows))]
+            [np.zeros((len(rows), first)), -family.slopes[rows], np.ones(len(rows))]
         )
         sides = (form * means).sum(axis=1), family.intercepts[rows]
-        level = equal_within_rounding(*sides, np.abs(form * means).sum(axis=1))
-        residual = np.where(level, 0.0, sides[0] - sides[1])
-        shared = np.einsum("kij,kj->ki", covariances, form)
+        cancels = equal_within_rounding(*sides, np.abs(form * means).sum(axis=1))
+        mean_r = np.where(cancels, 0.0, sides[0] - sides[1])
+        cov_r = np.einsum("kij,kj->ki", covariances, form)
+        cov_rt, cov_t = cov_r[:, 0] * first, covariances[:, 0] * first
+
+        def stein(mean_u: Floats, cov_ru: Floats, cov_tu: Floats) -> Floats:
+            """E[g r u] in each component."""
+            total: Floats = values * (mean_r * mean_u + cov_ru)
+            total += slopes * (mean_r * cov_tu + mean_u * cov_rt)
+            return total + curvatures * cov_rt * cov_tu
+
+        by_variance = stein(mean_r, (cov_r * form).sum(axis=1) - noise, cov_rt) / (2 * noise)
+        scores = [values * mean_r + slopes * cov_rt, by_variance]
+        for at in range(first, first + len(family.parents)):
+            scores.append(stein(means[:, at], cov_r[:, at], cov_t[:, at]))
         widest = (np.abs(form) * np.sqrt(covariances.diagonal(axis1=1, axis2=2))).sum(axis=1)
-        pull = shared[:, 0] * skip
-
-        def with_residual(mean: Floats, covariance: Floats, with_target: Floats) -> Floats:
-            """The mean of the centred function, times the residual, times another variable."""
-            crossed = residual * with_target + mean * pull
-            plain = values * (residual * mean + covariance)
-            total: Floats = plain + slope * crossed + curve * pull * with_target
-            return total
-
-        spread = with_residual(residual, (shared * form).sum(axis=1) - noise, pull)
-        scores = [values * residual + slope * pull, spread / (2 * noise)]
-        for at in range(skip, skip + len(family.parents)):
-            scores.append(with_residual(means[:, at], shared[:, at], covariances[:, 0, at] * skip))
-        terms = np.where(
-            noise > _NEARLY_EXACT * widest**2, weights * np.array(scores) / noise, math.nan
-        )
+        resolved = noise > _NEARLY_EXACT * widest**2
+        terms = np.where(resolved, weights * np.array(scores) / noise, math.nan)
         sums, sizes = (
-            [np.bincount(rows, line, count) for line in each] for each in (terms, np.abs(terms))
+            [np.bincount(rows, row, count) for row in each] for each in (terms, np.abs(terms))
         )
         return unless_cancelled(np.array(sums), np.array(sizes))
 
@@ -177,23 +196,24 @@ def relevant_nodes(posterior: MixedPosterior, declared: Model, targets: Ints) ->
 def derivatives(expectation: Expectation, families: Sequence[SwitchedFamily]) -> Floats:
     """By every parameter of these families, which come parents last.
 
-    A node declared by its mean makes up for any move of its parents' in its intercept.
+    A node declared by its mean m has c = m - b' (its parents' means), so its derivative by c is
+    passed on to its slopes and to those means by the chain rule.
     """
     posterior, found = expectation.posterior, [np.empty(0)]
     direct = {
-        *posterior.bearing_on(expectation.gaussian).tolist(),
-        *np.flatnonzero(posterior.block_of >= 0).tolist(),
+        *posterior.relevant_to(expectation.gaussian).tolist(),
+        *np.flatnonzero(posterior.subnetwork_of >= 0).tolist(),
     }
     direct -= posterior.gaussian_evidence.forced.keys()
     by_family = expectation.by_families([each for each in families if each.node in direct])
     by_means = np.zeros(len(posterior.constants))
     for family in families:
         part, node = family.model.gaussian, family.node
-        lines = by_family.get(node, np.zeros((2 + len(family.parents), len(family.variances))))
-        passed = -lines[0, 0] if part.by_mean[node] else by_means[node]
-        if passed and len(family.parents):
-            lines[2:, 0] += passed * part.means[family.parents]
-            by_means[family.parents] += passed * family.slopes[0]
-        lines[0] = unless_cancelled(lines[0] + by_means[node], np.abs(lines[0]))
-        found.append(lines.ravel())
+        slopes = by_family.get(node, np.zeros((2 + len(family.parents), len(family.variances))))
+        through_intercept = -slopes[0, 0] if part.by_mean[node] else by_means[node]
+        if through_intercept and len(family.parents):
+            slopes[2:, 0] += through_intercept * part.means[family.parents]
+            by_means[family.parents] += through_intercept * family.slopes[0]
+        slopes[0] = unless_cancelled(slopes[0] + by_means[node], np.abs(slopes[0]))
+        found.append(slopes.ravel())
     return np.concatenate(found)

@@ -27,14 +27,14 @@ def row_evidence(data, row, hidden=()):
     return Evidence({node: int(state) for node, state in cells.items() if state >= 0})
 
 
-@pytest.fixture(params=["together", "one by one"])
-def batching(request, monkeypatch):
-    monkeypatch.setattr("gbndsl.inference.discrete.rows._LARGEST_BATCH", 4)
-    if request.param == "one by one":
-        monkeypatch.setattr("gbndsl.inference.discrete.rows._CELLS_PER_LONE_ROW", -np.inf)
+@pytest.fixture(params=[limits.DEFAULT_MEMORY_BYTES, 2500, 600])
+def batching(request):
+    """As memory gets shorter, rows go all at once, a few at a time, or one by one."""
+    with limits.memory_limit(request.param):
+        yield
 
 
-@settings(max_examples=15)
+@settings(max_examples=12)
 @given(generators)
 def test_predictions_agree_with_enumeration(kernel_mode, batching, generator):
     model = oracle.random_network(generator)

@@ -8,12 +8,11 @@ from scipy.stats import norm
 import gbndsl
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.inference import analysis_for, inference_for
-from gbndsl.inference.mixed import information as mixed_information
 from gbndsl.inference.mixed.families import SwitchedFamily, with_value
 from gbndsl.model import NO_EVIDENCE
 from gbndsl.model.evidence import Compound, InState, Moment, Threshold
 from gbndsl.model.families import without_arcs
-from tests.inference.mixed.test_inference import CLAIMS, pairs, value
+from tests.inference.mixed.support import CLAIMS, pairs, value
 from tests.oracles.mixed import Enumeration, divergences, random_evidence, random_mixed
 from tests.oracles.networks import generators
 
@@ -179,15 +178,6 @@ def test_information_is_a_difference_of_entropies():
     assert found["S1"] == 0 < found["Test"] < found["S0"]
     rows = gbndsl.loads(CLAIMS).query("information(Claim)").rows
     assert rows[0]["information"] == pytest.approx(-0.9 * math.log(0.9) - 0.1 * math.log(0.1))
-
-
-def test_information_between_large_mixtures_is_the_same_by_either_route(monkeypatch):
-    def found():
-        return gbndsl.loads(pairs(2, "Age")).query("information(R0 | Age = 1 sd 1)").rows.columns
-
-    direct = found()
-    monkeypatch.setattr(mixed_information, "_SMALL_PRODUCT", 0)
-    assert found()["information"] == pytest.approx(direct["information"], abs=1e-10)
 
 
 def test_a_switch_that_makes_a_point_mass_cannot_go():

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import gbndsl
-from tests.inference.mixed.test_inference import pairs, value
+from tests.inference.mixed.support import pairs, value
 from tests.support import SPECS, gbnc
 
 CLINICAL = SPECS / "clinical.gbn"

@@ -10,7 +10,7 @@ from scipy.stats import norm
 import gbndsl
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.inference import inference_for
-from tests.inference.mixed.test_inference import CLAIMS, pairs, value
+from tests.inference.mixed.support import CLAIMS, pairs, value
 from tests.oracles.mixed import (
     Enumeration,
     divergences,

@@ -9,7 +9,7 @@ import gbndsl
 from gbndsl.inference import rows_for
 from gbndsl.model import Evidence
 from gbndsl.model.dataset import MISSING_STATE, DataSet
-from tests.inference.mixed.test_inference import CLAIMS, pairs
+from tests.inference.mixed.support import CLAIMS, pairs
 from tests.oracles.mixed import Enumeration, random_evidence, random_mixed
 from tests.oracles.networks import generators
 

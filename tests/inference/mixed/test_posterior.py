@@ -1,5 +1,4 @@
 import math
-from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -9,36 +8,16 @@ from scipy.stats import multivariate_normal, norm
 
 import gbndsl
 from gbndsl.core import limits
+from gbndsl.core.dag import Dag
 from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.inference import inference_for
-from gbndsl.inference.mixed import discrete_posterior as mixed_weights
-from gbndsl.model import Evidence
+from gbndsl.model import Evidence, Model
+from gbndsl.model.discrete import DiscreteBlock
 from gbndsl.model.evidence import Compound, InState, Threshold
+from tests.inference.mixed.support import CLAIMS, pairs, value
 from tests.oracles.mixed import Enumeration, random_evidence, random_mixed
 from tests.oracles.networks import generators
 from tests.support import CORPUS, expected_values, gbnc, needs_corpus
-
-CLAIMS = """
-node Claim [no, yes] { 0.9, 0.1 }
-node Cost given Claim {
-  no: mean = 0, sd = 0
-  yes: mean = 0.1, sd = 0.01
-}
-"""
-
-
-def value(text, expression):
-    return gbndsl.loads(text).query(expression).value
-
-
-def pairs(count, common=""):
-    """Switches with a reading each; `common` is a Gaussian parent of all the readings."""
-    lines = [f"node {common} {{ mean = 0, sd = 1 }}"] if common else []
-    for at in range(count):
-        lines.append(f"node S{at} [a, b] {{ 0.25, 0.75 }}\nnode R{at} given S{at} {{")
-        lines.append("sd = 1\na: intercept = 0\nb: intercept = 2\n}")
-        lines += [f"arc {common} -> R{at} = 1"] if common else []
-    return "\n".join(lines)
 
 
 def check_posterior(model, evidence, tolerance=1e-9):
@@ -58,11 +37,24 @@ def check_posterior(model, evidence, tolerance=1e-9):
     assert best.log_joint == pytest.approx(truth.log_weights.max() + truth.log_evidence)
 
 
+def with_constant_nodes(model, count=17):
+    """Nodes of one state change no answer, but so many are solved on a junction tree."""
+    block, names = model.discrete, [f"K{at}" for at in range(count)]
+    parents = [block.dag.parents_of(node).tolist() for node in range(len(block))]
+    padded = DiscreteBlock(
+        [*block.names, *names],
+        Dag.from_parents(parents + [[]] * count),
+        [*block.states, *[("only",)] * count],
+        [*block.conditionals, *[np.ones(1)] * count],
+    )
+    return Model([*model.names, *names], padded, model.gaussian, model.switches)
+
+
 @given(generators)
 def test_posteriors_agree_with_enumeration(generator):
     model = random_mixed(generator)
-    with patch.object(mixed_weights, "_MOST_LISTED", generator.choice([0, 2048])):
-        check_posterior(model, random_evidence(generator, model))
+    evidence = random_evidence(generator, model)
+    check_posterior(with_constant_nodes(model) if generator.random() < 0.5 else model, evidence)
 
 
 @given(generators)

@@ -1,13 +1,18 @@
-"""Arcs into noisy nodes that are too large to write out."""
-
 import math
 
+import numpy as np
 import pytest
+from hypothesis import given, settings
 from pytest import approx
 
 import gbndsl
-from gbndsl.core import limits
-from gbndsl.inference.discrete import noisy_max as wide
+from gbndsl.inference import inference_for
+from gbndsl.inference.discrete.noisy_max import ERROR, expected_log, series
+from gbndsl.model import Evidence, Model
+from tests.inference.discrete.support import NO, YES, close
+from tests.oracles import discrete as oracle
+from tests.oracles.discrete import build, chance, noisy_or
+from tests.oracles.networks import generators
 from tests.support import gbnc
 
 # A and B share an ancestor, C has one of its own, and D has a state that never occurs.
@@ -57,14 +62,15 @@ def costs(answer):
 
 
 @pytest.mark.parametrize("about", ["", "| T = a", "C, Q | T = a", "T | do D = a", "| do C = b"])
-def test_costs_agree_with_those_of_the_full_table(about, monkeypatch):
+def test_costs_agree_with_those_of_the_full_table(about):
+    """Parents with no links change nothing, but make the table too large to write out."""
     expected = costs(gbndsl.loads(SMALL).query(f"rank_arcs({about})"))
-    spec = gbndsl.loads(SMALL)
-    monkeypatch.setattr(wide, "_MOST_EXPANDED_CELLS", 0)
-    monkeypatch.setattr(limits, "TABLE_CELLS", 10)
-    found = costs(spec.query(f"rank_arcs({about})"))
+    idle = [f"I{number}" for number in range(21)]
+    text = SMALL.replace("given D, A, C, B", f"given D, A, C, B, {', '.join(idle)}")
+    text += "".join(f"node {name} [a, b] {{ 0.5, 0.5 }}\n" for name in idle)
+    found = costs(gbndsl.loads(text).query(f"rank_arcs({about})"))
     assert found.pop(("A", "S")) is found.pop(("B", "S")) is None
-    assert found == approx({arc: expected[arc] for arc in found}, abs=1e-11)
+    assert found == approx({arc: expected.get(arc, 0) for arc in found}, abs=1e-11)
 
 
 def test_fifty_causes_are_ranked_and_refitted():
@@ -106,3 +112,60 @@ def test_diff_of_a_new_cause_and_of_a_table_that_turns_noisy(tmp_path):
     plain = causes(50).split("node E")[0] + "node E [on, off] { 0.5, 0.5 }"
     assert compared(causes(50), plain).kl == approx(math.log(2) - entropy(50, 0))
     assert compared(plain, causes(50)).kl == math.inf
+
+
+def wide_noisy_or(priors, strengths, leak):
+    causes = {f"c{n}": ([], chance(prior)) for n, prior in enumerate(priors)}
+    return build(**causes, effect=(list(causes), noisy_or(strengths, leak)))
+
+
+def test_a_noisy_or_of_fifty_parents_is_not_expanded():
+    priors, strengths = np.linspace(0.005, 0.05, 50), np.linspace(0.9, 0.3, 50)
+    engine = inference_for(model := wide_noisy_or(priors, strengths, 0.001))
+    silent = 0.999 * np.prod(1 - priors * strengths)
+    assert engine.log_evidence(Evidence({50: NO})) == close(math.log(silent))
+    expected = priors * (1 - silent * (1 - strengths) / (1 - priors * strengths)) / (1 - silent)
+    assert engine.marginals(np.arange(50), Evidence({50: YES})).probabilities[::2] == close(
+        expected
+    )
+    alone = priors / (1 - priors) * (1 - 0.999 * (1 - strengths))
+    best = engine.most_probable(None, Evidence({50: YES}))
+    assert np.flatnonzero(best.states == YES).tolist() == [alone.argmax()]
+    assert best.log_joint == close(math.log(alone.max() * np.prod(1 - priors)))
+    edited = Model.of(model.discrete.with_families({0: ([], chance(0.5))}))
+    assert engine.kl(edited).value == close(oracle.kl(chance(0.005), chance(0.5)))
+
+
+@settings(max_examples=12)
+@given(generators)
+def test_the_series_for_an_expected_log_agrees_with_enumeration(generator):
+    model = oracle.random_network(generator, 4)
+    node = int(np.diff(model.dag.starts).argmax())
+    model, other = (oracle.with_noisy_max(generator, model, [node], 0.1) for _ in range(2))
+    evidence = oracle.random_evidence(generator, model)._replace(forced={})
+    if oracle.masses(model, evidence).any():
+        joint = oracle.posterior(model, evidence, [*model.dag.parents_of(node), node])
+        with np.errstate(divide="ignore"):
+            expected = joint[joint > 0] @ np.log(oracle.table_of(other, node)[joint > 0])
+        found = expected_log(model.discrete, other.discrete, node, evidence)
+        assert found == pytest.approx(expected, rel=0, abs=ERROR)
+
+
+@pytest.mark.parametrize("slowest", [1e-15, 1e-4, 0.3, 2.0, 100.0])
+def test_the_series_sums_to_the_logarithm(slowest):
+    powers, weights = series(slowest)
+    rates = np.geomspace(slowest, 200, 300)
+    found = np.exp(-np.outer(rates, powers)) @ weights
+    assert found == pytest.approx(-np.log(-np.expm1(-rates)), rel=0, abs=ERROR / 4)
+
+
+def test_editing_the_leak_of_fifty_parents_has_an_exact_kl():
+    model, other = (wide_noisy_or([0.05] * 50, [0.4] * 50, leak) for leak in (0.01, 0.2))
+    expected = sum(
+        math.comb(50, on)
+        * 0.05**on
+        * 0.95 ** (50 - on)
+        * oracle.kl(chance(0.99 * 0.6**on), chance(0.8 * 0.6**on))
+        for on in range(51)
+    )
+    assert inference_for(model).kl(other).value == close(expected)

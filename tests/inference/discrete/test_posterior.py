@@ -3,35 +3,29 @@ import math
 import subprocess
 import sys
 
-import mpmath
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 
 import gbndsl
 from gbndsl.core import limits
 from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.inference import inference_for
-from gbndsl.inference.discrete import most_probable as search
-from gbndsl.inference.discrete import noisy_max as wide
-from gbndsl.inference.discrete import posterior
-from gbndsl.inference.discrete.divergence import shares
+from gbndsl.inference.discrete.factor_graph import after_do, factor_graph_of
+from gbndsl.inference.discrete.factors import Scopes
+from gbndsl.inference.discrete.most_probable import branch_and_bound
+from gbndsl.inference.discrete.posterior import AncestralParts
 from gbndsl.model import NO_EVIDENCE, Evidence, Model
 from gbndsl.model.evidence import Compound, InState
+from tests.inference.discrete.support import NO, YES, close, some_nodes
 from tests.oracles import discrete as oracle
-from tests.oracles.discrete import build, chance, noisy_or
+from tests.oracles.discrete import build, chance
 from tests.oracles.networks import generators, random_dag, random_table
-from tests.support import CORPUS, ROOT, SPECS, expected_values
-
-YES, NO = 0, 1
+from tests.support import CORPUS, ROOT, expected_values
 
 
-def close(expected):
-    return pytest.approx(expected, rel=1e-10, abs=1e-13)
-
-
-def some_nodes(generator, model, most=3):
-    return generator.permutation(len(model))[: generator.integers(1, most + 1)]
+def factor_graph(model, evidence):
+    return factor_graph_of(after_do(model.discrete, evidence))
 
 
 def check_explanation(model, nodes, evidence):
@@ -83,15 +77,16 @@ def test_large_sparse_cliques_agree_with_enumeration(kernel_mode, seed):
             check_explanation(model, None, evidence)
 
 
+@pytest.mark.parametrize("budget", [math.inf, 1], ids=["all apart", "the rest together"])
 @given(generators)
-def test_marginals_found_leaf_by_leaf_are_the_same(monkeypatch, generator):
-    monkeypatch.setattr(posterior, "_CELLS_WORTH_SPLITTING", 0)
-    monkeypatch.setattr(posterior._Parts, "expected_cost", lambda _: 0)
-    monkeypatch.setattr(posterior, "_CELLS_PER_PART", -1e9 * generator.integers(2))
+def test_marginals_found_leaf_by_leaf_agree_with_enumeration(budget, generator):
     model = oracle.random_network(generator)
     evidence, nodes = oracle.random_evidence(generator, model), generator.permutation(len(model))
     expected = np.concatenate([oracle.posterior(model, evidence, [node]) for node in nodes])
-    assert inference_for(model).marginals(nodes, evidence).probabilities == close(expected)
+    parts = AncestralParts(factor_graph(model, evidence), evidence, Scopes.singles(nodes))
+    found, log_evidence = parts.solve(budget)
+    assert found == close(expected)
+    assert math.exp(log_evidence) == close(oracle.masses(model, evidence).sum())
 
 
 def test_unobserved_leaves_do_not_make_a_network_too_hard():
@@ -208,39 +203,16 @@ def test_a_long_observed_chain_does_not_underflow():
     assert engine.marginals(np.array([1999]), evidence).probabilities == close(belief)
 
 
-def wide_noisy_or(priors, strengths, leak):
-    causes = {f"c{n}": ([], chance(prior)) for n, prior in enumerate(priors)}
-    return build(**causes, effect=(list(causes), noisy_or(strengths, leak)))
-
-
-def test_a_noisy_or_of_fifty_parents_is_not_expanded():
-    priors, strengths = np.linspace(0.005, 0.05, 50), np.linspace(0.9, 0.3, 50)
-    engine = inference_for(model := wide_noisy_or(priors, strengths, 0.001))
-    silent = 0.999 * np.prod(1 - priors * strengths)
-    assert engine.log_evidence(Evidence({50: NO})) == close(math.log(silent))
-    expected = priors * (1 - silent * (1 - strengths) / (1 - priors * strengths)) / (1 - silent)
-    assert engine.marginals(np.arange(50), Evidence({50: YES})).probabilities[::2] == close(
-        expected
-    )
-    alone = priors / (1 - priors) * (1 - 0.999 * (1 - strengths))
-    best = engine.most_probable(None, Evidence({50: YES}))
-    assert np.flatnonzero(best.states == YES).tolist() == [alone.argmax()]
-    assert best.log_joint == close(math.log(alone.max() * np.prod(1 - priors)))
-    edited = Model.of(model.discrete.with_families({0: ([], chance(0.5))}))
-    assert engine.kl(edited).value == close(oracle.kl(chance(0.005), chance(0.5)))
-
-
 @given(generators)
-def test_branch_and_bound_finds_the_best_assignment(monkeypatch, generator):
-    for name in ("_CELLS_WITHOUT_SEARCH", "_CELLS_PER_BRANCH", "_CELLS_PER_TABLE"):
-        monkeypatch.setattr(search, name, 0)
+def test_branch_and_bound_finds_the_best_assignment(generator):
     model = oracle.random_network(generator, 7)
-    evidence = oracle.random_evidence(generator, model)
-    unbounded = search._by_search
-    with monkeypatch.context() as patch:
-        patch.setattr(search, "_by_search", lambda *given, **_: unbounded(*given[:2], math.inf))
-        check_explanation(model, None, evidence)
-        check_explanation(model, some_nodes(generator, model, 5), evidence)
+    evidence, nodes = oracle.random_evidence(generator, model), some_nodes(generator, model, 7)
+    network = factor_graph(model, evidence)
+    chosen = np.isin(np.arange(len(network.sizes)), nodes)
+    best = branch_and_bound(network.problem(evidence, nodes).narrowed(), chosen, math.inf)
+    table = oracle.posterior(model, evidence, nodes)
+    assert table[tuple(best.states[nodes])] == close(table.max())
+    assert math.exp(best.log_value) == close(table.max() * oracle.masses(model, evidence).sum())
 
 
 def test_an_or_over_forty_nodes_keeps_its_relative_accuracy():
@@ -270,125 +242,6 @@ def test_a_hopeless_question_is_refused_with_its_size():
         engine.joint(np.arange(30), NO_EVIDENCE)
 
 
-def random_edit(generator, model):
-    """New tables for some nodes, or a network with another graph altogether."""
-    sizes, zeros = model.cardinalities, generator.choice([0, 0, 0.2])
-    rewired = generator.random() < 0.5
-    dag = random_dag(generator, len(model), most_parents=2) if rewired else model.dag
-    families = {}
-    for node in range(len(model)) if rewired else some_nodes(generator, model, 2).tolist():
-        parents = dag.parents_of(node).tolist()
-        families[node] = parents, random_table(generator, sizes[[*parents, node]], zeros)
-    return Model.of(model.discrete.with_families(families))
-
-
-@pytest.mark.parametrize("cancelled", [1e-6, math.inf], ids=["direct", "by cliques"])
-@given(generators)
-def test_divergences_agree_with_enumeration(monkeypatch, cancelled, generator):
-    monkeypatch.setattr("gbndsl.inference.discrete.divergence._CANCELLED", cancelled)
-    model = oracle.random_network(generator)
-    other, engine = random_edit(generator, model), inference_for(model)
-    found = engine.kl(other)
-    assert found.value == close(oracle.kl(oracle.masses(model), oracle.masses(other)))
-    assert found.shares.sum() == close(found.value)
-    evidence = oracle.random_evidence(generator, model)
-    if not oracle.masses(other, evidence).any():
-        with pytest.raises(ImpossibleEvidence, match="the other network"):
-            engine.divergence("kl", other, None, evidence)
-        return
-    for targets in (None, some_nodes(generator, model)):
-        p, q = (oracle.posterior(each, evidence, targets) for each in (model, other))
-        assert engine.divergence("kl", other, targets, evidence).value == close(oracle.kl(p, q))
-        squared = engine.divergence("hellinger", other, targets, evidence).value ** 2
-        assert squared == close(1 - np.sqrt(p * q).sum())
-
-
-@settings(max_examples=12)
-@given(generators)
-def test_the_series_for_a_wide_noisy_max_agrees_with_enumeration(monkeypatch, generator):
-    monkeypatch.setattr(wide, "_MOST_EXPANDED_CELLS", 0)
-    model = oracle.random_network(generator, 4)
-    node = int(np.diff(model.dag.starts).argmax())
-    model, other = (oracle.with_noisy_max(generator, model, [node], 0.1) for _ in range(2))
-    evidence = oracle.random_evidence(generator, model)
-    if oracle.masses(other, evidence).any():
-        found = inference_for(model).divergence("kl", other, None, evidence)
-        expected = oracle.kl(*(oracle.posterior(each, evidence) for each in (model, other)))
-        assert found.value == pytest.approx(expected, rel=0, abs=found.error + 1e-15)
-
-
-@pytest.mark.parametrize("slowest", [1e-15, 1e-4, 0.3, 2.0, 100.0])
-def test_the_series_sums_to_the_logarithm(slowest):
-    powers, weights = wide.series(slowest)
-    rates = np.geomspace(slowest, 200, 300)
-    found = np.exp(-np.outer(rates, powers)) @ weights
-    assert found == pytest.approx(-np.log(-np.expm1(-rates)), rel=0, abs=wide.ERROR / 4)
-
-
-def test_editing_the_leak_of_fifty_parents_has_an_exact_kl():
-    model, other = (wide_noisy_or([0.05] * 50, [0.4] * 50, leak) for leak in (0.01, 0.2))
-    expected = sum(
-        math.comb(50, on)
-        * 0.05**on
-        * 0.95 ** (50 - on)
-        * oracle.kl(chance(0.99 * 0.6**on), chance(0.8 * 0.6**on))
-        for on in range(51)
-    )
-    assert inference_for(model).kl(other).value == close(expected)
-
-
-@pytest.mark.parametrize("evidence", [NO_EVIDENCE, Evidence({3: NO, 4: YES})])
-def test_a_tiny_edit_keeps_its_relative_accuracy(evidence):
-    step, model = 2.0**-32, oracle.cow()
-    model = Model.of(model.discrete.with_families({2: ([0], chance([0.75, 0.125]))}))
-    other = Model.of(model.discrete.with_families({2: ([0], chance([0.75 + step, 0.125]))}))
-    with mpmath.workdps(60):
-        p = np.vectorize(mpmath.mpf)(oracle.posterior(model, evidence, [0, 2]))
-        q = p * np.vectorize(mpmath.mpf)(other.discrete.table(2)) / model.discrete.table(2)
-        p, q = (p / p.sum()).ravel(), (q / q.sum()).ravel()
-        kl = float(sum(a * mpmath.log(a / b) for a, b in zip(p, q, strict=True)))
-        hellinger = float(mpmath.sqrt(1 - sum(map(mpmath.sqrt, p * q))))
-    for measure, expected in (("kl", kl), ("hellinger", hellinger)):
-        found = inference_for(model).divergence(measure, other, None, evidence).value
-        assert found == pytest.approx(expected, rel=1e-5, abs=0)
-
-
-def test_kl_names_the_worst_row_and_the_row_that_makes_it_infinite():
-    model = oracle.cow()
-    worse = Model.of(model.discrete.with_families({1: ([0], chance([0.85, 0.3]))}))
-    rows = [
-        0.87 * oracle.kl(chance(0.9), chance(0.85)),
-        0.13 * oracle.kl(chance(0.01), chance(0.3)),
-    ]
-    assert shares(model.discrete, worse.discrete, [1])[0].rows == close(rows)
-    assert "scan is pregnant = no" in inference_for(model).kl(worse).notes[0]
-    found = inference_for(model).kl(
-        Model.of(model.discrete.with_families({1: ([0], chance([1, 0.01]))}))
-    )
-    assert found.value == found.shares[1] == math.inf
-    assert "the row of scan for pregnant = yes" in found.notes[0]
-
-
-def test_wasserstein_is_refused():
-    with pytest.raises(GbnError, match="needs Gaussian nodes"):
-        inference_for(oracle.cow()).divergence("wasserstein", oracle.cow(), None, NO_EVIDENCE)
-
-
-@given(generators)
-def test_refit_gives_the_conditional_on_the_new_parents(generator):
-    model = oracle.random_network(generator, zeros=0.4)
-    node, *parents = some_nodes(generator, model, 4).tolist()
-    table = inference_for(model).refit({node: parents}).discrete.table(node)
-    joint = oracle.posterior(model, nodes=[*parents, node])
-    assert table * joint.sum(axis=-1, keepdims=True) == close(joint)
-    assert table.sum(axis=-1) == close(1)
-
-
-def test_reversing_a_covered_arc_with_refit_costs_nothing():
-    engine = inference_for(oracle.asia())
-    assert 0 <= engine.kl(engine.refit({0: [1], 1: []})).value < 1e-28
-
-
 def test_a_small_question_loads_neither_numba_nor_scipy():
     script = (
         "import sys, gbndsl\n"
@@ -397,12 +250,3 @@ def test_a_small_question_loads_neither_numba_nor_scipy():
         "assert not {'numba', 'scipy'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True, cwd=ROOT)
-
-
-def test_an_arc_that_a_refit_finds_idle_has_a_share_of_exactly_0():
-    text = (SPECS / "chest_clinic.gbn").read_text("utf-8") + (
-        "scenario rewired {\n remove arc Asia -> Tuberculosis refit\n"
-        "reverse arc Smoker -> Bronchitis refit\n add arc Smoker -> Xray refit\n}"
-    )
-    shares = gbndsl.loads(text).query("kl(rewired)").by_node
-    assert shares.get("Xray", 0) == 0 < shares["Tuberculosis"]
