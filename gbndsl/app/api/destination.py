@@ -1,24 +1,49 @@
-"""Where `fit`, `apply` and `prune` write, which may be the very file that they read."""
+"""Saving a network. `fit`, `apply` and `prune` may write to the very file that they read."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Collection
 
-from gbndsl.app.api.files import encoded, network_alone
-from gbndsl.app.api.spec import FilePath
 from gbndsl.compiler.program import Program
+from gbndsl.compiler.writing.text import write_model
 from gbndsl.core.diagnostics import Diagnostic, GbnError
 from gbndsl.core.listing import has_gbn_suffix
 from gbndsl.core.sources import Folder
 from gbndsl.core.writing import holds, replacing, require_apart
+from gbndsl.io import formats
 from gbndsl.model import Model
+from gbndsl.model.entries import Entry
 from gbndsl.model.parameters import carried
+
+
+def save(
+    model: Model, out: str | os.PathLike[str], name: str = "", fixed: Collection[Entry] = ()
+) -> list[Diagnostic]:
+    path = os.fspath(out)
+    data, warnings = encoded(model, path, name, fixed)
+    with replacing(path) as file:
+        file.write(data)
+    return warnings
+
+
+def encoded(
+    model: Model, path: str, name: str, fixed: Collection[Entry] = ()
+) -> tuple[bytes, list[Diagnostic]]:
+    if has_gbn_suffix(path):
+        return write_model(model, name, fixed=fixed).encode("utf-8"), []
+    return formats.write(model, path, name)
+
+
+def network_alone(out: str | os.PathLike[str]) -> Diagnostic:
+    message = f"{out} holds the network alone, without evidence, scenarios or queries"
+    return Diagnostic(message, severity="warning")
 
 
 class Destination:
     """Raises if writing a program's edited network to `out` would lose what a user wrote."""
 
-    def __init__(self, program: Program, out: FilePath) -> None:
+    def __init__(self, program: Program, out: str | os.PathLike[str]) -> None:
         self.path = os.fspath(out)
         self._program = program
         self._as_read: bytes | None = None

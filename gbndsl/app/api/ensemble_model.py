@@ -28,7 +28,7 @@ from gbndsl.report.layout import result_blocks
 
 if TYPE_CHECKING:
     from gbndsl.app.api.predict import Prediction
-    from gbndsl.io.tables.opening import TableSource
+    from gbndsl.io.tables.reader import TableSource
 
 
 class Ensemble(Shown):

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple
 
+from gbndsl.app.api.destination import network_alone, save
 from gbndsl.app.api.spec import FilePath, load_program
 from gbndsl.compiler.loader import format_bytes
-from gbndsl.compiler.writing.text import write_model
 from gbndsl.core.diagnostics import Diagnostic, GbnError
-from gbndsl.core.listing import has_gbn_suffix, model_files
+from gbndsl.core.listing import model_files
 from gbndsl.core.sources import Folder
 from gbndsl.core.writing import replacing, require_apart
-from gbndsl.io import formats
-from gbndsl.model import Model
-from gbndsl.model.entries import Entry
 
 
 def convert(source: FilePath, out: FilePath) -> list[Diagnostic]:
@@ -26,29 +23,6 @@ def convert(source: FilePath, out: FilePath) -> list[Diagnostic]:
     if program.evidence or program.scenarios or program.questions:
         warnings.append(network_alone(out))
     return warnings
-
-
-def save(
-    model: Model, out: FilePath, name: str = "", fixed: Collection[Entry] = ()
-) -> list[Diagnostic]:
-    path = os.fspath(out)
-    data, warnings = encoded(model, path, name, fixed)
-    with replacing(path) as file:
-        file.write(data)
-    return warnings
-
-
-def encoded(
-    model: Model, path: str, name: str, fixed: Collection[Entry] = ()
-) -> tuple[bytes, list[Diagnostic]]:
-    if has_gbn_suffix(path):
-        return write_model(model, name, fixed=fixed).encode("utf-8"), []
-    return formats.write(model, path, name)
-
-
-def network_alone(out: FilePath) -> Diagnostic:
-    message = f"{out} holds the network alone, without evidence, scenarios or queries"
-    return Diagnostic(message, severity="warning")
 
 
 class Formatted(NamedTuple):

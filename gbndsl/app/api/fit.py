@@ -16,8 +16,7 @@ from gbndsl.compiler.program import Program
 from gbndsl.core.diagnostics import Diagnostic, GbnError
 from gbndsl.core.names import counted, spell_list
 from gbndsl.core.writing import require_apart
-from gbndsl.io.tables.opening import TableSource
-from gbndsl.io.tables.reader import Batches, read_batches
+from gbndsl.io.tables.reader import Batches, TableSource, read_batches
 from gbndsl.learning.fit import fitting
 from gbndsl.model import Result, Table
 from gbndsl.model.dataset import DataSet

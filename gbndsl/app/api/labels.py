@@ -143,7 +143,7 @@ class ByNode(_Loose[Value]):
         return name_among(self.keys(), label)
 
 
-class Probabilities(_Loose[float], Distribution):
+class LabelledDistribution(_Loose[float], Distribution):
     """Keyed by a node's states, and by the values that stand for them."""
 
     def _key(self, value: Any) -> str | None:
@@ -162,4 +162,4 @@ class LabelledMarginals(Marginals):
 
     def __getitem__(self, label: Any) -> Distribution:
         found = super().__getitem__(name_among(self.model.index, label))
-        return found if isinstance(found, Moments) else Probabilities(found)
+        return found if isinstance(found, Moments) else LabelledDistribution(found)

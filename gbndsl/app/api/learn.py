@@ -21,9 +21,8 @@ from gbndsl.core.independence import reversible_arcs
 from gbndsl.core.listing import has_gbn_suffix
 from gbndsl.core.names import and_more, counted, normalise, spell_list, spell_state
 from gbndsl.core.writing import require_apart, write_text
-from gbndsl.io.tables.column_types import doubts
-from gbndsl.io.tables.opening import TableSource
-from gbndsl.io.tables.reader import read_dataset
+from gbndsl.io.tables.column_types import state_warnings
+from gbndsl.io.tables.reader import TableSource, read_dataset
 from gbndsl.io.tables.values import header_text
 from gbndsl.learning.columns import FEWEST_ROWS, Arrangement, Screened, screen, with_states_of
 from gbndsl.learning.imputation import filled_at_random
@@ -259,7 +258,7 @@ def learn(
     filled = filled_at_random(table, generator) if holes else table
     problem = SearchProblem(filled, searched, settings.score, settings.score_prior)
     constraints.require_scores(problem)
-    warnings = [*doubts(screened.data), *screened.warnings]
+    warnings = [*state_warnings(screened.data), *screened.warnings]
     if origin is not None:
         problem.start = constraints.start_graph(origin.model, columns, problem)
         warnings += _unused_arcs(origin, problem)

@@ -19,12 +19,18 @@ from gbndsl.core.writing import require_apart
 from gbndsl.inference import rows_for
 from gbndsl.io.tables.frames import FrameSheet, row_labels, with_index
 from gbndsl.io.tables.header import match_columns
-from gbndsl.io.tables.opening import TableSource, open_table
-from gbndsl.io.tables.reader import TolerantBatches
-from gbndsl.io.tables.result_frames import Shape, collect, copy_of, state_type
+from gbndsl.io.tables.reader import TableSource, TolerantBatches, open_table
 from gbndsl.io.tables.sheet import Coded
 from gbndsl.io.tables.values import header_text
-from gbndsl.io.tables.writer import Columns, Destination, write_batches
+from gbndsl.io.tables.writer import (
+    Columns,
+    FrameLayout,
+    TableTarget,
+    collect,
+    copy_of,
+    state_type,
+    write_batches,
+)
 from gbndsl.learning.ensembles import ErrorScore, StateScore
 from gbndsl.model import Model, Result, Table
 from gbndsl.model.dataset import DataSet
@@ -39,7 +45,7 @@ _ROWS_NAMED = 5
 class Prediction(Answer):
     """Prints the scores. `to_frame()` gives a row for each row of the data, with its index."""
 
-    def __init__(self, run: _Run, rows: tuple[list[Columns], Shape] | None) -> None:
+    def __init__(self, run: _PredictionRun, rows: tuple[list[Columns], FrameLayout] | None) -> None:
         super().__init__(run.result())
         self.scores = ByNode(run.scores())
         self.warnings = tuple(run.warnings())
@@ -48,8 +54,8 @@ class Prediction(Answer):
     def _frame(self, library: FrameLibrary) -> Any:
         if self._held is None:
             raise GbnError("the rows were written to `out`", hint="leave it out to get a frame")
-        batches, shape = self._held
-        return collect(batches, library, shape)
+        batches, layout = self._held
+        return collect(batches, library, layout)
 
 
 def predict(
@@ -60,7 +66,7 @@ def predict(
     scenario: str | None = None,
     keep: Labels = (),
     decimal: str | None = None,
-    out: Destination | None = None,
+    out: TableTarget | None = None,
     progress: Progress = no_progress,
 ) -> Prediction:
     """Each row's posterior for the targets given its other cells, and its log-likelihood.
@@ -77,7 +83,7 @@ def predict(
     with open_table(with_index(data), wanted) as sheet:
         kept = list(dict.fromkeys(map(header_text, listed(keep, sheet.header))))
         batches = TolerantBatches(sheet, model, kept, decimal)
-        run = _Run(model, engine, nodes, batches, warnings)
+        run = _PredictionRun(model, engine, nodes, batches, warnings)
         if out is not None:
             write_batches(run.outputs(progress), out)
             return Prediction(run, None)
@@ -85,11 +91,11 @@ def predict(
         for columns in run.outputs(progress):
             held.append(columns)
             limits.require_memory(8 * len(columns) * run.row_count, "holding the predictions")
-        return Prediction(run, (held, run.shape(list(held[0]), row_labels(data))))
+        return Prediction(run, (held, run.layout(list(held[0]), row_labels(data))))
 
 
 def _predictor(
-    source: Any, scenario: str | None, out: Destination | None
+    source: Any, scenario: str | None, out: TableTarget | None
 ) -> tuple[Model, Any, Sequence[Diagnostic]]:
     if isinstance(source, str | os.PathLike):
         from gbndsl.app.api.ensemble import load_ensemble
@@ -106,7 +112,7 @@ def _predictor(
     return model, rows_for(model), spec.warnings
 
 
-class _Run:
+class _PredictionRun:
     def __init__(
         self,
         model: Model,
@@ -156,7 +162,7 @@ class _Run:
         self._log_likelihood += float(found.log_likelihood[~impossible].sum())
         return _named_apart(columns)
 
-    def shape(self, headers: Sequence[str], index: Any) -> Shape:
+    def layout(self, headers: Sequence[str], index: Any) -> FrameLayout:
         """How the output with these headers, of which the kept ones are first, follows the data."""
         model, sheet, kept = self._model, self._batches.sheet, list(self._batches.kept)
         given = sheet.columns if isinstance(sheet, FrameSheet) else ()
@@ -173,7 +179,7 @@ class _Run:
                 if not isinstance(column, Coded):
                     is_own = header == sheet.header[position]
                     copies[header] = copy_of(label if is_own else header, column)
-        return Shape(types, copies, index)
+        return FrameLayout(types, copies, index)
 
     def scores(self) -> dict[str, dict[str, Any]]:
         pairs = zip(self._targets, self._scores, strict=True)

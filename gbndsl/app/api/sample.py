@@ -25,9 +25,16 @@ from gbndsl.core import limits
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.writing import require_apart
 from gbndsl.inference import rows_for
-from gbndsl.io.tables.result_frames import Shape, StateType, collect, plain_values
 from gbndsl.io.tables.sheet import Coded
-from gbndsl.io.tables.writer import Columns, Destination, write_batches
+from gbndsl.io.tables.writer import (
+    Columns,
+    FrameLayout,
+    StateType,
+    TableTarget,
+    collect,
+    plain_values,
+    write_batches,
+)
 from gbndsl.model import Evidence, Model
 
 if TYPE_CHECKING:
@@ -73,7 +80,7 @@ def sample(
     source: ModelSource,
     n: int,
     *,
-    out: Destination,
+    out: TableTarget,
     library: FrameLibrary = "polars",
     **options: Unpack[_Options],
 ) -> None: ...
@@ -87,7 +94,7 @@ def sample(
     evidence: Given = None,
     do: Given = None,
     scenario: str | None = None,
-    out: Destination | None = None,
+    out: TableTarget | None = None,
     library: FrameLibrary = "polars",
     progress: Progress = no_progress,
 ) -> Any:
@@ -103,7 +110,7 @@ def sample(
     batches = _batches(model, count, _evidence(spec, evidence, do), generator, progress)
     if out is None:
         limits.require_memory(8 * count * len(model), f"holding {count:,} rows")
-        return collect(batches, library, Shape(_types(model), {}))
+        return collect(batches, library, FrameLayout(_types(model), {}))
     require_apart(out, *spec.program.dependencies)
     write_batches(batches, out)
     return None

@@ -69,10 +69,12 @@ def read(data: bytes, path: str) -> Draft:
 
 def write(model: Model, path: str, name: str = "") -> tuple[bytes, list[Diagnostic]]:
     """The bytes of a file in the format that `path` names, and warnings about changed names."""
+    from gbndsl.model.network import kind_in_words
+
     found = _format_of(path)
     if found is None or found.writer is None or model.kind not in found.kinds:
         suffixes = ", ".join(each.suffixes[0] for each in FORMATS if model.kind in each.kinds)
-        kind = "Gaussian" if model.kind == "gaussian" else model.kind
+        kind = kind_in_words(model)
         raise GbnError(
             f"{found.title} cannot hold a {kind} network"
             if found and found.writer

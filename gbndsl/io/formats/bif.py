@@ -19,7 +19,7 @@ from gbndsl.core.arrays import Floats
 from gbndsl.core.diagnostics import Diagnostic, GbnError, SourceText, Span, suggest
 from gbndsl.core.names import counted, normalise, quote, spell, spell_state
 from gbndsl.core.sources import decode
-from gbndsl.io.formats.declarations import Assembly, DeclaredFamily, not_a_chance_node
+from gbndsl.io.formats.declarations import DeclaredFamily, DraftAssembly, not_a_chance_node
 from gbndsl.io.formats.notation import (
     identifier,
     parse_numbers,
@@ -54,7 +54,7 @@ def read(data: bytes, path: str) -> Draft:
     if '"' in text or "//" in text or "/*" in text:
         text = re.sub(_QUOTES_AND_COMMENTS, partial(_masked, source), text)
     blocks = list(_blocks(source, text))
-    assembly, name = Assembly(unseen_rows=True), ""
+    assembly, name = DraftAssembly(unseen_rows=True), ""
     for block in blocks:
         if block.keyword == "variable":
             assembly.declare(_unquoted(block.title), _states(block), block.span)
@@ -162,7 +162,7 @@ def _states(block: _BifBlock) -> list[str]:
     return states or []
 
 
-def _family_names(block: _BifBlock, assembly: Assembly) -> list[str]:
+def _family_names(block: _BifBlock, assembly: DraftAssembly) -> list[str]:
     """The child, then its parents."""
     inside = block.title[1:-1]
     names = []
@@ -180,13 +180,13 @@ def _family_names(block: _BifBlock, assembly: Assembly) -> list[str]:
 
 
 def _table_node(
-    assembly: Assembly, text: str, block: _BifBlock, family: DeclaredFamily
+    assembly: DraftAssembly, text: str, block: _BifBlock, family: DeclaredFamily
 ) -> TableNode:
     require_table_size(family.child.name, family.shape)
-    return _Table(text, block, family).node(assembly)
+    return _ProbabilityBlock(text, block, family).node(assembly)
 
 
-class _Table:
+class _ProbabilityBlock:
     """The statements of one probability block, known by their position in it."""
 
     def __init__(self, text: str, block: _BifBlock, family: DeclaredFamily) -> None:
@@ -196,7 +196,7 @@ class _Table:
         self._default = 0
         self._width = len(family.child.states)
 
-    def node(self, assembly: Assembly) -> TableNode:
+    def node(self, assembly: DraftAssembly) -> TableNode:
         family, labels, numbers, positions = self._family, [], [], []
         others: dict[str, int] = {}
         for position, statement in enumerate(self._statements):

@@ -15,7 +15,7 @@ import numpy as np
 from gbndsl.core.arrays import Floats
 from gbndsl.core.diagnostics import Diagnostic, GbnError, whole_file
 from gbndsl.core.names import counted, normalise, spell, spell_conditions, spell_list
-from gbndsl.io.formats.declarations import Assembly, DeclaredFamily, Node, Variable
+from gbndsl.io.formats.declarations import DeclaredFamily, DraftAssembly, Node, Variable
 from gbndsl.io.formats.r_objects import NOTHING, RObject, read_objects
 from gbndsl.model.discrete import require_table_size
 from gbndsl.model.draft import Draft
@@ -27,7 +27,7 @@ Fields = dict[str, RObject]
 
 def read(data: bytes, path: str) -> Draft:
     name, network = _only_network(read_objects(data))
-    span, assembly = whole_file(path), Assembly(unseen_rows=True)
+    span, assembly = whole_file(path), DraftAssembly(unseen_rows=True)
     nodes = [(name, node.members) for name, node in zip(network.names, network.values, strict=True)]
     for node, fields in nodes:
         assembly.declare(node, _axes(node, fields["prob"])[0] if "prob" in fields else None, span)
@@ -112,7 +112,7 @@ def _positions(wanted: Sequence[str], labels: Sequence[str]) -> list[int] | None
     return [index[label] for label in wanted] if same else None
 
 
-def _gaussian(assembly: Assembly, fields: Fields, family: DeclaredFamily) -> Node:
+def _gaussian(assembly: DraftAssembly, fields: Fields, family: DeclaredFamily) -> Node:
     name, coefficients = family.child.name, fields["coefficients"]
     discrete = [parent for parent in family.parents if parent.states]
     gaussian = [parent.name for parent in family.parents if not parent.states]
@@ -146,7 +146,7 @@ def _term_order(node: str, coefficients: RObject, parents: list[str]) -> list[in
 
 
 def _resolve_missing(
-    numbers: Floats, assembly: Assembly, family: DeclaredFamily, discrete: list[Variable]
+    numbers: Floats, assembly: DraftAssembly, family: DeclaredFamily, discrete: list[Variable]
 ) -> None:
     """An NA coefficient was left out of the regression, so it is 0. Nothing else has a default."""
     missing = np.isnan(numbers)

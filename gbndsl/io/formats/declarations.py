@@ -142,7 +142,7 @@ class DeclaredFamily:
         )
 
 
-class Assembly:
+class DraftAssembly:
     """Declare every variable, then define each. Mistakes are collected, and raised together.
 
     With `unseen_rows`, a row that is all NaN becomes uniform: bnlearn had no data for it.
@@ -196,7 +196,7 @@ class Assembly:
     def node_by_rows(
         self, family: DeclaredFamily, words: Sequence[str], locate: LocateWord
     ) -> TableNode:
-        """As `Family.node_by_rows`, but in pyAgrum's order if `first_parent_fastest` is set."""
+        """As the family's own method, but in pyAgrum's order if `first_parent_fastest` is set."""
         *sizes, width = family.shape
         if not self.first_parent_fastest or sum(size > 1 for size in sizes) < 2:
             return family.node_by_rows(words, locate)

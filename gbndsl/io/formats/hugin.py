@@ -21,8 +21,8 @@ from gbndsl.core.diagnostics import Diagnostic, GbnError, SourceText, Span, sugg
 from gbndsl.core.names import counted, normalise, spell
 from gbndsl.core.sources import decode
 from gbndsl.io.formats.declarations import (
-    Assembly,
     DeclaredFamily,
+    DraftAssembly,
     Node,
     not_a_chance_node,
     require_in_range,
@@ -68,7 +68,7 @@ def read(data: bytes, path: str) -> Draft:
             lambda m: m[0] if m[0][0] == '"' else " " * len(m[0]), text
         )
     blocks = list(_blocks(source, text))
-    assembly, name = Assembly(unseen_rows=True), ""
+    assembly, name = DraftAssembly(unseen_rows=True), ""
     for block in blocks:
         if block.keyword == "net":
             name = " ".join(_items(text, block, "name"))
@@ -161,7 +161,7 @@ def _states(text: str, block: _NetBlock) -> list[str]:
     return [label or value for label, value in zip(labels, values, strict=True)]
 
 
-def _family_names(block: _NetBlock, assembly: Assembly) -> list[str]:
+def _family_names(block: _NetBlock, assembly: DraftAssembly) -> list[str]:
     """The child, then its parents. bnlearn writes names with spaces as they are."""
     child, _, given = block.title[1:-1].partition("|")
     if block.title[:1] + block.title[-1:] != "()" or not child.strip():
@@ -179,7 +179,9 @@ def _family_names(block: _NetBlock, assembly: Assembly) -> list[str]:
     return names + pending[:1]
 
 
-def _potential(assembly: Assembly, text: str, block: _NetBlock, family: DeclaredFamily) -> Node:
+def _potential(
+    assembly: DraftAssembly, text: str, block: _NetBlock, family: DeclaredFamily
+) -> Node:
     data = block.attributes.get("data")
     if data is None:
         raise GbnError(
@@ -194,7 +196,7 @@ def _potential(assembly: Assembly, text: str, block: _NetBlock, family: Declared
     return family.node_by_rows(words, word_locator(data, text, r"[^\s()]+"))
 
 
-def _regressions(assembly: Assembly, text: str, data: Span, family: DeclaredFamily) -> Node:
+def _regressions(assembly: DraftAssembly, text: str, data: Span, family: DeclaredFamily) -> Node:
     shape = tuple(size for size in family.shape if size)
     require_table_size(family.child.name, (*shape, 1))
     gaussian = [parent.name for parent in family.parents if not parent.states]

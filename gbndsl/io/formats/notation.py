@@ -22,7 +22,7 @@ def parse_numbers(words: Sequence[str], locate: LocateWord) -> Floats:
     """R's NA reads as NaN, which the caller or the validator deals with."""
     try:
         if len(words) > _SAMPLE and len(set(words[:_SAMPLE])) < _SAMPLE // 2:
-            return np.fromiter(map(_Known().__getitem__, words), np.float64, len(words))
+            return np.fromiter(map(_ParsedNumbers().__getitem__, words), np.float64, len(words))
         if "_" not in "".join(words):
             return np.array(words, dtype=np.float64)
     except ValueError:
@@ -30,7 +30,7 @@ def parse_numbers(words: Sequence[str], locate: LocateWord) -> Floats:
     return np.array([_number(word, locate, position) for position, word in enumerate(words)])
 
 
-class _Known(dict[str, float]):
+class _ParsedNumbers(dict[str, float]):
     """Most tables repeat a few numbers, and looking one up is quicker than parsing it."""
 
     def __missing__(self, word: str) -> float:

@@ -27,7 +27,7 @@ class _Integer(str):
     """Digits as written, since pgmpy also allows integers as the names of nodes."""
 
 
-class _Document:
+class _JsonFile:
     """The parsed file. Places are found again in the text, only when one is asked for."""
 
     def __init__(self, source: SourceText) -> None:
@@ -88,7 +88,7 @@ class _Document:
 
 
 def read(data: bytes, path: str) -> Draft:
-    document = _Document(decode(data, path))
+    document = _JsonFile(decode(data, path))
     top = document.parse()
     if not isinstance(top, dict) or not isinstance(top.get("cpds"), dict):
         raise GbnError('this JSON has no object "cpds"', document.place("cpds"), _LAYOUT)
@@ -119,7 +119,7 @@ def read(data: bytes, path: str) -> Draft:
     return Draft(as_columns(equations, locate))
 
 
-def _equation(name: str, entries: dict[str, Any], document: _Document) -> DeclaredEquation:
+def _equation(name: str, entries: dict[str, Any], document: _JsonFile) -> DeclaredEquation:
     entry = entries.get(name)
     if not isinstance(entry, dict) or not isinstance(entry.get("coefficients"), dict):
         problem = 'no entry in "cpds"' if entry is None else 'no object "coefficients"'
@@ -142,7 +142,7 @@ def _equation(name: str, entries: dict[str, Any], document: _Document) -> Declar
     return DeclaredEquation(name, parents, values[0], values[1:], variance)
 
 
-def _number(value: Any, document: _Document, name: str, *path: str) -> float:
+def _number(value: Any, document: _JsonFile, name: str, *path: str) -> float:
     if type(value) is list and len(value) == 1:
         value = value[0]
     if isinstance(value, (float, _Integer)):
@@ -154,7 +154,7 @@ def _number(value: Any, document: _Document, name: str, *path: str) -> float:
     )
 
 
-def _names(value: Any, document: _Document, *path: str | int) -> list[str]:
+def _names(value: Any, document: _JsonFile, *path: str | int) -> list[str]:
     listed = value if isinstance(value, list) else [value]  # R's writers unwrap a list of one
     names = [str(name) for name in listed if isinstance(name, str)]
     if len(names) < len(listed):
@@ -163,7 +163,7 @@ def _names(value: Any, document: _Document, *path: str | int) -> list[str]:
 
 
 def _arc_mistakes(
-    arcs: Any, equations: list[DeclaredEquation], document: _Document
+    arcs: Any, equations: list[DeclaredEquation], document: _JsonFile
 ) -> list[Diagnostic]:
     """The file gives its graph twice, and the two must agree."""
     if not isinstance(arcs, list):

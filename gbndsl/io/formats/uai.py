@@ -12,7 +12,7 @@ from functools import partial
 from gbndsl.core.diagnostics import Diagnostic, GbnError, SourceText, Span
 from gbndsl.core.names import counted, quote, spell, spell_state
 from gbndsl.core.sources import decode
-from gbndsl.io.formats.declarations import Assembly
+from gbndsl.io.formats.declarations import DraftAssembly
 from gbndsl.io.formats.notation import LocateWord, spell_rows, word_locator
 from gbndsl.model.discrete import DiscreteBlock, require_table_size
 from gbndsl.model.draft import Draft
@@ -92,7 +92,7 @@ def read(data: bytes, path: str) -> Draft:
     if not words.at_end():
         words.word("")
         raise GbnError("expected the end of the file, after the last table", words.span, _LAYOUT)
-    assembly, spans = Assembly(), {family[0]: span for family, span in families}
+    assembly, spans = DraftAssembly(), {family[0]: span for family, span in families}
     assembly.first_parent_fastest = re.match(_PYAGRUM_PREAMBLE, source.text) is not None
     for node, size in enumerate(sizes):
         if node not in spans:  # so no table vouches for its size

@@ -15,7 +15,7 @@ import numpy as np
 
 from gbndsl.core.diagnostics import Diagnostic, GbnError, suggest
 from gbndsl.core.names import counted, normalise, spell, spell_state
-from gbndsl.io.formats.declarations import Assembly, DeclaredFamily, not_a_chance_node
+from gbndsl.io.formats.declarations import DeclaredFamily, DraftAssembly, not_a_chance_node
 from gbndsl.io.formats.notation import identifier, parse_numbers, renamed, spell_rows, visible
 from gbndsl.io.formats.xml_tree import DECLARATION, Element, escaped, parse_xml
 from gbndsl.model.discrete import DiscreteBlock, NoisyMax
@@ -28,7 +28,7 @@ def read(data: bytes, path: str) -> Draft:
     root = parse_xml(data, path, "XDSL")
     for dynamic in root.all("dynamic"):
         raise GbnError("this is a dynamic network", dynamic.span, "unroll it in GeNIe first")
-    nodes, assembly = root.one("nodes").children, Assembly()
+    nodes, assembly = root.one("nodes").children, DraftAssembly()
     assembly.first_parent_fastest = _is_from_pyagrum(root)
     for node in nodes:
         _require_supported(node)
@@ -64,11 +64,11 @@ def _require_supported(node: Element) -> None:
         )
 
 
-def _table(assembly: Assembly, node: Element, family: DeclaredFamily) -> TableNode:
+def _table(assembly: DraftAssembly, node: Element, family: DeclaredFamily) -> TableNode:
     return assembly.node_by_rows(family, *node.one("probabilities").words())
 
 
-def _deterministic(assembly: Assembly, node: Element, family: DeclaredFamily) -> TableNode:
+def _deterministic(assembly: DraftAssembly, node: Element, family: DeclaredFamily) -> TableNode:
     results = node.one("resultingstates")
     words, locate = results.words()
     table = assembly.implied_table(family)
@@ -86,7 +86,7 @@ def _deterministic(assembly: Assembly, node: Element, family: DeclaredFamily) ->
     return family.node(table, locate)
 
 
-def _noisy_max(assembly: Assembly, node: Element, family: DeclaredFamily) -> TableNode:
+def _noisy_max(assembly: DraftAssembly, node: Element, family: DeclaredFamily) -> TableNode:
     *sizes, width = family.shape
     parameters = node.one("parameters")
     words, locate = parameters.words()

@@ -67,7 +67,7 @@ class Element:
         return words, word_locator(Span(source, start, end), source.text)
 
 
-class _Builder:
+class _XmlParser:
     def __init__(self, data: bytes, path: str) -> None:
         self._data, self._path = data, path
         self._encoding = "utf-8"
@@ -144,7 +144,7 @@ def _place(source: SourceText, line: int, column: int, length: int) -> Span:
 
 def parse_xml(data: bytes, path: str, title: str) -> Element:
     """The root of a file in the format called `title`."""
-    root = _Builder(data, path).root()
+    root = _XmlParser(data, path).root()
     found = _FORMAT_OF_ROOT.get(root.tag)
     if found != title:
         raise GbnError(

@@ -6,7 +6,7 @@ from functools import partial
 
 from gbndsl.core.diagnostics import Diagnostic, GbnError
 from gbndsl.core.names import normalise
-from gbndsl.io.formats.declarations import Assembly, DeclaredFamily, not_a_chance_node
+from gbndsl.io.formats.declarations import DeclaredFamily, DraftAssembly, not_a_chance_node
 from gbndsl.io.formats.notation import renamed, spell_rows, visible
 from gbndsl.io.formats.xml_tree import DECLARATION, Element, escaped, parse_xml
 from gbndsl.model.discrete import DiscreteBlock
@@ -15,7 +15,7 @@ from gbndsl.model.draft import Draft, TableNode
 
 def read(data: bytes, path: str) -> Draft:
     root = parse_xml(data, path, "XMLBIF")
-    network, assembly = root.one("network"), Assembly()
+    network, assembly = root.one("network"), DraftAssembly()
     for old in network.all("probability"):
         raise GbnError(
             "<PROBABILITY> belongs to XMLBIF before version 0.3, which cannot be read",

@@ -12,7 +12,7 @@ from gbndsl.core.diagnostics import Diagnostic, Span
 from gbndsl.core.sources import decompress
 from gbndsl.io.tables.header import match_columns
 from gbndsl.io.tables.numbers import NumberReader, cell_text
-from gbndsl.io.tables.opening import file_sheet
+from gbndsl.io.tables.reader import file_sheet
 from gbndsl.io.tables.sheet import (
     SHEET_ERROR,
     BadCell,

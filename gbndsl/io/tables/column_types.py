@@ -14,7 +14,7 @@ from gbndsl.core.names import quote, spell
 from gbndsl.io.tables.header import (
     NUMBER,
     duplicate_column,
-    header_doubts,
+    header_warnings,
     match_columns,
     require_names,
     unnamed_columns,
@@ -80,7 +80,7 @@ def infer_dataset(
     chosen |= dict.fromkeys(words, "discrete")
     written, blocks = blocks, [_with_codes(block, words) for block in blocks]
     numbers.observe(block.column(at) for block in blocks for at in names if at not in words)
-    table = _Sample(
+    table = _ColumnReader(
         sheet,
         blocks,
         {missing} if isinstance(missing, str) else set(map(cell_label, missing)),
@@ -98,11 +98,11 @@ def infer_dataset(
     if sheet.typed_by_hand:
         require_no_note(written[-1], columns)
         require_names(sheet, data)
-        warnings += header_doubts(sheet, data, written[-1], unnamed)
+        warnings += header_warnings(sheet, data, written[-1], unnamed)
     return data, warnings
 
 
-def doubts(data: DataSet) -> list[Diagnostic]:
+def state_warnings(data: DataSet) -> list[Diagnostic]:
     """Warnings about inferred states that the user may not have meant as states."""
     found = []
     for name, states in zip(data.names, data.states, strict=True):
@@ -161,7 +161,7 @@ def _column_names(sheet: Sheet, chosen: Mapping[int, str]) -> dict[int, str]:
     return {position: name for name, position in positions.items()}
 
 
-class _Sample:
+class _ColumnReader:
     def __init__(
         self, sheet: Sheet, blocks: Sequence[RawRows], missing: set[str], numbers: NumberReader
     ) -> None:

@@ -1,12 +1,14 @@
-"""Delimited text, read in blocks of bounded size, with the place of every cell and mistake."""
+"""Delimited text: its dialect, judged from the first rows, and then blocks of bounded size."""
 
 from __future__ import annotations
 
 import re
 from codecs import BOM_UTF8
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -15,16 +17,112 @@ from gbndsl.core import limits
 from gbndsl.core.arrays import Ints
 from gbndsl.core.diagnostics import Diagnostic, GbnError, SourceText, Span
 from gbndsl.core.sources import decode
-from gbndsl.io.tables.dialect import Dialect, detect
-from gbndsl.io.tables.header import NUMBER
+from gbndsl.io.tables.header import HEADER_ROWS, NUMBER, filled_count, find_header
 from gbndsl.io.tables.sheet import MISSING_MARKS, Excerpt, Place, RawRows, folded
 from gbndsl.io.tables.tokenizer import Records
 
-BLOCK_BYTES = 4 * 2**20
-"""For up to 16 columns. Each column of a block has a fixed cost, so wider tables take up to 4."""
-
+_SEPARATORS = ",;\t| "
+_DECLARATION = re.compile(r'"?sep=([^"\r\n])"?[,;\t]*(?:\r\n?|\n)', re.IGNORECASE)
+_DETECTION_BYTES = 2**18
 _LINE_END = re.compile(rb"\r\n?|\n")
 _LONGEST_NOTE = 2**17  # characters in a cell of several lines; more come of a stray quote
+
+
+class Dialect(NamedTuple):
+    """`header` has an empty name for each unnamed column. Lines are counted from 0."""
+
+    separator: str
+    header: list[str]
+    header_line: int
+    first_data_line: int
+    row_names: bool = False  # R's write.table leaves their cell out of the header
+
+    @property
+    def named_width(self) -> int:
+        """The cells up to the last one that has a name."""
+        return max((at + 1 for at, name in enumerate(self.header) if name.strip()), default=0)
+
+
+class _FirstRows(NamedTuple):
+    separator: str
+    rows: list[list[str]]
+    ends: list[int]  # the lines used up to and including each row
+
+
+def detect_dialect(data: bytes, label: str, wanted: frozenset[str]) -> Dialect | None:
+    """The dialect under which the header has most `wanted` names; None if there is no text."""
+    lines = _first_lines(data)
+    if not lines:
+        return None
+    declared = _DECLARATION.match(lines[0])
+    if any(line.count(each) >= limits.DATA_COLUMNS for line in lines for each in _SEPARATORS[:-1]):
+        raise GbnError(
+            f"{label} has over {limits.DATA_COLUMNS:,} columns, which is the limit",
+            hint="check that the file is a table, with a line for each row",
+        )
+    if declared and declared[1].isascii():
+        lines[0], candidates = "\r\n", declared[1]
+    else:
+        present = "".join(each for each in _SEPARATORS[1:] if any(each in line for line in lines))
+        candidates = "," + (present if wanted else present.replace(" ", ""))
+    judged = []
+    for sample in (_sample(lines, separator) for separator in candidates):
+        judged.append((sample, *find_header(sample.rows, wanted)))
+        if judged[-1][2] == len(wanted) > 1:
+            break
+    sample, at, _ = max(judged, key=lambda each: (each[2], _regularity(each[0], each[1])))
+    return _dialect(sample, at, lines) if filled_count(sample.rows[at]) else None
+
+
+def _first_lines(data: bytes) -> list[str]:
+    lines: list[str] = []
+    size = 0
+    for match in islice(re.finditer(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", data), 2 * HEADER_ROWS):
+        lines.append(match[0].decode())
+        size += len(match[0])
+        if size > _DETECTION_BYTES and len(lines) > 8:
+            break
+    return lines
+
+
+def _sample(lines: list[str], separator: str) -> _FirstRows:
+    records = Records("".join(lines).encode(), separator)
+    rows = list(map(records.cells, range(len(records))))
+    return _FirstRows(separator, rows, records.lines[1:].tolist())
+
+
+def _regularity(sample: _FirstRows, header: int) -> tuple[bool, float, int]:
+    """Larger for a separator that splits the header, and the rows below it likewise."""
+    width = len(sample.rows[header])
+    widths = [len(row) for row in sample.rows[header + 1 :] if filled_count(row)]
+    agreeing = sum(each in (width, width + 1) for each in widths) / len(widths) if widths else 0.0
+    splits = sample.separator != " " and width > 1
+    # Decimal commas split rows evenly too, but not the header above them.
+    return splits and agreeing > 0.5, -float(header), width if splits else -width
+
+
+def _dialect(sample: _FirstRows, at: int, lines: list[str]) -> Dialect:
+    header, start, end = sample.rows[at], sample.ends[at - 1] if at else 0, sample.ends[at]
+    below = [row for row in sample.rows[at + 1 :] if filled_count(row)]
+    usual = Counter(map(len, below)).most_common(1)[0][0] if below else len(header)
+    if usual == len(header) + 1 and _has_row_names(below, lines[end:], sample.separator):
+        return Dialect(sample.separator, ["", *header], start, end, row_names=True)
+    dialect = Dialect(sample.separator, header, start, end)
+    width = max(usual, dialect.named_width)
+    return dialect._replace(header=(header + [""] * width)[:width])
+
+
+def _has_row_names(rows: list[list[str]], lines: list[str], separator: str) -> bool:
+    """Only quoted or counting names qualify: a stray separator must not pass for them."""
+    names = [row[0] for row in rows]
+    if not any(row[-1].strip() for row in rows) or len(set(names)) < len(names):
+        return False
+    counting = len(names) > 2 and names == [str(number + 1) for number in range(len(names))]
+    return counting or all(line.startswith('"') for line in lines if line.strip(separator + "\r\n"))
+
+
+BLOCK_BYTES = 4 * 2**20
+"""For up to 16 columns. Each column of a block has a fixed cost, so wider tables take up to 4."""
 
 
 class _Chunk:
@@ -93,7 +191,7 @@ class DelimitedSheet:
         self._block_bytes = block_bytes or BLOCK_BYTES
         self._rest = read(len(BOM_UTF8)).removeprefix(BOM_UTF8)
         self._first = self._next_chunk(b"", 0)
-        dialect = detect(self._first.data, label, wanted)
+        dialect = detect_dialect(self._first.data, label, wanted)
         if dialect is None:
             raise GbnError(f"{label} is empty", hint="a table starts with a row of column names")
         self._dialect: Dialect = dialect

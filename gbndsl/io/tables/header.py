@@ -130,7 +130,7 @@ def require_names(sheet: Sheet, data: DataSet) -> None:
         )
 
 
-def header_doubts(
+def header_warnings(
     sheet: Sheet, data: DataSet, block: RawRows, unnamed: Sequence[int]
 ) -> Iterator[Diagnostic]:
     for position in unnamed:

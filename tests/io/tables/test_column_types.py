@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from gbndsl.core.diagnostics import GbnError
-from gbndsl.io.tables.column_types import doubts
+from gbndsl.io.tables.column_types import state_warnings
 from gbndsl.io.tables.reader import read_dataset
 
 TEXT = "x,code,pain,sex\n1.5,10,NA,male\nNA,2,mild,Male\n3,2,None,male\n4,10.0,,female\n"
@@ -39,13 +39,13 @@ def test_types_are_inferred(read, text):
 def test_types_and_missing_marks_can_be_given(read):
     data = read(TEXT, {"code": "gaussian", "X": "discrete", "sex": "ignore"}, missing=["NA"])
     assert data.states == (("1.5", "3", "4"), (), ("None", "mild"))
-    assert doubts(data) == []
+    assert state_warnings(data) == []
 
 
 def test_doubtful_states_are_kept_with_a_warning(read):
     data = read("gene,pain\nAA,NA\naa,mild\n")
     assert data.states == (("AA", "aa"), ("NA", "mild"))
-    assert ["different states" in each.message for each in doubts(data)] == [True, False]
+    assert ["different states" in each.message for each in state_warnings(data)] == [True, False]
 
 
 def test_categories_keep_their_order_and_unused_states():
@@ -106,5 +106,5 @@ def test_a_doubtful_header_gets_a_warning(read, tmp_path, text, expected):
 
 
 def test_states_that_differ_by_a_full_stop_get_a_warning(read):
-    (warning,) = doubts(read("pain,x\nmild,1.5\nmild.,2.5\n"))
+    (warning,) = state_warnings(read("pain,x\nmild,1.5\nmild.,2.5\n"))
     assert warning.message == '"mild" and "mild." are different states of pain'

@@ -8,9 +8,8 @@ from hypothesis import strategies as st
 
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.io.tables.reader import read_dataset
-from gbndsl.io.tables.result_frames import collect
 from gbndsl.io.tables.sheet import Coded
-from gbndsl.io.tables.writer import write_batches
+from gbndsl.io.tables.writer import collect, write_batches
 from tests.oracles.tables import columns_model
 
 STATES = ("=1+1", "'=1+1", "-", "+", "@x", " =a", "\tb", "-1", "NA", 'a,"b"', "c ", "d\ne", "'f")
