@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+from hypothesis import given
+
+from gbndsl.compiler.loader import load_text
+from gbndsl.model.discrete import NoisyMax
+from gbndsl.model.entries import Entry, EntryNumbering, Kind
+from gbndsl.model.families import Equation, family_of
+from tests.oracles.declarations import KINDS, random_model
+from tests.oracles.networks import generators
+
+WRITTEN = """
+node S [y, n] { 0.5, 0.5 }
+node T [a, b, c] given S {
+  n: 1, 0, 0
+  else: 0, 1, 0
+}
+node F [y, n] given S, T noisy_or(y) { T = b: 0.5, leak: 0.25 }
+node X { mean = 1, sd = 2 }
+node W { mean = 10, sd = 11 }
+node Y given T {
+  sd = 3
+  b: intercept = 4, sd = 9
+  else: intercept = 5
+}
+arc X -> Y given S {
+  y: 6
+  n: 7
+}
+arc W -> Y = 8
+"""
+
+
+def entries_of(model):
+    """Every entry's value, in the order that `EntryNumbering` describes."""
+    tables = []
+    for node in range(len(model)):
+        family = family_of(model, node)
+        if isinstance(family, Equation):
+            tables.append(np.stack([family.location, family.spread, *family.arcs.values()], -1))
+        else:
+            each = family.conditional
+            tables.append(each.rows() if isinstance(each, NoisyMax) else each)
+    return np.concatenate([each.ravel() for each in tables])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@given(generator=generators)
+def test_each_entry_has_one_position(kind, generator):
+    model = random_model(generator, kind)
+    numbering, positions = EntryNumbering(model), np.arange(len(entries_of(model)))
+    entries = list(numbering.at(positions).each())
+    assert list(map(numbering.position, entries)) == positions.tolist()
+    assert len({entry.label(model) for entry in entries}) == len(entries)
+
+
+def test_the_map_is_the_derivative_of_the_entries_by_the_written_numbers():
+    program = load_text(WRITTEN)
+    table, before = program.places.parameters, entries_of(program.model)
+    entries, parameters, derivatives = table.jacobian
+    assert entries.tolist() == list(range(len(before)))
+    dense = np.zeros((len(table.fitting), len(before)))
+    dense[parameters, entries] = derivatives
+    edits = {str(number): (str(number + 0.5), [0.5]) for number in range(1, 12)} | {
+        "T = b: 0.5": ("T = b: 0.75", [0.25]),
+        "leak: 0.25": ("leak: 0.75", [0.5]),
+        "else: 0, 1, 0": ("else: 0.25, 0, 0.75", [0.25, -1, 0.75]),
+    }
+    spans = [table.locate(parameter) for parameter in range(len(table.fitting))]
+    for old, (new, steps) in edits.items():
+        moved = [parameter for parameter, span in enumerate(spans) if span.text == old]
+        span = spans[moved[0]]
+        after = entries_of(load_text(WRITTEN[: span.start] + new + WRITTEN[span.end :]).model)
+        assert (after - before).tolist() == (steps @ dense[moved]).tolist()
+
+
+@pytest.mark.parametrize(
+    ("text", "tied"),
+    [
+        ("node Y given S { intercept = ?, sd = ? }\narc X -> Y = ?", "INTERCEPT SD ARC"),
+        ("node Y given S { sd = ?\n else: intercept = ? }\narc X -> Y", "SD"),
+        ("node Y given S { sd = 1\n y: sd = 2, intercept = 0\n n: intercept = 0 }", ""),
+        ("node Y given S { intercept = 0 fixed, variance = 1 }", "VARIANCE"),
+        ("node Y given S\narc X -> Y = 1", "ARC"),
+        ("node Y { intercept = ?, sd = ? }\narc X -> Y given S", "INTERCEPT SD"),
+        ("node Y\narc X -> Y given S { else: 1 }", ""),
+        ("node Y { intercept = ?, sd = ? }\narc X -> Y = ?", ""),
+    ],
+)
+def test_a_number_written_once_for_all_rows_is_tied(text, tied):
+    program = load_text(f"node S [y, n]\nnode X\n{text}", allow_unknown=True)
+    assert not program.errors
+    expected = [Entry(Kind[kind], 2, 1 if kind == "ARC" else -1) for kind in tied.split()]
+    assert program.places.tied_entries() == program.places.parameters.tied_entries() == expected
