@@ -9,17 +9,17 @@ import numpy as np
 from numpy.random import Generator
 
 from gbndsl.core.arrays import Bools, Ints
-from gbndsl.core.dag import Dag
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.learning.fit.fitting import DEFAULT_PRIOR, Fit, fit
 from gbndsl.learning.imputation import filled_from, without_idle_parents
 from gbndsl.learning.scores.scorer import kind_of
 from gbndsl.learning.search.climbing import HillClimb, TabuSearch
+from gbndsl.learning.search.directions import unsettled_arcs
 from gbndsl.learning.search.evolution import Evolution, species
 from gbndsl.learning.search.exact import MOST_EXACT_NODES, ExactSearch
 from gbndsl.learning.search.execution import Interruption, executor, run_all
 from gbndsl.learning.search.orders import OrderSearch
-from gbndsl.learning.search.problem import Constraints, Replicate, Search, SearchProblem, dag_of
+from gbndsl.learning.search.problem import Replicate, Search, SearchProblem, dag_of
 from gbndsl.learning.settings import Settings
 from gbndsl.model import GaussianBlock, Model
 from gbndsl.model.dataset import DataSet
@@ -72,16 +72,11 @@ def _tables(data: DataSet, arcs: Bools, nodes: Ints) -> DiscreteBlock:
     return DiscreteBlock([data.names[node] for node in nodes], dag, states, tables)
 
 
-def imposed_arcs(dag: Dag, constraints: Constraints) -> Bools:
-    """The arcs whose direction comes from the constraints or the kinds of their ends."""
-    required, allowed, _ = constraints
-    return np.asarray((required | ~allowed.T)[dag.children, dag.parents])
-
-
 class Found(NamedTuple):
     """`graphs` has one graph unless an ensemble was asked for; the best comes first."""
 
     graphs: list[Bools]
+    unsettled: list[Bools]  # for each graph, the arcs whose direction the data does not settle
     scores: list[float]
     search: str
     interrupted: bool
@@ -101,7 +96,9 @@ def find(
     settings = _completed(settings, problem)
     if settings.search == "naive-bayes":
         graph = problem.constraints.required
-        return Found([graph], [problem.scorer.graph(graph)], settings.search, False)
+        return Found(
+            [graph], [np.zeros_like(graph)], [problem.scorer.graph(graph)], settings.search, False
+        )
     is_bootstrap = settings.ensemble == "bootstrap"
     count = settings.members if is_bootstrap else settings.restarts or 1
     generators = np.random.default_rng([settings.seed, 0]).spawn(count)
@@ -122,7 +119,9 @@ def find(
     scores = [problem.scorer.graph(graph) for graph in graphs]
     ranking = np.argsort(-np.round(np.array(scores) / problem.tolerance), kind="stable")
     kept = ranking[: settings.members if settings.ensemble else 1]
-    return Found([graphs[k] for k in kept], [scores[k] for k in kept], settings.search, interrupted)
+    graphs, scores = [graphs[k] for k in kept], [scores[k] for k in kept]
+    unsettled = [unsettled_arcs(problem, graph) for graph in graphs]
+    return Found(graphs, unsettled, scores, settings.search, interrupted)
 
 
 def _completed(settings: Settings, problem: SearchProblem) -> Settings:

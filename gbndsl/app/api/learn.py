@@ -17,7 +17,6 @@ from gbndsl.app.api.spec import FilePath, Spec
 from gbndsl.compiler.program import Program
 from gbndsl.compiler.writing.text import write_model
 from gbndsl.core.diagnostics import Diagnostic, GbnError
-from gbndsl.core.independence import reversible_arcs
 from gbndsl.core.listing import has_gbn_suffix
 from gbndsl.core.names import and_more, counted, normalise, spell_list, spell_state
 from gbndsl.core.writing import require_apart, write_text
@@ -26,11 +25,12 @@ from gbndsl.io.tables.reader import TableSource, read_dataset
 from gbndsl.io.tables.values import header_text
 from gbndsl.learning.columns import FEWEST_ROWS, Arrangement, Screened, screen, with_states_of
 from gbndsl.learning.imputation import filled_at_random
-from gbndsl.learning.learner import Found, find, fit_graph, imposed_arcs, refilled
+from gbndsl.learning.learner import Found, find, fit_graph, refilled
 from gbndsl.learning.scores.regressions import EXACT
 from gbndsl.learning.scores.scorer import SCORES
 from gbndsl.learning.search import constraints
 from gbndsl.learning.search.constraints import ArcName
+from gbndsl.learning.search.directions import imposed_arcs
 from gbndsl.learning.search.execution import Interrupted, Interruption
 from gbndsl.learning.search.problem import Constraints, SearchProblem
 from gbndsl.learning.settings import SEARCHES, Settings, settings_of
@@ -95,12 +95,12 @@ class Learned(Answer):
 
     @cached_property
     def unsettled_arcs(self) -> list[tuple[str, str]]:
-        """The arcs that an equivalent network has the other way round."""
+        """The arcs that a network which fits the data as well lacks, or has the other way round."""
         names = self._run.data.names
-        return [(names[parent], names[child]) for parent, child in self._unsettled(self._models[0])]
+        return [(names[parent], names[child]) for parent, child in self._unsettled(0)]
 
     def to_text(self) -> str:
-        return self._text(self._models[0], self.score)
+        return self._text(0)
 
     def save(self, path: FilePath) -> None:
         """A file in the format that its name asks for or, for an ensemble, a folder."""
@@ -111,14 +111,14 @@ class Learned(Answer):
         else:
             self.warnings += tuple(self.network.save(path))
 
-    def _unsettled(self, model: Model) -> list[tuple[int, int]]:
-        dag = model.dag
-        marks = reversible_arcs(dag, imposed_arcs(dag, self._run.constraints))
+    def _unsettled(self, member: int) -> list[tuple[int, int]]:
+        dag = self._models[member].dag
+        marks = self._run.found.unsettled[member][dag.children, dag.parents]
         return list(zip(dag.parents[marks].tolist(), dag.children[marks].tolist(), strict=True))
 
-    def _text(self, model: Model, score: float) -> str:
-        comments = dict.fromkeys(self._unsettled(model), _UNSETTLED)
-        header = [*self._about, self._scored(model, score)]
+    def _text(self, member: int) -> str:
+        model, comments = self._models[member], dict.fromkeys(self._unsettled(member), _UNSETTLED)
+        header = [*self._about, self._scored(model, self._run.found.scores[member])]
         return write_model(model, header=header, arc_comments=comments)
 
     def _scored(self, model: Model, score: float) -> str:
@@ -153,13 +153,13 @@ class Learned(Answer):
             [Spec(Program(f"<member {k}>", model)) for k, model in enumerate(models, 1)],
             [error_record(model, run.data) for model in models] if votes else (),
             self._about,
-            list(map(self._text, models, run.found.scores)),
+            list(map(self._text, range(len(models)))),
         )
 
     def _result(self) -> Result:
         run, best = self._run, self._scored(self._models[0], self.score)
         if self.ensemble is None:
-            table = _arcs_table(self._models[0], run.constraints)
+            table = _arcs_table(self._models[0], run)
         else:
             table = self.ensemble.arcs
             best = f"{counted(len(self._models), 'member')}; the best has {best}"
@@ -175,9 +175,11 @@ class Learned(Answer):
         return Result("learn", "learn", tables=tables, facts=facts, notes=(*self._about, best))
 
 
-def _arcs_table(model: Model, constraints: Constraints) -> Table:
-    dag, imposed = model.dag, imposed_arcs(model.dag, constraints)
-    directions = np.where(reversible_arcs(dag, imposed), "not settled", "settled")
+def _arcs_table(model: Model, run: Run) -> Table:
+    dag = model.dag
+    imposed = imposed_arcs(run.constraints)[dag.children, dag.parents]
+    unsettled = run.found.unsettled[0][dag.children, dag.parents]
+    directions = np.where(unsettled, "not settled", "settled")
     return Table(
         {
             "from": [model.names[node] for node in dag.parents],
@@ -267,7 +269,10 @@ def learn(
             problem = refilled(problem, table, generator, interruption)
         incomplete = table if holes else None
         found = find(problem, settings, interruption, lambda done: progress(done, 1), incomplete)
-        found = found._replace(graphs=list(map(arrangement.restored_arcs, found.graphs)))
+        found = found._replace(
+            graphs=list(map(arrangement.restored_arcs, found.graphs)),
+            unsettled=list(map(arrangement.restored_arcs, found.unsettled)),
+        )
         label = os.path.basename(data) if isinstance(data, str | os.PathLike) else "a table"
         run = Run(
             label,

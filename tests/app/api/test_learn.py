@@ -47,6 +47,9 @@ def test_the_text_is_canonical_and_reads_back_as_the_same_network(sizes):
 
 def test_unsettled_arcs_are_marked_unless_a_constraint_settles_them():
     chain = {name: collider()[name] for name in ("rain", "wet grass", "slip")}
+    # This slip follows the grass so closely that the rain may act on either.
+    assert gbndsl.learn(chain, forbid="* -> rain").unsettled_arcs == [("wet grass", "slip")]
+    chain["slip"] += 6 * np.random.default_rng(1).normal(size=400)
     assert gbndsl.learn(chain).to_text().count("does not settle this direction") == 2
     for options in ({"require": "rain -> wet grass"}, {"forbid": ["* -> rain"]}):
         learned = gbndsl.learn(chain, **options)
