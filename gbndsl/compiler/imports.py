@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from gbndsl.core import limits
 from gbndsl.core.diagnostics import Diagnostic, GbnError, Label, SourceText
 from gbndsl.core.listing import has_gbn_suffix
-from gbndsl.core.sources import Source, decode, resolve
+from gbndsl.core.sources import Folder, Source, decode, resolve
 from gbndsl.syntax.parser import parse
 from gbndsl.syntax.statements import Document, Import, Statement
 
@@ -106,8 +106,8 @@ class Walk:
     that some file could not be read.
     """
 
-    def __init__(self, library: FileCache, entry: File) -> None:
-        self._library = library
+    def __init__(self, cache: FileCache, entry: File) -> None:
+        self._cache = cache
         self.files = [entry]
         self.paths = [entry.path]
         self.diagnostics = list(entry.diagnostics)
@@ -115,7 +115,7 @@ class Walk:
         self._seen = {(entry.identity, entry.kind): entry}
         self.steps: list[Statement | Visit] = []
         self._run(entry)
-        self.labels = list(map(library.source.label, self.paths))
+        self.labels = list(map(cache.source.label, self.paths))
 
     def _run(self, entry: File) -> None:
         stack: list[tuple[File, Import | None, Iterator[Statement]]] = []
@@ -134,7 +134,7 @@ class Walk:
         """The file, if this is its first visit."""
         named_by = chain[-1][0].path
         path = resolve(statement.path.text, named_by)
-        identity = self._library.source.identity(path)
+        identity = self._cache.source.identity(path)
         if known := self._seen.get((identity, statement.kind)):
             open_files = [file for file, _ in chain]
             if known in open_files:
@@ -148,7 +148,7 @@ class Walk:
                     f"imports are nested deeper than the limit of {limits.IMPORT_DEPTH}",
                     hint="import the files side by side, from one file",
                 )
-            file = self._library.open(path, statement.kind, named_by)
+            file = self._cache.open(path, statement.kind, named_by)
         except GbnError as error:
             self.diagnostics += error.at(statement.path.span).diagnostics
             self.partial = True
@@ -161,7 +161,7 @@ class Walk:
         return file
 
     def _report_cycle(self, statement: Import, chain: list[tuple[File, Import | None]]) -> None:
-        labels = [self._library.source.label(file.path) for file, _ in chain]
+        labels = [self._cache.source.label(file.path) for file, _ in chain]
         related = [
             Label(by.span, f"{label} is imported here")
             for label, (_, by) in zip(labels[1:], chain[1:], strict=True)
@@ -177,3 +177,42 @@ class Walk:
                 tuple(related[:_CYCLE_LABELS]),
             )
         )
+
+
+def dependencies(path: str, source: Source | None = None) -> list[str]:
+    """This file, then all that it names directly or not, missing ones too. Nothing is checked."""
+    source = source or Folder()
+    found: dict[str, str] = {}
+    pending: list[tuple[str, str | None, bool]] = [(path, None, True)]
+    while pending:
+        current, named_by, is_model = pending.pop()
+        if (identity := source.identity(current)) in found:
+            continue
+        found[identity] = current
+        if is_model and is_gbn(current):
+            try:
+                named = list(_imports(source.read(current, named_by=named_by)))
+            except GbnError:
+                continue
+            pending += [
+                (resolve(each.path.text, current), current, each.kind == "import")
+                for each in reversed(named)
+            ]
+    return list(found.values())
+
+
+def _imports(data: bytes) -> Iterator[Import]:
+    """An import is a line of its own with a quoted path, so only such lines are parsed."""
+    if b'"' not in data:
+        return
+    data = data.replace(b"\r", b"\n") + b"\n"
+    starts = set()
+    for keyword in (b"import", b"from"):
+        position = 0
+        while (found := data.find(keyword, position)) >= 0:
+            position = data.index(b"\n", found)
+            if b'"' in data[found:position]:
+                starts.add((data.rfind(b"\n", 0, found) + 1, position))
+    for start, end in sorted(starts):
+        line = SourceText("", data[start:end].decode("utf-8-sig", "replace"))
+        yield from (each for each in parse(line).statements if isinstance(each, Import))

@@ -1,13 +1,17 @@
-"""From paths to programs: a file and its imports put together. Mistakes are in `diagnostics`."""
+"""From paths to checked programs: a file and its imports put together.
+
+Mistakes are in a program's `diagnostics`.
+"""
 
 from __future__ import annotations
 
+import copyreg
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from gbndsl.compiler.checker import checked
-from gbndsl.compiler.imports import File, FileCache, Visit, Walk, is_gbn
+from gbndsl.compiler.checker import bound, checked
+from gbndsl.compiler.imports import File, FileCache, Visit, Walk
 from gbndsl.compiler.lowering.drafting import Item, draft_parts
 from gbndsl.compiler.lowering.lower import lower
 from gbndsl.compiler.lowering.mistakes import DraftMistakes, in_reading_order
@@ -16,7 +20,6 @@ from gbndsl.core.diagnostics import Diagnostic, GbnError, SourceText, Span, erro
 from gbndsl.core.names import spell
 from gbndsl.core.sources import Folder, Overlay, Source, collector_paused, decode, resolve
 from gbndsl.model.draft import Arcs, Draft, GaussianNodes, Part
-from gbndsl.syntax.parser import parse
 from gbndsl.syntax.statements import (
     Accept,
     Arc,
@@ -26,7 +29,6 @@ from gbndsl.syntax.statements import (
     Edit,
     EvidenceBlock,
     GaussianNode,
-    Import,
     Name,
     NetworkName,
     NoisyNode,
@@ -46,9 +48,9 @@ _DECLARATIONS = (Arc, *_NODES)
 
 
 @collector_paused()
-def assemble(library: FileCache, entry: File, allow_unknown: bool = False) -> Program:
+def assemble(cache: FileCache, entry: File, allow_unknown: bool = False) -> Program:
     """The network and its mistakes. Evidence, scenarios and questions are left `unbound`."""
-    walk, mistakes = Walk(library, entry), DraftMistakes()
+    walk, mistakes = Walk(cache, entry), DraftMistakes()
     documents = tuple(file.content for file in walk.files if isinstance(file.content, Document))
     items, others = _separate(entry, walk)
     broken = [(keyword, name.text) for each in documents for keyword, name in each.broken]
@@ -285,14 +287,14 @@ def _ends(edit: Edit) -> tuple[str, ...]:
 
 def load(path: str, source: Source | None = None, *, allow_unknown: bool = False) -> Program:
     """A file in any readable format. It raises only if that file itself cannot be read."""
-    library = FileCache(source or Folder())
-    return checked(assemble(library, library.open(path), allow_unknown))
+    cache = FileCache(source or Folder())
+    return checked(assemble(cache, cache.open(path), allow_unknown))
 
 
 def load_network(path: str, source: Source) -> Program:
     """As `load`, where only the network matters: nothing else is bound, or is among the errors."""
-    library = FileCache(source)
-    return assemble(library, library.open(path))
+    cache = FileCache(source)
+    return assemble(cache, cache.open(path))
 
 
 def load_text(text: str, path: str = "<text>", *, allow_unknown: bool = False) -> Program:
@@ -314,15 +316,15 @@ def load_many(paths: Sequence[str], source: Source | None = None) -> list[Progra
 
 def load_each(paths: Sequence[str], source: Source) -> list[Program]:
     """As `load_many`, but two paths to one file give two programs."""
-    library = FileCache(source)
-    programs = {path: _load_or_report(library, path) for path in paths}
+    cache = FileCache(source)
+    programs = {path: _load_or_report(cache, path) for path in paths}
     kept = programs.values() if len(programs) == 1 else without_fragments(programs, source.identity)
     return list(map(checked, kept))
 
 
-def _load_or_report(library: FileCache, path: str) -> Program:
+def _load_or_report(cache: FileCache, path: str) -> Program:
     try:
-        return assemble(library, library.open(path))
+        return assemble(cache, cache.open(path))
     except GbnError as error:
         return Program(
             path, lower(Draft(())).model, dependencies=(path,), diagnostics=error.diagnostics
@@ -336,40 +338,43 @@ def format_bytes(data: bytes, path: str) -> bytes:
     return BOM_UTF8 * data.startswith(BOM_UTF8) + format_text(decode(data, path)).encode("utf-8")
 
 
-def dependencies(path: str, source: Source | None = None) -> list[str]:
-    """This file, then all that it names directly or not, missing ones too. Nothing is checked."""
-    source = source or Folder()
-    found: dict[str, str] = {}
-    pending: list[tuple[str, str | None, bool]] = [(path, None, True)]
-    while pending:
-        current, named_by, is_model = pending.pop()
-        if (identity := source.identity(current)) in found:
-            continue
-        found[identity] = current
-        if is_model and is_gbn(current):
-            try:
-                named = list(_imports(source.read(current, named_by=named_by)))
-            except GbnError:
-                continue
-            pending += [
-                (resolve(each.path.text, current), current, each.kind == "import")
-                for each in reversed(named)
-            ]
-    return list(found.values())
+class _Snapshot:
+    """A source that has the files of one walk as they were, whatever the disk now holds."""
+
+    def __init__(self, walk: Walk) -> None:
+        files = {file.path: file for file in walk.files}
+        for step in walk.steps:
+            if isinstance(step, Visit):  # a file may be named again by another path
+                named = step.statement.path
+                files.setdefault(resolve(named.text, named.span.source.path), step.file)
+        self._files = {path: (file.identity, file.data) for path, file in files.items()}
+
+    def read(self, path: str, named_by: str | None = None) -> bytes:
+        return self._files[path][1]
+
+    def identity(self, path: str) -> str:
+        return self._files[path][0]
+
+    def label(self, path: str) -> str:
+        return path
 
 
-def _imports(data: bytes) -> Iterator[Import]:
-    """An import is a line of its own with a quoted path, so only such lines are parsed."""
-    if b'"' not in data:
-        return
-    data = data.replace(b"\r", b"\n") + b"\n"
-    starts = set()
-    for keyword in (b"import", b"from"):
-        position = 0
-        while (found := data.find(keyword, position)) >= 0:
-            position = data.index(b"\n", found)
-            if b'"' in data[found:position]:
-                starts.add((data.rfind(b"\n", 0, found) + 1, position))
-    for start, end in sorted(starts):
-        line = SourceText("", data[start:end].decode("utf-8-sig", "replace"))
-        yield from (each for each in parse(line).statements if isinstance(each, Import))
+def _reduced(program: Program) -> tuple[Callable[..., Program], tuple[Any, ...]]:
+    """A program in a pickle or a copy: its model, and the bytes that it was read from.
+
+    The places of its declarations are functions over the parsed files, so those are parsed again.
+    """
+    if program.walk is None:
+        return Program, tuple(program)
+    kept: dict[str, Any] = {"model": program.model, "diagnostics": program.diagnostics}
+    if program.places is None:  # it is bound to another network than its files declare
+        kept |= {"places": None, "fixed": program.fixed}
+    return _restored, (program.path, _Snapshot(program.walk), kept)
+
+
+def _restored(path: str, files: _Snapshot, kept: dict[str, Any]) -> Program:
+    cache = FileCache(files)
+    return bound(assemble(cache, cache.open(path), allow_unknown=True)._replace(**kept))
+
+
+copyreg.pickle(Program, _reduced)

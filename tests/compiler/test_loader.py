@@ -4,8 +4,8 @@ import sys
 import numpy as np
 import pytest
 
-from gbndsl.compiler.imports import FileCache
-from gbndsl.compiler.loader import dependencies, load, load_many, load_text
+from gbndsl.compiler.imports import FileCache, dependencies
+from gbndsl.compiler.loader import load, load_many, load_text
 from gbndsl.core import limits
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.model.entries import Entry, Kind

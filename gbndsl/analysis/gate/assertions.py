@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import cast
 
 from gbndsl.analysis.gate.drift import drift
-from gbndsl.analysis.gate.versions import Claims, Versions
+from gbndsl.analysis.gate.versions import AssertionSet, Versions
 from gbndsl.analysis.queries.evaluator import Evaluator
 from gbndsl.compiler.checker import with_network
 from gbndsl.compiler.program import Program, Question, Request
@@ -29,9 +29,9 @@ _ORIGINS = {
 class _Side:
     """One version's statements, bound to its own network and to the other version's."""
 
-    def __init__(self, claims: Claims) -> None:
-        self.is_old, self.origin = claims.is_old, _ORIGINS[claims.origin]
-        self.own, self.other_as_declared = Evaluator(claims.program), claims.other
+    def __init__(self, stated: AssertionSet) -> None:
+        self.is_old, self.origin = stated.is_old, _ORIGINS[stated.origin]
+        self.own, self.other_as_declared = Evaluator(stated.program), stated.other
 
     @cached_property
     def other(self) -> Evaluator:
@@ -55,18 +55,18 @@ def version_assertions(versions: Versions) -> tuple[list[Result], list[Diagnosti
     results: list[Result] = []
     current: list[Result] = []
     errors: list[Diagnostic] = []
-    for claims in versions.claims:
-        if not (questions := [each for each in claims.program.questions if each.compares_versions]):
+    for stated in versions.assertion_sets:
+        if not (questions := [each for each in stated.program.questions if each.compares_versions]):
             continue
-        side = _Side(claims)
-        if not claims.is_old:
+        side = _Side(stated)
+        if not stated.is_old:
             current += [_evaluate(side, question) for question in questions]
             continue
         for question in questions:
             try:
                 results += [_evaluate(side, question)] if question.keyword == "assert" else []
             except GbnError as error:
-                hint = "merge the target into this branch" * (claims.origin == "target")
+                hint = "merge the target into this branch" * (stated.origin == "target")
                 errors += [each._replace(hint=hint or each.hint) for each in error.diagnostics]
     return [
         old for old in results if not any(_agree(old, new) for new in current)
@@ -94,11 +94,11 @@ def dropped_limits(old: Program, new: Program) -> list[str]:
 
 def former_assertions(versions: Versions) -> Iterator[Result]:
     """What each plain assertion that is removed or edited would give, as it was written."""
-    successors = [each.program for each in versions.claims if not each.is_old]
-    for claims in (each for each in versions.claims if each.origin == "base"):
-        side = _Side(claims)
+    successors = [each.program for each in versions.assertion_sets if not each.is_old]
+    for stated in (each for each in versions.assertion_sets if each.origin == "base"):
+        side = _Side(stated)
         for question, cause in dropped_assertions(
-            claims.program, successors, versions.renaming.nodes
+            stated.program, successors, versions.renaming.nodes
         ):
             if question.compares_versions:
                 continue

@@ -2,7 +2,8 @@
 
 The rule: every model whose meaning differs from the merge base is found, and every limit on it
 binds, whether that limit stands at the base, at the target's tip or in the work tree.
-`selection` finds the models, `pairing` matches their versions, and `binding` finds their limits.
+`selection` finds the models, `pairing` matches their versions, and `outside_limits` finds the
+limits that stand in other files.
 """
 
 from __future__ import annotations
@@ -11,10 +12,14 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gbndsl.analysis.gate.assertions import dropped_limits, has_version_assertions
-from gbndsl.analysis.gate.binding import Target, claims_let_go, network_taken_up
+from gbndsl.analysis.gate.outside_limits import (
+    TargetBranch,
+    former_importers_assertions,
+    newly_imported_network,
+)
 from gbndsl.analysis.gate.pairing import Pairing, is_left_to_fit
 from gbndsl.analysis.gate.selection import Selection, is_model_name
-from gbndsl.analysis.gate.versions import Claims, Versions
+from gbndsl.analysis.gate.versions import AssertionSet, Versions
 from gbndsl.analysis.gate.waivers import Waivers
 from gbndsl.compiler.loader import load_network, network_files
 from gbndsl.compiler.program import Program
@@ -25,7 +30,7 @@ from gbndsl.core.trees import Tree
 class Pair(NamedTuple):
     old: Program | None
     new: Program
-    elsewhere: tuple[Claims, ...] = ()
+    elsewhere: tuple[AssertionSet, ...] = ()
 
 
 class Branch:
@@ -43,7 +48,7 @@ class Branch:
         for pair in self._found.values():
             self._admit(pair)
         if tip is not None:
-            self._add_claims_of(Target(pairing, tip, self._comparable))
+            self._add_assertions_of(TargetBranch(pairing, tip, self._comparable))
 
     def pairs(self) -> Iterator[Pair]:
         """The models to judge. One that does not compile is in `diagnostics` instead."""
@@ -56,14 +61,14 @@ class Branch:
         """
         pairing = self._pairing
         restated = {
-            claims.program.path
+            stated.program.path
             for old, new, elsewhere in self._gated.values()
-            for claims in elsewhere
+            for stated in elsewhere
             if old
-            and claims.origin == "base"
-            and network_files(claims.program) == network_files(old)
-            and has_version_assertions(claims.program)
-            and not dropped_limits(claims.program, new)
+            and stated.origin == "base"
+            and network_files(stated.program) == network_files(old)
+            and has_version_assertions(stated.program)
+            and not dropped_limits(stated.program, new)
         }
         compared = {old.path for old, _, _ in self._found.values() if old}
         for path, old in pairing.gone.items():
@@ -87,9 +92,7 @@ class Branch:
             if path in selection.in_scope or origin in selection.in_scope
         }
         moved = (path for path in wanted if path not in selection.in_scope)
-        wanted = wanted.union(
-            selection.bystanders, *(pairing.new_readers.get(p, ()) for p in moved)
-        )
+        wanted = wanted.union(selection.rechecked, *(pairing.new_readers.get(p, ()) for p in moved))
         for path, new in pairing.current.items():
             if path in wanted:
                 yield path, Pair(pairing.former.get(pairing.origins[path]), new)
@@ -97,7 +100,7 @@ class Branch:
     def _admit(self, pair: Pair) -> None:
         """An unchanged file matters only if its assertions cannot run, or others on it are lost."""
         old, new, _ = pair
-        is_changed = new.path not in self.selection.bystanders
+        is_changed = new.path not in self.selection.rechecked
         if old is None and is_left_to_fit(new, self._pairing.head):
             self.unfitted += [new.path] * is_changed
             return
@@ -105,26 +108,26 @@ class Branch:
         if is_changed or new.questions:
             self.diagnostics += [*new.diagnostics, *unversioned]
         if not new.errors and not unversioned:
-            pair = self._with_claims(self._with_renames(pair))
+            pair = self._with_outside_assertions(self._with_renames(pair))
             if is_changed or pair.elsewhere:
                 self._gated[new.path] = pair
 
-    def _with_claims(self, pair: Pair) -> Pair:
+    def _with_outside_assertions(self, pair: Pair) -> Pair:
         old, new, _ = pair
-        before = network_taken_up(self._pairing, old, new)
+        before = newly_imported_network(self._pairing, old, new)
         if old is None or old.errors:
             return Pair(old or before, new)
         self._comparable[old.path] = old, new
-        elsewhere = list(claims_let_go(self._pairing, old, new))
+        elsewhere = list(former_importers_assertions(self._pairing, old, new))
         if before is not None:
-            elsewhere.append(Claims("work tree", new, Versions(before, new).before))
+            elsewhere.append(AssertionSet("work tree", new, Versions(before, new).before))
         return Pair(old, new, tuple(elsewhere))
 
-    def _add_claims_of(self, target: Target) -> None:
-        for origin, claims in target.claims():
+    def _add_assertions_of(self, target: TargetBranch) -> None:
+        for origin, stated in target.assertion_sets():
             path = self._pairing.successors[origin].path
             old, new, elsewhere = self._gated[path]
-            self._gated[path] = Pair(old, new, (*elsewhere, claims))
+            self._gated[path] = Pair(old, new, (*elsewhere, stated))
         self.diagnostics += target.warnings
 
     def _wholes(self, pair: Pair) -> list[Pair]:

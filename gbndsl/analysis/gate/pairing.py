@@ -105,7 +105,7 @@ class Pairing:
     def __init__(self, selection: Selection) -> None:
         self.selection = selection
         self.base, self.head = base, head = selection.old.tree, selection.new.tree
-        wanted = [*selection.touched, *sorted(selection.bystanders)]
+        wanted = [*selection.touched, *sorted(selection.rechecked)]
         arrivals = selection.arrivals if selection.departures else []
         self.loaded = load_models([*wanted, *arrivals], head)
         self.current = {path: each for path, each in self.loaded.items() if _has_content(each)}

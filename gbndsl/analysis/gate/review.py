@@ -1,4 +1,4 @@
-"""Loading both versions of each model, and gathering the verdicts."""
+"""Loading both versions of each model, judging each change, and gathering the verdicts."""
 
 from __future__ import annotations
 
@@ -8,22 +8,29 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from gbndsl.analysis.gate.judge import (
-    judge_change,
-    judge_deleted_limits,
-    judge_deletion,
-    judge_new,
-    judge_repair,
-    with_acceptance,
+from gbndsl.analysis.gate.assertions import (
+    dropped_limits,
+    former_assertions,
+    plain_assertions,
+    version_assertions,
 )
-from gbndsl.analysis.gate.records import FileVerdict, Verdict
-from gbndsl.analysis.gate.versions import Claims, added_lines
+from gbndsl.analysis.gate.costs import worst_first
+from gbndsl.analysis.gate.drift import drift
+from gbndsl.analysis.gate.marginals import moved_marginals
+from gbndsl.analysis.gate.numbers import equation_changes
+from gbndsl.analysis.gate.records import Change, FileVerdict, Verdict
+from gbndsl.analysis.gate.structure import arc_changes, node_changes, rename_hints, state_changes
+from gbndsl.analysis.gate.tables import table_changes
+from gbndsl.analysis.gate.versions import AssertionSet, Versions, added_lines
+from gbndsl.analysis.gate.waivers import fingerprint
 from gbndsl.compiler.loader import load
 from gbndsl.compiler.program import AcceptLine, Program
 from gbndsl.core.diagnostics import Diagnostic, GbnError, distinct
 from gbndsl.core.git import Repository
+from gbndsl.core.names import spell_number
 from gbndsl.core.sources import Folder, Source
 from gbndsl.core.trees import Revision, Tree, WorkTree
+from gbndsl.model import Result
 
 
 class Policy(NamedTuple):
@@ -79,14 +86,16 @@ def _review(head: Tree, ref: str, paths: Sequence[str], policy: Policy) -> Verdi
     jobs = [_Job(partial(FileVerdict, path, "unfitted"), tuple) for path in branch.unfitted]
     for old, new, elsewhere in branch.pairs():
         judge = (
-            partial(_compare, old, base, new, policy, elsewhere) if old else partial(judge_new, new)
+            partial(_compare, old, base, new, policy, elsewhere)
+            if old
+            else partial(_judge_new, new)
         )
         jobs.append(_Job(judge, partial(branch.waivers.for_model, new)))
     for old, model_remains in branch.losses():
         if model_remains:
-            judge = partial(judge_deleted_limits, old)
+            judge = partial(_judge_deleted_limits, old)
         else:
-            judge = partial(judge_deletion, old.path, old, _contents(old, base))
+            judge = partial(_judge_deletion, old.path, old, _contents(old, base))
         jobs.append(_Job(judge, branch.waivers.for_deletions))
     verdict = _gather(jobs, branch.diagnostics, policy)
     origin = "no files" if commit == repository.empty_tree else f"merge base {commit[:7]}"
@@ -94,10 +103,14 @@ def _review(head: Tree, ref: str, paths: Sequence[str], policy: Policy) -> Verdi
 
 
 def _compare(
-    old: Program, old_source: Source, new: Program, policy: Policy, elsewhere: Sequence[Claims] = ()
+    old: Program,
+    old_source: Source,
+    new: Program,
+    policy: Policy,
+    elsewhere: Sequence[AssertionSet] = (),
 ) -> FileVerdict:
     if old.errors:
-        return judge_repair(old, _contents(old, old_source), new)
+        return _judge_repair(old, _contents(old, old_source), new)
     return judge_change(old, new, policy.max_kl, elsewhere)
 
 
@@ -110,7 +123,7 @@ def _gather(jobs: Iterable[_Job], known: Iterable[Diagnostic], policy: Policy) -
             diagnostics += error.diagnostics
             continue
         if file.needs_accepting and not policy.strict:
-            file = with_acceptance(file, job.waivers())
+            file = _with_acceptance(file, job.waivers())
         files.append(file._replace(strict=policy.strict))
         diagnostics += file.errors if file.accepted is None else ()
     files.sort(key=lambda file: (file.passed, -(file.kl or 0)))
@@ -136,3 +149,102 @@ def _locate(name: str) -> tuple[Source, str]:
     from_top = repository.from_here(path)
     is_local = path.startswith(("./", "../")) or revision.content_id(from_top) is None
     return revision, os.path.normpath(path) if is_local else from_top
+
+
+def judge_change(
+    old: Program, new: Program, max_kl: float | None, elsewhere: Sequence[AssertionSet] = ()
+) -> FileVerdict:
+    """Both versions compile. Raises if one of the new version's own assertions cannot be run."""
+    versions = Versions(old, new, elsewhere)
+    changes = changes_between(versions)
+    limits, errors = version_assertions(versions)
+    former = [each.program for each in versions.assertion_sets if each.origin == "base"]
+    verdict = FileVerdict(
+        new.path,
+        "changed" if changes else "unchanged",
+        old_path=old.path,
+        changes=tuple(changes),
+        limits=tuple(limits),
+        assertions=tuple(plain_assertions(new)),
+        failures=tuple(f"{each.kind}: {each.subject}" for each in changes if each.is_removal),
+        errors=tuple(errors),
+        not_gated=tuple(each.node for each in changes if each.kind == "node added"),
+        dropped_limits=tuple(each for was in former for each in dropped_limits(was, new)),
+        dropped_assertions=tuple(former_assertions(versions)),
+        fingerprint=fingerprint(old.model, new.model),
+        models=(versions.before, versions.after),
+    )
+    try:
+        verdict = _measured(verdict, versions, max_kl)
+    except GbnError as error:
+        return verdict._replace(errors=(*errors, *error.diagnostics))
+    verdict = verdict._replace(notes=(*verdict.notes, *rename_hints(versions)))
+    return _with_movement(verdict, versions)
+
+
+def changes_between(versions: Versions) -> list[Change]:
+    finders = (node_changes, state_changes, arc_changes, equation_changes, table_changes)
+    return [change for find in finders for change in find(versions)]
+
+
+def _judge_new(new: Program) -> FileVerdict:
+    return FileVerdict(new.path, "new", assertions=tuple(plain_assertions(new)))
+
+
+def _judge_deletion(path: str, old: Program, contents: Sequence[bytes]) -> FileVerdict:
+    return FileVerdict(
+        path,
+        "deleted",
+        failures=("the model is deleted",),
+        fingerprint=fingerprint(contents if old.errors else old.model, None),
+    )
+
+
+def _judge_deleted_limits(old: Program) -> FileVerdict:
+    """Its fingerprint is not the model's, so accepting this does not let the model go too."""
+    return FileVerdict(
+        old.path,
+        "deleted",
+        failures=("the file's limits are deleted with it",),
+        fingerprint=fingerprint([b"limits"], old.model),
+    )
+
+
+def _judge_repair(old: Program, contents: Sequence[bytes], new: Program) -> FileVerdict:
+    problem = Diagnostic(
+        f"the old version of {new.path} does not compile, so nothing can be compared",
+        hint="to let its repair merge, add the accept line that the report prints",
+    )
+    return _judge_new(new)._replace(
+        status="repaired",
+        old_path=old.path,
+        errors=(*old.errors, problem),
+        fingerprint=fingerprint(contents, new.model),
+    )
+
+
+def _with_acceptance(verdict: FileVerdict, accepts: Iterable[AcceptLine]) -> FileVerdict:
+    if verdict.needs_accepting:
+        for accept in accepts:
+            if accept.fingerprint == verdict.fingerprint:
+                return verdict._replace(accepted=accept.reason)
+    return verdict
+
+
+def _measured(verdict: FileVerdict, versions: Versions, max_kl: float | None) -> FileVerdict:
+    kl, by_node, notes = drift(versions.before, versions.after)
+    limits = verdict.limits
+    if max_kl is not None:
+        expression = f"--max-kl {spell_number(max_kl)}"
+        limit = Result(expression, "drift", kl, "nats", passed=kl <= max_kl, limit=max_kl)
+        limits = (limit, *limits)
+    changes = worst_first(versions, verdict.changes, kl, by_node)
+    return verdict._replace(kl=kl, by_node=by_node, notes=notes, limits=limits, changes=changes)
+
+
+def _with_movement(verdict: FileVerdict, versions: Versions) -> FileVerdict:
+    try:
+        return verdict._replace(moved=moved_marginals(versions, verdict.changes))
+    except GbnError as error:  # they explain the verdict, and do not decide it
+        note = f"Marginals are not shown: {error.reason}."
+        return verdict._replace(notes=(*verdict.notes, note))

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
 
-from gbndsl.compiler.imports import is_gbn
-from gbndsl.compiler.loader import dependencies, load_network
+from gbndsl.compiler.imports import dependencies, is_gbn
+from gbndsl.compiler.loader import load_network
 from gbndsl.core.diagnostics import Diagnostic, GbnError
 from gbndsl.core.git import Unavailable
 from gbndsl.core.listing import has_gbn_suffix
@@ -22,7 +22,7 @@ _AMBIGUOUS = (".json", ".xml", ".net", ".rda", ".rdata", ".rds")
 _TABLES = (".csv", ".tsv", ".xlsx", ".parquet")
 
 
-class Survey:
+class ModelIndex:
     """The models of one tree and the files that they name, found without compiling anything.
 
     As a `Source`, it takes a file that git cannot give for a missing one. That stops the gate only
@@ -84,11 +84,11 @@ class Survey:
 class Selection:
     """`touched` models are in scope, exist now, and read something that differs. `arrivals` and
     `departures` include those out of scope, since a model may have moved across its edge.
-    `bystanders` are unchanged, but their assertions or those on them may have been cut loose.
+    `rechecked` files are unchanged, but a changed import may have parted assertions from them.
     """
 
     def __init__(self, base: Tree, head: Tree, paths: Sequence[str]) -> None:
-        self.old, self.new = old, new = Survey(base), Survey(head)
+        self.old, self.new = old, new = ModelIndex(base), ModelIndex(head)
         self.warnings: list[Diagnostic] = []
         self.differs = cache(self._differs)
         self._repository = repository = base.repository
@@ -113,7 +113,7 @@ class Selection:
         read_before = {path: set(old.reads(path)) for path in changed & self.former}
         self.in_scope = self._in_scope(reads, read_before) if paths else set(self.models)
         self.touched = [path for path in present if path in changed and path in self.in_scope]
-        self.bystanders = self._bystanders(reads, read_before) - changed
+        self.rechecked = self._rechecked(reads, read_before) - changed
         self.unaffected = sum(
             path not in changed and (path in self._named or not _ends_in(path, _AMBIGUOUS))
             for path in self.in_scope
@@ -142,11 +142,11 @@ class Selection:
             return True
         return old != new and (b"\0" in old or _with_lf(old) != _with_lf(new))
 
-    def _models(self, survey: Survey, paths: Iterable[str]) -> list[str]:
+    def _models(self, index: ModelIndex, paths: Iterable[str]) -> list[str]:
         def is_there(path: str) -> bool:
-            is_link = self._repository.from_top(path) in survey.tree.listing.links
-            if survey.tree.content_id(path) is None:  # a link that has broken is a mistake
-                return is_link and survey is self.new and self.old.tree.content_id(path) is not None
+            is_link = self._repository.from_top(path) in index.tree.listing.links
+            if index.tree.content_id(path) is None:  # a link that has broken is a mistake
+                return is_link and index is self.new and self.old.tree.content_id(path) is not None
             return True
 
         return sorted(
@@ -184,7 +184,7 @@ class Selection:
                 self.warnings.append(failure.diagnostic._replace(severity="warning"))
         return False
 
-    def _bystanders(self, reads: dict[str, set[str]], before: dict[str, set[str]]) -> set[str]:
+    def _rechecked(self, reads: dict[str, set[str]], before: dict[str, set[str]]) -> set[str]:
         old, new = self.old, self.new
         imported = {each for path in self.touched for each in reads[path]}
         found = {path for path in imported if new.may_assert(path)}
@@ -215,9 +215,9 @@ class Selection:
     def _in_scope(self, reads: dict[str, set[str]], before: dict[str, set[str]]) -> set[str]:
         """A path selects the models under it, and those that read a file under it."""
         readers: dict[str, set[str]] = {}
-        for survey, side in ((self.new, reads), (self.old, before)):
+        for index, side in ((self.new, reads), (self.old, before)):
             for model, files in side.items():
-                for name in {name for path in files for name in self._above(survey, path)}:
+                for name in {name for path in files for name in self._above(index, path)}:
                     readers.setdefault(name, set()).add(model)
         for path, names in self._scope.items():
             if readers.keys().isdisjoint(names):
@@ -229,8 +229,8 @@ class Selection:
         names = [name for each in self._scope.values() for name in each]
         return {model for name in names for model in readers.get(name, ())}
 
-    def _above(self, survey: Survey, path: str) -> set[str]:
-        return {".", *prefixes(self._repository.from_top(path)), *prefixes(survey.identity(path))}
+    def _above(self, index: ModelIndex, path: str) -> set[str]:
+        return {".", *prefixes(self._repository.from_top(path)), *prefixes(index.identity(path))}
 
     def _check_submodules(self) -> None:
         """One that moved may hold any change, so it has to be read."""

@@ -194,7 +194,7 @@ def _converted_switch(
     )
 
 
-class Claims(NamedTuple):
+class AssertionSet(NamedTuple):
     """One file's assertions on a model, with both versions of the network in that file's terms.
 
     `program` has the assertions, with their evidence and scenarios. Its network is the new one if
@@ -213,10 +213,10 @@ class Claims(NamedTuple):
 class Versions:
     """`before` is the old network in the new one's terms; its nodes keep their old indices.
 
-    `elsewhere` are the claims on this model that no comparison of their own file covers.
+    `elsewhere` are the assertions on this model that no comparison of their own file covers.
     """
 
-    def __init__(self, old: Program, new: Program, elsewhere: Sequence[Claims] = ()) -> None:
+    def __init__(self, old: Program, new: Program, elsewhere: Sequence[AssertionSet] = ()) -> None:
         self.old = old
         self.new = new
         self.elsewhere = elsewhere
@@ -226,10 +226,12 @@ class Versions:
         self.shared = shared_names(self.before, self.after)
 
     @cached_property
-    def claims(self) -> list[Claims]:
+    def assertion_sets(self) -> list[AssertionSet]:
         """All that is asserted of this model: by the old file, elsewhere, then by the new file."""
-        old = [Claims("base", self.old, self.after_in_old_terms)] if self.old.questions else []
-        new = [Claims("work tree", self.new, self.before)] if self.new.questions else []
+        old = (
+            [AssertionSet("base", self.old, self.after_in_old_terms)] if self.old.questions else []
+        )
+        new = [AssertionSet("work tree", self.new, self.before)] if self.new.questions else []
         return [*old, *self.elsewhere, *new]
 
     @cached_property

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gbndsl.analysis.gate.selection import Selection, Survey
+from gbndsl.analysis.gate.selection import ModelIndex, Selection
 from gbndsl.analysis.gate.versions import added_lines
 from gbndsl.compiler.imports import File, FileCache, is_gbn
 from gbndsl.compiler.loader import accepts_in, is_about_versions, network_files
@@ -134,13 +134,13 @@ class Waivers:
         added = {name: [line for line in each if line in fresh] for name, each in put_in.items()}
         return {name: lines for name, lines in added.items() if lines}
 
-    def _files(self, survey: Survey) -> Iterator[tuple[str, File]]:
-        library = FileCache(survey)
-        paths = {path for model in self._selection.models for path in survey.reads(model)}
+    def _files(self, index: ModelIndex) -> Iterator[tuple[str, File]]:
+        cache = FileCache(index)
+        paths = {path for model in self._selection.models for path in index.reads(model)}
         for path in sorted(paths):
-            if survey.mentions(path, b"accept"):
+            if index.mentions(path, b"accept"):
                 try:
-                    file = library.open(path)
+                    file = cache.open(path)
                 except GbnError:
                     continue
                 yield file.identity, file

@@ -60,7 +60,7 @@ class Evaluator:
         try:
             if not request.axes:
                 return self._at(request, {}, brief)
-            from gbndsl.analysis.queries.grids import Grid
+            from gbndsl.analysis.scenarios import Grid
 
             grid = Grid(request.axes, lambda point: self._at(request, point, brief=True))
             return grid.tables() if request.function.yields == "table" else grid.numbers(assertion)

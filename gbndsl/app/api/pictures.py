@@ -23,9 +23,8 @@ from gbndsl.report.markup import tag
 from gbndsl.report.pictures.diagrams import render_dot, render_mermaid
 from gbndsl.report.pictures.pages import render_model_page
 from gbndsl.report.pictures.scene import MOST_NODES, Framing, Scene
-from gbndsl.report.pictures.survey import Survey
 from gbndsl.report.pictures.svg import render_svg
-from gbndsl.report.pictures.views import Viewer
+from gbndsl.report.pictures.views import ReportAnswers, Viewer
 
 _FORMS = {".svg": "svg", ".dot": "dot", ".gv": "dot", ".mmd": "mermaid", ".mermaid": "mermaid"}
 _GLANCE_BYTES = 128 * 2**20
@@ -167,8 +166,8 @@ def write_report(
     spec = pictured(source, out)
     texts = [queries] if isinstance(queries, str) else queries
     questions = [compile_question(spec.program, text) for text in texts]
-    survey = Survey(spec.evaluator, questions, _stated(spec, evidence))
-    html = render_model_page(survey)
+    answers = ReportAnswers(spec.evaluator, questions, _stated(spec, evidence))
+    html = render_model_page(answers)
     if out is not None:
         write_text(out, html)
-    return Report(html, survey.outcome)
+    return Report(html, answers.outcome)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import copyreg
 import os
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from gbndsl.analysis.queries.evaluator import Evaluator
 from gbndsl.app.api.ensemble import load_ensemble
-from gbndsl.compiler import loader, snapshot
+from gbndsl.compiler import loader
 from gbndsl.compiler.program import Program
 from gbndsl.core import kernels
 from gbndsl.core.diagnostics import Diagnostic, GbnError
@@ -19,8 +18,6 @@ if TYPE_CHECKING:
     from gbndsl.app.api.networks import Network
 
 FilePath: TypeAlias = str | os.PathLike[str]
-
-copyreg.pickle(Program, snapshot.reduced)
 
 
 class Spec:

@@ -7,9 +7,8 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Generic, TypeVar
 
-from gbndsl.compiler import loader
 from gbndsl.compiler.checker import checked
-from gbndsl.compiler.imports import FileCache, Visit
+from gbndsl.compiler.imports import FileCache, Visit, dependencies
 from gbndsl.compiler.loader import assemble, without_fragments
 from gbndsl.compiler.program import Program
 from gbndsl.core.diagnostics import (
@@ -132,7 +131,7 @@ class Project:
             return checked(assemble(self._library, self._library.open(path)))
 
     def _find_dependencies(self, path: str) -> set[str]:
-        return set(map(identity, loader.dependencies(path, self._library.source)))
+        return set(map(identity, dependencies(path, self._library.source)))
 
     def _stamp(self, path: str) -> object:
         if buffer := self.buffers.get(identity(path)):

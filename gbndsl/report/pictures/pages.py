@@ -35,9 +35,8 @@ from gbndsl.report.pictures.bars import swatch
 from gbndsl.report.pictures.panels import AFTER, BEFORE, MOST_EVIDENCE, MOST_SCENARIOS, panels_of
 from gbndsl.report.pictures.scene import Framing, Remark, frame_of, overlaid, scene_of, sketch_of
 from gbndsl.report.pictures.style import short_number
-from gbndsl.report.pictures.survey import Reply, Survey
 from gbndsl.report.pictures.svg import render_svg
-from gbndsl.report.pictures.views import Attempts, arc_costs
+from gbndsl.report.pictures.views import Attempts, Reply, ReportAnswers, arc_costs
 from gbndsl.report.verdict import closing_line, same_changes, verdict_blocks
 
 _UNASKED_ROWS = USUAL_ROWS._replace(ranked=12)
@@ -78,18 +77,18 @@ def _digest(text: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
 
 
-def render_model_page(survey: Survey) -> str:
-    program, model = survey.program, survey.program.model
-    drawn = islice(survey.scenarios.items(), MOST_SCENARIOS)
-    panels = panels_of(program, survey.viewer, survey.given, {n: _shown(r) for n, r in drawn})
-    assertions = [each for each in survey.asked if each.question.assertion]
+def render_model_page(answers: ReportAnswers) -> str:
+    program, model = answers.program, answers.program.model
+    drawn = islice(answers.scenarios.items(), MOST_SCENARIOS)
+    panels = panels_of(program, answers.viewer, answers.given, {n: _shown(r) for n, r in drawn})
+    assertions = [each for each in answers.asked if each.question.assertion]
     assertions.sort(key=lambda each: each.result is not None and each.result.passed is not False)
     sizes = f"{counted(len(model), 'node')} and {counted(model.dag.arc_count, 'arc')}"
-    kind, outcome = model.kind.replace("gaussian", "Gaussian"), survey.outcome
+    kind, outcome = model.kind.replace("gaussian", "Gaussian"), answers.outcome
     return render_page(
         "report.html",
         outcome.diagnostics,
-        title=survey.viewer.title,
+        title=answers.viewer.title,
         subtitle=f"{os.path.basename(program.path)}: a {kind} network of {sizes}",
         kind=model.kind,
         status=outcome.exit_status,
@@ -99,10 +98,10 @@ def render_model_page(survey: Survey) -> str:
         swatches=(swatch(BEFORE), swatch(AFTER)),
         undrawn=max(0, len(program.evidence) - MOST_EVIDENCE)
         + max(0, len(program.scenarios) - MOST_SCENARIOS),
-        scenarios=_scenario_table(survey.scenarios),
-        queries=[_shown(each) for each in survey.asked if not each.question.assertion],
-        analyses=[_shown(each, _UNASKED_ROWS) for each in survey.analyses],
-        arcs=_arc_table(survey),
+        scenarios=_scenario_table(answers.scenarios),
+        queries=[_shown(each) for each in answers.asked if not each.question.assertion],
+        analyses=[_shown(each, _UNASKED_ROWS) for each in answers.analyses],
+        arcs=_arc_table(answers),
     )
 
 
@@ -115,12 +114,12 @@ def _shown(reply: Reply, limits: RowLimits = USUAL_ROWS) -> Markup:
     return tag("div", heading, why, class_="result")
 
 
-def _arc_table(survey: Survey) -> Markup | None:
-    costs, model = survey.viewer.costs, survey.program.model
-    if costs is None or any(each.question.text == "rank_arcs()" for each in survey.asked):
+def _arc_table(answers: ReportAnswers) -> Markup | None:
+    costs, model = answers.viewer.costs, answers.program.model
+    if costs is None or any(each.question.text == "rank_arcs()" for each in answers.asked):
         return None
     top = ranked(-costs.plain)[: USUAL_ROWS.ranked]
-    low, high = survey.viewer.sketch.coefficients[top].T
+    low, high = answers.viewer.sketch.coefficients[top].T
     columns: dict[str, Column] = {
         "from": [model.names[node] for node in model.dag.parents[top].tolist()],
         "to": [model.names[node] for node in model.dag.children[top].tolist()],

@@ -1,30 +1,41 @@
-"""A network as declared, under evidence or in a scenario: the numbers behind a picture."""
+"""The numbers behind pictures and reports: a network as declared, under evidence or in a scenario,
+and the answers to the file's questions and to those that a report adds.
+"""
 
 from __future__ import annotations
 
 import math
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
-from gbndsl.analysis.gate.judge import changes_between
+from gbndsl.analysis.gate.review import changes_between
 from gbndsl.analysis.gate.versions import Versions
 from gbndsl.analysis.queries.evaluator import Evaluator
-from gbndsl.compiler.checker import scenario_named
-from gbndsl.compiler.program import NOTHING_STATED, Program, Scenario, StatedEvidence
+from gbndsl.compiler.checker import compile_question, overview_questions, scenario_named
+from gbndsl.compiler.program import (
+    NOTHING_STATED,
+    Program,
+    Question,
+    Request,
+    Scenario,
+    StatedEvidence,
+)
 from gbndsl.core.arrays import Ints
-from gbndsl.core.diagnostics import Diagnostic, GbnError, ImpossibleEvidence, printable
+from gbndsl.core.diagnostics import Diagnostic, GbnError, ImpossibleEvidence, distinct, printable
 from gbndsl.core.limits import overflow
 from gbndsl.core.names import spell
 from gbndsl.inference import analysis_for, inference_for
-from gbndsl.model import NO_EVIDENCE, Evidence, Marginals, Model
-from gbndsl.model.results import Moments
+from gbndsl.model import NO_EVIDENCE, Evidence, Marginals, Model, Result
+from gbndsl.model.results import FileResults, Moments, Outcome
 from gbndsl.report.blocks import show_number
 from gbndsl.report.pictures.scene import (
     CHANGED,
+    READABLE_NODES,
     UNEDITED,
     VARIED,
     Frame,
@@ -44,6 +55,8 @@ if TYPE_CHECKING:
 
 Found = TypeVar("Found")
 _MOST_SEEDS = 12
+_ANALYSES = ("sensitivity", "tolerance")
+_BUDGET = 0.05
 
 
 class Attempts:
@@ -219,3 +232,81 @@ def _remarks(
             "\n".join(filter(None, (finding.detail or distribution, finding.hint, edit.hint))),
         )
     return remarks
+
+
+class Reply(NamedTuple):
+    """Without a `result`, `failure` says why there is none."""
+
+    question: Question
+    result: Result | None
+    failure: str = ""
+
+
+class ReportAnswers:
+    """`questions` and `given` are the queries and evidence wanted beyond the file's."""
+
+    def __init__(
+        self, evaluator: Evaluator, questions: Sequence[Question], given: StatedEvidence
+    ) -> None:
+        self.program, self.given = evaluator.program, given
+        self.viewer = Viewer(evaluator, thorough=True)
+        self._evaluator = evaluator
+        self._errors: list[Diagnostic] = []
+        self.asked = [self._ask(each) for each in (*self.program.questions, *questions)]
+        self._known = {each.question.text: each for each in self.asked}
+        overview = overview_questions(self.program)[1 + len(self.program.evidence) :]
+        self.scenarios = dict(zip(self.program.scenarios, map(self._offer, overview), strict=True))
+        self.analyses = self._analyses()
+
+    @property
+    def outcome(self) -> Outcome:
+        """The failure of a question that was asked is an error."""
+        results = tuple(each.result for each in self.asked if each.result)
+        found = [*self._errors, *self.program.diagnostics, *self.viewer.attempts.failures]
+        return Outcome((FileResults(self.program.path, results),), distinct(found))
+
+    def _ask(self, question: Question) -> Reply:
+        attempts = Attempts()
+        reply = self._reply(question, attempts)
+        self._errors += attempts.causes
+        return reply
+
+    def _offer(self, question: Question) -> Reply:
+        known = self._known.get(question.text)
+        return known or self._reply(question, self.viewer.attempts)
+
+    def _reply(self, question: Question, attempts: Attempts) -> Reply:
+        known = len(attempts.causes)
+        result = attempts.make(question.text, lambda: self._evaluator.evaluate(question))
+        return Reply(question, result, "" if result else attempts.causes[known].message)
+
+    def _analyses(self) -> list[Reply]:
+        """For a small network whose file asks for neither, given the first evidence."""
+        program = self.program
+        if len(program.model) > READABLE_NODES:
+            return []
+        if any(each.question.function in _ANALYSES for each in self.asked):
+            return []
+        first = next((each.stated for each in program.evidence.values()), self.given)
+        evidence, terms, _ = self.given if self.given.terms else first
+        target = self._main_node(evidence.settled)
+        if target is None:
+            return []
+        inside = spell(target) + " | " * bool(terms) + ", ".join(terms)
+        ask = partial(compile_question, program, label="<report>")
+        sensitivity = self._offer(ask(f"sensitivity({inside})"))
+        tolerance = self._reply(ask(f"tolerance({_BUDGET}, {inside})"), Attempts())
+        if tolerance.result is None:  # the KL of a mixture has no closed form, but the joint's has
+            tolerance = self._offer(ask(f"tolerance({_BUDGET})"))
+        return [sensitivity, tolerance]
+
+    def _main_node(self, settled: list[int]) -> str | None:
+        """The one that the questions name most, and of those the one with the most ancestors."""
+        model, bound = self.program.model, (each.question.bound for each in self.asked)
+        named = Counter(node for each in bound if isinstance(each, Request) for node in each.nodes)
+        best = max(
+            (node for node in range(len(model)) if node not in settled),
+            key=lambda node: (named[node], model.dag.ancestors([node]).sum()),
+            default=None,
+        )
+        return None if best is None else model.names[best]

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from pytest import approx
 
 import gbndsl
-from gbndsl.analysis.gate.judge import judge_change
+from gbndsl.analysis.gate.review import judge_change
 from gbndsl.compiler.program import Program
 from gbndsl.core.dag import Dag
 from gbndsl.model import GaussianBlock, Model

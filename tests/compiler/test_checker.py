@@ -1,7 +1,12 @@
+import pickle
+
 import pytest
 
 import gbndsl
 from gbndsl import inference as engines
+from gbndsl.compiler.checker import with_network
+from gbndsl.compiler.loader import load_text
+from gbndsl.compiler.program import Assertion
 from tests.analysis.queries.support import MACHINE, PATIENTS, WEATHER, mistakes
 
 SOFT = "scenario soft { shift arc X2 -> X4 by -1 }\n"
@@ -190,3 +195,40 @@ def test_checking_builds_no_engine(monkeypatch):
     gbndsl.loads(MACHINE + "scenario s { reverse arc X6 -> X7 refit, set intercept X6 = 0 }")
     gbndsl.loads(WEATHER + "scenario s { remove arc Season -> Sky refit, set P(Sky = grey) = 1 }")
     gbndsl.loads(PATIENTS + "scenario s { remove arc Sex -> Pressure refit, set mean Risk = 1 }")
+
+
+@pytest.mark.parametrize(
+    "edits",
+    [
+        "vary P(Season = wet) from 0.6 to 0.7 steps 2, set P(Season = dry) = 0.5",
+        "vary P(Season = wet) from 1.5 to 2 steps 2",
+    ],
+)
+def test_an_edit_that_fails_at_both_ends_of_a_grid_is_one_mistake(edits):
+    assert len(mistakes(f"{WEATHER}scenario g {{ {edits} }}\nscenario h extends g {{}}")) == 1
+
+
+def test_a_loaded_question_is_bound():
+    program = load_text(MACHINE + SOFT + "assert mean( X7|worn,X5=1/2 ) == 3 within 0.5 under soft")
+    (question,) = program.questions
+    assert question.text == "mean(X7 | worn, X5 = 1/2) under soft == 3 within 0.5"
+    assert question.assertion == Assertion("==", 3, 0.5)
+    request = question.request
+    assert (request.arguments, request.evidence.observed) == ((6,), {0: 2, 1: 2, 2: 1, 4: 0.5})
+    assert request.under is program.scenarios["soft"]
+
+
+def test_statements_bind_to_another_network_by_name():
+    nodes = {name: f"node {name} {{ mean = 0, sd = 1 }}\n" for name in "ABC"}
+    program = load_text(
+        "".join(nodes.values()) + "evidence e { A = 1 }\nquery sd(B | e)\nquery sd(C)"
+    )
+    fits, lacks = with_network(program, load_text(nodes["B"] + nodes["A"]).model).questions
+    assert (fits.request.arguments, fits.request.evidence.observed) == ((0,), {1: 1})
+    assert lacks.bound.reason == "there is no node C"
+
+
+def test_a_copy_stays_bound_to_the_other_network():
+    a, b = "node A { mean = 0, sd = 1 }\n", "node B { mean = 0, sd = 1 }\n"
+    program = with_network(load_text(a + b + "evidence e { A = 1 }"), load_text(b + a).model)
+    assert pickle.loads(pickle.dumps(program)).evidence["e"].evidence.observed == {1: 1}

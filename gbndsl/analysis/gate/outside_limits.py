@@ -1,13 +1,20 @@
 """The assertions that bind a model although their own file's two versions do not show its change.
 
+Their file stands at the base and no longer imports the model, or stands in the work tree and has
+only now begun to, or stands at the target's tip. So it may be in only one of the trees, and gets
+its two networks by reading its imports from each.
+
 Their file stands at the base and has let go of the model, or stands in the work tree and has only
 now taken it up, or stands at the target's tip.
+
+A file of limits may stand in only one of the trees. This gives it both versions to compare.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
+from typing import TypeAlias
 
 from gbndsl.analysis.gate.assertions import has_version_assertions
 from gbndsl.analysis.gate.pairing import (
@@ -18,19 +25,24 @@ from gbndsl.analysis.gate.pairing import (
     path_in,
     spellings,
 )
-from gbndsl.analysis.gate.selection import Survey
-from gbndsl.analysis.gate.substitution import with_imports_from
-from gbndsl.analysis.gate.versions import Claims, Versions, renaming_between, translated
+from gbndsl.analysis.gate.selection import ModelIndex
+from gbndsl.analysis.gate.versions import AssertionSet, Versions, renaming_between, translated
 from gbndsl.analysis.gate.waivers import fingerprint
 from gbndsl.compiler.checker import with_network
-from gbndsl.compiler.loader import load_network, network_files
+from gbndsl.compiler.imports import File, FileCache
+from gbndsl.compiler.loader import assemble, load_network, network_files
 from gbndsl.compiler.program import Program
 from gbndsl.core.diagnostics import Diagnostic
 from gbndsl.core.listing import has_gbn_suffix
+from gbndsl.core.sources import Source
 from gbndsl.core.trees import Tree, prefixes
 
+Counterpart: TypeAlias = Callable[[str], str | None]
 
-def claims_let_go(pairing: Pairing, old: Program, new: Program) -> Iterator[Claims]:
+
+def former_importers_assertions(
+    pairing: Pairing, old: Program, new: Program
+) -> Iterator[AssertionSet]:
     """Of the files that imported this model at the base, and are gone or no longer do."""
     for path in sorted(pairing.old_readers.get(old.path, ())):
         holder, successor = pairing.former[path], pairing.successors.get(path)
@@ -44,10 +56,10 @@ def claims_let_go(pairing: Pairing, old: Program, new: Program) -> Iterator[Clai
             if whole is None and successor:  # the parts were rearranged, and it still has them
                 continue
             now = whole._replace(renames=new.renames) if whole else new
-        yield Claims("base", holder, Versions(holder, now).after_in_old_terms)
+        yield AssertionSet("base", holder, Versions(holder, now).after_in_old_terms)
 
 
-def network_taken_up(pairing: Pairing, old: Program | None, new: Program) -> Program | None:
+def newly_imported_network(pairing: Pairing, old: Program | None, new: Program) -> Program | None:
     """The old network of a file with limits, if it has begun to import a file that changed."""
     if not has_version_assertions(new):
         return None
@@ -68,13 +80,13 @@ def network_taken_up(pairing: Pairing, old: Program | None, new: Program) -> Pro
     return part and part._replace(path=new.path)
 
 
-class Target:
+class TargetBranch:
     """The limits at the target's tip that the base lacks. They bind the branch's own change."""
 
     def __init__(self, pairing: Pairing, tip: Tree, pairs: Mapping[str, tuple[Program, Program]]):
         """`pairs` are both versions of each model, by its old path."""
         self.warnings: list[Diagnostic] = []
-        self._pairing, self._tip, self._survey = pairing, tip, Survey(tip)
+        self._pairing, self._tip, self._index = pairing, tip, ModelIndex(tip)
         self._pairs = {
             path: (old, new)
             for path, (old, new) in pairs.items()
@@ -88,7 +100,7 @@ class Target:
             if pairing.selection.differs(part)
         } | {path: path for path in self._pairs}
 
-    def claims(self) -> Iterator[tuple[str, Claims]]:
+    def assertion_sets(self) -> Iterator[tuple[str, AssertionSet]]:
         """Each with the old path of the model that it is reported on."""
         if not self._pairs:
             return
@@ -102,19 +114,19 @@ class Target:
                     Diagnostic(problem, hint="repair it there", severity="warning")
                 )
             if has_version_assertions(holder) and not self._is_as_at_base(holder):
-                yield from self._claims_of(holder)
+                yield from self._assertions_of(holder)
 
     def _holders(self) -> list[str]:
-        survey, base = self._survey, self._pairing.base
+        index, base = self._index, self._pairing.base
         return [
             path
-            for path in sorted(filter(has_gbn_suffix, survey.candidates))
-            if any(map(self._model_of, reads := survey.reads(path)))
-            and survey.may_assert(path)
+            for path in sorted(filter(has_gbn_suffix, index.candidates))
+            if any(map(self._model_of, reads := index.reads(path)))
+            and index.may_assert(path)
             and any(base.content_id(each) != self._tip.content_id(each) for each in reads)
         ]
 
-    def _claims_of(self, holder: Program) -> Iterator[tuple[str, Claims]]:
+    def _assertions_of(self, holder: Program) -> Iterator[tuple[str, AssertionSet]]:
         """On the file's own two versions, and on those of what it imports at the tip."""
         pairing, tip = self._pairing, self._tip
         own = self._model_of(holder.path)
@@ -123,7 +135,7 @@ class Target:
             old, new = self._pairs[own]
             is_redirected = self._imports_more(holder, old)
             if not is_redirected or tip.identity(holder.path) in network_files(holder):
-                yield own, _claims_at_tip(holder, old, new)
+                yield own, _assertions_at_tip(holder, old, new)
             if not is_redirected and old.dependencies == new.dependencies:
                 return
         if imported:
@@ -132,7 +144,7 @@ class Target:
             after = with_imports_from(holder.path, tip, pairing.head, self._new_path)
             if before and after:
                 old, new = before._replace(renames=old.renames), after._replace(renames=new.renames)
-            yield imported, _claims_at_tip(holder, old, new)
+            yield imported, _assertions_at_tip(holder, old, new)
 
     def _imports_more(self, holder: Program, old: Program) -> bool:
         """Whether the target has made the file import something else that the base has."""
@@ -161,14 +173,16 @@ class Target:
         gone = {path: each for path, each in pairing.former.items() if not tip.content_id(path)}
         if not gone:
             return {}
-        arrived = sorted(self._survey.candidates - pairing.selection.old.candidates)
-        return find_moves(gone, load_models(arrived, self._survey))
+        arrived = sorted(self._index.candidates - pairing.selection.old.candidates)
+        return find_moves(gone, load_models(arrived, self._index))
 
 
-def _claims_at_tip(holder: Program, old: Program, new: Program) -> Claims:
+def _assertions_at_tip(holder: Program, old: Program, new: Program) -> AssertionSet:
     renaming = renaming_between(old, holder)
     program = with_network(holder, translated(old.model, renaming))
-    return Claims("target", program, translated(Versions(old, new).after_in_old_terms, renaming))
+    return AssertionSet(
+        "target", program, translated(Versions(old, new).after_in_old_terms, renaming)
+    )
 
 
 def _wording(program: Program) -> list[str]:
@@ -176,3 +190,54 @@ def _wording(program: Program) -> list[str]:
     spans += [each.span for each in program.evidence.values()]
     spans += [each.span for each in program.scenarios.values()]
     return [*(span.text for span in spans), *program.dependencies]
+
+
+def with_imports_from(
+    path: str, own: Source, other: Source, counterpart: Counterpart
+) -> Program | None:
+    """The network that a file would have with its imports as in `other`; None if they do not fit.
+
+    `counterpart` gives a file's path in `other`, if it has one.
+    """
+    cache = _Substituting(_Both(own, other, counterpart))
+    program = assemble(cache, FileCache(own).open(path))
+    if program.errors or not len(program.model):
+        return None
+    # The file's own `renamed` lines describe its own version.
+    files = program.walk.files if program.walk else ()
+    theirs = {file.text for file in files if file.path in cache.both.substituted}
+    renames = tuple(line for line in program.renames if line.span.source in theirs)
+    return program._replace(renames=renames)
+
+
+class _Both:
+    """A `Source` in which the paths in `substituted` are read from the other tree."""
+
+    def __init__(self, own: Source, other: Source, counterpart: Counterpart) -> None:
+        self.own, self.other, self.counterpart = own, other, counterpart
+        self.substituted: set[str] = set()
+
+    def read(self, path: str, named_by: str | None = None) -> bytes:
+        return self._source(path).read(path, named_by)
+
+    def identity(self, path: str) -> str:
+        return self.other.identity(self.counterpart(path) or path)
+
+    def label(self, path: str) -> str:
+        return self._source(path).label(path)
+
+    def _source(self, path: str) -> Source:
+        return self.other if path in self.substituted else self.own
+
+
+class _Substituting(FileCache):
+    def __init__(self, both: _Both) -> None:
+        super().__init__(both)
+        self.both = both
+
+    def open(self, path: str, kind: str = "import", named_by: str | None = None) -> File:
+        """All that a substituted file names is the other tree's too, and relative to it there."""
+        both = self.both
+        if there := path if named_by in both.substituted else both.counterpart(path):
+            both.substituted.add(there)
+        return super().open(there or path, kind, named_by)
