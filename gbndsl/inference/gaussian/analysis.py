@@ -13,16 +13,15 @@ from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.core.limits import overflow
 from gbndsl.core.names import spell_list
 from gbndsl.inference import inference_for
-from gbndsl.inference.gaussian.adjoints import held_intercepts
 from gbndsl.inference.gaussian.ancestral_part import AncestralPart, parameter_values
 from gbndsl.inference.gaussian.engine import GaussianInference
-from gbndsl.inference.gaussian.information import information
 from gbndsl.inference.gaussian.posterior import GaussianPosterior
 from gbndsl.inference.gaussian.ranges import NodeQuantity, suggestions, within_budget
 from gbndsl.inference.gaussian.rank_two import RankTwoUpdates
-from gbndsl.inference.gaussian.regression import parent_residuals, refit
+from gbndsl.inference.gaussian.regression import information, parent_residuals, refit
 from gbndsl.inference.gaussian.rounding import LAST_BITS
 from gbndsl.inference.gaussian.tails import onto_thresholds
+from gbndsl.inference.gaussian.total_effects import held_intercepts
 from gbndsl.inference.protocol import ArcCosts, Ranking
 from gbndsl.inference.rankings import effect_of
 from gbndsl.model import NO_EVIDENCE, Evidence, GaussianBlock, Model

@@ -9,8 +9,7 @@ import numpy as np
 
 from gbndsl.core.arrays import Floats, Ints, runs
 from gbndsl.inference.gaussian.adjoints import Adjoints, JointAdjoints, TargetAdjoints
-from gbndsl.inference.gaussian.equations import ancestral, equations
-from gbndsl.inference.gaussian.forms import Forms
+from gbndsl.inference.gaussian.equations import Forms, ancestral, equations
 from gbndsl.inference.gaussian.posterior import Findings, GaussianPosterior
 from gbndsl.inference.gaussian.ranges import ParameterUpdates
 from gbndsl.inference.gaussian.rank_two import RankTwoUpdates
@@ -58,13 +57,13 @@ class AncestralPart:
         if scale:
             noise = np.full(len(forms), scale * scale)
         elif len(forms) > 1:
-            from gbndsl.inference.gaussian.triangles import Triangles
+            from gbndsl.inference.gaussian.posterior_networks import PosteriorNetworks
 
-            triangles = Triangles(
+            factored = PosteriorNetworks(
                 self.posterior.model, self.posterior.solver.measured, self.targets
             )
-            forms, noise = equations(triangles.networks[0]), triangles.networks[0].variances
-            forms = forms.with_columns(triangles.nodes[forms.columns])
+            forms, noise = equations(factored.networks[0]), factored.networks[0].variances
+            forms = forms.with_columns(factored.nodes[forms.columns])
         scaled = forms.with_values(forms.values / np.sqrt(noise)[forms.owners])
         standard, exact = np.flatnonzero(noise), np.flatnonzero(noise == 0)
         return TargetAdjoints(*context, scaled.take(standard), forms.take(exact))

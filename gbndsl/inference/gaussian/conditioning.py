@@ -13,8 +13,7 @@ import numpy as np
 
 from gbndsl.core import limits
 from gbndsl.core.arrays import Floats, Ints, batches
-from gbndsl.inference.gaussian.equations import ancestral, equations
-from gbndsl.inference.gaussian.forms import Forms
+from gbndsl.inference.gaussian.equations import Forms, ancestral, equations
 from gbndsl.inference.gaussian.solver import (
     NOTHING_MEASURED,
     TRUSTED,

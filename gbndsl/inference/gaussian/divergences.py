@@ -18,17 +18,15 @@ from gbndsl.core.arrays import CANCELLED, ROUNDING, AnyArray, Floats, Ints, batc
 from gbndsl.core.limits import overflow
 from gbndsl.inference.distances import normal_bhattacharyya_terms, normal_kl_terms
 from gbndsl.inference.gaussian.conditioning import condition
-from gbndsl.inference.gaussian.equations import equations
-from gbndsl.inference.gaussian.forms import Forms
+from gbndsl.inference.gaussian.equations import Forms, equations
 from gbndsl.inference.gaussian.kl import EquationChanges, compare, kl_shares
-from gbndsl.inference.gaussian.means import least_sds
-from gbndsl.inference.gaussian.posterior import GaussianPosterior, unresolved
+from gbndsl.inference.gaussian.posterior import GaussianPosterior, least_sds, unresolved
 from gbndsl.inference.gaussian.rounding import UNIT, sign_patterns
 from gbndsl.inference.gaussian.solver import TRUSTED
 from gbndsl.model import GaussianBlock
 
 if TYPE_CHECKING:
-    from gbndsl.inference.gaussian.triangles import Triangles
+    from gbndsl.inference.gaussian.posterior_networks import PosteriorNetworks
 
 _FEW_TARGETS = 200
 _MOST_CELLS = 4_000_000
@@ -64,7 +62,7 @@ class PosteriorComparison:
     ) -> None:
         self._first, self._second, self._change, self._levels = first, second, change, levels
         self._targets, self._whole = targets, whole
-        self._triangles: Triangles | None = None
+        self._factored: PosteriorNetworks | None = None
         self._old, self._new = first.solver, second.solver
 
     def distance(self, measure: str) -> Distance:
@@ -119,9 +117,9 @@ class PosteriorComparison:
         spans = np.sqrt(self._old.variances + self._new.variances) + np.abs(self._moves)
         terms = spans + np.abs(self._levels)
         parts = [(solver.model, terms, least_sds(solver)) for solver in (self._old, self._new)]
-        if self._triangles is not None:
-            spans = self._triangles.spread_out(spans, absolute=True)
-            parts += [(each, spans, np.sqrt(each.variances)) for each in self._triangles.networks]
+        if self._factored is not None:
+            spans = self._factored.from_original(spans, absolute=True)
+            parts += [(each, spans, np.sqrt(each.variances)) for each in self._factored.networks]
         widest = []
         for model, sizes, sds in parts:
             ratios = np.where(sds > 0, equations(model).absolute().at(sizes) / sds, 0.0)
@@ -137,7 +135,7 @@ class PosteriorComparison:
         """`-ln` of the integral of `sqrt(p q)`."""
         if self._whitened is not None:
             return Distance(float(normal_bhattacharyya_terms(*self._whitened).sum()))
-        from gbndsl.inference.gaussian.triangles import geometric_mean
+        from gbndsl.inference.gaussian.posterior_networks import geometric_mean
 
         first, second, sizes = self._networks
         if ((first.variances == 0) != (second.variances == 0)).any():
@@ -252,17 +250,17 @@ class PosteriorComparison:
 
     @cached_property
     def _networks(self) -> tuple[GaussianBlock, GaussianBlock, Floats]:
-        from gbndsl.inference.gaussian.triangles import Triangles
+        from gbndsl.inference.gaussian.posterior_networks import PosteriorNetworks
 
-        self._triangles = triangles = Triangles(
+        self._factored = factored = PosteriorNetworks(
             self._old.model,
             self._first.findings.measured,
             None if self._whole else self._targets,
             (self._new.model, self._change.nodes),
         )
-        first, second = triangles.networks
-        second = second.replace(locations=triangles.spread_out(self._moves))
-        return first, second, triangles.spread_out(self._sizes, absolute=True)
+        first, second = factored.networks
+        second = second.replace(locations=factored.from_original(self._moves))
+        return first, second, factored.from_original(self._sizes, absolute=True)
 
 
 def _jitter(keys: AnyArray, trial: int) -> Floats:

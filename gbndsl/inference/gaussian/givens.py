@@ -14,7 +14,7 @@ import numpy as np
 from gbndsl.core import limits
 from gbndsl.core.arrays import CANCELLED, Floats, Ints
 from gbndsl.core.kernels import kernel, lean_helper
-from gbndsl.inference.gaussian.forms import Forms
+from gbndsl.inference.gaussian.equations import Forms
 from gbndsl.inference.gaussian.minimum_degree import Pattern
 
 _SWAP, _HALVE_PIVOT, _HALVE_ROW, _FLAG_BITS = 1, 2, 4, 3

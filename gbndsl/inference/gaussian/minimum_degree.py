@@ -10,7 +10,7 @@ import numpy as np
 from gbndsl.core import limits
 from gbndsl.core.arrays import Bools, Ints, offsets
 from gbndsl.core.kernels import kernel, lean_helper
-from gbndsl.inference.gaussian.forms import Forms
+from gbndsl.inference.gaussian.equations import Forms
 
 _BYTES_PER_ENTRY = 64  # pattern, factor, covariances and the record of rotations
 _LONG_LIST = 24

@@ -1,4 +1,4 @@
-"""The posterior given evidence, by whichever solver suits the network."""
+"""The posterior given evidence, with means that keep their digits beside values far larger."""
 
 from __future__ import annotations
 
@@ -9,21 +9,29 @@ from typing import NamedTuple
 import numpy as np
 
 from gbndsl.core import limits
-from gbndsl.core.arrays import CANCELLED, Floats, Ints, unless_cancelled
+from gbndsl.core.arrays import CANCELLED, Bools, Floats, Ints, unless_cancelled
+from gbndsl.core.dag import Dag
 from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.core.limits import overflow
 from gbndsl.core.names import spell, spell_list
 from gbndsl.inference.gaussian.conditioning import condition
-from gbndsl.inference.gaussian.equations import equations
-from gbndsl.inference.gaussian.forms import Forms
-from gbndsl.inference.gaussian.means import conflicts, find_means
-from gbndsl.inference.gaussian.rounding import UNIT, equation_terms, mean_remainders
-from gbndsl.inference.gaussian.solver import Measured
+from gbndsl.inference.gaussian.equations import Forms, equations
+from gbndsl.inference.gaussian.rounding import (
+    LAST_BITS,
+    UNIT,
+    equation_terms,
+    mean_remainders,
+    residuals,
+    two_sum,
+)
+from gbndsl.inference.gaussian.solver import Measured, Solver
 from gbndsl.inference.gaussian.total_effects import sweep
 from gbndsl.model import Evidence, GaussianBlock
 
 _DOUBT_IN_NATS = 0.05
 _DOUBT = 1e-5
+_FAR = 1e4
+_REFINEMENTS = 8
 
 
 def require_finite(model: GaussianBlock, values: Floats, what: str) -> Floats:
@@ -221,3 +229,85 @@ def counting_order(model: GaussianBlock, nodes: Ints) -> Ints:
         above = parents[starts[node] : starts[node + 1]]
         depths[node] = max((depths[parent] + 1 for parent in above), default=0)
     return np.lexsort(([model.names[node] for node in nodes.tolist()], np.take(depths, nodes)))
+
+
+def linked_equations(posterior: GaussianPosterior, targets: Ints) -> Bools:
+    """The equations that reach the targets through free nodes. Others have exactly no effect."""
+    model, count = posterior.model, len(posterior.model)
+    rows, free = equations(model), np.ones(count, dtype=np.bool_)
+    free[posterior.findings.observed] = False
+    needed = model.dag.ancestors(np.append(targets, posterior.findings.nodes))
+    links = free[rows.columns] & needed[rows.owners] & (rows.values != 0)
+    nodes, owners = rows.columns[links], count + rows.owners[links]
+    graph = Dag.from_arcs(2 * count, np.append(nodes, owners), np.append(owners, nodes))[0]
+    return graph.ancestors(targets)[count:]
+
+
+class Means(NamedTuple):
+    """A column for each set of measurements. The means are `values + remainders`.
+
+    `offsets` and `shifts` are the sides of the last solve, which has no shifts if it was the first.
+    """
+
+    values: Floats
+    remainders: Floats
+    misfit: Floats
+    offsets: Floats
+    shifts: Floats | None
+
+
+def find_means(solver: Solver, seen: Floats) -> Means:
+    """Solve from the prior means; while rounding could show beside an sd, again from the answer.
+
+    Those residuals are summed in twice the precision, so large values cost no digits.
+    """
+    model, (nodes, noise) = solver.model, solver.measured
+    exact, prior = noise == 0, model.means[:, None]
+    offsets, shifts = seen - prior[nodes], None
+    if len(nodes):
+        step, misfit, _, _ = solver.solve(offsets)
+    else:
+        step, misfit = np.zeros((len(model), seen.shape[1])), np.zeros(seen.shape[1])
+    values, remainders = prior + step, np.zeros(step.shape)
+    values[nodes[exact]] = seen[exact]
+    sizes = np.abs(model.means) + _largest(step)
+    for attempt in range(_REFINEMENTS):
+        if _is_settled(solver, sizes, values if attempt else None):
+            break
+        offsets = (seen - values[nodes]) - remainders[nodes]
+        shifts = residuals(model, values, remainders)
+        step, misfit, _, _ = solver.solve(offsets, shifts)
+        values, remainders = two_sum(values, remainders + step)
+        values, sizes = unless_cancelled(values, np.abs(step), LAST_BITS), _largest(step)
+    if shifts is None and len(nodes) and seen.shape[1] == 1:  # many rows do not repay the passes
+        values = unless_cancelled(values, np.abs(prior), LAST_BITS)
+        values[nodes[exact]] = seen[exact]
+    return Means(values, remainders, misfit, offsets, shifts)
+
+
+def _largest(matrix: Floats) -> Floats:
+    largest: Floats = np.maximum(matrix.max(axis=1), -matrix.min(axis=1))
+    return largest
+
+
+def least_sds(solver: Solver) -> Floats:
+    """The less of each node's own sd and its posterior sd, leaving out one that is 0."""
+    own, after = solver.model.variances, solver.variances
+    return np.sqrt(np.where((own > 0) & (after > 0), np.minimum(own, after), own + after))
+
+
+def _is_settled(solver: Solver, sizes: Floats, refined: Floats | None) -> bool:
+    """Whether rounding in numbers of these sizes is nothing beside each equation's sds."""
+    model, sds = solver.model, least_sds(solver)
+    reach = _FAR * sds
+    if refined is not None:  # what has no sd at all is judged by its value
+        terms = equations(model).absolute().at(_largest(refined))
+        reach = np.where(sds > 0, reach, CANCELLED * terms)
+    return not (equations(model).absolute().at(sizes) > reach).any()
+
+
+def conflicts(solver: Solver, means: Means, least_terms: Floats | float = 0.0) -> Bools:
+    """Redundancies by columns: which of the exact relations fail by more than rounding."""
+    model = solver.model
+    terms = np.maximum(equation_terms(model, means.values, solver.variances).T, least_terms).T
+    return solver.conflicts(residuals(model, means.values, means.remainders), terms)

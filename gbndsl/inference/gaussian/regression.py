@@ -1,4 +1,4 @@
-"""Regressions under a network's own distribution: of nodes on new parents, and among parents."""
+"""Regressions under a network's own distribution: on new parents, among parents, and on targets."""
 
 from __future__ import annotations
 
@@ -11,9 +11,8 @@ import numpy as np
 from gbndsl.core.arrays import Bools, Floats, Ints, batches, offsets, runs, unless_cancelled
 from gbndsl.core.dag import Dag
 from gbndsl.inference.gaussian.conditioning import condition, prior_over
-from gbndsl.inference.gaussian.equations import WIDE, ancestral, equations
-from gbndsl.inference.gaussian.forms import Forms
-from gbndsl.inference.gaussian.posterior import require_finite
+from gbndsl.inference.gaussian.equations import WIDE, Forms, ancestral, equations
+from gbndsl.inference.gaussian.posterior import GaussianPosterior, linked_equations, require_finite
 from gbndsl.inference.gaussian.solver import NOTHING_MEASURED, TRUSTED, Measured, Solver
 from gbndsl.model import GaussianBlock
 
@@ -138,12 +137,12 @@ def _residuals_among(
     if _is_ancestral(whole.dag, inside):
         rows, noise = equations(whole).take(parents), whole.variances[parents]
     else:
-        from gbndsl.inference.gaussian.triangles import Triangles
+        from gbndsl.inference.gaussian.posterior_networks import PosteriorNetworks
 
         model, kept = ancestral(whole, parents)
-        triangles = Triangles(model, NOTHING_MEASURED, np.searchsorted(kept, parents))
-        rows, noise = equations(triangles.networks[0]), triangles.networks[0].variances
-        rows = rows.with_columns(kept[triangles.nodes][rows.columns])
+        factored = PosteriorNetworks(model, NOTHING_MEASURED, np.searchsorted(kept, parents))
+        rows, noise = equations(factored.networks[0]), factored.networks[0].variances
+        rows = rows.with_columns(kept[factored.nodes][rows.columns])
     weighted = np.where(rows.values == 0, 0.0, rows.values / np.repeat(noise, rows.lengths))
     variances = 1 / np.bincount(rows.columns, weighted * rows.values, len(whole))[parents]
     if not with_forms:
@@ -167,3 +166,32 @@ def _residuals_among(
 def _is_ancestral(dag: Dag, inside: Bools) -> bool:
     nodes = np.flatnonzero(inside)
     return bool(inside[dag.parents[dag.arcs_into_each(nodes)]].all())
+
+
+def information(posterior: GaussianPosterior, targets: Ints) -> Floats:
+    model, before = posterior.model, posterior.variances
+    targets = np.unique(targets[before[targets] > 0])
+    nodes, noise = posterior.solver.measured
+    solver = condition(
+        model, Measured(np.append(nodes, targets), np.append(noise, np.zeros(len(targets))))
+    )
+    # The part explained is a sum over targets of covariance times regression coefficient,
+    # which keeps its digits where the two variances are nearly equal.
+    explained = np.zeros(len(model))
+    for batch in batches(len(targets), len(model)):
+        forms = Forms.units(targets[batch]).as_columns(len(model))
+        offsets = Forms.units(len(nodes) + np.arange(len(targets))[batch])
+        slopes = solver.solve(offsets.as_columns(len(nodes) + len(targets))).values
+        explained += np.einsum("ij,ij->i", posterior.solver.solve(forms=forms).values, slopes)
+    slight = solver.variances > 0.99 * before
+    nats = np.where(slight, -np.log1p(-explained / before), np.log(before / solver.variances)) / 2
+    return np.where((before > 0) & _connected(posterior, targets), np.maximum(nats, 0.0), 0.0)
+
+
+def _connected(posterior: GaussianPosterior, targets: Ints) -> Bools:
+    """The nodes that are not d-separated from the targets."""
+    dag, free = posterior.model.dag, np.ones(len(posterior.model), dtype=np.bool_)
+    free[posterior.findings.observed] = False
+    passing = free[dag.parents]
+    onward = Dag.from_arcs(len(free), dag.children[passing], dag.parents[passing])[0]
+    return onward.ancestors(np.flatnonzero(linked_equations(posterior, targets)))

@@ -7,8 +7,7 @@ from collections.abc import Collection
 import numpy as np
 
 from gbndsl.core.arrays import ROUNDING, Floats
-from gbndsl.inference.gaussian.equations import equations, parent_terms
-from gbndsl.inference.gaussian.forms import Forms
+from gbndsl.inference.gaussian.equations import Forms, equations, parent_terms
 from gbndsl.inference.gaussian.total_effects import propagate
 from gbndsl.model import GaussianBlock
 

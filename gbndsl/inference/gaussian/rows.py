@@ -18,8 +18,13 @@ from gbndsl.inference import inference_for
 from gbndsl.inference.gaussian.conditioning import condition
 from gbndsl.inference.gaussian.engine import GaussianInference
 from gbndsl.inference.gaussian.equations import WIDE
-from gbndsl.inference.gaussian.means import conflicts, find_means
-from gbndsl.inference.gaussian.posterior import Findings, GaussianPosterior, require_finite
+from gbndsl.inference.gaussian.posterior import (
+    Findings,
+    GaussianPosterior,
+    conflicts,
+    find_means,
+    require_finite,
+)
 from gbndsl.inference.gaussian.solver import Measured, Solver
 from gbndsl.inference.gaussian.sparse import SparseSolver
 from gbndsl.inference.protocol import Completions, Expectation, Predictions

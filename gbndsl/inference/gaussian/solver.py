@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gbndsl.core.arrays import Bools, Floats, Ints, batches, runs
-from gbndsl.inference.gaussian.equations import WIDE
-from gbndsl.inference.gaussian.forms import Forms
+from gbndsl.inference.gaussian.equations import WIDE, Forms
 from gbndsl.model import GaussianBlock
 
 TRUSTED = 1e-5

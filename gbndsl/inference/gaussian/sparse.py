@@ -3,17 +3,30 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from gbndsl.core import limits
-from gbndsl.core.arrays import Bools, Floats, Ints, equal_within_rounding, unless_cancelled
+from gbndsl.core.arrays import (
+    CANCELLED,
+    Bools,
+    Floats,
+    Ints,
+    equal_within_rounding,
+    unless_cancelled,
+)
 from gbndsl.core.diagnostics import GbnError
-from gbndsl.inference.gaussian.equations import WIDE, equations, narrowed, shared_by_graph
-from gbndsl.inference.gaussian.forms import Forms
+from gbndsl.core.kernels import kernel, lean_helper
+from gbndsl.inference.gaussian.equations import (
+    WIDE,
+    Forms,
+    equations,
+    shared_by_graph,
+    with_partial_sums,
+)
 from gbndsl.inference.gaussian.givens import Factor
-from gbndsl.inference.gaussian.inversion import SelectedInverse, invert
 from gbndsl.inference.gaussian.minimum_degree import Pattern, find_pattern
 from gbndsl.inference.gaussian.solver import Measured, Solution, Solver, by_copy
 from gbndsl.model import GaussianBlock
@@ -21,6 +34,8 @@ from gbndsl.model import GaussianBlock
 _TOLERATED_GROWTH = 1e3
 _REORDERINGS = 12
 _SMALL_WORK = 1e9
+_RECOMPUTED_GROWTH = 100.0
+_NEGLIGIBLE = 1e-17
 
 
 class TooMuchFill(GbnError):
@@ -30,6 +45,7 @@ class TooMuchFill(GbnError):
 def sparse_pattern(
     cliques: Forms, count: int, last: Bools | None = None, most_work: float = math.inf
 ) -> Pattern:
+    """As `find_pattern`, but an error where the factor would be too large."""
     pattern = find_pattern(cliques, count, last, most_work=min(most_work, limits.FACTOR_WORK))
     if pattern is None:
         raise TooMuchFill(
@@ -41,51 +57,84 @@ def sparse_pattern(
     return pattern
 
 
-def stable_factor(
-    build: Callable[[Pattern], tuple[Factor, SelectedInverse]],
-    cliques: Forms,
-    pattern: Pattern,
-    children_first: Callable[[], Ints],
-    last: Bools | None = None,
-) -> tuple[Factor, SelectedInverse]:
-    """Factor, and reorder while some pivot gives a small variable as a difference of large ones.
+class SparseEquations:
+    """A network's equations, then any `extra` ones, then one for each noisy measurement.
 
-    Such a variable is delayed until the large one is gone. If that is slow to help, the order
-    starts again from children before parents, in which the prior needs no rotation at all.
+    The variables are the `free` nodes, which are not measured exactly, and then the partial sums
+    of wide equations. `rows` has the equations over them, and then one exact row for each sum.
     """
-    best = latest = build(pattern)
-    most_work = max(10 * pattern.work, _SMALL_WORK)
-    for attempt in range(_REORDERINGS):
-        inverse = latest[1]
-        if _trouble(inverse) == 0:
-            break
-        if attempt == _REORDERINGS // 3 or not np.isfinite(inverse.variances).all():
-            keys = children_first().astype(np.float64)
-        else:
-            delayed = inverse.growth > _TOLERATED_GROWTH
-            keys = np.where(delayed, inverse.better_after + 0.5, np.arange(len(delayed)))
-            keys = keys[inverse.pattern.position]
-        order = np.argsort(keys, kind="stable") if last is None else np.lexsort((keys, last))
-        found = find_pattern(cliques, len(order), order=order, most_work=most_work)
-        if found is None or np.array_equal(found.position, inverse.pattern.position):
-            break
-        latest = build(found)
-        if _trouble(latest[1]) <= _trouble(best[1]):
-            best = latest
-    return best
+
+    def __init__(
+        self, model: GaussianBlock, measured: Measured, extra: tuple[Forms, Floats] | None = None
+    ) -> None:
+        self._model, is_noisy = model, measured.noise > 0
+        self.is_free = np.ones(len(model), dtype=np.bool_)
+        self.is_free[measured.nodes[~is_noisy]] = False
+        self.free = np.flatnonzero(self.is_free)
+        self.variable_of = np.where(self.is_free, np.cumsum(self.is_free) - 1, -1)
+        forms, noise = equations(model), model.variances
+        if extra is not None:
+            forms, noise = forms + extra[0], np.append(noise, extra[1])
+        self.over_nodes = forms + Forms.units(measured.nodes[is_noisy])
+        self.rows = with_partial_sums(self.over_variables(self.over_nodes), len(self.free))
+        self.sum_count = len(self.rows) - len(self.over_nodes)
+        self.count = len(self.free) + self.sum_count
+        self.noise = np.concatenate([noise, measured.noise[is_noisy], np.zeros(self.sum_count)])
+
+    def over_variables(self, forms: Forms) -> Forms:
+        """Forms of the nodes, without their terms in those that are measured exactly."""
+        if len(self.free) == len(self.is_free):
+            return forms
+        return forms.with_columns(self.variable_of[forms.columns]).keep(self.is_free[forms.columns])
+
+    def stable_factor(
+        self,
+        cliques: Forms,
+        pattern: Pattern,
+        chosen: Ints | None = None,
+        last: Bools | None = None,
+    ) -> tuple[Factor, SelectedInverse]:
+        """Factor the chosen rows; reorder while a small variable is a difference of large ones.
+
+        Such a variable is delayed until the large one is gone. If that is slow to help, the order
+        starts again from children before parents, in which the prior needs no rotation at all.
+        """
+        rows, noise = self.rows, self.noise
+        if chosen is not None:
+            rows, noise = rows.take(chosen), noise[chosen]
+        factor = Factor(rows, noise, pattern)
+        inverse = invert(factor)
+        best, most_work = (factor, inverse), max(10 * pattern.work, _SMALL_WORK)
+        for attempt in range(_REORDERINGS):
+            if _digits_lost(inverse) == 0:
+                break
+            if attempt == _REORDERINGS // 3 or not np.isfinite(inverse.variances).all():
+                keys = self._children_first().astype(np.float64)
+            else:
+                delayed = inverse.growth > _TOLERATED_GROWTH
+                keys = np.where(delayed, inverse.better_after + 0.5, np.arange(len(delayed)))
+                keys = keys[inverse.pattern.position]
+            order = np.argsort(keys, kind="stable") if last is None else np.lexsort((keys, last))
+            found = find_pattern(cliques, len(order), order=order, most_work=most_work)
+            if found is None or np.array_equal(found.position, inverse.pattern.position):
+                break
+            factor = Factor(rows, noise, found)
+            inverse = invert(factor)
+            if _digits_lost(inverse) <= _digits_lost(best[1]):
+                best = factor, inverse
+        return best
+
+    def _children_first(self) -> Ints:
+        """Sorting keys for the variables. The partial sums go before all nodes."""
+        depth = np.argsort(self._model.dag.order)[self.free]
+        return np.concatenate([-depth, np.arange(self.sum_count) - self.count - len(self._model)])
 
 
-def _trouble(inverse: SelectedInverse) -> float:
-    """The digits lost at bad pivots. Overflow counts for more than any of those."""
+def _digits_lost(inverse: SelectedInverse) -> float:
+    """`sum log10 growth` over the bad pivots. An overflow counts for more than any of those."""
     growth = inverse.growth[inverse.growth > _TOLERATED_GROWTH]
     overflows = np.count_nonzero(~np.isfinite(inverse.variances))
     return float(np.minimum(np.log10(growth), 300).sum() + 1e3 * overflows)
-
-
-def children_first(model: GaussianBlock, free: Ints, count: int) -> Ints:
-    """Sorting keys for the free nodes and then the partial sums, which go before all nodes."""
-    depth = np.argsort(model.dag.order)[free]
-    return np.concatenate([-depth, np.arange(count - len(free)) - count - len(model)])
 
 
 class SparseSolver(Solver):
@@ -104,48 +153,32 @@ class SparseSolver(Solver):
         self.model, self.measured = model, measured
         self._exact = measured.noise == 0
         self._observed = measured.nodes[self._exact]
-        is_free = np.ones(len(model), dtype=np.bool_)
-        is_free[self._observed] = False
-        self._free = free = np.flatnonzero(is_free)
-        self._variable = np.where(is_free, np.cumsum(is_free) - 1, -1)
-        whole = equations(model) + Forms.units(measured.nodes[~self._exact])
-        self._known = whole.keep(~is_free[whole.columns])
-        rows = narrowed(self._over_variables(whole), len(free))
-        self._sums = len(rows) - len(whole)
-        count = len(free) + self._sums
-        noise = np.concatenate([model.variances, measured.noise[~self._exact], [0.0] * self._sums])
-        links = rows
+        system = SparseEquations(model, measured)
+        self._free, self._variable, self._sums = system.free, system.variable_of, system.sum_count
+        self._known = system.over_nodes.keep(~system.is_free[system.over_nodes.columns])
+        links = system.rows
         if cliques is not None:
-            narrow = cliques.take(np.flatnonzero(cliques.lengths <= WIDE))
-            links = rows + self._over_variables(narrow)
-
-        def order() -> Pattern:
-            return sparse_pattern(links, count, most_work=most_work)
-
-        def build(pattern: Pattern) -> tuple[Factor, SelectedInverse]:
-            factor = Factor(rows, noise, pattern)
-            return factor, invert(factor)
-
+            links += system.over_variables(cliques.take(np.flatnonzero(cliques.lengths <= WIDE)))
+        order = partial(sparse_pattern, links, system.count, most_work=most_work)
         if cliques is None and not self._sums:
             key = measured.nodes.tobytes(), self._exact.tobytes()
             pattern = shared_by_graph(model.dag, key, order)
         else:
             pattern = order()
-        self._factor, self._inverse = stable_factor(
-            build, links, pattern, lambda: children_first(model, free, count)
-        )
+        self._factor, self._inverse = system.stable_factor(links, pattern)
+        places = self._inverse.pattern.position[: len(self._free)]
         self.variances = np.zeros(len(model))
-        self.variances[free] = self._inverse.variances[self._inverse.pattern.position[: len(free)]]
+        self.variances[self._free] = self._inverse.variances[places]
         self.redundancies = len(self._factor.redundant)
 
-    def _over_variables(self, forms: Forms) -> Forms:
-        renamed = forms.with_columns(self._variable[forms.columns])
-        return renamed.keep(renamed.columns >= 0) if len(self._observed) else renamed
-
     def log_scales(self, copies: int) -> Floats:
-        spreads = np.split(self._factor.log_spreads, [len(self._free)])
+        """`sum ln sd(pivots) - sum ln sd(equations) - k ln(2 pi) / 2`, for k measurements.
+
+        That is Bayes' rule at the posterior mean: `p(e) = p(x, e) / p(x | e)`.
+        """
+        pivots = np.split(self._factor.log_spreads, [len(self._free)])
         given = self.model.variances, self.measured.noise
-        parts = [*spreads, *(-np.log(np.where(each > 0, each, 1.0)) / 2 for each in given)]
+        parts = [*pivots, *(-np.log(np.where(each > 0, each, 1.0)) / 2 for each in given)]
         dimensions = (len(self.measured.nodes) - self.redundancies) / copies
         total: Floats = np.sum([by_copy(part, copies) for part in parts], axis=0)
         return total - dimensions * math.log(2 * math.pi) / 2
@@ -161,10 +194,10 @@ class SparseSolver(Solver):
         values, sides = self._sides(offsets, width)
         if shifts is not None:
             sides[: len(shifts)] += shifts
-        pulls = None
+        over_variables = None
         if forms is not None:
-            pulls = np.concatenate([forms[self._free], np.zeros((self._sums, width))])
-        solved, multipliers, misfit = self._factor.solve(sides, pulls, adjoint)
+            over_variables = np.concatenate([forms[self._free], np.zeros((self._sums, width))])
+        solved, multipliers, misfit = self._factor.solve(sides, over_variables, adjoint)
         values[self._free] = solved[: len(self._free)]
         if not adjoint:
             return Solution(values, misfit, multipliers, multipliers)
@@ -184,6 +217,7 @@ class SparseSolver(Solver):
         return values, sides
 
     def _gains(self, multipliers: Floats, known: Forms) -> Floats:
+        """`-A' l` at each node that is measured exactly; a noisy one's own multiplier."""
         count = len(self.model)
         gains = np.empty((len(self._exact), multipliers.shape[1]))
         gains[~self._exact] = multipliers[count : len(known)]
@@ -206,3 +240,116 @@ class SparseSolver(Solver):
         rows = self._factor.dependence(weights)
         terms = np.abs(self._gains(np.abs(rows), self._known.absolute()))
         return rows[: len(self.model)], unless_cancelled(self._gains(rows, self._known), terms)
+
+
+class SelectedInverse(NamedTuple):
+    """All by position. A pivot's growth is the size of its terms over its own sd.
+
+    Rounding errors grow by that much. Where it is large, the position `better_after` names the
+    larger variable that should have been eliminated first.
+    """
+
+    pattern: Pattern
+    variances: Floats
+    entries: Floats
+    growth: Floats
+    better_after: Ints
+
+    def covariances(self, first: Ints, second: Ints) -> Floats:
+        """For pairs of variables; NaN for a pair that the pattern does not link."""
+        position, starts, columns = self.pattern
+        return _look_up.sized(5 * len(first))(
+            starts, columns, self.variances, self.entries, position[first], position[second]
+        )
+
+
+def invert(factor: Factor) -> SelectedInverse:
+    pattern = factor.pattern
+    found = _invert.sized(3 * pattern.work)(
+        pattern.starts, pattern.columns, factor.upper, factor.noise
+    )
+    return SelectedInverse(pattern, *found)
+
+
+@lean_helper()
+def _sum_of_squares(
+    starts: Ints,
+    columns: Ints,
+    upper: Floats,
+    noise: Floats,
+    sds: Floats,
+    weights: Floats,
+    place: int,
+) -> float:
+    """A variance as the sum of what each pivot's noise adds. `weights` starts and ends at 0."""
+    total, weight = 0.0, 1.0
+    while True:
+        total += weight * noise[place] * weight
+        low, high, remaining = starts[place], starts[place + 1], 0.0
+        for entry in range(low, high):
+            old = weights[columns[entry]]
+            new = old - weight * upper[entry]
+            weights[columns[entry]] = 0.0 if abs(new) < CANCELLED * abs(old) else new
+            remaining += abs(weights[columns[entry]]) * sds[columns[entry]]
+        if not remaining * remaining > _NEGLIGIBLE * total:
+            for entry in range(low, high):
+                weights[columns[entry]] = 0.0
+            return float(total)
+        place = columns[low]
+        weight, weights[place] = weights[place], 0.0
+
+
+@kernel
+def _invert(
+    starts: Ints, columns: Ints, upper: Floats, noise: Floats
+) -> tuple[Floats, Floats, Floats, Ints]:
+    count = len(noise)
+    variances, sds, growth = np.zeros(count), np.zeros(count), np.zeros(count)
+    entries, weights, sums = np.zeros(len(columns)), np.zeros(count), np.zeros(count)
+    better_after = np.full(count, -1, dtype=np.int64)
+    for place in range(count - 1, -1, -1):
+        low, high, terms = starts[place], starts[place + 1], 0.0
+        for entry in range(low, high):
+            later = columns[entry]
+            weights[later], sums[later] = upper[entry], upper[entry] * variances[later]
+            terms += abs(upper[entry]) * sds[later]
+        for entry in range(low, high - 1):
+            later, weight, total = columns[entry], upper[entry], 0.0
+            for other in range(starts[later], starts[later + 1]):
+                column = np.uint64(columns[other])  # unsigned, so no test for a negative index
+                total += weights[column] * entries[np.uint64(other)]
+                sums[column] += weight * entries[np.uint64(other)]
+            sums[later] += total
+        variance = noise[place]
+        for entry in range(low, high):
+            later = columns[entry]
+            entries[entry], weights[later] = -sums[later], 0.0
+            variance += upper[entry] * sums[later]
+        if terms > _RECOMPUTED_GROWTH * math.sqrt(max(variance, 0.0)):
+            variance = _sum_of_squares(starts, columns, upper, noise, sds, weights, place)
+            growth[place] = terms / math.sqrt(variance) if variance > 0 else math.inf
+            for entry in range(high - 1, low - 1, -1):
+                if 2 * (high - low) * abs(upper[entry]) * sds[columns[entry]] >= terms:
+                    better_after[place] = columns[entry]
+                if variance == 0:
+                    entries[entry] = 0.0
+        variances[place], sds[place] = variance, math.sqrt(max(variance, 0.0))
+    return variances, entries, growth, better_after
+
+
+@kernel
+def _look_up(
+    starts: Ints, columns: Ints, variances: Floats, entries: Floats, first: Ints, second: Ints
+) -> Floats:
+    found = np.full(len(first), np.nan)
+    for pair in range(len(first)):
+        place, later = min(first[pair], second[pair]), max(first[pair], second[pair])
+        low, high = starts[place], starts[place + 1]
+        while high - low > 1:
+            middle = (low + high) // 2
+            low, high = (middle, high) if columns[middle] <= later else (low, middle)
+        if place == later:
+            found[pair] = variances[place]
+        elif low < high and columns[low] == later:
+            found[pair] = entries[low]
+    return found

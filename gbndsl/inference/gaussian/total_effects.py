@@ -7,13 +7,17 @@ from typing import Protocol
 
 import numpy as np
 
-from gbndsl.core.arrays import CANCELLED, Floats, Ints
+from gbndsl.core import limits
+from gbndsl.core.arrays import CANCELLED, Bools, Floats, Ints
 from gbndsl.core.kernels import kernel
-from gbndsl.inference.gaussian.equations import parent_terms
-from gbndsl.inference.gaussian.forms import Forms
+from gbndsl.inference.gaussian.equations import Forms, parent_terms
 from gbndsl.model import GaussianBlock
 
+SMALL = 200
+"""Networks up to this size need neither scipy nor compiled kernels."""
+
 _BLOCK_BITS = 4
+_BYTES_PER_ENTRY = 64
 
 
 def sweep(
@@ -126,8 +130,57 @@ def _sweep(
     return own, rest
 
 
-SMALL = 200
-"""Networks up to this size need neither scipy nor compiled kernels."""
+def held_intercepts(model: GaussianBlock) -> Forms:
+    """Form i: how other nodes' intercepts change to hold their means, as mean i rises by 1.
+
+    `h_i = sum over children k of b_ik (h_k, or -unit_k if k is declared by its mean)`
+    """
+    count = len(model)
+    if not model.by_mean.any():
+        return Forms(np.zeros(count + 1, dtype=np.int64), np.empty(0, np.int64), np.empty(0))
+    (outgoing, arcs), order = model.dag.outgoing, model.dag.order
+    if model.by_mean.all():
+        return Forms(outgoing.starts, outgoing.parents, -model.coefficients[arcs])
+    found = _held_descendants.sized(10 * model.dag.size)(
+        order,
+        outgoing.starts,
+        outgoing.parents,
+        model.coefficients[arcs],
+        model.by_mean,
+        limits.memory_budget() // _BYTES_PER_ENTRY,
+    )
+    limits.require_memory(len(found[1]) * _BYTES_PER_ENTRY, "tracing which means are held")
+    return Forms(*found).take(count - 1 - np.argsort(order))
+
+
+@kernel
+def _held_descendants(
+    order: Ints, starts: Ints, children: Ints, weights: Floats, by_mean: Bools, most: int
+) -> tuple[Ints, Ints, Floats]:
+    """The recurrence of `held_intercepts`, children first, up to about `most` entries."""
+    count = len(order)
+    first, turn_of = np.zeros(count + 1, dtype=np.int64), np.zeros(count, dtype=np.int64)
+    nodes, values = np.empty(2 * count, dtype=np.int64), np.empty(2 * count)
+    slot, top = np.full(count, -1, dtype=np.int64), 0
+    for turn in range(count):
+        node = order[count - 1 - turn]
+        if top > most:
+            break
+        if top + count > len(nodes):
+            nodes, values = np.concatenate((nodes, nodes)), np.concatenate((values, values))
+        for arc in range(starts[node], starts[node + 1]):
+            child = children[arc]
+            low, high = first[turn_of[child]], first[turn_of[child] + 1]
+            for entry in range(low, low + 1 if by_mean[child] else high):
+                held = child if by_mean[child] else nodes[entry]
+                if slot[held] < first[turn]:
+                    slot[held], nodes[top], values[top] = top, held, 0.0
+                    top += 1
+                term = weights[arc] * (-1.0 if by_mean[child] else values[entry])
+                total = values[slot[held]] + term
+                values[slot[held]] = 0.0 if abs(total) < CANCELLED * abs(term) else total
+        turn_of[node], first[turn + 1] = turn, top
+    return first, nodes[:top], values[:top]
 
 
 class Effects(Protocol):

@@ -13,7 +13,7 @@ import gbndsl
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.inference import inference_for
 from gbndsl.inference.conditional import log_evidence_given
-from gbndsl.inference.gaussian.forms import Forms
+from gbndsl.inference.gaussian.equations import Forms
 from gbndsl.inference.gaussian.rounding import accurate_sums
 from gbndsl.inference.gaussian.rows import condition_rows, sample_prior
 from gbndsl.model import Evidence, Model

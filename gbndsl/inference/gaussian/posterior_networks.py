@@ -8,18 +8,16 @@ import numpy as np
 
 from gbndsl.core.arrays import Floats, Ints, offsets
 from gbndsl.core.dag import Dag
-from gbndsl.inference.gaussian.equations import equations, narrowed
-from gbndsl.inference.gaussian.forms import Forms
+from gbndsl.inference.gaussian.equations import Forms, equations
 from gbndsl.inference.gaussian.givens import Factor
-from gbndsl.inference.gaussian.inversion import SelectedInverse, invert
 from gbndsl.inference.gaussian.minimum_degree import Pattern
 from gbndsl.inference.gaussian.posterior import require_finite
 from gbndsl.inference.gaussian.solver import Measured
-from gbndsl.inference.gaussian.sparse import children_first, sparse_pattern, stable_factor
+from gbndsl.inference.gaussian.sparse import SparseEquations, sparse_pattern
 from gbndsl.model import GaussianBlock
 
 
-class Triangles:
+class PosteriorNetworks:
     """The posteriors of a network and of an edited one, centred, on one graph with parents first.
 
     `nodes` gives the original of each node. Without `targets` they cover every free node, and
@@ -33,51 +31,30 @@ class Triangles:
         targets: Ints | None,
         edited: tuple[GaussianBlock, Ints] | None = None,
     ) -> None:
-        is_free = np.ones(len(model), dtype=np.bool_)
-        is_free[measured.nodes[measured.noise == 0]] = False
-        free, variable = np.flatnonzero(is_free), np.cumsum(is_free) - 1
-        other, changed = edited or (model, free[:0])
-        noisy = measured.noise > 0
-        whole = equations(model) + equations(other).take(changed)
-        whole = whole + Forms.units(measured.nodes[noisy])
-        whole = whole.with_columns(variable[whole.columns]).keep(is_free[whole.columns])
-        rows = narrowed(whole, len(free))
-        sums = len(rows) - len(whole)
-        count = len(free) + sums
-        noise = np.concatenate(
-            [model.variances, other.variances[changed], measured.noise[noisy], np.zeros(sums)]
-        )
+        other, changed = edited or (model, np.empty(0, dtype=np.int64))
+        extra = equations(other).take(changed), other.variances[changed]
+        system = SparseEquations(model, measured, extra)
         added = len(model) + np.arange(len(changed))
-        mine = np.delete(np.arange(len(rows)), added)
-        theirs = mine.copy()
-        theirs[changed] = added
-        last = np.full(count, targets is None)
+        original_rows = np.delete(np.arange(len(system.rows)), added)
+        last = np.full(system.count, targets is None)
         if targets is not None:
-            last[variable[targets]] = True
-
-        def build(pattern: Pattern) -> tuple[Factor, SelectedInverse]:
-            factor = Factor(rows.take(mine), noise[mine], pattern)
-            return factor, invert(factor)
-
-        pattern = sparse_pattern(rows, count, last)
-        factors = [
-            stable_factor(build, rows, pattern, lambda: children_first(model, free, count), last)[0]
-        ]
+            last[system.variable_of[targets]] = True
+        pattern = sparse_pattern(system.rows, system.count, last)
+        factors = [system.stable_factor(system.rows, pattern, original_rows, last)[0]]
+        pattern = factors[0].pattern
         if edited:
-            factors.append(Factor(rows.take(theirs), noise[theirs], factors[0].pattern))
-        position = factors[0].pattern.position
-        variables = np.flatnonzero(last)[np.argsort(-position[last])]
-        self.nodes: Ints = np.append(free, np.full(sums, -1))[variables]
-        self._sums, self._free, self._variables = (
-            rows.take(mine[len(mine) - sums :]),
-            free,
-            variables,
-        )
+            rows = original_rows.copy()
+            rows[changed] = added
+            factors.append(Factor(system.rows.take(rows), system.noise[rows], pattern))
+        self._free = system.free
+        self._sums = system.rows.take(np.arange(len(system.over_nodes), len(system.rows)))
+        self._variables = np.flatnonzero(last)[np.argsort(-pattern.position[last])]
+        self.nodes: Ints = np.append(self._free, np.full(len(self._sums), -1))[self._variables]
         names = [model.names[node] if node >= 0 else "a sum of parents" for node in self.nodes]
-        self.networks = _as_networks(names, factors, position[variables])
+        self.networks = _as_networks(names, factors, pattern.position[self._variables])
 
-    def spread_out(self, values: Floats, absolute: bool = False) -> Floats:
-        """Values of the original nodes, for these. A partial sum gets the sum of its terms."""
+    def from_original(self, values: Floats, absolute: bool = False) -> Floats:
+        """Values for these networks' nodes, from the original's. A partial sum adds its terms."""
         count = len(self._free)
         extended = np.append(values[self._free], np.zeros(len(self._sums)))
         terms = (self._sums.absolute() if absolute else self._sums).at(extended).tolist()
@@ -89,7 +66,7 @@ class Triangles:
 
 
 def _as_networks(names: list[str], factors: Sequence[Factor], places: Ints) -> list[GaussianBlock]:
-    """The pivots at these positions, which fall, and involve no others."""
+    """Each row of `U x = noise` at these falling positions, as a node with the coefficients -U."""
     _, starts, columns = factors[0].pattern
     node_at = np.zeros(factors[0].count, dtype=np.int64)
     node_at[places] = np.arange(len(places))
@@ -105,7 +82,10 @@ def _as_networks(names: list[str], factors: Sequence[Factor], places: Ints) -> l
 
 
 def geometric_mean(first: GaussianBlock, second: GaussianBlock) -> GaussianBlock:
-    """The density proportional to `sqrt(p q)`, for two such networks, the first centred at 0."""
+    """The density proportional to `sqrt(p q)`, for two such networks, the first centred at 0.
+
+    Its equations are those of both networks together, with every variance doubled.
+    """
     count, dag = len(first), first.dag
     flipped = np.arange(count)[::-1].copy()
     links = Forms(dag.starts, count - 1 - dag.parents, first.coefficients).take(flipped)
