@@ -14,8 +14,8 @@ import numpy as np
 
 import gbndsl
 from benchmarks.harness import CORPUS
+from gbndsl.analysis.predictions import Committee, StateScore, error_record
 from gbndsl.inference import rows_for
-from gbndsl.learning.ensembles import Committee, StateScore, error_record
 from gbndsl.learning.learner import fitted
 from gbndsl.learning.search.evolution import PAPER, Evolution, species
 from gbndsl.learning.search.execution import Interruption, executor, run_all

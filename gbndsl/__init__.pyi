@@ -8,13 +8,14 @@ from gbndsl.app.api.diff import diff as diff
 from gbndsl.app.api.edits import Edit as Edit
 from gbndsl.app.api.edits import apply as apply
 from gbndsl.app.api.edits import prune as prune
-from gbndsl.app.api.ensemble_model import Ensemble as Ensemble
+from gbndsl.app.api.ensemble import Ensemble as Ensemble
 from gbndsl.app.api.files import convert as convert
 from gbndsl.app.api.files import fmt as fmt
 from gbndsl.app.api.fit import Fitted as Fitted
 from gbndsl.app.api.fit import fit as fit
 from gbndsl.app.api.learn import Learned as Learned
 from gbndsl.app.api.learn import learn as learn
+from gbndsl.app.api.loading import load as load
 from gbndsl.app.api.networks import DiscreteNetwork as DiscreteNetwork
 from gbndsl.app.api.networks import GaussianNetwork as GaussianNetwork
 from gbndsl.app.api.networks import MixedNetwork as MixedNetwork
@@ -30,7 +31,6 @@ from gbndsl.app.api.run import check as check
 from gbndsl.app.api.run import run as run
 from gbndsl.app.api.sample import sample as sample
 from gbndsl.app.api.spec import Spec as Spec
-from gbndsl.app.api.spec import load as load
 from gbndsl.app.api.spec import loads as loads
 from gbndsl.core.diagnostics import Diagnostic as Diagnostic
 from gbndsl.core.diagnostics import GbnError as GbnError

@@ -1,30 +1,69 @@
-"""Recognising an ensemble. Every query asks, so nothing heavy is imported until one is found."""
+"""An ensemble as a model: several networks over the same nodes that answer together."""
 
 from __future__ import annotations
 
-import os
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from gbndsl.analysis import ensembles
+from gbndsl.analysis.predictions import Committee
+from gbndsl.app.api.answers import Answer, Shown
+from gbndsl.app.api.labels import Labels
+from gbndsl.app.api.spec import FilePath, Spec
+from gbndsl.compiler.writing.text import write_model
+from gbndsl.io.ensembles import ErrorRecord, manifest_of, write_ensemble
+from gbndsl.model import Result, Table
+from gbndsl.report.blocks import Block
+from gbndsl.report.layout import result_blocks
 
 if TYPE_CHECKING:
-    from gbndsl.app.api.ensemble_model import Ensemble
-
-MANIFEST = "ensemble.json"
-
-
-def manifest_of(path: str | os.PathLike[str]) -> str:
-    """An ensemble goes by its folder or by its manifest."""
-    name = os.fspath(path)
-    return name if os.path.basename(name) == MANIFEST else os.path.join(name, MANIFEST)
+    from gbndsl.app.api.predict import Prediction
+    from gbndsl.io.tables.reader import TableSource
 
 
-def is_ensemble(path: str | os.PathLike[str]) -> bool:
-    return os.path.isfile(manifest_of(path))
+class Ensemble(Shown):
+    """Members have equal weight. With error records, `predict` weighs their votes."""
 
+    def __init__(
+        self,
+        members: Sequence[Spec],
+        records: Sequence[ErrorRecord] = (),
+        about: Sequence[str] = (),
+        texts: Sequence[str] = (),
+    ) -> None:
+        self.members = tuple(members)
+        self.about = tuple(about)
+        self.predictor = Committee([member.program.model for member in members], records)
+        self._records = records
+        self._texts = texts
 
-def load_ensemble(path: str | os.PathLike[str]) -> Ensemble | None:
-    """None if the path is not an ensemble's."""
-    if not is_ensemble(path):
-        return None
-    from gbndsl.app.api.ensemble_model import read_ensemble
+    @property
+    def combine(self) -> str:
+        return "vote" if self._records else "average"
 
-    return read_ensemble(manifest_of(path))
+    @property
+    def arcs(self) -> Table:
+        """The share of the members that has each arc, and that links its ends either way."""
+        return ensembles.arc_frequencies(self.predictor.members)
+
+    def query(self, expression: str) -> Answer:
+        """The members' combined answer, and how far they disagree."""
+        return Answer(self.result(expression))
+
+    def result(self, expression: str, label: str = "<query>") -> Result:
+        return ensembles.answer(
+            [each.evaluator for each in self.members], self.about, expression, label
+        )
+
+    def predict(self, data: TableSource, targets: Labels = (), **options: Any) -> Prediction:
+        """As `gbndsl.predict`, with a column for the disagreement on each target."""
+        from gbndsl.app.api.predict import predict
+
+        return predict(self, data, targets, **options)
+
+    def save(self, folder: FilePath) -> None:
+        texts = self._texts or [write_model(model) for model in self.predictor.members]
+        write_ensemble(manifest_of(folder), self.about, texts, self._records)
+
+    def _blocks(self) -> Iterator[Block]:
+        return result_blocks(self.result("arcs()"))

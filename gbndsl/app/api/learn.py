@@ -11,7 +11,6 @@ import numpy as np
 
 from gbndsl.app.api.answers import Answer
 from gbndsl.app.api.arguments import ModelSource, Progress, no_progress, program_of
-from gbndsl.app.api.ensemble import manifest_of
 from gbndsl.app.api.networks import Network, network_of
 from gbndsl.app.api.spec import FilePath, Spec
 from gbndsl.compiler.program import Program
@@ -20,6 +19,7 @@ from gbndsl.core.diagnostics import Diagnostic, GbnError
 from gbndsl.core.listing import has_gbn_suffix
 from gbndsl.core.names import and_more, counted, normalise, spell_list, spell_state
 from gbndsl.core.writing import require_apart, write_text
+from gbndsl.io.ensembles import manifest_of, require_writable
 from gbndsl.io.tables.column_types import state_warnings
 from gbndsl.io.tables.reader import TableSource, read_dataset
 from gbndsl.io.tables.values import header_text
@@ -38,7 +38,7 @@ from gbndsl.model import Model, Result, Table
 from gbndsl.model.dataset import DataSet, absent
 
 if TYPE_CHECKING:
-    from gbndsl.app.api.ensemble_model import Ensemble
+    from gbndsl.app.api.ensemble import Ensemble
 
 _UNSETTLED = "the data does not settle this direction"
 _STATES_SHOWN = 6
@@ -144,8 +144,8 @@ class Learned(Answer):
             yield "The search was interrupted: this is the best found so far."
 
     def _ensemble(self) -> Ensemble:
-        from gbndsl.app.api.ensemble_model import Ensemble
-        from gbndsl.learning.ensembles import error_record
+        from gbndsl.analysis.predictions import error_record
+        from gbndsl.app.api.ensemble import Ensemble
 
         run, models = self._run, self._models
         votes = run.settings.combine == "vote"
@@ -301,8 +301,6 @@ def _require_destination(out: str, settings: Settings, origin: Program | None) -
     if not os.path.isdir(folder):
         raise GbnError(f"there is no folder {folder}", hint="make it, or write somewhere else")
     if settings.ensemble:
-        from gbndsl.learning.ensembles import require_writable
-
         if has_gbn_suffix(out):
             raise GbnError("an ensemble is a folder, not one .gbn file", hint="drop the .gbn")
         require_writable(manifest_of(out))

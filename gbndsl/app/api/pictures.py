@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from gbndsl.app.api.arguments import Given, ModelSource, evidence_texts, spec_of
-from gbndsl.app.api.ensemble import is_ensemble
 from gbndsl.app.api.labels import Labels, nodes_of, spelt
 from gbndsl.app.api.networks import Network
 from gbndsl.app.api.spec import FilePath, Spec
@@ -18,6 +17,7 @@ from gbndsl.core.diagnostics import Diagnostic, GbnError, errors_among
 from gbndsl.core.names import counted, normalise
 from gbndsl.core.pickling import Uncached
 from gbndsl.core.writing import require_apart, write_text
+from gbndsl.io.ensembles import is_ensemble
 from gbndsl.model.results import Outcome
 from gbndsl.report.markup import tag
 from gbndsl.report.pictures.diagrams import render_dot, render_mermaid

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
+from gbndsl.analysis.predictions import Committee, ErrorScore, StateScore
 from gbndsl.app.api.answers import Answer, FrameLibrary
 from gbndsl.app.api.arguments import ModelSource, Progress, model_under, no_progress, spec_of
 from gbndsl.app.api.labels import ByNode, Labels, listed, nodes_of
@@ -17,6 +17,7 @@ from gbndsl.core.diagnostics import Diagnostic, GbnError
 from gbndsl.core.names import counted, spell, spell_list, spell_state
 from gbndsl.core.writing import require_apart
 from gbndsl.inference import rows_for
+from gbndsl.io.ensembles import is_ensemble
 from gbndsl.io.tables.frames import FrameSheet, row_labels, with_index
 from gbndsl.io.tables.header import match_columns
 from gbndsl.io.tables.reader import TableSource, TolerantBatches, open_table
@@ -31,15 +32,17 @@ from gbndsl.io.tables.writer import (
     state_type,
     write_batches,
 )
-from gbndsl.learning.ensembles import ErrorScore, StateScore
 from gbndsl.model import Model, Result, Table
 from gbndsl.model.dataset import DataSet
 
-if TYPE_CHECKING:
-    from gbndsl.app.api.ensemble_model import Ensemble
-
 _STATUSES = ("ok", "impossible truth", "impossible", "unknown state")
 _ROWS_NAMED = 5
+
+
+class HasCommittee(Protocol):
+    """An `Ensemble`."""
+
+    predictor: Committee
 
 
 class Prediction(Answer):
@@ -59,7 +62,7 @@ class Prediction(Answer):
 
 
 def predict(
-    source: ModelSource | Ensemble,
+    source: ModelSource | HasCommittee,
     data: TableSource,
     targets: Labels = (),
     *,
@@ -97,15 +100,16 @@ def predict(
 def _predictor(
     source: Any, scenario: str | None, out: TableTarget | None
 ) -> tuple[Model, Any, Sequence[Diagnostic]]:
-    if isinstance(source, str | os.PathLike):
-        from gbndsl.app.api.ensemble import load_ensemble
+    committee = getattr(source, "predictor", None)
+    if is_ensemble(source):
+        from gbndsl.analysis.ensembles import read_members
 
-        ensemble = load_ensemble(os.fspath(source))
-        source = source if ensemble is None else ensemble
-    if hasattr(source, "predictor"):
+        programs, manifest = read_members(source)
+        committee = Committee([program.model for program in programs], manifest.records)
+    if committee is not None:
         if scenario is not None:
             raise GbnError("an ensemble has no scenarios", hint="predict with one of its members")
-        return source.predictor.model, source.predictor, ()
+        return committee.model, committee, ()
     spec = spec_of(source)
     require_apart(out, *spec.program.dependencies)
     model = model_under(spec, scenario)

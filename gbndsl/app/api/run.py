@@ -7,7 +7,8 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from gbndsl.analysis.queries.evaluator import Evaluator
-from gbndsl.app.api.spec import FilePath, Spec, load
+from gbndsl.app.api.loading import load
+from gbndsl.app.api.spec import FilePath, Spec
 from gbndsl.compiler.checker import overview_questions
 from gbndsl.compiler.loader import load_many
 from gbndsl.compiler.program import Program

@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from gbndsl.analysis.queries.evaluator import Evaluator
-from gbndsl.app.api.ensemble import load_ensemble
 from gbndsl.compiler import loader
 from gbndsl.compiler.program import Program
 from gbndsl.core import kernels
@@ -76,15 +75,6 @@ class Spec:
 
     def __repr__(self) -> str:
         return f"<Spec {self.program.path}: {self.network!r}>"
-
-
-def load(path: FilePath) -> Spec | Any:
-    """Read a model in any readable format. Raises `GbnError` with every mistake.
-
-    An ensemble's folder gives an `Ensemble`. Its type is left open here, so that a type checker
-    checks the use of a `Spec` without demanding `isinstance` after every `load`.
-    """
-    return load_ensemble(path) or Spec(load_program(path))
 
 
 def loads(text: str) -> Spec:

@@ -7,9 +7,9 @@ import pytest
 
 import gbndsl
 from gbndsl import GbnError
+from gbndsl.analysis.predictions import weighed_votes
 from gbndsl.core import kernels
-from gbndsl.learning import ensembles as manifest
-from gbndsl.learning.ensembles import weighed_votes
+from gbndsl.io import ensembles as manifest
 from tests.oracles.structures import linked_data
 from tests.support import gbnc
 
