@@ -1,4 +1,4 @@
-"""One network in another's order of nodes and states, so that the two can be compared."""
+"""One network in another's order, states and forms, so that the two can be compared."""
 
 from __future__ import annotations
 
@@ -6,18 +6,28 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from gbndsl.core.arrays import Floats, Ints, indices
+from gbndsl.core.arrays import Bools, Floats, Ints, indices
+from gbndsl.core.dag import matching_arcs
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell, spell_list
 from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax
+from gbndsl.model.gaussian import GaussianBlock
 from gbndsl.model.network import Model, Switch
+
+_ROUNDING = 16 * np.finfo(np.float64).eps
+
+
+def state_positions(states: tuple[str, ...], among: tuple[str, ...]) -> Ints:
+    """-1 for a state that is not there."""
+    position = {state: index for index, state in enumerate(among)}
+    return np.array([position.get(state, -1) for state in states], dtype=np.int64)
 
 
 def with_states(model: Model, wanted: Mapping[str, tuple[str, ...]]) -> Model:
     """Reorder some nodes' states, and add states that never occur."""
     discrete, gaussian, switches = model.discrete, model.gaussian, model.switches
     picks = {
-        node: np.array([own.index(state) if state in own else -1 for state in wanted[name]])
+        node: state_positions(wanted[name], own)
         for node, (name, own) in enumerate(zip(discrete.names, discrete.states, strict=True))
         if wanted.get(name, own) != own
     }
@@ -90,14 +100,14 @@ def aligned(model: Model, like: Model) -> Model:
     for node, (name, states) in enumerate(wanted.items()):
         if set(states) != set(model.states_of(node)):
             raise GbnError(
-                f"{spell(name)} {_kind(states)} in the first network, "
-                f"but {_kind(model.states_of(node))} in the second",
+                f"{spell(name)} {_states_in_words(states)} in the first network, "
+                f"but {_states_in_words(model.states_of(node))} in the second",
                 hint="a divergence needs the same nodes with the same states",
             )
     return with_states(model, wanted)
 
 
-def _kind(states: Sequence[str]) -> str:
+def _states_in_words(states: Sequence[str]) -> str:
     return f"has the states {spell_list(states)}" if states else "is Gaussian"
 
 
@@ -112,3 +122,68 @@ def _require_same_nodes(first: Model, second: Model) -> None:
             f"the two networks have different nodes: {'; '.join(differences)}",
             hint="`gbnc diff` compares versions whose nodes were added, removed or renamed",
         )
+
+
+def same(first: Floats, second: Floats, scale: Floats | float = 0.0) -> Bools:
+    """Equal but for rounding, in a sum whose other terms add up to `scale` in size."""
+    with np.errstate(over="ignore"):
+        reach = _ROUNDING * np.maximum(np.abs(first), np.abs(second)) + _ROUNDING * scale
+        return np.asarray(np.abs(first - second) <= reach)
+
+
+def _inherited_size(model: GaussianBlock) -> Floats:
+    """The size of the terms that lie between each node's intercept and its mean."""
+    terms = np.abs(model.coefficients * model.means[model.dag.parents])
+    return np.bincount(model.dag.children, terms, len(model)).astype(np.float64)
+
+
+def in_forms_of(
+    guest: GaussianBlock, theirs: Ints, host: GaussianBlock, ours: Ints
+) -> tuple[Floats, Floats]:
+    """The locations and spreads of the guest's nodes, as the host would declare them.
+
+    Those that equal the host's but for rounding are the host's exactly.
+    """
+    by_mean, by_sd = host.by_mean[ours], host.by_sd[ours]
+    locations, spreads = guest.locations[theirs], guest.spreads[theirs]
+    reworded = guest.by_mean[theirs] != by_mean
+    scale = (
+        0.0 if np.array_equal(locations, host.locations[ours]) else _inherited_size(guest)[theirs]
+    )
+    if reworded.any():
+        locations = np.where(by_mean, guest.means[theirs], guest.intercepts[theirs])
+        scale = _inherited_size(guest)[theirs]
+    variances = guest.variances[theirs]
+    spreads = np.where(
+        guest.by_sd[theirs] == by_sd, spreads, np.where(by_sd, np.sqrt(variances), variances)
+    )
+    return (
+        snapped(locations, host.locations[ours], np.where(by_mean & ~reworded, 0.0, scale)),
+        snapped(spreads, host.spreads[ours]),
+    )
+
+
+def snapped(values: Floats, onto: Floats, scale: Floats | float = 0.0) -> Floats:
+    return np.where(same(values, onto, scale), onto, values)
+
+
+def without_rounding(guest: Model, host: Model) -> Model:
+    """The guest, over the same nodes, with whatever differs only by rounding made equal.
+
+    Else an exact node in other units would be a different function, at an infinite KL. A node
+    with a discrete ancestor has no one mean to convert by, and keeps its location and spread.
+    """
+    old, new, nodes = guest.gaussian, host.gaussian, np.arange(len(host.gaussian))
+    if not old:
+        return guest
+    locations, spreads = in_forms_of(old, nodes, new, nodes)
+    match = matching_arcs(old.dag.parents, old.dag.children, new.dag.parents, new.dag.children)
+    keeps = old.dag.descendants(list(guest.switches)) if guest.switches else False
+    block = old.replace(
+        coefficients=snapped(old.coefficients, np.append(new.coefficients, np.nan)[match]),
+        locations=np.where(keeps, old.locations, locations),
+        spreads=np.where(keeps, old.spreads, spreads),
+        by_mean=np.where(keeps, old.by_mean, new.by_mean),
+        by_sd=np.where(keeps, old.by_sd, new.by_sd),
+    )
+    return guest.with_blocks(gaussian=block)

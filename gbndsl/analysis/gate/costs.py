@@ -20,9 +20,7 @@ import numpy as np
 
 from gbndsl.analysis.gate.drift import drift
 from gbndsl.analysis.gate.marginals import marginals_of
-from gbndsl.analysis.gate.numbers import numbers_by_row
 from gbndsl.analysis.gate.records import Change
-from gbndsl.analysis.gate.rows import RowMatching, state_positions
 from gbndsl.analysis.gate.versions import Rename, Renaming, Versions, translated
 from gbndsl.core.arrays import Bools, Floats, Ints, indices
 from gbndsl.core.dag import Dag
@@ -30,7 +28,9 @@ from gbndsl.core.diagnostics import GbnError
 from gbndsl.inference import rows_for
 from gbndsl.inference.distances import excess_over_log
 from gbndsl.model import GaussianBlock, Model
+from gbndsl.model.alignment import state_positions
 from gbndsl.model.dataset import MISSING_STATE, DataSet
+from gbndsl.model.difference import numbers_by_row
 from gbndsl.model.discrete import NoisyMax
 from gbndsl.model.entries import Kind
 
@@ -81,25 +81,25 @@ def plain_costs(versions: Versions, changes: Sequence[Change]) -> Floats:
 def switched_costs(versions: Versions, changes: Sequence[Change]) -> Floats:
     """For edits to one node, which has the same discrete parents in both versions."""
     before, after, name = versions.before, versions.after, changes[0].node
-    layout = RowMatching.between(versions, after.index[name])
-    assert layout is not None
+    matching = versions.rows(after.index[name])
+    assert matching is not None
     earlier, later = (numbers_by_row(model, name, by_sd=False) for model in (before, after))
-    noises = layout.old_rows(earlier[Kind.VARIANCE, ""])
+    noises = matching.old_rows(earlier[Kind.VARIANCE, ""])
     parents = list(dict.fromkeys(each.parent for each in changes if each.parent is not None))
     weights, squares = _row_moments(before, name, parents)
-    weights, costs = weights[layout.old_positions], np.empty(len(changes))
+    weights, costs = weights[matching.old_positions], np.empty(len(changes))
     for at, change in enumerate(changes):
-        rows = slice(None) if change.row < 0 else np.searchsorted(layout.rows, [change.row])
+        rows = slice(None) if change.row < 0 else np.searchsorted(matching.rows, [change.row])
         was, becomes = np.array([[change.old or 0.0], [change.new or 0.0]])
         if change.kind == "arc added":
-            becomes = later[Kind.ARC, change.parent or ""].reshape(-1)[layout.rows]
+            becomes = later[Kind.ARC, change.parent or ""].reshape(-1)[matching.rows]
         elif change.kind == "arc removed":
-            was = layout.old_rows(earlier[Kind.ARC, change.parent or ""])
+            was = matching.old_rows(earlier[Kind.ARC, change.parent or ""])
         if change.kind in SPREADS:
             terms = _spread_costs(was, becomes, np.array(change.kind == "sd"))
         else:
             size = (
-                1 if change.parent is None else squares[change.parent][layout.old_positions[rows]]
+                1 if change.parent is None else squares[change.parent][matching.old_positions[rows]]
             )
             terms = _residual_costs((becomes - was) ** 2 * size, noises[rows])
         costs[at] = np.where(weights[rows] > 0, weights[rows] * terms, 0.0).sum()
@@ -259,9 +259,7 @@ class _Costs:
     def _places(self) -> Ints:
         """Of the old nodes in a topological order: one that suits the new arcs too, if any does."""
         dag, after = self.versions.before.dag, self.versions.after.dag
-        former = np.full(len(self.versions.after), -1)
-        former[self.versions.shared_nodes[1]] = self.versions.shared_nodes[0]
-        ends = former[[after.parents, after.children]]
+        ends = self.versions.formerly[[after.parents, after.children]]
         parents, children = ends[:, (ends >= 0).all(axis=0)]
         both = dag.union(Dag.from_arcs(len(self.versions.before), parents, children)[0])
         return np.argsort((dag if both.find_cycle() else both).order)

@@ -9,14 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.analysis.gate.rounding import settled
 from gbndsl.core.dag import Dag
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell
 from gbndsl.inference import inference_for
 from gbndsl.inference.protocol import Divergence
 from gbndsl.model import NO_EVIDENCE, Evidence, GaussianBlock, Model, Reading
-from gbndsl.model.alignment import all_states, with_states
+from gbndsl.model.alignment import all_states, with_states, without_rounding
 from gbndsl.model.discrete import DiscreteBlock
 from gbndsl.model.network import in_order, shared_names
 
@@ -144,8 +143,7 @@ def drift(
         for model in (with_states(old, states), with_states(new, states))
     )
     first, second = over_the_same_nodes(first, second, shared)
-    if not first.discrete:
-        first = Model.of(settled(first.gaussian, second.gaussian))
+    first = without_rounding(first, second)
     known = _without_removed_states(_reindexed(evidence, asked_of, second), second, remaining)
     if targets is None and len(second) > len(shared):
         settled_names = {second.names[node] for node in known.settled}

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from gbndsl.analysis.gate.records import Change
-from gbndsl.analysis.gate.rounding import snapped
 from gbndsl.analysis.gate.versions import Versions
 from gbndsl.core.arrays import Floats, Ints
 from gbndsl.core.dag import Dag
 from gbndsl.inference import inference_for
 from gbndsl.model import NO_EVIDENCE, GaussianBlock, Marginals, Model, Table
+from gbndsl.model.alignment import snapped
 
 FEW = 32
 _LARGE = 1000

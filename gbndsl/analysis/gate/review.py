@@ -14,13 +14,11 @@ from gbndsl.analysis.gate.assertions import (
     plain_assertions,
     version_assertions,
 )
+from gbndsl.analysis.gate.changes import changes_between, rename_hints
 from gbndsl.analysis.gate.costs import worst_first
 from gbndsl.analysis.gate.drift import drift
 from gbndsl.analysis.gate.marginals import moved_marginals
-from gbndsl.analysis.gate.numbers import equation_changes
-from gbndsl.analysis.gate.records import Change, FileVerdict, Verdict
-from gbndsl.analysis.gate.structure import arc_changes, node_changes, rename_hints, state_changes
-from gbndsl.analysis.gate.tables import table_changes
+from gbndsl.analysis.gate.records import FileVerdict, Verdict
 from gbndsl.analysis.gate.versions import AssertionSet, Versions, added_lines
 from gbndsl.analysis.gate.waivers import fingerprint
 from gbndsl.compiler.loader import load
@@ -180,11 +178,6 @@ def judge_change(
         return verdict._replace(errors=(*errors, *error.diagnostics))
     verdict = verdict._replace(notes=(*verdict.notes, *rename_hints(versions)))
     return _with_movement(verdict, versions)
-
-
-def changes_between(versions: Versions) -> list[Change]:
-    finders = (node_changes, state_changes, arc_changes, equation_changes, table_changes)
-    return [change for find in finders for change in find(versions)]
 
 
 def _judge_new(new: Program) -> FileVerdict:

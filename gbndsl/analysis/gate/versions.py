@@ -10,12 +10,12 @@ from typing import Literal, NamedTuple, TypeVar
 import numpy as np
 
 from gbndsl.compiler.program import AcceptLine, Program, RenameLine
-from gbndsl.core.arrays import Floats, Ints, indices
+from gbndsl.core.arrays import Floats
 from gbndsl.core.diagnostics import Span
 from gbndsl.model import GaussianBlock, Model
+from gbndsl.model.difference import Difference
 from gbndsl.model.discrete import DiscreteBlock
-from gbndsl.model.entries import Entry
-from gbndsl.model.network import Switch, shared_names
+from gbndsl.model.network import Switch
 
 Line = TypeVar("Line", AcceptLine, RenameLine)
 
@@ -210,7 +210,7 @@ class AssertionSet(NamedTuple):
         return self.origin != "work tree"
 
 
-class Versions:
+class Versions(Difference):
     """`before` is the old network in the new one's terms; its nodes keep their old indices.
 
     `elsewhere` are the assertions on this model that no comparison of their own file covers.
@@ -221,9 +221,7 @@ class Versions:
         self.new = new
         self.elsewhere = elsewhere
         self.renaming = renaming_between(old, new)
-        self.before = translated(old.model, self.renaming)
-        self.after = new.model
-        self.shared = shared_names(self.before, self.after)
+        super().__init__(translated(old.model, self.renaming), new.model)
 
     @cached_property
     def assertion_sets(self) -> list[AssertionSet]:
@@ -237,35 +235,3 @@ class Versions:
     @cached_property
     def after_in_old_terms(self) -> Model:
         return translated(self.after, self.renaming.inverse())
-
-    @cached_property
-    def shared_nodes(self) -> tuple[Ints, Ints]:
-        """The index of each shared node in the old version, and in the new."""
-        if self.before.names == self.after.names and len(self.shared) == len(self.after):
-            return np.arange(len(self.after)), np.arange(len(self.after))
-        before, after = (
-            indices(map(model.index.__getitem__, self.shared))
-            for model in (self.before, self.after)
-        )
-        return before, after
-
-    @cached_property
-    def now(self) -> Ints:
-        """Each old node's index in the new version, or -1."""
-        positions = np.full(len(self.before), -1)
-        positions[self.shared_nodes[0]] = self.shared_nodes[1]
-        return positions
-
-    def place(self, parameter: Entry) -> Span | None:
-        """Where the new version writes a number."""
-        places = self.new.places
-        return places.parameters.place(parameter) if places else None
-
-
-def node_place(program: Program, node: int) -> Span | None:
-    return program.places.node(node) if program.places else None
-
-
-def arc_place(program: Program, parent: int, child: int) -> Span | None:
-    places = program.places
-    return (places.arc(parent, child) or places.node(child)) if places else None

@@ -10,9 +10,10 @@ import numpy as np
 from gbndsl.compiler.lowering.drafting import FIELD_OF, KEYS
 from gbndsl.compiler.writing.changes import Changes, Ends
 from gbndsl.compiler.writing.row_edits import Editor
-from gbndsl.compiler.writing.text import differs, is_uniform
+from gbndsl.compiler.writing.text import is_uniform
 from gbndsl.core.arrays import Bools, Floats
 from gbndsl.core.names import spell, spell_number
+from gbndsl.model.difference import differs
 from gbndsl.model.entries import Kind
 from gbndsl.syntax.statements import (
     Arc,

@@ -14,9 +14,10 @@ from gbndsl.compiler.lowering.mistakes import DraftMistakes
 from gbndsl.compiler.lowering.rows import States, lay_out
 from gbndsl.compiler.writing.changes import Changes
 from gbndsl.compiler.writing.splicing import Splice
-from gbndsl.compiler.writing.text import differs, spell_numbers, spell_strength
+from gbndsl.compiler.writing.text import spell_numbers, spell_strength
 from gbndsl.core.arrays import Bools, Floats, Ints
 from gbndsl.core.names import spell, spell_number, spell_state
+from gbndsl.model.difference import differs
 from gbndsl.model.discrete import NoisyMax
 from gbndsl.model.entries import Entry, Kind
 from gbndsl.syntax.statements import (

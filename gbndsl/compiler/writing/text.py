@@ -13,17 +13,11 @@ from gbndsl.core.arrays import Bools, Floats, offsets
 from gbndsl.core.diagnostics import printable
 from gbndsl.core.names import spell, spell_number, spell_state
 from gbndsl.model import Model
+from gbndsl.model.difference import differs
 from gbndsl.model.discrete import NoisyMax
 from gbndsl.model.entries import Entry, Kind
 
 _FEWEST_ROWS_FOR_ELSE = 8
-
-
-def differs(first: Floats | float, second: Floats | float) -> Bools:
-    """Bit for bit, so that -0 is not 0; but all unknowns are alike."""
-    first, second = np.asarray(first, dtype=np.float64), np.asarray(second, dtype=np.float64)
-    unlike: Bools = first.view(np.int64) != second.view(np.int64)
-    return unlike & ~(np.isnan(first) & np.isnan(second))
 
 
 def is_uniform(numbers: Floats) -> bool:

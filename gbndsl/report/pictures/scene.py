@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from gbndsl.analysis.gate.records import Change
-from gbndsl.analysis.gate.rounding import same
 from gbndsl.core.arrays import Floats, Ints
 from gbndsl.core.dag import Dag, around, heaviest, matching_arcs
 from gbndsl.core.diagnostics import printable
 from gbndsl.core.names import counted, spell_list
 from gbndsl.model import Model
+from gbndsl.model.alignment import same
 from gbndsl.report.blocks import show_number
 from gbndsl.report.pictures.style import short_number
 from gbndsl.report.verdict import describe

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
-from gbndsl.analysis.gate.review import changes_between
+from gbndsl.analysis.gate.changes import changes_between
 from gbndsl.analysis.gate.versions import Versions
 from gbndsl.analysis.queries.evaluator import Evaluator
 from gbndsl.compiler.checker import compile_question, overview_questions, scenario_named

@@ -1,0 +1,285 @@
+"""The differences between two versions, each in words and with its place in the file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
+
+from gbndsl.analysis.gate.records import Change
+from gbndsl.analysis.gate.versions import Versions
+from gbndsl.compiler.program import Program
+from gbndsl.core.arrays import Floats, Ints
+from gbndsl.core.diagnostics import GbnError, Span
+from gbndsl.core.names import spell, spell_conditions, spell_state
+from gbndsl.model import NO_EVIDENCE, Model
+from gbndsl.model.difference import ChangedRows, RowMatching
+from gbndsl.model.discrete import NoisyMax, table_fits
+from gbndsl.model.entries import Entry, Kind
+
+REVERSAL_REMARK = "this changes what `do` means, whatever its KL"
+_ROWS_NAMED = 5
+
+
+def changes_between(versions: Versions) -> list[Change]:
+    finders = (_node_changes, _state_changes, _arc_changes, _equation_changes, _table_changes)
+    return [change for find in finders for change in find(versions)]
+
+
+def rename_hints(versions: Versions) -> Iterator[str]:
+    """One name gone and another come is most often a rename that lacks its line."""
+    before, after = versions.before, versions.after
+    choices = [("", before.names, after.names)]
+    for earlier in np.flatnonzero(before.is_discrete & (versions.now >= 0)).tolist():
+        node = int(versions.now[earlier])
+        states = before.states_of(earlier), after.states_of(node)
+        choices.append((f"{spell(after.names[node])} = ", *states))
+    for owner, old, new in choices:
+        spelled = spell_state if owner else spell
+        if old != new and (gone := set(old) - set(new)) and (come := set(new) - set(old)):
+            pair = "OLD -> NEW"
+            if len(gone) == len(come) == 1:
+                pair = f"{spelled(gone.pop())} -> {spelled(come.pop())}"
+            yield f"If this is a rename, say so with the line `renamed {owner}{pair}`."
+
+
+def _node_place(program: Program, node: int) -> Span | None:
+    return program.places.node(node) if program.places else None
+
+
+def _arc_place(program: Program, parent: int, child: int) -> Span | None:
+    places = program.places
+    return (places.arc(parent, child) or places.node(child)) if places else None
+
+
+def _entry_place(program: Program, entry: Entry) -> Span | None:
+    return program.places.parameters.place(entry) if program.places else None
+
+
+def _node_changes(versions: Versions) -> Iterator[Change]:
+    old, new = versions.old, versions.new
+    for name, rename in versions.renaming.nodes.items():
+        units = [f"times {rename.scale:g}"] * (rename.scale != 1)
+        units += [f"plus {rename.offset:g}"] * (rename.offset != 0)
+        change = Change("units changed", spell(name), rename.name, span=rename.span)
+        if name != rename.name:
+            change = change._replace(kind="node renamed", subject="", old=name, new=rename.name)
+        yield change._replace(remark=" ".join(units))
+    for node in np.flatnonzero(versions.now < 0).tolist():
+        name = old.model.names[node]
+        yield Change("node removed", spell(name), name, span=_node_place(old, node))
+    for node in np.flatnonzero(versions.formerly < 0).tolist():
+        name = new.model.names[node]
+        yield Change("node added", spell(name), name, span=_node_place(new, node))
+
+
+def _state_changes(versions: Versions) -> Iterator[Change]:
+    for former, renames in versions.renaming.states.items():
+        name = versions.renaming.name_of(former)
+        for state, rename in renames.items():
+            yield Change("state renamed", spell(name), name, state, rename.name, rename.span)
+    for earlier in np.flatnonzero(versions.before.is_discrete & (versions.now >= 0)).tolist():
+        node = int(versions.now[earlier])
+        before, after = versions.before.states_of(earlier), versions.after.states_of(node)
+        if before == after:
+            continue
+        name, span = versions.after.names[node], _node_place(versions.new, node)
+        for kind, states, others in (("removed", before, after), ("added", after, before)):
+            for state in (each for each in states if each not in others):
+                subject = f"{spell(name)} = {spell_state(state)}"
+                yield Change(f"state {kind}", subject, name, span=span)
+        if [each for each in before if each in after] != [each for each in after if each in before]:
+            yield Change("states reordered", spell(name), name, before, after, span)
+
+
+def _arc_changes(versions: Versions) -> Iterator[Change]:
+    before = versions.before.dag
+    gone, reverses, added = versions.changed_arcs()
+    if not len(gone) and not len(added):
+        return
+    was, becomes = _coefficients(versions.before), _coefficients(versions.after)
+    for arc, reverse in zip(gone.tolist(), reverses.tolist(), strict=True):
+        if reverse >= 0:
+            change = _arc_change("arc reversed", versions, reverse, new=_number(becomes[reverse]))
+            yield change._replace(old=_number(was[arc]), remark=REVERSAL_REMARK)
+            continue
+        ends = int(before.parents[arc]), int(before.children[arc])
+        parent, child = (
+            versions.after.names[versions.now[end]]
+            if versions.now[end] >= 0
+            else versions.old.model.names[end]
+            for end in ends
+        )
+        subject, span = f"{spell(parent)} -> {spell(child)}", _arc_place(versions.old, *ends)
+        source = versions.before.names[ends[0]]
+        yield Change("arc removed", subject, child, _number(was[arc]), span=span, parent=source)
+    for arc in added.tolist():
+        yield _arc_change("arc added", versions, arc, _number(becomes[arc]))
+
+
+def _arc_change(kind: str, versions: Versions, arc: int, new: float | None) -> Change:
+    dag, names = versions.after.dag, versions.after.names
+    parent, child = int(dag.parents[arc]), int(dag.children[arc])
+    subject = f"{spell(names[parent])} -> {spell(names[child])}"
+    span = _arc_place(versions.new, parent, child)
+    return Change(kind, subject, names[child], new=new, span=span, parent=names[parent])
+
+
+def _coefficients(model: Model) -> Floats:
+    """One for each arc of the whole graph; NaN where an arc has no single coefficient."""
+    gaussian, switches = model.gaussian, model.switches
+    values = np.full(model.dag.arc_count, np.nan)
+    switched = np.isin(gaussian.dag.children, list(switches))
+    values[~model.is_discrete[model.dag.parents]] = np.where(
+        switched, np.nan, gaussian.coefficients
+    )
+    return values
+
+
+def _number(value: float) -> float | None:
+    return None if np.isnan(value) else float(value)
+
+
+def _equation_changes(versions: Versions) -> Iterator[Change]:
+    model = versions.after
+    for entry, old, new, is_throughout in versions.changed_equations():
+        named = entry._replace(row=-1) if is_throughout else entry
+        kind, _, subject = named.label(model).partition(" ")
+        kind, parent = ("coefficient", model.names[entry.parent]) if kind == "arc" else (kind, None)
+        name, span = model.names[entry.node], _entry_place(versions.new, entry)
+        yield Change(kind, subject, name, old, new, span, parent=parent, row=named.row)
+
+
+def _table_changes(versions: Versions) -> Iterator[Change]:
+    found = list(_table_differences(versions))
+    tables = [each for each in found if isinstance(each, ChangedRows)]
+    weights: dict[int, Floats] = {}
+    if len(found) > 1 or any(len(each.rows) > 1 for each in tables):  # a lone row costs the whole
+        with suppress(GbnError):  # the rows are listed even so
+            weights = _row_probabilities(versions, [each.node for each in tables])
+    for each in found:
+        if isinstance(each, ChangedRows):
+            yield from _row_changes(versions, each, weights.get(each.node))
+        else:
+            yield each
+
+
+def _table_differences(versions: Versions) -> Iterator[Change | ChangedRows]:
+    before, after, places = versions.before, versions.after, versions.new.places
+    for node in np.flatnonzero(after.is_discrete & (versions.formerly >= 0)).tolist():
+        was = before.discrete.conditionals[before.local[versions.formerly[node]]]
+        becomes = after.discrete.conditionals[after.local[node]]
+        if isinstance(was, NoisyMax) and isinstance(becomes, NoisyMax):
+            yield from _link_changes(versions, node, was, becomes)
+        elif not (table_fits(was.shape) and table_fits(becomes.shape)):
+            form = "noisy" if isinstance(becomes, NoisyMax) else "a plain table"
+            yield _whole_table(versions, node, f"it is now {form}; too many rows to list")
+        elif not (versions.edited_nodes[node] or (places and places.else_rows(node).any())):
+            continue
+        elif matching := versions.rows(node):
+            if len((changed := versions.changed_table(node, matching)).rows):
+                yield changed
+            yield from _else_changes(versions, node, matching)
+        else:
+            yield _whole_table(versions, node, "it has other parents")
+
+
+def _whole_table(versions: Versions, node: int, remark: str) -> Change:
+    name = versions.after.names[node]
+    return Change("table", spell(name), name, span=_node_place(versions.new, node), remark=remark)
+
+
+def _row_changes(
+    versions: Versions, changed: ChangedRows, weights: Floats | None
+) -> Iterator[Change]:
+    """The costliest rows one by one, and the rest as one. A row costs P(row) KL(was ‖ becomes)."""
+    node, rows, old_rows, was, becomes = changed
+    model, name = versions.after, versions.after.names[node]
+    costs = np.zeros(len(rows))
+    if weights is not None:
+        from gbndsl.inference.distances import kl_terms, weighted
+
+        costs = weighted(weights[old_rows], kl_terms(was, becomes).sum(axis=1))
+
+    def place(at: int) -> Span | None:
+        return _entry_place(versions.new, Entry(Kind.PROBABILITY, node, row=int(rows[at])))
+
+    def cost(some: Ints | int) -> float | None:
+        return None if weights is None else float(costs[some].sum())
+
+    order = np.argsort(-costs, kind="stable")
+    count = len(rows) if len(rows) <= _ROWS_NAMED + 1 else _ROWS_NAMED
+    for at in order[:count].tolist():
+        values = tuple(was[at].tolist()), tuple(becomes[at].tolist())
+        subject = _row_subject(model, node, int(rows[at]))
+        yield Change("table row", subject, name, *values, place(at), kl=cost(at))
+    if len(rest := order[count:]):
+        remark = f"{len(rest):,} more changed rows"
+        yield Change("table", spell(name), name, span=place(rest[0]), remark=remark, kl=cost(rest))
+
+
+def _row_probabilities(versions: Versions, nodes: list[int]) -> dict[int, Floats]:
+    """Of each node's rows in the old version, all from one inference."""
+    if not nodes:
+        return {}
+    from gbndsl.inference.discrete.factor_graph import factor_graph_of
+    from gbndsl.inference.discrete.posterior import joints
+
+    before, names = versions.before.discrete, versions.after.names
+    parents = {node: before.dag.parents_of(before.index[names[node]]).tolist() for node in nodes}
+    children = [node for node in nodes if parents[node]]
+    scopes = [parents[node] for node in children]
+    tables = joints(factor_graph_of(before), NO_EVIDENCE, scopes) if scopes else []
+    return dict.fromkeys(nodes, np.ones(1)) | dict(
+        zip(children, map(np.ravel, tables), strict=True)
+    )
+
+
+def _else_changes(versions: Versions, node: int, matching: RowMatching) -> Iterator[Change]:
+    """A new state or a deleted row falls to `else` without anyone having chosen its numbers."""
+    old_places, new_places, model = versions.old.places, versions.new.places, versions.after
+    name = model.names[node]
+    if new_places is None or not versions.old.documents or not versions.new.documents:
+        return
+    earlier = int(versions.formerly[node])
+    newly = new_places.else_rows(node)
+    if old_places and newly.any():
+        newly[matching.rows] &= ~old_places.else_rows(earlier)[matching.old_positions]
+    covered = np.flatnonzero(newly)
+    if len(covered):
+        first = covered[:_ROWS_NAMED].tolist()
+        named = "; ".join(spell_conditions(model.row_states(node, row)) for row in first)
+        more = f"; and {len(covered) - _ROWS_NAMED:,} more" * (len(covered) > _ROWS_NAMED)
+        span = _entry_place(versions.new, Entry(Kind.PROBABILITY, node, row=first[0]))
+        remark = f"newly covered by else: {named}{more}"
+        yield Change("else rows", spell(name), name, span=span, remark=remark)
+
+
+def _link_changes(
+    versions: Versions, node: int, was: NoisyMax, becomes: NoisyMax
+) -> Iterator[Change]:
+    before, after = versions.before, versions.after
+    name = after.names[node]
+    earlier = before.index[name]
+    levels = [
+        [model.states_of(each)[state] for state in noisy.ranking]
+        for model, each, noisy in ((before, earlier, was), (after, node, becomes))
+    ]
+    if levels[0] != levels[1]:
+        yield Change(
+            "levels", spell(name), name, levels[0], levels[1], _node_place(versions.new, node)
+        )
+    for entry, old, new in versions.changed_links(node, was, becomes):
+        parent, subject = None, f"leak of {spell(name)}"
+        if entry.parent >= 0:
+            parent, state = after.names[entry.parent], after.states_of(entry.parent)[entry.row]
+            subject = f"P({spell(name)} | {spell_conditions([(parent, state)])})"
+        values = tuple(old.tolist()), tuple(new.tolist())
+        span = _entry_place(versions.new, entry)
+        yield Change("link", subject, name, *values, span, parent=parent, row=entry.row)
+
+
+def _row_subject(model: Model, node: int, row: int) -> str:
+    name, conditions = spell(model.names[node]), spell_conditions(model.row_states(node, row))
+    return f"P({name} | {conditions})" if conditions else f"P({name})"

@@ -1,0 +1,306 @@
+"""What differs between two networks whose nodes and states are matched by name.
+
+There are two standards. `edited_nodes` and `edited_coefficients` compare numbers as declared, bit
+for bit, which is what rewriting a file needs. The `changed_...` methods look among those for a
+change of meaning, which rounding, a change of form or another order of rows is not.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from gbndsl.core.arrays import Bools, Floats, Ints, indices
+from gbndsl.core.dag import matching_arcs, same_arcs
+from gbndsl.model.alignment import in_forms_of, same, state_positions
+from gbndsl.model.discrete import Conditional, NoisyMax, require_table_size
+from gbndsl.model.entries import Entry, Kind
+from gbndsl.model.network import Model, shared_names
+
+
+def differs(first: Floats | float, second: Floats | float) -> Bools:
+    """Bit for bit, so that -0 is not 0; but all unknowns are alike."""
+    first, second = np.asarray(first, dtype=np.float64), np.asarray(second, dtype=np.float64)
+    unlike: Bools = first.view(np.int64) != second.view(np.int64)
+    return unlike & ~(np.isnan(first) & np.isnan(second))
+
+
+class RowMatching(NamedTuple):
+    """`rows` are a node's new rows that the old version has too, as its `old_positions`."""
+
+    rows: Ints
+    old_positions: Ints
+    old_axes: int
+
+    def old_rows(self, table: Floats) -> Floats:
+        """An old array with an axis for each discrete parent, as one row for each of `rows`."""
+        return table.reshape(-1, *table.shape[self.old_axes :])[self.old_positions]
+
+
+class ChangedEntry(NamedTuple):
+    """A Gaussian number; `is_throughout` if it is the same change in all of several rows."""
+
+    entry: Entry
+    old: float
+    new: float
+    is_throughout: bool = False
+
+
+class ChangedRows(NamedTuple):
+    """Rows of a discrete node's table, by their new and old positions, over its new states."""
+
+    node: int
+    rows: Ints
+    old_rows: Ints
+    old: Floats
+    new: Floats
+
+
+class Difference:
+    """Nodes are given by their index in `after`, unless the old version is named.
+
+    A name that is discrete in one version and Gaussian in the other is two nodes.
+    """
+
+    def __init__(self, before: Model, after: Model) -> None:
+        self.before = before
+        self.after = after
+        self.shared = shared_names(before, after)
+        self._has_same_nodes = len(self.shared) == len(after) and before.names == after.names
+
+    @cached_property
+    def shared_nodes(self) -> tuple[Ints, Ints]:
+        """The index of each shared node in the old version, and in the new."""
+        if self._has_same_nodes:
+            return np.arange(len(self.after)), np.arange(len(self.after))
+        before, after = (
+            indices(map(model.index.__getitem__, self.shared))
+            for model in (self.before, self.after)
+        )
+        return before, after
+
+    @cached_property
+    def now(self) -> Ints:
+        """Each old node's index in the new version, or -1."""
+        positions = np.full(len(self.before), -1)
+        positions[self.shared_nodes[0]] = self.shared_nodes[1]
+        return positions
+
+    @cached_property
+    def formerly(self) -> Ints:
+        """Each new node's index in the old version, or -1."""
+        positions = np.full(len(self.after), -1)
+        positions[self.shared_nodes[1]] = self.shared_nodes[0]
+        return positions
+
+    @cached_property
+    def arcs_now(self) -> Ints:
+        """Each old arc's position in the new graph, or -1."""
+        old, new = self.before.dag, self.after.dag
+        if self._has_same_nodes and same_arcs(old, new):
+            return np.arange(old.arc_count)
+        parents, children = self.now[old.parents], self.now[old.children]
+        return matching_arcs(parents, children, new.parents, new.children)
+
+    @cached_property
+    def gaussian_arcs_now(self) -> Ints:
+        """As `arcs_now`, but from the old Gaussian block to the new."""
+        was, becomes = (~each.is_discrete[each.dag.parents] for each in (self.before, self.after))
+        return np.append(np.cumsum(becomes) - 1, -1)[self.arcs_now[was]]
+
+    def changed_arcs(self) -> tuple[Ints, Ints, Ints]:
+        """The old arcs that are gone; the new reverse of each, or -1; the other new arcs."""
+        old, new = self.before.dag, self.after.dag
+        gone = np.flatnonzero(self.arcs_now < 0)
+        reverses = gone
+        if len(gone):
+            parents, children = self.now[old.parents[gone]], self.now[old.children[gone]]
+            reverses = matching_arcs(children, parents, new.parents, new.children)
+        is_known = np.isin(np.arange(new.arc_count), np.append(self.arcs_now, reverses))
+        return gone, reverses, np.flatnonzero(~is_known)
+
+    def _has_same_rows(self, node: int) -> bool:
+        """Whether the discrete parents and their states are the same, and in the same order."""
+        before, after = self.before, self.after
+        old, new = before.discrete_parents(self.formerly[node]), after.discrete_parents(node)
+        return self.now[old].tolist() == new.tolist() and all(
+            before.states_of(one) == after.states_of(other)
+            for one, other in zip(old.tolist(), new.tolist(), strict=True)
+        )
+
+    @cached_property
+    def switched(self) -> Bools:
+        """For each node, whether it is shared, Gaussian, and has rows in either version."""
+        old, new = (each.gaussian_nodes[list(each.switches)] for each in (self.before, self.after))
+        return np.isin(np.arange(len(self.after)), [*self.now[old], *new]) & (self.formerly >= 0)
+
+    @cached_property
+    def _plain(self) -> tuple[Ints, Ints, Ints]:
+        """The other shared Gaussian nodes, with their indices in the old block and in the new."""
+        nodes = np.flatnonzero((self.formerly >= 0) & ~self.after.is_discrete & ~self.switched)
+        return nodes, self.before.local[self.formerly[nodes]], self.after.local[nodes]
+
+    @cached_property
+    def edited_nodes(self) -> Bools:
+        """For each node, whether it is shared and declared otherwise, its Gaussian arcs aside."""
+        before, after = self.before, self.after
+        old, new, (plain, theirs, ours) = before.gaussian, after.gaussian, self._plain
+        edited = np.zeros(len(after), dtype=np.bool_)
+        for field in ("locations", "spreads", "by_mean", "by_sd"):
+            edited[plain] |= differs(getattr(old, field)[theirs], getattr(new, field)[ours])
+        for node in np.flatnonzero(
+            self.switched | after.is_discrete & (self.formerly >= 0)
+        ).tolist():
+            edited[node] = not (self._has_same_rows(node) and self._has_same_numbers(node))
+        return edited
+
+    def _has_same_numbers(self, node: int) -> bool:
+        """For a node that has rows, the same ones in both versions."""
+        before, after = self.before, self.after
+        theirs, ours = before.local[self.formerly[node]], after.local[node]
+        if after.is_discrete[node]:
+            return before.discrete.states[theirs] == after.discrete.states[ours] and _is_identical(
+                before.discrete.conditionals[theirs], after.discrete.conditionals[ours]
+            )
+        old, new = before.switches[theirs], after.switches[ours]
+        return not (
+            before.gaussian.by_mean[theirs] != after.gaussian.by_mean[ours]
+            or before.gaussian.by_sd[theirs] != after.gaussian.by_sd[ours]
+            or differs(old.intercepts, new.intercepts).any()
+            or differs(old.spreads, new.spreads).any()
+        )
+
+    @cached_property
+    def edited_coefficients(self) -> Bools:
+        """For each arc of the old Gaussian block, whether it stays with other numbers or rows."""
+        before, after, arcs_now = self.before, self.after, self.gaussian_arcs_now
+        old, new = before.gaussian, after.gaussian
+        edited = differs(old.coefficients, np.append(new.coefficients, 0.0)[arcs_now])
+        for node in np.flatnonzero(self.switched).tolist():
+            theirs, ours = before.local[self.formerly[node]], after.local[node]
+            arcs = np.arange(*old.dag.starts[theirs : theirs + 2])
+            stays = arcs_now[arcs] >= 0
+            edited[arcs] = True
+            if self._has_same_rows(node):
+                columns = arcs_now[arcs[stays]] - new.dag.starts[ours]
+                was = before.switches[theirs].coefficients[..., stays]
+                unlike = differs(was, after.switches[ours].coefficients[..., columns])
+                edited[arcs[stays]] = unlike.any(axis=tuple(range(unlike.ndim - 1)))
+        return edited & (arcs_now >= 0)
+
+    def rows(self, node: int) -> RowMatching | None:
+        """None if the node lost a discrete parent. A new parent's states share one old row."""
+        before, after = self.before, self.after
+        earlier = before.discrete_parents(self.formerly[node]).tolist()
+        later = after.discrete_parents(node).tolist()
+        if not set(self.now[earlier].tolist()) <= set(later):
+            return None
+        shape = after.cardinalities[later].tolist()
+        require_table_size(after.names[node], [*shape, 1])
+        positions, known = np.zeros(shape, dtype=np.int64), np.ones(shape, dtype=np.bool_)
+        for parent in earlier:
+            axis, states = later.index(self.now[parent]), before.states_of(parent)
+            picks = state_positions(after.states_of(later[axis]), states)
+            along = picks.reshape([-1 if each == axis else 1 for each in range(len(later))])
+            positions, known = positions * len(states) + along, known & (along >= 0)
+        rows = np.flatnonzero(known)
+        return RowMatching(rows, positions.reshape(-1)[rows], len(earlier))
+
+    def changed_equations(self) -> Iterator[ChangedEntry]:
+        """Old numbers are in the new version's forms. Rows with no counterpart are left out."""
+        old, new, (plain, theirs, ours) = self.before.gaussian, self.after.gaussian, self._plain
+        locations, spreads = in_forms_of(old, theirs, new, ours)
+        for was, becomes, forms, kinds in (
+            (locations, new.locations[ours], new.by_mean[ours], (Kind.INTERCEPT, Kind.MEAN)),
+            (spreads, new.spreads[ours], new.by_sd[ours], (Kind.VARIANCE, Kind.SD)),
+        ):
+            for at in np.flatnonzero(was != becomes).tolist():
+                entry = Entry(kinds[int(forms[at])], int(plain[at]))
+                yield ChangedEntry(entry, float(was[at]), float(becomes[at]))
+        whole, arcs_now = self.after.gaussian_nodes, self.gaussian_arcs_now
+        arcs = np.flatnonzero(self.edited_coefficients)
+        arcs = arcs[~same(old.coefficients[arcs], new.coefficients[arcs_now[arcs]])]
+        for arc, former in sorted(zip(arcs_now[arcs].tolist(), arcs.tolist(), strict=True)):
+            child, parent = int(whole[new.dag.children[arc]]), int(whole[new.dag.parents[arc]])
+            if not self.switched[child]:
+                numbers = float(old.coefficients[former]), float(new.coefficients[arc])
+                yield ChangedEntry(Entry(Kind.ARC, child, parent), *numbers)
+        for node in np.flatnonzero(self.switched).tolist():
+            if matching := self.rows(node):
+                yield from self._changed_in_rows(node, matching)
+
+    def _changed_in_rows(self, node: int, matching: RowMatching) -> Iterator[ChangedEntry]:
+        model, name = self.after, self.after.names[node]
+        by_sd = bool(model.gaussian.by_sd[model.local[node]])
+        earlier, later = (numbers_by_row(each, name, by_sd) for each in (self.before, model))
+        for key in (key for key in later if key in earlier):
+            was, becomes = matching.old_rows(earlier[key]), later[key].reshape(-1)[matching.rows]
+            kind, parent = key[0], model.index[key[1]] if key[0] == Kind.ARC else -1
+            changed = np.flatnonzero(~same(was, becomes)).tolist()
+            is_throughout = 0 < len(changed) == len(was) and not (np.ptp(was) or np.ptp(becomes))
+            for at in changed[:1] if is_throughout else changed:
+                entry = Entry(kind, node, parent, int(matching.rows[at]))
+                yield ChangedEntry(entry, float(was[at]), float(becomes[at]), is_throughout)
+
+    def changed_table(self, node: int, matching: RowMatching) -> ChangedRows:
+        """A noisy-MAX is compared as the table that it stands for."""
+        old = self.before.discrete.table(self.before.local[self.formerly[node]])
+        new = self.after.discrete.table(self.after.local[node])
+        was = self._in_new_states(node, matching.old_rows(old))
+        becomes = new.reshape(-1, new.shape[-1])[matching.rows]
+        at = np.flatnonzero(~same(was, becomes).all(axis=1))
+        return ChangedRows(
+            node, matching.rows[at], matching.old_positions[at], was[at], becomes[at]
+        )
+
+    def changed_links(
+        self, node: int, old: NoisyMax, new: NoisyMax
+    ) -> Iterator[tuple[Entry, Floats, Floats]]:
+        """The leak, then the links that both versions have, with the old and new numbers."""
+        before, after = self.before, self.after
+        rows = [(Entry(Kind.LINK, node), old.leak, new.leak)]
+        links = dict(zip(after.dag.parents_of(node).tolist(), new.links, strict=True))
+        parents = before.dag.parents_of(self.formerly[node]).tolist()
+        for former, link in zip(parents, old.links, strict=True):
+            if (parent := int(self.now[former])) in links:
+                picks = state_positions(after.states_of(parent), before.states_of(former))
+                rows += [
+                    (Entry(Kind.LINK, node, parent, row), link[picks[row]], links[parent][row])
+                    for row in np.flatnonzero(picks >= 0).tolist()
+                ]
+        for entry, written, becomes in rows:
+            if not same(was := self._in_new_states(node, written), becomes).all():
+                yield entry, was, becomes
+
+    def _in_new_states(self, node: int, probabilities: Floats) -> Floats:
+        old_states = self.before.states_of(self.formerly[node])
+        picks = state_positions(self.after.states_of(node), old_states)
+        return np.where(picks >= 0, probabilities[..., picks], 0.0)
+
+
+def numbers_by_row(model: Model, name: str, by_sd: bool) -> dict[tuple[Kind, str], Floats]:
+    """A Gaussian node's numbers by kind and parent, each with an axis for each discrete parent."""
+    gaussian, switches = model.gaussian, model.switches
+    node = gaussian.index[name]
+    if node in switches:
+        _, intercepts, coefficients, spreads = switches[node]
+    else:
+        intercepts, spreads = np.array(gaussian.intercepts[node]), np.array(gaussian.spreads[node])
+        coefficients = gaussian.coefficients[gaussian.dag.arcs_into(node)]
+    if by_sd != gaussian.by_sd[node]:
+        spreads = np.sqrt(spreads) if by_sd else spreads**2
+    columns = {(Kind.INTERCEPT, ""): intercepts, (Kind.SD if by_sd else Kind.VARIANCE, ""): spreads}
+    for position, parent in enumerate(gaussian.dag.parents_of(node).tolist()):
+        columns[Kind.ARC, gaussian.names[parent]] = coefficients[..., position]
+    return columns
+
+
+def _is_identical(old: Conditional, new: Conditional) -> bool:
+    if isinstance(old, NoisyMax) and isinstance(new, NoisyMax):
+        return old.ranking == new.ranking and not differs(old.rows(), new.rows()).any()
+    if isinstance(old, NoisyMax) or isinstance(new, NoisyMax):
+        return False
+    return old is new or not differs(old, new).any()
