@@ -109,7 +109,7 @@ class StateReader:
         self._is_text_file = is_text_file
         self._name = name
         self._states = states
-        self._meanings: dict[str, int] = {}
+        self._meanings = {state: at for at, state in enumerate(states) if _is_literal(state)}
         self._has_holes = False
         # pandas.read_csv turns these texts into missing values.
         self._unseen = {at for at, state in enumerate(states) if folded(state) in _PANDAS_MARKS}
@@ -181,6 +181,11 @@ class StateReader:
             return BadCell(row, label, f"could be any of {choices}", "spell the state exactly")
         hint = suggest(label.strip(), self._states, "states")
         return BadCell(row, label, f"is not a state of {spell(self._name)}", hint)
+
+
+def _is_literal(state: str) -> bool:
+    """Whether a cell with this very text can stand for no other state."""
+    return bool(state) and not state.startswith("'")
 
 
 def _value(text: str) -> str:

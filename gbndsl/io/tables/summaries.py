@@ -7,12 +7,14 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
+from functools import cached_property
 
 import numpy as np
 
 from gbndsl.core.arrays import AnyArray, Floats
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell_list
+from gbndsl.io.tables.frames import FrameSheet
 from gbndsl.io.tables.header import NUMBER, loose_names
 from gbndsl.io.tables.sheet import LABEL_COLUMNS, NAME_KEYS, RawRows, Sheet, folded, is_text
 from gbndsl.model.dataset import MISSING_STATE
@@ -35,8 +37,65 @@ _MATRIX = "a covariance or correlation matrix"
 _HINT = "give the data itself, with one row for each case"
 
 
+class _FollowedColumn:
+    """What the search for totals needs of a column that arrives in blocks.
+
+    Numbers of all but the last two blocks are summed and let go. Those that lie `in_memory`
+    anyway are summed only on demand, since the first column usually settles the matter.
+    """
+
+    def __init__(self, first: AnyArray, in_memory: bool) -> None:
+        self.is_numeric = first.dtype.kind == "f"
+        self.top = first[0]
+        self._in_memory = in_memory
+        self._parts: list[AnyArray] = []
+        self._sum, self._count = 0.0, 0
+
+    def add(self, part: AnyArray) -> None:
+        self._parts.append(part if self.is_numeric else part[-_FOOT_ROWS:].copy())
+        if len(self._parts) > 2 and not (self._in_memory and not part.flags.owndata):
+            self._take(self._parts.pop(0))
+
+    def _take(self, part: AnyArray) -> None:
+        if self.is_numeric:
+            total, count = _sum_and_count(part)
+            self._sum, self._count = self._sum + total, self._count + count
+
+    def last(self, count: int) -> AnyArray:
+        """At most `count` cells, from the last two blocks."""
+        return np.concatenate([part[-count:] for part in self._parts[-2:]])[-count:]
+
+    @cached_property
+    def foot(self) -> AnyArray:
+        return self.last(_FOOT_ROWS)
+
+    @cached_property
+    def recent(self) -> Floats:
+        return np.concatenate(self._parts[-2:])
+
+    @cached_property
+    def _above_foot(self) -> tuple[float, int]:
+        left_out = len(self.foot)
+        for part in reversed(self._parts):
+            self._take(part[: max(len(part) - left_out, 0)])
+            left_out = max(left_out - len(part), 0)
+        return self._sum, self._count
+
+    def sum_above(self, back: int) -> tuple[float, int]:
+        """The sum and count of all but the last `back` cells."""
+        total, count = self._above_foot
+        rest = [cell for cell in self.foot[: -back or None].tolist() if not math.isnan(cell)]
+        return total + sum(rest), count + len(rest)
+
+    def adds_up_to(self, written: float, back: int) -> bool:
+        """Whether this is the sum of all but the last `back` cells, three or more of them not 0."""
+        return _is_close(written, self.sum_above(back)[0]) and (
+            _nonzero_count(self.recent[: -back or None]) >= 3
+        )
+
+
 class Totals:
-    """Follows a table block by block, holding only its last two blocks and sums of the rest.
+    """Follows a table block by block, in bounded memory, to refuse rows of sums or means.
 
     Rows that are only to be predicted may be made up, so a mean among them can be meant: unless
     the table `is_sample`, only totals under a typed table are refused.
@@ -44,108 +103,96 @@ class Totals:
 
     def __init__(self, sheet: Sheet, *, is_sample: bool, first_is_label: bool) -> None:
         self._is_typed = sheet.typed_by_hand
+        self._in_memory = isinstance(sheet, FrameSheet)
         self._is_sample = is_sample
         self._has_labels = sheet.typed_by_hand and first_is_label
-        self._held: list[tuple[RawRows, Sequence[AnyArray]]] = []
+        self._blocks: list[RawRows] = []  # the last two
+        self._row_count = 0
 
     def add(self, block: RawRows, columns: Sequence[AnyArray]) -> None:
-        if not self._held:
+        if not (self._is_typed or self._is_sample):
+            return
+        if not self._blocks:
             self._first = block
-            self._top = [column[:1].copy() for column in columns]
-            self._sums, self._counts = np.zeros((2, len(columns)))
-        elif len(self._held) == 2:
-            for at, column in enumerate(self._held.pop(0)[1]):
-                if column.dtype.kind == "f":
-                    total, count = _sum_and_count(column)
-                    self._sums[at] += total
-                    self._counts[at] += count
-        self._held.append((block, columns))
+            self._columns = [_FollowedColumn(each, self._in_memory) for each in columns]
+        self._blocks = [*self._blocks[-1:], block]
+        self._row_count += block.row_count
+        for followed, column in zip(self._columns, columns, strict=True):
+            followed.add(column)
         if self._is_sample and self._has_labels:
             _require_no_subtotal(block, columns)
 
     def require_none(self) -> None:
         """Notes may follow the totals, so the foot reaches up to the last row with every cell."""
-        if not self._held or not (self._is_typed or self._is_sample):
+        if not self._blocks:
             return
-        parts = zip(*(columns for _, columns in self._held), strict=True)
-        columns = [np.concatenate(each) if len(each) > 1 else each[0] for each in parts]
-        self._heads: dict[int, tuple[float, int]] = {}
-        reach, foot = min(_FOOT_ROWS, len(columns[0])), 1
-        while foot < reach and any(_is_empty(column[-foot]) for column in columns):
+        reach, foot = min(_FOOT_ROWS, sum(block.row_count for block in self._blocks)), 1
+        while foot < reach and any(_is_empty(column.foot[-foot]) for column in self._columns):
             foot += 1
         for back in range(reach if self._is_sample else foot, 0, -1):
-            block, row = self._held[-1][0], self._held[-1][0].row_count - back
+            block, row = self._blocks[-1], self._blocks[-1].row_count - back
             if row < 0:
-                block, row = self._held[0][0], self._held[0][0].row_count + row
+                block, row = self._blocks[0], self._blocks[0].row_count + row
             at_foot = back <= foot
             if (
                 (at_foot and self._has_labels and _is_labelled(block, row))
-                or self._adds_up(columns, back, at_foot and self._is_typed)
-                or (self._is_sample and self._is_means(columns, back, at_foot))
+                or self._adds_up(back, at_foot and self._is_typed)
+                or (self._is_sample and self._is_means(back, at_foot))
             ):
                 raise _summary(block, row, "above it", "move it up from the foot of the table")
-        if self._is_sample and self._top_adds_up(columns):
+        if self._is_sample and self._top_adds_up():
             raise _summary(self._first, 0, "below it", "move it down from the first row")
 
-    def _sum_above(self, columns: Sequence[AnyArray], at: int, back: int) -> tuple[float, int]:
-        """The sum and count of a column's numbers above the row that is `back` from the end."""
-        if at not in self._heads:
-            self._heads[at] = _sum_and_count(columns[at][:-_FOOT_ROWS])
-        (head, count), foot = self._heads[at], columns[at][-_FOOT_ROWS : -back or None].tolist()
-        foot = [value for value in foot if not math.isnan(value)]
-        return float(self._sums[at]) + head + sum(foot), int(self._counts[at]) + count + len(foot)
-
-    def _adds_up(self, columns: Sequence[AnyArray], back: int, is_likely: bool) -> bool:
+    def _adds_up(self, back: int, is_likely: bool) -> bool:
         """A sum in one column may be chance, so it must be alone in its row."""
-        if len(columns[0]) - back < _FEWEST_SUMMED:
+        if self._row_count - back < _FEWEST_SUMMED:
             return False
-        filled = [at for at, each in enumerate(columns) if not _is_empty(each[-back])]
-        numbers = [at for at in filled if columns[at].dtype.kind == "f" and columns[at][-back]]
-        is_alone = len(numbers) == len(filled) == 1 and len(columns) > 1
-        different = {columns[at][-back] for at in numbers}  # copies of a column count once
+        filled = [each for each in self._columns if not _is_empty(each.foot[-back])]
+        numbers = [each for each in filled if each.is_numeric and each.foot[-back]]
+        is_alone = len(numbers) == len(filled) == 1 and len(self._columns) > 1
+        different = {each.foot[-back] for each in numbers}  # copies of a column count once
         if len(different) < 2 and not (is_likely and (is_alone or len(numbers) > 1)):
             return False
-        for at in numbers:
-            above, total = columns[at][:-back], columns[at][-back]
-            if not _is_sum(above, total, self._sum_above(columns, at, back)[0]):
+        for column in numbers:
+            if not column.adds_up_to(total := float(column.foot[-back]), back):
                 return False
             # Small whole numbers of either sign often add up to one of themselves.
-            if (is_alone or (not is_likely and total.is_integer())) and (above < 0).any():
+            may_be_chance = is_alone or (not is_likely and total.is_integer())
+            if may_be_chance and (column.recent[:-back] < 0).any():
                 return False
         return True
 
-    def _top_adds_up(self, columns: Sequence[AnyArray]) -> bool:
+    def _top_adds_up(self) -> bool:
         """A first row that is the sum of the others is half the sum of all."""
-        numbers = [at for at, top in enumerate(self._top) if top.dtype.kind == "f" and top[0] > 0]
-        different = {self._top[at][0] for at in numbers}
-        return (len(different) > 1 and len(columns[0]) > _FEWEST_SUMMED) and all(
-            _is_sum(columns[at], 2 * self._top[at][0], self._sum_above(columns, at, 0)[0])
-            and not (columns[at] < 0).any()
-            for at in numbers
+        numbers = [each for each in self._columns if each.is_numeric and each.top > 0]
+        different = {each.top for each in numbers}
+        return (len(different) > 1 and self._row_count > _FEWEST_SUMMED) and all(
+            each.adds_up_to(2 * float(each.top), 0) and not (each.recent < 0).any()
+            for each in numbers
         )
 
-    def _is_means(self, columns: Sequence[AnyArray], back: int, at_foot: bool) -> bool:
+    def _is_means(self, back: int, at_foot: bool) -> bool:
         """Whether each number is its column's mean, to its last digit, and hardly by chance.
 
         A case lies within h of the mean with a probability of about h / sd in each column, where
         sd is what the earlier columns leave unexplained.
         """
         reaches, deviations = [], []
-        for at, column in enumerate(columns):
-            if column.dtype.kind != "f" or np.isnan(value := column[-back]):
+        for column in self._columns:
+            if not column.is_numeric or np.isnan(value := column.foot[-back]):
                 continue
-            above, (total, count) = column[:-back], self._sum_above(columns, at, back)
+            total, count = column.sum_above(back)
             if count < _FEWEST_SUMMED - 2:
                 return False
+            sample = column.last(_SAMPLE_ROWS + back)
             last_place = Decimal(f"{value:.15g}").as_tuple().exponent
-            largest = np.fmax.reduce(np.abs(column[-_SAMPLE_ROWS:]))
-            reach = 10.0 ** min(int(last_place), 0) / 2 + 1e-14 * largest
+            reach = 10.0 ** min(int(last_place), 0) / 2 + 1e-14 * np.fmax.reduce(np.abs(sample))
             if not abs(total / count - value) <= reach:
                 return False
             # A value that is also above may be a mean that was filled in for a missing one.
-            if not (above == value).any():
+            if not (column.recent[:-back] == value).any():
                 reaches.append(reach)
-                deviations.append(np.nan_to_num(above[-_SAMPLE_ROWS:] - value))
+                deviations.append(np.nan_to_num(sample[:-back] - value))
         if not reaches:
             return False
         with np.errstate(all="ignore"):
@@ -217,15 +264,17 @@ def _sum_and_count(values: Floats) -> tuple[float, int]:
         return float(np.nansum(values)), int(np.count_nonzero(~np.isnan(values)))
 
 
-def _is_sum(terms: Floats, written: float, actual: float, fewest: int = 3) -> bool:
-    """Whether a `written` number is the `actual` sum of the terms, enough of which are not 0."""
-    if not abs(actual - float(written)) < _ROUNDING * abs(written):
-        return False
-    return bool(np.count_nonzero(np.abs(terms) > 0) >= fewest)
+def _is_close(written: float, actual: float) -> bool:
+    return abs(actual - written) < _ROUNDING * abs(written)
+
+
+def _nonzero_count(values: Floats) -> int:
+    return int(np.count_nonzero(np.abs(values) > 0))
 
 
 def _ends_in_sum(column: Floats) -> bool:
-    return _is_sum(column[:-1], column[-1], _sum_and_count(column[:-1])[0], fewest=2)
+    terms = column[:-1]
+    return _is_close(float(column[-1]), _sum_and_count(terms)[0]) and _nonzero_count(terms) >= 2
 
 
 def require_no_labelled_matrix(sheet: Sheet, block: RawRows) -> None:

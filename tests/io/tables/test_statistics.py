@@ -172,3 +172,13 @@ def test_amounts_with_a_unit_do_not_become_states_unasked(form):
     with pytest.raises(GbnError, match="is not a number"):
         read_dataset(table)
     assert set(read_dataset(table, types={"A": "discrete"}).states[0]) == set(table["A"])
+
+
+@pytest.mark.parametrize("summary", [np.sum, np.mean])
+@pytest.mark.parametrize("row_count", [2**18 - 3, 2**18, 3 * 2**17 + 2])
+def test_a_summary_is_found_under_a_large_frame(summary, row_count):
+    cases = np.random.default_rng(0).normal(50, 10, (4, row_count))
+    assert read_dataset(dict(zip(NAMES, cases, strict=True)), MODEL).row_count == row_count
+    cells = np.column_stack([cases, summary(cases, axis=1), cases[:, :4]])
+    with pytest.raises(GbnError, match=f"row {row_count + 1} looks like a summary"):
+        read_dataset(dict(zip(NAMES, cells, strict=True)), MODEL)
