@@ -17,9 +17,9 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from gbndsl.analysis.removals import Removals
 from gbndsl.core.arrays import Bools, Floats, Ints
 from gbndsl.core.dag import spanning_forest
+from gbndsl.inference.removals import Removals
 from gbndsl.model import Model
 
 _MOST_ITEMS_FOR_EXACT = 4000

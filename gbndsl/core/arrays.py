@@ -143,3 +143,10 @@ class Ragged:
     def keep(self, mask: Bools) -> Self:
         """The same lists with only some of their entries."""
         return type(self)(offsets(mask)[self.starts], *[field[mask] for field in self.fields])
+
+
+def coarse(values: Floats, bits: int) -> Floats:
+    """Rounded to this many bits, so that values which differ only by rounding tie."""
+    fraction, exponent = np.frexp(values)
+    rounded: Floats = np.ldexp(np.rint(np.ldexp(fraction, bits)), exponent - bits)
+    return rounded

@@ -1,62 +1,98 @@
-"""Picks the engine from the part of a mixed network that bears on a question.
+"""Cuts a network down to what bears on a question, and picks the engine for that part.
 
 Only the targets, the evidence and their ancestors matter, and these fall into connected
-components that are independent. If no component with a target holds a switched node, the
-question is one for the Gaussian engine, the discrete engine, or each for its own targets.
-The other components need only have evidence that is possible.
+components that are independent. A switch whose state is observed or forced selects one row of its
+Gaussian children, so its arcs to them join nothing; nor do the arcs into a forced Gaussian node.
+If no component with a target still holds a switch, the question is one for the Gaussian engine,
+the discrete engine, or each for its own targets. The other components need only have evidence
+that is possible.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from functools import reduce
-from typing import TYPE_CHECKING, NamedTuple, cast
+from types import MappingProxyType
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from gbndsl.core.arrays import Bools, Floats, Ints, indices
+from gbndsl.core.arrays import Bools, Ints, indices, offsets
 from gbndsl.core.dag import Dag, component_labels
-from gbndsl.inference import engine_of
-from gbndsl.inference.protocol import ArcCosts, Divergence, Explanation, Joint, Measure, Ranking
-from gbndsl.inference.rankings import joined, renumbered
-from gbndsl.model import NO_EVIDENCE, Evidence, GaussianBlock, Marginals, Model, Table
-from gbndsl.model.evidence import (
-    Constraint,
-    Event,
-    Quantity,
-    evidence_within,
-    nodes_in,
-    nodes_of,
-    quantity_within,
-)
+from gbndsl.model import Evidence, GaussianBlock, Model
+from gbndsl.model.evidence import evidence_within, nodes_in
 
 if TYPE_CHECKING:
-    from gbndsl.inference.protocol import Analysis, Inference, Mixtures
+    from gbndsl.inference.protocol import AnalysisEngine, InferenceEngine, Rows
+
+
+def inference_engine(model: Model) -> InferenceEngine:
+    if not model.discrete:
+        from gbndsl.inference.gaussian.engine import GaussianInference
+
+        return GaussianInference(model.gaussian)
+    if not model.gaussian:
+        from gbndsl.inference.discrete.engine import DiscreteInference
+
+        return DiscreteInference(model.discrete)
+    from gbndsl.inference.mixed.engine import MixedInference
+
+    return MixedInference(model)
+
+
+def analysis_engine(model: Model) -> AnalysisEngine:
+    if not model.discrete:
+        from gbndsl.inference.gaussian.analysis import GaussianAnalysis
+
+        return GaussianAnalysis(model.gaussian)
+    if not model.gaussian:
+        from gbndsl.inference.discrete.analysis import DiscreteAnalysis
+
+        return DiscreteAnalysis(model.discrete)
+    from gbndsl.inference.mixed.analysis import MixedAnalysis
+
+    return MixedAnalysis(model)
+
+
+def rows_for(model: Model) -> Rows:
+    """Sampling and prediction. A row has a cell for every node, so the network is not cut."""
+    if not model.discrete:
+        from gbndsl.inference.gaussian.rows import GaussianRows
+
+        return GaussianRows(model.gaussian)
+    if not model.gaussian:
+        from gbndsl.inference.discrete.rows import DiscreteRows
+
+        return DiscreteRows(model.discrete)
+    from gbndsl.inference.mixed.rows import MixedRows
+
+    return MixedRows(model)
 
 
 class Subproblem(NamedTuple):
     """A question for one engine. `models` are one network, or the two that are compared.
 
     They hold these `nodes` of the whole, in order. Targets and evidence have their indices.
+    `cuts` has the values of the settled nodes at which the graph was cut, by index in the whole.
     """
 
     models: tuple[Model, ...]
     nodes: Ints
     targets: Ints | None
     evidence: Evidence
+    cuts: Mapping[int, float] = MappingProxyType({})
 
     @property
     def model(self) -> Model:
         return self.models[0]
 
     @property
-    def inference(self) -> Inference:
-        return cast("Inference", engine_of(self.model, "inference"))
+    def inference(self) -> InferenceEngine:
+        return inference_engine(self.model)
 
     @property
-    def analysis(self) -> Analysis:
-        return cast("Analysis", engine_of(self.model, "analysis"))
+    def analysis(self) -> AnalysisEngine:
+        return analysis_engine(self.model)
 
     @property
     def named(self) -> Ints:
@@ -70,17 +106,25 @@ class Subproblem(NamedTuple):
 
 
 def plan(
-    models: Sequence[Model], targets: Ints | None, evidence: Evidence, descendants: bool = False
+    models: Sequence[Model],
+    targets: Ints | None,
+    evidence: Evidence,
+    descendants: bool = False,
+    cut: bool = True,
 ) -> list[Subproblem]:
     """Independent questions that make up this one. With `descendants`, every node matters.
 
     No targets means all nodes; of two networks, all that differ, since the rest add nothing.
+    A question that also depends on the prior, as a refit does, must not `cut` at the evidence.
     """
     whole, model = [_whole(models, targets, evidence)], models[0]
     if model.only_block is not None:
         return whole
     dag = reduce(Dag.union, (each.dag for each in models))
-    switched = model.gaussian_nodes[[node for each in models for node in each.switches]]
+    cuts: Mapping[int, float] = {}
+    if cut and evidence.settled:
+        dag, cuts = _cut(dag, model.is_discrete, evidence)
+    switched = dag.children[_is_switching(dag, model.is_discrete)]
     inside = np.ones(len(model), dtype=np.bool_)
     if targets is not None and not descendants:
         inside = dag.ancestors(np.append(targets, indices(nodes_in(evidence))))
@@ -89,16 +133,17 @@ def plan(
     asked = _differing(models) if targets is None else targets
     if is_mixed[asked].any():
         return whole
-    _require_possible(models, evidence_within(evidence, is_mixed, np.arange(len(model))))
+    if is_mixed[nodes_in(evidence)].any():
+        needed = is_mixed | model.is_discrete if cuts else is_mixed
+        _require_possible(models, evidence_within(evidence, needed, np.arange(len(model))))
     # Each engine gets all that it can hold: the KL of an edit also counts what lies below it.
     plain = np.flatnonzero(~dag.descendants(switched)[model.gaussian_nodes])
+    tables = tuple(Model.of(each.discrete) for each in models)
+    equations = tuple(Model.of(_gaussian_part(each, plain, cuts)) for each in models)
     parts = []
-    for networks, nodes in (
-        (tuple(Model.of(each.discrete) for each in models), model.discrete_nodes),
-        (
-            tuple(Model.of(_gaussian_part(each, plain)) for each in models),
-            model.gaussian_nodes[plain],
-        ),
+    for networks, nodes, made in (
+        (tables, model.discrete_nodes, {}),
+        (equations, model.gaussian_nodes[plain], cuts),
     ):
         own: Bools = np.zeros(len(model), dtype=np.bool_)
         own[nodes] = True
@@ -106,28 +151,76 @@ def plan(
         given = evidence_within(evidence, own & ~is_mixed, position)
         if len(here):
             named = None if targets is None else position[here]
-            parts.append(Subproblem(networks, nodes, named, given))
+            parts.append(Subproblem(networks, nodes, named, given, made))
         else:
             _require_possible(networks, given)
     return parts
 
 
-def single(model: Model, targets: Ints, evidence: Evidence) -> Subproblem:
+def single(model: Model, targets: Ints, evidence: Evidence, cut: bool = True) -> Subproblem:
     """For a question that cannot be answered in parts."""
-    parts = plan([model], targets, evidence)
+    parts = plan([model], targets, evidence, cut=cut)
     return parts[0] if len(parts) == 1 else _whole([model], targets, evidence)
+
+
+def selected_rows(model: Model, states: Mapping[int, float]) -> dict[int, int]:
+    """For each switched node whose switches all have one of these states, the row they select."""
+    rows = {}
+    for node, switch in model.switches.items():
+        parents = model.discrete_nodes[list(switch.parents)].tolist()
+        if all(parent in states for parent in parents):
+            row = np.ravel_multi_index(
+                [int(states[each]) for each in parents], switch.spreads.shape
+            )
+            rows[int(model.gaussian_nodes[node])] = int(row)
+    return rows
 
 
 def _whole(models: Sequence[Model], targets: Ints | None, evidence: Evidence) -> Subproblem:
     return Subproblem(tuple(models), np.arange(len(models[0])), targets, evidence)
 
 
-def _gaussian_part(model: Model, nodes: Ints) -> GaussianBlock:
-    if len(nodes) == len(model.gaussian):
-        return model.gaussian
-    return model.derived(
-        (_gaussian_part, nodes.tobytes()), lambda: model.gaussian.renumbered(nodes)
-    )
+def _is_switching(dag: Dag, is_discrete: Bools) -> Bools:
+    """A mask of the arcs from a discrete node to a Gaussian one."""
+    return is_discrete[dag.parents] & ~is_discrete[dag.children]
+
+
+def _cut(dag: Dag, is_discrete: Bools, evidence: Evidence) -> tuple[Dag, dict[int, float]]:
+    """The graph without the arcs of settled switches, or into forced nodes below a switch."""
+    values, switching = {**evidence.observed, **evidence.forced}, _is_switching(dag, is_discrete)
+    from_settled = switching & np.isin(dag.parents, list(values))
+    forced = [node for node in evidence.forced if not is_discrete[node]]
+    if forced:
+        below = dag.descendants(dag.children[switching])
+        forced = [node for node in forced if below[node]]
+    nodes = {*dag.parents[from_settled].tolist(), *forced}
+    if not nodes:
+        return dag, {}
+    kept = ~from_settled & ~np.isin(dag.children, forced)
+    return Dag(offsets(kept)[dag.starts], dag.parents[kept]), {n: values[n] for n in sorted(nodes)}
+
+
+def _gaussian_part(model: Model, nodes: Ints, cuts: Mapping[int, float]) -> GaussianBlock:
+    """These nodes of the Gaussian block, each with the numbers that the `cuts` leave it."""
+    from gbndsl.inference.gaussian.equations import remembered
+
+    def build() -> GaussianBlock:
+        block = model.gaussian
+        if rows := selected_rows(model, cuts):
+            locations, spreads = block.locations.copy(), block.spreads.copy()
+            coefficients = block.coefficients.copy()
+            for node, row in zip(model.local[list(rows)].tolist(), rows.values(), strict=True):
+                switch = model.switches[node]
+                at = np.unravel_index(row, switch.spreads.shape)
+                locations[node], spreads[node] = switch.intercepts[at], switch.spreads[at]
+                coefficients[block.dag.arcs_into(node)] = switch.coefficients[at]
+            block = block.replace(locations=locations, spreads=spreads, coefficients=coefficients)
+        forced = {int(model.local[n]): x for n, x in cuts.items() if not model.is_discrete[n]}
+        block = block.intervened(forced)
+        return block if len(nodes) == len(block) else block.renumbered(nodes)
+
+    key = nodes.tobytes(), tuple(cuts.items())
+    return remembered(model.derived(_gaussian_part, dict), key, build)
 
 
 def _differing(models: Sequence[Model]) -> Ints:
@@ -148,128 +241,4 @@ def _require_possible(models: Sequence[Model], evidence: Evidence) -> None:
     if evidence.observed or evidence.likelihoods:
         evidence = evidence._replace(readings=())
         for model in models:
-            engine_of(model, "inference").marginals(indices(nodes_in(evidence)[:1]), evidence)
-
-
-class PlannedInference:
-    def __init__(self, model: Model) -> None:
-        self.model = model
-
-    @property
-    def _mixed(self) -> Inference:
-        return cast("Inference", engine_of(self.model, "inference"))
-
-    def marginals(self, nodes: Ints, evidence: Evidence) -> Marginals:
-        found = [
-            part.inference.marginals(part.named, part.evidence)
-            for part in plan([self.model], nodes, evidence)
-        ]
-        columns = zip(
-            *((each.means, each.variances, each.probabilities) for each in found), strict=True
-        )
-        return Marginals(self.model, nodes, *map(np.concatenate, columns))
-
-    def joint(self, nodes: Ints, evidence: Evidence) -> Joint:
-        found = Joint()
-        for part in plan([self.model], nodes, evidence):
-            own = part.inference.joint(part.named, part.evidence)
-            found = Joint._make(b if a is None else a for a, b in zip(found, own, strict=True))
-        return found
-
-    def components(self, nodes: Ints, evidence: Evidence) -> Table:
-        return cast("Mixtures", self._mixed).components(nodes, evidence)
-
-    def probability(self, event: Event, evidence: Evidence) -> float:
-        part = single(self.model, indices(nodes_of(event)), evidence)
-        return part.inference.probability(quantity_within(event, part.position), part.evidence)
-
-    def log_evidence(self, evidence: Evidence) -> float:
-        parts = plan([self.model], indices(nodes_in(evidence)), evidence)
-        return math.fsum(part.inference.log_evidence(part.evidence) for part in parts)
-
-    def most_probable(self, nodes: Ints | None, evidence: Evidence) -> Explanation:
-        """The mixed engine hands this to the discrete one, with all the evidence in `log_joint`."""
-        return self._mixed.most_probable(nodes, evidence)
-
-    def kl(self, other: Model) -> Divergence:
-        shares, found = np.zeros(len(self.model)), []
-        for part in plan([self.model, other], None, NO_EVIDENCE):
-            found.append(part.inference.kl(part.models[1]))
-            shares[part.nodes] = found[-1].shares
-        return _of_product("kl", found)._replace(shares=shares)
-
-    def divergence(
-        self, measure: Measure, other: Model, targets: Ints | None, evidence: Evidence
-    ) -> Divergence:
-        if measure == "kl" and targets is None and evidence.is_empty:
-            return self.kl(other)
-        found = [
-            part.inference.divergence(measure, part.models[1], part.targets, part.evidence)
-            for part in plan([self.model, other], targets, evidence)
-        ]
-        return _of_product(measure, found)._replace(shares=None)
-
-    def refit(self, families: Mapping[int, Sequence[int]]) -> Model:
-        return self._mixed.refit(families)
-
-
-def _of_product(measure: Measure, parts: Sequence[Divergence]) -> Divergence:
-    """Over independent parts, KLs add, and Hellinger's `1 - H^2` multiplies.
-
-    Only one part can have a Wasserstein distance.
-    """
-    if len(parts) == 1:
-        return parts[0]
-    value = 0.0
-    for part in parts:
-        value += part.value**2 * (1 - value) if measure == "hellinger" else part.value
-    return Divergence(
-        math.sqrt(value) if measure == "hellinger" else value,
-        notes=tuple(note for part in parts for note in part.notes),
-        error=math.fsum(part.error for part in parts),
-    )
-
-
-class PlannedAnalysis:
-    """A parameter acts within its own part, so the parts' rankings only need joining."""
-
-    def __init__(self, model: Model) -> None:
-        self.model = model
-
-    def arc_costs(self, targets: Ints | None, evidence: Evidence) -> ArcCosts:
-        dag = self.model.dag
-        costs = np.zeros((2, dag.arc_count))
-        for part in plan([self.model], targets, evidence):
-            found = part.analysis.arc_costs(part.targets, part.evidence)
-            costs[:, np.isin(dag.children, part.nodes)] = found
-        return ArcCosts(*costs)
-
-    def sensitivity(self, target: int | Quantity, evidence: Evidence) -> Ranking:
-        if isinstance(target, tuple):
-            part = single(self.model, indices(nodes_of(target)), evidence)
-            target = quantity_within(target, part.position)
-        else:
-            part = single(self.model, indices([target]), evidence)
-            target = int(part.position[target])
-        return renumbered(part.analysis.sensitivity(target, part.evidence), part.nodes)
-
-    def tolerance(self, budget: float, targets: Ints | None, evidence: Evidence) -> Ranking:
-        found, idle = [], np.ones(len(self.model), dtype=np.bool_)
-        for part in plan([self.model], targets, evidence):
-            ranking = part.analysis.tolerance(budget, part.targets, part.evidence)
-            found.append(renumbered(ranking, part.nodes))
-            idle[part.nodes] = False
-        if idle.any():
-            found.append(engine_of(self.model, "analysis").whole_ranges(idle, evidence))
-        return joined(found)
-
-    def tune(self, constraint: Constraint, evidence: Evidence) -> Ranking:
-        part = single(self.model, indices(nodes_of(constraint.quantity)), evidence)
-        own = constraint._replace(quantity=quantity_within(constraint.quantity, part.position))
-        return renumbered(part.analysis.tune(own, part.evidence), part.nodes)
-
-    def information(self, targets: Ints, evidence: Evidence) -> Floats:
-        found = np.zeros(len(self.model))
-        for part in plan([self.model], targets, evidence, descendants=True):
-            found[part.nodes] = part.analysis.information(part.named, part.evidence)
-        return found
+            inference_engine(model).marginals(indices(nodes_in(evidence)[:1]), evidence)

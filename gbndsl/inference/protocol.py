@@ -1,4 +1,4 @@
-"""What every kind of network can be asked, by node index.
+"""What each engine answers, by node index, and the records that hold the answers.
 
 Each method takes the whole evidence, `do` included. Impossible evidence, or a question that a
 kind cannot answer exactly, raises a `GbnError` that names the nodes and the reason. A second
@@ -11,15 +11,17 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, TypeAlias
 
+import numpy as np
+
 from gbndsl.core.arrays import AnyArray, Bools, Floats, Ints
+from gbndsl.model.entries import EntryColumns
 
 if TYPE_CHECKING:
     from numpy.random import Generator
 
-    from gbndsl.model import Evidence, Marginals, Model, Table
+    from gbndsl.model import Evidence, Marginals, Model
     from gbndsl.model.dataset import DataSet
     from gbndsl.model.discrete import Conditional
-    from gbndsl.model.entries import EntryColumns
     from gbndsl.model.evidence import Constraint, Event, Quantity
 
 Measure: TypeAlias = Literal["kl", "hellinger", "wasserstein"]
@@ -31,6 +33,15 @@ class Joint(NamedTuple):
     mean: Floats | None = None
     covariance: Floats | None = None
     table: Floats | None = None
+
+
+class Components(NamedTuple):
+    """A mixture of Gaussians, and for each switch (by node) its state in each component."""
+
+    weights: Floats
+    means: Floats
+    covariances: Floats
+    states: Mapping[int, Ints]
 
 
 class Explanation(NamedTuple):
@@ -65,7 +76,22 @@ class Divergence(NamedTuple):
         return (*self.notes, f"Integrated numerically, to within {self.error:.2g}.")
 
 
-class Inference(Protocol):
+class KlDecomposition(NamedTuple):
+    """What accounts for the KL between two linear Gaussian networks, which have these `names`.
+
+    `held` are the nodes that kept a declared mean against a parent that `moved`. `kl_of` takes
+    "means", "coefficients" or "variances", and gives the KL of those edits alone.
+    """
+
+    names: Sequence[str]
+    means_before: Floats
+    means_after: Floats
+    moved: Ints
+    held: Ints
+    kl_of: Callable[[str], float]
+
+
+class InferenceEngine(Protocol):
     def marginals(self, nodes: Ints, evidence: Evidence) -> Marginals: ...
 
     def joint(self, nodes: Ints, evidence: Evidence) -> Joint: ...
@@ -96,28 +122,64 @@ class ArcCosts(NamedTuple):
     refitted: Floats
 
 
-class Ranking(NamedTuple):
-    """Columns for some parameters, and the key that sorts them, smallest first."""
+class EntryTable(NamedTuple):
+    """Columns of numbers about some of a network's entries, which run along the last axis.
 
-    parameters: EntryColumns
+    The column `current` has the entries' present values.
+    """
+
+    entries: EntryColumns
     columns: Mapping[str, Floats]
-    key: Floats
     notes: tuple[str, ...] = ()
 
+    def take(self, chosen: Ints) -> EntryTable:
+        columns = {name: column[..., chosen] for name, column in self.columns.items()}
+        return EntryTable(self.entries.take(chosen), columns, self.notes)
 
-class Analysis(Protocol):
-    """Questions about every parameter at once. A parameter moves as `set` would move it."""
+    def renumbered(self, nodes: Ints) -> EntryTable:
+        """From a part of a network, which has these nodes, to the whole."""
+        own = self.entries
+        parents = np.where(own.parents < 0, -1, nodes[own.parents])
+        return self._replace(entries=own._replace(nodes=nodes[own.nodes], parents=parents))
+
+    @staticmethod
+    def joined(tables: Sequence[EntryTable]) -> EntryTable:
+        places = zip(*(each.entries for each in tables), strict=True)
+        return EntryTable(
+            EntryColumns(*map(np.concatenate, places)),
+            {
+                name: np.concatenate([each.columns[name] for each in tables], axis=-1)
+                for name in tables[0].columns
+            },
+            tuple(dict.fromkeys(note for each in tables for note in each.notes)),
+        )
+
+
+class AnalysisEngine(Protocol):
+    """What moving each entry alone does, as `set` would move it. `Analysis` ranks the answers."""
 
     def arc_costs(self, targets: Ints | None, evidence: Evidence) -> ArcCosts: ...
 
-    def sensitivity(self, target: int | Quantity, evidence: Evidence) -> Ranking:
-        """Columns: `current`, exact derivatives, and `effect`, which has no units."""
+    def derivatives(
+        self, target: int | Quantity, evidence: Evidence
+    ) -> tuple[EntryTable, float | None]:
+        """A natural `step` and exact derivatives; and the sd of a Gaussian node or moment.
 
-    def tolerance(self, budget: float, targets: Ints | None, evidence: Evidence) -> Ranking:
-        """Columns: `current`, `low` and `high`; tightest first, on a scale without units."""
+        A quantity has the column `derivative`. A node has `d_mean` and `d_variance`, or one for
+        each state. Entries that cannot matter may be left out.
+        """
 
-    def tune(self, constraint: Constraint, evidence: Evidence) -> Ranking:
-        """Columns: `current`, `suggested` and `kl`, for the parameters that can meet it."""
+    def ranges(self, budget: float, targets: Ints | None, evidence: Evidence) -> EntryTable:
+        """Every entry's `low` and `high`, between which the KL is within the budget.
+
+        `room` is the distance to the nearer end that the budget sets, in natural steps.
+        """
+
+    def solutions(self, constraint: Constraint, evidence: Evidence) -> EntryTable:
+        """The nearest `values` that meet the constraint, and the `kl` of the joint at each.
+
+        Both have two rows, for a lower and a higher value. The KL is NaN where there is none.
+        """
 
     def information(self, targets: Ints, evidence: Evidence) -> Floats:
         """Each node's mutual information with the targets."""
@@ -168,8 +230,3 @@ class Rows(Protocol):
 
     def expectations(self, data: DataSet, pairs: Ints) -> Iterator[Expectation]:
         """A chunk of rows at a time. Each of `pairs` lies in a family of the Gaussian block."""
-
-
-class Mixtures(Protocol):
-    def components(self, nodes: Ints, evidence: Evidence) -> Table:
-        """A row for each Gaussian that the nodes' posterior mixes, heaviest first."""

@@ -191,7 +191,7 @@ def test_a_conflict_names_both_places():
 
 
 def test_checking_builds_no_engine(monkeypatch):
-    monkeypatch.setattr(engines, "engine_of", lambda *_: pytest.fail("computed"))
+    monkeypatch.setattr(engines.Inference, "__init__", lambda *_: pytest.fail("computed"))
     gbndsl.loads(MACHINE + "scenario s { reverse arc X6 -> X7 refit, set intercept X6 = 0 }")
     gbndsl.loads(WEATHER + "scenario s { remove arc Season -> Sky refit, set P(Sky = grey) = 1 }")
     gbndsl.loads(PATIENTS + "scenario s { remove arc Sex -> Pressure refit, set mean Risk = 1 }")

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given, settings
 
 from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
-from gbndsl.inference import analysis_for, engine_of, inference_for
+from gbndsl.inference import analysis_for, inference_for
+from gbndsl.inference.planner import analysis_engine
 from gbndsl.model import Model
 from tests.analysis.queries.support import ask
 from tests.oracles.mixed import Enumeration, divergences, perturbed, random_evidence, random_mixed
@@ -119,7 +120,6 @@ def test_independent_parts_add_up_to_the_whole(generator):
     assert joint.table == pytest.approx(oracle.table(nodes[discrete]))
     assert joint.covariance == pytest.approx(oracle.moments(nodes[~discrete])[1])
     costs = (
-        each.arc_costs(None, evidence)
-        for each in (analysis_for(model), engine_of(model, "analysis"))
+        each.arc_costs(None, evidence) for each in (analysis_for(model), analysis_engine(model))
     )
     assert np.allclose(*costs)

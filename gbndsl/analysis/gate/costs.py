@@ -19,13 +19,12 @@ from functools import cached_property
 import numpy as np
 
 from gbndsl.analysis.gate.drift import drift
-from gbndsl.analysis.gate.marginals import marginals_of
 from gbndsl.analysis.gate.records import Change
 from gbndsl.analysis.gate.versions import Rename, Renaming, Versions, translated
 from gbndsl.core.arrays import Bools, Floats, Ints, indices
 from gbndsl.core.dag import Dag
 from gbndsl.core.diagnostics import GbnError
-from gbndsl.inference import rows_for
+from gbndsl.inference import inference_for, rows_for
 from gbndsl.inference.distances import excess_over_log
 from gbndsl.model import GaussianBlock, Model
 from gbndsl.model.alignment import state_positions
@@ -66,7 +65,7 @@ def plain_costs(versions: Versions, changes: Sequence[Change]) -> Floats:
     means, variances = np.ones(len(changes)), np.zeros(len(changes))
     if (is_arc := parents >= 0).any():
         sources, places = np.unique(parents[is_arc], return_inverse=True)
-        found = marginals_of(before, sources)
+        found = inference_for(before).prior_marginals(sources)
         means[is_arc], variances[is_arc] = found.means[places], found.variances[places]
     is_spread = np.array([each.kind in SPREADS for each in changes])
     shifts = np.where(is_spread | (is_arc & old.by_mean[nodes]), 0.0, (becomes - was) * means)
@@ -135,7 +134,7 @@ def _held_precisions(model: GaussianBlock, nodes: Ints) -> Floats:
         spreads, zeros = np.append(np.zeros(count), noises), np.zeros(2 * count)
         coefficients, by_mean = model.coefficients[kept][origin], zeros == 0
         network = GaussianBlock(model.names * 2, turned, coefficients, zeros, spreads, by_mean)
-        return marginals_of(Model.of(network), asked).variances[places]
+        return inference_for(Model.of(network)).prior_marginals(asked).variances[places]
 
     is_exact = model.variances == 0
     found = variances(np.where(is_exact, 0.0, 1 / model.variances))

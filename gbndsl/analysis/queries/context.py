@@ -10,12 +10,11 @@ import numpy as np
 from gbndsl.core.arrays import Floats, Ints, indices
 from gbndsl.core.limits import overflow
 from gbndsl.core.names import spell, spell_list
-from gbndsl.inference import inference_for
+from gbndsl.inference import Inference, inference_for
 from gbndsl.model import NO_EVIDENCE, Evidence, Model
 from gbndsl.model.results import LazyColumn
 
 if TYPE_CHECKING:
-    from gbndsl.inference.protocol import Inference
     from gbndsl.model.entries import Entry
 
 
@@ -38,14 +37,6 @@ class Context(NamedTuple):
         unsettled = np.ones(len(self.model), dtype=np.bool_)
         unsettled[self.evidence.settled] = False
         return np.flatnonzero(unsettled)
-
-    def is_mixture(self, nodes: Ints) -> bool:
-        """Whether discrete nodes switch the posterior of these Gaussian ones."""
-        if self.model.kind != "mixed":
-            return False
-        from gbndsl.inference.planner import single
-
-        return single(self.model, nodes, self.evidence).model.kind == "mixed"
 
     def names(self, nodes: Ints) -> LazyColumn:
         names = self.model.names

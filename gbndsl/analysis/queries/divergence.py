@@ -6,35 +6,29 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from gbndsl.analysis.queries.context import Context, Edited, scope
-from gbndsl.core.arrays import Bools, Ints, equal_within_rounding, indices
-from gbndsl.core.dag import same_arcs
+from gbndsl.core.arrays import Ints, indices
 from gbndsl.core.limits import overflow
 from gbndsl.core.names import and_more, spell
 from gbndsl.inference import inference_for
-from gbndsl.model import GaussianBlock, Model, Result, Table
+from gbndsl.model import Model, Result, Table
 from gbndsl.model.alignment import aligned
 from gbndsl.model.results import LazyColumn
 
 if TYPE_CHECKING:
-    from gbndsl.inference.protocol import Divergence, Measure
+    from gbndsl.inference.protocol import Divergence, KlDecomposition, Measure
 
 _PARTS = ("means", "coefficients", "variances")
 _NODES_SHOWN = 5
 _COIN_RANGE = 1e-6, 3.0
 
 
-def explain_edits(result: Result, first: GaussianBlock, second: GaussianBlock) -> Result:
+def _with_decomposition(result: Result, found: KlDecomposition) -> Result:
     """Adds the KL of each kind of edit alone, and which means moved and which were held."""
-    is_moved = _moved(first, second)
-    moved = is_moved.nonzero()[0]
-    held = _held(second, is_moved) if len(moved) else moved
-    names, notes = first.names, list(result.notes)
+    names, moved, held, notes = found.names, found.moved, found.held, list(result.notes)
 
     def movement(node: int) -> str:
-        before, after = first.means[node], second.means[node]
+        before, after = found.means_before[node], found.means_after[node]
         if f"{before:.6g}" == f"{after:.6g}":
             return f"{spell(names[node])} by {after - before:+.3g}"
         return f"{spell(names[node])} from {before:.6g} to {after:.6g}"
@@ -46,14 +40,8 @@ def explain_edits(result: Result, first: GaussianBlock, second: GaussianBlock) -
     if len(held):
         listed = _listed(held, lambda node: spell(names[node]))
         notes.append(f"Means held, as declared, against a parent that moved: {listed}.")
-    parts: dict[int, float] = {}
-
-    def part(row: int) -> float:
-        if row not in parts:
-            parts[row] = _kl_of_part(_PARTS[row], first, second, is_moved, result)
-        return parts[row]
-
-    table = Table({"edits": _PARTS, "kl": LazyColumn(3, part)}, "Each kind of edit alone, in nats")
+    costs = LazyColumn(len(_PARTS), lambda row: found.kl_of(_PARTS[row]))
+    table = Table({"edits": _PARTS, "kl": costs}, "Each kind of edit alone, in nats")
     facts = {"means_moved": _names(names, moved), "means_held": _names(names, held)}
     return result._replace(
         tables={"separately": table} if result.value else {},
@@ -62,60 +50,12 @@ def explain_edits(result: Result, first: GaussianBlock, second: GaussianBlock) -
     )
 
 
-def _moved(first: GaussianBlock, second: GaussianBlock) -> Bools:
-    """A mean that is a sum of terms can differ by their rounding, as it does after `refit`."""
-    moved: Bools = first.means != second.means
-    nodes = (moved & ~(first.by_mean & second.by_mean)).nonzero()[0]
-    if len(nodes):
-        dag, means = second.dag, first.means[nodes]
-        with np.errstate(all="ignore"):
-            arcs = moved[dag.children].nonzero()[0]
-            terms = abs(second.coefficients[arcs] * second.means[dag.parents[arcs]])
-            scale = abs(means - first.intercepts[nodes])
-            scale += np.bincount(dag.children[arcs], terms, len(second))[nodes]
-            moved[nodes] = ~equal_within_rounding(means, second.means[nodes], scale)
-    return moved
-
-
-def _held(model: GaussianBlock, is_moved: Bools) -> Ints:
-    below = np.zeros(len(model), dtype=np.bool_)
-    if np.count_nonzero(model.by_mean):
-        below[model.dag.children[is_moved[model.dag.parents] & (model.coefficients != 0)]] = True
-    return (below & model.by_mean & ~is_moved).nonzero()[0]
-
-
-def _kl_of_part(
-    part: str, first: GaussianBlock, second: GaussianBlock, is_moved: Bools, whole: Result
-) -> float:
-    """The other two of (mu, B, D) stay as in the first network."""
-    differs = {
-        "means": bool(is_moved.any()),
-        "coefficients": not same_arcs(first.dag, second.dag)
-        or not np.array_equal(first.coefficients, second.coefficients),
-        "variances": not np.array_equal(first.variances, second.variances),
-    }
-    if not differs[part]:
-        return 0.0
-    if sum(differs.values()) == 1:
-        return float(whole.value or 0)
-    held = first
-    if not first.by_mean.all():
-        held = first.replace(locations=first.means, by_mean=np.ones(len(first), dtype=np.bool_))
-    changes: dict[str, dict[str, object]] = {
-        "means": {"locations": np.where(is_moved, second.means, first.means)},
-        "coefficients": {"dag": second.dag, "coefficients": second.coefficients},
-        "variances": {"spreads": second.spreads, "by_sd": second.by_sd},
-    }
-    edited = Model.of(held.replace(**changes[part]))
-    return float(inference_for(Model.of(held)).kl(edited).value)
-
-
 def _listed(nodes: Ints, describe: Callable[[int], str]) -> str:
     shown = ", ".join(map(describe, nodes[:_NODES_SHOWN].tolist()))
     return shown + and_more(len(nodes) - _NODES_SHOWN)
 
 
-def _names(names: tuple[str, ...], nodes: Ints) -> list[str]:
+def _names(names: Sequence[str], nodes: Ints) -> list[str]:
     return list(map(names.__getitem__, nodes.tolist()))
 
 
@@ -125,7 +65,6 @@ def kl(context: Context, edited: Edited, *targets: int) -> Result:
 
 
 def _explained(context: Context, edited: Edited, targets: Sequence[int], result: Result) -> Result:
-    first, second = context.model, edited.model
     direction = f"KL({context.name} ‖ {edited.name})"
     result = _described(result, direction, f"{direction} {scope(context, targets)}, in nats.")
     if context.brief:
@@ -134,14 +73,8 @@ def _explained(context: Context, edited: Edited, targets: Sequence[int], result:
         result = result._replace(notes=(*result.notes, coin))
     if targets or not context.evidence.is_empty:
         return result
-    if first.kind == "mixed":
-        from gbndsl.inference.planner import plan
-
-        if len(parts := plan([first, second], None, context.evidence)) == 1:
-            first, second = parts[0].models
-    if not first.discrete:
-        return explain_edits(result, first.gaussian, second.gaussian)
-    return result
+    found = context.inference.kl_decomposition(edited.model, float(result.value or 0))
+    return result if found is None else _with_decomposition(result, found)
 
 
 def jeffreys(context: Context, edited: Edited, *targets: int) -> Result:
@@ -200,12 +133,8 @@ def coin_reading(nats: float) -> str:
 def _between(
     context: Context, measure: Measure, first: Model, second: Model, targets: Sequence[int]
 ) -> Divergence:
-    engine = inference_for(first)
-    if measure == "kl" and not targets and context.evidence.is_empty:
-        return engine.kl(second)
-    return engine.divergence(
-        measure, second, indices(targets) if targets else None, context.evidence
-    )
+    nodes = indices(targets) if targets else None
+    return inference_for(first).divergence(measure, second, nodes, context.evidence)
 
 
 def _number(divergence: Divergence) -> float:

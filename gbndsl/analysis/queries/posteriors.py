@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from itertools import combinations, pairwise
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import numpy as np
 
@@ -13,16 +13,9 @@ from gbndsl.core.arrays import Floats, Ints, indices
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.independence import minimal_imap, open_path
 from gbndsl.core.names import counted, spell
-from gbndsl.inference import rows_for
-from gbndsl.inference.conditional import log_evidence_given
-from gbndsl.inference.planner import single
 from gbndsl.model import Evidence, Marginals, Result, Table
 from gbndsl.model.evidence import Event, all_of
 from gbndsl.model.results import Column, LazyColumn, unused_key
-
-if TYPE_CHECKING:
-    from gbndsl.inference.discrete.rows import DiscreteRows
-    from gbndsl.inference.protocol import Mixtures
 
 _SEED = 0
 _FEW_DRAWS = 100
@@ -69,7 +62,7 @@ def probability(context: Context, *events: Event) -> Result:
 def log_evidence(context: Context, everything: Evidence) -> Result:
     """`everything` takes in what follows the bar, so this is a conditional probability."""
     given = context.evidence._replace(forced=everything.forced)
-    return Result(value=float(log_evidence_given(context.model, everything, given)))
+    return Result(value=float(context.inference.log_evidence_given(everything, given)))
 
 
 def mpe(context: Context) -> Result:
@@ -107,7 +100,7 @@ def joint(context: Context, *nodes: int) -> Result:
     for name, column in zip(names, answer.covariance, strict=True):
         columns[unused_key(name, columns)] = column
     note = "The columns after the mean are the covariance matrix."
-    if context.is_mixture(gaussian):
+    if context.inference.is_mixture(gaussian, context.evidence):
         note += " These are the moments of a mixture, which `components` lists."
     return Result(
         rows=Table(columns),
@@ -118,18 +111,27 @@ def joint(context: Context, *nodes: int) -> Result:
 
 
 def components(context: Context, *nodes: int) -> Result:
-    wanted = indices(nodes)
-    if context.is_mixture(wanted):
-        return Result(rows=cast("Mixtures", context.inference).components(wanted, context.evidence))
-    names, columns = list(context.names(wanted)), {"weight": [1.0]}
-    for name, moments in _marginals(context, wanted).items():
-        for statistic, value in moments.items():
-            columns[f"{statistic} {name}" if len(nodes) > 1 else statistic] = [value]
-    if len(nodes) > 1:
-        matrix = cast(Floats, context.inference.joint(wanted, context.evidence).covariance)
-        for one, other in combinations(range(len(nodes)), 2):
-            columns[f"covariance {names[one]}, {names[other]}"] = [float(matrix[one, other])]
-    return Result(rows=Table(columns))
+    model, wanted = context.model, indices(nodes)
+    weights, means, covariances, switches = context.inference.components(wanted, context.evidence)
+    context.require_finite(wanted, "mean", means.T)
+    context.require_finite(wanted, "variance", covariances.T)
+    names = list(context.names(wanted))
+    numbers: dict[str, Column] = {"weight": weights}
+    for at, name in enumerate(names):
+        suffix = f" {name}" if len(names) > 1 else ""
+        numbers[f"mean{suffix}"] = means[:, at]
+        numbers[f"variance{suffix}"] = covariances[:, at, at]
+    for one, other in combinations(range(len(names)), 2):
+        numbers[f"covariance {names[one]}, {names[other]}"] = covariances[:, one, other]
+
+    def labels(states: tuple[str, ...], chosen: Ints) -> LazyColumn:
+        return LazyColumn(len(chosen), lambda row: states[chosen[row]])
+
+    columns: dict[str, Column] = {}
+    for node, chosen in switches.items():
+        key = unused_key(model.names[node], numbers | columns)
+        columns[key] = labels(model.states_of(node), chosen)
+    return Result(rows=Table(columns | numbers))
 
 
 def _marginals(context: Context, nodes: Ints) -> Marginals:
@@ -163,15 +165,8 @@ def _joint_table(context: Context, nodes: Ints, table: Floats) -> Table:
 def simulate(context: Context, draws: int, *nodes: int) -> Result:
     model, wanted = context.model, context.named_or_unsettled(nodes)
     wanted = wanted[model.cardinalities[wanted] > 0]
-    asked = wanted if len(wanted) else np.flatnonzero(model.cardinalities)
-    part = single(model, asked, context.evidence)
-    if part.model.kind != "discrete":
-        raise GbnError(
-            "simulate cannot weigh evidence on a Gaussian node that discrete ones switch",
-            hint="use posterior",
-        )
-    marginals, errors, effective = cast("DiscreteRows", rows_for(part.model)).weighted_marginals(
-        part.position[wanted], part.evidence, draws, np.random.default_rng(_SEED)
+    estimates, errors, effective = context.inference.simulate(
+        wanted, context.evidence, draws, np.random.default_rng(_SEED)
     )
     notes = [
         f"Approximate: likelihood weighting with {draws:,} draws, worth {effective:,.0f} "
@@ -182,7 +177,7 @@ def simulate(context: Context, draws: int, *nodes: int) -> Result:
     columns: dict[str, Column] = {
         "node": context.names(np.repeat(wanted, model.cardinalities[wanted])),
         "state": [state for node in wanted.tolist() for state in model.states_of(node)],
-        "estimate": marginals.probabilities,
+        "estimate": estimates,
         "standard_error": errors,
     }
     facts = {"approximate": True, "draws": draws, "effective_draws": float(effective)}

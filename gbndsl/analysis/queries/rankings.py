@@ -9,11 +9,10 @@ import numpy as np
 
 from gbndsl.analysis.queries import posteriors
 from gbndsl.analysis.queries.context import Context, scope
-from gbndsl.core.arrays import Floats, Ints, indices
+from gbndsl.core.arrays import Floats, Ints, coarse, indices
 from gbndsl.core.limits import overflow
 from gbndsl.core.names import spell_list
 from gbndsl.inference import analysis_for
-from gbndsl.inference.rankings import coarse, taken
 from gbndsl.model import Result, Table
 from gbndsl.model.entries import Kind
 from gbndsl.model.evidence import INEQUALITIES, Constraint, Moment, Quantity
@@ -21,7 +20,7 @@ from gbndsl.model.parameters import are_fixed
 from gbndsl.model.results import Column, LazyColumn
 
 if TYPE_CHECKING:
-    from gbndsl.inference.protocol import Ranking
+    from gbndsl.inference.sensitivity import Ranking
 
 _BITS_THAT_RANK = 40
 _NO_EFFECT = "Parameters with no effect are left out."
@@ -55,7 +54,7 @@ def rank_arcs(context: Context, *targets: int) -> Result:
 
 def sensitivity(context: Context, target: int | Quantity) -> Result:
     ranking = analysis_for(context.model).sensitivity(target, context.evidence)
-    ranking = _without_fixed(context, taken(ranking, np.flatnonzero(ranking.columns["effect"])))
+    ranking = _without_fixed(context, ranking)
     return Result(rows=_table(context, ranking), notes=(_NO_EFFECT, *ranking.notes))
 
 
@@ -120,11 +119,10 @@ def _require_numbers(*columns: Floats) -> None:
 def _without_fixed(context: Context, ranking: Ranking) -> Ranking:
     if not context.fixed or not (marked := are_fixed(ranking.parameters, context.fixed)).any():
         return ranking
-    return taken(ranking, np.flatnonzero(~marked))._replace(notes=(*ranking.notes, _FIXED))
+    return ranking.take(np.flatnonzero(~marked))._replace(notes=(*ranking.notes, _FIXED))
 
 
 def _table(context: Context, ranking: Ranking) -> Table:
-    _require_numbers(*ranking.columns.values())
     # Whichever engine listed them, ties go: locations, variances, arcs, entries; then by node.
     model, kinds = context.model, ranking.parameters.kinds.clip(Kind.INTERCEPT, Kind.PROBABILITY)
     order = np.argsort(kinds * len(model) + ranking.parameters.nodes, kind="stable")

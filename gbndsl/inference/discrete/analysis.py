@@ -19,8 +19,7 @@ from gbndsl.inference.discrete.entry_kl import (
 from gbndsl.inference.discrete.factor_graph import factor_graph_of
 from gbndsl.inference.discrete.posterior import given
 from gbndsl.inference.distances import ratio
-from gbndsl.inference.protocol import ArcCosts, Ranking
-from gbndsl.inference.rankings import effect_of
+from gbndsl.inference.protocol import ArcCosts, EntryTable
 from gbndsl.model import NO_EVIDENCE, Evidence
 from gbndsl.model.discrete import DiscreteBlock
 from gbndsl.model.evidence import Compound, Constraint, InState, Quantity, nodes_of
@@ -43,8 +42,11 @@ class DiscreteAnalysis:
         with given(evidence, self.model) as model:
             return importance.information(model, evidence, targets.tolist())
 
-    def sensitivity(self, target: int | Quantity, evidence: Evidence) -> Ranking:
-        entries, lines = self._lines(target, evidence)
+    def derivatives(
+        self, target: int | Quantity, evidence: Evidence
+    ) -> tuple[EntryTable, float | None]:
+        """With masses m for an outcome and r for the others, summing to 1: `m' r - m r'`."""
+        entries, lines = self._masses(target, evidence)
         masses, slopes = lines.at(entries.current), difference(lines.own, lines.rest)
         # Against the other outcomes, not the total, which a nearly certain one would swamp.
         others = 1 - np.eye(len(masses))
@@ -54,17 +56,14 @@ class DiscreteAnalysis:
         else:
             states = self.model.states[target]
             named = {f"d_{state}": each for state, each in zip(states, derivatives, strict=True)}
-        effect = effect_of(target, named)
-        columns = {"current": entries.current, **named, "effect": effect}
+        columns = {"current": entries.current, "step": np.ones(len(entries.current)), **named}
         note = (
             "Derivatives of the target's probability by each entry; effect is the largest in size. "
             + _RESCALING
         )
-        moving = np.flatnonzero(effect)
-        columns = {key: column[moving] for key, column in columns.items()}
-        return Ranking(entries.parameters.take(moving), columns, -effect[moving], (note,))
+        return EntryTable(entries.parameters, columns, (note,)), None
 
-    def tolerance(self, budget: float, targets: Ints | None, evidence: Evidence) -> Ranking:
+    def ranges(self, budget: float, targets: Ints | None, evidence: Evidence) -> EntryTable:
         with given(evidence, self.model) as model:
             entries = TableEntries(self.model, range(len(model)), evidence.observed)
             moving = TableEntries(
@@ -73,37 +72,40 @@ class DiscreteAnalysis:
                 evidence.observed,
             )
             if targets is None:
-                disturbance = joint_kl_curves(model, evidence, moving)
+                curves = joint_kl_curves(model, evidence, moving)
             else:
                 lines = outcome_masses(
                     model, factor_graph_of(model), evidence, targets.tolist(), moving
                 )
                 groups = [(np.arange(len(moving.current)), lines)]
-                disturbance = EntryKlCurves(moving.current, groups, [])
+                curves = EntryKlCurves(moving.current, groups, [])
         low, high = np.zeros(len(entries.current)), np.ones(len(entries.current))
         moves = np.isin(entries.parameters.nodes, moving.nodes)
-        low[moves], high[moves] = disturbance.limit(budget, 0.0), disturbance.limit(budget, 1.0)
-        notes = [_RESCALING, *self._bounds_note(disturbance, "the true ranges may be wider")]
+        low[moves], high[moves] = curves.limit(budget, 0.0), curves.limit(budget, 1.0)
+        notes = [_RESCALING, *self._bounds_note(curves, "the true ranges may be wider")]
         if (low == NEAREST_TO_ZERO).any():
             notes.append(
                 f"A low end of {NEAREST_TO_ZERO:g} is as far as the search goes; 0 is too far."
             )
-        columns = {"current": entries.current, "low": low, "high": high}
         # The room up to the nearer end that the budget sets; 0 and 1 are ends in any case.
         down = np.where(low > 0, entries.current - low, np.inf)
         up = np.where(high < 1, high - entries.current, np.inf)
-        return Ranking(entries.parameters, columns, np.minimum(down, up), tuple(notes))
+        room = np.minimum(down, up)
+        columns = {"current": entries.current, "low": low, "high": high, "room": room}
+        return EntryTable(entries.parameters, columns, tuple(notes))
 
-    def tune(self, constraint: Constraint, evidence: Evidence) -> Ranking:
-        entries, lines = self._lines(constraint.quantity, evidence)
+    def solutions(self, constraint: Constraint, evidence: Evidence) -> EntryTable:
+        entries, lines = self._masses(constraint.quantity, evidence)
         suggested, able = _meeting(constraint, lines, entries.current)
-        disturbance = joint_kl_curves(self.model, NO_EVIDENCE, entries)
-        costs = disturbance.kl(suggested)[able]
-        columns = {"current": entries.current[able], "suggested": suggested[able], "kl": costs}
-        notes = (_RESCALING, *self._bounds_note(disturbance, "the true kl may be smaller"))
-        return Ranking(entries.parameters.take(able), columns, costs, notes if len(able) else ())
+        curves = joint_kl_curves(self.model, NO_EVIDENCE, entries)
+        is_higher = suggested > entries.current
+        sides = np.where([~is_higher, is_higher], 1.0, np.nan)
+        values, costs = sides * suggested, sides * curves.kl(suggested)
+        notes = (_RESCALING, *self._bounds_note(curves, "the true kl may be smaller"))
+        columns = {"current": entries.current, "values": values, "kl": costs}
+        return EntryTable(entries.parameters, columns, notes if len(able) else ()).take(able)
 
-    def _lines(
+    def _masses(
         self, target: int | Quantity, evidence: Evidence
     ) -> tuple[TableEntries, LinearMasses]:
         """The entries that can matter, and the masses of a node's states or of false and true."""
@@ -121,10 +123,10 @@ class DiscreteAnalysis:
             )
             return entries, outcome_masses(model, network, evidence, [outcome], entries)
 
-    def _bounds_note(self, disturbance: EntryKlCurves, consequence: str) -> Sequence[str]:
-        if not disturbance.bounded:
+    def _bounds_note(self, curves: EntryKlCurves, consequence: str) -> Sequence[str]:
+        if not curves.bounded:
             return ()
-        names = spell_list(self.model.names[node] for node in disturbance.bounded)
+        names = spell_list(self.model.names[node] for node in curves.bounded)
         return (f"For the links of {names} an upper bound on the KL is used: {consequence}.",)
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -56,7 +55,7 @@ class DiscreteInference:
         if nodes is None:
             nodes = np.delete(np.arange(len(self.model)), evidence.settled)
         # In the order of names, so that the order of lines does not choose among ties.
-        by_name, position = self._by_name
+        by_name, position = self.model.derived(_by_name, lambda: _by_name(self.model))
         evidence = evidence_within(evidence, position >= 0, position)
         with given(evidence, by_name) as model:
             network, places = factor_graph_of(model), position[nodes]
@@ -65,11 +64,6 @@ class DiscreteInference:
             best = most_probable(network.problem(evidence, places).narrowed(), chosen)
             log_probability = min(best.log_value - posterior.log_evidence(network, evidence), 0.0)
         return Explanation(nodes, best.states[places], log_probability, best.log_value)
-
-    @cached_property
-    def _by_name(self) -> tuple[DiscreteBlock, Ints]:
-        order = indices(sorted(range(len(self.model)), key=self.model.names.__getitem__))
-        return self.model.renumbered(order), order.argsort()
 
     def kl(self, other: Model) -> Divergence:
         from gbndsl.inference.discrete import divergence
@@ -121,6 +115,12 @@ class DiscreteInference:
             elif worst > 0 and parents and math.isfinite(ranked[0].rows.max()):
                 notes.append(f"The worst row of {name} is {row}, with {worst:.4g} nats.")
         return tuple(notes)
+
+
+def _by_name(model: DiscreteBlock) -> tuple[DiscreteBlock, Ints]:
+    """The network with its nodes in the order of their names, and each node's position there."""
+    order = indices(sorted(range(len(model)), key=model.names.__getitem__))
+    return model.renumbered(order), order.argsort()
 
 
 def _error(model: DiscreteBlock, other: DiscreteBlock, parts: list[KlShare]) -> float:

@@ -20,6 +20,7 @@ from gbndsl.inference.discrete.derivatives import (
 from gbndsl.inference.discrete.divergence import with_tables
 from gbndsl.inference.discrete.factor_graph import FactorGraph
 from gbndsl.inference.discrete.posterior import joints
+from gbndsl.inference.roots import TOLERANCE, narrowed_brackets
 from gbndsl.model import Evidence
 from gbndsl.model.discrete import DiscreteBlock, NoisyMax
 from gbndsl.model.entries import Entry
@@ -55,24 +56,28 @@ class EntryKlCurves(NamedTuple):
         for entries, lines, before in self._pieces():
             tight = np.flatnonzero(lines.kl(before, found[entries]) > budget)
             start = self.current[entries[tight]]
-            found[entries[tight]] = _bisect(
+            found[entries[tight]] = _farthest(
                 lines.take(tight), before[:, tight], start, edge, budget
             )
         return found
 
 
-def _bisect(
+def _farthest(
     lines: LinearMasses, before: Floats, start: Floats, edge: float, budget: float
 ) -> Floats:
-    """On the floats' bit patterns, so that an end near 0 has all its digits too."""
-    inside = start.copy().view(np.int64)
-    outside = np.full(len(start), edge or NEAREST_TO_ZERO).view(np.int64) - (edge == 0)
-    outside = outside if edge else np.minimum(outside, inside)
-    while budget and np.abs(outside - inside).max(initial=0) > 1:
-        middle = inside + (outside - inside) // 2
-        within = lines.kl(before, middle.view(np.float64)) <= budget
-        inside, outside = np.where(within, middle, inside), np.where(within, outside, middle)
-    return inside.view(np.float64)
+    """The value towards an edge at which the KL reaches the budget. The edge is past it."""
+
+    def progress(some: Ints, values: Floats) -> Floats:
+        return lines.take(some).kl(before[:, some], values) / budget + TOLERANCE
+
+    if not budget:
+        return start
+    found = np.ones(len(start)) if edge else np.minimum(start, NEAREST_TO_ZERO)
+    over = np.flatnonzero(lines.kl(before, found) > budget)
+    found[over] = narrowed_brackets(
+        lambda some, values: progress(over[some], values), start[over], found[over], precision=0
+    )[0]
+    return found
 
 
 def outcome_masses(

@@ -3,30 +3,26 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property
-from typing import cast
 
 import numpy as np
 
-from gbndsl.core.arrays import ROUNDING, Bools, Floats, Ints, batches
-from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
-from gbndsl.core.limits import overflow
+from gbndsl.core.arrays import ROUNDING, Floats, Ints, batches
+from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell_list
-from gbndsl.inference import inference_for
+from gbndsl.inference.arc_edits import kl_without_arc
 from gbndsl.inference.gaussian.ancestral_part import AncestralPart, parameter_values
 from gbndsl.inference.gaussian.engine import GaussianInference
 from gbndsl.inference.gaussian.posterior import GaussianPosterior
 from gbndsl.inference.gaussian.ranges import NodeQuantity, suggestions, within_budget
 from gbndsl.inference.gaussian.rank_two import RankTwoUpdates
-from gbndsl.inference.gaussian.regression import information, parent_residuals, refit
+from gbndsl.inference.gaussian.regression import information, parent_residuals
 from gbndsl.inference.gaussian.rounding import LAST_BITS
 from gbndsl.inference.gaussian.tails import onto_thresholds
 from gbndsl.inference.gaussian.total_effects import held_intercepts
-from gbndsl.inference.protocol import ArcCosts, Ranking
-from gbndsl.inference.rankings import effect_of
+from gbndsl.inference.protocol import ArcCosts, EntryTable
 from gbndsl.model import NO_EVIDENCE, Evidence, GaussianBlock, Model
 from gbndsl.model.entries import EntryColumns, Kind
-from gbndsl.model.evidence import Constraint, Moment, Quantity, nodes_of
+from gbndsl.model.evidence import INEQUALITIES, Constraint, Moment, Quantity, nodes_of
 
 _MAGNIFIED = 1e6
 _TIED = "Parameters that cannot move without making the evidence impossible are left out."
@@ -36,8 +32,8 @@ class GaussianAnalysis:
     def __init__(self, model: GaussianBlock) -> None:
         self.model = model
 
-    @cached_property
-    def _parameters(self) -> EntryColumns:
+    def _table(self, columns: dict[str, Floats], chosen: Ints | slice = slice(None)) -> EntryTable:
+        """Locations, then variances, then arcs; the columns are for the `chosen` of those."""
         model, dag, nodes = self.model, self.model.dag, np.arange(len(self.model))
         kinds = np.repeat(
             [Kind.INTERCEPT, Kind.VARIANCE, Kind.ARC], [len(nodes), len(nodes), dag.arc_count]
@@ -45,19 +41,11 @@ class GaussianAnalysis:
         kinds[np.flatnonzero(model.by_mean)] = Kind.MEAN
         unused = np.full(len(kinds), -1)
         parents = np.append(unused[: 2 * len(nodes)], dag.parents)
-        return EntryColumns(
-            kinds, np.concatenate([nodes, nodes, dag.children]), parents, unused, unused
+        places = kinds, np.concatenate([nodes, nodes, dag.children]), parents, unused, unused
+        return EntryTable(
+            EntryColumns(*(each[chosen] for each in places)),
+            {"current": parameter_values(model)[chosen], **columns},
         )
-
-    def _ranking(
-        self, columns: dict[str, Floats], key: Floats, kept: Bools | None = None, note: str = ""
-    ) -> Ranking:
-        chosen = np.arange(len(key)) if kept is None else np.flatnonzero(kept)
-        columns = {"current": parameter_values(self.model), **columns}
-        columns = {name: column[chosen] + 0.0 for name, column in columns.items()}
-        if any(np.isnan(column).any() for column in columns.values()):
-            raise overflow("a result of the analysis")
-        return Ranking(self._parameters.take(chosen), columns, key[chosen], (note,) if note else ())
 
     @np.errstate(all="ignore")
     def arc_costs(self, targets: Ints | None, evidence: Evidence) -> ArcCosts:
@@ -78,26 +66,10 @@ class GaussianAnalysis:
             if part.forced:  # `do` may part parents that are collinear without it
                 found[np.isin(children, children[variances == 0])] = np.nan
             costs[1, part.arcs[arcs]] = found
-        for refitted, arc in np.argwhere(np.isnan(costs)).tolist():
-            costs[refitted, arc] = self._removal_cost(arc, bool(refitted), targets, evidence)
+        engine, whole = GaussianInference(self.model), Model.of(self.model)
+        for refit, arc in np.argwhere(np.isnan(costs)).tolist():  # the closed form is singular
+            costs[refit, arc] = kl_without_arc(engine, whole, arc, refit, targets, evidence).value
         return ArcCosts(*costs)
-
-    def _removal_cost(
-        self, arc: int, refitted: bool, targets: Ints | None, evidence: Evidence
-    ) -> float:
-        """By making the edit, where the closed form is singular."""
-        model, dag = self.model, self.model.dag
-        child = int(dag.children[arc])
-        others = [each for each in range(dag.starts[child], dag.starts[child + 1]) if each != arc]
-        family = dict(zip(dag.parents[others].tolist(), model.coefficients[others], strict=True))
-        edited = (
-            refit(model, {child: list(family)}) if refitted else model.with_arcs({child: family})
-        )
-        try:
-            engine = inference_for(Model.of(model))
-            return engine.divergence("kl", Model.of(edited), targets, evidence).value
-        except ImpossibleEvidence:
-            return math.inf
 
     def _node_quantity(
         self, quantity: Quantity, evidence: Evidence
@@ -120,72 +92,56 @@ class GaussianAnalysis:
         return part, NodeQuantity(quantity, free[0], others, mean, variance)
 
     @np.errstate(all="ignore")
-    def sensitivity(self, target: int | Quantity, evidence: Evidence) -> Ranking:
-        is_node = not isinstance(target, tuple)
+    def derivatives(
+        self, target: int | Quantity, evidence: Evidence
+    ) -> tuple[EntryTable, float | None]:
         quantity = target if isinstance(target, tuple) else Moment("mean", target)
         part, asked = self._node_quantity(quantity, evidence)
-        parameters = part.parameter_updates(standardised=False)
+        parameters, steps = part.parameter_updates(standardised=False), part.natural_steps()
         d_mean, d_variance = parameters.derivatives()
-        steps = part.natural_steps()
-        sd = math.sqrt(asked.variance) or steps[np.searchsorted(part.nodes, asked.node)]
-        if is_node:
-            columns = {"d_mean": d_mean, "d_variance": d_variance}
-        else:
+        columns = {"d_mean": d_mean, "d_variance": d_variance}
+        if isinstance(target, tuple):
             by_mean, by_variance = asked.derivatives()
             derivative = by_mean * d_mean + np.where(d_variance == 0, 0, by_variance * d_variance)
             columns = {"derivative": derivative}
-        effect = effect_of(target, columns, steps, sd if isinstance(quantity, Moment) else None)
-        columns = {
-            name: part.over_whole_network(each, 0.0)
-            for name, each in {**columns, "effect": effect}.items()
-        }
-        kept = part.over_whole_network(parameters.is_fixed.astype(np.float64), 0.0) == 0
-        return self._ranking(columns, -columns["effect"], kept, "" if kept.all() else _TIED)
+        table = self._table({"step": steps, **columns}, part.parameters)
+        if (is_tied := parameters.is_fixed).any():
+            table = table.take(np.flatnonzero(~is_tied))._replace(notes=(_TIED,))
+        sd = math.sqrt(asked.variance) or steps[np.searchsorted(part.nodes, asked.node)]
+        return table, sd if isinstance(quantity, Moment) else None
 
     @np.errstate(all="ignore")
-    def tolerance(self, budget: float, targets: Ints | None, evidence: Evidence) -> Ranking:
-        part = AncestralPart(self.model, targets, evidence)
-        parameters, current = part.parameter_updates(), parameter_values(self.model)
-        down, up = within_budget(parameters, budget)
-        low, high = (
-            current + part.over_whole_network(down, -np.inf),
-            current + part.over_whole_network(up, np.inf),
-        )
-        low[(self._parameters.kinds == Kind.VARIANCE) & (low < 0)] = 0.0
-        room = np.minimum(-down, up) / part.natural_steps()
-        return self._ranking({"low": low, "high": high}, part.over_whole_network(room, np.inf))
-
-    @np.errstate(all="ignore")
-    def tune(self, constraint: Constraint, evidence: Evidence) -> Ranking:
-        part, asked = self._node_quantity(constraint.quantity, evidence)
-        rising, strict = ">" in constraint.operator, "=" not in constraint.operator
-        surplus = (asked.value - constraint.bound) * (1 if rising else -1)
+    def ranges(self, budget: float, targets: Ints | None, evidence: Evidence) -> EntryTable:
+        part, count = AncestralPart(self.model, targets, evidence), len(self.model)
+        down, up = within_budget(part.parameter_updates(), budget)
         current = parameter_values(self.model)
-        if surplus > 0 or (surplus == 0 and not strict):
-            columns = {"suggested": current, "kl": current}
-            return self._ranking(
-                columns, current, np.isnan(current), "The constraint holds already."
-            )
+        low = current + part.over_whole_network(down, -np.inf)
+        high = current + part.over_whole_network(up, np.inf)
+        low[count : 2 * count] = np.maximum(low[count : 2 * count], 0.0)  # the variances
+        room = part.over_whole_network(np.minimum(-down, up) / part.natural_steps(), np.inf)
+        return self._table({"low": low, "high": high, "room": room})
+
+    @np.errstate(all="ignore")
+    def solutions(self, constraint: Constraint, evidence: Evidence) -> EntryTable:
+        part, asked = self._node_quantity(constraint.quantity, evidence)
+        if INEQUALITIES[constraint.operator](asked.value, constraint.bound):
+            nothing = self._table(dict.fromkeys(("values", "kl"), np.empty((2, 0))), slice(0))
+            return nothing._replace(notes=("The constraint holds already.",))
         size = abs(asked.mean) + abs(self.model.means[asked.node])
         if asked.variance == 0:  # an exact node must end too far from a threshold to equal it
             size = (size + _terms(part, asked.node)) * ROUNDING / LAST_BITS
-        joint = (
-            AncestralPart(self.model, None, NO_EVIDENCE).parameter_updates().take(part.parameters)
+        joint = AncestralPart(self.model, None, NO_EVIDENCE).parameter_updates()
+        values, costs = suggestions(
+            part.parameter_updates(standardised=False),
+            joint.take(part.parameters),
+            asked.progress(constraint.bound, ">" in constraint.operator, size),
         )
-        progress_of = asked.progress(constraint.bound, rising, size)
-        found = suggestions(part.parameter_updates(standardised=False), joint, progress_of)
-        suggested, kl = (part.over_whole_network(column, np.nan) for column in found)
-        return self._ranking({"suggested": suggested, "kl": kl}, kl, ~np.isnan(kl))
+        return self._table({"values": values, "kl": costs}, part.parameters)
 
     @np.errstate(all="ignore")
     def information(self, targets: Ints, evidence: Evidence) -> Floats:
-        everything = np.arange(len(self.model))
-        return information(
-            cast(GaussianInference, inference_for(Model.of(self.model))).posterior(
-                everything, evidence
-            )[0],
-            targets,
-        )
+        posterior, _ = GaussianInference(self.model).posterior(np.arange(len(self.model)), evidence)
+        return information(posterior, targets)
 
 
 def _terms(part: AncestralPart, node: int) -> float:

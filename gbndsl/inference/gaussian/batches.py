@@ -17,6 +17,7 @@ from gbndsl.core.arrays import (
     Floats,
     Ints,
     batches,
+    coarse,
     equal_within_rounding,
     unless_cancelled,
 )
@@ -32,7 +33,6 @@ from gbndsl.inference.gaussian.posterior import (
 from gbndsl.inference.gaussian.rounding import UNIT
 from gbndsl.inference.gaussian.rows import Conditioned
 from gbndsl.inference.gaussian.solver import Measured, Solver
-from gbndsl.inference.rankings import coarse
 from gbndsl.model import GaussianBlock
 
 NO_PAIRS: Ints = np.empty((2, 0), dtype=np.int64)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -31,7 +31,6 @@ _TAIL = 8
 class GaussianInference:
     def __init__(self, model: GaussianBlock) -> None:
         self.model = model
-        self._posteriors: dict[Hashable, tuple[GaussianPosterior, Ints]] = {}
 
     def posterior(self, nodes: Ints, evidence: Evidence) -> tuple[GaussianPosterior, Ints]:
         """The posterior of the part of the network that these nodes need, and that part's nodes."""
@@ -44,7 +43,9 @@ class GaussianInference:
             return GaussianPosterior(model, findings.within(kept), sizes), kept
 
         known = tuple(evidence.forced.items()), *(column.tobytes() for column in findings)
-        return remembered(self._posteriors, (known, nodes.tobytes()), build)
+        return remembered(
+            self.model.derived(GaussianPosterior, dict), (known, nodes.tobytes()), build
+        )
 
     def marginals(self, nodes: Ints, evidence: Evidence) -> Marginals:
         posterior, kept = self.posterior(nodes, evidence)

@@ -11,8 +11,8 @@ import numpy as np
 from gbndsl.core.arrays import Bools, Floats, Ints, batches
 from gbndsl.inference.gaussian import tails
 from gbndsl.inference.gaussian.rank_two import RankTwoUpdates
-from gbndsl.inference.gaussian.root_search import first_crossings
 from gbndsl.inference.gaussian.rounding import LAST_BITS
+from gbndsl.inference.roots import first_crossings
 from gbndsl.model.evidence import Moment, Quantity
 
 _FARTHEST = 1e140
@@ -151,9 +151,9 @@ def suggestions(
     joint: ParameterUpdates,
     progress_of: Callable[[Floats, Floats, Floats], Floats],
 ) -> tuple[Floats, Floats]:
-    """The cheapest value of each parameter that meets a constraint, and its KL in the `joint`.
+    """Two rows each: the nearest values down and up that meet a constraint, and the `joint` KL.
 
-    NaN where no value does. `progress_of` comes from `NodeQuantity.progress`.
+    That is NaN where no value does. `progress_of` comes from `NodeQuantity.progress`.
     """
 
     def progress(some: ParameterUpdates, steps: Floats) -> Floats:
@@ -178,9 +178,7 @@ def suggestions(
             > _NEARLY_IMPOSSIBLE
         )
         costs[side] = np.where(met, joint.kl(step), np.nan)
-    upward = np.isnan(costs[0]) | (costs[1] < costs[0])
-    upward |= (costs[1] == costs[0]) & (steps[1] < -steps[0])
-    return np.where(upward, values[1], values[0]), np.where(upward, costs[1], costs[0])
+    return values, costs
 
 
 class NodeQuantity(NamedTuple):

@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from gbndsl.core import limits
 from gbndsl.core.arrays import AnyArray, Bools, Floats, Ints, distinct_rows, runs_of
 from gbndsl.core.dag import unconnected_copies
 from gbndsl.core.diagnostics import GbnError
-from gbndsl.inference import inference_for
 from gbndsl.inference.gaussian.conditioning import condition
 from gbndsl.inference.gaussian.engine import GaussianInference
 from gbndsl.inference.gaussian.equations import WIDE
@@ -28,7 +27,7 @@ from gbndsl.inference.gaussian.posterior import (
 from gbndsl.inference.gaussian.solver import Measured, Solver
 from gbndsl.inference.gaussian.sparse import SparseSolver
 from gbndsl.inference.protocol import Completions, Expectation, Predictions
-from gbndsl.model import Evidence, GaussianBlock, Model
+from gbndsl.model import Evidence, GaussianBlock
 from gbndsl.model.dataset import DataSet
 
 if TYPE_CHECKING:
@@ -292,7 +291,7 @@ class GaussianRows:
         model = self.model
         if evidence.observed or evidence.readings:
             self._require_room(count)
-            inference = cast(GaussianInference, inference_for(Model.of(model)))
+            inference = GaussianInference(model)
             posterior, _ = inference.posterior(np.arange(len(model)), evidence)
             draws = sample_posterior(posterior, count, generator)
         else:

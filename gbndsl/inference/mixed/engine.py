@@ -24,10 +24,9 @@ from gbndsl.inference.mixed.posterior import (
     posterior_about,
     posterior_of,
 )
-from gbndsl.inference.protocol import Divergence, Explanation, Joint, Measure
-from gbndsl.model import Evidence, Marginals, Model, Table
+from gbndsl.inference.protocol import Components, Divergence, Explanation, Joint, Measure
+from gbndsl.model import Evidence, Marginals, Model
 from gbndsl.model.evidence import Event, nodes_of
-from gbndsl.model.results import Column, LazyColumn, unused_key
 
 _CELLS_IN_ONE_CALL = 200  # cheaper than a second call, however little that would solve
 _CONFIGURATIONS_PER_PAIR = 256
@@ -74,24 +73,17 @@ class MixedInference:
         self._require_finite(gaussian, mean, covariance.diagonal())
         return Joint(mean, covariance, table)
 
-    def components(self, nodes: Ints, evidence: Evidence) -> Table:
-        model, gaussian = self.model, self.model.local[nodes]
-        mixture = posterior_about(model, evidence, nodes).mixture(gaussian)
+    def components(self, nodes: Ints, evidence: Evidence) -> Components:
+        model = self.model
+        mixture = posterior_about(model, evidence, nodes).mixture(model.local[nodes])
         order = np.argsort(-mixture.weights, kind="stable")
-        means, covariances = mixture.means[order], mixture.covariances[order]
-        names = [model.names[node] for node in nodes.tolist()]
-        numbers: dict[str, Column] = {"weight": mixture.weights[order]}
-        for at, name in enumerate(names):
-            suffix = f" {name}" if len(names) > 1 else ""
-            numbers[f"mean{suffix}"] = means[:, at]
-            numbers[f"variance{suffix}"] = covariances[:, at, at]
-        for one, other in combinations(range(len(names)), 2):
-            numbers[f"covariance {names[one]}, {names[other]}"] = covariances[:, one, other]
-        columns: dict[str, Column] = {}
-        for node, states in states_at(model, mixture.scope, mixture.configurations[order]).items():
-            key = unused_key(model.discrete.names[node], numbers | columns)
-            columns[key] = _labels(model.discrete.states[node], states)
-        return Table(columns | numbers)
+        states = states_at(model, mixture.scope, mixture.configurations[order])
+        return Components(
+            mixture.weights[order],
+            mixture.means[order],
+            mixture.covariances[order],
+            {int(model.discrete_nodes[node]): each for node, each in states.items()},
+        )
 
     def probability(self, event: Event, evidence: Evidence) -> float:
         from gbndsl.inference.mixed.events import probability
@@ -157,7 +149,3 @@ def _grouped(posterior: MixedPosterior, targets: Ints) -> dict[Scope, list[int]]
     for scope in sorted(alike, key=len, reverse=True):
         shape_of(model, scope)
     return alike
-
-
-def _labels(states: tuple[str, ...], chosen: Ints) -> LazyColumn:
-    return LazyColumn(len(chosen), lambda row: states[chosen[row]])

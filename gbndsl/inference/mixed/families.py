@@ -12,7 +12,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from gbndsl.core.arrays import Floats
+from gbndsl.core.arrays import Floats, Ints
 from gbndsl.core.mixtures import mixture_moments
 from gbndsl.inference.distances import excess_over_log, weighted
 from gbndsl.inference.mixed.configurations import (
@@ -23,10 +23,9 @@ from gbndsl.inference.mixed.groups import NodeGroup
 from gbndsl.inference.mixed.kl import rows_of
 from gbndsl.inference.mixed.posterior import Mixture
 from gbndsl.inference.mixed.refit import RowMoments, family_moments, regression, row_moments
+from gbndsl.inference.roots import TOLERANCE, narrowed_brackets
 from gbndsl.model import Model
 from gbndsl.model.entries import Entry, EntryColumns, Kind
-
-_HALVINGS = 80
 
 
 class SwitchedFamily:
@@ -126,6 +125,26 @@ class FamilyWithMoments(SwitchedFamily):
         terms = excess_over_log(-widening / merged, noise / merged) + unexplained / merged
         return float(weights @ np.where(merged == 0, 0.0, terms)) / 2
 
+    def kl(self, entry: Entry, values: Floats) -> Floats:
+        """Of the joint, with one parameter at these values, for a node that a switch reaches.
+
+        In a row of probability w and variance v, a step d of the coefficient of x costs
+        `w d^2 E(x^2) / 2v`, where x is 1 for the intercept. A new variance u costs
+        `w (v / u - 1 + ln(u / v)) / 2`.
+        """
+        row = max(entry.row, 0)
+        noise = self.variances[row]
+        if entry.kind == Kind.VARIANCE:
+            costs = excess_over_log((noise - values) / values, noise / values)
+            costs = np.where(noise * values == 0, math.inf, costs)
+        else:
+            squares = (values - self.intercepts[row]) ** 2
+            if entry.kind == Kind.ARC:
+                at = self.parents.tolist().index(self.model.local[entry.parent])
+                squares = (values - self.slopes[row, at]) ** 2 * self.squares[row, at]
+            costs = np.where(squares == 0, 0.0, squares / noise)
+        return weighted(self.weights[row], costs) / 2
+
     def tolerances(self, budget: float) -> tuple[Floats, Floats]:
         """How far down and up each parameter can go, with the joint KL within the budget.
 
@@ -157,18 +176,17 @@ def families_with_moments(model: Model, nodes: Sequence[int]) -> list[FamilyWith
 def _log_ratio(allowances: bytes, side: int) -> Floats:
     """The t on this side of 0 with `t + exp(-t) - 1 = allowance`."""
     allowance = np.frombuffer(allowances)
-    inside = np.zeros_like(allowance)
-    outside = (
-        np.sqrt(2 * allowance) + allowance
-        if side > 0
-        else -np.log1p(np.sqrt(2 * allowance) + allowance)
-    )
-    for _ in range(_HALVINGS):
-        middle = (inside + outside) / 2
-        within = excess_over_log(np.expm1(-middle), np.exp(-middle)) <= allowance
-        within |= (middle > 700) & (middle - 1 <= allowance)
-        inside, outside = np.where(within, middle, inside), np.where(within, outside, middle)
-    return inside
+    sizes = np.sqrt(2 * allowance) + allowance
+    sizes = sizes if side > 0 else np.log1p(sizes)  # past the root, by less than a factor of 4
+    open_ = np.flatnonzero((sizes > 0) & np.isfinite(sizes))
+
+    def progress(some: Ints, size: Floats) -> Floats:
+        t = side * size
+        cost = np.where(t > 700, t - 1, excess_over_log(np.expm1(-t), np.exp(-t)))
+        return cost / allowance[open_[some]] + TOLERANCE
+
+    sizes[open_] = narrowed_brackets(progress, sizes[open_] / 4, sizes[open_])[0]
+    return side * sizes
 
 
 def with_value(model: Model, parameter: Entry, value: float) -> Model:

@@ -1,16 +1,18 @@
-"""Searching along one Gaussian parameter for the nearest value that meets a constraint."""
+"""Searching along one Gaussian parameter for the nearest values that meet a constraint."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
-from gbndsl.core.arrays import ROUNDING
+from gbndsl.core.arrays import ROUNDING, Floats, Ints
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.inference.mixed.engine import MixedInference
 from gbndsl.inference.mixed.families import with_value
+from gbndsl.inference.roots import TOLERANCE, narrowed_brackets
 from gbndsl.model import Evidence, Model
 from gbndsl.model.entries import Entry, Kind
 from gbndsl.model.evidence import Constraint, Moment
@@ -29,10 +31,14 @@ def nearest(
     step: float,
     constraint: Constraint,
     evidence: Evidence,
-) -> tuple[float, float]:
-    """The least disturbing value that the search finds, and its KL; NaN if there is none."""
+) -> Floats:
+    """The lower and the higher value that the search finds, and under them the KL of each.
+
+    NaN where there is none.
+    """
+    found = np.full((2, 2), math.nan)
     if _is_ruled_out(model, parameter, evidence):
-        return math.nan, math.nan
+        return found
     quantity, operator, bound = constraint
     sign, by_logs = 1 if ">" in operator else -1, parameter.kind == Kind.VARIANCE and current > 0
 
@@ -42,23 +48,26 @@ def nearest(
     def value_at(distance: float) -> float:
         return current * math.exp(distance) if by_logs else current + distance * step
 
+    @cache
     def surplus(distance: float) -> float:
         engine = MixedInference(with_value(model, parameter, value_at(distance)))
         try:
             if isinstance(quantity, Moment):
-                found = float(engine.marginals(np.array([quantity.node]), evidence).means[0])
+                now = float(engine.marginals(np.array([quantity.node]), evidence).means[0])
             else:
-                found = engine.probability(quantity, evidence)
+                now = engine.probability(quantity, evidence)
         except GbnError:  # the evidence has become impossible, or a number overflows
             return -abs(bound) - 1
-        return sign * (found - bound) - margin
+        return sign * (now - bound) - margin
 
     steps = STEPS[STEPS <= _FARTHEST_LOG] if by_logs else STEPS
-    sides = [steps] if parameter.kind == Kind.VARIANCE and not by_logs else [-steps, steps]
-    values = [value_at(root) for side in sides for root in _first_root(surplus, side.tolist())]
-    costs = [MixedInference(model).kl(with_value(model, parameter, each)).value for each in values]
-    cost, value = min(zip(costs, values, strict=True), default=(math.nan, math.nan))
-    return value, cost
+    for side, direction in enumerate((-1, 1)):
+        if direction < 0 and parameter.kind == Kind.VARIANCE and not by_logs:
+            continue
+        if (root := _first_root(surplus, (direction * steps).tolist())) is not None:
+            edited = with_value(model, parameter, value_at(root))
+            found[:, side] = value_at(root), MixedInference(model).kl(edited).value
+    return found
 
 
 def _is_ruled_out(model: Model, parameter: Entry, evidence: Evidence) -> bool:
@@ -71,25 +80,16 @@ def _is_ruled_out(model: Model, parameter: Entry, evidence: Evidence) -> bool:
     )
 
 
-def _first_root(surplus: Callable[[float], float], distances: list[float]) -> Iterator[float]:
-    """By false position, with the Illinois rule. It ends on the side that has a surplus."""
-    short, lack = 0.0, surplus(0.0)
-    for enough in distances:
-        if (spare := surplus(enough)) > 0:
-            break
-        short, lack = enough, spare
-    else:
-        return
-    last = None
-    for _ in range(100):
-        middle = short + (enough - short) * lack / (lack - spare)
-        if abs(enough - short) <= _MARGIN * abs(enough):
-            break
-        if not min(short, enough) < middle < max(short, enough):
-            middle = short + (enough - short) * (0.999 if spare < -lack else 0.001)
-        if (found := surplus(middle)) > 0:
-            enough, spare, lack = middle, found, lack / 2 if last is True else lack
-        else:
-            short, lack, spare = middle, found, spare / 2 if last is False else spare
-        last = found > 0
-    yield enough
+def _first_root(surplus: Callable[[float], float], distances: list[float]) -> float | None:
+    """A distance with a surplus, next to the root before the first of these that has one."""
+    at = next((at for at, each in enumerate(distances) if surplus(each) > 0), None)
+    if at is None:
+        return None
+    past = distances[at]
+    lack = -surplus(0.0) if surplus(0.0) < 0 else surplus(past)
+
+    def progress(_: Ints, sizes: Floats) -> Floats:
+        return np.array([1 + surplus(math.copysign(sizes[0], past)) / lack - TOLERANCE])
+
+    ends = np.abs([[distances[at - 1] if at else past * _MARGIN], [past]])
+    return math.copysign(narrowed_brackets(progress, ends[0], ends[1], _MARGIN)[1, 0], past)

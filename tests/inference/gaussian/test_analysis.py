@@ -106,10 +106,12 @@ def test_derivatives_match_finite_differences(route, generator):
     model = random_gaussian(generator)
     (target, *_), evidence = oracle.random_evidence(generator, model)
     event, analysis = Threshold(target, ">", 0.5), analysis_for(model)
-    slopes = analysis.sensitivity(event, evidence).columns["derivative"]
-    ranking = analysis.sensitivity(int(target), evidence)
-    assert len(slopes) == 2 * len(model) + model.dag.arc_count
-    for (parameter, current, *found, _), slope in zip(rows(ranking), slopes, strict=True):
+    slopes = {row[0]: row[2] for row in rows(analysis.sensitivity(event, evidence))}
+    moments = {row[0]: row[2:4] for row in rows(analysis.sensitivity(int(target), evidence))}
+    every = list(rows(analysis.tolerance(1, None, NO_EVIDENCE)))
+    assert len(every) == 2 * len(model) + model.dag.arc_count
+    for parameter, current, *_ in every:
+        found, slope = moments.get(parameter, (0, 0)), slopes.get(parameter, 0)
         ends = []
         for value in (current - 1e-5, current + 1e-5):
             means, covariance, _ = oracle.posterior(

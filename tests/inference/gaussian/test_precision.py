@@ -12,7 +12,6 @@ from pytest import approx
 import gbndsl
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.inference import inference_for
-from gbndsl.inference.conditional import log_evidence_given
 from gbndsl.inference.gaussian.equations import Forms
 from gbndsl.inference.gaussian.rounding import accurate_sums
 from gbndsl.inference.gaussian.rows import condition_rows, sample_prior
@@ -216,10 +215,14 @@ def test_noise_below_the_rounding_of_a_value_is_refused_only_where_it_matters():
 def test_an_observation_that_the_condition_fixes_adds_nothing():
     model = oracle.network([{}, {}, {0: 4, 1: 3}], [1.0, 1.0, 0.0])
     everything = Evidence({0: 1.0, 1: 1.0, 2: 7.0})
-    assert log_evidence_given(model, everything, Evidence({1: 1.0, 2: 7.0})) == approx(0, abs=1e-14)
+    assert inference_for(model).log_evidence_given(
+        everything, Evidence({1: 1.0, 2: 7.0})
+    ) == approx(0, abs=1e-14)
     mean, variance = 7 * 4 / 25, 9 / 25  # of the first node, given the sum
     density = -(math.log(2 * math.pi * variance) + (1 - mean) ** 2 / variance) / 2
-    assert log_evidence_given(model, everything, Evidence({2: 7.0})) == approx(density)
+    assert inference_for(model).log_evidence_given(everything, Evidence({2: 7.0})) == approx(
+        density
+    )
 
 
 def test_slopes_that_nearly_cancel_are_still_the_same_function():

@@ -80,10 +80,10 @@ def test_components_make_up_the_posterior(generator):
     evidence = random_evidence(generator, model)
     nodes = np.setdiff1d(model.gaussian_nodes, evidence.settled)[:1].astype(int)
     if len(nodes):
-        rows = inference_for(model).components(nodes, evidence).columns
-        density = rows["weight"] @ norm.pdf(0.3, rows["mean"], np.sqrt(rows["variance"]))
+        weights, means, covariances, _ = inference_for(model).components(nodes, evidence)
+        density = weights @ norm.pdf(0.3, means[:, 0], np.sqrt(covariances[:, 0, 0]))
         assert density == pytest.approx(Enumeration(model, evidence).density(nodes, 0.3))
-        assert (np.diff(rows["weight"]) <= 0).all()
+        assert (np.diff(weights) <= 0).all()
 
 
 @given(generators)

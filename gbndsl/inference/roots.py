@@ -1,4 +1,4 @@
-"""Where each of many functions first reaches 1, going out from 0."""
+"""Root search: where each of many functions first reaches 1."""
 
 from __future__ import annotations
 
@@ -12,7 +12,11 @@ from gbndsl.core.arrays import AnyArray, Floats, Ints
 Progress = Callable[[Ints, Floats], Floats]
 """Some of the functions, each at its own distance. They start from 0 and are smooth."""
 
+TOLERANCE = 1e-13
+"""A function this near 1 has reached it."""
+
 _LEAST_STEP = 2**0.25
+_MOST_STEPS = 4 * 64
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -48,7 +52,9 @@ def first_crossings(progress: Progress, start: float, limits: Floats, stations: 
     if peaks:
         _climb(progress, *map(np.concatenate, zip(*peaks, strict=True)), low=low, high=high)
     found = np.flatnonzero(np.isfinite(high))
-    high[found] = _close_in(progress, found, low[found], high[found])
+    high[found] = narrowed_brackets(
+        lambda some, here: progress(found[some], here), low[found], high[found]
+    )[1]
     return high
 
 
@@ -69,27 +75,40 @@ def _climb(progress: Progress, *peaks: AnyArray, low: Floats, high: Floats) -> N
             low[which[at]], high[which[at]] = max(foot[at], tops[at] * 1e-30), tops[at]
 
 
-def _close_in(progress: Progress, which: Ints, low: Floats, high: Floats) -> Floats:
-    """False position (Illinois) on logarithmic axes, with bisection where that fails."""
-    roots, active = high.copy(), np.arange(len(which))
-    below, above = np.log(progress(which, low)), np.log(progress(which, high))
-    last_crossed = np.zeros(len(which), dtype=np.bool_)
-    for step in range(200):
-        if not len(active):
-            break
-        part = below / (below - above)
-        part = np.where((part > 0) & (part < 1) & (step % 4 < 3), part, 0.5)
-        here = low * (high / low) ** part
-        value = progress(which[active], here)
-        crossed, met = value >= 1, np.abs(value - 1) < 1e-13
+@np.errstate(all="ignore")
+def narrowed_brackets(
+    progress: Progress, short: Floats, past: Floats, precision: float = 1e-14
+) -> Floats:
+    """Two rows: points that are still `short` of 1 and `past` it, this near in relative terms.
+
+    Neither is negative, and either may be the larger. They are one point if the function there is
+    within `TOLERANCE` of 1. The method is false position on logarithmic axes, with the Illinois
+    rule: with a = ln f(short) and b = ln f(past), the next point is
+    `short (past / short)^(a / (a - b))`. Where that fails, and at every fourth step, the floats
+    between the two are halved instead.
+    """
+    ends, active = np.array([short, past]), np.arange(len(short))
+    if not len(active):
+        return ends
+    below, above = np.log(progress(active, short)), np.log(progress(active, past))
+    last_crossed = np.zeros(len(active), dtype=np.bool_)
+    for step in range(_MOST_STEPS):
+        bits = short.view(np.int64), past.view(np.int64)
+        middle = (bits[0] + (bits[1] - bits[0]) // 2).view(np.float64)
+        here = short * (past / short) ** (below / (below - above))
+        is_inside = (np.minimum(short, past) < here) & (here < np.maximum(short, past))
+        here = np.where(is_inside & np.isfinite(below - above) & (step % 4 < 3), here, middle)
+        value = progress(active, here)
+        crossed, met = value >= 1, np.abs(value - 1) < TOLERANCE
         damping = np.where(crossed == last_crossed, 0.5, 1.0)
-        low, below = np.where(crossed, low, here), np.where(crossed, below * damping, np.log(value))
-        high, above = (
-            np.where(crossed, here, high),
-            np.where(crossed, np.log(value), above * damping),
-        )
-        roots[active] = np.where(met, here, high)
-        going = np.flatnonzero(~met & (high - low > 1e-14 * high))
+        below = np.where(crossed, below * damping, np.log(value))
+        above = np.where(crossed, np.log(value), above * damping)
+        short, past = np.where(crossed & ~met, short, here), np.where(crossed | met, here, past)
+        ends[:, active] = short, past
+        going = np.abs(past - short) > precision * past
+        going &= np.nextafter(short, past) != past
+        if not going.any():
+            break
         active, last_crossed = active[going], crossed[going]
-        low, high, below, above = low[going], high[going], below[going], above[going]
-    return roots
+        short, past, below, above = short[going], past[going], below[going], above[going]
+    return ends

@@ -1,15 +1,16 @@
-"""A network without some of its arcs, and what that costs."""
+"""The KL of removing sets of arcs, which pruning chooses among."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from gbndsl.core.arrays import Bools, Floats
-from gbndsl.inference import analysis_for, inference_for
+from gbndsl.inference.arc_edits import with_arcs_removed
 from gbndsl.inference.discrete.noisy_max import removal_costs
+from gbndsl.inference.questions import Inference
+from gbndsl.inference.sensitivity import Analysis
 from gbndsl.model import NO_EVIDENCE, Model
 from gbndsl.model.discrete import is_large
-from gbndsl.model.families import remaining_parents, without_arcs
 
 
 class Removals:
@@ -22,9 +23,13 @@ class Removals:
     def __init__(self, model: Model, refit: bool) -> None:
         self.model = model
         self._refit = refit
-        self._engine = inference_for(model)
-        self.only_grow = refit or model.kind == "discrete"  # without refit, two arcs can cancel
-        self.are_coupled = False
+        self._engine = Inference(model)
+        block = model.gaussian
+        self.only_grow = refit or not block.dag.arc_count  # without refit, two arcs can cancel
+        unswitched = ~block.dag.descendants(list(model.switches))
+        self._holds = block.by_mean & unswitched
+        holds = self._holds[block.dag.children][unswitched[block.dag.children]]
+        self.are_coupled = bool(not refit and holds.any() and not holds.all())
         self._downstream = np.zeros(model.dag.arc_count)
         self.large_noisy = _large_noisy_nodes(model)
         self.alone = self._costs_alone()
@@ -33,21 +38,19 @@ class Removals:
             for node in self.large_noisy
             if np.isinf(self.alone[model.dag.arcs_into(node)]).any()
         ]
-        if not model.discrete and not refit:
-            holds = model.gaussian.by_mean[model.dag.children]
-            self.are_coupled = bool(holds.any() and not holds.all())
-            if self.are_coupled:
-                own = analysis_for(_by_intercept(model, model.gaussian.intercepts)).arc_costs(
-                    None, NO_EVIDENCE
-                )
-                finite = ~holds & np.isfinite(own.plain)
-                self._downstream[finite] = self.alone[finite] - own.plain[finite]
+        if self.are_coupled:
+            nodes = np.flatnonzero(unswitched)
+            plain = block.replace(locations=block.intercepts, by_mean=None).renumbered(nodes)
+            own = Analysis(Model.of(plain)).arc_costs(None, NO_EVIDENCE).plain
+            arcs = np.flatnonzero(np.isin(model.dag.children, model.gaussian_nodes[nodes]))
+            moves = ~holds & np.isfinite(own)
+            self._downstream[arcs[moves]] = self.alone[arcs[moves]] - own[moves]
 
     def _costs_alone(self) -> Floats:
         """Infinite for an arc that cannot go."""
         dag = self.model.dag
         if not self.large_noisy:
-            costs = analysis_for(self.model).arc_costs(None, NO_EVIDENCE)
+            costs = Analysis(self.model).arc_costs(None, NO_EVIDENCE)
             alone = costs.refitted if self._refit else costs.plain
             return np.nan_to_num(alone, nan=np.inf, posinf=np.inf)
         alone = np.full(dag.arc_count, np.inf)
@@ -62,15 +65,7 @@ class Removals:
         return alone
 
     def without(self, removed: Bools) -> Model:
-        model, dag = self.model, self.model.dag
-        if not removed.any():
-            return model
-        needs_refit = removed & (self._refit | model.is_discrete[dag.parents])
-        if needs_refit.any():
-            children = np.unique(dag.children[needs_refit]).tolist()
-            model = self._engine.refit(remaining_parents(dag, removed, children))
-            removed = removed[~(removed & np.isin(dag.children, children))]
-        return without_arcs(model, removed)
+        return with_arcs_removed(self._engine, self.model, removed, self._refit)
 
     def total(self, removed: Bools) -> float:
         """The true KL."""
@@ -81,14 +76,22 @@ class Removals:
         model, trial = self.model, self.without(removed)
         children = model.dag.children
         if self.are_coupled:
-            block = model.gaussian
-            lost = block.coefficients * block.means[block.dag.parents] * removed
-            made_up = np.bincount(children, lost, len(block)) * block.by_mean
-            trial = _by_intercept(trial, block.intercepts + made_up)
+            trial = self._uncoupled(trial, removed)
         shares = self._engine.kl(trial).shares
         assert shares is not None
         costs = shares + np.bincount(children[removed], self._downstream[removed], len(model))
         return np.nan_to_num(costs, nan=np.inf, posinf=np.inf)
+
+    def _uncoupled(self, trial: Model, removed: Bools) -> Model:
+        """Declared by intercepts. A node that holds its mean makes up only for its own arcs."""
+        model, block = self.model, self.model.gaussian
+        gone = removed[~model.is_discrete[model.dag.parents]]
+        lost = block.coefficients * block.means[block.dag.parents] * gone
+        made_up = block.intercepts + np.bincount(block.dag.children, lost, len(block))
+        intercepts = np.where(self._holds, made_up, trial.gaussian.intercepts)
+        return trial.with_blocks(
+            gaussian=trial.gaussian.replace(locations=intercepts, by_mean=None)
+        )
 
 
 def _large_noisy_nodes(model: Model) -> list[int]:
@@ -99,7 +102,3 @@ def _large_noisy_nodes(model: Model) -> list[int]:
         for name, conditional in zip(tables.names, tables.conditionals, strict=True)
         if is_large(conditional)
     ]
-
-
-def _by_intercept(model: Model, intercepts: Floats) -> Model:
-    return Model.of(model.gaussian.replace(locations=intercepts, by_mean=None))
