@@ -125,12 +125,14 @@ def plan(
     if cut and evidence.settled:
         dag, cuts = _cut(dag, model.is_discrete, evidence)
     switched = dag.children[_is_switching(dag, model.is_discrete)]
+    asked = _differing(models) if targets is None else targets
+    if _mask(dag, switched)[asked].any():  # the usual case, known without a search
+        return whole
     inside = np.ones(len(model), dtype=np.bool_)
     if targets is not None and not descendants:
         inside = dag.ancestors(np.append(targets, indices(nodes_in(evidence))))
     labels = component_labels(dag, inside)
-    is_mixed = np.isin(labels, labels[switched])
-    asked = _differing(models) if targets is None else targets
+    is_mixed = _mask(dag, labels[switched])[labels]
     if is_mixed[asked].any():
         return whole
     if is_mixed[nodes_in(evidence)].any():
@@ -145,8 +147,7 @@ def plan(
         (tables, model.discrete_nodes, {}),
         (equations, model.gaussian_nodes[plain], cuts),
     ):
-        own: Bools = np.zeros(len(model), dtype=np.bool_)
-        own[nodes] = True
+        own = _mask(dag, nodes)
         position, here = own.cumsum() - 1, asked[own[asked]]
         given = evidence_within(evidence, own & ~is_mixed, position)
         if len(here):
@@ -180,6 +181,12 @@ def _whole(models: Sequence[Model], targets: Ints | None, evidence: Evidence) ->
     return Subproblem(tuple(models), np.arange(len(models[0])), targets, evidence)
 
 
+def _mask(dag: Dag, nodes: Ints | list[int]) -> Bools:
+    mask = np.zeros(dag.node_count, dtype=np.bool_)
+    mask[nodes] = True
+    return mask
+
+
 def _is_switching(dag: Dag, is_discrete: Bools) -> Bools:
     """A mask of the arcs from a discrete node to a Gaussian one."""
     return is_discrete[dag.parents] & ~is_discrete[dag.children]
@@ -188,7 +195,7 @@ def _is_switching(dag: Dag, is_discrete: Bools) -> Bools:
 def _cut(dag: Dag, is_discrete: Bools, evidence: Evidence) -> tuple[Dag, dict[int, float]]:
     """The graph without the arcs of settled switches, or into forced nodes below a switch."""
     values, switching = {**evidence.observed, **evidence.forced}, _is_switching(dag, is_discrete)
-    from_settled = switching & np.isin(dag.parents, list(values))
+    from_settled = switching & _mask(dag, list(values))[dag.parents]
     forced = [node for node in evidence.forced if not is_discrete[node]]
     if forced:
         below = dag.descendants(dag.children[switching])
@@ -196,7 +203,7 @@ def _cut(dag: Dag, is_discrete: Bools, evidence: Evidence) -> tuple[Dag, dict[in
     nodes = {*dag.parents[from_settled].tolist(), *forced}
     if not nodes:
         return dag, {}
-    kept = ~from_settled & ~np.isin(dag.children, forced)
+    kept = ~from_settled & ~_mask(dag, forced)[dag.children]
     return Dag(offsets(kept)[dag.starts], dag.parents[kept]), {n: values[n] for n in sorted(nodes)}
 
 

@@ -13,7 +13,8 @@ from gbndsl.compiler.program import Program
 from gbndsl.core.arrays import Floats, Ints
 from gbndsl.core.diagnostics import GbnError, Span
 from gbndsl.core.names import spell, spell_conditions, spell_state
-from gbndsl.model import NO_EVIDENCE, Model
+from gbndsl.inference import inference_for
+from gbndsl.model import Model
 from gbndsl.model.difference import ChangedRows, RowMatching
 from gbndsl.model.discrete import NoisyMax, table_fits
 from gbndsl.model.entries import Entry, Kind
@@ -223,17 +224,9 @@ def _row_probabilities(versions: Versions, nodes: list[int]) -> dict[int, Floats
     """Of each node's rows in the old version, all from one inference."""
     if not nodes:
         return {}
-    from gbndsl.inference.discrete.factor_graph import factor_graph_of
-    from gbndsl.inference.discrete.posterior import joints
-
-    before, names = versions.before.discrete, versions.after.names
-    parents = {node: before.dag.parents_of(before.index[names[node]]).tolist() for node in nodes}
-    children = [node for node in nodes if parents[node]]
-    scopes = [parents[node] for node in children]
-    tables = joints(factor_graph_of(before), NO_EVIDENCE, scopes) if scopes else []
-    return dict.fromkeys(nodes, np.ones(1)) | dict(
-        zip(children, map(np.ravel, tables), strict=True)
-    )
+    before, names = versions.before, versions.after.names
+    found = inference_for(before).row_probabilities([before.index[names[node]] for node in nodes])
+    return dict(zip(nodes, found, strict=True))
 
 
 def _else_changes(versions: Versions, node: int, matching: RowMatching) -> Iterator[Change]:
