@@ -24,6 +24,11 @@ class Kind(IntEnum):
     PROBABILITY = 5
     LINK = 6
 
+    @property
+    def in_plain_form(self) -> Kind:
+        """A mean and an intercept are two forms of one number, as are an sd and a variance."""
+        return {Kind.MEAN: Kind.INTERCEPT, Kind.SD: Kind.VARIANCE}.get(self, self)
+
 
 class Entry(NamedTuple):
     """One number of `node`; fields that do not apply are -1.

@@ -7,18 +7,19 @@ p and 1 - p.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from gbndsl.core.arrays import Bools, Floats, Ints
 from gbndsl.core.diagnostics import Span
+from gbndsl.model.discrete import NoisyMax, table_fits
 from gbndsl.model.draft import Fitting
 from gbndsl.model.entries import Entry, EntryColumns, EntryNumbering, Kind
 from gbndsl.model.network import Model
-
-_SAME_NUMBER = {Kind.MEAN: Kind.INTERCEPT, Kind.SD: Kind.VARIANCE}
 
 
 class Jacobian(NamedTuple):
@@ -64,20 +65,104 @@ class ParameterTable(NamedTuple):
 
 
 def carried(fixed: frozenset[Entry], declared: Model, edited: Model) -> frozenset[Entry]:
-    """The fixed entries that are still there after an edit: new discrete parents make new rows."""
-    rewired = {
-        node
-        for node in {each.node for each in fixed}
-        if not np.array_equal(declared.discrete_parents(node), edited.discrete_parents(node))
-    }
-    return frozenset(each for each in fixed if each.kind == Kind.LINK or each.node not in rewired)
+    """The fixed entries of an edited network.
+
+    A mark stays where its row stays, and follows a reversed arc. Under other discrete parents, a
+    number stays fixed if it was so in every row. In a noisy-MAX that becomes a table, a row is
+    fixed if none of the links that make it up was left to fit.
+    """
+    return frozenset(entry for _, kept, _ in _carry(fixed, declared, edited) for entry in kept)
+
+
+def nodes_losing_marks(fixed: frozenset[Entry], declared: Model, edited: Model) -> list[int]:
+    """Those with a fixed number that `carried` cannot place, other than that of a removed arc."""
+    return sorted({node for node, _, is_lost in _carry(fixed, declared, edited) if is_lost})
+
+
+def _carry(
+    fixed: Iterable[Entry], declared: Model, edited: Model
+) -> Iterator[tuple[int, list[Entry], bool]]:
+    """Groups of marks: the node, the marks in the edited network, and whether any is lost."""
+    by_node: dict[int, list[Entry]] = {}
+    for entry in fixed:
+        by_node.setdefault(entry.node, []).append(entry)
+    for node, marks in by_node.items():
+        parents, was_noisy = edited.dag.parents_of(node).tolist(), _is_noisy(declared, node)
+        if was_noisy != _is_noisy(edited, node):
+            rows = _rows_of_fixed_links(declared, node, marks) if was_noisy else np.zeros(1, bool)
+            kept = _placed(Entry(Kind.PROBABILITY, node), rows, declared, edited)
+            yield node, kept, not rows.all()
+        elif was_noisy or parents == declared.dag.parents_of(node).tolist():
+            yield node, [each for each in marks if each.parent < 0 or each.parent in parents], False
+        else:
+            yield from _carry_to_other_parents(node, marks, declared, edited)
+
+
+def _carry_to_other_parents(
+    node: int, marks: list[Entry], declared: Model, edited: Model
+) -> Iterator[tuple[int, list[Entry], bool]]:
+    columns: dict[Entry, list[int]] = {}
+    for entry in marks:
+        columns.setdefault(entry._replace(row=-1), []).append(entry.row)
+    for column, marked in columns.items():
+        rows, parent = np.zeros(_row_count(declared, node), dtype=np.bool_), column.parent
+        rows[marked] = True
+        if parent < 0 or edited.dag.arc_index(parent, node) is not None:
+            kept = _placed(column, rows, declared, edited)
+        elif edited.dag.arc_index(node, parent) is not None:
+            kept = _in_every_row(Entry(Kind.ARC, parent, node), edited) if rows.all() else []
+        else:
+            continue
+        yield node, kept, not kept
+
+
+def _placed(column: Entry, rows: Bools, declared: Model, edited: Model) -> list[Entry]:
+    """The marks on one number of a node, from a mask of the declared rows that have one."""
+    if rows.all():
+        return _in_every_row(column, edited)
+    if np.array_equal(declared.discrete_parents(column.node), edited.discrete_parents(column.node)):
+        return [column._replace(row=row) for row in np.flatnonzero(rows).tolist()]
+    return []
+
+
+def _in_every_row(column: Entry, model: Model) -> list[Entry]:
+    if column.kind != Kind.PROBABILITY and not len(model.discrete_parents(column.node)):
+        return [column]
+    return [column._replace(row=row) for row in range(_row_count(model, column.node))]
+
+
+def _row_count(model: Model, node: int) -> int:
+    return math.prod(model.cardinalities[model.discrete_parents(node)].tolist())
+
+
+def _is_noisy(model: Model, node: int) -> bool:
+    return bool(model.is_discrete[node]) and isinstance(
+        model.discrete.conditionals[model.local[node]], NoisyMax
+    )
+
+
+def _rows_of_fixed_links(model: Model, node: int, marks: list[Entry]) -> Bools:
+    """For each row of the table, whether all its links are fixed or have no effect.
+
+    One item stands for all the rows of a table that would be over the limit.
+    """
+    noisy = model.discrete.conditionals[model.local[node]]
+    assert isinstance(noisy, NoisyMax)
+    parents, absent = model.dag.parents_of(node).tolist(), noisy.ranking[0]
+    held = {parent: link[:, absent] == 1 for parent, link in zip(parents, noisy.links, strict=True)}
+    held[-1] = noisy.leak[[absent]] == 1
+    for entry in marks:
+        held[entry.parent][entry.row] = True
+    if not table_fits(noisy.shape):
+        return np.array([all(each.all() for each in held.values())])
+    return np.ravel(reduce(np.logical_and.outer, held.values()))
 
 
 def are_fixed(entries: EntryColumns, fixed: Collection[Entry]) -> Bools:
     """A mark covers a whole row or link, and a location or spread in either of its forms."""
 
     def as_marked(entry: Entry) -> Entry:
-        return entry._replace(kind=_SAME_NUMBER.get(entry.kind, entry.kind), state=-1)
+        return entry._replace(kind=entry.kind.in_plain_form, state=-1)
 
     marks = set(map(as_marked, fixed))
     found = np.isin(entries.nodes, [each.node for each in marks])

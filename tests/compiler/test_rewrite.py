@@ -77,6 +77,12 @@ def test_comments_outlive_their_declarations():
     result = become(NODES + ARCS, NODES + "arc B -> C = 2")
     assert "\n# friction (on the former arc from A to B)\narc B -> C = 2.0\n" in result
     text = COINS + "node T [a, b] given S {\n  y: 1, 0  # seen\n  n: 0, 1\n}\n"
+    rows = COINS + NODES + "arc A -> C given S {\n  y: 1  # one\n  n: 2\n}  # two\n"
+    remark = "(on the former arc from A to C)"
+    plain = NODES.replace("C { mean", "C { intercept")
+    assert become(rows.replace(NODES, plain), COINS + plain).endswith(
+        f"\n# one {remark}\n# two {remark}\n"
+    )
     root = "node T [a, b] { 0.5, 0.5 }\n"
     assert become(text, COINS + root) == COINS + "# seen\n" + root
 

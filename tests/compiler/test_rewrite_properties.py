@@ -1,5 +1,7 @@
+import itertools
 import os
 import re
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from hypothesis import given
 from gbndsl.compiler.loader import load, load_text
 from gbndsl.compiler.writing.rewrite import rewrite
 from gbndsl.core.sources import Overlay
+from gbndsl.model.parameters import carried
 from tests.oracles.declarations import KINDS, exact, random_edit, random_model, untidy_statements
 from tests.oracles.networks import generators, random_gaussian
 
@@ -22,6 +25,24 @@ def joined(generator, statements):
     text = "".join(each + generator.choice(ends).format(at) for at, each in enumerate(statements))
     text = text.rstrip("\n") if generator.random() < 0.3 else text
     return text.replace("\n", generator.choice(["\n", "\r\n", "\r"]))
+
+
+def with_many_comments(generator, text):
+    """Numbered comments at the ends of lines."""
+    numbers = itertools.count(1000)
+
+    def comment(found):
+        return f" # note {next(numbers)}" * (generator.random() < 0.4) + found[0]
+
+    return re.sub(r"\r\n?|\n", comment, text)
+
+
+def comments(text):
+    return Counter(re.findall(r"# note \d+|# 0\.5, x", text))
+
+
+def marks(fixed):
+    return {entry._replace(kind=entry.kind.in_plain_form) for entry in fixed}
 
 
 def saved(folder, name, text):
@@ -40,14 +61,17 @@ def test_one_file_compiles_to_the_edited_network(kind, generator):
     model = random_model(generator, kind)
     nodes, arcs = untidy_statements(generator, model)
     text = joined(generator, nodes + arcs if generator.random() < 0.7 else arcs + nodes)
+    text = with_many_comments(generator, text)
     program = valid(load_text(text))
     assert exact(program.model) == exact(model)
     assert rewrite(program, model, "out.gbn") == text
 
     edited = random_edit(generator, model)
     result = rewrite(program, edited, "out.gbn")
-    assert exact(valid(load_text(result)).model) == exact(edited)
-    assert all(note in result for note in re.findall(r"# note \d+", text))
+    again = valid(load_text(result))
+    assert exact(again.model) == exact(edited)
+    assert comments(result) == comments(text)
+    assert marks(again.fixed) == marks(carried(program.fixed, model, edited))
     if re.search(r"[\r\n]", text):
         assert set(re.findall(r"\r\n?|\n", result)) <= set(re.findall(r"\r\n?|\n", text))
 
@@ -62,7 +86,9 @@ def test_unknown_numbers_are_filled_in(kind, generator):
     text = re.sub(r"(?<=0/7) fixed", "", text)
     text = re.sub(r"(arc \w+->\w+) = \?", lambda arc: arc[int(generator.integers(2))], text)
     program = valid(load_text(text, allow_unknown=True))
-    assert exact(valid(load_text(rewrite(program, model, "out.gbn"))).model) == exact(model)
+    result = rewrite(program, model, "out.gbn")
+    assert exact(valid(load_text(result)).model) == exact(model)
+    assert comments(result) == comments(text)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -20,7 +20,7 @@ from gbndsl.compiler.writing.stale import rewrite_file
 from gbndsl.core.diagnostics import Diagnostic, GbnError
 from gbndsl.core.names import normalise, spell, spell_list
 from gbndsl.model import Model, Result, Table
-from gbndsl.model.parameters import carried
+from gbndsl.model.parameters import carried, nodes_losing_marks
 
 
 class Edit(Answer):
@@ -38,11 +38,23 @@ def finished(
     warnings = list(program.diagnostics)
     if out is not None:
         path = os.fspath(out)
-        warnings += _write(program, edited, path, applied)
+        warnings += [*_write(program, edited, path, applied), *_lost_marks(program, edited)]
         facts, notes = {**result.facts, "output": path}, (*result.notes, f"Wrote {path}.")
         result = result._replace(facts=facts, notes=notes)
     fixed = carried(program.fixed, program.model, edited)
     return Edit(result, network_of(edited, program.name, fixed), warnings)
+
+
+def _lost_marks(program: Program, edited: Model) -> list[Diagnostic]:
+    return [
+        Diagnostic(
+            f"{spell(edited.names[node])} now has other rows, so it loses some `fixed` marks",
+            program.places.node(node) if program.places else None,
+            "in the new file, mark the numbers that `fit` must keep",
+            severity="warning",
+        )
+        for node in nodes_losing_marks(program.fixed, program.model, edited)
+    ]
 
 
 def _write(program: Program, edited: Model, out: str, applied: str | None) -> list[Diagnostic]:

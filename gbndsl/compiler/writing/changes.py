@@ -11,6 +11,8 @@ from gbndsl.core.arrays import Bools, Ints
 from gbndsl.core.dag import Dag
 from gbndsl.model import Model
 from gbndsl.model.difference import Difference
+from gbndsl.model.entries import Entry
+from gbndsl.model.parameters import carried
 
 Ends = tuple[str, str]
 
@@ -21,11 +23,10 @@ class Changes:
     `rewired` lists the Gaussian nodes, by index in their block, whose Gaussian parents differ.
     """
 
-    def __init__(self, old: Model, new: Model) -> None:
+    def __init__(self, old: Model, new: Model, fixed: frozenset[Entry]) -> None:
         if old.names != new.names or old.discrete.names != new.discrete.names:
             raise ValueError("an edited network must have the same nodes, in the same order")
-        self.model = old
-        self.old, self.new = Speller(old), Speller(new)
+        self.old, self.new = Speller(old), Speller(new, carried(fixed, old, new))
         difference, dag, names = Difference(old, new), old.gaussian.dag, old.gaussian.names
         self.rewired, arcs = _rewiring(dag, new.gaussian.dag, difference.gaussian_arcs_now)
         arcs |= difference.edited_coefficients

@@ -14,7 +14,6 @@ from gbndsl.compiler.writing.text import is_uniform
 from gbndsl.core.arrays import Bools, Floats
 from gbndsl.core.names import spell, spell_number
 from gbndsl.model.difference import differs
-from gbndsl.model.entries import Kind
 from gbndsl.syntax.statements import (
     Arc,
     Attribute,
@@ -34,7 +33,7 @@ _COLUMN = {key: list(KEYS).index(field) for key, field in FIELD_OF.items()}
 class EquationEditor(Editor):
     def edit_node(self, statement: GaussianNode, must_name_parents: bool) -> None:
         """`must_name_parents` if the arcs may no longer name the discrete parents that it omits."""
-        name, node = statement.name.text, self.old.gaussian.index[statement.name.text]
+        node = self.old.gaussian.index[statement.name.text]
         (parents, *old), (new_parents, *new) = (
             self.old.own_numbers(node),
             self.new.own_numbers(node),
@@ -48,10 +47,7 @@ class EquationEditor(Editor):
         in_place = same_parents and not (must_name_parents and len(statement.given) < len(parents))
         if in_place and self._set_node(statement, node, np.stack(old, -1), np.stack(new, -1)):
             return
-        kinds = (Kind[key.upper()] for key in self.old.keys(node))
-        marks = [self.marks(kind, name, None, old[0].shape) for kind in kinds]
-        body = self.new.gaussian_body(node, [_carried(each, same_parents) for each in marks])
-        self.splice.replace_body(statement.span, statement.name.end, body)
+        self.splice.replace_body(statement.span, statement.name.end, self.new.gaussian_body(node))
 
     def edit_arc(self, statement: Arc, old_arc: int, new_arc: int) -> bool:
         """Whether it kept its form."""
@@ -60,7 +56,6 @@ class EquationEditor(Editor):
         if statement.coefficient and is_uniform(new):
             self.set_number(statement.coefficient, new.flat[0])
             return True
-        child = statement.child.text
         if same_parents and statement.rows:
             before, after = (
                 self._by_given(each[..., None], parents, statement.given) for each in (old, new)
@@ -75,9 +70,7 @@ class EquationEditor(Editor):
                     _slope_row,
                 )
                 return True
-        marks = self.marks(Kind.ARC, child, statement.parent.text, old.shape)
-        body = self.new.arc_body(new_arc, _carried(marks, same_parents))
-        self.splice.replace_body(statement.span, statement.child.end, body)
+        self.splice.replace_body(statement.span, statement.child.end, self.new.arc_body(new_arc))
         return False
 
     def _set_slope(self, row: Row, values: Floats) -> None:
@@ -171,11 +164,6 @@ def _slope_row(row: Row, values: Floats) -> str:
     return spell_number(values[0]) + " fixed" * row.fixed
 
 
-def _carried(marks: Bools, same_parents: bool) -> Bools | bool:
-    """Under other parents, a number stays `fixed` if it was so in every row."""
-    return marks if same_parents else bool(marks.all())
-
-
 class ArcEditor:
     """`reshaped` gathers the children whose arcs may now name other discrete parents."""
 
@@ -236,15 +224,10 @@ class ArcEditor:
                 self.reshaped.add(ends[1])
 
     def _remove(self, ends: Ends) -> None:
-        """The line goes; a comment on it stays, saying what it was about."""
-        span = self._written[ends].span
-        if comment := self._splice.comment_after(span):
-            parent, child = map(spell, ends)
-            start = self._splice.text.index(comment, span.end)
-            note = f"{comment} (on the former arc from {parent} to {child})"
-            self._splice.replace(span.start, start + len(comment), note)
-        else:
-            self._splice.remove(span)
+        """The lines go; their comments stay, saying what they were about."""
+        parent, child = map(spell, ends)
+        remark = f" (on the former arc from {parent} to {child})"
+        self._splice.remove(self._written[ends].span, remark)
 
     def _rewire(self, node: int) -> None:
         child = self._old.names[node]
@@ -288,8 +271,5 @@ class ArcEditor:
             self._splice.replace(former.child.start, former.child.end, spell(child))
             self._editor.set_number(former.coefficient, slopes.flat[0])
             return former
-        self._splice.remove(former.span)
-        line = (
-            f"arc {spell(parent)} -> {spell(child)}{self._changes.new.arc_body(arc, former.fixed)}"
-        )
-        return f"{line}  {self._splice.comment_after(former.span)}".rstrip()
+        *inside, after = self._splice.cut(former.span)
+        return "\n".join([*inside, f"{self._changes.new.arc(arc)}  {after}".rstrip()])

@@ -19,7 +19,6 @@ from gbndsl.core.names import quote
 from gbndsl.core.sources import Folder, collector_paused, resolve
 from gbndsl.model import Model
 from gbndsl.model.draft import Arcs, Draft, GaussianNodes
-from gbndsl.model.entries import Entry
 from gbndsl.syntax.parser import parse
 from gbndsl.syntax.statements import (
     Arc,
@@ -206,19 +205,19 @@ def rewrite(
     """
     if program.walk is None or not program.documents:
         return write_model(edited_model, program.name)
-    changes = Changes(program.model, edited_model)
+    changes = Changes(program.model, edited_model, program.fixed)
     text = Inliner(program, changes, out_path, without_scenario, without).text()
     if changes.nodes or changes.arcs or changes.rewired:
         document = program.documents[0]
         if text != document.source.text:
             document = parse(SourceText(out_path, text))
-        text = _splice_changes(document, changes, program.fixed)
+        text = _splice_changes(document, changes)
     return "\ufeff" * program.walk.files[0].data.startswith(codecs.BOM_UTF8) + text
 
 
-def _splice_changes(document: Document, changes: Changes, fixed: Collection[Entry]) -> str:
+def _splice_changes(document: Document, changes: Changes) -> str:
     splice = Splice(document.source)
-    equations, tables = EquationEditor(splice, changes, fixed), TableEditor(splice, changes, fixed)
+    equations, tables = EquationEditor(splice, changes), TableEditor(splice, changes)
     arcs = ArcEditor(equations, changes, document.statements)
     arcs.edit()
     for statement in document.statements:

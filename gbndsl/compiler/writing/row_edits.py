@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -15,11 +14,10 @@ from gbndsl.compiler.lowering.rows import States, lay_out
 from gbndsl.compiler.writing.changes import Changes
 from gbndsl.compiler.writing.splicing import Splice
 from gbndsl.compiler.writing.text import spell_numbers, spell_strength
-from gbndsl.core.arrays import Bools, Floats, Ints
+from gbndsl.core.arrays import Floats, Ints
 from gbndsl.core.names import spell, spell_number, spell_state
 from gbndsl.model.difference import differs
 from gbndsl.model.discrete import NoisyMax
-from gbndsl.model.entries import Entry, Kind
 from gbndsl.syntax.statements import (
     AttributeRow,
     DiscreteNode,
@@ -40,21 +38,9 @@ _END_OF_STATES = re.compile(rf"{_GAP}\]")
 class Editor:
     """What the edits of every kind of declaration share."""
 
-    def __init__(self, splice: Splice, changes: Changes, fixed: Collection[Entry]) -> None:
+    def __init__(self, splice: Splice, changes: Changes) -> None:
         self.splice = splice
         self.old, self.new = changes.old, changes.new
-        self.model = changes.model
-        self._fixed: dict[tuple[Kind, int, int], list[int]] = {}
-        for kind, node, parent, row, _ in fixed:
-            self._fixed.setdefault((kind, node, parent), []).append(row)
-
-    def marks(self, kind: Kind, node: str, parent: str | None, shape: Sequence[int]) -> Bools:
-        """Which rows of a parameter were `fixed`."""
-        index = self.model.index
-        key = kind, index[node], -1 if parent is None else index[parent]
-        marks = np.zeros(shape, dtype=np.bool_)
-        marks.flat[self._fixed.get(key, [])] = True
-        return marks
 
     def written_rows(
         self, node: Name, given: Sequence[Name], rows: Sequence[Row | AttributeRow]
@@ -120,23 +106,22 @@ class TableEditor(Editor):
         node = old.index[statement.name.text]
         before, after = old.conditionals[node], new.conditionals[node]
         same_parents = old.dag.parents_of(node).tolist() == new.dag.parents_of(node).tolist()
-        marks = None
-        if same_parents and isinstance(before, NoisyMax) and isinstance(after, NoisyMax):
-            assert isinstance(statement, NoisyNode)
-            if self._edit_links(statement, node, before, after):
+        if isinstance(statement, NoisyNode):
+            assert isinstance(before, NoisyMax)
+            if (
+                same_parents
+                and isinstance(after, NoisyMax)
+                and self._edit_links(statement, node, before, after)
+            ):
                 return
-            marks = self._link_marks(statement, before)
-        elif not isinstance(before, NoisyMax) and not isinstance(after, NoisyMax):
-            assert isinstance(statement, DiscreteNode)
-            if same_parents and statement.rows:
-                lines = before.reshape(-1, before.shape[-1]), after.reshape(-1, before.shape[-1])
-                self._edit_rows(statement, statement.rows, lines, old.states[node])
-                return
-            if statement.rows and all(row.fixed for row in statement.rows):
-                marks = np.ones(math.prod(after.shape[:-1]), dtype=np.bool_)
+        elif same_parents and statement.rows and not isinstance(after, NoisyMax):
+            assert not isinstance(before, NoisyMax)
+            lines = before.reshape(-1, before.shape[-1]), after.reshape(-1, before.shape[-1])
+            self._edit_rows(statement, statement.rows, lines, old.states[node])
+            return
         closing = _END_OF_STATES.match(self.splice.text, statement.states[-1].end)
         assert closing is not None
-        self.splice.replace_body(statement.span, closing.end(), self.new.discrete_body(node, marks))
+        self.splice.replace_body(statement.span, closing.end(), self.new.discrete_body(node))
 
     def _edit_rows(
         self,
@@ -202,12 +187,6 @@ class TableEditor(Editor):
                 place = self.splice.insert_after if last.parent else self.splice.insert_before
                 place(last.span, f"{causes[row]}: {body}")
         return True
-
-    def _link_marks(self, statement: NoisyNode, noisy: NoisyMax) -> Bools:
-        name = statement.name.text
-        pairs = zip(statement.given, noisy.links, strict=True)
-        marks = [self.marks(Kind.LINK, name, parent.text, [len(link)]) for parent, link in pairs]
-        return np.concatenate([*marks, self.marks(Kind.LINK, name, None, [1])])
 
 
 def _cause(link: Link) -> str:

@@ -12,7 +12,10 @@ _BLANK_LINE = re.compile(r"[^\S\r\n]*+(?:\r\n?|\n)")
 
 
 class Splice:
-    """Edits are placed by the original offsets, and must not overlap. New lines end in \\n."""
+    """Edits are placed by the original offsets, and must not overlap. New lines end in \\n.
+
+    `replace` is for text within a line. The methods for whole statements keep their comments.
+    """
 
     def __init__(self, source: SourceText) -> None:
         self.text = source.text
@@ -46,13 +49,26 @@ class Splice:
             position = rest.end() if rest else span.end
             self.replace(position, position, f"\n{text}")
 
-    def remove(self, span: Span) -> None:
-        """With its lines if it has them to itself, and with an empty line if two would meet."""
+    def remove(self, span: Span, remark: str = "") -> None:
+        """Its comments take its place, each followed by the remark."""
         indent, rest = self._indent(span), _REST_OF_LINE.match(self.text, span.end)
         if indent is None or rest is None:
             self.replace(span.start, span.end, "")
-            return
-        start, end = span.start - len(indent), rest.end()
+        elif comments := self._comments(span.start, rest.start(2)):
+            lines = f"\n{indent}".join(each + remark for each in comments)
+            self.replace(span.start, rest.start(2), lines)
+        else:
+            self._remove_lines(span.start - len(indent), rest.end())
+
+    def cut(self, statement: Span) -> list[str]:
+        """Remove a statement's lines. Gives the comments inside it, then the one after it or ""."""
+        rest = _REST_OF_LINE.match(self.text, statement.end)
+        assert rest is not None
+        self._remove_lines(statement.start - len(self._indent(statement) or ""), rest.end())
+        return [*self._comments(statement.start, statement.end), (rest[1] or "").rstrip()]
+
+    def _remove_lines(self, start: int, end: int) -> None:
+        """With an empty line, if two would meet."""
         self.replace(start, end, "")
         blank_above = re.search(
             r"(?:\n|\r(?!\n))(\r\n?|\n)\Z", self.text[max(0, start - 4) : start]
@@ -64,20 +80,19 @@ class Splice:
 
     def comment_out(self, span: Span) -> None:
         lines = LINE_BREAK.split(span.text)
-        self.replace(span.start, span.end, "\n".join(f"# {line}".rstrip() for line in lines))
-
-    def comment_after(self, span: Span) -> str:
-        rest = _REST_OF_LINE.match(self.text, span.end)
-        return (rest[1] or "").rstrip() if rest else ""
+        text = "\n".join(f"# {line}".rstrip() for line in lines)
+        self.replace(span.start, span.end, text)
 
     def replace_body(self, statement: Span, start: int, body: str) -> None:
         """Replace a statement from `start` on. The comments that were inside move above it."""
-        old = self.text[start : statement.end]
-        if "#" in old:
-            for kind, first, last in scan(old):
-                if kind == COMMENT:
-                    self.insert_before(statement, old[first:last])
+        for comment in self._comments(start, statement.end):
+            self.insert_before(statement, comment)
         self.replace(start, statement.end, body)
+
+    def _comments(self, start: int, end: int) -> list[str]:
+        old = self.text[start:end]
+        tokens = scan(old) if "#" in old else ()
+        return [old[first:last].rstrip() for kind, first, last in tokens if kind == COMMENT]
 
     def _indent(self, span: Span) -> str | None:
         """None if something stands before it on its line."""

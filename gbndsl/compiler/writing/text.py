@@ -9,7 +9,7 @@ from itertools import product
 
 import numpy as np
 
-from gbndsl.core.arrays import Bools, Floats, offsets
+from gbndsl.core.arrays import Bools, Floats
 from gbndsl.core.diagnostics import printable
 from gbndsl.core.names import spell, spell_number, spell_state
 from gbndsl.model import Model
@@ -70,10 +70,30 @@ def spell_strength(row: Floats, ranking: tuple[int, ...]) -> str | None:
 
 
 class Speller:
-    """Nodes of the discrete and of the Gaussian part are given by their index in that part."""
+    """The text of a network's declarations. Nodes and arcs are given by index in their block."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, fixed: Collection[Entry] = ()) -> None:
+        self.model = model
         self.discrete, self.gaussian, self.switches = model.discrete, model.gaussian, model.switches
+        self._fixed_rows: dict[tuple[Kind, int, int], list[int]] = {}
+        for kind, node, parent, row, _ in fixed:
+            key = (
+                kind.in_plain_form,
+                int(model.local[node]),
+                int(model.local[parent]) if parent >= 0 else -1,
+            )
+            self._fixed_rows.setdefault(key, []).append(row)
+
+    def _marks(self, shape: Sequence[int], kind: Kind, node: int, parent: int = -1) -> Bools:
+        """Which rows of a number are `fixed`."""
+        marks = np.zeros(shape, dtype=np.bool_)
+        if rows := self._fixed_rows.get((kind, node, parent)):
+            marks.reshape(-1)[rows] = True
+        return marks
+
+    def _irregular(self, *kinds: Kind) -> set[int]:
+        """The Gaussian nodes that have rows, or a `fixed` number of these kinds."""
+        return {*self.switches, *(node for kind, node, _ in self._fixed_rows if kind in kinds)}
 
     @cached_property
     def states(self) -> list[list[str]]:
@@ -92,14 +112,8 @@ class Speller:
         )
         return list(map(", ".join, zip(*columns, strict=True)))
 
-    def rows(
-        self, parents: Sequence[int], bodies: Sequence[str], fixed: Bools | None = None
-    ) -> list[str]:
+    def rows(self, parents: Sequence[int], bodies: Sequence[str]) -> list[str]:
         """A labelled line for each body. In a large table, one that fills most rows is `else`."""
-        if fixed is not None:
-            bodies = [
-                f"{body} fixed" if mark else body for body, mark in zip(bodies, fixed, strict=True)
-            ]
         common, count = Counter(bodies).most_common(1)[0]
         if len(bodies) < _FEWEST_ROWS_FOR_ELSE or 2 * count <= len(bodies):
             labels = map(", ".join, product(*(self.states[parent] for parent in parents)))
@@ -108,27 +122,27 @@ class Speller:
         pairs = zip(self.labels(parents, others), others, strict=True)
         return [*(f"{label}: {bodies[row]}" for label, row in pairs), f"else: {common}"]
 
-    def discrete_node(self, node: int, fixed: Bools | None = None) -> str:
+    def discrete_node(self, node: int) -> str:
         states = ", ".join(self.states[node])
-        body = self.discrete_body(node, fixed)
-        return f"node {spell(self.discrete.names[node])} [{states}]{body}"
+        return f"node {spell(self.discrete.names[node])} [{states}]{self.discrete_body(node)}"
 
-    def discrete_body(self, node: int, fixed: Bools | None = None) -> str:
+    def discrete_body(self, node: int) -> str:
         """All that follows the list of states."""
         parents, conditional = (
             self.discrete.dag.parents_of(node).tolist(),
             self.discrete.conditionals[node],
         )
+        kind = Kind.PROBABILITY
         if isinstance(conditional, NoisyMax):
             if parents:
-                return self._noisy_body(node, parents, conditional, fixed)
-            conditional = conditional.leak
+                return self._noisy_body(node, parents, conditional)
+            kind, conditional = Kind.LINK, conditional.leak
         if np.isnan(conditional).all():
             return self.given(parents)
+        bodies = _marked(spell_rows(conditional), self._marks(conditional.shape[:-1], kind, node))
         if not parents:
-            mark = " fixed" if fixed is not None and fixed[0] else ""
-            return f" {{ {spell_rows(conditional)[0]}{mark} }}"
-        return block(self.given(parents), self.rows(parents, spell_rows(conditional), fixed))
+            return f" {{ {bodies[0]} }}"
+        return block(self.given(parents), self.rows(parents, bodies))
 
     def causes(self, parents: Sequence[int]) -> list[str]:
         """The label of each row of a noisy-MAX."""
@@ -142,9 +156,7 @@ class Speller:
             "leak",
         ]
 
-    def _noisy_body(
-        self, node: int, parents: list[int], noisy: NoisyMax, fixed: Bools | None
-    ) -> str:
+    def _noisy_body(self, node: int, parents: list[int], noisy: NoisyMax) -> str:
         rows, ranking = noisy.rows(), noisy.ranking
         levels = [self.states[node][state] for state in ranking]
         strengths = [spell_strength(row, ranking) for row in rows]
@@ -152,11 +164,12 @@ class Speller:
             gate, bodies = f"noisy_or({levels[1]})", list(filter(None, strengths))
         else:
             gate, bodies = f"noisy_max({' < '.join(levels)})", spell_rows(rows)
-        marks = np.zeros(len(rows), dtype=np.bool_) if fixed is None else fixed
+        counts = zip([*parents, -1], [*noisy.shape[:-1], 1], strict=True)
+        marks = np.concatenate([self._marks([count], Kind.LINK, node, at) for at, count in counts])
         idle = (np.arange(len(ranking)) == ranking[0]).astype(np.float64)
         written = np.flatnonzero(marks | differs(rows, idle).any(axis=1)).tolist() or [-1]
-        causes = self.causes(parents)
-        lines = (f"{causes[row]}: {bodies[row]}{' fixed' if marks[row] else ''}" for row in written)
+        causes, bodies = self.causes(parents), _marked(bodies, marks)
+        lines = (f"{causes[row]}: {bodies[row]}" for row in written)
         return block(f"{self.given(parents)} {gate}", lines)
 
     def keys(self, node: int) -> tuple[str, str]:
@@ -167,7 +180,7 @@ class Speller:
         gaussian = self.gaussian
         numbers = gaussian.locations, gaussian.spreads
         texts = spell_nodes(gaussian.names, *numbers, gaussian.by_mean, gaussian.by_sd)
-        for node in self.switches:
+        for node in self._irregular(Kind.INTERCEPT, Kind.VARIANCE):
             texts[node] = f"node {spell(gaussian.names[node])}{self.gaussian_body(node)}"
         return texts
 
@@ -177,15 +190,14 @@ class Speller:
             return switch.parents, switch.intercepts, switch.spreads
         return (), self.gaussian.locations[node, ...], self.gaussian.spreads[node, ...]
 
-    def gaussian_body(self, node: int, fixed: Sequence[Bools | bool] = (False, False)) -> str:
+    def gaussian_body(self, node: int) -> str:
         """All that follows the name. What does not vary is written once."""
         parents, *numbers = self.own_numbers(node)
         shared, varying = [], []
-        for key, values, marks in zip(self.keys(node), numbers, fixed, strict=True):
-            pairs = zip(
-                spell_numbers(values), np.broadcast_to(marks, values.shape).flat, strict=True
-            )
-            texts = [f"{key} = {text}{' fixed' if mark else ''}" for text, mark in pairs]
+        kinds = Kind.INTERCEPT, Kind.VARIANCE
+        for key, values, kind in zip(self.keys(node), numbers, kinds, strict=True):
+            texts = [f"{key} = {text}" for text in spell_numbers(values)]
+            texts = _marked(texts, self._marks(values.shape, kind, node))
             if len(set(texts)) == 1 and not (parents and np.isnan(values).all()):
                 shared.append(texts[0])
             else:
@@ -201,15 +213,15 @@ class Speller:
         gaussian = self.gaussian
         dag, names = gaussian.dag, np.array(gaussian.names, dtype=np.object_)
         texts = spell_arcs(names[dag.parents], names[dag.children], gaussian.coefficients)
-        for node in self.switches:
+        for node in self._irregular(Kind.ARC):
             for arc in range(dag.starts[node], dag.starts[node + 1]):
                 texts[arc] = self.arc(arc)
         return texts
 
-    def arc(self, arc: int, fixed: Bools | bool = False) -> str:
+    def arc(self, arc: int) -> str:
         dag, names = self.gaussian.dag, self.gaussian.names
         ends = f"{spell(names[dag.parents[arc]])} -> {spell(names[dag.children[arc]])}"
-        return f"arc {ends}{self.arc_body(arc, fixed)}"
+        return f"arc {ends}{self.arc_body(arc)}"
 
     def slopes(self, arc: int) -> tuple[Sequence[int], Floats]:
         """The child's discrete parents, and the coefficient with an axis for each."""
@@ -219,20 +231,21 @@ class Speller:
             return switch.parents, switch.coefficients[..., arc - dag.starts[child]]
         return (), self.gaussian.coefficients[arc, ...]
 
-    def arc_body(self, arc: int, fixed: Bools | bool = False) -> str:
+    def arc_body(self, arc: int) -> str:
         """All that follows the two ends. It names only the parents that the number varies with."""
         parents, values = self.slopes(arc)
-        marks = np.broadcast_to(fixed, values.shape)
+        dag = self.gaussian.dag
+        marks = self._marks(values.shape, Kind.ARC, int(dag.children[arc]), int(dag.parents[arc]))
         varies = [
             bool((differs(values, values.take([0], axis)) | (marks != marks.take([0], axis))).any())
             for axis in range(values.ndim)
         ]
         chosen = tuple(slice(None) if each else 0 for each in varies)
-        texts, marks = spell_numbers(values[chosen]), np.ravel(marks[chosen])
+        texts = _marked(spell_numbers(values[chosen]), marks[chosen])
         if not any(varies):
-            return f" = {texts[0]}{' fixed' if marks[0] else ''}"
+            return f" = {texts[0]}"
         given = [parent for parent, each in zip(parents, varies, strict=True) if each]
-        return block(self.given(given), self.rows(given, texts, marks))
+        return block(self.given(given), self.rows(given, texts))
 
 
 def write_model(
@@ -244,7 +257,7 @@ def write_model(
     arc_comments: Mapping[tuple[int, int], str] | None = None,
 ) -> str:
     """`header` holds lines of comment. `arc_comments` is keyed by (parent, child) indices."""
-    speller = Speller(model)
+    speller = Speller(model, fixed)
     gaussian, discrete = speller.gaussian, speller.discrete
     nodes, arcs = speller.gaussian_nodes(), speller.arcs()
     if len(discrete):
@@ -254,7 +267,6 @@ def write_model(
             else nodes[gaussian.index[each]]
             for each in model.names
         ]
-    _mark_fixed(model, speller, fixed, nodes, arcs)
     above: dict[int, list[str]] = {}
     for (parent, child), comment in sorted((arc_comments or {}).items()):
         ends = model.names[parent], model.names[child]
@@ -276,46 +288,10 @@ def write_model(
     return "\n\n".join(filter(None, sections)) + "\n"
 
 
-def _mark_fixed(
-    model: Model, speller: Speller, fixed: Collection[Entry], nodes: list[str], arcs: list[str]
-) -> None:
-    """Spell again the declarations that have a `fixed` number."""
-    gaussian, discrete = speller.gaussian, speller.discrete
-    by_node: dict[int, list[Entry]] = {}
-    for parameter in fixed:
-        # The arc of a marked number may have been removed since.
-        if parameter.parent < 0 or parameter.parent in model.dag.parents_of(parameter.node):
-            by_node.setdefault(parameter.node, []).append(parameter)
-    for node, own in by_node.items():
-        name, parents = model.names[node], model.discrete_parents(node).tolist()
-        shape = model.cardinalities[parents].tolist()
-        if name in discrete.index:
-            rows = [each.row for each in own]
-            if own[0].kind == Kind.LINK:  # the links lie end to end, and the leak is last
-                if not isinstance(discrete.conditionals[discrete.index[name]], NoisyMax):
-                    continue
-                starts = dict(zip([*parents, -1], offsets(shape).tolist(), strict=True))
-                rows = [starts[each.parent] + max(each.row, 0) for each in own]
-                shape = [starts[-1] + 1]
-            nodes[node] = speller.discrete_node(discrete.index[name], _marks(shape, rows).ravel())
-            continue
-        child = gaussian.index[name]
-        marks = [
-            _marks(shape, [each.row for each in own if each.kind in kinds])
-            for kinds in ((Kind.MEAN, Kind.INTERCEPT), (Kind.SD, Kind.VARIANCE))
-        ]
-        nodes[node] = f"node {spell(name)}{speller.gaussian_body(child, marks)}"
-        for parent in {each.parent for each in own if each.kind == Kind.ARC}:
-            arc = gaussian.dag.arc_index(gaussian.index[model.names[parent]], child)
-            assert arc is not None
-            rows = [each.row for each in own if each.parent == parent]
-            arcs[arc] = speller.arc(arc, _marks(shape, rows))
-
-
-def _marks(shape: list[int], rows: list[int]) -> Bools:
-    marks = np.zeros(shape, dtype=np.bool_)
-    marks.reshape(-1)[rows] = True
-    return marks
+def _marked(texts: list[str], marks: Bools) -> list[str]:
+    for row in np.flatnonzero(marks).tolist():
+        texts[row] += " fixed"
+    return texts
 
 
 def spaced(declarations: Iterable[str]) -> str:

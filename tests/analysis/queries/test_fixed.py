@@ -66,6 +66,9 @@ CASES = {
 }
 
 
+POOL = "remove arc A -> N refit"
+
+
 def by_parameter(answer):
     return {row["parameter"]: row for row in answer.rows}
 
@@ -91,9 +94,33 @@ def test_exactly_the_marked_numbers_are_left_out(kind, function):
 def test_a_mark_lasts_under_a_scenario_until_its_row_is_gone():
     text = DISCRETE + "scenario same { set P(S = a) = 0.6 }\n"
     assert "P(S = a)" not in by_parameter(ask(text, "tolerance(0.1) under same"))
-    text = DISCRETE.replace("0.9, 0.1", "0.9, 0.1 fixed")
-    text += "scenario pooled { remove arc S -> T refit }"
+    text = DISCRETE + "scenario pooled { remove arc S -> T refit }"
     assert "P(T = yes)" in by_parameter(ask(text, "tolerance(0.1) under pooled"))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "edit", "fixed_rows", "is_warned"),
+    [
+        ("0.5 fixed", "0.5 fixed", "set P(N = y | A = y) = 0.6", [0, 1], False),
+        ("0.5 fixed", "0.5", "set P(N = y | A = y) = 0.6", [1], True),
+        ("0.1 fixed", "0.1", "set P(N = y | A = y) = 0.6", [], True),
+        ("0.5 fixed", "0.5", "set link P(N = y) = 0.2", [-1], False),
+        ("noisy_or(y) {\n A = y: 0.5 fixed\n leak: 0.1", "{ else: 0.5, 0.5", POOL, [0], False),
+        ("noisy_or(y) {\n A = y: 0.5 fixed\n leak: 0.1", "{ y: 1, 0\n n: 0, 1", POOL, [], True),
+    ],
+)
+def test_a_scenario_has_the_same_marks_once_applied(
+    old, new, edit, fixed_rows, is_warned, tmp_path
+):
+    text = "node A [y, n] { 0.5, 0.5 }\nnode N [y, n] given A noisy_or(y) {\n A = y: 0.5 fixed\n"
+    text = f"{text} leak: 0.1 fixed\n}}\nscenario s {{ {edit} }}\n".replace(old, new)
+    path = tmp_path / "m.gbn"
+    path.write_text(text)
+    applied = gbndsl.apply(path, "s", path)
+    assert sorted(each.row for each in gbndsl.load(path).program.fixed) == fixed_rows
+    assert ["loses some `fixed`" in each.message for each in applied.warnings] == [True] * is_warned
+    listed = by_parameter(ask(path.read_text(), "tolerance(0.1)"))
+    assert by_parameter(ask(text, "tolerance(0.1) under s")).keys() == listed.keys()
 
 
 def test_the_command_leaves_them_out_and_the_gate_still_sees_them(tmp_path):
