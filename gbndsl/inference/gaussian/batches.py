@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -22,8 +21,7 @@ from gbndsl.core.arrays import (
     unless_cancelled,
 )
 from gbndsl.core.dag import Dag, unconnected_copies
-from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
-from gbndsl.inference.gaussian.conditioning import condition
+from gbndsl.core.diagnostics import ImpossibleEvidence
 from gbndsl.inference.gaussian.posterior import (
     Findings,
     GaussianPosterior,
@@ -31,8 +29,7 @@ from gbndsl.inference.gaussian.posterior import (
     unresolved,
 )
 from gbndsl.inference.gaussian.rounding import UNIT
-from gbndsl.inference.gaussian.rows import Conditioned
-from gbndsl.inference.gaussian.solver import Measured, Solver
+from gbndsl.inference.gaussian.solver import Solver
 from gbndsl.model import GaussianBlock
 
 NO_PAIRS: Ints = np.empty((2, 0), dtype=np.int64)
@@ -55,6 +52,13 @@ class GaussianBatch(NamedTuple):
     by_mean: Bools
     by_sd: Bools
     terms: Floats
+
+    @staticmethod
+    def of(model: GaussianBlock) -> GaussianBatch:
+        """A batch of one network."""
+        lines = model.coefficients[None], model.locations[None], model.spreads[None]
+        terms = np.zeros((1, len(model)))
+        return GaussianBatch(model.names, model.dag, *lines, model.by_mean, model.by_sd, terms)
 
     @property
     def variances(self) -> Floats:
@@ -198,35 +202,30 @@ def _together(
 ) -> ConditionedBatch | None:
     """None if some copy contradicts the findings, or if one of several fixes any of them."""
     count, size = batch.locations.shape
-    posterior = None
-    with suppress(ImpossibleEvidence):
-        posterior = GaussianPosterior(
-            batch.side_by_side(), repeated(findings, size, count), batch.terms.ravel()
-        )
-    if posterior is None or (count > 1 and posterior.solver.redundancies):
-        return None
+    copies = batch.side_by_side(), repeated(findings, size, count), batch.terms.ravel()
     try:
-        posterior.require_resolved()
-    except GbnError:  # the copies' doubts add up, so each must be judged alone
-        if count == 1:
-            raise
+        posterior = GaussianPosterior(*copies, adjoint=True)
+    except ImpossibleEvidence:
         return None
-    found, solver = (
-        ConditionedBatch.blank(count, len(wanted), pairs.shape[1], with_terms),
-        posterior.solver,
-    )
-    found.means[:] = posterior.means.reshape(count, size)[:, wanted]
-    found.variances[:] = posterior.variances.reshape(count, size)[:, wanted]
-    if pairs.size:
-        found.covariances[:] = _covariances(solver, pairs[0], pairs[1], count)
-    for at, node in enumerate(wanted.tolist() if with_terms else ()):
-        form = np.tile(np.arange(size) == node, count)[:, None] * 1.0
-        found.terms[:, at] = posterior.terms(form).reshape(count, size).sum(axis=1)
+    solver = posterior.solver
+    if count > 1 and solver.redundancies:
+        return None
+    found = ConditionedBatch.blank(count, len(wanted), pairs.shape[1], with_terms)
     if solver.redundancies:
+        posterior.require_resolved()
         found.log_density[:], found.certain[:] = posterior.log_evidence, solver.redundancies
         found.pattern[:] = pattern_of(solver)
     elif len(findings.nodes):
-        found.log_density[:] = _log_densities(posterior, count)
+        densities = posterior.log_densities(count)
+        densities.require_resolved(batch.names)
+        found.log_density[:] = np.fmax(densities.values, FAINTEST)
+    found.means[:] = posterior.means.reshape(count, size)[:, wanted]
+    found.variances[:] = posterior.variances.reshape(count, size)[:, wanted]
+    if pairs.size:
+        found.covariances[:] = pair_covariances(solver, pairs[0], pairs[1], count)
+    for at, node in enumerate(wanted.tolist() if with_terms else ()):
+        form = np.tile(np.arange(size) == node, count)[:, None] * 1.0
+        found.terms[:, at] = posterior.terms(form).reshape(count, size).sum(axis=1)
     return found
 
 
@@ -261,29 +260,17 @@ def _hashed(lines: Bools) -> Ints:
     return hashes
 
 
-def _log_densities(posterior: GaussianPosterior, count: int) -> Floats:
-    model, (nodes, noise, values), solver = posterior.model, posterior.findings, posterior.solver
-    if posterior.is_refined:  # a solve from the prior means would lose the digits again
-        gaps = values - posterior.means[nodes] - posterior.remainders[nodes]
-        multipliers, gains = posterior.multipliers, np.where(noise > 0, gaps / noise, 0.0)
-    else:
-        solution = solver.solve((values - model.means[nodes])[:, None], adjoint=True)
-        multipliers, gains = solution.multipliers[:, 0], solution.gains[:, 0]
-    own = (np.sqrt(model.variances) * multipliers).reshape(count, -1)
-    read = (np.sqrt(noise) * gains).reshape(count, -1)
-    misfits = (own * own).sum(axis=1) + (read * read).sum(axis=1)
-    logs: Floats = solver.log_scales(count) - misfits / 2
-    return np.fmax(logs, FAINTEST)
+def pair_covariances(solver: Solver, first: Ints, second: Ints, count: int) -> Floats:
+    """Copies by pairs: the covariances of these nodes in each of `count` unconnected copies.
 
-
-def _covariances(solver: Solver, first: Ints, second: Ints, count: int) -> Floats:
-    """The copies are independent, so one right-hand side serves a node in all of them.
-
-    Pairs that would need many right-hand sides, for few answers each, are first looked up.
+    One right-hand side serves a node in all copies. Pairs that would need many right-hand sides,
+    for few answers each, are first looked up.
     """
     variances = solver.variances.reshape(count, -1)
     size, apart = variances.shape[1], first != second
     found = np.where(apart, math.nan, variances[:, first])
+    if not apart.any():
+        return found
     if np.count_nonzero(np.bincount(first)) ** 2 > len(first):
         copies = size * np.arange(count)[:, None]
         ends = ((each[apart] + copies).ravel() for each in (first, second))
@@ -299,27 +286,3 @@ def _covariances(solver: Solver, first: Ints, second: Ints, count: int) -> Float
         found[:, missing[now]] = solved[:, second[missing[now]], columns[now] - batch.start]
     bound = np.sqrt(variances[:, first]) * np.sqrt(variances[:, second])
     return np.where(apart, np.clip(found, -bound, bound), found)
-
-
-def outweighed(
-    batch: GaussianBatch, lines: Ints, values: Floats, found: Conditioned, rows: Ints
-) -> tuple[Bools, Ints]:
-    """Completions that fix fewer cells than another of their row; and rows where they tie apart."""
-    live = np.flatnonzero(found.log_density > -math.inf)
-    marks = np.zeros((2, len(found.covariances)), dtype=np.int64)
-    for at in live[np.unique(found.kinds[live], return_index=True)[1]].tolist():
-        one, seen = batch.take(lines[at : at + 1]), np.flatnonzero(~np.isnan(values[:, at]))
-        if not one.spreads.all():
-            # As in a query, a cell that is present is a constant to its children.
-            slopes = np.where(np.isin(one.dag.parents, seen), 0.0, one.coefficients)
-            solver = condition(
-                one._replace(coefficients=slopes).side_by_side(), Measured.exactly(seen)
-            )
-            if solver.redundancies:
-                marks[:, found.kinds[at]] = solver.redundancies, pattern_of(solver)
-    certain, pattern = marks[:, found.kinds]
-    most = np.zeros(rows.max() + 1, dtype=np.int64)
-    np.maximum.at(most, rows[live], certain[live])
-    best = live[certain[live] == most[rows[live]]]
-    differs = (np.diff(rows[best]) == 0) & (np.diff(pattern[best]) != 0)
-    return certain < most[rows], np.unique(rows[best[1:]][differs])

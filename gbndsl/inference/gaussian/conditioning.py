@@ -20,7 +20,6 @@ from gbndsl.inference.gaussian.solver import (
     Measured,
     Solution,
     Solver,
-    by_copy,
 )
 from gbndsl.inference.gaussian.total_effects import (
     SMALL,
@@ -80,8 +79,8 @@ class CovarianceSolver(Solver):
             and 10 * TRUSTED * np.abs(self._precision).max() < 1
         )
 
-    def log_scales(self, copies: int) -> Floats:
-        return by_copy(self._logs, copies)
+    def log_scale_terms(self) -> Floats:
+        return np.bincount(self.measured.nodes, self._logs, len(self.model)).astype(np.float64)
 
     def solve(
         self,

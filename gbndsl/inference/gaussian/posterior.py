@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -24,12 +25,13 @@ from gbndsl.inference.gaussian.rounding import (
     residuals,
     two_sum,
 )
-from gbndsl.inference.gaussian.solver import Measured, Solver
+from gbndsl.inference.gaussian.solver import Measured, Solution, Solver
 from gbndsl.inference.gaussian.total_effects import sweep
 from gbndsl.model import Evidence, GaussianBlock
 
-_DOUBT_IN_NATS = 0.05
-_DOUBT = 1e-5
+_ALLOWED_NATS = 0.05
+_ALLOWED_OF_MISFIT = 1e-5
+_SAFE_IN_SDS = 1e-3  # under twice the geometric mean of those two
 _FAR = 1e4
 _REFINEMENTS = 8
 
@@ -100,10 +102,15 @@ class GaussianPosterior:
     """Every node's moments. Any `do` has been applied to the model already.
 
     `sizes` are those of the terms that each intercept came from, where the model hides them.
+    With `adjoint`, the solve for the means gives the multipliers too.
     """
 
     def __init__(
-        self, model: GaussianBlock, findings: Findings, sizes: Floats | float = 0.0
+        self,
+        model: GaussianBlock,
+        findings: Findings,
+        sizes: Floats | float = 0.0,
+        adjoint: bool = False,
     ) -> None:
         self.model, self.findings, self.sizes = model, findings, sizes
         require_finite(model, model.means, "mean")
@@ -112,7 +119,7 @@ class GaussianPosterior:
         if not np.isfinite(self.variances).all():
             require_finite(model, _first_overflow(model, self.variances), "variance")
         with np.errstate(all="ignore"):
-            self._found = find_means(self.solver, findings.values[:, None])
+            self._found = find_means(self.solver, findings.values[:, None], adjoint)
             self.means = require_finite(model, self._found.values[:, 0], "posterior mean")
             self.remainders = self._found.remainders[:, 0]
             if self.solver.redundancies:
@@ -165,8 +172,11 @@ class GaussianPosterior:
         """The derivative of the log evidence by each intercept."""
         if not len(self.findings.nodes):
             return np.zeros(len(self.model))
-        found = self._found
-        return self.solver.solve(found.offsets, found.shifts, adjoint=True).multipliers[:, 0]
+        return self._adjoint.multipliers[:, 0]
+
+    @cached_property
+    def _adjoint(self) -> Solution:
+        return self._found.adjoint(self.solver)
 
     @cached_property
     def log_scale(self) -> float:
@@ -185,18 +195,25 @@ class GaussianPosterior:
             raise overflow("the log density of the evidence")
         return value + 0.0
 
-    def require_resolved(self) -> None:
-        """Refuse a log density that hangs on how the values were rounded to doubles.
+    def log_densities(self, copies: int) -> LogDensities:
+        """Of the findings in each of some unconnected networks of one size, laid end to end.
 
-        That rounding moves it by up to `UNIT sum |multiplier| terms`, over the equations.
+        None may be redundant. Each misfit is `sum v multiplier^2 + sum noise gain^2`.
         """
-        if self.is_refined:
-            model = self.model
-            terms = equations(model).absolute().at(np.abs(self.means))
-            terms = np.where(model.by_mean, self.equation_terms, terms)
-            doubts = UNIT * np.abs(self.multipliers) * terms
-            if math.hypot(*doubts) > _DOUBT_IN_NATS + _DOUBT * self._found.misfit[0]:
-                raise unresolved("the log density", model.names[int(np.argmax(doubts))])
+        model, (nodes, noise, _) = self.model, self.findings
+        squares = (np.sqrt(model.variances) * self.multipliers) ** 2
+        if noise.any():
+            gains = np.sqrt(noise) * self._adjoint.gains[:, 0]
+            squares += np.bincount(nodes, gains * gains, len(model))
+        misfits = squares.reshape(copies, -1).sum(axis=1)
+        values = self.solver.log_scale_terms().reshape(copies, -1).sum(axis=1) - misfits / 2
+        errors = density_errors(self.solver, self._found, self.sizes)
+        return LogDensities.of(values, misfits, errors.reshape(copies, -1).T)
+
+    def require_resolved(self) -> None:
+        """Refuse a log density that hangs on how the values were rounded to doubles."""
+        errors = density_errors(self.solver, self._found, self.sizes)
+        LogDensities.of(np.zeros(1), self._found.misfit, errors).require_resolved(self.model.names)
 
     def _determined(self) -> list[int] | Ints:
         """Findings to drop: the last one, in counting order, of each relation among them."""
@@ -247,6 +264,7 @@ class Means(NamedTuple):
     """A column for each set of measurements. The means are `values + remainders`.
 
     `offsets` and `shifts` are the sides of the last solve, which has no shifts if it was the first.
+    `solution` is that solve, if it was an adjoint one.
     """
 
     values: Floats
@@ -254,18 +272,22 @@ class Means(NamedTuple):
     misfit: Floats
     offsets: Floats
     shifts: Floats | None
+    solution: Solution | None
+
+    def adjoint(self, solver: Solver) -> Solution:
+        return self.solution or solver.solve(self.offsets, self.shifts, adjoint=True)
 
 
-def find_means(solver: Solver, seen: Floats) -> Means:
+def find_means(solver: Solver, seen: Floats, adjoint: bool = False) -> Means:
     """Solve from the prior means; while rounding could show beside an sd, again from the answer.
 
     Those residuals are summed in twice the precision, so large values cost no digits.
     """
     model, (nodes, noise) = solver.model, solver.measured
     exact, prior = noise == 0, model.means[:, None]
-    offsets, shifts = seen - prior[nodes], None
+    offsets, shifts, solution = seen - prior[nodes], None, None
     if len(nodes):
-        step, misfit, _, _ = solver.solve(offsets)
+        step, misfit, _, _ = solution = solver.solve(offsets, adjoint=adjoint)
     else:
         step, misfit = np.zeros((len(model), seen.shape[1])), np.zeros(seen.shape[1])
     values, remainders = prior + step, np.zeros(step.shape)
@@ -276,13 +298,13 @@ def find_means(solver: Solver, seen: Floats) -> Means:
             break
         offsets = (seen - values[nodes]) - remainders[nodes]
         shifts = residuals(model, values, remainders)
-        step, misfit, _, _ = solver.solve(offsets, shifts)
+        step, misfit, _, _ = solution = solver.solve(offsets, shifts, adjoint=adjoint)
         values, remainders = two_sum(values, remainders + step)
         values, sizes = unless_cancelled(values, np.abs(step), LAST_BITS), _largest(step)
     if shifts is None and len(nodes) and seen.shape[1] == 1:  # many rows do not repay the passes
         values = unless_cancelled(values, np.abs(prior), LAST_BITS)
         values[nodes[exact]] = seen[exact]
-    return Means(values, remainders, misfit, offsets, shifts)
+    return Means(values, remainders, misfit, offsets, shifts, solution if adjoint else None)
 
 
 def _largest(matrix: Floats) -> Floats:
@@ -311,3 +333,45 @@ def conflicts(solver: Solver, means: Means, least_terms: Floats | float = 0.0) -
     model = solver.model
     terms = np.maximum(equation_terms(model, means.values, solver.variances).T, least_terms).T
     return solver.conflicts(residuals(model, means.values, means.remainders), terms)
+
+
+def density_errors(solver: Solver, means: Means, least_terms: Floats | float = 0.0) -> Floats:
+    """Equations by columns: how far rounding its values to doubles can move the log density.
+
+    That is `UNIT |multiplier| terms`. A multiplier is at most `sqrt(misfit) / sd`, so where
+    `UNIT terms` is far below every sd it cannot matter, and the matrix has no rows.
+    """
+    model, nothing = solver.model, np.zeros((0, means.values.shape[1]))
+    if means.shifts is None:
+        return nothing
+    terms = equations(model).absolute().at(np.abs(means.values))
+    if model.by_mean.any():
+        hidden = np.maximum(equation_terms(model, means.values, solver.variances).T, least_terms).T
+        terms = np.where(model.by_mean[:, None], hidden, terms)
+    if (UNIT * terms.max(axis=1) <= _SAFE_IN_SDS * np.sqrt(model.variances)).all():
+        return nothing
+    return UNIT * np.abs(means.adjoint(solver).multipliers) * terms
+
+
+class LogDensities(NamedTuple):
+    """Log densities, with how far the rounding of values to doubles can move each."""
+
+    values: Floats
+    errors: Floats  # as a share of what is allowed, `0.05 + 1e-5 misfit`
+    worst_nodes: Ints  # whose equation adds the most to each error; -1 if none can matter
+
+    @staticmethod
+    def of(values: Floats, misfits: Floats, errors: Floats) -> LogDensities:
+        """`errors` come from `density_errors`."""
+        if not len(errors):
+            return LogDensities(values, np.zeros(len(values)), np.full(len(values), -1))
+        allowed = _ALLOWED_NATS + _ALLOWED_OF_MISFIT * misfits
+        return LogDensities(values, np.hypot.reduce(errors) / allowed, errors.argmax(axis=0))
+
+    def put(self, places: Ints, part: LogDensities) -> None:
+        for column, values in zip(self, part, strict=True):
+            column[places] = values
+
+    def require_resolved(self, names: Sequence[str]) -> None:
+        if (beyond := self.errors > 1).any():
+            raise unresolved("the log density", names[self.worst_nodes[beyond.argmax()]])

@@ -5,27 +5,28 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from gbndsl.core import limits
-from gbndsl.core.arrays import AnyArray, Bools, Floats, Ints, distinct_rows, runs_of
-from gbndsl.core.dag import unconnected_copies
+from gbndsl.core.arrays import AnyArray, Bools, Floats, Ints, batches, distinct_rows, runs_of
 from gbndsl.core.diagnostics import GbnError
+from gbndsl.inference.gaussian.batches import GaussianBatch, pair_covariances, pattern_of
 from gbndsl.inference.gaussian.conditioning import condition
 from gbndsl.inference.gaussian.engine import GaussianInference
 from gbndsl.inference.gaussian.equations import WIDE
 from gbndsl.inference.gaussian.posterior import (
     Findings,
     GaussianPosterior,
+    LogDensities,
     conflicts,
+    density_errors,
     find_means,
     require_finite,
 )
-from gbndsl.inference.gaussian.solver import Measured, Solver
-from gbndsl.inference.gaussian.sparse import SparseSolver
+from gbndsl.inference.gaussian.solver import Measured
 from gbndsl.inference.protocol import Completions, Expectation, Predictions
 from gbndsl.model import Evidence, GaussianBlock
 from gbndsl.model.dataset import DataSet
@@ -44,64 +45,57 @@ _CHUNK_CELLS = 2**22
 _NO_PAIRS = np.empty((0, 2), dtype=np.int64)
 
 
-class Variants(NamedTuple):
-    """Other numbers on the same graph, a line for each variant, and the variant of each row."""
-
-    of_row: Ints
-    coefficients: Floats
-    intercepts: Floats
-    variances: Floats
-
-
-class Conditioned(NamedTuple):
-    """Rows of one kind lack the same cells and have the same variant, so share covariances.
+class ConditionedRows(NamedTuple):
+    """Rows of one kind lack the same cells and are in the same network, so share covariances.
 
     An impossible row has the log density -inf, and NaN for its means.
     """
 
     means: Floats  # nodes by rows; a cell that is present keeps its value
-    log_density: Floats
+    log_densities: LogDensities
     kinds: Ints
     covariances: Floats  # kinds by pairs
 
+    @property
+    def log_density(self) -> Floats:
+        return self.log_densities.values
 
+
+@np.errstate(all="ignore")
 def condition_rows(
-    model: GaussianBlock, values: Floats, pairs: Ints, variants: Variants | None = None
-) -> Conditioned:
-    """`values` is nodes by rows, NaN where missing. Each of `pairs` lies within a family."""
-    seen = ~np.isnan(values)
-    keys: list[AnyArray] = list(np.packbits(seen, axis=0))
-    sizes = [256] * len(keys)
-    if variants is not None:
-        keys, sizes = [*keys, variants.of_row], [*sizes, len(variants.intercepts)]
-    first, kinds = distinct_rows(keys, sizes)
-    found = Conditioned(
-        values.copy(), np.empty(len(kinds)), kinds, np.zeros((len(first), len(pairs)))
-    )
-    rare = _rare_kinds(model, variants, np.bincount(kinds))
-    with np.errstate(all="ignore"):
-        common = np.flatnonzero(~rare[kinds])
-        for _, cases in runs_of(kinds[common]):
-            rows = common[cases]
-            numbers = model if variants is None else _copies(model, variants, rows[:1])
-            _solve_alike(numbers, rows, np.flatnonzero(seen[:, rows[0]]), pairs, found)
-        rows, step = np.flatnonzero(rare[kinds]), max(_COPIED_SIZE // model.dag.size, 1)
-        for start in range(0, len(rows), step):
-            chunk = rows[start : start + step]
-            _solve_side_by_side(_copies(model, variants, chunk), chunk, pairs, found)
+    batch: GaussianBatch, values: Floats, pairs: Ints, lines: Ints | None = None
+) -> ConditionedRows:
+    """The posterior of each row, in the network on its line of the batch (by default the first).
+
+    `values` is nodes by rows, NaN where missing. Each of `pairs` lies within a family.
+    """
+    seen, count = ~np.isnan(values), values.shape[1]
+    lines = np.zeros(count, dtype=np.int64) if lines is None else lines
+    keys = np.packbits(seen, axis=0)
+    first, kinds = distinct_rows([*keys, lines], [256] * len(keys) + [len(batch.locations)])
+    densities = LogDensities(np.empty(count), np.empty(count), np.empty(count, dtype=np.int64))
+    found = ConditionedRows(values.copy(), densities, kinds, np.zeros((len(first), len(pairs))))
+    rare = _rare_kinds(batch, np.bincount(kinds))[kinds]
+    common, others = np.flatnonzero(~rare), np.flatnonzero(rare)
+    network = cache(lambda line: batch.take(slice(line, line + 1)).side_by_side())
+    for _, cases in runs_of(kinds[common]):
+        rows = common[cases]
+        _solve_alike(network(lines[rows[0]]), rows, np.flatnonzero(seen[:, rows[0]]), pairs, found)
+    for some in batches(len(others), batch.dag.size, _COPIED_SIZE):
+        rows = others[some]
+        _solve_side_by_side(batch.take(lines[rows]).side_by_side(), rows, pairs, found)
     return found
 
 
-def _rare_kinds(model: GaussianBlock, variants: Variants | None, counts: Ints) -> Bools:
+def _rare_kinds(batch: GaussianBatch, counts: Ints) -> Bools:
     """The kinds with too few rows to repay a solver each, if there are many of them."""
-    rare: Bools = (counts - 1) * model.dag.size < _SOLVER_CALL
-    variances = model.variances if variants is None else variants.variances
-    is_plain = variances.all() and np.diff(model.dag.starts).max() < WIDE
+    rare: Bools = (counts - 1) * batch.dag.size < _SOLVER_CALL
+    is_plain = batch.variances.all() and np.diff(batch.dag.starts).max() < WIDE
     return rare & bool(is_plain and rare.sum() >= _MANY_CALLS)
 
 
 def _solve_alike(
-    model: GaussianBlock, rows: Ints, seen: Ints, pairs: Ints, found: Conditioned
+    model: GaussianBlock, rows: Ints, seen: Ints, pairs: Ints, found: ConditionedRows
 ) -> None:
     """One factor, with a right-hand side for each row."""
     prior = require_finite(model, model.means, "mean")
@@ -109,70 +103,34 @@ def _solve_alike(
     require_finite(model, solver.variances, "variance")
     solved, log_scale = find_means(solver, found.means[np.ix_(seen, rows)]), solver.log_scale
     if solver.redundancies:  # a cell that the others determine adds nothing to the density
-        log_scale = GaussianPosterior(
-            model, Findings(seen, np.zeros(len(seen)), prior[seen])
-        ).log_scale
-    means = solved.values
-    log_density = _finite(log_scale - solved.misfit / 2, means)
+        findings = Findings(seen, np.zeros(len(seen)), prior[seen])
+        log_scale = GaussianPosterior(model, findings).log_scale
+    means, logs = solved.values, _finite(log_scale - solved.misfit / 2, solved.values)
+    densities = LogDensities.of(logs, solved.misfit, density_errors(solver, solved))
     if solver.redundancies:
         impossible = conflicts(solver, solved).any(axis=0)
-        means[:, impossible], log_density[impossible] = np.nan, -np.inf
-    found.means[:, rows], found.log_density[rows] = means, log_density
-    found.covariances[found.kinds[rows[0]]] = _covariances(solver, pairs)
+        means[:, impossible], logs[impossible], densities.errors[impossible] = np.nan, -np.inf, 0
+    found.means[:, rows] = means
+    found.log_densities.put(rows, densities)
+    found.covariances[found.kinds[rows[0]]] = pair_covariances(solver, pairs[:, 0], pairs[:, 1], 1)
 
 
-def _covariances(solver: Solver, pairs: Ints) -> Floats:
-    first, second = pairs.T
-    covariances: Floats = solver.variances[first]
-    apart = np.flatnonzero(first != second)
-    if len(apart):
-        covariances[apart] = solver.covariances(first[apart], second[apart])
-    if (wide := np.isnan(covariances)).any():
-        nodes, places = np.unique(pairs[wide], return_inverse=True)
-        covariances[wide] = solver.covariance_matrix(nodes)[tuple(places.reshape(-1, 2).T)]
-    return covariances
-
-
-class _SideBySide(SparseSolver):
-    def log_spreads(self) -> Floats:
-        """By node: the logs of the pivots' variances, which sum to the posterior's determinant."""
-        logs = np.zeros(len(self.model))
-        logs[self._free] = np.log(2 * math.pi * self._factor.noise[self._factor.pattern.position])
-        return logs
-
-
-def _solve_side_by_side(copies: GaussianBlock, rows: Ints, pairs: Ints, found: Conditioned) -> None:
-    """One factor of a network with a copy for each row.
-
-    A row's density is the joint density at its posterior mean, over the posterior's there.
-    """
+def _solve_side_by_side(
+    copies: GaussianBlock, rows: Ints, pairs: Ints, found: ConditionedRows
+) -> None:
+    """One factor of a network with a copy for each row."""
     count, cells = len(found.means), found.means[:, rows].T.ravel()
     seen = np.flatnonzero(~np.isnan(cells))
-    solver = _SideBySide(copies, Measured.exactly(seen))
-    solution = solver.solve(cells[seen, None], copies.intercepts[:, None], adjoint=True)
-    variances = copies.variances
-    misfits = solution.multipliers[:, 0] * variances * solution.multipliers[:, 0]
-    terms = solver.log_spreads() - np.log(2 * math.pi * variances) - misfits
-    means = solution.values.reshape(len(rows), count).T
-    found.log_density[rows] = _finite(terms.reshape(len(rows), count).sum(axis=1) / 2, means)
-    found.means[:, rows] = means
+    findings = Findings(seen, np.zeros(len(seen)), cells[seen])
+    posterior = GaussianPosterior(copies, findings, adjoint=True)
+    densities = posterior.log_densities(len(rows))
+    _finite(densities.values, posterior.means)
+    found.log_densities.put(rows, densities)
+    found.means[:, rows] = posterior.means.reshape(len(rows), count).T
     unknown = np.isnan(cells).reshape(len(rows), count)
     copy, pair = np.nonzero(unknown[:, pairs[:, 0]] & unknown[:, pairs[:, 1]])
-    found.covariances[found.kinds[rows[copy]], pair] = solver.covariances(
-        *(pairs[pair].T + count * copy)
-    )
-
-
-def _copies(model: GaussianBlock, variants: Variants | None, rows: Ints) -> GaussianBlock:
-    """A network of unconnected copies, each with the numbers of one of the rows."""
-    if variants is None:
-        plain = model.coefficients, model.intercepts, model.variances
-        numbers = [np.tile(each, len(rows)) for each in plain]
-    else:
-        numbers = [each[variants.of_row[rows]].ravel() for each in variants[1:]]
-    dag = unconnected_copies(model.dag, len(rows))
-    coefficients, intercepts, variances = numbers
-    return GaussianBlock(model.names * len(rows), dag, coefficients, intercepts, variances)
+    ends = pairs[pair].T + count * copy
+    found.covariances[found.kinds[rows[copy]], pair] = posterior.solver.covariances(*ends)
 
 
 def _finite(log_density: Floats, means: Floats) -> Floats:
@@ -184,6 +142,30 @@ def _finite(log_density: Floats, means: Floats) -> Floats:
     return log_density
 
 
+def outweighed(
+    batch: GaussianBatch, lines: Ints, values: Floats, logs: Floats, kinds: Ints, rows: Ints
+) -> tuple[Bools, Ints]:
+    """Completions that fix fewer cells than another of their row; and rows where they tie apart."""
+    live = np.flatnonzero(logs > -math.inf)
+    marks = np.zeros((2, kinds.max() + 1), dtype=np.int64)
+    for at in live[np.unique(kinds[live], return_index=True)[1]].tolist():
+        one, seen = batch.take(lines[at : at + 1]), np.flatnonzero(~np.isnan(values[:, at]))
+        if not one.spreads.all():
+            # As in a query, a cell that is present is a constant to its children.
+            slopes = np.where(np.isin(one.dag.parents, seen), 0.0, one.coefficients)
+            solver = condition(
+                one._replace(coefficients=slopes).side_by_side(), Measured.exactly(seen)
+            )
+            if solver.redundancies:
+                marks[:, kinds[at]] = solver.redundancies, pattern_of(solver)
+    certain, pattern = marks[:, kinds]
+    most = np.zeros(rows.max() + 1, dtype=np.int64)
+    np.maximum.at(most, rows[live], certain[live])
+    best = live[certain[live] == most[rows[live]]]
+    differs = (np.diff(rows[best]) == 0) & (np.diff(pattern[best]) != 0)
+    return certain < most[rows], np.unique(rows[best[1:]][differs])
+
+
 def row_chunks(cells: Floats) -> list[Ints]:
     """Runs of rows that can be completed together, given the cells that each takes."""
     limits.require_memory(32 * cells.max(), "completing one row")
@@ -192,20 +174,20 @@ def row_chunks(cells: Floats) -> list[Ints]:
 
 
 def completions_of(
-    model: GaussianBlock,
-    variants: Variants | None,
+    batch: GaussianBatch,
+    lines: Ints,
     values: Floats,
-    found: Conditioned,
+    found: ConditionedRows,
     states: Sequence[AnyArray],
     weights: Floats,
 ) -> Completions:
-    roots = partial(_covariance_roots, model, variants, values, found.kinds)
+    roots = partial(_covariance_roots, batch, lines, values, found.kinds)
     means, present = np.nan_to_num(found.means), ~np.isnan(values)
     return Completions(states, weights, present, means, found.kinds, found.covariances, roots)
 
 
 def _covariance_roots(
-    model: GaussianBlock, variants: Variants | None, values: Floats, kinds: Ints, weights: Floats
+    batch: GaussianBatch, lines: Ints, values: Floats, kinds: Ints, weights: Floats
 ) -> Iterator[tuple[Ints, Floats]]:
     """Columns whose products sum to the rows' weighted posterior covariances, each with its row.
 
@@ -215,15 +197,12 @@ def _covariance_roots(
     cases, roots, cells = [], [], 0
     firsts = live[np.unique(kinds[live], return_index=True)[1]].tolist()
     for row in firsts:
-        numbers, absent = model, np.isnan(values[:, row])
-        if variants is not None:
-            lines = (each[variants.of_row[row]] for each in variants[1:])
-            numbers = GaussianBlock(model.names, model.dag, *lines)
+        model, absent = batch.take(lines[row : row + 1]).side_by_side(), np.isnan(values[:, row])
         sources = np.union1d(np.flatnonzero(absent), model.dag.children[absent[model.dag.parents]])
         limits.require_memory(32 * len(model) * len(sources), "completing one row")
         shifts = np.zeros((len(model), len(sources)))
-        shifts[sources, np.arange(len(sources))] = np.sqrt(numbers.variances[sources])
-        moves = condition(numbers, Measured.exactly(np.flatnonzero(~absent))).solve(shifts=shifts)
+        shifts[sources, np.arange(len(sources))] = np.sqrt(model.variances[sources])
+        moves = condition(model, Measured.exactly(np.flatnonzero(~absent))).solve(shifts=shifts)
         roots.append(moves.values * absent[:, None] * np.sqrt(mass[kinds[row]]))
         cases.append(np.full(len(sources), row))
         cells += shifts.size
@@ -285,7 +264,7 @@ def _noises(model: GaussianBlock, count: int, generator: Generator) -> Floats:
 
 class GaussianRows:
     def __init__(self, model: GaussianBlock) -> None:
-        self.model = model
+        self.model, self._batch = model, GaussianBatch.of(model)
 
     def sample(self, count: int, evidence: Evidence, generator: Generator) -> DataSet:
         model = self.model
@@ -304,29 +283,30 @@ class GaussianRows:
         values = np.array(data.columns)
         truth = values[targets]
         values[targets] = np.nan
-        found = condition_rows(self.model, values, np.column_stack([targets, targets]))
-        means, log_likelihood = found.means[targets], found.log_density
+        found = condition_rows(self._batch, values, np.column_stack([targets, targets]))
+        means, densities = found.means[targets], found.log_densities
         variances = np.where(np.isnan(means), np.nan, found.covariances[found.kinds].T)
-        rows = np.flatnonzero(~np.isnan(truth).all(axis=0) & (log_likelihood > -np.inf))
+        rows = np.flatnonzero(~np.isnan(truth).all(axis=0) & (densities.values > -np.inf))
         if len(targets) == 1:  # its own density completes the row's, with no second solve
             with np.errstate(all="ignore"):
                 misfit = (truth[0, rows] - means[0, rows]) ** 2 / variances[0, rows]
                 added = -(misfit + np.log(2 * math.pi * variances[0, rows])) / 2
-            plain = np.isfinite(added)
-            log_likelihood[rows[plain]] += added[plain]
+            plain = np.isfinite(added) & (densities.worst_nodes[rows] < 0)
+            densities.values[rows[plain]] += added[plain]
             rows = rows[~plain]
         if len(rows):
             values[targets] = truth
-            log_likelihood[rows] = condition_rows(
-                self.model, values[:, rows], _NO_PAIRS
-            ).log_density
-        return Predictions(tuple(np.stack([means, variances], axis=2)), log_likelihood)
+            whole = condition_rows(self._batch, values[:, rows], _NO_PAIRS)
+            densities.put(rows, whole.log_densities)
+        densities.require_resolved(self.model.names)
+        return Predictions(tuple(np.stack([means, variances], axis=2)), densities.values)
 
     def expectations(self, data: DataSet, pairs: Ints) -> Iterator[Expectation]:
         for rows in row_chunks(np.full(data.row_count, float(len(pairs) + self.model.dag.size))):
             values = np.array(data.take(rows).columns)
-            found = condition_rows(self.model, values, pairs)
-            completions = completions_of(self.model, None, values, found, (), np.ones(len(rows)))
+            found = condition_rows(self._batch, values, pairs)
+            lines, weights = np.zeros_like(rows), np.ones(len(rows))
+            completions = completions_of(self._batch, lines, values, found, (), weights)
             yield Expectation(float(found.log_density.sum()), (), completions)
 
     def _require_room(self, count: int) -> None:

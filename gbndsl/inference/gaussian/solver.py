@@ -29,12 +29,6 @@ class Measured(NamedTuple):
 NOTHING_MEASURED = Measured.exactly(np.empty(0, dtype=np.int64))
 
 
-def by_copy(values: Floats, copies: int) -> Floats:
-    """The sum over each of some equal runs."""
-    sums: Floats = values.reshape(copies, len(values) // copies).sum(axis=1)
-    return sums
-
-
 class Solution(NamedTuple):
     """One column for each right-hand side. Only `adjoint` solves give the last two."""
 
@@ -61,12 +55,12 @@ class Solver(ABC):
 
     @property
     def log_scale(self) -> float:
-        """The log density of measurements is this, less half their misfit."""
-        return float(self.log_scales(1)[0])
+        """`-ln det(2 pi Cov(measurements)) / 2`: their log density, but for half their misfit."""
+        return float(self.log_scale_terms().sum())
 
     @abstractmethod
-    def log_scales(self, copies: int) -> Floats:
-        """The same for each of some unconnected copies of one shape, laid end to end."""
+    def log_scale_terms(self) -> Floats:
+        """`log_scale` as a term at each node, so that unconnected parts can be summed apart."""
 
     @abstractmethod
     def solve(

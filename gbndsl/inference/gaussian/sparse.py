@@ -28,7 +28,7 @@ from gbndsl.inference.gaussian.equations import (
 )
 from gbndsl.inference.gaussian.givens import Factor
 from gbndsl.inference.gaussian.minimum_degree import Pattern, find_pattern
-from gbndsl.inference.gaussian.solver import Measured, Solution, Solver, by_copy
+from gbndsl.inference.gaussian.solver import Measured, Solution, Solver
 from gbndsl.model import GaussianBlock
 
 _TOLERATED_GROWTH = 1e3
@@ -80,6 +80,11 @@ class SparseEquations:
         self.sum_count = len(self.rows) - len(self.over_nodes)
         self.count = len(self.free) + self.sum_count
         self.noise = np.concatenate([noise, measured.noise[is_noisy], np.zeros(self.sum_count)])
+
+    def node_of_variable(self) -> Ints:
+        """Each variable's node; for a partial sum, that of its first term."""
+        firsts = self.rows.columns[self.rows.starts[len(self.over_nodes) : -1]]
+        return np.append(self.free, self.free[firsts])
 
     def over_variables(self, forms: Forms) -> Forms:
         """Forms of the nodes, without their terms in those that are measured exactly."""
@@ -156,6 +161,7 @@ class SparseSolver(Solver):
         system = SparseEquations(model, measured)
         self._free, self._variable, self._sums = system.free, system.variable_of, system.sum_count
         self._known = system.over_nodes.keep(~system.is_free[system.over_nodes.columns])
+        self._node_of_variable = system.node_of_variable()
         links = system.rows
         if cliques is not None:
             links += system.over_variables(cliques.take(np.flatnonzero(cliques.lengths <= WIDE)))
@@ -171,17 +177,18 @@ class SparseSolver(Solver):
         self.variances[self._free] = self._inverse.variances[places]
         self.redundancies = len(self._factor.redundant)
 
-    def log_scales(self, copies: int) -> Floats:
+    def log_scale_terms(self) -> Floats:
         """`sum ln sd(pivots) - sum ln sd(equations) - k ln(2 pi) / 2`, for k measurements.
 
         That is Bayes' rule at the posterior mean: `p(e) = p(x, e) / p(x | e)`.
         """
-        pivots = np.split(self._factor.log_spreads, [len(self._free)])
-        given = self.model.variances, self.measured.noise
-        parts = [*pivots, *(-np.log(np.where(each > 0, each, 1.0)) / 2 for each in given)]
-        dimensions = (len(self.measured.nodes) - self.redundancies) / copies
-        total: Floats = np.sum([by_copy(part, copies) for part in parts], axis=0)
-        return total - dimensions * math.log(2 * math.pi) / 2
+        (nodes, noise), own = self.measured, self.model.variances
+        read = (np.log(np.where(noise > 0, noise, 1.0)) + math.log(2 * math.pi)) / 2
+        terms: Floats = -np.log(np.where(own > 0, own, 1.0)) / 2
+        terms += np.bincount(self._node_of_variable, self._factor.log_spreads, len(own))
+        terms -= np.bincount(nodes, read, len(own))
+        terms[:1] += self.redundancies * math.log(2 * math.pi) / 2  # those have no density
+        return terms
 
     def solve(
         self,

@@ -11,12 +11,11 @@ from gbndsl.core.arrays import AnyArray, Floats, Ints, distinct_rows, offsets
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell_list
 from gbndsl.inference.discrete.rows import DiscreteRows
-from gbndsl.inference.gaussian.batches import outweighed
+from gbndsl.inference.gaussian.batches import GaussianBatch
 from gbndsl.inference.gaussian.rows import (
-    Conditioned,
-    Variants,
     completions_of,
     condition_rows,
+    outweighed,
     row_chunks,
 )
 from gbndsl.inference.mixed.configurations import NO_NODES, batch_of, scope_of
@@ -67,40 +66,30 @@ def expectations(model: Model, data: DataSet, pairs: Ints) -> Iterator[Expectati
         values = np.array([data.columns[node][rows[owners]] for node in model.gaussian_nodes])
         chances = tables.predict(completed, NO_NODES).log_likelihood
         chosen = {node: states[node] for node in scope}
-        found, logs, variants = _conditioned(model, values, pairs, chosen, chances, owners)
+        batch, lines = selected_networks(model, np.arange(len(model.gaussian)), chosen, len(owners))
+        found = condition_rows(batch, values, pairs, lines)
+        logs = found.log_density + chances
+        if scope and not batch.spreads.all():
+            contested = np.where(np.bincount(owners)[owners] > 1, logs, -np.inf)
+            logs[outweighed(batch, lines, values, contested, found.kinds, owners)[0]] = -np.inf
         weights, totals = completion_weights(logs, counts)
         weights = np.nan_to_num(weights)
         yield Expectation(
             float(totals.sum()),
             tables.expected_counts(completed, weights)[0],
-            completions_of(model.gaussian, variants, values, found, states, weights),
+            completions_of(batch, lines, values, found, states, weights),
         )
 
 
-def _conditioned(
-    model: Model,
-    values: Floats,
-    pairs: Ints,
-    states: dict[int, AnyArray],
-    chances: Floats,
-    owners: Ints,
-) -> tuple[Conditioned, Floats, Variants | None]:
-    """The Gaussian nodes given each completion, and the log of its probability times density."""
-    if not states:
-        found = condition_rows(model.gaussian, values, pairs)
-        return found, found.log_density + chances, None
-    sizes, nodes = model.discrete.cardinalities[list(states)], np.arange(len(model.gaussian))
-    firsts, lines = distinct_rows(list(states.values()), sizes.tolist())
+def selected_networks(
+    model: Model, nodes: Ints, states: dict[int, AnyArray], count: int
+) -> tuple[GaussianBatch, Ints]:
+    """The networks on these nodes that `count` completions select, and each completion's line."""
+    sizes = model.discrete.cardinalities[list(states)].tolist()
+    firsts, lines = distinct_rows([np.zeros(count, np.int64), *states.values()], [1, *sizes])
     chosen = {node: column[firsts] for node, column in states.items()}
-    batch = batch_of(model, nodes, chosen, len(firsts), np.full(len(nodes), np.nan))
-    variants = Variants(lines, batch.coefficients, batch.locations, batch.variances)
-    found = condition_rows(model.gaussian, values, pairs, variants)
-    logs = found.log_density + chances
-    if not batch.spreads.all():
-        contested = np.where(np.bincount(owners)[owners] > 1, logs, -np.inf)
-        rivals = found._replace(log_density=contested)
-        logs[outweighed(batch, lines, values, rivals, owners)[0]] = -np.inf
-    return found, logs, variants
+    constants = np.full(len(model.gaussian), np.nan) if states else None
+    return batch_of(model, nodes, chosen, len(firsts), constants), lines
 
 
 def _require_few(model: Model, data: DataSet, scope: Sequence[int], counts: Floats) -> None:

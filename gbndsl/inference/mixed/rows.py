@@ -14,25 +14,21 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gbndsl.core import limits
-from gbndsl.core.arrays import AnyArray, Floats, Ints, distinct_rows, offsets, runs_of
+from gbndsl.core.arrays import AnyArray, Floats, Ints, offsets, runs_of
 from gbndsl.core.diagnostics import ImpossibleEvidence
 from gbndsl.inference.discrete.rows import DiscreteRows
-from gbndsl.inference.gaussian.batches import (
-    chunks,
-    outweighed,
-    repeated,
-)
+from gbndsl.inference.gaussian.batches import chunks, repeated
 from gbndsl.inference.gaussian.posterior import GaussianPosterior, require_finite
-from gbndsl.inference.gaussian.rows import Variants, condition_rows, sample_posterior
+from gbndsl.inference.gaussian.rows import condition_rows, outweighed, sample_posterior
 from gbndsl.inference.mixed.completions import (
     completed_states,
     completion_counts,
     completion_weights,
     expectations,
+    selected_networks,
 )
 from gbndsl.inference.mixed.configurations import (
     NO_NODES,
-    batch_of,
     configurations_of,
     scope_of,
     split_nodes,
@@ -125,21 +121,17 @@ class _Predictor:
         return ambiguous
 
     def _gaussian(self, rows: Ints, states: dict[int, AnyArray]) -> tuple[Floats, Floats, Ints]:
-        """Each completion's log density and its targets' moments; and the rows left ambiguous."""
+        """Each completion's log density and its targets' moments; and the rows left to a query."""
         model, nodes, targets = self.model, self.nodes, self.gaussian_targets
-        sizes = model.discrete.cardinalities[list(states)].tolist()
-        firsts, kinds = distinct_rows([np.zeros_like(rows), *states.values()], [1, *sizes])
-        chosen = {node: column[firsts] for node, column in states.items()}
-        batch = batch_of(model, nodes, chosen, len(firsts), np.full(len(model.gaussian), math.nan))
+        batch, lines = selected_networks(model, nodes, states, len(rows))
         values = np.array([self.data.columns[node][rows] for node in model.gaussian_nodes[nodes]])
-        variants = Variants(kinds, batch.coefficients, batch.locations, batch.variances)
-        pairs = np.column_stack([targets, targets])
-        found = condition_rows(batch.take(slice(1)).side_by_side(), values, pairs, variants)
+        found = condition_rows(batch, values, np.column_stack([targets, targets]), lines)
         moments = np.array([found.means[targets], found.covariances[found.kinds].T])
+        logs, unresolved = found.log_density, np.unique(rows[found.log_densities.errors > 1])
         if batch.spreads.all():
-            return found.log_density, moments, NO_NODES
-        dominated, ambiguous = outweighed(batch, kinds, values, found, rows)
-        return np.where(dominated, -math.inf, found.log_density), moments, ambiguous
+            return logs, moments, unresolved
+        dominated, ambiguous = outweighed(batch, lines, values, logs, found.kinds, rows)
+        return np.where(dominated, -math.inf, logs), moments, np.union1d(ambiguous, unresolved)
 
     def _alone(self, row: int) -> None:
         """Predicts one row as a query."""

@@ -12,6 +12,7 @@ from pytest import approx
 import gbndsl
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.inference import inference_for
+from gbndsl.inference.gaussian.batches import GaussianBatch
 from gbndsl.inference.gaussian.equations import Forms
 from gbndsl.inference.gaussian.rounding import accurate_sums
 from gbndsl.inference.gaussian.rows import condition_rows, sample_prior
@@ -57,7 +58,7 @@ def test_events_evidence_and_rows_agree_on_what_is_equal(origin, digits):
     with suppress(GbnError):
         is_possible = ask(text, f"mean(B | A = {a!r}, B = {b!r})").value == b
     model = oracle.network([{}, {0: 1.0}], [1.0, 0.0], [origin, 0.1])
-    row = condition_rows(model.gaussian, np.array([[a], [b]]), NO_PAIRS)
+    row = condition_rows(GaussianBatch.of(model.gaussian), np.array([[a], [b]]), NO_PAIRS)
     assert is_equal == is_possible == np.isfinite(row.log_density[0])
     if not 1e-15 < 10.0**-digits / b < 2e-14:
         assert is_equal == (10.0**-digits / b < 1e-15)
@@ -115,7 +116,9 @@ def test_a_sample_written_to_15_digits_is_possible(generator):
         sample_prior(model.gaussian, 30, generator)
     )
     rows[generator.random(12) < 0.3] = np.nan
-    assert np.isfinite(condition_rows(model.gaussian, rows, NO_PAIRS).log_density).all()
+    assert np.isfinite(
+        condition_rows(GaussianBatch.of(model.gaussian), rows, NO_PAIRS).log_density
+    ).all()
 
 
 @given(generators)

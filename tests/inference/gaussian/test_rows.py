@@ -4,11 +4,14 @@ from hypothesis import given, settings
 from scipy.stats import multivariate_normal
 
 import gbndsl
+from benchmarks import shapes
 from gbndsl.core.dag import Dag
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.inference import inference_for, rows_for
 from gbndsl.inference.gaussian import rows
+from gbndsl.inference.gaussian.batches import GaussianBatch
 from gbndsl.model import NO_EVIDENCE, Evidence, GaussianBlock, Model, Reading
+from gbndsl.model.dataset import absent
 from tests.oracles.networks import generators, machine, random_gaussian
 from tests.oracles.tables import dataset, with_holes
 
@@ -35,18 +38,25 @@ def dense(model, row):
     )
 
 
-@pytest.mark.parametrize("side_by_side", [False, True])
 @settings(max_examples=15)
 @given(generators)
-def test_each_row_gets_its_own_posterior(side_by_side, generator):
-    model = random_gaussian(generator)
-    data = with_holes(rows_for(model).sample(8, NO_EVIDENCE, generator), generator, 0.4)
+def test_each_row_gets_its_own_posterior(generator):
+    check_rows(random_gaussian(generator), 8, generator)
+
+
+@pytest.mark.parametrize("by_mean", [False, True])
+def test_hundreds_of_patterns_of_gaps_are_solved_side_by_side(by_mean):
+    block = shapes.window(14, width=3).gaussian
+    block = block.replace(locations=np.arange(14.0), by_mean=np.full(14, by_mean))
+    check_rows(Model.of(block), 300, np.random.default_rng(0))
+
+
+def check_rows(model, count, generator):
+    data = with_holes(rows_for(model).sample(count, NO_EVIDENCE, generator), generator, 0.4)
     targets = generator.permutation(len(model))[: generator.integers(3)]
     pairs = np.column_stack([model.dag.parents, model.dag.children])
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(rows, "_MANY_CALLS", 0 if side_by_side else 99)
-        found = rows_for(model).predict(data, targets)
-        whole = rows.condition_rows(model.gaussian, np.array(data.columns), pairs)
+    found = rows_for(model).predict(data, targets)
+    whole = rows.condition_rows(GaussianBatch.of(model.gaussian), np.array(data.columns), pairs)
     for at, row in enumerate(np.array(data.columns).T):
         _, sigma, density = dense(model, row)
         assert found.log_likelihood[at] == pytest.approx(density, abs=1e-7)
@@ -64,7 +74,9 @@ def test_the_covariances_of_a_wide_family():
         GaussianBlock(list(map(str, range(size))), dag, np.ones(40), np.zeros(size), np.ones(size))
     )
     row = np.append(np.full(size - 1, np.nan), 1.0)
-    found = rows.condition_rows(model.gaussian, row[:, None], np.array([[0, 39], [1, 1]]))
+    found = rows.condition_rows(
+        GaussianBatch.of(model.gaussian), row[:, None], np.array([[0, 39], [1, 1]])
+    )
     assert found.covariances[0] == pytest.approx([-1 / 41, 40 / 41])
 
 
@@ -117,3 +129,45 @@ def test_overflow_is_an_error():
         rows_for(model).sample(5, NO_EVIDENCE, np.random.default_rng(0))
     with pytest.raises(GbnError, match="overflows"):
         rows_for(machine()).predict(dataset(model, [[1e200]] * 7), np.array([0]))
+
+
+SWITCH = """
+node K [a, b] { 0.5, 0.5 }
+node W given K {
+  a: intercept = 0, sd = 1
+  b: intercept = 1, sd = 1
+}
+"""
+
+
+def delayed(sd, others=""):
+    """B follows a timestamp A by 0.1, which a double holds only to 2e-4."""
+    nodes = f"node A {{ mean = 1.7e12, sd = 10 }}\nnode B {{ intercept = 0.1, sd = {sd} }}\n"
+    return gbndsl.loads(f"{nodes}arc A -> B = 1\n{others}").program.model
+
+
+def unrelated(count):
+    return "".join(f"node U{at} {{ mean = 0, sd = 1 }}\n" for at in range(count))
+
+
+@pytest.mark.parametrize("others", ["", SWITCH + "arc B -> W = 0", unrelated(12)])
+@pytest.mark.parametrize("targets", [[], [0], [1], [0, 1]])
+@pytest.mark.parametrize(("sd", "is_resolved"), [(1e-5, False), (0.1, True)])
+def test_a_row_has_a_density_only_where_a_query_gives_one(others, targets, sd, is_resolved):
+    model, generator = delayed(sd, others), np.random.default_rng(0)
+    count = 260 if len(model) > 10 else 2  # so many patterns of gaps go side by side
+    data = with_holes(rows_for(model).sample(count, NO_EVIDENCE, generator), generator, 0.5)
+    pair = np.full(count, 1.7e12), np.full(count, 1.7e12 + 0.1)
+    data = data._replace(columns=(*pair, *data.columns[2:]))
+    cells = enumerate(column[0] for column in data.columns)
+    evidence = Evidence({node: cell.item() for node, cell in cells if not absent(cell[None])})
+    routes = (
+        lambda: inference_for(model).log_evidence(evidence),
+        lambda: rows_for(model).predict(data, np.array(targets, np.int64)).log_likelihood[0],
+    )
+    if is_resolved:
+        assert routes[1]() == pytest.approx(routes[0](), abs=1e-5)
+        return
+    for route in routes:
+        with pytest.raises(GbnError, match=r"double precision cannot .* at B"):
+            route()
