@@ -12,12 +12,14 @@ from gbndsl.compiler.lowering.mistakes import in_reading_order
 from gbndsl.compiler.program import Program, Question, Scenario, StatedEvidence
 from gbndsl.core.diagnostics import Diagnostic, GbnError, Mistakes, SourceText, Span, distinct
 from gbndsl.core.names import normalise, quote
+from gbndsl.core.sources import collector_paused
 from gbndsl.model import Model
 from gbndsl.syntax import statements
 from gbndsl.syntax.parser import parse_question
 from gbndsl.syntax.statements import Call, Name, Observation, Renamed, Term
 
 
+@collector_paused()
 def checked(network: Program) -> Program:
     """Binds the evidence, scenarios and questions, and adds their mistakes. Nothing is inferred."""
     program, mistakes = bound(network), Mistakes()

@@ -7,7 +7,7 @@ here, and holds the error, since the editor and the gate work with files that do
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
@@ -209,14 +209,19 @@ class Assertion(NamedTuple):
 
 
 class Question(NamedTuple):
-    """A `query` or an `assert`. `text` is its canonical form, and `function` the name called."""
+    """A `query` or an `assert`. `function` is the name called."""
 
     keyword: Literal["query", "assert"]
-    text: str
+    spell: Callable[[], str]
     function: str
     assertion: Assertion | None
     bound: Request | GbnError
     span: Span
+
+    @property
+    def text(self) -> str:
+        """The canonical form. It is made on demand, since checking has no use for it."""
+        return self.spell()
 
     @property
     def request(self) -> Request:

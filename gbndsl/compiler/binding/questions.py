@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any, cast
 
 from gbndsl.compiler.binding.evidence import bind_evidence
@@ -61,7 +62,7 @@ def bind_question(symbols: SymbolTable, question: statements.Question) -> Questi
             if isinstance(question.term, Relation):
                 _require_limit(question.term)
     bound = GbnError(mistakes.found) if mistakes.failed else requests[0]
-    text = print_term(question.term)
+    text = partial(print_term, question.term)
     return Question(question.keyword, text, function, assertion, bound, question.span)
 
 
