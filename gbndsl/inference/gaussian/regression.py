@@ -8,12 +8,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.core.arrays import Bools, Floats, Ints, batches, offsets, runs, unless_cancelled
+from gbndsl.core.arrays import (
+    CANCELLED,
+    Bools,
+    Floats,
+    Ints,
+    batches,
+    offsets,
+    runs,
+    unless_cancelled,
+)
 from gbndsl.core.dag import Dag
 from gbndsl.inference.gaussian.conditioning import condition, prior_over
 from gbndsl.inference.gaussian.equations import WIDE, Forms, ancestral, equations
 from gbndsl.inference.gaussian.posterior import GaussianPosterior, linked_equations, require_finite
 from gbndsl.inference.gaussian.solver import NOTHING_MEASURED, TRUSTED, Measured, Solver
+from gbndsl.inference.gaussian.total_effects import sweep
 from gbndsl.model import GaussianBlock
 
 _FEW = 4
@@ -51,12 +61,37 @@ def refit(model: GaussianBlock, families: Mapping[int, Sequence[int]]) -> Gaussi
 
 
 def regress(whole: GaussianBlock, node: int, parents: Ints) -> tuple[Floats, float]:
-    """Coefficients and residual variance, by observing the parents. Collinear ones share."""
+    """The slopes `d E(node | parents) / d parent`, and `Var(node | parents)`.
+
+    Of the many slopes that fit collinear parents, it gives one set.
+    """
     model, kept = ancestral(whole, np.append(parents, node))
-    solver = condition(model, Measured.exactly(np.searchsorted(kept, parents)))
-    form = (kept == node)[:, None] * 1.0
-    variance = require_finite(model, solver.variances, "variance")[np.searchsorted(kept, node)]
-    return solver.solve(forms=form, adjoint=True).gains[:, 0] + 0.0, float(variance)
+    node, parents = int(kept.searchsorted(node)), kept.searchsorted(parents)
+    solver = condition(model, Measured.exactly(parents))
+    variance = float(require_finite(model, solver.variances, "variance")[node])
+    solution = solver.solve(
+        forms=Forms.units(np.array([node])).as_columns(len(model)), adjoint=True
+    )
+    slopes = solution.gains[:, 0] + 0.0
+    if variance == 0 and slopes.any():
+        slopes = _without_cancelled(model, node, parents, slopes, solution.multipliers[:, 0])
+    return slopes, variance
+
+
+def _without_cancelled(
+    model: GaussianBlock, node: int, parents: Ints, slopes: Floats, multipliers: Floats
+) -> Floats:
+    """An exact node's slopes, with 0 for those that are only the rounding of paths that cancel.
+
+    Any slope at all would make it another function of its parents, at an infinite KL. A slope
+    goes if it is negligible beside the equations it came from, and the node is exact without it.
+    """
+    sds = np.sqrt(condition(model).variances)
+    terms = (np.abs(multipliers) * equations(model).absolute().at(sds)).max()
+    parts = np.abs(slopes) * sds[parents]
+    kept = np.where((parts > 0) & (parts < CANCELLED * terms), 0.0, slopes)
+    residual = Forms(np.array([0, len(kept) + 1]), np.append(parents, node), np.append(-kept, 1.0))
+    return kept if sweep(model, residual, np.array([-1]))[1][0] == 0 else slopes
 
 
 def _regress_together(whole: GaussianBlock, nodes: Ints, terms: Forms, variances: Floats) -> None:

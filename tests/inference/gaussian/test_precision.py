@@ -233,3 +233,37 @@ def test_slopes_that_nearly_cancel_are_still_the_same_function():
     model = oracle.network(families, [1.0, 1.0, 0.0, 0.0])
     edited = Model.of(model.gaussian.with_arcs({3: {0: -0.0152, 1: -0.6305}}))
     assert inference_for(model).kl(edited).value == 0
+
+
+@pytest.mark.parametrize("scope", ["", ", M, Y", ", X, Y", " | Z = 1"])
+@pytest.mark.parametrize("source", ["X", "Between"])
+def test_reversing_a_covered_arc_costs_nothing_where_paths_cancel(source, scope):
+    """Y is constant, but its two paths from X cancel only to the last bit."""
+    text = f"""
+    node X {{ intercept = -0.00075, sd = 0.002 }}
+    node Between {{ intercept = 0, sd = 0 }}
+    node M {{ intercept = 3150, sd = 0 }}
+    node Y {{ mean = -0.8382, sd = 0 }}
+    node Z {{ intercept = 0, sd = 1 }}
+    arc X -> Between = 1
+    arc {source} -> M = 1800000
+    arc {source} -> Y = 304.8
+    arc M -> Y = -0.00016933333333333332
+    arc Y -> Z = 1
+    scenario flipped {{ reverse arc M -> Y refit }}
+    """
+    assert ask(text, f"jeffreys(flipped{scope})").value == approx(0, abs=1e-12)
+    assert ask(text, f"hellinger(flipped{scope})").value == approx(0, abs=1e-6)
+
+
+@given(generators)
+def test_an_exact_regression_has_no_slope_from_paths_that_cancel(generator):
+    """The paths from node 0 cancel at node 1. A slope that is tiny but real stays."""
+    a, b, c = 10 ** generator.uniform(-6, 6, 3)
+    families = [{}, {0: a}, {1: b}, {1: c}, {2: 1 / b, 3: -1 / c}, {}]
+    model = oracle.network(families, [1, 0, 0, 0, 0, 1])
+    edited = inference_for(model).refit({4: [0, 5]}).gaussian
+    assert edited.coefficients[edited.dag.arcs_into(4)].tolist() == [0, 0]
+    model = oracle.network([{}, {}, {}, {0: a, 1: a * 1e-15}], [1, 1, 1, 0])
+    edited = inference_for(model).refit({3: [0, 1, 2]}).gaussian
+    assert edited.coefficients == approx([a, a * 1e-15, 0], rel=1e-12, abs=0)
