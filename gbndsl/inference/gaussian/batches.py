@@ -23,6 +23,8 @@ from gbndsl.core.arrays import (
 from gbndsl.core.dag import Dag, unconnected_copies
 from gbndsl.core.diagnostics import ImpossibleEvidence
 from gbndsl.inference.gaussian.posterior import (
+    TAIL_SDS,
+    UNRESOLVED_SDS,
     Findings,
     GaussianPosterior,
     require_finite,
@@ -35,7 +37,6 @@ from gbndsl.model import GaussianBlock
 NO_PAIRS: Ints = np.empty((2, 0), dtype=np.int64)
 _COPIED_SIZE = 2**16
 _BITS_OF_A_RELATION = 30
-_BLURRED, _TAIL = 0.25, 8  # in sds
 
 
 class GaussianBatch(NamedTuple):
@@ -143,7 +144,10 @@ def condition_batch(
     pairs: Ints = NO_PAIRS,
     with_terms: bool = False,
 ) -> ConditionedBatch:
-    """For a batch whose locations are intercepts. `pairs` has two lines of nodes."""
+    """Each network's posterior of the `wanted` nodes, given the same findings.
+
+    The batch's locations are intercepts. `pairs` has two lines of nodes.
+    """
     count = len(batch.locations)
     if not (batch.dag.arc_count or findings.noise.any()):
         return _unconnected(batch, findings, wanted, pairs, with_terms)
@@ -164,6 +168,7 @@ def condition_batch(
 def _unconnected(
     batch: GaussianBatch, findings: Findings, wanted: Ints, pairs: Ints, with_terms: bool
 ) -> ConditionedBatch:
+    """With no arcs, each finding adds `-((x - c)^2 / v + ln(2 pi v)) / 2` to the log density."""
     means, variances, seen = batch.locations.copy(), batch.variances, findings.nodes
     if not (np.isfinite(means).all() and np.isfinite(variances).all()):
         copies = batch.side_by_side()
@@ -191,10 +196,10 @@ def _unconnected(
 
 def _require_resolved(batch: GaussianBatch, seen: Ints, gaps: Floats) -> None:
     """Refuse a density where adding in the known parents has rounded away much of an sd."""
-    sds, doubts = np.sqrt(batch.variances[:, seen]), UNIT * batch.terms[:, seen]
-    blurred = (sds > 0) & (doubts > _BLURRED * sds) & (np.abs(gaps) < doubts + _TAIL * sds)
-    if blurred.any():
-        raise unresolved("the density", batch.names[seen[blurred.any(axis=0).argmax()]])
+    sds, errors = np.sqrt(batch.variances[:, seen]), UNIT * batch.terms[:, seen]
+    beyond = (sds > 0) & (errors > UNRESOLVED_SDS * sds) & (np.abs(gaps) < errors + TAIL_SDS * sds)
+    if beyond.any():
+        raise unresolved("the density", batch.names[seen[beyond.any(axis=0).argmax()]])
 
 
 def _together(
@@ -255,6 +260,7 @@ def pattern_of(solver: Solver) -> int:
 
 
 def _hashed(lines: Bools) -> Ints:
+    """A polynomial hash of each line of flags."""
     powers = np.full(lines.shape[1], 0x5851F42D4C957F2D, dtype=np.int64).cumprod()
     hashes: Ints = lines @ powers
     return hashes

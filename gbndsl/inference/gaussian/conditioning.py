@@ -40,7 +40,12 @@ _LIGHT_WORK_EACH = 1_000
 
 
 class CovarianceSolver(Solver):
-    """The measurements' covariance is `O V O' + R`, where O is their rows of the effects."""
+    """Kalman's update of the prior `S = T V T'`, where T is the total effects.
+
+    With H the measured nodes and R their noise, the measurements' covariance is `C = H S H' + R`,
+    the gain is `K = S H' C^-1`, and the posterior covariance is `S - K H S`. Each measurement is
+    scaled to a variance near 1.
+    """
 
     def __init__(self, effects: Effects, measured: Measured) -> None:
         self.model, self.measured, self._effects = effects.model, measured, effects
@@ -54,8 +59,8 @@ class CovarianceSolver(Solver):
         nodes, noise = self.measured
         spread = np.sqrt(self.variances[nodes] + noise)
         self._units = np.ldexp(1.0, -np.frexp(spread)[1])  # powers of two, which round nothing
-        self._seen = self._effects.rows(nodes) * self._units[:, None]
-        self._cross = self._effects.apply((self._seen * self.model.variances).T)
+        self._measured_effects = self._effects.rows(nodes) * self._units[:, None]
+        self._cross = self._effects.apply((self._measured_effects * self.model.variances).T)
         self._gain = self._cross
         self._precision: Floats = np.zeros((len(nodes), len(nodes)))
         if not (len(nodes) and self.accurate):
@@ -80,6 +85,7 @@ class CovarianceSolver(Solver):
         )
 
     def log_scale_terms(self) -> Floats:
+        """`-ln(sqrt(2 pi) L_kk)` at each measured node, with L the Cholesky factor of C."""
         return np.bincount(self.measured.nodes, self._logs, len(self.model)).astype(np.float64)
 
     def solve(
@@ -89,24 +95,28 @@ class CovarianceSolver(Solver):
         forms: Floats | None = None,
         adjoint: bool = False,
     ) -> Solution:
+        """With `u = shifts + V T' forms`: `m = C^-1 (H T u - offsets)` and `x = T u - S H' m`.
+
+        The multipliers are `l = T' (forms - H' m)`.
+        """
         nodes, noise = self.measured
         width = next(side.shape[1] for side in (offsets, shifts, forms) if side is not None)
         offsets = np.zeros((len(nodes), width)) if offsets is None else offsets
         multipliers = np.zeros((len(self.model), width))
         if forms is not None:
             multipliers = self._effects.apply(forms, transposed=True)
-        pushes = self.model.variances[:, None] * multipliers
+        intercepts = self.model.variances[:, None] * multipliers
         if shifts is not None:
-            pushes += shifts
-        surprise = self._seen @ pushes - offsets * self._units[:, None]
-        gains = self._precision @ surprise
+            intercepts += shifts
+        innovations = self._measured_effects @ intercepts - offsets * self._units[:, None]
+        gains = self._precision @ innovations
         values = 0.0 - self._cross @ gains
         if shifts is not None or forms is not None:
-            values += self._effects.apply(pushes)
+            values += self._effects.apply(intercepts)
         values[nodes[noise == 0]] = offsets[noise == 0]
         if adjoint:
-            multipliers -= self._seen.T @ gains
-        misfit = np.einsum("ij,ij->j", gains, surprise)
+            multipliers -= self._measured_effects.T @ gains
+        misfit = np.einsum("ij,ij->j", gains, innovations)
         return Solution(values, misfit, multipliers, gains * self._units[:, None])
 
     def covariances(self, first: Ints, second: Ints) -> Floats:
@@ -179,6 +189,7 @@ def _swept_work(model: GaussianBlock, seen: int, ceiling: float) -> float:
 def _in_covariance_form(
     effects: Callable[[GaussianBlock], Effects], model: GaussianBlock, measured: Measured
 ) -> Solver | None:
+    """The dense or swept solver, or None if it would lose digits."""
     try:
         solver = CovarianceSolver(effects(model), measured)
     except np.linalg.LinAlgError:  # overflow

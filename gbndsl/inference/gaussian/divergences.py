@@ -31,8 +31,8 @@ if TYPE_CHECKING:
 _FEW_TARGETS = 200
 _MOST_CELLS = 4_000_000
 _SLIGHT = 1e-5
-_DELICATE = 1e7
-_HOPELESS = 1e22  # here rounding can be the same in every trial
+_ILL_CONDITIONED = 1e7
+_BEYOND_CHECKING = 1e22  # here rounding can be the same in every trial
 _TRIALS = 3
 _AGREEMENT = 1e-5
 _NO_DISTANCE = 1e-12
@@ -44,11 +44,11 @@ class Distance(NamedTuple):
 
 
 class PosteriorComparison:
-    """Two posteriors given the same findings. `levels` are the first's means, less those
-    that `change` is measured from.
+    """Two posteriors given the same findings.
 
-    `targets` are free nodes. With `whole`, they hold every free node that the change touches,
-    and stand for all: given them, the rest have the same distribution in both.
+    `deviations` are the first's means, less those that `change` is measured from. `targets` are
+    free nodes. With `whole`, they hold every free node that the change touches, and stand for all:
+    given them, the rest have the same distribution in both.
     """
 
     def __init__(
@@ -56,16 +56,22 @@ class PosteriorComparison:
         first: GaussianPosterior,
         second: GaussianPosterior,
         change: EquationChanges,
-        levels: Floats,
+        deviations: Floats,
         targets: Ints,
         whole: bool,
     ) -> None:
-        self._first, self._second, self._change, self._levels = first, second, change, levels
+        self._first, self._second, self._change, self._deviations = (
+            first,
+            second,
+            change,
+            deviations,
+        )
         self._targets, self._whole = targets, whole
         self._factored: PosteriorNetworks | None = None
         self._old, self._new = first.solver, second.solver
 
     def distance(self, measure: str) -> Distance:
+        """The KL, the Wasserstein distance, or Hellinger's `sqrt(1 - exp(-Bhattacharyya))`."""
         if measure != "hellinger":
             return self._confirmed(
                 PosteriorComparison._kl if measure == "kl" else PosteriorComparison._wasserstein
@@ -77,45 +83,49 @@ class PosteriorComparison:
     def _confirmed(self, find: Callable[[PosteriorComparison], Distance]) -> Distance:
         """Where some noise is tiny beside its terms, it must survive changes of the last bits."""
         found = find(self)
-        ratio, name = self._widest_ratio()
-        if ratio < _DELICATE or not math.isfinite(found.value):
+        ratio, name = self._condition_number()
+        if ratio < _ILL_CONDITIONED or not math.isfinite(found.value):
             return found
-        if ratio > _HOPELESS:
+        if ratio > _BEYOND_CHECKING:
             raise unresolved("the divergence", name)
         floor = _NO_DISTANCE
         if find is PosteriorComparison._wasserstein:
             floor = math.sqrt(floor * self._first.variances[self._targets].sum())
         for trial in range(1, _TRIALS + 1):
-            again = find(self._jittered(trial)).value
+            again = find(self._perturbed(trial)).value
             if not math.isclose(again, found.value, rel_tol=_AGREEMENT, abs_tol=floor):
                 raise unresolved("the divergence", name)
         return found
 
-    def _jittered(self, trial: int) -> PosteriorComparison:
+    def _perturbed(self, trial: int) -> PosteriorComparison:
         """The same question with other rounding. An arc changes alike in both networks."""
-        solvers, nodes = [], 1 + _jitter(np.arange(len(self._levels)) + 0.5, trial)
+        solvers, nodes = [], 1 + _perturbation(np.arange(len(self._deviations)) + 0.5, trial)
         for solver in (self._old, self._new):
             model, dag = solver.model, solver.model.dag
-            arcs = 1 + _jitter(dag.children * math.e + dag.parents, trial)
+            arcs = 1 + _perturbation(dag.children * math.e + dag.parents, trial)
             model = model.replace(
                 coefficients=model.coefficients * arcs, spreads=model.spreads * nodes
             )
             solvers.append(condition(model, solver.measured))
         changed, forms, offsets, _ = self._change
-        terms = forms.absolute().at(np.abs(self._levels)) * (self._new.model.variances[changed] > 0)
-        change = self._change._replace(offsets=offsets + terms * _jitter(changed + 0.25, trial))
+        terms = forms.absolute().at(np.abs(self._deviations)) * (
+            self._new.model.variances[changed] > 0
+        )
+        change = self._change._replace(
+            offsets=offsets + terms * _perturbation(changed + 0.25, trial)
+        )
         other = PosteriorComparison(
-            self._first, self._second, change, self._levels, self._targets, self._whole
+            self._first, self._second, change, self._deviations, self._targets, self._whole
         )
         other._old, other._new = solvers
         other._sides = other._sides[0], other._sides[1] * nodes[:, None]
-        other._moves *= 1 + _jitter(np.arange(len(self._levels)) * math.pi, trial)
+        other._mean_changes *= 1 + _perturbation(np.arange(len(self._deviations)) * math.pi, trial)
         return other
 
-    def _widest_ratio(self) -> tuple[float, str]:
-        """The most that the spread and move of an equation's terms exceed its noise, and where."""
-        spans = np.sqrt(self._old.variances + self._new.variances) + np.abs(self._moves)
-        terms = spans + np.abs(self._levels)
+    def _condition_number(self) -> tuple[float, str]:
+        """The largest `sum |a| (sd + |mean|) / noise sd` of any equation `a'x`, and its node."""
+        spans = np.sqrt(self._old.variances + self._new.variances) + np.abs(self._mean_changes)
+        terms = spans + np.abs(self._deviations)
         parts = [(solver.model, terms, least_sds(solver)) for solver in (self._old, self._new)]
         if self._factored is not None:
             spans = self._factored.from_original(spans, absolute=True)
@@ -146,95 +156,112 @@ class PosteriorComparison:
         return Distance(total / 2)
 
     def _wasserstein(self) -> Distance:
-        move, change = self._moves[self._targets], self._change
-        if not (len(change.forms.columns) or change.widenings.any()):
-            return Distance(math.hypot(*move))
-        limits.require_memory(100 * len(move) ** 2, "the Wasserstein distance of so many nodes")
+        """`sqrt(|d|^2 + min |L1 R - L2|^2)` over rotations R, with `L L'` each covariance.
+
+        d is the change in the means. For a slight change G in the covariance, the second term is
+        `sum G_ij^2 / (2 (s_i + s_j))` on the axes of the mean covariance, with eigenvalues s.
+        """
+        change_in_means, change = self._mean_changes[self._targets], self._change
+        if not (len(change.forms.columns) or change.added_variances.any()):
+            return Distance(math.hypot(*change_in_means))
+        limits.require_memory(
+            100 * len(change_in_means) ** 2, "the Wasserstein distance of so many nodes"
+        )
         if self._whitened is not None and np.abs(self._whitened[0]).max() < _SLIGHT:
             covariance, growth = self._covariances
             values, axes = np.linalg.eigh(covariance + growth / 2)
             if values[0] > 1e-10 * values[-1]:
                 steps = axes.T @ growth @ axes / np.sqrt(2 * np.add.outer(values, values))
-                return Distance(math.hypot(*move, _norm(steps)))
-        first, second = (_root(network) for network in self._networks[:2])
-        return Distance(math.hypot(*move, _least_gap(first, second)))
+                return Distance(math.hypot(*change_in_means, _norm(steps)))
+        first, second = (_cholesky(network) for network in self._networks[:2])
+        return Distance(math.hypot(*change_in_means, _procrustes_distance(first, second)))
 
-    def _response(self, values: Floats, multipliers: Floats, offsets: Floats) -> Floats:
-        """How a solution of the first network's equations moves in the second's."""
-        nodes, forms, _, widenings = self._change
+    def _solution_change(self, values: Floats, multipliers: Floats, offsets: Floats) -> Floats:
+        """How a solution (x, l) of the first network's equations changes in the second's.
+
+        With D the second's A less the first's, the change solves the second's equations with the
+        shifts `added_variances l - D x - offsets` and the forms `-D' l`.
+        """
+        nodes, forms, _, added_variances = self._change
         shifts = np.zeros_like(values)
-        shifts[nodes] = widenings[:, None] * multipliers[nodes] - forms.at(values) - offsets
-        pulls = -forms.combined(multipliers[nodes], len(values))
-        return self._new.solve(shifts=shifts, forms=pulls).values
+        shifts[nodes] = added_variances[:, None] * multipliers[nodes] - forms.at(values) - offsets
+        adjoint_sides = -forms.combined(multipliers[nodes], len(values))
+        return self._new.solve(shifts=shifts, forms=adjoint_sides).values
 
     @cached_property
     def _sides(self) -> tuple[Floats, Floats]:
         """The second's offsets and shifts at the first's means. No large mean enters them."""
         first, (nodes, forms, offsets, _) = self._first, self._change
         shifts = -first.model.variances * first.multipliers
-        shifts[nodes] -= forms.at(self._levels) + offsets
+        shifts[nodes] -= forms.at(self._deviations) + offsets
         seen, _, values = first.findings
         return ((values - first.means[seen]) - first.remainders[seen])[:, None], shifts[:, None]
 
     @cached_property
-    def _two_ways(self) -> tuple[Floats, Floats]:
-        """The moves as a response, which keeps a slight one's digits, and as a fresh solve."""
-        columns = self._levels, self._first.multipliers, self._change.offsets
-        response = self._response(*(each[:, None] for each in columns))
+    def _mean_changes_two_ways(self) -> tuple[Floats, Floats]:
+        """As the change of a solution, which keeps a slight one's digits, and by a fresh solve."""
+        columns = self._deviations, self._first.multipliers, self._change.offsets
+        response = self._solution_change(*(each[:, None] for each in columns))
         return response[:, 0], self._new.solve(*self._sides).values[:, 0]
 
     @cached_property
-    def _moves(self) -> Floats:
+    def _mean_changes(self) -> Floats:
         """The second's posterior means less the first's."""
-        (moves, plain), sds = self._two_ways, np.sqrt(self._first.variances)
-        agree = np.abs(moves - plain) < 1e-14 * (sds + np.abs(self._levels))
-        return np.where((np.abs(plain) <= 1e-3 * sds) & (self._gentle | agree), moves, plain)
+        (changes, plain), sds = self._mean_changes_two_ways, np.sqrt(self._first.variances)
+        agree = np.abs(changes - plain) < 1e-14 * (sds + np.abs(self._deviations))
+        return np.where(
+            (np.abs(plain) <= 1e-3 * sds) & (self._is_small_edit | agree), changes, plain
+        )
 
     @cached_property
     def _sizes(self) -> Floats:
-        """The size of what each move was computed from. A solve rounds more than a sum does."""
+        """The size of what each change was computed from. A solve rounds more than a sum does."""
         (nodes, forms, _, _), growth = self._change, CANCELLED / ROUNDING
         offsets, shifts = (growth * np.abs(side) for side in self._sides)
         rewired = nodes[forms.lengths > 0]
         terms = np.maximum(self._first.equation_terms, self._second.equation_terms)
         shifts[rewired, 0] += terms[rewired]
         if self._old.redundancies:  # any of the tied equations may hold what the findings miss by
-            tied = self._old.dependence(sign_patterns(self._old.redundancies))[0].any(axis=1)
-            shifts[tied, 0] += terms[tied]
+            redundant = self._old.dependence(sign_patterns(self._old.redundancies))[0].any(axis=1)
+            shifts[redundant, 0] += terms[redundant]
         offsets, shifts = (side * sign_patterns(len(side)) for side in (offsets, shifts))
         sizes: Floats = np.abs(self._new.solve(offsets, shifts).values).max(axis=1)
         # The dense route can lose four digits more, which shows in how the two ways differ.
-        spans = np.abs(self._levels) + np.abs(self._moves) + np.sqrt(self._first.variances)
-        lost = np.fmin(100 * np.abs(np.subtract(*self._two_ways)), 100 * CANCELLED * spans)
-        unseen = UNIT * (np.abs(self._first.means) + np.abs(self._levels))
-        sizes += growth * np.abs(self._moves) + (lost + unseen) / ROUNDING
+        spans = (
+            np.abs(self._deviations) + np.abs(self._mean_changes) + np.sqrt(self._first.variances)
+        )
+        lost = np.fmin(
+            100 * np.abs(np.subtract(*self._mean_changes_two_ways)), 100 * CANCELLED * spans
+        )
+        unseen = UNIT * (np.abs(self._first.means) + np.abs(self._deviations))
+        sizes += growth * np.abs(self._mean_changes) + (lost + unseen) / ROUNDING
         return sizes
 
     @cached_property
-    def _gentle(self) -> bool:
-        """Whether no variance changes so much that the response would cancel."""
+    def _is_small_edit(self) -> bool:
+        """Whether no variance changes so much that `_solution_change` would cancel."""
         old = self._first.model.variances[self._change.nodes]
-        return bool((np.abs(self._change.widenings) <= old / 2).all())
+        return bool((np.abs(self._change.added_variances) <= old / 2).all())
 
     @cached_property
     def _covariances(self) -> tuple[Floats, Floats]:
         """The targets' covariance in the first, and what the second adds to it."""
-        targets, solver, count = self._targets, self._old, len(self._levels)
+        targets, solver, count = self._targets, self._old, len(self._deviations)
         covariance = solver.covariance_matrix(targets)
         growth = self._new.covariance_matrix(targets) - covariance
         sds = np.sqrt(covariance.diagonal())
-        if self._gentle and (np.abs(growth) <= 1e-2 * np.outer(sds, sds)).all():
+        if self._is_small_edit and (np.abs(growth) <= 1e-2 * np.outer(sds, sds)).all():
             for batch in batches(len(targets), count):
                 forms = Forms.units(targets[batch]).as_columns(count)
                 values, _, multipliers, _ = solver.solve(forms=forms, adjoint=True)
-                growth[:, batch] = self._response(values, multipliers, np.zeros(1))[targets]
+                growth[:, batch] = self._solution_change(values, multipliers, np.zeros(1))[targets]
         return covariance, growth / 2 + growth.T / 2
 
     @cached_property
     def _whitened(self) -> tuple[Floats, Floats, Floats] | None:
         """On axes where the first is standard: the second's variance less 1, variance and mean."""
         count, sds = len(self._targets), np.sqrt(self._first.variances[self._targets])
-        if (count > _FEW_TARGETS and count * len(self._levels) > _MOST_CELLS) or not sds.all():
+        if (count > _FEW_TARGETS and count * len(self._deviations) > _MOST_CELLS) or not sds.all():
             return None
         if self._old.redundancies or self._new.redundancies:
             return None
@@ -246,10 +273,11 @@ class PosteriorComparison:
         growths, axes = np.linalg.eigh(whitening.T @ growth @ whitening)
         if (1 + growths[0]) * values[0] < TRUSTED * max(1.0, growths[-1]):
             return None
-        return growths, 1 + growths, (self._moves[self._targets] / sds) @ whitening @ axes
+        return growths, 1 + growths, (self._mean_changes[self._targets] / sds) @ whitening @ axes
 
     @cached_property
     def _networks(self) -> tuple[GaussianBlock, GaussianBlock, Floats]:
+        """Both posteriors as networks centred on the first, and the terms behind their means."""
         from gbndsl.inference.gaussian.posterior_networks import PosteriorNetworks
 
         self._factored = factored = PosteriorNetworks(
@@ -259,11 +287,11 @@ class PosteriorComparison:
             (self._new.model, self._change.nodes),
         )
         first, second = factored.networks
-        second = second.replace(locations=factored.from_original(self._moves))
+        second = second.replace(locations=factored.from_original(self._mean_changes))
         return first, second, factored.from_original(self._sizes, absolute=True)
 
 
-def _jitter(keys: AnyArray, trial: int) -> Floats:
+def _perturbation(keys: AnyArray, trial: int) -> Floats:
     """Relative changes of a few last bits, never 0, fixed by the keys and the trial."""
     waves = np.cos(100 * trial * (keys + 1))
     changes: Floats = np.copysign(2 * UNIT, waves) * np.where(np.abs(waves) > 0.7, 2, 1)
@@ -275,8 +303,8 @@ def _network_kl(first: GaussianBlock, second: GaussianBlock, sizes: Floats) -> D
     return Distance(shares.total, shares.notes)
 
 
-def _root(network: GaussianBlock) -> Floats:
-    """L with `L L'` the covariance of a network whose parents come first."""
+def _cholesky(network: GaussianBlock) -> Floats:
+    """`L = A^-1 sqrt(V)`, so that `L L'` is the covariance of a network with parents first."""
     dag = network.dag
     upper = np.eye(len(network))
     upper[dag.parents, dag.children] = -network.coefficients
@@ -286,7 +314,7 @@ def _root(network: GaussianBlock) -> Floats:
     return root
 
 
-def _least_gap(first: Floats, second: Floats) -> float:
+def _procrustes_distance(first: Floats, second: Floats) -> float:
     """The least norm of `first R - second` over rotations R.
 
     The polar factor is the exact answer, but it squares the roots and so blurs their small
@@ -306,5 +334,6 @@ def _least_gap(first: Floats, second: Floats) -> float:
 
 
 def _norm(matrix: Floats) -> float:
+    """The Frobenius norm, without overflow."""
     scale = float(np.abs(matrix).max(initial=0))
     return scale and scale * float(np.linalg.norm(matrix / scale))

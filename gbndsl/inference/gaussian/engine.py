@@ -15,7 +15,13 @@ from gbndsl.core.limits import overflow
 from gbndsl.core.names import spell_list
 from gbndsl.inference.gaussian.equations import ancestral, equations, remembered
 from gbndsl.inference.gaussian.kl import EquationChanges, compare, kl_shares
-from gbndsl.inference.gaussian.posterior import Findings, GaussianPosterior, unresolved
+from gbndsl.inference.gaussian.posterior import (
+    TAIL_SDS,
+    UNRESOLVED_SDS,
+    Findings,
+    GaussianPosterior,
+    unresolved,
+)
 from gbndsl.inference.gaussian.rounding import UNIT, terms_before_do
 from gbndsl.inference.protocol import Divergence, Explanation, Joint, Measure
 from gbndsl.model import NO_EVIDENCE, Evidence, GaussianBlock, Marginals, Model
@@ -24,8 +30,6 @@ if TYPE_CHECKING:
     from gbndsl.model.evidence import Event
 
 _ROUNDING_ONLY = 1e-27
-_BLURRED = 0.25  # rounding, in sds
-_TAIL = 8
 
 
 class GaussianInference:
@@ -117,7 +121,9 @@ class GaussianInference:
             whole = self._between("kl", edited, change, None, NO_EVIDENCE)
             total, found = whole.value, found._replace(notes=whole.notes)
             total = 0.0 if total < _ROUNDING_ONLY else total
-            _settle(shares, total, change.nodes, self.model.variances, edited.variances)
+            _share_out_remainder(
+                shares, total, change.nodes, self.model.variances, edited.variances
+            )
         return Divergence(total, shares, found.notes)
 
     @np.errstate(all="ignore")
@@ -149,7 +155,9 @@ class GaussianInference:
         elif targets is not None:
             wanted[targets] = True
         wanted[evidence.settled] = False
-        needed = _closure(first, second, np.append(np.flatnonzero(wanted), findings.nodes))
+        needed = _ancestors_in_either(
+            first, second, np.append(np.flatnonzero(wanted), findings.nodes)
+        )
         posterior, kept = self.posterior(needed, evidence)
         change = change.take(np.flatnonzero(np.isin(change.nodes, needed)))
         if not len(change.nodes):
@@ -164,8 +172,8 @@ class GaussianInference:
             raise error.reworded("in the edited network, ") from None
         if not len(places):
             return Divergence(0.0)
-        levels = posterior.moves_from(self.model, kept)
-        comparison = PosteriorComparison(posterior, edited, change, levels, places, whole)
+        deviations = posterior.moves_from(self.model, kept)
+        comparison = PosteriorComparison(posterior, edited, change, deviations, places, whole)
         value, notes = comparison.distance(measure)
         if math.isnan(value) or (math.isinf(value) and not notes):
             raise overflow("the divergence")
@@ -187,21 +195,23 @@ def _centred(
     mean, sd = float(posterior.means[place]), math.sqrt(posterior.variances[place])
     remainder = float(posterior.remainders[place])
     form = (np.arange(len(posterior.model)) == place)[:, None] * 1.0
-    doubt = UNIT * posterior.terms(form).sum()
+    error = UNIT * posterior.terms(form).sum()
     gaps = np.abs(tails.edges(event, node) - mean - remainder)
-    if doubt > _BLURRED * sd and ((gaps > 0) & (gaps < doubt + _TAIL * sd)).any():
+    if error > UNRESOLVED_SDS * sd and ((gaps > 0) & (gaps < error + TAIL_SDS * sd)).any():
         raise unresolved("this probability", posterior.model.names[place])
     if abs(mean) < tails.OFF_CENTRE * sd:
         return event, mean
     return tails.measured_from(event, node, mean), remainder
 
 
-def _closure(first: GaussianBlock, second: GaussianBlock, nodes: Ints) -> Ints:
+def _ancestors_in_either(first: GaussianBlock, second: GaussianBlock, nodes: Ints) -> Ints:
     """These nodes and all that lead to them along the arcs of either network."""
     return np.flatnonzero(first.dag.union(second.dag).ancestors(nodes))
 
 
-def _settle(shares: Floats, total: float, changed: Ints, old: Floats, new: Floats) -> None:
+def _share_out_remainder(
+    shares: Floats, total: float, changed: Ints, old: Floats, new: Floats
+) -> None:
     """Exact nodes have no share by the formula; they split what the others leave of the total."""
     exact = changed[(old[changed] == 0) | (new[changed] == 0)]
     remainder = total - shares.sum()

@@ -44,33 +44,34 @@ class EquationChanges(NamedTuple):
 
     the first's noise + `forms` . (x - the first's means) + `offsets`,
 
-    and its variance is the first's plus `widenings`. Other nodes' equations are the same.
+    and its variance is the first's plus `added_variances`. Other equations are the same.
     """
 
     nodes: Ints
     forms: Forms
     offsets: Floats
-    widenings: Floats
+    added_variances: Floats
 
     def take(self, chosen: Ints) -> EquationChanges:
-        nodes, forms, offsets, widenings = self
+        nodes, forms, offsets, added_variances = self
         return EquationChanges(
-            nodes[chosen], forms.take(chosen), offsets[chosen], widenings[chosen]
+            nodes[chosen], forms.take(chosen), offsets[chosen], added_variances[chosen]
         )
 
 
 def compare(
     first: GaussianBlock, second: GaussianBlock, sizes: Floats | None = None
 ) -> EquationChanges:
-    """`sizes` are those of the numbers that the means came from, if not the means themselves.
+    """The equations that differ, as the first's less the second's.
 
+    `sizes` are those of the numbers that the means came from, if not the means themselves.
     Offsets that are only rounding are 0: an exact node would else be another function.
     """
     means = require_finite(first, first.means, "mean")
     old, new = parent_terms(first), parent_terms(second)
     rewired = _differing(old, new)
     steps = 10 * len(rewired) * (1 + second.dag.arc_count // max(len(second), 1))
-    firsts, columns, values, lifts = _subtract.sized(steps)(
+    firsts, columns, values, mean_shifts = _subtract.sized(steps)(
         rewired,
         old.starts,
         *old.fields,
@@ -84,14 +85,14 @@ def compare(
     if first.by_mean is not second.by_mean:
         gaps = np.where(second.by_mean, means, first.intercepts) - second.locations
     terms = _refitted_terms(first, second, rewired[gaps[rewired] != 0])
-    gaps[rewired] += lifts
+    gaps[rewired] += mean_shifts
     gaps = unless_cancelled(gaps, terms, LAST_BITS)
     if np.count_nonzero(second.by_mean) and np.count_nonzero(gaps):
         gaps = second.replace(locations=gaps).intercepts
-    widenings = second.variances - first.variances
+    added_variances = second.variances - first.variances
     if np.count_nonzero(first.by_sd):
         by_sd = (second.spreads - first.spreads) * (second.spreads + first.spreads)
-        widenings = np.where(first.by_sd & second.by_sd, by_sd, widenings)
+        added_variances = np.where(first.by_sd & second.by_sd, by_sd, added_variances)
     if np.count_nonzero(second.spreads) < len(second):
         terms = (
             _exact_terms(first, second, rewired)
@@ -99,16 +100,18 @@ def compare(
             else new.absolute().at(sizes) + sizes
         )
         gaps = np.where(equal_within_rounding(gaps, 0.0, terms) & (second.variances == 0), 0, gaps)
-    changed = np.logical_or(gaps, widenings)
+    changed = np.logical_or(gaps, added_variances)
     changed[rewired] |= firsts[1:] > firsts[:-1]
     nodes = changed.nonzero()[0]
     starts = np.zeros(len(nodes) + 1, dtype=np.int64)
     starts[:-1], starts[-1] = firsts[rewired.searchsorted(nodes)], len(columns)
-    return EquationChanges(nodes, Forms(starts, columns, values), gaps[nodes], widenings[nodes])
+    return EquationChanges(
+        nodes, Forms(starts, columns, values), gaps[nodes], added_variances[nodes]
+    )
 
 
 def _refitted_terms(first: GaussianBlock, second: GaussianBlock, nodes: Ints) -> Floats:
-    """For nodes whose intercept changed along with their arcs, as it does to hold the mean."""
+    """`|c| + sum |b mean(parent)|` in both networks, where c changed along with the arcs."""
     terms, nodes = np.zeros(len(first)), nodes[~second.by_mean[nodes]]
     if len(nodes):
         for model in (first, second):
@@ -144,8 +147,8 @@ def _subtract(
     by_mean: Bools,
     means: Floats,
 ) -> tuple[Ints, Ints, Floats, Floats]:
-    """Each node's old terms less its new ones, and how far they lift its mean."""
-    firsts, lifts = np.zeros(len(nodes) + 1, dtype=np.int64), np.zeros(len(nodes))
+    """Each node's old terms less its new ones, and how far that difference moves its mean."""
+    firsts, mean_shifts = np.zeros(len(nodes) + 1, dtype=np.int64), np.zeros(len(nodes))
     columns = np.empty(len(old_parents) + len(new_parents), dtype=np.int64)
     values, work, top = np.empty(len(columns)), np.zeros(len(means)), 0
     for at in range(len(nodes)):
@@ -153,23 +156,25 @@ def _subtract(
         for arc in range(old_starts[node], old_starts[node + 1]):
             work[old_parents[arc]], columns[top] = old_weights[arc], old_parents[arc]
             top += 1
-        level = CANCELLED if new_variances[node] == 0 else 0.0
+        tolerance = CANCELLED if new_variances[node] == 0 else 0.0
         for arc in range(new_starts[node], new_starts[node + 1]):
             gap = work[new_parents[arc]] - new_weights[arc]
-            if abs(gap) <= level * abs(new_weights[arc]) and not by_mean[node]:
-                lifts[at] += gap * means[new_parents[arc]]  # slight as a slope, yet maybe not here
-            work[new_parents[arc]] = gap if abs(gap) > level * abs(new_weights[arc]) else 0.0
+            if abs(gap) <= tolerance * abs(new_weights[arc]) and not by_mean[node]:
+                mean_shifts[at] += (
+                    gap * means[new_parents[arc]]
+                )  # slight as a slope, yet maybe not here
+            work[new_parents[arc]] = gap if abs(gap) > tolerance * abs(new_weights[arc]) else 0.0
             columns[top] = new_parents[arc]
             top += 1
         candidates, top = top, bottom
         for entry in range(bottom, candidates):
             parent = columns[entry]
             if work[parent] != 0:
-                lifts[at] += 0.0 if by_mean[node] else work[parent] * means[parent]
+                mean_shifts[at] += 0.0 if by_mean[node] else work[parent] * means[parent]
                 columns[top], values[top], work[parent] = parent, work[parent], 0.0
                 top += 1
         firsts[at + 1] = top
-    return firsts, columns[:top], values[:top], lifts
+    return firsts, columns[:top], values[:top], mean_shifts
 
 
 def _differing(old: Forms, new: Forms) -> Ints:
@@ -207,14 +212,17 @@ class Shares(NamedTuple):
 
 @kernel
 def _shares(
-    old: Floats, new: Floats, widenings: Floats, offsets: Floats, own: Floats, rest: Floats
+    old: Floats, new: Floats, added_variances: Floats, offsets: Floats, own: Floats, rest: Floats
 ) -> tuple[Floats, float, float]:
-    """Each share, or 0 for an exact node; their sum, and the sum of their sizes."""
+    """Each share, or 0 for an exact node; their sum, and the sum of their sizes.
+
+    With v the old variance and w the new, `E(r^2) = (1 + own)^2 v + rest + offset^2`.
+    """
     shares, total, size = np.zeros(len(old)), 0.0, 0.0
     for at in range(len(old)):
         if old[at] == 0 or new[at] == 0:
             continue
-        change, weight = -widenings[at] / new[at], 1 + own[at]
+        change, weight = -added_variances[at] / new[at], 1 + own[at]
         if abs(change) < SERIES_BELOW:
             share = small_excess_over_log(change) + own[at] * (2 + own[at]) * (1 + change)
         else:
@@ -225,11 +233,12 @@ def _shares(
 
 
 def kl_shares(first: GaussianBlock, second: GaussianBlock, change: EquationChanges) -> Shares:
+    """Each changed node's share. The total is infinite unless the exact relations agree."""
     nodes = change.nodes
     old, new = first.variances[nodes], second.variances[nodes]
-    own, rest = _residual_parts(first, change, new == 0)
+    own, rest = _residual_variances(first, change, new == 0)
     shares, total, size = _shares.sized(20 * len(nodes))(
-        old, new, change.widenings, change.offsets, own, rest
+        old, new, change.added_variances, change.offsets, own, rest
     )
     if not math.isfinite(size):
         name = spell(first.names[nodes[np.argmax(np.abs(shares))]])
@@ -240,17 +249,20 @@ def kl_shares(first: GaussianBlock, second: GaussianBlock, change: EquationChang
     if len(unsure):  # a difference of slopes holds their rounding, which only whole equations show
         whole = sweep(first, equations(second).take(nodes[unsure]), nodes[unsure])[1]
         rest[unsure[whole == 0]] = 0.0
-    moves = (old > 0) & (np.abs(1 + own) > 1e-12)
-    broken = (new == 0) & (moves | (rest > 0) | (change.offsets != 0))
-    loosened = (old == 0) & (new > 0)
-    if broken.any() or loosened.sum() != np.count_nonzero((new == 0) & (old > 0)):
-        shares[broken if broken.any() else loosened] = math.inf
-        return Shares(shares, math.inf, True, _why_infinite(first, nodes[broken], nodes[loosened]))
+    keeps_noise = (old > 0) & (np.abs(1 + own) > 1e-12)
+    broken = (new == 0) & (keeps_noise | (rest > 0) | (change.offsets != 0))
+    made_noisy = (old == 0) & (new > 0)
+    if broken.any() or made_noisy.sum() != np.count_nonzero((new == 0) & (old > 0)):
+        shares[broken if broken.any() else made_noisy] = math.inf
+        return Shares(
+            shares, math.inf, True, _why_infinite(first, nodes[broken], nodes[made_noisy])
+        )
     return Shares(shares, float(total), not _against_order(first, change).any())
 
 
-def _why_infinite(model: GaussianBlock, broken: Ints, loosened: Ints) -> tuple[str, ...]:
-    names = spell_list(model.names[node] for node in (broken if len(broken) else loosened))
+def _why_infinite(model: GaussianBlock, broken: Ints, made_noisy: Ints) -> tuple[str, ...]:
+    """The note that names the nodes whose exact relations differ."""
+    names = spell_list(model.names[node] for node in (broken if len(broken) else made_noisy))
     if len(broken):
         reason = f"the second network fixes {names} exactly, in a way that the first does not"
     else:
@@ -265,7 +277,7 @@ def _against_order(model: GaussianBlock, change: EquationChanges) -> Ints:
     return np.bincount(owners[later], minlength=len(change.nodes))
 
 
-def _residual_parts(
+def _residual_variances(
     model: GaussianBlock, change: EquationChanges, exact: Bools
 ) -> tuple[Floats, Floats]:
     """Each form's weight on its node's own noise, and its variance from the other noises."""
@@ -278,13 +290,15 @@ def _residual_parts(
     left = np.flatnonzero(np.isnan(rest) & ~exact)
     if len(left) > _FEW:
         with suppress(GbnError):  # too much fill; sweeps need no memory
-            own[left], rest[left] = _parts_from_covariances(model, change.take(left))
+            own[left], rest[left] = _variances_from_covariances(model, change.take(left))
     left = np.flatnonzero(np.isnan(rest))
     own[left], rest[left] = sweep(model, forms.take(left), nodes[left])
     return own, rest
 
 
-def _parts_from_covariances(whole: GaussianBlock, change: EquationChanges) -> tuple[Floats, Floats]:
+def _variances_from_covariances(
+    whole: GaussianBlock, change: EquationChanges
+) -> tuple[Floats, Floats]:
     """As a sweep gives, from one factorisation; NaN where that would lose accuracy."""
     forms, rows = change.forms, equations(whole).take(change.nodes)
     owners, columns = np.append(forms.owners, rows.owners), np.append(forms.columns, rows.columns)
@@ -293,9 +307,9 @@ def _parts_from_covariances(whole: GaussianBlock, change: EquationChanges) -> tu
     forms, rows = forms.within(kept), rows.within(kept)
     rest, terms = solver.pair_sums(forms, forms)
     own, noise = np.zeros(len(forms)), whole.variances[change.nodes]
-    turned = np.flatnonzero(_against_order(whole, change))
-    shared, sizes = solver.pair_sums(forms.take(turned), rows.take(turned))
-    own[turned] = np.where(TRUSTED * sizes < noise[turned], shared / noise[turned], np.nan)
+    backward = np.flatnonzero(_against_order(whole, change))
+    shared, sizes = solver.pair_sums(forms.take(backward), rows.take(backward))
+    own[backward] = np.where(TRUSTED * sizes < noise[backward], shared / noise[backward], np.nan)
     rest -= own * own * noise
     wide = np.flatnonzero(np.isnan(rest) & (own == 0))
     if isinstance(solver, CovarianceSolver):

@@ -29,6 +29,9 @@ from gbndsl.inference.gaussian.solver import Measured, Solution, Solver
 from gbndsl.inference.gaussian.total_effects import sweep
 from gbndsl.model import Evidence, GaussianBlock
 
+UNRESOLVED_SDS, TAIL_SDS = 0.25, 8
+"""A value is unresolved if rounding can move it by the first, within the second of its mean."""
+
 _ALLOWED_NATS = 0.05
 _ALLOWED_OF_MISFIT = 1e-5
 _SAFE_IN_SDS = 1e-3  # under twice the geometric mean of those two
@@ -190,6 +193,7 @@ class GaussianPosterior:
 
     @cached_property
     def log_evidence(self) -> float:
+        """`log_scale - misfit / 2`, where the misfit is the squared Mahalanobis distance."""
         value = self.log_scale - float(self._found.misfit[0]) / 2
         if not math.isfinite(value):
             raise overflow("the log density of the evidence")
@@ -279,35 +283,39 @@ class Means(NamedTuple):
 
 
 def find_means(solver: Solver, seen: Floats, adjoint: bool = False) -> Means:
-    """Solve from the prior means; while rounding could show beside an sd, again from the answer.
+    """The posterior means by iterative refinement, starting from the prior means.
 
-    Those residuals are summed in twice the precision, so large values cost no digits.
+    It solves again from the answer while rounding could show beside an sd. The residuals are
+    summed in twice the precision, so large values cost no digits.
     """
     model, (nodes, noise) = solver.model, solver.measured
     exact, prior = noise == 0, model.means[:, None]
+    observed, observations = (nodes, seen) if exact.all() else (nodes[exact], seen[exact])
     offsets, shifts, solution = seen - prior[nodes], None, None
     if len(nodes):
         step, misfit, _, _ = solution = solver.solve(offsets, adjoint=adjoint)
     else:
         step, misfit = np.zeros((len(model), seen.shape[1])), np.zeros(seen.shape[1])
     values, remainders = prior + step, np.zeros(step.shape)
-    values[nodes[exact]] = seen[exact]
+    if len(nodes) and seen.shape[1] == 1:  # many rows do not repay the passes
+        values = unless_cancelled(values, np.abs(prior), LAST_BITS)
+    values[observed] = observations
     sizes = np.abs(model.means) + _largest(step)
     for attempt in range(_REFINEMENTS):
-        if _is_settled(solver, sizes, values if attempt else None):
+        if _is_converged(solver, sizes, values if attempt else None):
             break
         offsets = (seen - values[nodes]) - remainders[nodes]
         shifts = residuals(model, values, remainders)
         step, misfit, _, _ = solution = solver.solve(offsets, shifts, adjoint=adjoint)
         values, remainders = two_sum(values, remainders + step)
         values, sizes = unless_cancelled(values, np.abs(step), LAST_BITS), _largest(step)
-    if shifts is None and len(nodes) and seen.shape[1] == 1:  # many rows do not repay the passes
-        values = unless_cancelled(values, np.abs(prior), LAST_BITS)
-        values[nodes[exact]] = seen[exact]
     return Means(values, remainders, misfit, offsets, shifts, solution if adjoint else None)
 
 
 def _largest(matrix: Floats) -> Floats:
+    """The largest absolute value on each line."""
+    if matrix.shape[1] == 1:
+        return np.abs(matrix[:, 0])
     largest: Floats = np.maximum(matrix.max(axis=1), -matrix.min(axis=1))
     return largest
 
@@ -315,17 +323,20 @@ def _largest(matrix: Floats) -> Floats:
 def least_sds(solver: Solver) -> Floats:
     """The less of each node's own sd and its posterior sd, leaving out one that is 0."""
     own, after = solver.model.variances, solver.variances
-    return np.sqrt(np.where((own > 0) & (after > 0), np.minimum(own, after), own + after))
+    least = np.minimum(own, after)
+    return np.sqrt(np.where(least, least, own + after))
 
 
-def _is_settled(solver: Solver, sizes: Floats, refined: Floats | None) -> bool:
+def _is_converged(solver: Solver, sizes: Floats, refined: Floats | None) -> bool:
     """Whether rounding in numbers of these sizes is nothing beside each equation's sds."""
     model, sds = solver.model, least_sds(solver)
-    reach = _FAR * sds
+    allowed = _FAR * sds
     if refined is not None:  # what has no sd at all is judged by its value
         terms = equations(model).absolute().at(_largest(refined))
-        reach = np.where(sds > 0, reach, CANCELLED * terms)
-    return not (equations(model).absolute().at(sizes) > reach).any()
+        allowed = np.where(sds > 0, allowed, CANCELLED * terms)
+    inherited = np.abs(model.coefficients) * sizes[model.dag.parents]
+    sizes = sizes + np.bincount(model.dag.children, inherited, len(sizes))
+    return not np.count_nonzero(sizes > allowed)
 
 
 def conflicts(solver: Solver, means: Means, least_terms: Floats | float = 0.0) -> Bools:

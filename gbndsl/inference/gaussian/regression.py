@@ -95,7 +95,11 @@ def _without_cancelled(
 
 
 def _regress_together(whole: GaussianBlock, nodes: Ints, terms: Forms, variances: Floats) -> None:
-    """Fill in the well-conditioned regressions, from one factorisation."""
+    """Fill in the well-conditioned regressions, from one factorisation.
+
+    With K the precision of a node y and its parents, the variance is `1 / K_yy` and the slopes
+    are `-K_yj / K_yy`.
+    """
     members = np.insert(terms.columns, terms.starts[1:], nodes)
     families = Forms(terms.starts + np.arange(len(terms.starts)), members, np.ones(len(members)))
     prior, kept = prior_over(whole, nodes, families)
@@ -143,7 +147,11 @@ class Residuals(NamedTuple):
 
 
 def parent_residuals(model: GaussianBlock, prior: Solver, with_forms: bool) -> Iterator[Residuals]:
-    """Every arc once, in batches. A parent that the others determine has the residual 0."""
+    """Every arc once, in batches. A parent that the others determine has the residual 0.
+
+    With K the precision of a node's parents, parent j's residual is `sum_k K_jk x_k / K_jj`, with
+    the variance `1 / K_jj`.
+    """
     dag = model.dag
     families = Forms(dag.starts, dag.parents, model.coefficients)
     waiting = families.lengths > 0
@@ -204,6 +212,7 @@ def _is_ancestral(dag: Dag, inside: Bools) -> bool:
 
 
 def information(posterior: GaussianPosterior, targets: Ints) -> Floats:
+    """Each node's mutual information with the targets y: `ln(Var(x) / Var(x | y)) / 2`."""
     model, before = posterior.model, posterior.variances
     targets = np.unique(targets[before[targets] > 0])
     nodes, noise = posterior.solver.measured

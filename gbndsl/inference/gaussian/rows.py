@@ -134,6 +134,7 @@ def _solve_side_by_side(
 
 
 def _finite(log_density: Floats, means: Floats) -> Floats:
+    """The log densities, unless one of them or a mean has overflowed."""
     if not (np.isfinite(log_density).all() and np.isfinite(means).all()):
         raise GbnError(
             "a row is so far from what the network expects that its density overflows",
@@ -145,7 +146,11 @@ def _finite(log_density: Floats, means: Floats) -> Floats:
 def outweighed(
     batch: GaussianBatch, lines: Ints, values: Floats, logs: Floats, kinds: Ints, rows: Ints
 ) -> tuple[Bools, Ints]:
-    """Completions that fix fewer cells than another of their row; and rows where they tie apart."""
+    """Completions that fix fewer cells than another of their row; and rows where they tie apart.
+
+    A network that fixes a cell gives it a probability, which outweighs any density. Two tie apart
+    if they fix as many cells, but by different relations. `rows` is each completion's row.
+    """
     live = np.flatnonzero(logs > -math.inf)
     marks = np.zeros((2, kinds.max() + 1), dtype=np.int64)
     for at in live[np.unique(kinds[live], return_index=True)[1]].tolist():

@@ -86,6 +86,7 @@ class Solver(ABC):
         return np.zeros((len(self.model), width)), np.zeros((len(self.measured.nodes), width))
 
     def covariance_matrix(self, nodes: Ints) -> Floats:
+        """By a solve for each node, made symmetric and held within `|Cov| <= sd sd`."""
         matrix = np.empty((len(nodes), len(nodes)))
         for batch in batches(len(nodes), len(self.model)):
             forms = Forms.units(nodes[batch]).as_columns(len(self.model))
@@ -97,7 +98,10 @@ class Solver(ABC):
         return matrix + 0.0
 
     def pair_sums(self, first: Forms, second: Forms) -> tuple[Floats, Floats]:
-        """Each form's covariance with its partner, or NaN; and the size of that sum's terms."""
+        """`sum g_i h_j Cov(i, j)` for each form g and its partner h, or NaN; and its terms' size.
+
+        That size is `sum |g_i| sd_i` times `sum |h_j| sd_j`.
+        """
         sums = np.full(len(first), np.nan)
         narrow = np.flatnonzero((first.lengths <= WIDE) & (second.lengths <= WIDE))
         widest = int(first.lengths[narrow].max(initial=0) * second.lengths[narrow].max(initial=0))
@@ -114,7 +118,7 @@ class Solver(ABC):
         return sums, first.absolute().at(sds) * second.absolute().at(sds)
 
     def form_variances(self, forms: Forms) -> Floats:
-        """From covariances where that is accurate, else as the sum of each noise's part."""
+        """From covariances where that is accurate, else `l' V l + m' R m` by an adjoint solve."""
         variances, terms = self.pair_sums(forms, forms)
         variances[terms == 0] = 0.0
         doubtful = np.flatnonzero(~(variances >= TRUSTED * terms))

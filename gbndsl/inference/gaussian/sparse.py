@@ -271,6 +271,11 @@ class SelectedInverse(NamedTuple):
 
 
 def invert(factor: Factor) -> SelectedInverse:
+    """The covariances on the factor's pattern, by Takahashi's recurrence from the last pivot up.
+
+    For `U x = noise` with variances d: `S_kj = -sum_i U_ki S_ij` for j > k, and
+    `S_kk = d_k - sum_j U_kj S_kj`.
+    """
     pattern = factor.pattern
     found = _invert.sized(3 * pattern.work)(
         pattern.starts, pattern.columns, factor.upper, factor.noise

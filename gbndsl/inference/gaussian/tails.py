@@ -19,6 +19,7 @@ _NARROW = 1e-4
 
 
 def holds(event: Event, values: Mapping[int, Floats]) -> Bools:
+    """Whether the event is true at these values of its nodes."""
     if isinstance(event, Threshold):
         truth: Bools = INEQUALITIES[event.operator](values[event.node], event.value)
         return truth
@@ -66,16 +67,21 @@ def intervals(event: Event, node: int, others: Mapping[int, Floats]) -> list[tup
 
 
 def density(score: Floats) -> Floats:
+    """The standard normal density, `exp(-z^2 / 2) / sqrt(2 pi)`."""
     return np.exp(-score * score / 2) / math.sqrt(2 * math.pi)
 
 
 def _upper_tail(score: Floats) -> Floats:
+    """`P(Z > z) = erfc(z / sqrt 2) / 2`."""
     flat = (score / math.sqrt(2)).ravel().tolist()
     return np.fromiter(map(math.erfc, flat), np.float64, len(flat)).reshape(score.shape) / 2
 
 
 def between(low: float, high: float, mean: Floats, sd: Floats) -> Floats:
-    """The mass of an interval, as a difference of the smaller tails."""
+    """The mass of an interval, as a difference of the smaller tails.
+
+    A narrow one, with the z-scores m +- h, has `2 h phi(m) (1 + (m^2 - 1) h^2 / 6)`.
+    """
     if math.isinf(low) or math.isinf(high):
         return _upper_tail((mean - high) / sd if math.isinf(low) else (low - mean) / sd)
     middle, half = np.abs(low / 2 + high / 2 - mean) / sd, (high / 2 - low / 2) / sd
@@ -89,7 +95,7 @@ def between(low: float, high: float, mean: Floats, sd: Floats) -> Floats:
 def one_node(
     event: Event, node: int, mean: Floats, variance: Floats, others: Mapping[int, Floats]
 ) -> Floats:
-    """For arrays of moments. `others` fixes any other node of the event."""
+    """The event's probability, for arrays of moments. `others` fixes its other nodes."""
     total = np.zeros(np.broadcast_shapes(mean.shape, variance.shape))
     for low, high in intervals(event, node, others):
         total += between(low, high, mean, np.sqrt(variance))

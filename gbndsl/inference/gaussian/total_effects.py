@@ -25,8 +25,8 @@ def sweep(
 ) -> tuple[Floats, Floats]:
     """Each form's weight on the noise of its node in `apart`, and its variance without that.
 
-    The variance is a sum of squares, so it is accurate at any scale. It is NaN for the forms
-    that were not reached in `most_steps`.
+    The weights of a form g are `w = T' g`, and the variance is `sum w_i^2 v_i`: a sum of squares,
+    accurate at any scale. It is NaN for the forms that were not reached in `most_steps`.
     """
     dag = model.dag
     steps = min(3 * len(forms) * dag.size, 3 * most_steps)
@@ -44,9 +44,9 @@ def sweep(
     )
 
 
-def propagate(model: GaussianBlock, pushes: Floats, transposed: bool) -> Floats:
-    """For each column, the nodes' response to these intercepts; or the transposed map."""
-    dag, values = model.dag, np.array(pushes, order="C")
+def propagate(model: GaussianBlock, intercepts: Floats, transposed: bool) -> Floats:
+    """`T c` for each column c of intercepts, or `T' c`, where `T = A^-1`."""
+    dag, values = model.dag, np.array(intercepts, order="C")
     _propagate.sized(dag.size * values.shape[1])(
         dag.order, dag.starts, dag.parents, model.coefficients, values, transposed
     )
@@ -184,11 +184,13 @@ def _held_descendants(
 
 
 class Effects(Protocol):
+    """Products with T, its rows, and entries of the prior covariance `T V T'`."""
+
     model: GaussianBlock
     variances: Floats
     terms: Floats  # the size of what each node's sd is summed from
 
-    def apply(self, pushes: Floats, transposed: bool = False) -> Floats: ...
+    def apply(self, intercepts: Floats, transposed: bool = False) -> Floats: ...
 
     def rows(self, nodes: Ints) -> Floats: ...
 
@@ -196,14 +198,16 @@ class Effects(Protocol):
 
 
 class DenseEffects:
+    """T as a matrix."""
+
     def __init__(self, model: GaussianBlock) -> None:
         self.model = model
         self._matrix = matrix = (_by_rows if len(model) <= SMALL else _by_lapack)(model)
         self.variances: Floats = np.einsum("j,ij,ij->i", model.variances, matrix, matrix)
         self.terms = parent_terms(model).absolute().at(np.sqrt(self.variances))
 
-    def apply(self, pushes: Floats, transposed: bool = False) -> Floats:
-        return (self._matrix.T if transposed else self._matrix) @ pushes
+    def apply(self, intercepts: Floats, transposed: bool = False) -> Floats:
+        return (self._matrix.T if transposed else self._matrix) @ intercepts
 
     def rows(self, nodes: Ints) -> Floats:
         return self._matrix.take(nodes, axis=0)
@@ -234,6 +238,7 @@ def _add_rows(matrix: Floats, children: Ints, parents: Ints, coefficients: Float
 
 
 def _by_lapack(model: GaussianBlock) -> Floats:
+    """`T = A^-1`, by inverting the triangle that A is in topological order."""
     from scipy.linalg.lapack import dtrtri
 
     dag, count = model.dag, len(model)
@@ -259,8 +264,8 @@ class SweptEffects:
     def _swept(self, forms: Forms) -> Floats:
         return sweep(self.model, forms, np.full(len(forms), -1))[1]
 
-    def apply(self, pushes: Floats, transposed: bool = False) -> Floats:
-        return propagate(self.model, pushes, transposed)
+    def apply(self, intercepts: Floats, transposed: bool = False) -> Floats:
+        return propagate(self.model, intercepts, transposed)
 
     def rows(self, nodes: Ints) -> Floats:
         return self.apply(Forms.units(nodes).as_columns(len(self.model)), transposed=True).T
