@@ -1,9 +1,11 @@
-"""A network's discrete nodes, with their probability tables."""
+"""A network's discrete nodes, with their probability tables and the rules for those."""
 
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -14,6 +16,14 @@ from gbndsl.core.dag import Dag
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell, spell_count
 from gbndsl.model.nodes import Nodes
+
+LARGEST_MISS = 0.01  # else 0.3, 0.3, 0.3 would pass for thirds
+_DOUBLE = 8 * sys.float_info.epsilon
+_SINGLE = 2.0**-24
+_MOST_DIGITS = 13  # a number with more, such as 1/3, was not rounded
+_POWERS = 10.0 ** np.arange(_MOST_DIGITS)
+_CELLS_AT_ONCE = 2**12
+_PRINTED_DIGITS = 6  # what C's %g keeps, before it drops the zeros at the end
 
 _SMALL_TABLE_CELLS = 4096
 
@@ -155,3 +165,70 @@ def stays_noisy(dag: Dag, node: int, conditional: Conditional, parents: Sequence
     return bool(
         parents and kept.sum() == len(parents) and (kept | independent_parents(dag, node)).all()
     )
+
+
+def rounding(state_count: int) -> float:
+    """How far from 1 the sum of a normalised row can be. Such a row is left as it is."""
+    return 2 * (state_count + 2) * sys.float_info.epsilon
+
+
+def sums_to_one(rows: Floats) -> Bools:
+    """For each row of entries that are not negative, whether it can be a rounded distribution.
+
+    A row is rounded as a whole, to d decimals or to s significant digits: the most that any
+    entry shows, without zeros at its end. An entry x = m 10^e, with 1 <= m < 10, has then moved
+    by up to h = max(10^-d, 10^(e + 1 - s)) / 2, and the row passes if |sum(x) - 1| < sum(h).
+    """
+    misses = np.abs(rows.sum(axis=1) - 1)
+    noise = rounding(rows.shape[1])
+    passes: Bools = misses <= noise
+    doubtful = np.flatnonzero(~passes & (misses <= LARGEST_MISS + noise))
+    step = _CELLS_AT_ONCE // (rows.shape[1] + 1) + 1
+    for start in range(0, len(doubtful), step):
+        some = doubtful[start : start + step]
+        passes[some] = _are_rounded(rows[some].astype(np.float64).tobytes(), len(some))
+    return passes
+
+
+@lru_cache(maxsize=64)  # large networks repeat their tables, as in each time slice
+def _are_rounded(entries: bytes, row_count: int) -> Bools:
+    rows = np.frombuffer(entries).reshape(row_count, -1)
+    width, excess = rows.shape[1], rows.sum(axis=1) - 1
+    exponents = np.floor(np.log10(np.where(rows > 1e-290, rows, 1) * (1 + _DOUBLE)))
+    mantissas = rows / 10**exponents
+    digits = _digits(mantissas, _DOUBLE)
+    last_place = np.where(digits > 0, 10 ** (exponents + 1 - digits), 0)
+    gaps = np.abs(rows.astype(np.float32) - rows)
+    is_single = (gaps <= last_place / 2 + _DOUBLE * rows + 1e-37).all(axis=1)
+    # Single precision prints 0.33 as 0.330000013.
+    if is_single.any():
+        digits[is_single] = _digits(mantissas[is_single], 1.1 * _SINGLE)
+
+    decimals = np.where(digits > 0, digits - 1 - exponents, 0)
+    row_decimals = decimals.max(axis=1, keepdims=True)
+    row_digits = digits.max(axis=1, keepdims=True)
+    # Nobody rounds to under three significant digits: 0.9, 0.09, 0.001 is a mistake.
+    row_digits[row_digits < 3] = _PRINTED_DIGITS
+    is_over = excess[:, None] > 0
+    # What was rounded up to a power of ten lay in the decade below.
+    decades = exponents - (is_over & (np.abs(mantissas - 1) <= _DOUBLE))
+    moves = np.maximum(10**-row_decimals, (rows > 0) * 10 ** (decades + 1 - row_digits)) / 2
+    moves[(digits == 0) | (is_over & (rows == 0))] = 0
+    # Rows of two decimals are typed, and there 0, 0.5 or 1 means just that.
+    moves[(row_decimals <= 2) & (decimals < 2)] = 0
+
+    reach, noise = moves.sum(axis=1), rounding(width)
+    reach += (is_single & (np.abs(excess) < 5e-6)) * (width + 1) * _SINGLE
+    # At the very limit, every entry was a tie. That is likely for binary fractions, such as 1/16
+    # and 15/16, and happens among long numbers. In 0.002, 0.999 a slip is likelier.
+    halves = (rows - moves) * 2 ** (np.minimum(row_decimals, _MOST_DIGITS) + 1)
+    ties_are_likely = (np.abs(halves - np.rint(halves)) < 1e-9).all(axis=1)
+    ties_are_likely |= ((row_decimals >= 4) & (digits >= 2)).all(axis=1)
+    return np.asarray(np.abs(excess) < reach + np.where(ties_are_likely, noise, -noise))
+
+
+def _digits(mantissas: Floats, tolerance: float) -> Ints:
+    """The fewest significant digits that give each number within a relative error; 0 if none."""
+    scaled = np.multiply.outer(_POWERS, mantissas)
+    is_whole = np.abs(scaled - np.rint(scaled)) <= tolerance * scaled
+    return np.where(is_whole.any(axis=0), is_whole.argmax(axis=0) + 1, 0)

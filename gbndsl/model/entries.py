@@ -97,12 +97,12 @@ class EntryNumbering:
         self.widths: Ints = model.cardinalities.copy()
         self.widths[model.gaussian_nodes] = 2 + np.diff(model.gaussian.dag.starts)
         self.row_counts: Ints = np.ones(len(model), dtype=np.int64)
-        self._kinds = np.full(len(model), Kind.ARC)  # of the bulk of each node's entries
+        self.kinds: Ints = np.full(len(model), Kind.ARC)  # of the bulk of each node's entries
         for node, each in zip(model.discrete_nodes, model.discrete.conditionals, strict=True):
             if isinstance(each, NoisyMax):
-                self._kinds[node], self.row_counts[node] = Kind.LINK, sum(each.shape[:-1]) + 1
+                self.kinds[node], self.row_counts[node] = Kind.LINK, sum(each.shape[:-1]) + 1
             else:
-                self._kinds[node] = Kind.PROBABILITY
+                self.kinds[node] = Kind.PROBABILITY
                 self.row_counts[node] = each.size // each.shape[-1]
         for local, switch in model.switches.items():
             self.row_counts[model.gaussian_nodes[local]] = switch.spreads.size
@@ -128,7 +128,7 @@ class EntryNumbering:
         model, dag, block = self._model, self._model.dag, self._model.gaussian
         nodes = self.starts.searchsorted(positions, side="right") - 1
         rows, columns = np.divmod(positions - self.starts[nodes], self.widths[nodes])
-        kinds, parents = self._kinds[nodes], np.full(len(nodes), -1)
+        kinds, parents = self.kinds[nodes], np.full(len(nodes), -1)
         is_gaussian, local, ends = kinds == Kind.ARC, model.local[nodes], dag.starts[nodes + 1]
 
         at = is_gaussian & (columns == 0)

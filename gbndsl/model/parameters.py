@@ -43,7 +43,12 @@ class ParameterTable(NamedTuple):
     jacobian: Jacobian
 
     def place(self, entry: Entry) -> Span | None:
-        """Where the first parameter that feeds this entry is written."""
+        """Where the first parameter that feeds this entry is written.
+
+        None for a row of the table that a noisy-MAX stands for, which the network does not hold.
+        """
+        if entry.kind == Kind.PROBABILITY and self.numbering.kinds[entry.node] == Kind.LINK:
+            return None
         entries, parameters, _ = self.jacobian
         return self.locate(int(parameters[entries.searchsorted(self.numbering.position(entry))]))
 
@@ -64,7 +69,7 @@ class ParameterTable(NamedTuple):
         return [entry._replace(row=-1) for entry in found.each()]
 
 
-def carried(fixed: frozenset[Entry], declared: Model, edited: Model) -> frozenset[Entry]:
+def carried_marks(fixed: frozenset[Entry], declared: Model, edited: Model) -> frozenset[Entry]:
     """The fixed entries of an edited network.
 
     A mark stays where its row stays, and follows a reversed arc. Under other discrete parents, a
@@ -75,7 +80,7 @@ def carried(fixed: frozenset[Entry], declared: Model, edited: Model) -> frozense
 
 
 def nodes_losing_marks(fixed: frozenset[Entry], declared: Model, edited: Model) -> list[int]:
-    """Those with a fixed number that `carried` cannot place, other than that of a removed arc."""
+    """Those with a mark that `carried_marks` cannot place, other than on a removed arc."""
     return sorted({node for node, _, is_lost in _carry(fixed, declared, edited) if is_lost})
 
 

@@ -242,6 +242,7 @@ def test_places():
         Entry(Kind.ARC, 4, 3, 2): "6",
     }
     assert {each: places.parameters.place(each).text for each in expected} == expected
+    assert places.parameters.place(Entry(Kind.PROBABILITY, 2, row=5, state=0)) is None
     lines = [places.node(3), places.arc(0, 1), places.arc(1, 4), places.arc(0, 4), places.arc(3, 4)]
     assert [span.line for span in lines] == [8, 3, 9, 14, 14]
     assert places.else_rows(1).tolist() == [True, False]

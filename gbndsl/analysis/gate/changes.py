@@ -55,7 +55,8 @@ def _arc_place(program: Program, parent: int, child: int) -> Span | None:
 
 
 def _entry_place(program: Program, entry: Entry) -> Span | None:
-    return program.places.parameters.place(entry) if program.places else None
+    places = program.places
+    return (places.parameters.place(entry) or places.node(entry.node)) if places else None
 
 
 def _node_changes(versions: Versions) -> Iterator[Change]:

@@ -32,6 +32,7 @@ from gbndsl.model.dataset import MISSING_STATE, DataSet
 from gbndsl.model.difference import numbers_by_row
 from gbndsl.model.discrete import NoisyMax
 from gbndsl.model.entries import Kind
+from gbndsl.model.families import without_arcs
 
 SPREADS = ("variance", "sd")
 _NUMBERS = ("mean", "intercept", "variance", "sd", "coefficient")
@@ -64,9 +65,9 @@ def plain_costs(versions: Versions, changes: Sequence[Change]) -> Floats:
     was, becomes = np.array([(each.old or 0.0, each.new or 0.0) for each in changes]).T
     means, variances = np.ones(len(changes)), np.zeros(len(changes))
     if (is_arc := parents >= 0).any():
-        sources, places = np.unique(parents[is_arc], return_inverse=True)
+        sources, inverse = np.unique(parents[is_arc], return_inverse=True)
         found = inference_for(before).prior_marginals(sources)
-        means[is_arc], variances[is_arc] = found.means[places], found.variances[places]
+        means[is_arc], variances[is_arc] = found.means[inverse], found.variances[inverse]
     is_spread = np.array([each.kind in SPREADS for each in changes])
     shifts = np.where(is_spread | (is_arc & old.by_mean[nodes]), 0.0, (becomes - was) * means)
     costs = _residual_costs(shifts**2 + (becomes - was) ** 2 * variances, old.variances[nodes])
@@ -125,7 +126,7 @@ def _held_precisions(model: GaussianBlock, nodes: Ints) -> Floats:
     is_held = model.by_mean[dag.children]
     if not is_held.any():
         return np.zeros(len(nodes))
-    asked, places = np.unique(nodes, return_inverse=True)
+    asked, inverse = np.unique(nodes, return_inverse=True)
     kept = np.flatnonzero(dag.ancestors(np.flatnonzero(model.by_mean))[dag.children])
     sources = (dag.children + count * is_held)[kept]
     turned, origin = Dag.from_arcs(2 * count, sources, dag.parents[kept])
@@ -134,7 +135,7 @@ def _held_precisions(model: GaussianBlock, nodes: Ints) -> Floats:
         spreads, zeros = np.append(np.zeros(count), noises), np.zeros(2 * count)
         coefficients, by_mean = model.coefficients[kept][origin], zeros == 0
         network = GaussianBlock(model.names * 2, turned, coefficients, zeros, spreads, by_mean)
-        return inference_for(Model.of(network)).prior_marginals(asked).variances[places]
+        return inference_for(Model.of(network)).prior_marginals(asked).variances[inverse]
 
     is_exact = model.variances == 0
     found = variances(np.where(is_exact, 0.0, 1 / model.variances))
@@ -206,12 +207,11 @@ class _Costs:
         self.versions, self.shared, self.by_node = versions, shared, by_node
         self.old, self.new = versions.before, versions.after
         self.switched = {
-            parts.gaussian.names[node] for parts in (self.old, self.new) for node in parts.switches
+            model.gaussian.names[node] for model in (self.old, self.new) for node in model.switches
         }
 
     def of(self, edits: Sequence[Change]) -> list[float | None]:
         """None for an edit that cannot be made alone, or is past the limit on copies."""
-
         reshaped = {name for each in edits if self._reshapes(each) for name in each.altered}
         costs = [None if each.node in reshaped else each.kl for each in edits]
         batches: dict[str | None, list[int]] = {}
@@ -224,14 +224,14 @@ class _Costs:
             elif not self.switched.intersection(edit.altered):
                 copied.append(at)
 
-        def fill(places: list[int], find: Callable[[Versions, list[Change]], Floats]) -> None:
+        def fill(positions: list[int], find: Callable[[Versions, list[Change]], Floats]) -> None:
             with suppress(GbnError):  # costs explain the verdict, and do not decide it
-                found = find(self.versions, [edits[at] for at in places])
-                for at, cost in zip(places, found.tolist(), strict=True):
+                found = find(self.versions, [edits[at] for at in positions])
+                for at, cost in zip(positions, found.tolist(), strict=True):
                     costs[at] = None if np.isnan(cost) else cost
 
-        for node, places in batches.items():
-            fill(places, plain_costs if node is None else switched_costs)
+        for node, positions in batches.items():
+            fill(positions, plain_costs if node is None else switched_costs)
         copied.sort(key=lambda at: -self.by_node.get(edits[at].node, 0.0))
         most = min(_MOST_COPIES, max(_FEWEST_COPIES, _MOST_COPIED // self.versions.before.dag.size))
         for at in copied[:most]:
@@ -243,19 +243,19 @@ class _Costs:
 
     def _reshapes(self, edit: Change) -> bool:
         """Whether a node gains or loses rows or states, so that its old numbers do not fit."""
-        parts = self.old if edit.kind == "arc removed" else self.new
-        from_table = edit.kind.startswith("arc ") and edit.parent in parts.discrete.index
+        model = self.old if edit.kind == "arc removed" else self.new
+        from_table = edit.kind.startswith("arc ") and edit.parent in model.discrete.index
         return from_table or edit.kind in _TABLE_SHAPES
 
     def _is_one_coefficient(self, edit: Change) -> bool:
         """An arc between shared nodes, which comes or goes and cannot close a cycle."""
         if edit.parent not in self.shared or edit.kind not in ("arc added", "arc removed"):
             return False
-        index, places = self.versions.before.index, self._places
-        return edit.kind == "arc removed" or places[index[edit.parent]] < places[index[edit.node]]
+        index, ranks = self.versions.before.index, self._ranks
+        return edit.kind == "arc removed" or ranks[index[edit.parent]] < ranks[index[edit.node]]
 
     @cached_property
-    def _places(self) -> Ints:
+    def _ranks(self) -> Ints:
         """Of the old nodes in a topological order: one that suits the new arcs too, if any does."""
         dag, after = self.versions.before.dag, self.versions.after.dag
         ends = self.versions.formerly[[after.parents, after.children]]
@@ -281,7 +281,6 @@ class _Costs:
 
     def _with_arc(self, edit: Change) -> Model | None:
         """None if the edit alone closes a cycle, or brings in a node with discrete parents."""
-
         model, names = in_new_forms(self.versions), list(self.versions.before.names)
         source = edit.parent or ""
         if source not in self.shared and edit.kind == "arc added":
@@ -289,23 +288,18 @@ class _Costs:
                 return None
             names += grown.names[len(model) :]
             model, source = grown, _unshared(source)
-        parent, child = model.index[source], model.index[edit.node]
-        families = {node: _arcs_into(model, node) for node in (parent, child)}
-        if edit.kind == "arc removed":
-            del families[child][parent]
-        else:
-            families[child][parent] = edit.new
-        if edit.kind == "arc reversed":
-            del families[parent][child]
-        model = model.with_arcs(families)
-        if model.dag.find_cycle() or self._holds_a_mixture(model):
-            return None
         whole = Model(names, self.old.discrete, model, self.old.switches)
+        parent, child = whole.index[source], whole.index[edit.node]
+        if edit.kind == "arc reversed":
+            whole = _without_arc(whole, child, parent)
         if edit.kind != "arc removed":
-            return whole
+            arcs = {**_arcs_into(whole.gaussian, whole.local[child]), whole.local[parent]: edit.new}
+            model = whole.gaussian.with_arcs({whole.local[child]: arcs})
+            is_valid = not (model.dag.find_cycle() or self._holds_a_mixture(model))
+            return whole.with_blocks(gaussian=model) if is_valid else None
         # Its parent is a removed node. Under other names, those are marginalised out of both.
         gone = {name: Rename(_unshared(name)) for name in names if name not in self.shared}
-        return translated(whole, Renaming(gone, {}))
+        return translated(_without_arc(whole, parent, child), Renaming(gone, {}))
 
     def _holds_a_mixture(self, model: GaussianBlock) -> bool:
         """A node with a discrete ancestor cannot be declared by its mean."""
@@ -341,6 +335,10 @@ class _Costs:
                 for node in added
             }
         )
+
+
+def _without_arc(model: Model, parent: int, child: int) -> Model:
+    return without_arcs(model, (model.dag.parents == parent) & (model.dag.children == child))
 
 
 def _arcs_into(model: GaussianBlock, node: int) -> dict[int, float]:

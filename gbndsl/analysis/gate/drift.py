@@ -74,7 +74,6 @@ def _padded(model: Model, other: Model, shared: list[str], side: str) -> Model:
     """
     common, far_side = set(shared), "new" if side == "old" else "old"
     discrete, gaussian, switches = model.discrete, model.gaussian, model.switches
-    theirs = other
 
     def own(names: Sequence[str]) -> list[str]:
         return [name if name in common else f"{name} ({side})" for name in names]
@@ -85,8 +84,8 @@ def _padded(model: Model, other: Model, shared: list[str], side: str) -> Model:
     def extended(dag: Dag, count: int) -> Dag:
         return Dag(np.append(dag.starts, np.full(count, dag.arc_count)), dag.parents)
 
-    tables, equations = extra(theirs.discrete.names), extra(theirs.gaussian.names)
-    pairs = zip(theirs.discrete.names, theirs.discrete.states, strict=True)
+    tables, equations = extra(other.discrete.names), extra(other.gaussian.names)
+    pairs = zip(other.discrete.names, other.discrete.states, strict=True)
     states = [each for name, each in pairs if name not in common]
     ones = np.ones(len(equations))
     return Model(

@@ -83,10 +83,10 @@ class Evaluator:
         if under := request.under:
             context = context._replace(model=self.networks.at(under, point), name=spell(under.name))
         if fixed := self.program.fixed:
-            from gbndsl.model.parameters import carried
+            from gbndsl.model.parameters import carried_marks
 
             declared = self.program.model
-            fixed = carried(fixed, declared, context.model) if under else fixed
+            fixed = carried_marks(fixed, declared, context.model) if under else fixed
             context = context._replace(fixed=fixed)
         arguments = [
             Edited(self.networks.at(each, point), spell(each.name))

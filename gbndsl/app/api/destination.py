@@ -14,7 +14,7 @@ from gbndsl.core.writing import holds, replacing, require_apart
 from gbndsl.io import formats
 from gbndsl.model import Model
 from gbndsl.model.entries import Entry
-from gbndsl.model.parameters import carried
+from gbndsl.model.parameters import carried_marks
 
 
 def save(
@@ -67,7 +67,7 @@ class Destination:
             )
 
     def write_network(self, model: Model) -> list[Diagnostic]:
-        fixed = carried(self._program.fixed, self._program.model, model)
+        fixed = carried_marks(self._program.fixed, self._program.model, model)
         data, warnings = encoded(model, self.path, self._program.name, fixed)
         self.write(data)
         return [*warnings, network_alone(self.path)] if self._program.documents else warnings

@@ -20,7 +20,7 @@ from gbndsl.compiler.writing.stale import rewrite_file
 from gbndsl.core.diagnostics import Diagnostic, GbnError
 from gbndsl.core.names import normalise, spell, spell_list
 from gbndsl.model import Model, Result, Table
-from gbndsl.model.parameters import carried, nodes_losing_marks
+from gbndsl.model.parameters import carried_marks, nodes_losing_marks
 
 
 class Edit(Answer):
@@ -41,7 +41,7 @@ def finished(
         warnings += [*_write(program, edited, path, applied), *_lost_marks(program, edited)]
         facts, notes = {**result.facts, "output": path}, (*result.notes, f"Wrote {path}.")
         result = result._replace(facts=facts, notes=notes)
-    fixed = carried(program.fixed, program.model, edited)
+    fixed = carried_marks(program.fixed, program.model, edited)
     return Edit(result, network_of(edited, program.name, fixed), warnings)
 
 

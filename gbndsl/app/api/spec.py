@@ -50,10 +50,10 @@ class Spec:
     def scenario(self, name: str) -> Network:
         """The network with this scenario's edits made."""
         from gbndsl.app.api.networks import network_of
-        from gbndsl.model.parameters import carried
+        from gbndsl.model.parameters import carried_marks
 
         program, edited = self.program, self.evaluator.scenario(name)
-        return network_of(edited, program.name, carried(program.fixed, program.model, edited))
+        return network_of(edited, program.name, carried_marks(program.fixed, program.model, edited))
 
     def query(self, expression: str) -> Answer:
         """Evaluate an expression of the language; one that compares is an assertion."""

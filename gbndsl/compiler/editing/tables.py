@@ -7,12 +7,11 @@ import math
 import numpy as np
 
 from gbndsl.compiler.editing.network import EditedNetwork, RowKey
-from gbndsl.compiler.lowering.rows import rounding, sums_to_one
 from gbndsl.compiler.program import NumberEdit
 from gbndsl.core.arrays import Floats
 from gbndsl.core.diagnostics import Diagnostic, GbnError, Label, Span, already_reported
 from gbndsl.core.names import spell_list, spell_state
-from gbndsl.model.discrete import NoisyMax, require_table_size
+from gbndsl.model.discrete import NoisyMax, require_table_size, rounding, sums_to_one
 
 
 def change_row(network: EditedNetwork, change: NumberEdit) -> None:

@@ -8,12 +8,12 @@ import numpy as np
 
 from gbndsl.compiler.lowering.columns import Columns, DeclaredNames
 from gbndsl.compiler.lowering.mistakes import DraftMistakes, repeats, report_cycles
-from gbndsl.compiler.lowering.rows import rounding, sums_to_one, within_limit
+from gbndsl.compiler.lowering.rows import within_limit
 from gbndsl.core.arrays import Floats, offsets
 from gbndsl.core.dag import Dag
 from gbndsl.core.diagnostics import Span
 from gbndsl.core.names import spell, spell_conditions, spell_state
-from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax
+from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax, rounding, sums_to_one
 from gbndsl.model.draft import TableNode
 
 _FEW_ENTRIES = 32

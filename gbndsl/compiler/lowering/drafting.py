@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TypeAlias
 
 import numpy as np
 
 from gbndsl.compiler.lowering.mistakes import DraftMistakes, repeats
-from gbndsl.compiler.lowering.rows import Known, States, fit_in_memory, lay_out
+from gbndsl.compiler.lowering.rows import Known, States, known_states, lay_out
 from gbndsl.core import limits
 from gbndsl.core.arrays import Floats, offsets
 from gbndsl.core.diagnostics import Label, Span, nearest_name, suggest
-from gbndsl.core.names import counted, normalise, spell, spell_list, spell_state
+from gbndsl.core.names import counted, spell, spell_list, spell_state
 from gbndsl.model.discrete import NoisyMax
 from gbndsl.model.draft import (
     Arcs,
@@ -427,7 +427,7 @@ def _ranking(node: NoisyNode, states: States, mistakes: DraftMistakes) -> tuple[
 
 def draft_parts(items: Sequence[Item], mistakes: DraftMistakes) -> list[Part]:
     """Runs of Gaussian nodes, and of arcs, become blocks. Nodes keep their order, as do arcs."""
-    known = _known_states(items, mistakes)
+    known = known_states(items, mistakes)
     parts: list[Part] = []
     nodes: list[GaussianNode] = []
     arcs: list[Arc] = []
@@ -453,30 +453,3 @@ def draft_parts(items: Sequence[Item], mistakes: DraftMistakes) -> list[Part]:
             parts.append(item)
     close_blocks()
     return parts
-
-
-def _known_states(items: Sequence[Item], mistakes: DraftMistakes) -> Known:
-    kinds = (DiscreteNode, NoisyNode, TableNode)
-    discrete = [item for item in items if isinstance(item, kinds)]
-    if not discrete:
-        return {}
-    known: dict[str, States | None] = {}
-    for node in discrete:
-        if isinstance(node, TableNode):
-            states = States(normalise(node.name), list(map(normalise, node.states)))
-        else:
-            states = States(node.name.text, [state.text for state in node.states])
-        earlier = known.setdefault(states.node, states)
-        if not states.is_sound or earlier is None or earlier.names != states.names:
-            known[states.node] = None
-    return known if fit_in_memory(_tables(items), known, mistakes) else dict.fromkeys(known)
-
-
-def _tables(items: Sequence[Item]) -> Iterator[tuple[Name, Sequence[Name], int]]:
-    for item in items:
-        if isinstance(item, DiscreteNode):
-            yield item.name, item.given, len(item.states)
-        elif isinstance(item, GaussianNode) and item.given:
-            yield item.name, item.given, 2
-        elif isinstance(item, Arc) and item.given:
-            yield item.child, item.given, 1

@@ -13,7 +13,7 @@ from gbndsl.core.diagnostics import Diagnostic, GbnError, errors_among
 from gbndsl.core.sources import collector_paused
 from gbndsl.model import Model
 from gbndsl.model.draft import Draft
-from gbndsl.model.network import NO_DISCRETE_NODES
+from gbndsl.model.network import NO_DISCRETE_NODES, Switch
 
 
 class Lowered(NamedTuple):
@@ -49,7 +49,8 @@ def _build(
     columns: Columns, scope: DeclaredNames, mistakes: DraftMistakes
 ) -> tuple[Model, Origins]:
     gaussian, origins = lower_equations(columns, scope, mistakes)
-    discrete, switches = NO_DISCRETE_NODES, {}
+    discrete = NO_DISCRETE_NODES
+    switches: dict[int, Switch] = {}
     if columns.tables:  # imported only when needed, for the sake of start-up
         from gbndsl.compiler.lowering.discrete_block import lower_tables
 

@@ -1,36 +1,33 @@
-"""Matching labelled rows to the configurations of a node's parents, and checking their sums."""
+"""Matching labelled rows to the configurations of a node's parents."""
 
 from __future__ import annotations
 
 import math
-import sys
-from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, product
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gbndsl.compiler.lowering.mistakes import DraftMistakes
 from gbndsl.core import limits
-from gbndsl.core.arrays import Bools, Floats, Ints
+from gbndsl.core.arrays import Ints
 from gbndsl.core.diagnostics import Diagnostic, GbnError, Span, Suggester
-from gbndsl.core.names import and_more, counted, spell, spell_list, spell_state
+from gbndsl.core.names import and_more, counted, normalise, spell, spell_list, spell_state
 from gbndsl.model.discrete import require_table_size
-from gbndsl.model.draft import Layout
-
-if TYPE_CHECKING:
-    from gbndsl.syntax.statements import AttributeRow, Name, Row
+from gbndsl.model.draft import Layout, Part, TableNode
+from gbndsl.syntax.statements import (
+    Arc,
+    AttributeRow,
+    Declaration,
+    DiscreteNode,
+    GaussianNode,
+    Name,
+    NoisyNode,
+    Row,
+)
 
 _MISSING_SHOWN = 3
 SMALL_TABLE = 10_000  # cells, up to which a table does not count against the memory budget
-LARGEST_MISS = 0.01  # else 0.3, 0.3, 0.3 would pass for thirds
-_DOUBLE = 8 * sys.float_info.epsilon
-_SINGLE = 2.0**-24
-_MOST_DIGITS = 13  # a number with more, such as 1/3, was not rounded
-_POWERS = 10.0 ** np.arange(_MOST_DIGITS)
-_CELLS_AT_ONCE = 2**12
-_PRINTED_DIGITS = 6  # what C's %g keeps, before it drops the zeros at the end
 
 
 class States:
@@ -55,7 +52,35 @@ Known = Mapping[str, States | None]
 """The states of each discrete node; None where they are themselves in doubt."""
 
 
-def fit_in_memory(
+def known_states(items: Sequence[Declaration | Part], mistakes: DraftMistakes) -> Known:
+    """None throughout if the tables would not fit in memory."""
+    kinds = (DiscreteNode, NoisyNode, TableNode)
+    discrete = [item for item in items if isinstance(item, kinds)]
+    if not discrete:
+        return {}
+    known: dict[str, States | None] = {}
+    for node in discrete:
+        if isinstance(node, TableNode):
+            states = States(normalise(node.name), list(map(normalise, node.states)))
+        else:
+            states = States(node.name.text, [state.text for state in node.states])
+        earlier = known.setdefault(states.node, states)
+        if not states.is_sound or earlier is None or earlier.names != states.names:
+            known[states.node] = None
+    return known if _fit_in_memory(_tables(items), known, mistakes) else dict.fromkeys(known)
+
+
+def _tables(items: Sequence[Declaration | Part]) -> Iterator[tuple[Name, Sequence[Name], int]]:
+    for item in items:
+        if isinstance(item, DiscreteNode):
+            yield item.name, item.given, len(item.states)
+        elif isinstance(item, GaussianNode) and item.given:
+            yield item.name, item.given, 2
+        elif isinstance(item, Arc) and item.given:
+            yield item.child, item.given, 1
+
+
+def _fit_in_memory(
     declarations: Iterable[tuple[Name, Sequence[Name], int]], known: Known, mistakes: DraftMistakes
 ) -> bool:
     """A few `else` rows can stand for any amount of memory, so all tables are sized up first.
@@ -202,70 +227,3 @@ def _report_missing(
         f"add a row for each combination of {spell_list(states.node for states in axes)}, "
         "or an `else` row for the rest",
     )
-
-
-def rounding(state_count: int) -> float:
-    """How far from 1 the sum of a normalised row can be. Such a row is left as it is."""
-    return 2 * (state_count + 2) * sys.float_info.epsilon
-
-
-def sums_to_one(rows: Floats) -> Bools:
-    """For each row of entries that are not negative, whether it can be a rounded distribution.
-
-    A row is rounded as a whole, to d decimals or to s significant digits: the most that any
-    entry shows, without zeros at its end. An entry x = m 10^e, with 1 <= m < 10, has then moved
-    by up to h = max(10^-d, 10^(e + 1 - s)) / 2, and the row passes if |sum(x) - 1| < sum(h).
-    """
-    misses = np.abs(rows.sum(axis=1) - 1)
-    noise = rounding(rows.shape[1])
-    passes: Bools = misses <= noise
-    doubtful = np.flatnonzero(~passes & (misses <= LARGEST_MISS + noise))
-    step = _CELLS_AT_ONCE // (rows.shape[1] + 1) + 1
-    for start in range(0, len(doubtful), step):
-        some = doubtful[start : start + step]
-        passes[some] = _are_rounded(rows[some].astype(np.float64).tobytes(), len(some))
-    return passes
-
-
-@lru_cache(maxsize=64)  # large networks repeat their tables, as in each time slice
-def _are_rounded(entries: bytes, row_count: int) -> Bools:
-    rows = np.frombuffer(entries).reshape(row_count, -1)
-    width, excess = rows.shape[1], rows.sum(axis=1) - 1
-    exponents = np.floor(np.log10(np.where(rows > 1e-290, rows, 1) * (1 + _DOUBLE)))
-    mantissas = rows / 10**exponents
-    digits = _digits(mantissas, _DOUBLE)
-    last_place = np.where(digits > 0, 10 ** (exponents + 1 - digits), 0)
-    gaps = np.abs(rows.astype(np.float32) - rows)
-    is_single = (gaps <= last_place / 2 + _DOUBLE * rows + 1e-37).all(axis=1)
-    # Single precision prints 0.33 as 0.330000013.
-    if is_single.any():
-        digits[is_single] = _digits(mantissas[is_single], 1.1 * _SINGLE)
-
-    decimals = np.where(digits > 0, digits - 1 - exponents, 0)
-    row_decimals = decimals.max(axis=1, keepdims=True)
-    row_digits = digits.max(axis=1, keepdims=True)
-    # Nobody rounds to under three significant digits: 0.9, 0.09, 0.001 is a mistake.
-    row_digits[row_digits < 3] = _PRINTED_DIGITS
-    is_over = excess[:, None] > 0
-    # What was rounded up to a power of ten lay in the decade below.
-    decades = exponents - (is_over & (np.abs(mantissas - 1) <= _DOUBLE))
-    moves = np.maximum(10**-row_decimals, (rows > 0) * 10 ** (decades + 1 - row_digits)) / 2
-    moves[(digits == 0) | (is_over & (rows == 0))] = 0
-    # Rows of two decimals are typed, and there 0, 0.5 or 1 means just that.
-    moves[(row_decimals <= 2) & (decimals < 2)] = 0
-
-    reach, noise = moves.sum(axis=1), rounding(width)
-    reach += (is_single & (np.abs(excess) < 5e-6)) * (width + 1) * _SINGLE
-    # At the very limit, every entry was a tie. That is likely for binary fractions, such as 1/16
-    # and 15/16, and happens among long numbers. In 0.002, 0.999 a slip is likelier.
-    halves = (rows - moves) * 2 ** (np.minimum(row_decimals, _MOST_DIGITS) + 1)
-    ties_are_likely = (np.abs(halves - np.rint(halves)) < 1e-9).all(axis=1)
-    ties_are_likely |= ((row_decimals >= 4) & (digits >= 2)).all(axis=1)
-    return np.asarray(np.abs(excess) < reach + np.where(ties_are_likely, noise, -noise))
-
-
-def _digits(mantissas: Floats, tolerance: float) -> Ints:
-    """The fewest significant digits that give each number within a relative error; 0 if none."""
-    scaled = np.multiply.outer(_POWERS, mantissas)
-    is_whole = np.abs(scaled - np.rint(scaled)) <= tolerance * scaled
-    return np.where(is_whole.any(axis=0), is_whole.argmax(axis=0) + 1, 0)

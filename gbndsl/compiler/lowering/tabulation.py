@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -35,7 +36,7 @@ def tabulate(model: Model, columns: Columns, arcs: Ints, included: Bools) -> Par
             np.full(len(nodes), column),
             {node: pair[column] for node, pair in columns.varying_nodes.items()},
             {node: pair[column] for node, pair in columns.node_fitting.items()},
-            lambda node, field=field: columns.locate_node(node, field),  # type: ignore[misc]
+            partial(columns.locate_node, field=field),
         )
     dag = model.gaussian.dag
     kept = np.flatnonzero(included[model.gaussian_nodes[dag.children]])
@@ -45,7 +46,7 @@ def tabulate(model: Model, columns: Columns, arcs: Ints, included: Bools) -> Par
         2 + kept - dag.starts[dag.children[kept]],
         columns.varying_arcs,
         columns.arc_fitting,
-        lambda arc: columns.locate_arc(arc, "coefficient"),
+        partial(columns.locate_arc, field="coefficient"),
     )
     return table.result()
 

@@ -9,10 +9,8 @@ from collections.abc import Collection
 from gbndsl.compiler.imports import File, Visit
 from gbndsl.compiler.lowering.lower import lower
 from gbndsl.compiler.program import Program
-from gbndsl.compiler.writing.changes import Changes
-from gbndsl.compiler.writing.equation_edits import ArcEditor, EquationEditor
-from gbndsl.compiler.writing.row_edits import TableEditor
-from gbndsl.compiler.writing.splicing import Splice
+from gbndsl.compiler.writing.declarations import ArcEditor, EquationEditor, TableEditor
+from gbndsl.compiler.writing.splicing import EditedDeclarations, Splice
 from gbndsl.compiler.writing.text import spell_arcs, spell_nodes, write_model
 from gbndsl.core.diagnostics import GbnError, SourceText, printable
 from gbndsl.core.names import quote
@@ -41,7 +39,7 @@ class Inliner:
     def __init__(
         self,
         program: Program,
-        changes: Changes,
+        changes: EditedDeclarations,
         out_path: str,
         scenario: str | None,
         without: Collection[Statement],
@@ -205,7 +203,7 @@ def rewrite(
     """
     if program.walk is None or not program.documents:
         return write_model(edited_model, program.name)
-    changes = Changes(program.model, edited_model, program.fixed)
+    changes = EditedDeclarations(program.model, edited_model, program.fixed)
     text = Inliner(program, changes, out_path, without_scenario, without).text()
     if changes.nodes or changes.arcs or changes.rewired:
         document = program.documents[0]
@@ -215,7 +213,7 @@ def rewrite(
     return "\ufeff" * program.walk.files[0].data.startswith(codecs.BOM_UTF8) + text
 
 
-def _splice_changes(document: Document, changes: Changes) -> str:
+def _splice_changes(document: Document, changes: EditedDeclarations) -> str:
     splice = Splice(document.source)
     equations, tables = EquationEditor(splice, changes), TableEditor(splice, changes)
     arcs = ArcEditor(equations, changes, document.statements)

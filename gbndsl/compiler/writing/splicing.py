@@ -1,14 +1,37 @@
-"""Edits to a text that leave the rest of it, line endings included, as it was."""
+"""Editing a text in place: which declarations differ, and splices that leave the rest as it was."""
 
 from __future__ import annotations
 
 import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
+import numpy as np
+
+from gbndsl.compiler.lowering.mistakes import DraftMistakes
+from gbndsl.compiler.lowering.rows import States, lay_out
+from gbndsl.compiler.writing.text import Speller
+from gbndsl.core.arrays import Bools, Floats, Ints
+from gbndsl.core.dag import Dag
 from gbndsl.core.diagnostics import LINE_BREAK, SourceText, Span
+from gbndsl.core.names import spell_number
+from gbndsl.model import Model
+from gbndsl.model.difference import Difference, differs
+from gbndsl.model.entries import Entry
+from gbndsl.model.parameters import carried_marks
+from gbndsl.syntax.statements import (
+    AttributeRow,
+    Name,
+    Number,
+    Row,
+)
 from gbndsl.syntax.tokens import COMMENT, scan
 
 _REST_OF_LINE = re.compile(r"[^\S\r\n]*+,?[^\S\r\n]*+(#[^\r\n]*+)?(\r\n?|\n|\Z)")
 _BLANK_LINE = re.compile(r"[^\S\r\n]*+(?:\r\n?|\n)")
+Ends = tuple[str, str]
+Written = TypeVar("Written", Row, AttributeRow)
 
 
 class Splice:
@@ -101,3 +124,107 @@ class Splice:
             start -= 1
         is_first = not start or self.text[start - 1] in "\r\n"
         return self.text[start : span.start] if is_first else None
+
+
+class EditedDeclarations:
+    """`nodes` and `arcs` name the old declarations that must be edited, moved or removed.
+
+    `rewired` lists the Gaussian nodes, by index in their block, whose Gaussian parents differ.
+    """
+
+    def __init__(self, old: Model, new: Model, fixed: frozenset[Entry]) -> None:
+        if old.names != new.names or old.discrete.names != new.discrete.names:
+            raise ValueError("an edited network must have the same nodes, in the same order")
+        self.old, self.new = Speller(old), Speller(new, carried_marks(fixed, old, new))
+        difference, dag, names = Difference(old, new), old.gaussian.dag, old.gaussian.names
+        self.rewired, arcs = _rewiring(dag, new.gaussian.dag, difference.gaussian_arcs_now)
+        arcs |= difference.edited_coefficients
+        parents, children = dag.parents[arcs], dag.children[arcs]
+        ends = zip(parents.tolist(), children.tolist(), strict=True)
+        self.arcs: set[Ends] = {(names[parent], names[child]) for parent, child in ends}
+        # An edited arc may no longer name a discrete parent, which its child must then do.
+        nodes = old.gaussian_nodes[children]
+        nodes = np.append(
+            np.flatnonzero(difference.edited_nodes), nodes[difference.switched[nodes]]
+        )
+        self.nodes = {old.names[node] for node in nodes.tolist()}
+
+    def touch(self, nodes: Iterable[str], arcs: Iterable[Ends]) -> bool:
+        return not (self.nodes.isdisjoint(nodes) and self.arcs.isdisjoint(arcs))
+
+
+def _rewiring(old: Dag, new: Dag, arcs_now: Ints) -> tuple[list[int], Bools]:
+    """The nodes whose parents differ, if only in order; and the old arcs that go or must move."""
+    ranks = arcs_now - new.starts[old.children]
+    rewired = np.diff(old.starts) != np.diff(new.starts)
+    rewired[old.children[ranks != np.arange(old.arc_count) - old.starts[old.children]]] = True
+    nodes, moved = np.flatnonzero(rewired).tolist(), arcs_now < 0
+    for arcs in map(old.arcs_into, nodes):
+        kept = ranks[arcs][ranks[arcs] >= 0]
+        moved[arcs] |= (kept != np.arange(len(kept))).any()  # more than adding at the end
+    return nodes, moved
+
+
+class Editor:
+    """What the edits of every kind of declaration share."""
+
+    def __init__(self, splice: Splice, changes: EditedDeclarations) -> None:
+        self.splice = splice
+        self.old, self.new = changes.old, changes.new
+
+    def written_rows(
+        self, node: Name, given: Sequence[Name], rows: Sequence[Row | AttributeRow]
+    ) -> Ints:
+        """The row that holds in each configuration of `given`, as the compiler lays them out."""
+        block = self.old.discrete
+        known = {
+            name.text: States(name.text, block.states[block.index[name.text]]) for name in given
+        }
+        layout = lay_out(node, given, rows or None, 1, known, DraftMistakes())
+        assert layout.rows is not None
+        return layout.rows.ravel()
+
+    def set_number(self, number: Number, value: float) -> None:
+        if number.value.hex() != float(value).hex():
+            self.splice.replace(number.start, number.end, spell_number(value))
+
+    def set_rows(
+        self,
+        node: Name,
+        given: Sequence[Name],
+        rows: Sequence[Written],
+        numbers: tuple[Floats, Floats],
+        edit: Callable[[Written, Floats], None],
+        spell: Callable[[Written, Floats], str],
+    ) -> None:
+        """`numbers` are the old and the new ones, a line for each configuration of `given`.
+
+        `edit` changes a row in place; `spell` gives the body of a new row that is like it.
+        """
+        old, new = numbers
+        parents = [self.old.discrete.index[parent.text] for parent in given]
+        owners = self.written_rows(node, given, rows)
+        otherwise = next((at for at, row in enumerate(rows) if row.labels is None), -1)
+        changed = np.count_nonzero(differs(old, new), axis=1) > 0
+        for line in np.flatnonzero(changed & (owners != otherwise)).tolist():
+            edit(rows[owners[line]], new[line])
+        covered = np.flatnonzero(owners == otherwise)
+        if otherwise >= 0 and not len(covered) and "?" in rows[otherwise].span.text:
+            self.splice.remove(rows[otherwise].span)
+        if not changed[covered].any():
+            return
+        row, stays = rows[otherwise], ~changed[covered]
+        if not stays.any():
+            keys = [line.tobytes() for line in new[covered]]
+            common, count = Counter(keys).most_common(1)[0]
+            stays = np.array([key == common for key in keys]) & (count > 1 or len(keys) == 1)
+            if stays.any():
+                edit(row, new[covered[stays][0]])
+        leaving = covered[~stays].tolist()
+        if leaving:
+            labelled = zip(self.new.labels(parents, leaving), leaving, strict=True)
+            lines = [f"{label}: {spell(row, new[line])}" for label, line in labelled]
+            if not stays.any():
+                self.splice.replace(row.span.start, row.span.end, lines.pop())
+            if lines:
+                self.splice.insert_before(row.span, "\n".join(lines))

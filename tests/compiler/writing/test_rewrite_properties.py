@@ -10,7 +10,7 @@ from hypothesis import given
 from gbndsl.compiler.loader import load, load_text
 from gbndsl.compiler.writing.rewrite import rewrite
 from gbndsl.core.sources import Overlay
-from gbndsl.model.parameters import carried
+from gbndsl.model.parameters import carried_marks
 from tests.oracles.declarations import KINDS, exact, random_edit, random_model, untidy_statements
 from tests.oracles.networks import generators, random_gaussian
 
@@ -71,7 +71,7 @@ def test_one_file_compiles_to_the_edited_network(kind, generator):
     again = valid(load_text(result))
     assert exact(again.model) == exact(edited)
     assert comments(result) == comments(text)
-    assert marks(again.fixed) == marks(carried(program.fixed, model, edited))
+    assert marks(again.fixed) == marks(carried_marks(program.fixed, model, edited))
     if re.search(r"[\r\n]", text):
         assert set(re.findall(r"\r\n?|\n", result)) <= set(re.findall(r"\r\n?|\n", text))
 

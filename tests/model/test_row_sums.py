@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import gbndsl
-from gbndsl.compiler.lowering.rows import LARGEST_MISS, sums_to_one
 from gbndsl.core.diagnostics import GbnError
+from gbndsl.model.discrete import LARGEST_MISS, sums_to_one
 
 ROUNDED = [
     "0.33, 0.33, 0.33",

@@ -1,33 +1,135 @@
-"""Splicing new numbers into Gaussian nodes and arcs, and adding, removing and turning arc lines."""
+"""Splicing an edited network's numbers, parents and arcs into the declarations of a text."""
 
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 
 import numpy as np
 
 from gbndsl.compiler.lowering.drafting import FIELD_OF, KEYS
-from gbndsl.compiler.writing.changes import Changes, Ends
-from gbndsl.compiler.writing.row_edits import Editor
-from gbndsl.compiler.writing.text import is_uniform
+from gbndsl.compiler.writing.splicing import EditedDeclarations, Editor, Ends
+from gbndsl.compiler.writing.text import is_uniform, spell_numbers, spell_strength
 from gbndsl.core.arrays import Bools, Floats
-from gbndsl.core.names import spell, spell_number
+from gbndsl.core.names import spell, spell_number, spell_state
 from gbndsl.model.difference import differs
+from gbndsl.model.discrete import NoisyMax
 from gbndsl.syntax.statements import (
     Arc,
     Attribute,
     AttributeRow,
     DiscreteNode,
+    Entries,
     GaussianNode,
     Import,
+    Link,
     Name,
     NoisyNode,
+    Number,
     Row,
     Statement,
 )
 
+_GAP = r"(?:[\s,=]|#[^\r\n]*+)*+"
+_NUMBER = re.compile(rf"{_GAP}([^\s,#/}}]++(?:\s*+/\s*+[^\s,#}}]++)?)")
+_END_OF_STATES = re.compile(rf"{_GAP}\]")
 _COLUMN = {key: list(KEYS).index(field) for key, field in FIELD_OF.items()}
+
+
+class TableEditor(Editor):
+    def edit(self, statement: DiscreteNode | NoisyNode) -> None:
+        old, new = self.old.discrete, self.new.discrete
+        node = old.index[statement.name.text]
+        before, after = old.conditionals[node], new.conditionals[node]
+        same_parents = old.dag.parents_of(node).tolist() == new.dag.parents_of(node).tolist()
+        if isinstance(statement, NoisyNode):
+            assert isinstance(before, NoisyMax)
+            if (
+                same_parents
+                and isinstance(after, NoisyMax)
+                and self._edit_links(statement, node, before, after)
+            ):
+                return
+        elif same_parents and statement.rows and not isinstance(after, NoisyMax):
+            assert not isinstance(before, NoisyMax)
+            lines = before.reshape(-1, before.shape[-1]), after.reshape(-1, before.shape[-1])
+            self._edit_rows(statement, statement.rows, lines, old.states[node])
+            return
+        closing = _END_OF_STATES.match(self.splice.text, statement.states[-1].end)
+        assert closing is not None
+        self.splice.replace_body(statement.span, closing.end(), self.new.discrete_body(node))
+
+    def _edit_rows(
+        self,
+        statement: DiscreteNode,
+        rows: tuple[Row, ...],
+        numbers: tuple[Floats, Floats],
+        states: tuple[str, ...],
+    ) -> None:
+        def edit(row: Row, values: Floats) -> None:
+            self._set_entries(row.entries, values, states)
+
+        def spell_row(row: Row, values: Floats) -> str:
+            texts = spell_numbers(values)
+            if row.entries.labels:
+                labels = (label.text for label in row.entries.labels)
+                texts = [f"{spell_state(label)} = {texts[states.index(label)]}" for label in labels]
+            return ", ".join(texts) + " fixed" * row.fixed
+
+        self.set_rows(statement.name, statement.given, rows, numbers, edit, spell_row)
+
+    def _set_entries(self, entries: Entries, values: Floats, states: tuple[str, ...]) -> None:
+        """An entry that keeps its value keeps its spelling, such as 1/3."""
+        source, position, end = entries.span
+        if len(entries.values) != len(values):  # one `?` for the whole row
+            self.splice.replace(position, end, ", ".join(spell_numbers(values)))
+            return
+        index = {state: at for at, state in enumerate(states)}
+        for at, written in enumerate(entries.values):
+            label = entries.labels[at] if entries.labels else None
+            found = _NUMBER.match(source.text, label.end if label else position)
+            assert found is not None
+            position = found.end()
+            self.set_number(
+                Number(written, source, *found.span(1)), values[index[label.text] if label else at]
+            )
+
+    def _edit_links(
+        self, statement: NoisyNode, node: int, before: NoisyMax, after: NoisyMax
+    ) -> bool:
+        """False if the node's form cannot hold the new numbers."""
+        rows, is_or = after.rows(), statement.gate == "noisy_or"
+        changed = np.flatnonzero(differs(before.rows(), rows).any(axis=1)).tolist()
+        strengths = {row: spell_strength(rows[row], after.ranking) for row in changed}
+        if (
+            before.ranking != after.ranking
+            or not statement.links
+            or (is_or and not all(strengths.values()))
+        ):
+            return False
+        causes = self.new.causes(self.new.discrete.dag.parents_of(node).tolist())
+        written = {_cause(link): link for link in statement.links}
+        for row in changed:
+            link = written.get(causes[row])
+            if link and is_or:
+                self.splice.replace(
+                    link.entries.span.start, link.entries.span.end, strengths[row] or ""
+                )
+            elif link:
+                self._set_entries(link.entries, rows[row], self.new.discrete.states[node])
+            else:
+                body = strengths[row] if is_or else ", ".join(spell_numbers(rows[row]))
+                last = statement.links[-1]
+                place = self.splice.insert_after if last.parent else self.splice.insert_before
+                place(last.span, f"{causes[row]}: {body}")
+        return True
+
+
+def _cause(link: Link) -> str:
+    if link.parent and link.state:
+        return f"{spell(link.parent.text)} = {spell_state(link.state.text)}"
+    return "leak"
 
 
 class EquationEditor(Editor):
@@ -168,7 +270,7 @@ class ArcEditor:
     """`reshaped` gathers the children whose arcs may now name other discrete parents."""
 
     def __init__(
-        self, editor: EquationEditor, changes: Changes, statements: Sequence[Statement]
+        self, editor: EquationEditor, changes: EditedDeclarations, statements: Sequence[Statement]
     ) -> None:
         self._editor = editor
         self._splice = editor.splice
