@@ -111,6 +111,15 @@ def test_a_mixed_network(refit):
     assert 0.3 >= answer.value == approx(gbndsl.kl(spec, answer.network).value)
 
 
+@settings(max_examples=30)
+@given(generators)
+def test_tables_beside_a_gaussian_network_change_nothing_in_its_pruning(generator):
+    alone = network_of(random_gaussian(generator, 7))
+    beside = gbndsl.loads("node Coin [h, t] { 0.5, 0.5 }\n" + alone.to_text())
+    budget = float(generator.choice([0.5, 2, 10]))
+    assert removed(gbndsl.prune(beside, budget)) == removed(gbndsl.prune(alone, budget))
+
+
 @given(generators)
 def test_pricing_is_within_one_group_of_the_exact_knapsack(generator):
     menus = [[0, *generator.random(generator.integers(1, 4)).cumsum()] for _ in range(12)]

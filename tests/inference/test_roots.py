@@ -1,0 +1,29 @@
+import numpy as np
+from pytest import approx
+
+from gbndsl.inference.roots import first_crossings, narrowed_brackets
+
+
+def test_brackets_close_on_roots_of_any_size_from_either_side():
+    roots = np.array([1e-180, 0.3, 7e40, 1e-150])
+    powers = np.array([1.0, 2.0, 0.5, -1.0])
+    short, past = np.array([0.0, 0.0, 1.0, 1.0]), np.array([1.0, 1.0, 1e100, 1e-200])
+    ends = narrowed_brackets(lambda some, x: (x / roots[some]) ** powers[some], short, past)
+    assert ends == approx(np.array([roots, roots]), rel=1e-12, abs=0)
+
+
+def test_a_jump_is_bracketed_by_neighbouring_floats():
+    ends = narrowed_brackets(
+        lambda _, x: np.where(x < 0.3, 0.0, np.inf), np.zeros(1), np.ones(1), precision=0
+    )
+    assert ends.ravel().tolist() == [np.nextafter(0.3, 0), 0.3]
+
+
+def test_the_first_crossing_is_found_on_a_low_peak_and_none_is_infinite():
+    heights = np.array([1.001, 0.999])
+
+    def bump(some, x):
+        return heights[some] * 2 * x / (1 + x * x)
+
+    found = first_crossings(bump, 0.013, np.full(2, 1e6), np.zeros((2, 1)))
+    assert found.tolist() == [approx(1.001 - np.sqrt(1.001**2 - 1)), np.inf]
