@@ -1,10 +1,9 @@
-"""Removing as many arcs as a KL budget allows: a knapsack problem whose items interact in groups.
+"""Removing as many arcs as a KL budget allows: a multiple-choice knapsack problem.
 
-A group's menu holds the cost of its cheapest 0, 1, 2, ... items. Groups' costs add up.
-
-Arcs into one child interact, so each child first gets a menu: the cheapest set of each size
-that it could lose. Children are priced together, one set each in every trial network, so the
-number of trials does not grow with the network. A knapsack then chooses among the menus.
+Arcs into one child interact, while the children's costs add up. So each child first gets a menu:
+the cheapest set of 0, 1, 2, ... arcs that it could lose. Children are priced together, one set
+each in every trial network, so the number of trials does not grow with the network. The knapsack
+then takes one set from each menu.
 """
 
 from __future__ import annotations
@@ -40,7 +39,7 @@ class Frontier(NamedTuple):
 
 def frontier(menus: Sequence[Sequence[float]]) -> Frontier:
     items = sum(len(menu) - 1 for menu in menus)
-    return _exact(menus, items) if items <= _MOST_ITEMS_FOR_EXACT else _by_price(menus)
+    return _exact(menus, items) if items <= _MOST_ITEMS_FOR_EXACT else frontier_by_price(menus)
 
 
 def _exact(menus: Sequence[Sequence[float]], items: int) -> Frontier:
@@ -64,7 +63,7 @@ def _exact(menus: Sequence[Sequence[float]], items: int) -> Frontier:
     return Frontier(costs, taken)
 
 
-def _by_price(menus: Sequence[Sequence[float]]) -> Frontier:
+def frontier_by_price(menus: Sequence[Sequence[float]]) -> Frontier:
     """Cheapest first. This is short of the best by less than one group's items."""
     prices = np.array([price for menu in menus for price in _rising_prices(menu)])
     order = np.argsort(prices, kind="stable")

@@ -37,7 +37,7 @@ def kl_without_arc(
     evidence: Evidence,
 ) -> Divergence:
     """The cost of an arc by making the edit. Infinite if that makes the evidence impossible."""
-    edited = with_arcs_removed(engine, model, np.arange(model.dag.arc_count) == arc, bool(refit))
+    edited = with_arcs_removed(engine, model, np.arange(model.dag.arc_count) == arc, refit)
     try:
         return engine.divergence("kl", edited, targets, evidence)
     except ImpossibleEvidence:

@@ -118,7 +118,7 @@ def plan(
     A question that also depends on the prior, as a refit does, must not `cut` at the evidence.
     """
     whole, model = [_whole(models, targets, evidence)], models[0]
-    if model.only_block is not None:
+    if model.only_block is not None or (targets is not None and _is_open(model, targets, evidence)):
         return whole
     dag = reduce(Dag.union, (each.dag for each in models))
     cuts: Mapping[int, float] = {}
@@ -126,8 +126,6 @@ def plan(
         dag, cuts = _cut(dag, model.is_discrete, evidence)
     switched = dag.children[_is_switching(dag, model.is_discrete)]
     asked = _differing(models) if targets is None else targets
-    if _mask(dag, switched)[asked].any():  # the usual case, known without a search
-        return whole
     inside = np.ones(len(model), dtype=np.bool_)
     if targets is not None and not descendants:
         inside = dag.ancestors(np.append(targets, indices(nodes_in(evidence))))
@@ -179,6 +177,16 @@ def selected_rows(model: Model, states: Mapping[int, float]) -> dict[int, int]:
 
 def _whole(models: Sequence[Model], targets: Ints | None, evidence: Evidence) -> Subproblem:
     return Subproblem(tuple(models), np.arange(len(models[0])), targets, evidence)
+
+
+def _is_open(model: Model, targets: Ints, evidence: Evidence) -> bool:
+    """Whether a target itself has a switch that is not settled: the usual mixed question."""
+    for node in targets[~model.is_discrete[targets]].tolist():
+        if (switch := model.switches.get(model.local[node])) and node not in evidence.forced:
+            for parent in map(model.discrete_nodes.item, switch.parents):
+                if parent not in evidence.observed and parent not in evidence.forced:
+                    return True
+    return False
 
 
 def _mask(dag: Dag, nodes: Ints | list[int]) -> Bools:

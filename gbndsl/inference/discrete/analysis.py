@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from gbndsl.core.arrays import Floats, Ints
+from gbndsl.core.arrays import CANCELLED, Floats, Ints
 from gbndsl.core.names import spell_list
 from gbndsl.inference.discrete import importance
-from gbndsl.inference.discrete.derivatives import NOISE, LinearMasses, TableEntries, difference
+from gbndsl.inference.discrete.derivatives import LinearMasses, TableEntries, difference
 from gbndsl.inference.discrete.entry_kl import (
     NEAREST_TO_ZERO,
     EntryKlCurves,
@@ -148,14 +148,14 @@ def _meeting(constraint: Constraint, lines: LinearMasses, current: Floats) -> tu
 
     # Aim a hair past the bound, so that rounding in a later query cannot fall short of it.
     zero, one = lines.fixed + lines.rest, lines.fixed + lines.own
-    at_zero, at_one = excess(zero, 10 * NOISE), excess(one, 10 * NOISE)
+    at_zero, at_one = excess(zero, 10 * CANCELLED), excess(one, 10 * CANCELLED)
     edge = np.where(at_one < at_zero, 1.0, 0.0)
     root = np.clip(ratio(at_zero, at_zero - at_one), 0.0, 1.0)
     suggested = np.nextafter(np.nextafter(root, edge), edge)
     suggested = np.where(np.minimum(at_zero, at_one) < 0, suggested, edge)
     masses = lines.at(suggested)
     strict = len(constraint.operator) == 1
-    met = excess(masses, NOISE) < 0 if strict else excess(masses, 0.0) <= 0
-    needed = excess(lines.at(current), NOISE) >= 0
+    met = excess(masses, CANCELLED) < 0 if strict else excess(masses, 0.0) <= 0
+    needed = excess(lines.at(current), CANCELLED) >= 0
     able = met & needed & masses.any(axis=0)
     return np.where(able, suggested, current), np.flatnonzero(able)

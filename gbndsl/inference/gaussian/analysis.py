@@ -68,7 +68,8 @@ class GaussianAnalysis:
             costs[1, part.arcs[arcs]] = found
         engine, whole = GaussianInference(self.model), Model.of(self.model)
         for refit, arc in np.argwhere(np.isnan(costs)).tolist():  # the closed form is singular
-            costs[refit, arc] = kl_without_arc(engine, whole, arc, refit, targets, evidence).value
+            cost = kl_without_arc(engine, whole, arc, bool(refit), targets, evidence)
+            costs[refit, arc] = cost.value
         return ArcCosts(*costs)
 
     def _node_quantity(

@@ -123,7 +123,7 @@ def test_tables_beside_a_gaussian_network_change_nothing_in_its_pruning(generato
 @given(generators)
 def test_pricing_is_within_one_group_of_the_exact_knapsack(generator):
     menus = [[0, *generator.random(generator.integers(1, 4)).cumsum()] for _ in range(12)]
-    exact, priced = knapsack.frontier(menus), knapsack._by_price(menus)
+    exact, priced = knapsack.frontier(menus), knapsack.frontier_by_price(menus)
     for count, cost in enumerate(exact.costs):
         sizes = exact.taken(count)
         assert sizes.sum() == priced.taken(count).sum() == count
