@@ -20,7 +20,8 @@ from gbndsl.model import Evidence, Model
 from gbndsl.model.entries import EntryColumns
 from gbndsl.model.evidence import Constraint, Moment, Quantity, nodes_of, quantity_within
 
-_UNSWITCHED, _NO_ROW = -1, -2
+_UNSWITCHED = -1  # in place of a row: the part holds all of a node's numbers
+_NO_ROW = -2  # or none of them
 
 
 class Ranking(NamedTuple):

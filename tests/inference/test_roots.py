@@ -1,6 +1,7 @@
 import numpy as np
 from pytest import approx
 
+import gbndsl
 from gbndsl.inference.roots import first_crossings, narrowed_brackets
 
 
@@ -27,3 +28,10 @@ def test_the_first_crossing_is_found_on_a_low_peak_and_none_is_infinite():
 
     found = first_crossings(bump, 0.013, np.full(2, 1e6), np.zeros((2, 1)))
     assert found.tolist() == [approx(1.001 - np.sqrt(1.001**2 - 1)), np.inf]
+
+
+def test_an_entry_that_can_nearly_vanish_stops_at_the_end_of_the_search_and_says_so():
+    text = "node A [a, b] { 0.00001, 0.99999 }\nnode B [a, b] { 0.3, 0.7 }"
+    answer = gbndsl.loads(text).query("tolerance(0.1)")
+    assert min(answer.rows.columns["low"]) == 1e-200
+    assert "as far as the search goes" in answer.notes[-1]

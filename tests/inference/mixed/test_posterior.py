@@ -175,7 +175,13 @@ def test_a_point_mass_is_seen_through_exact_nodes():
 @pytest.mark.parametrize(
     ("more", "expression", "error", "words"),
     [
-        ("", "mean(Cost | Cost = 1, Claim = no)", ImpossibleEvidence, "Cost is impossible"),
+        ("", "mean(Cost | Cost = 1, Claim = no)", ImpossibleEvidence, "fixes Cost at 0"),
+        (
+            "",
+            "mean(Cost | Cost = 1, Claim likelihood [1, 0])",
+            ImpossibleEvidence,
+            "Cost is imposs",
+        ),
         ("", "P(Claim = no | Cost = 1e200)", GbnError, "Cost is so far.*overflows"),
         (
             "node Fee given Claim {\nno: mean = 0, sd = 1\nyes: mean = 0, sd = 0\n}",
