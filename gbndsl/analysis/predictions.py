@@ -66,7 +66,7 @@ class ErrorScore:
         }
 
 
-class Combined(NamedTuple):
+class CommitteePredictions(NamedTuple):
     """As an engine's predictions; `extras` says for each row how far the members disagree."""
 
     posteriors: tuple[Floats, ...]
@@ -94,7 +94,7 @@ class Committee:
         self.members = members
         self._records = records
 
-    def predict(self, data: DataSet, targets: Ints) -> Combined:
+    def predict(self, data: DataSet, targets: Ints) -> CommitteePredictions:
         """A member that finds a row impossible has no say in it."""
         found = [rows_for(member).predict(data, targets) for member in self.members]
         posteriors, extras = [], {}
@@ -108,7 +108,7 @@ class Committee:
             posteriors.append(combined)
             extras[f"disagreement({spell(name)})"] = spread
         likelihoods = log_mean_exp(np.array([each.log_likelihood for each in found]))
-        return Combined(tuple(posteriors), likelihoods, extras)
+        return CommitteePredictions(tuple(posteriors), likelihoods, extras)
 
     def _states(self, name: str, stack: Floats) -> tuple[Floats, Floats]:
         """The disagreement is the mean total variation distance from the members' average."""

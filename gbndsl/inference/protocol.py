@@ -212,7 +212,7 @@ class Completions(NamedTuple):
     roots: Callable[[Floats], Iterator[tuple[Ints, Floats]]]
 
 
-class Expectation(NamedTuple):
+class RowExpectations(NamedTuple):
     """The E step for some rows. If one is impossible, the log-likelihood is -inf."""
 
     log_likelihood: float
@@ -228,5 +228,5 @@ class Rows(Protocol):
 
     def predict(self, data: DataSet, targets: Ints) -> Predictions: ...
 
-    def expectations(self, data: DataSet, pairs: Ints) -> Iterator[Expectation]:
+    def expectations(self, data: DataSet, pairs: Ints) -> Iterator[RowExpectations]:
         """A chunk of rows at a time. Each of `pairs` lies in a family of the Gaussian block."""

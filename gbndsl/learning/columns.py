@@ -122,7 +122,7 @@ def with_states_of(data: DataSet, model: Model) -> DataSet:
     return DataSet(data.names, tuple(states), tuple(columns))
 
 
-class Arrangement:
+class CanonicalOrder:
     """`data` has the columns by name. The methods put what is found back in the table's order.
 
     Rows are sorted too if `draws_rows`: scores are sums, so only random draws see their order.

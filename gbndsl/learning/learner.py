@@ -1,4 +1,4 @@
-"""A whole learning run: fill the gaps, search, and fit the graphs that are kept."""
+"""A whole learning run: fill the missing cells, search, and fit the graphs that are kept."""
 
 from __future__ import annotations
 
@@ -8,10 +8,12 @@ from typing import NamedTuple, cast
 import numpy as np
 from numpy.random import Generator
 
-from gbndsl.core.arrays import Bools, Ints
+from gbndsl.core.arrays import AnyArray, Bools, Floats, Ints
 from gbndsl.core.diagnostics import GbnError
+from gbndsl.inference import rows_for
 from gbndsl.learning.fit.fitting import DEFAULT_PRIOR, Fit, fit
-from gbndsl.learning.imputation import filled_from, without_idle_parents
+from gbndsl.learning.fit.least_squares import solve, triangular
+from gbndsl.learning.scores.regressions import standardised
 from gbndsl.learning.scores.scorer import kind_of
 from gbndsl.learning.search.climbing import HillClimb, TabuSearch
 from gbndsl.learning.search.directions import unsettled_arcs
@@ -19,10 +21,10 @@ from gbndsl.learning.search.evolution import Evolution, species
 from gbndsl.learning.search.exact import MOST_EXACT_NODES, ExactSearch
 from gbndsl.learning.search.execution import Interruption, executor, run_all
 from gbndsl.learning.search.orders import OrderSearch
-from gbndsl.learning.search.problem import Replicate, Search, SearchProblem, dag_of
+from gbndsl.learning.search.problem import BootstrapSearch, Search, SearchProblem, dag_of
 from gbndsl.learning.settings import Settings
 from gbndsl.model import GaussianBlock, Model
-from gbndsl.model.dataset import DataSet
+from gbndsl.model.dataset import DataSet, absent
 from gbndsl.model.discrete import DiscreteBlock
 from gbndsl.model.network import Switch
 
@@ -60,10 +62,10 @@ def unfitted(data: DataSet, arcs: Bools) -> Model:
             rows = np.full(sizes[discrete[marks]], np.nan)
             coefficients = np.full((*rows.shape, len(dag.parents_of(node))), np.nan)
             switches[node] = Switch(tuple(np.flatnonzero(marks).tolist()), rows, coefficients, rows)
-    return Model(data.names, _tables(data, arcs, discrete), equations, switches)
+    return Model(data.names, _unknown_tables(data, arcs, discrete), equations, switches)
 
 
-def _tables(data: DataSet, arcs: Bools, nodes: Ints) -> DiscreteBlock:
+def _unknown_tables(data: DataSet, arcs: Bools, nodes: Ints) -> DiscreteBlock:
     dag, states = dag_of(arcs[np.ix_(nodes, nodes)]), [data.states[node] for node in nodes]
     tables = [
         np.full([len(states[member]) for member in (*dag.parents_of(node), node)], np.nan)
@@ -72,7 +74,7 @@ def _tables(data: DataSet, arcs: Bools, nodes: Ints) -> DiscreteBlock:
     return DiscreteBlock([data.names[node] for node in nodes], dag, states, tables)
 
 
-class Found(NamedTuple):
+class FoundGraphs(NamedTuple):
     """`graphs` has one graph unless an ensemble was asked for; the best comes first."""
 
     graphs: list[Bools]
@@ -88,15 +90,15 @@ def find(
     interruption: Interruption,
     on_progress: Callable[[float], None] = lambda share: None,
     incomplete: DataSet | None = None,
-) -> Found:
+) -> FoundGraphs:
     """Each search has a stream of random numbers of its own, so workers make no difference.
 
     `incomplete` is the data as it was before its missing cells were filled.
     """
-    settings = _completed(settings, problem)
+    settings = _with_defaults(settings, problem)
     if settings.search == "naive-bayes":
         graph = problem.constraints.required
-        return Found(
+        return FoundGraphs(
             [graph], [np.zeros_like(graph)], [problem.scorer.graph(graph)], settings.search, False
         )
     is_bootstrap = settings.ensemble == "bootstrap"
@@ -105,7 +107,7 @@ def find(
     climbs = count if is_bootstrap or problem.size > _MOST_NODES_FROM_RANDOM else 1
     searches = [_search(settings, each, k < climbs) for k, each in enumerate(generators)]
     if is_bootstrap:
-        searches = list(map(Replicate, generators, searches))
+        searches = list(map(BootstrapSearch, generators, searches))
     with executor(settings.workers, settings.scheduler) as runner:
         searches = run_all(runner, problem, searches, interruption, on_progress)
     interrupted = sum(search.finished for search in searches) < count
@@ -121,10 +123,10 @@ def find(
     kept = ranking[: settings.members if settings.ensemble else 1]
     graphs, scores = [graphs[k] for k in kept], [scores[k] for k in kept]
     unsettled = [unsettled_arcs(problem, graph) for graph in graphs]
-    return Found(graphs, unsettled, scores, settings.search, interrupted)
+    return FoundGraphs(graphs, unsettled, scores, settings.search, interrupted)
 
 
-def _completed(settings: Settings, problem: SearchProblem) -> Settings:
+def _with_defaults(settings: Settings, problem: SearchProblem) -> Settings:
     size, search = problem.size, settings.search
     if search == "auto":
         steps = size * 2.0 ** (min(size, 64) - 1) * problem.scorer.family_steps
@@ -166,7 +168,7 @@ def _search(settings: Settings, generator: Generator, climbs_first: bool) -> Sea
     return (TabuSearch if settings.search == "tabu" else HillClimb)(generator)
 
 
-def refilled(
+def structural_em(
     problem: SearchProblem, data: DataSet, generator: Generator, interruption: Interruption
 ) -> SearchProblem:
     """Stochastic structural EM: learn from the filled rows, then fill `data` from what was learned.
@@ -193,3 +195,65 @@ def refilled(
             hint = "lower --max-parents, or leave those rows out with --drop-incomplete"
             raise GbnError(f"cannot fill in the missing cells: {error.reason}", hint=hint) from None
     return problem
+
+
+def filled_at_random(data: DataSet, generator: Generator) -> DataSet:
+    """Each missing cell takes the value of another cell of its column."""
+    columns = []
+    for column in data.columns:
+        holes, filled = absent(column), column.copy()
+        filled[holes] = generator.choice(column[~holes], np.count_nonzero(holes))
+        columns.append(filled)
+    return data._replace(columns=tuple(columns))
+
+
+def filled_from(model: Model, data: DataSet, before: DataSet, generator: Generator) -> DataSet:
+    """Each row's missing cells are drawn from their posterior, one column after another.
+
+    Where the network finds a row impossible, its cells keep the values that they had `before`.
+    """
+    columns = [column.copy() for column in data.columns]
+    filled = data._replace(columns=tuple(columns))
+    for node, column in enumerate(columns):
+        rows = np.flatnonzero(absent(column))
+        if len(rows):
+            (posteriors,) = rows_for(model).predict(filled.take(rows), np.array([node])).posteriors
+            draws = _draw(posteriors, bool(data.states[node]), generator)
+            column[rows] = np.where(np.isnan(posteriors[:, 0]), before.columns[node][rows], draws)
+    return filled
+
+
+def without_idle_parents(data: DataSet, arcs: Bools, required: Bools) -> Bools:
+    """Drawn cells blur an exact relation, and other parents can then seem to help.
+
+    Where the rows that have a node's whole family show it to be exact, it keeps those it needs.
+    """
+    arcs, is_gaussian = arcs.copy(), np.array([not states for states in data.states])
+    for child in np.flatnonzero(is_gaussian & (arcs.sum(axis=1) > 1)).tolist():
+        parents = np.flatnonzero(arcs[child] & is_gaussian).tolist()
+        if not _is_exact(data, child, parents):
+            continue
+        arcs[child] &= is_gaussian | required[child]
+        for parent in parents.copy():
+            rest = [node for node in parents if node != parent]
+            if not required[child, parent] and _is_exact(data, child, rest):
+                arcs[child, parent], parents = False, rest
+    return arcs
+
+
+def _is_exact(data: DataSet, child: int, parents: list[int]) -> bool:
+    family = DataSet._make(tuple(field[node] for node in (*parents, child)) for field in data)
+    family = family.take(np.flatnonzero(~np.isnan(family.columns).any(axis=0)))
+    if not parents or family.row_count < len(parents) + 3:
+        return False
+    values, _, rounding = standardised(family)
+    found = solve(triangular(values.T[None]), rounding[None] * family.row_count**0.5)
+    return bool(values[-1].any() and not (found.dependent.any() or found.residual[0]))
+
+
+def _draw(posteriors: Floats, is_discrete: bool, generator: Generator) -> AnyArray:
+    if not is_discrete:
+        means, variances = posteriors.T
+        return np.asarray(means + np.sqrt(variances) * generator.standard_normal(len(means)))
+    below = posteriors[:, :-1].cumsum(axis=1) <= generator.random((len(posteriors), 1))
+    return np.asarray(below.sum(axis=1))

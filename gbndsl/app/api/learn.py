@@ -23,9 +23,8 @@ from gbndsl.io.ensembles import manifest_of, require_writable
 from gbndsl.io.tables.column_types import state_warnings
 from gbndsl.io.tables.reader import TableSource, read_dataset
 from gbndsl.io.tables.values import header_text
-from gbndsl.learning.columns import FEWEST_ROWS, Arrangement, Screened, screen, with_states_of
-from gbndsl.learning.imputation import filled_at_random
-from gbndsl.learning.learner import Found, find, fit_graph, refilled
+from gbndsl.learning.columns import FEWEST_ROWS, CanonicalOrder, Screened, screen, with_states_of
+from gbndsl.learning.learner import FoundGraphs, filled_at_random, find, fit_graph, structural_em
 from gbndsl.learning.scores.regressions import EXACT
 from gbndsl.learning.scores.scorer import SCORES
 from gbndsl.learning.search import constraints
@@ -44,7 +43,7 @@ _UNSETTLED = "the data does not settle this direction"
 _STATES_SHOWN = 6
 
 
-class Run(NamedTuple):
+class LearningRun(NamedTuple):
     label: str
     data: DataSet
     filled: DataSet
@@ -53,7 +52,7 @@ class Run(NamedTuple):
     dropped_rows: int
     constraints: Constraints
     settings: Settings
-    found: Found
+    found: FoundGraphs
 
     @property
     def is_fitted_by_em(self) -> bool:
@@ -65,7 +64,7 @@ class Learned(Answer):
     """Prints the column types and the arcs. For an ensemble, `network` is its best member."""
 
     def __init__(
-        self, run: Run, warnings: Sequence[Diagnostic], on_iteration: Callable[[int], None]
+        self, run: LearningRun, warnings: Sequence[Diagnostic], on_iteration: Callable[[int], None]
     ) -> None:
         self._run = run
         self.score = run.found.scores[0]
@@ -175,7 +174,7 @@ class Learned(Answer):
         return Result("learn", "learn", tables=tables, facts=facts, notes=(*self._about, best))
 
 
-def _arcs_table(model: Model, run: Run) -> Table:
+def _arcs_table(model: Model, run: LearningRun) -> Table:
     dag = model.dag
     imposed = imposed_arcs(run.constraints)[dag.children, dag.parents]
     unsettled = run.found.unsettled[0][dag.children, dag.parents]
@@ -189,7 +188,7 @@ def _arcs_table(model: Model, run: Run) -> Table:
     )
 
 
-def _columns_table(run: Run) -> Table:
+def _columns_table(run: LearningRun) -> Table:
     def listed(states: tuple[str, ...]) -> str:
         more = and_more(len(states) - _STATES_SHOWN)
         return ", ".join(map(spell_state, states[:_STATES_SHOWN])) + more
@@ -249,8 +248,8 @@ def learn(
     settings = settings.scored_for(screened.data)
     holes = sum(int(np.count_nonzero(absent(column))) for column in screened.data.columns)
     draws_rows = bool(holes or settings.ensemble) or settings.search == "evolution"
-    arrangement = Arrangement(screened.data, draws_rows)
-    table = arrangement.data
+    canonical = CanonicalOrder(screened.data, draws_rows)
+    table = canonical.data
     columns = constraints.NamedColumns(table, screened.left_out)
     rules = constraints.constraints_of(table, columns, require, forbid, settings.max_parents)
     searched = rules
@@ -266,22 +265,22 @@ def learn(
         warnings += _unused_arcs(origin, problem)
     with Interruption() as interruption:
         if holes:
-            problem = refilled(problem, table, generator, interruption)
+            problem = structural_em(problem, table, generator, interruption)
         incomplete = table if holes else None
         found = find(problem, settings, interruption, lambda done: progress(done, 1), incomplete)
         found = found._replace(
-            graphs=list(map(arrangement.restored_arcs, found.graphs)),
-            unsettled=list(map(arrangement.restored_arcs, found.unsettled)),
+            graphs=list(map(canonical.restored_arcs, found.graphs)),
+            unsettled=list(map(canonical.restored_arcs, found.unsettled)),
         )
         label = os.path.basename(data) if isinstance(data, str | os.PathLike) else "a table"
-        run = Run(
+        run = LearningRun(
             label,
             screened.data,
-            arrangement.restored_data(problem.data),
+            canonical.restored_data(problem.data),
             screened.left_out,
             holes,
             dropped,
-            arrangement.restored_constraints(searched),
+            canonical.restored_constraints(searched),
             settings,
             found,
         )

@@ -22,7 +22,7 @@ from gbndsl.inference.discrete.junction_tree import TooLarge, junction_tree
 from gbndsl.inference.discrete.posterior import flat_posteriors, given
 from gbndsl.inference.discrete.sum_product import Impossible, Schedule
 from gbndsl.inference.distances import ratio
-from gbndsl.inference.protocol import Expectation, Predictions
+from gbndsl.inference.protocol import Predictions, RowExpectations
 from gbndsl.model import Evidence, Marginals
 from gbndsl.model.dataset import MISSING_STATE, DataSet
 from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax
@@ -228,9 +228,9 @@ class DiscreteRows:
             log_likelihood[block.rows] = block.log_likelihoods
         return beliefs, log_likelihood
 
-    def expectations(self, data: DataSet, pairs: Ints) -> Iterator[Expectation]:
+    def expectations(self, data: DataSet, pairs: Ints) -> Iterator[RowExpectations]:
         counts, log_likelihood = self.expected_counts(data)
-        yield Expectation(log_likelihood, counts, None)
+        yield RowExpectations(log_likelihood, counts, None)
 
     def expected_counts(
         self, data: DataSet, weights: Floats | None = None

@@ -27,7 +27,7 @@ from gbndsl.inference.gaussian.posterior import (
     require_finite,
 )
 from gbndsl.inference.gaussian.solver import Measured
-from gbndsl.inference.protocol import Completions, Expectation, Predictions
+from gbndsl.inference.protocol import Completions, Predictions, RowExpectations
 from gbndsl.model import Evidence, GaussianBlock
 from gbndsl.model.dataset import DataSet
 
@@ -306,13 +306,13 @@ class GaussianRows:
         densities.require_resolved(self.model.names)
         return Predictions(tuple(np.stack([means, variances], axis=2)), densities.values)
 
-    def expectations(self, data: DataSet, pairs: Ints) -> Iterator[Expectation]:
+    def expectations(self, data: DataSet, pairs: Ints) -> Iterator[RowExpectations]:
         for rows in row_chunks(np.full(data.row_count, float(len(pairs) + self.model.dag.size))):
             values = np.array(data.take(rows).columns)
             found = condition_rows(self._batch, values, pairs)
             lines, weights = np.zeros_like(rows), np.ones(len(rows))
             completions = completions_of(self._batch, lines, values, found, (), weights)
-            yield Expectation(float(found.log_density.sum()), (), completions)
+            yield RowExpectations(float(found.log_density.sum()), (), completions)
 
     def _require_room(self, count: int) -> None:
         size = _BYTES_FOR_EACH_CELL * count * len(self.model)

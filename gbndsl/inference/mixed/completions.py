@@ -19,7 +19,7 @@ from gbndsl.inference.gaussian.rows import (
     row_chunks,
 )
 from gbndsl.inference.mixed.configurations import NO_NODES, batch_of, scope_of
-from gbndsl.inference.protocol import Expectation
+from gbndsl.inference.protocol import RowExpectations
 from gbndsl.model import Model
 from gbndsl.model.dataset import MISSING_STATE, DataSet
 
@@ -55,7 +55,7 @@ def completion_weights(logs: Floats, counts: Ints) -> tuple[Floats, Floats]:
     return weights / totals.repeat(counts), np.where(peaks > -np.inf, peaks + np.log(totals), peaks)
 
 
-def expectations(model: Model, data: DataSet, pairs: Ints) -> Iterator[Expectation]:
+def expectations(model: Model, data: DataSet, pairs: Ints) -> Iterator[RowExpectations]:
     scope, tables = scope_of(model, np.arange(len(model.gaussian))), DiscreteRows(model.discrete)
     all_counts = completion_counts(model, data, scope)
     _require_few(model, data, scope, all_counts)
@@ -74,7 +74,7 @@ def expectations(model: Model, data: DataSet, pairs: Ints) -> Iterator[Expectati
             logs[outweighed(batch, lines, values, contested, found.kinds, owners)[0]] = -np.inf
         weights, totals = completion_weights(logs, counts)
         weights = np.nan_to_num(weights)
-        yield Expectation(
+        yield RowExpectations(
             float(totals.sum()),
             tables.expected_counts(completed, weights)[0],
             completions_of(batch, lines, values, found, states, weights),

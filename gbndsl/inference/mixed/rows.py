@@ -37,7 +37,7 @@ from gbndsl.inference.mixed.configurations import (
 )
 from gbndsl.inference.mixed.engine import MixedInference
 from gbndsl.inference.mixed.posterior import MixedPosterior, Subnetwork, posterior_of
-from gbndsl.inference.protocol import Expectation, Predictions
+from gbndsl.inference.protocol import Predictions, RowExpectations
 from gbndsl.model import Evidence, Model
 from gbndsl.model.dataset import MISSING_STATE, DataSet, absent
 
@@ -193,7 +193,7 @@ class MixedRows:
             )
         return found
 
-    def expectations(self, data: DataSet, pairs: Ints) -> Iterator[Expectation]:
+    def expectations(self, data: DataSet, pairs: Ints) -> Iterator[RowExpectations]:
         return expectations(self.model, data, pairs)
 
 

@@ -10,8 +10,8 @@ import numpy as np
 from gbndsl.core.arrays import AnyArray, Bools, Floats, Ints
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell, spell_conditions, spell_list
-from gbndsl.learning.fit.estimates import Estimates, Noise, regression_noise
-from gbndsl.learning.fit.floors import node_floors
+from gbndsl.learning.fit.estimates import Estimates, SamplingNoise, regression_noise
+from gbndsl.learning.fit.floors import CompleteCases, node_floors
 from gbndsl.learning.fit.least_squares import (
     Regressions,
     TiedNumbers,
@@ -28,7 +28,7 @@ from gbndsl.learning.fit.least_squares import (
     triangular,
     without_collinear,
 )
-from gbndsl.learning.fit.statistics import Stack, SufficientStatistics, Survey, stacks_of
+from gbndsl.learning.fit.statistics import RegressionStack, SufficientStatistics, stacks_of
 from gbndsl.model import GaussianBlock, Model
 from gbndsl.model.entries import Entry, Kind
 from gbndsl.model.network import Switch
@@ -104,19 +104,21 @@ class EquationFitter:
         locations[list(held)] = declared.locations[list(held)]
         return fitted.replace(locations=locations, by_mean=declared.by_mean), self._switches
 
-    def survey(
+    def prepare(
         self, whole: SufficientStatistics, marginals: tuple[Floats, Floats] | None = None
     ) -> None:
         """Before solving: see the cases that have a whole family, and each column's spread."""
         means, variances = marginals or whole.marginals()
-        self._require_finite(Stack(np.arange(len(variances))[:, None]), np.isfinite(variances))
-        self._survey = Survey(whole, means, np.sqrt(variances), not self._strict)
+        self._require_finite(
+            RegressionStack(np.arange(len(variances))[:, None]), np.isfinite(variances)
+        )
+        self._cases = CompleteCases(whole, means, np.sqrt(variances), not self._strict)
 
-    def survey_incomplete(
+    def prepare_for_em(
         self, complete: SufficientStatistics, values: Floats, states: Sequence[AnyArray]
     ) -> None:
         """Before EM, whose guesses would make collinear parents look independent."""
-        self.survey(complete.with_whole_families(values, states), complete.marginals(values))
+        self.prepare(complete.with_whole_families(values, states), complete.marginals(values))
         self._trusts_exact = bool(self.stacks)
         for index, stack in enumerate(self.stacks):
             width = stack.families.shape[1]
@@ -130,7 +132,7 @@ class EquationFitter:
                 if dependent.any():
                     raise self._collinear(stack, factors, dependent)
 
-    def _holds_mean(self, stack: Stack) -> bool:
+    def _holds_mean(self, stack: RegressionStack) -> bool:
         return stack.switch is None and bool(self.declared.by_mean[stack.nodes[0]])
 
     def _solve_around_means(self, held: dict[int, int], moments: SufficientStatistics) -> None:
@@ -164,14 +166,14 @@ class EquationFitter:
         declared = self._constraints[index]
         if centre is not None:  # a fixed mean is no intercept
             declared = declared._replace(fixed=declared.fixed & (np.arange(factors.shape[2]) > 0))
-        floors = self._survey.floors(index, np.where(lacking, 0.0, seen), declared, constraints)
+        floors = self._cases.floors(index, np.where(lacking, 0.0, seen), declared, constraints)
         floors[constraints.fixed[:, -1] | (self._declared_numbers(stack)[:, -1] == 0)] = 0.0
         solved, constraints = self._regress(stack, factors, counts, constraints, floors)
         if stack.switch:
             settle_point_masses(solved, moments.extremes[index], constraints, floors)
         if self._trusts_exact and centre is None:
-            exact = self._survey.exact(index, declared) & (floors == 0)
-            solved.numbers[exact] = self._survey.sample(index, declared).numbers[exact]
+            exact = self._cases.exact(index, declared) & (floors == 0)
+            solved.numbers[exact] = self._cases.fit(index, declared).numbers[exact]
             solved.errors[exact] = 0.0
         self._note_floors(index, (floors > 0) & (solved.numbers[:, -1] == floors))
         if centre is None and stack.switch is None:
@@ -186,7 +188,12 @@ class EquationFitter:
         self._store(stack, solved.numbers)
 
     def _regress(
-        self, stack: Stack, factors: Floats, counts: Floats, held: TiedNumbers, floors: Floats
+        self,
+        stack: RegressionStack,
+        factors: Floats,
+        counts: Floats,
+        held: TiedNumbers,
+        floors: Floats,
     ) -> tuple[Regressions, TiedNumbers]:
         if not self._strict:
             return without_collinear(factors, counts, held, floors)
@@ -205,7 +212,7 @@ class EquationFitter:
         name, written = self._name(stack, 0, with_states=False), self._declared_numbers(stack)
         if not self.declared.by_sd[stack.nodes[0]]:
             written[:, -1] = np.sqrt(written[:, -1])
-        written[(self._survey.whole.counts[index] > 0) | (seen >= 1)] = np.nan
+        written[(self._cases.whole.counts[index] > 0) | (seen >= 1)] = np.nan
         wanted = lacking[:, None] & self._constraints[index].own
         pooling = (wanted & np.isnan(written)).any(axis=1)
         if kept := np.count_nonzero(wanted.any(axis=1) & ~pooling):
@@ -220,27 +227,29 @@ class EquationFitter:
         )
         return np.where(np.isnan(written), self._pooled(stack, factors, counts, seen), written)
 
-    def _pooled(self, stack: Stack, factors: Floats, counts: Floats, seen: Floats) -> Floats:
+    def _pooled(
+        self, stack: RegressionStack, factors: Floats, counts: Floats, seen: Floats
+    ) -> Floats:
         everything, plain = (
             triangular(factors.reshape(1, -1, factors.shape[2])),
-            Stack(stack.families),
+            RegressionStack(stack.families),
         )
         free, seen = no_constraints(1, factors.shape[2]), seen.sum(keepdims=True)
         if too_few(seen, free).any():
             raise self._too_few_rows(plain, 0, seen[0], free)
-        least = self._survey.constant_floors(stack.nodes)
+        least = self._cases.constant_floors(stack.nodes)
         numbers = self._regress(plain, everything, counts.sum(keepdims=True), free, least)[
             0
         ].numbers
         freedom, sds = degrees_of_freedom(seen, free)[1], numbers[:, -1]
-        numbers[:, -1] = np.maximum(sds, node_floors(sds, freedom, self._survey.sds[stack.nodes]))
+        numbers[:, -1] = np.maximum(sds, node_floors(sds, freedom, self._cases.sds[stack.nodes]))
         return numbers
 
     def _note_floors(self, index: int, raised: Bools) -> None:
         stack = self.stacks[index]
         for node in np.unique(np.resize(stack.nodes, stack.size)[raised]).tolist():
             name = spell(self.declared.names[node])
-            if not self._survey.sds[node]:
+            if not self._cases.sds[node]:
                 note = f"{name} is constant in the data. Its spread is what its digits can hide."
             elif stack.switch:
                 note = (
@@ -251,7 +260,7 @@ class EquationFitter:
                 note = f"{name} fits too few cases to be called exact, so it keeps some spread."
             self._notes.setdefault(index, []).append(note)
 
-    def _store(self, stack: Stack, numbers: Floats) -> None:
+    def _store(self, stack: RegressionStack, numbers: Floats) -> None:
         nodes, switch = stack.nodes, stack.switch
         spreads = np.where(self.declared.by_sd[nodes], numbers[:, -1], numbers[:, -1] ** 2)
         written = self._declared_numbers(stack)[:, -1]
@@ -288,7 +297,7 @@ class EquationFitter:
             yield self._estimates(stack, numbers, errors, listed, constraints.shared)
 
     def _estimates(
-        self, stack: Stack, numbers: Floats, errors: Floats, listed: Bools, shared: Bools
+        self, stack: RegressionStack, numbers: Floats, errors: Floats, listed: Bools, shared: Bools
     ) -> Estimates:
         rows, columns = np.nonzero(listed)
         families = np.broadcast_to(stack.families, (stack.size, stack.families.shape[1]))
@@ -309,7 +318,7 @@ class EquationFitter:
             numbers[listed], errors[listed], parameter, self._nodes[families[rows, -1]]
         )
 
-    def noise(self, informative: Floats, row_count: int) -> Iterator[Noise]:
+    def noise(self, informative: Floats, row_count: int) -> Iterator[SamplingNoise]:
         for index, stack in enumerate(self.stacks):
             solved, _, counts = self._solved[index]
             part = informative[stack.nodes]
@@ -320,7 +329,7 @@ class EquationFitter:
         for notes in self._notes.values():
             yield from notes
 
-    def _constraints_of(self, stack: Stack) -> TiedNumbers:
+    def _constraints_of(self, stack: RegressionStack) -> TiedNumbers:
         known, fixed, shared = no_constraints(stack.size, stack.families.shape[1] + 1)
         node = int(stack.nodes[0])
         if node not in self._marks:
@@ -338,7 +347,7 @@ class EquationFitter:
             known[:, -1] = np.sqrt(known[:, -1])
         return TiedNumbers(known, fixed, shared)
 
-    def _declared_numbers(self, stack: Stack) -> Floats:
+    def _declared_numbers(self, stack: RegressionStack) -> Floats:
         if switch := stack.switch:
             slopes = switch.coefficients.reshape(stack.size, stack.families.shape[1] - 1)
             return np.column_stack([switch.intercepts.ravel(), slopes, switch.spreads.ravel()])
@@ -346,16 +355,16 @@ class EquationFitter:
         slopes = declared.coefficients[self._arcs(stack)]
         return np.column_stack([declared.locations[nodes], slopes, declared.spreads[nodes]])
 
-    def _arcs(self, stack: Stack) -> Ints:
+    def _arcs(self, stack: RegressionStack) -> Ints:
         return self.declared.dag.starts[stack.nodes, None] + np.arange(stack.families.shape[1] - 1)
 
-    def _name(self, stack: Stack, row: int, with_states: bool = True) -> str:
+    def _name(self, stack: RegressionStack, row: int, with_states: bool = True) -> str:
         node = int(self._nodes[stack.nodes[0 if stack.switch else row]])
         pairs = self._whole.row_states(node, row) if stack.switch and with_states else []
         where = spell_conditions(pairs)
         return spell(self._whole.names[node]) + (f" [{where}]" if where else "")
 
-    def _require_finite(self, stack: Stack, finite: Bools) -> None:
+    def _require_finite(self, stack: RegressionStack, finite: Bools) -> None:
         if not finite.all():
             raise GbnError(
                 f"the numbers of {self._name(stack, int(finite.argmin()))} are beyond the range "
@@ -363,14 +372,16 @@ class EquationFitter:
                 hint="change the units of its column, or of its parents'",
             )
 
-    def _too_few_rows(self, stack: Stack, row: int, seen: float, held: TiedNumbers) -> GbnError:
+    def _too_few_rows(
+        self, stack: RegressionStack, row: int, seen: float, held: TiedNumbers
+    ) -> GbnError:
         return GbnError(
             f"{self._name(stack, row)} has {held.own[row].sum()} numbers to estimate, but a value "
             f"in only {seen:,.0f} of the rows",
             hint="add rows, give the node fewer parents, or mark some of its numbers `fixed`",
         )
 
-    def _collinear(self, stack: Stack, factors: Floats, dependent: Bools) -> GbnError:
+    def _collinear(self, stack: RegressionStack, factors: Floats, dependent: Bools) -> GbnError:
         row, column = np.argwhere(dependent)[0].tolist()
         family = stack.families[0 if stack.switch else row]
         names, factor = [self.declared.names[node] for node in family], factors[row]

@@ -14,7 +14,7 @@ from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell_list
 from gbndsl.core.pickling import Uncached
 from gbndsl.learning.fit.equations import EquationFitter
-from gbndsl.learning.fit.estimates import Noise, estimates_table, total_noise
+from gbndsl.learning.fit.estimates import SamplingNoise, estimates_table, total_noise
 from gbndsl.learning.fit.missing import EStep
 from gbndsl.learning.fit.statistics import SufficientStatistics
 from gbndsl.learning.fit.tables import TableFitter
@@ -92,7 +92,7 @@ class Fit(Uncached):
         return estimates_table(self.model, parts)
 
     @cached_property
-    def noise(self) -> Noise:
+    def noise(self) -> SamplingNoise:
         fitters = (self._tables, self._discrete), (self._equations, self._gaussian)
         return total_noise(
             part
@@ -124,7 +124,7 @@ class Fit(Uncached):
         if not self.row_count:
             raise GbnError("the data has no rows", hint="put the cases under the header")
         if not self._incomplete:
-            self._equations.survey(self._moments)
+            self._equations.prepare(self._moments)
             self.model = self._maximise(None, self._moments)
             return
         columns = tuple(
@@ -135,7 +135,7 @@ class Fit(Uncached):
         values, states = self._parts(columns)
         cells = np.array(values).reshape(len(values), self.incomplete_rows)
         self._moments.centre_on(values)
-        self._equations.survey_incomplete(self._moments, cells, states)
+        self._equations.prepare_for_em(self._moments, cells, states)
         expectation = EStep(self.model, self._incomplete[0], self._moments)
         start = expectation.start(self._tables.start(states), cells)
         released = self._equations.release_zeros()

@@ -13,8 +13,8 @@ import numpy as np
 
 from gbndsl.core.arrays import AnyArray, Bools, Floats
 
-_EPSILON = float(np.finfo(np.float64).eps)
-_ROUNDING = 16 * _EPSILON
+EPSILON = float(np.finfo(np.float64).eps)
+_ROUNDING = 16 * EPSILON
 COLLINEAR = 4  # times the rounding; a coefficient would be rounding and nothing else
 FEWEST_DIGITS = 1e-12  # of a parent's spread, that must be its own
 _RESOLVED = 1e-4
@@ -67,7 +67,7 @@ def merged(*factors: Floats) -> Floats:
 
 
 def covariance_rows(covariances: Floats) -> Floats:
-    """Rows that add these sums of covariances to a factor, and nothing to its means."""
+    """Rows `[0, B]` with `B'B = C`: they add covariances C to a factor, and leave its means."""
     scales = np.sqrt(np.maximum(np.diagonal(covariances, axis1=1, axis2=2), 0))
     units = np.where(scales > 0, scales, 1.0)
     values, vectors = np.linalg.eigh(covariances / units[:, None] / units[:, :, None])
@@ -88,7 +88,7 @@ def rounding_of(lengths: Floats, variation: Floats) -> Floats:
 
     An offset costs only the last bit of each value. Arithmetic is on centred values.
     """
-    return _EPSILON * lengths + _ROUNDING * variation
+    return EPSILON * lengths + _ROUNDING * variation
 
 
 def column_rounding(factors: Floats) -> Floats:
@@ -114,6 +114,9 @@ class LeastSquares(NamedTuple):
 def solve(factors: Floats, rounding: Floats | None = None) -> LeastSquares:
     """Regress each factor's last column on the others, given the rounding in each column.
 
+    With the factor [[R, z], [0, e]], the coefficients solve `R b = z`, the residual is |e|, and the
+    errors are the lengths of the rows of R^-1.
+
     Column j of the inverse factor combines the columns up to j into a unit vector. It is
     collinear if the rounding in that combination is about as long.
     """
@@ -134,7 +137,7 @@ def solve(factors: Floats, rounding: Floats | None = None) -> LeastSquares:
     return LeastSquares(coefficients, norms(inverse.mT), residual, dependent, limit)
 
 
-def pinned(factors: Floats, held: Bools, known: Floats, square: bool = True) -> Floats:
+def with_held_columns(factors: Floats, held: Bools, known: Floats, square: bool = True) -> Floats:
     """Move the `held` columns' `known` part to the child's side, and pin their coefficients at 0.
 
     A held column keeps its place, as a unit vector in a row of its own.
@@ -145,12 +148,6 @@ def pinned(factors: Floats, held: Bools, known: Floats, square: bool = True) -> 
     rows[:, : width + 1, -1] = factors[:, :, -1] - np.vecdot(factors[:, :, :-1], known[:, None])
     rows[:, width + 1 :, :-1] = np.eye(width) * held[:, None]
     return triangular(rows) if square else rows
-
-
-def residuals_of(rows: Floats) -> Floats:
-    """What least squares on the other rows leaves of the last. All are centred."""
-    residuals: Floats = rows[-1] - np.linalg.lstsq(rows[:-1].T, rows[-1])[0] @ rows[:-1]
-    return residuals
 
 
 class TiedNumbers(NamedTuple):
@@ -250,7 +247,7 @@ def _least_squares(
         return np.where(fixed[:, -1], known[:, -1], np.maximum(sds, floors))
 
     if shared[:-1].any():
-        sharing = _Sharing(factors, constraints)
+        sharing = _SharedCoefficients(factors, constraints)
         sds = np.ones(len(counts))
         for _ in range(_MOST_REWEIGHTINGS):
             solution = sharing.solve(sds)
@@ -261,7 +258,7 @@ def _least_squares(
         moved, rounding = np.where(held, known[:, :-1], 0.0), column_rounding(factors)
         rounding[:, -1] += np.vecdot(np.abs(moved), rounding[:, :-1])
         rounding[:, :-1] *= ~held
-        solution = solve(pinned(factors, held, moved), rounding)
+        solution = solve(with_held_columns(factors, held, moved), rounding)
     else:
         solution = solve(factors)
     sds = sds_from(solution.residual)
@@ -302,6 +299,7 @@ def settle_point_masses(
 def regression_step(factors: Floats, counts: Floats, before: Floats, solved: Regressions) -> float:
     """The largest move of a regression's line or of its sd, in standard errors.
 
+    It is `sqrt(|R db|^2 + 2 n ds^2) / s`, for the moves db of the coefficients and ds of the sd.
     What rounding alone can move does not count, or EM would never stop at a large offset.
     """
     after, rounding = solved.numbers, 2 * solved.rounding
@@ -320,7 +318,7 @@ def relative_rounding(solved: Regressions, counts: Floats) -> float:
     return float((solved.rounding[lengths > 0] / lengths[lengths > 0]).max(initial=0))
 
 
-class _Sharing:
+class _SharedCoefficients:
     """Each row's own columns are eliminated first; what remains is pooled, weighted by 1 / sd."""
 
     def __init__(self, factors: Floats, constraints: TiedNumbers) -> None:
@@ -328,7 +326,7 @@ class _Sharing:
         shared = constraints.shared[:-1]
         self._rounding, self._known = column_rounding(factors), np.where(fixed, known, 0.0)
         self._width, self._shared = len(shared), np.flatnonzero(shared)
-        own = pinned(factors, fixed | shared, self._known, square=False)
+        own = with_held_columns(factors, fixed | shared, self._known, square=False)
         common = np.zeros((*own.shape[:2], len(self._shared)))
         common[:, : factors.shape[1]] = factors[:, :, self._shared]
         self._factors = triangular(np.concatenate([own[:, :, :-1], common, own[:, :, -1:]], axis=2))

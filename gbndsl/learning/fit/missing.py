@@ -1,4 +1,4 @@
-"""The E step: what the rows with missing cells are expected to add to the counts and moments."""
+"""The E step: what rows with missing cells add to the counts and moments, and what they reach."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.core.arrays import Bools, Floats
+from gbndsl.core.arrays import AnyArray, Bools, Floats, distinct_rows
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.inference import rows_for
 from gbndsl.inference.protocol import Completions
@@ -18,7 +18,7 @@ from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax
 from gbndsl.model.network import Switch
 
 
-class Expected(NamedTuple):
+class ExpectedStatistics(NamedTuple):
     counts: Sequence[Conditional]
     moments: SufficientStatistics
 
@@ -59,7 +59,7 @@ class EStep:
         }
         return self._model.with_blocks(discrete, gaussian, switches)
 
-    def under(self, model: Model) -> Expected:
+    def under(self, model: Model) -> ExpectedStatistics:
         """`E[n] = sum_i P(entry | row i)`, and `E[x x'] = sum_i (m_i m_i' + C_i)`.
 
         m_i and C_i are the posterior mean and covariance of a family, given row i.
@@ -85,7 +85,9 @@ class EStep:
                 lost &= model.gaussian.variances[stack.nodes] > 0
             self._needs_roots[np.resize(stack.nodes, stack.size)[lost]] = True
         return (
-            self.under(model) if (self._needs_roots > before).any() else Expected(totals, moments)
+            self.under(model)
+            if (self._needs_roots > before).any()
+            else ExpectedStatistics(totals, moments)
         )
 
     def _rooted_rows(self, present: Bools) -> Bools:
@@ -123,3 +125,29 @@ def _require_possible(log_likelihood: float) -> None:
             hint="they contradict a fixed probability or variance of 0, or a noisy node has no "
             "link or leak that could explain them",
         )
+
+
+class PartialCases:
+    """What the cases with missing cells can say of each configuration of a node's parents.
+
+    A case without the node's own cell says nothing. One without a parent's cell is spread by EM
+    over many configurations, and a sliver of a case must not displace a written row.
+    """
+
+    def __init__(self, parents: Sequence[AnyArray], sizes: Sequence[int], child: AnyArray) -> None:
+        columns = [column + 1 for column in parents] + [child >= 0]
+        first, kinds = distinct_rows(columns, [*(size + 1 for size in sizes), 2])
+        # By whether a case has all the parents, and whether it has the node.
+        counts = np.zeros((2, 2, *sizes))
+        for case, count in zip(first.tolist(), np.bincount(kinds).tolist(), strict=True):
+            states = [int(column[case]) for column in parents]
+            rows = (slice(None) if state < 0 else state for state in states)
+            counts[(int(min(states, default=0) >= 0), int(child[case] >= 0), *rows)] += count
+        vague, sure = counts.reshape(2, 2, -1)
+        self.shown: Bools = sure[1] > 0
+        self._sure: Floats = sure.sum(axis=0)
+        self._share: Floats = vague[1] / np.maximum(vague.sum(axis=0), 1)
+
+    def reach(self, expected: Floats) -> Bools:
+        """Given each row's expected count: those with at least one case that has the node."""
+        return (expected - self._sure) * self._share >= 1

@@ -16,7 +16,7 @@ from gbndsl.core.arrays import (
     products_of_others,
 )
 from gbndsl.learning.fit.estimates import Estimates, table_step
-from gbndsl.learning.fit.reach import PartialCases
+from gbndsl.learning.fit.missing import PartialCases
 from gbndsl.model.discrete import NoisyMax
 from gbndsl.model.entries import Entry, Kind
 

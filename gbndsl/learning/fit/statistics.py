@@ -12,25 +12,12 @@ from gbndsl.core import limits
 from gbndsl.core.arrays import AnyArray, Bools, Floats, Ints, runs_of
 from gbndsl.core.dag import Dag
 from gbndsl.core.diagnostics import GbnError
-from gbndsl.learning.fit.floors import (
-    EXACT_ROW,
-    WELL_SUPPORTED,
-    Sample,
-    node_floors,
-    recorded_sd,
-    row_floors,
-)
 from gbndsl.learning.fit.least_squares import (
-    TiedNumbers,
     covariance_rows,
-    degrees_of_freedom,
     factor_columns,
     merged,
-    too_few,
     unresolved,
-    without_collinear,
 )
-from gbndsl.learning.fit.tables import flat_index
 from gbndsl.model.network import Switch
 
 _CHUNK_ROWS = 2**13
@@ -38,7 +25,7 @@ _CACHED_CELLS = 2**17
 _TYPICAL_CELLS = 256
 
 
-class Stack(NamedTuple):
+class RegressionStack(NamedTuple):
     """Regressions of one width: one for each of several nodes, or each row of a switched one.
 
     `families` has a line for each node: its Gaussian parents, then itself.
@@ -62,7 +49,9 @@ class Stack(NamedTuple):
         return flat_index(columns, self.switch.intercepts.shape)
 
 
-def stacks_of(dag: Dag, switches: Mapping[int, Switch], alone: Collection[int]) -> list[Stack]:
+def stacks_of(
+    dag: Dag, switches: Mapping[int, Switch], alone: Collection[int]
+) -> list[RegressionStack]:
     """Switched nodes, and those that must be solved `alone`, get a stack each."""
     apart = sorted({*switches, *alone})
     degrees = np.diff(dag.starts)
@@ -71,8 +60,10 @@ def stacks_of(dag: Dag, switches: Mapping[int, Switch], alone: Collection[int]) 
     for degree in np.unique(degrees[degrees >= 0]).tolist():
         nodes = np.flatnonzero(degrees == degree)
         parents = dag.parents[dag.starts[nodes, None] + np.arange(degree)]
-        stacks.append(Stack(np.column_stack([parents, nodes])))
-    stacks += [Stack(np.append(dag.parents_of(n), n)[None], switches.get(n)) for n in apart]
+        stacks.append(RegressionStack(np.column_stack([parents, nodes])))
+    stacks += [
+        RegressionStack(np.append(dag.parents_of(n), n)[None], switches.get(n)) for n in apart
+    ]
     cells = sum(stack.size * (stack.families.shape[1] + 1) ** 2 for stack in stacks)
     limits.require_memory(8 * 8 * cells, "fitting the regressions")
     return stacks
@@ -86,7 +77,7 @@ class SufficientStatistics:
     `extremes` are two such children in each row of a switched node, equal only if all are.
     """
 
-    def __init__(self, stacks: Sequence[Stack]) -> None:
+    def __init__(self, stacks: Sequence[RegressionStack]) -> None:
         self.stacks = stacks
         self._shifts: Floats = np.full(sum(len(stack.nodes) for stack in stacks), np.nan)
         shapes = [(stack.size, stack.families.shape[1]) for stack in stacks]
@@ -287,49 +278,12 @@ def _typical(column: Floats) -> float:
     return float(np.partition(cells, len(cells) // 2)[len(cells) // 2])
 
 
-class Survey:
-    """`whole` has the cases that show a node's whole family. It does not change during EM.
-
-    `means` and `sds` are the columns'. The graph was `searched` for if it came from these cases.
-    """
-
-    def __init__(
-        self, whole: SufficientStatistics, means: Floats, sds: Floats, searched: bool
-    ) -> None:
-        self.whole, self.sds = whole, sds
-        self._means, self._searched = means, searched
-        self._samples: dict[int, Sample] = {}
-
-    def floors(self, index: int, seen: Floats, declared: TiedNumbers, held: TiedNumbers) -> Floats:
-        """The least sd of each regression, given how many cases show its node."""
-        stack, (_, freedom) = self.whole.stacks[index], degrees_of_freedom(seen, held)
-        if held.shared[-1]:
-            freedom = np.full(stack.size, freedom.sum())
-        sds, floors = self.sds[stack.nodes], np.zeros(stack.size)
-        if stack.switch and not held.shared[-1]:
-            floors = row_floors(self.sample(index, declared), freedom, sds[0], self._searched)
-        elif (freedom < WELL_SUPPORTED).any():
-            floors = node_floors(self.sample(index, declared).sds, freedom, sds)
-        return np.maximum(floors, self.constant_floors(stack.nodes))
-
-    def constant_floors(self, nodes: Ints) -> Floats:
-        floors, constant = np.zeros(len(nodes)), self.sds[nodes] == 0
-        floors[constant] = list(map(recorded_sd, self._means[nodes[constant]].tolist()))
-        return floors
-
-    def exact(self, index: int, declared: TiedNumbers) -> Bools:
-        """The regressions that many cases fit exactly. EM would only ever approach those."""
-        sample = self.sample(index, declared)
-        needed = EXACT_ROW if self.whole.stacks[index].switch else WELL_SUPPORTED
-        return np.asarray((sample.sds == 0) & (sample.freedom >= needed) & ~declared.shared.any())
-
-    def sample(self, index: int, declared: TiedNumbers) -> Sample:
-        if index not in self._samples:
-            counts = self.whole.counts[index]
-            lacking = too_few(counts, declared)
-            factors = self.whole.factors(index) * ~lacking[:, None, None]
-            held = declared.fixing(lacking[:, None] & declared.own, 0.0)
-            solved, _ = without_collinear(factors, counts * ~lacking, held)
-            freedom = np.where(np.isfinite(solved.freedom), solved.freedom, 0.0)
-            self._samples[index] = Sample(solved.numbers, freedom, self.whole.extremes[index])
-        return self._samples[index]
+def flat_index(
+    columns: Sequence[AnyArray], shape: Sequence[int], dtype: type = np.int64
+) -> AnyArray:
+    """Each row's position in a table of this shape."""
+    index: AnyArray = columns[0].astype(dtype)
+    for column, size in zip(columns[1:], shape[1:], strict=True):
+        index *= size
+        index += column
+    return index

@@ -13,13 +13,14 @@ from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell
 from gbndsl.learning.fit.estimates import (
     Estimates,
-    Noise,
+    SamplingNoise,
     chi_square_noise,
     table_noise,
     table_step,
 )
+from gbndsl.learning.fit.missing import PartialCases
 from gbndsl.learning.fit.noisy import NoisyFamily
-from gbndsl.learning.fit.reach import PartialCases
+from gbndsl.learning.fit.statistics import flat_index
 from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax, require_table_size
 from gbndsl.model.entries import Entry, Kind
 
@@ -146,7 +147,7 @@ class TableFitter:
         for node in self._counts:
             yield self._entries(node, informative[node])
 
-    def noise(self, informative: Floats, row_count: int) -> Iterator[Noise]:
+    def noise(self, informative: Floats, row_count: int) -> Iterator[SamplingNoise]:
         all_cells = sum(counts.size for counts in self._counts.values())
         for node, noisy in self._noisy.items():
             yield chi_square_noise(len(noisy.estimates().values), row_count * informative[node])
@@ -170,6 +171,7 @@ class TableFitter:
             yield f"Fixed table rows give probability 0 to {contradicted:,} cases in the data."
 
     def _entries(self, node: int, informative: float) -> Estimates:
+        """The standard error is `sqrt(p (1 - p) / n)`, with n the row's real and imagined cases."""
         rows, states = self._free_rows(node), self._sizes[node]
         values = self._by_row(self._tables[node])[rows]
         totals = self._by_row(self._counts[node])[rows].sum(axis=1, keepdims=True) * informative
@@ -186,6 +188,7 @@ class TableFitter:
         return Estimates(values.ravel(), errors.ravel(), parameter, self._nodes[node])
 
     def _table(self, node: int, counts: Floats, pseudo_count: float) -> Floats:
+        """`(n_jk + a) / sum_k (n_jk + a)`; uniform where that is 0 / 0."""
         table = self._by_row(counts) + pseudo_count
         table[~table.any(axis=1)] = 1.0
         table /= table.sum(axis=1, keepdims=True)
@@ -237,14 +240,3 @@ class TableFitter:
     @staticmethod
     def _by_row(table: Floats) -> Floats:
         return table.reshape(-1, table.shape[-1])
-
-
-def flat_index(
-    columns: Sequence[AnyArray], shape: Sequence[int], dtype: type = np.int64
-) -> AnyArray:
-    """Each row's position in a table of this shape."""
-    index: AnyArray = columns[0].astype(dtype)
-    for column, size in zip(columns[1:], shape[1:], strict=True):
-        index *= size
-        index += column
-    return index

@@ -14,14 +14,13 @@ import numpy as np
 from gbndsl.core.arrays import AnyArray, Floats, Ints
 from gbndsl.core.kernels import lean_helper
 from gbndsl.learning.fit.floors import EXACT_ROW
-from gbndsl.learning.fit.least_squares import COLLINEAR, FEWEST_DIGITS, rounding_of
+from gbndsl.learning.fit.least_squares import COLLINEAR, EPSILON, FEWEST_DIGITS, rounding_of
 from gbndsl.learning.scores.tables import TableScores, locate_cells
 from gbndsl.model.dataset import DataSet
 
 # The share of its variance that an exact function is scored as leaving: less than any rounding.
 EXACT = 1e-30
 _DOUBTFUL = 1e-7  # pivots under this have too few digits for the searches' tolerance
-_EPSILON = float(np.finfo(np.float64).eps)
 _MOST_SUMS = 2**18
 _LOG_TWO_PI = math.log(2 * math.pi)
 
@@ -60,7 +59,7 @@ def regressions_of(data: DataSet, mean_weight: float) -> RegressionScores:
     values, log_scales, rounding = standardised(data)
     gram = values @ values.T / rows
     is_mixed = any(data.states)
-    floors = np.array([_floor(column) for column in values]) if is_mixed else np.empty(0)
+    floors = np.array([_variance_floor(column) for column in values]) if is_mixed else np.empty(0)
     kept = values if is_mixed else np.empty((0, 0))
     if not mean_weight:
         penalties = (np.arange(count) + 2) * math.log(rows) + rows * (_LOG_TWO_PI + 1)
@@ -130,7 +129,7 @@ def standardised(data: DataSet) -> tuple[Floats, Floats, Floats]:
     return values, log_scales, rounding_of(np.hypot(offsets, 1), np.ones(len(offsets)))
 
 
-def _floor(column: Floats) -> float:
+def _variance_floor(column: Floats) -> float:
     """Rounding to steps of d hides a variance of d^2 / 12, so ties in a group prove nothing.
 
     The least gap is such a step only if the values fill their grid.
@@ -142,7 +141,12 @@ def _floor(column: Floats) -> float:
 
 @lean_helper()
 def regression_score(regressions: RegressionScores, family: Ints, size: int) -> float:
-    """The score of `family[size - 1]` given the nodes before it; -inf if they are collinear."""
+    """The score of `family[size - 1]` given the nodes before it; -inf if they are collinear.
+
+    With n rows and k parents, BIC is `-n (ln(2 pi RSS / n) + 1) / 2 - (k + 2) ln(n) / 2`. BGe is
+    `c_k - (n + k + 3) ln|T_family| / 2 + (n + k + 2) ln|T_parents| / 2`, where T is the centred
+    cross-products plus the prior's matrix.
+    """
     child, rows, matrix = family[size - 1], regressions.rows, regressions.matrix
     if regressions.gram[child, child] == 0:
         return 0.0 if size == 1 else -math.inf
@@ -174,6 +178,9 @@ def switched_score(
     regressions: RegressionScores, tables: TableScores, family: Ints, size: int
 ) -> float:
     """BIC with one regression for each configuration of the discrete parents.
+
+    With k Gaussian parents, and n_j of the n rows in configuration j, it is
+    `sum_j [-n_j (ln(2 pi RSS_j / n_j) + 1) / 2 - (k + 2) ln(n) / 2]`.
 
     It is -inf if a configuration occurs in too few rows to leave its regression a residual. One
     that few rows fit exactly is scored with the variance that fitting will give it.
@@ -319,7 +326,7 @@ def _judge_pivots(
     """
     matrix, slopes, last = regressions.matrix, regressions.point, start + size * size - 1
     unit = matrix[start] if first else 1.0  # the length of a standardised column
-    drift = _EPSILON * unit * first  # rotations gather rounding as the root of their number
+    drift = EPSILON * unit * first  # rotations gather rounding as the root of their number
     for step in range(first, size):
         limit = regressions.rounding[nodes[step - first]] + drift
         for column in range(step - 1, first - 1, -1):

@@ -16,10 +16,10 @@ from numpy.random import Generator
 from gbndsl.core import limits
 from gbndsl.core.arrays import Bools, Floats, Ints
 from gbndsl.core.kernels import kernel, lean_helper
-from gbndsl.learning.search.orders import Mover, graph_of, order_following
+from gbndsl.learning.search.orders import OrderOptimiser, graph_of, order_following
 from gbndsl.learning.search.problem import Constraints, Search, SearchProblem
 from gbndsl.learning.search.species import (
-    Divergences,
+    GraphDivergences,
     mean_distance,
     representatives,
     shared_fitness,
@@ -207,7 +207,7 @@ PAPER = Breeding(
 )
 
 
-class Record(NamedTuple):
+class GenerationRecord(NamedTuple):
     generation: int
     best_score: float
     mean_distance: float  # always the structural one
@@ -225,22 +225,22 @@ class Evolution(Search):
         self._radius = settings.radius
         self._unimproved: list[int] = []
         self.generation = 0
-        self.history: list[Record] = []
+        self.history: list[GenerationRecord] = []
 
     def step(self, problem: SearchProblem) -> None:
         if self.arcs is None:
             self._begin(problem)
-            self._develop(problem)
+            self._decode_offspring(problem)
             self._evaluate(problem)
         elif self._unimproved:
             self._improve(problem, self._unimproved.pop())
         else:
             self._reproduce()
             self.generation += 1
-            self._develop(problem)
+            self._decode_offspring(problem)
         if not self._unimproved:
             self._evaluate(problem)
-            self._take_stock()
+            self._end_generation()
 
     def _begin(self, problem: SearchProblem) -> None:
         """The last individual is the graph to start from, so one of them has a finite score."""
@@ -249,7 +249,7 @@ class Evolution(Search):
             4.0 * count * size**2 + 4096.0 * count**2, f"a population of {count:,} networks"
         )
         self._measure = _measure(problem, self._settings)
-        self._mover = Mover(problem) if self._settings.local_search else None
+        self._optimiser = OrderOptimiser(problem) if self._settings.local_search else None
         self._population = random_population(self._generator, count, size)
         orders, genes = self._population
         orders[-1] = order_following(problem.first_graph, orders[-1])
@@ -269,7 +269,7 @@ class Evolution(Search):
         parents = Population(orders[:-1], genes[:-1])
         breed(parents, settings.crossover, settings.mutation, self._generator)
 
-    def _develop(self, problem: SearchProblem) -> None:
+    def _decode_offspring(self, problem: SearchProblem) -> None:
         settings, required = self._settings, problem.constraints.required
         orders = self._population.orders
         if required.any():
@@ -277,12 +277,12 @@ class Evolution(Search):
             ranks = np.argsort(orders, axis=1)
             for each in np.flatnonzero((ranks[:, children] < ranks[:, parents]).any(axis=1)):
                 orders[each] = order_following(required, orders[each])
-        self._young = decode(self._population, problem.constraints, settings.by_position)
-        if self._mover:
-            lucky = self._generator.random(len(orders)) < settings.local_search
+        self._offspring = decode(self._population, problem.constraints, settings.by_position)
+        if self._optimiser:
+            chosen = self._generator.random(len(orders)) < settings.local_search
             # The first generation sets the radius, and any of the last may become a member.
             self._unimproved = np.flatnonzero(
-                lucky | (self.generation in (0, settings.generations))
+                chosen | (self.generation in (0, settings.generations))
             ).tolist()
 
     def _improve(self, problem: SearchProblem, each: int) -> None:
@@ -291,24 +291,24 @@ class Evolution(Search):
         On the same rows, most individuals would end at the same few peaks. So in the last
         generation all but the best see partly redrawn rows, and differ where the data is weak.
         """
-        assert self._mover is not None
+        assert self._optimiser is not None
         (orders, genes), settings = self._population, self._settings
         if self.generation == settings.generations and each < len(orders) - 1:
             problem = problem.resampled(self._generator, _REDRAWN)
-        state = self._mover.arrange(problem, orders[each], self._young[each])
-        self._mover.settle(problem, state)
-        orders[each], self._young[each] = state.order, graph_of(state)
-        genes[each] = encode(state.order, self._young[each], settings.by_position)
+        state = self._optimiser.arrange(problem, orders[each], self._offspring[each])
+        self._optimiser.optimise(problem, state)
+        orders[each], self._offspring[each] = state.order, graph_of(state)
+        genes[each] = encode(state.order, self._offspring[each], settings.by_position)
 
     def _evaluate(self, problem: SearchProblem) -> None:
         """Scores are coarsened so that equivalent graphs tie; rounding must not rank them."""
-        scores = problem.scorer.graphs(self._young)
-        self.graphs = self._young.copy()
+        scores = problem.scorer.graphs(self._offspring)
+        self.graphs = self._offspring.copy()
         self.scores = np.round(scores / problem.tolerance) * problem.tolerance
         best = int(np.argmax(self.scores))
         self.offer(self.graphs[best], float(scores[best]), problem)
 
-    def _take_stock(self) -> None:
+    def _end_generation(self) -> None:
         settings = self._settings
         enough = settings.stop_score is not None and (
             np.count_nonzero(self.scores >= settings.stop_score) >= settings.stop_count
@@ -317,7 +317,7 @@ class Evolution(Search):
         self.progress = self.generation / max(settings.generations, 1)
         if self.finished or self.generation % max(settings.generations // _RECORDS, 1) == 0:
             spread = mean_distance(structural_distances(self.graphs))
-            self.history.append(Record(self.generation, self.score, spread))
+            self.history.append(GenerationRecord(self.generation, self.score, spread))
 
 
 def species(problem: SearchProblem, runs: Sequence[Evolution], settings: Breeding) -> list[Bools]:
@@ -332,4 +332,4 @@ def species(problem: SearchProblem, runs: Sequence[Evolution], settings: Breedin
 
 
 def _measure(problem: SearchProblem, settings: Breeding) -> Callable[[Bools], Floats]:
-    return Divergences(problem.data) if settings.distance == "kl" else structural_distances
+    return GraphDivergences(problem.data) if settings.distance == "kl" else structural_distances

@@ -22,7 +22,7 @@ _SLICE_SECONDS = 0.2
 _PATIENCE_SECONDS = 10
 
 
-class Executor(NamedTuple):
+class WorkerPool(NamedTuple):
     """`share` sends a problem to the workers once, and returns what stands for it in a task."""
 
     pool: futures.Executor
@@ -31,7 +31,7 @@ class Executor(NamedTuple):
 
 
 @contextmanager
-def executor(workers: int | None = None, scheduler: str | None = None) -> Iterator[Executor]:
+def executor(workers: int | None = None, scheduler: str | None = None) -> Iterator[WorkerPool]:
     """Threads, one for each core unless `workers` is given, or the scheduler's cluster."""
     if scheduler is not None:
         with _cluster(scheduler, workers) as remote:
@@ -41,7 +41,7 @@ def executor(workers: int | None = None, scheduler: str | None = None) -> Iterat
     workers = workers or cores or 1
     pool = _Threads(workers)
     try:
-        yield Executor(pool, workers, lambda problem: problem)
+        yield WorkerPool(pool, workers, lambda problem: problem)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 
@@ -54,7 +54,7 @@ class _Threads(futures.ThreadPoolExecutor):
 
 
 @contextmanager
-def _cluster(address: str, workers: int | None) -> Iterator[Executor]:
+def _cluster(address: str, workers: int | None) -> Iterator[WorkerPool]:
     try:
         import distributed
     except ImportError:
@@ -72,7 +72,7 @@ def _cluster(address: str, workers: int | None) -> Iterator[Executor]:
         except TimeoutError:
             raise GbnError(f"the scheduler at {address} has no workers", hint=hint) from None
         try:
-            yield Executor(
+            yield WorkerPool(
                 client.get_executor(pure=False),
                 workers or sum(client.nthreads().values()),
                 lambda problem: client.scatter([problem], broadcast=True, hash=False)[0],
@@ -118,7 +118,7 @@ class Interruption:
 
 
 def run_all(
-    runner: Executor,
+    runner: WorkerPool,
     problem: SearchProblem,
     searches: Sequence[Job],
     interruption: Interruption,

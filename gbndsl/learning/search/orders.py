@@ -17,15 +17,15 @@ from gbndsl.core.kernels import kernel, lean_helper
 from gbndsl.learning.scores.scorer import NO_NODE, ScoreBuffers, family_score
 from gbndsl.learning.search.problem import Search, SearchProblem, dag_of
 
-SETTLED, MAY_MOVE, CHANGED = 0, 1, 2
+AT_REST, MAY_MOVE, CHANGED = 0, 1, 2
 _SHORTLIST = 10
 _NO_MOVES: Ints = np.empty((0, 2), dtype=np.int64)
 _WALKS_PER_STEP = 200
-_FEWEST_DISTURBED, _MOST_DISTURBED = 3, 10
+_FEWEST_PERTURBED, _MOST_PERTURBED = 3, 10
 _FIRST_SETBACKS, _LATER_SETBACKS = 4, 2
 
 
-class Rules(NamedTuple):
+class MoveRules(NamedTuple):
     """`shortlists[node]` holds the parents that it tries while a move is only being weighed.
 
     A walk gives up after `setbacks` passes that lose score, counted from its best position.
@@ -38,7 +38,7 @@ class Rules(NamedTuple):
     setbacks: int
 
 
-class Arrangement(NamedTuple):
+class OrderedGraph(NamedTuple):
     """An order and a graph that follows it.
 
     `ranks` is twice each node's position, so that a walking node can stand between two others.
@@ -52,7 +52,7 @@ class Arrangement(NamedTuple):
     statuses: Ints
 
 
-class Trial(NamedTuple):
+class TrialFamilies(NamedTuple):
     """Each passed node's family as it would be; the last row is for the walking node."""
 
     families: Ints
@@ -61,11 +61,16 @@ class Trial(NamedTuple):
 
 @kernel
 def rearrange(
-    space: ScoreBuffers, rules: Rules, state: Arrangement, trial: Trial, moves: Ints, budget: int
+    space: ScoreBuffers,
+    rules: MoveRules,
+    state: OrderedGraph,
+    trial: TrialFamilies,
+    moves: Ints,
+    budget: int,
 ) -> bool:
-    """Make the (node, position) moves, then move unsettled nodes to their best places.
+    """Make the (node, position) moves, then move the nodes that may gain to their best places.
 
-    Returns whether all are settled, which may take more than the `budget` of walks.
+    Returns whether all are at rest, which may take more than the `budget` of walks.
     """
     size, made = len(state.order), np.int64(0)
     while True:
@@ -83,7 +88,7 @@ def rearrange(
         elif node < 0 or made >= budget:
             return bool(node < 0)
         else:
-            state.statuses[node] = SETTLED
+            state.statuses[node] = AT_REST
         made += 1
         place = _walk(space, rules, state, trial, node, target)
         if place != state.ranks[node] // 2:
@@ -93,13 +98,18 @@ def rearrange(
 @lean_helper()
 def _wake(statuses: Ints, row: Ints) -> None:
     for place in range(1, row[0] + 1):
-        if statuses[row[place]] == SETTLED:
+        if statuses[row[place]] == AT_REST:
             statuses[row[place]] = MAY_MOVE
 
 
 @lean_helper()
 def _walk(
-    space: ScoreBuffers, rules: Rules, state: Arrangement, trial: Trial, node: int, target: int
+    space: ScoreBuffers,
+    rules: MoveRules,
+    state: OrderedGraph,
+    trial: TrialFamilies,
+    node: int,
+    target: int,
 ) -> int:
     """The node's best position or, given a target, the nearest that required arcs allow."""
     size, home = len(state.order), state.ranks[node] // 2
@@ -134,7 +144,7 @@ def _walk(
 
 @lean_helper()
 def _pass(
-    space: ScoreBuffers, rules: Rules, ranks: Ints, trial: Trial, node: int, other: int
+    space: ScoreBuffers, rules: MoveRules, ranks: Ints, trial: TrialFamilies, node: int, other: int
 ) -> None:
     """Mend the trial families of two nodes that have just changed places."""
     ahead = ranks[node] < ranks[other]
@@ -172,7 +182,13 @@ def _pass(
 
 @lean_helper()
 def _choose(
-    space: ScoreBuffers, rules: Rules, ranks: Ints, child: int, row: Ints, listed: Ints, more: Ints
+    space: ScoreBuffers,
+    rules: MoveRules,
+    ranks: Ints,
+    child: int,
+    row: Ints,
+    listed: Ints,
+    more: Ints,
 ) -> float:
     """Drop, add or exchange parents while that helps, and return the score."""
     best = family_score(space, child, row, NO_NODE, NO_NODE)
@@ -207,7 +223,7 @@ def _choose(
 
 @lean_helper()
 def _exchange(
-    space: ScoreBuffers, rules: Rules, child: int, row: Ints, node: int, bar: float
+    space: ScoreBuffers, rules: MoveRules, child: int, row: Ints, node: int, bar: float
 ) -> bool:
     """Let the node replace a parent, if the family then scores above the bar."""
     chosen = 0
@@ -222,7 +238,7 @@ def _exchange(
 
 
 @lean_helper()
-def _move(state: Arrangement, trial: Trial, node: int, place: int) -> None:
+def _move(state: OrderedGraph, trial: TrialFamilies, node: int, place: int) -> None:
     position = state.ranks[node] // 2
     direction = 1 if place > position else -1
     while True:
@@ -238,7 +254,7 @@ def _move(state: Arrangement, trial: Trial, node: int, place: int) -> None:
 
 
 @lean_helper()
-def _same(state: Arrangement, trial: Trial, node: int) -> bool:
+def _same(state: OrderedGraph, trial: TrialFamilies, node: int) -> bool:
     place = 0
     while state.families[node, place] == trial.families[node, place]:
         if place == state.families[node, 0]:
@@ -277,8 +293,8 @@ def _copy_row(source: Ints, target: Ints) -> None:
         target[place] = source[place]
 
 
-class Mover:
-    """Builds arrangements and settles them. A shortlist holds a node's best single parents."""
+class OrderOptimiser:
+    """Moves nodes to a locally best order. A shortlist holds a node's best single parents."""
 
     def __init__(self, problem: SearchProblem) -> None:
         size = problem.size
@@ -288,8 +304,8 @@ class Mover:
         shortlists = np.argsort(-gains, axis=1, kind="stable")[:, :_SHORTLIST]
         self._shortlists = np.ascontiguousarray(shortlists)
 
-    def arrange(self, problem: SearchProblem, order: Ints, arcs: Bools) -> Arrangement:
-        """An unsettled arrangement of a graph that follows the order."""
+    def arrange(self, problem: SearchProblem, order: Ints, arcs: Bools) -> OrderedGraph:
+        """A graph that follows the order, with every node still to be placed."""
         size, dag = problem.size, dag_of(problem.with_scores(arcs))
         families = np.zeros((size, self._most + 1), dtype=np.int64)
         families[:, 0] = np.diff(dag.starts)
@@ -297,25 +313,27 @@ class Mover:
             dag.parents
         )
         ranks = 2 * np.argsort(order)
-        return Arrangement(order.copy(), ranks, families, np.zeros(size), np.full(size, CHANGED))
+        return OrderedGraph(order.copy(), ranks, families, np.zeros(size), np.full(size, CHANGED))
 
-    def settle(
+    def optimise(
         self,
         problem: SearchProblem,
-        state: Arrangement,
+        state: OrderedGraph,
         moves: Ints = _NO_MOVES,
     ) -> bool:
-        """Whether the arrangement, changed in place, is now a local optimum."""
+        """Whether the graph, changed in place, is now a local optimum."""
         size, scorer = problem.size, problem.scorer
         required, allowed, _ = problem.constraints
         setbacks = _LATER_SETBACKS if len(moves) else _FIRST_SETBACKS
-        rules = Rules(required, allowed, self._shortlists, problem.tolerance, setbacks)
-        trial = Trial(np.empty((size + 1, self._most + 1), dtype=np.int64), np.empty(size + 1))
+        rules = MoveRules(required, allowed, self._shortlists, problem.tolerance, setbacks)
+        trial = TrialFamilies(
+            np.empty((size + 1, self._most + 1), dtype=np.int64), np.empty(size + 1)
+        )
         steps = 10.0 * size**2 * scorer.family_steps
         return rearrange.sized(steps)(scorer.workspace, rules, state, trial, moves, _WALKS_PER_STEP)
 
 
-def graph_of(state: Arrangement) -> Bools:
+def graph_of(state: OrderedGraph) -> Bools:
     size = len(state.order)
     children, places = np.nonzero(np.arange(state.families.shape[1] - 1) < state.families[:, :1])
     arcs = np.zeros((size, size), dtype=np.bool_)
@@ -330,13 +348,13 @@ def order_following(arcs: Bools, order: Ints) -> Ints:
     return order[dag_of(arcs[np.ix_(order, order)]).order]
 
 
-def disturbance(state: Arrangement, generator: Generator) -> Ints:
+def perturbation(state: OrderedGraph, generator: Generator) -> Ints:
     """Moves that shuffle a few linked nodes among their own positions."""
     size, families = len(state.order), state.families
     counts = families[:, 0]
     in_use = np.arange(counts.max()) < counts[:, None]
     children, parents = np.nonzero(in_use)[0], families[:, 1 : 1 + in_use.shape[1]][in_use]
-    first, *draws = generator.random(generator.integers(_FEWEST_DISTURBED, _MOST_DISTURBED + 1))
+    first, *draws = generator.random(generator.integers(_FEWEST_PERTURBED, _MOST_PERTURBED + 1))
     inside = np.zeros(size, dtype=np.bool_)
     inside[int(first * size)] = True
     for draw in draws:
@@ -351,7 +369,7 @@ def disturbance(state: Arrangement, generator: Generator) -> Ints:
 
 
 class OrderSearch(Search):
-    """One chain. It ends after `patience` disturbances without a gain.
+    """One chain. It ends after `patience` perturbations without a gain.
 
     It starts from the graph that `opening` ends with or else, as far as it can, at random.
     """
@@ -361,9 +379,9 @@ class OrderSearch(Search):
         self._generator = generator
         self._patience = patience
         self._idle = 0
-        self._mover: Mover | None = None
-        self._kept: Arrangement | None = None
-        self._unsettled: Arrangement | None = None
+        self._optimiser: OrderOptimiser | None = None
+        self._kept: OrderedGraph | None = None
+        self._unfinished: OrderedGraph | None = None
 
     def step(self, problem: SearchProblem) -> None:
         if self._opening and not self._opening.finished:
@@ -374,24 +392,24 @@ class OrderSearch(Search):
 
     def _rearrange(self, problem: SearchProblem) -> None:
         moves = _NO_MOVES
-        if self._mover is None:
-            self._mover = Mover(problem)
+        if self._optimiser is None:
+            self._optimiser = OrderOptimiser(problem)
             arcs = problem.first_graph if self.arcs is None else self.arcs
             order = order_following(arcs, self._generator.permutation(problem.size))
-            self._unsettled = self._mover.arrange(problem, order, arcs)
-        origin = self._unsettled or self._kept
+            self._unfinished = self._optimiser.arrange(problem, order, arcs)
+        origin = self._unfinished or self._kept
         assert origin is not None
-        state = Arrangement._make(array.copy() for array in origin)
-        if self._unsettled is None:
-            moves = disturbance(state, self._generator)
+        state = OrderedGraph._make(array.copy() for array in origin)
+        if self._unfinished is None:
+            moves = perturbation(state, self._generator)
             self._idle += 1
-        settled = self._mover.settle(problem, state, moves)
+        is_optimum = self._optimiser.optimise(problem, state, moves)
         score = float(state.scores.sum())
         if self.arcs is None or score > self.score + problem.tolerance:
             self.offer(graph_of(state), score, problem)
             self._idle = 0
-        self._unsettled = None if settled else state
-        if settled and (self._kept is None or score >= self.score - problem.tolerance):
+        self._unfinished = None if is_optimum else state
+        if is_optimum and (self._kept is None or score >= self.score - problem.tolerance):
             self._kept = state
         self.progress = max(self.progress, self._idle / (self._patience + 1))
-        self.finished = settled and self._idle >= self._patience
+        self.finished = is_optimum and self._idle >= self._patience

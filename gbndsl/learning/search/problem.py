@@ -128,8 +128,8 @@ def arcs_of(dag: Dag) -> Bools:
     return arcs
 
 
-class Replicate(Search):
-    """Its graph and its score are those found on its own rows."""
+class BootstrapSearch(Search):
+    """A search on a bootstrap sample. Its graph and its score are those found on that sample."""
 
     def __init__(self, generator: Generator, search: Search) -> None:
         self._generator = generator

@@ -8,8 +8,7 @@ import numpy as np
 
 from gbndsl.core.arrays import AnyArray, Bools, Floats, Ints
 from gbndsl.core.kernels import kernel
-from gbndsl.learning.fit.least_squares import residuals_of
-from gbndsl.learning.fit.tables import flat_index
+from gbndsl.learning.fit.statistics import flat_index
 from gbndsl.learning.scores.regressions import EXACT, standardised
 from gbndsl.learning.scores.tables import bit_count
 from gbndsl.model.dataset import DataSet
@@ -46,7 +45,7 @@ def _count_differences(graphs: Bools, links: AnyArray, differences: Floats) -> N
             differences[each, other] = differences[other, each] = found
 
 
-class Divergences:
+class GraphDivergences:
     """KL(P || Q) + KL(Q || P) between graphs fitted to the data, estimated on some of its rows.
 
     With t = ln p(x) - ln q(x), that sum is the mean of 2 t tanh(t / 2) under the even mixture of
@@ -63,7 +62,7 @@ class Divergences:
         return self._data
 
     def __setstate__(self, data: DataSet) -> None:
-        Divergences.__init__(self, data)
+        GraphDivergences.__init__(self, data)
 
     def __call__(self, graphs: Bools) -> Floats:
         if len(self._families) > _MOST_FAMILIES_KEPT:
@@ -101,7 +100,7 @@ class Divergences:
             rows = np.flatnonzero(cells == cell)
             block = self._values[[*parents, child]][:, rows]
             block -= block.mean(axis=1, keepdims=True)
-            residuals = residuals_of(block)
+            residuals = block[-1] - np.linalg.lstsq(block[:-1].T, block[-1])[0] @ block[:-1]
             variance = max(float(np.mean(residuals**2)), EXACT)
             logs[rows] = -(math.log(variance) + residuals**2 / variance) / 2
         return logs[self._probes]

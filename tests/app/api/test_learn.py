@@ -9,7 +9,7 @@ import gbndsl
 from gbndsl import GbnError
 from gbndsl.core import kernels
 from gbndsl.core.diagnostics import SourceText
-from gbndsl.learning.imputation import without_idle_parents
+from gbndsl.learning.learner import without_idle_parents
 from gbndsl.syntax.formatter import format_text
 from tests.oracles.structures import linked_data
 

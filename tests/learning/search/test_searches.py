@@ -8,7 +8,7 @@ from gbndsl.learning.search.climbing import HillClimb, TabuSearch
 from gbndsl.learning.search.evolution import PAPER, Breeding, Evolution
 from gbndsl.learning.search.exact import ExactSearch
 from gbndsl.learning.search.orders import OrderSearch
-from gbndsl.learning.search.problem import Constraints, Replicate, SearchProblem, arcs_of
+from gbndsl.learning.search.problem import BootstrapSearch, Constraints, SearchProblem, arcs_of
 from tests.oracles.networks import generators, random_dag
 from tests.oracles.structures import all_graphs, is_acyclic, linked_data
 from tests.support import CORPUS, needs_corpus
@@ -58,7 +58,7 @@ def test_a_discrete_node_never_gets_a_gaussian_parent(monkeypatch, name):
     monkeypatch.setattr(kernels.policy, "mode", "interpreted")
     generator = np.random.default_rng(0)
     problem = SearchProblem(linked_data(generator, (0, 2, 0, 2), rows=30))
-    arcs = Replicate(generator, SEARCHES[name](generator)).run(problem)
+    arcs = BootstrapSearch(generator, SEARCHES[name](generator)).run(problem)
     assert arcs.any()
     assert not arcs[np.ix_([1, 3], [0, 2])].any()
 

@@ -81,7 +81,7 @@ def test_the_kl_distance_is_near_the_exact_one_and_blind_to_equivalence(size):
     whole = np.tri(3, k=-1, dtype=bool)
     cut = whole & (np.arange(3) != 0)
     cut[1, 0] = True
-    estimate = distances.Divergences(data)(np.array([whole, whole.T, cut]))
+    estimate = distances.GraphDivergences(data)(np.array([whole, whole.T, cut]))
     first, second = fitted(data, whole), fitted(data, cut)
     exact = inference_for(first).kl(second).value + inference_for(second).kl(first).value
     assert estimate[0, 1] == pytest.approx(0, abs=1e-20)
