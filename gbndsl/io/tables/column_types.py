@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
@@ -19,8 +20,9 @@ from gbndsl.io.tables.header import (
     require_names,
     unnamed_columns,
 )
-from gbndsl.io.tables.numbers import NumberReader
+from gbndsl.io.tables.numbers import INTEGER, NumberReader, require_enough_digits
 from gbndsl.io.tables.sheet import (
+    EXACT_INTEGERS,
     MISSING_MARKS,
     SHEET_ERROR,
     BadCell,
@@ -34,14 +36,13 @@ from gbndsl.io.tables.sheet import (
     trimmed,
     unescaped,
 )
-from gbndsl.io.tables.states import coded, coded_texts
+from gbndsl.io.tables.states import coded, coded_texts, number_label
 from gbndsl.io.tables.summaries import (
-    Totals,
     require_no_labelled_matrix,
     require_no_labelled_statistics,
-    require_no_note,
     require_no_statistics,
 )
+from gbndsl.io.tables.totals import Totals, require_no_note
 from gbndsl.io.tables.values import cell_label
 from gbndsl.model.dataset import MISSING_STATE, DataSet
 
@@ -88,6 +89,8 @@ def infer_dataset(
     )
     states, columns = zip(*(table.read(at, chosen.get(at)) for at in names), strict=True)
     data, warnings = DataSet(tuple(names.values()), states, columns), list(sheet.warnings)
+    first = (column[: written[0].row_count] for column in columns)
+    require_enough_digits(sheet, written[0], dict(zip(names, first, strict=True)))
     if len(written) == 1:
         require_no_statistics(sheet, written[0], dict(zip(names, columns, strict=True)))
     totals, start = Totals(sheet, is_sample=True, first_is_label=True), 0
@@ -180,11 +183,33 @@ class _ColumnReader:
             values = self._values(position, parts)
             if kind == "gaussian" or not _is_numbered_states(values):
                 return (), values
-            parts = [values]
+            parts = list(self._numbered(parts))
+            if (
+                len({label for part in parts for label in _used_labels(part)})
+                > MOST_NUMBERED_STATES
+            ):
+                return (), values
         cells = list(map(coded, parts))
         for block, part in zip(self._blocks, cells, strict=True):
             require_readable(self._sheet, block, [(cell, position) for cell in _errors(part)])
         return self._states(cells)
+
+    def _numbered(self, parts: Sequence[RawColumn]) -> Iterator[Coded]:
+        """Whole numbers as states: 7.0 is 7. But 007 beside 7, and long codes, stay as written."""
+        columns = list(map(coded, parts))
+        labels = list({label for column in columns for label in column.labels})
+        values, _ = self._numbers.read_marked(Coded(labels, np.arange(len(labels))))
+        numbers = dict(zip(labels, values, strict=True))
+        codes = {label: label.strip().lstrip("+") for label in labels if INTEGER.fullmatch(label)}
+        used = {codes.get(label) for column in columns for label in _used_labels(column)}
+        spellings = Counter(float(code) for code in used if code and code != "-0")
+        states = {
+            label: codes[label]
+            if label in codes and (abs(value) >= EXACT_INTEGERS or spellings[value] > 1)
+            else number_label(value)
+            for label, value in numbers.items()
+        }
+        return (Coded([states[label] for label in each.labels], each.codes) for each in columns)
 
     def _blanked(self, column: RawColumn) -> Coded:
         cells = coded(column)
@@ -233,6 +258,12 @@ class _ColumnReader:
         code = {state: position for position, state in enumerate(states)}
         order = [code.get(spelling.get(label, ""), MISSING_STATE) for label in [*labels, ""]]
         return tuple(states), np.array(order, dtype=np.int32)[column]
+
+
+def _used_labels(column: RawColumn) -> list[str]:
+    labels, codes, _ = coded(column)
+    counts = np.bincount(codes.astype(np.int64) + 1)[1:]
+    return [label for label, count in zip(labels, counts, strict=False) if count and label]
 
 
 def _errors(cells: Coded) -> Iterator[BadCell]:

@@ -11,7 +11,7 @@ import numpy as np
 from gbndsl.core.arrays import AnyArray
 from gbndsl.core.diagnostics import Diagnostic, GbnError, Span
 from gbndsl.core.names import spell
-from gbndsl.io.tables.sheet import Coded, Place, RawColumn, RawRows, grid_span
+from gbndsl.io.tables.sheet import EXACT_INTEGERS, Coded, Place, RawColumn, RawRows, grid_span
 from gbndsl.io.tables.values import cell_label, header_text
 from gbndsl.model.dataset import DataSet
 
@@ -206,7 +206,9 @@ def _raw(column: Any) -> RawColumn:
     if is_a(column, "pandas", "Series", "Index"):
         column = column.array
     if is_a(column, "pandas", "Categorical"):
-        return Coded(list(map(cell_label, column.categories.tolist())), column.codes, declared=True)
+        values = column.categories
+        values = values.to_numpy() if values.dtype.kind == "f" else values.tolist()  # not widened
+        return Coded(list(map(cell_label, values)), column.codes, declared=True)
     if hasattr(column, "factorize"):
         if column.dtype.kind == "f":
             # Widened, a float32 that is the state 0.1 would read as 0.10000000149011612.
@@ -240,7 +242,7 @@ def _from_polars(column: pl.Series) -> RawColumn:
         return Coded(dtype.categories.to_list(), codes, declared=True)
     if dtype == pl.Boolean:
         return Coded(["FALSE", "TRUE"], column.cast(pl.Int8).fill_null(-1).to_numpy())
-    if dtype.is_integer() and (column.cast(pl.Float64).abs() >= 2**53).any():
+    if dtype.is_integer() and (column.cast(pl.Float64).abs() >= EXACT_INTEGERS).any():
         return column.cast(pl.String)  # as floats, neighbouring codes would become one state
     if dtype.is_numeric():
         plain = dtype.is_float() or dtype in (pl.Int8, pl.Int16, pl.Int32, pl.Int64)

@@ -3,20 +3,33 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gbndsl.core.arrays import Bools, Floats
+from gbndsl.core.arrays import AnyArray, Bools, Floats
 from gbndsl.core.diagnostics import GbnError
-from gbndsl.io.tables.sheet import MISSING_MARKS, BadCell, Coded, RawColumn
+from gbndsl.io.tables.sheet import (
+    EXACT_INTEGERS,
+    MISSING_MARKS,
+    SAMPLE_ROWS,
+    BadCell,
+    Coded,
+    RawColumn,
+    RawRows,
+    Sheet,
+    require_readable,
+)
 
 if TYPE_CHECKING:
     import polars as pl
 
 MOST_REPORTED = 5
 
+INTEGER = re.compile(r"\s*[+-]?[0-9]+\s*")
+_FEWEST_STEPS = 100
 _MARKS = {"point": ".", "comma": ",", ".": ".", ",": ","}
 _OTHER = {".": ",", ",": "."}
 _NO_NUMBER = [*MISSING_MARKS, "none"]
@@ -146,6 +159,48 @@ class NumberReader:
             return BadCell(row, cell, "is not finite", hint)
         hint = "write a plain number such as -1.5 or 2e-3" + ", or leave the cell empty" * is_case
         return BadCell(row, cell, "is not a number", hint)
+
+
+def loses_digits(text: str) -> bool:
+    """Whether this is a whole number that no double holds."""
+    return bool(INTEGER.fullmatch(text)) and Decimal(text) != Decimal(float(text))
+
+
+def require_enough_digits(sheet: Sheet, block: RawRows, columns: Mapping[int, AnyArray]) -> None:
+    """Refuse whole numbers, such as nanosecond timestamps, whose rounding could move a fit.
+
+    Rounding to steps of u adds u^2 / 12 to a variance. That is under 1e-5 of it if the sd is
+    100 u or more, given all other columns. `columns` are the block's, by position in the header.
+    """
+    for position, column in columns.items():
+        values = column[:SAMPLE_ROWS]
+        if values.dtype.kind != "f" or not (large := np.abs(values) >= EXACT_INTEGERS).any():
+            continue
+        cells = block.column(position)
+        texts = ((row, cell_text(cells, row)) for row in np.flatnonzero(large).tolist())
+        if (lost := next((pair for pair in texts if loses_digits(pair[1])), None)) is None:
+            continue
+        others = [other[:SAMPLE_ROWS] for at, other in columns.items() if at != position]
+        if _residual_sd(values, others) < _FEWEST_STEPS * np.spacing(np.abs(values[large]).max()):
+            problem = "has more digits than a double holds, and the last ones matter here"
+            hint = "subtract a common origin, such as the earliest time, from such columns"
+            require_readable(sheet, block, [(BadCell(*lost, problem, hint), position)])
+
+
+def _residual_sd(values: Floats, others: Iterable[AnyArray]) -> float:
+    """Of a least-squares fit to other columns. Each state, and each gap, has an indicator."""
+    rows = ~np.isnan(values)
+    terms: list[AnyArray] = [np.ones(rows.sum())]
+    for other in (each[rows] for each in others):
+        if other.dtype.kind != "f":
+            states, counts = np.unique(other, return_counts=True)
+            terms += [other == state for state in states[counts > 1]]
+        elif not (gaps := np.isnan(other)).all():
+            shifted = np.nan_to_num(other - other[~gaps][0])
+            terms += [shifted / (np.abs(shifted).max() or 1), gaps]
+    design, target = np.column_stack(terms), values[rows] - values[rows][0]
+    residuals = target - design @ np.linalg.lstsq(design, target)[0]
+    return float(np.median(np.abs(residuals))) / 0.6745  # rows with gaps must not swell it
 
 
 def cell_text(column: RawColumn, row: int) -> str:

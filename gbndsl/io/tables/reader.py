@@ -18,7 +18,7 @@ from gbndsl.core.sources import confine, unreadable
 from gbndsl.io.tables.column_types import infer_dataset
 from gbndsl.io.tables.frames import ParquetSheet, frame_sheet, with_index
 from gbndsl.io.tables.header import loose_names, match_columns
-from gbndsl.io.tables.numbers import NumberReader
+from gbndsl.io.tables.numbers import NumberReader, require_enough_digits
 from gbndsl.io.tables.sheet import (
     BadCell,
     Coded,
@@ -30,11 +30,11 @@ from gbndsl.io.tables.sheet import (
 )
 from gbndsl.io.tables.states import StateReader, coded, coded_texts
 from gbndsl.io.tables.summaries import (
-    Totals,
     require_no_labelled_matrix,
     require_no_labelled_statistics,
     require_no_statistics,
 )
+from gbndsl.io.tables.totals import Totals
 from gbndsl.model import Model
 from gbndsl.model.dataset import MISSING_STATE, DataSet
 
@@ -190,6 +190,8 @@ class Batches:
             self._block, count = block, count + 1
             data = self._convert(block)
             columns = {at: data.columns[index[name]] for name, at in self._positions.items()}
+            if self._is_sample and count == 1:
+                require_enough_digits(self.sheet, block, columns)
             totals.add(block, list(columns.values()))
             yield data
         if self._is_sample and count:

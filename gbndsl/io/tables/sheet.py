@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     import polars as pl
 
 LABEL_COLUMNS = 2  # how many of the first columns may name the rows
+SAMPLE_ROWS = 1000  # how many a check looks at, where all would be too slow
+EXACT_INTEGERS = 2**53  # from here on, a double does not hold every whole number
 _LONGEST_QUOTATION = 60
 _MOST_MISTAKES = 20
 MISSING_MARKS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?"})

@@ -13,7 +13,7 @@ from gbndsl.core.arrays import AnyArray
 from gbndsl.core.diagnostics import Diagnostic, suggest
 from gbndsl.core.names import quote, spell, spell_list
 from gbndsl.io.tables.header import NUMBER
-from gbndsl.io.tables.numbers import MOST_REPORTED, cell_text
+from gbndsl.io.tables.numbers import MOST_REPORTED, cell_text, loses_digits
 from gbndsl.io.tables.sheet import (
     MISSING_MARKS,
     STATE_KEYS,
@@ -44,7 +44,7 @@ def coded(column: RawColumn) -> Coded:
     if column.dtype.kind in "iu" and len(column) and 0 <= column.min() <= column.max() < 256:
         return Coded(list(map(str, range(int(column.max()) + 1))), column)
     values, codes = np.unique(column, return_inverse=True)
-    return Coded([_number_label(value) for value in values], codes)
+    return Coded([number_label(value) for value in values], codes)
 
 
 def coded_texts(columns: Sequence[pl.Series], expected: Sequence[Sequence[str]]) -> list[Coded]:
@@ -73,7 +73,7 @@ def coded_texts(columns: Sequence[pl.Series], expected: Sequence[Sequence[str]])
     return [found[at] for at in range(len(columns))]
 
 
-def _number_label(value: np.number) -> str:
+def number_label(value: np.number) -> str:
     return "" if np.isnan(value) else str(value + 0).removesuffix(".0")
 
 
@@ -192,6 +192,8 @@ def _value(text: str) -> str:
     """The same for 1, 01 and 1.0. With three digits after a comma, the number is in doubt."""
     if not NUMBER.fullmatch(text) or text.strip()[-4:-3] == ",":
         return text
+    if loses_digits(text):
+        return text.strip().lstrip("+0")
     return repr(float(text.replace(",", ".")) + 0.0)
 
 

@@ -15,6 +15,7 @@ import numpy as np
 import polars as pl
 
 from gbndsl.core.arrays import AnyArray, Bools, Ints
+from gbndsl.io.tables.sheet import EXACT_INTEGERS, SAMPLE_ROWS
 
 _QUOTE, _NEWLINE, _RETURN, _SPACE = b'"\n\r '
 _DROPPED = 0xFF  # UTF-8 has no byte from 0xF8 on, so these can mark places in it
@@ -142,6 +143,10 @@ class Records:
             frame = convert(numeric)
         except pl.exceptions.ComputeError:
             frame = convert(())
+        else:
+            first = frame.head(SAMPLE_ROWS)[:, list(numeric)].to_numpy() if numeric else 0
+            if np.any(np.abs(first) >= EXACT_INTEGERS):  # the caller looks for lost digits
+                frame = convert(())
         if self._quoted is not None and b"\0" in text:
             return frame.with_columns(pl.col(pl.String).str.replace_many(self._escapes))
         return frame

@@ -99,7 +99,7 @@ class StateFinder:
         elif isinstance(value, float):
             with np.errstate(over="ignore"):
                 narrow = np.float32(value)
-            yield from [str(narrow)] * (float(narrow) == value)
+            yield from [str(narrow), str(value)] * (float(narrow) == value)
         elif isinstance(value, bytes):
             yield value.decode("utf-8", "replace")
         elif isinstance(value, datetime.date):

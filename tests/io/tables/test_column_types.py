@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import gbndsl
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.io.tables.column_types import state_warnings
 from gbndsl.io.tables.reader import read_dataset
@@ -51,6 +52,35 @@ def test_doubtful_states_are_kept_with_a_warning(read):
 def test_categories_keep_their_order_and_unused_states():
     column = pd.Categorical([3, 1], categories=[3, 2, 1])
     assert read_dataset(pd.DataFrame({"a": column})).states == (("3", "2", "1"),)
+
+
+@pytest.mark.parametrize("codes", [("007", "7"), (1541815603606036480, 1541815603606036481)])
+def test_distinct_codes_stay_distinct_states(read, codes):
+    frame = pd.DataFrame({"code": [*codes] * 30, "y": ["ok", "bad"] * 30})
+    for data in read_dataset(frame), read(frame.to_csv(index=False)):
+        assert data.states[0] == tuple(map(str, codes))
+        assert data.columns[0].tolist() == [0, 1] * 30
+    assert gbndsl.learn(frame).network.posterior({"code": codes[0]})["y"]["ok"] > 0.9
+
+
+def test_a_long_code_is_not_taken_for_its_neighbour():
+    model = gbndsl.learn({"code": [2**60, 5] * 9}).network.model
+    with pytest.raises(GbnError, match="is not a state"):
+        read_dataset({"code": [2**60 + 1]}, model)
+
+
+def test_a_float32_category_is_named_as_its_cells_print():
+    column = pd.Series(np.float32([0.1, 0.2] * 50)).astype("category")
+    network = gbndsl.learn(pd.DataFrame({"a": column, "b": ["x", "y"] * 50})).network
+    assert network.states("a") == ("0.1", "0.2")
+    assert network.posterior({"a": column.iloc[0]})["b"]["x"] > 0.9
+
+
+def test_numbered_states_in_a_table_of_several_blocks():
+    cells = np.random.default_rng(0).integers(1, 4, 300_000)
+    data = read_dataset({"a": cells})
+    assert data.states == (("1", "2", "3"),)
+    assert np.array_equal(data.columns[0], cells - 1)
 
 
 def test_a_word_among_few_numbers_is_a_state(read):

@@ -18,6 +18,7 @@ from tests.oracles.tables import columns_model
 NAMES = list("ABCD")
 MODEL = columns_model(dict.fromkeys(NAMES, ()))
 CASES = pd.DataFrame(np.random.default_rng(0).normal(50, 10, (40, 4)).round(2), columns=NAMES)
+GROUPS = CASES.groupby(np.arange(40) % 4)
 LOWER = np.tri(4, dtype=bool)
 
 
@@ -37,8 +38,18 @@ STATISTICS = {
     "means and sds": with_rows(x=CASES.mean(), y=CASES.std()),
     "totals and counts": with_rows(x=CASES.sum(), y=CASES.count()),
     "totals on top": with_rows(x=CASES.sum())[::-1],
+    "counts": with_rows(x=CASES.count()),
+    "sds": with_rows(x=CASES.std().round(3)),
+    "covariances of groups": GROUPS.cov(),
+    "correlations of groups": GROUPS.corr().round(2),
+    "descriptions of groups": GROUPS.describe().stack(future_stack=True),
 }
 LABELLED = {
+    "sds alone": with_rows(SD=CASES.std(ddof=0).round()),
+    "variances alone": with_rows(Var=CASES.var().round(1)),
+    "medians alone": with_rows(Median=CASES.median()),
+    "maxima alone": with_rows(Max=CASES.max()),
+    "means and sds of groups": GROUPS.agg(["mean", "std"]).stack(future_stack=True),
     "triangle without its diagonal": CASES.corr().where(~LOWER.T),
     "matrix under means": pd.concat([CASES.agg(["mean", "std"]), CASES.corr()]),
     "reordered matrix": CASES.cov()[::-1],
@@ -97,6 +108,32 @@ def test_real_cases_pass_however_small_coarse_or_dependent():
         )
         data = read_dataset(dict(zip(NAMES, rows.T, strict=True)), MODEL)
         assert np.array_equal(np.array(data.columns).T, rows)
+
+
+@either_reader
+def test_cases_that_only_resemble_statistics_pass(model, tmp_path):
+    CASES.rename({39: "Max"}).to_csv(tmp_path / "d.csv")
+    numbered = CASES.assign(A=np.arange(40.0), B=np.arange(40.0))
+    balanced = pd.DataFrame(np.tile(np.eye(4) * 1.5, (10, 1)), columns=NAMES)
+    for table in tmp_path / "d.csv", numbered, balanced:
+        assert read_dataset(table, model).row_count == 40
+
+
+@pytest.mark.parametrize("model", [columns_model({"A": (), "B": ()}), None])
+@pytest.mark.parametrize("form", ["pandas", "polars", "csv"])
+def test_long_integers_are_refused_where_their_last_digits_matter(model, form, tmp_path):
+    generator = np.random.default_rng(0)
+    start = 17 * 10**17 + generator.integers(0, 10**12, 300)
+
+    def read(longest_delay):
+        frame = pd.DataFrame({"A": start, "B": start + generator.integers(0, longest_delay, 300)})
+        frame.to_csv(tmp_path / "d.csv", index=False)
+        tables = {"pandas": frame, "polars": pl.DataFrame(frame.to_dict("list"))}
+        return read_dataset(tables.get(form, tmp_path / "d.csv"), model)
+
+    with pytest.raises(GbnError, match=r"column A: .* more digits than a double holds"):
+        read(1000)
+    assert np.array_equal(read(10**9).columns[0], start.astype(float))
 
 
 def test_a_mean_may_be_filled_in_or_be_predicted_from():
