@@ -194,7 +194,9 @@ class Totals:
             return is_named or sum(bool((c.numbers_above(back) % 1).any()) for c in numbers) > 1
         is_whole = self._row_count == sum(each.row_count for each in self._blocks)
         if not is_named:
-            return is_whole and self._is_statistic(back, at_foot, _sd_above)
+            # One small number among large ones may be an outlier, or a mark for a missing value.
+            spreads = {each.foot[-back] for each in numbers} - {0}
+            return is_whole and len(spreads) > 1 and self._is_statistic(back, at_foot, _sd_above)
         slack = 0 if is_whole else 0.1  # only the last blocks are at hand
         return any(
             all(
