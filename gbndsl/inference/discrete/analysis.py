@@ -8,16 +8,20 @@ import numpy as np
 
 from gbndsl.core.arrays import CANCELLED, Floats, Ints
 from gbndsl.core.names import spell_list
-from gbndsl.inference.discrete import importance
-from gbndsl.inference.discrete.derivatives import LinearMasses, TableEntries, difference
-from gbndsl.inference.discrete.entry_kl import (
+from gbndsl.inference.discrete.divergence import information
+from gbndsl.inference.discrete.factor_graph import factor_graph_of
+from gbndsl.inference.discrete.posterior import given
+from gbndsl.inference.discrete.refit import arc_costs
+from gbndsl.inference.discrete.sensitivity import (
     NEAREST_TO_ZERO,
     EntryKlCurves,
+    LinearMasses,
+    TableEntries,
+    difference,
+    influential_nodes,
     joint_kl_curves,
     outcome_masses,
 )
-from gbndsl.inference.discrete.factor_graph import factor_graph_of
-from gbndsl.inference.discrete.posterior import given
 from gbndsl.inference.distances import ratio
 from gbndsl.inference.protocol import ArcCosts, EntryTable
 from gbndsl.model import NO_EVIDENCE, Evidence
@@ -35,12 +39,12 @@ class DiscreteAnalysis:
 
     def arc_costs(self, targets: Ints | None, evidence: Evidence) -> ArcCosts:
         with given(evidence, self.model):
-            costs = importance.arc_costs(self.model, evidence, _listed(targets))
+            costs = arc_costs(self.model, evidence, _listed(targets))
         return ArcCosts(costs, costs)
 
     def information(self, targets: Ints, evidence: Evidence) -> Floats:
         with given(evidence, self.model) as model:
-            return importance.information(model, evidence, targets.tolist())
+            return information(model, evidence, targets.tolist())
 
     def derivatives(
         self, target: int | Quantity, evidence: Evidence
@@ -68,7 +72,7 @@ class DiscreteAnalysis:
             entries = TableEntries(self.model, range(len(model)), evidence.observed)
             moving = TableEntries(
                 model,
-                importance.influential_nodes(model, evidence, _listed(targets)),
+                influential_nodes(model, evidence, _listed(targets)),
                 evidence.observed,
             )
             if targets is None:
@@ -118,9 +122,7 @@ class DiscreteAnalysis:
                     preferred = {**preferred, target.node: target.state}
             else:
                 nodes, outcome = [target], target
-            entries = TableEntries(
-                model, importance.influential_nodes(model, evidence, nodes), preferred
-            )
+            entries = TableEntries(model, influential_nodes(model, evidence, nodes), preferred)
             return entries, outcome_masses(model, network, evidence, [outcome], entries)
 
     def _bounds_note(self, curves: EntryKlCurves, consequence: str) -> Sequence[str]:

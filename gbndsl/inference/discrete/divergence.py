@@ -7,18 +7,19 @@ under p, and only nodes that differ have a term.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from gbndsl.core import limits
-from gbndsl.core.arrays import Floats
+from gbndsl.core.arrays import Floats, offsets, unless_cancelled
 from gbndsl.inference.discrete.factor_graph import factor_graph_of
 from gbndsl.inference.discrete.factors import Factors, Restriction, Scopes
 from gbndsl.inference.discrete.junction_tree import TooLarge, junction_tree
 from gbndsl.inference.discrete.noisy_max import expected_log, is_wide
-from gbndsl.inference.discrete.posterior import joints, log_evidence
+from gbndsl.inference.discrete.posterior import joints, log_evidence, marginals
 from gbndsl.inference.discrete.sum_product import SumProduct, TreePlan, log_total
 from gbndsl.inference.distances import aligned, conditional, hellinger_terms, kl_terms, weighted
 from gbndsl.model import NO_EVIDENCE, Evidence
@@ -216,3 +217,23 @@ class CliquePosteriors:
             so_far = below.get(parent, np.zeros(()))
             below[parent] = so_far + sent * (1 - so_far)
         return float(below.get(-1, 0.0))
+
+
+def kl_terms_beyond_rounding(p: Floats, q: Floats) -> Floats:
+    """`kl_terms`, but what has no influence scores 0, and not the square of a rounding error."""
+    return np.where(unless_cancelled(p - q, p + q) == 0, 0.0, kl_terms(p, q))
+
+
+def information(model: DiscreteBlock, evidence: Evidence, targets: Sequence[int]) -> Floats:
+    """I(X; T | e) = sum_t Pr(t | e) KL(Pr(X | t, e), Pr(X | e)), for each node X; T the targets."""
+    network, nodes = factor_graph_of(model), np.arange(len(model))
+    chances = joints(network, evidence, [targets])[0]
+    overall = marginals(network, evidence, nodes)
+    terms = np.zeros(len(overall))
+    for states in np.argwhere(chances).tolist():
+        observed = {**evidence.observed, **dict(zip(targets, states, strict=True))}
+        knowing = marginals(network, evidence._replace(observed=observed), nodes)
+        terms += kl_terms_beyond_rounding(
+            chances[tuple(states)] * knowing, chances[tuple(states)] * overall
+        )
+    return np.add.reduceat(terms, offsets(model.cardinalities)[:-1])

@@ -11,7 +11,7 @@ from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell_list
 from gbndsl.inference.arc_edits import kl_without_arc
 from gbndsl.inference.discrete.analysis import DiscreteAnalysis
-from gbndsl.inference.discrete.derivatives import TableEntries
+from gbndsl.inference.discrete.sensitivity import TableEntries
 from gbndsl.inference.gaussian.analysis import GaussianAnalysis
 from gbndsl.inference.mixed.engine import MixedInference
 from gbndsl.inference.mixed.families import (
@@ -21,7 +21,7 @@ from gbndsl.inference.mixed.families import (
 )
 from gbndsl.inference.mixed.information import information, require_accurate
 from gbndsl.inference.mixed.posterior import posterior_of, split_evidence
-from gbndsl.inference.mixed.sensitivity import Expectation, derivatives, relevant_nodes
+from gbndsl.inference.mixed.sensitivity import PosteriorMean, derivatives, relevant_nodes
 from gbndsl.inference.mixed.tuning import STEPS, nearest
 from gbndsl.inference.protocol import ArcCosts, EntryTable
 from gbndsl.model import NO_EVIDENCE, Evidence, Model
@@ -161,7 +161,7 @@ class MixedAnalysis:
         self, target: int | Quantity, evidence: Evidence
     ) -> tuple[EntryTable, float | None]:
         posterior, quantities = posterior_of(self.model, evidence), self._quantities(target)
-        expectations = {name: Expectation(posterior, each) for name, each in quantities.items()}
+        expectations = {name: PosteriorMean(posterior, each) for name, each in quantities.items()}
         first = next(iter(expectations.values()))
         families = self._families(first)
         in_tables = {name: self._of_entries(each, target) for name, each in expectations.items()}
@@ -176,7 +176,7 @@ class MixedAnalysis:
         }
         sd = None
         if isinstance(first.quantity, Moment):
-            sd = math.sqrt(Expectation(posterior, Moment("variance", first.quantity.node)).value)
+            sd = math.sqrt(PosteriorMean(posterior, Moment("variance", first.quantity.node)).value)
             if first.quantity.statistic == "sd":
                 slope = slopes["derivative"]
                 slopes["derivative"] = np.where(slope == 0, 0.0, slope / (2 * sd))
@@ -198,11 +198,11 @@ class MixedAnalysis:
             return {f"d_{state}": InState(target, at) for at, state in enumerate(states)}
         return {"d_mean": Moment("mean", target), "d_variance": Moment("variance", target)}
 
-    def _families(self, expectation: Expectation) -> list[FamilyWithMoments]:
+    def _families(self, expectation: PosteriorMean) -> list[FamilyWithMoments]:
         nodes = relevant_nodes(expectation.posterior, self.model, expectation.gaussian)
         return families_with_moments(self.model, nodes)
 
-    def _of_entries(self, expectation: Expectation, target: int | Quantity) -> EntryTable:
+    def _of_entries(self, expectation: PosteriorMean, target: int | Quantity) -> EntryTable:
         """The derivatives by the tables' entries. Each quantity of one target has the same ones."""
         analysis, event, evidence, _, scale = expectation.as_discrete_event(target)
         table = self._of_tables(analysis.derivatives(event, evidence)[0])
@@ -223,7 +223,7 @@ class MixedAnalysis:
                 "spread of a mixture is not linear in its weights",
                 hint="observe the switches, or constrain a tail, as in P(X > 10) < 0.05",
             )
-        expectation = Expectation(posterior_of(self.model, evidence), quantity)
+        expectation = PosteriorMean(posterior_of(self.model, evidence), quantity)
         families = self._families(expectation)
         if (count := sum(len(family.current) for family in families)) > _MOST_SEARCHES:
             raise GbnError(

@@ -19,9 +19,8 @@ from gbndsl.inference.mixed.configurations import (
     projected,
     switches_of,
 )
-from gbndsl.inference.mixed.groups import NodeGroup
 from gbndsl.inference.mixed.kl import rows_of
-from gbndsl.inference.mixed.posterior import Mixture
+from gbndsl.inference.mixed.posterior import Mixture, NodeGroup
 from gbndsl.inference.mixed.refit import RowMoments, family_moments, regression, row_moments
 from gbndsl.inference.roots import TOLERANCE, narrowed_brackets
 from gbndsl.model import Model

@@ -11,7 +11,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -52,6 +52,8 @@ from gbndsl.model.evidence import evidence_within
 _PER_DIMENSION = 1e7  # the log of how much a point mass outweighs a density: past any prior
 _KEPT_CELLS = 2**16
 _LONG_SCOPE = 8
+_FEW_GROUPS = 2
+_CELLS_AT_ONCE, _BYTES_PER_CELL = 2**22, 128
 
 
 class Subnetwork(NamedTuple):
@@ -396,3 +398,61 @@ def connected(dag: Dag, inside: Bools) -> list[Ints]:
     """The parts that the arcs join, among nodes that include their ancestors."""
     nodes, leaders = np.flatnonzero(inside), component_labels(dag, inside)
     return [nodes[members] for _, members in runs_of(leaders[nodes])]
+
+
+class NodeGroup(NamedTuple):
+    """The arguments of `MixedPosterior.mixture`."""
+
+    targets: Ints
+    also: Sequence[int]
+
+
+def group_mixtures(
+    posterior: MixedPosterior, groups: Sequence[NodeGroup]
+) -> Iterator[tuple[int, Mixture]]:
+    """Each group's number and mixture. Those that follow the same switches are solved together."""
+    if len(groups) <= _FEW_GROUPS:
+        yield from enumerate(posterior.mixture(*group) for group in groups)
+        return
+    nodes = np.unique(np.concatenate([NO_NODES, *(group.targets for group in groups)]))
+    free = nodes[np.isnan(posterior.constants[nodes])]
+    by_node = dict(zip(free.tolist(), posterior.scopes(free), strict=True))
+    alike: dict[Scope, list[int]] = {}
+    scopes = []
+    for number, (targets, also) in enumerate(groups):
+        switches = {each for node in targets.tolist() for each in by_node.get(node, ())}
+        alike.setdefault(tuple(sorted(switches)), []).append(number)
+        scopes.append(tuple(sorted({*switches, *also})))
+    counts = {scope: math.prod(shape_of(posterior.model, scope)) for scope in (*scopes, *alike)}
+    tables = dict(zip(counts, map(np.ravel, posterior.tables(list(counts))), strict=True))
+
+    @cache
+    def live_configurations(scope: Scope, own: Scope) -> tuple[Ints, Ints]:
+        """The scope's live configurations, and which live one of its part each agrees with."""
+        model, live = posterior.model, np.flatnonzero(tables[scope])
+        within = projected(model, scope, live, own)
+        return live, np.flatnonzero(tables[own]).searchsorted(within)
+
+    at_once = min(_CELLS_AT_ONCE, limits.memory_budget() / _BYTES_PER_CELL)
+    for own, numbers in alike.items():
+        cells = np.cumsum([counts[own] * len(groups[each].targets) ** 2 for each in numbers])
+        for run in np.split(numbers, np.flatnonzero(np.diff(cells // at_once)) + 1):
+            members = [groups[number].targets for number in run]
+            moments = _group_moments(posterior, members, own, np.flatnonzero(tables[own]))
+            for number, (means, covariances) in zip(run.tolist(), moments, strict=True):
+                scope = scopes[number]
+                live, at = live_configurations(scope, own)
+                yield number, Mixture(scope, live, tables[scope][live], means[at], covariances[at])
+
+
+def _group_moments(
+    posterior: MixedPosterior, groups: list[Ints], scope: Scope, configurations: Ints
+) -> Iterator[tuple[Floats, Floats]]:
+    places = cache(matrix_pairs)
+    pairs = np.concatenate([group[places(len(group))] for group in groups], axis=1)
+    targets = np.concatenate(groups)
+    means, covariances = posterior.pair_moments(targets, pairs, scope, configurations)
+    widths = np.array([len(group) for group in groups])
+    for width, start, corner in zip(widths, offsets(widths), offsets(widths**2), strict=False):
+        block = covariances[:, corner : corner + width**2]
+        yield means[:, start : start + width], block.reshape(len(means), width, width)

@@ -24,8 +24,7 @@ from gbndsl.inference.mixed.configurations import (
     switch_of,
 )
 from gbndsl.inference.mixed.distances import standardised
-from gbndsl.inference.mixed.groups import NodeGroup, group_mixtures
-from gbndsl.inference.mixed.posterior import Mixture, posterior_of
+from gbndsl.inference.mixed.posterior import Mixture, NodeGroup, group_mixtures, posterior_of
 from gbndsl.model import NO_EVIDENCE, GaussianBlock, Model
 from gbndsl.model.network import Switch
 

@@ -33,8 +33,7 @@ from gbndsl.inference.mixed.events import (
     probability_derivatives,
 )
 from gbndsl.inference.mixed.families import SwitchedFamily
-from gbndsl.inference.mixed.groups import NodeGroup, group_mixtures
-from gbndsl.inference.mixed.posterior import MixedPosterior, Mixture
+from gbndsl.inference.mixed.posterior import MixedPosterior, Mixture, NodeGroup, group_mixtures
 from gbndsl.model import Evidence, Model
 from gbndsl.model.evidence import InState, Moment, Quantity, nodes_of
 
@@ -52,7 +51,7 @@ class DiscreteEquivalent(NamedTuple):
     scale: float
 
 
-class Expectation:
+class PosteriorMean:
     """A quantity as the posterior mean of a function f. Moments are about the present mean."""
 
     def __init__(self, posterior: MixedPosterior, quantity: Quantity) -> None:
@@ -193,7 +192,7 @@ def relevant_nodes(posterior: MixedPosterior, declared: Model, targets: Ints) ->
     return nodes
 
 
-def derivatives(expectation: Expectation, families: Sequence[SwitchedFamily]) -> Floats:
+def derivatives(expectation: PosteriorMean, families: Sequence[SwitchedFamily]) -> Floats:
     """By every parameter of these families, which come parents last.
 
     A node declared by its mean m has c = m - b' (its parents' means), so its derivative by c is

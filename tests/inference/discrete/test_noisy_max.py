@@ -169,3 +169,11 @@ def test_editing_the_leak_of_fifty_parents_has_an_exact_kl():
         for on in range(51)
     )
     assert inference_for(model).kl(other).value == close(expected)
+
+
+def test_an_effect_that_needs_a_cause_has_no_finite_expected_log_under_a_leak():
+    leaky, tight = (wide_noisy_or([0.3, 0.6], [0.4, 0.5], leak).discrete for leak in (0.01, 0))
+    assert expected_log(leaky, tight, 2, NO_EVIDENCE) == -math.inf
+    on = np.array([0.7, 0.4])  # given the first cause, with the second and without
+    expected = [0.6, 0.4] @ ((1 - 0.99 * (1 - on)) * np.log(on) + 0.99 * (1 - on) * np.log(1 - on))
+    assert expected_log(leaky, tight, 2, Evidence({0: YES})) == close(expected)

@@ -152,3 +152,11 @@ def test_likelihood_weighting_is_within_its_standard_errors(kernel_mode, generat
     expected = np.concatenate([oracle.posterior(model, evidence, [node]) for node in nodes])
     assert np.all(np.abs(found.probabilities - expected) <= 4.5 * errors + 4 / effective)
     assert errors.max() <= 1 / np.sqrt(effective) and effective <= draws * (1 + 1e-9)
+
+
+@pytest.mark.parametrize("budget", [limits.DEFAULT_MEMORY_BYTES, 40])
+def test_evidence_that_no_single_table_rules_out_gives_no_sample(budget):
+    differ, coins = chance([[0, 1], [1, 0]]), dict.fromkeys("abc", ([], chance(0.5)))
+    model = build(**coins, ab=("ab", differ), bc=("bc", differ), ac=("ac", differ))
+    with limits.memory_limit(budget), pytest.raises(ImpossibleEvidence):
+        rows_for(model).sample(1, Evidence({3: 0, 4: 0, 5: 0}), np.random.default_rng(0))

@@ -3,7 +3,6 @@ import math
 import numpy as np
 import pytest
 from hypothesis import given, settings
-from numpy.testing import assert_allclose
 from scipy.integrate import quad
 from scipy.stats import norm
 
@@ -133,20 +132,3 @@ def test_reversing_an_exact_arc_costs_nothing():
 def test_wasserstein_is_refused():
     with pytest.raises(GbnError, match="Gaussian"):
         value(CLAIMS + "scenario s { set P(Claim = yes) = 0.2 }", "wasserstein(s, Cost)")
-
-
-@given(generators)
-def test_a_refit_is_the_regression_in_each_row(generator):
-    model = random_mixed(generator)
-    node = int(generator.choice(model.gaussian_nodes))
-    allowed = np.flatnonzero(~model.dag.descendants([node]))
-    parents = generator.permutation(allowed)[: generator.integers(4)].tolist()
-    switching = [parent for parent in parents if model.is_discrete[parent]]
-    family = [*(parent for parent in parents if parent not in switching), node]
-    before, after = Enumeration(model), Enumeration(inference_for(model).refit({node: parents}))
-    for row in np.argwhere(np.atleast_1d(before.table(switching))).tolist():
-        states = dict(zip(switching, row, strict=False))
-        for old, new in zip(
-            before.moments(family, states), after.moments(family, states), strict=True
-        ):
-            assert_allclose(new, old, rtol=1e-9, atol=1e-10)

@@ -1,4 +1,4 @@
-"""Derivatives of Pr(evidence) by every table entry, and sensitivity functions of one entry.
+"""Derivatives by every table entry, and how a posterior and its KL follow one entry.
 
 Pr(x, e) is linear in each table. When an entry is set to t and the rest of its row is rescaled in
 proportion, Pr(x, e) is therefore linear in t, and a posterior is a ratio of two linear functions.
@@ -7,14 +7,17 @@ proportion, Pr(x, e) is therefore linear in t, and a posterior is a ratio of two
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.core.arrays import Floats, Ints, offsets, runs
+from gbndsl.core import limits
+from gbndsl.core.arrays import Floats, Ints, batches, offsets, runs, unless_cancelled
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.inference.discrete.backtracking import log_derivatives
+from gbndsl.inference.discrete.divergence import with_tables
 from gbndsl.inference.discrete.factor_graph import (
     FactorGraph,
     by_parameter,
@@ -22,18 +25,18 @@ from gbndsl.inference.discrete.factor_graph import (
     structural_zeros,
 )
 from gbndsl.inference.discrete.factors import Scopes
-from gbndsl.inference.discrete.posterior import flat_posteriors, log_evidence
+from gbndsl.inference.discrete.posterior import flat_posteriors, joints, log_evidence
 from gbndsl.inference.discrete.sum_product import Impossible, SumProduct, TreePlan
 from gbndsl.inference.distances import kl_terms, ratio
+from gbndsl.inference.roots import TOLERANCE, narrowed_brackets
 from gbndsl.model import Evidence
 from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax
-from gbndsl.model.entries import EntryColumns, Kind
+from gbndsl.model.entries import Entry, EntryColumns, Kind
 
 _LARGEST_LOG = 650.0
-
-
-NOISE = 1e-13
-"""A difference this small beside its operands is rounding error, and stands for 0."""
+NEAREST_TO_ZERO = 1e-200
+_MOST_EXPANDED_CELLS = 2**16
+_CELLS_AT_ONCE = 2**15
 
 
 class LinearMasses(NamedTuple):
@@ -65,8 +68,7 @@ class LinearMasses(NamedTuple):
 
 def difference(one: Floats, other: Floats) -> Floats:
     """`one - other`, with 0 where that is only rounding error."""
-    found = one - other
-    return np.where(np.abs(found) > NOISE * (np.abs(one) + np.abs(other)), found, 0.0)
+    return unless_cancelled(one - other, np.abs(one) + np.abs(other))
 
 
 def rows_of(conditional: Conditional) -> Floats:
@@ -113,7 +115,7 @@ class TableEntries:
             found[cells[:, :0:-1] - 1] += flat[cells[:, :0:-1]].cumsum(axis=1)
         return found[self._listed]
 
-    def line(self, total: float, slopes: Sequence[Conditional]) -> LinearMasses:
+    def masses(self, total: float, slopes: Sequence[Conditional]) -> LinearMasses:
         """One mass as a linear function of each entry, given its `total` and its derivatives d.
 
         With j over the rest of the entry's row: rest = sum p_j d_j / sum p_j, or the mean of d_j if
@@ -139,6 +141,18 @@ def _row_labels(model: DiscreteBlock, node: int, preferred: Mapping[int, float])
         labels[:] = np.array([Kind.PROBABILITY, node, -1, 0, int(preferred.get(node, 0))])[:, None]
         labels[3] = np.arange(labels.shape[1])
     return labels
+
+
+def influential_nodes(
+    model: DiscreteBlock, evidence: Evidence, targets: Sequence[int] | None
+) -> list[int]:
+    """The nodes whose tables can move the targets' posterior, in a model already under `do`."""
+    if targets is None:
+        mask = np.ones(len(model), dtype=np.bool_)
+    else:
+        mask = model.dag.ancestors([*targets, *evidence.observed, *evidence.likelihoods])
+    mask[list(evidence.forced)] = False
+    return np.flatnonzero(mask).tolist()
 
 
 def slopes_by_outcome(
@@ -196,3 +210,113 @@ def _slopes(problem: SumProduct, pattern: Floats, log_unit: float) -> Floats:
             )
         found[case.positions(factors.scopes, factors.places)[1]] += np.exp(logs)
     return found[: len(pattern)]
+
+
+class EntryKlCurves(NamedTuple):
+    """The KL that setting one entry causes, as a function of its value, for every entry.
+
+    `groups` has some entries' indices with their masses. For `bounded` nodes it is an upper bound.
+    """
+
+    current: Floats
+    groups: list[tuple[Ints, LinearMasses]]
+    bounded: list[int]
+
+    def _pieces(self) -> Iterator[tuple[Ints, LinearMasses, Floats]]:
+        for entries, masses in self.groups:
+            for part in batches(len(entries), len(masses.own), _CELLS_AT_ONCE):
+                some, piece = entries[part], masses.take(part)
+                yield some, piece, piece.distribution(self.current[some])
+
+    def kl(self, values: Floats) -> Floats:
+        found = np.zeros(len(values))
+        for entries, masses, before in self._pieces():
+            found[entries] = masses.kl(before, values[entries])
+        return found
+
+    def limit(self, budget: float, edge: float) -> Floats:
+        """How far each entry can go towards an edge, 0 or 1, with the KL within the budget."""
+        found = np.full(len(self.current), edge)
+        for entries, masses, before in self._pieces():
+            tight = np.flatnonzero(masses.kl(before, found[entries]) > budget)
+            start = self.current[entries[tight]]
+            found[entries[tight]] = _farthest(
+                masses.take(tight), before[:, tight], start, edge, budget
+            )
+        return found
+
+
+def _farthest(
+    masses: LinearMasses, before: Floats, start: Floats, edge: float, budget: float
+) -> Floats:
+    """The value towards an edge at which the KL reaches the budget. The edge is past it."""
+
+    def progress(some: Ints, values: Floats) -> Floats:
+        return masses.take(some).kl(before[:, some], values) / budget + TOLERANCE
+
+    if not budget:
+        return start
+    found = np.ones(len(start)) if edge else np.minimum(start, NEAREST_TO_ZERO)
+    over = np.flatnonzero(masses.kl(before, found) > budget)
+    found[over] = narrowed_brackets(
+        lambda some, values: progress(over[some], values), start[over], found[over], precision=0
+    )[0]
+    return found
+
+
+def outcome_masses(
+    model: DiscreteBlock,
+    network: FactorGraph,
+    evidence: Evidence,
+    targets: Sequence[int],
+    entries: TableEntries,
+) -> LinearMasses:
+    """Pr(the targets' states, e) over the present Pr(e), for each combination of states."""
+    totals = joints(network, evidence, [targets])[0].ravel()
+    purpose = f"following {len(totals):,} outcomes for {len(entries.current):,} parameters"
+    limits.require_memory(64 * len(totals) * len(entries.current), purpose)
+    masses = map(entries.masses, totals, slopes_by_outcome(model, network, evidence, targets))
+    return LinearMasses(*map(np.concatenate, zip(*masses, strict=True)))
+
+
+def joint_kl_curves(
+    model: DiscreteBlock, evidence: Evidence, entries: TableEntries
+) -> EntryKlCurves:
+    """The curves for the posterior of all nodes.
+
+    The ratio of the two posteriors depends only on whether the entry, the rest of its row, or
+    neither is used, so the KL is that of these three outcomes. Whether a link is used cannot be
+    seen from the nodes, so there it is only a bound, and a small noisy-MAX is written out.
+    """
+    noisy = [node for node in entries.nodes if isinstance(model.conditionals[node], NoisyMax)]
+    wide = [n for n in noisy if math.prod(model.conditionals[n].shape) > _MOST_EXPANDED_CELLS]
+    small = sorted(set(noisy) - set(wide))
+    slopes = family_slopes(with_tables(model, small), evidence, entries.nodes)
+    groups, owners = [], entries.parameters.nodes
+    for node in small:
+        members = np.arange(*np.searchsorted(owners, [node, node + 1]))
+        ends = np.array(
+            [_tables_at_ends(model, entries.parameters.at(member)) for member in members.tolist()]
+        )
+        own, rest = (ends * rows_of(slopes[node]).ravel()).transpose(1, 2, 0)
+        groups.append((members, LinearMasses(np.zeros_like(own), own, rest)))
+        slopes[node] = model.conditionals[node]
+    plain = np.flatnonzero(~np.isin(owners, small))
+    by_use = np.eye(3)[:, :, None] * np.array(entries.masses(1.0, slopes).take(plain))
+    return EntryKlCurves(entries.current, [*groups, (plain, LinearMasses(*by_use))], wide)
+
+
+def _tables_at_ends(model: DiscreteBlock, link: Entry) -> list[Floats]:
+    """The node's whole table with this link at 1, and at 0."""
+    noisy = model.conditionals[link.node]
+    assert isinstance(noisy, NoisyMax)
+    copy = NoisyMax(tuple(each.copy() for each in noisy.links), noisy.leak.copy(), noisy.ranking)
+    parents = model.dag.parents_of(link.node).tolist()
+    row = copy.leak if link.parent < 0 else copy.links[parents.index(link.parent)][link.row]
+    own = np.arange(len(row)) == link.state
+    rest = np.where(own, 0.0, row if row[~own].any() else 1.0)
+    tables = []
+    for end in (own, rest / rest.sum()):
+        row[:] = end
+        tables.append(copy.expanded().ravel())
+    return tables

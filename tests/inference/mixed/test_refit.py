@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from numpy.testing import assert_allclose
+
+import gbndsl
+from gbndsl.inference import inference_for
+from gbndsl.inference.mixed.refit import regression
+from tests.oracles.mixed import Enumeration, random_mixed
+from tests.oracles.networks import generators
+
+
+@given(generators)
+def test_a_refit_is_the_regression_in_each_row(generator):
+    model = random_mixed(generator)
+    node = int(generator.choice(model.gaussian_nodes))
+    allowed = np.flatnonzero(~model.dag.descendants([node]))
+    parents = generator.permutation(allowed)[: generator.integers(4)].tolist()
+    switching = [parent for parent in parents if model.is_discrete[parent]]
+    family = [*(parent for parent in parents if parent not in switching), node]
+    before, after = Enumeration(model), Enumeration(inference_for(model).refit({node: parents}))
+    for row in np.argwhere(np.atleast_1d(before.table(switching))).tolist():
+        states = dict(zip(switching, row, strict=False))
+        for old, new in zip(
+            before.moments(family, states), after.moments(family, states), strict=True
+        ):
+            assert_allclose(new, old, rtol=1e-9, atol=1e-10)
+
+
+def test_a_new_switch_moves_no_mean_below_it():
+    spec = gbndsl.loads(
+        """node S [a, b] { 0.25, 0.75 }
+        node X { mean = 3, sd = 1 }
+        node Y { mean = 10, sd = 2 }
+        node Z { mean = -4, sd = 1 }
+        arc X -> Y = 2
+        arc Y -> Z = 0.5
+        scenario s { add arc S -> X refit }"""
+    )
+    assert [spec.query(f"mean({node}) under s").value for node in "XYZ"] == pytest.approx(
+        [3, 10, -4]
+    )
+
+
+@given(generators)
+def test_an_exact_relation_is_regressed_with_a_variance_of_exactly_0(generator):
+    sources, slopes = generator.normal(size=(3, 8)), generator.normal(size=3)
+    sources[1] += 5 * sources[0]
+    mean = generator.normal(size=3)
+    loadings = np.vstack([sources, slopes @ sources])
+    found = regression(np.append(mean, 2 + slopes @ mean)[None], (loadings @ loadings.T)[None])
+    assert found[0] == pytest.approx([2])
+    assert found[1][0] == pytest.approx(slopes)
+    assert found[2].tolist() == [0]
