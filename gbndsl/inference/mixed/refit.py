@@ -6,12 +6,12 @@ Among conditional linear Gaussian families on those parents, this is the nearest
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.core.arrays import Floats, indices, unless_cancelled
+from gbndsl.core.arrays import Floats, Ints, indices, unless_cancelled
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.mixtures import mixture_moments
 from gbndsl.core.names import spell
@@ -61,16 +61,15 @@ def row_moments(model: Model, mixture: Mixture, switching: Sequence[int]) -> Row
 def regression(means: Floats, covariances: Floats) -> tuple[Floats, Floats, Floats]:
     """Intercepts, slopes and variances of the last node y on the others x, in each row.
 
-    b = S_xx^+ S_xy, c = m_y - b' m_x and v = S_yy - b' S_xy. The pseudo-inverse is taken of the
-    correlations, so that collinear nodes share a slope whatever their units.
+    b = S_xx^+ S_xy, c = m_y - b' m_x, and v = Var(y - b' x), which an error in b moves only to
+    second order. The pseudo-inverse is of the correlations, so that units do not matter.
     """
     units, scaled = standardised(covariances)
     inverse = np.linalg.pinv(scaled[:, :-1, :-1], _COLLINEAR, hermitian=True)
     standard = np.einsum("kij,kj->ki", inverse, scaled[:, :-1, -1])
-    explained = standard * scaled[:, :-1, -1]
-    left = unless_cancelled(
-        scaled[:, -1, -1] - explained.sum(axis=1), 1 + (standard**2).sum(axis=1), 1e-14
-    )
+    residual = np.column_stack([-standard, np.ones(len(standard))])
+    left = np.einsum("ki,kij,kj->k", residual, scaled, residual)
+    left = unless_cancelled(left, (residual**2).sum(axis=1), 1e-14)
     slopes = standard * units[:, -1:] / units[:, :-1] + 0.0
     terms = slopes * means[:, :-1]
     intercepts = unless_cancelled(
@@ -145,12 +144,44 @@ def _regressed(
         if parent in linear:
             column = linear.index(parent)
             slopes[:, column] = _unmoved(slopes[:, column], old.coefficients[..., at])
+    for rows, equation in _exact_equations(model, [*linear, node], switching):
+        solved = equation / equation[:, -1:]
+        intercepts[rows], slopes[rows], spreads[rows] = solved[:, 0], 0.0 - solved[:, 1:-1], 0.0
     return Switch(
         tuple(switching),
         _unmoved(intercepts, old.intercepts).reshape(shape),
         slopes.reshape((*shape, slopes.shape[1])),
         _unmoved(spreads, old.spreads).reshape(shape),
     )
+
+
+def _exact_equations(
+    model: Model, family: list[int], switching: list[int]
+) -> Iterator[tuple[Ints, Floats]]:
+    """Declared equations `a' x = c` among a family that fix its last node: their rows, and (c, a).
+
+    A regression would find them only to within rounding, and so on another subspace, at an
+    infinite KL. The node's own equation comes last.
+    """
+    count = math.prod(shape_of(model, switching))
+    for member in family:
+        switches, intercepts, slopes, spreads = switch_of(model, member)
+        if spreads.all():
+            continue
+        parents = model.gaussian.dag.parents_of(member).tolist()
+        nodes = list(dict.fromkeys([*family, *parents]))
+        declared = np.zeros((intercepts.size, 2 + len(nodes)))  # c, a, and the spread
+        declared[:, 0], declared[:, -1] = np.ravel(intercepts), np.ravel(spreads)
+        columns = [1 + nodes.index(each) for each in (member, *parents)]
+        declared[:, columns[0]], declared[:, columns[1:]] = 1.0, -slopes.reshape(len(declared), -1)
+        # A new row pools the declared ones that differ in a switch that it lacks.
+        scope = tuple(dict.fromkeys([*switching, *switches]))
+        rows = projected(model, scope, np.arange(math.prod(shape_of(model, scope))), switches)
+        pooled = declared[rows.reshape(count, -1)]
+        equation, outside = np.split(pooled[:, 0], [1 + len(family)], axis=1)
+        exact = (pooled == pooled[:, :1]).all(axis=(1, 2)) & ~outside.any(axis=1)
+        exact &= equation[:, -1] != 0
+        yield np.flatnonzero(exact), equation[exact]
 
 
 def _unmoved(found: Floats, declared: Floats) -> Floats:

@@ -153,11 +153,12 @@ class PosteriorMean:
             total += slopes * (mean_r * cov_tu + mean_u * cov_rt)
             return total + curvatures * cov_rt * cov_tu
 
-        by_variance = stein(mean_r, (cov_r * form).sum(axis=1) - noise, cov_rt) / (2 * noise)
+        widest = (np.abs(form) * np.sqrt(covariances.diagonal(axis1=1, axis2=2))).sum(axis=1)
+        excess = unless_cancelled((cov_r * form).sum(axis=1) - noise, noise)  # Var(r) - v
+        by_variance = stein(mean_r, excess, cov_rt) / (2 * noise)
         scores = [values * mean_r + slopes * cov_rt, by_variance]
         for at in range(first, first + len(family.parents)):
             scores.append(stein(means[:, at], cov_r[:, at], cov_t[:, at]))
-        widest = (np.abs(form) * np.sqrt(covariances.diagonal(axis1=1, axis2=2))).sum(axis=1)
         resolved = noise > _NEARLY_EXACT * widest**2
         terms = np.where(resolved, weights * np.array(scores) / noise, math.nan)
         sums, sizes = (

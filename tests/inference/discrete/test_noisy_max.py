@@ -8,7 +8,7 @@ from pytest import approx
 import gbndsl
 from gbndsl.inference import inference_for
 from gbndsl.inference.discrete.noisy_max import ERROR, expected_log, series
-from gbndsl.model import Evidence, Model
+from gbndsl.model import NO_EVIDENCE, Evidence, Model
 from tests.inference.discrete.support import NO, YES, close
 from tests.oracles import discrete as oracle
 from tests.oracles.discrete import build, chance, noisy_or

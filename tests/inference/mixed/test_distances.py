@@ -27,7 +27,7 @@ def integral(measure, p, q, cell):
 @pytest.mark.parametrize("direction", [(1, 3), (1, -3), (-1e-3, 7e4), (2, -1, 0.3)])
 def test_mixtures_on_one_line_compare_as_they_do_along_it(measure, direction):
     direction = np.array(direction, dtype=float)
-    origin = -1e3 * np.abs(direction[::-1]) / 7
+    origin = -1e3 * np.abs(direction) / 7
     means = origin + np.outer(MEANS, direction)
     covariances = SDS[:, None, None] ** 2 * np.outer(direction, direction)
     first, second = ((weights, means, covariances) for weights in WEIGHTS)

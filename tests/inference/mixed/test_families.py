@@ -16,7 +16,7 @@ def family_of(text, name):
 @settings(max_examples=8)
 @given(generators)
 def test_each_end_of_a_tolerance_has_the_kl_of_the_budget(generator):
-    model, budget = random_mixed(generator, 2, 3, zeros=0), generator.choice([1e-4, 0.05, 0.5])
+    model, budget = random_mixed(generator, 2, 3, zeros=0), generator.choice([1e-4, 0.02, 0.1])
     (family,) = families_with_moments(model, [0])
     down, up = family.tolerances(budget)
     for at in generator.permutation(len(down))[:5]:

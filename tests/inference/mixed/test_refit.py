@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from numpy.testing import assert_allclose
 
 import gbndsl
@@ -28,18 +28,50 @@ def test_a_refit_is_the_regression_in_each_row(generator):
 
 
 def test_a_new_switch_moves_no_mean_below_it():
-    spec = gbndsl.loads(
+    model = gbndsl.loads(
         """node S [a, b] { 0.25, 0.75 }
         node X { mean = 3, sd = 1 }
         node Y { mean = 10, sd = 2 }
         node Z { mean = -4, sd = 1 }
         arc X -> Y = 2
-        arc Y -> Z = 0.5
-        scenario s { add arc S -> X refit }"""
-    )
-    assert [spec.query(f"mean({node}) under s").value for node in "XYZ"] == pytest.approx(
-        [3, 10, -4]
-    )
+        arc Y -> Z = 0.5"""
+    ).network.model
+    edited = inference_for(model).refit({1: [0]})
+    assert Enumeration(edited).moments([1, 2, 3])[0] == pytest.approx([3, 10, -4])
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "add arc W -> Y",
+        "add arc S -> Y",
+        "add arc T -> B",
+        "reverse arc B -> Y",
+        "remove arc T -> Y",
+        "remove arc V -> Y",
+    ],
+)
+@settings(max_examples=6)
+@given(generators)
+def test_a_refit_that_keeps_an_exact_equation_costs_nothing(edit, generator):
+    numbers = (generator.uniform(0.3, 3, 7) * generator.choice([-1, 1], 7)).round(2)
+    text = """node S [a, b] { 0.3, 0.7 }
+        node T [a, b] { 0.6, 0.4 }
+        node W { mean = 1, sd = 1 }
+        node A given S {
+          a: intercept = %s, sd = 1
+          b: intercept = %s, sd = 2
+        }
+        node B { intercept = %s, sd = 0.3 }
+        node V { mean = 2, sd = 1 }
+        node Y given T { else: intercept = %s, sd = 0 }
+        arc V -> Y = 0
+        arc A -> B = %s
+        arc A -> Y = %s
+        arc B -> Y = %s
+        """
+    spec = gbndsl.loads(text % tuple(numbers) + f"scenario s {{ {edit} refit }}")
+    assert spec.query("kl(s)").value == pytest.approx(0, abs=1e-18)
 
 
 @given(generators)
