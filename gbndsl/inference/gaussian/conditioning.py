@@ -30,7 +30,9 @@ from gbndsl.inference.gaussian.total_effects import (
 )
 from gbndsl.model import GaussianBlock
 
-_PRIOR_GROWTH = 1e3
+MOST_CANCELLATION = 1e3
+"""The covariance form is not used if a prior sd is summed from terms this many times larger."""
+
 _BYTES_PER_CELL = 40
 _SAMPLE = 32
 # Work is counted in multiplications of the sparse factor's kind.
@@ -51,7 +53,7 @@ class CovarianceSolver(Solver):
         self.model, self.measured, self._effects = effects.model, measured, effects
         self.variances = effects.variances
         sds = np.sqrt(self.variances)
-        self.accurate = bool(((effects.terms <= _PRIOR_GROWTH * sds) & np.isfinite(sds)).all())
+        self.accurate = bool(((effects.terms <= MOST_CANCELLATION * sds) & np.isfinite(sds)).all())
         self._logs: Floats = np.zeros(0)
         self._observe(sds)
 
@@ -102,18 +104,19 @@ class CovarianceSolver(Solver):
         nodes, noise = self.measured
         width = next(side.shape[1] for side in (offsets, shifts, forms) if side is not None)
         offsets = np.zeros((len(nodes), width)) if offsets is None else offsets
-        multipliers = np.zeros((len(self.model), width))
+        multipliers, intercepts = np.zeros((len(self.model), width)), shifts
         if forms is not None:
             multipliers = self._effects.apply(forms, transposed=True)
-        intercepts = self.model.variances[:, None] * multipliers
-        if shifts is not None:
-            intercepts += shifts
-        innovations = self._measured_effects @ intercepts - offsets * self._units[:, None]
+            intercepts = self.model.variances[:, None] * multipliers
+            if shifts is not None:
+                intercepts += shifts
+        innovations = offsets * -self._units[:, None]
+        if intercepts is not None:
+            innovations += self._measured_effects @ intercepts
         gains = self._precision @ innovations
-        values = 0.0 - self._cross @ gains
-        if shifts is not None or forms is not None:
-            values += self._effects.apply(intercepts)
-        values[nodes[noise == 0]] = offsets[noise == 0]
+        values = self._cross @ gains
+        np.subtract(0.0 if intercepts is None else self._effects.apply(intercepts), values, values)
+        values[nodes[noise == 0]] = offsets[noise == 0] if noise.any() else offsets
         if adjoint:
             multipliers -= self._measured_effects.T @ gains
         misfit = np.einsum("ij,ij->j", gains, innovations)

@@ -7,4 +7,4 @@ from gbndsl.inference.gaussian import conditioning
 def route(request, monkeypatch):
     """Small networks go the dense way unless told otherwise."""
     if request.param == "sparse":
-        monkeypatch.setattr(conditioning, "_in_covariance_form", lambda *arguments: None)
+        monkeypatch.setattr(conditioning, "MOST_CANCELLATION", -1.0)

@@ -262,21 +262,20 @@ def test_nearly_collinear_targets():
 
 
 @pytest.mark.parametrize("exact_share", [0, 0.1])
-def test_held_means_drift_alike_from_covariances_and_from_solves(monkeypatch, exact_share):
-    generator, model = np.random.default_rng(3), shapes.window(150, width=6)
-    exact = (generator.random(150) < exact_share) & (np.arange(150) % 7 > 0)
-    model = Model.of(
-        model.gaussian.replace(
-            by_mean=generator.random(150) < 0.5, spreads=model.gaussian.spreads * ~exact
-        )
-    )
-    seen = dict.fromkeys(range(7, 150, 14), 0.5)
-    evidence = Evidence(seen, {56: 1.0}, (Reading(100, 1.0, 0.5),))
-
-    def costs(cells):
-        monkeypatch.setattr("gbndsl.inference.gaussian.adjoints._AFFORDABLE_CELLS", cells)
-        return np.array(
-            analysis_for(Model.of(model.gaussian.replace())).arc_costs(np.array([80]), evidence)
-        )
-
-    assert costs(0) == approx(costs(10**9), rel=1e-7, abs=1e-14)
+def test_held_means_in_a_network_too_large_for_a_solve_each(exact_share):
+    size = 6000
+    generator, block = np.random.default_rng(3), shapes.window(size, width=6).gaussian
+    exact = (generator.random(size) < exact_share) & (np.arange(size) % 7 > 0)
+    by_mean = generator.random(size) < 0.5
+    model = Model.of(block.replace(by_mean=by_mean, spreads=block.spreads * ~exact))
+    seen = dict.fromkeys(range(7, size, 7), 0.5)
+    evidence, target = Evidence(seen, {57: 1.0}, (Reading(100, 1.0, 0.5),)), np.array([80])
+    ranking = analysis_for(model).tolerance(1e-4, target, evidence)
+    ends = {parameter: (low, high) for parameter, _, low, high in rows(ranking)}
+    near = [each for each in ends if each.kind == Kind.ARC and 72 <= each.node <= 92]
+    near = [each for each in near if not by_mean[each.node] and abs(ends[each][1]) < 100]
+    assert len(near) > 5
+    for parameter in near[:8]:
+        edited = oracle.with_parameter(model, parameter, ends[parameter][1])
+        found = inference_for(model).divergence("kl", edited, target, evidence).value
+        assert found == approx(1e-4, rel=1e-6)

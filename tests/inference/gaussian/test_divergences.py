@@ -7,10 +7,10 @@ from pytest import approx
 
 from benchmarks import shapes
 from gbndsl.core import limits
+from gbndsl.core.dag import Dag
 from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.inference import inference_for
-from gbndsl.inference.gaussian import divergences, kl
-from gbndsl.model import NO_EVIDENCE, Evidence, Model
+from gbndsl.model import NO_EVIDENCE, Evidence, GaussianBlock, Model
 from tests.oracles import gaussian as oracle
 from tests.oracles.gaussian import network
 from tests.oracles.networks import generators, machine, random_gaussian
@@ -29,6 +29,20 @@ def distance(measure, first, second, targets=None, evidence=NO_EVIDENCE):
 def random_pair(generator):
     first = random_gaussian(generator)
     return first, random_gaussian(generator, len(first))
+
+
+def with_constant(model, child, slope):
+    """With a last node that is always 0, as a further parent of this child."""
+    block, dag = model.gaussian, model.dag
+    forms = block.locations, block.spreads, block.by_mean, block.by_sd
+    wider = GaussianBlock(
+        [*block.names, "Zero"],
+        Dag(np.append(dag.starts, dag.arc_count), dag.parents),
+        block.coefficients,
+        *(np.append(each, False) for each in forms),
+    )
+    family = dict(zip(dag.parents_of(child), block.coefficients[dag.arcs_into(child)], strict=True))
+    return Model.of(wider.with_arcs({int(child): family | {len(block): slope}}))
 
 
 def nudged(model, generator, size):
@@ -156,14 +170,15 @@ def test_divergences_match_mpmath(size, by_factors, route, generator):
     first, second = random_pair(generator)
     second = nudged(first, generator, size) if size else second
     targets, evidence = oracle.random_evidence(generator, first)
-    targets = None if generator.random() < 0.4 else targets
-    with pytest.MonkeyPatch.context() as patch:
-        if by_factors:
-            patch.setattr(divergences.PosteriorComparison, "_whitened", None)
-        for measure in MEASURES:
-            expected = oracle.divergence(measure, first, second, targets, evidence)
-            found = distance(measure, first, second, targets, evidence)
-            assert found == approx(expected, rel=1e-6 if by_factors else 1e-9, abs=0)
+    free, targets = targets[0], None if generator.random() < 0.4 else targets
+    question = first, second, targets
+    if by_factors:  # a constant among the targets leaves them no covariance to invert
+        wider = None if targets is None else np.append(targets, len(first))
+        question = with_constant(first, free, 1.0), with_constant(second, free, 2.0), wider
+    for measure in MEASURES:
+        expected = oracle.divergence(measure, first, second, targets, evidence)
+        found = distance(measure, *question, evidence)
+        assert found == approx(expected, rel=1e-6 if by_factors else 1e-9, abs=0)
     assert between(first, second).value == approx(
         oracle.divergence("kl", first, second), rel=1e-9, abs=0
     )
@@ -238,10 +253,9 @@ def test_overflow_is_an_error():
 
 
 @pytest.mark.parametrize("shape", ["window", "funnel", "complete"])
-def test_many_changes_share_one_factorisation(shape, route, monkeypatch):
-    monkeypatch.setattr(kl, "_SWEEPS_PER_FACTOR", 0)
-    first = shapes.SHAPES[shape](60)
-    turned = shapes.window(60).renumbered(np.arange(60)[::-1])
+def test_many_changes_share_one_factorisation(shape, route):
+    first = shapes.SHAPES[shape](150)
+    turned = shapes.window(150).renumbered(np.arange(150)[::-1])
     for second in (nudged(first, np.random.default_rng(0), 0.1), turned):
         assert between(first, second).value == approx(oracle.kl(first, second), rel=1e-9)
 

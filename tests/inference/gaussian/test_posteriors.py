@@ -5,12 +5,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from pytest import approx
+from scipy.sparse import csr_array, eye_array
+from scipy.sparse.linalg import spsolve
 
 from benchmarks import shapes
-from gbndsl.core import kernels, limits
+from gbndsl.core import limits
 from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.inference import inference_for
-from gbndsl.inference.gaussian import minimum_degree as ordering
 from gbndsl.inference.gaussian.conditioning import CovarianceSolver
 from gbndsl.inference.gaussian.posterior import Findings
 from gbndsl.inference.gaussian.total_effects import SweptEffects
@@ -156,12 +157,13 @@ def test_shapes_match_the_dense_formula(shape, route):
     assert inference_for(model).log_evidence(evidence) == approx(log_density)
 
 
-def test_ordering_a_block_at_a_time(monkeypatch):
-    monkeypatch.setattr(kernels.policy, "mode", "interpreted")
-    monkeypatch.setattr(ordering, "_BLOCK_BITS", 6)
-    monkeypatch.setattr(ordering, "_WIDEST_SEAMS", 0.2)
-    model = shapes.window(260, width=5)
-    assert marginals(model).variances == approx(oracle.prior(model)[1].diagonal())
+def test_a_long_thin_network_is_ordered_a_block_at_a_time():
+    size = 17_000
+    block, nodes = shapes.window(size, width=5).gaussian, [0, 8190, 8192, 8195, 16_383, size - 1]
+    arcs = csr_array((block.coefficients, (block.dag.parents, block.dag.children)), (size, size))
+    units = np.equal.outer(np.arange(size), nodes) * 1.0
+    effects = spsolve((eye_array(size) - arcs).tocsc(), units)
+    assert marginals(Model.of(block)).variances[nodes] == approx(block.variances @ effects**2)
 
 
 def test_a_deep_random_walk_tied_at_its_end():
