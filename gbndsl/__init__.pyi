@@ -15,12 +15,13 @@ from gbndsl.app.api.fit import Fitted as Fitted
 from gbndsl.app.api.fit import fit as fit
 from gbndsl.app.api.learn import Learned as Learned
 from gbndsl.app.api.learn import learn as learn
-from gbndsl.app.api.loading import load as load
 from gbndsl.app.api.networks import DiscreteNetwork as DiscreteNetwork
 from gbndsl.app.api.networks import GaussianNetwork as GaussianNetwork
 from gbndsl.app.api.networks import MixedNetwork as MixedNetwork
 from gbndsl.app.api.networks import Network as Network
+from gbndsl.app.api.networks import Spec as Spec
 from gbndsl.app.api.networks import kl as kl
+from gbndsl.app.api.networks import loads as loads
 from gbndsl.app.api.pictures import Drawing as Drawing
 from gbndsl.app.api.pictures import Report as Report
 from gbndsl.app.api.pictures import draw as draw
@@ -28,10 +29,9 @@ from gbndsl.app.api.pictures import write_report as write_report
 from gbndsl.app.api.predict import Prediction as Prediction
 from gbndsl.app.api.predict import predict as predict
 from gbndsl.app.api.run import check as check
+from gbndsl.app.api.run import load as load
 from gbndsl.app.api.run import run as run
 from gbndsl.app.api.sample import sample as sample
-from gbndsl.app.api.spec import Spec as Spec
-from gbndsl.app.api.spec import loads as loads
 from gbndsl.core.diagnostics import Diagnostic as Diagnostic
 from gbndsl.core.diagnostics import GbnError as GbnError
 from gbndsl.core.limits import memory_limit as memory_limit

@@ -10,7 +10,7 @@ from gbndsl.compiler.binding.scenarios import bind_scenarios
 from gbndsl.compiler.binding.symbols import SymbolTable
 from gbndsl.compiler.lowering.mistakes import in_reading_order
 from gbndsl.compiler.program import Program, Question, Scenario, StatedEvidence
-from gbndsl.core.diagnostics import Diagnostic, GbnError, Mistakes, SourceText, Span, distinct
+from gbndsl.core.diagnostics import Diagnostic, ErrorCollector, GbnError, SourceText, Span, distinct
 from gbndsl.core.names import normalise, quote
 from gbndsl.core.sources import collector_paused
 from gbndsl.model import Model
@@ -22,7 +22,7 @@ from gbndsl.syntax.statements import Call, Name, Observation, Renamed, Term
 @collector_paused()
 def checked(network: Program) -> Program:
     """Binds the evidence, scenarios and questions, and adds their mistakes. Nothing is inferred."""
-    program, mistakes = bound(network), Mistakes()
+    program, mistakes = bound(network), ErrorCollector()
     errors = [each.error for each in program.evidence.values()]
     errors += [each.error for each in program.scenarios.values()]
     errors += [each.bound for each in program.questions if isinstance(each.bound, GbnError)]

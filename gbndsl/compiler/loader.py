@@ -6,6 +6,7 @@ Mistakes are in a program's `diagnostics`.
 from __future__ import annotations
 
 import copyreg
+import os
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -18,7 +19,7 @@ from gbndsl.compiler.lowering.mistakes import DraftMistakes, in_reading_order
 from gbndsl.compiler.program import AcceptLine, Program, RenameLine, Unbound
 from gbndsl.core.diagnostics import Diagnostic, GbnError, SourceText, Span, errors_among
 from gbndsl.core.names import spell
-from gbndsl.core.sources import Folder, Overlay, Source, collector_paused, decode, resolve
+from gbndsl.core.sources import FilePath, Folder, Overlay, Source, collector_paused, decode, resolve
 from gbndsl.model.draft import Arcs, Draft, GaussianNodes, Part
 from gbndsl.syntax.statements import (
     Accept,
@@ -289,6 +290,17 @@ def load(path: str, source: Source | None = None, *, allow_unknown: bool = False
     """A file in any readable format. It raises only if that file itself cannot be read."""
     cache = FileCache(source or Folder())
     return checked(assemble(cache, cache.open(path), allow_unknown))
+
+
+def load_valid(path: FilePath, allow_unknown: bool = False) -> Program:
+    """As `load`, but a mistake raises `GbnError`, which holds them all."""
+    return valid(load(os.fspath(path), allow_unknown=allow_unknown))
+
+
+def valid(program: Program) -> Program:
+    if program.errors:
+        raise GbnError(program.diagnostics)
+    return program
 
 
 def load_network(path: str, source: Source) -> Program:

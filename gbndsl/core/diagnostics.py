@@ -244,7 +244,7 @@ def already_reported() -> GbnError:
     return GbnError(())
 
 
-class Mistakes:
+class ErrorCollector:
     """Each `with` block runs up to its first mistake. One that is found twice is kept once."""
 
     def __init__(self) -> None:
@@ -278,7 +278,7 @@ class Mistakes:
 
 def read_all(read: Callable[[Item], Found], items: Iterable[Item]) -> list[Found]:
     """Every item, or one error that holds the mistakes of all."""
-    mistakes = Mistakes()
+    mistakes = ErrorCollector()
     results = mistakes.each(read, items)
     mistakes.raise_any()
     return results

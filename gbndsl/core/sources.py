@@ -18,6 +18,8 @@ _NAMEABLE_SUFFIXES = (
 )
 _MANY_OBJECTS = 10_000
 
+FilePath = str | os.PathLike[str]
+
 
 class Source(Protocol):
     """A tree of files. Errors carry no place: the caller knows which line named the file."""

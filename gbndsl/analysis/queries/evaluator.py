@@ -3,20 +3,28 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Iterable
+from functools import cached_property, partial
 from importlib import import_module
 from itertools import islice
 from typing import TYPE_CHECKING, cast
 
 from gbndsl.analysis.queries.context import Context, Edited
-from gbndsl.compiler.checker import compile_question, scenario_named
+from gbndsl.compiler.checker import compile_question, overview_questions, scenario_named
 from gbndsl.compiler.functions import Function
 from gbndsl.compiler.program import Assertion, Program, Question, Request, Scenario
-from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence, Label
+from gbndsl.core.diagnostics import (
+    Diagnostic,
+    GbnError,
+    ImpossibleEvidence,
+    Label,
+    distinct,
+    whole_file,
+)
 from gbndsl.core.limits import overflow
 from gbndsl.core.names import spell
 from gbndsl.model import Model, Result
+from gbndsl.model.results import FileResults, Outcome
 
 if TYPE_CHECKING:
     from gbndsl.analysis.scenarios import Point, ScenarioNetworks
@@ -52,6 +60,15 @@ class Evaluator:
             limit=assertion.limit if assertion else None,
             span=question.span,
         )
+
+    def run(self) -> Outcome:
+        """The file's own questions, and an overview if none of them is a query."""
+        program = self.program
+        questions = list(program.questions)
+        if len(program.model) and not any(each.keyword == "query" for each in questions):
+            questions += overview_questions(program)
+        jobs = [partial(self.evaluate, each) for each in questions]
+        return outcome_of(program.path, jobs, program.diagnostics)
 
     def answer(
         self, request: Request, assertion: Assertion | None = None, brief: bool = False
@@ -122,6 +139,20 @@ class Evaluator:
             each._replace(message=f"evidence {shown}{where}: {each.message}", related=related)
             for each in error.diagnostics
         )
+
+
+def outcome_of(
+    path: str, jobs: Iterable[Callable[[], Result]], known: Iterable[Diagnostic]
+) -> Outcome:
+    """A question that cannot be answered does not hide the others."""
+    results: list[Result] = []
+    diagnostics = list(known)
+    for job in jobs:
+        try:
+            results.append(job())
+        except GbnError as error:
+            diagnostics += error.at(whole_file(path)).diagnostics
+    return Outcome((FileResults(path, tuple(results)),), distinct(diagnostics))
 
 
 def implementation(function: Function) -> Callable[..., Result]:

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from gbndsl.app.api.labels import ByNode, LabelledMarginals
-from gbndsl.core.diagnostics import Diagnostic
+from gbndsl.core.diagnostics import Diagnostic, GbnError
 from gbndsl.core.pickling import Uncached
 from gbndsl.model import Marginals, Result, Table
 from gbndsl.model.results import Distribution, Outcome
@@ -199,3 +199,10 @@ def frame_of(table: Table, library: FrameLibrary = "polars") -> Any:
     import polars
 
     return polars.DataFrame(table.as_lists(), strict=False)
+
+
+def answers_of(outcome: Outcome) -> Answers:
+    """In Python, what could not be evaluated is an exception."""
+    if outcome.exit_status == 2:
+        raise GbnError(outcome.diagnostics)
+    return Answers(outcome)

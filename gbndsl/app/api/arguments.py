@@ -6,11 +6,12 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
-from gbndsl.app.api.networks import Network
-from gbndsl.app.api.spec import FilePath, Spec, load_program
+from gbndsl.app.api.networks import Network, Spec
+from gbndsl.compiler.loader import load_valid
 from gbndsl.compiler.program import Program
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import quote, spell
+from gbndsl.core.sources import FilePath
 from gbndsl.model import Model
 
 Given: TypeAlias = Mapping[Any, Any] | str | Iterable[str] | None
@@ -27,7 +28,7 @@ def program_of(source: ModelSource, allow_unknown: bool = False) -> Program:
     if isinstance(source, Spec | Network):
         return source.program
     if isinstance(source, str | os.PathLike):
-        return load_program(source, allow_unknown)
+        return load_valid(source, allow_unknown)
     raise GbnError(
         f"a {type(source).__name__} is not a model",
         hint="give the path of a model, what `load` returns, or a network",

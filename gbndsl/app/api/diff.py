@@ -10,9 +10,9 @@ from typing import Any
 from gbndsl.analysis.gate.records import FileVerdict, Verdict
 from gbndsl.analysis.gate.review import Policy, review_branch, review_files, review_hook
 from gbndsl.app.api.answers import FrameLibrary, Shown, frame_of
-from gbndsl.app.api.spec import FilePath
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.git import Unavailable
+from gbndsl.core.sources import FilePath
 from gbndsl.model import Table
 from gbndsl.report.blocks import Block
 from gbndsl.report.json import plain

@@ -12,13 +12,13 @@ from gbndsl.analysis.queries.evaluator import Evaluator
 from gbndsl.app.api.answers import Answer
 from gbndsl.app.api.arguments import ModelSource, program_of
 from gbndsl.app.api.destination import Destination
-from gbndsl.app.api.networks import Network, network_of
-from gbndsl.app.api.spec import FilePath, Spec
+from gbndsl.app.api.networks import Network, Spec, network_of
 from gbndsl.compiler import loader
 from gbndsl.compiler.program import Program
 from gbndsl.compiler.writing.stale import rewrite_file
 from gbndsl.core.diagnostics import Diagnostic, GbnError
 from gbndsl.core.names import normalise, spell, spell_list
+from gbndsl.core.sources import FilePath
 from gbndsl.model import Model, Result, Table
 from gbndsl.model.parameters import carried_marks, nodes_losing_marks
 

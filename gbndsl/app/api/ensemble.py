@@ -9,8 +9,9 @@ from gbndsl.analysis import ensembles
 from gbndsl.analysis.predictions import Committee
 from gbndsl.app.api.answers import Answer, Shown
 from gbndsl.app.api.labels import Labels
-from gbndsl.app.api.spec import FilePath, Spec
+from gbndsl.app.api.networks import Spec
 from gbndsl.compiler.writing.text import write_model
+from gbndsl.core.sources import FilePath
 from gbndsl.io.ensembles import ErrorRecord, manifest_of, write_ensemble
 from gbndsl.model import Result, Table
 from gbndsl.report.blocks import Block
@@ -67,3 +68,8 @@ class Ensemble(Shown):
 
     def _blocks(self) -> Iterator[Block]:
         return result_blocks(self.result("arcs()"))
+
+
+def load_ensemble(folder: FilePath) -> Ensemble:
+    programs, manifest = ensembles.read_members(folder)
+    return Ensemble(list(map(Spec, programs)), manifest.records, manifest.about)

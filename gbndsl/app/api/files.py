@@ -7,17 +7,16 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from gbndsl.app.api.destination import network_alone, save
-from gbndsl.app.api.spec import FilePath, load_program
-from gbndsl.compiler.loader import format_bytes
+from gbndsl.compiler.loader import format_bytes, load_valid
 from gbndsl.core.diagnostics import Diagnostic, GbnError
 from gbndsl.core.listing import model_files
-from gbndsl.core.sources import Folder
+from gbndsl.core.sources import FilePath, Folder
 from gbndsl.core.writing import replacing, require_apart
 
 
 def convert(source: FilePath, out: FilePath) -> list[Diagnostic]:
     """Write the network of one file to another. Returns warnings, such as names that changed."""
-    program = load_program(source)
+    program = load_valid(source)
     require_apart(out, *program.dependencies)
     warnings = [*program.diagnostics, *save(program.model, out, program.name, program.fixed)]
     if program.evidence or program.scenarios or program.questions:

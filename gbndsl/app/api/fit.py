@@ -11,10 +11,10 @@ from gbndsl.app.api.answers import Answer
 from gbndsl.app.api.arguments import ModelSource, Progress, no_progress, program_of
 from gbndsl.app.api.destination import Destination
 from gbndsl.app.api.networks import Network, network_of
-from gbndsl.app.api.spec import FilePath
 from gbndsl.compiler.program import Program
 from gbndsl.core.diagnostics import Diagnostic, GbnError
 from gbndsl.core.names import counted, spell_list
+from gbndsl.core.sources import FilePath
 from gbndsl.core.writing import require_apart
 from gbndsl.io.tables.reader import Batches, TableSource, read_batches
 from gbndsl.learning.fit import fitting

@@ -11,13 +11,13 @@ import numpy as np
 
 from gbndsl.app.api.answers import Answer
 from gbndsl.app.api.arguments import ModelSource, Progress, no_progress, program_of
-from gbndsl.app.api.networks import Network, network_of
-from gbndsl.app.api.spec import FilePath, Spec
+from gbndsl.app.api.networks import Network, Spec, network_of
 from gbndsl.compiler.program import Program
 from gbndsl.compiler.writing.text import write_model
 from gbndsl.core.diagnostics import Diagnostic, GbnError
 from gbndsl.core.listing import has_gbn_suffix
 from gbndsl.core.names import and_more, counted, normalise, spell_list, spell_state
+from gbndsl.core.sources import FilePath
 from gbndsl.core.writing import require_apart, write_text
 from gbndsl.io.ensembles import manifest_of, require_writable
 from gbndsl.io.tables.column_types import state_warnings

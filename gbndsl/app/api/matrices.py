@@ -18,6 +18,7 @@ from gbndsl.inference import inference_for
 from gbndsl.io.tables.values import header_text
 from gbndsl.model import NO_EVIDENCE, Model, Result, Table
 from gbndsl.model.draft import Arcs, Draft, GaussianNodes, nowhere
+from gbndsl.model.network import kind_in_words
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -166,7 +167,7 @@ class MatrixForm(NamedTuple):
 def matrix_form(model: Model, sigma: bool = False) -> MatrixForm:
     if model.discrete:
         raise GbnError(
-            f"only a Gaussian network has a matrix form, and this one is {model.kind}",
+            f"only a Gaussian network has a matrix form, and this one is {kind_in_words(model)}",
             hint="gbnc convert writes its tables in other formats",
         )
     order = model.dag.order

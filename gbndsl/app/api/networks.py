@@ -1,4 +1,4 @@
-"""The public network classes: labelled, immutable views of a model."""
+"""The public classes: a network as a labelled, immutable view of a model, and a loaded file."""
 
 from __future__ import annotations
 
@@ -9,15 +9,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gbndsl.analysis.queries.divergence import NetworkKl
-from gbndsl.app.api.answers import Answer, KlAnswer, Posterior
+from gbndsl.analysis.queries.evaluator import Evaluator
+from gbndsl.app.api.answers import Answer, Answers, KlAnswer, Posterior, answers_of
 from gbndsl.app.api.labels import Labels, evidence_of, node_of, nodes_of
-from gbndsl.app.api.spec import FilePath, Spec
+from gbndsl.compiler import loader
 from gbndsl.compiler.program import Program
 from gbndsl.core import kernels
 from gbndsl.core.arrays import Floats
 from gbndsl.core.diagnostics import Diagnostic
 from gbndsl.core.names import counted
 from gbndsl.core.pickling import Uncached
+from gbndsl.core.sources import FilePath
 from gbndsl.inference import inference_for
 from gbndsl.model import Model
 
@@ -111,9 +113,7 @@ class Network(Uncached):
         return len(self._model)
 
     def _repr_svg_(self) -> str:
-        from gbndsl.app.api.pictures import glance
-
-        return glance(self)
+        return self._spec._repr_svg_()
 
     def __repr__(self) -> str:
         sizes = f"{counted(len(self), 'node')}, {counted(self._model.dag.arc_count, 'arc')}"
@@ -172,6 +172,62 @@ _CLASSES = {"gaussian": GaussianNetwork, "discrete": DiscreteNetwork, "mixed": M
 
 def network_of(model: Model, name: str = "", fixed: frozenset[Entry] = frozenset()) -> Network:
     return _CLASSES[model.kind](model, name, fixed)
+
+
+class Spec:
+    """What `load` returns."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.evaluator = Evaluator(program)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Spec, (self.program,)
+
+    @cached_property
+    def network(self) -> Network:
+        return network_of(self.program.model, self.program.name, self.program.fixed)
+
+    @property
+    def evidence_names(self) -> list[str]:
+        return list(self.program.evidence)
+
+    @property
+    def scenario_names(self) -> list[str]:
+        return list(self.program.scenarios)
+
+    @property
+    def warnings(self) -> tuple[Diagnostic, ...]:
+        return self.program.diagnostics
+
+    def scenario(self, name: str) -> Network:
+        """The network with this scenario's edits made."""
+        from gbndsl.model.parameters import carried_marks
+
+        program, edited = self.program, self.evaluator.scenario(name)
+        return network_of(edited, program.name, carried_marks(program.fixed, program.model, edited))
+
+    def query(self, expression: str) -> Answer:
+        """Evaluate an expression of the language; one that compares is an assertion."""
+        kernels.policy.questions += 1
+        return Answer(self.evaluator.ask(expression))
+
+    def run(self) -> Answers:
+        """Evaluate the file's queries and assertions, as `gbnc run` does."""
+        return answers_of(self.evaluator.run())
+
+    def _repr_svg_(self) -> str:
+        from gbndsl.report.pictures.panels import notebook_svg
+
+        return notebook_svg(self.evaluator)
+
+    def __repr__(self) -> str:
+        return f"<Spec {self.program.path}: {self.network!r}>"
+
+
+def loads(text: str) -> Spec:
+    """Read .gbn text. Its imports are relative to the current folder."""
+    return Spec(loader.valid(loader.load_text(text)))
 
 
 def kl(original: Network | Spec, edited: Network | Spec) -> KlAnswer:

@@ -8,26 +8,23 @@ from functools import cached_property
 
 from gbndsl.app.api.arguments import Given, ModelSource, evidence_texts, spec_of
 from gbndsl.app.api.labels import Labels, nodes_of, spelt
-from gbndsl.app.api.networks import Network
-from gbndsl.app.api.spec import FilePath, Spec
+from gbndsl.app.api.networks import Spec
 from gbndsl.compiler.checker import compile_evidence, compile_question
 from gbndsl.compiler.program import StatedEvidence
-from gbndsl.core import limits
 from gbndsl.core.diagnostics import Diagnostic, GbnError, errors_among
 from gbndsl.core.names import counted, normalise
 from gbndsl.core.pickling import Uncached
+from gbndsl.core.sources import FilePath
 from gbndsl.core.writing import require_apart, write_text
 from gbndsl.io.ensembles import is_ensemble
 from gbndsl.model.results import Outcome
 from gbndsl.report.markup import tag
 from gbndsl.report.pictures.diagrams import render_dot, render_mermaid
-from gbndsl.report.pictures.pages import render_model_page
 from gbndsl.report.pictures.scene import MOST_NODES, Framing, Scene
 from gbndsl.report.pictures.svg import render_svg
 from gbndsl.report.pictures.views import ReportAnswers, Viewer
 
 _FORMS = {".svg": "svg", ".dot": "dot", ".gv": "dot", ".mmd": "mermaid", ".mermaid": "mermaid"}
-_GLANCE_BYTES = 128 * 2**20
 
 
 class Drawing(Uncached):
@@ -99,12 +96,6 @@ def draw(
     return drawing
 
 
-def glance(source: Spec | Network) -> str:
-    """The picture that a notebook shows unasked, which goes without any number that is dear."""
-    with limits.memory_limit(min(limits.memory_budget(), _GLANCE_BYTES)):
-        return draw(source).svg
-
-
 def pictured(source: ModelSource, out: FilePath | None) -> Spec:
     """The model to show, whose own files `out` must not replace."""
     if isinstance(source, str | os.PathLike) and is_ensemble(source):
@@ -160,6 +151,8 @@ def write_report(
 
     A part that cannot be computed says so on the page. Mistakes in the model raise `GbnError`.
     """
+    from gbndsl.report.pictures.pages import render_model_page
+
     if out is not None and os.path.splitext(out)[1].lower() not in (".html", ".htm", ""):
         hint = "end its name in .html; `gbnc draw` writes pictures, and a browser prints to PDF"
         raise GbnError(f"cannot write a report in the format of {os.fspath(out)}", hint=hint)

@@ -1,30 +1,45 @@
-"""The jobs of `run`, `check` and `query`."""
+"""`load`, `run`, `check` and `query`. The command takes the outcomes, and loads no public class."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from gbndsl.analysis.queries.evaluator import Evaluator
-from gbndsl.app.api.loading import load
-from gbndsl.app.api.spec import FilePath, Spec
-from gbndsl.compiler.checker import overview_questions
-from gbndsl.compiler.loader import load_many
+from gbndsl.analysis.queries.evaluator import Evaluator, outcome_of
+from gbndsl.compiler.loader import load_many, load_valid
 from gbndsl.compiler.program import Program
-from gbndsl.core.diagnostics import Diagnostic, GbnError, distinct, whole_file
+from gbndsl.core.diagnostics import Diagnostic, GbnError, distinct
 from gbndsl.core.listing import model_files
+from gbndsl.core.sources import FilePath
+from gbndsl.io.ensembles import is_ensemble
 from gbndsl.model import Result
 from gbndsl.model.results import FileResults, Outcome
 
 if TYPE_CHECKING:
     from gbndsl.app.api.answers import Answers
+    from gbndsl.app.api.networks import Spec
 
-Job = Callable[[], Result]
+
+def load(path: FilePath) -> Spec | Any:
+    """Read a model in any readable format. Raises `GbnError` with every mistake.
+
+    An ensemble's folder gives an `Ensemble`. Its type is left open here, so that a type checker
+    checks the use of a `Spec` without demanding `isinstance` after every `load`.
+    """
+    if is_ensemble(path):
+        from gbndsl.app.api.ensemble import load_ensemble
+
+        return load_ensemble(path)
+    from gbndsl.app.api.networks import Spec
+
+    return Spec(load_valid(path))
 
 
 def run(*paths: FilePath) -> Answers:
     """Evaluate the queries and assertions of files or folders. Mistakes raise `GbnError`."""
+    from gbndsl.app.api.answers import answers_of
+
     return answers_of(run_files(paths))
 
 
@@ -33,56 +48,33 @@ def check(*paths: FilePath) -> list[Diagnostic]:
     return list(check_files(paths).diagnostics)
 
 
-def answers_of(outcome: Outcome) -> Answers:
-    from gbndsl.app.api.answers import Answers
-
-    if outcome.exit_status == 2:
-        raise GbnError(outcome.diagnostics)
-    return Answers(outcome)
-
-
 def check_files(paths: Iterable[FilePath]) -> Outcome:
     return _over_files(paths, lambda program: Outcome((FileResults(program.path),)))
 
 
 def run_files(paths: Iterable[FilePath]) -> Outcome:
-    return _over_files(paths, lambda program: run_program(Evaluator(program)))
-
-
-def run_program(evaluator: Evaluator) -> Outcome:
-    program = evaluator.program
-    questions = list(program.questions)
-    if len(program.model) and not any(each.keyword == "query" for each in questions):
-        questions += overview_questions(program)
-    jobs = [partial(evaluator.evaluate, each) for each in questions]
-    return _collect(program.path, jobs, program.diagnostics)
+    return _over_files(paths, lambda program: Evaluator(program).run())
 
 
 def query_file(path: str, expressions: Sequence[str]) -> Outcome:
+    warnings: Sequence[Diagnostic] = ()
     try:
-        loaded = load(path)
+        if is_ensemble(path):
+            from gbndsl.app.api.ensemble import load_ensemble
+
+            ask: Callable[[str, str], Result] = load_ensemble(path).result
+        else:
+            program = load_valid(path)
+            ask, warnings = Evaluator(program).ask, program.diagnostics
     except GbnError as error:
         return Outcome((), error.diagnostics)
-    ask = loaded.evaluator.ask if isinstance(loaded, Spec) else loaded.result
 
     def answer(position: int) -> Result:
         name = f"<expression {position + 1}>" if len(expressions) > 1 else "<expression>"
         return ask(expressions[position], name)
 
     jobs = [partial(answer, position) for position in range(len(expressions))]
-    return _collect(path, jobs, loaded.warnings if isinstance(loaded, Spec) else ())
-
-
-def _collect(path: str, jobs: Iterable[Job], known: Iterable[Diagnostic]) -> Outcome:
-    """A question that cannot be answered does not hide the others."""
-    results: list[Result] = []
-    diagnostics = list(known)
-    for job in jobs:
-        try:
-            results.append(job())
-        except GbnError as error:
-            diagnostics += error.at(whole_file(path)).diagnostics
-    return Outcome((FileResults(path, tuple(results)),), distinct(diagnostics))
+    return outcome_of(path, jobs, warnings)
 
 
 def _over_files(paths: Iterable[FilePath], work: Callable[[Program], Outcome]) -> Outcome:

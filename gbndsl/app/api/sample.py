@@ -19,7 +19,7 @@ from gbndsl.app.api.arguments import (
     spec_of,
 )
 from gbndsl.app.api.labels import evidence_of, spelt
-from gbndsl.app.api.spec import Spec
+from gbndsl.app.api.networks import Spec
 from gbndsl.compiler.checker import compile_evidence
 from gbndsl.core import limits
 from gbndsl.core.diagnostics import GbnError

@@ -95,10 +95,11 @@ def sample_command(
     output: str | None,
 ) -> None:
     """Draw random rows from a network, exactly, under any evidence."""
+    from gbndsl.app.api.networks import Spec
     from gbndsl.app.api.sample import sample
-    from gbndsl.app.api.spec import Spec, load_program
+    from gbndsl.compiler.loader import load_valid
 
-    spec = Spec(load_program(file))
+    spec = Spec(load_valid(file))
     warn(spec.warnings)
     used = int.from_bytes(os.urandom(4)) if seed is None else seed
     with rows_progress("Sampling", output) as update:

@@ -120,9 +120,9 @@ def compile_command(
 ) -> None:
     """Show or save a Gaussian network's matrix form: order, mu, B and D."""
     from gbndsl.app.api.matrices import matrix_form
-    from gbndsl.app.api.spec import load_program
+    from gbndsl.compiler.loader import load_valid
 
-    program = load_program(file)
+    program = load_valid(file)
     warn(program.diagnostics)
     form = matrix_form(program.model, sigma)
     if output is None:

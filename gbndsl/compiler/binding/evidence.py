@@ -17,7 +17,7 @@ from gbndsl.compiler.program import (
     NamedEvidence,
     StatedEvidence,
 )
-from gbndsl.core.diagnostics import Diagnostic, GbnError, Label, Mistakes, Span
+from gbndsl.core.diagnostics import Diagnostic, ErrorCollector, GbnError, Label, Span
 from gbndsl.model import NO_EVIDENCE, Evidence, Reading
 from gbndsl.model.results import LazyColumn
 from gbndsl.syntax.printer import print_term
@@ -34,7 +34,7 @@ from gbndsl.syntax.statements import (
 
 
 def bind_block(symbols: SymbolTable, block: EvidenceBlock) -> NamedEvidence:
-    mistakes, evidence, error = Mistakes(), NO_EVIDENCE, None
+    mistakes, evidence, error = ErrorCollector(), NO_EVIDENCE, None
     findings = mistakes.each(partial(_finding, symbols), block.items)
     try:
         evidence = _combined(symbols, findings, mistakes)
@@ -50,7 +50,7 @@ def bind_evidence(symbols: SymbolTable, terms: Sequence[Term]) -> StatedEvidence
         return NOTHING_STATED
     if len(terms) == 1 and isinstance(terms[0], Name):
         return symbols.evidence(terms[0]).stated
-    mistakes = Mistakes()
+    mistakes = ErrorCollector()
     findings: list[Finding] = []
     blocks: list[Span] = []
     distinct = {term.text if isinstance(term, Name) else id(term): term for term in terms}
@@ -106,7 +106,7 @@ def _likelihood(symbols: SymbolTable, term: Likelihood) -> LikelihoodFinding:
     return LikelihoodFinding(node, weights, term.span)
 
 
-def _combined(symbols: SymbolTable, findings: list[Finding], mistakes: Mistakes) -> Evidence:
+def _combined(symbols: SymbolTable, findings: list[Finding], mistakes: ErrorCollector) -> Evidence:
     exact: dict[int, ExactFinding] = {}
     weighed: dict[int, LikelihoodFinding] = {}
     for finding in findings:

@@ -19,7 +19,15 @@ from gbndsl.compiler.program import (
     StatedEvidence,
 )
 from gbndsl.core import limits
-from gbndsl.core.diagnostics import Diagnostic, GbnError, Label, Mistakes, Span, read_all, suggest
+from gbndsl.core.diagnostics import (
+    Diagnostic,
+    ErrorCollector,
+    GbnError,
+    Label,
+    Span,
+    read_all,
+    suggest,
+)
 from gbndsl.core.names import counted, spell
 from gbndsl.model.evidence import (
     Compound,
@@ -49,7 +57,7 @@ from gbndsl.syntax.statements import (
 
 def bind_question(symbols: SymbolTable, question: statements.Question) -> Question:
     """It holds every mistake in the question, if there are any."""
-    mistakes, function, assertion = Mistakes(), "", None
+    mistakes, function, assertion = ErrorCollector(), "", None
     requests: list[Request] = []
     with mistakes:
         call, assertion = _shape(question)
@@ -122,7 +130,7 @@ def _require_limit(comparison: Relation) -> None:
 
 def _bind_call(symbols: SymbolTable, call: Call) -> Request:
     """Raises one `GbnError` with every mistake in the call."""
-    function, mistakes, reader = _function_of(call), Mistakes(), Arguments(symbols, call)
+    function, mistakes, reader = _function_of(call), ErrorCollector(), Arguments(symbols, call)
     arguments = _read_arguments(reader, function, call, mistakes)
     nodes, kind = tuple(reader.nodes), symbols.model.kind
     if kind not in function.networks and not symbols.program.broken_names:
@@ -165,7 +173,7 @@ def _function_of(call: Call) -> Function:
 
 
 def _read_arguments(
-    reader: Arguments, function: Function, call: Call, mistakes: Mistakes
+    reader: Arguments, function: Function, call: Call, mistakes: ErrorCollector
 ) -> list[Any]:
     slots = function.takes.split()
     repeats = function.takes.endswith(("*", "+"))

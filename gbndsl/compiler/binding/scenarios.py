@@ -18,9 +18,9 @@ from gbndsl.compiler.program import (
 from gbndsl.core import limits
 from gbndsl.core.diagnostics import (
     Diagnostic,
+    ErrorCollector,
     GbnError,
     Label,
-    Mistakes,
     Span,
     read_all,
 )
@@ -112,7 +112,7 @@ def _step(symbols: SymbolTable, edit: Edit) -> Step:
 
 
 def _target(symbols: SymbolTable, target: Target, span: Span) -> NumberEdit:
-    mistakes = Mistakes()
+    mistakes = ErrorCollector()
     ends = mistakes.each(symbols.node, filter(None, (target.parent, target.node)))
     when = mistakes.each(lambda pair: _condition(symbols, *pair), target.when)
     mistakes.raise_any()

@@ -11,7 +11,7 @@ from gbndsl.compiler.editing.equations import change_equation
 from gbndsl.compiler.editing.network import EditedNetwork
 from gbndsl.compiler.editing.tables import change_row
 from gbndsl.compiler.program import ArcChange, Axis, FaultyEdit, NumberEdit, Program, Scenario
-from gbndsl.core.diagnostics import Diagnostic, GbnError, Mistakes
+from gbndsl.core.diagnostics import Diagnostic, ErrorCollector, GbnError
 
 
 def take_steps(network: EditedNetwork, steps: Iterable[NumberEdit | ArcChange]) -> None:
@@ -50,7 +50,7 @@ def dry_run(program: Program) -> dict[str, list[Diagnostic]]:
 
 
 def _try_steps(network: EditedNetwork, scenario: Scenario, is_high: bool) -> Iterable[Diagnostic]:
-    mistakes = Mistakes()
+    mistakes = ErrorCollector()
     for step in scenario.steps:
         with mistakes:
             if isinstance(step, FaultyEdit):

@@ -20,6 +20,7 @@ from gbndsl.analysis.queries.rankings import ranked
 from gbndsl.core.diagnostics import Diagnostic, render_diagnostic
 from gbndsl.core.names import and_more, counted
 from gbndsl.model import Result, Table
+from gbndsl.model.network import kind_in_words
 from gbndsl.model.results import Column
 from gbndsl.report.blocks import Block, Heading, grid_of
 from gbndsl.report.html import element, render_result
@@ -84,13 +85,14 @@ def render_model_page(answers: ReportAnswers) -> str:
     assertions = [each for each in answers.asked if each.question.assertion]
     assertions.sort(key=lambda each: each.result is not None and each.result.passed is not False)
     sizes = f"{counted(len(model), 'node')} and {counted(model.dag.arc_count, 'arc')}"
-    kind, outcome = model.kind.replace("gaussian", "Gaussian"), answers.outcome
+    kind, outcome = kind_in_words(model), answers.outcome
     return render_page(
         "report.html",
         outcome.diagnostics,
         title=answers.viewer.title,
         subtitle=f"{os.path.basename(program.path)}: a {kind} network of {sizes}",
-        kind=model.kind,
+        has_moments=len(model.gaussian) > 0,
+        has_states=len(model.discrete) > 0,
         status=outcome.exit_status,
         summary=assertion_summary(outcome.results).partition(": ")[2],
         assertions=list(map(_shown, assertions)),
@@ -127,7 +129,7 @@ def _arc_table(answers: ReportAnswers) -> Markup | None:
         "kl": costs.plain[top],
         "kl_refit": costs.refitted[top],
     }
-    if model.kind == "discrete":
+    if not len(model.gaussian):  # only arcs into Gaussian nodes can go without a refit
         del columns["coefficient"], columns["kl_refit"]
     return element(grid_of(Table(columns), None, model.dag.arc_count))
 

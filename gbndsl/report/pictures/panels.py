@@ -9,7 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from markupsafe import Markup
 
+from gbndsl.analysis.queries.evaluator import Evaluator
 from gbndsl.compiler.program import Program, StatedEvidence
+from gbndsl.core import limits
 from gbndsl.core.arrays import Floats, Ints, offsets
 from gbndsl.core.diagnostics import printable
 from gbndsl.core.names import counted, spell
@@ -27,6 +29,7 @@ _WIDTH, _HEIGHT = 200, 46
 _REACH = 3.2  # in standard deviations
 _MOST_STATES = 8
 _UNMOVED = 1e-9
+_NOTEBOOK_BYTES = 128 * 2**20
 MOST_EVIDENCE, MOST_SCENARIOS = 12, 24
 _MOST_LINES = 20
 _MOVED_CARDS = 15
@@ -202,3 +205,9 @@ def _first(lines: Iterable[str]) -> list[str]:
     every = list(lines)
     rest = len(every) - _MOST_LINES
     return every[:_MOST_LINES] + [f"and {rest:,} more"] * (rest > 0)
+
+
+def notebook_svg(evaluator: Evaluator) -> str:
+    """The picture that a notebook shows unasked, which goes without any number that is dear."""
+    with limits.memory_limit(min(limits.memory_budget(), _NOTEBOOK_BYTES)):
+        return f"{render_svg(Viewer(evaluator).view(Framing()).scene)}\n"
