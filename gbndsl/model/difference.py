@@ -97,10 +97,18 @@ class Difference:
         return positions
 
     @cached_property
+    def _has_same_graph(self) -> bool:
+        return self._has_same_nodes and same_arcs(self.before.dag, self.after.dag)
+
+    @cached_property
+    def _has_same_states(self) -> bool:
+        return self.before.discrete.states == self.after.discrete.states
+
+    @cached_property
     def arcs_now(self) -> Ints:
         """Each old arc's position in the new graph, or -1."""
         old, new = self.before.dag, self.after.dag
-        if self._has_same_nodes and same_arcs(old, new):
+        if self._has_same_graph:
             return np.arange(old.arc_count)
         parents, children = self.now[old.parents], self.now[old.children]
         return matching_arcs(parents, children, new.parents, new.children)
@@ -124,6 +132,8 @@ class Difference:
 
     def _has_same_rows(self, node: int) -> bool:
         """Whether the discrete parents and their states are the same, and in the same order."""
+        if self._has_same_graph and self._has_same_states:
+            return True
         before, after = self.before, self.after
         old, new = before.discrete_parents(self.formerly[node]), after.discrete_parents(node)
         return self.now[old].tolist() == new.tolist() and all(

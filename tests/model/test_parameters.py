@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 
+import gbndsl
 from gbndsl.compiler.loader import load_text
 from gbndsl.model.discrete import NoisyMax
 from gbndsl.model.entries import Entry, EntryNumbering, Kind
@@ -92,3 +93,18 @@ def test_a_number_written_once_for_all_rows_is_tied(text, tied):
     assert not program.errors
     expected = [Entry(Kind[kind], 2, 1 if kind == "ARC" else -1) for kind in tied.split()]
     assert program.places.tied_entries() == program.places.parameters.tied_entries() == expected
+
+
+def test_fit_keeps_one_number_where_only_an_arc_has_rows(tmp_path):
+    generator = np.random.default_rng(0)
+    switch, x, noise = generator.integers(2, size=200), *generator.normal(size=(2, 200))
+    y = 1 + np.where(switch, 2, -3) * x + noise
+    path = tmp_path / "m.gbn"
+    path.write_text("node S [a, b]\nnode X\nnode Y { intercept = ?, sd = ? }\narc X -> Y given S\n")
+    data = {"S": np.array(["a", "b"])[switch], "X": x, "Y": y}
+    (fitted,) = gbndsl.fit(path, data).network.model.switches.values()
+    design = np.column_stack([np.ones(200), x * (switch == 0), x * switch])
+    (intercept, *slopes), (squares,), *_ = np.linalg.lstsq(design, y, rcond=None)
+    assert fitted.intercepts == pytest.approx([intercept] * 2)
+    assert fitted.coefficients.ravel() == pytest.approx(slopes)
+    assert fitted.spreads == pytest.approx([np.sqrt(squares / 197)] * 2)

@@ -100,13 +100,14 @@ class _Tabulation:
         if table.is_noisy_or and isinstance(table.conditional, NoisyMax):
             signs = np.where(np.arange(2) == table.conditional.ranking[0], -1.0, 1.0)
             width, parameters, derivatives = 1, parameters // 2, np.tile(signs, count)
-        fitting = np.full(count, Fitting.BY_ROW)
-        fitting[list(table.fixed_rows)] = Fitting.FIXED
+        fitting = np.full((count, width), Fitting.BY_ROW.value)
+        if table.fixed_rows:
+            fitting[list(table.fixed_rows)] = Fitting.FIXED
 
         def locate(parameter: int) -> Span | None:
             return (table.locate_row and table.locate_row(parameter // width)) or table.span
 
-        self._add(np.repeat(fitting, width), locate, entries, parameters, derivatives)
+        self._add(fitting.ravel(), locate, entries, parameters, derivatives)
 
     def add_column(
         self,
