@@ -7,7 +7,7 @@ import os
 import shlex
 import subprocess
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache, cached_property
 from typing import IO, NamedTuple
 
@@ -93,11 +93,16 @@ class Repository:
     def empty_tree(self) -> str:
         return self.line("hash-object", "-t", "tree", "--stdin")
 
+    def find(self, ref: str, kind: str = "commit") -> str:
+        """The object's id, or "" if there is none."""
+        options = ("--verify", "--quiet", "--end-of-options")
+        return self._run("rev-parse", *options, f"{ref}^{{{kind}}}").stdout.decode().strip()
+
     def resolve(self, ref: str) -> str:
         """The commit, or the empty tree if `ref` names that or a branch with no commit yet."""
-        if commit := self._verify(ref):
+        if commit := self.find(ref):
             return commit
-        if self._verify(ref, "tree") == self.empty_tree or self._is_unborn(ref):
+        if self.find(ref, "tree") == self.empty_tree or self._is_unborn(ref):
             return self.empty_tree
         if not ref.strip("0"):  # what CI gives for an unset variable, or a branch's first push
             raise GbnError(
@@ -114,8 +119,8 @@ class Repository:
         if target == self.empty_tree:
             return target
         # While a merge is being committed, the work tree already holds the other side too.
-        tips = [head] if head else filter(None, map(self._verify, ("HEAD", "MERGE_HEAD")))
-        if base := self._run("merge-base", target, *tips).stdout.decode().strip():
+        tips = [head] if head else filter(None, map(self.find, ("HEAD", "MERGE_HEAD")))
+        if base := self.common_ancestor(target, *tips):
             return base
         if self._is_shallow():
             raise GbnError(
@@ -125,6 +130,15 @@ class Repository:
         raise GbnError(
             f"HEAD and {ref} share no history", hint=f"compare directly: gbnc diff {ref}:PATH PATH"
         )
+
+    def common_ancestor(self, *commits: str) -> str:
+        """Of the first commit and a merge of the others, or "" if there is none."""
+        return self._run("merge-base", *commits).stdout.decode().strip()
+
+    def default_branch(self, remote: str) -> str:
+        """The commit of the remote's default branch as last fetched, or "" if it is not known."""
+        names = (f"refs/remotes/{remote}/{name}" for name in ("HEAD", "main", "master"))
+        return next(filter(None, map(self.find, names)), "")
 
     def blob(self, object_id: str, label: str) -> bytes:
         """The bytes as stored, before any filter."""
@@ -156,7 +170,7 @@ class Repository:
                 f"the submodule {path} is not checked out, so its models cannot be compared",
                 "run: git submodule update --init --recursive",
             )
-        if not inner._verify(commit):
+        if not inner.find(commit):
             fetch = ["git", "-C", path, "fetch", *["--unshallow"] * inner._is_shallow()]
             raise Unavailable(
                 f"the submodule {path} lacks the commit {commit[:7]}, "
@@ -196,10 +210,6 @@ class Repository:
         except (OSError, ValueError) as error:
             raise Unavailable(f"cannot run git: {error}", "install git, on the PATH") from None
 
-    def _verify(self, ref: str, kind: str = "commit") -> str:
-        options = ("--verify", "--quiet", "--end-of-options")
-        return self._run("rev-parse", *options, f"{ref}^{{{kind}}}").stdout.decode().strip()
-
     def _is_unborn(self, ref: str) -> bool:
         branch = self._run("symbolic-ref", "--quiet", "--short", "HEAD").stdout
         is_current = bool(branch) and ref in ("HEAD", os.fsdecode(branch).strip())
@@ -215,6 +225,52 @@ class Repository:
         if remote in remotes and branch:
             wanted = [remote, f"+refs/heads/{branch}:refs/remotes/{name}"]
         else:
-            local = [] if self._verify(name) else [f"{name}:{name}"]
+            local = [] if self.find(name) else [f"{name}:{name}"]
             wanted = ["origin" if "origin" in remotes else remotes[0], *local]
         return shlex.join(["git", "fetch", *["--unshallow"] * self._is_shallow(), *wanted])
+
+
+class Scratch(Repository):
+    """A repository whose new objects go to a temporary folder. The real one is only read."""
+
+    def __init__(self, repository: Repository) -> None:
+        import shutil
+        import tempfile
+
+        super().__init__(repository.top)
+        self._folder = tempfile.mkdtemp(prefix="gbnc-")
+        weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
+        objects = os.path.join(self.top, repository.line("rev-parse", "--git-path", "objects"))
+        os.mkdir(os.path.join(self._folder, "info"))
+        with open(os.path.join(self._folder, "info", "alternates"), "wb") as file:
+            file.write(os.fsencode(objects) + b"\n")
+        self._command += ["-c", "core.splitIndex=false", "-c", f"core.hooksPath={self._folder}"]
+        self._environment = repository._environment | {"GIT_OBJECT_DIRECTORY": self._folder}
+        for role in ("AUTHOR", "COMMITTER"):
+            self._environment |= {f"GIT_{role}_NAME": "gbnc", f"GIT_{role}_EMAIL": "gbnc"}
+
+    def write_commit(self, entries: Mapping[str, tuple[str, str]], parent: str) -> str:
+        """A commit of these files, each a mode and an object's id."""
+        lines = "".join(f"{mode} {key}\t{name}\0" for name, (mode, key) in entries.items())
+        environment = self._environment
+        self._environment = environment | {"GIT_INDEX_FILE": os.path.join(self._folder, "index")}
+        try:
+            self.git("read-tree", "--empty")
+            self.git("update-index", "-z", "--index-info", given=os.fsencode(lines))
+            tree = self.line("write-tree", "--missing-ok")
+        finally:
+            self._environment = environment
+        return self.line("commit-tree", "--no-gpg-sign", "-m", "gbnc", "-p", parent, tree)
+
+    def merge(self, first: str, second: str) -> tuple[str, list[str]]:
+        """The tree that `git merge` would give, and the names of the files that conflict."""
+        options = ("--write-tree", "--name-only", "--no-messages", "--allow-unrelated-histories")
+        done = self._run("merge-tree", "-z", *options, first, second)
+        if done.returncode not in (0, 1) or not done.stdout:
+            raise Unavailable(
+                "git cannot work out the merge: "
+                + done.stderr.decode(errors="replace").strip().partition("\n")[0],
+                "this needs git 2.38 or later; or merge the target into this branch first",
+            )
+        tree, *conflicts = filter(None, os.fsdecode(done.stdout).split("\0"))
+        return tree, conflicts

@@ -6,7 +6,7 @@ import hashlib
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import cached_property
 from itertools import accumulate
@@ -14,11 +14,12 @@ from typing import NamedTuple
 
 from gbndsl.core import limits
 from gbndsl.core.diagnostics import GbnError
-from gbndsl.core.git import Repository, Unavailable
+from gbndsl.core.git import Repository, Scratch, Unavailable
 from gbndsl.core.sources import Folder, require_size
 
 _FILE, _LINK, _SUBMODULE = "100644", "120000", "160000"
 _MOST_LINKS = 40
+_NAMES_PER_COMMAND = 100
 _LFS_POINTER = re.compile(rb"version https://git-lfs\S+\r?\n(?:ext-.*\n)*oid sha256:(\w{64})")
 
 
@@ -218,9 +219,41 @@ class Revision(Tree):
         return self._recorded_submodule(name)
 
 
+class Merge(Revision):
+    """What `git merge` makes of two commits. A file in `conflicts` is as `ours` has it."""
+
+    def __init__(self, scratch: Scratch, ours: Revision, theirs: str, ref: str = "") -> None:
+        tree, self.conflicts = scratch.merge(ours.commit, theirs)
+        super().__init__(scratch, tree, ref)
+        for name in self.conflicts:
+            self.entries.pop(name, None)
+            self._submodules.pop(name, None)
+            if entry := ours.entries.get(name):
+                self.entries[name] = entry
+                if entry.mode == _SUBMODULE:
+                    self._submodules[name] = None
+
+    def take_submodules(self, base: Tree, ours: Tree, theirs: Tree) -> None:
+        """Where only `theirs` can have changed one, its files count, committed there or not."""
+        for name in self._submodules.keys() & theirs._submodules.keys():
+            inner = theirs._submodule(name)
+            if ours.entries.get(name) == base.entries.get(name):
+                self._submodules[name] = inner
+            elif isinstance(inner, WorkTree) and inner.differs_from(theirs.entries[name].object_id):
+                self.conflicts.append(name)
+
+    def read(self, path: str, named_by: str | None = None) -> bytes:
+        tree, name = self._holder(self.identity(path))
+        if isinstance(tree, WorkTree):
+            return tree.read(tree.repository.from_here(name), named_by)
+        return super().read(path, named_by)
+
+
 class WorkTree(Tree):
     """The files on disk, whatever the index says of them, and from the index those that a sparse
     checkout leaves out. Ignored files can be read, but are not listed.
+
+    Without `untracked` it is the next commit, which has each submodule as the index records it.
     """
 
     def __init__(self, repository: Repository, untracked: bool = True) -> None:
@@ -239,6 +272,9 @@ class WorkTree(Tree):
         super().__init__(repository, entries)
 
     def read(self, path: str, named_by: str | None = None) -> bytes:
+        is_recorded = not self.untracked and self._submodule_above(self.identity(path))
+        if is_recorded and (data := self._recorded_file(path)) is not None:
+            return data
         if "\0" not in path and (self._links_as_text or not os.path.exists(path)):
             real = self.repository.from_here(self.identity(path))
             if os.path.exists(real):  # through a link that only git has
@@ -246,6 +282,33 @@ class WorkTree(Tree):
             elif (data := self._recorded_file(path)) is not None:
                 return data
         return _unless_pointer(Folder().read(path, named_by), path)
+
+    def snapshot(self, scratch: Scratch, names: Collection[str], parent: str) -> str:
+        """A commit of the index with its edits on disk. Of untracked files it has just `names`."""
+        entries = {name: entry for name, entry in self.entries.items() if entry.object_id}
+        edited = {*names, *self.listing.links, *self.repository.records("ls-files", "--modified")}
+        files = []
+        for name in sorted(edited & self.entries.keys() - self._submodules.keys()):
+            if (target := self._link(name)) is not None:
+                key = scratch.git("hash-object", "-w", "--stdin", given=os.fsencode(target))
+                entries[name] = TreeEntry(_LINK, key.decode().strip())
+            elif (content := self._object_id(name)) is None:
+                entries.pop(name, None)
+            elif content != self.entries[name].object_id:
+                files.append(name)
+        for start in range(0, len(files), _NAMES_PER_COMMAND):
+            batch = files[start : start + _NAMES_PER_COMMAND]
+            keys = scratch.line("hash-object", "-w", "--", *batch).split()
+            for name, object_id in zip(batch, keys, strict=True):
+                mode = self.entries[name].mode
+                entries[name] = TreeEntry(_FILE if mode == _LINK else mode, object_id)
+        return scratch.write_commit(entries, parent)
+
+    def differs_from(self, commit: str) -> bool:
+        """Whether another commit is checked out, or a tracked file is edited."""
+        if self.repository.resolve("HEAD") != commit:
+            return True
+        return bool(self.repository.git("--no-optional-locks", "status", "--porcelain", "-uno"))
 
     def stale_submodules(self, base: Tree) -> Iterator[str]:
         """Those that the index moves on from `base`, while their checkout has not followed."""
@@ -288,8 +351,8 @@ class WorkTree(Tree):
 
     def _open_submodule(self, name: str) -> Tree:
         top = os.path.join(self.repository.top, name)
-        if os.path.exists(os.path.join(top, ".git")):
-            return WorkTree(Repository(top), self.untracked)
+        if self.untracked and os.path.exists(os.path.join(top, ".git")):
+            return WorkTree(Repository(top))
         return self._recorded_submodule(name)
 
 

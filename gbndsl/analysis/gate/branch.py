@@ -1,54 +1,59 @@
-"""What the gate judges on a branch.
+"""The comparisons that the gate makes between two trees.
 
-The rule: every model whose meaning differs from the merge base is found, and every limit on it
-binds, whether that limit stands at the base, at the target's tip or in the work tree.
-`selection` finds the models, `pairing` matches their versions, and `outside_limits` finds the
-limits that stand in other files.
+The rule: every model whose meaning differs is found, and every limit on it binds, whether that
+limit stands at the base, at the target's tip or in the work tree. `selection` finds the models,
+`pairing` matches their versions, and `counterparts` gives both versions to the limits of a file
+that has only one. For the tip, `merges` compares it likewise with what the target would become.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from gbndsl.analysis.gate.assertions import dropped_limits, has_version_assertions
-from gbndsl.analysis.gate.outside_limits import (
-    TargetBranch,
-    former_importers_assertions,
-    newly_imported_network,
-)
-from gbndsl.analysis.gate.pairing import Pairing, is_left_to_fit
+from gbndsl.analysis.gate.counterparts import Relative, Relatives, other_version
+from gbndsl.analysis.gate.pairing import Move, Pairing, is_left_to_fit
 from gbndsl.analysis.gate.selection import Selection, is_model_name
-from gbndsl.analysis.gate.versions import AssertionSet, Versions
+from gbndsl.analysis.gate.versions import AssertionSet, renaming_between
 from gbndsl.analysis.gate.waivers import Waivers
 from gbndsl.compiler.loader import load_network, network_files
 from gbndsl.compiler.program import Program
-from gbndsl.core.diagnostics import Diagnostic
+from gbndsl.compiler.restatement import dropped_assertions
+from gbndsl.core.diagnostics import Diagnostic, GbnError
 from gbndsl.core.trees import Tree
 
 
 class Pair(NamedTuple):
+    """Two versions of a model. `elsewhere` are the assertions on it that other comparisons miss,
+    and `rivals` are other files that it may have moved from.
+    """
+
     old: Program | None
     new: Program
     elsewhere: tuple[AssertionSet, ...] = ()
+    rivals: tuple[Program, ...] = ()
 
 
 class Branch:
-    """`tip` is the target's, if that has moved on from `base`."""
+    """The change from `base` to `head`, in the models that `paths` select."""
 
-    def __init__(self, base: Tree, head: Tree, tip: Tree | None, paths: Sequence[str]) -> None:
+    def __init__(self, base: Tree, head: Tree, paths: Sequence[str]) -> None:
         self.selection = selection = Selection(base, head, paths)
         self._pairing = pairing = Pairing(selection)
         self.waivers = Waivers(selection, pairing.loaded.values())
-        self.diagnostics = list(selection.warnings)
+        self.diagnostics: list[Diagnostic] = []
         self.unfitted: list[str] = []
+        self._found = {path: self._pair(path) for path in pairing.current}
+        self._found = {path: self._with_renames(pair) for path, pair in self._found.items()}
         self._gated: dict[str, Pair] = {}
-        self._comparable: dict[str, tuple[Program, Program]] = {}
-        self._found = dict(self._in_scope())
-        for pair in self._found.values():
-            self._admit(pair)
-        if tip is not None:
-            self._add_assertions_of(TargetBranch(pairing, tip, self._comparable))
+        self._restated: set[str] = set()
+        for path in self._in_scope():
+            self._admit(self._found[path])
+        for holder in pairing.former.values():
+            if holder.path in selection.in_scope or holder.path in pairing.successors:
+                self._keep_assertions_of(holder)
 
     def pairs(self) -> Iterator[Pair]:
         """The models to judge. One that does not compile is in `diagnostics` instead."""
@@ -60,30 +65,44 @@ class Branch:
         A deletion is free if no limit goes with it, and the network is gated elsewhere.
         """
         pairing = self._pairing
-        restated = {
-            stated.program.path
-            for old, new, elsewhere in self._gated.values()
-            for stated in elsewhere
-            if old
-            and stated.origin == "base"
-            and network_files(stated.program) == network_files(old)
-            and has_version_assertions(stated.program)
-            and not dropped_limits(stated.program, new)
-        }
-        compared = {old.path for old, _, _ in self._found.values() if old}
+        compared = {old.path for old, *_ in self._gated.values() if old}
         for path, old in pairing.gone.items():
-            if (
-                path not in self.selection.in_scope
-                or path in pairing.successors
-                or path in restated
-            ):
+            is_kept = path in pairing.successors or path in self._restated
+            if is_kept or path not in self.selection.in_scope:
                 continue
             home = _home_of_network(old, pairing.base)
             is_covered = home or not compared.isdisjoint(pairing.old_readers.get(path, ()))
             if has_version_assertions(old) or not is_covered:
-                yield old, home is not None and pairing.new_path(home) is not None
+                remains = home and (home in pairing.successors or pairing.head.content_id(home))
+                yield old, bool(remains)
+        yield from ((each, True) for each in self._deleted_imports_with_limits())
 
-    def _in_scope(self) -> Iterator[tuple[str, Pair]]:
+    def _deleted_imports_with_limits(self) -> Iterator[Program]:
+        """A file of limits with no nodes, as the model that imported it, under the file's path."""
+        pairing, base = self._pairing, self._pairing.base
+        for was, now, *_ in self._gated.values():
+            if was is None or was.errors or not has_version_assertions(was):
+                continue
+            deleted = {
+                base.label(path): path
+                for path in was.dependencies[1:]
+                if pairing.head.content_id(path) is None and path not in pairing.gone
+            }
+            # Limits in a file that is new are those same ones, moved and perhaps edited.
+            arrived = {path for path in now.dependencies[1:] if base.content_id(path) is None}
+            if not deleted or any(each.span.source.path in arrived for each in now.questions):
+                continue
+            dropped = dropped_assertions(was, self._holders.get(network_files(now), ()))
+            labels = {each.span.source.path for each, _ in dropped if each.compares_versions}
+            yield from (was._replace(path=deleted[each]) for each in sorted(labels & set(deleted)))
+
+    def _pair(self, path: str) -> Pair:
+        pairing = self._pairing
+        former, rivals = pairing.moves.get(path, Move(path))
+        others = tuple(pairing.former[each] for each in rivals if not pairing.former[each].errors)
+        return Pair(pairing.former.get(former), pairing.current[path], rivals=others)
+
+    def _in_scope(self) -> list[str]:
         """A model stays in scope wherever it moves, and so do the files that import it there."""
         pairing, selection = self._pairing, self.selection
         wanted = {
@@ -93,13 +112,13 @@ class Branch:
         }
         moved = (path for path in wanted if path not in selection.in_scope)
         wanted = wanted.union(selection.rechecked, *(pairing.new_readers.get(p, ()) for p in moved))
-        for path, new in pairing.current.items():
-            if path in wanted:
-                yield path, Pair(pairing.former.get(pairing.origins[path]), new)
+        return [path for path in pairing.current if path in wanted]
 
     def _admit(self, pair: Pair) -> None:
         """An unchanged file matters only if its assertions cannot run, or others on it are lost."""
-        old, new, _ = pair
+        old, new, *_ = pair
+        self.selection.new.require(new.dependencies)
+        self.selection.old.require(old.dependencies if old else ())
         is_changed = new.path not in self.selection.rechecked
         if old is None and is_left_to_fit(new, self._pairing.head):
             self.unfitted += [new.path] * is_changed
@@ -107,28 +126,80 @@ class Branch:
         unversioned = list(self._unversioned(pair))
         if is_changed or new.questions:
             self.diagnostics += [*new.diagnostics, *unversioned]
-        if not new.errors and not unversioned:
-            pair = self._with_outside_assertions(self._with_renames(pair))
-            if is_changed or pair.elsewhere:
-                self._gated[new.path] = pair
+        if is_changed and not new.errors and not unversioned:
+            try:
+                self._gated[new.path] = self._with_old_network(pair)
+            except GbnError as error:
+                self.diagnostics += error.diagnostics
 
-    def _with_outside_assertions(self, pair: Pair) -> Pair:
-        old, new, _ = pair
-        before = newly_imported_network(self._pairing, old, new)
-        if old is None or old.errors:
-            return Pair(old or before, new)
-        self._comparable[old.path] = old, new
-        elsewhere = list(former_importers_assertions(self._pairing, old, new))
-        if before is not None:
-            elsewhere.append(AssertionSet("work tree", new, Versions(before, new).before))
-        return Pair(old, new, tuple(elsewhere))
+    def _with_old_network(self, pair: Pair) -> Pair:
+        """Limits that are new, or have begun to read a model, bind that model's change."""
+        old, new, *_ = pair
+        if not has_version_assertions(new) or (old and (old.errors or _reads_alike(old, new))):
+            return pair
+        sources = self._relatives_now.sources(new)
+        if old is None and sources:
+            first, *others = sources
+            if not others and first.files == network_files(new):  # one accept line serves both
+                was = first.old._replace(path=new.path, questions=())
+                return Pair(was, new._replace(renames=first.new.renames))
+            if any(each.is_changed for each in sources):
+                model = other_version(new, sources)
+                return Pair(Program(new.path, model, renames=new.renames), new)
+        elif old and any(each.is_changed and not _covers(old, new, each) for each in sources):
+            stated = AssertionSet("work tree", new, other_version(new, sources))
+            return pair._replace(elsewhere=(stated,))
+        return pair
 
-    def _add_assertions_of(self, target: TargetBranch) -> None:
-        for origin, stated in target.assertion_sets():
-            path = self._pairing.successors[origin].path
-            old, new, elsewhere = self._gated[path]
-            self._gated[path] = Pair(old, new, (*elsewhere, stated))
-        self.diagnostics += target.warnings
+    def _keep_assertions_of(self, holder: Program) -> None:
+        """Those of a file that is gone, or has let go of a model, still bind that model."""
+        if holder.errors or not any(each.keyword == "assert" for each in holder.questions):
+            return
+        successor = self._pairing.successors.get(holder.path)
+        if successor and (successor.errors or _reads_alike(holder, successor)):
+            return
+        sources = self._relatives_before.sources(holder)
+        left = [each for each in sources if not (successor and _covers(holder, successor, each))]
+        if not left:
+            return
+        try:
+            stated = AssertionSet("base", holder, other_version(holder, sources))
+        except GbnError as error:
+            self.diagnostics += error.diagnostics
+            return
+        for relative in [each for each in left if each.is_changed] or left[:1]:
+            path = relative.new.path
+            if not successor and relative.files == network_files(holder):
+                heirs = self._holders.get(network_files(relative.new), ())
+                heir = next((each for each in heirs if not dropped_limits(holder, each)), None)
+                if heir and has_version_assertions(holder):
+                    self._restated.add(holder.path)
+                    has_old = heir.path in self._gated and self._gated[heir.path].old
+                    path = heir.path if has_old else path
+            pair = self._gated.get(path, self._found[path])
+            self._gated[path] = pair._replace(elsewhere=(stated, *pair.elsewhere))
+
+    @cached_property
+    def _holders(self) -> dict[frozenset[str], list[Program]]:
+        """The files that have limits now, by the files of their network."""
+        holders: dict[frozenset[str], list[Program]] = {}
+        for program in self._pairing.current.values():
+            if not program.errors and has_version_assertions(program):
+                holders.setdefault(network_files(program), []).append(program)
+        return holders
+
+    @cached_property
+    def _relatives_now(self) -> Relatives:
+        return Relatives(self._relatives(False), self._pairing.head, self.selection.differs)
+
+    @cached_property
+    def _relatives_before(self) -> Relatives:
+        return Relatives(self._relatives(True), self._pairing.base, self.selection.differs)
+
+    def _relatives(self, from_old: bool) -> Iterator[Relative]:
+        for old, new, *_ in self._found.values():
+            if old and not old.errors and not new.errors:
+                yield Relative(old, new, from_old)
 
     def _wholes(self, pair: Pair) -> list[Pair]:
         paths = sorted(self._pairing.new_readers.get(pair.new.path, ()))
@@ -136,28 +207,29 @@ class Branch:
 
     def _is_only_a_part(self, pair: Pair) -> bool:
         """Some nodes in a file of their own are not a model: moving one elsewhere is no change."""
-        old, new, elsewhere = pair
+        old, new, elsewhere, _ = pair
         if new.questions or elsewhere or (old and old.questions):
             return False
         readers = self._pairing.old_readers.get(old.path, ()) if old else ()
         return any(
             (_size(was), _size(now)) != (_size(old), _size(new))
-            for was, now, _ in self._wholes(pair)
+            for was, now, *_ in self._wholes(pair)
             # To a file that has only now begun to import it, its nodes are new, and not gated.
             if old is None or (was and was.path in readers)
         )
 
     def _with_renames(self, pair: Pair) -> Pair:
         """A rename written in a file that imports this one holds for this one too."""
-        old, new, _ = pair
+        old, new, *_ = pair
         if old is None:
             return pair
-        was, now, _ = max([pair, *self._wholes(pair)], key=lambda each: len(each.new.renames))
-        return Pair(old._replace(renames=(was or old).renames), new._replace(renames=now.renames))
+        was, now, *_ = max([pair, *self._wholes(pair)], key=lambda each: len(each.new.renames))
+        old, new = old._replace(renames=(was or old).renames), new._replace(renames=now.renames)
+        return pair._replace(old=old, new=new)
 
     def _unversioned(self, pair: Pair) -> Iterator[Diagnostic]:
         """The old version lacks such a file too, but there is nothing to repair."""
-        old, new, _ = pair
+        old, new, *_ = pair
         for path in old.dependencies if old and old.errors else ():
             is_missing = self._pairing.base.content_id(path) is None
             if is_missing and path in new.dependencies and self.selection.is_unversioned(path):
@@ -165,6 +237,22 @@ class Branch:
                     f"{new.path} reads {path}, which git does not keep, so it has no old version",
                     hint="commit that file in this repository, or name the paths to gate",
                 )
+
+
+def _reads_alike(old: Program, new: Program) -> bool:
+    """Whether two versions of a file have the same nodes, declared in the same files."""
+    return network_files(old) == network_files(new) and old.model.names == new.model.names
+
+
+def _covers(old: Program, new: Program, relative: Relative) -> bool:
+    """Whether both versions of a file read the same nodes of this model, and so show its change."""
+    if relative.new.path == new.path:
+        return True
+    before, after = (Relative(relative.old, relative.new, side) for side in (True, False))
+    if before.files.isdisjoint(network_files(old)) or after.files.isdisjoint(network_files(new)):
+        return False
+    name_of = renaming_between(relative.old, relative.new).name_of
+    return set(map(name_of, before.shared_with(old))) == set(after.shared_with(new))
 
 
 def _size(program: Program | None) -> int | None:

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from itertools import takewhile
+from operator import eq
 from typing import NamedTuple
 
-from gbndsl.analysis.gate.selection import Selection
+from gbndsl.analysis.gate.assertions import has_version_assertions
+from gbndsl.analysis.gate.selection import ModelIndex, Selection, is_model_name
 from gbndsl.analysis.gate.versions import renaming_between
-from gbndsl.compiler.loader import load, load_each
+from gbndsl.compiler.loader import load, load_each, network_files
 from gbndsl.compiler.program import Program
 from gbndsl.core.sources import Source
 from gbndsl.core.trees import Tree
@@ -19,19 +22,25 @@ _CANDIDATES = 12  # for each new file, so that the work grows only as the number
 
 
 class _Traits(NamedTuple):
+    """`content` is the bytes of the files that declare the network."""
+
     program: Program
     nodes: frozenset[str]
     lines: frozenset[str]
+    content: frozenset[bytes]
     steps: list[str]
 
     @classmethod
     def of(cls, program: Program) -> _Traits:
         lines = program.documents[0].source.text.splitlines() if program.documents else ()
+        files, declaring = program.walk.files if program.walk else (), network_files(program)
+        content = frozenset(file.data for file in files if file.identity in declaring)
         steps = program.path.split(os.sep)
-        return cls(program, frozenset(program.model.names), frozenset(lines), steps)
+        return cls(program, frozenset(program.model.names), frozenset(lines), content, steps)
 
     def keys(self) -> Iterator[Hashable]:
         """All that it may share with its other version, in an order that is the same each run."""
+        yield self.lines, self.content
         yield self.lines
         yield from (tuple(self.steps[start:]) for start in range(len(self.steps)))
         yield self.nodes
@@ -41,24 +50,62 @@ class _Traits(NamedTuple):
         yield from (line.old for line in self.program.renames)
 
 
-def find_moves(gone: Mapping[str, Program], arrived: Mapping[str, Program]) -> dict[str, str]:
-    """The former path of each file that moved."""
+class _Likeness(NamedTuple):
+    """How much suggests that one file became another, the strongest evidence first."""
+
+    has_most_nodes: bool
+    path_ending: int  # steps in common
+    content: float
+    folders: int
+
+
+class Move(NamedTuple):
+    """`rivals` are other former paths that fit as well as `former` does."""
+
+    former: str
+    rivals: tuple[str, ...] = ()
+
+
+def find_moves(gone: Mapping[str, Program], arrived: Mapping[str, Program]) -> dict[str, Move]:
+    """Where each new file came from. A file that has gone may live on in several copies."""
     if not gone or not arrived:
         return {}
     old, new = ({path: _Traits.of(side[path]) for path in sorted(side)} for side in (gone, arrived))
-    moves: dict[str, str] = {}
-    while True:
-        scored = [
-            (likeness, former, path)
-            for former, path in _candidates(old, new)
-            if (likeness := _likeness(old[former], new[path]))
-        ]
-        if not scored:
-            return moves
-        for _, former, path in sorted(scored, reverse=True):
-            if former in old and path in new:
-                moves[path] = former
-                del old[former], new[path]
+    fits: dict[str, dict[str, _Likeness]] = {path: {} for path in new}
+    origins: dict[str, str] = {}
+    free, unmatched = dict(old), dict(new)
+    while scored := [
+        (likeness, former, path)
+        for former, path in _candidates(free, unmatched)
+        if (likeness := _likeness(old[former], new[path]))
+    ]:
+        for likeness, former, path in sorted(scored, reverse=True):
+            fits[path][former] = likeness
+            if former in free and path in unmatched:
+                origins[path] = former
+                del free[former], unmatched[path]
+
+    successors = {former: path for path, former in origins.items()}
+    for path in unmatched:
+        if fits[path]:
+            former = max(fits[path], key=fits[path].__getitem__)
+            # One that shares files with the successor imports it or is part of it: it is no copy.
+            if network_files(arrived[path]).isdisjoint(network_files(arrived[successors[former]])):
+                origins[path] = former
+
+    intact = {
+        former for path, former in origins.items() if old[former].content == new[path].content
+    }
+
+    def rivals(path: str, former: str) -> Iterator[str]:
+        chosen, is_edited = fits[path][former], old[former].content != new[path].content
+        for other, fit in fits[path].items():
+            is_as_good = is_edited and other not in intact and fit >= chosen
+            is_nearer = fit[:2] == chosen[:2] and fit.folders > chosen.folders
+            if (is_as_good or is_nearer) and old[other].content != old[former].content:
+                yield other
+
+    return {path: Move(former, tuple(rivals(path, former))) for path, former in origins.items()}
 
 
 def _candidates(
@@ -82,17 +129,32 @@ def _candidates(
         yield from ((former, path) for former in found)
 
 
-def _likeness(old: _Traits, new: _Traits) -> tuple[float, float] | None:
-    """Most nodes must be the same; then the closest text wins, as scenario files share nodes."""
+def _likeness(old: _Traits, new: _Traits) -> _Likeness | None:
+    """None unless most nodes are the same, or the file's name and some node are.
+
+    The nodes say little about a file that only imports them, so it must keep its name or a limit.
+    """
     names = old.nodes
     if new.program.renames:
         names = frozenset(map(renaming_between(old.program, new.program).name_of, names))
     nodes = _overlap(names, new.nodes)
-    same_name = old.steps[-1] == new.steps[-1]
-    if nodes < _LEAST_OVERLAP and not (same_name and nodes > 0):
+    ending = sum(takewhile(bool, map(eq, reversed(old.steps), reversed(new.steps))))
+    if nodes < _LEAST_OVERLAP and not (ending and nodes > 0):
         return None
-    folders = _overlap(frozenset(old.steps), frozenset(new.steps))
-    return _overlap(old.lines, new.lines) + nodes + same_name / 2, folders
+    if not ending and _is_a_file_of_limits(old.program):
+        stated = {each.text for each in new.program.questions if each.compares_versions}
+        if stated.isdisjoint(each.text for each in old.program.questions):
+            return None
+    content = _overlap(old.lines, new.lines) + nodes + (old.content == new.content)
+    folders = len(set(old.steps[:-1]).intersection(new.steps[:-1]))
+    return _Likeness(nodes >= _LEAST_OVERLAP, ending, content, folders)
+
+
+def _is_a_file_of_limits(program: Program) -> bool:
+    if program.walk is None or not has_version_assertions(program):
+        return False
+    declaring = network_files(program)
+    return program.walk.files[0].identity not in declaring and any(map(is_model_name, declaring))
 
 
 def _overlap(first: frozenset[str], second: frozenset[str]) -> float:
@@ -106,42 +168,36 @@ class Pairing:
         self.selection = selection
         self.base, self.head = base, head = selection.old.tree, selection.new.tree
         wanted = [*selection.touched, *sorted(selection.rechecked)]
+        stayed = [path for path in (*wanted, *selection.related) if path in selection.former]
         arrivals = selection.arrivals if selection.departures else []
-        self.loaded = load_models([*wanted, *arrivals], head)
+        self.loaded = load_models([*wanted, *selection.related, *arrivals], selection.new, wanted)
         self.current = {path: each for path, each in self.loaded.items() if _has_content(each)}
-        stayed = [path for path in wanted if path in selection.former]
+        former = load_models(stayed + selection.departures, selection.old, selection.in_scope)
         self.former = {
             path: each
-            for path, each in load_models(stayed + selection.departures, base).items()
-            if _has_content(each) and not is_left_to_fit(each, base)
+            for path, each in former.items()
+            if _has_content(each) and not is_left_to_fit(each, selection.old)
         }
         self.gone = {path: each for path, each in self.former.items() if path not in self.current}
         arrived = {path: each for path, each in self.current.items() if path not in self.former}
-        moves = find_moves(self.gone, arrived)
-        self.origins = {path: moves.get(path, path) for path in self.current}
+        self.moves = find_moves(self.gone, arrived)
+        self.origins = {path: self.moves.get(path, Move(path)).former for path in self.current}
         self.successors = {self.origins[path]: each for path, each in self.current.items()}
-        self.old_readers = readers(self.former.values(), base)
-        self.new_readers = readers(self.current.values(), head)
-
-    def old_path(self, path: str) -> str | None:
-        """Where a file of the work tree was at the base."""
-        return path_in(self.base, self.head, path, self.origins)
-
-    def new_path(self, path: str) -> str | None:
-        """Where a file of the base is in the work tree."""
-        successor = self.successors.get(path)
-        return path_in(self.head, self.base, successor.path if successor else path, {})
+        self.old_readers = _readers(self.former.values(), base)
+        self.new_readers = _readers(self.current.values(), head)
 
 
-def load_models(paths: Sequence[str], source: Source) -> dict[str, Program]:
-    """A fragment that is incomplete alone is left out, and counts through what imports it."""
-    return {each.path: each for each in load_each(list(dict.fromkeys(paths)), source)}
+def load_models(
+    paths: Sequence[str], index: ModelIndex, needed: Collection[str] = ()
+) -> dict[str, Program]:
+    """A fragment that is incomplete alone is left out, and counts through what imports it.
 
-
-def path_in(there: Tree, here: Tree, path: str, moves: Mapping[str, str]) -> str | None:
-    """A file's path in another tree, to which it may have moved, or where no link leads to it."""
-    paths = (moves.get(each, each) for each in spellings(path, here))
-    return next((each for each in paths if there.content_id(each) is not None), None)
+    Raises `Unavailable` if git cannot give a file that one of the `needed` models reads.
+    """
+    programs = {each.path: each for each in load_each(list(dict.fromkeys(paths)), index)}
+    for path in programs.keys() & needed:
+        index.require(programs[path].dependencies)
+    return programs
 
 
 def spellings(path: str, tree: Tree) -> list[str]:
@@ -149,25 +205,21 @@ def spellings(path: str, tree: Tree) -> list[str]:
     return list(dict.fromkeys((path, tree.repository.from_here(tree.identity(path)))))
 
 
-def imports(program: Program, tree: Tree) -> list[str]:
-    """The paths that a program reads besides its own, outermost first."""
-    paths = (each for path in program.dependencies[1:] for each in spellings(path, tree))
-    return [path for path in dict.fromkeys(paths) if path != program.path]
-
-
-def readers(programs: Iterable[Program], tree: Tree) -> dict[str, set[str]]:
+def _readers(programs: Iterable[Program], tree: Tree) -> dict[str, set[str]]:
+    """For each path, the other models that read it."""
     found: dict[str, set[str]] = {}
     for program in programs:
-        for path in imports(program, tree):
+        paths = {each for path in program.dependencies[1:] for each in spellings(path, tree)}
+        for path in paths - {program.path}:
             found.setdefault(path, set()).add(program.path)
     return found
 
 
-def is_left_to_fit(program: Program, tree: Tree) -> bool:
+def is_left_to_fit(program: Program, source: Source) -> bool:
     """An input to `gbnc fit`: sound but for its open numbers, and with nothing to assert."""
     if not program.errors or not program.documents or program.questions:
         return False
-    return not load(program.path, tree, allow_unknown=True).errors
+    return not load(program.path, source, allow_unknown=True).errors
 
 
 def _has_content(program: Program) -> bool:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from gbndsl.analysis.gate.assertions import (
     dropped_limits,
@@ -27,8 +27,11 @@ from gbndsl.core.diagnostics import Diagnostic, GbnError, distinct
 from gbndsl.core.git import Repository
 from gbndsl.core.names import spell_number
 from gbndsl.core.sources import Folder, Source
-from gbndsl.core.trees import Revision, Tree, WorkTree
+from gbndsl.core.trees import Merge, Revision, Tree, WorkTree
 from gbndsl.model import Result
+
+if TYPE_CHECKING:
+    from gbndsl.analysis.gate.branch import Branch, Pair
 
 
 class Policy(NamedTuple):
@@ -65,30 +68,52 @@ def review_branch(ref: str, paths: Sequence[str], policy: Policy) -> Verdict:
 
 def review_hook(paths: Sequence[str], policy: Policy) -> Verdict:
     """What pre-commit is checking: the commits in the range that it sets, or the next commit."""
-    repository = Repository.here()
-    if ref := os.environ.get("PRE_COMMIT_FROM_REF"):
-        # What is pushed need not be what is checked out.
+    from gbndsl.analysis.gate.merges import bases_of_commit, bases_of_push
+
+    repository, ref = Repository.here(), os.environ.get("PRE_COMMIT_FROM_REF")
+    head: Tree
+    if ref:  # what is pushed need not be what is checked out
         commit = repository.resolve(os.environ.get("PRE_COMMIT_TO_REF") or "HEAD")
-        return _review(Revision(repository, commit), ref, paths, policy)
-    return _review(WorkTree(repository, untracked=False), "HEAD", paths, policy)
+        head = Revision(repository, commit)
+        if not (remote := os.environ.get("PRE_COMMIT_REMOTE_NAME")):
+            return _review(head, ref, paths, policy)
+        bases = bases_of_push(head, ref, remote)
+    else:
+        head, bases = WorkTree(repository, untracked=False), bases_of_commit(repository)
+    verdicts = []
+    for base in bases:
+        verdicts.append(_review_trees(base, head, paths, policy)[0])
+        if verdicts[-1].passed:
+            return verdicts[-1]
+    return verdicts[0]
 
 
 def _review(head: Tree, ref: str, paths: Sequence[str], policy: Policy) -> Verdict:
-    from gbndsl.analysis.gate.branch import Branch
-
     repository = head.repository
     commit = repository.merge_base(ref, head.commit if isinstance(head, Revision) else None)
     base, target = Revision(repository, commit, ref), repository.resolve(ref)
-    tip = None if target == commit else Revision(repository, target, ref)
-    branch = Branch(base, head, tip, paths)
+    verdict, branch = _review_trees(base, head, paths, policy)
+    if target == commit:
+        return verdict
+    from gbndsl.analysis.gate.merges import TargetBranch, joined
+
+    tip = Revision(repository, target, ref)
+    merged = TargetBranch(branch, base, tip, is_scoped=bool(paths))
+    judge = partial(_judge_pair, base=tip, policy=Policy())
+    jobs = [_Job(partial(judge, pair), waivers) for pair, waivers in merged.pairs]
+    return joined(verdict, _gather(jobs, merged.diagnostics, policy), tip)
+
+
+def _review_trees(
+    base: Revision, head: Tree, paths: Sequence[str], policy: Policy
+) -> tuple[Verdict, Branch]:
+    from gbndsl.analysis.gate.branch import Branch
+
+    branch = Branch(base, head, paths)
     jobs = [_Job(partial(FileVerdict, path, "unfitted"), tuple) for path in branch.unfitted]
-    for old, new, elsewhere in branch.pairs():
-        judge = (
-            partial(_compare, old, base, new, policy, elsewhere)
-            if old
-            else partial(_judge_new, new)
-        )
-        jobs.append(_Job(judge, partial(branch.waivers.for_model, new)))
+    for pair in branch.pairs():
+        judge = partial(_judge_pair, pair, base, policy)
+        jobs.append(_Job(judge, partial(branch.waivers.for_model, pair.new)))
     for old, model_remains in branch.losses():
         if model_remains:
             judge = partial(_judge_deleted_limits, old)
@@ -96,8 +121,29 @@ def _review(head: Tree, ref: str, paths: Sequence[str], policy: Policy) -> Verdi
             judge = partial(_judge_deletion, old.path, old, _contents(old, base))
         jobs.append(_Job(judge, branch.waivers.for_deletions))
     verdict = _gather(jobs, branch.diagnostics, policy)
-    origin = "no files" if commit == repository.empty_tree else f"merge base {commit[:7]}"
-    return verdict._replace(baseline=f"{ref} ({origin})", unaffected=branch.selection.unaffected)
+    is_empty = base.commit == base.repository.empty_tree
+    origin = "no files" if is_empty else f"merge base {base.commit[:7]}"
+    baseline = base.ref if isinstance(base, Merge) else f"{base.ref} ({origin})"
+    return verdict._replace(baseline=baseline, unaffected=branch.selection.unaffected), branch
+
+
+def _judge_pair(pair: Pair, base: Source, policy: Policy) -> FileVerdict:
+    """A file that may have moved from several places passes only if it would from each."""
+    old, new, elsewhere, rivals = pair
+    if old is None:
+        return _judge_new(new)
+    verdict = _compare(old, base, new, policy, elsewhere)
+    for rival in rivals:
+        other = judge_change(rival, new, policy.max_kl)
+        if other.needs_accepting != verdict.needs_accepting:
+            first, second = (rival, old) if verdict.needs_accepting else (old, rival)
+            problem = Diagnostic(
+                f"{new.path} may have moved from {first.path} or from {second.path}, "
+                "and passes only as the first",
+                hint="move files and edit them in separate changes, or add the accept line",
+            )
+            return verdict._replace(errors=(*verdict.errors, problem))
+    return verdict
 
 
 def _compare(

@@ -10,7 +10,7 @@ from functools import cache, cached_property
 
 from gbndsl.compiler.imports import dependencies, is_gbn
 from gbndsl.compiler.loader import load_network
-from gbndsl.core.diagnostics import Diagnostic, GbnError
+from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.git import Unavailable
 from gbndsl.core.listing import has_gbn_suffix
 from gbndsl.core.trees import Tree, WorkTree, prefixes
@@ -33,6 +33,7 @@ class ModelIndex:
         self.tree = tree
         self.identity, self.label = tree.identity, tree.label
         self._read: dict[tuple[str, str | None], bytes] = {}
+        self._unavailable: dict[str, Unavailable] = {}
         self._dependencies: dict[str, list[str]] = {}
 
     @cached_property
@@ -53,8 +54,14 @@ class ModelIndex:
             try:
                 self._read[key] = self.tree.read(path, named_by)
             except Unavailable as failure:
+                self._unavailable[path] = failure
                 raise GbnError([failure.diagnostic]) from None
         return self._read[key]
+
+    def require(self, paths: Iterable[str]) -> None:
+        """Raises `Unavailable` if git could not give one of these files when it was read."""
+        for path in filter(self._unavailable.__contains__, paths):
+            raise self._unavailable[path]
 
     def reads(self, path: str) -> list[str]:
         """This file, then all that it names directly or not."""
@@ -85,11 +92,11 @@ class Selection:
     """`touched` models are in scope, exist now, and read something that differs. `arrivals` and
     `departures` include those out of scope, since a model may have moved across its edge.
     `rechecked` files are unchanged, but a changed import may have parted assertions from them.
+    `related` models are out of scope, but share a file that differs with a model in scope.
     """
 
     def __init__(self, base: Tree, head: Tree, paths: Sequence[str]) -> None:
         self.old, self.new = old, new = ModelIndex(base), ModelIndex(head)
-        self.warnings: list[Diagnostic] = []
         self.differs = cache(self._differs)
         self._repository = repository = base.repository
         self._scope = {path: self._names_for(path) for path in paths}
@@ -114,6 +121,11 @@ class Selection:
         self.in_scope = self._in_scope(reads, read_before) if paths else set(self.models)
         self.touched = [path for path in present if path in changed and path in self.in_scope]
         self.rechecked = self._rechecked(reads, read_before) - changed
+        files = {path: reads.get(path, set()) | read_before.get(path, set()) for path in changed}
+        self.files_in_scope = {each for path in changed & self.in_scope for each in files[path]}
+        shared = set(filter(self.differs, self.files_in_scope)) if paths else set()
+        outside = changed.intersection(present) - self.in_scope
+        self.related = sorted(path for path in outside if not shared.isdisjoint(files[path]))
         self.unaffected = sum(
             path not in changed and (path in self._named or not _ends_in(path, _AMBIGUOUS))
             for path in self.in_scope
@@ -180,8 +192,8 @@ class Selection:
                     return True
             except GbnError:
                 continue
-            except Unavailable as failure:
-                self.warnings.append(failure.diagnostic._replace(severity="warning"))
+            except Unavailable:  # it may be one, so the gate stops if it is in scope
+                return True
         return False
 
     def _rechecked(self, reads: dict[str, set[str]], before: dict[str, set[str]]) -> set[str]:
@@ -244,10 +256,13 @@ class Selection:
             path = self._repository.from_here(name)
             if not is_in_scope(name) or base.content_id(path) == head.content_id(path):
                 continue
-            if all(_has_folder(tree, name) for tree in (base, head)):
-                raise failure
-            # It is new or removed. No command would fetch a removed one, so this cannot stop it.
-            self.warnings.append(failure.diagnostic._replace(severity="warning"))
+            if name in base.listing.closed and not _has_folder(head, name):
+                raise Unavailable(
+                    failure.diagnostic.message,
+                    f"it is removed, so check out {base.ref or 'the old revision'} once and run: "
+                    "git submodule update --init --recursive; or name the paths to gate",
+                )
+            raise failure
         stale = head.stale_submodules(base) if isinstance(head, WorkTree) else ()
         for name in filter(is_in_scope, stale):
             raise Unavailable(

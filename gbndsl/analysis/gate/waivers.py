@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from gbndsl.analysis.gate.selection import ModelIndex, Selection
-from gbndsl.analysis.gate.versions import added_lines
+from gbndsl.analysis.gate.versions import added_lines, renaming_between
 from gbndsl.compiler.imports import File, FileCache, is_gbn
 from gbndsl.compiler.loader import accepts_in, is_about_versions, network_files
 from gbndsl.compiler.program import AcceptLine, Program
@@ -32,6 +32,14 @@ def fingerprint(old: Model | Sequence[bytes], new: Model | None) -> str:
         before = _digest(content.replace(b"\r\n", b"\n") for content in old)
     after = b"" if new is None else _digest(_declared(new))
     return _digest([before, after]).hex()[:_DIGITS]
+
+
+def same_network(old: Program, new: Program) -> bool:
+    """Whether the two declare the same numbers, and no `renamed` line sets them apart."""
+    renaming = renaming_between(old, new)
+    if renaming.nodes or any(renaming.states.values()):
+        return False
+    return _digest(_declared(old.model)) == _digest(_declared(new.model))
 
 
 def _digest(pieces: Iterable[bytes]) -> bytes:

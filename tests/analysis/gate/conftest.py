@@ -70,3 +70,14 @@ def compare(tmp_path, monkeypatch):
         return json.loads(done.stdout)["files"][0]
 
     return run
+
+
+@pytest.fixture
+def start(repo):
+    """Commits these files to main, and begins the branch `work`."""
+
+    def run(files):
+        repo.commit(files)
+        repo.git("switch", "-q", "-c", "work")
+
+    return run

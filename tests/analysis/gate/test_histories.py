@@ -1,4 +1,4 @@
-"""Random histories in a real repository, against full checkouts of the base, target and branch.
+"""Random histories in a real repository, against checkouts of base, target, branch and merge.
 
 Every model is one unit normal, so a shift d costs d² / 2. Comments give each file a lasting tag,
 by which the oracle knows it wherever it has moved.
@@ -9,6 +9,7 @@ import json
 import os
 import re
 import shutil
+import subprocess
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
@@ -33,6 +34,7 @@ TARGETS = MODELS | st.just("link")
 LIMITS = st.sampled_from([0.1, 1.0, 3.0, None])
 MEANS = st.integers(0, 3)
 PLACES = st.sampled_from(["a", "b", "b/c"])
+GAP = ["# git merges edits", "# that stand apart"]
 
 
 def texts_of(state):
@@ -42,14 +44,21 @@ def texts_of(state):
         return "current/m.gbn" if tag == "link" else f"{state[tag]['place']}/{tag}/{tag[0]}.gbn"
 
     texts = {}
+    if "kept" in state:
+        tag, file = state["kept"]
+        texts, _ = texts_of({tag: file | {"place": "archive"}, "link": tag})
     for tag, file in state.items():
-        if tag == "link":
+        if tag in ("link", "kept"):
             continue
         folder = os.path.dirname(path(tag))
         lines = [f"# {tag}", f"# about {tag}", f"# more about {tag}"]
         limit = [f"assert drift() < {file['limit']}"] if file["limit"] else []
         if "target" in file:
-            lines += [f'import "{os.path.relpath(path(file["target"]), folder)}"', *limit]
+            imported = path(file["target"])
+            if file["target"] != "link" and state[file["target"]]["form"] == "split":
+                imported = imported.replace("m.gbn", "core.gbn")
+            lines += [f'import "{os.path.relpath(imported, folder)}"', *GAP, *limit]
+            lines += ["node D { intercept = 0, sd = 1 }", "arc X -> D = 1"] * (tag == "h1")
         else:
             node = f"node X {{ mean = {file['mean']}, sd = 1 }}"
             if file["form"] == "table":
@@ -57,7 +66,10 @@ def texts_of(state):
                 node = 'nodes from "nodes.csv"'
             if file["form"] == "imports its limit" and limit:
                 texts[f"{folder}/own.gbn"], limit = limit[0] + "\n", ['import "own.gbn"']
-            lines += [node, *limit]
+            if file["form"] == "split":
+                texts[f"{folder}/core.gbn"] = "\n".join([*lines, node, *GAP, *limit, ""])
+                node, limit = 'import "core.gbn"', []
+            lines += [node, *GAP, *limit]
         texts[path(tag)] = "\n".join(lines) + "\n"
     return texts, os.path.dirname(path(state["link"]))
 
@@ -75,6 +87,8 @@ def read(top, path):
     tag = text.split()[1]
     if 'import "own.gbn"' in text:
         text += (path.parent / "own.gbn").read_text("utf-8")
+    if 'import "core.gbn"' in text:
+        text += (path.parent / "core.gbn").read_text("utf-8")
     limit = re.search(r"drift\(\) < (.*)", text)
     name, limit = path.relative_to(top).as_posix(), limit and float(limit[1])
     if tag.startswith("h"):
@@ -93,6 +107,19 @@ def survey(top):
     files = [path for folder in "ab" for path in (top / folder).rglob("[mh].gbn")]
     found = {path.parent.name: read(top, path) for path in files}
     return found | {"link": read(top, top / "current/m.gbn")}
+
+
+def costs(old, new):
+    return {tag: (new[tag].mean - old[tag].mean) ** 2 / 2 for tag in old.keys() & new.keys()}
+
+
+def loses_a_file(old, new):
+    """Whether some file has gone, and has none of the same name in another place."""
+    before, after = (
+        {Path(name).parts[-2:] for name in texts_of(state)[0] if not name.startswith("archive")}
+        for state in (old, new)
+    )
+    return not before <= after
 
 
 class Histories(RuleBasedStateMachine):
@@ -117,17 +144,18 @@ class Histories(RuleBasedStateMachine):
         self.repo.git("switch", "-q", "-c", "work")
         self.repo.git("worktree", "add", "-q", "--detach", self.folder / "base")
         self.repo.git("worktree", "add", "-q", self.folder / "target", "main")
+        self.repo.git("worktree", "add", "-q", "--detach", self.folder / "merged")
         self.branch_off()
 
     def branch_off(self):
         """Every model is edited at once, so that whatever limit comes next has work to do."""
-        self.target = copy.deepcopy(self.state)
+        self.target, self.base = copy.deepcopy(self.state), copy.deepcopy(self.state)
         for tag in ("m0", "m1", "m2"):
             self.state[tag]["mean"] = (self.state[tag]["mean"] + 2) % 4
 
     def save(self, state, top=None):
         top = top or self.repo.top
-        for folder in "ab":
+        for folder in ("a", "b", "archive"):
             shutil.rmtree(top / folder, ignore_errors=True)
         texts, current = texts_of(state)
         for name, text in texts.items():
@@ -156,6 +184,20 @@ class Histories(RuleBasedStateMachine):
     def limit_a_model(self, tag, limit, on_target):
         self.side(on_target)[tag]["limit"] = limit
 
+    @rule(tag=MODELS, limit=LIMITS, on_target=st.booleans())
+    def split(self, tag, limit, on_target):
+        """The node goes to a file of its own, which the files of limits then import."""
+        self.side(on_target)[tag].update(form="split", limit=limit)
+
+    @rule(tag=HOLDERS, on_target=st.booleans())
+    def delete(self, tag, on_target):
+        self.side(on_target).pop(tag, None)
+
+    @rule(tag=MODELS)
+    def move_and_keep_a_copy(self, tag):
+        self.state[tag]["place"] = "b" if self.base[tag]["place"] == "a" else "a"
+        self.state["kept"] = tag, self.base[tag]
+
     @rule(tag=MODELS)
     def retarget_the_link(self, tag):
         self.state["link"] = tag
@@ -170,6 +212,7 @@ class Histories(RuleBasedStateMachine):
 
     @rule()
     def merge(self):
+        self.state.pop("kept", None)
         self.commit(hide_edits=False)
         for checkout in ("base", "target"):
             self.repo.git("-C", self.folder / checkout, "reset", "-q", "--hard", "work")
@@ -178,34 +221,60 @@ class Histories(RuleBasedStateMachine):
     def flag(self, flag):
         self.repo.git("update-index", flag, *self.repo.git("ls-files").split())
 
+    def commit_in(self, checkout, state):
+        self.save(state, self.folder / checkout)
+        self.repo.git("-C", self.folder / checkout, "add", "-A")
+        self.repo.git("-C", self.folder / checkout, "commit", "-qm", checkout, "--allow-empty")
+
+    def merged(self):
+        """The models after a real merge. None if it conflicts, or leaves an import broken."""
+        top = self.folder / "merged"
+        self.repo.git("-C", top, "reset", "-q", "--hard", "work")
+        self.commit_in("merged", self.state)
+        try:
+            self.repo.git("-C", top, "merge", "-q", "--no-edit", "main")
+            return survey(top)
+        except (subprocess.CalledProcessError, FileNotFoundError):
+            return None
+
     @invariant()
     def gate(self):
         self.save(self.state)
-        self.save(self.target, self.folder / "target")
-        self.repo.git("-C", self.folder / "target", "add", "-A")
-        self.repo.git("-C", self.folder / "target", "commit", "-qm", "more", "--allow-empty")
+        self.commit_in("target", self.target)
         base, tip, head = (survey(self.folder / name) for name in ("base", "target", "work"))
-        kl = {tag: (head[tag].mean - base[tag].mean) ** 2 / 2 for tag in base}
+        merged = self.merged()
+        kl = costs(base, head)
 
         done = gbnc("diff", "--against", "main", "--format", "json")
-        assert done.exit_code in (0, 1), done.output
+        if done.exit_code == 2:
+            assert merged is None and "merge main into this branch" in done.stderr, done.output
+            return
         files = {file["path"]: file for file in json.loads(done.stdout)["files"]}
         for tag in kl.keys() - {"link"} if head["link"].model == base["link"].model else kl:
             assert files.get(head[tag].path, {"kl": 0})["kl"] == approx(kl[tag]), done.output
 
         must, may = set(), set()
-        for side in (base, tip, head):
+        sides = [(base, kl), (head, kl), *([(tip, costs(tip, merged))] if merged else [])]
+        for side, cost in sides:
             for tag, file in side.items():
-                costs = {kl[file.subject], 0 if side is tip else kl.get(tag, 0)}
-                must |= {(file.limit, cost) for cost in costs if file.limit and cost > file.limit}
-                # A limit may also bind a model behind a link, and the target's may bind its file.
-                may |= {(file.limit, kl[file.model]), (file.limit, kl.get(tag))}
+                found = {cost[file.subject], cost.get(tag, 0)}
+                must |= {(file.limit, each) for each in found if file.limit and each > file.limit}
+                may.add((file.limit, cost[file.model]))  # the model behind a link
         results = (result for file in files.values() for result in file["results"])
         failed = {
             (each["limit"], round(each["value"], 9)) for each in results if not each["passed"]
         }
-        assert must <= failed <= must | may, done.output
-        assert done.exit_code == bool(failed)
+        assert must <= failed, done.output
+        assert merged is None or "kept" in self.state or failed <= must | may, done.output
+
+        is_deleted = any(file["status"] == "deleted" for file in files.values())
+        assert done.exit_code == bool(failed or is_deleted), done.output
+        for tag in base.keys() - head.keys() if head.keys() <= base.keys() else ():
+            heirs = [each for each in head.values() if each.model == base[tag].model]
+            heirs += [base[self.state["kept"][0]]] if "kept" in self.state else []
+            is_lost = base[tag].limit not in (None, *(each.limit for each in heirs))
+            assert done.exit_code or not is_lost, done.output
+        assert not is_deleted or loses_a_file(self.base, self.state), done.output
 
     def teardown(self):
         os.chdir(self.home)

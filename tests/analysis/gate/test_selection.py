@@ -8,49 +8,9 @@ import sys
 import pytest
 from pytest import approx
 
-from gbndsl.analysis.gate import pairing as moves
 from tests.analysis.gate.conftest import Repo
+from tests.analysis.gate.support import KL, LIMIT, exceeded, limits, model, on_target, refusal
 from tests.support import gbnc
-
-KL = 2.0  # of a unit normal that shifts by 2
-LIMIT = "assert drift() < 0.1\n"
-
-
-def model(mean=0, name="A"):
-    return f"node {name} {{ mean = {mean}, sd = 1 }}\n"
-
-
-def limits(*paths):
-    return "".join(f'import "{path}"\n' for path in paths or ["a.gbn"]) + LIMIT
-
-
-def exceeded(files):
-    results = (result for file in files.values() for result in file["results"])
-    return [result["value"] for result in results if result["passed"] is False]
-
-
-def refusal(*arguments):
-    done = gbnc("diff", *(arguments or ("--against", "main")))
-    assert (done.exit_code, "accept" in done.output) == (2, False), done.output
-    return done.stderr
-
-
-def on_target(repo, files, *removed):
-    repo.commit()
-    repo.git("switch", "-q", "main")
-    for name in removed:
-        repo.git("rm", "-q", name)
-    repo.commit(files)
-    repo.git("switch", "-q", "work")
-
-
-@pytest.fixture
-def start(repo):
-    def run(files):
-        repo.commit(files)
-        repo.git("switch", "-q", "-c", "work")
-
-    return run
 
 
 def test_a_new_limit_binds_a_model_that_moves_with_it(repo, start):
@@ -84,51 +44,6 @@ def test_a_limit_binds_a_model_that_its_file_begins_to_import(repo, start):
     repo.gate(status=0)
     repo.write({"a.gbn": model(2)})
     assert exceeded(repo.gate(status=1)) == [approx(KL)]
-
-
-def test_the_targets_limit_is_read_in_its_names_and_units(repo, start):
-    start({"a.gbn": model()})
-    repo.write({"a.gbn": model(2)})
-    renamed = "node Z { mean = 500, sd = 10 }\nrenamed A -> Z scale 10\n"
-    limit = 'import "new/a.gbn"\nassert change(mean(Z)) < 15\n'
-    on_target(repo, {"new/a.gbn": renamed, "limits.gbn": limit}, "a.gbn")
-    assert exceeded(repo.gate(status=1)) == [approx(20)]
-    repo.write({"a.gbn": model(1)})
-    repo.gate(status=0)
-
-
-def test_the_targets_limit_binds_its_model_though_the_branch_points_its_file_elsewhere(repo, start):
-    (repo.top / "link.gbn").symlink_to("a.gbn")
-    start({"a.gbn": model(), "b.gbn": model(), "limits.gbn": 'import "link.gbn"\n'})
-    repo.write({"a.gbn": model(2), "limits.gbn": 'import "b.gbn"\n'})
-    on_target(repo, {"limits.gbn": limits("link.gbn")})
-    assert exceeded(repo.gate(status=1)) == [approx(KL)]
-
-
-def test_the_targets_limit_binds_a_model_that_it_moved_with_its_table(repo, start):
-    text, table = 'nodes from "a.csv"\n', "name,mean,sd\nA,0,1\n"
-    start({"a.gbn": text, "a.csv": table})
-    repo.edit("a.csv", "A,0", "A,2")
-    on_target(repo, {"new/a.gbn": text + LIMIT, "new/a.csv": table}, "a.gbn", "a.csv")
-    assert exceeded(repo.gate(status=1)) == [approx(KL)]
-
-
-def test_the_targets_limit_binds_a_model_whose_parts_the_branch_joins(repo, start):
-    start({"a.gbn": 'import "part.gbn"\n', "part.gbn": model()})
-    repo.git("rm", "-q", "part.gbn")
-    repo.write({"a.gbn": model(2)})
-    on_target(repo, {"a.gbn": limits("part.gbn")})
-    assert exceeded(repo.gate(status=1)) == [approx(KL)]
-
-
-def test_a_limit_on_a_node_that_only_the_target_has_is_not_silent(repo, start):
-    start({"a.gbn": model()})
-    child = "node B { intercept = 0, sd = 1 }\narc A -> B = 1\nassert change(mean(B)) < 1\n"
-    on_target(repo, {"a.gbn": model() + child})
-    repo.append("a.gbn", "# a comment")
-    repo.gate(status=0)
-    repo.write({"a.gbn": model(2)})
-    repo.gate(status=2)
 
 
 def test_a_model_may_import_its_limits(repo, start):
@@ -405,13 +320,32 @@ def test_a_folder_leaves_out_ignored_files_unless_it_is_ignored_itself(repo):
         assert "x.gbn:1" in gbnc("check", path).stderr
 
 
-@pytest.mark.parametrize("alike", [True, False])
-def test_many_moves_are_matched_in_linear_work(repo, start, monkeypatch, alike):
-    count, scored = 150, []
-    start({f"old/{n}.gbn": model(0 if alike else n) for n in range(count)})
-    repo.git("rm", "-qr", "old")
-    repo.write({f"new/m{n}.gbn": model(0 if alike else n) for n in range(count)})
-    likeness = moves._likeness
-    monkeypatch.setattr(moves, "_likeness", lambda *pair: scored.append(0) or likeness(*pair))
-    assert len(repo.gate("--max-kl", "0", status=0)) == count
-    assert len(scored) < 20 * count
+def test_a_removed_or_added_submodule_that_git_cannot_give_is_refused(
+    repo, library, tmp_path, monkeypatch
+):
+    repo.git("rm", "-q", "lib")
+    repo.commit()
+    repo.git("clone", "-q", str(repo.top), str(tmp_path / "clone"))
+    monkeypatch.chdir(tmp_path / "clone")
+    assert "it is removed" in refusal("--against", "origin/main")
+    repo.gate("own.gbn", status=0, against="origin/main")
+    repo.git("-C", tmp_path / "clone", "revert", "--no-edit", "HEAD")
+    assert "not checked out" in refusal("--against", "HEAD~")
+
+
+def test_a_pointer_that_may_be_a_model_is_refused(repo, start):
+    pointer = "version https://git-lfs.github.com/spec/v1\noid sha256:{}\nsize 9\n".format
+    start({"a.gbn": model(), "data.json": pointer("a" * 64)})
+    repo.gate(status=0)
+    repo.write({"data.json": pointer("b" * 64)})
+    assert "data.json is kept in Git LFS" in refusal()
+    repo.gate("a.gbn", status=0)
+
+
+def test_the_hook_reads_a_submodule_as_it_is_staged(repo, library):
+    repo.write({"lib/a.gbn": model(4) + LIMIT})
+    assert gbnc("diff", "--pre-commit").exit_code == 0
+    repo.git("-C", "lib", "commit", "-qam", "shift")
+    assert gbnc("diff", "--pre-commit").exit_code == 0
+    repo.git("add", "lib")
+    assert gbnc("diff", "--pre-commit").exit_code == 1

@@ -1,0 +1,214 @@
+"""The gate where two lines of history meet. Git works out each merge, and nothing is checked out.
+
+The target's limits are judged on what the target would become, against its tip. A hook judges a
+merge against what its parents give, so that work which was gated before is not counted again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from gbndsl.analysis.gate.assertions import has_version_assertions
+from gbndsl.analysis.gate.branch import Branch, Pair
+from gbndsl.analysis.gate.pairing import load_models
+from gbndsl.analysis.gate.records import FileVerdict, Verdict
+from gbndsl.analysis.gate.selection import ModelIndex
+from gbndsl.analysis.gate.versions import AssertionSet, Versions
+from gbndsl.analysis.gate.waivers import same_network
+from gbndsl.compiler.program import AcceptLine
+from gbndsl.core.diagnostics import Diagnostic, distinct, errors_among
+from gbndsl.core.git import Repository, Scratch, Unavailable
+from gbndsl.core.trees import Merge, Revision, WorkTree, prefixes
+
+
+class TargetBranch:
+    """The comparisons for the limits of a target that has moved on from `base`.
+
+    Each of `pairs` comes with the function that gives its accept lines.
+    """
+
+    def __init__(self, branch: Branch, base: Revision, tip: Revision, is_scoped: bool) -> None:
+        self.pairs: list[tuple[Pair, Callable[[], list[AcceptLine]]]] = []
+        self.diagnostics: list[Diagnostic] = []
+        self._branch, self._base, self._tip = branch, base, tip
+        self._index, self._is_scoped = ModelIndex(tip), is_scoped
+        if branch.selection.files_in_scope:
+            self._require_submodules()
+        if not (holders := self._holders()):
+            return
+        merged = self._merge()
+        if conflicts := self._conflicts(merged, holders):
+            problem = (
+                f"the limits of {tip.label(holders[0])} cannot be evaluated, since "
+                f"this change conflicts with {tip.ref} in {conflicts[0]}"
+            )
+            self.diagnostics.append(Diagnostic(problem, hint=f"merge {tip.ref} into this branch"))
+        elif holders := [path for path in holders if self._is_affected(path, merged)]:
+            result = Branch(tip, merged, holders)
+            self.diagnostics += map(self._in_merge, errors_among(result.diagnostics))
+            for pair in filter(None, map(_with_old_limits_alone, result.pairs())):
+                self.pairs.append((pair, partial(result.waivers.for_model, pair.new)))
+
+    def _require_submodules(self) -> None:
+        """One that the target has added or moved may hold limits."""
+        tip, selection = self._tip, self._branch.selection
+        read = {name for path in selection.files_in_scope for name in prefixes(tip.identity(path))}
+        for name, failure in tip.listing.closed.items():
+            path = tip.repository.from_here(name)
+            if not self._is_new(path) or (self._is_scoped and name not in read):
+                continue
+            if name in selection.new.tree.entries:
+                raise failure
+            raise Unavailable(
+                f"{tip.ref} has the submodule {path}, which may hold limits and is not here",
+                f"merge {tip.ref} into this branch, then run: git submodule update --init",
+            )
+
+    def _is_new(self, path: str) -> bool:
+        return self._base.content_id(path) != self._tip.content_id(path)
+
+    def _holders(self) -> list[str]:
+        """The files that may have limits, and that are not as at the base with all they read."""
+        index, closed = self._index, self._tip.listing.closed
+
+        def is_hidden(path: str) -> bool:
+            return not closed.keys().isdisjoint(prefixes(index.identity(path)))
+
+        return [
+            path
+            for path in sorted({*index.candidates, *index.asserting_imports()})
+            if any(map(self._is_new, reads := index.reads(path)))
+            and (index.may_assert(path) or any(map(is_hidden, reads)))
+        ]
+
+    def _merge(self) -> Merge:
+        selection, scratch = self._branch.selection, Scratch(self._tip.repository)
+        head = selection.new.tree
+        if isinstance(head, WorkTree):
+            paths = {each for path in selection.models for each in selection.new.reads(path)}
+            paths.update(each for path in selection.former for each in selection.old.reads(path))
+            commit = head.snapshot(scratch, set(map(head.identity, paths)), self._base.commit)
+        else:
+            commit = scratch.write_commit(head.entries, self._base.commit)
+        merged = Merge(scratch, self._tip, commit)
+        merged.take_submodules(self._base, self._tip, head)
+        return merged
+
+    def _conflicts(self, merged: Merge, holders: list[str]) -> list[str]:
+        """Those that may hide a change of meaning from a limit."""
+        if not merged.conflicts:
+            return []
+        selection = self._branch.selection
+        sides = selection.old, selection.new, self._index
+        changed: set[str] = set()
+        unchanged: set[str] = set()
+        for old, new, *_ in self._branch.pairs():
+            is_same = old is not None and not old.errors and same_network(old, new)
+            files = (*new.dependencies, *(old.dependencies if old else ()))
+            (unchanged if is_same else changed).update(files)
+        programs = load_models(holders, self._index).values()
+        limited = [each for each in programs if each.errors or has_version_assertions(each)]
+        if not limited:
+            return []
+        paths = selection.files_in_scope.union(*(each.dependencies for each in limited))
+        names = {
+            name
+            for path in paths - (unchanged - changed)
+            for spelling in (merged.repository.from_top(path), *(e.identity(path) for e in sides))
+            for name in prefixes(spelling)
+        }
+        return [merged.repository.from_here(name) for name in merged.conflicts if name in names]
+
+    def _is_affected(self, holder: str, merged: Merge) -> bool:
+        """Whether the merge changes a file that it reads, other than one that is out of scope."""
+        selection = self._branch.selection
+        return any(
+            self._tip.content_id(path) != merged.content_id(path)
+            and (
+                not self._is_scoped
+                or holder in selection.in_scope
+                or path in selection.files_in_scope
+                or self._base.content_id(path) is None  # the target may have moved it
+            )
+            for path in self._index.reads(holder)
+        )
+
+    def _in_merge(self, error: Diagnostic) -> Diagnostic:
+        return error._replace(
+            message=f"once this change is merged into {self._tip.ref}, {error.message}",
+            hint=f"merge {self._tip.ref} into this branch",
+        )
+
+
+def _with_old_limits_alone(pair: Pair) -> Pair | None:
+    """All else was judged on the branch itself."""
+    old, new, elsewhere, rivals = pair
+    if old is None:
+        return None
+    bare = new._replace(questions=(), unbound=new.unbound._replace(questions=()))
+    if old.errors:
+        return Pair(old, bare)
+    sets = tuple(
+        AssertionSet("target", each.program, each.other)
+        for each in Versions(old, new, elsewhere).assertion_sets
+        if each.is_old and has_version_assertions(each.program)
+    )
+    return Pair(old._replace(questions=()), bare, sets, rivals) if sets else None
+
+
+def joined(own: Verdict, merged: Verdict, tip: Revision) -> Verdict:
+    """The branch's verdict, with what the target's limits add to it."""
+    files = {file.path: file for file in own.files}
+    added: list[FileVerdict] = []
+    for file in merged.files:
+        known = files.get(file.path)
+        if known and known.fingerprint == file.fingerprint:
+            stated = {(each.expression, each.value) for each in known.limits}
+            limits = [each for each in file.limits if (each.expression, each.value) not in stated]
+            files[file.path] = known._replace(
+                limits=(*known.limits, *limits),
+                errors=distinct((*known.errors, *file.errors)),
+                accepted=file.accepted if known.accepted is None else known.accepted,
+            )
+        elif file.status != "unchanged" or not file.passed:
+            note = (
+                f"This is the change as merged into {tip.ref}. "
+                "Its accept line may go in the model, or in a file that imports it."
+            )
+            path = tip.label(file.path) if known else file.path
+            old_path = "" if file.old_path == file.path else file.old_path
+            added.append(file._replace(path=path, old_path=old_path, notes=(*file.notes, note)))
+    ranked = sorted([*files.values(), *added], key=lambda file: (file.passed, -(file.kl or 0)))
+    diagnostics = distinct([*own.diagnostics, *merged.diagnostics])
+    return own._replace(files=tuple(ranked), diagnostics=diagnostics)
+
+
+def bases_of_commit(repository: Repository) -> Iterator[Revision]:
+    """What the next commit starts from. It has to pass against one of these."""
+    head = Revision(repository, repository.resolve("HEAD"), "HEAD")
+    if other := repository.find("MERGE_HEAD"):
+        yield from _merges(head, Revision(repository, other, "MERGE_HEAD"))
+    else:
+        yield head
+
+
+def bases_of_push(pushed: Revision, ref: str, remote: str) -> Iterator[Revision]:
+    """What the remote has of the pushed commits: at `ref`, and on its default branch."""
+    repository = pushed.repository
+    own = Revision(repository, repository.merge_base(ref, pushed.commit), ref)
+    default = repository.default_branch(remote)
+    shared = default and repository.common_ancestor(default, pushed.commit)
+    if not shared or repository.common_ancestor(shared, own.commit) == shared:
+        yield own
+    else:
+        yield from _merges(own, Revision(repository, shared, f"{remote}/HEAD"))
+
+
+def _merges(first: Revision, second: Revision) -> Iterator[Revision]:
+    """Their merge with each conflict settled for the first, then for the second."""
+    scratch, label = Scratch(first.repository), f"{first.ref}+{second.ref}"
+    merge = Merge(scratch, first, second.commit, label)
+    yield merge
+    if merge.conflicts:
+        yield Merge(scratch, second, first.commit, label)

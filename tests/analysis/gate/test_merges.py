@@ -1,0 +1,199 @@
+"""A target that has moved on, and hooks that meet a merge."""
+
+import pytest
+from pytest import approx
+
+from tests.analysis.gate.conftest import Repo
+from tests.analysis.gate.support import KL, LIMIT, exceeded, limits, model, on_target, refusal
+from tests.support import gbnc
+
+NOTES = "".join(f"# a long note that keeps two edits apart, line {n}\n" for n in range(8))
+
+
+def test_the_targets_limit_is_read_in_its_names_and_units(repo, start):
+    child = "node B { intercept = 0, sd = 1 }\narc A -> B = 1\n"
+    start({"a.gbn": model() + NOTES + child})
+    repo.edit("a.gbn", "mean = 0", "mean = 2")
+    child = "node Z { intercept = 500, sd = 10 }\narc A -> Z = 10\nrenamed B -> Z scale 10\n"
+    renamed = model() + NOTES + child
+    limit = 'import "new/a.gbn"\nassert change(mean(Z)) < 15\n'
+    on_target(repo, {"new/a.gbn": renamed, "limits.gbn": limit}, "a.gbn")
+    assert exceeded(repo.gate(status=1)) == [approx(20)]
+    repo.edit("a.gbn", "mean = 2", "mean = 1")
+    repo.gate(status=0)
+
+
+def test_the_targets_limit_binds_its_model_though_the_branch_points_its_file_elsewhere(repo, start):
+    (repo.top / "link.gbn").symlink_to("a.gbn")
+    start({"a.gbn": model(), "b.gbn": model(), "limits.gbn": 'import "link.gbn"\n'})
+    repo.write({"a.gbn": model(2), "limits.gbn": 'import "b.gbn"\n'})
+    on_target(repo, {"limits.gbn": limits("link.gbn")})
+    assert exceeded(repo.gate(status=1)) == [approx(KL)]
+
+
+def test_the_targets_limit_binds_a_model_that_it_moved_with_its_table(repo, start):
+    text, table = 'nodes from "a.csv"\n', "name,mean,sd\nA,0,1\n"
+    start({"a.gbn": text, "a.csv": table})
+    repo.edit("a.csv", "A,0", "A,2")
+    on_target(repo, {"new/a.gbn": text + LIMIT, "new/a.csv": table}, "a.gbn", "a.csv")
+    assert exceeded(repo.gate(status=1)) == [approx(KL)]
+
+
+def test_the_targets_limit_binds_a_model_whose_parts_the_branch_joins(repo, start):
+    start({"a.gbn": 'import "part.gbn"\n' + NOTES, "part.gbn": model()})
+    repo.git("rm", "-q", "part.gbn")
+    repo.write({"a.gbn": model(2) + NOTES})
+    on_target(repo, {"a.gbn": 'import "part.gbn"\n' + NOTES + LIMIT})
+    assert exceeded(repo.gate(status=1)) == [approx(KL)]
+
+
+def test_a_limit_on_a_node_that_only_the_target_has_is_not_silent(repo, start):
+    start({"a.gbn": model()})
+    child = "node B { intercept = 0, sd = 1 }\narc A -> B = 1\nassert change(mean(B)) < 1\n"
+    on_target(repo, {"a.gbn": model() + child})
+    repo.append("a.gbn", "# a comment")
+    repo.gate(status=0)
+    repo.write({"a.gbn": model(2)})
+    repo.gate(status=2)
+
+
+def test_the_targets_limit_binds_a_model_that_it_renamed_and_grew(repo, start):
+    start({"a.gbn": model() + NOTES})
+    on_target(repo, {"b.gbn": model() + NOTES + model(0, "B") + model(0, "C") + LIMIT}, "a.gbn")
+    repo.edit("a.gbn", "mean = 0", "mean = 2")
+    stored = sorted((repo.top / ".git").rglob("*"))
+    for paths in ([], ["a.gbn"]):
+        files = repo.gate(*paths, status=1)
+        assert exceeded(files) == [approx(KL)]
+    assert sorted((repo.top / ".git").rglob("*")) == stored
+    repo.edit("a.gbn", "node A", files["b.gbn"]["accept"] + "\nnode A")
+    repo.gate(status=0)
+
+
+def test_the_targets_limit_binds_the_right_one_of_two_folders_that_it_renamed(repo, start):
+    text, table = 'nodes from "a.csv"\n', "name,mean,sd\nA,{},1\n".format
+    start({"eu/a.gbn": text, "eu/a.csv": table(0), "us/a.gbn": text, "us/a.csv": table(7)})
+    repo.write({"eu/a.csv": table(2)})
+    moved = {"west/a.gbn": text + LIMIT, "west/a.csv": table(0)}
+    moved |= {"america/a.gbn": text, "america/a.csv": table(7)}
+    on_target(repo, moved, "eu/a.gbn", "eu/a.csv", "us/a.gbn", "us/a.csv")
+    assert exceeded(repo.gate(status=1)) == [approx(KL)]
+
+
+def test_an_old_limit_is_judged_on_the_merge_if_the_target_changed_the_model(repo, start):
+    rest = "node B { intercept = 0, sd = 1 }\nassert change(mean(B)) < 1\n"
+    start({"a.gbn": model() + NOTES + rest, "other.gbn": model()})
+    repo.edit("a.gbn", "mean = 0", "mean = 2")
+    on_target(repo, {"a.gbn": model() + NOTES + rest + "arc A -> B = 3\n"})
+    assert exceeded(repo.gate(status=1)) == [approx(6)]
+    repo.gate("other.gbn", status=0)
+
+
+def test_one_accept_line_serves_the_branch_and_the_target(repo, start):
+    start({"a.gbn": model() + NOTES + LIMIT})
+    repo.edit("a.gbn", "mean = 0", "mean = 2")
+    on_target(repo, {"a.gbn": model() + NOTES + LIMIT.replace("0.1", "0.2"), "l.gbn": limits()})
+    files = repo.gate(status=1)
+    assert exceeded(files) == [approx(KL)] * 3
+    repo.edit("a.gbn", "node A", files["a.gbn"]["accept"] + "\nnode A")
+    repo.gate(status=0)
+
+
+@pytest.mark.parametrize(
+    ("base", "target"),
+    [
+        ({"a.gbn": model()}, {"a.gbn": 'import "m/a.gbn"\n', "m/a.gbn": model() + LIMIT}),
+        ({}, {"a.gbn": model() + LIMIT}),  # the branch's first commit was squashed into it
+    ],
+)
+def test_a_conflict_with_the_targets_limits_is_refused(repo, start, base, target):
+    start(base)
+    repo.write({"a.gbn": model(2) + LIMIT * (not base)})
+    on_target(repo, target)
+    assert "conflicts with main in a.gbn" in refusal()
+
+
+def test_a_conflict_in_another_file_does_not_matter(repo, start):
+    start({"a.gbn": model(), "README": "a\n"})
+    repo.write({"a.gbn": model(0.1), "README": "b\n"})
+    on_target(repo, {"limits.gbn": limits(), "README": "c\n"})
+    assert repo.gate(status=0)["limits.gbn"]["kl"] == approx(0.005)
+
+
+def test_a_move_that_breaks_the_targets_limits_is_refused(repo, start):
+    start({"a.gbn": model()})
+    repo.git("mv", "a.gbn", "b.gbn")
+    on_target(repo, {"limits.gbn": limits()})
+    assert "once this change is merged into main" in refusal()
+
+
+def test_the_targets_limits_in_a_submodule_bind_or_are_refused(repo, start, tmp_path, monkeypatch):
+    def clone(name, *options):
+        allowed = ("-c", "protocol.file.allow=always")
+        repo.git(*allowed, "clone", "-q", *options, repo.top, tmp_path / name)
+        monkeypatch.chdir(tmp_path / name)
+
+    (tmp_path / "policy").mkdir()
+    policy = Repo(tmp_path / "policy")
+    policy.commit({"l.gbn": LIMIT.replace("0.1", "100")})
+    start({"a.gbn": model() + NOTES})
+    repo.commit({"a.gbn": model(2) + NOTES})
+    repo.git("switch", "-q", "main")
+    repo.git("-c", "protocol.file.allow=always", "submodule", "add", "-q", policy.top, "pol")
+    repo.commit({"a.gbn": model() + NOTES + 'import "pol/l.gbn"\n'})
+    clone("without", "--branch=work")
+    assert "has the submodule pol" in refusal("--against", "origin/main")
+    assert "pol is not checked out" in refusal("--against", "origin/main", "a.gbn")
+
+    repo.git("switch", "-q", "work")
+    repo.git("merge", "-q", "--no-edit", "main")
+    clone("behind", "--recurse-submodules")
+    repo.gate(status=0, against="origin/main")
+    policy.commit({"l.gbn": LIMIT})
+    repo.git("switch", "-q", "main")
+    repo.git("-C", "pol", "pull", "-q")
+    repo.commit()
+    repo.git("-C", tmp_path / "behind", "fetch", "-q", "--no-recurse-submodules")
+    assert "lacks the commit" in refusal("--against", "origin/main")
+    repo.git("-C", tmp_path / "behind/pol", "fetch", "-q")
+    assert exceeded(repo.gate(status=1, against="origin/main")) == [approx(KL)]
+
+
+def test_the_targets_limit_binds_an_uncommitted_edit_in_a_submodule(repo, start, tmp_path):
+    (tmp_path / "library").mkdir()
+    Repo(tmp_path / "library").commit({"a.gbn": model()})
+    repo.git("-c", "protocol.file.allow=always", "submodule", "add", tmp_path / "library", "lib")
+    start({})
+    on_target(repo, {"limits.gbn": limits("lib/a.gbn")})
+    repo.write({"lib/a.gbn": model(2)})
+    assert exceeded(repo.gate(status=1)) == [approx(KL)]
+
+
+def hook():
+    return gbnc("diff", "--pre-commit").exit_code
+
+
+@pytest.mark.parametrize("kept", [0.1, 2])
+def test_the_hook_judges_only_what_a_merge_adds_to_its_parents(repo, start, kept):
+    start({"a.gbn": model(), "b.gbn": model() + LIMIT, "limits.gbn": limits()})
+    repo.write({"a.gbn": model(0.1)})
+    on_target(repo, {"a.gbn": model(2), "b.gbn": model(2) + LIMIT})
+    repo.git("merge", "-q", "--no-commit", "-Xours", "main")
+    repo.write({"a.gbn": model(kept)})
+    assert hook() == 0
+    repo.write({"a.gbn": model(5)})
+    assert hook() == 1
+
+
+@pytest.mark.parametrize("how", ["merge", "rebase"])
+def test_a_push_is_not_blamed_for_the_default_branch(repo, start, monkeypatch, how):
+    start({"a.gbn": model() + LIMIT, "b.gbn": model() + LIMIT})
+    repo.write({"b.gbn": model(0.1) + LIMIT})
+    on_target(repo, {"a.gbn": model(2) + LIMIT})
+    repo.git("update-ref", "refs/remotes/origin/main", "main")
+    monkeypatch.setenv("PRE_COMMIT_REMOTE_NAME", "origin")
+    monkeypatch.setenv("PRE_COMMIT_FROM_REF", repo.git("rev-parse", "HEAD").strip())
+    repo.git(how, "-q", "main")
+    assert hook() == 0
+    repo.commit({"a.gbn": model(0) + LIMIT})
+    assert hook() == 1
