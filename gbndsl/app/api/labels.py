@@ -79,10 +79,15 @@ def _values(model: Model, given: Mapping[Any, Any] | None) -> dict[int, float]:
             hint='write {"X": 2}; for named evidence, ask `spec.query("posterior(| NAME)")`',
         )
     found: dict[int, float] = {}
-    index = model.index
+    index, sizes = model.index, model.cardinalities
     for label, value in given.items():
         node = index[label] if label in index else node_of(model, label)
-        meant = (_state if model.states_of(node) else _number)(model, node, value)
+        if sizes[node]:
+            meant: float | None = _state(model, node, value)
+        elif type(value) is float and math.isfinite(value):  # the usual case, without a call
+            meant = value
+        else:
+            meant = _number(model, node, value)
         if meant is not None and found.setdefault(node, meant) != meant:
             problem = f"{spell(model.names[node])} is given two different values"
             raise GbnError(problem, hint="keep one of the two")
