@@ -13,24 +13,11 @@ from gbndsl.io.tables.reader import read_dataset
 from gbndsl.learning.fit.fitting import fit
 from gbndsl.learning.learner import unfitted
 from gbndsl.learning.search.problem import arcs_of
-from gbndsl.model import NO_EVIDENCE, GaussianBlock, Model
 from gbndsl.model.entries import Entry, Kind
+from tests.learning.fit.support import draws, structure
 from tests.oracles.networks import generators, machine, random_discrete, random_gaussian
 from tests.oracles.tables import dataset
 from tests.support import CORPUS, expected_values
-
-
-def structure(parents, names="abcdefgh", **options):
-    dag, unknown = Dag.from_parents(parents), np.full(len(parents), np.nan)
-    return Model.of(
-        GaussianBlock(
-            names[: len(parents)], dag, np.full(dag.arc_count, np.nan), unknown, unknown, **options
-        )
-    )
-
-
-def draws(model, count, seed=0):
-    return rows_for(model).sample(count, NO_EVIDENCE, np.random.default_rng(seed))
 
 
 @pytest.mark.parametrize("expected", expected_values("data"))

@@ -10,16 +10,13 @@ from scipy.stats import norm
 import gbndsl
 from gbndsl.core import limits
 from gbndsl.core.diagnostics import GbnError
-from gbndsl.inference import inference_for, rows_for
+from gbndsl.inference import inference_for
 from gbndsl.learning.fit.fitting import fit
-from gbndsl.model import NO_EVIDENCE, Model
+from gbndsl.model import Model
+from tests.learning.fit.support import draws
 from tests.oracles.networks import machine, random_discrete
 from tests.oracles.tables import dataset, with_holes
 from tests.support import SPECS
-
-
-def draws(model, count):
-    return rows_for(model).sample(count, NO_EVIDENCE, np.random.default_rng(0))
 
 
 @pytest.mark.parametrize(

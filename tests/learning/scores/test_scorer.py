@@ -125,3 +125,20 @@ def test_a_tie_in_a_tiny_group_does_not_buy_an_arc():
 def test_a_score_must_suit_the_data():
     with pytest.raises(GbnError, match="k2 does not apply to mixed data"):
         FamilyScorer(linked_data(np.random.default_rng(8), (2, 0)), "k2")
+
+
+def test_no_two_families_share_a_cached_score():
+    data = linked_data(np.random.default_rng(9), (0,) * 6, rows=30)
+    scorer = FamilyScorer(data)
+    for child in range(6):
+        for subset in range(64):
+            parents = [node for node in range(6) if subset >> node & 1]
+            if child not in parents:
+                wanted = regression_bic(data, child, parents)
+                assert family(scorer, child, parents) == pytest.approx(wanted)
+
+
+def test_a_stack_of_graphs_scores_as_each_alone():
+    scorer = FamilyScorer(linked_data(np.random.default_rng(10), (2, 3, 2)))
+    stack = np.array([np.tri(3, k=-1), np.zeros((3, 3)), np.eye(3, k=1)], dtype=bool)
+    assert scorer.graphs(stack) == pytest.approx([scorer.graph(arcs) for arcs in stack])
