@@ -13,6 +13,7 @@ from gbndsl.io.tables.reader import read_dataset
 from gbndsl.learning.fit.fitting import fit
 from gbndsl.learning.learner import unfitted
 from gbndsl.learning.search.problem import arcs_of
+from gbndsl.model import Model
 from gbndsl.model.entries import Entry, Kind
 from tests.learning.fit.support import draws, structure
 from tests.oracles.networks import generators, machine, random_discrete, random_gaussian
@@ -193,3 +194,20 @@ def test_the_noise_that_is_reported_is_the_noise_that_repeated_fits_show(model, 
         spreads = [each.noise[which] for each in fits[:10]]
         assert np.mean([each.mean for each in spreads]) == pytest.approx(np.mean(values), rel=0.15)
         assert 0.88 < np.mean(values < np.mean([each.bound for each in spreads])) < 0.995
+
+
+@pytest.mark.parametrize("parent", range(3))
+def test_any_one_arc_may_be_fixed(parent):
+    x, free = np.random.default_rng(0).normal(size=(4, 30)), np.arange(3) != parent
+    blank = structure([[], [], [], [0, 1, 2]])
+    model = Model.of(blank.gaussian.replace(coefficients=np.full(3, 0.5)))
+    found = fit(model, dataset(model, x), fixed={Entry(Kind.ARC, 3, parent)}).model.gaussian
+    slopes = np.linalg.lstsq(np.column_stack([*x[:3][free], np.ones(30)]), x[3] - x[parent] / 2)[0]
+    assert found.coefficients == pytest.approx(np.insert(slopes[:2], parent, 0.5))
+
+
+def test_a_variance_that_underflows_is_refused():
+    a, noise = np.random.default_rng(0).normal(size=(2, 30))
+    model = structure([[], [0]])
+    with pytest.raises(GbnError, match="b are beyond the range"):
+        fit(model, dataset(model, [a, 1e-150 * (a + 1e-9 * noise)]))

@@ -14,7 +14,7 @@ def columns(rows=60, parents=3):
 
 
 @pytest.mark.parametrize("scale", [1e-6, 1, 1e6])
-@pytest.mark.parametrize("gap", [1, 1e-7])
+@pytest.mark.parametrize("gap", [1, 1e-5, 1e-7])
 def test_a_factor_keeps_a_small_pivot_whatever_the_units(scale, gap):
     block = columns(600, 1)
     block[2] = block[1] + gap * block[2]

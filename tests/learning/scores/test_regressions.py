@@ -64,7 +64,7 @@ def test_rounding_in_large_parents_is_no_residual(switched):
 @pytest.mark.parametrize("unit", [1, 1e6])
 def test_bge_of_a_nearly_exact_family_matches_its_determinants(unit):
     values, rows = unit * np.array(nearly_exact(1e-6)), 90
-    values[0] /= unit
+    values = np.vstack([np.sin(np.arange(rows)) / 8, values])  # small enough to feel the prior
 
     def log_marginal(size):
         block = mpmath.matrix((values - values.mean(axis=1, keepdims=True))[:size].tolist())
@@ -76,7 +76,7 @@ def test_bge_of_a_nearly_exact_family_matches_its_determinants(unit):
         return gammas + size * priors / 2 - (rows + 2 + size) * float(volume) / 2
 
     with mpmath.workdps(60):
-        wanted = log_marginal(4) - log_marginal(3)
+        wanted = log_marginal(5) - log_marginal(4)
     assert last_given_the_rest(table(*values), "bge") == pytest.approx(wanted, rel=1e-7)
 
 

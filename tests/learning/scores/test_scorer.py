@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from gbndsl.core import kernels
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.io.tables.reader import read_dataset
-from gbndsl.learning.scores.scorer import FamilyScorer
+from gbndsl.learning.scores.scorer import FamilyScorer, family_score
 from tests.oracles.networks import generators
 from tests.oracles.structures import linked_data, regression_bic, table_score
 from tests.support import CORPUS, expected_values
@@ -142,3 +142,19 @@ def test_a_stack_of_graphs_scores_as_each_alone():
     scorer = FamilyScorer(linked_data(np.random.default_rng(10), (2, 3, 2)))
     stack = np.array([np.tri(3, k=-1), np.zeros((3, 3)), np.eye(3, k=1)], dtype=bool)
     assert scorer.graphs(stack) == pytest.approx([scorer.graph(arcs) for arcs in stack])
+
+
+def test_a_table_may_have_17_parents_and_no_more():
+    data = linked_data(np.random.default_rng(11), (2, 2, 2, *[1] * 28), rows=150)
+    scorer, parents = FamilyScorer(data), list(range(1, 18))
+    assert family(scorer, 0, parents) == pytest.approx(table_score(data, 0, parents, "bic"))
+    assert family(scorer, 0, [*parents, 18]) == -math.inf
+
+
+@pytest.mark.parametrize(("first", "second"), [(1, 2), (2, 1), (2, 3), (0, 1)])
+def test_two_toggles_at_once_score_the_family_that_they_leave(first, second):
+    data = linked_data(np.random.default_rng(12), (0,) * 5, rows=30)
+    space, row = FamilyScorer(data).workspace, np.array([2, 1, 0])
+    for toggles in ((first, -1), (first, second)):
+        wanted = regression_bic(data, 4, sorted(({0, 1} ^ set(toggles)) - {-1}))
+        assert family_score(space, 4, row, *toggles) == pytest.approx(wanted)
