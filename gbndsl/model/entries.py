@@ -47,7 +47,7 @@ class Entry(NamedTuple):
     def label(self, model: Nodes) -> str:
         """The entry as a scenario spells it after `set`."""
         name = spell(model.names[self.node])
-        conditions = spell_conditions(self._conditions(model))
+        conditions = spell_conditions(self.conditions(model))
         if self.kind in (Kind.PROBABILITY, Kind.LINK):
             event = f"{name} = {spell_state(model.states_of(self.node)[self.state])}"
             inside = f"{event} | {conditions}" if conditions else event
@@ -56,7 +56,7 @@ class Entry(NamedTuple):
             name = f"{spell(model.names[self.parent])} -> {name}"
         return f"{self.kind.name.lower()} {name}" + (f" [{conditions}]" if conditions else "")
 
-    def _conditions(self, model: Nodes) -> list[tuple[str, str]]:
+    def conditions(self, model: Nodes) -> list[tuple[str, str]]:
         if self.row < 0:
             return []
         if self.kind == Kind.LINK:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import suppress
 
 import numpy as np
@@ -25,7 +25,7 @@ _ROWS_NAMED = 5
 
 def changes_between(versions: Versions) -> list[Change]:
     finders = (_node_changes, _state_changes, _arc_changes, _equation_changes, _table_changes)
-    return [change for find in finders for change in find(versions)]
+    return [change for find in (*finders, _mark_changes) for change in find(versions)]
 
 
 def rename_hints(versions: Versions) -> Iterator[str]:
@@ -74,6 +74,39 @@ def _node_changes(versions: Versions) -> Iterator[Change]:
     for node in np.flatnonzero(versions.formerly < 0).tolist():
         name = new.model.names[node]
         yield Change("node added", spell(name), name, span=_node_place(new, node))
+
+
+def _mark_changes(versions: Versions) -> Iterator[Change]:
+    """A `fixed` mark leaves the distribution alone, but decides what `fit` and `tune` may move."""
+    old, new = versions.old, versions.new
+    if old.places is None or not (old.fixed or new.fixed):
+        return
+    shared = set(versions.shared)
+    before = _marked(old.fixed, versions.before, shared)
+    after = _marked(new.fixed, versions.after, shared)
+    for kind, own, other in (("removed", before, after), ("added", after, before)):
+        for subject, name in dict.fromkeys(own[key] for key in own if key not in other):
+            span = _node_place(new, new.model.index[name])
+            yield Change(f"fixed mark {kind}", subject, name, span=span)
+
+
+def _marked(
+    fixed: frozenset[Entry], model: Model, shared: set[str]
+) -> dict[Hashable, tuple[str, str]]:
+    """Each fixed number in words, with its node, by a key that no reordering changes."""
+    marked: dict[Hashable, tuple[str, str]] = {}
+    for entry in sorted(fixed):
+        name, conditions = model.names[entry.node], entry.conditions(model)
+        parent = model.names[entry.parent] if entry.parent >= 0 else None
+        if name not in shared or (parent is not None and parent not in shared):
+            continue
+        if entry.kind in (Kind.PROBABILITY, Kind.LINK):
+            given = f" | {spell_conditions(conditions)}" if conditions else ""
+            subject = f"P({spell(name)}{given})"
+        else:
+            subject = entry.label(model)
+        marked[name, entry.kind.in_plain_form, parent, frozenset(conditions)] = subject, name
+    return marked
 
 
 def _state_changes(versions: Versions) -> Iterator[Change]:

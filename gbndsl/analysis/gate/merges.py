@@ -168,6 +168,7 @@ def joined(own: Verdict, merged: Verdict, tip: Revision) -> Verdict:
             limits = [each for each in file.limits if (each.expression, each.value) not in stated]
             files[file.path] = known._replace(
                 limits=(*known.limits, *limits),
+                notes=tuple(dict.fromkeys((*known.notes, *file.notes))),
                 errors=distinct((*known.errors, *file.errors)),
                 accepted=file.accepted if known.accepted is None else known.accepted,
             )

@@ -15,6 +15,8 @@ _WITHOUT_EFFECT = (
     "state renamed",
     "states reordered",
     "else rows",
+    "fixed mark added",
+    "fixed mark removed",
 )
 
 

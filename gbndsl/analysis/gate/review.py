@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -159,15 +159,16 @@ def _compare(
 
 
 def _gather(jobs: Iterable[_Job], known: Iterable[Diagnostic], policy: Policy) -> Verdict:
-    files, diagnostics = [], list(known)
+    judged, diagnostics = [], list(known)
     for job in jobs:
         try:
-            file = job.judge()
+            judged.append((job.judge(), job.waivers))
         except GbnError as error:
             diagnostics += error.diagnostics
-            continue
+    files, fingerprints = [], {file.fingerprint for file, _ in judged}
+    for file, waivers in judged:
         if file.needs_accepting and not policy.strict:
-            file = _with_acceptance(file, job.waivers())
+            file = _with_acceptance(file, waivers(), fingerprints)
         files.append(file._replace(strict=policy.strict))
         diagnostics += file.errors if file.accepted is None else ()
     files.sort(key=lambda file: (file.passed, -(file.kl or 0)))
@@ -262,12 +263,23 @@ def _judge_repair(old: Program, contents: Sequence[bytes], new: Program) -> File
     )
 
 
-def _with_acceptance(verdict: FileVerdict, accepts: Iterable[AcceptLine]) -> FileVerdict:
-    if verdict.needs_accepting:
-        for accept in accepts:
-            if accept.fingerprint == verdict.fingerprint:
+def _with_acceptance(
+    verdict: FileVerdict, accepts: Iterable[AcceptLine], fingerprints: Collection[str]
+) -> FileVerdict:
+    """Or with why a new line does not count. `fingerprints` are those of all the changes judged."""
+    notes = []
+    for accept in accepts:
+        line = f"The accept line at {accept.span.place}"
+        if accept.fingerprint == verdict.fingerprint:
+            if accept.reason.strip(". …"):
                 return verdict._replace(accepted=accept.reason)
-    return verdict
+            notes.append(f"{line} does not count until it gives the reason for the change.")
+        elif accept.fingerprint not in fingerprints:
+            notes.append(
+                f"{line} names another change: one of the two versions differs from when it "
+                "was printed."
+            )
+    return verdict._replace(notes=(*verdict.notes, *dict.fromkeys(notes)))
 
 
 def _measured(verdict: FileVerdict, versions: Versions, max_kl: float | None) -> FileVerdict:

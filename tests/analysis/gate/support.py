@@ -19,6 +19,11 @@ def exceeded(files):
     return [result["value"] for result in results if result["passed"] is False]
 
 
+def waiver(file):
+    """The accept line that the report prints, with a reason."""
+    return file["accept"].replace("...", "meant")
+
+
 def refusal(*arguments):
     done = gbnc("diff", *(arguments or ("--against", "main")))
     assert (done.exit_code, "accept" in done.output) == (2, False), done.output

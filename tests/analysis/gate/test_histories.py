@@ -251,7 +251,9 @@ class Histories(RuleBasedStateMachine):
             return
         files = {file["path"]: file for file in json.loads(done.stdout)["files"]}
         for tag in kl.keys() - {"link"} if head["link"].model == base["link"].model else kl:
-            assert files.get(head[tag].path, {"kl": 0})["kl"] == approx(kl[tag]), done.output
+            is_part = "h1" in base and base["h1"].model == head[tag].model and tag[0] != "h"
+            unlisted = {"kl": kl[tag] * is_part}  # it is gated through the larger model
+            assert files.get(head[tag].path, unlisted)["kl"] == approx(kl[tag]), done.output
 
         must, may = set(), set()
         sides = [(base, kl), (head, kl), *([(tip, costs(tip, merged))] if merged else [])]

@@ -4,7 +4,16 @@ import pytest
 from pytest import approx
 
 from tests.analysis.gate.conftest import Repo
-from tests.analysis.gate.support import KL, LIMIT, exceeded, limits, model, on_target, refusal
+from tests.analysis.gate.support import (
+    KL,
+    LIMIT,
+    exceeded,
+    limits,
+    model,
+    on_target,
+    refusal,
+    waiver,
+)
 from tests.support import gbnc
 
 NOTES = "".join(f"# a long note that keeps two edits apart, line {n}\n" for n in range(8))
@@ -66,7 +75,7 @@ def test_the_targets_limit_binds_a_model_that_it_renamed_and_grew(repo, start):
         files = repo.gate(*paths, status=1)
         assert exceeded(files) == [approx(KL)]
     assert sorted((repo.top / ".git").rglob("*")) == stored
-    repo.edit("a.gbn", "node A", files["b.gbn"]["accept"] + "\nnode A")
+    repo.edit("a.gbn", "node A", waiver(files["b.gbn"]) + "\nnode A")
     repo.gate(status=0)
 
 
@@ -95,7 +104,7 @@ def test_one_accept_line_serves_the_branch_and_the_target(repo, start):
     on_target(repo, {"a.gbn": model() + NOTES + LIMIT.replace("0.1", "0.2"), "l.gbn": limits()})
     files = repo.gate(status=1)
     assert exceeded(files) == [approx(KL)] * 3
-    repo.edit("a.gbn", "node A", files["a.gbn"]["accept"] + "\nnode A")
+    repo.edit("a.gbn", "node A", waiver(files["a.gbn"]) + "\nnode A")
     repo.gate(status=0)
 
 

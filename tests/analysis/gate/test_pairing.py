@@ -4,7 +4,7 @@ import pytest
 from pytest import approx
 
 from gbndsl.analysis.gate import pairing
-from tests.analysis.gate.support import KL, LIMIT, exceeded, limits, model, refusal
+from tests.analysis.gate.support import KL, LIMIT, exceeded, limits, model, refusal, waiver
 from tests.support import gbnc
 
 CHILD = "node D { intercept = 0, sd = 1 }\narc A -> D = 3\n"
@@ -134,7 +134,7 @@ def test_a_deleted_file_of_limits_with_no_nodes_fails_until_accepted(repo, start
     repo.write({"a.gbn": model() + LIMIT})
     repo.gate(status=0)
     repo.write({"a.gbn": model()})
-    repo.append("a.gbn", repo.gate(status=1)["l.gbn"]["accept"])
+    repo.append("a.gbn", waiver(repo.gate(status=1)["l.gbn"]))
     repo.gate(status=0)
 
 

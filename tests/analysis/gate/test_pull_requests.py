@@ -9,6 +9,7 @@ import subprocess
 import pytest
 from pytest import approx
 
+from tests.analysis.gate.support import waiver
 from tests.support import gbnc
 
 NODES = """\
@@ -134,17 +135,19 @@ def test_an_accepted_change_and_nothing_after_it(team):
     printed = gbnc("diff", "--against", "main", "--max-kl", "0.2").stdout.splitlines()
     (line,) = (each.strip() for each in printed if each.strip().startswith("accept "))
     team.append("scenario.gbn", line)
-    assert team.gate("--max-kl", "0.2", status=0)["scenario.gbn"]["accepted"] == "..."
+    assert "until it gives the reason" in team.gate(status=1)["scenario.gbn"]["notes"][0]
+    team.edit("scenario.gbn", "...", "meant")
+    assert team.gate("--max-kl", "0.2", status=0)["scenario.gbn"]["accepted"] == "meant"
     team.gate("--strict", status=1)
     team.commit()
     team.edit("model.gbn", "-52", "-44")
-    team.gate(status=1)
+    assert "names another change" in team.gate(status=1)["scenario.gbn"]["notes"][0]
     team.gate(status=1, against="work")
 
 
 def test_accept_does_not_waive_a_plain_assertion(team):
     make_heavier(team)
-    team.append("scenario.gbn", team.gate(status=1)["scenario.gbn"]["accept"])
+    team.append("scenario.gbn", waiver(team.gate(status=1)["scenario.gbn"]))
     team.append("scenario.gbn", "assert mean(Weight) < 80")
     team.gate(status=1)
 
@@ -183,7 +186,7 @@ def test_a_deleted_model_fails_until_accepted(team):
     team.git("rm", "-q", "model.gbn", "scenario.gbn")
     files = team.gate(status=1)
     assert {file["status"] for file in files.values()} == {"deleted"}
-    team.write({"accepted.gbn": files["model.gbn"]["accept"]})
+    team.write({"accepted.gbn": waiver(files["model.gbn"])})
     team.gate(status=0)
     team.gate("--strict", status=1)
     assert gbnc("check", ".").exit_code == 0
@@ -281,7 +284,7 @@ def test_the_repair_of_a_broken_base_merges_by_accept(team):
     team.commit()
     team.write({"model.gbn": MODEL})
     for file in team.gate(status=2, against="work").values():
-        team.append("model.gbn", file["accept"])
+        team.append("model.gbn", waiver(file))
     assert team.gate(status=0, against="work")["scenario.gbn"]["status"] == "repaired"
 
 
@@ -320,13 +323,13 @@ def test_limits_bind_the_change_that_points_them_at_a_copy(team):
     make_heavier(team)
     file = team.gate(status=1)["model.gbn"]
     assert [result["value"] for result in file["results"]] == [approx(HEAVIER_KL), approx(8)]
-    team.append("model.gbn", file["accept"])
+    team.append("model.gbn", waiver(file))
     team.gate(status=0)
 
 
 def test_accepting_deleted_limits_waives_neither_an_edit_nor_the_loss_of_the_model(team):
     (team.top / "scenario.gbn").unlink()
-    team.write({"accepted.gbn": team.gate(status=1)["scenario.gbn"]["accept"] + "\n"})
+    team.write({"accepted.gbn": waiver(team.gate(status=1)["scenario.gbn"]) + "\n"})
     team.gate(status=0)
     make_heavier(team)
     assert not team.gate(status=1)["model.gbn"]["passed"]
@@ -387,3 +390,14 @@ def test_limits_outside_the_path_bind_when_they_are_pointed_elsewhere_or_deleted
     assert not team.gate("model.gbn", status=1)["model.gbn"]["passed"]
     (team.top / "scenario.gbn").unlink()
     assert not team.gate("model.gbn", status=1)["model.gbn"]["passed"]
+
+
+def test_a_fixed_mark_is_listed_and_costs_nothing(team):
+    table = "node S [a, b] { 0.5, 0.5 }\nnode T [c, d] given S {\n a: 0.1, 0.9%s\n b: 1, 0\n}\n"
+    team.commit({"model.gbn": MODEL.replace("= 80", "= 80 fixed") + table % ""})
+    team.write({"model.gbn": table % " fixed" + MODEL})
+    file = team.gate("--max-kl", "0", status=0, against="work")["scenario.gbn"]
+    assert [(each["kind"], each["subject"]) for each in file["changes"]] == [
+        ("fixed mark removed", "arc Height -> Weight"),
+        ("fixed mark added", "P(T | S = a)"),
+    ]

@@ -9,7 +9,16 @@ import pytest
 from pytest import approx
 
 from tests.analysis.gate.conftest import Repo
-from tests.analysis.gate.support import KL, LIMIT, exceeded, limits, model, on_target, refusal
+from tests.analysis.gate.support import (
+    KL,
+    LIMIT,
+    exceeded,
+    limits,
+    model,
+    on_target,
+    refusal,
+    waiver,
+)
 from tests.support import gbnc
 
 
@@ -82,7 +91,7 @@ def test_a_model_is_compared_when_only_its_assertions_are_deleted(repo, start):
 def test_a_waiver_counts_only_in_the_change_that_adds_it(repo, start):
     start({"a.gbn": model(), "limits.gbn": limits()})
     repo.write({"a.gbn": model(2)})
-    line = repo.gate(status=1)["limits.gbn"]["accept"]
+    line = waiver(repo.gate(status=1)["limits.gbn"])
     repo.append("limits.gbn", line)
     repo.commit({"a.gbn": model()})
     repo.write({"a.gbn": model(2)})
@@ -98,7 +107,7 @@ def test_a_waiver_counts_only_in_the_change_that_adds_it(repo, start):
 def test_a_waiver_covers_its_model_under_every_limit_but_not_a_twin(repo, start):
     start({"a.gbn": model(), "x.gbn": limits(), "y.gbn": limits(), "twin.gbn": model() + LIMIT})
     repo.write({"a.gbn": model(2), "twin.gbn": model(2) + LIMIT})
-    repo.append("x.gbn", repo.gate(status=1)["x.gbn"]["accept"])
+    repo.append("x.gbn", waiver(repo.gate(status=1)["x.gbn"]))
     files = repo.gate("--max-kl", "1", status=1)
     assert [path for path, file in files.items() if not file["passed"]] == ["twin.gbn"]
 
@@ -179,7 +188,7 @@ def test_every_readable_format_is_found_and_other_files_are_not(repo, start, tmp
     repo.git("rm", "-q", "pom.xml")
     (file,) = repo.gate("--max-kl", "1", status=1).values()
     assert file["kl"] == approx(KL)
-    repo.write({"accepted.gbn": file["accept"]})
+    repo.write({"accepted.gbn": waiver(file)})
     repo.gate("--max-kl", "1", status=0)
     repo.write({f"a{suffix}": "damaged"})
     repo.gate(status=2)
