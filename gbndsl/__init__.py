@@ -16,6 +16,7 @@ _HOMES = {
     "Comparison": "app.api.diff",
     "Diagnostic": "core.diagnostics",
     "DiscreteNetwork": "app.api.networks",
+    "Distribution": "model.results",
     "Drawing": "app.api.pictures",
     "Edit": "app.api.edits",
     "Ensemble": "app.api.ensemble",

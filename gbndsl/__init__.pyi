@@ -35,5 +35,6 @@ from gbndsl.app.api.sample import sample as sample
 from gbndsl.core.diagnostics import Diagnostic as Diagnostic
 from gbndsl.core.diagnostics import GbnError as GbnError
 from gbndsl.core.limits import memory_limit as memory_limit
+from gbndsl.model.results import Distribution as Distribution
 
 __version__: str

@@ -13,20 +13,35 @@ from gbndsl.model.results import Outcome
 from gbndsl.report.blocks import render_text
 from gbndsl.report.layout import headline, result_blocks, status_of
 
-_GITHUB_LEVELS = {"error": "error", "fail": "error", "warning": "warning", "notice": "notice"}
-_JUNIT_ELEMENTS = {"error": "error", "fail": "failure", "skip": "skipped"}
+_GITHUB_LEVELS = {
+    "error": "error",
+    "fail": "error",
+    "dropped": "warning",
+    "warning": "warning",
+    "notice": "notice",
+}
+_JUNIT_ELEMENTS = {"error": "error", "fail": "failure", "skip": "skipped", "dropped": "skipped"}
 _MESSAGE_ESCAPES = {"%": "%25", "\r": "%0D", "\n": "%0A"}
 _PROPERTY_ESCAPES = _MESSAGE_ESCAPES | {":": "%3A", ",": "%2C"}
 
 
 class Finding(NamedTuple):
-    """`error` could not be evaluated, `fail` did not hold; `warning` and `notice` only inform."""
+    """`error` could not be evaluated, `fail` did not hold; `warning` and `notice` only inform.
 
-    status: Literal["error", "fail", "warning", "notice", "skip", "pass"]
+    `dropped` is an assertion or limit that a change edited or removed.
+    """
+
+    status: Literal["error", "fail", "dropped", "warning", "notice", "skip", "pass"]
     path: str
     title: str
     message: str
     span: Span | None = None
+
+    def place_on_disk(self) -> dict[str, str]:
+        """The `file` and `line` that a CI system can show: neither is of another revision."""
+        if self.span and os.path.exists(self.span.source.path):
+            return {"file": self.span.source.path, "line": str(self.span.line)}
+        return {"file": self.path} if os.path.exists(self.path) else {}
 
 
 def outcome_findings(outcome: Outcome) -> Iterator[Finding]:
@@ -73,10 +88,8 @@ def render_junit(findings: Sequence[Finding]) -> str:
     for path, members in by_path.items():
         suite = ElementTree.SubElement(root, "testsuite", _tally(path, members))
         for case, name in zip(members, _distinct_names(members), strict=True):
-            place = {"line": str(case.span.line)} if case.span else {}
-            element = ElementTree.SubElement(
-                suite, "testcase", place, name=name, classname=path, file=path
-            )
+            element = ElementTree.SubElement(suite, "testcase", name=name, classname=path)
+            element.attrib |= {key: printable(each) for key, each in case.place_on_disk().items()}
             if tag := _JUNIT_ELEMENTS.get(case.status):
                 summary = case.message.partition("\n")[0]
                 ElementTree.SubElement(element, tag, message=summary).text = case.message
@@ -99,24 +112,26 @@ def _distinct_names(cases: Sequence[Finding]) -> Iterator[str]:
 
 
 def _tally(name: str, cases: Sequence[Finding]) -> dict[str, str]:
-    statuses = [case.status for case in cases]
-    counted = {"errors": "error", "failures": "fail", "skipped": "skip"}
-    counts = {key: str(sum(each == status for each in statuses)) for key, status in counted.items()}
+    tags = [_JUNIT_ELEMENTS.get(case.status) for case in cases]
+    counted = {"errors": "error", "failures": "failure", "skipped": "skipped"}
+    counts = {key: str(tags.count(tag)) for key, tag in counted.items()}
     return {"name": name, "tests": str(len(cases)), **counts}
 
 
 def _annotation(finding: Finding) -> str:
-    span = finding.span
-    properties = {}
-    if span is not None and os.path.exists(span.source.path):  # not a line of an old revision
-        properties = {"file": _from_top(span.source.path), "line": str(span.line)}
+    span, message, properties = finding.span, finding.message, finding.place_on_disk()
+    if "file" in properties:
+        properties["file"] = _from_top(properties["file"])
+    if span and "line" in properties:
         properties["col"] = str(span.column)
-    elif finding.path:
-        properties = {"file": _from_top(finding.path)}
+    elif span and not span.source.path.startswith("<"):  # in another revision
+        message += f"\nat {printable(span.place)}"
+    elif finding.path and not properties:
+        message += f"\nin {printable(finding.path)}"
     properties["title"] = printable(finding.title)
     escapes = str.maketrans(_PROPERTY_ESCAPES)
     listed = ",".join(f"{key}={value.translate(escapes)}" for key, value in properties.items())
-    message = finding.message.translate(str.maketrans(_MESSAGE_ESCAPES))
+    message = message.translate(str.maketrans(_MESSAGE_ESCAPES))
     return f"::{_GITHUB_LEVELS[finding.status]} {listed}::{message}"
 
 

@@ -87,14 +87,14 @@ def dropped_limit_note(expression: str) -> str:
     return printable(f"Limit edited or removed, so it binds no later change: {expression}")
 
 
-def dropped_assertions_of(group: Sequence[FileVerdict]) -> list[Result]:
-    """Each once, and those that would fail first."""
+def dropped_assertions_of(group: Sequence[FileVerdict]) -> list[tuple[str, Result]]:
+    """Each once, with the path of a file that it was asked of; those that would fail first."""
     results = {
-        (result.expression, result.span and result.span.place): result
+        (result.expression, result.span and result.span.place): (file.path, result)
         for file in group
         for result in file.dropped_assertions
     }
-    return sorted(results.values(), key=lambda each: bool(each.passed))
+    return sorted(results.values(), key=lambda each: bool(each[1].passed))
 
 
 def dropped_assertion_note(result: Result) -> str:
@@ -180,7 +180,7 @@ def _decision(group: Sequence[FileVerdict], strict: bool) -> Iterator[Block]:
         yield from result_blocks(result)
     for dropped in dict.fromkeys(limit for each in group for limit in each.dropped_limits):
         yield Heading(dropped_limit_note(dropped))
-    for result in dropped_assertions_of(group):
+    for _, result in dropped_assertions_of(group):
         status: Status = "fail" if strict and not result.passed else ""
         place = printable(result.span.place) if result.span else ""
         yield Heading(dropped_assertion_note(result), status, place=place)
@@ -261,12 +261,15 @@ def verdict_findings(verdict: Verdict) -> Iterator[Finding]:
 
 
 def _dropped_findings(group: Sequence[FileVerdict], strict: bool) -> Iterator[Finding]:
-    """They have no span, since their lines are the old version's."""
-    for result in dropped_assertions_of(group):
-        path = result.span.source.path if result.span else group[0].path
-        title = f"edited or removed: {result.expression}"
-        message = "\n".join([dropped_assertion_note(result), *map(printable, result.notes)])
-        yield Finding("fail" if strict and not result.passed else "warning", path, title, message)
+    """They are placed in the new version's file, which no longer has their lines."""
+    for path, result in dropped_assertions_of(group):
+        lines = [dropped_assertion_note(result), *result.notes]
+        lines += [f"at {result.span.place}"] if result.span else []
+        title, message = f"edited or removed: {result.expression}", "\n".join(map(printable, lines))
+        yield Finding("fail" if strict and not result.passed else "dropped", path, title, message)
+    for file in group:
+        for note in map(dropped_limit_note, file.dropped_limits):
+            yield Finding("dropped", file.path, "limit edited or removed", note)
 
 
 def _change_findings(group: Sequence[FileVerdict]) -> Iterator[Finding]:
@@ -278,9 +281,6 @@ def _change_findings(group: Sequence[FileVerdict]) -> Iterator[Finding]:
         yield Finding(
             "warning" if failed else "notice", file.path, change.kind, message, change.span
         )
-    for each in group:
-        for note in map(dropped_limit_note, each.dropped_limits):
-            yield Finding("warning", each.path, "limit edited or removed", note)
     if file.status in ("new", "changed") and not any(each.is_limited for each in group):
         yield Finding("notice", file.path, "no limit applies", summary_of(file))
 

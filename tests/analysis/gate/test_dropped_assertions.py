@@ -1,5 +1,6 @@
 """Assertions that a change removes or edits, and the reports that CI systems read."""
 
+import re
 from xml.etree import ElementTree
 
 import pytest
@@ -102,9 +103,38 @@ def test_junit_names_are_distinct(repo):
     claims = BLOCKS + "assert change(mean(Weight | tall)) < 50\n" + "assert sd(Height) < 1\n" * 2
     repo.commit({"body.gbn": BODY + claims})
     repo.write({"body.gbn": HEAVY + claims.replace("= 1.9", "= 1")})
-    for arguments in (("diff", "--against", "main"), ("run", "body.gbn")):
+    for arguments, count in ((("diff", "--against", "main"), 5), (("run", "body.gbn"), 4)):
         cases = junit_cases(*arguments)
-        assert len(set(cases)) == len(cases) == 4
+        assert len(set(cases)) == len(cases) == count
+
+
+def test_junit_shows_what_was_dropped_as_skipped(repo):
+    repo.commit({"body.gbn": BODY + "assert mean(Weight) < 80\nassert drift() < 1000\n"})
+    repo.write({"body.gbn": HEAVY})
+    done = gbnc("diff", "--against", "main", "--format", "junit")
+    report = ElementTree.fromstring(done.stdout)
+    assertion, limit = (each.get("message") for each in report.iter("skipped"))
+    assert "would now fail: mean(Weight) < 80" in assertion and "drift() < 1000" in limit
+    assert (done.exit_code, report.get("skipped"), report.get("failures")) == (0, "2", "0")
+    places = {(case.get("file"), case.get("line")) for case in report.iter("testcase")}
+    assert places == {("body.gbn", None)}
+
+
+def test_annotations_name_only_files_that_exist(repo):
+    def annotations(*arguments):
+        printed = gbnc("diff", *arguments, "--format", "github").stdout
+        return re.findall(r"(?m)^::\w+ (?:file=([^,]*),)?.*?::(.*)", printed)
+
+    old = BODY + "assert mean(Weight) < 80\nassert drift() < 0.1\n"
+    repo.commit({"body.gbn": old, "gone.gbn": "node A { mean = 0, sd = 1 }", "bad.gbn": "node"})
+    repo.git("rm", "-q", "gone.gbn")
+    repo.write({"body.gbn": HEAVY})
+    found = annotations("--against", "main")
+    assert {file for file, _ in found} == {"body.gbn", ""}
+    for file, said in (("body.gbn", "at main:body.gbn:4:"), ("", "in gone.gbn")):
+        assert any(said in message for path, message in found if path == file)
+    file, message = annotations("main:bad.gbn", "main:body.gbn")[0]
+    assert not file and "bad.gbn" in message
 
 
 SAFETY = 'import "body.gbn"\nassert mean(Weight) < 80\n'

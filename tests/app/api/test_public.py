@@ -22,6 +22,7 @@ def test_queries_networks_and_kl_agree(spec):
     assert isinstance(net, gbndsl.GaussianNetwork)
     assert gbndsl.kl(net, spec.scenario("weaker")).by_node == approx({"X4": 0.5, "X5": 0.125})
     posterior = net.posterior({"X1": 2.0, "X2": 2, "X3": 1})
+    assert isinstance(net, gbndsl.Network) and isinstance(posterior["X7"], gbndsl.Distribution)
     assert list(posterior) == ["X4", "X5", "X6", "X7"]
     assert (posterior["X7"].variance, posterior["X6"]["mean"]) == approx((23, -3))
     assert net.posterior(nodes="X6", do={"X4": 3})["X6"].mean == approx(9)
