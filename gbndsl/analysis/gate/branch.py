@@ -158,18 +158,26 @@ class Branch:
         successor = self._pairing.successors.get(holder.path)
         if successor and (successor.errors or _reads_alike(holder, successor)):
             return
-        sources = self._relatives_before.sources(holder)
-        left = [each for each in sources if not (successor and _covers(holder, successor, each))]
-        if not left:
-            return
-        try:
-            stated = AssertionSet("base", holder, other_version(holder, sources))
-        except GbnError as error:
-            self.diagnostics += error.diagnostics
-            return
+        for sources in self._relatives_before.alternatives(holder):
+            left = [
+                each
+                for each in sources
+                if each.old.path != holder.path
+                and not (successor and _covers(holder, successor, each))
+            ]
+            try:
+                if left:
+                    stated = AssertionSet("base", holder, other_version(holder, sources))
+                    self._attach(stated, left, is_deleted=successor is None)
+            except GbnError as error:
+                self.diagnostics += error.diagnostics
+
+    def _attach(self, stated: AssertionSet, left: list[Relative], is_deleted: bool) -> None:
+        """To each model that changed, or to the file that now states the same limits on it."""
+        holder = stated.program
         for relative in [each for each in left if each.is_changed] or left[:1]:
             path = relative.new.path
-            if not successor and relative.files == network_files(holder):
+            if is_deleted and relative.files == network_files(holder):
                 heirs = self._holders.get(network_files(relative.new), ())
                 heir = next((each for each in heirs if not dropped_limits(holder, each)), None)
                 if heir and has_version_assertions(holder):

@@ -68,11 +68,11 @@ class Relatives:
         self, relatives: Iterable[Relative], tree: Tree, differs: Callable[[str], bool]
     ) -> None:
         self._tree, self._differs = tree, differs
-        self._by_path: dict[str, Relative] = {}
+        self._by_path: dict[str, list[Relative]] = {}
         self._by_network: dict[frozenset[str], Relative] = {}
         self._by_file: dict[str, list[Relative]] = {}
         for each in sorted(relatives, key=lambda each: len(each.here.dependencies)):
-            self._by_path[each.here.path] = each
+            self._by_path.setdefault(each.here.path, []).append(each)
             self._by_network.setdefault(each.files, each)
             for file in each.files:
                 self._by_file.setdefault(file, []).append(each)
@@ -81,10 +81,11 @@ class Relatives:
         """The nodes that each relative gives to `program`. The one that shares most files wins."""
         files = network_files(program)
         paths = [each for path in program.dependencies[1:] for each in spellings(path, self._tree)]
-        found = [*map(self._by_path.get, paths), self._by_network.get(files)]
+        found = [self._by_network.get(files)]
+        found += [each for path in paths for each in self._by_path.get(path, ())]
         for path in filter(self._differs, program.dependencies):
             found += self._by_file.get(self._tree.identity(path), [])[:_READERS]
-        found.append(self._by_path.get(program.path))
+        found += self._by_path.get(program.path, ())
         ranked = sorted(
             (each for each in dict.fromkeys(found) if each and not files.isdisjoint(each.files)),
             key=lambda each: (
@@ -99,6 +100,15 @@ class Relatives:
                 sources[relative] = names
                 left.difference_update(names)
         return sources
+
+    def alternatives(self, program: Program) -> Iterator[dict[Relative, list[str]]]:
+        """The `sources`, and then with each other copy that a moved model lives on in."""
+        yield (sources := self.sources(program))
+        for relative in sources:
+            others = {each: names for each, names in sources.items() if each is not relative}
+            for copy in self._by_path[relative.here.path]:
+                if copy is not relative:
+                    yield others | {copy: copy.shared_with(program)}
 
 
 def other_version(program: Program, sources: Mapping[Relative, Collection[str]]) -> Model:

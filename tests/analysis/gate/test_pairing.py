@@ -128,6 +128,15 @@ def test_a_kept_copy_does_not_stand_in_for_a_model_that_moves(repo, start):
     assert exceeded(repo.gate(status=1)) == [approx(KL)]
 
 
+@pytest.mark.parametrize(("kept", "edited"), ["xy", "yx"])
+def test_limits_that_follow_the_kept_copy_bind_the_edited_one(repo, start, kept, edited):
+    start({"a.gbn": model(), "limits.gbn": limits()})
+    repo.git("rm", "-q", "a.gbn")
+    repo.write({f"{kept}/a.gbn": model(), f"{edited}/a.gbn": model(2)})
+    repo.write({"limits.gbn": limits(f"{kept}/a.gbn")})
+    assert exceeded(repo.gate(status=1)) == [approx(KL)]
+
+
 def test_a_deleted_file_of_limits_with_no_nodes_fails_until_accepted(repo, start):
     start({"a.gbn": 'import "l.gbn"\n' + model(), "l.gbn": LIMIT})
     repo.git("rm", "-q", "l.gbn")
