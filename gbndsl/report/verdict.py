@@ -11,23 +11,27 @@ from gbndsl.core.diagnostics import printable
 from gbndsl.core.names import counted, spell_list
 from gbndsl.model import Result, Table
 from gbndsl.report.blocks import (
+    USUAL_ROWS,
     Block,
     Code,
     Heading,
+    RowLimits,
     Sentence,
     Status,
     grid_of,
-    show_number,
-    show_value,
-)
-from gbndsl.report.findings import Finding, assertion_findings, diagnostic_finding
-from gbndsl.report.json import diagnostic_record, place_record, result_record
-from gbndsl.report.layout import (
-    USUAL_ROWS,
-    RowLimits,
     headline,
     result_blocks,
     shares_table,
+    show_number,
+    show_value,
+)
+from gbndsl.report.structured import (
+    Finding,
+    assertion_findings,
+    diagnostic_finding,
+    diagnostic_record,
+    place_record,
+    result_record,
 )
 
 _STATUS_NOTES = {

@@ -117,14 +117,12 @@ def _shortcut(
     source: SourceText, earlier: Document | None, statements: list[Statement]
 ) -> Callable[[int], int]:
     """A quicker way than the grammar to add some of the statements."""
-    if earlier is not None:
-        from gbndsl.syntax.reuse import Reuse
+    from gbndsl.syntax.shortcuts import Reuse, Shortcuts
 
+    if earlier is not None:
         reuse = Reuse(earlier, source, statements)
         if reuse.changed < LARGEST_EDIT:
             return reuse.read
-    from gbndsl.syntax.shortcuts import Shortcuts
-
     return Shortcuts(source, statements).read
 
 

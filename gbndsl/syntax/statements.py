@@ -1,9 +1,13 @@
-"""What a .gbn file says, as written. Nothing here has been checked for meaning."""
+"""What a .gbn file says, as written and not yet checked for meaning; and terms as text again."""
 
 # Annotations are not postponed here, since NamedTuple would compile each one at start-up.
+from collections.abc import Iterable
 from typing import Literal, NamedTuple, TypeAlias
 
 from gbndsl.core.diagnostics import Diagnostic, SourceText, Span
+from gbndsl.core.names import spell, spell_number, spell_state
+
+_BINDING = {"or": 0, "and": 1, "not": 2}
 
 
 class Name(NamedTuple):
@@ -227,8 +231,8 @@ class Call(NamedTuple):
     """`function(arguments | given) under scenario`."""
 
     function: Name
-    arguments: tuple["Term", ...]
-    given: tuple["Term", ...]
+    arguments: tuple[Term, ...]
+    given: tuple[Term, ...]
     under: Name | None
     span: Span
 
@@ -252,7 +256,7 @@ class Logic(NamedTuple):
     """`not` has one operand; a run of `and` or of `or` is one record."""
 
     connective: Literal["and", "or", "not"]
-    operands: tuple["Term", ...]
+    operands: tuple[Term, ...]
     span: Span
 
 
@@ -301,3 +305,64 @@ class Document(NamedTuple):
     statements: tuple[Statement, ...]
     diagnostics: tuple[Diagnostic, ...] = ()
     broken: tuple[tuple[str, Name], ...] = ()
+
+
+def print_term(term: Term) -> str:
+    """The term on one line, in canonical spacing, with its numbers as they were typed."""
+    match term:
+        case Name():
+            return spell(term.text)
+        case Number():
+            return _number(term)
+        case NameList():
+            return f"[{_listed(term.names)}]"
+        case Observation(node, value, _, forced, noise):
+            reading = f" {noise.key.text} {_number(noise.value)}" if noise else ""
+            return f"{'do ' * forced}{spell(node.text)} = {_value(value)}{reading}"
+        case Likelihood():
+            return f"{spell(term.node.text)} likelihood [{_entries(term.weights)}]"
+        case Relation(left, operator, right, _, within):
+            margin = f" within {_number(within)}" if within else ""
+            return f"{print_term(left)} {operator} {_value(right)}{margin}"
+        case Logic():
+            return _logic(term)
+        case Call(function, arguments, given, under):
+            inside = f"{_listed(arguments)} | {_listed(given)}" if given else _listed(arguments)
+            scenario = f" under {spell(under.text)}" if under else ""
+            return f"{function.text}({inside.lstrip()}){scenario}"
+
+
+def _listed(terms: Iterable[Term]) -> str:
+    return ", ".join(map(print_term, terms))
+
+
+def _number(number: Number) -> str:
+    typed = number.text
+    return "".join(typed.split()) if typed and "#" not in typed else spell_number(number.value)
+
+
+def _value(value: Name | Number) -> str:
+    if isinstance(value, Number):
+        return _number(value)
+    # Bare digits after `=` would read back as a number, which a Gaussian node accepts.
+    return spell(value.text) if value.text.isdigit() else spell_state(value.text)
+
+
+def _entries(entries: Entries) -> str:
+    numbers = map(spell_number, entries.values)
+    if entries.labels is None:
+        return ", ".join(numbers)
+    pairs = zip(entries.labels, numbers, strict=True)
+    return ", ".join(f"{spell_state(label.text)} = {number}" for label, number in pairs)
+
+
+def _logic(term: Logic) -> str:
+    parts = []
+    for operand in term.operands:
+        is_loose = (
+            isinstance(operand, Logic)
+            and operand.connective != "not"
+            and _BINDING[operand.connective] <= _BINDING[term.connective]
+        )
+        parts.append(f"({print_term(operand)})" if is_loose else print_term(operand))
+    return f"not {parts[0]}" if term.connective == "not" else f" {term.connective} ".join(parts)

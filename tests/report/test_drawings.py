@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import gbndsl
 from gbndsl.core.diagnostics import printable
-from gbndsl.report.pictures.style import folded, percentage, short_number, text_width, ticks
+from gbndsl.report.markup import folded, percentage, short_number, text_width, ticks
 from tests.report.pictured import AWKWARD, DISPUTE, MACHINE, awkward_text, classes, drawn, words
 from tests.support import ROOT, SPECS, gbnc
 

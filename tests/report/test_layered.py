@@ -6,8 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gbndsl.core.dag import Dag, around, heaviest
-from gbndsl.report.pictures.levels import ordered_rows, slots_of
-from gbndsl.report.pictures.placement import layered, spaced
+from gbndsl.report.pictures.layered import layered, ordered_rows, slots_of, spaced
 
 GAPS = 40, 50
 SLACK = 1e-6

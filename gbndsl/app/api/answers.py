@@ -11,9 +11,8 @@ from gbndsl.core.diagnostics import Diagnostic, GbnError
 from gbndsl.core.pickling import Uncached
 from gbndsl.model import Marginals, Result, Table
 from gbndsl.model.results import Distribution, Outcome
-from gbndsl.report.blocks import Block, render_text
-from gbndsl.report.json import outcome_record, plain, result_record
-from gbndsl.report.layout import main_table, outcome_blocks, result_blocks
+from gbndsl.report.blocks import Block, main_table, outcome_blocks, render_text, result_blocks
+from gbndsl.report.structured import outcome_record, plain, result_record
 
 if TYPE_CHECKING:
     import pandas

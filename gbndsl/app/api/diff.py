@@ -15,7 +15,7 @@ from gbndsl.core.git import Unavailable
 from gbndsl.core.sources import FilePath
 from gbndsl.model import Table
 from gbndsl.report.blocks import Block
-from gbndsl.report.json import plain
+from gbndsl.report.structured import plain
 from gbndsl.report.verdict import change_record, verdict_blocks, verdict_record
 
 

@@ -14,8 +14,7 @@ from gbndsl.compiler.writing.text import write_model
 from gbndsl.core.sources import FilePath
 from gbndsl.io.ensembles import ErrorRecord, manifest_of, write_ensemble
 from gbndsl.model import Result, Table
-from gbndsl.report.blocks import Block
-from gbndsl.report.layout import result_blocks
+from gbndsl.report.blocks import Block, result_blocks
 
 if TYPE_CHECKING:
     from gbndsl.app.api.predict import Prediction

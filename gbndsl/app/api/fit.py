@@ -8,9 +8,15 @@ from functools import cached_property
 from typing import Any
 
 from gbndsl.app.api.answers import Answer
-from gbndsl.app.api.arguments import ModelSource, Progress, no_progress, program_of
 from gbndsl.app.api.destination import Destination
-from gbndsl.app.api.networks import Network, network_of
+from gbndsl.app.api.networks import (
+    ModelSource,
+    Network,
+    Progress,
+    network_of,
+    no_progress,
+    program_of,
+)
 from gbndsl.compiler.program import Program
 from gbndsl.core.diagnostics import Diagnostic, GbnError
 from gbndsl.core.names import counted, spell_list

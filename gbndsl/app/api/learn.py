@@ -10,8 +10,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from gbndsl.app.api.answers import Answer
-from gbndsl.app.api.arguments import ModelSource, Progress, no_progress, program_of
-from gbndsl.app.api.networks import Network, Spec, network_of
+from gbndsl.app.api.networks import (
+    ModelSource,
+    Network,
+    Progress,
+    Spec,
+    network_of,
+    no_progress,
+    program_of,
+)
 from gbndsl.compiler.program import Program
 from gbndsl.compiler.writing.text import write_model
 from gbndsl.core.diagnostics import Diagnostic, GbnError

@@ -1,10 +1,11 @@
-"""The public classes: a network as a labelled, immutable view of a model, and a loaded file."""
+"""The public classes of a network and of a loaded file, and the ways to give one to a job."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+import os
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -13,11 +14,12 @@ from gbndsl.analysis.queries.evaluator import Evaluator
 from gbndsl.app.api.answers import Answer, Answers, KlAnswer, Posterior, answers_of
 from gbndsl.app.api.labels import Labels, evidence_of, node_of, nodes_of
 from gbndsl.compiler import loader
+from gbndsl.compiler.loader import load_valid
 from gbndsl.compiler.program import Program
 from gbndsl.core import kernels
 from gbndsl.core.arrays import Floats
-from gbndsl.core.diagnostics import Diagnostic
-from gbndsl.core.names import counted
+from gbndsl.core.diagnostics import Diagnostic, GbnError
+from gbndsl.core.names import counted, quote, spell
 from gbndsl.core.pickling import Uncached
 from gbndsl.core.sources import FilePath
 from gbndsl.inference import inference_for
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
     from gbndsl.model.entries import Entry
 
 Observations = Mapping[Any, Any]
+Given: TypeAlias = Mapping[Any, Any] | str | Iterable[str] | None
 
 
 class Network(Uncached):
@@ -217,7 +220,7 @@ class Spec:
         return answers_of(self.evaluator.run())
 
     def _repr_svg_(self) -> str:
-        from gbndsl.report.pictures.panels import notebook_svg
+        from gbndsl.report.pictures.views import notebook_svg
 
         return notebook_svg(self.evaluator)
 
@@ -236,3 +239,44 @@ def kl(original: Network | Spec, edited: Network | Spec) -> KlAnswer:
     first = original.network if isinstance(original, Spec) else original
     second = edited.network if isinstance(edited, Spec) else edited
     return KlAnswer(NetworkKl(first.model, second.model))
+
+
+ModelSource: TypeAlias = FilePath | Spec | Network
+Progress: TypeAlias = Callable[[float, float | None], None]
+"""Called with the work done and the total, which is None where it is not known."""
+
+
+def no_progress(done: float, total: float | None) -> None:
+    pass
+
+
+def program_of(source: ModelSource, allow_unknown: bool = False) -> Program:
+    if isinstance(source, Spec | Network):
+        return source.program
+    if isinstance(source, str | os.PathLike):
+        return load_valid(source, allow_unknown)
+    raise GbnError(
+        f"a {type(source).__name__} is not a model",
+        hint="give the path of a model, what `load` returns, or a network",
+    )
+
+
+def spec_of(source: ModelSource) -> Spec:
+    return source if isinstance(source, Spec) else Spec(program_of(source))
+
+
+def model_under(spec: Spec, scenario: str | None) -> Model:
+    model = spec.program.model if scenario is None else spec.evaluator.scenario(scenario)
+    if not len(model):
+        raise GbnError(f"{spec.program.path} has no nodes", hint="give the file of a network")
+    return model
+
+
+def evidence_texts(given: Given) -> list[str]:
+    """Evidence given as a mapping from nodes to values, or as text, as what could follow a `|`."""
+    if isinstance(given, Mapping):
+        return [
+            f"{spell(name)} = {quote(value) if isinstance(value, str) else value}"
+            for name, value in given.items()
+        ]
+    return [given] if isinstance(given, str) else list(given or ())

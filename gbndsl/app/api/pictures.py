@@ -6,9 +6,8 @@ import os
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
-from gbndsl.app.api.arguments import Given, ModelSource, evidence_texts, spec_of
 from gbndsl.app.api.labels import Labels, nodes_of, spelt
-from gbndsl.app.api.networks import Spec
+from gbndsl.app.api.networks import Given, ModelSource, Spec, evidence_texts, spec_of
 from gbndsl.compiler.checker import compile_evidence, compile_question
 from gbndsl.compiler.program import StatedEvidence
 from gbndsl.core.diagnostics import Diagnostic, GbnError, errors_among
@@ -19,9 +18,8 @@ from gbndsl.core.writing import require_apart, write_text
 from gbndsl.io.ensembles import is_ensemble
 from gbndsl.model.results import Outcome
 from gbndsl.report.markup import tag
-from gbndsl.report.pictures.diagrams import render_dot, render_mermaid
+from gbndsl.report.pictures.drawings import render_dot, render_mermaid, render_svg
 from gbndsl.report.pictures.scene import MOST_NODES, Framing, Scene
-from gbndsl.report.pictures.svg import render_svg
 from gbndsl.report.pictures.views import ReportAnswers, Viewer
 
 _FORMS = {".svg": "svg", ".dot": "dot", ".gv": "dot", ".mmd": "mermaid", ".mermaid": "mermaid"}

@@ -9,8 +9,8 @@ import numpy as np
 
 from gbndsl.analysis.predictions import Committee, ErrorScore, StateScore
 from gbndsl.app.api.answers import Answer, FrameLibrary
-from gbndsl.app.api.arguments import ModelSource, Progress, model_under, no_progress, spec_of
 from gbndsl.app.api.labels import ByNode, Labels, listed, nodes_of
+from gbndsl.app.api.networks import ModelSource, Progress, model_under, no_progress, spec_of
 from gbndsl.core import limits
 from gbndsl.core.arrays import AnyArray, Floats
 from gbndsl.core.diagnostics import Diagnostic, GbnError

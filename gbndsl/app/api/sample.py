@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 import numpy as np
 
 from gbndsl.app.api.answers import FrameLibrary
-from gbndsl.app.api.arguments import (
+from gbndsl.app.api.labels import evidence_of, spelt
+from gbndsl.app.api.networks import (
     Given,
     ModelSource,
     Progress,
+    Spec,
     evidence_texts,
     model_under,
     no_progress,
     spec_of,
 )
-from gbndsl.app.api.labels import evidence_of, spelt
-from gbndsl.app.api.networks import Spec
 from gbndsl.compiler.checker import compile_evidence
 from gbndsl.core import limits
 from gbndsl.core.diagnostics import GbnError

@@ -1,26 +1,24 @@
-"""`gbnc sample`, `predict`, `fit` and `learn`, which work on tables of data."""
+"""`gbnc sample`, `predict`, `fit` and `learn`, which work on tables of data.
+
+Options are named as the parameters of the Python API, and passed on as they are.
+"""
 
 from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable
-from contextlib import redirect_stdout
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stdout
+from typing import Any, BinaryIO
 
 import click
 
-from gbndsl.app.cli.common import (
+from gbndsl.app.cli.group import (
     FILE,
     all_option,
-    decimal_option,
     emit,
     example,
     format_option,
-    output_option,
-    progress,
-    rows_progress,
-    scenario_option,
     warn,
 )
 from gbndsl.core.diagnostics import GbnError
@@ -70,6 +68,45 @@ _OPTIONS = (
     ("--workers", "N", "Searches run at once; one for each core unless given."),
     ("--scheduler", "ADDRESS", "Run the searches on this Dask scheduler's workers."),
 )
+decimal_option = click.option(
+    "--decimal",
+    type=click.Choice(["point", "comma"]),
+    help="The data's decimal mark, where a cell such as 1,234 leaves it in doubt.",
+)
+output_option = click.option(
+    "-o",
+    "--output",
+    type=FILE,
+    metavar="OUT.csv",
+    help="A .csv, .tsv, .csv.gz, .tsv.gz or .parquet file; standard output unless given.",
+)
+scenario_option = click.option("--scenario", metavar="NAME", help="Make this scenario's edits.")
+
+
+@contextmanager
+def _progress(description: str) -> Iterator[Callable[[float, float | None], None]]:
+    """Yields `update(done, total)`, which draws a bar on a terminal and nothing elsewhere."""
+    if not sys.stderr.isatty():
+        yield lambda done, total: None
+        return
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(escape(description), total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def _rows_target(output: str | None) -> str | BinaryIO:
+    return sys.stdout.buffer if output is None else output
+
+
+def _rows_progress(description: str, output: str | None) -> AbstractContextManager[Any]:
+    """No bar is drawn among rows that go to the same terminal."""
+    if output is None and sys.stdout.isatty():
+        return nullcontext(lambda done, total: None)
+    return _progress(description)
 
 
 @click.command(
@@ -82,17 +119,11 @@ _OPTIONS = (
 @click.option("-n", "--rows", type=click.IntRange(0), default=1000, help="1000 unless given.")
 @click.option("--seed", type=click.IntRange(0), help="Unless given, one is drawn and reported.")
 @click.option("--evidence", multiple=True, help='A name, or observations such as "X1 = 2".')
-@click.option("--do", "forced", multiple=True, help='An intervention, such as "X4 = 3".')
+@click.option("--do", multiple=True, help='An intervention, such as "X4 = 3".')
 @scenario_option
 @output_option
 def sample_command(
-    file: str,
-    rows: int,
-    seed: int | None,
-    evidence: tuple[str, ...],
-    forced: tuple[str, ...],
-    scenario: str | None,
-    output: str | None,
+    file: str, rows: int, seed: int | None, output: str | None, **options: Any
 ) -> None:
     """Draw random rows from a network, exactly, under any evidence."""
     from gbndsl.app.api.networks import Spec
@@ -102,17 +133,8 @@ def sample_command(
     spec = Spec(load_valid(file))
     warn(spec.warnings)
     used = int.from_bytes(os.urandom(4)) if seed is None else seed
-    with rows_progress("Sampling", output) as update:
-        sample(
-            spec,
-            rows,
-            seed=used,
-            evidence=evidence,
-            do=forced,
-            scenario=scenario,
-            out=sys.stdout.buffer if output is None else output,
-            progress=update,
-        )
+    with _rows_progress("Sampling", output) as update:
+        sample(spec, rows, seed=used, out=_rows_target(output), progress=update, **options)
     if seed is None:
         click.echo(f"To draw these rows again, give --seed {used}", err=True)
 
@@ -128,16 +150,7 @@ def sample_command(
 @output_option
 @decimal_option
 @format_option()
-def predict_command(
-    file: str,
-    data: str,
-    targets: tuple[str, ...],
-    keep: tuple[str, ...],
-    scenario: str | None,
-    output: str | None,
-    decimal: str | None,
-    output_format: str,
-) -> None:
+def predict_command(file: str, output: str | None, output_format: str, **options: Any) -> None:
     """Give each row's posterior for the targets, and its log-likelihood.
 
     FILE is a model or an ensemble. Where the data has the targets, they are hidden and then
@@ -145,20 +158,11 @@ def predict_command(
     """
     from gbndsl.app.api.predict import predict
 
-    with rows_progress("Predicting", output) as update:
-        prediction = predict(
-            file,
-            data,
-            targets,
-            scenario=scenario,
-            keep=keep,
-            decimal=decimal,
-            out=sys.stdout.buffer if output is None else output,
-            progress=update,
-        )
+    with _rows_progress("Predicting", output) as update:
+        prediction = predict(file, out=_rows_target(output), progress=update, **options)
     warn(prediction.warnings)
     with redirect_stdout(sys.stderr if output is None else sys.stdout):
-        emit([prediction.result], output_format)
+        emit(prediction.result, output_format)
 
 
 @click.command(epilog=example("gbnc fit structure.gbn survey.csv -o fitted.gbn"))
@@ -176,21 +180,15 @@ def predict_command(
 @format_option()
 @all_option
 def fit_command(
-    file: str,
-    data: str,
-    output: str | None,
-    prior: float,
-    decimal: str | None,
-    output_format: str,
-    show_all: bool,
+    file: str, output: str | None, output_format: str, show_all: bool, **options: Any
 ) -> None:
     """Estimate a model's numbers from a table, and change nothing else in its text."""
     from gbndsl.app.api.fit import fit
 
-    with progress("Fitting") as update:
-        fitted = fit(file, data, prior=prior, decimal=decimal, out=output, progress=update)
+    with _progress("Fitting") as update:
+        fitted = fit(file, out=output, progress=update, **options)
     warn(fitted.warnings)
-    emit([fitted.result], output_format, show_all)
+    emit(fitted.result, output_format, show_all)
 
 
 def _options(function: Callable[..., None]) -> Callable[..., None]:
@@ -230,9 +228,9 @@ def learn_command(
             if types.setdefault(name, kind) != kind:
                 problem = f"{spell(name)} is given both --{types[name]} and --{kind}"
                 raise GbnError(problem, hint="keep one of the two")
-    with progress("Learning") as update:
+    with _progress("Learning") as update:
         learned = learn(data, out=output, types=types, progress=update, **options)
     warn(learned.warnings)
-    emit([learned.result], output_format, show_all)
+    emit(learned.result, output_format, show_all)
     if learned.interrupted:
         click.get_current_context().exit(130)

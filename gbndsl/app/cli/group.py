@@ -1,26 +1,46 @@
-"""The table of commands, and what every command does with an error."""
+"""The table of commands, and what they share: options, printing, and the handling of errors."""
 
 from __future__ import annotations
 
+import os
+import re
 import sys
 from collections import Counter
+from collections.abc import Callable, Iterable
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from gbndsl import __version__
-from gbndsl.app.cli.common import example, memory_option, warn
-from gbndsl.core.diagnostics import Diagnostic, GbnError
+from gbndsl.core import limits
+from gbndsl.core.diagnostics import Diagnostic, GbnError, errors_among, render_diagnostic, suggest
 from gbndsl.core.writing import OUTPUT_HINT, discard_output
 
-COMMANDS = {
-    **dict.fromkeys(("run", "query", "check", "diff"), "query_commands"),
-    **dict.fromkeys(("fmt", "apply", "prune", "compile", "convert"), "file_commands"),
-    **dict.fromkeys(("sample", "predict", "fit", "learn"), "data_commands"),
-    **dict.fromkeys(("report", "draw"), "file_commands"),
-    "lsp": "query_commands",
+if TYPE_CHECKING:
+    from gbndsl.model import Result
+    from gbndsl.model.results import Outcome
+    from gbndsl.report.blocks import Block
+    from gbndsl.report.structured import Finding
+
+_DATA_COMMANDS = ("sample", "predict", "fit", "learn")
+COMMANDS = (
+    *("run", "query", "check", "diff", "fmt", "apply", "prune", "compile", "convert"),
+    *(*_DATA_COMMANDS, "report", "draw", "lsp"),
+)
+CI_FORMATS = ("text", "json", "github", "markdown", "junit")
+MOST_DIAGNOSTICS = 1000
+# Existence is checked by the reader, whose message suggests a similar file.
+FILE = click.Path(readable=False)
+_STYLES: dict[str, dict[str, Any]] = {
+    "error": {"fg": "red", "bold": True},
+    "warning": {"fg": "yellow", "bold": True},
+    "good": {"fg": "green", "bold": True},
+    "note": {"fg": "cyan"},
+    "strong": {"bold": True},
+    "faint": {"dim": True},
 }
+all_option = click.option("--all", "show_all", is_flag=True, help="Show every row of long tables.")
 
 
 class Commands(click.Group):
@@ -31,7 +51,8 @@ class Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in COMMANDS and cmd_name not in self.commands:
-            module = import_module(f"{__package__}.{COMMANDS[cmd_name]}")
+            home = "data_commands" if cmd_name in _DATA_COMMANDS else "model_commands"
+            module = import_module(f"{__package__}.{home}")
             command: click.Command = getattr(module, f"{cmd_name}_command")
             command.name = cmd_name
             self.add_command(command if cmd_name == "lsp" else memory_option(command))
@@ -42,10 +63,7 @@ class Commands(click.Group):
     ) -> tuple[str | None, click.Command | None, list[str]]:
         name = args[0]
         if name not in COMMANDS and not name.startswith("-") and not ctx.resilient_parsing:
-            from gbndsl.core.diagnostics import suggest
-
-            hint = suggest(name, COMMANDS, "commands")
-            ctx.fail(f"there is no command {name!r}; {hint}")
+            ctx.fail(f"there is no command {name!r}; {suggest(name, COMMANDS, 'commands')}")
         found, command, rest = super().resolve_command(ctx, args)
         if command is not None and not ctx.resilient_parsing:
             _refuse_repeats(command.context_class(command, ctx, found), rest)
@@ -81,6 +99,114 @@ def _refuse_repeats(ctx: click.Context, args: list[str]) -> None:
         if count > 1 and isinstance(option, click.Option) and not option.multiple:
             names = " / ".join(option.opts)
             ctx.fail(f"{names} is given {count} times, and can be given only once")
+
+
+def example(*commands: str) -> str:
+    """The `epilog` of a command's help."""
+    title = "Examples:" if len(commands) > 1 else "Example:"
+    return "\n  ".join([f"\b\n{title}", *commands])
+
+
+def format_option(*formats: str) -> Callable[[Any], Any]:
+    """Adds the parameter `output_format`; text and JSON unless others are given."""
+    choice = click.Choice(formats or CI_FORMATS[:2], case_sensitive=False)
+    return click.option(
+        "--format", "output_format", type=choice, default="text", help="How to print the results."
+    )
+
+
+def _set_memory(ctx: click.Context, _: click.Parameter, text: str | None) -> None:
+    if text is None:
+        return
+    match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) *([KMGT]?)I?B?", text.strip().upper())
+    if not match:
+        raise click.BadParameter("give a size such as 500M or 8G")
+    size = float(match[1]) * 1024 ** " KMGT".index(match[2] or " ")
+    ctx.with_resource(limits.memory_limit(int(size)))
+
+
+memory_option = click.option(
+    "--memory",
+    metavar="SIZE",
+    envvar="GBNC_MEMORY",
+    callback=_set_memory,
+    expose_value=False,
+    help="The memory that one computation may take; 4G unless given.",
+)
+
+
+def paint(text: str, role: str) -> str:
+    """click drops the colour again unless it writes to a terminal."""
+    return text if os.environ.get("NO_COLOR") else click.style(text, **_STYLES[role])
+
+
+def warn(diagnostics: Iterable[Diagnostic]) -> None:
+    """Print errors and warnings on standard error."""
+    found = list(diagnostics)
+    parts = [render_diagnostic(each, paint) for each in found[:MOST_DIAGNOSTICS]]
+    if len(found) > MOST_DIAGNOSTICS:
+        parts.append(f"... and {len(found) - MOST_DIAGNOSTICS:,} more; --format json lists all")
+    errors = len(errors_among(found))
+    if errors > 1:
+        parts.append(f"{errors:,} errors")
+    if parts:
+        click.echo(inert("\n\n".join(parts)), err=True)
+
+
+def say(text: str) -> None:
+    """Print a report for people on standard output."""
+    if text:
+        click.echo(inert(text))
+
+
+def inert(text: str) -> str:
+    """CI runners obey `::command` at the start of a line and `##[command]` anywhere in it."""
+    text = text.replace("##[", "## [").replace("##vso[", "## vso[")
+    return re.sub(r"(?m)^([^\S\n]*)::", r"\1: :", text) if "::" in text else text
+
+
+def emit(result: Result, output_format: str, show_all: bool = False) -> None:
+    """Print the result of a command that has no assertions."""
+    from gbndsl.model.results import FileResults, Outcome
+
+    _print(Outcome((FileResults("", (result,)),)), output_format, show_all)
+
+
+def finish(outcome: Outcome, output_format: str, show_all: bool = False) -> None:
+    """Print results and diagnostics, and end with the status that they call for."""
+    _print(outcome, output_format, show_all)
+    warn(outcome.diagnostics)
+    click.get_current_context().exit(outcome.exit_status)
+
+
+def _print(outcome: Outcome, output_format: str, show_all: bool) -> None:
+    from gbndsl.report.blocks import outcome_blocks, row_limits
+    from gbndsl.report.structured import outcome_findings, outcome_record, render_json
+
+    if output_format == "json":
+        click.echo(render_json(outcome_record(outcome)))
+    else:
+        blocks = outcome_blocks(outcome, row_limits(show_all))
+        print_report(output_format, blocks, outcome_findings(outcome), outcome.diagnostics)
+
+
+def print_report(
+    output_format: str,
+    blocks: Iterable[Block],
+    findings: Iterable[Finding],
+    diagnostics: Iterable[Diagnostic],
+) -> None:
+    """As text, markdown, github or junit. Only what that format shows is read."""
+    from gbndsl.report.blocks import render_markdown, render_text
+    from gbndsl.report.structured import render_github, render_junit
+
+    if output_format in ("text", "github"):  # the log keeps the whole report beside annotations
+        say(render_text(blocks, paint))
+    text = render_markdown(blocks, diagnostics) if output_format == "markdown" else ""
+    if output_format in ("github", "junit"):
+        text = (render_github if output_format == "github" else render_junit)(list(findings))
+    if text:
+        click.echo(text)
 
 
 @click.group(

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from itertools import takewhile
 from typing import NamedTuple
 
-from gbndsl.app.lsp.symbols import Symbol, mention_at, mentions
+from gbndsl.app.lsp.navigation import Symbol, mention_at, mentions
 from gbndsl.compiler.functions import FUNCTIONS
 from gbndsl.compiler.lowering.drafting import FIELD_OF
 from gbndsl.compiler.program import Program

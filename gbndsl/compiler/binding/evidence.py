@@ -20,7 +20,6 @@ from gbndsl.compiler.program import (
 from gbndsl.core.diagnostics import Diagnostic, ErrorCollector, GbnError, Label, Span
 from gbndsl.model import NO_EVIDENCE, Evidence, Reading
 from gbndsl.model.results import LazyColumn
-from gbndsl.syntax.printer import print_term
 from gbndsl.syntax.statements import (
     Attribute,
     EvidenceBlock,
@@ -30,6 +29,7 @@ from gbndsl.syntax.statements import (
     Observation,
     Relation,
     Term,
+    print_term,
 )
 
 

@@ -42,7 +42,6 @@ from gbndsl.model.evidence import (
     nodes_in,
 )
 from gbndsl.syntax import statements
-from gbndsl.syntax.printer import print_term
 from gbndsl.syntax.statements import (
     Call,
     Logic,
@@ -52,6 +51,7 @@ from gbndsl.syntax.statements import (
     Observation,
     Relation,
     Term,
+    print_term,
 )
 
 

@@ -17,7 +17,7 @@ from gbndsl.core.names import counted, spell_list
 from gbndsl.model import Model
 from gbndsl.model.alignment import same
 from gbndsl.report.blocks import show_number
-from gbndsl.report.pictures.style import short_number
+from gbndsl.report.markup import short_number
 from gbndsl.report.verdict import describe
 
 EDITS = ("", "changed", "added", "removed", "reversed", "varied")

@@ -25,14 +25,16 @@ from gbndsl.compiler.program import (
     Scenario,
     StatedEvidence,
 )
+from gbndsl.core import limits
 from gbndsl.core.arrays import Ints
 from gbndsl.core.diagnostics import Diagnostic, GbnError, ImpossibleEvidence, distinct, printable
-from gbndsl.core.limits import overflow
 from gbndsl.core.names import spell
 from gbndsl.inference import analysis_for, inference_for
 from gbndsl.model import NO_EVIDENCE, Evidence, Marginals, Model, Result
 from gbndsl.model.results import FileResults, Moments, Outcome
 from gbndsl.report.blocks import show_number
+from gbndsl.report.markup import percentage, short_number
+from gbndsl.report.pictures.drawings import render_svg
 from gbndsl.report.pictures.scene import (
     CHANGED,
     READABLE_NODES,
@@ -48,7 +50,6 @@ from gbndsl.report.pictures.scene import (
     scene_of,
     sketch_of,
 )
-from gbndsl.report.pictures.style import percentage, short_number
 
 if TYPE_CHECKING:
     from gbndsl.inference.protocol import ArcCosts
@@ -57,6 +58,7 @@ Found = TypeVar("Found")
 _MOST_SEEDS = 12
 _ANALYSES = ("sensitivity", "tolerance")
 _BUDGET = 0.05
+_NOTEBOOK_BYTES = 128 * 2**20
 
 
 class Attempts:
@@ -139,7 +141,7 @@ class Viewer:
         nodes = np.arange(len(model)) if self._thorough else drawn
         found = inference_for(model).marginals(nodes, evidence)
         if not (np.isfinite(found.means).all() and np.isfinite(found.variances).all()):
-            raise overflow("a mean or variance")
+            raise limits.overflow("a mean or variance")
         return found
 
     def _edited(self, scenario: Scenario) -> tuple[Model | None, Sketch]:
@@ -151,6 +153,12 @@ class Viewer:
         changes = changes_between(Versions(program, program._replace(model=model)))
         sketch = overlaid(self.sketch, model, changes)
         return (None, _with_axes(sketch, scenario)) if scenario.axes else (model, sketch)
+
+
+def notebook_svg(evaluator: Evaluator) -> str:
+    """The picture that a notebook shows unasked, which goes without any number that is dear."""
+    with limits.memory_limit(min(limits.memory_budget(), _NOTEBOOK_BYTES)):
+        return f"{render_svg(Viewer(evaluator).view(Framing()).scene)}\n"
 
 
 def arc_costs(model: Model, attempts: Attempts) -> ArcCosts | None:

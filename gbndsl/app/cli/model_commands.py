@@ -1,23 +1,160 @@
-"""`gbnc fmt`, `apply`, `prune`, `compile`, `convert`, `report` and `draw`, which write files."""
+"""The commands that work on models: those that ask questions, then those that write files.
+
+Options are named as the parameters of the Python API, and passed on as they are.
+"""
 
 from __future__ import annotations
 
 import sys
+from typing import Any
 
 import click
 
-from gbndsl.app.cli.common import (
+from gbndsl.app.cli.group import (
+    CI_FORMATS,
     FILE,
     all_option,
     emit,
-    evidence_option,
     example,
+    finish,
     format_option,
+    print_report,
     say,
     warn,
 )
 from gbndsl.core import limits
-from gbndsl.core.diagnostics import printable
+from gbndsl.core.diagnostics import GbnError, printable
+from gbndsl.core.names import counted
+from gbndsl.core.sources import require_size
+
+evidence_option = click.option(
+    "--evidence",
+    metavar="TEXT",
+    multiple=True,
+    help="Names of evidence and observations, as after a query's bar; may be repeated.",
+)
+
+
+@click.command(epilog=example("gbnc run scenario.gbn", "gbnc run models/ --format junit"))
+@click.argument("files", nargs=-1, required=True, type=FILE)
+@format_option(*CI_FORMATS)
+@all_option
+def run_command(files: tuple[str, ...], output_format: str, show_all: bool) -> None:
+    """Evaluate queries and assertions.
+
+    A file with no query also gets an overview: its marginals, each evidence's posterior and
+    each scenario's KL. A folder stands for the .gbn files under it.
+    """
+    from gbndsl.app.api.run import run_files
+
+    finish(run_files(files), output_format, show_all)
+
+
+@click.command(
+    epilog=example(
+        "gbnc query machine.gbn 'posterior(X7 | X1 = 2)' 'rank_arcs()'",
+        "gbnc query alarm.bif 'P(HYPOVOLEMIA = TRUE | BP = LOW) < 0.5'",
+    )
+)
+@click.argument("file", type=FILE)
+@click.argument("expressions", nargs=-1, required=True)
+@format_option(*CI_FORMATS)
+@all_option
+def query_command(
+    file: str, expressions: tuple[str, ...], output_format: str, show_all: bool
+) -> None:
+    """Evaluate expressions on a model in any readable format.
+
+    An expression that compares with a number is an assertion.
+    """
+    from gbndsl.app.api.run import query_file
+
+    finish(query_file(file, expressions), output_format, show_all)
+
+
+@click.command(epilog=example("gbnc check scenario.gbn", "gbnc check models/ --format github"))
+@click.argument("files", nargs=-1, required=True, type=FILE)
+@format_option(*CI_FORMATS)
+def check_command(files: tuple[str, ...], output_format: str) -> None:
+    """Report every mistake, and compute nothing.
+
+    A fragment that is incomplete alone is checked through the given files that import it.
+    """
+    from gbndsl.app.api.run import check_files
+
+    finish(check_files(files), output_format)
+
+
+@click.command(
+    epilog=example(
+        "gbnc diff old.gbn new.gbn",
+        "gbnc diff v1.0:model.gbn model.gbn --max-kl 2",
+        "gbnc diff --against origin/main --max-kl 0.5 --format github",
+        "gbnc diff old.gbn new.gbn --format html > changes.html",
+    )
+)
+@click.argument("paths", nargs=-1, type=FILE, metavar="OLD NEW | --against REF [PATH...]")
+@click.option(
+    "--against", metavar="REF", help="Compare the work tree with its merge base with REF."
+)
+@click.option(
+    "--pre-commit",
+    "in_hook",
+    is_flag=True,
+    help="Gate what pre-commit is checking: its range of commits, or tracked files against HEAD.",
+)
+@click.option("--max-kl", type=float, metavar="NATS", help="Fail if KL(old ‖ new) is above this.")
+@click.option(
+    "--strict",
+    is_flag=True,
+    help="Ignore accept lines, and fail if a removed or edited assertion would not hold.",
+)
+@format_option(*CI_FORMATS, "html")
+@all_option
+def diff_command(
+    paths: tuple[str, ...], output_format: str, show_all: bool, **options: Any
+) -> None:
+    """Show what changed and what it costs, and fail past a limit.
+
+    OLD and NEW are files in any readable format, or REF:path. With --against, every model in the
+    repository, or under the paths given, is gated if its text, imports or tables changed.
+    """
+    from gbndsl.app.api.diff import review
+    from gbndsl.report.blocks import row_limits
+    from gbndsl.report.structured import render_json
+    from gbndsl.report.verdict import verdict_blocks, verdict_findings, verdict_record
+
+    verdict = review(list(paths), **options)
+    if output_format == "html":
+        from gbndsl.report.pictures.pages import render_diff_page
+
+        click.echo(render_diff_page(verdict, show_all).encode("utf-8"), nl=False)
+    elif output_format == "json":
+        click.echo(render_json(verdict_record(verdict)))
+    else:
+        blocks = verdict_blocks(verdict, row_limits(show_all))
+        print_report(output_format, blocks, verdict_findings(verdict), verdict.diagnostics)
+    warn(verdict.diagnostics)
+    click.get_current_context().exit(verdict.exit_status)
+
+
+@click.command(epilog=example("gbnc lsp"))
+@click.option("--stdio", is_flag=True, hidden=True, expose_value=False)  # some editors add it
+def lsp_command() -> None:
+    """Serve an editor by the Language Server Protocol.
+
+    The editor starts this command, and talks to it over standard input and output.
+    """
+    try:
+        from gbndsl.app.lsp.server import create_server
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] not in ("pygls", "lsprotocol"):
+            raise
+        raise GbnError(
+            "the language server needs the package pygls",
+            hint="install gbndsl with its `lsp` extra, or run: pip install pygls",
+        ) from None
+    create_server().start_io()
 
 
 @click.command(epilog=example("gbnc fmt model.gbn", "gbnc fmt --check models/"))
@@ -31,7 +168,6 @@ def fmt_command(ctx: click.Context, files: tuple[str, ...], check: bool) -> None
     - reads standard input and writes standard output.
     """
     from gbndsl.app.api.files import format_files
-    from gbndsl.core.names import counted
 
     if files == ("-",):
         ctx.exit(_format_stream(check))
@@ -47,7 +183,6 @@ def fmt_command(ctx: click.Context, files: tuple[str, ...], check: bool) -> None
 
 def _format_stream(check: bool) -> int:
     from gbndsl.compiler.loader import format_bytes
-    from gbndsl.core.sources import require_size
 
     data = sys.stdin.buffer.read(limits.MODEL_FILE_BYTES + 1)
     require_size(len(data), limits.MODEL_FILE_BYTES, "standard input")
@@ -76,7 +211,7 @@ def apply_command(
     from gbndsl.app.api.edits import apply
 
     edit = apply(file, scenario, output)
-    emit([edit.result], output_format, show_all)
+    emit(edit.result, output_format, show_all)
     warn(edit.warnings)
 
 
@@ -89,13 +224,7 @@ def apply_command(
 @format_option()
 @all_option
 def prune_command(
-    file: str,
-    max_kl: float,
-    output: str | None,
-    refit: bool,
-    keep_connected: bool,
-    output_format: str,
-    show_all: bool,
+    file: str, output: str | None, output_format: str, show_all: bool, **options: Any
 ) -> None:
     """Remove as many arcs as a KL budget allows.
 
@@ -104,8 +233,8 @@ def prune_command(
     """
     from gbndsl.app.api.edits import prune
 
-    edit = prune(file, max_kl, output, refit=refit, keep_connected=keep_connected)
-    emit([edit.result], output_format, show_all)
+    edit = prune(file, out=output, **options)
+    emit(edit.result, output_format, show_all)
     warn(edit.warnings)
 
 
@@ -126,7 +255,7 @@ def compile_command(
     warn(program.diagnostics)
     form = matrix_form(program.model, sigma)
     if output is None:
-        emit([form.as_result()], output_format, show_all)
+        emit(form.as_result(), output_format, show_all)
     else:
         form.save(output)
 
@@ -155,17 +284,15 @@ def convert_command(source: str, output: str) -> None:
 @click.option("-o", "--output", metavar="OUT.html", type=FILE, required=True, help="The page.")
 @click.option("--query", "queries", metavar="EXPR", multiple=True, help="Answer this as well.")
 @evidence_option
-def report_command(
-    path: str, output: str, queries: tuple[str, ...], evidence: tuple[str, ...]
-) -> None:
+def report_command(path: str, output: str, **options: Any) -> None:
     """Write one offline page with the network, its assertions, scenarios and queries.
 
     The page is written whenever the model compiles, even if an assertion fails.
     """
     from gbndsl.app.api.pictures import write_report
-    from gbndsl.report.layout import assertion_summary
+    from gbndsl.report.blocks import assertion_summary
 
-    outcome = write_report(path, output, queries=queries, evidence=evidence).outcome
+    outcome = write_report(path, output, **options).outcome
     summary = assertion_summary(outcome.results)
     say(printable(f"Wrote {output}." + f" {summary}." * bool(summary)))
     warn(outcome.diagnostics)
@@ -192,16 +319,7 @@ def report_command(
 @click.option("--scenario", metavar="NAME", help="Show this scenario's edits.")
 @evidence_option
 @click.option("--max-nodes", metavar="N", type=int, help="Draw up to this many nodes.")
-def draw_command(
-    path: str,
-    output: str | None,
-    form: str | None,
-    focus: tuple[str, ...],
-    depth: int,
-    scenario: str | None,
-    evidence: tuple[str, ...],
-    max_nodes: int | None,
-) -> None:
+def draw_command(path: str, output: str | None, form: str | None, **options: Any) -> None:
     """Draw a network as SVG, DOT or Mermaid.
 
     An arc is wider the more it costs to remove, blue if positive and orange if negative. A network
@@ -211,15 +329,7 @@ def draw_command(
         raise click.UsageError("give either -o and a file to write, or --format to print")
     from gbndsl.app.api.pictures import draw
 
-    drawing = draw(
-        path,
-        output,
-        focus=focus,
-        depth=depth,
-        scenario=scenario,
-        evidence=evidence,
-        max_nodes=max_nodes,
-    )
+    drawing = draw(path, output, **options)
     if form:
         click.echo(getattr(drawing, form).encode("utf-8"), nl=False)
     warn(drawing.warnings)
