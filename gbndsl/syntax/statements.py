@@ -231,8 +231,8 @@ class Call(NamedTuple):
     """`function(arguments | given) under scenario`."""
 
     function: Name
-    arguments: tuple[Term, ...]
-    given: tuple[Term, ...]
+    arguments: tuple["Term", ...]
+    given: tuple["Term", ...]
     under: Name | None
     span: Span
 
@@ -256,7 +256,7 @@ class Logic(NamedTuple):
     """`not` has one operand; a run of `and` or of `or` is one record."""
 
     connective: Literal["and", "or", "not"]
-    operands: tuple[Term, ...]
+    operands: tuple["Term", ...]
     span: Span
 
 
