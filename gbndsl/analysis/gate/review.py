@@ -16,8 +16,7 @@ from gbndsl.analysis.gate.assertions import (
 )
 from gbndsl.analysis.gate.changes import changes_between, rename_hints
 from gbndsl.analysis.gate.costs import worst_first
-from gbndsl.analysis.gate.drift import drift
-from gbndsl.analysis.gate.marginals import moved_marginals
+from gbndsl.analysis.gate.drift import drift, moved_marginals
 from gbndsl.analysis.gate.records import FileVerdict, Verdict
 from gbndsl.analysis.gate.versions import AssertionSet, Versions, added_lines
 from gbndsl.analysis.gate.waivers import fingerprint

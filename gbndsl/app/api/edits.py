@@ -14,7 +14,7 @@ from gbndsl.app.api.destination import Destination
 from gbndsl.app.api.networks import ModelSource, Network, Spec, network_of, program_of
 from gbndsl.compiler import loader
 from gbndsl.compiler.program import Program
-from gbndsl.compiler.writing.stale import rewrite_file
+from gbndsl.compiler.writing.rewrite import rewrite_file
 from gbndsl.core.diagnostics import Diagnostic, GbnError
 from gbndsl.core.names import normalise, spell, spell_list
 from gbndsl.core.sources import FilePath

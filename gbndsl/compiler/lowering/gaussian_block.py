@@ -1,22 +1,30 @@
-"""Checking Gaussian nodes and arcs, and lowering them to matrix form."""
+"""Checking Gaussian nodes and arcs, and lowering them to matrix form and to switches."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from itertools import compress
+import math
+from collections.abc import Callable, Sequence
+from itertools import chain, compress
 
 import numpy as np
 
-from gbndsl.compiler.lowering.columns import Columns, DeclaredNames, Origins, gaussian_into_discrete
-from gbndsl.compiler.lowering.mistakes import DraftMistakes, report_cycles
-from gbndsl.core.arrays import Bools, Floats, Ints
+from gbndsl.compiler.lowering.columns import (
+    Columns,
+    DeclaredNames,
+    Origins,
+    by_configuration,
+    gaussian_into_discrete,
+)
+from gbndsl.compiler.lowering.mistakes import Describe, DraftMistakes, report_cycles
+from gbndsl.compiler.lowering.rows import SMALL_TABLE, within_budget, within_limit
+from gbndsl.core.arrays import Bools, Floats, Ints, frozen
 from gbndsl.core.dag import Dag
 from gbndsl.core.diagnostics import Span
 from gbndsl.core.names import spell
 from gbndsl.model import GaussianBlock
-
-Describe = Callable[[int], tuple[str, Span | None]]
-"""The subject and the place of the number at a position."""
+from gbndsl.model.discrete import DiscreteBlock
+from gbndsl.model.draft import Varying
+from gbndsl.model.network import Switch
 
 _RESCALE = "change the units, so that the numbers are nearer to 1"
 
@@ -43,35 +51,42 @@ def lower_equations(
     return model, Origins(nodes, arcs)
 
 
-def check_finite(numbers: Floats, describe: Describe, mistakes: DraftMistakes) -> None:
-    """Report the numbers that are unknown or infinite, and put stand-ins in their place."""
-    if np.isfinite(numbers).all():
-        return
-    infinite, gaps = np.isinf(numbers), np.isnan(numbers)
-    for position in mistakes.each(infinite, lambda position: describe(position)[1]):
-        subject, span = describe(position)
-        mistakes.add(f"{subject} is not finite", span, "numbers go up to about 1.8e308")
-    mistakes.unknown(gaps, describe)
-    numbers[infinite if mistakes.allow_unknown else infinite | gaps] = 1.0
-
-
-def check_spreads(
-    spreads: Floats, by_sd: Bools, describe: Describe, mistakes: DraftMistakes
-) -> None:
-    check_finite(spreads, describe, mistakes)
-    with np.errstate(over="ignore", under="ignore"):
-        variances = np.where(by_sd, spreads * spreads, spreads)
-    positive = spreads > 0
-    faults = (
-        (spreads < 0, "is negative", "use 0 for an exact function of the parents, or more"),
-        (positive & np.isinf(variances), "is so large that its square overflows", _RESCALE),
-        (positive & (variances == 0), "is so small that its square is lost", _RESCALE),
+def lower_switches(
+    columns: Columns,
+    scope: DeclaredNames,
+    discrete: DiscreteBlock,
+    gaussian: GaussianBlock,
+    origins: Origins,
+    mistakes: DraftMistakes,
+) -> tuple[GaussianBlock, dict[int, Switch]]:
+    """The switches, and the Gaussian part holding the first row of each."""
+    nodes, arcs = origins
+    unsound = _check_varying(columns, scope, discrete, mistakes)
+    switched = np.isin(nodes, list(columns.varying_nodes))
+    switched[gaussian.dag.children[np.isin(arcs, list(columns.varying_arcs))]] = True
+    planned: dict[int, tuple[list[str], list[Varying | float]]] = {}
+    total = 0
+    for local in np.flatnonzero(switched).tolist():
+        node, name = int(nodes[local]), gaussian.names[local]
+        if name in unsound:
+            continue
+        numbers = _numbers_of(columns, node, arcs[gaussian.dag.arcs_into(local)])
+        lists = (each.given for each in numbers if isinstance(each, Varying))
+        given = list(dict.fromkeys(chain.from_iterable(lists)))
+        shape, span = (*_shape(discrete, given), len(numbers)), columns.locate_node(node, "name")
+        if not within_limit(name, shape, span, mistakes):
+            continue
+        total += 16 * math.prod(shape) * (math.prod(shape) > SMALL_TABLE)
+        if not within_budget(total, name, span, mistakes):
+            planned.clear()
+            break
+        planned[local] = given, numbers
+    switches = {local: _switch(discrete, *plan) for local, plan in planned.items()}
+    mistakes.broken.update(
+        gaussian.names[at] for at in np.flatnonzero(switched) if at not in planned
     )
-    for wrong, fault, hint in faults:
-        for position in mistakes.each(wrong, lambda position: describe(position)[1]):
-            subject, span = describe(position)
-            mistakes.add(f"{subject} {fault}", span, hint)
-        spreads[wrong] = 1.0
+    gaussian = _with_first_rows(gaussian, switches)
+    return _check_forms(columns, nodes, gaussian, switches, mistakes), switches
 
 
 def check_means(
@@ -98,29 +113,56 @@ def check_means(
     return model.replace(locations=np.zeros(len(model)))
 
 
-def location_subject(columns: Columns, node: int) -> str:
+def _check_finite(numbers: Floats, describe: Describe, mistakes: DraftMistakes) -> None:
+    """Report the numbers that are unknown or infinite, and put stand-ins in their place."""
+    if np.isfinite(numbers).all():
+        return
+    infinite, gaps = np.isinf(numbers), np.isnan(numbers)
+    mistakes.numbers(infinite, describe, "is not finite", "numbers go up to about 1.8e308")
+    mistakes.unknown(gaps, describe)
+    numbers[infinite if mistakes.allow_unknown else infinite | gaps] = 1.0
+
+
+def _check_spreads(
+    spreads: Floats, by_sd: Bools, describe: Describe, mistakes: DraftMistakes
+) -> None:
+    _check_finite(spreads, describe, mistakes)
+    with np.errstate(over="ignore", under="ignore"):
+        variances = np.where(by_sd, spreads * spreads, spreads)
+    positive = spreads > 0
+    faults = (
+        (spreads < 0, "is negative", "use 0 for an exact function of the parents, or more"),
+        (positive & np.isinf(variances), "is so large that its square overflows", _RESCALE),
+        (positive & (variances == 0), "is so small that its square is lost", _RESCALE),
+    )
+    for wrong, fault, hint in faults:
+        mistakes.numbers(wrong, describe, fault, hint)
+        spreads[wrong] = 1.0
+
+
+def _location_subject(columns: Columns, node: int) -> str:
     return f"the {'mean' if columns.by_mean[node] else 'intercept'} of {spell(columns.names[node])}"
 
 
-def spread_subject(columns: Columns, node: int) -> str:
+def _spread_subject(columns: Columns, node: int) -> str:
     return f"the {'sd' if columns.by_sd[node] else 'variance'} of {spell(columns.names[node])}"
 
 
-def coefficient_subject(columns: Columns, arc: int) -> str:
+def _coefficient_subject(columns: Columns, arc: int) -> str:
     return f"the coefficient of {columns.spell_arc(arc)}"
 
 
 def _check_all_numbers(columns: Columns, mistakes: DraftMistakes) -> None:
-    check_finite(
+    _check_finite(
         columns.locations,
-        lambda node: (location_subject(columns, node), columns.locate_node(node, "location")),
+        lambda node: (_location_subject(columns, node), columns.locate_node(node, "location")),
         mistakes,
     )
     written = columns.spreads.copy()
-    check_spreads(
+    _check_spreads(
         columns.spreads,
         columns.by_sd,
-        lambda node: (spread_subject(columns, node), columns.locate_node(node, "spread")),
+        lambda node: (_spread_subject(columns, node), columns.locate_node(node, "spread")),
         mistakes,
     )
     repaired = (written != columns.spreads) & ~np.isnan(columns.spreads)
@@ -128,9 +170,9 @@ def _check_all_numbers(columns: Columns, mistakes: DraftMistakes) -> None:
     # An arc with a discrete end is wrong as a whole, whether or not it has a number.
     discrete = np.append(columns.is_discrete, False)
     columns.coefficients[discrete[columns.ends[0]] | discrete[columns.ends[1]]] = 0.0
-    check_finite(
+    _check_finite(
         columns.coefficients,
-        lambda arc: (coefficient_subject(columns, arc), columns.locate_arc(arc, "coefficient")),
+        lambda arc: (_coefficient_subject(columns, arc), columns.locate_arc(arc, "coefficient")),
         mistakes,
     )
 
@@ -203,3 +245,99 @@ def _without_repeats(columns: Columns, arcs: Ints, mistakes: DraftMistakes) -> I
         )
     distinct: Ints = arcs[first == arcs]
     return distinct
+
+
+def _numbers_of(columns: Columns, node: int, arcs: Ints) -> list[Varying | float]:
+    """The location, the spread, then the coefficients."""
+    own = columns.varying_nodes.get(node) or (columns.locations[node], columns.spreads[node])
+    return [
+        *own,
+        *(columns.varying_arcs.get(arc) or columns.coefficients[arc] for arc in arcs.tolist()),
+    ]
+
+
+def _shape(discrete: DiscreteBlock, given: Sequence[str]) -> tuple[int, ...]:
+    return tuple(len(discrete.states[discrete.index[name]]) for name in given)
+
+
+def _check_varying(
+    columns: Columns, scope: DeclaredNames, discrete: DiscreteBlock, mistakes: DraftMistakes
+) -> set[str]:
+    """Check the written numbers in place, and name the nodes whose rows cannot be laid out."""
+    unsound = set()
+
+    def check_layout(child: str, varying: Varying, whole: Span | None) -> None:
+        rows = varying.layout.rows
+        if (
+            scope.discrete_parents(child, varying.given, varying.locate, whole) is None
+            or rows is None
+        ):
+            unsound.add(child)
+            return
+        shape = _shape(discrete, varying.given)
+        if rows.shape != shape:
+            unsound.add(child)
+            message = f"the numbers of {spell(child)} have the shape {rows.shape}, not {shape}"
+            mistakes.add(message, whole, "they need one axis for each discrete parent, in order")
+
+    def describe(subject: str, varying: Varying) -> Describe:
+        return lambda row: (subject, varying.locate(row, "number"))
+
+    for node, (location, spread) in columns.varying_nodes.items():
+        check_layout(columns.names[node], location, columns.locate_node(node))
+        subject = _location_subject(columns, node)
+        _check_finite(location.numbers, describe(subject, location), mistakes)
+        subject, by_sd = _spread_subject(columns, node), columns.by_sd[node]
+        _check_spreads(spread.numbers, by_sd, describe(subject, spread), mistakes)
+    for arc, slope in columns.varying_arcs.items():
+        check_layout(columns.arc_names(arc)[1], slope, columns.locate_arc(arc))
+        subject = _coefficient_subject(columns, arc)
+        _check_finite(slope.numbers, describe(subject, slope), mistakes)
+    return unsound
+
+
+def _switch(discrete: DiscreteBlock, given: list[str], numbers: list[Varying | float]) -> Switch:
+    parents = tuple(discrete.index[parent] for parent in given)
+    table = np.empty((*_shape(discrete, given), len(numbers)))
+    for column, each in enumerate(numbers):
+        table[..., column] = (
+            by_configuration(each.numbers, each, given) if isinstance(each, Varying) else each
+        )
+    locations, coefficients, spreads = table[..., 0], table[..., 2:], table[..., 1]
+    return Switch(
+        parents, *(frozen(part, np.float64) for part in (locations, coefficients, spreads))
+    )
+
+
+def _with_first_rows(gaussian: GaussianBlock, switches: dict[int, Switch]) -> GaussianBlock:
+    locations, spreads = gaussian.locations.copy(), gaussian.spreads.copy()
+    coefficients = gaussian.coefficients.copy()
+    for node, switch in switches.items():
+        first = (0,) * len(switch.parents)
+        locations[node], spreads[node] = switch.intercepts[first], switch.spreads[first]
+        coefficients[gaussian.dag.arcs_into(node)] = switch.coefficients[first]
+    return gaussian.replace(locations=locations, spreads=spreads, coefficients=coefficients)
+
+
+def _check_forms(
+    columns: Columns,
+    nodes: Ints,
+    gaussian: GaussianBlock,
+    switches: dict[int, Switch],
+    mistakes: DraftMistakes,
+) -> GaussianBlock:
+    """Below a discrete node, `mean` could be the mean within a row or across all of them."""
+    dag = gaussian.dag
+    wrong = gaussian.by_mean & dag.descendants(list(switches)) & (np.diff(dag.starts) > 0)
+
+    def locate(node: int) -> Span | None:
+        return columns.locate_node(int(nodes[node]), "location")
+
+    for node in mistakes.each(wrong, locate):
+        mistakes.add(
+            f"{spell(gaussian.names[node])} cannot be declared by its mean, since it has a "
+            "Gaussian parent and depends on a discrete node",
+            locate(node),
+            "use `intercept`: the node's expected value when its Gaussian parents are 0",
+        )
+    return gaussian.replace(by_mean=gaussian.by_mean & ~wrong)

@@ -6,7 +6,8 @@ from itertools import compress
 from typing import NamedTuple
 
 from gbndsl.compiler.lowering.columns import Columns, DeclaredNames, Origins
-from gbndsl.compiler.lowering.gaussian_block import check_means, lower_equations
+from gbndsl.compiler.lowering.discrete_block import lower_tables
+from gbndsl.compiler.lowering.gaussian_block import check_means, lower_equations, lower_switches
 from gbndsl.compiler.lowering.mistakes import DraftMistakes, in_reading_order
 from gbndsl.compiler.lowering.places import Places
 from gbndsl.core.diagnostics import Diagnostic, GbnError, errors_among
@@ -49,15 +50,9 @@ def _build(
     columns: Columns, scope: DeclaredNames, mistakes: DraftMistakes
 ) -> tuple[Model, Origins]:
     gaussian, origins = lower_equations(columns, scope, mistakes)
-    discrete = NO_DISCRETE_NODES
+    discrete = lower_tables(columns, scope, mistakes) if columns.tables else NO_DISCRETE_NODES
     switches: dict[int, Switch] = {}
-    if columns.tables:  # imported only when needed, for the sake of start-up
-        from gbndsl.compiler.lowering.discrete_block import lower_tables
-
-        discrete = lower_tables(columns, scope, mistakes)
     if columns.varying_nodes or columns.varying_arcs:
-        from gbndsl.compiler.lowering.switches import lower_switches
-
         gaussian, switches = lower_switches(columns, scope, discrete, gaussian, origins, mistakes)
     gaussian = check_means(
         gaussian, lambda node: columns.locate_node(int(origins.nodes[node])), mistakes

@@ -18,6 +18,9 @@ _FIT_HINT = "`gbnc fit FILE DATA -o OUT` estimates it from data"
 _ARCS_SHOWN = 10
 _CYCLES_SHORTENED = 20
 
+Describe = Callable[[int], tuple[str, Span | None]]
+"""The subject and the place of the number at a position."""
+
 
 class DraftMistakes:
     """`broken` holds the nodes whose stand-in differs in shape from what was meant."""
@@ -50,8 +53,14 @@ class DraftMistakes:
                 "correct the earlier ones, then check again",
             )
 
-    def unknown(self, gaps: Bools, describe: Callable[[int], tuple[str, Span | None]]) -> None:
-        """Numbers left for `fit`. `describe` gives the subject and place of a position."""
+    def numbers(self, wrong: Bools, describe: Describe, fault: str, hint: str) -> None:
+        """Report the same fault of each of these numbers."""
+        for position in self.each(wrong, lambda position: describe(position)[1]):
+            subject, span = describe(position)
+            self.add(f"{subject} {fault}", span, hint)
+
+    def unknown(self, gaps: Bools, describe: Describe) -> None:
+        """Numbers left for `fit`."""
         if self.allow_unknown:
             return
         positions = np.flatnonzero(gaps)

@@ -1,21 +1,21 @@
-"""Where each part of a network is written, worked out when it is asked for."""
+"""Where each part of a network is written, and its parameter table, worked out on demand."""
 
 from __future__ import annotations
 
-from functools import cached_property
-from typing import TYPE_CHECKING
+from bisect import bisect_right
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
 
 import numpy as np
 
 from gbndsl.compiler.lowering.columns import Columns, Origins, by_configuration
-from gbndsl.core.arrays import Bools
+from gbndsl.core.arrays import Bools, Floats, Ints, indices, offsets
 from gbndsl.core.diagnostics import Span
 from gbndsl.model import Model
-from gbndsl.model.draft import Fitting, Varying
-
-if TYPE_CHECKING:
-    from gbndsl.model.entries import Entry
-    from gbndsl.model.parameters import ParameterTable
+from gbndsl.model.discrete import NoisyMax
+from gbndsl.model.draft import Fitting, TableNode, Varying
+from gbndsl.model.entries import Entry, EntryNumbering
+from gbndsl.model.parameters import Jacobian, ParameterTable
 
 
 class Places:
@@ -82,9 +82,33 @@ class Places:
         return self._parameters_of(switched).tied_entries() if switched.any() else []
 
     def _parameters_of(self, included: Bools) -> ParameterTable:
-        from gbndsl.compiler.lowering.tabulation import tabulate
-
-        return tabulate(self._model, self._columns, self._origins.arcs, included)
+        """Those that feed these nodes. Without mistakes, a node's index is its declaration's."""
+        model, columns, arcs = self._model, self._columns, self._origins.arcs
+        table = _Tabulation(model)
+        for node, declared in columns.tables.items():
+            if included[node]:
+                table.add_rows(node, declared)
+        nodes = model.gaussian_nodes[included[model.gaussian_nodes]]
+        for column, field in enumerate(("location", "spread")):
+            table.add_column(
+                nodes,
+                nodes,
+                np.full(len(nodes), column),
+                {node: pair[column] for node, pair in columns.varying_nodes.items()},
+                {node: pair[column] for node, pair in columns.node_fitting.items()},
+                partial(columns.locate_node, field=field),
+            )
+        dag = model.gaussian.dag
+        kept = np.flatnonzero(included[model.gaussian_nodes[dag.children]])
+        table.add_column(
+            arcs[kept],
+            model.gaussian_nodes[dag.children[kept]],
+            2 + kept - dag.starts[dag.children[kept]],
+            columns.varying_arcs,
+            columns.arc_fitting,
+            partial(columns.locate_arc, field="coefficient"),
+        )
+        return table.result()
 
     def _declared(self, node: int) -> int:
         """The two differ only after a mistake, where a name is declared twice."""
@@ -98,3 +122,97 @@ class Places:
         arcs = self._origins.arcs[model.gaussian.dag.arcs_into(model.local[node])].tolist()
         slopes = [columns.varying_arcs[arc] for arc in arcs if arc in columns.varying_arcs]
         return [*columns.varying_nodes.get(self._declared(node), ()), *slopes]
+
+
+class _Tabulation:
+    """Parameters are added in runs, each with a function that locates its members."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._numbering = EntryNumbering(model)
+        self._starts = [0]
+        self._fitting: list[Ints] = []
+        self._locators: list[Callable[[int], Span | None]] = []
+        self._triples: list[tuple[Ints, Ints, Floats]] = []
+
+    def result(self) -> ParameterTable:
+        starts, locators = self._starts, self._locators
+
+        def locate(parameter: int) -> Span | None:
+            run = bisect_right(starts, parameter) - 1
+            return locators[run](parameter - starts[run])
+
+        entries, parameters, derivatives = map(np.concatenate, zip(*self._triples, strict=True))
+        order = np.argsort(entries, kind="stable")
+        jacobian = Jacobian(entries[order], parameters[order], derivatives[order])
+        return ParameterTable(self._numbering, np.concatenate(self._fitting), locate, jacobian)
+
+    def _add(
+        self,
+        fitting: Ints | Sequence[Fitting],
+        locate: Callable[[int], Span | None],
+        entries: Ints,
+        parameters: Ints,
+        derivatives: Floats | None = None,
+    ) -> None:
+        """`parameters` count from the start of this run. The derivatives are 1 unless given."""
+        derivatives = np.ones(len(entries)) if derivatives is None else derivatives
+        self._triples.append((entries, self._starts[-1] + parameters, derivatives))
+        self._starts.append(self._starts[-1] + len(fitting))
+        self._fitting.append(np.asarray(fitting))
+        self._locators.append(locate)
+
+    def add_rows(self, node: int, table: TableNode) -> None:
+        """The probabilities of a discrete node."""
+        entries = np.arange(*self._numbering.starts[node : node + 2])
+        rows = np.arange(self._numbering.row_counts[node])
+        count, width, derivatives = len(rows), len(table.states), None
+        if table.layout and table.layout.rows is not None:
+            count, rows = len(table.conditional), table.layout.rows.ravel()
+        parameters = (rows[:, None] * width + np.arange(width)).ravel()
+        if table.is_noisy_or and isinstance(table.conditional, NoisyMax):
+            signs = np.where(np.arange(2) == table.conditional.ranking[0], -1.0, 1.0)
+            width, parameters, derivatives = 1, parameters // 2, np.tile(signs, count)
+        fitting = np.full((count, width), Fitting.BY_ROW.value)
+        if table.fixed_rows:
+            fitting[list(table.fixed_rows)] = Fitting.FIXED
+
+        def locate(parameter: int) -> Span | None:
+            return (table.locate_row and table.locate_row(parameter // width)) or table.span
+
+        self._add(fitting.ravel(), locate, entries, parameters, derivatives)
+
+    def add_column(
+        self,
+        declarations: Ints,
+        nodes: Ints,
+        columns: Ints,
+        varying: Mapping[int, Varying],
+        fitting: Mapping[int, Fitting],
+        locate: Callable[[int], Span | None],
+    ) -> None:
+        """Each declaration gives one number, at a column of every row of a Gaussian node."""
+        has_rows = np.isin(declarations, indices(varying))
+        for at in np.flatnonzero(has_rows).tolist():
+            self._add_varying(varying[declarations[at]], int(nodes[at]), int(columns[at]))
+        plain, nodes, columns = (each[~has_rows] for each in (declarations, nodes, columns))
+        own = np.full(len(plain), Fitting.ONCE)
+        stated = np.isin(plain, indices(fitting))
+        own[stated] = [fitting[each] for each in plain[stated].tolist()]
+        numbering = self._numbering
+        counts = numbering.row_counts[nodes]
+        parameters = np.repeat(np.arange(len(plain)), counts)
+        rows = np.arange(len(parameters)) - offsets(counts)[parameters]
+        firsts, widths = numbering.starts[nodes] + columns, numbering.widths[nodes]
+        entries = firsts[parameters] + rows * widths[parameters]
+        self._add(own, lambda at: locate(int(plain[at])), entries, parameters)
+
+    def _add_varying(self, varying: Varying, node: int, column: int) -> None:
+        model, numbering = self._model, self._numbering
+        parents = model.discrete_parents(node)
+        given = [model.names[parent] for parent in parents.tolist()]
+        chosen = by_configuration(np.arange(len(varying.numbers)), varying, given)
+        parameters = np.broadcast_to(chosen, model.cardinalities[parents].tolist()).ravel()
+        first, end = numbering.starts[node : node + 2]
+        entries = np.arange(first + column, end, numbering.widths[node])
+        self._add(varying.fitting, lambda at: varying.locate(at, "number"), entries, parameters)
