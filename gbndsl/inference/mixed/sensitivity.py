@@ -151,7 +151,8 @@ class PosteriorMean:
             """E[g r u] in each component."""
             total: Floats = values * (mean_r * mean_u + cov_ru)
             total += slopes * (mean_r * cov_tu + mean_u * cov_rt)
-            return total + curvatures * cov_rt * cov_tu
+            total += curvatures * cov_rt * cov_tu
+            return total
 
         widest = (np.abs(form) * np.sqrt(covariances.diagonal(axis1=1, axis2=2))).sum(axis=1)
         excess = unless_cancelled((cov_r * form).sum(axis=1) - noise, noise)  # Var(r) - v

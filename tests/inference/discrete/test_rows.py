@@ -160,3 +160,22 @@ def test_evidence_that_no_single_table_rules_out_gives_no_sample(budget):
     model = build(**coins, ab=("ab", differ), bc=("bc", differ), ac=("ac", differ))
     with limits.memory_limit(budget), pytest.raises(ImpossibleEvidence):
         rows_for(model).sample(1, Evidence({3: 0, 4: 0, 5: 0}), np.random.default_rng(0))
+
+
+def test_likelihood_weights_too_small_for_a_float_give_their_estimate_and_error():
+    """`a` is drawn from its prior, with weights near 1e-600 that stand as 3 to 1."""
+    rare = {f"s{n}": (["a"], chance([1e-200, 1e-200])) for n in range(3)}
+    model = build(
+        a=([], chance(0.5)), b=(["a"], chance([1, 0])), test=(["b"], chance([0.9, 0.3])), **rare
+    )
+    evidence, draws = Evidence(dict.fromkeys(range(2, 6), 0)), 1500
+    found, errors, effective = rows_for(model).weighted_marginals(
+        np.array([0]), evidence, draws, np.random.default_rng(0)
+    )
+    p = found.probabilities[0]
+    heavy = draws * p / (3 - 2 * p)  # the draws of weight 3; the others have 1
+    assert heavy == pytest.approx(round(heavy))
+    assert abs(heavy - draws / 2) < 80
+    total, light = 2 * heavy + draws, draws - heavy
+    assert effective == pytest.approx(total**2 / (9 * heavy + light))
+    assert errors == pytest.approx(np.sqrt(9 * heavy * (1 - p) ** 2 + light * p**2) / total)

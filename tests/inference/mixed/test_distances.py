@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from scipy.stats import multivariate_normal, norm
+from scipy.stats import chi, multivariate_normal, norm
 
 from gbndsl.inference.mixed.distances import WeightedNormals, between_rows
 
@@ -55,3 +55,31 @@ def test_correlated_mixtures_on_a_plane_agree_with_a_grid(measure):
     found = between(measure, first, second)
     assert found.value == pytest.approx(integral(measure, p, q, step**2), rel=1e-9)
     assert 0 < found.error < 1e-9
+
+
+def test_gaussians_on_lines_that_cross_share_no_mass():
+    first, second = (
+        (np.ones(1), np.zeros((1, 2)), 1e-8 * np.outer(each, each)[None])
+        for each in ([1.0, 2], [1.0, 2.001])
+    )
+    assert between("kl", first, second, np.zeros(2))[::3] == (math.inf, 0)
+
+
+def test_two_weighted_normals_have_the_hellinger_distance_of_their_integral():
+    first, second = (
+        (WEIGHTS[at, :1], MEANS[[at], None], SDS[[at], None, None] ** 2) for at in (0, 1)
+    )
+    points, step = np.linspace(-15, 20, 701, retstep=True)
+    p, q = WEIGHTS[:, :1] * norm.pdf(points, MEANS[:, None], SDS[:, None])
+    expected = step * ((np.sqrt(p) - np.sqrt(q)) ** 2).sum() / 2
+    assert between("hellinger", first, second).value == pytest.approx(expected)
+
+
+def test_sampling_in_three_dimensions_is_within_its_error():
+    """The components differ only in their radius, so the integral is over that."""
+    covariances = SDS[:, None, None] ** 2 * np.eye(3)
+    first, second = ((weights, np.zeros((2, 3)), covariances) for weights in WEIGHTS)
+    radii, step = np.linspace(0.01, 15, 1500, retstep=True)
+    p, q = WEIGHTS @ chi.pdf(radii, 3, scale=SDS[:, None])
+    found = between("kl", first, second)
+    assert abs(found.value - integral("kl", p, q, step)) <= found.error < 1e-3

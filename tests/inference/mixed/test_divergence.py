@@ -132,3 +132,17 @@ def test_reversing_an_exact_arc_costs_nothing():
 def test_wasserstein_is_refused():
     with pytest.raises(GbnError, match="Gaussian"):
         value(CLAIMS + "scenario s { set P(Claim = yes) = 0.2 }", "wasserstein(s, Cost)")
+
+
+def test_a_tiny_hellinger_distance_keeps_its_digits():
+    text = pairs(1) + f"\nscenario s {{ shift intercept R0 [S0 = b] by {2**-30} }}"
+    assert value(text, "hellinger(s)") == pytest.approx(
+        2**-30 * math.sqrt(0.75 / 8), rel=1e-9, abs=0
+    )
+
+
+def test_an_infinite_kl_names_the_state_that_was_lost():
+    text = pairs(2) + "\nscenario s { set P(S0 = a) = 1 }"
+    found = gbndsl.loads(text).query("kl(s, S0 | R0 = 1)")
+    assert found.value == math.inf
+    assert "S0 = b could occur" in " ".join(found.notes)

@@ -44,3 +44,15 @@ def test_a_constant_parent_is_measured_by_its_own_size(constant, size):
         }}
         arc C -> X = 0.5"""
     assert family_of(text, "X").natural_steps() == pytest.approx([2, 3, 4, 9, 2 / size, 3 / size])
+
+
+@settings(max_examples=8)
+@given(generators)
+def test_the_kl_of_setting_one_number_agrees_with_enumeration(generator):
+    model = random_mixed(generator, 2, 3, zeros=0)
+    node = max(model.switches, key=lambda each: len(model.gaussian.dag.parents_of(each)))
+    (family,) = families_with_moments(model, [node])
+    for at in generator.permutation(len(family.current))[:5]:
+        entry, value = family.parameters.at(at), family.current[at] + 0.7
+        expected = divergences(model, with_value(model, entry, value))[0]
+        assert family.kl(entry, np.array([value])) == pytest.approx([expected])
