@@ -11,8 +11,8 @@ from gbndsl.compiler.lowering.mistakes import DraftMistakes
 from gbndsl.core.arrays import Bools, Floats, Ints
 from gbndsl.core.diagnostics import Diagnostic, GbnError, Span
 from gbndsl.core.names import spell_list
-from gbndsl.io.tables.cells import CellTable, read_cells
-from gbndsl.io.tables.totals import ends_in_total
+from gbndsl.io.tables.reader import CellTable, read_cells
+from gbndsl.io.tables.summaries import ends_in_total
 from gbndsl.model.draft import Arcs, Draft, GaussianNodes
 
 _LAYOUTS = {

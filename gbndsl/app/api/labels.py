@@ -14,7 +14,7 @@ from gbndsl.model.dataset import MISSING_STATE
 from gbndsl.model.results import Distribution, Moments
 
 if TYPE_CHECKING:
-    from gbndsl.io.tables.values import StateFinder
+    from gbndsl.io.tables.frames import StateFinder
 
 Labels: TypeAlias = Hashable | Iterable[Hashable]
 """One column's label, or several."""
@@ -26,7 +26,7 @@ def name_among(names: Container[str], label: Any) -> str:
     """The name that a label stands for; failing that, its text."""
     if isinstance(label, str) and label in names:
         return label
-    from gbndsl.io.tables.values import header_text, names_for
+    from gbndsl.io.tables.frames import header_text, names_for
 
     return next((name for name in names_for(label) if name in names), header_text(label))
 
@@ -105,7 +105,7 @@ def _state(model: Model, node: int, value: Any) -> int | None:
 
 
 def _finder(states: tuple[str, ...]) -> StateFinder:
-    from gbndsl.io.tables.values import StateFinder
+    from gbndsl.io.tables.frames import StateFinder
 
     return StateFinder(states)
 
@@ -113,7 +113,7 @@ def _finder(states: tuple[str, ...]) -> StateFinder:
 def _number(model: Model, node: int, value: Any) -> float | None:
     if isinstance(value, (int, float)) and abs(value) <= sys.float_info.max:
         return float(value)
-    from gbndsl.io.tables.values import number_of
+    from gbndsl.io.tables.frames import number_of
 
     if (number := number_of(value)) is None:
         name = spell(model.names[node])

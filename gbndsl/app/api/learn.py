@@ -28,8 +28,8 @@ from gbndsl.core.sources import FilePath
 from gbndsl.core.writing import require_apart, write_text
 from gbndsl.io.ensembles import manifest_of, require_writable
 from gbndsl.io.tables.column_types import state_warnings
+from gbndsl.io.tables.frames import header_text
 from gbndsl.io.tables.reader import TableSource, read_dataset
-from gbndsl.io.tables.values import header_text
 from gbndsl.learning.columns import FEWEST_ROWS, CanonicalOrder, Screened, screen, with_states_of
 from gbndsl.learning.learner import FoundGraphs, filled_at_random, find, fit_graph, structural_em
 from gbndsl.learning.scores.regressions import EXACT

@@ -15,7 +15,7 @@ from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell_list
 from gbndsl.core.writing import replacing
 from gbndsl.inference import inference_for
-from gbndsl.io.tables.values import header_text
+from gbndsl.io.tables.frames import header_text
 from gbndsl.model import NO_EVIDENCE, Model, Result, Table
 from gbndsl.model.draft import Arcs, Draft, GaussianNodes, nowhere
 from gbndsl.model.network import kind_in_words

@@ -18,11 +18,9 @@ from gbndsl.core.names import counted, spell, spell_list, spell_state
 from gbndsl.core.writing import require_apart
 from gbndsl.inference import rows_for
 from gbndsl.io.ensembles import is_ensemble
-from gbndsl.io.tables.frames import FrameSheet, row_labels, with_index
-from gbndsl.io.tables.header import match_columns
+from gbndsl.io.tables.frames import FrameSheet, header_text, row_labels, with_index
 from gbndsl.io.tables.reader import TableSource, TolerantBatches, open_table
-from gbndsl.io.tables.sheet import Coded
-from gbndsl.io.tables.values import header_text
+from gbndsl.io.tables.sheet import Coded, match_columns
 from gbndsl.io.tables.writer import (
     Columns,
     FrameLayout,

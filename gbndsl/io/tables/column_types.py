@@ -12,38 +12,37 @@ from gbndsl.core import limits
 from gbndsl.core.arrays import AnyArray, Floats
 from gbndsl.core.diagnostics import Diagnostic, GbnError, suggest
 from gbndsl.core.names import quote, spell
-from gbndsl.io.tables.header import (
-    NUMBER,
-    duplicate_column,
-    header_warnings,
-    match_columns,
-    require_names,
-    unnamed_columns,
-)
+from gbndsl.io.tables.frames import cell_label
 from gbndsl.io.tables.numbers import INTEGER, NumberReader, require_enough_digits
 from gbndsl.io.tables.sheet import (
     EXACT_INTEGERS,
     MISSING_MARKS,
+    NUMBER,
     SHEET_ERROR,
     BadCell,
     Coded,
     RawColumn,
     RawRows,
     Sheet,
+    duplicate_column,
     folded,
+    header_warnings,
     is_text,
+    match_columns,
+    require_names,
     require_readable,
     trimmed,
     unescaped,
+    unnamed_columns,
 )
 from gbndsl.io.tables.states import coded, coded_texts, number_label
 from gbndsl.io.tables.summaries import (
+    Totals,
     require_no_labelled_matrix,
     require_no_labelled_statistics,
+    require_no_note,
     require_no_statistics,
 )
-from gbndsl.io.tables.totals import Totals, require_no_note
-from gbndsl.io.tables.values import cell_label
 from gbndsl.model.dataset import MISSING_STATE, DataSet
 
 TYPES = ("discrete", "gaussian", "ignore")

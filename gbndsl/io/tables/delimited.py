@@ -17,8 +17,17 @@ from gbndsl.core import limits
 from gbndsl.core.arrays import Ints
 from gbndsl.core.diagnostics import Diagnostic, GbnError, SourceText, Span
 from gbndsl.core.sources import decode
-from gbndsl.io.tables.header import HEADER_ROWS, NUMBER, filled_count, find_header
-from gbndsl.io.tables.sheet import MISSING_MARKS, Excerpt, Place, RawRows, folded
+from gbndsl.io.tables.sheet import (
+    HEADER_ROWS,
+    MISSING_MARKS,
+    NUMBER,
+    Excerpt,
+    Place,
+    RawRows,
+    filled_count,
+    find_header,
+    folded,
+)
 from gbndsl.io.tables.tokenizer import Records
 
 _SEPARATORS = ",;\t| "

@@ -12,10 +12,10 @@ import numpy as np
 from gbndsl.core.arrays import AnyArray
 from gbndsl.core.diagnostics import Diagnostic, suggest
 from gbndsl.core.names import quote, spell, spell_list
-from gbndsl.io.tables.header import NUMBER
 from gbndsl.io.tables.numbers import MOST_REPORTED, cell_text, loses_digits
 from gbndsl.io.tables.sheet import (
     MISSING_MARKS,
+    NUMBER,
     STATE_KEYS,
     BadCell,
     Coded,

@@ -20,8 +20,7 @@ from gbndsl.core.arrays import Ints
 from gbndsl.core.diagnostics import Diagnostic, GbnError, Span
 from gbndsl.core.names import spell, spell_list
 from gbndsl.io.tables.delimited import empty_rows
-from gbndsl.io.tables.header import HEADER_ROWS, find_header
-from gbndsl.io.tables.sheet import Place, RawRows, grid_span
+from gbndsl.io.tables.sheet import HEADER_ROWS, Place, RawRows, find_header, grid_span
 
 _BOOK, _LINKS = "xl/workbook.xml", "xl/_rels/workbook.xml.rels"
 _ERROR = re.compile(

@@ -20,9 +20,8 @@ import polars as pl
 from gbndsl.core.arrays import AnyArray
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.writing import replacing
-from gbndsl.io.tables.frames import is_a
+from gbndsl.io.tables.frames import StateFinder, instant_of, is_a, is_missing, unboxed
 from gbndsl.io.tables.sheet import Coded, escaped
-from gbndsl.io.tables.values import StateFinder, instant_of, is_missing, unboxed
 
 TableTarget: TypeAlias = str | os.PathLike[str] | IO[bytes]
 _SEPARATORS = {"": ",", ".csv": ",", ".txt": ",", ".tsv": "\t", ".tab": "\t"}

@@ -12,7 +12,7 @@ import numpy as np
 from gbndsl.core.arrays import Bools
 from gbndsl.core.diagnostics import GbnError, suggest
 from gbndsl.core.names import normalise, quote, spell, spell_list
-from gbndsl.io.tables.values import header_text, names_for
+from gbndsl.io.tables.frames import header_text, names_for
 from gbndsl.learning.columns import constant_columns
 from gbndsl.learning.scores.tables import MOST_CELLS
 from gbndsl.learning.search.problem import Constraints, SearchProblem, dag_of

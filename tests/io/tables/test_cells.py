@@ -2,7 +2,7 @@ import gzip
 
 import numpy as np
 
-from gbndsl.io.tables.cells import read_cells
+from gbndsl.io.tables.reader import read_cells
 
 TEXT = '\ufeffNodes;;\r\n\r\nName; MEAN;sd\r\n e\u0301 ;1,5; x\r\n;;\r\n"a;b";;2\r\n'
 WANTED = ["name", "mean", "intercept", "sd"]
