@@ -184,3 +184,14 @@ def test_a_row_with_no_numbers_and_no_data_is_filled_in(tmp_path):
     assert network.query("P(B = y | A = y)").value == pytest.approx(0.5)
     switch = network.model.switches[1]
     assert (switch.intercepts[0], switch.spreads[0]) == (70, pytest.approx(switch.spreads[1]))
+
+
+@pytest.mark.parametrize("unseen", "ABC")
+def test_only_the_link_of_the_cause_that_never_occurs_is_kept(unseen):
+    text = "".join(f"node {name} [y, n] {{ 0.5, 0.5 }}\n" for name in "ABC")
+    links = "".join(f"  {name} = y: 0.85\n" for name in "ABC")
+    text += f"node E [no, yes] given A, B, C noisy_or(yes) {{\n{links}  leak: 0.1\n}}\n"
+    data = {name: np.where(np.arange(60) >> at & 1, "y", "n") for at, name in enumerate("ABC")}
+    data |= {unseen: ["n"] * 60, "E": np.where(np.arange(60) % 3, "no", "yes")}
+    fitted = gbndsl.fit(gbndsl.loads(text), data).to_text()
+    assert [name for name in "ABC" if f"{name} = y: 0.85\n" in fitted] == [unseen]
