@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from gbndsl.core.diagnostics import GbnError
+from gbndsl.core.diagnostics import Diagnostic, GbnError
 
 MODEL_FILE_BYTES = 256 * 2**20
 DECOMPRESSED_MODEL_BYTES = 256 * 2**20
@@ -27,6 +27,7 @@ ENSEMBLE_MEMBERS = 1_000
 INFERENCE_CELLS = 1e11  # table cells visited in one exact discrete inference
 FACTOR_WORK = 2e11  # multiplications in one sparse Gaussian factorisation: some minutes
 DEFAULT_MEMORY_BYTES = 4 * 2**30
+OUT_OF_MEMORY = Diagnostic("this machine ran out of memory", hint="set a lower --memory")
 
 _memory = ContextVar("memory", default=DEFAULT_MEMORY_BYTES)
 

@@ -41,8 +41,9 @@ class Folder:
         try:
             confine(path, named_by)
             with open(path, "rb") as file:
-                require_size(os.fstat(file.fileno()).st_size, limits.MODEL_FILE_BYTES, path)
-                data = file.read(_bytes_to_read(file.fileno()))
+                size = os.fstat(file.fileno()).st_size  # 0 for a pipe
+                require_size(size, limits.MODEL_FILE_BYTES, path)
+                data = file.read((size or limits.MODEL_FILE_BYTES) + 1)
         except (OSError, ValueError) as error:
             raise unreadable(path, error) from None
         require_size(len(data), limits.MODEL_FILE_BYTES, path)
@@ -133,11 +134,6 @@ def repository_root(path: str) -> str | None:
         if not leaf:
             return None
     return os.path.realpath(folder)
-
-
-def _bytes_to_read(descriptor: int) -> int:
-    size = os.fstat(descriptor).st_size  # 0 for a pipe
-    return min(size or limits.MODEL_FILE_BYTES, limits.MODEL_FILE_BYTES) + 1
 
 
 def confine(path: str, named_by: str | None = None) -> None:

@@ -7,7 +7,7 @@ A number over a `vary` grid is a curve for one axis and a heat map for more, wit
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -132,16 +132,17 @@ class Bars(NamedTuple):
     key: Content = None
 
 
-def bars_for(grid: TableBlock, function: str = "") -> Bars | None:
+def bars_for(grid: TableBlock, function: str) -> Bars | None:
     """The chart that suits a table of this function's, if there is one."""
     numbers = {
         column.header: [float(text or 0) for text in column.texts]
         for column in grid.columns
         if column.numeric and any(column.texts)
     }
-    draw, needs = _CHARTS.get(function, (None, set()))
-    if draw and needs <= numbers.keys():
-        return draw(numbers)
+    if function == "sensitivity" and "effect" in numbers:
+        return _tornado(numbers)
+    if function == "tolerance" and {"low", "current", "high"} <= numbers.keys():
+        return _intervals(numbers)
     measure = next((each for each in _MEASURES if each in numbers), None)
     if measure is None or len(numbers[measure]) < 2:
         return None
@@ -199,12 +200,6 @@ def _intervals(numbers: _Numbers) -> Bars:
         "A bar with a break runs on beyond the scale."
     )
     return Bars(f"from {MINUS}{scale:.0%} to +{scale:.0%}", cells, key)
-
-
-_CHARTS: dict[str, tuple[Callable[[_Numbers], Bars] | None, set[str]]] = {
-    "sensitivity": (_tornado, {"effect"}),
-    "tolerance": (_intervals, {"low", "current", "high"}),
-}
 
 
 def _scaled(values: list[float]) -> list[float]:

@@ -1,6 +1,6 @@
 """Runs the LALR tables over tokens, and makes a record of `statements` for each rule with a value.
 
-A method gets the offsets of the text that its rule matched, then the values of the rule's parts.
+A method gets the span of the text that its rule matched, then the values of the rule's parts.
 """
 
 from __future__ import annotations
@@ -35,29 +35,22 @@ class Builder:
     def __init__(self, source: SourceText) -> None:
         self.source = source
         self.problems: list[Diagnostic] = []
-        self._text = source.text
 
-    def _span(self, start: int, end: int) -> Span:
-        return Span(self.source, start, end)
-
-    def _read(self, reader: Callable[[str], Value], start: int, end: int, instead: Value) -> Value:
+    def _read(self, reader: Callable[[str], Value], span: Span, instead: Value) -> Value:
         try:
-            return reader(self._text[start:end])
+            return reader(span.text)
         except GbnError as error:
-            self.problems += error.at(self._span(start, end)).diagnostics
+            self.problems += error.at(span).diagnostics
             return instead
 
-    def _opening(self, start: int, *keywords: str) -> Any:
-        return next(word for word in keywords if self._text.startswith(word, start))
-
-    def _tuple(self, start: int, end: int, *parts: Value) -> tuple[Value, ...]:
+    def _tuple(self, span: Span, *parts: Value) -> tuple[Value, ...]:
         return parts
 
-    def _optional(self, start: int, end: int, part: Value | None = None) -> Value | None:
+    def _optional(self, span: Span, part: Value | None = None) -> Value | None:
         return part
 
-    def _present(self, start: int, end: int) -> bool:
-        return end > start
+    def _present(self, span: Span) -> bool:
+        return span.end > span.start
 
     states = parents = no_parents = row_labels = table = _tuple
     condition = conditions = arguments = _tuple
@@ -66,31 +59,31 @@ class Builder:
 
     # Names and numbers
 
-    def word(self, start: int, end: int) -> Name:
-        return Name(normalise(self._text[start:end]), self.source, start, end)
+    def word(self, span: Span) -> Name:
+        source, start, end = span
+        return Name(normalise(source.text[start:end]), source, start, end)
 
     noise_key = word
 
-    def string(self, start: int, end: int) -> Name:
-        return Name(self._read(literals.read_string, start, end, ""), self.source, start, end)
+    def string(self, span: Span) -> Name:
+        return Name(self._read(literals.read_string, span, ""), *span)
 
-    def integer(self, start: int, end: int) -> Name:
-        text = self._read(literals.read_integer_state, start, end, "")
-        return Name(text, self.source, start, end)
+    def integer(self, span: Span) -> Name:
+        return Name(self._read(literals.read_integer_state, span, ""), *span)
 
-    def number(self, start: int, end: int) -> Number:
-        return Number(self._read(literals.read_number, start, end, 0.0), self.source, start, end)
+    def number(self, span: Span) -> Number:
+        return Number(self._read(literals.read_number, span, 0.0), *span)
 
-    def fraction(self, start: int, end: int) -> Number:
-        return Number(self._read(literals.read_fraction, start, end, 0.0), self.source, start, end)
+    def fraction(self, span: Span) -> Number:
+        return Number(self._read(literals.read_fraction, span, 0.0), *span)
 
-    def unknown(self, start: int, end: int) -> Number:
-        return Number(math.nan, self.source, start, end)
+    def unknown(self, span: Span) -> Number:
+        return Number(math.nan, *span)
 
-    def entry(self, start: int, end: int, number: Number) -> Entry:
+    def entry(self, span: Span, number: Number) -> Entry:
         return None, number
 
-    def labelled_entry(self, start: int, end: int, label: Name, number: Number) -> Entry:
+    def labelled_entry(self, span: Span, label: Name, number: Number) -> Entry:
         return label, number
 
     strength = entry
@@ -99,7 +92,7 @@ class Builder:
         """The entries among `parts`, and whether they are marked `fixed`."""
         entries: list[Entry] = [part for part in parts if not isinstance(part, bool)]
         labels = tuple(label for label, _ in entries if label is not None)
-        span = self._span((entries[0][0] or entries[0][1]).start, entries[-1][1].end)
+        span = Span(self.source, (entries[0][0] or entries[0][1]).start, entries[-1][1].end)
         if 0 < len(labels) < len(entries):
             hint = "give a state for every number, as in yes = 0.9, no = 0.1, or for none"
             self.problems.append(Diagnostic("only some of these numbers have a label", span, hint))
@@ -108,29 +101,29 @@ class Builder:
 
     # Nodes and arcs
 
-    def network(self, start: int, end: int, name: Name) -> s.NetworkName:
-        return s.NetworkName(name, self._span(start, end))
+    def network(self, span: Span, name: Name) -> s.NetworkName:
+        return s.NetworkName(name, span)
 
-    def import_file(self, start: int, end: int, path: Name) -> s.Import:
-        kind = self._opening(start, "import", "nodes", "arcs")
-        return s.Import(kind, path, self._span(start, end))
+    def import_file(self, span: Span, path: Name) -> s.Import:
+        kind = _opening(span, "import", "nodes", "arcs")
+        return s.Import(kind, path, span)
 
-    def attribute(self, start: int, end: int, key: Name, value: Number, fixed: bool) -> s.Attribute:
+    def attribute(self, span: Span, key: Name, value: Number, fixed: bool) -> s.Attribute:
         return s.Attribute(key, value, fixed)
 
     def attribute_row(
-        self, start: int, end: int, labels: Names | None, *attributes: s.Attribute
+        self, span: Span, labels: Names | None, *attributes: s.Attribute
     ) -> s.AttributeRow:
-        return s.AttributeRow(labels, attributes, self._span(start, end))
+        return s.AttributeRow(labels, attributes, span)
 
     def gaussian_node(
-        self, start: int, end: int, name: Name, given: Names, *body: s.Attribute | s.AttributeRow
+        self, span: Span, name: Name, given: Names, *body: s.Attribute | s.AttributeRow
     ) -> s.GaussianNode:
         attributes = tuple(part for part in body if isinstance(part, s.Attribute))
         rows = tuple(part for part in body if isinstance(part, s.AttributeRow))
-        return s.GaussianNode(name, attributes, self._span(start, end), given, rows)
+        return s.GaussianNode(name, attributes, span, given, rows)
 
-    def prior(self, start: int, end: int, *parts: Entry | bool) -> tuple[s.Row, ...]:
+    def prior(self, span: Span, *parts: Entry | bool) -> tuple[s.Row, ...]:
         if not parts:
             return ()
         entries, fixed = self._entries(parts)
@@ -140,172 +133,149 @@ class Builder:
             self.problems.append(Diagnostic(message, entries.span, hint))
         return (s.Row((), entries, fixed, entries.span),)
 
-    def row(self, start: int, end: int, labels: Names | None, *parts: Entry | bool) -> s.Row:
-        return s.Row(labels, *self._entries(parts), self._span(start, end))
+    def row(self, span: Span, labels: Names | None, *parts: Entry | bool) -> s.Row:
+        return s.Row(labels, *self._entries(parts), span)
 
     def discrete_node(
         self,
-        start: int,
-        end: int,
+        span: Span,
         name: Name,
         states: Names,
         given: Names,
         rows: tuple[s.Row, ...] | None = None,
     ) -> s.DiscreteNode:
-        for values, _, span in (row.entries for row in rows or ()):
+        for values, _, place in (row.entries for row in rows or ()):
             # 0,9, 0,1 reads as four whole numbers.
-            if len(values) > len(states) and re.search(r"(?<![\d.])0,(0\d|[1-9])", span.text):
+            if len(values) > len(states) and re.search(r"(?<![\d.])0,(0\d|[1-9])", place.text):
                 message = "these numbers seem to have decimal commas"
-                if "." not in span.text and ", " in span.text:
-                    self.problems.append(Diagnostic(message, span, DECIMAL_COMMA_HINT))
-        return s.DiscreteNode(name, states, given, rows, self._span(start, end))
+                if "." not in place.text and ", " in place.text:
+                    self.problems.append(Diagnostic(message, place, DECIMAL_COMMA_HINT))
+        return s.DiscreteNode(name, states, given, rows, span)
 
-    def or_gate(self, start: int, end: int, *levels: Name) -> tuple[str, Names]:
-        return self._opening(start, "noisy_or", "noisy_max"), levels
+    def or_gate(self, span: Span, *levels: Name) -> tuple[str, Names]:
+        return _opening(span, "noisy_or", "noisy_max"), levels
 
-    def leak(self, start: int, end: int) -> tuple[None, None]:
+    def leak(self, span: Span) -> tuple[None, None]:
         return None, None
 
-    def or_link(self, start: int, end: int, cause: Condition, *parts: Entry | bool) -> s.Link:
-        return s.Link(*cause, *self._entries(parts), self._span(start, end))
+    def or_link(self, span: Span, cause: Condition, *parts: Entry | bool) -> s.Link:
+        return s.Link(*cause, *self._entries(parts), span)
 
     max_gate, max_link = or_gate, or_link
 
     def noisy_node(
         self,
-        start: int,
-        end: int,
+        span: Span,
         name: Name,
         states: Names,
         given: Names,
         gate: tuple[Any, Names],
         *links: s.Link,
     ) -> s.NoisyNode:
-        return s.NoisyNode(name, states, given, *gate, links, self._span(start, end))
+        return s.NoisyNode(name, states, given, *gate, links, span)
 
     def arc(
         self,
-        start: int,
-        end: int,
+        span: Span,
         parent: Name,
         child: Name,
         coefficient: Number | None = None,
         fixed: bool = False,
     ) -> s.Arc:
-        return s.Arc(parent, child, coefficient, self._span(start, end), fixed)
+        return s.Arc(parent, child, coefficient, span, fixed)
 
     def switched_arc(
-        self,
-        start: int,
-        end: int,
-        parent: Name,
-        child: Name,
-        given: Names,
-        rows: tuple[s.Row, ...] = (),
+        self, span: Span, parent: Name, child: Name, given: Names, rows: tuple[s.Row, ...] = ()
     ) -> s.Arc:
-        return s.Arc(parent, child, None, self._span(start, end), False, given, rows)
+        return s.Arc(parent, child, None, span, False, given, rows)
 
     # Evidence
 
     def evidence(
-        self, start: int, end: int, name: Name, *items: s.Observation | s.Likelihood
+        self, span: Span, name: Name, *items: s.Observation | s.Likelihood
     ) -> s.EvidenceBlock:
-        return s.EvidenceBlock(name, items, self._span(start, end))
+        return s.EvidenceBlock(name, items, span)
 
     def observation(
-        self,
-        start: int,
-        end: int,
-        node: Name,
-        value: Name | Number,
-        noise: s.Attribute | None = None,
+        self, span: Span, node: Name, value: Name | Number, noise: s.Attribute | None = None
     ) -> s.Observation:
-        return s.Observation(node, value, self._span(start, end), noise=noise)
+        return s.Observation(node, value, span, noise=noise)
 
-    def noise(self, start: int, end: int, key: Name, value: Number) -> s.Attribute:
+    def noise(self, span: Span, key: Name, value: Number) -> s.Attribute:
         return s.Attribute(key, value)
 
-    def intervention(self, start: int, end: int, node: Name, value: Name | Number) -> s.Observation:
-        return s.Observation(node, value, self._span(start, end), forced=True)
+    def intervention(self, span: Span, node: Name, value: Name | Number) -> s.Observation:
+        return s.Observation(node, value, span, forced=True)
 
-    def likelihood(self, start: int, end: int, node: Name, weights: s.Entries) -> s.Likelihood:
-        return s.Likelihood(node, weights, self._span(start, end))
+    def likelihood(self, span: Span, node: Name, weights: s.Entries) -> s.Likelihood:
+        return s.Likelihood(node, weights, span)
 
-    def likelihood_of_keyword(self, start: int, end: int, weights: s.Entries) -> s.Likelihood:
-        node = self.word(start, start + len(self._opening(start, "do", "not")))
-        return self.likelihood(start, end, node, weights)
+    def likelihood_of_keyword(self, span: Span, weights: s.Entries) -> s.Likelihood:
+        node = self.word(span._replace(end=span.start + len(_opening(span, "do", "not"))))
+        return s.Likelihood(node, weights, span)
 
-    def weights(self, start: int, end: int, *entries: Entry) -> s.Entries:
+    def weights(self, span: Span, *entries: Entry) -> s.Entries:
         return self._entries(entries)[0]
 
     # Scenarios
 
     def scenario(
-        self, start: int, end: int, name: Name, base: Name | None, *edits: s.Edit
+        self, span: Span, name: Name, base: Name | None, *edits: s.Edit
     ) -> s.ScenarioBlock:
-        return s.ScenarioBlock(name, base, edits, self._span(start, end))
+        return s.ScenarioBlock(name, base, edits, span)
 
-    def adjust(
-        self, start: int, end: int, target: s.Target, amount: Number | s.Entries
-    ) -> s.Adjust:
-        verb = self._opening(start, "set", "shift", "scale")
-        return s.Adjust(verb, target, amount, self._span(start, end))
+    def adjust(self, span: Span, target: s.Target, amount: Number | s.Entries) -> s.Adjust:
+        verb = _opening(span, "set", "shift", "scale")
+        return s.Adjust(verb, target, amount, span)
 
     def vary(
-        self, start: int, end: int, target: s.Target, first: Number, last: Number, steps: Number
+        self, span: Span, target: s.Target, first: Number, last: Number, steps: Number
     ) -> s.Vary:
-        return s.Vary(target, first, last, steps, self._span(start, end))
+        return s.Vary(target, first, last, steps, span)
 
-    def arc_edit(
-        self, start: int, end: int, parent: Name, child: Name, *rest: Number | bool
-    ) -> s.ArcEdit:
-        verb = self._opening(start, "add", "remove", "reverse")
+    def arc_edit(self, span: Span, parent: Name, child: Name, *rest: Number | bool) -> s.ArcEdit:
+        verb = _opening(span, "add", "remove", "reverse")
         coefficient = next((part for part in rest if isinstance(part, Number)), None)
-        return s.ArcEdit(verb, parent, child, coefficient, True in rest, self._span(start, end))
+        return s.ArcEdit(verb, parent, child, coefficient, True in rest, span)
 
-    def node_target(
-        self, start: int, end: int, node: Name, when: tuple[Condition, ...]
-    ) -> s.Target:
-        kind = self._opening(start, "mean", "intercept", "variance", "sd")
-        return s.Target(kind, node, self._span(start, end), when=when)
+    def node_target(self, span: Span, node: Name, when: tuple[Condition, ...]) -> s.Target:
+        kind = _opening(span, "mean", "intercept", "variance", "sd")
+        return s.Target(kind, node, span, when=when)
 
     def arc_target(
-        self, start: int, end: int, parent: Name, child: Name, when: tuple[Condition, ...]
+        self, span: Span, parent: Name, child: Name, when: tuple[Condition, ...]
     ) -> s.Target:
-        return s.Target("arc", child, self._span(start, end), parent, when=when)
+        return s.Target("arc", child, span, parent, when=when)
 
     def table_target(
-        self, start: int, end: int, node: Name, state: Name | None, when: tuple[Condition, ...]
+        self, span: Span, node: Name, state: Name | None, when: tuple[Condition, ...]
     ) -> s.Target:
-        kind = self._opening(start, "P", "link")
-        return s.Target(kind, node, self._span(start, end), state=state, when=when)
+        kind = _opening(span, "P", "link")
+        return s.Target(kind, node, span, state=state, when=when)
 
     # Queries and assertions
 
-    def question(self, start: int, end: int, term: Term) -> s.Question:
-        return s.Question(self._opening(start, "query", "assert"), term, self._span(start, end))
+    def question(self, span: Span, term: Term) -> s.Question:
+        return s.Question(_opening(span, "query", "assert"), term, span)
 
-    def disjunction(self, start: int, end: int, *operands: Term) -> s.Logic:
-        return s.Logic("or", operands, self._span(start, end))
+    def disjunction(self, span: Span, *operands: Term) -> s.Logic:
+        return s.Logic("or", operands, span)
 
-    def conjunction(self, start: int, end: int, *operands: Term) -> s.Logic:
-        return s.Logic("and", operands, self._span(start, end))
+    def conjunction(self, span: Span, *operands: Term) -> s.Logic:
+        return s.Logic("and", operands, span)
 
-    def negation(self, start: int, end: int, operand: Term) -> s.Logic:
-        return s.Logic("not", (operand,), self._span(start, end))
+    def negation(self, span: Span, operand: Term) -> s.Logic:
+        return s.Logic("not", (operand,), span)
 
-    def operator(self, start: int, end: int) -> str:
-        return self._text[start:end]
+    def operator(self, span: Span) -> str:
+        return span.text
 
-    def comparison(
-        self, start: int, end: int, left: Name, operator: Any, right: Name | Number
-    ) -> s.Relation:
-        return s.Relation(left, operator, right, self._span(start, end))
+    def comparison(self, span: Span, left: Name, operator: Any, right: Name | Number) -> s.Relation:
+        return s.Relation(left, operator, right, span)
 
     def limit(
         self,
-        start: int,
-        end: int,
+        span: Span,
         call: s.Call,
         operator: Any,
         right: Number,
@@ -316,40 +286,40 @@ class Builder:
             hint = "name one scenario; to combine two, write one that `extends` the other"
             self.problems.append(Diagnostic("`under` is given twice", under.span, hint))
         call = call._replace(under=under or call.under)
-        return s.Relation(call, operator, right, self._span(start, end), within)
+        return s.Relation(call, operator, right, span, within)
 
     def call(
         self,
-        start: int,
-        end: int,
+        span: Span,
         function: Name,
         arguments: tuple[Term, ...],
         given: tuple[Term, ...],
         under: Name | None,
     ) -> s.Call:
-        return s.Call(function, arguments, given, under, self._span(start, end))
+        return s.Call(function, arguments, given, under, span)
 
-    def name_list(self, start: int, end: int, *names: Name) -> s.NameList:
-        return s.NameList(names, self._span(start, end))
+    def name_list(self, span: Span, *names: Name) -> s.NameList:
+        return s.NameList(names, span)
 
     # Versions
 
-    def unit(self, start: int, end: int, number: Number) -> tuple[str, Number]:
-        return self._opening(start, "scale", "offset"), number
+    def unit(self, span: Span, number: Number) -> tuple[str, Number]:
+        return _opening(span, "scale", "offset"), number
 
-    def renamed(
-        self, start: int, end: int, old: Name, new: Name, *units: tuple[str, Number]
-    ) -> s.Renamed:
+    def renamed(self, span: Span, old: Name, new: Name, *units: tuple[str, Number]) -> s.Renamed:
         by_key = dict(units)
-        return s.Renamed(
-            old, new, self._span(start, end), by_key.get("scale"), by_key.get("offset")
-        )
+        return s.Renamed(old, new, span, by_key.get("scale"), by_key.get("offset"))
 
-    def renamed_state(self, start: int, end: int, node: Name, old: Name, new: Name) -> s.Renamed:
-        return s.Renamed(old, new, self._span(start, end), node=node)
+    def renamed_state(self, span: Span, node: Name, old: Name, new: Name) -> s.Renamed:
+        return s.Renamed(old, new, span, node=node)
 
-    def accept(self, start: int, end: int, fingerprint: Name, reason: Name) -> s.Accept:
-        return s.Accept(fingerprint, reason, self._span(start, end))
+    def accept(self, span: Span, fingerprint: Name, reason: Name) -> s.Accept:
+        return s.Accept(fingerprint, reason, span)
+
+
+def _opening(span: Span, *keywords: str) -> Any:
+    """The keyword that a rule's text starts with."""
+    return next(word for word in keywords if span.source.text.startswith(word, span.start))
 
 
 @cache
@@ -363,7 +333,7 @@ def build(rule: str, tokens: Iterable[Token], builder: Builder) -> tuple[Any, in
     state, final = tables().entries[rule]
     values: list[Any] = []
     stack = [(state, 0, 0)]  # for each symbol: the state after it, its offset, its first value
-    reached = 0
+    reached, new = 0, tuple.__new__  # which skips NamedTuple's Python frame
     for kind, start, end in tokens:
         while (move := moves[state].get(kind)) is not None and move < 0:
             symbol, size, action = reductions[~move]
@@ -373,7 +343,8 @@ def build(rule: str, tokens: Iterable[Token], builder: Builder) -> tuple[Any, in
             else:
                 first, height = reached, len(values)
             if action is not None:
-                values[height:] = (action(builder, first, reached, *values[height:]),)
+                span = new(Span, (builder.source, first, reached))
+                values[height:] = (action(builder, span, *values[height:]),)
             state = moves[stack[-1][0]][symbol]
             stack.append((state, first, height))
             if state == final and kind == END:

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from gbndsl.core import limits
-from gbndsl.core.diagnostics import Diagnostic, SourceText
+from gbndsl.core.diagnostics import Diagnostic, SourceText, Span
 from gbndsl.syntax.builder import Builder, Stack, advance, expected, initial
 from gbndsl.syntax.hints import KEYWORDS, Mistake, explain, intended_keyword, unclosed
 from gbndsl.syntax.statements import Name
@@ -140,14 +140,14 @@ class _Examination:
     def _check_literal(self, token: Token, before: list[Token]) -> None:
         kind, start, end = token
         if kind == STRING:
-            self.builder.string(start, end)
+            self.builder.string(Span(self.source, start, end))
         elif kind == NUMBER and before and before[-1][0] == "/":
             known = len(self.builder.problems)
-            self.builder.fraction(before[-2][1], end)
+            self.builder.fraction(Span(self.source, before[-2][1], end))
             if known and self.builder.problems[known - 1].span == (self.source, *before[-2][1:]):
                 del self.builder.problems[known:]
         elif kind == NUMBER:
-            self.builder.number(start, end)
+            self.builder.number(Span(self.source, start, end))
 
     def _guess_block(self) -> str:
         if self.keyword != "node":
@@ -279,8 +279,9 @@ class _Examination:
             return []
         kind, start, end = candidates[0]
         if kind == STRING:
-            return [(self.keyword, Builder(self.source).string(start, end))]
+            return [(self.keyword, Builder(self.source).string(Span(self.source, start, end)))]
         places = [(start, end)] if kind == NUMBER or is_name(kind) else []
         if intended := _UNQUOTED_NAME.match(self.text, start):
             places.append(intended.span(1))
-        return [(self.keyword, self.builder.word(*place)) for place in dict.fromkeys(places)]
+        spans = (Span(self.source, *place) for place in dict.fromkeys(places))
+        return [(self.keyword, self.builder.word(span)) for span in spans]

@@ -75,7 +75,7 @@ class Commands(click.Group):
         except GbnError as error:
             warn(error.diagnostics)
         except MemoryError:
-            warn([Diagnostic("this machine ran out of memory", hint="set a lower --memory")])
+            warn([limits.OUT_OF_MEMORY])
         except KeyboardInterrupt:
             click.echo("\nInterrupted.", err=True)
             ctx.exit(130)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from os.path import basename, isfile
 from typing import Literal, NamedTuple, TypeAlias
 
 from gbndsl.analysis.queries.evaluator import Evaluator
@@ -241,9 +241,8 @@ def _is_declared(parent: Name, child: Name, program: Program) -> bool:
 def _is_known(symbol: Symbol, program: Program) -> bool:
     model = program.model
     if symbol.kind == "state":
-        return symbol.node in model.index and symbol.name in model.states_of(
-            model.index[symbol.node]
-        )
+        node = model.index.get(symbol.node)
+        return node is not None and symbol.name in model.states_of(node)
     known = {"node": model.index, "evidence": program.evidence, "scenario": program.scenarios}
     return symbol.name in known.get(symbol.kind, FUNCTIONS)
 
@@ -312,7 +311,7 @@ def definition(project: Project, path: str, offset: int) -> Span | None:
     document = document_of(project, path)
     if isinstance(statement := statement_at(document, offset), Import):
         target = resolve(statement.path.text, path)
-        return whole_file(target) if os.path.isfile(target) else None
+        return whole_file(target) if isfile(target) else None
     if mention := mention_at(document, offset):
         places = (_declaration(each, mention.symbol) for each in project.contexts(path))
         return next(filter(None, places), None)
@@ -348,7 +347,7 @@ def rename(project: Project, path: str, offset: int, typed: str) -> list[tuple[S
     for program in programs:
         _require_editable(program, symbol)
         if _declaration(program, symbol._replace(name=name)):
-            raise GbnError(f"{_short(program.path)} already has the {symbol.kind} {spell(name)}")
+            raise GbnError(f"{basename(program.path)} already has the {symbol.kind} {spell(name)}")
     text = spell_state(name) if symbol.kind == "state" else spell(name)
     return [(each.place.span, text) for each in _mentions_of(symbol, _documents(programs))]
 
@@ -434,15 +433,11 @@ def _names_in(draft: Draft) -> Iterator[object]:
 def _require_editable(program: Program, symbol: Symbol) -> None:
     for file in _files(program):
         if isinstance(file.content, Document) and file.diagnostics:
-            raise GbnError(f"{_short(file.path)} has a syntax mistake, which could hide a use")
+            raise GbnError(f"{basename(file.path)} has a syntax mistake, which could hide a use")
         if isinstance(file.content, Draft) and _may_mention(file, symbol):
             raise GbnError(
-                f"{spell(symbol.name)} is also in {_short(file.path)}, which is not .gbn text",
+                f"{spell(symbol.name)} is also in {basename(file.path)}, which is not .gbn text",
                 hint="nothing was renamed; change it there and here with search and replace",
             )
     if program.walk and program.walk.partial:
-        raise GbnError(f"{_short(program.path)} names a file that cannot be read")
-
-
-def _short(path: str) -> str:
-    return os.path.basename(path)
+        raise GbnError(f"{basename(program.path)} names a file that cannot be read")

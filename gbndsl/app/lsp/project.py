@@ -27,7 +27,7 @@ Value = TypeVar("Value")
 identity = Folder().identity
 
 
-class _Fresh(Generic[Value]):
+class _PerFileCache(Generic[Value]):
     """Something worked out for each file, and kept until a file that it depends on changes."""
 
     def __init__(
@@ -56,8 +56,10 @@ class Project:
         self.buffers: dict[str, SourceText] = {}  # by identity
         self._library = FileCache(Overlay({}))
         self._listings: dict[str, list[str]] = {}
-        self._dependencies = _Fresh(self._find_dependencies, lambda files: files, self._stamp)
-        self.program = _Fresh(self._compile, lambda each: each.dependencies, self._stamp)
+        self._dependencies = _PerFileCache(
+            self._find_dependencies, lambda files: files, self._stamp
+        )
+        self.program = _PerFileCache(self._compile, lambda each: each.dependencies, self._stamp)
 
     def edit(self, path: str, text: str) -> None:
         self.buffers[identity(path)] = SourceText(path, text)

@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from typing import Protocol
 from urllib.parse import quote
 
 from lsprotocol import types as lsp
@@ -17,7 +18,6 @@ from pygls.uris import from_fs_path, to_fs_path
 from gbndsl import __version__
 from gbndsl.app.lsp import navigation
 from gbndsl.app.lsp.completion import complete
-from gbndsl.app.lsp.navigation import hover
 from gbndsl.app.lsp.project import Project, identity
 from gbndsl.core.diagnostics import Diagnostic, GbnError, SourceText, Span
 from gbndsl.report.blocks import fenced
@@ -34,6 +34,11 @@ _COMPLETION_KINDS = {
     "scenario": lsp.CompletionItemKind.Class,
     "function": lsp.CompletionItemKind.Function,
 }
+
+
+class _AtCursor(Protocol):
+    text_document: lsp.TextDocumentIdentifier
+    position: lsp.Position
 
 
 class Server(LanguageServer):
@@ -63,8 +68,9 @@ class Server(LanguageServer):
     def location(self, span: Span) -> lsp.Location:
         return lsp.Location(self.uri(span.source.path), self.range(span))
 
-    def cursor(self, uri: str, position: lsp.Position) -> tuple[str, int]:
-        path = path_of(uri)
+    def cursor(self, params: _AtCursor) -> tuple[str, int]:
+        """The path and offset that a request is about."""
+        path, position = path_of(params.text_document.uri), params.position
         source = self.project.buffers.get(identity(path))
         source = source or navigation.document_of(self.project, path).source
         if position.line >= len(source.line_starts):
@@ -178,7 +184,7 @@ def disk_changed(ls: Server, params: lsp.DidChangeWatchedFilesParams) -> None:
 
 def completion(ls: Server, params: lsp.CompletionParams) -> list[lsp.CompletionItem]:
     with suppress(GbnError):
-        path, offset = ls.cursor(params.text_document.uri, params.position)
+        path, offset = ls.cursor(params)
         source = navigation.document_of(ls.project, path).source
         start, end, offers = complete(source, offset, ls.project.contexts(path))
         replaced, is_quoted = ls.range(Span(source, start, end)), source.text[start:end][:1] == '"'
@@ -198,32 +204,26 @@ def completion(ls: Server, params: lsp.CompletionParams) -> list[lsp.CompletionI
 
 def definition(ls: Server, params: lsp.DefinitionParams) -> lsp.Location | None:
     with suppress(GbnError):
-        span = navigation.definition(
-            ls.project, *ls.cursor(params.text_document.uri, params.position)
-        )
+        span = navigation.definition(ls.project, *ls.cursor(params))
         return ls.location(span) if span else None
     return None
 
 
 def references(ls: Server, params: lsp.ReferenceParams) -> list[lsp.Location]:
     with _refusing():
-        found = navigation.references(
-            ls.project, *ls.cursor(params.text_document.uri, params.position)
-        )
+        found = navigation.references(ls.project, *ls.cursor(params))
     wanted = (each for each in found if params.context.include_declaration or not each.declares)
     return [ls.location(each.place.span) for each in wanted]
 
 
 def prepare_rename(ls: Server, params: lsp.PrepareRenameParams) -> lsp.Range:
     with _refusing():
-        cursor = ls.cursor(params.text_document.uri, params.position)
-        return ls.range(navigation.renameable(ls.project, *cursor).place.span)
+        return ls.range(navigation.renameable(ls.project, *ls.cursor(params)).place.span)
 
 
 def rename(ls: Server, params: lsp.RenameParams) -> lsp.WorkspaceEdit:
     with _refusing():
-        cursor = ls.cursor(params.text_document.uri, params.position)
-        replacements = navigation.rename(ls.project, *cursor, params.new_name)
+        replacements = navigation.rename(ls.project, *ls.cursor(params), params.new_name)
     changes: dict[str, list[lsp.TextEdit]] = {}
     for span, text in replacements:
         changes.setdefault(ls.uri(span.source.path), []).append(lsp.TextEdit(ls.range(span), text))
@@ -242,9 +242,9 @@ def formatting(ls: Server, params: lsp.DocumentFormattingParams) -> list[lsp.Tex
 
 async def hovered(ls: Server, params: lsp.HoverParams) -> lsp.Hover | None:
     with suppress(GbnError):
-        path, offset = ls.cursor(params.text_document.uri, params.position)
+        path, offset = ls.cursor(params)
         document = navigation.document_of(ls.project, path)
-        if found := hover(document, offset, ls.project.contexts(path)[0]):
+        if found := navigation.hover(document, offset, ls.project.contexts(path)[0]):
             text = await asyncio.get_running_loop().run_in_executor(ls.arithmetic, found.text)
             content = lsp.MarkupContent(lsp.MarkupKind.Markdown, fenced(text))
             return lsp.Hover(content, ls.range(found.span))

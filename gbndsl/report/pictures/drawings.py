@@ -185,8 +185,7 @@ def legend(scene: Scene, width: float) -> tuple[list[Markup], float]:
         if x + length > width:
             x, y = 0.0, y + _LINE
         label = tag("text", text, x=_SAMPLE * bool(sample), y=4, fill=CAPTION)
-        place = f"translate({coordinate(x)} {coordinate(y)})"
-        shapes.append(tag("g", sample, label, fill="none", transform=place))
+        shapes.append(tag("g", sample, label, fill="none", transform=_moved(x, y)))
         x += length + _SPACE
     for note in scene.notes:
         for line in folded(printable(note), LABEL_SIZE, width, 4):
@@ -226,10 +225,10 @@ def _swatch(role: str, rounding: float) -> list[Markup]:
 
 
 def render_svg(scene: Scene) -> Markup:
-    return Stage([scene]).svg(scene)
+    return SharedLayout([scene]).svg(scene)
 
 
-class Stage:
+class SharedLayout:
     """One layout with room for several scenes, so that nothing jumps between them."""
 
     def __init__(self, scenes: Sequence[Scene]) -> None:
@@ -347,7 +346,7 @@ def _node_shape(node: NodeMark, box: Box) -> Markup:
         tag("title", "\n".join(told)),
         outline,
         _node_text(node, box),
-        _stub(node.hidden, box) if node.hidden else None,
+        _badge(node.hidden, box) if node.hidden else None,
         class_=f"node {role}".strip(),
     )
 
@@ -362,7 +361,7 @@ def _node_text(node: NodeMark, box: Box) -> Iterator[Markup]:
         yield tag("text", detail, x=box.x, y=y + _DETAIL_LINE, fill=SOFT_INK, class_="detail")
 
 
-def _stub(hidden: int, box: Box) -> Markup:
+def _badge(hidden: int, box: Box) -> Markup:
     """A badge on the corner, for the arcs that leave the picture."""
     text = f"+{hidden:,}"
     width = text_width(text, 9) + 6

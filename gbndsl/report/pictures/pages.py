@@ -47,7 +47,7 @@ from gbndsl.report.markup import (
     tag,
     ticks,
 )
-from gbndsl.report.pictures.drawings import Stage, render_svg
+from gbndsl.report.pictures.drawings import SharedLayout, render_svg
 from gbndsl.report.pictures.scene import (
     EXCERPT_NODES,
     READABLE_NODES,
@@ -192,7 +192,6 @@ def _cost(result: Result | None) -> tuple[str, float | None]:
 
 
 def render_diff_page(verdict: Verdict, show_all: bool = False) -> str:
-
     return render_page(
         "diff.html",
         verdict.diagnostics,
@@ -268,7 +267,11 @@ def card(name: str, before: Marginals | None, after: Marginals, role: str = "") 
 
 
 def _between_normals(before: Marginals, after: Marginals) -> Floats:
-    """-log of the Bhattacharyya coefficient, then 1 - the coefficient, without cancellation."""
+    """The squared Hellinger distance `1 - exp(-shift - stretch)`, without cancellation.
+
+    `shift = (m - n)^2 / (4 (s^2 + t^2))` and `stretch = ln(1 + (s - t)^2 / (2 s t)) / 2`, for the
+    means m, n and the standard deviations s, t.
+    """
     with np.errstate(all="ignore"):
         first, second = np.sqrt(before.variances), np.sqrt(after.variances)
         shift = ((before.means - after.means) / np.hypot(first, second)) ** 2 / 4
@@ -358,7 +361,7 @@ def panels_of(
     views += [viewer.view(Framing(), stated) for _, stated, _ in chosen]
     views += [viewer.view(Framing(), scenario=name) for name in scenarios]
     is_whole = len(program.model) <= READABLE_NODES
-    draw = Stage([view.scene for view in views]).svg if is_whole else render_svg
+    draw = SharedLayout([view.scene for view in views]).svg if is_whole else render_svg
 
     def pictured(view: View) -> tuple[tuple[str, ...], Markup]:
         return view.scene.notes, draw(view.scene._replace(notes=()))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from gbndsl.analysis.gate.records import Change
 from gbndsl.core.arrays import Floats, Ints
-from gbndsl.core.dag import Dag, around, heaviest, matching_arcs
+from gbndsl.core.dag import Dag, matching_arcs
 from gbndsl.core.diagnostics import printable
 from gbndsl.core.names import counted, spell_list
 from gbndsl.model import Model
@@ -214,6 +215,41 @@ def frame_of(sketch: Sketch, framing: Framing, seeds: Sequence[int], subject: st
         notes.append(f"Only the {most:,} {measure} of their {len(arcs):,} arcs are drawn.")
         arcs = np.sort(arcs[np.argsort(-weights[arcs], kind="stable")[:most]])
     return Frame(np.flatnonzero(shown), arcs, tuple(notes))
+
+
+def around(dag: Dag, seeds: Iterable[int], weights: Floats, steps: int, most: int) -> list[int]:
+    """The seeds, then ring by ring the nodes within `steps` arcs of them, up to `most` in all.
+
+    A ring that does not fit gives up the nodes that its lightest arcs lead to.
+    """
+    found = dict.fromkeys(islice(dict.fromkeys(seeds), most))
+    ring = list(found)
+    for _ in range(steps):
+        if not ring or len(found) == most:
+            break
+        others = (node for node in _neighbours(dag, np.array(ring), weights) if node not in found)
+        ring = list(islice(dict.fromkeys(others), most - len(found)))
+        found.update(dict.fromkeys(ring))
+    return list(found)
+
+
+def heaviest(dag: Dag, seeds: Iterable[int], weights: Floats, most: int) -> list[int]:
+    """`most` nodes: those around the seeds, then those around the heaviest arcs that are left."""
+    found = dict.fromkeys(around(dag, seeds, weights, most, most))
+    if len(found) < most:
+        arcs = np.argsort(-weights, kind="stable")[: most * most]
+        for node in (*dag.children[arcs].tolist(), *range(min(most, dag.node_count))):
+            if node not in found and len(found) < most:
+                found.update(dict.fromkeys(around(dag, [node], weights, most, most - len(found))))
+    return list(found)
+
+
+def _neighbours(dag: Dag, nodes: Ints, weights: Floats) -> list[int]:
+    reverse, origin = dag.outgoing
+    into, out = dag.arcs_into_each(nodes), origin[reverse.arcs_into_each(nodes)]
+    others = np.concatenate([dag.parents[into], dag.children[out]])
+    order = np.argsort(-weights[np.concatenate([into, out])], kind="stable")
+    return list(others[order].tolist())
 
 
 def scene_of(title: str, sketch: Sketch, frame: Frame) -> Scene:

@@ -76,7 +76,7 @@ class Attempts:
             causes = list(error.diagnostics)
             vital |= isinstance(error, ImpossibleEvidence)
         except MemoryError:
-            causes = [Diagnostic("this machine ran out of memory", hint="set a lower --memory")]
+            causes = [limits.OUT_OF_MEMORY]
         message = f"{subject} could not be computed: {causes[0].message}"
         self.failures.append(
             Diagnostic(message, hint=causes[0].hint, severity="error" if vital else "warning")
