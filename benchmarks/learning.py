@@ -21,7 +21,6 @@ from benchmarks.harness import (
     run_process,
 )
 from benchmarks.shapes import window
-from gbndsl.core.independence import structural_distance
 from gbndsl.inference import inference_for, rows_for
 from gbndsl.io.tables.reader import read_dataset
 from gbndsl.learning.learner import fitted
@@ -30,6 +29,7 @@ from gbndsl.learning.search import evolution as chromosomes
 from gbndsl.learning.search.problem import Constraints, arcs_of, dag_of
 from gbndsl.model.dataset import DataSet
 from gbndsl.model.evidence import NO_EVIDENCE
+from tests.oracles.structures import structural_distance
 
 ALARM_DATA = CORPUS / "data/alarm.csv.gz"
 TRUE_ALARM_BIC = -218769.8382747396

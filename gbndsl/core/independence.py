@@ -225,21 +225,3 @@ class _Pattern:
             or not (settled[middle] & linked[parent]) - {parent} <= linked[child]
             for middle in shared
         )
-
-
-def structural_distance(first: Dag, second: Dag, *, up_to_equivalence: bool = False) -> int:
-    """The pairs of nodes that the graphs link differently: reversed, missing or added arcs.
-
-    Up to equivalence, a reversible arc counts as a link without a direction.
-    """
-    ours, theirs = (_links(dag, up_to_equivalence) for dag in (first, second))
-    return sum(ours.get(pair) != theirs.get(pair) for pair in ours.keys() | theirs.keys())
-
-
-def _links(dag: Dag, up_to_equivalence: bool) -> dict[tuple[int, int], int]:
-    directions = np.sign(dag.children - dag.parents)
-    if up_to_equivalence:
-        directions[reversible_arcs(dag)] = 0
-    low, high = np.minimum(dag.parents, dag.children), np.maximum(dag.parents, dag.children)
-    pairs = zip(low.tolist(), high.tolist(), strict=True)
-    return dict(zip(pairs, directions.tolist(), strict=True))

@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 
 from gbndsl.core.dag import Dag
+from gbndsl.core.independence import reversible_arcs
 from gbndsl.model.dataset import DataSet
 
 
@@ -106,3 +107,21 @@ def reversible_by_enumeration(dag, fixed):
 
 def dag_from(size, *arcs):
     return Dag.from_parents([[a for a, b in arcs if b == node] for node in range(size)])
+
+
+def structural_distance(first, second, *, up_to_equivalence=False):
+    """The pairs of nodes that the graphs link differently: reversed, missing or added arcs.
+
+    Up to equivalence, a reversible arc counts as a link without a direction.
+    """
+    ours, theirs = (_links(dag, up_to_equivalence) for dag in (first, second))
+    return sum(ours.get(pair) != theirs.get(pair) for pair in ours.keys() | theirs.keys())
+
+
+def _links(dag, up_to_equivalence):
+    directions = np.sign(dag.children - dag.parents)
+    if up_to_equivalence:
+        directions[reversible_arcs(dag)] = 0
+    low, high = np.minimum(dag.parents, dag.children), np.maximum(dag.parents, dag.children)
+    pairs = zip(low.tolist(), high.tolist(), strict=True)
+    return dict(zip(pairs, directions.tolist(), strict=True))

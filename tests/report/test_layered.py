@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gbndsl.core.dag import Dag, around, heaviest
+from gbndsl.core.dag import Dag
 from gbndsl.report.pictures.layered import layered, ordered_rows, slots_of, spaced
+from gbndsl.report.pictures.scene import around, heaviest
 
 GAPS = 40, 50
 SLACK = 1e-6

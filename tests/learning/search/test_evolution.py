@@ -7,7 +7,6 @@ from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import pdist, squareform
 
 from gbndsl.core import kernels
-from gbndsl.core.independence import structural_distance
 from gbndsl.inference import inference_for
 from gbndsl.learning.learner import fitted
 from gbndsl.learning.search import evolution as chromosomes
@@ -15,7 +14,7 @@ from gbndsl.learning.search import species as distances
 from gbndsl.learning.search.evolution import PAPER, Evolution
 from gbndsl.learning.search.problem import Constraints, SearchProblem, arcs_of, dag_of
 from tests.oracles.networks import generators, random_dag
-from tests.oracles.structures import is_acyclic, linked_data
+from tests.oracles.structures import is_acyclic, linked_data, structural_distance
 
 
 def free(size):

@@ -1,12 +1,13 @@
 from itertools import combinations, pairwise
 
 import numpy as np
-from hypothesis import given
+from hypothesis import given, settings
 
 from gbndsl.core.dag import Dag, spanning_forest
-from gbndsl.core.independence import minimal_imap, open_path
+from gbndsl.core.independence import minimal_imap, open_path, reversible_arcs
 from tests.oracles.networks import generators, machine, random_dag
 from tests.oracles.separation import is_open, is_separated, pieces
+from tests.oracles.structures import dag_from, reversible_by_enumeration, structural_distance
 
 
 @given(generators)
@@ -66,3 +67,27 @@ def test_a_deep_chain_needs_no_recursion():
     assert open_path(dag, [0], [count - 1], []) == list(range(count))
     assert minimal_imap(dag, range(count))[1:] == [[a] for a, _ in pairwise(range(count))]
     assert minimal_imap(dag, range(count)[::-1])[1:] == [[a] for a in range(count - 1, 0, -1)]
+
+
+@settings(max_examples=150)
+@given(generators)
+def test_reversible_arcs_agree_with_enumeration(generator):
+    dag = random_dag(generator, 5, density=generator.uniform(0.4, 0.9))
+    fixed = generator.random(dag.arc_count) < generator.choice([0, 0.25])
+    assert reversible_arcs(dag, fixed).tolist() == reversible_by_enumeration(dag, fixed).tolist()
+
+
+def test_a_collider_settles_its_arcs_and_those_below_it():
+    assert not reversible_arcs(dag_from(4, (0, 2), (1, 2), (2, 3))).any()
+
+
+def test_one_fixed_arc_settles_a_long_chain():
+    chain = dag_from(300, *((node + 1, node) for node in range(299)))
+    assert reversible_arcs(chain).all()
+    assert not reversible_arcs(chain, np.arange(299) == 298).any()
+
+
+def test_distance_counts_reversed_missing_and_added_arcs_once_each():
+    first, second = dag_from(4, (0, 1), (1, 2), (2, 3)), dag_from(4, (1, 0), (1, 2), (0, 3))
+    assert structural_distance(first, second) == 3
+    assert structural_distance(first, second, up_to_equivalence=True) == 2
