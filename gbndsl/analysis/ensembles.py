@@ -47,10 +47,8 @@ def read_members(folder: str | os.PathLike[str]) -> tuple[list[Program], Manifes
             program = loader.load(resolve(name, path), _ManifestFolder(path))
         except GbnError as error:
             raise error.at(place) from None
-        if program.errors:
-            raise GbnError(program.diagnostics)
         first = first or program
-        members[name] = _aligned_with(program, first)
+        members[name] = _aligned_with(loader.valid(program), first)
     assert first is not None
     require_records(path, listed, first.model)
     return [members[name] for name in listed.files], listed
@@ -178,10 +176,7 @@ def _majority(answers: _MemberAnswers) -> Result:
     """Mixing does not keep independence, so this is only the members' majority."""
     share = float(answers.values.mean())
     note = f"The majority's answer: it holds in {share:.0%} of the members."
-    first = answers.first
-    return Result(first.expression, first.function, share > 0.5, span=first.span)._replace(
-        facts={"share": share}, notes=(note,)
-    )
+    return answers.first._replace(value=share > 0.5, facts={"share": share}, notes=(note,))
 
 
 def _posterior(answers: _MemberAnswers) -> Result:

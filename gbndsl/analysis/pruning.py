@@ -30,6 +30,30 @@ _CORRECTIONS = 4
 _FEW_ARCS = 10
 
 
+class Pruning(NamedTuple):
+    model: Model
+    removed: Ints  # arcs of the original network, cheapest first
+    alone: Sequence[float]  # the KL of removing each of them and no other
+    too_wide: list[int]  # noisy nodes with arcs that cannot go
+
+
+def prune(model: Model, budget: float, refit: bool, keep_connected: bool) -> Pruning:
+    removals = Removals(model, refit)
+    removable = np.isfinite(removals.alone)
+    if keep_connected:
+        removed = _most_while_connected(removals, removable, budget)
+    else:
+        removed = _most(removals, removable, budget)
+    may_fall_short = removals.are_coupled or (keep_connected and not removals.only_grow)
+    if may_fall_short and model.dag.arc_count <= _FEW_ARCS:
+        removed = _best_of_all_sets(removals, removed, budget, keep_connected)
+    arcs = np.flatnonzero(removed)
+    arcs = arcs[np.argsort(removals.alone[arcs], kind="stable")]
+    return Pruning(
+        removals.without(removed), arcs, removals.alone[arcs].tolist(), removals.too_wide
+    )
+
+
 class Frontier(NamedTuple):
     """For each count of items from 0, its cost, and how many to take from each group."""
 
@@ -90,13 +114,6 @@ def _rising_prices(menu: Sequence[float]) -> list[float]:
     ]
 
 
-class Pruning(NamedTuple):
-    model: Model
-    removed: Ints  # arcs of the original network, cheapest first
-    alone: Sequence[float]  # the KL of removing each of them and no other
-    too_wide: list[int]  # noisy nodes with arcs that cannot go
-
-
 class _Menu(NamedTuple):
     costs: list[float]
     arcs: Callable[[int], Sequence[int]]
@@ -104,23 +121,6 @@ class _Menu(NamedTuple):
 
 _Search: TypeAlias = Generator[Sequence[int], float, _Menu]
 """Yields sets of one child's arcs, is sent the cost of each, and returns the menu."""
-
-
-def prune(model: Model, budget: float, refit: bool, keep_connected: bool) -> Pruning:
-    removals = Removals(model, refit)
-    removable = np.isfinite(removals.alone)
-    if keep_connected:
-        removed = _most_while_connected(removals, removable, budget)
-    else:
-        removed = _most(removals, removable, budget)
-    may_fall_short = removals.are_coupled or (keep_connected and not removals.only_grow)
-    if may_fall_short and model.dag.arc_count <= _FEW_ARCS:
-        removed = _best_of_all_sets(removals, removed, budget, keep_connected)
-    arcs = np.flatnonzero(removed)
-    arcs = arcs[np.argsort(removals.alone[arcs], kind="stable")]
-    return Pruning(
-        removals.without(removed), arcs, removals.alone[arcs].tolist(), removals.too_wide
-    )
 
 
 def _most_while_connected(removals: Removals, removable: Bools, budget: float) -> Bools:

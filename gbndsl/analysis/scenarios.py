@@ -53,9 +53,8 @@ class ScenarioNetworks:
             base = None if base.extends is None else self._program.scenarios[base.extends]
         halfway = lineage[len(lineage) // 2]
         if len(lineage) > _LONGEST_REPLAY and not halfway.axes:
-            self._start(
-                halfway
-            )  # so that asking for a long chain from its far end is not quadratic
+            # Else asking for a long chain from its far end would be quadratic.
+            self._start(halfway)
             self._start(scenario)
             return
         runs: list[list[NumberEdit | ArcChange]] = [[]]
@@ -122,10 +121,13 @@ def points_of(axes: Sequence[Axis]) -> Iterator[Point]:
 
 
 class Grid:
+    """One question's answers at every point that the axes span, gathered into one result."""
+
     def __init__(self, axes: Sequence[Axis], answer_at: Callable[[Point], Result]) -> None:
         self._axes = axes
         self._answer_at = answer_at
         self._shape = [axis.count for axis in axes]
+        self._notes: tuple[str, ...] = ()  # those that are true of every point so far
         self._coordinates: dict[str, Any] = {}
         for axis, positions in zip(axes, np.indices(self._shape), strict=True):
             values = np.array([axis.value(position) for position in range(axis.count)])
@@ -135,11 +137,8 @@ class Grid:
         """For a function that gives a number or a truth. An assertion's value is its worst."""
         values: list[Any] = []
         assignments: dict[str, list[str]] = {}
-        common: dict[str, None] = {}
-        for number, point in enumerate(points_of(self._axes)):
-            last = self._at(number, point)
+        for last in self._answers():
             values.append(last.value)
-            common = _shared_notes(common, last, number)
             for node, state in (last.assignment or {}).items():
                 assignments.setdefault(node, []).append(state)
         columns: dict[str, Column] = {**self._coordinates, "value": values}
@@ -148,16 +147,14 @@ class Grid:
         facts = {key: value for key, value in last.facts.items() if key == "direction"}
         result = Result(unit=last.unit, rows=Table(columns), axes=tuple(self._coordinates))
         if assertion:
-            return self._judged(result._replace(facts=facts), assertion, values, tuple(common))
-        return result._replace(facts=facts, notes=(*common, *self._range(values)))
+            return self._judged(result._replace(facts=facts), assertion, values)
+        return result._replace(facts=facts, notes=(*self._notes, *self._range(values)))
 
     def tables(self) -> Result:
         """For a function that gives a table: every point's rows, each led by its coordinates."""
         columns: dict[str, list[Any]] = {}
         counts: list[int] = []
-        common: dict[str, None] = {}
-        for number, point in enumerate(points_of(self._axes)):
-            last = self._at(number, point)
+        for last in self._answers():
             table = (
                 marginals_table(last.nodes) if last.nodes is not None else last.rows or Table({})
             )
@@ -166,17 +163,20 @@ class Grid:
             for key, column in table.as_lists().items():
                 columns.setdefault(key, []).extend(column)
             counts.append(len(table))
-            common = _shared_notes(common, last, number)
         leading = {key: np.repeat(values, counts) for key, values in self._coordinates.items()}
         rest = {unused_key(key, leading): column for key, column in columns.items()}
         facts = {key: value for key, value in last.facts.items() if key == "approximate"}
-        return Result(unit=last.unit, rows=Table(leading | rest), facts=facts, notes=tuple(common))
+        return Result(unit=last.unit, rows=Table(leading | rest), facts=facts, notes=self._notes)
 
-    def _at(self, number: int, point: Point) -> Result:
-        try:
-            return self._answer_at(point)
-        except GbnError as error:
-            raise error.reworded(after=f" (at {self._describe(number)})") from None
+    def _answers(self) -> Iterator[Result]:
+        for number, point in enumerate(points_of(self._axes)):
+            try:
+                result = self._answer_at(point)
+            except GbnError as error:
+                raise error.reworded(after=f" (at {self._describe(number)})") from None
+            notes = dict.fromkeys(result.notes)
+            self._notes = tuple(note for note in notes if number == 0 or note in self._notes)
+            yield result
 
     def _point(self, number: int) -> dict[str, float]:
         return {label: float(values[number]) for label, values in self._coordinates.items()}
@@ -192,9 +192,7 @@ class Grid:
             for word, number in (("Smallest:", np.argmin(values)), ("Largest:", np.argmax(values)))
         ]
 
-    def _judged(
-        self, result: Result, assertion: Assertion, values: list[Any], notes: tuple[str, ...]
-    ) -> Result:
+    def _judged(self, result: Result, assertion: Assertion, values: list[Any]) -> Result:
         worst = int(np.argmax([assertion.badness(value) for value in values]))
         failing = sum(not assertion.holds(value) for value in values)
         count = f"Fails at {failing:,} of" if failing else "Holds at all"
@@ -203,10 +201,5 @@ class Grid:
         return result._replace(
             value=values[worst],
             facts={**result.facts, **facts},
-            notes=(note, *notes) if failing else (note,),
+            notes=(note, *self._notes) if failing else (note,),
         )
-
-
-def _shared_notes(so_far: dict[str, None], result: Result, number: int) -> dict[str, None]:
-    """A note is kept if it is true of every point."""
-    return {note: None for note in result.notes if number == 0 or note in so_far}

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from gbndsl.core import limits
 from gbndsl.core.diagnostics import Diagnostic, GbnError, Label, SourceText
 from gbndsl.core.listing import has_gbn_suffix
 from gbndsl.core.sources import Folder, Source, decode, resolve
+from gbndsl.model.draft import Draft
 from gbndsl.syntax.parser import parse
 from gbndsl.syntax.statements import Document, Import, Statement
-
-if TYPE_CHECKING:
-    from gbndsl.model.draft import Draft
 
 _CYCLE_LABELS = 10
 
@@ -114,8 +112,26 @@ class Walk:
         self.partial = entry.content is None
         self._seen = {(entry.identity, entry.kind): entry}
         self.steps: list[Statement | Visit] = []
+        self._imports: dict[SourceText | None, list[Visit]] = {}
         self._run(entry)
         self.labels = list(map(cache.source.label, self.paths))
+
+    def imports_of(self, file: File) -> list[Visit]:
+        """The files that this one names itself, as far as they could be read."""
+        return self._imports.get(file.text, [])
+
+    def reached_from(self, file: File) -> list[File]:
+        """This file, and all that it brings in."""
+        files, seen = [file], {file.identity}
+        for each in files:  # the list grows while it is walked
+            named = [visit.file for visit in self.imports_of(each)]
+            files += [other for other in named if other.identity not in seen]
+            seen.update(other.identity for other in named)
+        return files
+
+    def _visit(self, file: File, statement: Import, again: bool) -> None:
+        self.steps.append(visit := Visit(file, statement, again))
+        self._imports.setdefault(statement.span.source, []).append(visit)
 
     def _run(self, entry: File) -> None:
         stack: list[tuple[File, Import | None, Iterator[Statement]]] = []
@@ -139,7 +155,7 @@ class Walk:
             open_files = [file for file, _ in chain]
             if known in open_files:
                 self._report_cycle(statement, chain[open_files.index(known) :])
-            self.steps.append(Visit(known, statement, again=True))
+            self._visit(known, statement, again=True)
             return None
         self.paths.append(path)
         try:
@@ -155,7 +171,7 @@ class Walk:
             return None
         self._seen[identity, statement.kind] = file
         self.files.append(file)
-        self.steps.append(Visit(file, statement, again=False))
+        self._visit(file, statement, again=False)
         self.diagnostics += GbnError(file.diagnostics).at(statement.path.span).diagnostics
         self.partial |= file.content is None
         return file

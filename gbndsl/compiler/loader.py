@@ -9,7 +9,7 @@ import copyreg
 import os
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from gbndsl.compiler.checker import bound, checked
 from gbndsl.compiler.imports import File, FileCache, Visit, Walk
@@ -39,251 +39,10 @@ from gbndsl.syntax.statements import (
     Statement,
 )
 
-if TYPE_CHECKING:
-    pass
-
 Kind = TypeVar("Kind")
 Block = TypeVar("Block", EvidenceBlock, ScenarioBlock)
 _NODES = (GaussianNode, DiscreteNode, NoisyNode)
 _DECLARATIONS = (Arc, *_NODES)
-
-
-@collector_paused()
-def assemble(cache: FileCache, entry: File, allow_unknown: bool = False) -> Program:
-    """The network and its mistakes. Evidence, scenarios and questions are left `unbound`."""
-    walk, mistakes = Walk(cache, entry), DraftMistakes()
-    documents = tuple(file.content for file in walk.files if isinstance(file.content, Document))
-    items, others = _separate(entry, walk)
-    broken = [(keyword, name.text) for each in documents for keyword, name in each.broken]
-    parts = draft_parts(items, mistakes)
-    partial = walk.partial or any(keyword in ("import", "nodes", "arcs") for keyword, _ in broken)
-    if not any(map(_has_nodes, parts)):
-        partial = True
-        if not errors_among(walk.diagnostics) and (items or not is_about_versions(others)):
-            mistakes.found.append(_no_nodes(walk.labels[0], documents))
-    excused = {name for keyword, name in broken if keyword == "node"}
-    draft = Draft(parts, excused=excused, partial=partial)
-    model, diagnostics, broken_names, places = lower(draft, allow_unknown=allow_unknown)
-    evidence = _by_name(_only(EvidenceBlock, others), "evidence", mistakes)
-    scenarios = _by_name(_only(ScenarioBlock, others), "scenario", mistakes)
-    name = _network_name(walk, _only(NetworkName, others), mistakes)
-    diagnostics += [*walk.diagnostics, *mistakes.found, *_empty_imports(documents[1:])]
-    questions, renames = _questions(entry, walk, _only(Question, others)), _only(Renamed, others)
-    is_faulty = bool(errors_among(diagnostics))
-    return Program(
-        path=entry.path,
-        model=model,
-        places=places,
-        name=name,
-        renames=tuple(map(_rename_line, renames)),
-        accepts=_accept_lines(others),
-        fixed=frozenset() if is_faulty else places.fixed_entries(),
-        documents=documents,
-        dependencies=tuple(dict.fromkeys(walk.paths)),
-        broken_names=broken_names.union(
-            mistakes.broken, (name for _, name in broken), [""] * (partial and is_faulty)
-        ),
-        diagnostics=tuple(in_reading_order(diagnostics, walk.labels)),
-        walk=walk,
-        unbound=Unbound(evidence, scenarios, questions, renames),
-    )
-
-
-def _rename_line(line: Renamed) -> RenameLine:
-    scale, offset = (
-        line.scale.value if line.scale else 1.0,
-        line.offset.value if line.offset else 0.0,
-    )
-    node = line.node.text if line.node else None
-    return RenameLine(node, line.old.text, line.new.text, scale, offset, line.span)
-
-
-def _accept_lines(statements: Iterable[Statement]) -> tuple[AcceptLine, ...]:
-    return tuple(
-        AcceptLine(line.fingerprint.text.lower(), line.reason.text, line.span)
-        for line in _only(Accept, statements)
-    )
-
-
-def accepts_in(file: File) -> tuple[AcceptLine, ...]:
-    """Its own, without those of its imports."""
-    return _accept_lines(file.statements)
-
-
-def network_files(program: Program) -> frozenset[str]:
-    """The identity of each file that declares a part of the network."""
-    files = program.walk.files if program.walk else ()
-    return frozenset(file.identity for file in files if _declares(file, _DECLARATIONS))
-
-
-def _declares(file: File, kinds: tuple[type, ...]) -> bool:
-    if isinstance(file.content, Document):
-        return any(isinstance(statement, kinds) for statement in file.statements)
-    return file.kind != "arcs" or Arc in kinds
-
-
-def _questions(entry: File, walk: Walk, found: tuple[Question, ...]) -> tuple[Question, ...]:
-    """An imported file answers its own questions, unless it has no nodes to ask them of."""
-    if not isinstance(entry.content, Document):
-        return ()
-    askers = {entry.content.source}
-    if all(question.span.source in askers for question in found):
-        return found
-    imports: dict[SourceText, list[File]] = {}
-    for step in walk.steps:
-        if isinstance(step, Visit):
-            imports.setdefault(step.statement.span.source, []).append(step.file)
-
-    def reached(file: File) -> list[File]:
-        files, seen = [file], {file.identity}
-        for each in files:
-            named = (
-                imports.get(each.content.source, ()) if isinstance(each.content, Document) else ()
-            )
-            files += [other for other in named if other.identity not in seen]
-            seen.update(other.identity for other in named)
-        return files
-
-    for files in map(reached, imports.get(entry.content.source, ())):
-        if not any(_declares(file, _NODES) for file in files):
-            askers.update(
-                file.content.source for file in files if isinstance(file.content, Document)
-            )
-    return tuple(question for question in found if question.span.source in askers)
-
-
-def _has_nodes(part: Part) -> bool:
-    return bool(len(part.names)) if isinstance(part, GaussianNodes) else not isinstance(part, Arcs)
-
-
-def is_about_versions(statements: Sequence[Statement]) -> bool:
-    """A file of such lines alone is what remains of a deleted model."""
-    return bool(statements) and all(isinstance(each, Renamed | Accept) for each in statements)
-
-
-def _separate(entry: File, walk: Walk) -> tuple[list[Item], list[Statement]]:
-    """What declares the network, and the other statements."""
-    items: list[Item] = _parts_of(entry)
-    others: list[Statement] = []
-    for step in walk.steps:
-        if isinstance(step, _DECLARATIONS):
-            items.append(step)
-        elif not isinstance(step, Visit):
-            others.append(step)
-        elif not step.again:
-            items += _parts_of(step.file)
-    return items, others
-
-
-def _parts_of(file: File) -> list[Item]:
-    return list(file.content.parts) if isinstance(file.content, Draft) else []
-
-
-def _only(kind: type[Kind], statements: Iterable[Statement]) -> tuple[Kind, ...]:
-    return tuple(statement for statement in statements if isinstance(statement, kind))
-
-
-def _by_name(blocks: Iterable[Block], noun: str, mistakes: DraftMistakes) -> dict[str, Block]:
-    named: dict[str, Block] = {}
-    for block in blocks:
-        if (first := named.setdefault(block.name.text, block)) is not block:
-            mistakes.twice(
-                f"the {noun} {spell(block.name.text)} is declared twice",
-                block.name.span,
-                first.name.span,
-                "remove one of the two, or give it another name",
-            )
-    return named
-
-
-def _network_name(walk: Walk, statements: Iterable[NetworkName], mistakes: DraftMistakes) -> str:
-    """The file's own name for the network, or else that of the first import to have one."""
-    named: dict[SourceText, NetworkName] = {}
-    for statement in statements:
-        if (first := named.setdefault(statement.span.source, statement)) is not statement:
-            mistakes.twice("the network is named twice", statement.span, first.span, "keep one")
-    for file in walk.files:
-        if isinstance(file.content, Document) and file.content.source in named:
-            return named[file.content.source].name.text
-        if isinstance(file.content, Draft) and file.content.name:
-            return file.content.name
-    return ""
-
-
-def _empty_imports(documents: Iterable[Document]) -> list[Diagnostic]:
-    hint = "restore its content, or remove its import"
-    return [
-        Diagnostic("this file is empty", Span(each.source, 0, 0), hint, severity="warning")
-        for each in documents
-        if not each.statements and not each.source.text.strip()
-    ]
-
-
-def _no_nodes(label: str, documents: tuple[Document, ...]) -> Diagnostic:
-    text = documents[0].source if documents else SourceText(label, "")
-    return Diagnostic(
-        "this file is empty" if documents and not text.text.strip() else "this file has no nodes",
-        Span(text, 0, 0),
-        'declare a node, such as `node X { mean = 0, sd = 1 }`, or `import "model.gbn"`',
-    )
-
-
-def without_fragments(
-    programs: Mapping[str, Program], identity: Callable[[str], str]
-) -> list[Program]:
-    """Every file left out is part of a program that is kept."""
-    covered: set[str] = set()
-    asked: set[Question] = set()
-    kept = set()
-    # An importer has more files than anything that it imports, unless the two form a cycle.
-    for key in sorted(programs, key=lambda key: -len(programs[key].dependencies)):
-        program = programs[key]
-        is_covered = identity(program.path) in covered and asked.issuperset(
-            program.unbound.questions
-        )
-        if not is_covered or _is_complete(program):
-            kept.add(key)
-            asked.update(program.unbound.questions)
-            covered.update(map(identity, program.dependencies))
-    return [program for key, program in programs.items() if key in kept]
-
-
-def _is_complete(program: Program) -> bool:
-    """Whether the file has no mistake, and declares all that its blocks mention."""
-    model, scenarios = program.model, program.unbound.scenarios
-    if program.errors or not len(model):
-        return False
-    edits = [edit for scenario in scenarios.values() for edit in scenario.edits]
-    nodes = [item.node for block in program.unbound.evidence.values() for item in block.items]
-    nodes += [node for edit in edits for node in _nodes(edit)]
-    if any(node.text not in model.index for node in nodes):
-        return False
-    if any(each.extends and each.extends.text not in scenarios for each in scenarios.values()):
-        return False
-    made = {_ends(edit) for edit in edits if isinstance(edit, ArcEdit) and edit.verb == "add"}
-    made |= {
-        _ends(edit)[::-1] for edit in edits if isinstance(edit, ArcEdit) and edit.verb == "reverse"
-    }
-    return all(
-        model.dag.arc_index(*(model.index[name] for name in ends)) is not None
-        for ends in map(_ends, edits)
-        if ends and ends not in made
-    )
-
-
-def _nodes(edit: Edit) -> Iterator[Name]:
-    if isinstance(edit, ArcEdit):
-        yield from (edit.parent, edit.child)
-    else:
-        target = edit.target
-        yield from filter(None, (target.node, target.parent, *(node for node, _ in target.when)))
-
-
-def _ends(edit: Edit) -> tuple[str, ...]:
-    """The arc that an edit names, if any."""
-    if isinstance(edit, ArcEdit):
-        return edit.parent.text, edit.child.text
-    return (edit.target.parent.text, edit.target.node.text) if edit.target.parent else ()
 
 
 def load(path: str, source: Source | None = None, *, allow_unknown: bool = False) -> Program:
@@ -348,6 +107,223 @@ def format_bytes(data: bytes, path: str) -> bytes:
     from gbndsl.syntax.formatter import format_text
 
     return BOM_UTF8 * data.startswith(BOM_UTF8) + format_text(decode(data, path)).encode("utf-8")
+
+
+@collector_paused()
+def assemble(cache: FileCache, entry: File, allow_unknown: bool = False) -> Program:
+    """The network and its mistakes. Evidence, scenarios and questions are left `unbound`."""
+    walk, mistakes = Walk(cache, entry), DraftMistakes()
+    documents = tuple(file.content for file in walk.files if isinstance(file.content, Document))
+    items, others = _separate(entry, walk)
+    broken = [(keyword, name.text) for each in documents for keyword, name in each.broken]
+    parts = draft_parts(items, mistakes)
+    partial = walk.partial or any(keyword in ("import", "nodes", "arcs") for keyword, _ in broken)
+    if not any(map(_has_nodes, parts)):
+        partial = True
+        if not errors_among(walk.diagnostics) and (items or not is_about_versions(others)):
+            mistakes.found.append(_no_nodes(walk.labels[0], documents))
+    excused = {name for keyword, name in broken if keyword == "node"}
+    draft = Draft(parts, excused=excused, partial=partial)
+    model, diagnostics, broken_names, places = lower(draft, allow_unknown=allow_unknown)
+    evidence = _by_name(_only(EvidenceBlock, others), "evidence", mistakes)
+    scenarios = _by_name(_only(ScenarioBlock, others), "scenario", mistakes)
+    name = _network_name(walk, _only(NetworkName, others), mistakes)
+    diagnostics += [*walk.diagnostics, *mistakes.found, *_empty_imports(documents[1:])]
+    questions, renames = _questions(walk, _only(Question, others)), _only(Renamed, others)
+    is_faulty = bool(errors_among(diagnostics))
+    return Program(
+        path=entry.path,
+        model=model,
+        places=places,
+        name=name,
+        renames=tuple(map(_rename_line, renames)),
+        accepts=_accept_lines(others),
+        fixed=frozenset() if is_faulty else places.fixed_entries(),
+        documents=documents,
+        dependencies=tuple(dict.fromkeys(walk.paths)),
+        broken_names=broken_names.union(
+            mistakes.broken, (name for _, name in broken), [""] * (partial and is_faulty)
+        ),
+        diagnostics=tuple(in_reading_order(diagnostics, walk.labels)),
+        walk=walk,
+        unbound=Unbound(evidence, scenarios, questions, renames),
+    )
+
+
+def _rename_line(line: Renamed) -> RenameLine:
+    scale = line.scale.value if line.scale else 1.0
+    offset = line.offset.value if line.offset else 0.0
+    node = line.node.text if line.node else None
+    return RenameLine(node, line.old.text, line.new.text, scale, offset, line.span)
+
+
+def _accept_lines(statements: Iterable[Statement]) -> tuple[AcceptLine, ...]:
+    return tuple(
+        AcceptLine(line.fingerprint.text.lower(), line.reason.text, line.span)
+        for line in _only(Accept, statements)
+    )
+
+
+def accepts_in(file: File) -> tuple[AcceptLine, ...]:
+    """Its own, without those of its imports."""
+    return _accept_lines(file.statements)
+
+
+def network_files(program: Program) -> frozenset[str]:
+    """The identity of each file that declares a part of the network."""
+    files = program.walk.files if program.walk else ()
+    return frozenset(file.identity for file in files if _declares(file, _DECLARATIONS))
+
+
+def _declares(file: File, kinds: tuple[type, ...]) -> bool:
+    if isinstance(file.content, Document):
+        return any(isinstance(statement, kinds) for statement in file.statements)
+    return file.kind != "arcs" or Arc in kinds
+
+
+def _questions(walk: Walk, found: tuple[Question, ...]) -> tuple[Question, ...]:
+    """An imported file answers its own questions, unless it has no nodes to ask them of."""
+    entry = walk.files[0]
+    if all(question.span.source is entry.text for question in found):
+        return found
+    askers = {entry.text}
+    for visit in walk.imports_of(entry):
+        files = walk.reached_from(visit.file)
+        if not any(_declares(file, _NODES) for file in files):
+            askers.update(file.text for file in files)
+    return tuple(question for question in found if question.span.source in askers)
+
+
+def _has_nodes(part: Part) -> bool:
+    return bool(len(part.names)) if isinstance(part, GaussianNodes) else not isinstance(part, Arcs)
+
+
+def is_about_versions(statements: Sequence[Statement]) -> bool:
+    """A file of such lines alone is what remains of a deleted model."""
+    return bool(statements) and all(isinstance(each, Renamed | Accept) for each in statements)
+
+
+def _separate(entry: File, walk: Walk) -> tuple[list[Item], list[Statement]]:
+    """What declares the network, and the other statements."""
+    items: list[Item] = _parts_of(entry)
+    others: list[Statement] = []
+    for step in walk.steps:
+        if isinstance(step, _DECLARATIONS):
+            items.append(step)
+        elif not isinstance(step, Visit):
+            others.append(step)
+        elif not step.again:
+            items += _parts_of(step.file)
+    return items, others
+
+
+def _parts_of(file: File) -> list[Item]:
+    return list(file.content.parts) if isinstance(file.content, Draft) else []
+
+
+def _only(kind: type[Kind], statements: Iterable[Statement]) -> tuple[Kind, ...]:
+    return tuple(statement for statement in statements if isinstance(statement, kind))
+
+
+def _by_name(blocks: Iterable[Block], noun: str, mistakes: DraftMistakes) -> dict[str, Block]:
+    named: dict[str, Block] = {}
+    for block in blocks:
+        if (first := named.setdefault(block.name.text, block)) is not block:
+            mistakes.twice(
+                f"the {noun} {spell(block.name.text)} is declared twice",
+                block.name.span,
+                first.name.span,
+                "remove one of the two, or give it another name",
+            )
+    return named
+
+
+def _network_name(walk: Walk, statements: Iterable[NetworkName], mistakes: DraftMistakes) -> str:
+    """The file's own name for the network, or else that of the first import to have one."""
+    named: dict[SourceText, NetworkName] = {}
+    for statement in statements:
+        if (first := named.setdefault(statement.span.source, statement)) is not statement:
+            mistakes.twice("the network is named twice", statement.span, first.span, "keep one")
+    for file in walk.files:
+        if file.text in named:
+            return named[file.text].name.text
+        if isinstance(file.content, Draft) and file.content.name:
+            return file.content.name
+    return ""
+
+
+def _empty_imports(documents: Iterable[Document]) -> list[Diagnostic]:
+    hint = "restore its content, or remove its import"
+    return [
+        Diagnostic("this file is empty", Span(each.source, 0, 0), hint, severity="warning")
+        for each in documents
+        if not each.statements and not each.source.text.strip()
+    ]
+
+
+def _no_nodes(label: str, documents: tuple[Document, ...]) -> Diagnostic:
+    text = documents[0].source if documents else SourceText(label, "")
+    return Diagnostic(
+        "this file is empty" if documents and not text.text.strip() else "this file has no nodes",
+        Span(text, 0, 0),
+        'declare a node, such as `node X { mean = 0, sd = 1 }`, or `import "model.gbn"`',
+    )
+
+
+def without_fragments(
+    programs: Mapping[str, Program], identity: Callable[[str], str]
+) -> list[Program]:
+    """Every file left out is part of a program that is kept."""
+    covered: set[str] = set()
+    asked: set[Question] = set()
+    kept = set()
+    # An importer has more files than anything that it imports, unless the two form a cycle.
+    for key in sorted(programs, key=lambda key: -len(programs[key].dependencies)):
+        program = programs[key]
+        questions = program.unbound.questions
+        is_covered = identity(program.path) in covered and asked.issuperset(questions)
+        if not is_covered or _is_complete(program):
+            kept.add(key)
+            asked.update(questions)
+            covered.update(map(identity, program.dependencies))
+    return [program for key, program in programs.items() if key in kept]
+
+
+def _is_complete(program: Program) -> bool:
+    """Whether the file has no mistake, and declares all that its blocks mention."""
+    model, scenarios = program.model, program.unbound.scenarios
+    if program.errors or not len(model):
+        return False
+    edits = [edit for scenario in scenarios.values() for edit in scenario.edits]
+    nodes = [item.node for block in program.unbound.evidence.values() for item in block.items]
+    nodes += [node for edit in edits for node in _nodes(edit)]
+    if any(node.text not in model.index for node in nodes):
+        return False
+    if any(each.extends and each.extends.text not in scenarios for each in scenarios.values()):
+        return False
+    arc_edits = [edit for edit in edits if isinstance(edit, ArcEdit)]
+    made = {_ends(edit) for edit in arc_edits if edit.verb == "add"}
+    made |= {_ends(edit)[::-1] for edit in arc_edits if edit.verb == "reverse"}
+    return all(
+        model.dag.arc_index(*(model.index[name] for name in ends)) is not None
+        for ends in map(_ends, edits)
+        if ends and ends not in made
+    )
+
+
+def _nodes(edit: Edit) -> Iterator[Name]:
+    if isinstance(edit, ArcEdit):
+        yield from (edit.parent, edit.child)
+    else:
+        target = edit.target
+        yield from filter(None, (target.node, target.parent, *(node for node, _ in target.when)))
+
+
+def _ends(edit: Edit) -> tuple[str, ...]:
+    """The arc that an edit names, if any."""
+    if isinstance(edit, ArcEdit):
+        return edit.parent.text, edit.child.text
+    return (edit.target.parent.text, edit.target.node.text) if edit.target.parent else ()
 
 
 class _Snapshot:

@@ -9,20 +9,18 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from gbndsl.compiler.functions import FUNCTIONS, Function
+from gbndsl.compiler.imports import Walk
+from gbndsl.compiler.lowering.places import Places
 from gbndsl.core.arrays import Floats
 from gbndsl.core.diagnostics import Diagnostic, GbnError, Span, errors_among
 from gbndsl.core.names import spell
 from gbndsl.model import NO_EVIDENCE, Evidence, Model, Reading
+from gbndsl.model.entries import Entry
 from gbndsl.model.evidence import INEQUALITIES
 from gbndsl.syntax import statements
-
-if TYPE_CHECKING:
-    from gbndsl.compiler.imports import Walk
-    from gbndsl.compiler.lowering.places import Places
-    from gbndsl.model.entries import Entry
 
 
 class ExactFinding(NamedTuple):
@@ -283,9 +281,7 @@ class Program(NamedTuple):
     renames: tuple[RenameLine, ...] = ()
     accepts: tuple[AcceptLine, ...] = ()
     fixed: frozenset[Entry] = frozenset()  # a fixed row has state -1
-    documents: tuple[
-        statements.Document, ...
-    ] = ()  # this file first; none for another tool's format
+    documents: tuple[statements.Document, ...] = ()  # this file first; none for other formats
     dependencies: tuple[str, ...] = ()  # the path of every file read or missed, this one first
     broken_names: frozenset[str] = frozenset()  # declared with a mistake: do not report their uses
     diagnostics: tuple[Diagnostic, ...] = ()

@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from gbndsl.core.arrays import Bools, Floats, Ints, indices
+from gbndsl.core.arrays import Bools, Floats, Ints
 from gbndsl.core.dag import matching_arcs
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell, spell_list
 from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax
 from gbndsl.model.gaussian import GaussianBlock
-from gbndsl.model.network import Model, Switch
+from gbndsl.model.network import Model, Switch, in_order
 
 _ROUNDING = 16 * np.finfo(np.float64).eps
 
@@ -92,7 +92,7 @@ def aligned(model: Model, like: Model) -> Model:
     """Raises `GbnError` unless the two have the same nodes with the same states."""
     if model.names is not like.names and model.names != like.names:
         _require_same_nodes(like, model)
-        model = model.renumbered(indices(model.index[name] for name in like.names))
+        model = in_order(model, like.names)
     if not model.discrete and not like.discrete:
         return model
 
@@ -125,7 +125,10 @@ def _require_same_nodes(first: Model, second: Model) -> None:
 
 
 def same(first: Floats, second: Floats, scale: Floats | float = 0.0) -> Bools:
-    """Equal but for rounding, in a sum whose other terms add up to `scale` in size."""
+    """|first - second| <= 16 eps (max(|first|, |second|) + scale): equal but for rounding.
+
+    `scale` is the size of the other terms of the sum that they come from.
+    """
     with np.errstate(over="ignore"):
         reach = _ROUNDING * np.maximum(np.abs(first), np.abs(second)) + _ROUNDING * scale
         return np.asarray(np.abs(first - second) <= reach)

@@ -293,13 +293,9 @@ class Difference:
 
 def numbers_by_row(model: Model, name: str, by_sd: bool) -> dict[tuple[Kind, str], Floats]:
     """A Gaussian node's numbers by kind and parent, each with an axis for each discrete parent."""
-    gaussian, switches = model.gaussian, model.switches
-    node = gaussian.index[name]
-    if node in switches:
-        _, intercepts, coefficients, spreads = switches[node]
-    else:
-        intercepts, spreads = np.array(gaussian.intercepts[node]), np.array(gaussian.spreads[node])
-        coefficients = gaussian.coefficients[gaussian.dag.arcs_into(node)]
+    gaussian, node = model.gaussian, model.gaussian.index[name]
+    parents, locations, coefficients, spreads = model.numbers_of(node)
+    intercepts = locations if parents else gaussian.intercepts[node, ...]
     if by_sd != gaussian.by_sd[node]:
         spreads = np.sqrt(spreads) if by_sd else spreads**2
     columns = {(Kind.INTERCEPT, ""): intercepts, (Kind.SD if by_sd else Kind.VARIANCE, ""): spreads}

@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from enum import IntEnum
 from types import MappingProxyType
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from gbndsl.core.arrays import Bools, Floats, Ints
 from gbndsl.core.diagnostics import Diagnostic, Span
-
-if TYPE_CHECKING:
-    from gbndsl.model.discrete import Conditional
+from gbndsl.model.discrete import Conditional
 
 Locate: TypeAlias = Callable[[int, str], Span | None]
 """The place of (position in the block, field); the field "" is the whole declaration."""

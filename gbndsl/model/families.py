@@ -127,11 +127,10 @@ def remaining_parents(dag: Dag, removed: Bools, children: Iterable[int]) -> dict
 
 
 def _equation(model: GaussianBlock, node: int) -> Equation:
-    arcs = model.dag.arcs_into(node)
     return Equation(
         float(model.locations[node]),
         float(model.spreads[node]),
-        dict(zip(model.dag.parents[arcs].tolist(), model.coefficients[arcs].tolist(), strict=True)),
+        model.coefficients_into(node),
         bool(model.by_mean[node]),
         bool(model.by_sd[node]),
     )

@@ -60,6 +60,7 @@ class GaussianBlock(Nodes):
 
     @cached_property
     def means(self) -> Floats:
+        """mean_i = intercept_i + sum_k coefficients[k] mean_parent(k), unless it is declared."""
         if self.by_mean.all():
             return self.locations
         dag = self.dag
@@ -83,6 +84,12 @@ class GaussianBlock(Nodes):
             terms = self.coefficients * self.means[self.dag.parents]
             inherited = np.bincount(self.dag.children, terms, minlength=len(self))
             return frozen(self.locations - np.where(self.by_mean, inherited, 0.0), np.float64)
+
+    def coefficients_into(self, node: int) -> dict[int, float]:
+        """By parent, as `with_arcs` takes them."""
+        arcs = self.dag.arcs_into(node)
+        parents, values = self.dag.parents[arcs].tolist(), self.coefficients[arcs].tolist()
+        return dict(zip(parents, values, strict=True))
 
     def with_arcs(self, families: Mapping[int, Mapping[int, float]]) -> Self:
         """Replace all arcs into some nodes, given as {child: {parent: coefficient}}."""

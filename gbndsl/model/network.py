@@ -130,6 +130,14 @@ class Model(Nodes):
             return self.only_block.states_of(node)
         return self.discrete.states[self.local[node]] if self.is_discrete[node] else ()
 
+    def numbers_of(self, local: int) -> Switch:
+        """A Gaussian node's switch; or its location and other numbers, as one with no parents."""
+        if switch := self.switches.get(local):
+            return switch
+        block = self.gaussian
+        coefficients = block.coefficients[block.dag.arcs_into(local)]
+        return Switch((), block.locations[local, ...], coefficients, block.spreads[local, ...])
+
     def intervened(self, forced: Mapping[int, float]) -> Self:
         if not forced:
             return self

@@ -14,6 +14,7 @@ from gbndsl.core.arrays import Floats, Ints
 from gbndsl.core.diagnostics import GbnError, Span
 from gbndsl.core.names import spell, spell_conditions, spell_state
 from gbndsl.inference import inference_for
+from gbndsl.inference.distances import kl_terms, weighted
 from gbndsl.model import Model
 from gbndsl.model.difference import ChangedRows, RowMatching
 from gbndsl.model.discrete import NoisyMax, table_fits
@@ -233,8 +234,6 @@ def _row_changes(
     model, name = versions.after, versions.after.names[node]
     costs = np.zeros(len(rows))
     if weights is not None:
-        from gbndsl.inference.distances import kl_terms, weighted
-
         costs = weighted(weights[old_rows], kl_terms(was, becomes).sum(axis=1))
 
     def place(at: int) -> Span | None:

@@ -34,14 +34,197 @@ from gbndsl.model.discrete import NoisyMax
 from gbndsl.model.entries import Kind
 from gbndsl.model.families import without_arcs
 
-SPREADS = ("variance", "sd")
+_SPREADS = ("variance", "sd")
 _NUMBERS = ("mean", "intercept", "variance", "sd", "coefficient")
 _TABLE_SHAPES = ("state added", "state removed", "levels")
 # Each copy takes a pass over the network, so a large network is given fewer.
 _MOST_COPIES, _FEWEST_COPIES, _MOST_COPIED = 100, 4, 1_000_000
 
 
-def in_new_forms(versions: Versions) -> GaussianBlock:
+def worst_first(
+    versions: Versions, changes: Sequence[Change], total: float, by_node: Mapping[str, float]
+) -> tuple[Change, ...]:
+    """With `kl` and `share` filled in. Of edits costed together, the first has their KL."""
+    shared = set(versions.shared)
+    edits = [each for each in changes if each.has_effect]
+    alone = _Costs(versions, shared, by_node)
+    gated = [each for each in edits if each.node in shared]
+    costs = [total] if len(edits) == len(gated) == 1 else alone.of(gated)
+    costed = [
+        each._replace(kl=cost, share=by_node.get(each.node))
+        for each, cost in zip(gated, costs, strict=True)
+    ]
+    groups = list(_grouped(costed, by_node))
+    if len(groups) == 1 and groups[0][0].kl is None:  # the KL has no shares, but one cause
+        groups[0][0] = groups[0][0]._replace(kl=total)
+    groups += [[each] for each in changes if not (each.has_effect and each.node in shared)]
+    groups.sort(key=lambda group: (not group[0].is_removal, -(group[0].kl or 0)))
+    return tuple(each for group in groups for each in group)
+
+
+def _grouped(edits: Sequence[Change], by_node: Mapping[str, float]) -> Iterator[list[Change]]:
+    """An edit without a cost draws in all the edits to the nodes that it alters."""
+    joined: dict[str, list[str]] = {}
+    for edit in (each for each in edits if each.kl is None):
+        smaller, larger = sorted(
+            (joined.setdefault(name, [name]) for name in (edit.node, edit.altered[-1])), key=len
+        )
+        if smaller is not larger:
+            larger += smaller
+            joined.update(dict.fromkeys(smaller, larger))
+    groups: dict[str, list[Change]] = {}
+    for edit in edits:
+        if edit.node in joined:
+            groups.setdefault(joined[edit.node][0], []).append(edit._replace(kl=None))
+        else:
+            yield [edit]
+    for name, group in groups.items():
+        first, *rest = sorted(group, key=lambda each: not each.is_removal)
+        cost = sum(by_node.get(each, 0.0) for each in joined[name]) if by_node else None
+        yield [first._replace(kl=cost), *rest]
+
+
+class _Costs:
+    """Chooses how each edit is costed: by a closed form, or on a copy of the old network."""
+
+    def __init__(self, versions: Versions, shared: set[str], by_node: Mapping[str, float]) -> None:
+        self.versions, self.shared, self.by_node = versions, shared, by_node
+        self.old, self.new = versions.before, versions.after
+        self.switched = {
+            model.gaussian.names[node] for model in (self.old, self.new) for node in model.switches
+        }
+
+    def of(self, edits: Sequence[Change]) -> list[float | None]:
+        """None for an edit that cannot be made alone, or is past the limit on copies."""
+        reshaped = {name for each in edits if self._reshapes(each) for name in each.altered}
+        costs = [None if each.node in reshaped else each.kl for each in edits]
+        batches: dict[str | None, list[int]] = {}
+        copied = []
+        for at, edit in enumerate(edits):
+            if edit.node in reshaped or edit.kind in ("table", "table row"):
+                continue
+            if edit.kind in _NUMBERS or self._is_one_coefficient(edit):
+                batches.setdefault(edit.node if edit.node in self.switched else None, []).append(at)
+            elif not self.switched.intersection(edit.altered):
+                copied.append(at)
+
+        def fill(positions: list[int], find: Callable[[Versions, list[Change]], Floats]) -> None:
+            with suppress(GbnError):  # costs explain the verdict, and do not decide it
+                found = find(self.versions, [edits[at] for at in positions])
+                for at, cost in zip(positions, found.tolist(), strict=True):
+                    costs[at] = None if np.isnan(cost) else cost
+
+        for node, positions in batches.items():
+            fill(positions, _plain_costs if node is None else _switched_costs)
+        copied.sort(key=lambda at: -self.by_node.get(edits[at].node, 0.0))
+        most = min(_MOST_COPIES, max(_FEWEST_COPIES, _MOST_COPIED // self.old.dag.size))
+        for at in copied[:most]:
+            with suppress(GbnError):
+                edit = edits[at]
+                model = self._with_link(edit) if edit.kind == "link" else self._with_arc(edit)
+                costs[at] = None if model is None else drift(self.old, model).value
+        return costs
+
+    def _reshapes(self, edit: Change) -> bool:
+        """Whether a node gains or loses rows or states, so that its old numbers do not fit."""
+        model = self.old if edit.kind == "arc removed" else self.new
+        from_table = edit.kind.startswith("arc ") and edit.parent in model.discrete.index
+        return from_table or edit.kind in _TABLE_SHAPES
+
+    def _is_one_coefficient(self, edit: Change) -> bool:
+        """An arc between shared nodes, which comes or goes and cannot close a cycle."""
+        if edit.parent not in self.shared or edit.kind not in ("arc added", "arc removed"):
+            return False
+        index, ranks = self.old.index, self._ranks
+        return edit.kind == "arc removed" or ranks[index[edit.parent]] < ranks[index[edit.node]]
+
+    @cached_property
+    def _ranks(self) -> Ints:
+        """Of the old nodes in a topological order: one that suits the new arcs too, if any does."""
+        dag, after = self.old.dag, self.new.dag
+        ends = self.versions.formerly[[after.parents, after.children]]
+        parents, children = ends[:, (ends >= 0).all(axis=0)]
+        both = dag.union(Dag.from_arcs(len(self.old), parents, children)[0])
+        return np.argsort((dag if both.find_cycle() else both).order)
+
+    def _with_link(self, edit: Change) -> Model:
+        old, new = self.old.discrete, self.new.discrete
+        node = old.index[edit.node]
+        noisy, parents = old.conditionals[node], old.dag.parents_of(node).tolist()
+        assert isinstance(noisy, NoisyMax)
+        picks = state_positions(old.states[node], new.states[new.index[edit.node]])
+        entries = np.array(edit.new)[picks]
+        if edit.parent is None:
+            noisy = noisy._replace(leak=entries)
+        else:
+            parent, links = old.index[edit.parent], [link.copy() for link in noisy.links]
+            state = new.states[new.index[edit.parent]][edit.row]
+            links[parents.index(parent)][old.state(parent, state)] = entries
+            noisy = noisy._replace(links=tuple(links))
+        return self.old.with_blocks(discrete=old.with_families({node: (parents, noisy)}))
+
+    def _with_arc(self, edit: Change) -> Model | None:
+        """None if the edit alone closes a cycle, or brings in a node with discrete parents."""
+        model, names = _in_new_forms(self.versions), list(self.old.names)
+        source = edit.parent or ""
+        if source not in self.shared and edit.kind == "arc added":
+            if (grown := self._with_added_ancestors(model, source)) is None:
+                return None
+            names += grown.names[len(model) :]
+            model, source = grown, _unshared(source)
+        whole = Model(names, self.old.discrete, model, self.old.switches)
+        parent, child = whole.index[source], whole.index[edit.node]
+        if edit.kind == "arc reversed":
+            whole = _without_arc(whole, child, parent)
+        if edit.kind != "arc removed":
+            arcs = {
+                **whole.gaussian.coefficients_into(whole.local[child]),
+                whole.local[parent]: edit.new,
+            }
+            model = whole.gaussian.with_arcs({whole.local[child]: arcs})
+            is_valid = not (model.dag.find_cycle() or self._holds_a_mixture(model))
+            return whole.with_blocks(gaussian=model) if is_valid else None
+        # Its parent is a removed node. Under other names, those are marginalised out of both.
+        gone = {name: Rename(_unshared(name)) for name in names if name not in self.shared}
+        return translated(_without_arc(whole, parent, child), Renaming(gone, {}))
+
+    def _holds_a_mixture(self, model: GaussianBlock) -> bool:
+        """A node with a discrete ancestor cannot be declared by its mean."""
+        switches = list(self.old.switches)
+        return bool(switches and (model.dag.descendants(switches) & model.by_mean).any())
+
+    def _with_added_ancestors(self, model: GaussianBlock, name: str) -> GaussianBlock | None:
+        """With this added node, and the added nodes that it needs, as they are now declared."""
+        new = self.new.gaussian
+        added = [new.index[name]]
+        for node in added:  # the list grows while it is walked
+            if node in self.new.switches:
+                return None
+            parents = new.dag.parents_of(node).tolist()
+            added += [at for at in parents if new.names[at] not in self.shared and at not in added]
+        starts = np.append(model.dag.starts, np.full(len(added), model.dag.arc_count))
+        grown = model.replace(
+            names=[*model.names, *(_unshared(new.names[node]) for node in added)],
+            dag=Dag(starts, model.dag.parents),
+            **{
+                field: np.append(getattr(model, field), getattr(new, field)[added])
+                for field in ("locations", "spreads", "by_mean", "by_sd")
+            },
+        )
+
+        def there(node: int) -> int:
+            own = new.names[node]
+            return grown.index[own if own in self.shared else _unshared(own)]
+
+        return grown.with_arcs(
+            {
+                there(node): {there(at): value for at, value in new.coefficients_into(node).items()}
+                for node in added
+            }
+        )
+
+
+def _in_new_forms(versions: Versions) -> GaussianBlock:
     """The old Gaussian part, each node holding its mean or its intercept as it now does."""
     old, switches = versions.before.gaussian, versions.before.switches
     new = versions.after.gaussian
@@ -57,9 +240,9 @@ def in_new_forms(versions: Versions) -> GaussianBlock:
 
 
 @np.errstate(all="ignore")
-def plain_costs(versions: Versions, changes: Sequence[Change]) -> Floats:
+def _plain_costs(versions: Versions, changes: Sequence[Change]) -> Floats:
     """For edits to nodes without discrete parents, all at once."""
-    old, before = in_new_forms(versions), versions.before
+    old, before = _in_new_forms(versions), versions.before
     nodes = indices(old.index[each.node] for each in changes)
     parents = indices(-1 if each.parent is None else before.index[each.parent] for each in changes)
     was, becomes = np.array([(each.old or 0.0, each.new or 0.0) for each in changes]).T
@@ -68,7 +251,7 @@ def plain_costs(versions: Versions, changes: Sequence[Change]) -> Floats:
         sources, inverse = np.unique(parents[is_arc], return_inverse=True)
         found = inference_for(before).prior_marginals(sources)
         means[is_arc], variances[is_arc] = found.means[inverse], found.variances[inverse]
-    is_spread = np.array([each.kind in SPREADS for each in changes])
+    is_spread = np.array([each.kind in _SPREADS for each in changes])
     shifts = np.where(is_spread | (is_arc & old.by_mean[nodes]), 0.0, (becomes - was) * means)
     costs = _residual_costs(shifts**2 + (becomes - was) ** 2 * variances, old.variances[nodes])
     if (moves := shifts != 0).any():
@@ -78,7 +261,7 @@ def plain_costs(versions: Versions, changes: Sequence[Change]) -> Floats:
 
 
 @np.errstate(all="ignore")
-def switched_costs(versions: Versions, changes: Sequence[Change]) -> Floats:
+def _switched_costs(versions: Versions, changes: Sequence[Change]) -> Floats:
     """For edits to one node, which has the same discrete parents in both versions."""
     before, after, name = versions.before, versions.after, changes[0].node
     matching = versions.rows(after.index[name])
@@ -95,7 +278,7 @@ def switched_costs(versions: Versions, changes: Sequence[Change]) -> Floats:
             becomes = later[Kind.ARC, change.parent or ""].reshape(-1)[matching.rows]
         elif change.kind == "arc removed":
             was = matching.old_rows(earlier[Kind.ARC, change.parent or ""])
-        if change.kind in SPREADS:
+        if change.kind in _SPREADS:
             terms = _spread_costs(was, becomes, np.array(change.kind == "sd"))
         else:
             size = (
@@ -159,191 +342,8 @@ def _row_moments(model: Model, name: str, parents: list[str]) -> tuple[Floats, d
     return np.exp(found.log_likelihood), dict(zip(parents, squares, strict=True))
 
 
-def worst_first(
-    versions: Versions, changes: Sequence[Change], total: float, by_node: Mapping[str, float]
-) -> tuple[Change, ...]:
-    """With `kl` and `share` filled in. Of edits costed together, the first has their KL."""
-    shared = set(versions.shared)
-    edits = [each for each in changes if each.has_effect]
-    alone = _Costs(versions, shared, by_node)
-    gated = [each for each in edits if each.node in shared]
-    costs = [total] if len(edits) == len(gated) == 1 else alone.of(gated)
-    costed = [
-        each._replace(kl=cost, share=by_node.get(each.node))
-        for each, cost in zip(gated, costs, strict=True)
-    ]
-    groups = list(_grouped(costed, by_node))
-    if len(groups) == 1 and groups[0][0].kl is None:  # the KL has no shares, but one cause
-        groups[0][0] = groups[0][0]._replace(kl=total)
-    groups += [[each] for each in changes if not (each.has_effect and each.node in shared)]
-    groups.sort(key=lambda group: (not group[0].is_removal, -(group[0].kl or 0)))
-    return tuple(each for group in groups for each in group)
-
-
-def _grouped(edits: Sequence[Change], by_node: Mapping[str, float]) -> Iterator[list[Change]]:
-    """An edit without a cost draws in all the edits to the nodes that it alters."""
-    joined: dict[str, list[str]] = {}
-    for edit in (each for each in edits if each.kl is None):
-        smaller, larger = sorted(
-            (joined.setdefault(name, [name]) for name in (edit.node, edit.altered[-1])), key=len
-        )
-        if smaller is not larger:
-            larger += smaller
-            joined.update(dict.fromkeys(smaller, larger))
-    groups: dict[str, list[Change]] = {}
-    for edit in edits:
-        if edit.node in joined:
-            groups.setdefault(joined[edit.node][0], []).append(edit._replace(kl=None))
-        else:
-            yield [edit]
-    for name, group in groups.items():
-        first, *rest = sorted(group, key=lambda each: not each.is_removal)
-        cost = sum(by_node.get(each, 0.0) for each in joined[name]) if by_node else None
-        yield [first._replace(kl=cost), *rest]
-
-
-class _Costs:
-    def __init__(self, versions: Versions, shared: set[str], by_node: Mapping[str, float]) -> None:
-        self.versions, self.shared, self.by_node = versions, shared, by_node
-        self.old, self.new = versions.before, versions.after
-        self.switched = {
-            model.gaussian.names[node] for model in (self.old, self.new) for node in model.switches
-        }
-
-    def of(self, edits: Sequence[Change]) -> list[float | None]:
-        """None for an edit that cannot be made alone, or is past the limit on copies."""
-        reshaped = {name for each in edits if self._reshapes(each) for name in each.altered}
-        costs = [None if each.node in reshaped else each.kl for each in edits]
-        batches: dict[str | None, list[int]] = {}
-        copied = []
-        for at, edit in enumerate(edits):
-            if edit.node in reshaped or edit.kind in ("table", "table row"):
-                continue
-            if edit.kind in _NUMBERS or self._is_one_coefficient(edit):
-                batches.setdefault(edit.node if edit.node in self.switched else None, []).append(at)
-            elif not self.switched.intersection(edit.altered):
-                copied.append(at)
-
-        def fill(positions: list[int], find: Callable[[Versions, list[Change]], Floats]) -> None:
-            with suppress(GbnError):  # costs explain the verdict, and do not decide it
-                found = find(self.versions, [edits[at] for at in positions])
-                for at, cost in zip(positions, found.tolist(), strict=True):
-                    costs[at] = None if np.isnan(cost) else cost
-
-        for node, positions in batches.items():
-            fill(positions, plain_costs if node is None else switched_costs)
-        copied.sort(key=lambda at: -self.by_node.get(edits[at].node, 0.0))
-        most = min(_MOST_COPIES, max(_FEWEST_COPIES, _MOST_COPIED // self.versions.before.dag.size))
-        for at in copied[:most]:
-            with suppress(GbnError):
-                edit = edits[at]
-                model = self._with_link(edit) if edit.kind == "link" else self._with_arc(edit)
-                costs[at] = None if model is None else drift(self.versions.before, model).value
-        return costs
-
-    def _reshapes(self, edit: Change) -> bool:
-        """Whether a node gains or loses rows or states, so that its old numbers do not fit."""
-        model = self.old if edit.kind == "arc removed" else self.new
-        from_table = edit.kind.startswith("arc ") and edit.parent in model.discrete.index
-        return from_table or edit.kind in _TABLE_SHAPES
-
-    def _is_one_coefficient(self, edit: Change) -> bool:
-        """An arc between shared nodes, which comes or goes and cannot close a cycle."""
-        if edit.parent not in self.shared or edit.kind not in ("arc added", "arc removed"):
-            return False
-        index, ranks = self.versions.before.index, self._ranks
-        return edit.kind == "arc removed" or ranks[index[edit.parent]] < ranks[index[edit.node]]
-
-    @cached_property
-    def _ranks(self) -> Ints:
-        """Of the old nodes in a topological order: one that suits the new arcs too, if any does."""
-        dag, after = self.versions.before.dag, self.versions.after.dag
-        ends = self.versions.formerly[[after.parents, after.children]]
-        parents, children = ends[:, (ends >= 0).all(axis=0)]
-        both = dag.union(Dag.from_arcs(len(self.versions.before), parents, children)[0])
-        return np.argsort((dag if both.find_cycle() else both).order)
-
-    def _with_link(self, edit: Change) -> Model:
-        old, new = self.old.discrete, self.new.discrete
-        node = old.index[edit.node]
-        noisy, parents = old.conditionals[node], old.dag.parents_of(node).tolist()
-        assert isinstance(noisy, NoisyMax)
-        picks = state_positions(old.states[node], new.states[new.index[edit.node]])
-        entries = np.array(edit.new)[picks]
-        if edit.parent is None:
-            noisy = noisy._replace(leak=entries)
-        else:
-            parent, links = old.index[edit.parent], [link.copy() for link in noisy.links]
-            state = new.states[new.index[edit.parent]][edit.row]
-            links[parents.index(parent)][old.state(parent, state)] = entries
-            noisy = noisy._replace(links=tuple(links))
-        return self.old.with_blocks(discrete=old.with_families({node: (parents, noisy)}))
-
-    def _with_arc(self, edit: Change) -> Model | None:
-        """None if the edit alone closes a cycle, or brings in a node with discrete parents."""
-        model, names = in_new_forms(self.versions), list(self.versions.before.names)
-        source = edit.parent or ""
-        if source not in self.shared and edit.kind == "arc added":
-            if (grown := self._with_added_ancestors(model, source)) is None:
-                return None
-            names += grown.names[len(model) :]
-            model, source = grown, _unshared(source)
-        whole = Model(names, self.old.discrete, model, self.old.switches)
-        parent, child = whole.index[source], whole.index[edit.node]
-        if edit.kind == "arc reversed":
-            whole = _without_arc(whole, child, parent)
-        if edit.kind != "arc removed":
-            arcs = {**_arcs_into(whole.gaussian, whole.local[child]), whole.local[parent]: edit.new}
-            model = whole.gaussian.with_arcs({whole.local[child]: arcs})
-            is_valid = not (model.dag.find_cycle() or self._holds_a_mixture(model))
-            return whole.with_blocks(gaussian=model) if is_valid else None
-        # Its parent is a removed node. Under other names, those are marginalised out of both.
-        gone = {name: Rename(_unshared(name)) for name in names if name not in self.shared}
-        return translated(_without_arc(whole, parent, child), Renaming(gone, {}))
-
-    def _holds_a_mixture(self, model: GaussianBlock) -> bool:
-        """A node with a discrete ancestor cannot be declared by its mean."""
-        switches = list(self.old.switches)
-        return bool(switches and (model.dag.descendants(switches) & model.by_mean).any())
-
-    def _with_added_ancestors(self, model: GaussianBlock, name: str) -> GaussianBlock | None:
-        """With this added node, and the added nodes that it needs, as they are now declared."""
-        new = self.new.gaussian
-        added = [new.index[name]]
-        for node in added:  # the list grows while it is walked
-            if node in self.new.switches:
-                return None
-            parents = new.dag.parents_of(node).tolist()
-            added += [at for at in parents if new.names[at] not in self.shared and at not in added]
-        starts = np.append(model.dag.starts, np.full(len(added), model.dag.arc_count))
-        grown = model.replace(
-            names=[*model.names, *(_unshared(new.names[node]) for node in added)],
-            dag=Dag(starts, model.dag.parents),
-            **{
-                field: np.append(getattr(model, field), getattr(new, field)[added])
-                for field in ("locations", "spreads", "by_mean", "by_sd")
-            },
-        )
-
-        def there(node: int) -> int:
-            own = new.names[node]
-            return grown.index[own if own in self.shared else _unshared(own)]
-
-        return grown.with_arcs(
-            {
-                there(node): {there(at): value for at, value in _arcs_into(new, node).items()}
-                for node in added
-            }
-        )
-
-
 def _without_arc(model: Model, parent: int, child: int) -> Model:
     return without_arcs(model, (model.dag.parents == parent) & (model.dag.children == child))
-
-
-def _arcs_into(model: GaussianBlock, node: int) -> dict[int, float]:
-    values = model.coefficients[model.dag.arcs_into(node)].tolist()
-    return dict(zip(model.dag.parents_of(node).tolist(), values, strict=True))
 
 
 def _unshared(name: str) -> str:

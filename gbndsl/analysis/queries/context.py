@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,10 +12,8 @@ from gbndsl.core.limits import overflow
 from gbndsl.core.names import spell, spell_list
 from gbndsl.inference import Inference, inference_for
 from gbndsl.model import NO_EVIDENCE, Evidence, Model
+from gbndsl.model.entries import Entry
 from gbndsl.model.results import LazyColumn
-
-if TYPE_CHECKING:
-    from gbndsl.model.entries import Entry
 
 
 class Context(NamedTuple):

@@ -4,77 +4,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 from gbndsl.analysis.queries.context import Context, Edited, scope
 from gbndsl.core.arrays import Ints, indices
 from gbndsl.core.limits import overflow
 from gbndsl.core.names import and_more, spell
 from gbndsl.inference import inference_for
+from gbndsl.inference.protocol import Divergence, KlDecomposition, Measure
 from gbndsl.model import Model, Result, Table
 from gbndsl.model.alignment import aligned
 from gbndsl.model.results import LazyColumn
-
-if TYPE_CHECKING:
-    from gbndsl.inference.protocol import Divergence, KlDecomposition, Measure
 
 _PARTS = ("means", "coefficients", "variances")
 _NODES_SHOWN = 5
 _COIN_RANGE = 1e-6, 3.0
 
 
-def _with_decomposition(result: Result, found: KlDecomposition) -> Result:
-    """Adds the KL of each kind of edit alone, and which means moved and which were held."""
-    names, moved, held, notes = found.names, found.moved, found.held, list(result.notes)
-
-    def movement(node: int) -> str:
-        before, after = found.means_before[node], found.means_after[node]
-        if f"{before:.6g}" == f"{after:.6g}":
-            return f"{spell(names[node])} by {after - before:+.3g}"
-        return f"{spell(names[node])} from {before:.6g} to {after:.6g}"
-
-    if len(moved):
-        notes.append(f"Means that moved: {_listed(moved, movement)}.")
-    elif result.value:
-        notes.append("No mean moved.")
-    if len(held):
-        listed = _listed(held, lambda node: spell(names[node]))
-        notes.append(f"Means held, as declared, against a parent that moved: {listed}.")
-    costs = LazyColumn(len(_PARTS), lambda row: found.kl_of(_PARTS[row]))
-    table = Table({"edits": _PARTS, "kl": costs}, "Each kind of edit alone, in nats")
-    facts = {"means_moved": _names(names, moved), "means_held": _names(names, held)}
-    return result._replace(
-        tables={"separately": table} if result.value else {},
-        facts={**result.facts, **facts},
-        notes=tuple(notes),
-    )
-
-
-def _listed(nodes: Ints, describe: Callable[[int], str]) -> str:
-    shown = ", ".join(map(describe, nodes[:_NODES_SHOWN].tolist()))
-    return shown + and_more(len(nodes) - _NODES_SHOWN)
-
-
-def _names(names: Sequence[str], nodes: Ints) -> list[str]:
-    return list(map(names.__getitem__, nodes.tolist()))
-
-
 def kl(context: Context, edited: Edited, *targets: int) -> Result:
     found = _between(context, "kl", context.model, edited.model, targets)
     return _explained(context, edited, targets, _result(context, found, "nats"))
-
-
-def _explained(context: Context, edited: Edited, targets: Sequence[int], result: Result) -> Result:
-    direction = f"KL({context.name} ‖ {edited.name})"
-    result = _described(result, direction, f"{direction} {scope(context, targets)}, in nats.")
-    if context.brief:
-        return result
-    if coin := coin_reading(float(result.value or 0)):
-        result = result._replace(notes=(*result.notes, coin))
-    if targets or not context.evidence.is_empty:
-        return result
-    found = context.inference.kl_decomposition(edited.model, float(result.value or 0))
-    return result if found is None else _with_decomposition(result, found)
 
 
 def jeffreys(context: Context, edited: Edited, *targets: int) -> Result:
@@ -128,6 +76,55 @@ def coin_reading(nats: float) -> str:
     heads = 50 + 50 * math.sqrt(-math.expm1(-2 * nats))
     digits = 1 if 51 < heads < 99 else 2
     return f"As far as a fair coin is from one that lands heads {heads:.{digits}f}% of the time."
+
+
+def _explained(context: Context, edited: Edited, targets: Sequence[int], result: Result) -> Result:
+    direction = f"KL({context.name} ‖ {edited.name})"
+    result = _described(result, direction, f"{direction} {scope(context, targets)}, in nats.")
+    if context.brief:
+        return result
+    if coin := coin_reading(float(result.value or 0)):
+        result = result._replace(notes=(*result.notes, coin))
+    if targets or not context.evidence.is_empty:
+        return result
+    found = context.inference.kl_decomposition(edited.model, float(result.value or 0))
+    return result if found is None else _with_decomposition(result, found)
+
+
+def _with_decomposition(result: Result, found: KlDecomposition) -> Result:
+    """Adds the KL of each kind of edit alone, and which means moved and which were held."""
+    names, moved, held, notes = found.names, found.moved, found.held, list(result.notes)
+
+    def movement(node: int) -> str:
+        before, after = found.means_before[node], found.means_after[node]
+        if f"{before:.6g}" == f"{after:.6g}":
+            return f"{spell(names[node])} by {after - before:+.3g}"
+        return f"{spell(names[node])} from {before:.6g} to {after:.6g}"
+
+    if len(moved):
+        notes.append(f"Means that moved: {_listed(moved, movement)}.")
+    elif result.value:
+        notes.append("No mean moved.")
+    if len(held):
+        listed = _listed(held, lambda node: spell(names[node]))
+        notes.append(f"Means held, as declared, against a parent that moved: {listed}.")
+    costs = LazyColumn(len(_PARTS), lambda row: found.kl_of(_PARTS[row]))
+    table = Table({"edits": _PARTS, "kl": costs}, "Each kind of edit alone, in nats")
+    facts = {"means_moved": _names(names, moved), "means_held": _names(names, held)}
+    return result._replace(
+        tables={"separately": table} if result.value else {},
+        facts={**result.facts, **facts},
+        notes=tuple(notes),
+    )
+
+
+def _listed(nodes: Ints, describe: Callable[[int], str]) -> str:
+    shown = ", ".join(map(describe, nodes[:_NODES_SHOWN].tolist()))
+    return shown + and_more(len(nodes) - _NODES_SHOWN)
+
+
+def _names(names: Sequence[str], nodes: Ints) -> list[str]:
+    return list(map(names.__getitem__, nodes.tolist()))
 
 
 def _between(

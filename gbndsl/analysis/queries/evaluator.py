@@ -24,6 +24,7 @@ from gbndsl.core.diagnostics import (
 from gbndsl.core.limits import overflow
 from gbndsl.core.names import spell
 from gbndsl.model import Model, Result
+from gbndsl.model.parameters import carried_marks
 from gbndsl.model.results import FileResults, Outcome
 
 if TYPE_CHECKING:
@@ -96,15 +97,11 @@ class Evaluator:
         return self.networks.at(scenario, {})
 
     def _at(self, request: Request, point: Point, brief: bool) -> Result:
-        context = Context(self.program.model, request.evidence, brief=brief)
+        model, name, fixed = self.program.model, "declared", self.program.fixed
         if under := request.under:
-            context = context._replace(model=self.networks.at(under, point), name=spell(under.name))
-        if fixed := self.program.fixed:
-            from gbndsl.model.parameters import carried_marks
-
-            declared = self.program.model
-            fixed = carried_marks(fixed, declared, context.model) if under else fixed
-            context = context._replace(fixed=fixed)
+            model, name = self.networks.at(under, point), spell(under.name)
+            fixed = carried_marks(fixed, self.program.model, model)
+        context = Context(model, request.evidence, name, brief, fixed)
         arguments = [
             Edited(self.networks.at(each, point), spell(each.name))
             if isinstance(each, Scenario)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import numpy as np
 
@@ -13,14 +13,12 @@ from gbndsl.core.arrays import Floats, Ints, coarse, indices
 from gbndsl.core.limits import overflow
 from gbndsl.core.names import spell_list
 from gbndsl.inference import analysis_for
+from gbndsl.inference.sensitivity import Ranking
 from gbndsl.model import Result, Table
 from gbndsl.model.entries import Kind
 from gbndsl.model.evidence import INEQUALITIES, Constraint, Moment, Quantity
 from gbndsl.model.parameters import are_fixed
 from gbndsl.model.results import Column, LazyColumn
-
-if TYPE_CHECKING:
-    from gbndsl.inference.sensitivity import Ranking
 
 _BITS_THAT_RANK = 40
 _NO_EFFECT = "Parameters with no effect are left out."

@@ -142,10 +142,8 @@ def _bind_call(symbols: SymbolTable, call: Call) -> Request:
             if reader.findings and not mistakes.failed:
                 both = bind_evidence(symbols, [*reader.given, *reader.findings])
                 terms = [*map(print_term, reader.findings), *given.terms]
-                arguments, given = (
-                    [both.evidence],
-                    StatedEvidence(given.evidence, terms, both.blocks),
-                )
+                arguments = [both.evidence]
+                given = StatedEvidence(given.evidence, terms, both.blocks)
         elif function.after_bar == "nodes":
             arguments.append(reader.group_of(call.given))
         elif call.given:
@@ -195,7 +193,7 @@ def _read_arguments(
     return arguments
 
 
-def _flattened(terms: Sequence[Term], start: int) -> Sequence[Term]:
+def _flattened(terms: Sequence[Term], start: int = 0) -> Sequence[Term]:
     """Where any number of nodes may stand, a [list] is its names."""
     rest = (each.names if isinstance(each, NameList) else (each,) for each in terms[start:])
     return [*terms[:start], *(term for group in rest for term in group)]
@@ -268,12 +266,8 @@ class Arguments:
             raise GbnError("this list is empty", term.span, "name at least one node")
         return self.group_of([term])
 
-    def group_of(self, terms: Iterable[Term]) -> list[int]:
-        names = [
-            name
-            for term in terms
-            for name in (term.names if isinstance(term, NameList) else [term])
-        ]
+    def group_of(self, terms: Sequence[Term]) -> list[int]:
+        names = _flattened(terms)
         nodes = read_all(self._member, names)
         self.require_distinct(names)
         return nodes

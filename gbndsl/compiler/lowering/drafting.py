@@ -20,7 +20,6 @@ from gbndsl.model.draft import (
     Fitting,
     GaussianNodes,
     Layout,
-    Locate,
     Part,
     TableNode,
     Varying,
@@ -56,7 +55,29 @@ Stated = dict[str, Attribute | None]
 """The attribute for each field; None where it is misspelt."""
 
 
-def nodes_part(
+def draft_parts(items: Sequence[Item], mistakes: DraftMistakes) -> list[Part]:
+    """Runs of Gaussian nodes, and of arcs, become blocks. Nodes keep their order, as do arcs."""
+    known = known_states(items, mistakes)
+    parts: list[Part] = []
+    nodes: list[GaussianNode] = []
+    arcs: list[Arc] = []
+    for item in (*items, None):
+        if isinstance(item, Arc):
+            arcs.append(item)
+        elif isinstance(item, GaussianNode):
+            nodes.append(item)
+        else:
+            parts += [_nodes_part(nodes, known, mistakes)] if nodes else []
+            parts += [_arcs_part(arcs, known, mistakes)] if arcs else []
+            nodes, arcs = [], []
+            if isinstance(item, DiscreteNode | NoisyNode):
+                parts.append(_table_part(item, known, mistakes))
+            elif item is not None:
+                parts.append(item)
+    return parts
+
+
+def _nodes_part(
     nodes: Sequence[GaussianNode], known: Known, mistakes: DraftMistakes
 ) -> GaussianNodes:
     numbers: list[tuple[float, float, bool, bool]] = []
@@ -94,7 +115,7 @@ def nodes_part(
     return GaussianNodes(names, locations, spreads, by_means, by_sds, locate, varying, fitting)
 
 
-def arcs_part(arcs: Sequence[Arc], known: Known, mistakes: DraftMistakes) -> Arcs:
+def _arcs_part(arcs: Sequence[Arc], known: Known, mistakes: DraftMistakes) -> Arcs:
     coefficients = np.array([arc.coefficient.value if arc.coefficient else np.nan for arc in arcs])
     varying = {}
     fitting = {position: Fitting.FIXED for position, arc in enumerate(arcs) if arc.fixed}
@@ -253,16 +274,17 @@ def _varying(
     return Varying(names, np.array(numbers), layout, locate, fitting)
 
 
-def table_part(node: DiscreteNode | NoisyNode, known: Known, mistakes: DraftMistakes) -> TableNode:
+def _table_part(node: DiscreteNode | NoisyNode, known: Known, mistakes: DraftMistakes) -> TableNode:
     names = tuple(state.text for state in node.states)
     states = States(node.name.text, names)
+    written = {"name": (node.name,), "state": node.states, "given": node.given}
     part = TableNode(
         node.name.text,
         names,
         tuple(parent.text for parent in node.given),
         np.empty((0, len(names))),
         node.span,
-        locate=_locator(node),
+        locate=lambda position, field: written[field][position].span,
         layout=Layout(None),
     )
     if not states.is_sound:
@@ -282,15 +304,6 @@ def table_part(node: DiscreteNode | NoisyNode, known: Known, mistakes: DraftMist
         locate_row=lambda row: rows[row].span,
         fixed_rows=[position for position, row in enumerate(rows) if row.fixed],
     )
-
-
-def _locator(node: DiscreteNode | NoisyNode) -> Locate:
-    def locate(position: int, field: str) -> Span:
-        return {"state": node.states, "given": node.given, "name": [node.name]}[field][
-            position
-        ].span
-
-    return locate
 
 
 def _distribution(
@@ -361,7 +374,7 @@ def _with_links(
     rows[:, ranking[0]] = 1.0
     for row, link in placed.items():
         if node.gate == "noisy_or":
-            rows[row] = _either(link, ranking, mistakes)
+            rows[row] = _noisy_or_row(link, ranking, mistakes)
         else:
             rows[row] = _distribution(link.entries, link.fixed, states, mistakes)
     *links, leak = np.split(rows, starts[1:])
@@ -392,7 +405,7 @@ def _link_row(
     return None if state is None else first_rows[parent] + state
 
 
-def _either(link: Link, ranking: tuple[int, ...], mistakes: DraftMistakes) -> Floats:
+def _noisy_or_row(link: Link, ranking: tuple[int, ...], mistakes: DraftMistakes) -> Floats:
     strength = link.entries.values[0]
     if link.fixed and math.isnan(strength):
         mistakes.fixed_but_unknown(link.entries.span)
@@ -423,33 +436,3 @@ def _ranking(node: NoisyNode, states: States, mistakes: DraftMistakes) -> tuple[
         message = f"noisy_or needs two states, and {spell(states.node)} has {len(states.names)}"
         mistakes.add(message, span, f"rank them from absent to strongest, as in {example}")
     return None
-
-
-def draft_parts(items: Sequence[Item], mistakes: DraftMistakes) -> list[Part]:
-    """Runs of Gaussian nodes, and of arcs, become blocks. Nodes keep their order, as do arcs."""
-    known = known_states(items, mistakes)
-    parts: list[Part] = []
-    nodes: list[GaussianNode] = []
-    arcs: list[Arc] = []
-
-    def close_blocks() -> None:
-        nonlocal nodes, arcs
-        if nodes:
-            parts.append(nodes_part(nodes, known, mistakes))
-        if arcs:
-            parts.append(arcs_part(arcs, known, mistakes))
-        nodes, arcs = [], []
-
-    for item in items:
-        if isinstance(item, Arc):
-            arcs.append(item)
-        elif isinstance(item, GaussianNode):
-            nodes.append(item)
-        elif isinstance(item, DiscreteNode | NoisyNode):
-            close_blocks()
-            parts.append(table_part(item, known, mistakes))
-        else:
-            close_blocks()
-            parts.append(item)
-    close_blocks()
-    return parts

@@ -15,6 +15,7 @@ from gbndsl.core.arrays import Bools, Floats
 from gbndsl.core.names import spell, spell_number, spell_state
 from gbndsl.model.difference import differs
 from gbndsl.model.discrete import NoisyMax
+from gbndsl.model.network import Switch
 from gbndsl.syntax.statements import (
     Arc,
     Attribute,
@@ -136,18 +137,15 @@ class EquationEditor(Editor):
     def edit_node(self, statement: GaussianNode, must_name_parents: bool) -> None:
         """`must_name_parents` if the arcs may no longer name the discrete parents that it omits."""
         node = self.old.gaussian.index[statement.name.text]
-        (parents, *old), (new_parents, *new) = (
-            self.old.own_numbers(node),
-            self.new.own_numbers(node),
-        )
-        same_parents = tuple(parents) == tuple(new_parents)
+        old, new = self.old.model.numbers_of(node), self.new.model.numbers_of(node)
+        parents, same_parents = old.parents, old.parents == new.parents
         if same_parents and not parents and statement.attributes:
             self._set_keys(statement.attributes, self.new.keys(node))
             for key, number, _ in statement.attributes:
-                self.set_number(number, float(new[_COLUMN[key.text]]))
+                self.set_number(number, float((new.intercepts, new.spreads)[_COLUMN[key.text]]))
             return
         in_place = same_parents and not (must_name_parents and len(statement.given) < len(parents))
-        if in_place and self._set_node(statement, node, np.stack(old, -1), np.stack(new, -1)):
+        if in_place and self._set_node(statement, node, old, new):
             return
         self.splice.replace_body(statement.span, statement.name.end, self.new.gaussian_body(node))
 
@@ -163,14 +161,8 @@ class EquationEditor(Editor):
                 self._by_given(each[..., None], parents, statement.given) for each in (old, new)
             )
             if before is not None and after is not None:
-                self.set_rows(
-                    statement.child,
-                    statement.given,
-                    statement.rows,
-                    (before, after),
-                    self._set_slope,
-                    _slope_row,
-                )
+                child, given, rows = statement.child, statement.given, statement.rows
+                self.set_rows(child, given, rows, (before, after), self._set_slope, _slope_row)
                 return True
         self.splice.replace_body(statement.span, statement.child.end, self.new.arc_body(new_arc))
         return False
@@ -187,10 +179,11 @@ class EquationEditor(Editor):
         grouped = np.moveaxis(numbers, axes, range(len(axes))).reshape(count, -1, numbers.shape[-1])
         return None if differs(grouped, grouped[:, :1]).any() else grouped[:, 0]
 
-    def _set_node(self, statement: GaussianNode, node: int, old: Floats, new: Floats) -> bool:
+    def _set_node(self, statement: GaussianNode, node: int, old: Switch, new: Switch) -> bool:
         """False, with nothing done, if the declaration's rows cannot hold the new numbers."""
-        parents, keys = self.old.own_numbers(node)[0], self.new.keys(node)
-        before, after = (self._by_given(each, parents, statement.given) for each in (old, new))
+        keys = self.new.keys(node)
+        tables = (np.stack([each.intercepts, each.spreads], -1) for each in (old, new))
+        before, after = (self._by_given(each, old.parents, statement.given) for each in tables)
         if before is None or after is None or not (statement.attributes or statement.rows):
             return False
         uniform = ~differs(after, after[:1]).any(axis=0)

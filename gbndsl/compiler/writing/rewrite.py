@@ -39,7 +39,7 @@ from gbndsl.syntax.statements import (
     Term,
 )
 
-Key = tuple[str, str]
+_NODES = (GaussianNode, DiscreteNode, NoisyNode)
 
 
 def rewrite_file(
@@ -50,8 +50,7 @@ def rewrite_file(
     `applied` is the scenario that made `edited`, if one did. It goes in any case.
     """
     stale, warnings = _stale_statements(program, edited, applied)
-    text = rewrite(program, edited, path, without_scenario=applied, without=stale)
-    return text if applied is None else _without_under(text, applied), warnings
+    return rewrite(program, edited, path, without_scenario=applied, without=stale), warnings
 
 
 @collector_paused()
@@ -72,7 +71,7 @@ def rewrite(
     if program.walk is None or not program.documents:
         return write_model(edited_model, program.name)
     changes = EditedDeclarations(program.model, edited_model, program.fixed)
-    text = Inliner(program, changes, out_path, without_scenario, without).text()
+    text = _Inliner(program, changes, out_path, without_scenario, without).text()
     if changes.nodes or changes.arcs or changes.rewired:
         document = program.documents[0]
         if text != document.source.text:
@@ -87,16 +86,15 @@ def _splice_changes(document: Document, changes: EditedDeclarations) -> str:
     arcs = ArcEditor(equations, changes, document.statements)
     arcs.edit()
     for statement in document.statements:
-        if isinstance(statement, GaussianNode) and statement.name.text in changes.nodes:
-            equations.edit_node(statement, statement.name.text in arcs.reshaped)
-        elif (
-            isinstance(statement, DiscreteNode | NoisyNode) and statement.name.text in changes.nodes
-        ):
-            tables.edit(statement)
+        if isinstance(statement, _NODES) and statement.name.text in changes.nodes:
+            if isinstance(statement, GaussianNode):
+                equations.edit_node(statement, statement.name.text in arcs.reshaped)
+            else:
+                tables.edit(statement)
     return splice.result()
 
 
-class Inliner:
+class _Inliner:
     """A file stays an import if nothing that it brings in changes, and `out_path` can reach it."""
 
     def __init__(
@@ -109,17 +107,13 @@ class Inliner:
     ) -> None:
         walk = program.walk
         assert walk is not None
-        self._entry = walk.files[0]
+        self._walk, self._entry = walk, walk.files[0]
         self._asked = {question.span for question in program.questions}
         self._changes = changes
         self._out_path = out_path
         self._scenario = scenario
         self._without = {statement.span for statement in without}
-        self._visits: dict[SourceText, list[Visit]] = {}
-        for step in walk.steps:
-            if isinstance(step, Visit):
-                self._visits.setdefault(step.statement.span.source, []).append(step)
-        self._inlined: dict[Key, bool] = {}
+        self._inlined: dict[tuple[str, str], bool] = {}
         self._name: str | None = program.name  # until it has been written
 
     def text(self) -> str:
@@ -139,7 +133,7 @@ class Inliner:
                 splice.remove(statement.span)
             else:
                 self._drop_if_asked(statement, splice)
-        for visit in self._visits.get(content.source, ()):
+        for visit in self._walk.imports_of(file):
             self._bring_in(visit, file, splice)
         return splice.result()
 
@@ -154,20 +148,23 @@ class Inliner:
             splice.comment_out(statement.span)
         elif isinstance(statement, ScenarioBlock) and statement.name.text == self._scenario:
             splice.remove(statement.span)
-        elif (
-            isinstance(statement, ScenarioBlock)
-            and statement.extends
-            and self._is_dropped(statement)
-        ):
-            splice.replace(statement.name.end, statement.extends.end, "")
+        else:
+            # Once a scenario is the declared network, `X under it` is plain `X`.
+            keyword = "extends" if isinstance(statement, ScenarioBlock) else "under"
+            for name in self._uses_of_scenario(statement):
+                start = splice.text.rindex(keyword, statement.span.start, name.start)
+                while splice.text[start - 1] in " \t":
+                    start -= 1
+                splice.replace(start, name.end, "")
 
-    def _is_dropped(self, statement: Statement) -> bool:
-        """Whether the statement goes, or loses the scenario that it extends."""
+    def _uses_of_scenario(self, statement: Statement) -> list[Name]:
+        """Where a statement declares, extends or asks under the dropped scenario."""
+        names: list[Name | None] = []
         if isinstance(statement, ScenarioBlock):
-            names = statement.name, statement.extends
-            if any(name and name.text == self._scenario for name in names):
-                return True
-        return statement.span in self._without
+            names = [statement.name, statement.extends]
+        elif isinstance(statement, Question) and statement.span in self._asked:
+            names = [call.under for call in _calls(statement.term)]
+        return [name for name in names if name and name.text == self._scenario]
 
     def _bring_in(self, visit: Visit, owner: File, splice: Splice) -> None:
         span, written = visit.statement.span, visit.statement.path
@@ -192,28 +189,28 @@ class Inliner:
         target = os.path.abspath(resolve(written, named_by))
         if os.path.abspath(resolve(written, self._out_path)) == target:
             return written
-        return os.path.relpath(target, os.path.dirname(os.path.abspath(self._out_path))).replace(
-            os.sep, "/"
-        )
+        folder = os.path.dirname(os.path.abspath(self._out_path))
+        return os.path.relpath(target, folder).replace(os.sep, "/")
 
     def _must_inline(self, file: File) -> bool:
         """An importer of an inlined file is inlined too, or it would bring in the original."""
-        key, content = (file.identity, file.kind), file.content
+        key = file.identity, file.kind
         if key not in self._inlined:
-            visits = self._visits.get(content.source, ()) if isinstance(content, Document) else ()
-            below = [self._must_inline(visit.file) for visit in visits]
+            below = [self._must_inline(visit.file) for visit in self._walk.imports_of(file)]
             self._inlined[key] = any(below) or self._is_edited(file) or not self._is_in_reach(file)
         return self._inlined[key]
 
     def _is_edited(self, file: File) -> bool:
         content, touch = file.content, self._changes.touch
         if isinstance(content, Document):
-            statements, kinds = content.statements, (GaussianNode, DiscreteNode, NoisyNode)
-            nodes = (each.name.text for each in statements if isinstance(each, kinds))
+            statements = content.statements
+            nodes = (each.name.text for each in statements if isinstance(each, _NODES))
             arcs = (
                 (each.parent.text, each.child.text) for each in statements if isinstance(each, Arc)
             )
-            return touch(nodes, arcs) or any(map(self._is_dropped, statements))
+            return touch(nodes, arcs) or any(
+                each.span in self._without or self._uses_of_scenario(each) for each in statements
+            )
         assert content is not None
         if file.kind == "import":
             names = set(lower(content).model.names)
@@ -259,9 +256,8 @@ def _stale_statements(
         for name, block in blocks.items()
         if name != applied
     }
-    stale = _stale_scenarios(
-        with_network(program._replace(unbound=Unbound(scenarios=others)), edited)
-    )
+    rebound = with_network(program._replace(unbound=Unbound(scenarios=others)), edited)
+    stale = {name: found[0].message for name, found in dry_run(rebound).items() if found}
     for name in _sharing_rows(blocks, applied, heirs):
         why = f"it sets an entry in a row where {spell(applied or '')} fixed another"
         stale.setdefault(name, why)
@@ -285,23 +281,6 @@ def _stale_statements(
     return dropped, warnings
 
 
-def _without_under(text: str, scenario: str) -> str:
-    """Once a scenario is the declared network, `X under it` is plain `X`."""
-    if "under" not in text:
-        return text
-    statements = parse(SourceText("", text.replace("\ufeff", " "))).statements
-    calls = [
-        call for each in statements if isinstance(each, Question) for call in _calls(each.term)
-    ]
-    names = sorted((call.under for call in calls if call.under), key=lambda name: name.start)
-    pieces, position = [], 0
-    for name in names:
-        if name.text == scenario:
-            pieces.append(text[position : text.rindex("under", 0, name.start)].rstrip(" \t"))
-            position = name.end
-    return "".join([*pieces, text[position:]])
-
-
 def _base(block: ScenarioBlock) -> str | None:
     return block.extends.text if block.extends else None
 
@@ -318,10 +297,6 @@ def _heirs(blocks: Mapping[str, ScenarioBlock], *bases: str | None) -> dict[str,
         found.update(dict.fromkeys(names))
         waiting += names
     return found
-
-
-def _stale_scenarios(program: Program) -> dict[str, str]:
-    return {name: found[0].message for name, found in dry_run(program).items() if found}
 
 
 def _sharing_rows(
@@ -386,6 +361,5 @@ def _calls(term: Term) -> Iterator[Call]:
 def _commented_out(subject: str, why: str, statement: ScenarioBlock | Question) -> Diagnostic:
     span = statement.name.span if isinstance(statement, ScenarioBlock) else statement.span
     message = f"{subject} is commented out in the new file: {why}"
-    return Diagnostic(
-        message, span, "restate it for the edited network, or delete it", (), "warning"
-    )
+    hint = "restate it for the edited network, or delete it"
+    return Diagnostic(message, span, hint, severity="warning")

@@ -20,6 +20,46 @@ from gbndsl.model.entries import Entry, Kind
 _FEWEST_ROWS_FOR_ELSE = 8
 
 
+def write_model(
+    model: Model,
+    name: str = "",
+    *,
+    fixed: Collection[Entry] = (),
+    header: Sequence[str] = (),
+    arc_comments: Mapping[tuple[int, int], str] | None = None,
+) -> str:
+    """`header` holds lines of comment. `arc_comments` is keyed by (parent, child) indices."""
+    speller = Speller(model, fixed)
+    gaussian, discrete = speller.gaussian, speller.discrete
+    nodes, arcs = speller.gaussian_nodes(), speller.arcs()
+    if len(discrete):
+        nodes = [
+            speller.discrete_node(discrete.index[each])
+            if each in discrete.index
+            else nodes[gaussian.index[each]]
+            for each in model.names
+        ]
+    above: dict[int, list[str]] = {}
+    for (parent, child), comment in sorted((arc_comments or {}).items()):
+        ends = model.names[parent], model.names[child]
+        if ends[0] in discrete.index:
+            above.setdefault(child, []).append(
+                _comment(f"{' -> '.join(map(spell, ends))}: {comment}")
+            )
+        elif (arc := gaussian.dag.arc_index(*(gaussian.index[end] for end in ends))) is not None:
+            first, line_break, rest = arcs[arc].partition("\n")
+            arcs[arc] = f"{first}  {_comment(comment)}{line_break}{rest}"
+    for node, comments in above.items():
+        nodes[node] = "\n".join([*comments, nodes[node]])
+    sections = (
+        "\n".join(_comment(line) for text in header for line in text.splitlines() or [""]),
+        f"network {spell(name)}" if name else "",
+        _spaced(nodes),
+        _spaced(arcs),
+    )
+    return "\n\n".join(filter(None, sections)) + "\n"
+
+
 def is_uniform(numbers: Floats) -> bool:
     return numbers.size == 1 or not differs(numbers, numbers.flat[0]).any()
 
@@ -34,7 +74,7 @@ def spell_numbers(numbers: Floats) -> list[str]:
     return [texts[position] for position in positions.tolist()]
 
 
-def spell_rows(table: Floats) -> list[str]:
+def _spell_rows(table: Floats) -> list[str]:
     texts = iter(spell_numbers(table))
     return list(map(", ".join, zip(*[texts] * table.shape[-1], strict=True)))
 
@@ -58,7 +98,7 @@ def spell_arcs(parents: Iterable[str], children: Iterable[str], coefficients: Fl
     return list(map("arc {} -> {} = {}".format, *columns))
 
 
-def block(head: str, lines: Iterable[str]) -> str:
+def _braced(head: str, lines: Iterable[str]) -> str:
     return "\n  ".join([f"{head} {{", *lines]) + "\n}"
 
 
@@ -77,11 +117,8 @@ class Speller:
         self.discrete, self.gaussian, self.switches = model.discrete, model.gaussian, model.switches
         self._fixed_rows: dict[tuple[Kind, int, int], list[int]] = {}
         for kind, node, parent, row, _ in fixed:
-            key = (
-                kind.in_plain_form,
-                int(model.local[node]),
-                int(model.local[parent]) if parent >= 0 else -1,
-            )
+            source = int(model.local[parent]) if parent >= 0 else -1
+            key = kind.in_plain_form, int(model.local[node]), source
             self._fixed_rows.setdefault(key, []).append(row)
 
     def _marks(self, shape: Sequence[int], kind: Kind, node: int, parent: int = -1) -> Bools:
@@ -128,33 +165,24 @@ class Speller:
 
     def discrete_body(self, node: int) -> str:
         """All that follows the list of states."""
-        parents, conditional = (
-            self.discrete.dag.parents_of(node).tolist(),
-            self.discrete.conditionals[node],
-        )
-        kind = Kind.PROBABILITY
+        parents = self.discrete.dag.parents_of(node).tolist()
+        kind, conditional = Kind.PROBABILITY, self.discrete.conditionals[node]
         if isinstance(conditional, NoisyMax):
             if parents:
                 return self._noisy_body(node, parents, conditional)
             kind, conditional = Kind.LINK, conditional.leak
         if np.isnan(conditional).all():
             return self.given(parents)
-        bodies = _marked(spell_rows(conditional), self._marks(conditional.shape[:-1], kind, node))
+        bodies = _marked(_spell_rows(conditional), self._marks(conditional.shape[:-1], kind, node))
         if not parents:
             return f" {{ {bodies[0]} }}"
-        return block(self.given(parents), self.rows(parents, bodies))
+        return _braced(self.given(parents), self.rows(parents, bodies))
 
     def causes(self, parents: Sequence[int]) -> list[str]:
         """The label of each row of a noisy-MAX."""
         names = self.discrete.names
-        return [
-            *(
-                f"{spell(names[parent])} = {state}"
-                for parent in parents
-                for state in self.states[parent]
-            ),
-            "leak",
-        ]
+        links = [f"{spell(names[at])} = {state}" for at in parents for state in self.states[at]]
+        return [*links, "leak"]
 
     def _noisy_body(self, node: int, parents: list[int], noisy: NoisyMax) -> str:
         rows, ranking = noisy.rows(), noisy.ranking
@@ -163,14 +191,14 @@ class Speller:
         if all(strengths):
             gate, bodies = f"noisy_or({levels[1]})", list(filter(None, strengths))
         else:
-            gate, bodies = f"noisy_max({' < '.join(levels)})", spell_rows(rows)
+            gate, bodies = f"noisy_max({' < '.join(levels)})", _spell_rows(rows)
         counts = zip([*parents, -1], [*noisy.shape[:-1], 1], strict=True)
         marks = np.concatenate([self._marks([count], Kind.LINK, node, at) for at, count in counts])
         idle = (np.arange(len(ranking)) == ranking[0]).astype(np.float64)
         written = np.flatnonzero(marks | differs(rows, idle).any(axis=1)).tolist() or [-1]
         causes, bodies = self.causes(parents), _marked(bodies, marks)
         lines = (f"{causes[row]}: {bodies[row]}" for row in written)
-        return block(f"{self.given(parents)} {gate}", lines)
+        return _braced(f"{self.given(parents)} {gate}", lines)
 
     def keys(self, node: int) -> tuple[str, str]:
         by_mean, by_sd = self.gaussian.by_mean[node], self.gaussian.by_sd[node]
@@ -184,17 +212,11 @@ class Speller:
             texts[node] = f"node {spell(gaussian.names[node])}{self.gaussian_body(node)}"
         return texts
 
-    def own_numbers(self, node: int) -> tuple[Sequence[int], Floats, Floats]:
-        """The discrete parents, and the location and spread with an axis for each."""
-        if switch := self.switches.get(node):
-            return switch.parents, switch.intercepts, switch.spreads
-        return (), self.gaussian.locations[node, ...], self.gaussian.spreads[node, ...]
-
     def gaussian_body(self, node: int) -> str:
         """All that follows the name. What does not vary is written once."""
-        parents, *numbers = self.own_numbers(node)
+        parents, locations, _, spreads = self.model.numbers_of(node)
         shared, varying = [], []
-        kinds = Kind.INTERCEPT, Kind.VARIANCE
+        numbers, kinds = (locations, spreads), (Kind.INTERCEPT, Kind.VARIANCE)
         for key, values, kind in zip(self.keys(node), numbers, kinds, strict=True):
             texts = [f"{key} = {text}" for text in spell_numbers(values)]
             texts = _marked(texts, self._marks(values.shape, kind, node))
@@ -207,7 +229,7 @@ class Speller:
         lines = [", ".join(shared)] if shared else []
         if varying:
             lines += self.rows(parents, list(map(", ".join, zip(*varying, strict=True))))
-        return block(self.given(parents), lines)
+        return _braced(self.given(parents), lines)
 
     def arcs(self) -> list[str]:
         gaussian = self.gaussian
@@ -227,9 +249,8 @@ class Speller:
         """The child's discrete parents, and the coefficient with an axis for each."""
         dag = self.gaussian.dag
         child = int(dag.children[arc])
-        if switch := self.switches.get(child):
-            return switch.parents, switch.coefficients[..., arc - dag.starts[child]]
-        return (), self.gaussian.coefficients[arc, ...]
+        numbers = self.model.numbers_of(child)
+        return numbers.parents, numbers.coefficients[..., arc - dag.starts[child]]
 
     def arc_body(self, arc: int) -> str:
         """All that follows the two ends. It names only the parents that the number varies with."""
@@ -245,47 +266,7 @@ class Speller:
         if not any(varies):
             return f" = {texts[0]}"
         given = [parent for parent, each in zip(parents, varies, strict=True) if each]
-        return block(self.given(given), self.rows(given, texts))
-
-
-def write_model(
-    model: Model,
-    name: str = "",
-    *,
-    fixed: Collection[Entry] = (),
-    header: Sequence[str] = (),
-    arc_comments: Mapping[tuple[int, int], str] | None = None,
-) -> str:
-    """`header` holds lines of comment. `arc_comments` is keyed by (parent, child) indices."""
-    speller = Speller(model, fixed)
-    gaussian, discrete = speller.gaussian, speller.discrete
-    nodes, arcs = speller.gaussian_nodes(), speller.arcs()
-    if len(discrete):
-        nodes = [
-            speller.discrete_node(discrete.index[each])
-            if each in discrete.index
-            else nodes[gaussian.index[each]]
-            for each in model.names
-        ]
-    above: dict[int, list[str]] = {}
-    for (parent, child), comment in sorted((arc_comments or {}).items()):
-        ends = model.names[parent], model.names[child]
-        if ends[0] in discrete.index:
-            above.setdefault(child, []).append(
-                _comment(f"{' -> '.join(map(spell, ends))}: {comment}")
-            )
-        elif (arc := gaussian.dag.arc_index(*(gaussian.index[end] for end in ends))) is not None:
-            first, line_break, rest = arcs[arc].partition("\n")
-            arcs[arc] = f"{first}  {_comment(comment)}{line_break}{rest}"
-    for node, comments in above.items():
-        nodes[node] = "\n".join([*comments, nodes[node]])
-    sections = (
-        "\n".join(_comment(line) for text in header for line in text.splitlines() or [""]),
-        f"network {spell(name)}" if name else "",
-        spaced(nodes),
-        spaced(arcs),
-    )
-    return "\n\n".join(filter(None, sections)) + "\n"
+        return _braced(self.given(given), self.rows(given, texts))
 
 
 def _marked(texts: list[str], marks: Bools) -> list[str]:
@@ -294,7 +275,7 @@ def _marked(texts: list[str], marks: Bools) -> list[str]:
     return texts
 
 
-def spaced(declarations: Iterable[str]) -> str:
+def _spaced(declarations: Iterable[str]) -> str:
     """One after the other, with an empty line around each that takes several lines."""
     text = "\n".join(f"\n{each}\n" if "\n" in each else each for each in declarations)
     return text.replace("\n\n\n", "\n\n").strip("\n")

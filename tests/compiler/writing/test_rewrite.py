@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from gbndsl.compiler.loader import load, load_text
-from gbndsl.compiler.writing.rewrite import rewrite
+from gbndsl.compiler.writing.rewrite import rewrite, rewrite_file
 from gbndsl.compiler.writing.text import write_model
 from gbndsl.model import Model
 
@@ -150,4 +150,22 @@ def test_another_tools_file(files):
     assert (
         rewrite(load("m.gbn"), edited, "out.gbn")
         == f"# From x.bif:\n{write_model(edited, 'x')}query posterior()\n"
+    )
+
+
+def test_an_imported_question_loses_under_once_its_scenario_is_applied(tmp_path):
+    """The file of questions is written out, since it would name a scenario that is gone."""
+    (tmp_path / "asks.gbn").write_text("query mean(A) under s  # why\nquery sd(A) under t\n")
+    scenarios = "scenario s { set mean A = 2 }\nscenario t extends s { set sd A = 3 }\n"
+    (tmp_path / "m.gbn").write_text(
+        f'node A {{ mean = 0, sd = 1 }}\n{scenarios}import "asks.gbn"\n'
+    )
+    edited = load_text("node A { mean = 2, sd = 1 }").model
+    text, warnings = rewrite_file(
+        load(str(tmp_path / "m.gbn")), edited, str(tmp_path / "o.gbn"), "s"
+    )
+    assert not warnings
+    assert text == (
+        "node A { mean = 2, sd = 1 }\nscenario t { set sd A = 3 }\n"
+        "# From asks.gbn:\nquery mean(A)  # why\nquery sd(A) under t\n"
     )
