@@ -54,7 +54,9 @@ class Adjoints:
         self._held = held.keep(self._unforced[held.columns] & (held.values != 0))
         self._mean_matters = np.ones(len(model), dtype=np.bool_)  # whether a moved mean can matter
         self._scores = np.where(self._above_evidence, posterior.multipliers, 0.0)
-        self._offsets = unless_cancelled(posterior.moves_from(model), np.abs(model.means), UNIT)
+        self._offsets = unless_cancelled(
+            posterior.deviations_from(model), np.abs(model.means), UNIT
+        )
 
     def _feeding_means_of(self, nodes: Ints) -> Bools:
         """The nodes whose mean, if it moved, would move the prior mean of one of these."""

@@ -172,7 +172,7 @@ class GaussianInference:
             raise error.reworded("in the edited network, ") from None
         if not len(places):
             return Divergence(0.0)
-        deviations = posterior.moves_from(self.model, kept)
+        deviations = posterior.deviations_from(self.model, kept)
         comparison = PosteriorComparison(posterior, edited, change, deviations, places, whole)
         value, notes = comparison.distance(measure)
         if math.isnan(value) or (math.isinf(value) and not notes):

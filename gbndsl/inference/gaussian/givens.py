@@ -74,9 +74,13 @@ class Factor:
             weights /= self._pivots[:, None]
         values = (top + self._held[:, None] * weights) / self._pivots[:, None]
         _substitute.sized(steps)(starts, columns, self.upper, values)
-        pulls = rest / np.where(self._leftover > 0, -self._leftover, np.inf)[:, None]
-        misfit = -np.einsum("ij,ij->j", pulls, rest)
-        return values[position], self._backward(weights, pulls) if adjoint else rest[:0], misfit
+        multipliers = rest / np.where(self._leftover > 0, -self._leftover, np.inf)[:, None]
+        misfit = -np.einsum("ij,ij->j", multipliers, rest)
+        return (
+            values[position],
+            self._backward(weights, multipliers) if adjoint else rest[:0],
+            misfit,
+        )
 
     def conflicts(self, sides: Floats, sizes: Floats) -> tuple[Floats, Floats]:
         """What each redundant equation is out by, and the size of the terms in that sum."""

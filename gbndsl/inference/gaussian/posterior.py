@@ -149,12 +149,12 @@ class GaussianPosterior:
         """Whether some value is so large beside an sd that its rounding could show."""
         return self._found.shifts is not None
 
-    def moves_from(self, prior: GaussianBlock, nodes: Ints | slice = slice(None)) -> Floats:
+    def deviations_from(self, prior: GaussianBlock, nodes: Ints | slice = slice(None)) -> Floats:
         """The means less those of these nodes in a network, such as this one before `do`."""
-        moves: Floats = self.means - prior.means[nodes]
+        deviations: Floats = self.means - prior.means[nodes]
         if self.is_refined:
-            moves += self.remainders - mean_remainders(prior)[nodes]
-        return moves
+            deviations += self.remainders - mean_remainders(prior)[nodes]
+        return deviations
 
     @cached_property
     def equation_terms(self) -> Floats:

@@ -279,3 +279,18 @@ def test_held_means_in_a_network_too_large_for_a_solve_each(exact_share):
         edited = oracle.with_parameter(model, parameter, ends[parameter][1])
         found = inference_for(model).divergence("kl", edited, target, evidence).value
         assert found == approx(1e-4, rel=1e-6)
+
+
+def test_the_natural_steps_of_exact_nodes_and_constants():
+    """The constant takes the larger of the sds 6 / 2 and 5 / 10 that its children carry over."""
+    model = network([{}, {0: 2}, {0: 10}, {1: 0.5, 2: 0.8}], [0, 36, 25, 0])
+    columns = analysis_for(model).sensitivity(3, NO_EVIDENCE).columns
+    sd, slope = 5, 2 * 0.5 + 10 * 0.8
+    assert columns["effect"][0] == approx(3 * slope / sd)
+    assert columns["effect"][7] == approx(sd**2 / (math.sqrt(2) * sd**2))
+
+
+def test_the_probability_of_an_exact_node_has_no_derivative():
+    model = network([{}, {0: 2}], [1, 0])
+    ranking = analysis_for(model).sensitivity(Threshold(1, ">", 0), Evidence({0: 1.0}))
+    assert not ranking.columns["derivative"].any()

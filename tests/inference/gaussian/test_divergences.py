@@ -294,3 +294,27 @@ def test_refit_is_the_regression(route, generator):
         assert slopes[0] == approx(slopes[1], abs=1e-9)
         assert found.gaussian.locations[node] == approx(expected.gaussian.locations[node], abs=1e-9)
         assert found.gaussian.spreads[node] == approx(expected.gaussian.spreads[node])
+
+
+def test_the_wasserstein_distance_counts_nodes_below_the_edit():
+    first = machine()
+    second = oracle.without_arc(first, 0)
+    found = inference_for(first).divergence("wasserstein", second, None, NO_EVIDENCE).value
+    assert found == approx(oracle.divergence("wasserstein", first, second))
+
+
+def test_the_wasserstein_distance_of_a_slight_edit_to_nearly_collinear_nodes():
+    families = [{}, {0: 0.7}, {0: 0.3, 1: -1.2}, {1: 0.4, 2: 0.9}]
+    first, second = (network(families, [1, each, 3e-12, 2e-12]) for each in (1e-12, 1.000001e-12))
+    found = inference_for(first).divergence("wasserstein", second, None, NO_EVIDENCE).value
+    assert found == approx(oracle.divergence("wasserstein", first, second), rel=2e-9, abs=0)
+
+
+def test_exact_nodes_take_the_share_that_the_others_leave():
+    """Both are one distribution. Node 0 alone has a share by the formula, of either sign."""
+    forward = network([{}, {0: 1}, {1: 2}], [1, 1, 0])
+    backward = network([{1: 0.5}, {2: 0.5}, {}], [0.5, 0, 8])
+    for first, second, sign in ((forward, backward, -1), (backward, forward, 1)):
+        found = inference_for(first).kl(second)
+        assert found.value == approx(0, abs=1e-12)
+        assert found.shares == approx(sign * math.log(2) * np.array([0.5, -0.25, -0.25]))

@@ -12,8 +12,9 @@ from benchmarks import shapes
 from gbndsl.core import limits
 from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.inference import inference_for
-from gbndsl.inference.gaussian.conditioning import CovarianceSolver
+from gbndsl.inference.gaussian.conditioning import CovarianceSolver, condition
 from gbndsl.inference.gaussian.posterior import Findings
+from gbndsl.inference.gaussian.solver import Measured
 from gbndsl.inference.gaussian.total_effects import SweptEffects
 from gbndsl.model import NO_EVIDENCE, Evidence, GaussianBlock, Model
 from gbndsl.model.evidence import Compound, Threshold
@@ -243,3 +244,8 @@ def test_known_nodes_are_certain_and_three_uncertain_ones_are_refused():
 def test_most_probable_points_to_the_posterior():
     with pytest.raises(GbnError, match=r"posterior\(\)"):
         inference_for(machine()).most_probable(None, NO_EVIDENCE)
+
+
+def test_a_small_ordinary_network_needs_no_sparse_factor():
+    solver = condition(machine().gaussian, Measured.exactly(np.array([0, 5])))
+    assert isinstance(solver, CovarianceSolver)

@@ -11,15 +11,16 @@ from pytest import approx
 
 import gbndsl
 from gbndsl.core.diagnostics import GbnError
-from gbndsl.inference import inference_for
+from gbndsl.inference import inference_for, rows_for
 from gbndsl.inference.gaussian.batches import GaussianBatch
 from gbndsl.inference.gaussian.equations import Forms
 from gbndsl.inference.gaussian.rounding import accurate_sums
 from gbndsl.inference.gaussian.rows import condition_rows, sample_prior
-from gbndsl.model import Evidence, Model
+from gbndsl.model import NO_EVIDENCE, Evidence, Model
 from tests.analysis.queries.support import ask, refusal
 from tests.oracles import gaussian as oracle
-from tests.oracles.networks import generators
+from tests.oracles.gaussian import network
+from tests.oracles.networks import generators, random_gaussian
 
 NO_PAIRS = np.empty((0, 2), dtype=np.int64)
 SUM = "node A { mean = 0, sd = 1 }\nnode B { intercept = 0.1, sd = 0 }\narc A -> B = 1\n"
@@ -267,3 +268,47 @@ def test_an_exact_regression_has_no_slope_from_paths_that_cancel(generator):
     model = oracle.network([{}, {}, {}, {0: a, 1: a * 1e-15}], [1, 1, 1, 0])
     edited = inference_for(model).refit({3: [0, 1, 2]}).gaussian
     assert edited.coefficients == approx([a, a * 1e-15, 0], rel=1e-12, abs=0)
+
+
+def test_a_density_is_refused_where_a_declared_mean_hides_the_noise():
+    text = "node A { mean = 1.7e12, sd = 10 }\nnode B { mean = 1.7e12, sd = 1e-5 }\narc A -> B = 1"
+    question = "log_evidence(A = 1700000000000.1, B = 1700000000000.1005)"
+    assert "double precision cannot" in refusal(text, question).message
+
+
+def test_a_declared_mean_inherits_the_rounding_of_its_parents():
+    """As decimals B has the mean 0.1, so C is B. As doubles they differ by 2e-5."""
+    text = """
+    node A { mean = 1000000000000.1, sd = 1 }
+    node B { intercept = -1e12, sd = 1 }
+    node C { mean = 0.1, sd = 0 }
+    arc A -> B = 1
+    arc B -> C = 1
+    """
+    assert ask(text, "mean(C | B = 0.5, C = 0.5)").value == 0.5
+    assert "impossible" in refusal(text, "mean(C | B = 0.5, C = 0.6)").message
+
+
+def test_a_drawn_row_is_possible_though_a_wide_unseen_node_rounded_it():
+    model = network([{}, {}, {0: 1, 1: 1}, {2: 1, 0: -1}], [1e12, 1, 0, 0], [1e3, 0, 0, 0])
+    data = rows_for(model).sample(50, NO_EVIDENCE, np.random.default_rng(0))
+    gaps = np.full(50, np.nan)
+    data = data._replace(columns=(gaps, data.columns[1], gaps, data.columns[3]))
+    found = rows_for(model).predict(data, np.empty(0, np.int64)).log_likelihood
+    assert found == approx(-(data.columns[1] ** 2 + math.log(2 * math.pi)) / 2)
+
+
+@given(generators)
+@settings(max_examples=40)
+def test_a_common_unit_that_is_a_power_of_two_changes_no_bit(generator):
+    block = random_gaussian(generator, 8).gaussian
+    variances = 10.0 ** generator.uniform(-12, 12, 8)
+    found = []
+    for unit in (1.0, 2.0**-80, 2.0**80):
+        scaled = block.replace(
+            locations=block.locations * unit, spreads=variances * unit**2, by_sd=None
+        )
+        evidence = Evidence({6: unit, 7: -unit})
+        moments = inference_for(Model.of(scaled)).marginals(np.arange(6), evidence)
+        found.append([*moments.means / unit, *moments.variances / unit**2])
+    assert found[0] == found[1] == found[2]

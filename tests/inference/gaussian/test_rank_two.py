@@ -6,8 +6,10 @@ import numpy as np
 from hypothesis import given, settings
 from pytest import approx
 
+from gbndsl.inference import inference_for
 from gbndsl.inference.gaussian.ancestral_part import AncestralPart
-from gbndsl.model import Model
+from gbndsl.inference.gaussian.rank_two import EvidenceTerms
+from gbndsl.model import NO_EVIDENCE, Model
 from tests.oracles import gaussian as oracle
 from tests.oracles.networks import generators, random_gaussian
 from tests.support import ROOT
@@ -133,3 +135,52 @@ def test_the_code_moves_one_target_as_the_page_does(generator):
             for by, place in places.items():
                 expected = page[f"d_{moment}_by_{by}"][0]
                 assert part.over_whole_network(column, 0.0)[place] == close(expected)
+
+
+@given(generators)
+@settings(max_examples=10)
+def test_the_determinant_ratio_is_least_at_the_middle_turning_point(generator):
+    terms = EvidenceTerms(*generator.uniform([0.1, -2, 0.1], [3, 2, 3])[:, None])
+    points = np.concatenate(terms.turning_points())
+    ratios = terms.determinant_ratio(points, 0.0)
+    assert points[0] < points[1] < points[2]
+    assert ratios[[0, 2]] == approx([2 * ratios[1]] * 2)
+    assert ratios[1] <= terms.determinant_ratio(np.linspace(-20, 20, 4001), 0.0).min()
+
+
+@np.errstate(all="ignore")
+def test_an_edit_is_infinite_just_where_it_changes_an_exact_relation():
+    """Exact node 3 has a parent that varies, a constant 0 and a constant 2.
+
+    Node 5 is exact too, and holds its mean, so an arc into its parent 4 changes its intercept.
+    """
+    families = [{}, {}, {}, {0: 1, 1: 1, 2: 1}, {2: 1}, {4: 1}]
+    block = oracle.network(families, [1, 0, 0, 0, 1, 0], [0, 0, 2, 0, 0, 0]).gaussian
+    block = block.replace(by_mean=np.arange(6) == 5)
+    terms = AncestralPart(block, None, NO_EVIDENCE).adjoints().arcs()
+    for t, added_variance in ((0, 0), (0.5, 0), (0, 0.5)):
+        models = (Model.of(edited(block, arc, t, added_variance)) for arc in range(5))
+        expected = [inference_for(Model.of(block)).kl(each).value for each in models]
+        assert terms.kl(np.full(5, t), np.full(5, added_variance)) == approx(expected)
+
+
+@np.errstate(all="ignore")
+def test_the_kl_keeps_its_digits_where_a_precision_all_but_vanishes():
+    block = oracle.network([{}, {0: 1}], [1, 1]).gaussian
+    terms = AncestralPart(block, np.array([1]), NO_EVIDENCE).adjoints().arcs()
+    found = terms.kl(np.zeros(1), np.array([2e20]))[0]
+    assert found == approx((np.log(1e20) - 1) / 2, rel=1e-12)
+
+
+def test_an_edit_that_all_but_fixes_a_target_is_ill_conditioned():
+    block = oracle.network([{}, {0: 1}], [1, 1e-9]).gaussian
+    terms = AncestralPart(block, np.array([1]), NO_EVIDENCE).adjoints().arcs()
+    assert terms.is_ill_conditioned(np.array([-1, -0.5]), np.zeros(2)).tolist() == [True, False]
+
+
+def test_natural_steps_are_those_of_the_page():
+    """Node 2 is a constant with a child; 3 and 4 are constants with no arc."""
+    families = [{}, {0: 2, 2: -0.5}, {}, {}, {}]
+    block = oracle.network(families, [4, 9, 0, 0, 0], [0, 0, 1, -7, 0]).gaussian
+    steps = AncestralPart(block, None, NO_EVIDENCE).natural_steps()
+    assert steps == approx([2, 5, 10, 7, 1, 4, 9, 100, 49, 1, 5 / 2, 5 / 10])
