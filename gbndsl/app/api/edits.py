@@ -31,7 +31,7 @@ class Edit(Answer):
         self.warnings = warnings
 
 
-def finished(
+def _finished(
     program: Program, edited: Model, result: Result, out: FilePath | None, applied: str | None
 ) -> Edit:
     warnings = list(program.diagnostics)
@@ -82,7 +82,7 @@ def apply(source: FilePath | Spec, scenario: str, out: FilePath | None = None) -
     except GbnError as error:  # the edit is sound even where its cost is out of reach
         result = Result(notes=(f"The KL was not computed: {error.reason}.",))
     result = result._replace(expression=f"kl({spell(name)})", function="kl")
-    return finished(program, edited, result, out, name)
+    return _finished(program, edited, result, out, name)
 
 
 def prune(
@@ -118,4 +118,4 @@ def prune(
         facts={**result.facts, "max_kl": max_kl, "removed": len(arcs)},
         notes=(summary, *result.notes[1:]),
     )
-    return finished(program, pruned, result, out, None)
+    return _finished(program, pruned, result, out, None)

@@ -81,7 +81,7 @@ def draw(
     if max_nodes is not None and not 1 <= max_nodes <= MOST_NODES:
         hint = f"give 1 to {MOST_NODES:,}; `gbnc convert` writes a whole graph of any size as DOT"
         raise GbnError(f"cannot draw {max_nodes:,} nodes", hint=hint)
-    spec = pictured(source, out)
+    spec = _pictured(source, out)
     framing = Framing(nodes_of(spec.program.model, focus), depth, max_nodes)
     given = _stated(spec, evidence)
     viewer = Viewer(spec.evaluator)
@@ -94,7 +94,7 @@ def draw(
     return drawing
 
 
-def pictured(source: ModelSource, out: FilePath | None) -> Spec:
+def _pictured(source: ModelSource, out: FilePath | None) -> Spec:
     """The model to show, whose own files `out` must not replace."""
     if isinstance(source, str | os.PathLike) and is_ensemble(source):
         hint = "name one of the .gbn files in it"
@@ -154,7 +154,7 @@ def write_report(
     if out is not None and os.path.splitext(out)[1].lower() not in (".html", ".htm", ""):
         hint = "end its name in .html; `gbnc draw` writes pictures, and a browser prints to PDF"
         raise GbnError(f"cannot write a report in the format of {os.fspath(out)}", hint=hint)
-    spec = pictured(source, out)
+    spec = _pictured(source, out)
     texts = [queries] if isinstance(queries, str) else queries
     questions = [compile_question(spec.program, text) for text in texts]
     answers = ReportAnswers(spec.evaluator, questions, _stated(spec, evidence))

@@ -44,10 +44,18 @@ class HasCommittee(Protocol):
 
 
 class Prediction(Answer):
-    """Prints the scores. `to_frame()` gives a row for each row of the data, with its index."""
+    """Prints the scores. `to_frame()` gives a row for each row of the data, with its index.
+
+    `log_likelihood` is the sum over the rows that are possible, without cells of unknown state.
+    """
 
     def __init__(self, run: _PredictionRun, rows: tuple[list[Columns], FrameLayout] | None) -> None:
         super().__init__(run.result())
+        facts = self.result.facts
+        self.log_likelihood: float = facts["log_likelihood"]
+        self.rows_predicted: int = facts["rows_predicted"]
+        self.impossible_rows: int = facts["impossible_rows"]
+        self.unknown_state_rows: int = facts["unknown_state_rows"]
         self.scores = ByNode(run.scores())
         self.warnings = tuple(run.warnings())
         self._held = rows

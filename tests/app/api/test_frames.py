@@ -168,7 +168,9 @@ def test_an_unknown_state_costs_its_cell_alone():
     found, right = (gbndsl.predict(CLINIC, each, "Cancer") for each in (data, blanked))
     assert found.to_frame()["status"].to_list() == ["ok", *["unknown state"] * 4]
     assert found.to_frame().drop("status").equals(right.to_frame().drop("status"))
-    assert found.scores == right.scores and found.to_dict()["unknown_state_rows"] == 4
+    assert found.scores == right.scores and found.unknown_state_rows == 4
+    for key in ("log_likelihood", "rows_predicted", "impossible_rows", "unknown_state_rows"):
+        assert getattr(found, key) == found.to_dict()[key]
     assert [each.message for each in found.warnings] == [
         'row 2, column Smoker: "often" is not a state of Smoker, so it and 1 more such cell are '
         "taken as missing",
