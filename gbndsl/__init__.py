@@ -27,7 +27,7 @@ _HOMES = {
     "MixedNetwork": "app.api.networks",
     "Network": "app.api.networks",
     "Posterior": "app.api.answers",
-    "Prediction": "app.api.predict",
+    "Prediction": "app.api.rows",
     "Report": "app.api.pictures",
     "Spec": "app.api.networks",
     "apply": "app.api.edits",
@@ -42,10 +42,10 @@ _HOMES = {
     "load": "app.api.run",
     "loads": "app.api.networks",
     "memory_limit": "core.limits",
-    "predict": "app.api.predict",
+    "predict": "app.api.rows",
     "prune": "app.api.edits",
     "run": "app.api.run",
-    "sample": "app.api.sample",
+    "sample": "app.api.rows",
     "write_report": "app.api.pictures",
 }
 __all__ = list(_HOMES)

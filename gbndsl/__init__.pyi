@@ -26,12 +26,12 @@ from gbndsl.app.api.pictures import Drawing as Drawing
 from gbndsl.app.api.pictures import Report as Report
 from gbndsl.app.api.pictures import draw as draw
 from gbndsl.app.api.pictures import write_report as write_report
-from gbndsl.app.api.predict import Prediction as Prediction
-from gbndsl.app.api.predict import predict as predict
+from gbndsl.app.api.rows import Prediction as Prediction
+from gbndsl.app.api.rows import predict as predict
+from gbndsl.app.api.rows import sample as sample
 from gbndsl.app.api.run import check as check
 from gbndsl.app.api.run import load as load
 from gbndsl.app.api.run import run as run
-from gbndsl.app.api.sample import sample as sample
 from gbndsl.core.diagnostics import Diagnostic as Diagnostic
 from gbndsl.core.diagnostics import GbnError as GbnError
 from gbndsl.core.limits import memory_limit as memory_limit

@@ -10,7 +10,7 @@ from gbndsl.analysis.queries.context import Context, Edited
 from gbndsl.analysis.queries.divergence import kl
 from gbndsl.analysis.queries.evaluator import Evaluator
 from gbndsl.app.api.answers import Answer
-from gbndsl.app.api.destination import Destination
+from gbndsl.app.api.files import Destination
 from gbndsl.app.api.networks import ModelSource, Network, Spec, network_of, program_of
 from gbndsl.compiler import loader
 from gbndsl.compiler.program import Program

@@ -17,7 +17,7 @@ from gbndsl.model import Result, Table
 from gbndsl.report.blocks import Block, result_blocks
 
 if TYPE_CHECKING:
-    from gbndsl.app.api.predict import Prediction
+    from gbndsl.app.api.rows import Prediction
     from gbndsl.io.tables.reader import TableSource
 
 
@@ -57,7 +57,7 @@ class Ensemble(Shown):
 
     def predict(self, data: TableSource, targets: Labels = (), **options: Any) -> Prediction:
         """As `gbndsl.predict`, with a column for the disagreement on each target."""
-        from gbndsl.app.api.predict import predict
+        from gbndsl.app.api.rows import predict
 
         return predict(self, data, targets, **options)
 

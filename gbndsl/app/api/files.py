@@ -1,17 +1,22 @@
-"""`convert` and `fmt`: a network in another format, and text in the canonical layout."""
+"""Writing models: `convert`, `fmt`, and saving a network, perhaps over the file that was read."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from gbndsl.app.api.destination import network_alone, save
 from gbndsl.compiler.loader import format_bytes, load_valid
+from gbndsl.compiler.program import Program
+from gbndsl.compiler.writing.text import write_model
 from gbndsl.core.diagnostics import Diagnostic, GbnError
-from gbndsl.core.listing import model_files
+from gbndsl.core.listing import has_gbn_suffix, model_files
 from gbndsl.core.sources import FilePath, Folder
-from gbndsl.core.writing import replacing, require_apart
+from gbndsl.core.writing import holds, replacing, require_apart
+from gbndsl.io import formats
+from gbndsl.model import Model
+from gbndsl.model.entries import Entry
+from gbndsl.model.parameters import carried_marks
 
 
 def convert(source: FilePath, out: FilePath) -> list[Diagnostic]:
@@ -20,7 +25,7 @@ def convert(source: FilePath, out: FilePath) -> list[Diagnostic]:
     require_apart(out, *program.dependencies)
     warnings = [*program.diagnostics, *save(program.model, out, program.name, program.fixed)]
     if program.evidence or program.scenarios or program.questions:
-        warnings.append(network_alone(out))
+        warnings.append(_network_alone(out))
     return warnings
 
 
@@ -30,7 +35,7 @@ class Formatted(NamedTuple):
     diagnostics: list[Diagnostic]
 
 
-def fmt(*paths: str | os.PathLike[str], check: bool = False) -> list[str]:
+def fmt(*paths: FilePath, check: bool = False) -> list[str]:
     """Give .gbn files, or those in folders, the canonical layout. Returns the files that changed.
 
     With `check`, nothing is written. A file with a syntax mistake is left as it is, and raises
@@ -42,7 +47,7 @@ def fmt(*paths: str | os.PathLike[str], check: bool = False) -> list[str]:
     return formatted.changed
 
 
-def format_files(paths: Iterable[str | os.PathLike[str]], check: bool) -> Formatted:
+def format_files(paths: Iterable[FilePath], check: bool) -> Formatted:
     formatted = Formatted([], [], [])
     for path in model_files(paths):
         try:
@@ -64,3 +69,65 @@ def _format_file(path: str, check: bool) -> bool:
         with replacing(path, as_read=data) as file:
             file.write(tidy)
     return tidy != data
+
+
+def save(
+    model: Model, out: FilePath, name: str = "", fixed: Collection[Entry] = ()
+) -> list[Diagnostic]:
+    path = os.fspath(out)
+    data, warnings = _encoded(model, path, name, fixed)
+    with replacing(path) as file:
+        file.write(data)
+    return warnings
+
+
+def _encoded(
+    model: Model, path: str, name: str, fixed: Collection[Entry] = ()
+) -> tuple[bytes, list[Diagnostic]]:
+    if has_gbn_suffix(path):
+        return write_model(model, name, fixed=fixed).encode("utf-8"), []
+    return formats.write(model, path, name)
+
+
+def _network_alone(out: FilePath) -> Diagnostic:
+    message = f"{out} holds the network alone, without evidence, scenarios or queries"
+    return Diagnostic(message, severity="warning")
+
+
+class Destination:
+    """Raises if writing a program's edited network to `out` would lose what a user wrote."""
+
+    def __init__(self, program: Program, out: FilePath) -> None:
+        self.path = os.fspath(out)
+        self._program = program
+        self._as_read: bytes | None = None
+        files, identity = program.walk.files if program.walk else [], Folder().identity
+        require_apart(out, *program.dependencies[1:], *(file.identity for file in files[1:]))
+        if files and identity(self.path) == files[0].identity:
+            self._as_read = files[0].data
+            if identity(program.path) == files[0].identity:
+                self.path = program.path  # imports are relative to this name, not to a link's
+        self.keeps_text = bool(program.documents) and has_gbn_suffix(self.path)
+        if self._as_read is not None and not self.keeps_text:
+            self._require_nothing_else()
+
+    def _require_nothing_else(self) -> None:
+        """Readers skip notes and layout, so only a file of our own is known to have none."""
+        if _encoded(self._program.model, self.path, self._program.name)[0] != self._as_read:
+            raise GbnError(
+                f"writing over {self.path} would keep its network alone, and lose any notes, "
+                "comments and layout",
+                hint="give the output another name",
+            )
+
+    def write_network(self, model: Model) -> list[Diagnostic]:
+        fixed = carried_marks(self._program.fixed, self._program.model, model)
+        data, warnings = _encoded(model, self.path, self._program.name, fixed)
+        self.write(data)
+        return [*warnings, _network_alone(self.path)] if self._program.documents else warnings
+
+    def write(self, data: bytes) -> None:
+        if self._as_read is not None and holds(self.path, data):
+            return
+        with replacing(self.path, self._as_read) as file:
+            file.write(data)

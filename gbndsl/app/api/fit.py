@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from gbndsl.app.api.answers import Answer
-from gbndsl.app.api.destination import Destination
+from gbndsl.app.api.files import Destination
 from gbndsl.app.api.networks import (
     ModelSource,
     Network,

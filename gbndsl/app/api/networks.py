@@ -98,7 +98,7 @@ class Network(Uncached):
 
     def save(self, path: FilePath) -> list[Diagnostic]:
         """Write the format that the extension names. Returns warnings, such as changed names."""
-        from gbndsl.app.api.destination import save
+        from gbndsl.app.api.files import save
 
         return save(self._model, path, self._name, self._fixed)
 

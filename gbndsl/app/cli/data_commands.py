@@ -127,7 +127,7 @@ def sample_command(
 ) -> None:
     """Draw random rows from a network, exactly, under any evidence."""
     from gbndsl.app.api.networks import Spec
-    from gbndsl.app.api.sample import sample
+    from gbndsl.app.api.rows import sample
     from gbndsl.compiler.loader import load_valid
 
     spec = Spec(load_valid(file))
@@ -156,7 +156,7 @@ def predict_command(file: str, output: str | None, output_format: str, **options
     FILE is a model or an ensemble. Where the data has the targets, they are hidden and then
     used to score the posteriors.
     """
-    from gbndsl.app.api.predict import predict
+    from gbndsl.app.api.rows import predict
 
     with _rows_progress("Predicting", output) as update:
         prediction = predict(file, out=_rows_target(output), progress=update, **options)

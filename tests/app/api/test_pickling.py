@@ -87,6 +87,7 @@ MAKERS = {
     ],
     "loads": lambda _: [spec := spec_of(MIXED), spec.network, spec.network.posterior({"Y": 1})],
     "Network": lambda _: [spec_of(each).network for each in QUESTIONS],
+    "Distribution": lambda _: [spec_of(MIXED).network.posterior()["Y"]],
     "Answer": lambda _: [
         spec_of(s).query(q) for s, text in QUESTIONS.items() for q in text.split()
     ],
