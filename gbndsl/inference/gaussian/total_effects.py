@@ -81,7 +81,7 @@ def _sweep(
     count = len(order)
     place = np.empty(count, dtype=np.int64)
     place[order] = np.arange(count)
-    weights, peaks = np.zeros(count), np.zeros(count)  # a peak is the most that a weight has been
+    weights, peaks = np.zeros(count), np.empty(count)  # a peak is the most that a weight has been
     # Blocks of nodes, and blocks of those blocks, that hold a weight: a sweep skips the others.
     waiting = np.zeros((count >> _BLOCK_BITS) + 1, dtype=np.bool_)
     near = np.zeros((len(waiting) >> _BLOCK_BITS) + 1, dtype=np.bool_)

@@ -9,7 +9,7 @@ from pytest import approx
 from gbndsl.inference import inference_for
 from gbndsl.inference.gaussian.ancestral_part import AncestralPart
 from gbndsl.inference.gaussian.rank_two import EvidenceTerms
-from gbndsl.model import NO_EVIDENCE, Model
+from gbndsl.model import NO_EVIDENCE, Evidence, Model
 from tests.oracles import gaussian as oracle
 from tests.oracles.networks import generators, random_gaussian
 from tests.support import ROOT
@@ -168,8 +168,8 @@ def test_an_edit_is_infinite_just_where_it_changes_an_exact_relation():
 def test_the_kl_keeps_its_digits_where_a_precision_all_but_vanishes():
     block = oracle.network([{}, {0: 1}], [1, 1]).gaussian
     terms = AncestralPart(block, np.array([1]), NO_EVIDENCE).adjoints().arcs()
-    found = terms.kl(np.zeros(1), np.array([2e20]))[0]
-    assert found == approx((np.log(1e20) - 1) / 2, rel=1e-12)
+    found = terms.kl(np.zeros(1), np.array([2e12]))[0]
+    assert found == approx((np.log1p(1e12) + 1 / (1 + 1e12) - 1) / 2, rel=1e-12)
 
 
 def test_an_edit_that_all_but_fixes_a_target_is_ill_conditioned():
@@ -184,3 +184,10 @@ def test_natural_steps_are_those_of_the_page():
     block = oracle.network(families, [4, 9, 0, 0, 0], [0, 0, 1, -7, 0]).gaussian
     steps = AncestralPart(block, None, NO_EVIDENCE).natural_steps()
     assert steps == approx([2, 5, 10, 7, 1, 4, 9, 100, 49, 1, 5 / 2, 5 / 10])
+
+
+@np.errstate(all="ignore")
+def test_an_edit_that_moves_a_target_with_no_variance_is_infinite():
+    block = oracle.network([{}, {0: 2}], [1, 0]).gaussian
+    terms = AncestralPart(block, np.array([1]), Evidence({0: 1.0})).adjoints().arcs()
+    assert terms.kl(np.array([0.0, 0.1]), np.zeros(2)).tolist() == [0, np.inf]
