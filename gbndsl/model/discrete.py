@@ -49,6 +49,7 @@ class NoisyMax(NamedTuple):
         return np.concatenate([*self.links, self.leak[None]])
 
     def expanded(self) -> Floats:
+        """The table: P(max(a, b) = k) = P(a = k) P(b <= k) + P(a < k) P(b = k), link by link."""
         ranking = list(self.ranking)
         exactly = self.leak[ranking]
         for link in self.links:

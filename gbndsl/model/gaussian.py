@@ -78,6 +78,7 @@ class GaussianBlock(Nodes):
 
     @cached_property
     def intercepts(self) -> Floats:
+        """The same equation as in `means`, solved for the intercept."""
         if not self.by_mean.any():
             return self.locations
         with np.errstate(over="ignore", invalid="ignore"):

@@ -24,7 +24,7 @@ from gbndsl.model.network import in_order, shared_names
 
 _WIDEST_REFITTED_FAMILY = 64
 _FEW = 32
-MOST_SHOWN = 5
+_MOST_SHOWN = 5
 _NEGLIGIBLE = 1e-12
 
 
@@ -83,7 +83,7 @@ def moved_marginals(versions: Versions, changes: Iterable[Change]) -> Table:
     is_discrete = after.cardinalities[ours] > 0
     ranked = _moments(was, now, ours[~is_discrete]) + _probabilities(was, now, ours[is_discrete])
     ranked.sort(key=lambda pair: -pair[0])
-    rows = [row for distance, row in ranked[:MOST_SHOWN] if distance > _NEGLIGIBLE]
+    rows = [row for distance, row in ranked[:_MOST_SHOWN] if distance > _NEGLIGIBLE]
     keys = dict.fromkeys(key for row in rows for key in row)
     return Table({key: [row.get(key) for row in rows] for key in keys}, "Marginals that moved most")
 
@@ -232,7 +232,7 @@ def _likeliest(versions: Versions, chosen: Ints) -> tuple[Marginals, Marginals]:
         return marginals(chosen)
     chosen = chosen[np.argsort(-bounds[chosen], kind="stable")]
     found = marginals(np.sort(chosen[:_FEW]))
-    least_shown = max(np.sort(_distances(*found))[-MOST_SHOWN], _NEGLIGIBLE)
+    least_shown = max(np.sort(_distances(*found))[-_MOST_SHOWN], _NEGLIGIBLE)
     rivals = chosen[bounds[chosen] > least_shown]
     return found if len(rivals) <= _FEW else marginals(np.sort(rivals))
 
@@ -255,7 +255,7 @@ def _moments(was: Marginals, now: Marginals, nodes: Ints) -> list[tuple[float, d
             float(distances[at]),
             {"node": now.model.names[nodes[at]]} | {k: float(v[at]) for k, v in columns.items()},
         )
-        for at in np.argsort(-distances, kind="stable")[:MOST_SHOWN].tolist()
+        for at in np.argsort(-distances, kind="stable")[:_MOST_SHOWN].tolist()
     ]
 
 

@@ -70,7 +70,7 @@ class NetworkKl:
 
 
 def coin_reading(nats: float) -> str:
-    """The KL as a bias of a coin; empty where that would read as 50% or as 100%."""
+    """The KL as a coin's bias, p = (1 + sqrt(1 - exp(-2 KL))) / 2; empty if near 50% or 100%."""
     if not _COIN_RANGE[0] <= nats <= _COIN_RANGE[1]:
         return ""
     heads = 50 + 50 * math.sqrt(-math.expm1(-2 * nats))

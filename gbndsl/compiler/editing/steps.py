@@ -286,7 +286,7 @@ def _change_row(network: EditedNetwork, change: NumberEdit) -> None:
 
 
 def _rescale_rest(row: Floats, kept: list[int]) -> None:
-    """The other entries share what is left, in proportion, or evenly if they are all 0."""
+    """p_i <- p_i (1 - sum of kept) / (sum of the others); evenly if the others are all 0."""
     rest = np.ones(len(row), dtype=np.bool_)
     rest[kept] = False
     if not rest.any() or not all(0 <= entry <= 1 for entry in row[kept]):

@@ -18,13 +18,13 @@ from gbndsl.model.draft import TableNode
 
 _FEW_ENTRIES = 32
 
-Family = tuple[list[int], Conditional]
+_ParentsAndTable = tuple[list[int], Conditional]
 
 
 def lower_tables(columns: Columns, scope: DeclaredNames, mistakes: DraftMistakes) -> DiscreteBlock:
     tables = columns.tables
     states = {node: _check_states(table, mistakes) for node, table in tables.items()}
-    families: dict[int, Family | None] = {}
+    families: dict[int, _ParentsAndTable | None] = {}
     for node, table in tables.items():
         parents = scope.discrete_parents(table.name, table.parents, table.locate, table.span)
         axes = None if parents is None else [tables[parent].states for parent in parents]
