@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gbndsl.analysis.gate.pairing import spellings
+from gbndsl.analysis.gate.pairing import declaring_file, spellings
 from gbndsl.analysis.gate.versions import Versions
 from gbndsl.analysis.gate.waivers import same_network
 from gbndsl.compiler.loader import network_files
@@ -52,13 +52,9 @@ class Relative:
         return [
             name
             for name in names
-            if name in program.model.index and _file_of(program, name) == _file_of(self.here, name)
+            if name in program.model.index
+            and declaring_file(program, name) == declaring_file(self.here, name)
         ]
-
-
-def _file_of(program: Program, name: str) -> str | None:
-    span = program.places.node(program.model.index[name]) if program.places else None
-    return span.source.path if span else None
 
 
 class Relatives:

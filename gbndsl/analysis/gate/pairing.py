@@ -22,21 +22,37 @@ _CANDIDATES = 12  # for each new file, so that the work grows only as the number
 
 
 class _Traits(NamedTuple):
-    """`content` is the bytes of the files that declare the network."""
+    """`content` is the bytes of the files that declare the network. `borrowed` has the nodes that
+    it imports from each file of a model that stays, by that file's identity.
+    """
 
     program: Program
     nodes: frozenset[str]
     lines: frozenset[str]
     content: frozenset[bytes]
     steps: list[str]
+    borrowed: dict[str, set[str]]
 
     @classmethod
-    def of(cls, program: Program) -> _Traits:
+    def of(cls, program: Program, staying: Collection[str]) -> _Traits:
         lines = program.documents[0].source.text.splitlines() if program.documents else ()
         files, declaring = program.walk.files if program.walk else (), network_files(program)
         content = frozenset(file.data for file in files if file.identity in declaring)
-        steps = program.path.split(os.sep)
-        return cls(program, frozenset(program.model.names), frozenset(lines), content, steps)
+        identities = {file.path: file.identity for file in files}
+        named = zip(program.walk.labels, program.walk.paths, strict=True) if program.walk else ()
+        labels = {label: identities.get(path, "") for label, path in named}
+        borrowed: dict[str, set[str]] = {}
+        if any(identity in staying for identity in labels.values()):
+            for name in program.model.names:
+                if (identity := labels.get(declaring_file(program, name) or "", "")) in staying:
+                    borrowed.setdefault(identity, set()).add(name)
+        nodes, steps = frozenset(program.model.names), program.path.split(os.sep)
+        return cls(program, nodes, frozenset(lines), content, steps, borrowed)
+
+    def nodes_against(self, other: _Traits) -> frozenset[str]:
+        """Those of a model that stays, and that `other` does not read, are no sign of a move."""
+        apart = self.borrowed.keys() - other.borrowed.keys()
+        return self.nodes.difference(*(self.borrowed[each] for each in apart))
 
     def keys(self) -> Iterator[Hashable]:
         """All that it may share with its other version, in an order that is the same each run."""
@@ -66,11 +82,18 @@ class Move(NamedTuple):
     rivals: tuple[str, ...] = ()
 
 
-def find_moves(gone: Mapping[str, Program], arrived: Mapping[str, Program]) -> dict[str, Move]:
-    """Where each new file came from. A file that has gone may live on in several copies."""
+def find_moves(
+    gone: Mapping[str, Program], arrived: Mapping[str, Program], staying: Collection[str]
+) -> dict[str, Move]:
+    """Where each new file came from. A file that has gone may live on in several copies.
+
+    `staying` has the identities of the files read by the models that are in both trees.
+    """
     if not gone or not arrived:
         return {}
-    old, new = ({path: _Traits.of(side[path]) for path in sorted(side)} for side in (gone, arrived))
+    old, new = (
+        {path: _Traits.of(side[path], staying) for path in sorted(side)} for side in (gone, arrived)
+    )
     fits: dict[str, dict[str, _Likeness]] = {path: {} for path in new}
     origins: dict[str, str] = {}
     free, unmatched = dict(old), dict(new)
@@ -85,13 +108,15 @@ def find_moves(gone: Mapping[str, Program], arrived: Mapping[str, Program]) -> d
                 origins[path] = former
                 del free[former], unmatched[path]
 
-    successors = {former: path for path, former in origins.items()}
-    for path in unmatched:
-        if fits[path]:
-            former = max(fits[path], key=fits[path].__getitem__)
-            # One that shares files with the successor imports it or is part of it: it is no copy.
-            if network_files(arrived[path]).isdisjoint(network_files(arrived[successors[former]])):
-                origins[path] = former
+    matched = {file for path in origins for file in network_files(arrived[path])}
+    for path in filter(fits.__getitem__, new):
+        best = max(fits[path], key=fits[path].__getitem__)
+        if path in origins:  # the copy of a namesake, sooner than a file with another name
+            is_copy = fits[path][best].path_ending and not fits[path][origins[path]].path_ending
+        else:  # one that shares files with a moved model imports it or is part of it
+            is_copy = matched.isdisjoint(network_files(arrived[path]))
+        if is_copy:
+            origins[path] = best
 
     intact = {
         former for path, former in origins.items() if old[former].content == new[path].content
@@ -134,11 +159,11 @@ def _likeness(old: _Traits, new: _Traits) -> _Likeness | None:
 
     The nodes say little about a file that only imports them, so it must keep its name or a limit.
     """
-    names = old.nodes
+    ending = sum(takewhile(bool, map(eq, reversed(old.steps), reversed(new.steps))))
+    names = old.nodes if ending else old.nodes_against(new)
     if new.program.renames:
         names = frozenset(map(renaming_between(old.program, new.program).name_of, names))
-    nodes = _overlap(names, new.nodes)
-    ending = sum(takewhile(bool, map(eq, reversed(old.steps), reversed(new.steps))))
+    nodes = _overlap(names, new.nodes if ending else new.nodes_against(old))
     if nodes < _LEAST_OVERLAP and not (ending and nodes > 0):
         return None
     if not ending and _is_a_file_of_limits(old.program):
@@ -180,7 +205,10 @@ class Pairing:
         }
         self.gone = {path: each for path, each in self.former.items() if path not in self.current}
         arrived = {path: each for path, each in self.current.items() if path not in self.former}
-        self.moves = find_moves(self.gone, arrived)
+        staying = selection.former.difference(selection.departures, self.gone) if self.gone else ()
+        read = {base.identity(each) for path in staying for each in selection.old.reads(path)}
+        read &= {head.identity(each) for path in staying for each in selection.new.reads(path)}
+        self.moves = find_moves(self.gone, arrived, read)
         self.origins = {path: self.moves.get(path, Move(path)).former for path in self.current}
         self.successors = {self.origins[path]: each for path, each in self.current.items()}
         self.old_readers = _readers(self.former.values(), base)
@@ -203,6 +231,12 @@ def load_models(
 def spellings(path: str, tree: Tree) -> list[str]:
     """The path as it is, then with its links followed."""
     return list(dict.fromkeys((path, tree.repository.from_here(tree.identity(path)))))
+
+
+def declaring_file(program: Program, node: str) -> str | None:
+    """The label of the file that declares a node."""
+    span = program.places.node(program.model.index[node]) if program.places else None
+    return span.source.path if span else None
 
 
 def _readers(programs: Iterable[Program], tree: Tree) -> dict[str, set[str]]:

@@ -154,6 +154,21 @@ def test_a_deleted_file_of_limits_is_not_taken_to_have_become_a_new_model(repo, 
     assert repo.gate(status=1)["limits.gbn"]["status"] == "deleted"
 
 
+@pytest.mark.parametrize("text", [model(), 'nodes from "a.csv"'])
+def test_a_deleted_model_is_not_taken_to_have_become_an_import_of_its_twin(repo, start, text):
+    start({"a.gbn": text, "a.csv": "name,mean,sd\nA,0,1\n", "twin.gbn": model(2)})
+    repo.git("rm", "-q", "twin.gbn")
+    repo.write({"ask.gbn": IMPORT + "query mean(A)\n"})
+    assert repo.gate(status=1)["twin.gbn"]["status"] == "deleted"
+
+
+def test_a_copy_is_not_taken_for_another_file_that_has_gone(repo, start):
+    start({"a.gbn": model() + LIMIT, "twin.gbn": model(2)})
+    repo.git("rm", "-q", "a.gbn", "twin.gbn")
+    repo.write({"archive/a.gbn": model() + LIMIT, "models/a.gbn": model(2) + LIMIT})
+    assert exceeded(repo.gate(status=1)) == [approx(KL)]
+
+
 def test_two_files_of_limits_may_become_one(repo, start):
     other = "assert change(mean(A)) < 1"
     start({"a.gbn": model(), "l1.gbn": limits(), "l2.gbn": IMPORT + other})
