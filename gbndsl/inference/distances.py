@@ -97,5 +97,5 @@ def weighted(weights: Floats, terms: Floats) -> Floats:
 def aligned(table: Floats, scope: Sequence[int], target: Sequence[int]) -> Floats:
     """A view with the axes of a wider scope, of length 1 where the table has none."""
     order = sorted(range(len(scope)), key=lambda axis: target.index(scope[axis]))
-    missing = [axis for axis, variable in enumerate(target) if variable not in scope]
-    return np.expand_dims(table.transpose(order), missing)
+    sizes = dict(zip(scope, table.shape, strict=True))
+    return table.transpose(order).reshape([sizes.get(variable, 1) for variable in target])

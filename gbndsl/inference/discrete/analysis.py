@@ -85,7 +85,7 @@ class DiscreteAnalysis:
                 curves = EntryKlCurves(moving.current, groups, [])
         low, high = np.zeros(len(entries.current)), np.ones(len(entries.current))
         moves = np.isin(entries.parameters.nodes, moving.nodes)
-        low[moves], high[moves] = curves.limit(budget, 0.0), curves.limit(budget, 1.0)
+        low[moves], high[moves] = curves.ranges(budget)
         notes = [_RESCALING, *self._bounds_note(curves, "the true ranges may be wider")]
         if (low == NEAREST_TO_ZERO).any():
             notes.append(

@@ -41,12 +41,12 @@ class Scopes(Ragged):
     def __getitem__(self, scope: int) -> Ints:
         return self.variables[self.starts[scope] : self.starts[scope + 1]]
 
+    @np.errstate(over="ignore")
     def cells(self, sizes: Ints) -> Floats:
         """The size of a table over each scope; floats, since it may be astronomical."""
         extents = np.ones(len(self.variables) + 1)
         extents[:-1] = sizes[self.variables]
-        with np.errstate(over="ignore"):
-            products = np.multiply.reduceat(extents, self.starts)[:-1]
+        products = np.multiply.reduceat(extents, self.starts)[:-1]
         products[self.starts[1:] == self.starts[:-1]] = 1.0
         return products
 

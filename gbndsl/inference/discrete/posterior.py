@@ -31,7 +31,7 @@ _MOST_NAMED = 8
 
 def log_evidence(network: FactorGraph, evidence: Evidence) -> float:
     """ln Pr(e). Raises `Impossible` if Pr(e) is 0."""
-    return TreePlan(network.problem(evidence).narrowed()).solve()[1]
+    return network.problem(evidence).log_total()
 
 
 def flat_posteriors(
@@ -157,14 +157,6 @@ def _fixing_outcome(event: Event) -> bool:
     return not isinstance(event, Compound) or event.connective == "and"
 
 
-def is_possible(network: FactorGraph, evidence: Evidence) -> bool:
-    try:
-        log_evidence(network, evidence)
-    except Impossible:
-        return False
-    return True
-
-
 @contextmanager
 def given(evidence: Evidence, *models: DiscreteBlock) -> Iterator[DiscreteBlock]:
     """The first model under the evidence's `do`; impossible evidence becomes a clear error."""
@@ -172,7 +164,7 @@ def given(evidence: Evidence, *models: DiscreteBlock) -> Iterator[DiscreteBlock]
         yield after_do(models[0], evidence)
     except Impossible:
         first = after_do(models[0], evidence)
-        if len(models) > 1 and is_possible(factor_graph_of(first), evidence):
+        if len(models) > 1 and _is_possible(first, evidence):
             raise _error(after_do(models[1], evidence), evidence, "the other network") from None
         raise _error(first, evidence, "the network") from None
 
@@ -183,6 +175,10 @@ def describe(model: DiscreteBlock, nodes: Sequence[int], states: Sequence[int]) 
         (model.names[node], model.states[node][state])
         for node, state in zip(nodes, states, strict=True)
     )
+
+
+def _is_possible(model: DiscreteBlock, evidence: Evidence) -> bool:
+    return log_total(factor_graph_of(model).problem(evidence)) > -math.inf
 
 
 def _error(model: DiscreteBlock, evidence: Evidence, network: str) -> ImpossibleEvidence:
@@ -217,7 +213,7 @@ def _culprits(model: DiscreteBlock, evidence: Evidence, nodes: list[int]) -> lis
             (),
             {node: evidence.likelihoods[node] for node in some if node in evidence.likelihoods},
         )
-        return not is_possible(factor_graph_of(model), part)
+        return not _is_possible(model, part)
 
     needed: list[int] = []
     while nodes and not impossible(needed):

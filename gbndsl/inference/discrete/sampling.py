@@ -58,9 +58,7 @@ def _rows_by_case(
     if plan.fits:
         yield plan.restriction, np.arange(count)
         return
-    log_totals = np.array([plan.run(case).log_total for case in plan.cases()])
-    if log_totals.max(initial=-np.inf) == -np.inf:
-        raise Impossible
+    log_totals = plan.log_totals()
     weights = np.exp(log_totals - log_totals.max())
     drawn = generator.choice(len(weights), count, p=weights / weights.sum())
     for number, case in enumerate(plan.cases()):

@@ -234,33 +234,30 @@ class EntryKlCurves(NamedTuple):
             found[entries] = masses.kl(before, values[entries])
         return found
 
-    def limit(self, budget: float, edge: float) -> Floats:
-        """How far each entry can go towards an edge, 0 or 1, with the KL within the budget."""
-        found = np.full(len(self.current), edge)
+    def ranges(self, budget: float) -> Floats:
+        """Two rows: how low and how high each entry can go with the KL within the budget."""
+        found = np.outer([0.0, 1.0], np.ones(len(self.current)))
         for entries, masses, before in self._pieces():
-            tight = np.flatnonzero(masses.kl(before, found[entries]) > budget)
-            start = self.current[entries[tight]]
-            found[entries[tight]] = _farthest(
-                masses.take(tight), before[:, tight], start, edge, budget
+            edges, tight = np.nonzero([masses.kl(before, row[entries]) > budget for row in found])
+            found[edges, entries[tight]] = _farthest(
+                masses.take(tight), before[:, tight], self.current[entries[tight]], edges, budget
             )
         return found
 
 
 def _farthest(
-    masses: LinearMasses, before: Floats, start: Floats, edge: float, budget: float
+    masses: LinearMasses, before: Floats, start: Floats, edges: Ints, budget: float
 ) -> Floats:
-    """The value towards an edge at which the KL reaches the budget. The edge is past it."""
-
-    def progress(some: Ints, values: Floats) -> Floats:
-        return masses.take(some).kl(before[:, some], values) / budget + TOLERANCE
-
+    """The value towards each edge, 0 or 1, at which the KL reaches the budget short of it."""
     if not budget:
         return start
-    found = np.ones(len(start)) if edge else np.minimum(start, NEAREST_TO_ZERO)
+    found = np.where(edges, 1.0, np.minimum(start, NEAREST_TO_ZERO))
     over = np.flatnonzero(masses.kl(before, found) > budget)
-    found[over] = narrowed_brackets(
-        lambda some, values: progress(over[some], values), start[over], found[over], precision=0
-    )[0]
+
+    def progress(some: Ints, values: Floats) -> Floats:
+        return masses.take(over[some]).kl(before[:, over[some]], values) / budget + TOLERANCE
+
+    found[over] = narrowed_brackets(progress, start[over], found[over], precision=0)[0]
     return found
 
 

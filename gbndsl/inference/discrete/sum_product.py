@@ -144,6 +144,10 @@ class SumProduct(NamedTuple):
             raise Impossible
         return SumProduct(self.factors, allowed)
 
+    def log_total(self) -> float:
+        """The log of the sum over all allowed states. Raises `Impossible` if the sum is 0."""
+        return float(np.logaddexp.reduce(TreePlan(self.narrowed()).log_totals()))
+
 
 class TreePlan:
     """A problem with its junction tree. Nothing large is allocated until a case is run."""
@@ -180,6 +184,13 @@ class TreePlan:
         factors = case.cut(self.problem.factors)
         return Schedule(self.tree, factors, self.queries, maximised).run(factors.values, logs)
 
+    def log_totals(self) -> Floats:
+        """ln Z_c for each case c. Raises `Impossible` if all the totals are 0."""
+        found = [self.run(case).log_total for case in self.cases()]
+        if max(found, default=-math.inf) == -math.inf:
+            raise Impossible
+        return np.array(found)
+
     def solve(self) -> tuple[Floats, float]:
         """The queries' posteriors end to end, and the log of the total Z.
 
@@ -206,6 +217,6 @@ class TreePlan:
 def log_total(problem: SumProduct) -> float:
     """The log of the sum over all allowed states, which may be -inf."""
     try:
-        return TreePlan(problem.narrowed()).solve()[1]
+        return problem.log_total()
     except Impossible:
         return -math.inf

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -36,7 +37,7 @@ class Potential(NamedTuple):
     logs: Floats
 
 
-class DiscretePosterior(NamedTuple):
+class DiscretePosterior:
     """A discrete network and evidence on it, whose posterior is Pr(d | all the evidence).
 
     The network begins with the discrete block's nodes. ln p(e) = `log_mass()` + `log_scale`. If the
@@ -44,10 +45,15 @@ class DiscretePosterior(NamedTuple):
     posterior's tables in place of their own.
     """
 
-    model: DiscreteBlock
-    evidence: Evidence
-    log_scale: float = 0.0
-    absorbed: float | None = None
+    def __init__(
+        self,
+        model: DiscreteBlock,
+        evidence: Evidence,
+        log_scale: float = 0.0,
+        absorbed: float | None = None,
+    ) -> None:
+        self.model, self.evidence = model, evidence
+        self.log_scale, self.absorbed = log_scale, absorbed
 
     @property
     def log_rest(self) -> float:
@@ -56,16 +62,16 @@ class DiscretePosterior(NamedTuple):
 
     def tables(self, scopes: Sequence[Sequence[int]]) -> list[Floats]:
         """The posterior of each scope. Raises `Impossible`."""
-        if (logs := self._enumerated()) is not None:
-            joint = np.exp(logs - logs.max())
+        if (joint := self._enumerated) is not None:
             tables = [np.einsum(joint, list(range(joint.ndim)), list(scope)) for scope in scopes]
             return [table / table.sum() for table in tables]
         network = factor_graph_of(after_do(self.model, self.evidence))
         found = iter(posterior.joints(network, self.evidence, [each for each in scopes if each]))
         return [next(found) if scope else np.ones(()) for scope in scopes]
 
+    @cached_property
     def _enumerated(self) -> Floats | None:
-        """The log weight of every configuration, if they are too few to repay a junction tree."""
+        """The weight of every configuration, if they are too few to repay a junction tree."""
         model, (observed, forced, _, likelihoods) = self.model, self.evidence
         if (
             len(model) > _MOST_ENUMERATED_NODES
@@ -80,14 +86,16 @@ class DiscretePosterior(NamedTuple):
                     family, table = [node], np.ones(table.shape[-1])
                 if (state := forced.get(node, observed.get(node))) is not None:
                     table = table * (np.arange(table.shape[-1]) == state)
-                own = np.log(table) + np.log(likelihoods.get(node, 1.0))
+                own = np.log(table)
+                if node in likelihoods:
+                    own += np.log(likelihoods[node])
                 logs = logs + aligned(own, family, nodes)
-        if logs.max() == -math.inf:
+        if (peak := logs.max()) == -math.inf:
             raise Impossible
-        return logs
+        return np.exp(logs - peak)
 
     def require_possible(self) -> None:
-        if self._enumerated() is None:
+        if self._enumerated is None:
             self.log_mass()
 
     def log_mass(self) -> float:
@@ -108,7 +116,7 @@ class DiscretePosterior(NamedTuple):
             (*model.states, *[("yes", "no")] * len(children)),
             (*model.conditionals, *(np.stack(child[1:], axis=-1) for child in children)),
         )
-        return self._replace(model=extended)
+        return DiscretePosterior(extended, self.evidence, self.log_scale, self.absorbed)
 
     def with_potentials(
         self, potentials: Sequence[Potential], absorb: bool = False
@@ -121,7 +129,7 @@ class DiscretePosterior(NamedTuple):
         peaks = [float(each.logs.max()) for each in potentials]
         if -math.inf in peaks:
             raise Impossible
-        scaled = self._replace(log_scale=self.log_scale + math.fsum(peaks))
+        log_scale = self.log_scale + math.fsum(peaks)
         relative = [
             Potential(scope, logs - peak)
             for (scope, logs), peak in zip(potentials, peaks, strict=True)
@@ -130,13 +138,15 @@ class DiscretePosterior(NamedTuple):
         if absorb or any(
             ((logs < -WIDEST_RANGE) & (logs > -math.inf)).any() for _, logs in relative
         ):
-            return scaled._absorbing(relative)
+            return self._absorbing(relative, log_scale)
         children = [(scope, np.exp(logs), 0.0 - np.expm1(logs)) for scope, logs in relative]
         seen = dict.fromkeys(range(len(self.model), len(self.model) + len(children)), 0)
         evidence = self.evidence._replace(observed={**self.evidence.observed, **seen})
-        return scaled.with_children(children)._replace(evidence=evidence)
+        return DiscretePosterior(self.model, evidence, log_scale, self.absorbed).with_children(
+            children
+        )
 
-    def _absorbing(self, potentials: Sequence[Potential]) -> DiscretePosterior:
+    def _absorbing(self, potentials: Sequence[Potential], log_scale: float) -> DiscretePosterior:
         """The posterior as a network of Pr(variable | its separator, e), from one pass in logs."""
         network = factor_graph_of(after_do(self.model, self.evidence))
         scopes = Scopes.of([each.scope for each in potentials])
@@ -170,7 +180,7 @@ class DiscretePosterior(NamedTuple):
                 for node, (family, table) in enumerate(zip(parents, flat, strict=True))
             ],
         )
-        return DiscretePosterior(model, NO_EVIDENCE, self.log_scale, log_total)
+        return DiscretePosterior(model, NO_EVIDENCE, log_scale, log_total)
 
 
 class _LogTreePlan(TreePlan):

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gbndsl.core import limits
-from gbndsl.core.arrays import Bools, Floats, Ints, offsets, runs_of
+from gbndsl.core.arrays import Bools, Floats, Ints, indices, offsets
 from gbndsl.core.dag import Dag, component_labels
 from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.core.names import spell_list
@@ -396,8 +396,11 @@ def _possible(logs: Floats) -> Floats:
 
 def connected(dag: Dag, inside: Bools) -> list[Ints]:
     """The parts that the arcs join, among nodes that include their ancestors."""
-    nodes, leaders = np.flatnonzero(inside), component_labels(dag, inside)
-    return [nodes[members] for _, members in runs_of(leaders[nodes])]
+    parts: dict[int, list[int]] = {}
+    labels = component_labels(dag, inside).tolist()
+    for node in inside.nonzero()[0].tolist():
+        parts.setdefault(labels[node], []).append(node)
+    return list(map(indices, parts.values()))
 
 
 class NodeGroup(NamedTuple):
