@@ -21,6 +21,7 @@ from benchmarks.harness import (
 )
 from benchmarks.shapes import window
 from gbndsl.app.api.networks import network_of
+from gbndsl.model.kinds import kind_of
 
 MILLION = 1_000_000
 ALARM = CORPUS / "discrete/alarm.bif.gz"
@@ -81,7 +82,7 @@ def fitting_rows(label, network, folder):
     agree(fingerprint(gbndsl.load(folder / "fitted.gbn").network), answer)
     reading, fitting = bnlearn_times(network, data_path, answer)
     peers = [("bnlearn", reading + fitting, fitting)]
-    if network.model.kind == "discrete":
+    if kind_of(network.model) == "discrete":
         peers.append(("pyAgrum", *agrum_times(fitted.network, data_path)))
     name, theirs, _ = min(peers, key=lambda peer: peer[1])
     note = "our whole process; the peer's start-up is not counted"
@@ -92,7 +93,7 @@ def fitting_rows(label, network, folder):
 
 def fingerprint(network):
     """A number for each node that does not depend on how a tool orders parents and states."""
-    if network.model.kind == "gaussian":
+    if kind_of(network.model) == "gaussian":
         return network.variances
     return np.array([np.mean(network.table(name) ** 2) for name in network.names])
 
@@ -100,7 +101,7 @@ def fingerprint(network):
 def bnlearn_times(network, data_path, answer):
     families = (f"{name}|{':'.join(network.parents(name))}".rstrip("|") for name in network.names)
     structure = "".join(f"[{family}]" for family in families)
-    kind = "numeric" if network.model.kind == "gaussian" else "factor"
+    kind = "numeric" if kind_of(network.model) == "gaussian" else "factor"
     script = data_path.with_name("fit.R")
     script.write_text(BNLEARN_FIT)
     printed = run_process([RSCRIPT, script, data_path, structure, kind]).replace("NA", "nan")

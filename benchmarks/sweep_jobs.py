@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gbndsl.model.kinds import kind_of
+
 EVERY = ("gaussian", "discrete", "mixed")
 CONTINUOUS, STATES = ("gaussian", "mixed"), ("discrete", "mixed")
 LEARNED_COLUMNS = 100
@@ -180,7 +182,7 @@ def write_files(kind, shape, size, jobs):
 def _choices(model):
     """A child and one of its parents, far along the graph; and evidence on a tenth of the rest."""
     names, dag = model.names, model.dag
-    plain = model.cardinalities == 0 if model.kind == "mixed" else np.ones(len(model), bool)
+    plain = model.cardinalities == 0 if kind_of(model) == "mixed" else np.ones(len(model), bool)
     switched = np.isin(np.arange(len(model)), dag.children[~plain[dag.parents]])
     arcs = np.flatnonzero(plain[dag.parents] & ~switched[dag.children])
     arc = max(arcs.tolist(), key=lambda each: int(names[dag.children[each]][1:]))
@@ -190,15 +192,15 @@ def _choices(model):
         for node in range(3, len(model), 10)
         if plain[node] and names[node] not in (child, parent)
     ]
-    value = "low" if model.kind == "discrete" else 0.5
+    value = "low" if kind_of(model) == "discrete" else 0.5
     ends = [name for name in (f"N{at}" for at in range(len(model))) if name != child]
     words = {
         "x": child,
         "y": parent,
         "first": ends[0],
         "last": ends[-4],
-        "state": child if model.kind == "discrete" else names[-1],
-        "event": f"{child} = low" if model.kind == "discrete" else f"{child} > 0",
+        "state": child if kind_of(model) == "discrete" else names[-1],
+        "event": f"{child} = low" if kind_of(model) == "discrete" else f"{child} > 0",
         "order": ", ".join(names[node] for node in dag.order.tolist()),
         "budget": len(model) / 200,
         "rows": 50 if len(model) <= SMALL else 10,
@@ -214,7 +216,7 @@ def _edits(model, words):
         f"  remove arc {names[dag.parents_of(node)[-1]]} -> {names[node]} refit\n"
         for node in into[1::100]
     )
-    if model.kind == "discrete":
+    if kind_of(model) == "discrete":
         target, *others = (_entry(model, node) for node in (model.index[words["x"]], *into[::10]))
     else:
         target = f"arc {words['y']} -> {words['x']}"

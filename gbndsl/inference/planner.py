@@ -21,6 +21,7 @@ from gbndsl.core.arrays import Bools, Ints, indices, offsets
 from gbndsl.core.dag import Dag, component_labels
 from gbndsl.model import Evidence, GaussianBlock, Model
 from gbndsl.model.evidence import evidence_within, nodes_in
+from gbndsl.model.kinds import kind_of
 
 if TYPE_CHECKING:
     from gbndsl.inference.protocol import AnalysisEngine, InferenceEngine, Rows
@@ -118,7 +119,7 @@ def plan(
     A question that also depends on the prior, as a refit does, must not `cut` at the evidence.
     """
     whole, model = [_whole(models, targets, evidence)], models[0]
-    if model.only_block is not None or (targets is not None and _is_open(model, targets, evidence)):
+    if kind_of(model) != "mixed" or (targets is not None and _is_open(model, targets, evidence)):
         return whole
     dag = reduce(Dag.union, (each.dag for each in models))
     cuts: Mapping[int, float] = {}

@@ -14,6 +14,7 @@ from gbndsl.inference.planner import inference_engine, plan, single
 from gbndsl.inference.protocol import Components, Divergence, Explanation, Joint, Measure
 from gbndsl.model import NO_EVIDENCE, Evidence, Marginals, Model
 from gbndsl.model.evidence import Event, nodes_in, nodes_of, quantity_within
+from gbndsl.model.kinds import kind_of
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -113,7 +114,7 @@ class Inference:
         return found.probabilities, errors, effective
 
     def kl(self, other: Model) -> Divergence:
-        if self.model.only_block is not None:
+        if kind_of(self.model) != "mixed":
             return inference_engine(self.model).kl(other)
         shares, found = np.zeros(len(self.model)), []
         for part in plan([self.model, other], None, NO_EVIDENCE):

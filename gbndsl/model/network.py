@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from types import MappingProxyType
-from typing import Literal, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -53,12 +53,12 @@ class Model(Nodes):
         self.gaussian = gaussian
         self.switches = dict(switches)
         # A block that holds every node lends its graph and its index, with all they have cached.
-        self.only_block = gaussian if not discrete else discrete if not gaussian else None
-        if self.only_block is None:
+        self._only_block = gaussian if not discrete else discrete if not gaussian else None
+        if self._only_block is None:
             self.names = tuple(names)
             super().__init__(self.names, self._whole_graph())
         else:
-            super().__init__(self.only_block.names, self.only_block.dag)
+            super().__init__(self._only_block.names, self._only_block.dag)
 
     @staticmethod
     def of(block: DiscreteBlock | GaussianBlock) -> Model:
@@ -84,16 +84,12 @@ class Model(Nodes):
     def reuse_graph(self, equal: Dag) -> None:
         """Swap in a graph with the same arcs, for the sake of what it has cached."""
         self.dag = equal
-        if self.only_block is not None:
-            self.only_block.dag = equal
-
-    @property
-    def kind(self) -> Literal["gaussian", "discrete", "mixed"]:
-        return "gaussian" if not self.discrete else "mixed" if self.gaussian else "discrete"
+        if self._only_block is not None:
+            self._only_block.dag = equal
 
     @cached_property
     def is_discrete(self) -> Bools:
-        if self.only_block is not None:
+        if self._only_block is not None:
             return frozen(np.full(len(self), bool(self.discrete)), np.bool_)
         return frozen([name in self.discrete.index for name in self.names], np.bool_)
 
@@ -115,19 +111,19 @@ class Model(Nodes):
 
     @cached_property
     def cardinalities(self) -> Ints:
-        if self.only_block is not None:
-            return self.only_block.cardinalities
+        if self._only_block is not None:
+            return self._only_block.cardinalities
         counts = np.zeros(len(self), dtype=np.int64)
         counts[self.discrete_nodes] = self.discrete.cardinalities
         return frozen(counts, np.int64)
 
     @cached_property
     def index(self) -> Mapping[str, int]:
-        return super().index if self.only_block is None else self.only_block.index
+        return super().index if self._only_block is None else self._only_block.index
 
     def states_of(self, node: int) -> tuple[str, ...]:
-        if self.only_block is not None:
-            return self.only_block.states_of(node)
+        if self._only_block is not None:
+            return self._only_block.states_of(node)
         return self.discrete.states[self.local[node]] if self.is_discrete[node] else ()
 
     def numbers_of(self, local: int) -> Switch:
@@ -179,11 +175,6 @@ class Model(Nodes):
             gaussian[equations.children],
         )
         return Dag.from_arcs(len(self), np.concatenate(parents), np.concatenate(children))[0]
-
-
-def kind_in_words(model: Model) -> str:
-    """The word that fills "a ... network" in a report: Gaussian, discrete or mixed."""
-    return "Gaussian" if model.kind == "gaussian" else model.kind
 
 
 def in_order(model: Model, names: Sequence[str]) -> Model:

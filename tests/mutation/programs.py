@@ -4,6 +4,7 @@ import re
 from functools import cache
 
 import gbndsl
+from gbndsl.model.kinds import kind_of
 from tests.support import SPECS
 
 EXAMPLES = ("machine", "cold_chain", "cow", "chest_clinic", "diagnosis", "clinical")
@@ -134,7 +135,7 @@ class Writer:
             calls += [f"{name}({one}{given})" for name in ("mean", "sd", "variance")]
             calls += [f"{name}({one}, {other}{given})" for name in ("covariance", "correlation")]
             calls += [f"tune({self.pick(('mean', 'sd'))}({one}{given}) <= {self.number()})"]
-            only = "components({0}{2})" if self.model.kind == "mixed" else "wasserstein({1}{2})"
+            only = "components({0}{2})" if kind_of(self.model) == "mixed" else "wasserstein({1}{2})"
             calls += [only.format(one, scenario, given)]
         else:
             calls += [f"mpe({given})", f"map({nodes}{given})", f"simulate(50, {nodes}{given})"]

@@ -7,6 +7,7 @@ import numpy as np
 from gbndsl.core.names import spell, spell_state
 from gbndsl.model import Model
 from gbndsl.model.discrete import NoisyMax
+from gbndsl.model.kinds import kind_of
 from gbndsl.model.network import Switch
 from tests.oracles.networks import random_dag, random_discrete, random_gaussian, random_table
 
@@ -129,7 +130,7 @@ def random_edit(generator, model):
     )
     if rewire:
         edited = _edit_arcs(generator, edited)
-    if model.kind == "mixed":
+    if kind_of(model) == "mixed":
         edited = edited.replace(by_mean=edited.by_mean & (np.diff(edited.dag.starts) == 0))
     new_switches = {}
     for node in range(len(gaussian) if len(discrete) else 0):

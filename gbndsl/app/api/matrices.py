@@ -18,7 +18,7 @@ from gbndsl.inference import inference_for
 from gbndsl.io.tables.frames import header_text
 from gbndsl.model import NO_EVIDENCE, Model, Result, Table
 from gbndsl.model.draft import Arcs, Draft, GaussianNodes, nowhere
-from gbndsl.model.network import kind_in_words
+from gbndsl.model.kinds import kind_in_words
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

@@ -24,6 +24,7 @@ from gbndsl.core.pickling import Uncached
 from gbndsl.core.sources import FilePath
 from gbndsl.inference import inference_for
 from gbndsl.model import Model
+from gbndsl.model.kinds import kind_of
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -174,7 +175,7 @@ _CLASSES = {"gaussian": GaussianNetwork, "discrete": DiscreteNetwork, "mixed": M
 
 
 def network_of(model: Model, name: str = "", fixed: frozenset[Entry] = frozenset()) -> Network:
-    return _CLASSES[model.kind](model, name, fixed)
+    return _CLASSES[kind_of(model)](model, name, fixed)
 
 
 class Spec:

@@ -41,6 +41,7 @@ from gbndsl.model.evidence import (
     all_of,
     nodes_in,
 )
+from gbndsl.model.kinds import kind_of
 from gbndsl.syntax import statements
 from gbndsl.syntax.statements import (
     Call,
@@ -132,7 +133,7 @@ def _bind_call(symbols: SymbolTable, call: Call) -> Request:
     """Raises one `GbnError` with every mistake in the call."""
     function, mistakes, reader = _function_of(call), ErrorCollector(), Arguments(symbols, call)
     arguments = _read_arguments(reader, function, call, mistakes)
-    nodes, kind = tuple(reader.nodes), symbols.model.kind
+    nodes, kind = tuple(reader.nodes), kind_of(symbols.model)
     if kind not in function.networks and not symbols.program.broken_names:
         mistakes.add(_wrong_network(function, kind, call))
     given, under = NOTHING_STATED, None

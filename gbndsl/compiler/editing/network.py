@@ -18,6 +18,7 @@ from gbndsl.core.names import spell, spell_list
 from gbndsl.model import Evidence, GaussianBlock, Model
 from gbndsl.model.families import Equation, Family, Probabilities, family_of, with_families
 from gbndsl.model.gaussian import propagate_means
+from gbndsl.model.kinds import kind_of
 from gbndsl.model.results import LazyColumn
 
 RowKey: TypeAlias = tuple[int, ...]
@@ -132,7 +133,7 @@ class EditedNetwork:
             model = self.snapshot()
             if cycle := model.dag.find_cycle():
                 problems.append(self._cycle(cycle))
-            elif model.kind == "mixed":
+            elif kind_of(model) == "mixed":
                 problems += self._means_that_switch(model)
         if problems:
             raise GbnError(problems)
@@ -152,7 +153,7 @@ class EditedNetwork:
         """If so there is no cycle, and the graph need not be built to know it."""
         model = self.symbols.model
         position = model.derived("positions", lambda: np.argsort(model.dag.order))
-        return model.kind != "mixed" and all(position[a] < position[b] for a, b in self.added)
+        return kind_of(model) != "mixed" and all(position[a] < position[b] for a, b in self.added)
 
     def valid_for(self, need: str, span: Span) -> Model:
         """The network so far, for an edit that computes on it."""

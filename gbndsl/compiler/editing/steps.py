@@ -32,6 +32,7 @@ from gbndsl.model.discrete import (
     sums_to_one,
 )
 from gbndsl.model.families import Equation, Family, Numbers, Probabilities, family_of
+from gbndsl.model.kinds import kind_of
 
 _LOST_SHARE = 0.05
 
@@ -184,7 +185,7 @@ def _inherited(network: EditedNetwork, edit: _Edit) -> Numbers:
     """The sum of coefficient times parent's mean; in a switched node, given each row's states."""
     change, equation = edit.change, edit.equation
     parents = list(equation.arcs)
-    if network.symbols.model.kind == "gaussian":
+    if kind_of(network.symbols.model) == "gaussian":
         means = network.means(parents, change.span).tolist()
         network.replace(change.node, equation)
         total = 0.0
@@ -448,7 +449,7 @@ def _unknown_family(network: EditedNetwork, node: int, parents: list[int]) -> Fa
     unknown = np.full(shape, math.nan) if switching else math.nan
     arcs = {parent: unknown for parent in parents if parent not in switching}
     before = network.equation(node)
-    by_mean = before.by_mean and model.kind == "gaussian"
+    by_mean = before.by_mean and kind_of(model) == "gaussian"
     return Equation(unknown, unknown, arcs, by_mean, before.by_sd, switching)
 
 

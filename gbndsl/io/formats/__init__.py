@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from gbndsl.core.diagnostics import Diagnostic, GbnError, whole_file
 from gbndsl.core.sources import collector_paused, decompress
+from gbndsl.model.kinds import kind_of
 
 if TYPE_CHECKING:
     from gbndsl.model import Model
@@ -69,11 +70,11 @@ def read(data: bytes, path: str) -> Draft:
 
 def write(model: Model, path: str, name: str = "") -> tuple[bytes, list[Diagnostic]]:
     """The bytes of a file in the format that `path` names, and warnings about changed names."""
-    from gbndsl.model.network import kind_in_words
+    from gbndsl.model.kinds import kind_in_words
 
     found = _format_of(path)
-    if found is None or found.writer is None or model.kind not in found.kinds:
-        suffixes = ", ".join(each.suffixes[0] for each in FORMATS if model.kind in each.kinds)
+    if found is None or found.writer is None or kind_of(model) not in found.kinds:
+        suffixes = ", ".join(each.suffixes[0] for each in FORMATS if kind_of(model) in each.kinds)
         kind = kind_in_words(model)
         raise GbnError(
             f"{found.title} cannot hold a {kind} network"
@@ -81,7 +82,7 @@ def write(model: Model, path: str, name: str = "") -> tuple[bytes, list[Diagnost
             else f"cannot write a network in the format of {path}",
             hint=f"a {kind} network can be written as .gbn, {suffixes}",
         )
-    held = model if found.kinds == _EVERY_KIND else model.only_block
+    held = model if found.kinds == _EVERY_KIND else model.discrete or model.gaussian
     text, warnings = import_module(f"{__name__}.{found.writer}").write(held, name)
     data: bytes = text.encode("utf-8")
     if path.lower().endswith(".gz"):

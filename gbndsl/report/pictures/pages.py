@@ -23,7 +23,7 @@ from gbndsl.core.arrays import Floats, Ints, offsets
 from gbndsl.core.diagnostics import Diagnostic, printable, render_diagnostic
 from gbndsl.core.names import and_more, counted, spell
 from gbndsl.model import Marginals, Result, Table
-from gbndsl.model.network import kind_in_words
+from gbndsl.model.kinds import kind_in_words
 from gbndsl.model.results import Column, Moments
 from gbndsl.report.blocks import (
     USUAL_ROWS,

@@ -10,6 +10,7 @@ from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.sources import decompress
 from gbndsl.io import formats
 from gbndsl.model.discrete import NoisyMax
+from gbndsl.model.kinds import kind_of
 
 SAMPLES = Path(__file__).parent / "samples"
 
@@ -172,7 +173,7 @@ def numbers(model):
 
 def assert_same_numbers(model, other):
     """The same graph and the same bits, whatever the names."""
-    assert model.kind == other.kind
+    assert kind_of(model) == kind_of(other)
     assert model.dag.starts.tolist() == other.dag.starts.tolist()
     assert model.dag.parents.tolist() == other.dag.parents.tolist()
     for ours, theirs in zip(numbers(model), numbers(other), strict=True):
