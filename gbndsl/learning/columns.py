@@ -125,21 +125,22 @@ def with_states_of(data: DataSet, model: Model) -> DataSet:
 class CanonicalOrder:
     """`data` has the columns by name. The methods put what is found back in the table's order.
 
+    `places` gives, for each of the table's columns, its node in `data`.
     Rows are sorted too if `draws_rows`: scores are sums, so only random draws see their order.
     """
 
     def __init__(self, table: DataSet, draws_rows: bool) -> None:
         order = np.array(sorted(range(len(table.names)), key=table.names.__getitem__))
-        self._places = np.argsort(order)
+        self.places = np.argsort(order)
         self.data = _with_columns(table, order)
         if draws_rows:
             self.data = self.data.take(np.lexsort(self.data.columns[::-1]))
 
     def restored_data(self, data: DataSet) -> DataSet:
-        return _with_columns(data, self._places)
+        return _with_columns(data, self.places)
 
     def restored_arcs(self, arcs: Bools) -> Bools:
-        return arcs[np.ix_(self._places, self._places)]
+        return arcs[np.ix_(self.places, self.places)]
 
     def restored_constraints(self, constraints: Constraints) -> Constraints:
         required, allowed, most = constraints

@@ -16,11 +16,11 @@ from gbndsl.learning.fit.least_squares import solve, triangular
 from gbndsl.learning.scores.regressions import standardised
 from gbndsl.learning.scores.scorer import kind_of
 from gbndsl.learning.search.climbing import HillClimb, TabuSearch
-from gbndsl.learning.search.directions import unsettled_arcs
+from gbndsl.learning.search.directions import following_order, unsettled_arcs
 from gbndsl.learning.search.evolution import Evolution, species
 from gbndsl.learning.search.exact import MOST_EXACT_NODES, ExactSearch
 from gbndsl.learning.search.execution import Interruption, executor, run_all
-from gbndsl.learning.search.orders import OrderSearch
+from gbndsl.learning.search.orders import OrderSearch, order_following
 from gbndsl.learning.search.problem import BootstrapSearch, Search, SearchProblem, dag_of
 from gbndsl.learning.settings import Settings
 from gbndsl.model import GaussianBlock, Model
@@ -87,12 +87,15 @@ class FoundGraphs(NamedTuple):
 def find(
     problem: SearchProblem,
     settings: Settings,
+    order: Ints,
     interruption: Interruption,
     on_progress: Callable[[float], None] = lambda share: None,
     incomplete: DataSet | None = None,
 ) -> FoundGraphs:
     """Each search has a stream of random numbers of its own, so workers make no difference.
 
+    Directions that the data leaves open follow the graph to start from, and then the nodes'
+    `order`. Members from random searches keep theirs, so that an ensemble shows the doubt.
     `incomplete` is the data as it was before its missing cells were filled.
     """
     settings = _with_defaults(settings, problem)
@@ -121,7 +124,13 @@ def find(
     scores = [problem.scorer.graph(graph) for graph in graphs]
     ranking = np.argsort(-np.round(np.array(scores) / problem.tolerance), kind="stable")
     kept = ranking[: settings.members if settings.ensemble else 1]
-    graphs, scores = [graphs[k] for k in kept], [scores[k] for k in kept]
+    graphs = [graphs[k] for k in kept]
+    if not settings.ensemble or settings.search == "exact":
+        ranks = np.argsort(
+            order if problem.start is None else order_following(problem.start, order)
+        )
+        graphs = [following_order(problem, graph, ranks) for graph in graphs]
+    scores = [problem.scorer.graph(graph) for graph in graphs]
     unsettled = [unsettled_arcs(problem, graph) for graph in graphs]
     return FoundGraphs(graphs, unsettled, scores, settings.search, interrupted)
 

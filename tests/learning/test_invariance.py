@@ -95,13 +95,18 @@ def test_fit(tmp_path_factory, sizes, share, generator):
 def test_learn(sizes, share, generator):
     columns = table(generator, sizes, share)
     options = [{}, {"search": "hc"}, {"ensemble": "bootstrap", "members": 2}][generator.integers(3)]
-    usual = gbndsl.learn(columns, workers=1, **options).network
+    learned = gbndsl.learn(columns, workers=1, **options)
+    usual = learned.network
     close = pytest.approx(likelihoods(usual, columns), abs=5e-3 if share else 1e-4)
     moved, logs = rescaled(generator, columns)
     network = gbndsl.learn(moved, workers=1, **options).network
     assert set(network.arcs) == set(usual.arcs)
     assert likelihoods(network, moved) + logs == close
-    network = gbndsl.learn(shuffled(generator, columns), workers=1, **options).network
+    mixed_up = shuffled(generator, columns)
+    other = gbndsl.learn(mixed_up, workers=1, **options)
+    assert other.score == pytest.approx(learned.score, abs=1e-3)
+    assert set(other.network.arcs) - set(other.unsettled_arcs) <= set(usual.arcs)
+    network = gbndsl.learn({name: mixed_up[name] for name in columns}, workers=1, **options).network
     assert set(network.arcs) == set(usual.arcs)
     assert likelihoods(network, columns) == close
 

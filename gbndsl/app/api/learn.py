@@ -274,7 +274,14 @@ def learn(
         if holes:
             problem = structural_em(problem, table, generator, interruption)
         incomplete = table if holes else None
-        found = find(problem, settings, interruption, lambda done: progress(done, 1), incomplete)
+        found = find(
+            problem,
+            settings,
+            canonical.places,
+            interruption,
+            lambda done: progress(done, 1),
+            incomplete,
+        )
         found = found._replace(
             graphs=list(map(canonical.restored_arcs, found.graphs)),
             unsettled=list(map(canonical.restored_arcs, found.unsettled)),

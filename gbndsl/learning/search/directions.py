@@ -1,13 +1,14 @@
-"""Which arcs of a learned graph have a direction that the data settles."""
+"""Which directions in a learned graph the data settles, and the convention for the others."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from gbndsl.core.arrays import Bools, Floats, Ints
-from gbndsl.core.dag import Dag
+from gbndsl.core.dag import component_labels
 from gbndsl.core.independence import reversible_arcs
 from gbndsl.learning.search.problem import Constraints, SearchProblem, dag_of
 
@@ -19,7 +20,18 @@ N(d, 2 d). Whatever d is, it then trails by more than t with at most the probabi
 Phi(-sqrt(2 t)), which is 2.3% here.
 """
 
+NEGLIGIBLE = 1e-3
+"""The score that may be given up to follow the order of the columns: odds of 1.001 to 1."""
+
 _ARCS_AT_ONCE = 256
+
+
+class Rival(NamedTuple):
+    """A graph that has Y -> X in place of X -> Y, and differs only in those two nodes' parents."""
+
+    ends: Ints  # X and Y
+    before: Bools
+    after: Bools
 
 
 def imposed_arcs(constraints: Constraints) -> Bools:
@@ -32,18 +44,77 @@ def unsettled_arcs(problem: SearchProblem, arcs: Bools) -> Bools:
 
     A direction that follows only from an arc which such a rival lacks is not settled either.
     """
-    imposed, dag = imposed_arcs(problem.constraints), dag_of(arcs)
+    imposed = imposed_arcs(problem.constraints)
     reversible = _reversible(arcs, imposed)
     compelled, doubted = arcs & ~reversible, np.zeros_like(arcs)
-    children, parents = np.nonzero(compelled & ~imposed)
-    for start in range(0, len(children), _ARCS_AT_ONCE):
-        pairs = np.array([parents, children])[:, start : start + _ARCS_AT_ONCE]
-        for pair, lost in _tied_rivals(problem, dag, arcs, compelled, pairs):
-            doubted[pair] |= lost
-    doubted &= ~imposed
+    for kept in (arcs, compelled):
+        for ends, before, after in _rivals(problem, arcs, compelled & ~imposed, kept, TIE):
+            doubted[ends] |= before & ~after & ~imposed[ends]
     if doubted.any():
         reversible |= doubted | _reversible(arcs & ~doubted, imposed)
     return reversible
+
+
+def following_order(problem: SearchProblem, arcs: Bools, ranks: Ints) -> Bools:
+    """The graph with arcs turned to point from lower ranks to higher, where the data allows.
+
+    Equivalent graphs and rivals take its place while the score, in all, falls negligibly.
+    """
+    least = problem.scorer.graph(arcs) - max(NEGLIGIBLE, problem.tolerance)
+    untried = (ranks[:, None] < ranks) & ~imposed_arcs(problem.constraints)
+    while True:
+        arcs = _nearest_equivalent(problem, arcs, ranks, least)
+        margin = problem.scorer.graph(arcs) - least
+        rival = next(_rivals(problem, arcs, arcs & untried, arcs, margin), None)
+        if rival is None:
+            return arcs
+        tail, head = rival.ends
+        arcs[rival.ends], untried[head, tail] = rival.after, False
+
+
+def _nearest_equivalent(problem: SearchProblem, arcs: Bools, ranks: Ints, least: float) -> Bools:
+    """Each group of nodes that reversible arcs join is oriented on its own.
+
+    Some scores, such as K2, tell equivalent graphs apart. A group then stays as it is if the
+    graph's score would fall under `least`.
+    """
+    reversible = _reversible(arcs, imposed_arcs(problem.constraints))
+    groups = component_labels(dag_of(reversible), np.ones(problem.size, dtype=np.bool_))
+    arcs, margin = arcs.copy(), problem.scorer.graph(arcs) - least
+    for group in np.unique(groups[(reversible & (ranks[:, None] < ranks)).any(axis=1)]):
+        nodes = np.flatnonzero(groups == group)
+        nodes = nodes[np.argsort(ranks[nodes])]
+        block, after = np.ix_(nodes, nodes), arcs[nodes]
+        after[:, nodes] = _oriented(arcs[block], reversible[block])
+        loss = _score(problem, nodes, arcs[nodes]).sum() - _score(problem, nodes, after).sum()
+        if loss <= margin:
+            arcs[nodes], margin = after, margin - loss
+    return arcs
+
+
+def _oriented(arcs: Bools, reversible: Bools) -> Bools:
+    """Take off the last node that can be a sink, again and again (Dor and Tarsi).
+
+    A node can if it has no fixed arc out, and turning its other arcs in makes no new collider.
+    """
+    fixed, links = arcs & ~reversible, arcs | arcs.T
+    neighbours = [set(np.flatnonzero(row).tolist()) for row in links]
+    children = [set(np.flatnonzero(column).tolist()) for column in fixed.T]
+
+    def can_be_sink(node: int) -> bool:
+        around = neighbours[node]
+        return around.isdisjoint(children[node]) and all(
+            fixed[node, other] or around - neighbours[other] == {other} for other in around
+        )
+
+    oriented, remaining = np.zeros_like(arcs), list(range(len(arcs)))
+    while remaining:
+        sink = next(filter(can_be_sink, reversed(remaining)))
+        remaining.remove(sink)
+        for parent in neighbours[sink]:
+            oriented[sink, parent] = True
+            neighbours[parent].remove(sink)
+    return oriented
 
 
 def _reversible(arcs: Bools, imposed: Bools) -> Bools:
@@ -52,30 +123,32 @@ def _reversible(arcs: Bools, imposed: Bools) -> Bools:
     return marks
 
 
-def _tied_rivals(
-    problem: SearchProblem, dag: Dag, arcs: Bools, compelled: Bools, pairs: Ints
-) -> Iterator[tuple[Ints, Bools]]:
-    """The ends of each arc X -> Y that has a tied rival, and the parents that they lose in it.
+def _rivals(
+    problem: SearchProblem, arcs: Bools, among: Bools, kept: Bools, margin: float
+) -> Iterator[Rival]:
+    """The legal rivals that reverse one of the arcs `among`, and lose less than `margin`.
 
-    A rival has Y -> X, and the two nodes either keep their other parents or exchange them. It
-    starts from the graph, or from an equivalent one in which X has only its compelled parents.
+    The two ends either keep their other parents or exchange them. The tail starts with only its
+    `kept` parents, as in an equivalent graph that has its other arcs turned round.
     """
-    (required, allowed, most), (tails, heads) = problem.constraints, pairs
-    places = np.arange(len(tails))
-    others = arcs[heads]
-    others[places, tails] = False
-
-    def scores(families: Bools) -> Floats:
-        found = problem.scorer.families(pairs.ravel(), families.reshape(-1, problem.size))
-        return np.asarray(found.reshape(2, -1).sum(axis=0))
-
-    for own in (arcs[tails], compelled[tails]):
-        before = np.array([own, arcs[heads]])
-        for rival in (np.array([own, others]), np.array([others, own])):
-            rival[0, places, heads] = True
-            legal = (required[pairs] <= rival) & (rival <= allowed[pairs])
-            legal = legal.all(axis=(0, 2)) & (rival.sum(axis=2) <= most).all(axis=0)
-            for at in np.flatnonzero(legal & (scores(rival) > scores(before) - TIE)).tolist():
+    (required, allowed, most), dag = problem.constraints, dag_of(arcs)
+    candidates = np.array(np.nonzero(among)[::-1])
+    for start in range(0, candidates.shape[1], _ARCS_AT_ONCE):
+        tails, heads = ends = candidates[:, start : start + _ARCS_AT_ONCE]
+        places, own, others = np.arange(len(tails)), kept[tails], arcs[heads]
+        before = np.array([own, others])
+        least = _score(problem, ends, before).sum(axis=0) - margin
+        others[places, tails] = False
+        for after in (np.array([own, others]), np.array([others, own])):
+            after[0, places, heads] = True
+            legal = ((required[ends] <= after) & (after <= allowed[ends])).all(axis=(0, 2))
+            legal &= (after.sum(axis=2) <= most).all(axis=0)
+            for at in np.flatnonzero(legal & (_score(problem, ends, after).sum(axis=0) > least)):
                 turned = np.flatnonzero(arcs[tails[at]] & ~own[at])
                 if not (dag.descendants([tails[at], *turned]) & others[at]).any():  # no cycle
-                    yield pairs[:, at], before[:, at] & ~rival[:, at]
+                    yield Rival(ends[:, at], before[:, at], after[:, at])
+
+
+def _score(problem: SearchProblem, children: Ints, parents: Bools) -> Floats:
+    scores = problem.scorer.families(children.ravel(), parents.reshape(-1, problem.size))
+    return scores.reshape(children.shape)

@@ -51,7 +51,7 @@ class ExactSearch(Search):
             layer = subsets[counts == count, None]
             totals[layer[:, 0]] = (totals[layer ^ bits] + within[nodes, layer ^ bits]).max(axis=1)
         arcs, rest = np.zeros((size, size), dtype=np.bool_), (1 << size) - 1
-        while rest:  # of equivalent graphs, the one that keeps nearest to the columns' order
+        while rest:  # of tied nodes the last, so that rounding does not choose
             ends = totals[rest ^ bits] + within[nodes, rest ^ bits] >= totals[rest] - tolerance
             last = int(np.flatnonzero(ends & (rest & bits > 0))[-1])
             rest ^= 1 << last

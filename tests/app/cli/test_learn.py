@@ -124,7 +124,7 @@ def test_ctrl_c_writes_the_best_so_far(table):
     assert process.returncode == 130
     assert b"best found so far" in printed
     assert "best found so far" in out.read_text()
-    assert len(gbndsl.load(out).network.arcs) > 5
+    assert gbndsl.load(out).network.arcs  # how many depends on how soon the signal came
 
 
 @pytest.mark.parametrize(
