@@ -121,7 +121,7 @@ def overview_questions(program: Program) -> list[Question]:
 
     def ask(function: str, place: Name, arguments: tuple[Name, ...], *given: Name) -> Question:
         call = Call(place._replace(text=function), arguments, given, None, place.span)
-        return bind_question(symbols, statements.Question("query", call, call.span))
+        return bind_question(symbols, statements.QuestionStatement("query", call, call.span))
 
     return [
         ask("posterior", Name("", SourceText(program.path, ""), 0, 0), ()),

@@ -33,7 +33,7 @@ from gbndsl.syntax.statements import (
     Name,
     NetworkName,
     NoisyNode,
-    Question,
+    QuestionStatement,
     Renamed,
     ScenarioBlock,
     Statement,
@@ -129,7 +129,7 @@ def assemble(cache: FileCache, entry: File, allow_unknown: bool = False) -> Prog
     scenarios = _by_name(_only(ScenarioBlock, others), "scenario", mistakes)
     name = _network_name(walk, _only(NetworkName, others), mistakes)
     diagnostics += [*walk.diagnostics, *mistakes.found, *_empty_imports(documents[1:])]
-    questions, renames = _questions(walk, _only(Question, others)), _only(Renamed, others)
+    questions, renames = _questions(walk, _only(QuestionStatement, others)), _only(Renamed, others)
     is_faulty = bool(errors_among(diagnostics))
     return Program(
         path=entry.path,
@@ -181,7 +181,7 @@ def _declares(file: File, kinds: tuple[type, ...]) -> bool:
     return file.kind != "arcs" or Arc in kinds
 
 
-def _questions(walk: Walk, found: tuple[Question, ...]) -> tuple[Question, ...]:
+def _questions(walk: Walk, found: tuple[QuestionStatement, ...]) -> tuple[QuestionStatement, ...]:
     """An imported file answers its own questions, unless it has no nodes to ask them of."""
     entry = walk.files[0]
     if all(question.span.source is entry.text for question in found):
@@ -275,7 +275,7 @@ def without_fragments(
 ) -> list[Program]:
     """Every file left out is part of a program that is kept."""
     covered: set[str] = set()
-    asked: set[Question] = set()
+    asked: set[QuestionStatement] = set()
     kept = set()
     # An importer has more files than anything that it imports, unless the two form a cycle.
     for key in sorted(programs, key=lambda key: -len(programs[key].dependencies)):

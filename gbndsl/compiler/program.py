@@ -260,7 +260,7 @@ class Unbound(NamedTuple):
 
     evidence: Mapping[str, statements.EvidenceBlock] = MappingProxyType({})
     scenarios: Mapping[str, statements.ScenarioBlock] = MappingProxyType({})
-    questions: tuple[statements.Question, ...] = ()
+    questions: tuple[statements.QuestionStatement, ...] = ()
     renames: tuple[statements.Renamed, ...] = ()
 
 

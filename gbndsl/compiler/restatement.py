@@ -40,13 +40,13 @@ def dropped_assertions(
             yield Dropped(bound, f"{spell(moved[0])} is renamed or in other units")
 
 
-def _assertions(program: Program) -> Iterator[tuple[Question, statements.Question]]:
+def _assertions(program: Program) -> Iterator[tuple[Question, statements.QuestionStatement]]:
     """Each as it is bound and as it is written."""
     pairs = zip(program.questions, program.unbound.questions, strict=False)
     return (pair for pair in pairs if pair[0].keyword == "assert")
 
 
-def _blocks_used(program: Program, question: statements.Question) -> dict[str, Hashable]:
+def _blocks_used(program: Program, question: statements.QuestionStatement) -> dict[str, Hashable]:
     """The order of findings means nothing; that of a scenario's edits does."""
     used: dict[str, Hashable] = {}
     for name in _names_used(program, question):
@@ -59,7 +59,7 @@ def _blocks_used(program: Program, question: statements.Question) -> dict[str, H
     return used
 
 
-def _names_used(program: Program, question: statements.Question) -> list[str]:
+def _names_used(program: Program, question: statements.QuestionStatement) -> list[str]:
     """In the question, and in the evidence and scenarios that it leads to."""
     names = list(dict.fromkeys(_names_in(question)))
     for name in names:  # the list grows while it is walked

@@ -255,8 +255,8 @@ class Builder:
 
     # Queries and assertions
 
-    def question(self, span: Span, term: Term) -> s.Question:
-        return s.Question(_opening(span, "query", "assert"), term, span)
+    def question(self, span: Span, term: Term) -> s.QuestionStatement:
+        return s.QuestionStatement(_opening(span, "query", "assert"), term, span)
 
     def disjunction(self, span: Span, *operands: Term) -> s.Logic:
         return s.Logic("or", operands, span)

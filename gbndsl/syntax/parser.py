@@ -13,7 +13,7 @@ from gbndsl.syntax.statements import (
     Document,
     Logic,
     Name,
-    Question,
+    QuestionStatement,
     Relation,
     Statement,
     Term,
@@ -56,7 +56,7 @@ def parse(
                 continue
             builder = Builder(source)
             statement, position = build("statement", statement_tokens(text, start), builder)
-            if isinstance(statement, Question):
+            if isinstance(statement, QuestionStatement):
                 _check_depth(statement.term, builder)
             if statement is not None and not builder.problems:
                 statements.append(statement)
@@ -73,7 +73,7 @@ def parse(
     return Document(source, tuple(statements), tuple(diagnostics), tuple(broken))
 
 
-def parse_question(source: SourceText) -> Question:
+def parse_question(source: SourceText) -> QuestionStatement:
     """One expression, as typed on the command line. What is true or false is an assertion."""
     tokens = list(statement_tokens(source.text, first_offset(source.text), alone=True))
     has_keyword = tokens[0][0] in ("query", "assert") and is_name(tokens[1][0])
@@ -84,11 +84,11 @@ def parse_question(source: SourceText) -> Question:
         from gbndsl.syntax.recovery import examine_expression
 
         raise GbnError(examine_expression(source, rule, tokens))
-    question: Question = built
+    question: QuestionStatement = built
     if not has_keyword:
         span = Span(source, tokens[0][1], tokens[-2][2])
         is_claim = isinstance(built, Relation | Logic)
-        question = Question("assert" if is_claim else "query", built, span)
+        question = QuestionStatement("assert" if is_claim else "query", built, span)
     _check_depth(question.term, builder)
     if builder.problems:
         raise GbnError(builder.problems)

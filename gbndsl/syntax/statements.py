@@ -263,7 +263,7 @@ class Logic(NamedTuple):
 Term: TypeAlias = Name | Number | NameList | Observation | Likelihood | Relation | Logic | Call
 
 
-class Question(NamedTuple):
+class QuestionStatement(NamedTuple):
     """`query TERM` or `assert TERM`. A scenario named after the limit is moved to the call."""
 
     keyword: Literal["query", "assert"]
@@ -290,7 +290,14 @@ class Accept(NamedTuple):
 
 Declaration: TypeAlias = GaussianNode | DiscreteNode | NoisyNode | Arc
 Statement: TypeAlias = (
-    NetworkName | Import | Declaration | EvidenceBlock | ScenarioBlock | Question | Renamed | Accept
+    NetworkName
+    | Import
+    | Declaration
+    | EvidenceBlock
+    | ScenarioBlock
+    | QuestionStatement
+    | Renamed
+    | Accept
 )
 
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from gbndsl.analysis.gate.assertions import dropped_limits, has_version_assertions
 from gbndsl.analysis.gate.counterparts import Relative, Relatives, other_version
-from gbndsl.analysis.gate.pairing import Move, Pairing, is_left_to_fit
+from gbndsl.analysis.gate.pairing import MovedFile, Pairing, is_left_to_fit
 from gbndsl.analysis.gate.selection import Selection, is_model_name
 from gbndsl.analysis.gate.versions import AssertionSet, renaming_between
 from gbndsl.analysis.gate.waivers import Waivers
@@ -98,7 +98,7 @@ class Branch:
 
     def _pair(self, path: str) -> Pair:
         pairing = self._pairing
-        former, rivals = pairing.moves.get(path, Move(path))
+        former, rivals = pairing.moves.get(path, MovedFile(path))
         others = tuple(pairing.former[each] for each in rivals if not pairing.former[each].errors)
         return Pair(pairing.former.get(former), pairing.current[path], rivals=others)
 

@@ -75,7 +75,7 @@ class _Likeness(NamedTuple):
     folders: int
 
 
-class Move(NamedTuple):
+class MovedFile(NamedTuple):
     """`rivals` are other former paths that fit as well as `former` does."""
 
     former: str
@@ -84,7 +84,7 @@ class Move(NamedTuple):
 
 def find_moves(
     gone: Mapping[str, Program], arrived: Mapping[str, Program], staying: Collection[str]
-) -> dict[str, Move]:
+) -> dict[str, MovedFile]:
     """Where each new file came from. A file that has gone may live on in several copies.
 
     `staying` has the identities of the files read by the models that are in both trees.
@@ -130,7 +130,9 @@ def find_moves(
             if (is_as_good or is_nearer) and old[other].content != old[former].content:
                 yield other
 
-    return {path: Move(former, tuple(rivals(path, former))) for path, former in origins.items()}
+    return {
+        path: MovedFile(former, tuple(rivals(path, former))) for path, former in origins.items()
+    }
 
 
 def _candidates(
@@ -209,7 +211,7 @@ class Pairing:
         read = {base.identity(each) for path in staying for each in selection.old.reads(path)}
         read &= {head.identity(each) for path in staying for each in selection.new.reads(path)}
         self.moves = find_moves(self.gone, arrived, read)
-        self.origins = {path: self.moves.get(path, Move(path)).former for path in self.current}
+        self.origins = {path: self.moves.get(path, MovedFile(path)).former for path in self.current}
         self.successors = {self.origins[path]: each for path, each in self.current.items()}
         self.old_readers = _readers(self.former.values(), base)
         self.new_readers = _readers(self.current.values(), head)

@@ -26,7 +26,7 @@ from gbndsl.syntax.statements import (
     Document,
     GaussianNode,
     NoisyNode,
-    Question,
+    QuestionStatement,
     ScenarioBlock,
     Statement,
 )
@@ -151,7 +151,7 @@ def _names(typed: str, stack: Stack, programs: list[Program]) -> Iterator[Offer]
     if mention is None or mention.declares:
         return
     symbol = mention.symbol
-    if isinstance(statement, Question) and "(" not in typed:
+    if isinstance(statement, QuestionStatement) and "(" not in typed:
         symbol = Symbol("function", "")
     if symbol.kind == "state":  # the node that is being typed is not in the model yet
         own = (each.symbol for each in mentions(statement) if each.declares)

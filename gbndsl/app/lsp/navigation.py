@@ -93,7 +93,7 @@ def mentions(statement: Statement) -> Mentions:
                 yield _mention("scenario", statement.extends)
             for edit in statement.edits:
                 yield from _edit(edit)
-        case s.Question():
+        case s.QuestionStatement():
             yield from _term(statement.term, "function")
         case s.Renamed():  # the old name belongs to another version
             yield from _nodes(statement.node or statement.new)

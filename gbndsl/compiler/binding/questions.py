@@ -56,7 +56,7 @@ from gbndsl.syntax.statements import (
 )
 
 
-def bind_question(symbols: SymbolTable, question: statements.Question) -> Question:
+def bind_question(symbols: SymbolTable, question: statements.QuestionStatement) -> Question:
     """It holds every mistake in the question, if there are any."""
     mistakes, function, assertion = ErrorCollector(), "", None
     requests: list[Request] = []
@@ -75,7 +75,7 @@ def bind_question(symbols: SymbolTable, question: statements.Question) -> Questi
     return Question(question.keyword, text, function, assertion, bound, question.span)
 
 
-def _shape(question: statements.Question) -> tuple[Call, Assertion | None]:
+def _shape(question: statements.QuestionStatement) -> tuple[Call, Assertion | None]:
     """The call in a question, and what is asserted of it."""
     term, expected = question.term, True
     while isinstance(term, Logic) and term.connective == "not":
@@ -99,7 +99,9 @@ def _shape(question: statements.Question) -> tuple[Call, Assertion | None]:
     raise GbnError("this does not ask anything", term.span, hint)
 
 
-def _require_fit(question: statements.Question, assertion: Assertion, function: Function) -> None:
+def _require_fit(
+    question: statements.QuestionStatement, assertion: Assertion, function: Function
+) -> None:
     name, span = function.name, question.term.span
     if question.keyword == "query":
         problem = "a query shows a result, and does not pass or fail"

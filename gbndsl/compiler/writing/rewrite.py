@@ -32,7 +32,7 @@ from gbndsl.syntax.statements import (
     Name,
     NetworkName,
     NoisyNode,
-    Question,
+    QuestionStatement,
     Relation,
     ScenarioBlock,
     Statement,
@@ -127,7 +127,7 @@ class _Inliner:
             return self._declarations(file, content)
         splice = Splice(content.source)
         for statement in content.statements:
-            if (isinstance(statement, Question) and statement.span not in self._asked) or (
+            if (isinstance(statement, QuestionStatement) and statement.span not in self._asked) or (
                 isinstance(statement, NetworkName) and not self._claims_name(statement.name.text)
             ):
                 splice.remove(statement.span)
@@ -162,7 +162,7 @@ class _Inliner:
         names: list[Name | None] = []
         if isinstance(statement, ScenarioBlock):
             names = [statement.name, statement.extends]
-        elif isinstance(statement, Question) and statement.span in self._asked:
+        elif isinstance(statement, QuestionStatement) and statement.span in self._asked:
             names = [call.under for call in _calls(statement.term)]
         return [name for name in names if name and name.text == self._scenario]
 
@@ -248,7 +248,7 @@ class _Inliner:
 
 def _stale_statements(
     program: Program, edited: Model, applied: str | None
-) -> tuple[list[ScenarioBlock | Question], list[Diagnostic]]:
+) -> tuple[list[ScenarioBlock | QuestionStatement], list[Diagnostic]]:
     blocks = program.unbound.scenarios
     heirs = _heirs(blocks, applied)
     others = {
@@ -263,7 +263,7 @@ def _stale_statements(
         stale.setdefault(name, why)
     for name in _heirs(others, *stale):
         stale.setdefault(name, f"it extends {spell(_base(others[name]) or '')}, which is gone")
-    dropped: list[ScenarioBlock | Question] = [blocks[name] for name in stale]
+    dropped: list[ScenarioBlock | QuestionStatement] = [blocks[name] for name in stale]
     warnings = [
         _commented_out(f"scenario {spell(name)}", why, blocks[name]) for name, why in stale.items()
     ]
@@ -323,7 +323,7 @@ def _sharing_rows(
 
 
 def _why_stale(
-    question: Question,
+    question: QuestionStatement,
     applied: str | None,
     heirs: Mapping[str, None],
     stale: Mapping[str, str],
@@ -358,7 +358,9 @@ def _calls(term: Term) -> Iterator[Call]:
             yield from _calls(operand)
 
 
-def _commented_out(subject: str, why: str, statement: ScenarioBlock | Question) -> Diagnostic:
+def _commented_out(
+    subject: str, why: str, statement: ScenarioBlock | QuestionStatement
+) -> Diagnostic:
     span = statement.name.span if isinstance(statement, ScenarioBlock) else statement.span
     message = f"{subject} is commented out in the new file: {why}"
     hint = "restate it for the edited network, or delete it"
