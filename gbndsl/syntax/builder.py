@@ -27,6 +27,7 @@ TOO_DEEP_MESSAGE = f"this is nested more than {limits.NESTING_DEPTH} levels deep
 TOO_DEEP_HINT = "a run of `and` or of `or` needs no parentheses; or split the question in two"
 DECIMAL_COMMA_HINT = "write decimals with a point, as in 0.5, and no separator between thousands"
 Stack: TypeAlias = tuple[int, ...]
+_new: Callable[[Any, tuple[Any, ...]], Any] = tuple.__new__  # skips NamedTuple's Python frame
 
 
 class Builder:
@@ -37,8 +38,9 @@ class Builder:
         self.problems: list[Diagnostic] = []
 
     def _read(self, reader: Callable[[str], Value], span: Span, instead: Value) -> Value:
+        source, start, end = span
         try:
-            return reader(span.text)
+            return reader(source.text[start:end])
         except GbnError as error:
             self.problems += error.at(span).diagnostics
             return instead
@@ -61,7 +63,8 @@ class Builder:
 
     def word(self, span: Span) -> Name:
         source, start, end = span
-        return Name(normalise(source.text[start:end]), source, start, end)
+        name: Name = _new(Name, (normalise(source.text[start:end]), source, start, end))
+        return name
 
     noise_key = word
 
@@ -72,7 +75,8 @@ class Builder:
         return Name(self._read(literals.read_integer_state, span, ""), *span)
 
     def number(self, span: Span) -> Number:
-        return Number(self._read(literals.read_number, span, 0.0), *span)
+        number: Number = _new(Number, (self._read(literals.read_number, span, 0.0), *span))
+        return number
 
     def fraction(self, span: Span) -> Number:
         return Number(self._read(literals.read_fraction, span, 0.0), *span)
@@ -333,7 +337,7 @@ def build(rule: str, tokens: Iterable[Token], builder: Builder) -> tuple[Any, in
     state, final = tables().entries[rule]
     values: list[Any] = []
     stack = [(state, 0, 0)]  # for each symbol: the state after it, its offset, its first value
-    reached, new = 0, tuple.__new__  # which skips NamedTuple's Python frame
+    reached, source = 0, builder.source
     for kind, start, end in tokens:
         while (move := moves[state].get(kind)) is not None and move < 0:
             symbol, size, action = reductions[~move]
@@ -343,7 +347,7 @@ def build(rule: str, tokens: Iterable[Token], builder: Builder) -> tuple[Any, in
             else:
                 first, height = reached, len(values)
             if action is not None:
-                span = new(Span, (builder.source, first, reached))
+                span = _new(Span, (source, first, reached))
                 values[height:] = (action(builder, span, *values[height:]),)
             state = moves[stack[-1][0]][symbol]
             stack.append((state, first, height))

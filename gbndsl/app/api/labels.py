@@ -79,10 +79,10 @@ def _values(model: Model, given: Mapping[Any, Any] | None) -> dict[int, float]:
             hint='write {"X": 2}; for named evidence, ask `spec.query("posterior(| NAME)")`',
         )
     found: dict[int, float] = {}
-    index, sizes = model.index, model.cardinalities
+    index, names, discrete = model.index, model.names, model.discrete.index
     for label, value in given.items():
         node = index[label] if label in index else node_of(model, label)
-        if sizes[node]:
+        if names[node] in discrete:
             meant: float | None = _state(model, node, value)
         elif type(value) is float and math.isfinite(value):  # the usual case, without a call
             meant = value
