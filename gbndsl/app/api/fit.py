@@ -146,4 +146,4 @@ def fit(
 def _followed(batches: Batches, progress: Progress) -> Iterator[DataSet]:
     for batch in batches:
         yield batch
-        progress(batches.sheet.fraction_read(), 1.0)
+        progress(batches.sheet.fraction_read, 1.0)

@@ -271,7 +271,7 @@ class _PredictionRun:
     def outputs(self, progress: Progress) -> Iterator[Columns]:
         for data in self._batches:
             yield self._predicted(data)
-            progress(self._batches.sheet.fraction_read(), 1.0)
+            progress(self._batches.sheet.fraction_read, 1.0)
         if not self.row_count:
             label = self._batches.sheet.label
             raise GbnError(f"{label} has no rows", hint="put the cases under the header")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from gbndsl.io.tables.frames import cell_label
 from gbndsl.io.tables.numbers import INTEGER, NumberReader, require_enough_digits
 from gbndsl.io.tables.sheet import (
     EXACT_INTEGERS,
+    IS_SHEET_ERROR,
     MISSING_MARKS,
     NUMBER,
     SHEET_ERROR,
@@ -26,14 +28,11 @@ from gbndsl.io.tables.sheet import (
     Sheet,
     duplicate_column,
     folded,
-    header_warnings,
     is_text,
     match_columns,
-    require_names,
     require_readable,
     trimmed,
     unescaped,
-    unnamed_columns,
 )
 from gbndsl.io.tables.states import coded, coded_texts, number_label
 from gbndsl.io.tables.summaries import (
@@ -63,7 +62,7 @@ def infer_dataset(
     chosen = _chosen_types(sheet, types)
     names = _column_names(sheet, chosen)
     blocks, cells = [], 0
-    unnamed = unnamed_columns(sheet)
+    unnamed = _unnamed_columns(sheet)
     for block in sheet.blocks({*names, *unnamed} if sheet.typed_by_hand else names, ()):
         blocks.append(block)
         cells += block.row_count * len(names)
@@ -80,12 +79,8 @@ def infer_dataset(
     chosen |= dict.fromkeys(words, "discrete")
     written, blocks = blocks, [_with_codes(block, words) for block in blocks]
     numbers.observe(block.column(at) for block in blocks for at in names if at not in words)
-    table = _ColumnReader(
-        sheet,
-        blocks,
-        {missing} if isinstance(missing, str) else set(map(cell_label, missing)),
-        numbers,
-    )
+    marks = {missing} if isinstance(missing, str) else set(map(cell_label, missing))
+    table = _ColumnReader(sheet, blocks, marks, numbers)
     states, columns = zip(*(table.read(at, chosen.get(at)) for at in names), strict=True)
     data, warnings = DataSet(tuple(names.values()), states, columns), list(sheet.warnings)
     first = (column[: written[0].row_count] for column in columns)
@@ -99,8 +94,8 @@ def infer_dataset(
     totals.require_none()
     if sheet.typed_by_hand:
         require_no_note(written[-1], columns)
-        require_names(sheet, data)
-        warnings += header_warnings(sheet, data, written[-1], unnamed)
+        _require_names(sheet, data)
+        warnings += _header_warnings(sheet, data, written[-1], unnamed)
     return data, warnings
 
 
@@ -133,8 +128,7 @@ def _has_only_words(column: RawColumn) -> bool:
 
 
 def _with_codes(block: RawRows, positions: Sequence[int]) -> RawRows:
-    texts = {at: column for at in positions if is_text(column := block.column(at))}
-    found = dict(zip(texts, coded_texts(list(texts.values()), [()] * len(texts)), strict=True))
+    found = coded_texts({at: each for at in positions if is_text(each := block.column(at))}, {})
     return block._replace(column=lambda at: found[at] if at in found else block.column(at))
 
 
@@ -163,7 +157,46 @@ def _column_names(sheet: Sheet, chosen: Mapping[int, str]) -> dict[int, str]:
     return {position: name for name, position in positions.items()}
 
 
+def _unnamed_columns(sheet: Sheet) -> list[int]:
+    """Not the first, which holds row names, nor those that a row of text may leave out."""
+    named = [at for at, name in enumerate(sheet.header) if name.strip()]
+    end = max(named, default=0) if sheet.separator else len(sheet.header)
+    return [at for at in range(1, end) if not sheet.header[at].strip()]
+
+
+def _require_names(sheet: Sheet, data: DataSet) -> None:
+    """Refuse a header that is mostly made of its own columns' values."""
+    pairs = list(zip(data.names, data.states, strict=True))
+    words = sum(name in states and len(states) > 1 for name, states in pairs if not name.isdigit())
+    numbers = sum(bool(NUMBER.fullmatch(name)) for name in data.names)
+    if words and words + numbers > max(1, 2 * len(pairs) // 3):
+        raise GbnError(
+            f"{sheet.label} has no header, or has it again among the rows",
+            sheet.header_span(0),
+            "put one row of column names above the data, and remove any copy of it",
+        )
+
+
+def _header_warnings(
+    sheet: Sheet, data: DataSet, block: RawRows, unnamed: Sequence[int]
+) -> Iterator[Diagnostic]:
+    for position in unnamed:
+        cells = block.column(position)
+        if is_text(cells) and 2 * (cells.str.strip_chars() != "").sum() > block.row_count:
+            message = f"column {position + 1} of {sheet.label} has no name, so it is left out"
+            hint = "to keep it, name it in the header"
+            yield Diagnostic(message, sheet.header_span(position), hint, severity="warning")
+    # Years and positions, the usual numbers in a header, rise.
+    rising = sorted(data.names, key=lambda name: (len(name), name))
+    if all(map(str.isdecimal, data.names)) and list(data.names) != rising:
+        message = f"the first row of {sheet.label} is all numbers, but is taken as the header"
+        hint = "if it is a case, put a row of column names above it"
+        yield Diagnostic(message, sheet.header_span(0), hint, severity="warning")
+
+
 class _ColumnReader:
+    """Reads whole columns, each as the type that was chosen or that its cells suggest."""
+
     def __init__(
         self, sheet: Sheet, blocks: Sequence[RawRows], missing: set[str], numbers: NumberReader
     ) -> None:
@@ -183,10 +216,7 @@ class _ColumnReader:
             if kind == "gaussian" or not _is_numbered_states(values):
                 return (), values
             parts = list(self._numbered(parts))
-            if (
-                len({label for part in parts for label in _used_labels(part)})
-                > MOST_NUMBERED_STATES
-            ):
+            if len(_used_labels(parts)) > MOST_NUMBERED_STATES:
                 return (), values
         cells = list(map(coded, parts))
         for block, part in zip(self._blocks, cells, strict=True):
@@ -200,7 +230,7 @@ class _ColumnReader:
         values, _ = self._numbers.read_marked(Coded(labels, np.arange(len(labels))))
         numbers = dict(zip(labels, values, strict=True))
         codes = {label: label.strip().lstrip("+") for label in labels if INTEGER.fullmatch(label)}
-        used = {codes.get(label) for column in columns for label in _used_labels(column)}
+        used = set(map(codes.get, _used_labels(columns)))
         spellings = Counter(float(code) for code in used if code and code != "-0")
         states = {
             label: codes[label]
@@ -259,20 +289,19 @@ class _ColumnReader:
         return tuple(states), np.array(order, dtype=np.int32)[column]
 
 
-def _used_labels(column: RawColumn) -> list[str]:
-    labels, codes, _ = coded(column)
-    counts = np.bincount(codes.astype(np.int64) + 1)[1:]
-    return [label for label, count in zip(labels, counts, strict=False) if count and label]
+def _used_labels(parts: Sequence[RawColumn]) -> set[str]:
+    used: set[str] = set()
+    for labels, codes, _ in map(coded, parts):
+        used.update(compress(labels, np.bincount(codes.astype(np.int64) + 1)[1:]))
+    return used - {""}
 
 
 def _errors(cells: Coded) -> Iterator[BadCell]:
     """The first cell with each of a spreadsheet's errors, which is never meant as a state."""
     for code, label in enumerate(cells.labels):
-        if SHEET_ERROR.fullmatch(label.strip()) and len(
-            rows := np.flatnonzero(cells.codes == code)
-        ):
+        if SHEET_ERROR.fullmatch(label.strip()) and (has_it := cells.codes == code).any():
             hint = f"mend the formula, or give --missing '{label}'"
-            yield BadCell(int(rows[0]), label, "is a spreadsheet's error", hint)
+            yield BadCell(int(has_it.argmax()), label, IS_SHEET_ERROR, hint)
 
 
 def _usual_spellings(labels: Sequence[str], counts: AnyArray) -> dict[str, str]:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import numpy as np
 
 from gbndsl.core.arrays import AnyArray
-from gbndsl.core.diagnostics import Diagnostic, GbnError, Span
+from gbndsl.core.diagnostics import GbnError, Span
 from gbndsl.core.names import spell
 from gbndsl.io.tables.numbers import NumberReader
 from gbndsl.io.tables.sheet import (
@@ -22,6 +22,7 @@ from gbndsl.io.tables.sheet import (
     Place,
     RawColumn,
     RawRows,
+    Sheet,
     grid_span,
     trimmed,
     unescaped,
@@ -37,25 +38,16 @@ _FEWEST_ROWS, _MOST_ROWS = 2**10, 2**17
 _ONE_CELL = np.zeros(1, dtype=np.int32)
 
 
-def _block_rows(width: int) -> int:
-    return min(max(_BLOCK_CELLS // max(width, 1), _FEWEST_ROWS), _MOST_ROWS)
-
-
-class FrameSheet:
+class FrameSheet(Sheet):
     """Rows are counted from 1, whatever the frame's index."""
 
     label = "the data"
-    separator = ""
-    typed_by_hand = False
-    empty_rows = 0
-    warnings: Sequence[Diagnostic] = ()
 
     def __init__(self, columns: Sequence[tuple[Any, Any]]) -> None:
         self.columns = columns
-        self.header: Sequence[str] = [header_text(name) for name, _ in columns]
+        self.header = [header_text(name) for name, _ in columns]
         self._columns = [column for _, column in columns]
         self._row_count = self._common_length()
-        self._rows_read = 0
 
     def _common_length(self) -> int:
         columns = [each.codes if isinstance(each, Coded) else each for each in self._columns]
@@ -74,18 +66,13 @@ class FrameSheet:
                 )
         return len(columns[0]) if columns else 0
 
-    def header_span(self, position: int) -> Span | None:
-        return None
-
     def blocks(self, used: Collection[int], numeric: Collection[int]) -> Iterator[RawRows]:
         columns = {position: _raw(self._columns[position]) for position in used}
         step = _block_rows(len(used))
         for start in range(0, self._row_count, step):
-            self._rows_read = min(start + step, self._row_count)
-            yield _slice(columns, start, self._rows_read)
-
-    def fraction_read(self) -> float:
-        return self._rows_read / max(self._row_count, 1)
+            stop = min(start + step, self._row_count)
+            self.fraction_read = stop / self._row_count
+            yield _slice(columns, start, stop)
 
 
 def _slice(columns: Mapping[int, RawColumn], start: int, stop: int) -> RawRows:
@@ -98,20 +85,14 @@ def _slice(columns: Mapping[int, RawColumn], start: int, stop: int) -> RawRows:
     return RawRows(stop - start, column, lambda row, _: Place(start + row + 1, None))
 
 
-class ParquetSheet:
-    separator = ""
-    typed_by_hand = False
-    empty_rows = 0
-    warnings: Sequence[Diagnostic] = ()
-
+class ParquetSheet(Sheet):
     def __init__(self, file: BinaryIO, label: str) -> None:
         import polars as pl
 
         self.label = label
-        self._rows_read = 0
         try:
             self._table = pl.scan_parquet(file)  # a path would be taken for a glob or a URL
-            self.header: Sequence[str] = self._table.collect_schema().names()
+            self.header = self._table.collect_schema().names()
             self._row_count: int = self._table.select(pl.len()).collect().item()
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
             raise self._damaged() from None
@@ -122,18 +103,16 @@ class ParquetSheet:
     def blocks(self, used: Collection[int], numeric: Collection[int]) -> Iterator[RawRows]:
         import polars as pl
 
-        table = self._table.select(pl.nth(list(used)))
+        table, stop = self._table.select(pl.nth(list(used))), 0
         try:
             for frame in table.collect_batches(chunk_size=_block_rows(len(used))):
-                start, self._rows_read = self._rows_read, self._rows_read + frame.height
+                start, stop = stop, stop + frame.height
+                self.fraction_read = stop / max(self._row_count, 1)
                 yield self._block(dict(zip(used, frame, strict=True)), start, frame.height)
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
             raise self._damaged() from None
-        if self._rows_read != self._row_count:
+        if stop != self._row_count:
             raise self._damaged()
-
-    def fraction_read(self) -> float:
-        return self._rows_read / max(self._row_count, 1)
 
     def _block(self, columns: Mapping[int, pl.Series], start: int, row_count: int) -> RawRows:
         def place(row: int, position: int) -> Place:
@@ -146,6 +125,10 @@ class ParquetSheet:
             f"cannot read {self.label} as Parquet",
             hint="the file is damaged or cut short; write it again",
         )
+
+
+def _block_rows(width: int) -> int:
+    return min(max(_BLOCK_CELLS // max(width, 1), _FEWEST_ROWS), _MOST_ROWS)
 
 
 def frame_sheet(table: Any) -> FrameSheet:
@@ -196,11 +179,7 @@ def _aligned(columns: Sequence[Any]) -> Iterator[Any]:
     """pandas series with the same labels in another order are matched by label, as in pandas."""
     first = row_labels(dict(enumerate(columns)))
     for column in columns:
-        if (
-            first is not None
-            and is_a(column, "pandas", "Series")
-            and not column.index.equals(first)
-        ):
+        if is_a(column, "pandas", "Series") and not column.index.equals(first):
             labels = column.index
             if len(labels) == len(first) and labels.is_unique and labels.isin(first).all():
                 column = column.reindex(first)
@@ -253,8 +232,7 @@ def _from_polars(column: pl.Series) -> RawColumn:
 
     dtype = column.dtype
     if isinstance(dtype, pl.Enum):
-        codes = column.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
-        return Coded(dtype.categories.to_list(), codes, declared=True)
+        return Coded(dtype.categories.to_list(), enum_codes(column), declared=True)
     if dtype == pl.Boolean:
         return Coded(["FALSE", "TRUE"], column.cast(pl.Int8).fill_null(-1).to_numpy())
     if dtype.is_integer() and (column.cast(pl.Float64).abs() >= EXACT_INTEGERS).any():
@@ -271,6 +249,13 @@ def _from_polars(column: pl.Series) -> RawColumn:
             f"the column {spell(column.name)} holds values of the type {dtype}",
             hint="a column must hold numbers or text",
         ) from None
+
+
+def enum_codes(column: pl.Series) -> AnyArray:
+    """Each cell's index among the categories; -1 if it is empty."""
+    import polars as pl
+
+    return column.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
 
 
 def is_missing(value: Any) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, BinaryIO, TypeAlias
@@ -19,6 +20,7 @@ from gbndsl.io.tables.column_types import infer_dataset
 from gbndsl.io.tables.frames import ParquetSheet, frame_sheet, with_index
 from gbndsl.io.tables.numbers import NumberReader, cell_text, require_enough_digits
 from gbndsl.io.tables.sheet import (
+    IS_SHEET_ERROR,
     SHEET_ERROR,
     BadCell,
     Coded,
@@ -64,193 +66,7 @@ def open_table(source: TableSource, wanted: Collection[str]) -> Iterator[Sheet]:
     except (OSError, ValueError) as error:
         raise unreadable(path, error) from None
     with file:
-        yield file_sheet(file, path, wanted)
-
-
-def file_sheet(
-    file: io.BufferedReader[Any],
-    label: str,
-    wanted: Collection[str],
-    block_bytes: int | None = None,
-) -> Sheet:
-    start, names = file.peek(4)[:4], loose_names(wanted)
-    if start == _OLD_WORKBOOK:
-        raise GbnError(
-            f"{label} is an old .xls workbook, or has a password", hint="save it as .xlsx or as CSV"
-        )
-    if start == b"PK\x03\x04":
-        from gbndsl.io.tables.workbook import WorkbookSheet
-
-        return WorkbookSheet(file.read(limits.WORKBOOK_BYTES), label, names)
-    if start == b"PAR1" and _ends_as_parquet(file, label):
-        return ParquetSheet(file, label)
-    from gbndsl.io.tables.delimited import DelimitedSheet
-
-    read = _reader(file, label, compressed=start.startswith(b"\x1f\x8b"))
-    return DelimitedSheet(read, label, names, _fraction_read(file), block_bytes)
-
-
-def _ends_as_parquet(file: BinaryIO, label: str) -> bool:
-    """Text may start with a column called PAR1."""
-    if label.lower().endswith(".parquet") or not file.seekable():
-        return file.seekable()
-    file.seek(-4, os.SEEK_END)
-    end = file.read()
-    file.seek(0)
-    return end == b"PAR1"
-
-
-def _reader(file: BinaryIO, label: str, compressed: bool) -> Callable[[int], bytes]:
-    import gzip
-    import zlib
-
-    stream = gzip.GzipFile(fileobj=file) if compressed else file
-
-    def read(size: int) -> bytes:
-        try:
-            return stream.read(size)
-        except (gzip.BadGzipFile, EOFError, zlib.error):
-            raise GbnError(
-                f"cannot decompress {label}", hint="the file is damaged or cut short; copy it again"
-            ) from None
-        except OSError as error:
-            raise unreadable(label, error) from None
-
-    return read
-
-
-def _fraction_read(file: BinaryIO) -> Callable[[], float]:
-    if not file.seekable():
-        return lambda: 0.0
-    size = max(file.seek(0, os.SEEK_END), 1)
-    file.seek(0)
-    return lambda: file.tell() / size
-
-
-class Batches:
-    """A table's rows as data sets over a network's nodes. It can be gone through once.
-
-    A node without a column is missing in every row. `kept` holds the latest batch's cells, as
-    text, of the further columns that the caller asked for.
-    """
-
-    def __init__(self, sheet: Sheet, model: Model, keep: Sequence[str], decimal: str | None):
-        self.sheet = sheet
-        self._model = model
-        self._is_sample = False
-        self._positions = match_columns(sheet, model.names)
-        self._kept_positions = match_columns(sheet, keep)
-        self.absent = [name for name in model.names if name not in self._positions]
-        self.kept: dict[str, Coded] = {}
-        self._numbers = NumberReader(sheet.separator, decimal)
-        self._states = tuple(map(model.states_of, range(len(model))))
-        self._readers = [
-            StateReader(name, states, bool(sheet.separator)) if states else self._numbers
-            for name, states in zip(model.names, self._states, strict=True)
-        ]
-        if not self._positions:
-            raise self._no_column(model.names, "check that this is the network's data")
-        if lacking := [name for name in keep if name not in self._kept_positions]:
-            raise self._no_column(lacking, "name a column of the data")
-
-    @property
-    def unused(self) -> list[str]:
-        """The named columns that are no node's."""
-        used = {*self._positions.values(), *self._kept_positions.values()}
-        names = (name.strip() for at, name in enumerate(self.sheet.header) if at not in used)
-        return [name for name in names if name]
-
-    @property
-    def warnings(self) -> list[Diagnostic]:
-        """Doubts about the rows read so far."""
-        found = list(self.sheet.warnings)
-        for reader in self._readers:
-            if isinstance(reader, StateReader) and not self.sheet.typed_by_hand:
-                found += reader.warnings()
-        return found
-
-    def require_every_node(self) -> None:
-        """For estimating, which also needs the rows to be a sample, with no statistic in them."""
-        self._is_sample = True
-        if self.absent:
-            raise self._no_column(self.absent, "add the column; its cells may be empty in places")
-
-    def __iter__(self) -> Iterator[DataSet]:
-        index, sizes = self._model.index, self._model.cardinalities
-        numeric = {at for name, at in self._positions.items() if not sizes[index[name]]}
-        kept = set(self._kept_positions.values())
-        totals = Totals(
-            self.sheet, is_sample=self._is_sample, first_is_label=0 not in self._positions.values()
-        )
-        count = 0
-        # A sheet may convert 1.234 for us only while the point is known to be the decimal mark.
-        plain = numeric - kept if self._numbers.mark == "." else set()
-        for block in self.sheet.blocks({*self._positions.values(), *kept}, plain):
-            if not count:
-                require_no_labelled_matrix(self.sheet, block)
-            self._numbers.observe(map(block.column, numeric))
-            if self._numbers.mark != ".":
-                plain.clear()
-            self.kept = {name: coded(block.column(at)) for name, at in self._kept_positions.items()}
-            self._block, count = block, count + 1
-            data = self._convert(block)
-            columns = {at: data.columns[index[name]] for name, at in self._positions.items()}
-            if self._is_sample and count == 1:
-                require_enough_digits(self.sheet, block, columns)
-            totals.add(block, list(columns.values()))
-            yield data
-        if self._is_sample and count:
-            if 0 not in columns:
-                require_no_labelled_statistics(self.sheet, self._block)
-            if count == 1:
-                require_no_statistics(self.sheet, self._block, columns)
-        totals.require_none()
-
-    def row_number(self, row: int) -> int:
-        """The number that the file gives to a row of the latest batch."""
-        return self._block.place(row, 0).row
-
-    def whole(self) -> DataSet:
-        """Every row at once."""
-        parts, size = [], 0
-        for batch in self:
-            parts.append(batch.columns)
-            size += sum(column.nbytes for column in batch.columns)
-            limits.require_memory(size, f"holding {self.sheet.label}")
-        empty = [_all_missing(states, 0) for states in self._states]
-        columns = map(np.concatenate, zip(empty, *parts, strict=True))
-        return DataSet(self._model.names, self._states, tuple(columns))
-
-    def _convert(self, block: RawRows) -> DataSet:
-        index, readers = self._model.index, self._readers
-        raw = {index[name]: block.column(at) for name, at in self._positions.items()}
-        texts = {
-            node: (cells, reader.spellings)
-            for node, cells in raw.items()
-            if isinstance(reader := readers[node], StateReader) and is_text(cells)
-        }
-        if texts:
-            raw.update(zip(texts, coded_texts(*zip(*texts.values(), strict=True)), strict=True))
-        columns: list[AnyArray] = []
-        mistakes = []
-        for node, name in enumerate(self._model.names):
-            if node not in raw:
-                columns.append(_all_missing(self._states[node], block.row_count))
-                continue
-            values, bad = readers[node].read(raw[node])
-            columns.append(values)
-            mistakes += [(cell, self._positions[name]) for cell in bad]
-        require_readable(self.sheet, block, mistakes)
-        return DataSet(self._model.names, self._states, tuple(columns))
-
-    def _no_column(self, names: Sequence[str], hint: str) -> GbnError:
-        if self.unused:
-            if (near := nearest_name(names[0], self.unused)) is not None:
-                hint += f"; is {spell(near)} meant for {spell(names[0])}?"
-            else:
-                hint += f"; the other columns are {spell_list(self.unused)}"
-        message = f"{self.sheet.label} has no column for {spell_list(names)}"
-        return GbnError([Diagnostic(message, self.sheet.header_span(0), hint)])
+        yield _file_sheet(file, path, wanted)
 
 
 @contextmanager
@@ -289,23 +105,135 @@ def read_dataset(
     return data
 
 
-def _all_missing(states: Sequence[str], row_count: int) -> AnyArray:
-    empty = np.int32(MISSING_STATE) if states else np.float64(np.nan)
-    return np.full(row_count, empty)
+def read_cells(data: bytes, path: str, wanted: Sequence[str]) -> CellTable:
+    """`wanted` lists every column name that the caller accepts."""
+    content = decompress(data, path)
+    sheet = _file_sheet(io.BufferedReader(io.BytesIO(content)), path, wanted, len(content) + 1)
+    return CellTable(sheet, wanted)
 
 
-class _TolerantReader(StateReader):
-    """`unknown` marks the latest column's cells that are no state, and `bad` has the first few."""
+class Batches:
+    """A table's rows as data sets over a network's nodes. It can be gone through once.
 
-    unknown: Bools
-    bad: Sequence[BadCell] = ()
+    A node without a column is missing in every row. `kept` holds the latest batch's cells, as
+    text, of the further columns that the caller asked for.
+    """
 
-    def read(self, column: RawColumn) -> tuple[AnyArray, list[BadCell]]:
-        codes, self.bad = super().read(column)
-        if not self.bad:
-            return codes, []
-        self.unknown = codes < MISSING_STATE
-        return np.maximum(codes, MISSING_STATE), []
+    def __init__(self, sheet: Sheet, model: Model, keep: Sequence[str], decimal: str | None):
+        self.sheet = sheet
+        self._model = model
+        self._positions = match_columns(sheet, model.names)
+        self._kept_positions = match_columns(sheet, keep)
+        self.absent = [name for name in model.names if name not in self._positions]
+        self.kept: dict[str, Coded] = {}
+        self._numbers = NumberReader(sheet.separator, decimal)
+        self._states = tuple(map(model.states_of, range(len(model))))
+        self._state_readers = {
+            position: StateReader(name, states, bool(sheet.separator))
+            for name, position in self._positions.items()
+            if (states := self._states[model.index[name]])
+        }
+        first_is_label = 0 not in self._positions.values()
+        self._totals = Totals(sheet, is_sample=False, first_is_label=first_is_label)
+        if not self._positions:
+            raise self._no_column(model.names, "check that this is the network's data")
+        if lacking := [name for name in keep if name not in self._kept_positions]:
+            raise self._no_column(lacking, "name a column of the data")
+
+    @property
+    def unused(self) -> list[str]:
+        """The named columns that are no node's."""
+        used = {*self._positions.values(), *self._kept_positions.values()}
+        names = (name.strip() for at, name in enumerate(self.sheet.header) if at not in used)
+        return [name for name in names if name]
+
+    @property
+    def warnings(self) -> list[Diagnostic]:
+        """Doubts about the rows read so far."""
+        found = list(self.sheet.warnings)
+        if not self.sheet.typed_by_hand:
+            for reader in self._state_readers.values():
+                found += reader.warnings()
+        return found
+
+    def require_every_node(self) -> None:
+        """For estimating, which also needs the rows to be a sample, with no statistic in them."""
+        self._totals.is_sample = True
+        if self.absent:
+            raise self._no_column(self.absent, "add the column; its cells may be empty in places")
+
+    def __iter__(self) -> Iterator[DataSet]:
+        numeric = set(self._positions.values()) - self._state_readers.keys()
+        kept = set(self._kept_positions.values())
+        is_sample, count = self._totals.is_sample, 0
+        # A sheet may convert 1.234 for us only while the point is known to be the decimal mark.
+        plain = numeric - kept if self._numbers.mark == "." else set()
+        for block in self.sheet.blocks({*self._positions.values(), *kept}, plain):
+            if not count:
+                require_no_labelled_matrix(self.sheet, block)
+            self._numbers.observe(map(block.column, numeric))
+            if self._numbers.mark != ".":
+                plain.clear()
+            self.kept = {name: coded(block.column(at)) for name, at in self._kept_positions.items()}
+            self._block, count = block, count + 1
+            columns = self._read_block(block)
+            if is_sample and count == 1:
+                require_enough_digits(self.sheet, block, columns)
+            self._totals.add(block, list(columns.values()))
+            yield self._dataset(columns, block.row_count)
+        if is_sample and count:
+            if 0 not in columns:
+                require_no_labelled_statistics(self.sheet, self._block)
+            if count == 1:
+                require_no_statistics(self.sheet, self._block, columns)
+        self._totals.require_none()
+
+    def row_number(self, row: int) -> int:
+        """The number that the file gives to a row of the latest batch."""
+        return self._block.place(row, 0).row
+
+    def whole(self) -> DataSet:
+        """Every row at once."""
+        parts, size = [], 0
+        for batch in self:
+            parts.append(batch.columns)
+            size += sum(column.nbytes for column in batch.columns)
+            limits.require_memory(size, f"holding {self.sheet.label}")
+        columns = map(np.concatenate, zip(self._dataset({}, 0).columns, *parts, strict=True))
+        return DataSet(self._model.names, self._states, tuple(columns))
+
+    def _read_block(self, block: RawRows) -> dict[int, AnyArray]:
+        """The values of the nodes' columns, by their position in the header."""
+        raw = {at: block.column(at) for at in self._positions.values()}
+        texts = {at: cells for at in self._state_readers if is_text(cells := raw[at])}
+        raw |= coded_texts(texts, {at: self._state_readers[at].spellings for at in texts})
+        columns, mistakes = {}, []
+        for position, cells in raw.items():
+            columns[position], bad = self._read_column(position, cells)
+            mistakes += [(cell, position) for cell in bad]
+        require_readable(self.sheet, block, mistakes)
+        return columns
+
+    def _read_column(self, position: int, cells: RawColumn) -> tuple[AnyArray, list[BadCell]]:
+        return self._state_readers.get(position, self._numbers).read(cells)
+
+    def _dataset(self, columns: Mapping[int, AnyArray], row_count: int) -> DataSet:
+        values = (
+            columns[at]
+            if (at := self._positions.get(name, -1)) in columns
+            else np.full(row_count, np.int32(MISSING_STATE) if states else np.nan)
+            for name, states in zip(self._model.names, self._states, strict=True)
+        )
+        return DataSet(self._model.names, self._states, tuple(values))
+
+    def _no_column(self, names: Sequence[str], hint: str) -> GbnError:
+        if self.unused:
+            if (near := nearest_name(names[0], self.unused)) is not None:
+                hint += f"; is {spell(near)} meant for {spell(names[0])}?"
+            else:
+                hint += f"; the other columns are {spell_list(self.unused)}"
+        message = f"{self.sheet.label} has no column for {spell_list(names)}"
+        return GbnError([Diagnostic(message, self.sheet.header_span(0), hint)])
 
 
 class TolerantBatches(Batches):
@@ -315,30 +243,27 @@ class TolerantBatches(Batches):
 
     def __init__(self, sheet: Sheet, model: Model, keep: Sequence[str], decimal: str | None):
         super().__init__(sheet, model, keep, decimal)
-        self._tolerant: dict[int, _TolerantReader] = {}
         self._firsts: dict[int, Diagnostic] = {}
-        self._counts: dict[int, int] = {}
-        for name, position in self._positions.items():
-            if states := model.states_of(node := model.index[name]):
-                reader = _TolerantReader(name, states, bool(sheet.separator))
-                self._readers[node] = self._tolerant[position] = reader
+        self._counts = Counter[int]()
 
-    def __iter__(self) -> Iterator[DataSet]:
-        for data in super().__iter__():
-            self.unknown = np.zeros(data.row_count, dtype=np.bool_)
-            for position, reader in self._tolerant.items():
-                if reader.bad:
-                    self.unknown |= reader.unknown
-                    if position not in self._firsts:
-                        first = reader.bad[0].diagnostic(self.sheet, self._block, position)
-                        self._firsts[position], self._counts[position] = first, 0
-                    self._counts[position] += int(reader.unknown.sum())
-            yield data
-        first_column = self._tolerant.get(0) if self.sheet.typed_by_hand else None
-        if first_column and first_column.bad and first_column.unknown[-1]:  # it may say "Total"
-            totals = Totals(self.sheet, is_sample=False, first_is_label=True)
-            totals.add(self._block, [data.columns[self._model.index[n]] for n in self._positions])
-            totals.require_none()
+    def _read_block(self, block: RawRows) -> dict[int, AnyArray]:
+        self.unknown = np.zeros(block.row_count, dtype=np.bool_)
+        return super()._read_block(block)
+
+    def _read_column(self, position: int, cells: RawColumn) -> tuple[AnyArray, list[BadCell]]:
+        codes, bad = super()._read_column(position, cells)
+        if position not in self._state_readers:
+            return codes, bad
+        if position == 0 and self.sheet.typed_by_hand:  # its last cell may say "Total"
+            self._totals.has_labels = bool(codes[-1] < MISSING_STATE)
+        if not bad:
+            return codes, []
+        unknown = codes < MISSING_STATE
+        self.unknown |= unknown
+        self._counts[position] += int(unknown.sum())
+        if position not in self._firsts:
+            self._firsts[position] = bad[0].diagnostic(self.sheet, self._block, position)
+        return np.maximum(codes, MISSING_STATE), []
 
     @property
     def warnings(self) -> list[Diagnostic]:
@@ -381,9 +306,7 @@ class CellTable:
             found = _texts(block.column(position))
             errors = filter(SHEET_ERROR.fullmatch, found)
             if (text := next(errors, None)) is not None:
-                cell = BadCell(
-                    found.index(text), text, "is a spreadsheet's error", "mend the formula"
-                )
+                cell = BadCell(found.index(text), text, IS_SHEET_ERROR, "mend the formula")
                 require_readable(self._sheet, block, [(cell, position)])
             texts += found
         return texts
@@ -409,11 +332,36 @@ class CellTable:
         return block.place(row - int(self._starts[index]), position).span
 
 
-def read_cells(data: bytes, path: str, wanted: Sequence[str]) -> CellTable:
-    """`wanted` lists every column name that the caller accepts."""
-    content = decompress(data, path)
-    sheet = file_sheet(io.BufferedReader(io.BytesIO(content)), path, wanted, len(content) + 1)
-    return CellTable(sheet, wanted)
+def _file_sheet(
+    file: io.BufferedReader[Any],
+    label: str,
+    wanted: Collection[str],
+    block_bytes: int | None = None,
+) -> Sheet:
+    start, names = file.peek(4)[:4], loose_names(wanted)
+    if start == _OLD_WORKBOOK:
+        raise GbnError(
+            f"{label} is an old .xls workbook, or has a password", hint="save it as .xlsx or as CSV"
+        )
+    if start == b"PK\x03\x04":
+        from gbndsl.io.tables.workbook import WorkbookSheet
+
+        return WorkbookSheet(file.read(limits.WORKBOOK_BYTES), label, names)
+    if start == b"PAR1" and _ends_as_parquet(file, label):
+        return ParquetSheet(file, label)
+    from gbndsl.io.tables.delimited import DelimitedSheet
+
+    return DelimitedSheet(file, label, names, block_bytes)
+
+
+def _ends_as_parquet(file: BinaryIO, label: str) -> bool:
+    """Text may start with a column called PAR1."""
+    if label.lower().endswith(".parquet") or not file.seekable():
+        return file.seekable()
+    file.seek(-4, os.SEEK_END)
+    end = file.read()
+    file.seek(0)
+    return end == b"PAR1"
 
 
 def _texts(column: RawColumn) -> list[str]:

@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias, TypeGuard
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeGuard
 
 import numpy as np
 
 from gbndsl.core.arrays import AnyArray
 from gbndsl.core.diagnostics import Diagnostic, GbnError, Label, SourceText, Span
 from gbndsl.core.names import normalise, quote, spell, spell_list
-from gbndsl.model.dataset import DataSet
 
 if TYPE_CHECKING:
     import polars as pl
 
 LABEL_COLUMNS = 2  # how many of the first columns may name the rows
+HEADER_ROWS = 100  # how many of the first rows may be the header
 SAMPLE_ROWS = 1000  # how many a check looks at, where all would be too slow
 EXACT_INTEGERS = 2**53  # from here on, a double does not hold every whole number
 _LONGEST_QUOTATION = 60
@@ -26,12 +27,11 @@ _MOST_MISTAKES = 20
 MISSING_MARKS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?"})
 # #DIV/0! and its translations, such as #WERT! and #¡REF!; LibreOffice's; a column too narrow.
 SHEET_ERROR = re.compile(r"#[¡¿]?[A-ZÀ-ÞА-Я][A-ZÀ-ÞА-Я/0]+[!?]|#GETTING_DATA|Err:5\d\d|#{4,}")
+IS_SHEET_ERROR = "is a spreadsheet's error"
 _FORMULA = re.compile(r"'*[\s=+\-@＝＋－＠]")
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(?:\.[0-9]+)?")
 _WORD_BREAK = re.compile(r"[\s._-]+")
 _INVISIBLE = re.compile("[\ufeff\u200b]")
-Key = Callable[[str], str]
-HEADER_ROWS = 100
 NUMBER = re.compile(r"\s*[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?\s*")
 
 
@@ -66,24 +66,27 @@ class RawRows(NamedTuple):
     place: Callable[[int, int], Place]
 
 
-class Sheet(Protocol):
+class Sheet(ABC):
+    """An open table. The defaults are those of one whose columns have types."""
+
     label: str
     header: Sequence[str]
-    separator: str  # empty unless the table is delimited text
-    typed_by_hand: bool  # text or a workbook, which may have titles, totals and empty rows
-    empty_rows: int  # how many have been skipped so far
-    warnings: Sequence[Diagnostic]
+    separator = ""  # empty unless the table is delimited text
+    typed_by_hand = False  # text or a workbook, which may have titles, totals and empty rows
+    empty_rows = 0  # how many have been skipped so far
+    fraction_read = 1.0
+    warnings: Sequence[Diagnostic] = ()
 
-    def header_span(self, position: int) -> Span | None: ...
+    def header_span(self, position: int) -> Span | None:
+        return None
 
+    @abstractmethod
     def blocks(self, used: Collection[int], numeric: Collection[int]) -> Iterator[RawRows]:
         """Every row, once. Only `used` columns are asked for; `numeric` ones should be numbers.
 
         A sheet that is typed by hand also gives its `LABEL_COLUMNS`. Between blocks, the caller
         may empty `numeric`, to get the cells as they are written.
         """
-
-    def fraction_read(self) -> float: ...
 
 
 class BadCell(NamedTuple):
@@ -94,9 +97,8 @@ class BadCell(NamedTuple):
 
     def diagnostic(self, sheet: Sheet, block: RawRows, position: int) -> Diagnostic:
         row, span = block.place(self.row, position)
-        shown = quote(self.text[:_LONGEST_QUOTATION]) + "..." * (
-            len(self.text) > _LONGEST_QUOTATION
-        )
+        is_cut = len(self.text) > _LONGEST_QUOTATION
+        shown = quote(self.text[:_LONGEST_QUOTATION]) + "..." * is_cut
         column = spell(sheet.header[position].strip())
         return Diagnostic(f"row {row}, column {column}: {shown} {self.problem}", span, self.hint)
 
@@ -106,21 +108,6 @@ def require_readable(sheet: Sheet, block: RawRows, bad: Sequence[tuple[BadCell, 
     if bad:
         first = sorted(bad, key=lambda pair: (pair[0].row, pair[1]))[:_MOST_MISTAKES]
         raise GbnError(cell.diagnostic(sheet, block, position) for cell, position in first)
-
-
-class Excerpt(SourceText):
-    """A part of a file too large to hold, which numbers its lines as the file does."""
-
-    def __init__(self, path: str, text: str, lines_before: int) -> None:
-        super().__init__(path, text)
-        self._lines_before = lines_before
-
-    def position(self, offset: int) -> tuple[int, int]:
-        line, column = super().position(offset)
-        return line + self._lines_before, column
-
-    def line_span(self, line: int) -> Span:
-        return super().line_span(line - self._lines_before)
 
 
 class _GridCell(SourceText):
@@ -156,21 +143,19 @@ def folded(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", trimmed(text)).casefold().split())
 
 
-def _words(text: str) -> str:
+def loose_name(text: str) -> str:
     """R reads the header `blood pressure` as `blood.pressure`."""
     return _WORD_BREAK.sub(" ", folded(text)).strip() or folded(text)
 
 
+Key = Callable[[str], str]
 STATE_KEYS: tuple[Key, ...] = (normalise, trimmed, folded)
-NAME_KEYS: tuple[Key, ...] = (*STATE_KEYS, _words)
+NAME_KEYS: tuple[Key, ...] = (*STATE_KEYS, loose_name)
 """From the strictest comparison to the loosest. The first under which texts agree decides."""
 
 
-_loosest = NAME_KEYS[-1]
-
-
 def loose_names(wanted: Collection[str]) -> frozenset[str]:
-    return frozenset(map(_loosest, wanted))
+    return frozenset(map(loose_name, wanted))
 
 
 def find_header(rows: Sequence[Sequence[str]], wanted: frozenset[str]) -> tuple[int, int]:
@@ -182,7 +167,7 @@ def find_header(rows: Sequence[Sequence[str]], wanted: frozenset[str]) -> tuple[
     # Below the first full row only a title as wide as the table can have hidden the header.
     for index, row in sorted(enumerate(rows), key=lambda pair: pair[0] != widest):
         if len(row) > most:
-            found = len(wanted.intersection(_loosest(unescaped(cell)) for cell in row))
+            found = len(wanted.intersection(loose_name(unescaped(cell)) for cell in row))
             if found > most:
                 best, most = index, found
         if most == len(wanted) or 2 * most > len(rows[widest]):
@@ -261,40 +246,3 @@ def duplicate_column(sheet: Sheet, name: str, first: int, second: int) -> GbnErr
             )
         ]
     )
-
-
-def unnamed_columns(sheet: Sheet) -> list[int]:
-    """Not the first, which holds row names, nor those that a row of text may leave out."""
-    named = [at for at, name in enumerate(sheet.header) if name.strip()]
-    end = max(named, default=0) if sheet.separator else len(sheet.header)
-    return [at for at in range(1, end) if not sheet.header[at].strip()]
-
-
-def require_names(sheet: Sheet, data: DataSet) -> None:
-    """Refuse a header that is mostly made of its own columns' values."""
-    pairs = list(zip(data.names, data.states, strict=True))
-    words = sum(name in states and len(states) > 1 for name, states in pairs if not name.isdigit())
-    numbers = sum(bool(NUMBER.fullmatch(name)) for name in data.names)
-    if words and words + numbers > max(1, 2 * len(pairs) // 3):
-        raise GbnError(
-            f"{sheet.label} has no header, or has it again among the rows",
-            sheet.header_span(0),
-            "put one row of column names above the data, and remove any copy of it",
-        )
-
-
-def header_warnings(
-    sheet: Sheet, data: DataSet, block: RawRows, unnamed: Sequence[int]
-) -> Iterator[Diagnostic]:
-    for position in unnamed:
-        cells = block.column(position)
-        if is_text(cells) and 2 * (cells.str.strip_chars() != "").sum() > block.row_count:
-            message = f"column {position + 1} of {sheet.label} has no name, so it is left out"
-            hint = "to keep it, name it in the header"
-            yield Diagnostic(message, sheet.header_span(position), hint, severity="warning")
-    # Years and positions, the usual numbers in a header, rise.
-    rising = sorted(data.names, key=lambda name: (len(name), name))
-    if all(map(str.isdecimal, data.names)) and list(data.names) != rising:
-        message = f"the first row of {sheet.label} is all numbers, but is taken as the header"
-        hint = "if it is a case, put a row of column names above it"
-        yield Diagnostic(message, sheet.header_span(0), hint, severity="warning")

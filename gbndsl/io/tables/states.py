@@ -40,37 +40,39 @@ def coded(column: RawColumn) -> Coded:
     if isinstance(column, Coded):
         return column
     if not isinstance(column, np.ndarray):
-        return coded_texts([column], [()])[0]
+        return coded_texts({0: column}, {})[0]
     if column.dtype.kind in "iu" and len(column) and 0 <= column.min() <= column.max() < 256:
         return Coded(list(map(str, range(int(column.max()) + 1))), column)
     values, codes = np.unique(column, return_inverse=True)
     return Coded([number_label(value) for value in values], codes)
 
 
-def coded_texts(columns: Sequence[pl.Series], expected: Sequence[Sequence[str]]) -> list[Coded]:
+def coded_texts(
+    columns: Mapping[int, pl.Series], expected: Mapping[int, Sequence[str]]
+) -> dict[int, Coded]:
     """Columns of one length, together, since each call into polars has a price.
 
     Labels start with the `expected` ones. If they cover a column, it is gone through only once.
     """
     if not columns:
-        return []
+        return {}
     import polars as pl
 
-    frame = pl.DataFrame([column.alias(str(at)) for at, column in enumerate(columns)])
-    found = _indexed(frame, {at: labels for at, labels in enumerate(expected) if labels})
+    frame = pl.DataFrame([column.alias(str(at)) for at, column in columns.items()])
+    found = _indexed(frame, expected)
     others = [
         at
-        for at, column in enumerate(columns)
+        for at, column in columns.items()
         if at not in found or np.count_nonzero(found[at].codes < 0) > column.null_count()
     ]
     if others:
-        distinct = frame.select(pl.nth(others).drop_nulls().unique().implode()).row(0)
+        distinct = frame.select(pl.col(list(map(str, others))).drop_nulls().unique().implode())
         labels = {
-            at: list(dict.fromkeys([*expected[at], *texts]))
-            for at, texts in zip(others, distinct, strict=True)
+            at: list(dict.fromkeys([*expected.get(at, ()), *texts]))
+            for at, texts in zip(others, distinct.row(0), strict=True)
         }
         found |= _indexed(frame, labels)
-    return [found[at] for at in range(len(columns))]
+    return found
 
 
 def number_label(value: np.number) -> str:
@@ -84,10 +86,10 @@ def _indexed(frame: pl.DataFrame, labels: Mapping[int, Sequence[str]]) -> dict[i
     found = {
         at: Coded(each, _compared(column, each))
         for at, each in labels.items()
-        if len(each) <= _FEW_LABELS and not (column := frame.to_series(at)).has_nulls()
+        if len(each) <= _FEW_LABELS and not (column := frame[str(at)]).has_nulls()
     }
     if rest := [at for at in labels if at not in found]:
-        enums = (pl.nth(at).cast(pl.Enum(labels[at]), strict=False) for at in rest)
+        enums = (pl.col(str(at)).cast(pl.Enum(labels[at]), strict=False) for at in rest)
         indices = frame.select(each.to_physical().cast(pl.Int32).fill_null(-1) for each in enums)
         for at, codes in zip(rest, indices, strict=True):
             found[at] = Coded(labels[at], codes.to_numpy())

@@ -17,13 +17,13 @@ from gbndsl.core.names import spell_list
 from gbndsl.io.tables.frames import FrameSheet
 from gbndsl.io.tables.sheet import (
     LABEL_COLUMNS,
-    NAME_KEYS,
     NUMBER,
     SAMPLE_ROWS,
     RawRows,
     Sheet,
     folded,
     is_text,
+    loose_name,
     loose_names,
 )
 from gbndsl.model.dataset import MISSING_STATE
@@ -38,7 +38,7 @@ _GROUPS_CHECKED = 20
 _MOST_STATISTICS = 20  # rows of them, beside those of a matrix
 _MATRIX = "a covariance or correlation matrix"
 _HINT = "give the data itself, with one row for each case"
-_LABELS = frozenset({"total", "totals", "grand total", "sum", "mean", "average"})
+_TOTAL_LABELS = frozenset({"total", "totals", "grand total", "sum", "mean", "average"})
 _SUBTOTAL = r"(?i)\b(?:sub)?totals?\b"
 _FEWEST_SUMMED = 5
 _FOOT_ROWS = 8
@@ -50,10 +50,6 @@ _LABELLED_STATISTICS: tuple[Callable[[Floats], float], ...] = (
 )
 
 
-def names_statistic(text: str) -> bool:
-    return bool(_STATISTIC.fullmatch(folded(text).rstrip(".:")))
-
-
 def require_no_labelled_matrix(sheet: Sheet, block: RawRows) -> None:
     """Refuse a first block whose rows are named as the columns are."""
     most_rows = 3 * len(sheet.header) + _MOST_STATISTICS  # each may have rows for p and n
@@ -62,7 +58,7 @@ def require_no_labelled_matrix(sheet: Sheet, block: RawRows) -> None:
     for position in range(min(LABEL_COLUMNS, len(sheet.header))):
         others = [name for at, name in enumerate(sheet.header) if at != position and name.strip()]
         names = loose_names([name for name in others if not NUMBER.fullmatch(name)])
-        counts = Counter(map(NAME_KEYS[-1], _labels(block, position)))
+        counts = Counter(map(loose_name, _labels(block, position)))
         found = [counts[name] for name in names if name in counts]
         if len(found) >= max(2, len(names) / 2) and max(found) == 1:
             raise _not_cases(sheet, f"{_MATRIX}: its rows are named as its columns")
@@ -82,7 +78,7 @@ def require_no_labelled_statistics(sheet: Sheet, last: RawRows) -> None:
     for position in range(min(LABEL_COLUMNS, len(sheet.header)) if sheet.typed_by_hand else 0):
         labels = _labels(last, position) if any(map(str.strip, sheet.header[position:])) else []
         counts = Counter(labels)
-        named = list(filter(names_statistic, counts))
+        named = list(filter(_names_statistic, counts))
         words = list(map(folded, named))
         has_centre = any(map(_CENTRE.match, words))
         if len(named) == len(counts) and has_centre and any(map(_SPREAD.match, words)):
@@ -97,6 +93,161 @@ def require_no_labelled_statistics(sheet: Sheet, last: RawRows) -> None:
                 sheet.header_span(0),
                 _HINT + ", and nothing else",
             )
+
+
+def require_no_note(last: RawRows, columns: Sequence[AnyArray]) -> None:
+    """A last row with only a first cell, whose text would become a state of its own."""
+    first, *others = columns
+    if len(others) < 2 or first.dtype.kind == "f" or not all(_is_empty(c[-1]) for c in others):
+        return
+    is_new = first[-1] != MISSING_STATE and np.count_nonzero(first == first[-1]) == 1
+    if is_new and 2 * first.max() < len(first):  # in a column of identifiers, every text is new
+        row, span = last.place(last.row_count - 1, 0)
+        raise GbnError(
+            f"row {row} looks like a note under the table, not a case",
+            span,
+            "remove it; if it is a case, move it up from the last row",
+        )
+
+
+def ends_in_total(label: str, column: Floats) -> bool:
+    """Whether a last row with this label is called a total, and is one in this column."""
+    return _names_total(label) and _ends_in_sum(column)
+
+
+class Totals:
+    """Follows a table block by block, in bounded memory, to refuse rows of sums or means.
+
+    Rows that are only to be predicted may be made up, so a mean among them can be meant: unless
+    the table `is_sample`, only totals under a typed table are refused.
+    """
+
+    def __init__(self, sheet: Sheet, *, is_sample: bool, first_is_label: bool) -> None:
+        self._is_typed = sheet.typed_by_hand
+        self._in_memory = isinstance(sheet, FrameSheet)
+        self.is_sample = is_sample
+        self.has_labels = sheet.typed_by_hand and first_is_label
+        self._blocks: list[RawRows] = []  # the last two
+        self._row_count = 0
+
+    def add(self, block: RawRows, columns: Sequence[AnyArray]) -> None:
+        if not (self._is_typed or self.is_sample):
+            return
+        if self._is_typed:  # the other columns would hold the block's text in memory
+            block = block._replace(column={0: block.column(0)}.__getitem__)
+        if not self._blocks:
+            self._first = block if self.is_sample else None
+            self._columns = [_FollowedColumn(each, self._in_memory) for each in columns]
+        self._blocks = [*self._blocks[-1:], block]
+        self._row_count += block.row_count
+        for followed, column in zip(self._columns, columns, strict=True):
+            followed.add(column)
+        if self.is_sample and self.has_labels:
+            _require_no_subtotal(block, columns)
+
+    def require_none(self) -> None:
+        """Notes may follow the totals, so the foot reaches up to the last row with every cell."""
+        if not self._blocks:
+            return
+        reach, foot = min(_FOOT_ROWS, sum(block.row_count for block in self._blocks)), 1
+        while foot < reach and any(_is_empty(column.foot[-foot]) for column in self._columns):
+            foot += 1
+        for back in range(reach if self.is_sample else foot, 0, -1):
+            block, row = self._blocks[-1], self._blocks[-1].row_count - back
+            if row < 0:
+                block, row = self._blocks[0], self._blocks[0].row_count + row
+            at_foot = back <= foot
+            if (
+                (at_foot and self.has_labels and _is_labelled(block, row, _names_total))
+                or self._adds_up(back, at_foot and self._is_typed)
+                or (self.is_sample and self._is_statistic(back, at_foot, _mean_above))
+                or (self.is_sample and self._is_other_summary(block, row, back, at_foot))
+            ):
+                raise _summary(block, row, "above it", "move it up from the foot of the table")
+        if self._first is not None and self._top_adds_up():
+            raise _summary(self._first, 0, "below it", "move it down from the first row")
+
+    def _adds_up(self, back: int, is_likely: bool) -> bool:
+        """A sum in one column may be chance, so it must be alone in its row."""
+        if self._row_count - back < _FEWEST_SUMMED:
+            return False
+        filled = [each for each in self._columns if not _is_empty(each.foot[-back])]
+        numbers = [each for each in filled if each.is_numeric and each.foot[-back]]
+        is_alone = len(numbers) == len(filled) == 1 and len(self._columns) > 1
+        different = {each.foot[-back] for each in numbers}  # copies of a column count once
+        if len(different) < 2 and not (is_likely and (is_alone or len(numbers) > 1)):
+            return False
+        for column in numbers:
+            if not column.adds_up_to(total := float(column.foot[-back]), back):
+                return False
+            # Small whole numbers of either sign often add up to one of themselves.
+            may_be_chance = is_alone or (not is_likely and total.is_integer())
+            if may_be_chance and (column.recent[:-back] < 0).any():
+                return False
+        return True
+
+    def _top_adds_up(self) -> bool:
+        """A first row that is the sum of the others is half the sum of all."""
+        numbers = [each for each in self._columns if each.is_numeric and each.top > 0]
+        different = {each.top for each in numbers}
+        return (len(different) > 1 and self._row_count > _FEWEST_SUMMED) and all(
+            each.adds_up_to(2 * float(each.top), 0) and not (each.recent < 0).any()
+            for each in numbers
+        )
+
+    def _is_other_summary(self, block: RawRows, row: int, back: int, at_foot: bool) -> bool:
+        """A row of counts or spreads; under a statistic's label, also of medians or extremes."""
+        is_named = self.has_labels and _is_labelled(block, row, _names_statistic)
+        if not (at_foot or is_named):
+            return False
+        numbers = [c for c in self._columns if c.is_numeric and not np.isnan(c.foot[-back])]
+        if not numbers or self._row_count - back < 2:
+            return False
+        if all(each.foot[-back] == each.sum_above(back)[1] for each in numbers):
+            # A column of whole numbers may just number the rows.
+            return is_named or sum(bool((c.numbers_above(back) % 1).any()) for c in numbers) > 1
+        is_whole = self._row_count == sum(each.row_count for each in self._blocks)
+        if not is_named:
+            # One small number among large ones may be an outlier, or a mark for a missing value.
+            spreads = {each.foot[-back] for each in numbers} - {0}
+            return is_whole and len(spreads) > 1 and self._is_statistic(back, at_foot, _sd_above)
+        slack = 0 if is_whole else 0.1  # only the last blocks are at hand
+        return any(
+            all(
+                _is_rounded(c.foot[-back], statistic, c.numbers_above(back), slack) for c in numbers
+            )
+            for statistic in _LABELLED_STATISTICS
+        )
+
+    def _is_statistic(
+        self, back: int, at_foot: bool, statistic: Callable[[_FollowedColumn, int], float]
+    ) -> bool:
+        """Whether each number is its column's statistic, to its last digit, and hardly by chance.
+
+        A case lies within h of it with a probability of about h / sd in each column, where
+        sd is what the earlier columns leave unexplained.
+        """
+        reaches, deviations = [], []
+        for column in self._columns:
+            if not column.is_numeric or np.isnan(value := column.foot[-back]):
+                continue
+            if column.sum_above(back)[1] < _FEWEST_SUMMED - 2:
+                return False
+            sample = column.last(SAMPLE_ROWS + back)
+            reach = _half_last_place(value) + 1e-14 * np.fmax.reduce(np.abs(sample))
+            if not abs(statistic(column, back) - value) <= reach:
+                return False
+            # A value that is also above may be a mean that was filled in for a missing one.
+            if not (column.recent[:-back] == value).any():
+                reaches.append(reach)
+                deviations.append(np.nan_to_num(sample[:-back] - value))
+        if not reaches:
+            return False
+        with np.errstate(all="ignore"):
+            triangle = np.asarray(np.linalg.qr(np.array(deviations).T, mode="r"))
+            sds = np.abs(triangle.diagonal()) / np.sqrt(len(deviations[0]))
+            chance = np.minimum(1, reaches[: len(sds)] / sds).prod()
+        return bool(chance < _BY_CHANCE / (1 if at_foot else _FOOT_ROWS))
 
 
 def _labels(block: RawRows, position: int) -> list[str]:
@@ -116,9 +267,7 @@ def _holds_covariances(sheet: Sheet, row_count: int, numbers: Mapping[int, Float
             continue
         rows = np.array(inside) - first
         starts = range(0, min(row_count, size * _GROUPS_CHECKED), size)
-        matrices = np.array([numbers[at][np.add.outer(starts, rows)] for at in inside]).swapaxes(
-            0, 1
-        )
+        matrices = np.stack([numbers[at][np.add.outer(starts, rows)] for at in inside], axis=1)
         if row_count == size:
             return _is_covariance(matrices[0])
         known = [each for each in matrices if not np.isnan(each.diagonal()).any()]
@@ -220,10 +369,6 @@ class _FollowedColumn:
         rest = [cell for cell in self.foot[: -back or None].tolist() if not math.isnan(cell)]
         return total + sum(rest), count + len(rest)
 
-    def mean_above(self, back: int) -> float:
-        total, count = self.sum_above(back)
-        return total / count
-
     def numbers_above(self, back: int) -> Floats:
         """Those of the last two blocks."""
         above = self.recent[:-back]
@@ -236,140 +381,9 @@ class _FollowedColumn:
         )
 
 
-class Totals:
-    """Follows a table block by block, in bounded memory, to refuse rows of sums or means.
-
-    Rows that are only to be predicted may be made up, so a mean among them can be meant: unless
-    the table `is_sample`, only totals under a typed table are refused.
-    """
-
-    def __init__(self, sheet: Sheet, *, is_sample: bool, first_is_label: bool) -> None:
-        self._is_typed = sheet.typed_by_hand
-        self._in_memory = isinstance(sheet, FrameSheet)
-        self._is_sample = is_sample
-        self._has_labels = sheet.typed_by_hand and first_is_label
-        self._blocks: list[RawRows] = []  # the last two
-        self._row_count = 0
-
-    def add(self, block: RawRows, columns: Sequence[AnyArray]) -> None:
-        if not (self._is_typed or self._is_sample):
-            return
-        if not self._blocks:
-            self._first = block
-            self._columns = [_FollowedColumn(each, self._in_memory) for each in columns]
-        self._blocks = [*self._blocks[-1:], block]
-        self._row_count += block.row_count
-        for followed, column in zip(self._columns, columns, strict=True):
-            followed.add(column)
-        if self._is_sample and self._has_labels:
-            _require_no_subtotal(block, columns)
-
-    def require_none(self) -> None:
-        """Notes may follow the totals, so the foot reaches up to the last row with every cell."""
-        if not self._blocks:
-            return
-        reach, foot = min(_FOOT_ROWS, sum(block.row_count for block in self._blocks)), 1
-        while foot < reach and any(_is_empty(column.foot[-foot]) for column in self._columns):
-            foot += 1
-        for back in range(reach if self._is_sample else foot, 0, -1):
-            block, row = self._blocks[-1], self._blocks[-1].row_count - back
-            if row < 0:
-                block, row = self._blocks[0], self._blocks[0].row_count + row
-            at_foot = back <= foot
-            if (
-                (at_foot and self._has_labels and _is_labelled(block, row, _names_total))
-                or self._adds_up(back, at_foot and self._is_typed)
-                or (
-                    self._is_sample
-                    and self._is_statistic(back, at_foot, _FollowedColumn.mean_above)
-                )
-                or (self._is_sample and self._is_other_summary(block, row, back, at_foot))
-            ):
-                raise _summary(block, row, "above it", "move it up from the foot of the table")
-        if self._is_sample and self._top_adds_up():
-            raise _summary(self._first, 0, "below it", "move it down from the first row")
-
-    def _adds_up(self, back: int, is_likely: bool) -> bool:
-        """A sum in one column may be chance, so it must be alone in its row."""
-        if self._row_count - back < _FEWEST_SUMMED:
-            return False
-        filled = [each for each in self._columns if not _is_empty(each.foot[-back])]
-        numbers = [each for each in filled if each.is_numeric and each.foot[-back]]
-        is_alone = len(numbers) == len(filled) == 1 and len(self._columns) > 1
-        different = {each.foot[-back] for each in numbers}  # copies of a column count once
-        if len(different) < 2 and not (is_likely and (is_alone or len(numbers) > 1)):
-            return False
-        for column in numbers:
-            if not column.adds_up_to(total := float(column.foot[-back]), back):
-                return False
-            # Small whole numbers of either sign often add up to one of themselves.
-            may_be_chance = is_alone or (not is_likely and total.is_integer())
-            if may_be_chance and (column.recent[:-back] < 0).any():
-                return False
-        return True
-
-    def _top_adds_up(self) -> bool:
-        """A first row that is the sum of the others is half the sum of all."""
-        numbers = [each for each in self._columns if each.is_numeric and each.top > 0]
-        different = {each.top for each in numbers}
-        return (len(different) > 1 and self._row_count > _FEWEST_SUMMED) and all(
-            each.adds_up_to(2 * float(each.top), 0) and not (each.recent < 0).any()
-            for each in numbers
-        )
-
-    def _is_other_summary(self, block: RawRows, row: int, back: int, at_foot: bool) -> bool:
-        """A row of counts or spreads; under a statistic's label, also of medians or extremes."""
-        is_named = self._has_labels and _is_labelled(block, row, names_statistic)
-        if not (at_foot or is_named):
-            return False
-        numbers = [c for c in self._columns if c.is_numeric and not np.isnan(c.foot[-back])]
-        if not numbers or self._row_count - back < 2:
-            return False
-        if all(each.foot[-back] == each.sum_above(back)[1] for each in numbers):
-            # A column of whole numbers may just number the rows.
-            return is_named or sum(bool((c.numbers_above(back) % 1).any()) for c in numbers) > 1
-        is_whole = self._row_count == sum(each.row_count for each in self._blocks)
-        if not is_named:
-            # One small number among large ones may be an outlier, or a mark for a missing value.
-            spreads = {each.foot[-back] for each in numbers} - {0}
-            return is_whole and len(spreads) > 1 and self._is_statistic(back, at_foot, _sd_above)
-        slack = 0 if is_whole else 0.1  # only the last blocks are at hand
-        return any(
-            all(
-                _is_rounded(c.foot[-back], statistic, c.numbers_above(back), slack) for c in numbers
-            )
-            for statistic in _LABELLED_STATISTICS
-        )
-
-    def _is_statistic(
-        self, back: int, at_foot: bool, statistic: Callable[[_FollowedColumn, int], float]
-    ) -> bool:
-        """Whether each number is its column's statistic, to its last digit, and hardly by chance.
-
-        A case lies within h of it with a probability of about h / sd in each column, where
-        sd is what the earlier columns leave unexplained.
-        """
-        reaches, deviations = [], []
-        for column in self._columns:
-            if not column.is_numeric or np.isnan(value := column.foot[-back]):
-                continue
-            if column.sum_above(back)[1] < _FEWEST_SUMMED - 2:
-                return False
-            sample = column.last(SAMPLE_ROWS + back)
-            reach = _half_last_place(value) + 1e-14 * np.fmax.reduce(np.abs(sample))
-            if not abs(statistic(column, back) - value) <= reach:
-                return False
-            # A value that is also above may be a mean that was filled in for a missing one.
-            if not (column.recent[:-back] == value).any():
-                reaches.append(reach)
-                deviations.append(np.nan_to_num(sample[:-back] - value))
-        if not reaches:
-            return False
-        with np.errstate(all="ignore"):
-            triangle = np.asarray(np.linalg.qr(np.array(deviations).T, mode="r"))
-            sds = np.abs(triangle.diagonal()) / np.sqrt(len(deviations[0]))
-            chance = np.minimum(1, reaches[: len(sds)] / sds).prod()
-        return bool(chance < _BY_CHANCE / (1 if at_foot else _FOOT_ROWS))
+def _mean_above(column: _FollowedColumn, back: int) -> float:
+    total, count = column.sum_above(back)
+    return total / count
 
 
 def _sd_above(column: _FollowedColumn, back: int) -> float:
@@ -388,26 +402,6 @@ def _is_rounded(
     reach = _half_last_place(value) + (slack + 1e-12) * abs(value)
     with np.errstate(all="ignore"):
         return len(numbers) > 1 and bool(abs(statistic(numbers) - value) <= reach)
-
-
-def require_no_note(last: RawRows, columns: Sequence[AnyArray]) -> None:
-    """A last row with only a first cell, whose text would become a state of its own."""
-    first, *others = columns
-    if len(others) < 2 or first.dtype.kind == "f" or not all(_is_empty(c[-1]) for c in others):
-        return
-    is_new = first[-1] != MISSING_STATE and np.count_nonzero(first == first[-1]) == 1
-    if is_new and 2 * first.max() < len(first):  # in a column of identifiers, every text is new
-        row, span = last.place(last.row_count - 1, 0)
-        raise GbnError(
-            f"row {row} looks like a note under the table, not a case",
-            span,
-            "remove it; if it is a case, move it up from the last row",
-        )
-
-
-def ends_in_total(label: str, column: Floats) -> bool:
-    """Whether a last row with this label is called a total, and is one in this column."""
-    return _names_total(label) and _ends_in_sum(column)
 
 
 def _require_no_subtotal(block: RawRows, columns: Sequence[AnyArray]) -> None:
@@ -441,8 +435,12 @@ def _is_labelled(block: RawRows, row: int, is_meant: Callable[[str], bool]) -> b
     return is_meant(label) and (column == label).sum() == 1
 
 
+def _names_statistic(text: str) -> bool:
+    return bool(_STATISTIC.fullmatch(folded(text).rstrip(".:")))
+
+
 def _names_total(text: str) -> bool:
-    return folded(text).rstrip(":") in _LABELS
+    return folded(text).rstrip(":") in _TOTAL_LABELS
 
 
 def _sum_and_count(values: Floats) -> tuple[float, int]:

@@ -8,7 +8,7 @@ import re
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from xml.etree import ElementTree
 
 import fastexcel
@@ -20,7 +20,7 @@ from gbndsl.core.arrays import Ints
 from gbndsl.core.diagnostics import Diagnostic, GbnError, Span
 from gbndsl.core.names import spell, spell_list
 from gbndsl.io.tables.delimited import empty_rows
-from gbndsl.io.tables.sheet import HEADER_ROWS, Place, RawRows, find_header, grid_span
+from gbndsl.io.tables.sheet import HEADER_ROWS, Place, RawRows, Sheet, find_header, grid_span
 
 _BOOK, _LINKS = "xl/workbook.xml", "xl/_rels/workbook.xml.rels"
 _ERROR = re.compile(
@@ -47,12 +47,12 @@ _DAMAGE = (
 )
 
 
-def column_number(letters: bytes) -> int:
+def _column_number(letters: bytes) -> int:
     """A is 1."""
     return sum((code - 64) * 26**at for at, code in enumerate(letters[::-1]))
 
 
-def sheet_markup(archive: zipfile.ZipFile, name: str) -> bytes:
+def _sheet_markup(archive: zipfile.ZipFile, name: str) -> bytes:
     """The XML of the sheet with this name; empty if the workbook is not laid out as .xlsx."""
     try:
         book, links = (ElementTree.fromstring(archive.read(part)) for part in (_BOOK, _LINKS))
@@ -66,14 +66,7 @@ def sheet_markup(archive: zipfile.ZipFile, name: str) -> bytes:
     return b""
 
 
-def error_cells(markup: bytes) -> Iterator[tuple[int, int, str]]:
-    """Column, row (both from 0) and text. #N/A is left out: it is how a sheet says missing."""
-    for cell in _ERROR.finditer(markup) if b't="e"' in markup else ():
-        if cell[3] != b"#N/A":
-            yield column_number(cell[1]) - 1, int(cell[2]) - 1, cell[3].decode()
-
-
-def unsaved_formulas(archive: zipfile.ZipFile, markup: bytes) -> Iterator[tuple[int, int]]:
+def _unsaved_formulas(archive: zipfile.ZipFile, markup: bytes) -> Iterator[tuple[int, int]]:
     """Column and row (both from 0) of the formulas whose values the file does not hold.
 
     openpyxl stores nothing for a formula. XlsxWriter stores 0, and asks for a recalculation.
@@ -82,7 +75,7 @@ def unsaved_formulas(archive: zipfile.ZipFile, markup: bytes) -> Iterator[tuple[
         return
     zeros, calculated = [], set()
     for cell in _FORMULA.finditer(markup):
-        column, row, value = column_number(cell[1]) - 1, int(cell[2]) - 1, cell[4]
+        column, row, value = _column_number(cell[1]) - 1, int(cell[2]) - 1, cell[4]
         is_empty_text = value is not None and b't="str"' in cell[3]
         if not (value or b"").strip() and not is_empty_text:
             yield column, row
@@ -94,37 +87,27 @@ def unsaved_formulas(archive: zipfile.ZipFile, markup: bytes) -> Iterator[tuple[
         yield from (cell for cell in zeros if cell[0] not in calculated)
 
 
-def merged_runs(markup: bytes) -> Iterator[tuple[int, int, int]]:
-    """Column, first row and last row (all from 0) of the cells merged down one column."""
-    for run in _MERGED.finditer(markup):
-        yield column_number(run[1]) - 1, int(run[2]) - 1, int(run[3]) - 1
-
-
-class WorkbookSheet:
+class WorkbookSheet(Sheet):
     """The first visible sheet with most of the wanted names; if none are wanted, the fullest."""
 
-    separator = ""
     typed_by_hand = True
-    warnings: Sequence[Diagnostic] = ()
 
     def __init__(self, data: bytes, label: str, wanted: frozenset[str]) -> None:
         self.label = label
-        self.empty_rows = 0
         self._reads_all = not wanted
         try:
             _require_bounded(data, label)
             name = self._load(fastexcel.read_excel(data), wanted)
             with zipfile.ZipFile(io.BytesIO(data)) as archive:
-                markup = sheet_markup(archive, name)
+                markup = _sheet_markup(archive, name)
                 self._restore(markup)
-                self._unsaved = list(unsaved_formulas(archive, markup))
+                self._unsaved = list(_unsaved_formulas(archive, markup))
         except _DAMAGE:
             raise GbnError(
                 f"cannot read {label} as an Excel workbook",
                 hint="save it again as .xlsx or as CSV, without a password",
             ) from None
-        top = self._cells.row(self._header_row)
-        self.header: Sequence[str] = [cell or "" for cell in top]
+        self.header = [cell or "" for cell in self._cells.row(self._header_row)]
 
     def _load(self, workbook: fastexcel.ExcelReader, wanted: frozenset[str]) -> str:
         best, most, matches = None, (-1, 0), {}
@@ -155,18 +138,21 @@ class WorkbookSheet:
         return best.name
 
     def _restore(self, markup: bytes) -> None:
-        """Give errors their text, and note the merged cells under the header."""
-        height, errors = self._cells.height, defaultdict[int, dict[int, str]](dict)
-        for column, row, text in error_cells(markup):
-            if 0 <= column - self._first_column < self._cells.width and 0 <= row < height:
-                errors[column - self._first_column][row] = text
+        """Give errors their text, and note the cells merged down a column under the header."""
+        errors = defaultdict[int, dict[int, str]](dict)
+        for cell in _ERROR.finditer(markup) if b't="e"' in markup else ():
+            position, row = _column_number(cell[1]) - 1 - self._first_column, int(cell[2]) - 1
+            is_inside = 0 <= position < self._cells.width and 0 <= row < self._cells.height
+            if is_inside and cell[3] != b"#N/A":  # which is how a sheet says missing
+                errors[position][row] = cell[3].decode()
         for position, texts in errors.items():
             cells = self._cells.to_series(position).scatter(list(texts), list(texts.values()))
             self._cells.replace_column(position, cells)
         self._merged = defaultdict[int, list[tuple[int, int]]](list)
-        for column, first, last in merged_runs(markup):
-            if first > self._header_row:
-                self._merged[column - self._first_column].append((first, last))
+        for letters, first, last in _MERGED.findall(markup):
+            if int(first) - 1 > self._header_row:
+                position = _column_number(letters) - 1 - self._first_column
+                self._merged[position].append((int(first) - 1, int(last) - 1))
 
     def _column(self, position: int, rows: Ints) -> pl.Series:
         """A cell merged over several rows holds for each of them."""
@@ -202,9 +188,6 @@ class WorkbookSheet:
                     _CALCULATE,
                 )
 
-    def fraction_read(self) -> float:
-        return 1.0
-
     def _exact_text(self, position: int) -> pl.Series:
         """Read as text, a number keeps only nine decimals; read as a number, text is lost."""
         text, number = self._cells.to_series(position), self._numbers.to_series(position)
@@ -222,10 +205,50 @@ def _require_bounded(data: bytes, label: str) -> None:
         for name in archive.namelist():
             with archive.open(name) as member:
                 if corner := _DIMENSION.search(member.read(2**12)):
-                    cells = max(cells, column_number(corner[1]) * int(corner[2]))
+                    cells = max(cells, _column_number(corner[1]) * int(corner[2]))
     if size > limits.WORKBOOK_BYTES or cells > limits.WORKBOOK_CELLS:
         raise GbnError(
             f"{label} is over the limits for a workbook: {limits.WORKBOOK_CELLS:,} cells up to a "
             f"sheet's farthest one, and {limits.describe_bytes(limits.WORKBOOK_BYTES)} unpacked",
             hint="clear any cells far from the table, or save it as CSV or Parquet",
         )
+
+
+def _column_number(letters: bytes) -> int:
+    """A is 1."""
+    return sum((code - 64) * 26**at for at, code in enumerate(letters[::-1]))
+
+
+def _sheet_markup(archive: zipfile.ZipFile, name: str) -> bytes:
+    """The XML of the sheet with this name; empty if the workbook is not laid out as .xlsx."""
+    try:
+        book, links = (ElementTree.fromstring(archive.read(part)) for part in (_BOOK, _LINKS))
+        targets = {link.get("Id"): link.get("Target", "") for link in links}
+        for sheet in book.iterfind(".//{*}sheet"):
+            for key, value in sheet.items():
+                if key.endswith("}id") and sheet.get("name") == name:
+                    return archive.read(posixpath.join("/xl", targets[value]).lstrip("/"))
+    except (KeyError, ElementTree.ParseError):
+        pass
+    return b""
+
+
+def _unsaved_formulas(archive: zipfile.ZipFile, markup: bytes) -> Iterator[tuple[int, int]]:
+    """Column and row (both from 0) of the formulas whose values the file does not hold.
+
+    openpyxl stores nothing for a formula. XlsxWriter stores 0, and asks for a recalculation.
+    """
+    if not _HAS_FORMULA.search(markup):
+        return
+    zeros, calculated = [], set()
+    for cell in _FORMULA.finditer(markup):
+        column, row, value = _column_number(cell[1]) - 1, int(cell[2]) - 1, cell[4]
+        is_empty_text = value is not None and b't="str"' in cell[3]
+        if not (value or b"").strip() and not is_empty_text:
+            yield column, row
+        elif value == b"0":
+            zeros.append((column, row))
+        else:
+            calculated.add(column)
+    if _TO_BE_CALCULATED.search(archive.read(_BOOK)):
+        yield from (cell for cell in zeros if cell[0] not in calculated)

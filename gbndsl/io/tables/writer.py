@@ -20,7 +20,7 @@ import polars as pl
 from gbndsl.core.arrays import AnyArray
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.writing import replacing
-from gbndsl.io.tables.frames import StateFinder, instant_of, is_a, is_missing, unboxed
+from gbndsl.io.tables.frames import StateFinder, enum_codes, instant_of, is_a, is_missing, unboxed
 from gbndsl.io.tables.sheet import Coded, escaped
 
 TableTarget: TypeAlias = str | os.PathLike[str] | IO[bytes]
@@ -48,7 +48,7 @@ def write_batches(batches: Iterable[Columns], destination: TableTarget) -> None:
         )
     with replacing(destination) as file:
         if suffix == ".parquet":
-            _write_parquet(map(typed_frame, batches), file)
+            _write_parquet(map(_typed_frame, batches), file)
             return
         # No name and no time in the header, so that the same rows give the same bytes.
         packed = gzip.GzipFile("", "wb", 3, file, mtime=0) if name.endswith(".gz") else None
@@ -59,15 +59,11 @@ def write_batches(batches: Iterable[Columns], destination: TableTarget) -> None:
 def _write_text(batches: Iterable[Columns], stream: Any, separator: str) -> None:
     for index, columns in enumerate(batches):
         frame = pl.DataFrame([_text_series(*pair) for pair in columns.items()])
-        stream.write(_csv_bytes(frame, separator, header=not index))
+        buffer = io.BytesIO()  # polars would hide the kind of the stream's own error
+        frame.write_csv(buffer, separator=separator, include_header=not index)
+        stream.write(buffer.getbuffer())
+        del buffer
     stream.flush()
-
-
-def _csv_bytes(frame: pl.DataFrame, separator: str, header: bool) -> memoryview:
-    """Through memory, since polars would hide the kind of a stream's error."""
-    buffer = io.BytesIO()
-    frame.write_csv(buffer, separator=separator, include_header=header)
-    return buffer.getbuffer()
 
 
 def _text_series(name: str, column: Coded | AnyArray) -> pl.Series:
@@ -79,7 +75,7 @@ def _text_series(name: str, column: Coded | AnyArray) -> pl.Series:
     return pl.Series(escaped(name), np.where(np.isfinite(column), column, np.nan), nan_to_null=True)
 
 
-def typed_frame(columns: Columns) -> pl.DataFrame:
+def _typed_frame(columns: Columns) -> pl.DataFrame:
     return pl.DataFrame([_typed_series(name, column) for name, column in columns.items()])
 
 
@@ -167,7 +163,7 @@ def _in_one_zone(times: list[datetime.datetime]) -> list[datetime.datetime]:
     return [time.astimezone(datetime.UTC) for time in times]
 
 
-def values_like(states: Sequence[str], cells: Iterable[Any]) -> dict[int, Any]:
+def _values_like(states: Sequence[str], cells: Iterable[Any]) -> dict[int, Any]:
     """The value of each state, by its index, that a column with these distinct cells could hold.
 
     It is the first cell that stands for the state, or else a new value of the cells' type.
@@ -227,7 +223,7 @@ def state_type(states: Sequence[str], column: Any = None) -> StateType:
     """As in the user's column, or where that has no value, as a reader of tables would type it."""
     plain = plain_values(states)
     cells = [] if column is None or isinstance(column, Coded) else _distinct(column)
-    if not (found := values_like(states, cells) if cells else {}):
+    if not (found := _values_like(states, cells) if cells else {}):
         return StateType(plain)
     values = [found.get(code, value) for code, value in enumerate(plain)]
     return StateType(values, getattr(column, "dtype", None), sorted(found))
@@ -252,7 +248,7 @@ def collect(
     """All batches as one data frame."""
     if library not in ("polars", "pandas"):
         raise GbnError(f"{library!r} is no library of frames", hint="give 'polars' or 'pandas'")
-    frame = pl.concat(map(typed_frame, batches), rechunk=False)
+    frame = pl.concat(map(_typed_frame, batches), rechunk=False)
     layout = layout or FrameLayout({}, {})
     if library == "polars":
         return pl.DataFrame([_for_polars(column, layout).alias(column.name) for column in frame])
@@ -279,7 +275,7 @@ def _for_polars(column: pl.Series, layout: FrameLayout) -> pl.Series:
     if not (typed := layout.types.get(column.name)):
         return column
     if isinstance(typed.dtype, pl.DataType):
-        values, codes, fits = _used(typed, _codes(column))
+        values, codes, fits = _used(typed, enum_codes(column))
         dtype = typed.dtype if fits else None
         if isinstance(dtype, pl.Enum):
             dtype = pl.Enum(list(dict.fromkeys([*dtype.categories, *values])))
@@ -289,7 +285,7 @@ def _for_polars(column: pl.Series, layout: FrameLayout) -> pl.Series:
     elif list(typed.values) == _states(column):
         return column
     else:
-        values, codes = list(typed.values), _codes(column)
+        values, codes = list(typed.values), enum_codes(column)
     series = _polars_series([*values, None])
     return column if series is None else series.gather(codes)
 
@@ -316,7 +312,7 @@ def _for_pandas(column: pl.Series, layout: FrameLayout) -> Any:
         return pandas.Series(pandas.array(values) if has_gaps else values)
     if not isinstance(column.dtype, pl.Enum):
         return column.to_numpy(writable=True)
-    states, codes = _states(column), _codes(column)
+    states, codes = _states(column), enum_codes(column)
     typed = layout.types.get(column.name, StateType(states))
     if typed.dtype is not None and not isinstance(typed.dtype, pl.DataType):
         values, codes, fits = _used(typed, codes)
@@ -357,10 +353,6 @@ def _used(typed: StateType, codes: AnyArray) -> tuple[list[Any], AnyArray, bool]
 def _states(column: pl.Series) -> list[str]:
     assert isinstance(column.dtype, pl.Enum)
     return column.dtype.categories.to_list()
-
-
-def _codes(column: pl.Series) -> AnyArray:
-    return column.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
 
 
 def _cells(column: Any) -> list[Any]:
