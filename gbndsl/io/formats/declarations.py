@@ -31,9 +31,7 @@ class DeclaredEquation(NamedTuple):
 
 def as_columns(
     equations: Sequence[DeclaredEquation],
-    locate: Callable[[DeclaredEquation, str, str], Span | None] = lambda equation, *_: (
-        equation.span
-    ),
+    locate: Callable[[DeclaredEquation, str, str], Span | None],
 ) -> tuple[GaussianNodes, Arcs]:
     """`locate(equation, field, parent)` places a field of a node, or of its arc from `parent`."""
     parents = [parent for each in equations for parent in each.parents]
@@ -120,11 +118,6 @@ class DeclaredFamily:
             )
         return values
 
-    def node_by_rows(self, words: Sequence[str], locate: LocateWord) -> TableNode:
-        """The node whose rows lie end to end, with the last parent varying fastest."""
-        table = self.numbers(words, locate).reshape(self.shape)
-        return self.node(table, lambda row: locate(row * table.shape[-1]))
-
     def switched(
         self, intercepts: Floats, coefficients: Floats, spreads: Floats, by_sd: bool
     ) -> SwitchedNode | DeclaredEquation:
@@ -196,11 +189,11 @@ class DraftAssembly:
     def node_by_rows(
         self, family: DeclaredFamily, words: Sequence[str], locate: LocateWord
     ) -> TableNode:
-        """As the family's own method, but in pyAgrum's order if `first_parent_fastest` is set."""
+        """The node whose rows lie end to end, in the order that `first_parent_fastest` says."""
         *sizes, width = family.shape
-        if not self.first_parent_fastest or sum(size > 1 for size in sizes) < 2:
-            return family.node_by_rows(words, locate)
         rows = family.numbers(words, locate).reshape(-1, width)
+        if not self.first_parent_fastest or sum(size > 1 for size in sizes) < 2:
+            return family.node(rows.reshape(family.shape), lambda row: locate(row * width))
         order = np.arange(len(rows)).reshape(sizes[::-1]).T
         self._swapped.append(family)
         return family.node(rows[order], lambda row: locate(int(order.flat[row]) * width))
@@ -246,7 +239,7 @@ class DraftAssembly:
         for _, run in groupby(nodes, type):
             alike = list(run)
             equations = [node for node in alike if isinstance(node, DeclaredEquation)]
-            parts += as_columns(equations) if equations else ()
+            parts += as_columns(equations, lambda each, *_: each.span) if equations else ()
             parts += [node for node in alike if not isinstance(node, DeclaredEquation)]
         return Draft(parts, name, warnings=self.warnings)
 

@@ -90,12 +90,13 @@ def _blocks(source: SourceText, text: str) -> Iterator[_NetBlock]:
     while position < end:
         heading = _HEADING.match(text, position)
         if heading is None:
-            position = _between_blocks(source, text, position, in_class)
+            if not (in_class and (attribute := _ATTRIBUTE.match(text, position))):
+                raise _unexpected(source, text, position, "a net, node or potential block")
+            position = attribute.end()  # a class has attributes of its own between its blocks
             continue
         keyword, title = heading["keyword"], heading["title"].strip()
-        span = Span(
-            source, heading.start("all"), heading.start("all") + len(heading["all"].strip())
-        )
+        start = heading.start("all")
+        span = Span(source, start, start + len(heading["all"].strip()))
         if keyword == "class" and position == 0 and text[end - 1] == "}":
             position, end, in_class = heading.end(), len(text[: end - 1].rstrip()), True
             continue
@@ -119,14 +120,6 @@ def _blocks(source: SourceText, text: str) -> Iterator[_NetBlock]:
             )
         position = closing.end()
         yield _NetBlock(keyword, heading["sort"], title, span, attributes)
-
-
-def _between_blocks(source: SourceText, text: str, position: int, in_class: bool) -> int:
-    """Only a class has attributes of its own there."""
-    attribute = _ATTRIBUTE.match(text, position) if in_class else None
-    if attribute is None:
-        raise _unexpected(source, text, position, "a net, node or potential block")
-    return attribute.end()
 
 
 def _unexpected(source: SourceText, text: str, position: int, expected: str) -> GbnError:
@@ -193,7 +186,7 @@ def _potential(
     if not family.child.states:
         return _regressions(assembly, text, data, family)
     words = text[data.start : data.end].replace("(", " ").replace(")", " ").split()
-    return family.node_by_rows(words, word_locator(data, text, r"[^\s()]+"))
+    return assembly.node_by_rows(family, words, word_locator(data, text, r"[^\s()]+"))
 
 
 def _regressions(assembly: DraftAssembly, text: str, data: Span, family: DeclaredFamily) -> Node:

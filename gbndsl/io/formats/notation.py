@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -15,42 +16,25 @@ from gbndsl.core.names import quote, spell
 from gbndsl.model.nodes import Nodes
 
 LocateWord = Callable[[int], Span]
-_SAMPLE = 128
 
 
 def parse_numbers(words: Sequence[str], locate: LocateWord) -> Floats:
     """R's NA reads as NaN, which the caller or the validator deals with."""
-    try:
-        if len(words) > _SAMPLE and len(set(words[:_SAMPLE])) < _SAMPLE // 2:
-            return np.fromiter(map(_ParsedNumbers().__getitem__, words), np.float64, len(words))
-        if "_" not in "".join(words):
+    if "_" not in "".join(words):  # Python reads 1_0 as ten
+        with suppress(ValueError):
             return np.array(words, dtype=np.float64)
-    except ValueError:
-        pass
     return np.array([_number(word, locate, position) for position, word in enumerate(words)])
 
 
-class _ParsedNumbers(dict[str, float]):
-    """Most tables repeat a few numbers, and looking one up is quicker than parsing it."""
-
-    def __missing__(self, word: str) -> float:
-        value = self[word] = _float(word)
-        return value
-
-
-def _float(word: str) -> float:
-    return float("nan" if word == "NA" else word.replace("_", "?"))  # Python reads 1_0 as ten
-
-
 def _number(word: str, locate: LocateWord, position: int) -> float:
-    try:
-        return _float(word)
-    except ValueError:
-        raise GbnError(
-            f"expected a number, found {quote(word[:40])}",
-            locate(position),
-            "numbers look like 0.25 or 2.5e-1, with a point for the decimals",
-        ) from None
+    if "_" not in word:
+        with suppress(ValueError):
+            return float("nan" if word == "NA" else word)
+    raise GbnError(
+        f"expected a number, found {quote(word[:40])}",
+        locate(position),
+        "numbers look like 0.25 or 2.5e-1, with a point for the decimals",
+    )
 
 
 def word_locator(span: Span, text: str, word: str = r"\S+") -> LocateWord:

@@ -32,13 +32,13 @@ _PAIRS_WITH_ATTRIBUTES, _SHARED_USE, _SHARED_DEFINITION = (239, 240), 243, 244
 _HAS_ATTRIBUTES, _HAS_TAG, _LATIN1, _UTF8 = 1 << 9, 1 << 10, 1 << 14, 1 << 15
 
 
-def damaged() -> GbnError:
+def _damaged() -> GbnError:
     return GbnError(
         "this R file is damaged or cut short", hint="save it again with saveRDS(fit, file)"
     )
 
 
-class BinaryStream:
+class _BinaryStream:
     """Arrays are views of the data, so a declared length allocates nothing."""
 
     def __init__(self, data: bytes, position: int, order: str = ">") -> None:
@@ -62,11 +62,11 @@ class BinaryStream:
         start = self._position
         self._position += size
         if not start <= self._position <= len(self._data):
-            raise damaged()
+            raise _damaged()
         return start
 
 
-class TextStream:
+class _TextStream:
     """What `ascii = TRUE` writes: one value to a line."""
 
     def __init__(self, data: bytes, position: int) -> None:
@@ -85,18 +85,18 @@ class TextStream:
             numbers = [_MISSING_INTEGER if line == b"NA" else int(line, base) for line in lines]
             return np.array(numbers, dtype=code)
         except (ValueError, OverflowError):
-            raise damaged() from None
+            raise _damaged() from None
 
     def string(self, length: int) -> bytes:
         text = re.sub(rb"\\([0-3][0-7]{2}|.)", _unescaped, self._take(1)[0])
         if len(text) != length:
-            raise damaged()
+            raise _damaged()
         return text
 
     def _take(self, count: int) -> list[bytes]:
         lines = self._lines[self._position : self._position + count]
         if len(lines) != count:
-            raise damaged()
+            raise _damaged()
         self._position += count
         return lines
 
@@ -152,31 +152,34 @@ def read_objects(data: bytes) -> dict[str, RObject]:
     """The objects of a workspace by name, or the one object of an .rds under the name ""."""
     is_workspace = data[:4] in (b"RDX2", b"RDX3", b"RDA2", b"RDA3", b"RDB2", b"RDB3")
     start = data.find(b"\n") + 1 if is_workspace else 0
-    form, position = data[start : data.find(b"\n", start) + 1], data.find(b"\n", start) + 1
-    stream: BinaryStream | TextStream
+    position = data.find(b"\n", start) + 1
+    form = data[start:position]
+    stream: _BinaryStream | _TextStream
     if form in (b"X\n", b"B\n"):
-        stream = BinaryStream(data, position, ">" if form == b"X\n" else "<")
+        stream = _BinaryStream(data, position, ">" if form == b"X\n" else "<")
     elif form in (b"A\n", b"A\r\n"):
-        stream = TextStream(data, position)
+        stream = _TextStream(data, position)
     else:
         raise GbnError(
             "this is not a file of R objects",
             hint="write it with saveRDS(fit, file) or save(fit, file = file), compressed with "
             "gzip, bzip2 or xz or not at all",
         )
-    top = _Reader(stream, len(data)).item()
+    top = _ObjectReader(stream, len(data)).item()
     return top.members if is_workspace else {"": top}
 
 
-class _Reader:
-    def __init__(self, stream: BinaryStream | TextStream, size: int) -> None:
+class _ObjectReader:
+    """Reads items from a stream, and remembers those that later ones may refer to."""
+
+    def __init__(self, stream: _BinaryStream | _TextStream, size: int) -> None:
         self._stream, self._integer = stream, stream.integer
         self._references: list[RObject] = []
         self._depth = 0
         self._spare_length = size
         version, _, _ = self._integer(), self._integer(), self._integer()
         if version not in (2, 3):
-            raise damaged()
+            raise _damaged()
         self._encoding = (
             stream.string(self._integer()).decode("latin-1") if version == 3 else "utf-8"
         )
@@ -202,7 +205,7 @@ class _Reader:
         if kind == _REFERENCE:
             index = flags >> 8 or self._integer()
             if not 0 < index <= len(self._references):
-                raise damaged()
+                raise _damaged()
             return self._references[index - 1]
         if kind in _PAIRS:
             return self._pairs(flags)
@@ -236,7 +239,7 @@ class _Reader:
             self._integer()
             self._bytecode(kind)
         elif kind != _S4:
-            raise damaged()
+            raise _damaged()
         return NOTHING
 
     def _length(self) -> int:
@@ -244,12 +247,12 @@ class _Reader:
         if length == -1:
             length = self._integer() << 32 | self._integer() & 0xFFFFFFFF
         if length < 0:
-            raise damaged()
+            raise _damaged()
         return length
 
     def _string(self, flags: int) -> str | None:
         if flags & 0xFF != _CHARACTERS:
-            raise damaged()
+            raise _damaged()
         length = self._integer()
         if length == -1:
             return "NA"
@@ -323,3 +326,81 @@ class _Reader:
 
 def _has_items(found: RObject) -> bool:
     return found.kind == "list" and len(found.values) > 0
+
+
+def _damaged() -> GbnError:
+    return GbnError(
+        "this R file is damaged or cut short", hint="save it again with saveRDS(fit, file)"
+    )
+
+
+class _BinaryStream:
+    """Arrays are views of the data, so a declared length allocates nothing."""
+
+    def __init__(self, data: bytes, position: int, order: str = ">") -> None:
+        self._data, self._position, self._order = data, position, order
+        self._unpack = struct.Struct(f"{order}i").unpack_from
+
+    def integer(self) -> int:
+        value: int = self._unpack(self._data, self._advance(4))[0]
+        return value
+
+    def array(self, count: int, code: str) -> AnyArray:
+        """`code` is i4 for integers, f8 for doubles and u1 for bytes."""
+        start = self._advance(count * int(code[1]))
+        return np.frombuffer(self._data, self._order + code, count, start)
+
+    def string(self, length: int) -> bytes:
+        start = self._advance(length)
+        return self._data[start : start + length]
+
+    def _advance(self, size: int) -> int:
+        start = self._position
+        self._position += size
+        if not start <= self._position <= len(self._data):
+            raise _damaged()
+        return start
+
+
+class _TextStream:
+    """What `ascii = TRUE` writes: one value to a line."""
+
+    def __init__(self, data: bytes, position: int) -> None:
+        self._lines = data[position:].splitlines()
+        self._position = 0
+
+    def integer(self) -> int:
+        return int(self.array(1, "i4")[0])
+
+    def array(self, count: int, code: str) -> AnyArray:
+        lines = self._take(count)
+        try:
+            if code == "f8":
+                return np.array([_double(line.decode("ascii")) for line in lines], dtype=code)
+            base = 16 if code == "u1" else 10
+            numbers = [_MISSING_INTEGER if line == b"NA" else int(line, base) for line in lines]
+            return np.array(numbers, dtype=code)
+        except (ValueError, OverflowError):
+            raise _damaged() from None
+
+    def string(self, length: int) -> bytes:
+        text = re.sub(rb"\\([0-3][0-7]{2}|.)", _unescaped, self._take(1)[0])
+        if len(text) != length:
+            raise _damaged()
+        return text
+
+    def _take(self, count: int) -> list[bytes]:
+        lines = self._lines[self._position : self._position + count]
+        if len(lines) != count:
+            raise _damaged()
+        self._position += count
+        return lines
+
+
+def _double(word: str) -> float:
+    return float.fromhex(word) if "x" in word else float("nan" if word == "NA" else word)
+
+
+def _unescaped(match: re.Match[bytes]) -> bytes:
+    code = match[1]
+    return bytes([int(code, 8) if len(code) == 3 else _ESCAPES.get(code[0], code[0])])

@@ -161,9 +161,8 @@ def write(model: DiscreteBlock, name: str) -> tuple[str, list[Diagnostic]]:
         "  <extensions>",
         f'    <genie version="1.0" app="gbnc" name="{title}">',
     ]
-    return "\n".join(
-        [*lines, *pictures, "    </genie>", "  </extensions>", "</smile>", ""]
-    ), warnings
+    lines += [*pictures, "    </genie>", "  </extensions>", "</smile>", ""]
+    return "\n".join(lines), warnings
 
 
 def _contents(model: DiscreteBlock, node: int) -> tuple[str, dict[str, str]]:

@@ -33,7 +33,7 @@ def read(data: bytes, path: str) -> Draft:
         child = definition.one("for")
         names = [_name(each.text) for each in (child, *definition.all("given"))]
         names = [each if normalise(each) in assembly.variables else each.strip() for each in names]
-        assembly.define(names, child.span, partial(_table_node, definition))
+        assembly.define(names, child.span, partial(_table_node, assembly, definition))
     title = network.optional("name")
     return assembly.draft(title.text.strip() if title else "", "add a <DEFINITION> for it")
 
@@ -44,8 +44,8 @@ def _name(text: str) -> str:
     return text.strip() if laid_out else text
 
 
-def _table_node(definition: Element, family: DeclaredFamily) -> TableNode:
-    return family.node_by_rows(*definition.one("table").words())
+def _table_node(assembly: DraftAssembly, definition: Element, family: DeclaredFamily) -> TableNode:
+    return assembly.node_by_rows(family, *definition.one("table").words())
 
 
 def write(model: DiscreteBlock, name: str) -> tuple[str, list[Diagnostic]]:

@@ -146,6 +146,8 @@ class DelimitedSheet(Sheet):
         width = self._dialect.named_width
         doubtful = (records.filled_widths(width) != width) | (np.diff(lines) > 1)
         doubtful[-1] |= records.is_open
+        if not doubtful.any():
+            return
         for row in np.flatnonzero(doubtful & (records.starts < records.ends)).tolist():
             cells, (line, after) = records.cells(row), lines[row : row + 2].tolist()
             is_open = records.is_open and row == len(records) - 1
@@ -166,8 +168,8 @@ class DelimitedSheet(Sheet):
         first, last = (chunk.line_span(at).text.split(self.separator) for at in (line, last_line))
         if len(first) == len(last) >= max(self._dialect.named_width, 3) and _alike(first, last):
             raise GbnError(
-                f"a quote in row {chunk.lines_before + line + 1} is closed only in row "
-                f"{chunk.lines_before + last_line + 1}, which would make one row of them",
+                f"a quote in row {chunk.row(line)} is closed only in row "
+                f"{chunk.row(last_line)}, which would make one row of them",
                 chunk.line_span(line),
                 'remove both quotes, or write a cell that holds one as "a ""quote"""',
             )
@@ -181,12 +183,9 @@ class DelimitedSheet(Sheet):
         else:
             span = chunk.line_span(line)
             hint = "write a missing value as an empty cell, and remove notes from the table"
-        return GbnError(
-            f"row {chunk.lines_before + line + 1} has {count} cell{'s' * (count != 1)}, "
-            f"but the header has {width}",
-            span,
-            hint,
-        )
+        cells = f"{count} cell{'s' * (count != 1)}"
+        message = f"row {chunk.row(line)} has {cells}, but the header has {width}"
+        return GbnError(message, span, hint)
 
 
 def empty_rows(frame: pl.DataFrame) -> pl.Series | None:
@@ -214,7 +213,7 @@ def _alike(one: Sequence[str], other: Sequence[str]) -> bool:
 
 def _unclosed(chunk: _Chunk, line: int) -> GbnError:
     return GbnError(
-        f"row {chunk.lines_before + line + 1} has a quote that is not closed, or a cell of over "
+        f"row {chunk.row(line)} has a quote that is not closed, or a cell of over "
         f"{_LONGEST_NOTE:,} characters",
         chunk.line_span(line),
         'close the quote; inside quotes, write a quote as ""',
@@ -362,8 +361,12 @@ class _Chunk:
         end = next(islice(_LINE_END.finditer(self.data), line - 1, None), None)
         return end.end() if end else len(self.data)
 
+    def row(self, line: int) -> int:
+        """The number that an editor gives to one of these lines."""
+        return self.lines_before + line + 1
+
     def line_span(self, line: int) -> Span:
-        return self.source.line_span(self.lines_before + line + 1)
+        return self.source.line_span(self.row(line))
 
     def place(self, line: int, line_count: int, position: int, separator: str) -> Place:
         """The cell at this position of the row that fills these lines."""
@@ -373,4 +376,4 @@ class _Chunk:
         cell = row.data[first:end].decode()
         start += len(row.data[:first].decode()) + len(cell) - len(cell.lstrip(" "))
         span = Span(self.source, start, start + len(cell.lstrip(" ").rstrip()))
-        return Place(self.lines_before + line + 1, span)
+        return Place(self.row(line), span)

@@ -34,33 +34,38 @@ class Records:
         self.data = data = data if data.endswith((b"\n", b"\r")) else data + b"\n"
         self._separator = separator
         self._codes = codes = np.frombuffer(data, np.uint8)
-        self._separators: Bools = codes == ord(separator)
-        breaks: Bools = codes == _NEWLINE
-        if _RETURN in data:
-            returns = np.flatnonzero(codes == _RETURN)
-            breaks[returns] = ~breaks.take(returns + 1, mode="clip")
-        line_ends = np.flatnonzero(breaks)
+        line_ends = _line_ends(data)
+        separators: Bools = codes == ord(separator)
 
         self._quoted: Bools | None = None  # from each opening quote up to its closing one
         self._syntax: Bools | None = None  # the quotes and spaces that are not part of a cell
-        ends_row = np.ones(len(line_ends), np.bool_)
+        self.lines: Ints = np.arange(len(line_ends) + 1)
         self.is_open = False
         if _QUOTE in data or separator == " ":
-            quoted = self._find_quotes(breaks)
-            ends_row[:-1], self.is_open = ~quoted[line_ends[:-1]], bool(quoted[-1])
+            quoted = self._find_quotes(separators, line_ends)
+            last_lines = np.flatnonzero(np.append(~quoted[line_ends[:-1]], True))
+            self.lines, line_ends = np.append(0, last_lines + 1), line_ends[last_lines]
+            self.is_open = bool(quoted[-1])
 
-        self.lines: Ints = np.append(0, np.flatnonzero(ends_row) + 1)
-        self._row_ends = ends = line_ends[ends_row]
-        self.starts: Ints = np.append(0, ends[:-1] + 1)
-        self.ends: Ints = ends - ((ends > self.starts) & (codes[ends - 1] == _RETURN))
-        self.widths: Ints = np.diff(_count_before(self._separators, ends), prepend=0) + 1
+        self._separator_bits = _words(separators)  # an eighth of the mask's memory
+        self._row_ends = ends = line_ends
+        self.ends: Ints = ends
+        if _RETURN in data:
+            self.ends = ends - ((ends > self.starts) & (codes[ends - 1] == _RETURN))
+        self.widths: Ints = np.diff(_count_before(self._separator_bits, ends), prepend=0) + 1
 
     def __len__(self) -> int:
-        return len(self.starts)
+        return len(self.ends)
 
-    def _find_quotes(self, breaks: Bools) -> Bools:
+    @cached_property
+    def starts(self) -> Ints:
+        return np.append(0, self._row_ends[:-1] + 1)
+
+    def _find_quotes(self, separators: Bools, line_ends: Ints) -> Bools:
+        """The quoted bytes. Those, and any padding, are taken out of `separators`."""
         quotes: Bools = self._codes == _QUOTE
-        starts_cell = _shifted(self._separators | breaks, first=True)
+        starts_cell = _shifted(separators, first=True)
+        starts_cell[line_ends[:-1] + 1] = True
         padding = self._padding(quotes, starts_cell)
         starts_cell |= _shifted(padding)
         follows_quote = _shifted(quotes)
@@ -70,7 +75,7 @@ class Records:
             quoted = _running_parity(quotes)
         # Of "" inside a cell, the first closes the quotes, and the second is kept and opens them.
         self._syntax = (quotes & ~(quoted & follows_quote)) | (padding & ~quoted)
-        self._separators &= ~(quoted | padding)
+        separators &= ~(quoted | padding)
         self._quoted = quoted
         return quoted
 
@@ -102,10 +107,10 @@ class Records:
 
     def filled_widths(self, width: int) -> Ints:
         """Each row's number of cells, without the empty ones at its end that lie past `width`."""
-        extra = np.maximum(self.widths - width, 0)
-        if not extra.any():
+        if self.widths.max() <= width:
             return self.widths
-        before = _count_before(self._separators, self.ends - extra)
+        extra = np.maximum(self.widths - width, 0)
+        before = _count_before(self._separator_bits, self.ends - extra)
         trailing = np.cumsum(self.widths - 1) - before
         return np.where(trailing == extra, self.widths - extra, self.widths)
 
@@ -156,6 +161,10 @@ class Records:
         return {"\0\1": self._separator, "\0\2": "\n", "\0\3": "\r"}
 
     @cached_property
+    def _separators(self) -> Bools:
+        return _mask(self._separator_bits, len(self.data))
+
+    @cached_property
     def _plain(self) -> bytes:
         """The text without quoting: a line for each row, and `_escapes` in the quoted cells."""
         lone_returns = self._row_ends[self._codes[self._row_ends] == _RETURN]
@@ -177,6 +186,16 @@ class Records:
     @cached_property
     def _plain_lines(self) -> list[bytes]:
         return self._plain.split(b"\n")
+
+
+def _line_ends(data: bytes) -> Ints:
+    """The index of each LF, and of each CR that has no LF after it."""
+    codes = np.frombuffer(data, np.uint8)
+    breaks = codes == _NEWLINE
+    if _RETURN in data:
+        returns = np.flatnonzero(codes == _RETURN)
+        breaks[returns] = ~breaks.take(returns + 1, mode="clip")
+    return np.flatnonzero(breaks)
 
 
 def _literal_quotes(quotes: Bools, starts_cell: Bools) -> Bools:
@@ -218,18 +237,22 @@ def _words(mask: Bools) -> AnyArray:
     return np.append(packed, np.zeros(-len(packed) % 8, np.uint8)).view("<u8")
 
 
+def _mask(words: AnyArray, size: int) -> Bools:
+    """The inverse of `_words`."""
+    return np.unpackbits(words.view(np.uint8), count=size, bitorder="little").view(np.bool_)
+
+
 def _running_parity(mask: Bools) -> Bools:
     """`np.cumsum(mask) % 2 == 1`: within each word by doubling, then from word to word."""
     words = _words(mask)
     for shift in (1, 2, 4, 8, 16, 32):
         words ^= words << shift
     words[1:] ^= -np.bitwise_xor.accumulate(words[:-1] >> 63)
-    return np.unpackbits(words.view(np.uint8), count=len(mask), bitorder="little").view(np.bool_)
+    return _mask(words, len(mask))
 
 
-def _count_before(mask: Bools, indices: AnyArray) -> Ints:
-    """`mask[:i].sum()` for each index i."""
-    words = _words(mask)
-    word, bit = indices >> 6, (indices & 63).astype(np.uint64)
+def _count_before(words: AnyArray, indices: Ints) -> Ints:
+    """`mask[:i].sum()` for each index i, given the mask's `_words`."""
+    word, bit = indices >> 6, (indices & 63).view(np.uint64)
     through_word: Ints = np.cumsum(np.bitwise_count(words), dtype=np.int64)[word]
     return np.asarray(through_word - np.bitwise_count(words[word] >> bit))
