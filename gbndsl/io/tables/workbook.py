@@ -47,46 +47,6 @@ _DAMAGE = (
 )
 
 
-def _column_number(letters: bytes) -> int:
-    """A is 1."""
-    return sum((code - 64) * 26**at for at, code in enumerate(letters[::-1]))
-
-
-def _sheet_markup(archive: zipfile.ZipFile, name: str) -> bytes:
-    """The XML of the sheet with this name; empty if the workbook is not laid out as .xlsx."""
-    try:
-        book, links = (ElementTree.fromstring(archive.read(part)) for part in (_BOOK, _LINKS))
-        targets = {link.get("Id"): link.get("Target", "") for link in links}
-        for sheet in book.iterfind(".//{*}sheet"):
-            for key, value in sheet.items():
-                if key.endswith("}id") and sheet.get("name") == name:
-                    return archive.read(posixpath.join("/xl", targets[value]).lstrip("/"))
-    except (KeyError, ElementTree.ParseError):
-        pass
-    return b""
-
-
-def _unsaved_formulas(archive: zipfile.ZipFile, markup: bytes) -> Iterator[tuple[int, int]]:
-    """Column and row (both from 0) of the formulas whose values the file does not hold.
-
-    openpyxl stores nothing for a formula. XlsxWriter stores 0, and asks for a recalculation.
-    """
-    if not _HAS_FORMULA.search(markup):
-        return
-    zeros, calculated = [], set()
-    for cell in _FORMULA.finditer(markup):
-        column, row, value = _column_number(cell[1]) - 1, int(cell[2]) - 1, cell[4]
-        is_empty_text = value is not None and b't="str"' in cell[3]
-        if not (value or b"").strip() and not is_empty_text:
-            yield column, row
-        elif value == b"0":
-            zeros.append((column, row))
-        else:
-            calculated.add(column)
-    if _TO_BE_CALCULATED.search(archive.read(_BOOK)):
-        yield from (cell for cell in zeros if cell[0] not in calculated)
-
-
 class WorkbookSheet(Sheet):
     """The first visible sheet with most of the wanted names; if none are wanted, the fullest."""
 

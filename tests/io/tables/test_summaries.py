@@ -1,6 +1,7 @@
 """Tables that hold statistics or uncalculated formulas are refused, and real cases are not."""
 
 import re
+import weakref
 import zipfile
 
 import numpy as np
@@ -12,7 +13,8 @@ import xlsxwriter
 import gbndsl
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.io.tables import delimited
-from gbndsl.io.tables.reader import read_batches, read_dataset
+from gbndsl.io.tables.reader import open_table, read_batches, read_dataset
+from gbndsl.io.tables.summaries import Totals
 from tests.oracles.tables import columns_model
 
 NAMES = list("ABCD")
@@ -219,3 +221,15 @@ def test_a_summary_is_found_under_a_large_frame(summary, row_count):
     cells = np.column_stack([cases, summary(cases, axis=1), cases[:, :4]])
     with pytest.raises(GbnError, match=f"row {row_count + 1} looks like a summary"):
         read_dataset(dict(zip(NAMES, cells, strict=True)), MODEL)
+
+
+@pytest.mark.parametrize("is_sample", [True, False])
+def test_the_search_for_totals_does_not_hold_whole_blocks(is_sample, tmp_path):
+    CASES.to_csv(tmp_path / "d.csv", index=False)
+    with open_table(tmp_path / "d.csv", NAMES) as sheet:
+        totals = Totals(sheet, is_sample=is_sample, first_is_label=False)
+        (block,) = sheet.blocks(range(4), ())
+    totals.add(block, list(CASES.to_numpy().T))
+    cells = weakref.ref(block.column)
+    del block
+    assert cells() is None
