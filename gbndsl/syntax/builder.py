@@ -348,7 +348,10 @@ def build(rule: str, tokens: Iterable[Token], builder: Builder) -> tuple[Any, in
                 first, height = reached, len(values)
             if action is not None:
                 span = _new(Span, (source, first, reached))
-                values[height:] = (action(builder, span, *values[height:]),)
+                if height == len(values):  # a name or a number: most rules have no parts
+                    values.append(action(builder, span))
+                else:
+                    values[height:] = (action(builder, span, *values[height:]),)
             state = moves[stack[-1][0]][symbol]
             stack.append((state, first, height))
             if state == final and kind == END:
