@@ -13,7 +13,7 @@ import numpy as np
 
 from gbndsl.core import limits
 from gbndsl.core.arrays import Floats, Ints, batches
-from gbndsl.inference.gaussian.equations import Forms, ancestral, equations
+from gbndsl.inference.gaussian.equations import Forms, ancestral, equations, inherited_sizes
 from gbndsl.inference.gaussian.solver import (
     NOTHING_MEASURED,
     TRUSTED,
@@ -53,34 +53,34 @@ class CovarianceSolver(Solver):
         self.model, self.measured, self._effects = effects.model, measured, effects
         self.variances = effects.variances
         sds = np.sqrt(self.variances)
-        self.accurate = bool(((effects.terms <= MOST_CANCELLATION * sds) & np.isfinite(sds)).all())
-        self._logs: Floats = np.zeros(0)
+        sound = (inherited_sizes(self.model, sds) <= MOST_CANCELLATION * sds) & np.isfinite(sds)
+        self.accurate = bool(np.count_nonzero(sound) == len(sds))
         self._observe(sds)
 
     def _observe(self, sds: Floats) -> None:
         nodes, noise = self.measured
+        self._observed = nodes[noise == 0]
         spread = np.sqrt(self.variances[nodes] + noise)
         self._units = np.ldexp(1.0, -np.frexp(spread)[1])  # powers of two, which round nothing
         self._measured_effects = self._effects.rows(nodes) * self._units[:, None]
         self._cross = self._effects.apply((self._measured_effects * self.model.variances).T)
         self._gain = self._cross
-        self._precision: Floats = np.zeros((len(nodes), len(nodes)))
+        self._pivots: Floats = np.zeros(0)
+        self._precision: Floats = np.zeros((0, 0))
         if not (len(nodes) and self.accurate):
             return
         covariance = self._cross[nodes] * self._units[:, None]
         covariance.flat[:: len(nodes) + 1] += noise * self._units * self._units
         try:
-            pivots = np.linalg.cholesky(covariance).diagonal()
-            self._precision[:] = np.linalg.inv(covariance)
+            self._pivots = np.linalg.cholesky(covariance).diagonal()
+            self._precision = np.linalg.inv(covariance).astype(np.float64, copy=False)
         except np.linalg.LinAlgError:
             self.accurate = False
             return
-        self._logs = -np.log(pivots / self._units * math.sqrt(2 * math.pi))
         self._gain = gain = self._cross @ self._precision
         self.variances = self.variances - np.einsum("ij,ij->i", gain, self._cross)
         terms = sds * sds + np.einsum("ij,ij->i", gain, gain)
-        exact = nodes[noise == 0]
-        self.variances[exact] = terms[exact] = 0.0
+        self.variances[self._observed] = terms[self._observed] = 0.0
         self.accurate = bool(
             (self.variances >= 10 * TRUSTED * terms).all()
             and 10 * TRUSTED * np.abs(self._precision).max() < 1
@@ -88,7 +88,8 @@ class CovarianceSolver(Solver):
 
     def log_scale_terms(self) -> Floats:
         """`-ln(sqrt(2 pi) L_kk)` at each measured node, with L the Cholesky factor of C."""
-        return np.bincount(self.measured.nodes, self._logs, len(self.model)).astype(np.float64)
+        logs = -np.log(self._pivots / self._units * math.sqrt(2 * math.pi))
+        return np.bincount(self.measured.nodes, logs, len(self.model)).astype(np.float64)
 
     def solve(
         self,
@@ -116,7 +117,7 @@ class CovarianceSolver(Solver):
         gains = self._precision @ innovations
         values = self._cross @ gains
         np.subtract(0.0 if intercepts is None else self._effects.apply(intercepts), values, values)
-        values[nodes[noise == 0]] = offsets[noise == 0] if noise.any() else offsets
+        values[self._observed] = offsets[noise == 0] if np.count_nonzero(noise) else offsets
         if adjoint:
             multipliers -= self._measured_effects.T @ gains
         misfit = np.einsum("ij,ij->j", gains, innovations)

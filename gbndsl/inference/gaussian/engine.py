@@ -42,14 +42,12 @@ class GaussianInference:
 
         def build() -> tuple[GaussianPosterior, Ints]:
             model = self.model.intervened(evidence.forced)
-            model, kept = ancestral(model, np.append(nodes, findings.nodes))
+            model, kept = ancestral(model, np.concatenate((nodes, findings.nodes)))
             sizes = terms_before_do(self.model, evidence.forced)[kept]
             return GaussianPosterior(model, findings.within(kept), sizes), kept
 
-        known = tuple(evidence.forced.items()), *(column.tobytes() for column in findings)
-        return remembered(
-            self.model.derived(GaussianPosterior, dict), (known, nodes.tobytes()), build
-        )
+        key = tuple(evidence.forced.items()), *map(np.ndarray.tobytes, (nodes, *findings))
+        return remembered(self.model.derived(GaussianPosterior, dict), key, build)
 
     def marginals(self, nodes: Ints, evidence: Evidence) -> Marginals:
         posterior, kept = self.posterior(nodes, evidence)

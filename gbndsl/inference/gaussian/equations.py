@@ -175,3 +175,9 @@ def with_partial_sums(rows: Forms, count: int) -> Forms:
         np.concatenate([rows.columns, count + new, count + new]),
         np.concatenate([rows.values, -np.ones(len(new)), np.ones(len(new))]),
     )
+
+
+def inherited_sizes(model: GaussianBlock, sizes: Floats) -> Floats:
+    """`sum |b| size(parent)` for each node."""
+    terms = np.abs(model.coefficients) * sizes[model.dag.parents]
+    return np.bincount(model.dag.children, terms, len(sizes)).astype(np.float64, copy=False)

@@ -70,7 +70,8 @@ def compare(
     means = require_finite(first, first.means, "mean")
     old, new = parent_terms(first), parent_terms(second)
     rewired = _differing(old, new)
-    steps = 10 * len(rewired) * (1 + second.dag.arc_count // max(len(second), 1))
+    count = second.dag.node_count
+    steps = 10 * len(rewired) * (1 + second.dag.arc_count // max(count, 1))
     firsts, columns, values, mean_shifts = _subtract.sized(steps)(
         rewired,
         old.starts,
@@ -81,19 +82,22 @@ def compare(
         second.by_mean,
         means,
     )
-    gaps = first.locations - second.locations
-    if first.by_mean is not second.by_mean:
-        gaps = np.where(second.by_mean, means, first.intercepts) - second.locations
-    terms = _refitted_terms(first, second, rewired[gaps[rewired] != 0])
+    locations = first.locations  # in the form that the second declares
+    if np.count_nonzero(first.by_mean != second.by_mean):
+        locations = np.where(second.by_mean, means, first.intercepts)
+    gaps = locations - second.locations
+    refitted = rewired[gaps[rewired].nonzero()]
     gaps[rewired] += mean_shifts
-    gaps = unless_cancelled(gaps, terms, LAST_BITS)
+    if len(refitted):
+        terms = _refitted_terms(first, second, refitted)
+        gaps = unless_cancelled(gaps, terms, LAST_BITS)
     if np.count_nonzero(second.by_mean) and np.count_nonzero(gaps):
         gaps = second.replace(locations=gaps).intercepts
     added_variances = second.variances - first.variances
     if np.count_nonzero(first.by_sd):
         by_sd = (second.spreads - first.spreads) * (second.spreads + first.spreads)
         added_variances = np.where(first.by_sd & second.by_sd, by_sd, added_variances)
-    if np.count_nonzero(second.spreads) < len(second):
+    if np.count_nonzero(second.spreads) < count:
         terms = (
             _exact_terms(first, second, rewired)
             if sizes is None
@@ -113,10 +117,9 @@ def compare(
 def _refitted_terms(first: GaussianBlock, second: GaussianBlock, nodes: Ints) -> Floats:
     """`|c| + sum |b mean(parent)|` in both networks, where c changed along with the arcs."""
     terms, nodes = np.zeros(len(first)), nodes[~second.by_mean[nodes]]
-    if len(nodes):
-        for model in (first, second):
-            inherited = parent_terms(model).take(nodes).absolute().at(np.abs(first.means))
-            terms[nodes] += np.abs(model.intercepts[nodes]) + inherited
+    for model in (first, second):
+        inherited = parent_terms(model).take(nodes).absolute().at(np.abs(first.means))
+        terms[nodes] += np.abs(model.intercepts[nodes]) + inherited
     return terms
 
 
@@ -160,9 +163,8 @@ def _subtract(
         for arc in range(new_starts[node], new_starts[node + 1]):
             gap = work[new_parents[arc]] - new_weights[arc]
             if abs(gap) <= tolerance * abs(new_weights[arc]) and not by_mean[node]:
-                mean_shifts[at] += (
-                    gap * means[new_parents[arc]]
-                )  # slight as a slope, yet maybe not here
+                # Slight as a slope, yet maybe not beside a large mean.
+                mean_shifts[at] += gap * means[new_parents[arc]]
             work[new_parents[arc]] = gap if abs(gap) > tolerance * abs(new_weights[arc]) else 0.0
             columns[top] = new_parents[arc]
             top += 1
@@ -183,15 +185,16 @@ def _differing(old: Forms, new: Forms) -> Ints:
     differs: Bools = lengths != new.lengths
     resized = differs.nonzero()[0].tolist()
     if len(resized) <= 8:  # the runs between them line up, and compare without gathering
-        for low, high in zip([-1, *resized], [*resized, len(old)], strict=True):
+        for low, high in zip([-1, *resized], [*resized, len(lengths)], strict=True):
+            if low + 1 == high:
+                continue
             these = slice(old.starts[low + 1], old.starts[high])
             those = slice(new.starts[low + 1], new.starts[high])
             unequal = old.values[these] != new.values[those]
             if old.columns is not new.columns:
                 unequal |= old.columns[these] != new.columns[those]
-            if np.count_nonzero(unequal):
-                entries = unequal.nonzero()[0] + these.start
-                differs[old.starts.searchsorted(entries, side="right") - 1] = True
+            if len(entries := unequal.nonzero()[0]):
+                differs[old.starts.searchsorted(entries + these.start, side="right") - 1] = True
     else:
         alike = np.flatnonzero(~differs)
         left, right = (runs(each.starts[alike], lengths[alike]) for each in (old, new))
@@ -236,7 +239,7 @@ def kl_shares(first: GaussianBlock, second: GaussianBlock, change: EquationChang
     """Each changed node's share. The total is infinite unless the exact relations agree."""
     nodes = change.nodes
     old, new = first.variances[nodes], second.variances[nodes]
-    own, rest = _residual_variances(first, change, new == 0)
+    own, rest = _residual_variances(first, change, new)
     shares, total, size = _shares.sized(20 * len(nodes))(
         old, new, change.added_variances, change.offsets, own, rest
     )
@@ -278,7 +281,7 @@ def _against_order(model: GaussianBlock, change: EquationChanges) -> Ints:
 
 
 def _residual_variances(
-    model: GaussianBlock, change: EquationChanges, exact: Bools
+    model: GaussianBlock, change: EquationChanges, new_variances: Floats
 ) -> tuple[Floats, Floats]:
     """Each form's weight on its node's own noise, and its variance from the other noises."""
     nodes, forms = change.nodes, change.forms
@@ -287,7 +290,7 @@ def _residual_variances(
     if len(nodes) <= _FEW:
         return sweep(model, forms, nodes)
     own, rest = sweep(model, forms, nodes, _SWEEPS_PER_FACTOR * model.dag.size)
-    left = np.flatnonzero(np.isnan(rest) & ~exact)
+    left = np.flatnonzero(np.isnan(rest) & (new_variances > 0))
     if len(left) > _FEW:
         with suppress(GbnError):  # too much fill; sweeps need no memory
             own[left], rest[left] = _variances_from_covariances(model, change.take(left))

@@ -16,7 +16,7 @@ from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.core.limits import overflow
 from gbndsl.core.names import spell, spell_list
 from gbndsl.inference.gaussian.conditioning import condition
-from gbndsl.inference.gaussian.equations import Forms, equations
+from gbndsl.inference.gaussian.equations import Forms, equations, inherited_sizes
 from gbndsl.inference.gaussian.rounding import (
     LAST_BITS,
     UNIT,
@@ -98,7 +98,7 @@ class Findings(NamedTuple):
 
     def within(self, kept: Ints) -> Findings:
         """Renumbered for a network pruned to these nodes."""
-        return self._replace(nodes=np.searchsorted(kept, self.nodes))
+        return Findings(kept.searchsorted(self.nodes), self.noise, self.values)
 
 
 class GaussianPosterior:
@@ -289,8 +289,8 @@ def find_means(solver: Solver, seen: Floats, adjoint: bool = False) -> Means:
     summed in twice the precision, so large values cost no digits.
     """
     model, (nodes, noise) = solver.model, solver.measured
-    exact, prior = noise == 0, model.means[:, None]
-    observed, observations = (nodes, seen) if exact.all() else (nodes[exact], seen[exact])
+    exact = noise == 0 if np.count_nonzero(noise) else slice(None)
+    prior = model.means[:, None]
     offsets, shifts, solution = seen - prior[nodes], None, None
     if len(nodes):
         step, misfit, _, _ = solution = solver.solve(offsets, adjoint=adjoint)
@@ -299,7 +299,7 @@ def find_means(solver: Solver, seen: Floats, adjoint: bool = False) -> Means:
     values, remainders = prior + step, np.zeros(step.shape)
     if len(nodes) and seen.shape[1] == 1:  # many rows do not repay the passes
         values = unless_cancelled(values, np.abs(prior), LAST_BITS)
-    values[observed] = observations
+    values[nodes[exact]] = seen[exact]
     sizes = np.abs(model.means) + _largest(step)
     for attempt in range(_REFINEMENTS):
         if _is_converged(solver, sizes, values if attempt else None):
@@ -334,9 +334,7 @@ def _is_converged(solver: Solver, sizes: Floats, refined: Floats | None) -> bool
     if refined is not None:  # what has no sd at all is judged by its value
         terms = equations(model).absolute().at(_largest(refined))
         allowed = np.where(sds > 0, allowed, CANCELLED * terms)
-    inherited = np.abs(model.coefficients) * sizes[model.dag.parents]
-    sizes = sizes + np.bincount(model.dag.children, inherited, len(sizes))
-    return not np.count_nonzero(sizes > allowed)
+    return not np.count_nonzero(sizes + inherited_sizes(model, sizes) > allowed)
 
 
 def conflicts(solver: Solver, means: Means, least_terms: Floats | float = 0.0) -> Bools:

@@ -10,7 +10,7 @@ import numpy as np
 from gbndsl.core import limits
 from gbndsl.core.arrays import CANCELLED, Bools, Floats, Ints
 from gbndsl.core.kernels import kernel
-from gbndsl.inference.gaussian.equations import Forms, parent_terms
+from gbndsl.inference.gaussian.equations import Forms
 from gbndsl.model import GaussianBlock
 
 SMALL = 200
@@ -188,7 +188,6 @@ class Effects(Protocol):
 
     model: GaussianBlock
     variances: Floats
-    terms: Floats  # the size of what each node's sd is summed from
 
     def apply(self, intercepts: Floats, transposed: bool = False) -> Floats: ...
 
@@ -204,7 +203,6 @@ class DenseEffects:
         self.model = model
         self._matrix = matrix = (_by_rows if len(model) <= SMALL else _by_lapack)(model)
         self.variances: Floats = np.einsum("j,ij,ij->i", model.variances, matrix, matrix)
-        self.terms = parent_terms(model).absolute().at(np.sqrt(self.variances))
 
     def apply(self, intercepts: Floats, transposed: bool = False) -> Floats:
         return (self._matrix.T if transposed else self._matrix) @ intercepts
@@ -223,18 +221,18 @@ class DenseEffects:
 def _by_rows(model: GaussianBlock) -> Floats:
     """Forward substitution, which for a small network is quicker than loading scipy."""
     dag, matrix = model.dag, np.eye(len(model))
-    arcs = dag.arcs_into_each(dag.order)
-    _add_rows.sized(10 * len(arcs))(
-        matrix, dag.children[arcs], dag.parents[arcs], model.coefficients[arcs]
+    _add_rows.sized(10 * dag.arc_count)(
+        dag.order, dag.starts, dag.parents, model.coefficients, matrix
     )
     return matrix
 
 
 @kernel
-def _add_rows(matrix: Floats, children: Ints, parents: Ints, coefficients: Floats) -> None:
-    for arc in range(len(children)):
-        row = matrix[children[arc]]
-        row += matrix[parents[arc]] * coefficients[arc]
+def _add_rows(order: Ints, starts: Ints, parents: Ints, weights: Floats, matrix: Floats) -> None:
+    for node in order:
+        row = matrix[node]
+        for arc in range(starts[node], starts[node + 1]):
+            row += matrix[parents[arc]] * weights[arc]
 
 
 def _by_lapack(model: GaussianBlock) -> Floats:
@@ -259,7 +257,6 @@ class SweptEffects:
     def __init__(self, model: GaussianBlock) -> None:
         self.model = model
         self.variances = self._swept(Forms.units(np.arange(len(model))))
-        self.terms = parent_terms(model).absolute().at(np.sqrt(self.variances))
 
     def _swept(self, forms: Forms) -> Floats:
         return sweep(self.model, forms, np.full(len(forms), -1))[1]
