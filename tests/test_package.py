@@ -1,6 +1,7 @@
 """Rules about the package as a whole, beside those of the import contract."""
 
 import ast
+import re
 import tomllib
 from collections import Counter
 
@@ -19,3 +20,12 @@ def test_no_two_classes_share_a_name():
     statements = (each for path in FILES for each in ast.parse(path.read_text("utf-8")).body)
     names = Counter(each.name for each in statements if isinstance(each, ast.ClassDef))
     assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_the_architecture_page_names_files_that_exist():
+    page = (ROOT / "docs/architecture.md").read_text("utf-8")
+    paths = re.findall(r"`(\w+/[\w/.]*)`", page)
+    assert len(paths) > 30
+    assert [
+        p for p in paths if not (ROOT / p).exists() and not (ROOT / "gbndsl" / p).exists()
+    ] == []
