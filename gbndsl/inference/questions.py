@@ -138,7 +138,7 @@ class Inference:
         parts = plan([self.model, other], None, NO_EVIDENCE)
         if len(parts) != 1 or parts[0].model.discrete:
             return None
-        from gbndsl.inference.gaussian.decomposition import decompose
+        from gbndsl.inference.gaussian.engine import decompose
 
         return decompose(parts[0].model.gaussian, parts[0].models[1].gaussian, kl)
 
@@ -159,10 +159,10 @@ class Inference:
     def prior_marginals(self, nodes: Ints) -> Marginals:
         """For a network that is asked only once, so that a factorisation may not repay its cost."""
         if _is_large_gaussian(self.model):
-            from gbndsl.inference.gaussian import screening
+            from gbndsl.inference.gaussian import total_effects
 
-            if screening.are_few(self.model.gaussian, nodes):
-                return screening.few_marginals(self.model.gaussian, nodes)
+            if total_effects.are_few(self.model.gaussian, nodes):
+                return total_effects.few_marginals(self.model.gaussian, nodes)
         return self.marginals(nodes, NO_EVIDENCE)
 
     def movement_bounds(self, nodes: Ints, other: Model, partners: Ints) -> Floats | None:
@@ -172,7 +172,7 @@ class Inference:
         """
         if not (_is_large_gaussian(self.model) and _is_large_gaussian(other)):
             return None
-        from gbndsl.inference.gaussian.screening import movement_bounds
+        from gbndsl.inference.gaussian.total_effects import movement_bounds
 
         return movement_bounds(self.model.gaussian, nodes, other.gaussian, partners)
 

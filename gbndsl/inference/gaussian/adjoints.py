@@ -14,11 +14,10 @@ from gbndsl.core import limits
 from gbndsl.core.arrays import CANCELLED, Bools, Floats, Ints, batches, unless_cancelled
 from gbndsl.core.dag import Dag
 from gbndsl.inference.gaussian.conditioning import CovarianceSolver, condition
-from gbndsl.inference.gaussian.equations import Forms, equations
+from gbndsl.inference.gaussian.equations import TRUSTED, Forms, equations
 from gbndsl.inference.gaussian.posterior import GaussianPosterior, linked_equations
 from gbndsl.inference.gaussian.rank_two import RankTwoUpdates
 from gbndsl.inference.gaussian.rounding import UNIT
-from gbndsl.inference.gaussian.solver import TRUSTED
 from gbndsl.inference.gaussian.total_effects import SMALL, held_intercepts
 from gbndsl.model import GaussianBlock
 

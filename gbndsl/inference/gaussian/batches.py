@@ -22,16 +22,15 @@ from gbndsl.core.arrays import (
 )
 from gbndsl.core.dag import Dag, unconnected_copies
 from gbndsl.core.diagnostics import ImpossibleEvidence
-from gbndsl.inference.gaussian.posterior import (
+from gbndsl.inference.gaussian.equations import Solver
+from gbndsl.inference.gaussian.posterior import Findings, GaussianPosterior
+from gbndsl.inference.gaussian.rounding import (
     TAIL_SDS,
+    UNIT,
     UNRESOLVED_SDS,
-    Findings,
-    GaussianPosterior,
     require_finite,
     unresolved,
 )
-from gbndsl.inference.gaussian.rounding import UNIT
-from gbndsl.inference.gaussian.solver import Solver
 from gbndsl.model import GaussianBlock
 
 NO_PAIRS: Ints = np.empty((2, 0), dtype=np.int64)

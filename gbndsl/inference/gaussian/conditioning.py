@@ -13,13 +13,16 @@ import numpy as np
 
 from gbndsl.core import limits
 from gbndsl.core.arrays import Floats, Ints, batches
-from gbndsl.inference.gaussian.equations import Forms, ancestral, equations, inherited_sizes
-from gbndsl.inference.gaussian.solver import (
+from gbndsl.inference.gaussian.equations import (
     NOTHING_MEASURED,
     TRUSTED,
+    Forms,
     Measured,
     Solution,
     Solver,
+    ancestral,
+    equations,
+    inherited_sizes,
 )
 from gbndsl.inference.gaussian.total_effects import (
     SMALL,

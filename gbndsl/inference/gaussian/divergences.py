@@ -18,15 +18,14 @@ from gbndsl.core.arrays import CANCELLED, ROUNDING, AnyArray, Floats, Ints, batc
 from gbndsl.core.limits import overflow
 from gbndsl.inference.distances import normal_bhattacharyya_terms, normal_kl_terms
 from gbndsl.inference.gaussian.conditioning import condition
-from gbndsl.inference.gaussian.equations import Forms, equations
+from gbndsl.inference.gaussian.equations import TRUSTED, Forms, equations
 from gbndsl.inference.gaussian.kl import EquationChanges, compare, kl_shares
-from gbndsl.inference.gaussian.posterior import GaussianPosterior, least_sds, unresolved
-from gbndsl.inference.gaussian.rounding import UNIT, sign_patterns
-from gbndsl.inference.gaussian.solver import TRUSTED
+from gbndsl.inference.gaussian.posterior import GaussianPosterior, least_sds
+from gbndsl.inference.gaussian.rounding import UNIT, sign_patterns, unresolved
 from gbndsl.model import GaussianBlock
 
 if TYPE_CHECKING:
-    from gbndsl.inference.gaussian.posterior_networks import PosteriorNetworks
+    from gbndsl.inference.gaussian.sparse import PosteriorNetworks
 
 _FEW_TARGETS = 200
 _MOST_CELLS = 4_000_000
@@ -145,7 +144,7 @@ class PosteriorComparison:
         """`-ln` of the integral of `sqrt(p q)`."""
         if self._whitened is not None:
             return Distance(float(normal_bhattacharyya_terms(*self._whitened).sum()))
-        from gbndsl.inference.gaussian.posterior_networks import geometric_mean
+        from gbndsl.inference.gaussian.sparse import geometric_mean
 
         first, second, sizes = self._networks
         if ((first.variances == 0) != (second.variances == 0)).any():
@@ -278,7 +277,7 @@ class PosteriorComparison:
     @cached_property
     def _networks(self) -> tuple[GaussianBlock, GaussianBlock, Floats]:
         """Both posteriors as networks centred on the first, and the terms behind their means."""
-        from gbndsl.inference.gaussian.posterior_networks import PosteriorNetworks
+        from gbndsl.inference.gaussian.sparse import PosteriorNetworks
 
         self._factored = factored = PosteriorNetworks(
             self._old.model,

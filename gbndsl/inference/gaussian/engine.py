@@ -1,4 +1,4 @@
-"""Exact inference in a linear Gaussian network."""
+"""Exact inference in a linear Gaussian network, and what accounts for the KL between two."""
 
 from __future__ import annotations
 
@@ -9,21 +9,22 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gbndsl.core import limits
-from gbndsl.core.arrays import CANCELLED, Floats, Ints
+from gbndsl.core.arrays import CANCELLED, Bools, Floats, Ints, equal_within_rounding
+from gbndsl.core.dag import same_arcs
 from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.core.limits import overflow
 from gbndsl.core.names import spell_list
 from gbndsl.inference.gaussian.equations import ancestral, equations, remembered
 from gbndsl.inference.gaussian.kl import EquationChanges, compare, kl_shares
-from gbndsl.inference.gaussian.posterior import (
+from gbndsl.inference.gaussian.posterior import Findings, GaussianPosterior
+from gbndsl.inference.gaussian.rounding import (
     TAIL_SDS,
+    UNIT,
     UNRESOLVED_SDS,
-    Findings,
-    GaussianPosterior,
+    terms_before_do,
     unresolved,
 )
-from gbndsl.inference.gaussian.rounding import UNIT, terms_before_do
-from gbndsl.inference.protocol import Divergence, Explanation, Joint, Measure
+from gbndsl.inference.protocol import Divergence, Explanation, Joint, KlDecomposition, Measure
 from gbndsl.model import NO_EVIDENCE, Evidence, GaussianBlock, Marginals, Model
 
 if TYPE_CHECKING:
@@ -215,3 +216,65 @@ def _share_out_remainder(
     remainder = total - shares.sum()
     if len(exact) and abs(remainder) > CANCELLED * (total + np.abs(shares).sum()):
         shares[exact] = remainder / len(exact)
+
+
+def decompose(first: GaussianBlock, second: GaussianBlock, kl: float) -> KlDecomposition:
+    """`kl` is that of all the edits together. The KL of each kind is found when asked for."""
+    is_moved, parts = _moved(first, second), dict[str, float]()
+    moved = is_moved.nonzero()[0]
+
+    def kl_of(part: str) -> float:
+        if part not in parts:
+            parts[part] = _kl_of_part(part, first, second, is_moved, kl)
+        return parts[part]
+
+    held = _held(second, is_moved) if len(moved) else moved
+    return KlDecomposition(first.names, first.means, second.means, moved, held, kl_of)
+
+
+def _moved(first: GaussianBlock, second: GaussianBlock) -> Bools:
+    """A mean that is a sum of terms can differ by their rounding, as it does after `refit`."""
+    moved: Bools = first.means != second.means
+    nodes = (moved & ~(first.by_mean & second.by_mean)).nonzero()[0]
+    if len(nodes):
+        dag, means = second.dag, first.means[nodes]
+        with np.errstate(all="ignore"):
+            arcs = moved[dag.children].nonzero()[0]
+            terms = abs(second.coefficients[arcs] * second.means[dag.parents[arcs]])
+            scale = abs(means - first.intercepts[nodes])
+            scale += np.bincount(dag.children[arcs], terms, len(second))[nodes]
+            moved[nodes] = ~equal_within_rounding(means, second.means[nodes], scale)
+    return moved
+
+
+def _held(model: GaussianBlock, is_moved: Bools) -> Ints:
+    below = np.zeros(len(model), dtype=np.bool_)
+    if np.count_nonzero(model.by_mean):
+        below[model.dag.children[is_moved[model.dag.parents] & (model.coefficients != 0)]] = True
+    return (below & model.by_mean & ~is_moved).nonzero()[0]
+
+
+def _kl_of_part(
+    part: str, first: GaussianBlock, second: GaussianBlock, is_moved: Bools, whole: float
+) -> float:
+    """The other two of (mu, B, D) stay as in the first network."""
+    differs = {
+        "means": bool(is_moved.any()),
+        "coefficients": not same_arcs(first.dag, second.dag)
+        or not np.array_equal(first.coefficients, second.coefficients),
+        "variances": not np.array_equal(first.variances, second.variances),
+    }
+    if not differs[part]:
+        return 0.0
+    if sum(differs.values()) == 1:
+        return whole
+    held = first
+    if not first.by_mean.all():
+        held = first.replace(locations=first.means, by_mean=np.ones(len(first), dtype=np.bool_))
+    changes: dict[str, dict[str, object]] = {
+        "means": {"locations": np.where(is_moved, second.means, first.means)},
+        "coefficients": {"dag": second.dag, "coefficients": second.coefficients},
+        "variances": {"spreads": second.spreads, "by_sd": second.by_sd},
+    }
+    edited = Model.of(held.replace(**changes[part]))
+    return float(GaussianInference(held).kl(edited).value)

@@ -28,10 +28,13 @@ from gbndsl.core.limits import overflow
 from gbndsl.core.names import spell, spell_list
 from gbndsl.inference.distances import SERIES_BELOW, small_excess_over_log
 from gbndsl.inference.gaussian.conditioning import CovarianceSolver, prior_over
-from gbndsl.inference.gaussian.equations import Forms, equations, parent_terms
-from gbndsl.inference.gaussian.posterior import require_finite
-from gbndsl.inference.gaussian.rounding import LAST_BITS, intercept_terms, mean_terms
-from gbndsl.inference.gaussian.solver import TRUSTED
+from gbndsl.inference.gaussian.equations import TRUSTED, Forms, equations, parent_terms
+from gbndsl.inference.gaussian.rounding import (
+    LAST_BITS,
+    intercept_terms,
+    mean_terms,
+    require_finite,
+)
 from gbndsl.inference.gaussian.total_effects import sweep
 from gbndsl.model import GaussianBlock
 

@@ -12,49 +12,36 @@ import numpy as np
 from gbndsl.core import limits
 from gbndsl.core.arrays import CANCELLED, Bools, Floats, Ints, unless_cancelled
 from gbndsl.core.dag import Dag
-from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
+from gbndsl.core.diagnostics import ImpossibleEvidence
 from gbndsl.core.limits import overflow
-from gbndsl.core.names import spell, spell_list
+from gbndsl.core.names import spell_list
 from gbndsl.inference.gaussian.conditioning import condition
-from gbndsl.inference.gaussian.equations import Forms, equations, inherited_sizes
+from gbndsl.inference.gaussian.equations import (
+    Forms,
+    Measured,
+    Solution,
+    Solver,
+    equations,
+    inherited_sizes,
+)
 from gbndsl.inference.gaussian.rounding import (
     LAST_BITS,
     UNIT,
     equation_terms,
     mean_remainders,
+    require_finite,
     residuals,
     two_sum,
+    unresolved,
 )
-from gbndsl.inference.gaussian.solver import Measured, Solution, Solver
 from gbndsl.inference.gaussian.total_effects import sweep
 from gbndsl.model import Evidence, GaussianBlock
-
-UNRESOLVED_SDS, TAIL_SDS = 0.25, 8
-"""A value is unresolved if rounding can move it by the first, within the second of its mean."""
 
 _ALLOWED_NATS = 0.05
 _ALLOWED_OF_MISFIT = 1e-5
 _SAFE_IN_SDS = 1e-3  # under twice the geometric mean of those two
 _FAR = 1e4
 _REFINEMENTS = 8
-
-
-def require_finite(model: GaussianBlock, values: Floats, what: str) -> Floats:
-    """The values, one for each node, unless one has overflowed."""
-    if np.count_nonzero(np.isfinite(values)) == len(values):
-        return values
-    order = model.dag.order
-    name = spell(model.names[order[np.argmin(np.isfinite(values)[order])]])
-    raise overflow(f"the {what} of {name}")
-
-
-def unresolved(subject: str, name: str) -> GbnError:
-    return GbnError(
-        f"double precision cannot give {subject}: the noise at {spell(name)} is lost in the "
-        "rounding of much larger terms",
-        hint="write sd = 0 for an exact node, measure large values from a nearer origin, "
-        "or narrow the widest sds",
-    )
 
 
 def _first_overflow(model: GaussianBlock, variances: Floats) -> Floats:

@@ -20,9 +20,18 @@ from gbndsl.core.arrays import (
 )
 from gbndsl.core.dag import Dag
 from gbndsl.inference.gaussian.conditioning import condition, prior_over
-from gbndsl.inference.gaussian.equations import WIDE, Forms, ancestral, equations
-from gbndsl.inference.gaussian.posterior import GaussianPosterior, linked_equations, require_finite
-from gbndsl.inference.gaussian.solver import NOTHING_MEASURED, TRUSTED, Measured, Solver
+from gbndsl.inference.gaussian.equations import (
+    NOTHING_MEASURED,
+    TRUSTED,
+    WIDE,
+    Forms,
+    Measured,
+    Solver,
+    ancestral,
+    equations,
+)
+from gbndsl.inference.gaussian.posterior import GaussianPosterior, linked_equations
+from gbndsl.inference.gaussian.rounding import require_finite
 from gbndsl.inference.gaussian.total_effects import sweep
 from gbndsl.model import GaussianBlock
 
@@ -180,7 +189,7 @@ def _residuals_among(
     if _is_ancestral(whole.dag, inside):
         rows, noise = equations(whole).take(parents), whole.variances[parents]
     else:
-        from gbndsl.inference.gaussian.posterior_networks import PosteriorNetworks
+        from gbndsl.inference.gaussian.sparse import PosteriorNetworks
 
         model, kept = ancestral(whole, parents)
         factored = PosteriorNetworks(model, NOTHING_MEASURED, np.searchsorted(kept, parents))

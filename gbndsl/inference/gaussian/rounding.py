@@ -1,4 +1,4 @@
-"""How much rounding a number can hold, and sums in twice the precision that add none."""
+"""The limits of doubles: overflow, how much rounding a number holds, and sums that add none."""
 
 from __future__ import annotations
 
@@ -7,6 +7,9 @@ from collections.abc import Collection
 import numpy as np
 
 from gbndsl.core.arrays import ROUNDING, Floats
+from gbndsl.core.diagnostics import GbnError
+from gbndsl.core.limits import overflow
+from gbndsl.core.names import spell
 from gbndsl.inference.gaussian.equations import Forms, equations, parent_terms
 from gbndsl.inference.gaussian.total_effects import propagate
 from gbndsl.model import GaussianBlock
@@ -17,10 +20,31 @@ UNIT = 2.0**-53
 LAST_BITS = 4 * UNIT
 """What a few operations on the same terms can leave."""
 
+UNRESOLVED_SDS, TAIL_SDS = 0.25, 8
+"""A value is unresolved if rounding can move it by the first, within the second of its mean."""
+
 _FREQUENCIES = np.sqrt([0.0, 2.0, 3.0, 5.0, 7.0, 11.0])
 _PRIOR_REACH = 1e6
 _UNSEEN_REACH = 1e3
 _HIGH_BITS = np.int64(-(2**27))
+
+
+def require_finite(model: GaussianBlock, values: Floats, what: str) -> Floats:
+    """The values, one for each node, unless one has overflowed."""
+    if np.count_nonzero(np.isfinite(values)) == len(values):
+        return values
+    order = model.dag.order
+    name = spell(model.names[order[np.argmin(np.isfinite(values)[order])]])
+    raise overflow(f"the {what} of {name}")
+
+
+def unresolved(subject: str, name: str) -> GbnError:
+    return GbnError(
+        f"double precision cannot give {subject}: the noise at {spell(name)} is lost in the "
+        "rounding of much larger terms",
+        hint="write sd = 0 for an exact node, measure large values from a nearer origin, "
+        "or narrow the widest sds",
+    )
 
 
 def sign_patterns(count: int) -> Floats:

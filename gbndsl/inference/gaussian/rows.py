@@ -16,7 +16,7 @@ from gbndsl.core.diagnostics import GbnError
 from gbndsl.inference.gaussian.batches import GaussianBatch, pair_covariances, pattern_of
 from gbndsl.inference.gaussian.conditioning import condition
 from gbndsl.inference.gaussian.engine import GaussianInference
-from gbndsl.inference.gaussian.equations import WIDE
+from gbndsl.inference.gaussian.equations import WIDE, Measured
 from gbndsl.inference.gaussian.posterior import (
     Findings,
     GaussianPosterior,
@@ -24,9 +24,8 @@ from gbndsl.inference.gaussian.posterior import (
     conflicts,
     density_errors,
     find_means,
-    require_finite,
 )
-from gbndsl.inference.gaussian.solver import Measured
+from gbndsl.inference.gaussian.rounding import require_finite
 from gbndsl.inference.protocol import Completions, Predictions, RowExpectations
 from gbndsl.model import Evidence, GaussianBlock
 from gbndsl.model.dataset import DataSet

@@ -1,41 +1,43 @@
-"""Conditioning by a sparse factor: exact with zero variances, and at any scale."""
+"""Conditioning by a sparse factor, exact at any scale, and posteriors read off it as networks."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
 from gbndsl.core import limits
 from gbndsl.core.arrays import (
-    CANCELLED,
     Bools,
     Floats,
     Ints,
     equal_within_rounding,
+    offsets,
+    runs,
     unless_cancelled,
 )
+from gbndsl.core.dag import Dag
 from gbndsl.core.diagnostics import GbnError
-from gbndsl.core.kernels import kernel, lean_helper
 from gbndsl.inference.gaussian.equations import (
     WIDE,
     Forms,
+    Measured,
+    Solution,
+    Solver,
     equations,
     shared_by_graph,
-    with_partial_sums,
 )
-from gbndsl.inference.gaussian.givens import Factor
+from gbndsl.inference.gaussian.givens import Factor, SelectedInverse, invert
 from gbndsl.inference.gaussian.minimum_degree import Pattern, find_pattern
-from gbndsl.inference.gaussian.solver import Measured, Solution, Solver
+from gbndsl.inference.gaussian.rounding import require_finite
 from gbndsl.model import GaussianBlock
 
 _TOLERATED_GROWTH = 1e3
 _REORDERINGS = 12
 _SMALL_WORK = 1e9
-_RECOMPUTED_GROWTH = 100.0
-_NEGLIGIBLE = 1e-17
+_TERMS_PER_SUM = 4
 
 
 class TooMuchFill(GbnError):
@@ -76,7 +78,7 @@ class SparseEquations:
         if extra is not None:
             forms, noise = forms + extra[0], np.append(noise, extra[1])
         self.over_nodes = forms + Forms.units(measured.nodes[is_noisy])
-        self.rows = with_partial_sums(self.over_variables(self.over_nodes), len(self.free))
+        self.rows = _with_partial_sums(self.over_variables(self.over_nodes), len(self.free))
         self.sum_count = len(self.rows) - len(self.over_nodes)
         self.count = len(self.free) + self.sum_count
         self.noise = np.concatenate([noise, measured.noise[is_noisy], np.zeros(self.sum_count)])
@@ -249,119 +251,117 @@ class SparseSolver(Solver):
         return rows[: len(self.model)], unless_cancelled(self._gains(rows, self._known), terms)
 
 
-class SelectedInverse(NamedTuple):
-    """All by position. A pivot's growth is the size of its terms over its own sd.
+def _with_partial_sums(rows: Forms, count: int) -> Forms:
+    """The rows, then one exact row for each new variable, numbered from `count`.
 
-    Rounding errors grow by that much. Where it is large, the position `better_after` names the
-    larger variable that should have been eliminated first.
+    A row of 10,000 terms would link them all to each other; partial sums link a few at a time.
+    Where many wide rows share their variables the graph is dense anyway, and they are left.
     """
-
-    pattern: Pattern
-    variances: Floats
-    entries: Floats
-    growth: Floats
-    better_after: Ints
-
-    def covariances(self, first: Ints, second: Ints) -> Floats:
-        """For pairs of variables; NaN for a pair that the pattern does not link."""
-        position, starts, columns = self.pattern
-        return _look_up.sized(5 * len(first))(
-            starts, columns, self.variances, self.entries, position[first], position[second]
-        )
-
-
-def invert(factor: Factor) -> SelectedInverse:
-    """The covariances on the factor's pattern, by Takahashi's recurrence from the last pivot up.
-
-    For `U x = noise` with variances d: `S_kj = -sum_i U_ki S_ij` for j > k, and
-    `S_kk = d_k - sum_j U_kj S_kj`.
-    """
-    pattern = factor.pattern
-    found = _invert.sized(3 * pattern.work)(
-        pattern.starts, pattern.columns, factor.upper, factor.noise
+    lengths = rows.lengths
+    if lengths.max(initial=0) <= WIDE:
+        return rows
+    owners = rows.owners
+    in_wide = lengths[owners] > WIDE
+    sharing = np.bincount(rows.columns[in_wide], minlength=count)[rows.columns]
+    wide = np.flatnonzero(
+        (lengths > WIDE) & (lengths**2 > 8 * np.bincount(owners, sharing, len(rows)))
     )
-    return SelectedInverse(pattern, *found)
+    sums = (lengths[wide] - 1) // _TERMS_PER_SUM
+    first_sum = offsets(sums)
+    entries = runs(rows.starts[wide], lengths[wide])
+    which = np.repeat(np.arange(len(wide)), lengths[wide])
+    entries = entries[np.lexsort((rows.columns[entries], which))]
+    chunk = runs(np.zeros_like(wide), lengths[wide]) // _TERMS_PER_SUM
+    owners[entries] = np.where(
+        chunk < sums[which], len(rows) + first_sum[which] + chunk, wide[which]
+    )
+    new = np.arange(first_sum[-1])
+    user = len(rows) + new + 1
+    user[first_sum[1:] - 1] = wide
+    return Forms.from_entries(
+        len(rows) + len(new),
+        np.concatenate([owners, len(rows) + new, user]),
+        np.concatenate([rows.columns, count + new, count + new]),
+        np.concatenate([rows.values, -np.ones(len(new)), np.ones(len(new))]),
+    )
 
 
-@lean_helper()
-def _sum_of_squares(
-    starts: Ints,
-    columns: Ints,
-    upper: Floats,
-    noise: Floats,
-    sds: Floats,
-    weights: Floats,
-    place: int,
-) -> float:
-    """A variance as the sum of what each pivot's noise adds. `weights` starts and ends at 0."""
-    total, weight = 0.0, 1.0
-    while True:
-        total += weight * noise[place] * weight
-        low, high, remaining = starts[place], starts[place + 1], 0.0
-        for entry in range(low, high):
-            old = weights[columns[entry]]
-            new = old - weight * upper[entry]
-            weights[columns[entry]] = 0.0 if abs(new) < CANCELLED * abs(old) else new
-            remaining += abs(weights[columns[entry]]) * sds[columns[entry]]
-        if not remaining * remaining > _NEGLIGIBLE * total:
-            for entry in range(low, high):
-                weights[columns[entry]] = 0.0
-            return float(total)
-        place = columns[low]
-        weight, weights[place] = weights[place], 0.0
+class PosteriorNetworks:
+    """The posteriors of a network and of an edited one, centred, on one graph with parents first.
+
+    `nodes` gives the original of each node. Without `targets` they cover every free node, and
+    also the partial sums of wide equations, whose originals are -1.
+    """
+
+    def __init__(
+        self,
+        model: GaussianBlock,
+        measured: Measured,
+        targets: Ints | None,
+        edited: tuple[GaussianBlock, Ints] | None = None,
+    ) -> None:
+        other, changed = edited or (model, np.empty(0, dtype=np.int64))
+        extra = equations(other).take(changed), other.variances[changed]
+        system = SparseEquations(model, measured, extra)
+        added = len(model) + np.arange(len(changed))
+        original_rows = np.delete(np.arange(len(system.rows)), added)
+        last = np.full(system.count, targets is None)
+        if targets is not None:
+            last[system.variable_of[targets]] = True
+        pattern = sparse_pattern(system.rows, system.count, last)
+        factors = [system.stable_factor(system.rows, pattern, original_rows, last)[0]]
+        pattern = factors[0].pattern
+        if edited:
+            rows = original_rows.copy()
+            rows[changed] = added
+            factors.append(Factor(system.rows.take(rows), system.noise[rows], pattern))
+        self._free = system.free
+        self._sums = system.rows.take(np.arange(len(system.over_nodes), len(system.rows)))
+        self._variables = np.flatnonzero(last)[np.argsort(-pattern.position[last])]
+        self.nodes: Ints = np.append(self._free, np.full(len(self._sums), -1))[self._variables]
+        names = [model.names[node] if node >= 0 else "a sum of parents" for node in self.nodes]
+        self.networks = _as_networks(names, factors, pattern.position[self._variables])
+
+    def from_original(self, values: Floats, absolute: bool = False) -> Floats:
+        """Values for these networks' nodes, from the original's. A partial sum adds its terms."""
+        count = len(self._free)
+        extended = np.append(values[self._free], np.zeros(len(self._sums)))
+        terms = (self._sums.absolute() if absolute else self._sums).at(extended).tolist()
+        carried = np.bincount(self._sums.owners, self._sums.columns >= count) > 1
+        for at in np.flatnonzero(carried).tolist():
+            terms[at] += terms[at - 1]
+        extended[count:] = terms
+        return extended[self._variables]
 
 
-@kernel
-def _invert(
-    starts: Ints, columns: Ints, upper: Floats, noise: Floats
-) -> tuple[Floats, Floats, Floats, Ints]:
-    count = len(noise)
-    variances, sds, growth = np.zeros(count), np.zeros(count), np.zeros(count)
-    entries, weights, sums = np.zeros(len(columns)), np.zeros(count), np.zeros(count)
-    better_after = np.full(count, -1, dtype=np.int64)
-    for place in range(count - 1, -1, -1):
-        low, high, terms = starts[place], starts[place + 1], 0.0
-        for entry in range(low, high):
-            later = columns[entry]
-            weights[later], sums[later] = upper[entry], upper[entry] * variances[later]
-            terms += abs(upper[entry]) * sds[later]
-        for entry in range(low, high - 1):
-            later, weight, total = columns[entry], upper[entry], 0.0
-            for other in range(starts[later], starts[later + 1]):
-                column = np.uint64(columns[other])  # unsigned, so no test for a negative index
-                total += weights[column] * entries[np.uint64(other)]
-                sums[column] += weight * entries[np.uint64(other)]
-            sums[later] += total
-        variance = noise[place]
-        for entry in range(low, high):
-            later = columns[entry]
-            entries[entry], weights[later] = -sums[later], 0.0
-            variance += upper[entry] * sums[later]
-        if terms > _RECOMPUTED_GROWTH * math.sqrt(max(variance, 0.0)):
-            variance = _sum_of_squares(starts, columns, upper, noise, sds, weights, place)
-            growth[place] = terms / math.sqrt(variance) if variance > 0 else math.inf
-            for entry in range(high - 1, low - 1, -1):
-                if 2 * (high - low) * abs(upper[entry]) * sds[columns[entry]] >= terms:
-                    better_after[place] = columns[entry]
-                if variance == 0:
-                    entries[entry] = 0.0
-        variances[place], sds[place] = variance, math.sqrt(max(variance, 0.0))
-    return variances, entries, growth, better_after
+def _as_networks(names: list[str], factors: Sequence[Factor], places: Ints) -> list[GaussianBlock]:
+    """Each row of `U x = noise` at these falling positions, as a node with the coefficients -U."""
+    _, starts, columns = factors[0].pattern
+    node_at = np.zeros(factors[0].count, dtype=np.int64)
+    node_at[places] = np.arange(len(places))
+    rows = [Forms(starts, columns, -factor.upper).take(places) for factor in factors]
+    dag, zeros = Dag(rows[0].starts, node_at[rows[0].columns]), np.zeros(len(places))
+    networks = [
+        GaussianBlock(names, dag, row.values, zeros, factor.noise[places], zeros == 0)
+        for row, factor in zip(rows, factors, strict=True)
+    ]
+    for network in networks:
+        require_finite(network, network.variances, "variance")
+    return networks
 
 
-@kernel
-def _look_up(
-    starts: Ints, columns: Ints, variances: Floats, entries: Floats, first: Ints, second: Ints
-) -> Floats:
-    found = np.full(len(first), np.nan)
-    for pair in range(len(first)):
-        place, later = min(first[pair], second[pair]), max(first[pair], second[pair])
-        low, high = starts[place], starts[place + 1]
-        while high - low > 1:
-            middle = (low + high) // 2
-            low, high = (middle, high) if columns[middle] <= later else (low, middle)
-        if place == later:
-            found[pair] = variances[place]
-        elif low < high and columns[low] == later:
-            found[pair] = entries[low]
-    return found
+def geometric_mean(first: GaussianBlock, second: GaussianBlock) -> GaussianBlock:
+    """The density proportional to `sqrt(p q)`, for two such networks, the first centred at 0.
+
+    Its equations are those of both networks together, with every variance doubled.
+    """
+    count, dag = len(first), first.dag
+    flipped = np.arange(count)[::-1].copy()
+    links = Forms(dag.starts, count - 1 - dag.parents, first.coefficients).take(flipped)
+    pattern = Pattern(flipped, offsets(links.lengths), links.columns)
+    noisy = np.flatnonzero(second.variances > 0)
+    rows = equations(first) + equations(second).take(noisy)
+    factor = Factor(rows, 2 * np.append(first.variances, second.variances[noisy]), pattern)
+    sides = np.append(np.zeros(count), second.intercepts[noisy])
+    means = factor.solve(sides[:, None], None, adjoint=False)[0][:, 0]
+    return _as_networks(list(first.names), [factor], flipped)[0].replace(locations=means)

@@ -18,7 +18,8 @@ from gbndsl.core.arrays import AnyArray, Floats, Ints, offsets, runs_of
 from gbndsl.core.diagnostics import ImpossibleEvidence
 from gbndsl.inference.discrete.rows import DiscreteRows
 from gbndsl.inference.gaussian.batches import chunks, repeated
-from gbndsl.inference.gaussian.posterior import GaussianPosterior, require_finite
+from gbndsl.inference.gaussian.posterior import GaussianPosterior
+from gbndsl.inference.gaussian.rounding import require_finite
 from gbndsl.inference.gaussian.rows import condition_rows, outweighed, sample_posterior
 from gbndsl.inference.mixed.completions import (
     completed_states,

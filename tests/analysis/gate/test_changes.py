@@ -13,7 +13,7 @@ from gbndsl.analysis.gate.drift import drift
 from gbndsl.analysis.gate.versions import Rename, Renaming, translated
 from gbndsl.analysis.gate.waivers import fingerprint
 from gbndsl.inference import inference_for
-from gbndsl.inference.gaussian.screening import few_marginals
+from gbndsl.inference.gaussian.total_effects import few_marginals
 from gbndsl.model import NO_EVIDENCE, Evidence, Model
 from gbndsl.model.discrete import DiscreteBlock
 from tests.oracles.gaussian import marginal_kl

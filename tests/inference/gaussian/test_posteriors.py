@@ -13,8 +13,8 @@ from gbndsl.core import limits
 from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.inference import inference_for
 from gbndsl.inference.gaussian.conditioning import CovarianceSolver, condition
+from gbndsl.inference.gaussian.equations import Measured
 from gbndsl.inference.gaussian.posterior import Findings
-from gbndsl.inference.gaussian.solver import Measured
 from gbndsl.inference.gaussian.total_effects import SweptEffects
 from gbndsl.model import NO_EVIDENCE, Evidence, GaussianBlock, Model
 from gbndsl.model.evidence import Compound, Threshold

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from pytest import approx
 
 from gbndsl.inference import inference_for
-from gbndsl.inference.gaussian.ancestral_part import AncestralPart
+from gbndsl.inference.gaussian.analysis import AncestralPart
 from gbndsl.inference.gaussian.rank_two import EvidenceTerms
 from gbndsl.model import NO_EVIDENCE, Evidence, Model
 from tests.oracles import gaussian as oracle
