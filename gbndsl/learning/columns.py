@@ -12,7 +12,7 @@ from gbndsl.core import limits
 from gbndsl.core.arrays import AnyArray, Bools, Ints
 from gbndsl.core.diagnostics import Diagnostic, GbnError
 from gbndsl.core.names import spell, spell_list
-from gbndsl.learning.search.problem import Constraints
+from gbndsl.learning.search.problem import Constraints, constant_columns
 from gbndsl.model import Model
 from gbndsl.model.dataset import MISSING_STATE, DataSet, absent
 
@@ -76,16 +76,6 @@ def _require_few_states(name: str, states: tuple[str, ...]) -> None:
             f"{limits.INFERRED_STATES:,}",
             hint="merge its rare states, or leave it out with --ignore",
         )
-
-
-def constant_columns(data: DataSet) -> Bools:
-    def is_constant(column: AnyArray) -> bool:
-        if column[:8].min() >= 0 and column[:8].min() < column[:8].max():
-            return False
-        present = column[~absent(column)]
-        return bool(present.min() == present.max())
-
-    return np.array([is_constant(column) for column in data.columns])
 
 
 def _repetitions(data: DataSet) -> list[Diagnostic]:

@@ -34,11 +34,18 @@ from gbndsl.learning.columns import FEWEST_ROWS, CanonicalOrder, Screened, scree
 from gbndsl.learning.learner import FoundGraphs, filled_at_random, find, fit_graph, structural_em
 from gbndsl.learning.scores.regressions import EXACT
 from gbndsl.learning.scores.scorer import SCORES
-from gbndsl.learning.search import constraints
-from gbndsl.learning.search.constraints import ArcName
 from gbndsl.learning.search.directions import imposed_arcs
 from gbndsl.learning.search.execution import Interrupted, Interruption
-from gbndsl.learning.search.problem import Constraints, SearchProblem
+from gbndsl.learning.search.problem import (
+    ArcName,
+    Constraints,
+    NamedColumns,
+    SearchProblem,
+    constraints_of,
+    naive_bayes,
+    require_scores,
+    start_graph,
+)
 from gbndsl.learning.settings import SEARCHES, Settings, settings_of
 from gbndsl.model import Model, Result, Table
 from gbndsl.model.dataset import DataSet, absent
@@ -257,18 +264,18 @@ def learn(
     draws_rows = bool(holes or settings.ensemble) or settings.search == "evolution"
     canonical = CanonicalOrder(screened.data, draws_rows)
     table = canonical.data
-    columns = constraints.NamedColumns(table, screened.left_out)
-    rules = constraints.constraints_of(table, columns, require, forbid, settings.max_parents)
+    columns = NamedColumns(table, screened.left_out)
+    rules = constraints_of(table, columns, require, forbid, settings.max_parents)
     searched = rules
     if settings.target is not None:
-        searched = constraints.naive_bayes(table, rules, columns.node(settings.target))
+        searched = naive_bayes(table, rules, columns.node(settings.target))
     generator = np.random.default_rng([settings.seed, 1])
     filled = filled_at_random(table, generator) if holes else table
     problem = SearchProblem(filled, searched, settings.score, settings.score_prior)
-    constraints.require_scores(problem)
+    require_scores(problem)
     warnings = [*state_warnings(screened.data), *screened.warnings]
     if origin is not None:
-        problem.start = constraints.start_graph(origin.model, columns, problem)
+        problem.start = start_graph(origin.model, columns, problem)
         warnings += _unused_arcs(origin, problem)
     with Interruption() as interruption:
         if holes:

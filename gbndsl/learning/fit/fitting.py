@@ -1,10 +1,11 @@
-"""Estimating the numbers of a network whose structure is given."""
+"""Estimating the numbers of a network whose structure is given, by EM where cells are missing."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,22 +14,25 @@ from gbndsl.core.arrays import AnyArray, Bools, Floats
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell_list
 from gbndsl.core.pickling import Uncached
+from gbndsl.inference import rows_for
+from gbndsl.inference.protocol import Completions
 from gbndsl.learning.fit.equations import EquationFitter
 from gbndsl.learning.fit.estimates import SamplingNoise, estimates_table, total_noise
-from gbndsl.learning.fit.missing import EStep
 from gbndsl.learning.fit.statistics import SufficientStatistics
 from gbndsl.learning.fit.tables import TableFitter
-from gbndsl.model import Model, Table
+from gbndsl.model import GaussianBlock, Model, Table
 from gbndsl.model.dataset import DataSet, absent
-from gbndsl.model.discrete import Conditional
+from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax
 from gbndsl.model.entries import Entry
+from gbndsl.model.network import Switch
 
 DEFAULT_PRIOR = 1.0
 MOST_ITERATIONS = 1000
+_STALLED = 20  # steps that are no smaller than an earlier one, and within rounding
+
+
 SETTLED = 5e-4
 """EM stops when no number moves by this many of its standard errors."""
-
-_STALLED = 20  # steps that are no smaller than an earlier one, and within rounding
 
 
 def fit(
@@ -198,3 +202,112 @@ class Fit(Uncached):
 def _lowest(column: AnyArray) -> float:
     """A column's minimum is under this, or NaN, only if a cell is missing."""
     return -math.inf if column.dtype.kind == "f" else 0
+
+
+class ExpectedStatistics(NamedTuple):
+    counts: Sequence[Conditional]
+    moments: SufficientStatistics
+
+
+class EStep:
+    """`data` has the rows with missing cells, and `complete` the moments of the others.
+
+    Covariances hold half the digits of the values: they cannot show a delay of one second between
+    two missing timestamps. Rows that lack two cells of such a family take a square root instead.
+    """
+
+    def __init__(self, model: Model, data: DataSet, complete: SufficientStatistics) -> None:
+        self._model, self._data, self._complete = model, data, complete
+        count = len(model.gaussian)
+        self._needs_roots = np.zeros(count, dtype=np.bool_)  # by node's family
+        keys = []
+        for stack in complete.stacks:
+            one, other = stack.families[:, :, None], stack.families[:, None]
+            keys.append(np.minimum(one, other) * count + np.maximum(one, other))
+        distinct = np.unique(np.concatenate([np.empty(0, np.int64), *map(np.ravel, keys)]))
+        self._pairs = np.column_stack(np.divmod(distinct, count))  # nodes that share a family
+        self._positions = [np.searchsorted(distinct, each) for each in keys]  # of a stack's pairs
+
+    def start(self, discrete: DiscreteBlock, values: Floats) -> Model:
+        """Gaussian nodes begin independent, each with the moments of the cells that it has."""
+        declared, (means, variances) = self._model.gaussian, self._complete.marginals(values)
+        gaussian = GaussianBlock(
+            declared.names, declared.dag, np.zeros(declared.dag.arc_count), means, variances
+        )
+        switches = {
+            node: Switch(
+                parents,
+                np.full(intercepts.shape, means[node]),
+                np.zeros(coefficients.shape),
+                np.full(intercepts.shape, variances[node]),
+            )
+            for node, (parents, intercepts, coefficients, _) in self._model.switches.items()
+        }
+        return self._model.with_blocks(discrete, gaussian, switches)
+
+    def under(self, model: Model) -> ExpectedStatistics:
+        """`E[n] = sum_i P(entry | row i)`, and `E[x x'] = sum_i (m_i m_i' + C_i)`.
+
+        m_i and C_i are the posterior mean and covariance of a family, given row i.
+        """
+        moments = self._complete.copy()
+        stacks = zip(moments.stacks, self._positions, strict=True)
+        covariances = [np.zeros((stack.size, *pairs.shape[1:])) for stack, pairs in stacks]
+        totals: Sequence[Conditional] = ()
+        for log_likelihood, counts, rows in rows_for(model).expectations(self._data, self._pairs):
+            _require_possible(log_likelihood)
+            totals = list(map(_added, totals, counts)) if totals else counts
+            if rows is None:
+                continue
+            moments.add(rows.means, rows.states, rows.weights, rows.present)
+            rooted = self._rooted_rows(rows.present)
+            self._add_covariances(covariances, rows, rows.weights * ~rooted)
+            for cases, roots in rows.roots(rows.weights * rooted):
+                moments.add_deviations(roots, [column[cases] for column in rows.states])
+        before = self._needs_roots.copy()
+        for index, (stack, sums) in enumerate(zip(moments.stacks, covariances, strict=True)):
+            lost = moments.add_covariances(index, sums)
+            if not stack.switch:  # an exact equation has no residual to lose
+                lost &= model.gaussian.variances[stack.nodes] > 0
+            self._needs_roots[np.resize(stack.nodes, stack.size)[lost]] = True
+        return (
+            self.under(model)
+            if (self._needs_roots > before).any()
+            else ExpectedStatistics(totals, moments)
+        )
+
+    def _rooted_rows(self, present: Bools) -> Bools:
+        rooted, dag = np.zeros(present.shape[1], dtype=np.bool_), self._model.gaussian.dag
+        for node in np.flatnonzero(self._needs_roots).tolist():
+            rooted |= (~present[[*dag.parents_of(node), node]]).sum(axis=0) > 1
+        return rooted
+
+    def _add_covariances(self, sums: list[Floats], rows: Completions, weights: Floats) -> None:
+        overall = np.bincount(rows.kinds, weights, len(rows.covariances)) @ rows.covariances
+        for stack, pairs, total in zip(self._complete.stacks, self._positions, sums, strict=True):
+            if stack.switch is None:
+                total += overall[pairs]
+                continue
+            cells, inverse = np.unique(
+                rows.kinds * stack.size + stack.rows_of(rows.states), return_inverse=True
+            )
+            kinds, selected = np.divmod(cells, stack.size)
+            share = np.bincount(inverse, weights)[:, None, None]
+            np.add.at(total, selected, share * rows.covariances[kinds[:, None, None], pairs[0]])
+
+
+def _added(one: Conditional, other: Conditional) -> Conditional:
+    if isinstance(one, NoisyMax) and isinstance(other, NoisyMax):
+        links = tuple(map(np.add, one.links, other.links))
+        return one._replace(links=links, leak=one.leak + other.leak)
+    total: Floats = np.asarray(one) + np.asarray(other)
+    return total
+
+
+def _require_possible(log_likelihood: float) -> None:
+    if not log_likelihood > -np.inf:
+        raise GbnError(
+            "some rows with missing cells are impossible, whatever those cells hold",
+            hint="they contradict a fixed probability or variance of 0, or a noisy node has no "
+            "link or leak that could explain them",
+        )

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.random import Generator
 
 from gbndsl.core.arrays import Bools, Floats, Ints
-from gbndsl.learning.search.problem import Search, SearchProblem, dag_of
+from gbndsl.learning.search.execution import Search
+from gbndsl.learning.search.problem import SearchProblem, dag_of
 
 _LEVEL_MOVES_PER_ARC = 4
 _TENURE = 10

@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from gbndsl.core.arrays import Floats
-from gbndsl.learning.search.problem import Search, SearchProblem
+from gbndsl.learning.search.execution import Search
+from gbndsl.learning.search.problem import SearchProblem
 
 MOST_EXACT_NODES = 18
 _FAMILIES_PER_STEP = 2048

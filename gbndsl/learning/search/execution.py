@@ -1,11 +1,13 @@
-"""Running searches side by side, on this machine's threads or on a Dask cluster."""
+"""What a search is, and running several side by side, on threads or on a Dask cluster."""
 
 from __future__ import annotations
 
+import math
 import os
 import signal
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
@@ -13,13 +15,64 @@ from contextlib import contextmanager
 from contextvars import copy_context
 from typing import Any, NamedTuple, TypeVar
 
-from gbndsl.core.diagnostics import GbnError
-from gbndsl.learning.search.problem import Search, SearchProblem
+from numpy.random import Generator
 
-Job = TypeVar("Job", bound=Search)
+from gbndsl.core.arrays import Bools
+from gbndsl.core.diagnostics import GbnError
+from gbndsl.learning.search.problem import SearchProblem
 
 _SLICE_SECONDS = 0.2
 _PATIENCE_SECONDS = 10
+
+
+class Search(ABC):
+    """Work done in short steps, so that it can be shown, moved between workers, and stopped.
+
+    Its result depends only on its own state, never on how the steps were shared out. `arcs` is
+    the best graph so far, which obeys the constraints, or None before the first step.
+    """
+
+    arcs: Bools | None = None
+    score = -math.inf
+    progress = 0.0
+    finished = False
+
+    @abstractmethod
+    def step(self, problem: SearchProblem) -> None: ...
+
+    def run(self, problem: SearchProblem) -> Bools:
+        while not self.finished:
+            self.step(problem)
+        assert self.arcs is not None
+        return self.arcs
+
+    def offer(self, arcs: Bools, score: float, problem: SearchProblem) -> bool:
+        """Keep the graph if it is the best so far."""
+        if self.arcs is not None and score <= self.score + problem.tolerance:
+            return False
+        self.arcs, self.score = arcs.copy(), score
+        return True
+
+
+class BootstrapSearch(Search):
+    """A search on a bootstrap sample. Its graph and its score are those found on that sample."""
+
+    def __init__(self, generator: Generator, search: Search) -> None:
+        self._generator = generator
+        self._search = search
+        self._resampled: SearchProblem | None = None
+
+    def step(self, problem: SearchProblem) -> None:
+        self._resampled = self._resampled or problem.resampled(self._generator)
+        search = self._search
+        search.step(self._resampled)
+        self.progress, self.finished = search.progress, search.finished
+        self.arcs, self.score = search.arcs, search.score
+        if self.finished:
+            self._resampled = None
+
+
+Job = TypeVar("Job", bound=Search)
 
 
 class WorkerPool(NamedTuple):

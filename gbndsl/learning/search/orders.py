@@ -15,7 +15,8 @@ from numpy.random import Generator
 from gbndsl.core.arrays import Bools, Floats, Ints
 from gbndsl.core.kernels import kernel, lean_helper
 from gbndsl.learning.scores.scorer import NO_NODE, ScoreBuffers, family_score
-from gbndsl.learning.search.problem import Search, SearchProblem, dag_of
+from gbndsl.learning.search.execution import Search
+from gbndsl.learning.search.problem import SearchProblem, dag_of
 
 AT_REST, MAY_MOVE, CHANGED = 0, 1, 2
 _SHORTLIST = 10

@@ -5,8 +5,8 @@ import pytest
 
 import gbndsl
 from gbndsl.learning.fit.floors import recorded_sd
-from gbndsl.learning.fit.missing import PartialCases
 from gbndsl.learning.fit.statistics import SufficientStatistics, stacks_of
+from gbndsl.learning.fit.tables import PartialCases
 
 SWITCHED = """node S [a, b] { 0.5, 0.5 }
 node X { mean = 0, sd = 1 }

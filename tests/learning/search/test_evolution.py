@@ -9,8 +9,7 @@ from scipy.spatial.distance import pdist, squareform
 from gbndsl.core import kernels
 from gbndsl.inference import inference_for
 from gbndsl.learning.learner import fitted
-from gbndsl.learning.search import evolution as chromosomes
-from gbndsl.learning.search import species as distances
+from gbndsl.learning.search import evolution
 from gbndsl.learning.search.evolution import PAPER, Evolution
 from gbndsl.learning.search.problem import Constraints, SearchProblem, arcs_of, dag_of
 from tests.oracles.networks import generators, random_dag
@@ -26,40 +25,38 @@ def free(size):
 @given(generators)
 def test_operators_yield_orders_and_acyclic_graphs(kernel_mode, rates, generator):
     size = int(generator.integers(1, 10))
-    population = chromosomes.random_population(generator, 7, size)
+    population = evolution.random_population(generator, 7, size)
     for by_position in (True, False):
-        chromosomes.breed(population, *rates, generator)
+        evolution.breed(population, *rates, generator)
         assert (np.sort(population.orders, axis=1) == np.arange(size)).all()
-        graphs = chromosomes.decode(population, free(size), by_position)
+        graphs = evolution.decode(population, free(size), by_position)
         for order, genes, arcs in zip(*population, graphs, strict=True):
             assert is_acyclic(arcs)
-            assert chromosomes.encode(order, arcs, by_position).tolist() == genes.tolist()
+            assert evolution.encode(order, arcs, by_position).tolist() == genes.tolist()
 
 
 def test_cycle_crossover_exchanges_every_other_cycle():
     first, second = np.arange(8), np.array([7, 4, 1, 0, 2, 5, 3, 6])
-    chromosomes.cross_cycles(first, second, np.empty(8, dtype=np.int64))
+    evolution.cross_cycles(first, second, np.empty(8, dtype=np.int64))
     assert first.tolist() == [0, 4, 1, 3, 2, 5, 6, 7]
     assert second.tolist() == [7, 1, 2, 0, 4, 5, 3, 6]
 
 
 def test_one_point_crossover_exchanges_the_tails():
     first, second = np.ones(4, dtype=bool), np.zeros(4, dtype=bool)
-    chromosomes.cross_at_point(first, second, 3)
+    evolution.cross_at_point(first, second, 3)
     assert (first.tolist(), second.tolist()) == ([1, 1, 1, 0], [0, 0, 0, 1])
 
 
 @pytest.mark.parametrize(("target", "wanted"), [(0, [2, 3, 0, 1, 4, 5]), (3, [0, 1, 4, 2, 3, 5])])
 def test_displacement_moves_a_run(target, wanted):
     order = np.arange(6)
-    chromosomes.displace(order, 2, 2, target, np.empty(6, dtype=np.int64))
+    evolution.displace(order, 2, 2, target, np.empty(6, dtype=np.int64))
     assert order.tolist() == wanted
 
 
 def test_selection_follows_rank_among_the_best_four_fifths():
-    drawn = chromosomes.select(
-        np.array([-5.0, 9, -1, 0, -9]), 0.8, 40_000, np.random.default_rng(0)
-    )
+    drawn = evolution.select(np.array([-5.0, 9, -1, 0, -9]), 0.8, 40_000, np.random.default_rng(0))
     shares = np.bincount(drawn, minlength=5) / len(drawn)
     assert shares == pytest.approx([0.1, 0.4, 0.2, 0.3, 0], abs=0.01)
 
@@ -69,7 +66,7 @@ def test_selection_follows_rank_among_the_best_four_fifths():
 def test_distances_count_differing_links(kernel_mode, generator):
     dags = [random_dag(generator, 13) for _ in range(3)]
     wanted = [[structural_distance(a, b) * math.log2(13 * 12) for a in dags] for b in dags]
-    found = distances.structural_distances(np.array(list(map(arcs_of, dags))))
+    found = evolution.structural_distances(np.array(list(map(arcs_of, dags))))
     np.testing.assert_allclose(found, wanted)
 
 
@@ -80,7 +77,7 @@ def test_the_kl_distance_is_near_the_exact_one_and_blind_to_equivalence(size):
     whole = np.tri(3, k=-1, dtype=bool)
     cut = whole & (np.arange(3) != 0)
     cut[1, 0] = True
-    estimate = distances.GraphDivergences(data)(np.array([whole, whole.T, cut]))
+    estimate = evolution.GraphDivergences(data)(np.array([whole, whole.T, cut]))
     first, second = fitted(data, whole), fitted(data, cut)
     exact = inference_for(first).kl(second).value + inference_for(second).kl(first).value
     assert estimate[0, 1] == pytest.approx(0, abs=1e-20)
@@ -90,9 +87,9 @@ def test_the_kl_distance_is_near_the_exact_one_and_blind_to_equivalence(size):
 @given(generators)
 def test_sharing_lowers_the_fitness_of_the_crowded(generator):
     scores, points = -generator.random(6) * 1000, 100.0 * np.arange(6)
-    apart = distances.shared_fitness(scores, abs(points - points[:, None]), 10)
+    apart = evolution.shared_fitness(scores, abs(points - points[:, None]), 10)
     points[1] = generator.uniform(0, 9.9)
-    crowded = distances.shared_fitness(scores, abs(points - points[:, None]), 10)
+    crowded = evolution.shared_fitness(scores, abs(points - points[:, None]), 10)
     assert apart.argsort().tolist() == scores.argsort().tolist()
     assert crowded[:2] == pytest.approx(apart[:2] / (2 - points[1] / 10))
     assert (crowded[:2] < apart[:2]).all()
@@ -104,7 +101,7 @@ def test_members_are_the_best_of_each_single_linkage_cluster(generator):
     gaps, scores = pdist(generator.random((12, 2))), generator.random(12)
     clusters = fcluster(linkage(gaps, "single"), 0.2, "distance")
     best = {int(np.argmax(scores * (clusters == cluster))) for cluster in clusters}
-    found = distances.representatives(scores, squareform(gaps), 0.2)
+    found = evolution.representatives(scores, squareform(gaps), 0.2)
     assert found == sorted(best, key=lambda each: -scores[each])
 
 

@@ -7,8 +7,9 @@ from gbndsl.io.tables.reader import read_dataset
 from gbndsl.learning.search.climbing import HillClimb, TabuSearch
 from gbndsl.learning.search.evolution import PAPER, Breeding, Evolution
 from gbndsl.learning.search.exact import ExactSearch
+from gbndsl.learning.search.execution import BootstrapSearch
 from gbndsl.learning.search.orders import OrderSearch
-from gbndsl.learning.search.problem import BootstrapSearch, Constraints, SearchProblem, arcs_of
+from gbndsl.learning.search.problem import Constraints, SearchProblem, arcs_of
 from tests.oracles.networks import generators, random_dag
 from tests.oracles.structures import all_graphs, is_acyclic, linked_data
 from tests.support import CORPUS, needs_corpus
