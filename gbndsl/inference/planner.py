@@ -243,7 +243,7 @@ def _differing(models: Sequence[Model]) -> Ints:
     if len(models) == 1:
         return np.arange(len(models[0]))
     from gbndsl.inference.discrete import divergence
-    from gbndsl.inference.mixed.kl import changed_nodes
+    from gbndsl.inference.mixed.divergence import changed_nodes
 
     first, second = models
     tables = indices(divergence.changed_nodes(first.discrete, second.discrete))

@@ -70,17 +70,13 @@ class DiscreteAnalysis:
     def ranges(self, budget: float, targets: Ints | None, evidence: Evidence) -> EntryTable:
         with given(evidence, self.model) as model:
             entries = TableEntries(self.model, range(len(model)), evidence.observed)
-            moving = TableEntries(
-                model,
-                influential_nodes(model, evidence, _listed(targets)),
-                evidence.observed,
-            )
+            nodes = influential_nodes(model, evidence, _listed(targets))
+            moving = TableEntries(model, nodes, evidence.observed)
             if targets is None:
                 curves = joint_kl_curves(model, evidence, moving)
             else:
-                lines = outcome_masses(
-                    model, factor_graph_of(model), evidence, targets.tolist(), moving
-                )
+                network = factor_graph_of(model)
+                lines = outcome_masses(model, network, evidence, targets.tolist(), moving)
                 groups = [(np.arange(len(moving.current)), lines)]
                 curves = EntryKlCurves(moving.current, groups, [])
         low, high = np.zeros(len(entries.current)), np.ones(len(entries.current))

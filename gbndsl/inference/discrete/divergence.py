@@ -14,20 +14,24 @@ from typing import NamedTuple
 import numpy as np
 
 from gbndsl.core import limits
-from gbndsl.core.arrays import Floats, offsets, unless_cancelled
-from gbndsl.inference.discrete.factor_graph import factor_graph_of
+from gbndsl.core.arrays import Floats, Ints, offsets, unless_cancelled
+from gbndsl.core.diagnostics import GbnError
+from gbndsl.core.names import spell
+from gbndsl.inference.discrete.factor_graph import after_do, factor_graph_of, family_of
 from gbndsl.inference.discrete.factors import Factors, Restriction, Scopes
 from gbndsl.inference.discrete.junction_tree import TooLarge, junction_tree
-from gbndsl.inference.discrete.noisy_max import expected_log, is_wide
-from gbndsl.inference.discrete.posterior import joints, log_evidence, marginals
+from gbndsl.inference.discrete.noisy_max import ERROR, expected_log, is_wide
+from gbndsl.inference.discrete.posterior import describe, given, joints, log_evidence, marginals
 from gbndsl.inference.discrete.sum_product import SumProduct, TreePlan, log_total
 from gbndsl.inference.distances import aligned, conditional, hellinger_terms, kl_terms, weighted
+from gbndsl.inference.protocol import Divergence, Measure
 from gbndsl.model import NO_EVIDENCE, Evidence
 from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax
 
 _CANCELLED = 1e-6
 _ROUNDING = 4e-15
 _BYTES_PER_CLIQUE_CELL = 100
+_NODES_WITH_NOTES = 3
 
 
 class KlShare(NamedTuple):
@@ -36,6 +40,72 @@ class KlShare(NamedTuple):
     node: int
     parents: list[int]
     rows: Floats
+
+
+def joint_kl(model: DiscreteBlock, other: DiscreteBlock) -> Divergence:
+    """With a share for each node, and notes on the worst rows."""
+    found, parts = kl(model, other)
+    by_node = np.zeros(len(model))
+    if found.value:
+        by_node[[part.node for part in parts]] = [part.rows.sum() for part in parts]
+    return found._replace(shares=by_node, notes=_notes(model, parts))
+
+
+def divergence(
+    measure: Measure,
+    first: DiscreteBlock,
+    second: DiscreteBlock,
+    targets: Ints | None,
+    evidence: Evidence,
+) -> Divergence:
+    """The divergence between the posteriors of the targets, or of all nodes."""
+    if measure == "wasserstein":
+        raise GbnError(
+            "the Wasserstein distance needs Gaussian nodes: states lie on no scale",
+            hint="use hellinger, kl or jeffreys",
+        )
+    with given(evidence, first, second) as model:
+        other = after_do(second, evidence)
+        if targets is not None and len({*targets.tolist(), *evidence.settled}) < len(model):
+            return _between_targets(measure, model, other, targets.tolist(), evidence)
+        if measure == "hellinger":
+            return Divergence(math.sqrt(_squared_hellinger(model, other, evidence)))
+        found, parts = kl(model, other, evidence)
+    return found._replace(notes=_notes(first, parts)) if math.isinf(found.value) else found
+
+
+def _between_targets(
+    measure: Measure,
+    model: DiscreteBlock,
+    other: DiscreteBlock,
+    targets: list[int],
+    evidence: Evidence,
+) -> Divergence:
+    p, q = (joints(factor_graph_of(each), evidence, [targets])[0] for each in (model, other))
+    if measure == "hellinger":
+        return Divergence(math.sqrt(min(hellinger_terms(p, q).sum(), 1.0)))
+    terms = kl_terms(p, q)
+    if np.isfinite(terms).all():
+        return Divergence(float(terms.sum()))
+    states = [int(state) for state in np.unravel_index(terms.argmax(), terms.shape)]
+    note = f"KL is infinite: {describe(model, targets, states)} could occur, and now cannot."
+    return Divergence(math.inf, notes=(note,))
+
+
+def _notes(model: DiscreteBlock, parts: list[KlShare]) -> tuple[str, ...]:
+    """The rows that make the KL infinite, or else the worst row of the most changed nodes."""
+    ranked = sorted(parts, key=lambda part: -part.rows.sum())[:_NODES_WITH_NOTES]
+    notes = []
+    for node, parents, rows in ranked:
+        worst = float(rows.max())
+        states = [int(state) for state in np.unravel_index(rows.argmax(), rows.shape)]
+        name, row = spell(model.names[node]), describe(model, parents, states)
+        if math.isinf(worst):
+            place = f"the row of {name} for {row}" if parents else f"the table of {name}"
+            notes.append(f"KL is infinite: {place} now gives 0 to a state that could occur.")
+        elif worst > 0 and parents and math.isfinite(ranked[0].rows.max()):
+            notes.append(f"The worst row of {name} is {row}, with {worst:.4g} nats.")
+    return tuple(notes)
 
 
 def changed_nodes(model: DiscreteBlock, other: DiscreteBlock) -> list[int]:
@@ -59,15 +129,11 @@ def _equal(one: Conditional, two: Conditional) -> bool:
     return isinstance(one, np.ndarray) and isinstance(two, np.ndarray) and np.array_equal(one, two)
 
 
-def _family(model: DiscreteBlock, node: int) -> list[int]:
-    return [*model.dag.parents_of(node).tolist(), node]
-
-
 def shares(
     model: DiscreteBlock, other: DiscreteBlock, nodes: list[int], evidence: Evidence = NO_EVIDENCE
 ) -> list[KlShare]:
     """The expectation of ln(p / q) for each of these nodes, given the evidence."""
-    wide = wide_among(model, other, nodes)
+    wide = _wide_among(model, other, nodes)
     found = _row_shares(model, other, sorted(set(nodes) - set(wide)), evidence)
     for node in wide:
         own, others = (expected_log(model, each, node, evidence) for each in (model, other))
@@ -75,7 +141,7 @@ def shares(
     return found
 
 
-def wide_among(model: DiscreteBlock, other: DiscreteBlock, nodes: list[int]) -> list[int]:
+def _wide_among(model: DiscreteBlock, other: DiscreteBlock, nodes: list[int]) -> list[int]:
     """The nodes whose share is summed as a series, and not row by row."""
     return [node for node in nodes if is_wide(model, node) or is_wide(other, node)]
 
@@ -90,15 +156,13 @@ def _row_shares(
     tables = [(model.table(node), other.table(node)) for node in nodes]
     scopes = []
     for node in nodes:
-        either = dict.fromkeys([*_family(model, node)[:-1], *_family(other, node)[:-1]])
+        either = dict.fromkeys([*family_of(model, node)[:-1], *family_of(other, node)[:-1]])
         scopes.append([*either, node])
-    found = []
-    for scope, (p, q), joint in zip(
-        scopes, tables, joints(factor_graph_of(model), evidence, scopes), strict=True
-    ):
+    found, chances = [], joints(factor_graph_of(model), evidence, scopes)
+    for scope, (p, q), joint in zip(scopes, tables, chances, strict=True):
         node = scope[-1]
         is_own_row = evidence.is_empty and p.ndim == len(scope)
-        p, q = aligned(p, _family(model, node), scope), aligned(q, _family(other, node), scope)
+        p, q = aligned(p, family_of(model, node), scope), aligned(q, family_of(other, node), scope)
         if is_own_row:
             rows = kl_terms(p, q).sum(axis=-1)
         else:
@@ -111,7 +175,7 @@ def _row_shares(
 
 def kl(
     model: DiscreteBlock, other: DiscreteBlock, evidence: Evidence = NO_EVIDENCE
-) -> tuple[float, list[KlShare]]:
+) -> tuple[Divergence, list[KlShare]]:
     """The KL between the posteriors of all nodes, and the shares that it is made of."""
     changed = changed_nodes(model, other)
     parts = shares(model, other, changed, evidence)
@@ -121,14 +185,14 @@ def kl(
         own, others = (log_evidence(factor_graph_of(each), evidence) for each in (model, other))
         terms += [others, -own]
         scale += abs(others) + abs(own) + 1
-    value = math.fsum(terms)
-    if value < _CANCELLED * scale and not wide_among(model, other, changed):
+    value, wide = math.fsum(terms), _wide_among(model, other, changed)
+    if value < _CANCELLED * scale and not wide:
         with suppress(TooLarge):
             value = CliquePosteriors(model, other, changed, evidence).kl()
-    return max(value, 0.0), parts
+    return Divergence(max(value, 0.0), error=2 * ERROR * len(wide)), parts
 
 
-def squared_hellinger(model: DiscreteBlock, other: DiscreteBlock, evidence: Evidence) -> float:
+def _squared_hellinger(model: DiscreteBlock, other: DiscreteBlock, evidence: Evidence) -> float:
     """1 - sum sqrt(p q), between the posteriors of all nodes."""
     changed = changed_nodes(model, other)
     one, two = _problems(model, other, changed, evidence)
@@ -152,15 +216,14 @@ def _problems(
     An unchanged noisy-MAX keeps its chain, which follows the same law in both and adds nothing.
     """
     first, second = (factor_graph_of(with_tables(each, changed)) for each in (model, other))
-    asked = changed + [parent for node in changed for parent in _family(other, node)]
-    asked += [parent for node in changed for parent in _family(model, node)]
+    asked = [each for node in changed for each in family_of(model, node) + family_of(other, node)]
     return first.problem(evidence, asked), second.problem(evidence, asked)
 
 
 def with_tables(model: DiscreteBlock, nodes: list[int]) -> DiscreteBlock:
     """The same network, with any noisy-MAX among these nodes written out."""
     noisy = [node for node in nodes if isinstance(model.conditionals[node], NoisyMax)]
-    families = {node: (_family(model, node)[:-1], model.table(node)) for node in noisy}
+    families = {node: (family_of(model, node)[:-1], model.table(node)) for node in noisy}
     return model.with_families(families) if noisy else model
 
 
@@ -186,9 +249,8 @@ class CliquePosteriors:
 
     def _tables(self, factors: Factors) -> list[Floats]:
         queries, sizes = Scopes.of(self.scopes), factors.sizes
-        flat = TreePlan(SumProduct(factors, np.ones(sizes.sum(), dtype=np.bool_)), queries).solve()[
-            0
-        ]
+        problem = SumProduct(factors, np.ones(sizes.sum(), dtype=np.bool_))
+        flat = TreePlan(problem, queries).solve()[0]
         pieces = np.split(flat, queries.cells(sizes).cumsum().astype(np.int64))
         return [
             piece.reshape(sizes[scope]) for piece, scope in zip(pieces, self.scopes, strict=False)
@@ -233,7 +295,6 @@ def information(model: DiscreteBlock, evidence: Evidence, targets: Sequence[int]
     for states in np.argwhere(chances).tolist():
         observed = {**evidence.observed, **dict(zip(targets, states, strict=True))}
         knowing = marginals(network, evidence._replace(observed=observed), nodes)
-        terms += kl_terms_beyond_rounding(
-            chances[tuple(states)] * knowing, chances[tuple(states)] * overall
-        )
+        chance = chances[tuple(states)]
+        terms += kl_terms_beyond_rounding(chance * knowing, chance * overall)
     return np.add.reduceat(terms, offsets(model.cardinalities)[:-1])

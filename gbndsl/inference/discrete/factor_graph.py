@@ -74,6 +74,11 @@ def factor_graph_of(model: DiscreteBlock) -> FactorGraph:
     return model.derived(FactorGraph, lambda: _flatten(model))
 
 
+def family_of(model: DiscreteBlock, node: int) -> list[int]:
+    """The axes of the node's table: its parents, and then the node."""
+    return [*model.dag.parents_of(node).tolist(), node]
+
+
 def after_do(model: DiscreteBlock, evidence: Evidence) -> DiscreteBlock:
     """The model after the evidence's `do`. The latest one is kept for the next question."""
     if not evidence.forced:

@@ -86,6 +86,7 @@ def is_wide(model: DiscreteBlock, node: int) -> bool:
     return isinstance(noisy, NoisyMax) and math.prod(noisy.shape) > _MOST_EXPANDED_CELLS
 
 
+@np.errstate(divide="ignore")
 def expected_log(
     model: DiscreteBlock, other: DiscreteBlock, node: int, evidence: Evidence
 ) -> float:
@@ -93,10 +94,8 @@ def expected_log(
     network, noisy = factor_graph_of(model), other.conditionals[node]
     parents = other.dag.parents_of(node).tolist()
     if not isinstance(noisy, NoisyMax):
-        with np.errstate(divide="ignore"):
-            return float(
-                weighted(joints(network, evidence, [[*parents, node]])[0], np.log(noisy)).sum()
-            )
+        joint = joints(network, evidence, [[*parents, node]])[0]
+        return float(weighted(joint, np.log(noisy)).sum())
     total = 0.0
     for state, chance in enumerate(joints(network, evidence, [[node]])[0].tolist()):
         if chance > 0:
@@ -112,8 +111,7 @@ def _expected_log_of_state(
     level = noisy.ranking.index(state)
     *links, leak = factors = _link_factors([*noisy.links, noisy.leak[None]], noisy.ranking, level)
     chances = [*joints(network, evidence, [[parent] for parent in parents]), np.ones(1)]
-    with np.errstate(divide="ignore"):
-        logs = [np.log(each.cumulative) for each in factors]
+    logs = [np.log(each.cumulative) for each in factors]
     total = sum(float(weighted(p, log).sum()) for p, log in zip(chances, logs, strict=True))
     if not level or total == -math.inf:
         return total

@@ -12,7 +12,7 @@ import numpy as np
 
 from gbndsl.core.arrays import Floats
 from gbndsl.inference.discrete.divergence import kl, kl_terms_beyond_rounding, with_tables
-from gbndsl.inference.discrete.factor_graph import after_do, factor_graph_of
+from gbndsl.inference.discrete.factor_graph import after_do, factor_graph_of, family_of
 from gbndsl.inference.discrete.noisy_max import folded, is_wide, removal_costs
 from gbndsl.inference.discrete.posterior import joints
 from gbndsl.inference.discrete.sensitivity import (
@@ -48,14 +48,13 @@ def refitted(model: DiscreteBlock, families: Mapping[int, Sequence[int]]) -> Dis
         else:
             scopes.append([*parents, node])
             require_table_size(model.names[node], model.cardinalities[scopes[-1]].tolist())
-    for scope, joint in zip(
-        scopes, joints(factor_graph_of(model), NO_EVIDENCE, scopes), strict=True
-    ):
-        found[scope[-1]] = scope[:-1], table_from(model, scope, joint)
+    chances = joints(factor_graph_of(model), NO_EVIDENCE, scopes)
+    for scope, joint in zip(scopes, chances, strict=True):
+        found[scope[-1]] = scope[:-1], _table_from(model, scope, joint)
     return model.with_families(found)
 
 
-def table_from(model: DiscreteBlock, scope: list[int], joint: Floats) -> Floats:
+def _table_from(model: DiscreteBlock, scope: list[int], joint: Floats) -> Floats:
     """The last node of the scope given the others, from their joint.
 
     A row that never occurs takes the mean of the old rows that agree with it.
@@ -64,7 +63,7 @@ def table_from(model: DiscreteBlock, scope: list[int], joint: Floats) -> Floats:
     if occurs.all():
         return conditional(joint)
     node = scope[-1]
-    family, old = [*model.dag.parents_of(node).tolist(), node], model.conditionals[node]
+    family, old = family_of(model, node), model.conditionals[node]
     kept = [variable for variable in family if variable in scope]
     dropped = tuple(axis for axis, variable in enumerate(family) if variable not in scope)
     if isinstance(old, NoisyMax):
@@ -93,7 +92,7 @@ def arc_costs(declared: DiscreteBlock, evidence: Evidence, targets: Sequence[int
             nodes.append(node)
     declared = with_tables(declared, nodes)
     model = after_do(declared, evidence)
-    families = [[*dag.parents_of(node).tolist(), node] for node in nodes]
+    families = [family_of(declared, node) for node in nodes]
     priors = joints(factor_graph_of(declared), NO_EVIDENCE, [family[:-1] for family in families])
     if targets is None:
         outcomes = [family_slopes(model, evidence, nodes)]
@@ -106,7 +105,7 @@ def arc_costs(declared: DiscreteBlock, evidence: Evidence, targets: Sequence[int
         before, joint = (slopes * table).sum(axis=axes), prior[..., None] * table
         for axis in range(len(family) - 1):
             scope = family[:axis] + family[axis + 1 :]
-            refitted = aligned(table_from(declared, scope, joint.sum(axis=axis)), scope, family)
+            refitted = aligned(_table_from(declared, scope, joint.sum(axis=axis)), scope, family)
             costs[dag.starts[node] + axis] = _kl(before, (slopes * refitted).sum(axis=axes))
     return costs
 
@@ -132,7 +131,7 @@ def _compact_costs(
         edited = model.with_families({node: (others, folded(declared, node, others))})
         try:
             if targets is None:
-                costs[at] = kl(model, edited, evidence)[0]
+                costs[at] = kl(model, edited, evidence)[0].value
             else:
                 costs[at] = _kl(before, joints(factor_graph_of(edited), evidence, [targets])[0])
         except Impossible:

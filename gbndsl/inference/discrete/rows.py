@@ -15,7 +15,7 @@ import numpy as np
 
 from gbndsl.core import limits
 from gbndsl.core.arrays import AnyArray, Floats, Ints, offsets, runs
-from gbndsl.inference.discrete import sampling
+from gbndsl.inference.discrete import assignments
 from gbndsl.inference.discrete.factor_graph import FactorGraph, by_parameter, factor_graph_of
 from gbndsl.inference.discrete.factors import NO_SCOPES, Factors, Restriction, Scopes
 from gbndsl.inference.discrete.junction_tree import TooLarge, junction_tree
@@ -121,10 +121,8 @@ class _BatchPropagation:
         row_of[complete] = np.arange(len(complete))
         touches = row_of[factors.scopes.variables] >= 0
         varies = np.bincount(factors.scopes.owners, touches, len(factors.scopes)) > 0
-        shared, sliced = (
-            case.cut(factors.take(np.flatnonzero(~varies))),
-            factors.take(np.flatnonzero(varies)),
-        )
+        shared = case.cut(factors.take(np.flatnonzero(~varies)))
+        sliced = factors.take(np.flatnonzero(varies))
         self.shared_values, self.values = shared.values, factors.values
         self.sliced = _RowSlices(case, sliced.scopes, sliced.places, row_of)
         self.queried = _RowSlices(case, queries, offsets(queries.cells(network.sizes)), row_of)
@@ -146,9 +144,7 @@ class _BatchPropagation:
         if self.batch_size:
             layout = Factors(case.sizes, scopes, shared.places, shared.values)
             self.schedule = Schedule(tree, layout, queries, None, len(batched), self.batch_size)
-            self.schedule.steps *= (
-                count / self.batch_size
-            )  # all the work ahead decides on compiling
+            self.schedule.steps *= count / self.batch_size  # all the work decides on compiling
 
     def block(self, first: int) -> RowPosteriors:
         cells = self.cells[:, first : first + self.batch_size]
@@ -174,7 +170,7 @@ class DiscreteRows:
         limits.require_memory(4 * count * len(self.model), f"a sample of {count:,} rows")
         states = np.empty((len(self.model), count), dtype=np.int32)
         with given(evidence, self.model) as model:
-            sampling.sample(factor_graph_of(model), evidence, generator, states)
+            assignments.sample(factor_graph_of(model), evidence, generator, states)
         return DataSet(self.model.names, self.model.states, tuple(states))
 
     def weighted_marginals(
@@ -182,7 +178,7 @@ class DiscreteRows:
     ) -> tuple[Marginals, Floats, float]:
         """Estimates by likelihood weighting, their standard errors, and the effective draws."""
         with given(evidence, self.model) as model:
-            found, errors, effective = sampling.weighted_marginals(
+            found, errors, effective = assignments.weighted_marginals(
                 factor_graph_of(model), evidence, nodes, draws, generator
             )
         return Marginals(self.model, nodes, probabilities=found), errors, effective
@@ -244,9 +240,8 @@ class DiscreteRows:
         weights = np.ones(count) if weights is None else weights
         values = network.factors.values
         counts, log_likelihood = np.zeros(len(values)), 0.0
-        for block in row_posteriors(
-            network, dict(enumerate(data.columns)), count, network.factors.scopes
-        ):
+        columns = dict(enumerate(data.columns))
+        for block in row_posteriors(network, columns, count, network.factors.scopes):
             share = weights[block.rows]
             log_likelihood += float(share[share > 0] @ block.log_likelihoods[share > 0])
             if block.positions.shape[1] == 1:

@@ -16,7 +16,7 @@ import numpy as np
 from gbndsl.core import limits
 from gbndsl.core.arrays import Floats, Ints, batches, offsets, runs, unless_cancelled
 from gbndsl.core.diagnostics import GbnError
-from gbndsl.inference.discrete.backtracking import log_derivatives
+from gbndsl.core.kernels import kernel
 from gbndsl.inference.discrete.divergence import with_tables
 from gbndsl.inference.discrete.factor_graph import (
     FactorGraph,
@@ -25,8 +25,9 @@ from gbndsl.inference.discrete.factor_graph import (
     structural_zeros,
 )
 from gbndsl.inference.discrete.factors import Scopes
+from gbndsl.inference.discrete.message_passing import CliqueLayout
 from gbndsl.inference.discrete.posterior import flat_posteriors, joints, log_evidence
-from gbndsl.inference.discrete.sum_product import Impossible, SumProduct, TreePlan
+from gbndsl.inference.discrete.sum_product import Impossible, Propagation, SumProduct, TreePlan
 from gbndsl.inference.distances import kl_terms, ratio
 from gbndsl.inference.roots import TOLERANCE, narrowed_brackets
 from gbndsl.model import Evidence
@@ -202,7 +203,7 @@ def _slopes(problem: SumProduct, pattern: Floats, log_unit: float) -> Floats:
     plan = TreePlan(SumProduct(factors, SumProduct(loose, problem.allowed).narrowed().allowed))
     found = np.zeros(len(factors.values))
     for case in plan.cases(narrow=False):
-        logs = log_derivatives(plan.run(case, logs=True), plan.tree.cells) - log_unit
+        logs = _log_derivatives(plan.run(case, logs=True), plan.tree.cells) - log_unit
         if logs.max(initial=0.0) > _LARGEST_LOG:
             raise GbnError(
                 "a derivative overflows: the evidence all but contradicts a 0 in a table",
@@ -210,6 +211,58 @@ def _slopes(problem: SumProduct, pattern: Floats, log_unit: float) -> Floats:
             )
         found[case.positions(factors.scopes, factors.places)[1]] += np.exp(logs)
     return found[: len(pattern)]
+
+
+def _log_derivatives(run: Propagation, cells: float) -> Floats:
+    """The log of the total's derivative by each entry of the factors, from a run on logarithms."""
+    layout = run.layout
+    adjoints = np.full(len(run.values), -np.inf)
+    adjoints[-1] = 0.0
+    peaks = np.ascontiguousarray(run.log_peaks[:, 0])
+    states = np.zeros(len(layout.sizes), dtype=np.int64)
+    _differentiate.sized(40 * cells + 20 * len(peaks))(layout, run.values, peaks, adjoints, states)
+    lengths = np.diff(layout.places[: layout.first_query + 1])
+    scales = (peaks.sum() - peaks[: layout.first_query]).repeat(lengths)
+    found: Floats = adjoints[: len(scales)] + scales
+    return found
+
+
+@kernel
+def _differentiate(
+    layout: CliqueLayout, values: Floats, peaks: Floats, adjoints: Floats, states: Ints
+) -> None:
+    """Give each table the product of the others. Zeros are counted, not divided by."""
+    sizes, starts, variables, places = layout.sizes, layout.starts, layout.variables, layout.places
+    positions = np.empty(len(places), dtype=np.int64)
+    for clique in range(len(layout.order), -1, -1):
+        message = layout.first_message + clique
+        members = layout.members[layout.member_starts[clique] : layout.member_starts[clique + 1]]
+        own = layout.order[clique] if clique < len(layout.order) else -1
+        for cell in range(places[message], places[message + 1]):
+            for state in range((sizes[own] if own >= 0 else 1) * (adjoints[cell] > -math.inf)):
+                if own >= 0:
+                    states[own] = state
+                product, zeros = adjoints[cell] - peaks[message], 0
+                for table in members:
+                    position = 0
+                    for entry in range(starts[table], starts[table + 1]):
+                        position = position * sizes[variables[entry]] + states[variables[entry]]
+                    positions[table] = places[table] + position
+                    value = values[positions[table]]
+                    zeros += value == -math.inf
+                    product += value if value > -math.inf else 0.0
+                for table in members:
+                    value, so_far = values[positions[table]], adjoints[positions[table]]
+                    if zeros == (value == -math.inf):
+                        term = product if zeros else product - value
+                        high, low = max(so_far, term), min(so_far, term)
+                        adjoints[positions[table]] = high + math.log1p(math.exp(low - high))
+            for entry in range(starts[message + 1] - 1, starts[message] - 1, -1):
+                states[variables[entry]] = (states[variables[entry]] + 1) % sizes[variables[entry]]
+                if states[variables[entry]]:
+                    break
+        if own >= 0:
+            states[own] = 0
 
 
 class EntryKlCurves(NamedTuple):

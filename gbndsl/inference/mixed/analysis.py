@@ -1,43 +1,63 @@
-"""Questions about every parameter of a conditional linear Gaussian network at once."""
+"""Questions about every parameter of a conditional linear Gaussian network at once.
+
+Some have no closed form: mutual information is integrated, and tuning searches along a parameter.
+"""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
-from gbndsl.core.arrays import Bools, Floats, Ints
+from gbndsl.core import limits
+from gbndsl.core.arrays import ROUNDING, Bools, Floats, Ints
 from gbndsl.core.diagnostics import GbnError
+from gbndsl.core.mixtures import mixture_moments
 from gbndsl.core.names import spell_list
 from gbndsl.inference.arc_edits import kl_without_arc
 from gbndsl.inference.discrete.analysis import DiscreteAnalysis
 from gbndsl.inference.discrete.sensitivity import TableEntries
 from gbndsl.inference.gaussian.analysis import GaussianAnalysis
+from gbndsl.inference.mixed.configurations import (
+    has_exact_rows,
+    projected,
+    split_nodes,
+)
+from gbndsl.inference.mixed.distances import SAMPLED, WeightedNormals, added_up, between_rows
 from gbndsl.inference.mixed.engine import MixedInference
 from gbndsl.inference.mixed.families import (
     FamilyWithMoments,
     SwitchedFamily,
     families_with_moments,
+    with_value,
 )
-from gbndsl.inference.mixed.information import information, require_accurate
-from gbndsl.inference.mixed.posterior import posterior_of, split_evidence
-from gbndsl.inference.mixed.sensitivity import PosteriorMean, derivatives, relevant_nodes
-from gbndsl.inference.mixed.tuning import STEPS, nearest
-from gbndsl.inference.protocol import ArcCosts, EntryTable
+from gbndsl.inference.mixed.posterior import MixedPosterior, posterior_of, split_evidence
+from gbndsl.inference.mixed.sensitivity import PosteriorMean, derivatives
+from gbndsl.inference.protocol import ArcCosts, Divergence, EntryTable
+from gbndsl.inference.roots import TOLERANCE, narrowed_brackets
 from gbndsl.model import NO_EVIDENCE, Evidence, Model
-from gbndsl.model.entries import EntryColumns, Kind
+from gbndsl.model.entries import Entry, EntryColumns, Kind
 from gbndsl.model.evidence import Constraint, InState, Moment, Quantity, nodes_in
 
 _MOST_SEARCHES = 500
+# Where a parameter is tried, in natural steps either way; a variance, on the scale of logs.
+_STEPS = 2.0 ** np.arange(-3, 11)
 _EFFECT = (
     "Exact derivatives. Effect is for a natural step: all of 0 to 1 for an entry, whose row "
     "rescales; the node's sd for a location; a variance's own size; a standardised slope of 1."
 )
+_EXACT = "Parameters that act through a row with a variance of 0, or nearly, are left out."
+_SMALL_PRODUCT = 16
+_MARGIN = 1e-12  # so that rounding in a later query cannot fall short of the bound
+_FARTHEST_LOG = 32.0
+
+
 _SEARCH = (
-    f"Gaussian parameters are searched in doubling steps, up to {STEPS[-1]:,.0f} sds away, "
+    f"Gaussian parameters are searched in doubling steps, up to {_STEPS[-1]:,.0f} sds away, "
     "so a narrow range that meets the constraint can be missed."
 )
-_EXACT = "Parameters that act through a row with a variance of 0, or nearly, are left out."
 
 
 class MixedAnalysis:
@@ -61,9 +81,8 @@ class MixedAnalysis:
             return self._arc_costs_by_editing(targets, evidence)
         model, dag = self.model, self.model.dag
         costs = np.empty((2, dag.arc_count))
-        costs[:, model.is_discrete[dag.children]] = DiscreteAnalysis(model.discrete).arc_costs(
-            None, evidence
-        )
+        tables = DiscreteAnalysis(model.discrete)
+        costs[:, model.is_discrete[dag.children]] = tables.arc_costs(None, evidence)
         if len(self._plain):
             plain = np.isin(dag.children, model.gaussian_nodes[self._plain])
             costs[:, plain] = self._gaussian.arc_costs(None, evidence)
@@ -79,7 +98,7 @@ class MixedAnalysis:
 
         def cost(arc: int, refit: bool) -> float:
             found = kl_without_arc(engine, model, arc, refit, targets, evidence)
-            return require_accurate(found, subject)
+            return _require_accurate(found, subject)
 
         seen = [node for node in nodes_in(evidence) if node not in evidence.forced]
         costs = np.zeros((2, dag.arc_count))
@@ -91,14 +110,22 @@ class MixedAnalysis:
 
     @np.errstate(all="ignore")
     def information(self, targets: Ints, evidence: Evidence) -> Floats:
-        posterior, targets = (
-            posterior_of(self.model, evidence),
-            np.setdiff1d(targets, evidence.settled),
-        )
+        """I(T; X | e) = KL(p(T, X | e), p(T | e) p(X | e)) for each node X; T are the targets."""
+        model, posterior = self.model, posterior_of(self.model, evidence)
+        found, targets = np.zeros(len(model)), np.setdiff1d(targets, evidence.settled)
         if not len(targets):
-            return np.zeros(len(self.model))
-        candidates = np.setdiff1d(np.arange(len(self.model)), [*targets, *evidence.settled])
-        return information(posterior, targets, candidates)
+            return found
+        candidates = np.setdiff1d(np.arange(len(model)), [*targets, *evidence.settled])
+        if model.is_discrete[targets].all():
+            weights, local = posterior.discrete_posterior, model.local[targets]
+            tables = DiscreteAnalysis(weights.model).information(local, weights.evidence)
+            found[model.discrete_nodes] = tables[: len(model.discrete)]
+            candidates = candidates[~model.is_discrete[candidates]]
+        for node in candidates.tolist():
+            names = spell_list(model.names[each] for each in [*targets.tolist(), node])
+            divergence = _information(posterior, targets, np.array([node]), names)
+            found[node] = _require_accurate(divergence, names)
+        return found
 
     @np.errstate(all="ignore")
     def ranges(self, budget: float, targets: Ints | None, evidence: Evidence) -> EntryTable:
@@ -199,7 +226,10 @@ class MixedAnalysis:
         return {"d_mean": Moment("mean", target), "d_variance": Moment("variance", target)}
 
     def _families(self, expectation: PosteriorMean) -> list[FamilyWithMoments]:
-        nodes = relevant_nodes(expectation.posterior, self.model, expectation.gaussian)
+        """Of the Gaussian nodes whose numbers can matter, parents last."""
+        dag, seen = self.model.gaussian.dag, expectation.posterior.findings.nodes
+        inside = dag.ancestors(np.append(expectation.gaussian, seen))
+        nodes = dag.order[inside[dag.order]][::-1].tolist()
         return families_with_moments(self.model, nodes)
 
     def _of_entries(self, expectation: PosteriorMean, target: int | Quantity) -> EntryTable:
@@ -242,8 +272,145 @@ class MixedAnalysis:
     ) -> EntryTable:
         entries, current, steps = family.parameters, family.current, family.natural_steps()
         found = [
-            nearest(self.model, entries.at(at), current[at], steps[at], constraint, evidence)
+            _nearest_values(
+                self.model, entries.at(at), current[at], steps[at], constraint, evidence
+            )
             for at in range(len(current))
         ]
         values, costs = np.stack(found, axis=-1)
         return EntryTable(entries, {"current": current, "values": values, "kl": costs}, (_SEARCH,))
+
+
+def _require_accurate(divergence: Divergence, subject: str) -> float:
+    """For a table, which has no place for an error: a value known to many digits, or a refusal."""
+    if SAMPLED in divergence.notes:
+        raise GbnError(
+            f"this ranking needs integrals over mixtures of {subject}, which are too rich to "
+            "integrate accurately",
+            hint="name one Gaussian target or only discrete ones, or observe more discrete nodes",
+        )
+    return divergence.value if divergence.value > divergence.error else 0.0
+
+
+def _marginal(posterior: MixedPosterior, nodes: Ints) -> tuple[Ints, WeightedNormals]:
+    """Each distinct Gaussian, with the row of the discrete ones among the nodes that it is in."""
+    model = posterior.model
+    discrete, gaussian = split_nodes(model, nodes)
+    mixture = posterior.mixture(gaussian, discrete.tolist())
+    rows = projected(model, mixture.scope, mixture.configurations, discrete.tolist())
+    return rows, WeightedNormals(np.log(mixture.weights)[None], mixture.means, mixture.covariances)
+
+
+def _information(posterior: MixedPosterior, targets: Ints, node: Ints, subject: str) -> Divergence:
+    model, both = posterior.model, np.append(targets, node)
+    rows, joint = _marginal(posterior, both)
+    (own_rows, own), (other_rows, other) = _marginal(posterior, targets), _marginal(posterior, node)
+    count, split, width = len(own_rows) * len(other_rows), own.means.shape[1], joint.means.shape[1]
+    gaussian, exact = split_nodes(model, both)[1], None
+    if has_exact_rows(model, posterior.relevant_to(gaussian).tolist()):
+        exact = posterior.terms(gaussian, *posterior.mixture(gaussian)[:2]).max(axis=0)
+    if count > _SMALL_PRODUCT and width == len(both) == 2 and exact is None:
+        return _by_reference(joint, own, other, subject)
+    if count > limits.MIXTURE_COMPONENTS:
+        raise GbnError(
+            f"the information between {subject} needs {count:,} configurations of discrete nodes; "
+            f"the limit is {limits.MIXTURE_COMPONENTS:,}",
+            hint="observe some of the discrete nodes above them",
+        )
+    left, right = np.divmod(np.arange(count), len(other_rows))
+    covariances = np.zeros((count, width, width))
+    covariances[:, :split, :split] = own.covariances[left]
+    covariances[:, split:, split:] = other.covariances[right]
+    means = np.hstack([own.means[left], other.means[right]])
+    product = WeightedNormals(own.logs[:, left] + other.logs[:, right], means, covariances)
+    product_rows = own_rows[left] * max(model.cardinalities[node[0]], 1) + other_rows[right]
+    return between_rows("kl", (rows, joint), (product_rows, product), exact, subject)
+
+
+def _by_reference(
+    joint: WeightedNormals, own: WeightedNormals, other: WeightedNormals, subject: str
+) -> Divergence:
+    """I = KL(p(T, X), r s) - KL(p(T), r) - KL(p(X), s), which holds for any densities r and s.
+
+    That needs no product of two mixtures. Normals with the same moments leave least to cancel.
+    """
+    mean, covariance = mixture_moments(np.exp(joint.logs[0]), joint.means, joint.covariances)
+    parts = []
+    for mixture, axes in ((joint, [0, 1]), (own, [0]), (other, [1])):
+        reference = WeightedNormals(
+            np.zeros((1, 1)), mean[None, axes], np.diag(covariance.diagonal()[axes])[None]
+        )
+        one, two = ((np.zeros(len(each.means), np.int64), each) for each in (mixture, reference))
+        parts.append(between_rows("kl", one, two, None, subject))
+    return added_up(parts)._replace(value=parts[0].value - parts[1].value - parts[2].value)
+
+
+def _nearest_values(
+    model: Model,
+    parameter: Entry,
+    current: float,
+    step: float,
+    constraint: Constraint,
+    evidence: Evidence,
+) -> Floats:
+    """The lower and the higher value that the search finds, and under them the KL of each.
+
+    NaN where there is none.
+    """
+    found = np.full((2, 2), math.nan)
+    if _is_ruled_out(model, parameter, evidence):
+        return found
+    quantity, operator, bound = constraint
+    sign, by_logs = 1 if ">" in operator else -1, parameter.kind == Kind.VARIANCE and current > 0
+
+    # A mean's size says only where its origin is, so it gets no more margin than its rounding.
+    margin = (ROUNDING if isinstance(quantity, Moment) else _MARGIN) * abs(bound)
+
+    def value_at(distance: float) -> float:
+        return current * math.exp(distance) if by_logs else current + distance * step
+
+    @cache
+    def surplus(distance: float) -> float:
+        engine = MixedInference(with_value(model, parameter, value_at(distance)))
+        try:
+            if isinstance(quantity, Moment):
+                now = float(engine.marginals(np.array([quantity.node]), evidence).means[0])
+            else:
+                now = engine.probability(quantity, evidence)
+        except GbnError:  # the evidence has become impossible, or a number overflows
+            return -abs(bound) - 1
+        return sign * (now - bound) - margin
+
+    steps = _STEPS[_STEPS <= _FARTHEST_LOG] if by_logs else _STEPS
+    for side, direction in enumerate((-1, 1)):
+        if direction < 0 and parameter.kind == Kind.VARIANCE and not by_logs:
+            continue
+        if (root := _first_root(surplus, (direction * steps).tolist())) is not None:
+            edited = with_value(model, parameter, value_at(root))
+            found[:, side] = value_at(root), MixedInference(model).kl(edited).value
+    return found
+
+
+def _is_ruled_out(model: Model, parameter: Entry, evidence: Evidence) -> bool:
+    """Whether the parameter's row needs a state other than the one that the evidence gives."""
+    known = {**evidence.observed, **evidence.forced}
+    row = model.row_states(parameter.node, parameter.row) if parameter.row >= 0 else []
+    needed = ((model.node(parent), state) for parent, state in row)
+    return any(
+        node in known and model.states_of(node)[int(known[node])] != state for node, state in needed
+    )
+
+
+def _first_root(surplus: Callable[[float], float], distances: list[float]) -> float | None:
+    """A distance with a surplus, next to the root before the first of these that has one."""
+    at = next((at for at, each in enumerate(distances) if surplus(each) > 0), None)
+    if at is None:
+        return None
+    past = distances[at]
+    lack = -surplus(0.0) if surplus(0.0) < 0 else surplus(past)
+
+    def progress(_: Ints, sizes: Floats) -> Floats:
+        return np.array([1 + surplus(math.copysign(sizes[0], past)) / lack - TOLERANCE])
+
+    ends = np.abs([[distances[at - 1] if at else past * _MARGIN], [past]])
+    return math.copysign(narrowed_brackets(progress, ends[0], ends[1], _MARGIN)[1, 0], past)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from gbndsl.core.arrays import AnyArray, Floats, Ints, offsets, runs, unless_can
 from gbndsl.core.dag import Dag
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell_list
+from gbndsl.inference.distances import aligned
 from gbndsl.inference.gaussian.batches import GaussianBatch
 from gbndsl.inference.gaussian.rounding import LAST_BITS, intercept_terms
 from gbndsl.model import Model
@@ -30,6 +31,7 @@ States: TypeAlias = Mapping[int, AnyArray | int]
 """Each discrete node's state in every configuration. A node that is left out has its first."""
 
 
+@np.errstate(all="ignore")
 def batch_of(
     model: Model, nodes: Ints, states: States, count: int, constants: Floats | None = None
 ) -> GaussianBatch:
@@ -55,14 +57,10 @@ def batch_of(
     terms = np.zeros_like(locations)
     if constants is not None and (known := ~np.isnan(constants[parents])).any():
         children = np.arange(len(nodes)).repeat(lengths)[known]
-        locations, terms = _folded(
-            locations, children, coefficients[:, known], constants[parents[known]]
-        )
-        starts, parents, coefficients = (
-            offsets(~known)[starts],
-            parents[~known],
-            coefficients[:, ~known],
-        )
+        products = coefficients[:, known] * constants[parents[known]]
+        locations, terms = _folded(locations, children, products)
+        starts, parents = offsets(~known)[starts], parents[~known]
+        coefficients = coefficients[:, ~known]
     if constants is not None and whole.by_mean[nodes].any() and not spreads.all():
         hidden = whole.derived(intercept_terms, lambda: intercept_terms(whole) * whole.by_mean)
         terms = np.maximum(terms, hidden[nodes])
@@ -73,16 +71,11 @@ def batch_of(
     )
 
 
-@np.errstate(all="ignore")
-def _folded(
-    intercepts: Floats, children: Ints, coefficients: Floats, values: Floats
-) -> tuple[Floats, Floats]:
+def _folded(intercepts: Floats, children: Ints, products: Floats) -> tuple[Floats, Floats]:
     """The intercepts c + sum b x with known parents x added in, and their terms |c| + sum |b x|."""
-    products, terms = coefficients * values, np.zeros_like(intercepts)
     owners, firsts = np.unique(children, return_index=True)
-    terms[:, owners] = np.abs(intercepts[:, owners]) + np.add.reduceat(
-        np.abs(products), firsts, axis=1
-    )
+    terms, sizes = np.zeros_like(intercepts), np.add.reduceat(np.abs(products), firsts, axis=1)
+    terms[:, owners] = np.abs(intercepts[:, owners]) + sizes
     intercepts[:, owners] += np.add.reduceat(products, firsts, axis=1)
     return unless_cancelled(intercepts, terms, LAST_BITS), terms
 
@@ -93,15 +86,38 @@ def split_nodes(model: Model, nodes: Ints) -> tuple[Ints, Ints]:
     return local[discrete], local[~discrete]
 
 
+def gaussian_names(model: Model, nodes: Iterable[int]) -> str:
+    """These Gaussian nodes, as a message lists them."""
+    return spell_list(model.gaussian.names[node] for node in nodes)
+
+
 def switch_of(model: Model, node: int) -> Switch:
     """A Gaussian node's numbers; without discrete parents, as a switch of one row."""
-    block = model.gaussian
-    return model.switches.get(node) or Switch(
-        (),
-        block.intercepts[node],
-        block.coefficients[block.dag.arcs_into(node)],
-        block.spreads[node],
-    )
+    numbers = model.numbers_of(node)
+    if numbers.parents:
+        return numbers
+    return numbers._replace(intercepts=model.gaussian.intercepts[node])
+
+
+class NodeRows(NamedTuple):
+    """A Gaussian node's numbers, to be broadcast over a scope; slopes are by parent."""
+
+    intercepts: Floats
+    variances: Floats
+    slopes: dict[int, Floats]
+
+
+def rows_of(model: Model, node: int, scope: Scope) -> NodeRows:
+    part = model.gaussian
+    parents = part.dag.parents_of(node).tolist()
+    switching, intercepts, slopes, spreads = switch_of(model, node)
+
+    def broadcast(numbers: Floats) -> Floats:
+        return aligned(np.asarray(numbers), switching, scope)
+
+    by_parent = {parent: broadcast(slopes[..., at]) for at, parent in enumerate(parents)}
+    variances = spreads**2 if part.by_sd[node] else spreads
+    return NodeRows(broadcast(intercepts), broadcast(variances), by_parent)
 
 
 def switches_of(model: Model, node: int) -> tuple[int, ...]:
@@ -152,6 +168,10 @@ def shape_of(model: Model, scope: Sequence[int]) -> tuple[int, ...]:
             hint="observe some of them, or the Gaussian nodes that join their children",
         )
     return shape
+
+
+def configuration_count(model: Model, scope: Sequence[int]) -> int:
+    return math.prod(shape_of(model, scope))
 
 
 def states_at(model: Model, scope: Sequence[int], configurations: Ints) -> dict[int, Ints]:

@@ -1,35 +1,39 @@
-"""Exact inference in a conditional linear Gaussian network."""
+"""Exact inference in a conditional linear Gaussian network: moments, and the chances of events."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 
 import numpy as np
 
-from gbndsl.core.arrays import Floats, Ints
+from gbndsl.core.arrays import Floats, Ints, runs_of
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.mixtures import mixture_moments
 from gbndsl.core.names import spell_list
 from gbndsl.inference.discrete.engine import DiscreteInference
+from gbndsl.inference.gaussian import tails
 from gbndsl.inference.mixed.configurations import (
     Scope,
+    gaussian_names,
     shape_of,
     split_nodes,
     states_at,
 )
 from gbndsl.inference.mixed.posterior import (
     MixedPosterior,
+    Mixture,
     posterior_about,
     posterior_of,
 )
 from gbndsl.inference.protocol import Components, Divergence, Explanation, Joint, Measure
 from gbndsl.model import Evidence, Marginals, Model
-from gbndsl.model.evidence import Event, nodes_of
+from gbndsl.model.evidence import Compound, Event, InState, Threshold, nodes_of, quantity_within
 
 _CELLS_IN_ONE_CALL = 200  # cheaper than a second call, however little that would solve
 _CONFIGURATIONS_PER_PAIR = 256
+_MOST_INTEGRALS = 5_000
 
 
 class MixedInference:
@@ -41,16 +45,15 @@ class MixedInference:
         posterior = posterior_about(self.model, evidence, nodes)
         discrete, gaussian = split_nodes(self.model, nodes)
         means, variances = posterior.constants[gaussian], np.zeros(len(gaussian))
-        free = np.flatnonzero(np.isnan(means))
+        free = np.isnan(means).nonzero()[0]
         groups = _grouped(posterior, gaussian[free])
         tables = posterior.tables([*groups, *discrete[:, None].tolist()])
         for (scope, members), table in zip(groups.items(), tables, strict=False):
-            live, places = np.flatnonzero(table), free[members]
+            live, places = table.ravel().nonzero()[0], free[members]
             weights, targets = table.ravel()[live], gaussian[places]
             solved = posterior.solve(posterior.relevant_to(targets), scope, live, targets)
-            means[places], variances[places] = mixture_moments(
-                weights, solved.means, solved.variances
-            )
+            moments = mixture_moments(weights, solved.means, solved.variances)
+            means[places], variances[places] = moments
         self._require_finite(gaussian, means, variances)
         probabilities = np.concatenate([np.empty(0), *tables[len(groups) :]])
         return Marginals(self.model, nodes, means, variances, probabilities)
@@ -86,10 +89,16 @@ class MixedInference:
         )
 
     def probability(self, event: Event, evidence: Evidence) -> float:
-        from gbndsl.inference.mixed.events import probability
-
-        nodes = np.array(nodes_of(event))
-        return probability(posterior_about(self.model, evidence, nodes), event)
+        """sum_d Pr(d | e) Pr(event | d, e), over the configurations d that the event depends on."""
+        model, nodes = self.model, np.array(nodes_of(event))
+        posterior = posterior_about(model, evidence, nodes)
+        discrete, gaussian = split_nodes(model, nodes)
+        if not len(gaussian):
+            weights, own = posterior.discrete_posterior, quantity_within(event, model.local)
+            return DiscreteInference(weights.model).probability(own, weights.evidence)
+        mixture = posterior.mixture(gaussian, discrete.tolist())
+        chances = component_probabilities(model, onto_thresholds(posterior, mixture, event), event)
+        return 1.0 if chances.min() == 1 else min(float(mixture.weights @ chances), 1.0)
 
     def log_evidence(self, evidence: Evidence) -> float:
         posterior = posterior_of(self.model, evidence)
@@ -106,7 +115,7 @@ class MixedInference:
         return best._replace(nodes=nodes, log_joint=best.log_joint + weights.log_rest)
 
     def kl(self, other: Model) -> Divergence:
-        from gbndsl.inference.mixed.kl import joint_kl
+        from gbndsl.inference.mixed.divergence import joint_kl
 
         return joint_kl(self.model, other)
 
@@ -118,14 +127,13 @@ class MixedInference:
         return divergence(measure, self.model, other, targets, evidence)
 
     def refit(self, families: Mapping[int, Sequence[int]]) -> Model:
-        from gbndsl.inference.mixed.refit import refit
+        from gbndsl.inference.mixed.families import refit
 
         return refit(self.model, families)
 
     def _require_finite(self, nodes: Ints, means: Floats, variances: Floats) -> None:
-        wrong = nodes[~(np.isfinite(means) & np.isfinite(variances))].tolist()
-        if wrong:
-            names = spell_list(self.model.gaussian.names[node] for node in wrong)
+        if len(wrong := nodes[~(np.isfinite(means) & np.isfinite(variances))]):
+            names = gaussian_names(self.model, wrong)
             raise GbnError(
                 f"the variance of {names} overflows: it is too large for double precision",
                 hint="use larger units",
@@ -138,10 +146,8 @@ def _grouped(posterior: MixedPosterior, targets: Ints) -> dict[Scope, list[int]]
         return {}
     model, nodes = posterior.model, posterior.relevant_to(targets)
     whole = posterior.scope(nodes)
-    if (
-        math.prod(model.discrete.cardinalities[list(whole)].tolist()) * len(nodes)
-        <= _CELLS_IN_ONE_CALL
-    ):
+    count = math.prod(len(model.discrete.states[node]) for node in whole)
+    if count * len(nodes) <= _CELLS_IN_ONE_CALL:
         return {whole: list(range(len(targets)))}
     alike: dict[Scope, list[int]] = {}
     for at, scope in enumerate(posterior.scopes(targets)):
@@ -149,3 +155,95 @@ def _grouped(posterior: MixedPosterior, targets: Ints) -> dict[Scope, list[int]]
     for scope in sorted(alike, key=len, reverse=True):
         shape_of(model, scope)
     return alike
+
+
+def onto_thresholds(posterior: MixedPosterior, mixture: Mixture, event: Event) -> Mixture:
+    """A point mass that evidence would find equal to a threshold is moved onto it."""
+    model, means = posterior.model, mixture.means.copy()
+    gaussian = [node for node in nodes_of(event) if not model.is_discrete[node]]
+    for at, node in enumerate(gaussian):
+        if (exact := mixture.covariances[:, at, at] == 0).any():
+            some = mixture.configurations[exact]
+            terms = posterior.terms(model.local[[node]], mixture.scope, some)
+            means[exact, at] = tails.onto_thresholds(event, node, means[exact, at], terms[:, 0])
+    return mixture._replace(means=means)
+
+
+@np.errstate(all="ignore")
+def component_probabilities(model: Model, mixture: Mixture, event: Event) -> Floats:
+    """The event's probability in each component of the mixture of its Gaussian nodes."""
+    gaussian = [node for node in nodes_of(event) if not model.is_discrete[node]]
+    means, covariances = mixture.means, mixture.covariances
+    variances = covariances.diagonal(axis1=1, axis2=2)
+    chances, plain = np.empty(len(means)), _as_thresholds(event)
+    for components, fixed, free in _by_fixed_values(model, mixture, event, gaussian):
+        if len(free) == 0:
+            chances[components] = tails.holds(plain, fixed)
+        elif len(free) == 1:
+            moments = means[components, free[0]], variances[components, free[0]]
+            chances[components] = tails.one_node(plain, gaussian[free[0]], *moments, fixed)
+        elif len(free) == 2 and len(means) <= _MOST_INTEGRALS:
+            pair = gaussian[free[0]], gaussian[free[1]]
+            for component in components.tolist():
+                (first, shared), (_, second) = covariances[component][np.ix_(free, free)].tolist()
+                sd = math.sqrt(first)
+                left = second - (shared / sd) ** 2
+                residual = math.sqrt(left) if left > 1e-15 * second else 0.0
+                chances[component] = tails.two_nodes(
+                    plain, pair, means[component, free], sd, shared / sd, residual, fixed
+                )
+        else:
+            names = spell_list(model.names[gaussian[at]] for at in free)
+            raise GbnError(
+                f"a probability can involve at most two uncertain Gaussian nodes, not {names}"
+                if len(free) > 2
+                else f"a probability of both {names} needs an integral for each of "
+                f"{len(means):,} components; the limit is {_MOST_INTEGRALS:,}",
+                hint="add a node for the combination that matters, or count rows from gbnc sample",
+            )
+    return chances
+
+
+@np.errstate(all="ignore")
+def probability_derivatives(model: Model, mixture: Mixture, event: Event) -> tuple[Floats, Floats]:
+    """The probabilities' first and second derivatives by the mean of the one Gaussian node.
+
+    The lower end of an interval, at z sds from the mean, adds phi(z) / sd and z phi(z) / sd^2;
+    an upper end subtracts them.
+    """
+    gaussian = [node for node in nodes_of(event) if not model.is_discrete[node]]
+    first, second = np.zeros((2, len(mixture.weights)))
+    for components, fixed, free in _by_fixed_values(model, mixture, event, gaussian):
+        ends = np.ravel(tails.intervals(_as_thresholds(event), gaussian[0], fixed) if free else [])
+        for at in np.flatnonzero(np.isfinite(ends)).tolist():
+            sds = np.sqrt(mixture.covariances[components, 0, 0])
+            scores = (ends[at] - mixture.means[components, 0]) / sds
+            heights = (-1) ** at * tails.density(scores) / sds
+            first[components] += heights
+            second[components] += heights * scores / sds
+    return first, second
+
+
+def _by_fixed_values(
+    model: Model, mixture: Mixture, event: Event, gaussian: list[int]
+) -> Iterator[tuple[Ints, dict[int, Floats], list[int]]]:
+    """Components that fix the same values: their indices, those values, and the free positions."""
+    states = states_at(model, mixture.scope, mixture.configurations)
+    discrete = [node for node in nodes_of(event) if model.is_discrete[node]]
+    known = mixture.covariances.diagonal(axis1=1, axis2=2) == 0
+    values = [np.where(known, mixture.means, math.inf), *(states[model.local[n]] for n in discrete)]
+    keys, kinds = np.unique(np.column_stack(values), axis=0, return_inverse=True)
+    for key, (_, components) in zip(keys, runs_of(kinds.ravel()), strict=True):
+        named = zip([*gaussian, *discrete], key[:, None], strict=True)
+        fixed = {node: value for node, value in named if value[0] < math.inf}
+        yield components, fixed, np.flatnonzero(np.isinf(key)).tolist()
+
+
+def _as_thresholds(event: Event) -> Event:
+    """A state is a number that its node is neither above nor below."""
+    if isinstance(event, Compound):
+        return event._replace(parts=tuple(map(_as_thresholds, event.parts)))
+    if isinstance(event, InState):
+        node, state = event
+        return Compound("and", (Threshold(node, ">=", state), Threshold(node, "<=", state)))
+    return event

@@ -9,7 +9,7 @@ product of potentials, and each is enumerated over its own scope.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, cached_property
 from typing import NamedTuple
@@ -20,7 +20,6 @@ from gbndsl.core import limits
 from gbndsl.core.arrays import Bools, Floats, Ints, indices, offsets
 from gbndsl.core.dag import Dag, component_labels
 from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
-from gbndsl.core.names import spell_list
 from gbndsl.inference.discrete.posterior import given
 from gbndsl.inference.discrete.sum_product import Impossible
 from gbndsl.inference.gaussian.batches import (
@@ -38,6 +37,8 @@ from gbndsl.inference.mixed.configurations import (
     Scope,
     States,
     batch_of,
+    configuration_count,
+    gaussian_names,
     has_exact_rows,
     inherited_scopes,
     projected,
@@ -84,28 +85,19 @@ def split_evidence(model: Model, evidence: Evidence) -> tuple[Evidence, Evidence
 def posterior_about(model: Model, evidence: Evidence, nodes: Ints) -> MixedPosterior:
     """Right for these nodes only: costly findings that cannot reach them are left out."""
     posterior = posterior_of(model, evidence)
-    costly = [
-        subnetwork.nodes
-        for subnetwork in posterior.subnetworks
-        if len(subnetwork.scope) > _LONG_SCOPE
-    ]
+    costly = [members for members, scope in posterior.subnetworks if len(scope) > _LONG_SCOPE]
     if not costly:
         return posterior
     dag, read = model.dag, [each.node for each in evidence.readings]
     kept = ~np.isin(dag.parents, evidence.settled) & ~np.isin(dag.children, list(evidence.forced))
-    cut, asked = (
-        Dag(offsets(kept)[dag.starts], dag.parents[kept]),
-        np.setdiff1d(nodes, evidence.settled),
-    )
-    parts = connected(
-        cut, cut.ancestors([*asked, *evidence.observed, *evidence.likelihoods, *read])
-    )
+    cut = Dag(offsets(kept)[dag.starts], dag.parents[kept])
+    asked = np.setdiff1d(nodes, evidence.settled)
+    seen = [*evidence.observed, *evidence.likelihoods, *read]
+    parts = connected(cut, cut.ancestors([*asked, *seen]))
     reached = np.concatenate([NO_NODES, *(part for part in parts if np.isin(part, asked).any())])
     # A subnetwork with a variance of 0 stays, since it may show that the evidence is impossible.
-    plain = [subnetwork for subnetwork in costly if not has_exact_rows(model, subnetwork.tolist())]
-    irrelevant = set(
-        np.setdiff1d(model.gaussian_nodes[np.concatenate([NO_NODES, *plain])], reached).tolist()
-    )
+    plain = [node for each in costly if not has_exact_rows(model, each) for node in each.tolist()]
+    irrelevant = set(np.setdiff1d(model.gaussian_nodes[plain], reached).tolist())
     held = {node: value for node, value in evidence.observed.items() if node in irrelevant}
     fewer = Evidence(
         {node: value for node, value in evidence.observed.items() if node not in irrelevant},
@@ -121,9 +113,8 @@ def posterior_of(model: Model, evidence: Evidence) -> MixedPosterior:
     observed, forced, readings, likelihoods = evidence
     weights = tuple((node, tuple(each)) for node, each in likelihoods.items())
     key = tuple(observed.items()), tuple(forced.items()), readings, weights
-    return remembered(
-        model.derived(posterior_of, dict), key, lambda: MixedPosterior(model, evidence)
-    )
+    memory: dict[Hashable, MixedPosterior] = model.derived(posterior_of, dict)
+    return remembered(memory, key, lambda: MixedPosterior(model, evidence))
 
 
 class MixedPosterior:
@@ -157,6 +148,10 @@ class MixedPosterior:
             return []
         return connected(self.dag, self.dag.ancestors(self.findings.nodes))
 
+    def weighted_by(self, potentials: Sequence[Potential]) -> DiscretePosterior:
+        """The discrete nodes given their own evidence, and these potentials."""
+        return DiscretePosterior(self.model.discrete, self.discrete_evidence, potentials)
+
     def scope(self, nodes: Ints) -> Scope:
         return scope_of(self.model, nodes, self.settled)
 
@@ -165,7 +160,7 @@ class MixedPosterior:
         inside = self.dag.ancestors(targets[np.isnan(self.constants[targets])])
         for number in set(self.subnetwork_of[inside].tolist()) - {-1}:
             inside[self.subnetworks[number].nodes] = True
-        return np.flatnonzero(inside)
+        return inside.nonzero()[0]
 
     def scopes(self, targets: Ints) -> list[Scope]:
         """For each of these free nodes, the discrete ones that its distribution depends on."""
@@ -181,8 +176,8 @@ class MixedPosterior:
 
     def findings_within(self, nodes: Ints) -> Findings:
         """The findings on these sorted nodes, by position among them."""
-        places = np.searchsorted(nodes, self.findings.nodes)
-        inside = np.append(nodes, -1)[places] == self.findings.nodes
+        places = nodes.searchsorted(self.findings.nodes)
+        inside = places < nodes.searchsorted(self.findings.nodes, side="right")
         return Findings(places[inside], self.findings.noise[inside], self.findings.values[inside])
 
     def solve(
@@ -198,26 +193,20 @@ class MixedPosterior:
 
         `nodes` are whole subnetworks, and whatever else leads to the wanted ones.
         """
-        count, width, places = len(configurations), len(wanted), np.searchsorted(nodes, wanted)
+        count, width, places = len(configurations), len(wanted), nodes.searchsorted(wanted)
         if not (pairs.size or with_terms) and (kept := self._solved.get((nodes.tobytes(), scope))):
             found = ConditionedBatch._make(column[configurations] for column in kept)
-            return found._replace(
-                means=found.means[:, places], variances=found.variances[:, places]
-            )
+            means, variances = found.means[:, places], found.variances[:, places]
+            return found._replace(means=means, variances=variances)
         size = 8 * count * (3 + 4 * width + 3 * pairs.shape[1])
         limits.require_memory(size, f"a mixture of {count:,} Gaussians over {width:,} nodes")
-        found, findings = (
-            ConditionedBatch.blank(count, width, pairs.shape[1], with_terms),
-            self.findings_within(nodes),
-        )
+        found = ConditionedBatch.blank(count, width, pairs.shape[1], with_terms)
+        findings, pairs = self.findings_within(nodes), nodes.searchsorted(pairs)
         arcs = int((self.dag.starts[nodes + 1] - self.dag.starts[nodes]).sum())
         for rows in chunks(count, len(nodes) + arcs):
             states = states_at(self.model, scope, configurations[rows])
             batch = self.batch(nodes, states, rows.stop - rows.start)
-            found.put(
-                rows,
-                condition_batch(batch, findings, places, np.searchsorted(nodes, pairs), with_terms),
-            )
+            found.put(rows, condition_batch(batch, findings, places, pairs, with_terms))
         return found
 
     @cached_property
@@ -226,7 +215,7 @@ class MixedPosterior:
         alike: dict[Scope, list[Ints]] = {}
         for subnetwork in self.subnetworks:
             alike.setdefault(subnetwork.scope, []).append(subnetwork.nodes)
-        counts = [math.prod(shape_of(self.model, scope)) for scope in alike]
+        counts = [configuration_count(self.model, scope) for scope in alike]
         found = []
         for (scope, parts), count in zip(alike.items(), counts, strict=True):
             nodes = np.sort(np.concatenate(parts))
@@ -240,33 +229,25 @@ class MixedPosterior:
     @cached_property
     def potentials(self) -> list[Potential]:
         """ln p(a subnetwork's findings | d); -inf where a point mass in another d dominates it."""
-        found = [
-            self._potential(subnetwork, each.log_density) for subnetwork, each in self.likelihoods
-        ]
+        found = [self._potential(scope, each.log_density) for (_, scope), each in self.likelihoods]
         if any(each.certain.any() for _, each in self.likelihoods):
             with self._naming_the_impossible():
                 for potential, dominated in zip(found, self._dominated(), strict=True):
                     potential.logs.ravel()[dominated] = -math.inf
         return found
 
-    def _potential(self, subnetwork: Subnetwork, logs: Floats) -> Potential:
-        return Potential(
-            subnetwork.scope, logs.reshape(shape_of(self.model, subnetwork.scope)).copy()
-        )
+    def _potential(self, scope: Scope, logs: Floats) -> Potential:
+        return Potential(scope, logs.reshape(shape_of(self.model, scope)).copy())
 
     @cached_property
     def discrete_posterior(self) -> DiscretePosterior:
         """Pr(d | e). Refuses evidence that is impossible."""
-        weights = DiscretePosterior(self.model.discrete, self.discrete_evidence)
         if not self.subnetworks:
-            return weights
+            return self.weighted_by([])
         with self._naming_the_impossible():
-            weights = weights.with_potentials(self.potentials)
-            if (
-                self.discrete_evidence.observed
-                or self.discrete_evidence.likelihoods
-                or any(np.isinf(each.logs).any() for each in self.potentials)
-            ):
+            weights, own = self.weighted_by(self.potentials), self.discrete_evidence
+            has_zeros = (np.isinf(each.logs).any() for each in self.potentials)
+            if own.observed or own.likelihoods or any(has_zeros):
                 weights.require_possible()
         if weights.log_scale < FAINTEST / 2:
             raise GbnError(
@@ -282,13 +263,10 @@ class MixedPosterior:
         As a measurement's noise goes to 0, a point mass becomes infinitely likelier than a density.
         """
         preferences = [
-            self._potential(subnetwork, _PER_DIMENSION * each.certain + _possible(each.log_density))
-            for subnetwork, each in self.likelihoods
+            self._potential(scope, _PER_DIMENSION * each.certain + _possible(each.log_density))
+            for (_, scope), each in self.likelihoods
         ]
-        weights = DiscretePosterior(self.model.discrete, self.discrete_evidence).with_potentials(
-            preferences
-        )
-        tables = weights.tables([each.scope for each in preferences])
+        tables = self.weighted_by(preferences).tables([each.scope for each in preferences])
         dominated, ambiguous = [], []
         for (subnetwork, solved), table in zip(self.likelihoods, tables, strict=True):
             best = table.argmax()
@@ -306,16 +284,13 @@ class MixedPosterior:
             )
         return dominated
 
-    def _possible_without_findings(self) -> None:
-        with given(self.discrete_evidence, self.model.discrete):
-            DiscretePosterior(self.model.discrete, self.discrete_evidence).log_mass()
-
     @contextmanager
     def _naming_the_impossible(self) -> Iterator[None]:
         try:
             yield
         except Impossible:
-            self._possible_without_findings()
+            with given(self.discrete_evidence, self.model.discrete):  # it may be at fault alone
+                self.weighted_by([]).log_mass()
             failing = [b for b, each in self.likelihoods if np.isinf(each.log_density).all()]
             failing = failing or [b for b, s in self.likelihoods if np.isinf(s.log_density).any()]
             raise ImpossibleEvidence(
@@ -325,10 +300,8 @@ class MixedPosterior:
             ) from None
 
     def _found_in(self, subnetworks: Iterable[Subnetwork]) -> str:
-        nodes = np.intersect1d(
-            np.concatenate([each.nodes for each in subnetworks]), self.findings.nodes
-        )
-        return spell_list(self.model.gaussian.names[node] for node in nodes.tolist())
+        nodes = np.concatenate([each.nodes for each in subnetworks])
+        return gaussian_names(self.model, np.intersect1d(nodes, self.findings.nodes))
 
     def tables(self, scopes: Sequence[Sequence[int]]) -> list[Floats]:
         """Pr(scope | e) for each scope."""
@@ -349,9 +322,8 @@ class MixedPosterior:
         count, width = len(configurations), len(targets)
         size = 32 * (count + 2) * (1 + width) * width
         limits.require_memory(size, f"a mixture of {count:,} Gaussians over {width:,} nodes")
-        means, covariances = self.pair_moments(
-            targets, targets[matrix_pairs(width)], scope, configurations
-        )
+        pairs = targets[_matrix_pairs(width)]
+        means, covariances = self.pair_moments(targets, pairs, scope, configurations)
         return means, covariances.reshape(count, width, width)
 
     def pair_moments(
@@ -364,9 +336,8 @@ class MixedPosterior:
         free, nodes = np.flatnonzero(np.isnan(self.constants[targets])), self.relevant_to(targets)
         if len(free):
             own = self.scope(nodes)
-            distinct, rows = np.unique(
-                projected(self.model, scope, configurations, own), return_inverse=True
-            )
+            within = projected(self.model, scope, configurations, own)
+            distinct, rows = np.unique(within, return_inverse=True)
             both, alone = np.isnan(self.constants[pairs]).all(axis=0), len(free) == 1
             asked = NO_PAIRS if alone else pairs[:, both]
             solved = self.solve(nodes, own, distinct, targets[free], asked)
@@ -379,13 +350,12 @@ class MixedPosterior:
         found = np.zeros((len(configurations), len(targets)))
         if (free := np.isnan(self.constants[targets])).any():
             nodes = self.relevant_to(targets)
-            found[:, free] = self.solve(
-                nodes, scope, configurations, targets[free], with_terms=True
-            ).terms
+            solved = self.solve(nodes, scope, configurations, targets[free], with_terms=True)
+            found[:, free] = solved.terms
         return found
 
 
-def matrix_pairs(width: int) -> Ints:
+def _matrix_pairs(width: int) -> Ints:
     """A symmetric matrix's cells, row by row, as two rows of indices with the smaller first."""
     return np.sort(np.indices((width, width)).reshape(2, -1), axis=0)
 
@@ -426,7 +396,7 @@ def group_mixtures(
         switches = {each for node in targets.tolist() for each in by_node.get(node, ())}
         alike.setdefault(tuple(sorted(switches)), []).append(number)
         scopes.append(tuple(sorted({*switches, *also})))
-    counts = {scope: math.prod(shape_of(posterior.model, scope)) for scope in (*scopes, *alike)}
+    counts = {scope: configuration_count(posterior.model, scope) for scope in (*scopes, *alike)}
     tables = dict(zip(counts, map(np.ravel, posterior.tables(list(counts))), strict=True))
 
     @cache
@@ -451,7 +421,7 @@ def group_mixtures(
 def _group_moments(
     posterior: MixedPosterior, groups: list[Ints], scope: Scope, configurations: Ints
 ) -> Iterator[tuple[Floats, Floats]]:
-    places = cache(matrix_pairs)
+    places = cache(_matrix_pairs)
     pairs = np.concatenate([group[places(len(group))] for group in groups], axis=1)
     targets = np.concatenate(groups)
     means, covariances = posterior.pair_moments(targets, pairs, scope, configurations)

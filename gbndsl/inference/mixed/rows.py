@@ -8,28 +8,29 @@ weights in proportion to Pr(d, the discrete cells) p(the Gaussian cells | d).
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gbndsl.core import limits
-from gbndsl.core.arrays import AnyArray, Floats, Ints, offsets, runs_of
-from gbndsl.core.diagnostics import ImpossibleEvidence
+from gbndsl.core.arrays import AnyArray, Floats, Ints, distinct_rows, indices, offsets, runs_of
+from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
+from gbndsl.core.names import spell_list
 from gbndsl.inference.discrete.rows import DiscreteRows
-from gbndsl.inference.gaussian.batches import chunks, repeated
+from gbndsl.inference.gaussian.batches import GaussianBatch, chunks, repeated
 from gbndsl.inference.gaussian.posterior import GaussianPosterior
 from gbndsl.inference.gaussian.rounding import require_finite
-from gbndsl.inference.gaussian.rows import condition_rows, outweighed, sample_posterior
-from gbndsl.inference.mixed.completions import (
-    completed_states,
-    completion_counts,
-    completion_weights,
-    expectations,
-    selected_networks,
+from gbndsl.inference.gaussian.rows import (
+    completions_of,
+    condition_rows,
+    outweighed,
+    row_chunks,
+    sample_posterior,
 )
 from gbndsl.inference.mixed.configurations import (
     NO_NODES,
+    batch_of,
     configurations_of,
     scope_of,
     split_nodes,
@@ -51,105 +52,8 @@ _BYTES_FOR_EACH_CELL = 48
 _CELLS_WORTH_A_SOLVER = 500
 
 
-class _Predictor:
-    """Posteriors and log densities for rows whose targets are missing."""
-
-    def __init__(self, model: Model, data: DataSet, targets: Ints) -> None:
-        self.model, self.data, self.targets = model, data, targets
-        discrete, gaussian = split_nodes(model, targets)
-        seen = [
-            at
-            for at, node in enumerate(model.gaussian_nodes)
-            if not absent(data.columns[node]).all()
-        ]
-        self.nodes = np.flatnonzero(model.gaussian.dag.ancestors([*seen, *gaussian]))
-        self.scope = scope_of(model, self.nodes)
-        self.gaussian_targets = np.searchsorted(self.nodes, gaussian)
-        self.other_targets = [node for node in discrete.tolist() if node not in self.scope]
-        widths = [size or 2 for size in model.cardinalities[targets].tolist()]
-        self.found = Predictions(
-            tuple(np.full((data.row_count, width), math.nan) for width in widths),
-            np.full(data.row_count, -math.inf),
-        )
-
-    def run(self) -> Predictions:
-        counts = completion_counts(self.model, self.data, self.scope)
-        alone = np.flatnonzero(counts > _MOST_COMPLETIONS).tolist()
-        for rows in self._chunks(counts):
-            alone += self._together(rows, counts[rows].astype(np.int64)).tolist()
-        for row in alone:
-            self._alone(row)
-        return self.found
-
-    def _chunks(self, counts: Floats) -> Iterator[Ints]:
-        rows = np.flatnonzero(counts <= _MOST_COMPLETIONS)
-        chunk = counts[rows].cumsum() * self.model.dag.size // _CELLS_AT_ONCE
-        return filter(len, np.split(rows, np.flatnonzero(np.diff(chunk)) + 1))
-
-    def _together(self, rows: Ints, counts: Ints) -> Ints:
-        """Predicts these rows; returns those whose point masses leave the weights ambiguous."""
-        part = self.model.discrete
-        owners, states = completed_states(self.model, self.data, self.scope, rows, counts)
-        completed = DataSet(part.names, part.states, tuple(states))
-        chances, logs = DiscreteRows(part).predict(
-            completed, np.array(self.other_targets, np.int64)
-        )
-        live = np.flatnonzero(logs > -math.inf)
-        moments, ambiguous = np.zeros((2, len(self.gaussian_targets), len(owners))), NO_NODES
-        if len(self.nodes) and len(live):
-            chosen = {node: states[node][live] for node in self.scope}
-            densities, moments[:, :, live], ambiguous = self._gaussian(rows[owners[live]], chosen)
-            logs[live] += densities
-        starts = offsets(counts)[:-1]
-        weights, self.found.log_likelihood[rows] = completion_weights(logs, counts)
-
-        def average(values: Floats) -> Floats:
-            return np.add.reduceat(weights * np.where(weights > 0, values, 0.0), starts, axis=-1)
-
-        gaussian, others = zip(*moments, strict=True), iter(chances)
-        for node, found in zip(self.targets.tolist(), self.found.posteriors, strict=True):
-            local = int(self.model.local[node])
-            if not self.model.is_discrete[node]:
-                means, variances = next(gaussian)
-                mean = average(means)
-                found[rows] = np.column_stack(
-                    [mean, average(variances + (means - mean[owners]) ** 2)]
-                )
-            elif local in self.scope:
-                found[rows] = average(np.equal.outer(np.arange(found.shape[1]), states[local])).T
-            else:
-                found[rows] = average(next(others).T).T
-        return ambiguous
-
-    def _gaussian(self, rows: Ints, states: dict[int, AnyArray]) -> tuple[Floats, Floats, Ints]:
-        """Each completion's log density and its targets' moments; and the rows left to a query."""
-        model, nodes, targets = self.model, self.nodes, self.gaussian_targets
-        batch, lines = selected_networks(model, nodes, states, len(rows))
-        values = np.array([self.data.columns[node][rows] for node in model.gaussian_nodes[nodes]])
-        found = condition_rows(batch, values, np.column_stack([targets, targets]), lines)
-        moments = np.array([found.means[targets], found.covariances[found.kinds].T])
-        logs, unresolved = found.log_density, np.unique(rows[found.log_densities.errors > 1])
-        if batch.spreads.all():
-            return logs, moments, unresolved
-        dominated, ambiguous = outweighed(batch, lines, values, logs, found.kinds, rows)
-        return np.where(dominated, -math.inf, logs), moments, np.union1d(ambiguous, unresolved)
-
-    def _alone(self, row: int) -> None:
-        """Predicts one row as a query."""
-        cells = ((node, column[row : row + 1]) for node, column in enumerate(self.data.columns))
-        evidence = Evidence({node: cell.item() for node, cell in cells if not absent(cell)})
-        engine, model = MixedInference(self.model), self.model
-        try:
-            self.found.log_likelihood[row] = engine.log_evidence(evidence)
-            marginals = engine.marginals(self.targets, evidence)
-        except ImpossibleEvidence:
-            return
-        for node, found in zip(self.targets.tolist(), self.found.posteriors, strict=True):
-            found[row] = list(marginals[model.names[node]].values())
-
-
 class MixedRows:
-    """Sampling and prediction for the rows of a data set."""
+    """Sampling, prediction and expected statistics for the rows of a data set."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -183,19 +87,130 @@ class MixedRows:
         present = np.zeros(data.row_count, dtype=np.bool_)
         for node in targets.tolist():
             present |= ~absent(columns[node])
-            columns[node] = np.full_like(
-                columns[node], MISSING_STATE if data.states[node] else math.nan
-            )
+            missing = MISSING_STATE if data.states[node] else math.nan
+            columns[node] = np.full_like(columns[node], missing)
         found = _Predictor(model, data._replace(columns=tuple(columns)), targets).run()
         rows = np.flatnonzero(present & (found.log_likelihood > -math.inf))
         if len(rows):
-            found.log_likelihood[rows] = (
-                _Predictor(model, data.take(rows), NO_NODES).run().log_likelihood
-            )
+            with_targets = _Predictor(model, data.take(rows), NO_NODES).run()
+            found.log_likelihood[rows] = with_targets.log_likelihood
         return found
 
     def expectations(self, data: DataSet, pairs: Ints) -> Iterator[RowExpectations]:
-        return expectations(self.model, data, pairs)
+        model, nodes = self.model, np.arange(len(self.model.gaussian))
+        scope, tables = scope_of(model, nodes), DiscreteRows(model.discrete)
+        all_counts = _completion_counts(model, data, scope)
+        _require_few(model, data, scope, all_counts)
+        for rows in row_chunks(all_counts * (len(pairs) + model.dag.size)):
+            counts = all_counts[rows].astype(np.int64)
+            owners, states = _completed_states(model, data, scope, rows, counts)
+            completed = DataSet(model.discrete.names, model.discrete.states, tuple(states))
+            values = np.array([data.columns[node][rows[owners]] for node in model.gaussian_nodes])
+            chances = tables.predict(completed, NO_NODES).log_likelihood
+            chosen = {node: states[node] for node in scope}
+            batch, lines = _selected_networks(model, nodes, chosen, len(owners))
+            found = condition_rows(batch, values, pairs, lines)
+            logs = found.log_density + chances
+            if scope and not batch.spreads.all():
+                contested = np.where(np.bincount(owners)[owners] > 1, logs, -np.inf)
+                logs[outweighed(batch, lines, values, contested, found.kinds, owners)[0]] = -np.inf
+            weights, totals = _completion_weights(logs, counts)
+            weights = np.nan_to_num(weights)
+            yield RowExpectations(
+                float(totals.sum()),
+                tables.expected_counts(completed, weights)[0],
+                completions_of(batch, lines, values, found, states, weights),
+            )
+
+
+class _Predictor:
+    """Posteriors and log densities for rows whose targets are missing."""
+
+    def __init__(self, model: Model, data: DataSet, targets: Ints) -> None:
+        self.model, self.data, self.targets = model, data, targets
+        discrete, gaussian = split_nodes(model, targets)
+        seen = np.flatnonzero([not absent(data.columns[n]).all() for n in model.gaussian_nodes])
+        self.nodes = np.flatnonzero(model.gaussian.dag.ancestors(np.append(seen, gaussian)))
+        self.scope = scope_of(model, self.nodes)
+        self.gaussian_targets = np.searchsorted(self.nodes, gaussian)
+        self.other_targets = [node for node in discrete.tolist() if node not in self.scope]
+        widths = [size or 2 for size in model.cardinalities[targets].tolist()]
+        self.found = Predictions(
+            tuple(np.full((data.row_count, width), math.nan) for width in widths),
+            np.full(data.row_count, -math.inf),
+        )
+
+    def run(self) -> Predictions:
+        counts = _completion_counts(self.model, self.data, self.scope)
+        alone = np.flatnonzero(counts > _MOST_COMPLETIONS).tolist()
+        for rows in self._chunks(counts):
+            alone += self._together(rows, counts[rows].astype(np.int64)).tolist()
+        for row in alone:
+            self._alone(row)
+        return self.found
+
+    def _chunks(self, counts: Floats) -> Iterator[Ints]:
+        rows = np.flatnonzero(counts <= _MOST_COMPLETIONS)
+        chunk = counts[rows].cumsum() * self.model.dag.size // _CELLS_AT_ONCE
+        return filter(len, np.split(rows, np.flatnonzero(np.diff(chunk)) + 1))
+
+    def _together(self, rows: Ints, counts: Ints) -> Ints:
+        """Predicts these rows; returns those whose point masses leave the weights ambiguous."""
+        part = self.model.discrete
+        owners, states = _completed_states(self.model, self.data, self.scope, rows, counts)
+        completed = DataSet(part.names, part.states, tuple(states))
+        chances, logs = DiscreteRows(part).predict(completed, indices(self.other_targets))
+        live = np.flatnonzero(logs > -math.inf)
+        moments, ambiguous = np.zeros((2, len(self.gaussian_targets), len(owners))), NO_NODES
+        if len(self.nodes) and len(live):
+            chosen = {node: states[node][live] for node in self.scope}
+            densities, moments[:, :, live], ambiguous = self._gaussian(rows[owners[live]], chosen)
+            logs[live] += densities
+        starts = offsets(counts)[:-1]
+        weights, self.found.log_likelihood[rows] = _completion_weights(logs, counts)
+
+        def average(values: Floats) -> Floats:
+            return np.add.reduceat(weights * np.where(weights > 0, values, 0.0), starts, axis=-1)
+
+        gaussian, others = zip(*moments, strict=True), iter(chances)
+        for node, found in zip(self.targets.tolist(), self.found.posteriors, strict=True):
+            local = int(self.model.local[node])
+            if not self.model.is_discrete[node]:
+                means, variances = next(gaussian)
+                mean = average(means)
+                variance = average(variances + (means - mean[owners]) ** 2)
+                found[rows] = np.column_stack([mean, variance])
+            elif local in self.scope:
+                found[rows] = average(np.equal.outer(np.arange(found.shape[1]), states[local])).T
+            else:
+                found[rows] = average(next(others).T).T
+        return ambiguous
+
+    def _gaussian(self, rows: Ints, states: dict[int, AnyArray]) -> tuple[Floats, Floats, Ints]:
+        """Each completion's log density and its targets' moments; and the rows left to a query."""
+        model, nodes, targets = self.model, self.nodes, self.gaussian_targets
+        batch, lines = _selected_networks(model, nodes, states, len(rows))
+        values = np.array([self.data.columns[node][rows] for node in model.gaussian_nodes[nodes]])
+        found = condition_rows(batch, values, np.column_stack([targets, targets]), lines)
+        moments = np.array([found.means[targets], found.covariances[found.kinds].T])
+        logs, unresolved = found.log_density, np.unique(rows[found.log_densities.errors > 1])
+        if batch.spreads.all():
+            return logs, moments, unresolved
+        dominated, ambiguous = outweighed(batch, lines, values, logs, found.kinds, rows)
+        return np.where(dominated, -math.inf, logs), moments, np.union1d(ambiguous, unresolved)
+
+    def _alone(self, row: int) -> None:
+        """Predicts one row as a query."""
+        cells = ((node, column[row : row + 1]) for node, column in enumerate(self.data.columns))
+        evidence = Evidence({node: cell.item() for node, cell in cells if not absent(cell)})
+        engine, model = MixedInference(self.model), self.model
+        try:
+            self.found.log_likelihood[row] = engine.log_evidence(evidence)
+            marginals = engine.marginals(self.targets, evidence)
+        except ImpossibleEvidence:
+            return
+        for node, found in zip(self.targets.tolist(), self.found.posteriors, strict=True):
+            found[row] = list(marginals[model.names[node]].values())
 
 
 def _draw_subnetwork(
@@ -212,19 +227,16 @@ def _draw_subnetwork(
 
     def draw(chosen: Ints, count: int) -> Floats:
         batch = posterior.batch(nodes, states_at(model, scope, chosen), len(chosen))
-        copies = GaussianPosterior(
-            batch.side_by_side(), repeated(findings, len(nodes), len(chosen))
-        )
-        return sample_posterior(copies, count, generator)
+        copies = repeated(findings, len(nodes), len(chosen))
+        return sample_posterior(GaussianPosterior(batch.side_by_side(), copies), count, generator)
 
     rare = np.bincount(configurations)[configurations] * len(nodes) < _CELLS_WORTH_A_SOLVER
     common, others = np.flatnonzero(~rare), np.flatnonzero(rare)
     for configuration, rows in runs_of(configurations[common]):
         values[nodes[:, None], common[rows]] = draw(np.array([configuration]), len(rows))
     for some in chunks(len(others), 3 * len(nodes)):
-        values[nodes[:, None], others[some]] = (
-            draw(configurations[others[some]], 1).reshape(-1, len(nodes)).T
-        )
+        drawn = draw(configurations[others[some]], 1)
+        values[nodes[:, None], others[some]] = drawn.reshape(-1, len(nodes)).T
 
 
 def _draw_node(
@@ -242,3 +254,56 @@ def _draw_node(
     draws += intercepts
     for parent, slope in zip(part.dag.parents_of(node).tolist(), slopes, strict=True):
         draws += slope * values[parent]
+
+
+def _completion_counts(model: Model, data: DataSet, scope: Sequence[int]) -> Floats:
+    """For each row, the product of the sizes of the discrete nodes in `scope` that it lacks."""
+    counts = np.ones(data.row_count)
+    for node in model.discrete_nodes[list(scope)].tolist():
+        counts[data.columns[node] == MISSING_STATE] *= model.cardinalities[node]
+    return counts
+
+
+def _completed_states(
+    model: Model, data: DataSet, scope: Sequence[int], rows: Ints, counts: Ints
+) -> tuple[Ints, list[AnyArray]]:
+    """Each completion's position in `rows`, and its discrete columns."""
+    owners = np.arange(len(rows)).repeat(counts)
+    digits = np.arange(len(owners)) - offsets(counts)[owners]
+    states = [data.columns[node][rows].repeat(counts) for node in model.discrete_nodes]
+    for node in scope:
+        gaps = np.flatnonzero(states[node] == MISSING_STATE)
+        digits[gaps], states[node][gaps] = np.divmod(digits[gaps], len(model.discrete.states[node]))
+    return owners, states
+
+
+@np.errstate(all="ignore")
+def _completion_weights(logs: Floats, counts: Ints) -> tuple[Floats, Floats]:
+    """`exp(l_k) / t` for each completion, and `ln t` for each row, where `t = sum_k exp(l_k)`."""
+    starts = offsets(counts)[:-1]
+    peaks = np.maximum.reduceat(logs, starts)
+    weights = np.exp(logs - peaks.repeat(counts))
+    totals = np.add.reduceat(weights, starts)
+    return weights / totals.repeat(counts), np.where(peaks > -np.inf, peaks + np.log(totals), peaks)
+
+
+def _selected_networks(
+    model: Model, nodes: Ints, states: dict[int, AnyArray], count: int
+) -> tuple[GaussianBatch, Ints]:
+    """The networks on these nodes that `count` completions select, and each completion's line."""
+    sizes = model.discrete.cardinalities[list(states)].tolist()
+    firsts, lines = distinct_rows([np.zeros(count, np.int64), *states.values()], [1, *sizes])
+    chosen = {node: column[firsts] for node, column in states.items()}
+    constants = np.full(len(model.gaussian), np.nan) if states else None
+    return batch_of(model, nodes, chosen, len(firsts), constants), lines
+
+
+def _require_few(model: Model, data: DataSet, scope: Sequence[int], counts: Floats) -> None:
+    if counts.max() > limits.MIXTURE_COMPONENTS:
+        nodes, row = model.discrete_nodes[list(scope)].tolist(), counts.argmax()
+        lacking = [model.names[node] for node in nodes if data.columns[node][row] < 0]
+        raise GbnError(
+            f"a row lacks {spell_list(lacking)}, which leaves {counts.max():,.0f} "
+            f"configurations; the limit is {limits.MIXTURE_COMPONENTS:,}",
+            hint="fill in some of those cells, or remove the rows that lack so many",
+        )

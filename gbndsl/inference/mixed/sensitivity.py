@@ -16,25 +16,30 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.core.arrays import Floats, Ints, equal_within_rounding, unless_cancelled
+from gbndsl.core.arrays import Floats, equal_within_rounding, unless_cancelled
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.mixtures import mixture_moments
-from gbndsl.core.names import spell_list
 from gbndsl.inference.discrete.analysis import DiscreteAnalysis
 from gbndsl.inference.mixed.configurations import (
+    gaussian_names,
     projected,
     shape_of,
     split_nodes,
 )
-from gbndsl.inference.mixed.discrete_posterior import WIDEST_RANGE, DiscretePosterior, Potential
-from gbndsl.inference.mixed.events import (
+from gbndsl.inference.mixed.discrete_posterior import (
+    WIDEST_RANGE,
+    DiscretePosterior,
+    Potential,
+    with_children,
+)
+from gbndsl.inference.mixed.engine import (
     component_probabilities,
     onto_thresholds,
     probability_derivatives,
 )
 from gbndsl.inference.mixed.families import SwitchedFamily
 from gbndsl.inference.mixed.posterior import MixedPosterior, Mixture, NodeGroup, group_mixtures
-from gbndsl.model import Evidence, Model
+from gbndsl.model import Evidence
 from gbndsl.model.evidence import InState, Moment, Quantity, nodes_of
 
 _NEARLY_EXACT = 1e-9
@@ -60,7 +65,7 @@ class PosteriorMean:
         discrete, self.gaussian = split_nodes(model, nodes)
         self.discrete: list[int] = discrete.tolist()
         if len(self.gaussian) > 1:
-            names = spell_list(model.gaussian.names[node] for node in self.gaussian.tolist())
+            names = gaussian_names(model, self.gaussian)
             raise GbnError(
                 f"this analysis takes an event on one Gaussian node, not on {names}",
                 hint="add a node for the combination that matters, and put the threshold on that",
@@ -72,11 +77,10 @@ class PosteriorMean:
     def _function(self, mixture: Mixture) -> tuple[Floats, Floats, Floats]:
         """E[f], E[f'] and E[f''] in each component."""
         if not isinstance(self.quantity, Moment):
-            model = self.posterior.model
-            mixture = onto_thresholds(self.posterior, mixture, self.quantity)
-            return component_probabilities(model, mixture, self.quantity), *probability_derivatives(
-                model, mixture, self.quantity
-            )
+            model, event = self.posterior.model, self.quantity
+            mixture = onto_thresholds(self.posterior, mixture, event)
+            first, second = probability_derivatives(model, mixture, event)
+            return component_probabilities(model, mixture, event), first, second
         means, ones = mixture.means[:, 0], np.ones(len(mixture.weights))
         gaps = np.where(equal_within_rounding(means, self._centre), 0.0, means - self._centre)
         if self.quantity.statistic == "mean":
@@ -92,22 +96,17 @@ class PosteriorMean:
         shape = shape_of(posterior.model, scope)
         every = np.arange(math.prod(shape))
         moments = posterior.moments(self.gaussian, scope, every)
-        values = self._function(Mixture(scope, every, np.ones(len(every)), *moments))[0].reshape(
-            shape
-        )
-        low, high = (
-            (values.min(), values.max()) if isinstance(self.quantity, Moment) else (0.0, 1.0)
-        )
-        scale = float(high - low)
-        rows = (
-            ((values - low) / scale, (high - values) / scale)
-            if scale
-            else (0 * values, 0 * values + 1)
-        )
-        weights = _with_own_tables(posterior).with_children([(scope, rows[0], rows[1])])
-        event = InState(len(weights.model) - 1, 0)
+        everywhere = Mixture(scope, every, np.ones(len(every)), *moments)
+        values, low, high = self._function(everywhere)[0].reshape(shape), 0.0, 1.0
+        if isinstance(self.quantity, Moment):
+            low, high = values.min(), values.max()
+        scale, yes, no = float(high - low), np.zeros(shape), np.ones(shape)
+        if scale:
+            yes, no = (values - low) / scale, (high - values) / scale
+        weights = _with_own_tables(posterior)
         shown = {self.discrete[0]: target.state} if isinstance(target, InState) else None
-        analysis = DiscreteAnalysis(weights.model, shown)
+        analysis = DiscreteAnalysis(with_children(weights.model, [(scope, yes, no)]), shown)
+        event = InState(len(weights.model), 0)
         if isinstance(self.quantity, Moment) and self.quantity.statistic == "mean":
             low += self._centre[0]
         return DiscreteEquivalent(analysis, event, weights.evidence, float(low), scale)
@@ -181,17 +180,7 @@ def _with_own_tables(posterior: MixedPosterior) -> DiscretePosterior:
         Potential(scope, np.where(logs - logs.max() < -WIDEST_RANGE, -math.inf, logs))
         for scope, logs in posterior.potentials
     ]
-    return DiscretePosterior(posterior.model.discrete, posterior.discrete_evidence).with_potentials(
-        clipped
-    )
-
-
-def relevant_nodes(posterior: MixedPosterior, declared: Model, targets: Ints) -> list[int]:
-    """The Gaussian nodes whose numbers can matter, parents last."""
-    dag = declared.gaussian.dag
-    inside = dag.ancestors(np.append(targets, posterior.findings.nodes))
-    nodes: list[int] = dag.order[inside[dag.order]][::-1].tolist()
-    return nodes
+    return posterior.weighted_by(clipped)
 
 
 def derivatives(expectation: PosteriorMean, families: Sequence[SwitchedFamily]) -> Floats:

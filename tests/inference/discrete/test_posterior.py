@@ -11,9 +11,9 @@ import gbndsl
 from gbndsl.core import limits
 from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.inference import inference_for
+from gbndsl.inference.discrete.assignments import branch_and_bound
 from gbndsl.inference.discrete.factor_graph import after_do, factor_graph_of
 from gbndsl.inference.discrete.factors import Scopes
-from gbndsl.inference.discrete.most_probable import branch_and_bound
 from gbndsl.inference.discrete.posterior import AncestralParts
 from gbndsl.model import NO_EVIDENCE, Evidence, Model
 from gbndsl.model.evidence import Compound, InState

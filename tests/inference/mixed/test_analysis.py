@@ -9,8 +9,9 @@ import gbndsl
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.inference import analysis_for, inference_for
 from gbndsl.inference.mixed.families import SwitchedFamily, with_value
-from gbndsl.model import NO_EVIDENCE
-from gbndsl.model.evidence import Compound, InState, Moment, Threshold
+from gbndsl.inference.planner import analysis_engine
+from gbndsl.model import NO_EVIDENCE, Evidence
+from gbndsl.model.evidence import Compound, Constraint, InState, Moment, Threshold
 from gbndsl.model.families import without_arcs
 from tests.inference.mixed.support import CLAIMS, pairs, value
 from tests.oracles.mixed import Enumeration, divergences, random_evidence, random_mixed
@@ -218,13 +219,12 @@ def test_a_refit_keeps_the_numbers_that_it_does_not_move():
     assert "arc Age -> Pressure = 0.55\n" in text
 
 
-def test_tune_searches_only_the_rows_that_the_evidence_allows(monkeypatch):
-    from gbndsl.inference.mixed import tuning as mixed_tuning
-
-    tried, with_value = set(), mixed_tuning.with_value
-    monkeypatch.setattr(
-        mixed_tuning, "with_value", lambda *given: tried.add(given[1].row) or with_value(*given)
-    )
+def test_tune_searches_only_the_rows_that_the_evidence_allows():
     rows = gbndsl.loads(PRESSURE).query("tune(mean(Pressure | Sex = m) <= 130)").rows
     assert "intercept Pressure [Sex = m, Smoker = yes]" in rows.columns["parameter"]
-    assert tried == {-1, 2, 3}
+    # Every value meets this bound, so each parameter that is searched has a solution.
+    model = gbndsl.loads(PRESSURE).network.model
+    loose = Constraint(Moment("mean", model.index["Pressure"]), "<=", 1e6)
+    found = analysis_engine(model).solutions(loose, Evidence({model.index["Sex"]: 1}))
+    solved = ~np.isnan(found.columns["values"]).all(axis=0)
+    assert set(found.entries.rows[solved].tolist()) == {-1, 2, 3}

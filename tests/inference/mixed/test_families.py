@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
 from hypothesis import given, settings
+from numpy.testing import assert_allclose
 
 import gbndsl
-from gbndsl.inference.mixed.families import families_with_moments, with_value
-from tests.oracles.mixed import divergences, random_mixed
+from gbndsl.inference import inference_for
+from gbndsl.inference.mixed.families import families_with_moments, regression, with_value
+from tests.oracles.mixed import Enumeration, divergences, random_mixed
 from tests.oracles.networks import generators
 
 
@@ -56,3 +58,79 @@ def test_the_kl_of_setting_one_number_agrees_with_enumeration(generator):
         entry, value = family.parameters.at(at), family.current[at] + 0.7
         expected = divergences(model, with_value(model, entry, value))[0]
         assert family.kl(entry, np.array([value])) == pytest.approx([expected])
+
+
+@given(generators)
+def test_a_refit_is_the_regression_in_each_row(generator):
+    model = random_mixed(generator)
+    node = int(generator.choice(model.gaussian_nodes))
+    allowed = np.flatnonzero(~model.dag.descendants([node]))
+    parents = generator.permutation(allowed)[: generator.integers(4)].tolist()
+    switching = [parent for parent in parents if model.is_discrete[parent]]
+    family = [*(parent for parent in parents if parent not in switching), node]
+    before, after = Enumeration(model), Enumeration(inference_for(model).refit({node: parents}))
+    for row in np.argwhere(np.atleast_1d(before.table(switching))).tolist():
+        states = dict(zip(switching, row, strict=False))
+        for old, new in zip(
+            before.moments(family, states), after.moments(family, states), strict=True
+        ):
+            assert_allclose(new, old, rtol=1e-9, atol=1e-10)
+
+
+def test_a_new_switch_moves_no_mean_below_it():
+    model = gbndsl.loads(
+        """node S [a, b] { 0.25, 0.75 }
+        node X { mean = 3, sd = 1 }
+        node Y { mean = 10, sd = 2 }
+        node Z { mean = -4, sd = 1 }
+        arc X -> Y = 2
+        arc Y -> Z = 0.5"""
+    ).network.model
+    edited = inference_for(model).refit({1: [0]})
+    assert Enumeration(edited).moments([1, 2, 3])[0] == pytest.approx([3, 10, -4])
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "add arc W -> Y",
+        "add arc S -> Y",
+        "add arc T -> B",
+        "reverse arc B -> Y",
+        "remove arc T -> Y",
+        "remove arc V -> Y",
+    ],
+)
+@settings(max_examples=6)
+@given(generators)
+def test_a_refit_that_keeps_an_exact_equation_costs_nothing(edit, generator):
+    numbers = (generator.uniform(0.3, 3, 7) * generator.choice([-1, 1], 7)).round(2)
+    text = """node S [a, b] { 0.3, 0.7 }
+        node T [a, b] { 0.6, 0.4 }
+        node W { mean = 1, sd = 1 }
+        node A given S {
+          a: intercept = %s, sd = 1
+          b: intercept = %s, sd = 2
+        }
+        node B { intercept = %s, sd = 0.3 }
+        node V { mean = 2, sd = 1 }
+        node Y given T { else: intercept = %s, sd = 0 }
+        arc V -> Y = 0
+        arc A -> B = %s
+        arc A -> Y = %s
+        arc B -> Y = %s
+        """
+    spec = gbndsl.loads(text % tuple(numbers) + f"scenario s {{ {edit} refit }}")
+    assert spec.query("kl(s)").value == pytest.approx(0, abs=1e-18)
+
+
+@given(generators)
+def test_an_exact_relation_is_regressed_with_a_variance_of_exactly_0(generator):
+    sources, slopes = generator.normal(size=(3, 8)), generator.normal(size=3)
+    sources[1] += 5 * sources[0]
+    mean = generator.normal(size=3)
+    loadings = np.vstack([sources, slopes @ sources])
+    found = regression(np.append(mean, 2 + slopes @ mean)[None], (loadings @ loadings.T)[None])
+    assert found[0] == pytest.approx([2])
+    assert found[1][0] == pytest.approx(slopes)
+    assert found[2].tolist() == [0]

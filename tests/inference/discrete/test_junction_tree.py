@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from gbndsl.inference.discrete.factors import Scopes
-from gbndsl.inference.discrete.min_fill import eliminate
+from gbndsl.inference.discrete.junction_tree import eliminate
 
 
 def checked_fill(sizes, scopes, late, attempt):
