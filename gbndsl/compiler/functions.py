@@ -1,6 +1,6 @@
 """The signature of every function of the language.
 
-To add one, add a row here and write the function in `analysis/queries`.
+The functions themselves are in `analysis/queries`. docs/architecture.md says how to add one.
 """
 
 from __future__ import annotations

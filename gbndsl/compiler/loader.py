@@ -9,6 +9,7 @@ import copyreg
 import os
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from types import UnionType
 from typing import Any, TypeVar
 
 from gbndsl.compiler.checker import bound, checked
@@ -25,14 +26,13 @@ from gbndsl.syntax.statements import (
     Accept,
     Arc,
     ArcEdit,
-    DiscreteNode,
+    Declaration,
     Document,
     Edit,
     EvidenceBlock,
-    GaussianNode,
     Name,
     NetworkName,
-    NoisyNode,
+    NodeStatement,
     QuestionStatement,
     Renamed,
     ScenarioBlock,
@@ -41,8 +41,6 @@ from gbndsl.syntax.statements import (
 
 Kind = TypeVar("Kind")
 Block = TypeVar("Block", EvidenceBlock, ScenarioBlock)
-_NODES = (GaussianNode, DiscreteNode, NoisyNode)
-_DECLARATIONS = (Arc, *_NODES)
 
 
 def load(path: str, source: Source | None = None, *, allow_unknown: bool = False) -> Program:
@@ -172,13 +170,13 @@ def accepts_in(file: File) -> tuple[AcceptLine, ...]:
 def network_files(program: Program) -> frozenset[str]:
     """The identity of each file that declares a part of the network."""
     files = program.walk.files if program.walk else ()
-    return frozenset(file.identity for file in files if _declares(file, _DECLARATIONS))
+    return frozenset(file.identity for file in files if _declares(file, Declaration))
 
 
-def _declares(file: File, kinds: tuple[type, ...]) -> bool:
+def _declares(file: File, kinds: UnionType) -> bool:
     if isinstance(file.content, Document):
         return any(isinstance(statement, kinds) for statement in file.statements)
-    return file.kind != "arcs" or Arc in kinds
+    return file.kind != "arcs" or issubclass(Arc, kinds)
 
 
 def _questions(walk: Walk, found: tuple[QuestionStatement, ...]) -> tuple[QuestionStatement, ...]:
@@ -189,7 +187,7 @@ def _questions(walk: Walk, found: tuple[QuestionStatement, ...]) -> tuple[Questi
     askers = {entry.text}
     for visit in walk.imports_of(entry):
         files = walk.reached_from(visit.file)
-        if not any(_declares(file, _NODES) for file in files):
+        if not any(_declares(file, NodeStatement) for file in files):
             askers.update(file.text for file in files)
     return tuple(question for question in found if question.span.source in askers)
 
@@ -208,7 +206,7 @@ def _separate(entry: File, walk: Walk) -> tuple[list[Item], list[Statement]]:
     items: list[Item] = _parts_of(entry)
     others: list[Statement] = []
     for step in walk.steps:
-        if isinstance(step, _DECLARATIONS):
+        if isinstance(step, Declaration):
             items.append(step)
         elif not isinstance(step, Visit):
             others.append(step)

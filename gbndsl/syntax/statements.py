@@ -288,7 +288,9 @@ class Accept(NamedTuple):
     span: Span
 
 
-Declaration: TypeAlias = GaussianNode | DiscreteNode | NoisyNode | Arc
+NodeWithStates: TypeAlias = DiscreteNode | NoisyNode
+NodeStatement: TypeAlias = GaussianNode | NodeWithStates
+Declaration: TypeAlias = NodeStatement | Arc
 Statement: TypeAlias = (
     NetworkName
     | Import

@@ -148,6 +148,8 @@ def outcome_of(
         try:
             results.append(job())
         except GbnError as error:
+            # An error with no message rests on an earlier mistake, and a valid program has none.
+            assert error.diagnostics
             diagnostics += error.at(whole_file(path)).diagnostics
     return Outcome((FileResults(path, tuple(results)),), distinct(diagnostics))
 

@@ -22,10 +22,9 @@ from gbndsl.syntax.recovery import STATEMENT_START
 from gbndsl.syntax.statements import (
     Arc,
     ArcEdit,
-    DiscreteNode,
     Document,
     GaussianNode,
-    NoisyNode,
+    NodeStatement,
     QuestionStatement,
     ScenarioBlock,
     Statement,
@@ -170,7 +169,7 @@ def _unfit_nodes(statement: Statement, start: int, program: Program) -> set[str]
     """Those that cannot stand here, being of the other kind or the node itself."""
     model, own, discrete = program.model, [], None
     match statement:
-        case GaussianNode() | DiscreteNode() | NoisyNode():
+        case _ if isinstance(statement, NodeStatement):
             own, discrete = [statement.name.text], True
         case Arc():
             discrete = start > statement.child.start

@@ -28,11 +28,11 @@ from gbndsl.syntax.statements import (
     Arc,
     Attribute,
     Declaration,
-    DiscreteNode,
     Entries,
     GaussianNode,
     Link,
     Name,
+    NodeWithStates,
     NoisyNode,
 )
 
@@ -70,7 +70,7 @@ def draft_parts(items: Sequence[Item], mistakes: DraftMistakes) -> list[Part]:
             parts += [_nodes_part(nodes, known, mistakes)] if nodes else []
             parts += [_arcs_part(arcs, known, mistakes)] if arcs else []
             nodes, arcs = [], []
-            if isinstance(item, DiscreteNode | NoisyNode):
+            if isinstance(item, NodeWithStates):
                 parts.append(_table_part(item, known, mistakes))
             elif item is not None:
                 parts.append(item)
@@ -274,7 +274,7 @@ def _varying(
     return Varying(names, np.array(numbers), layout, locate, fitting)
 
 
-def _table_part(node: DiscreteNode | NoisyNode, known: Known, mistakes: DraftMistakes) -> TableNode:
+def _table_part(node: NodeWithStates, known: Known, mistakes: DraftMistakes) -> TableNode:
     names = tuple(state.text for state in node.states)
     states = States(node.name.text, names)
     written = {"name": (node.name,), "state": node.states, "given": node.given}

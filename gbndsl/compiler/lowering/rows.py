@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, product
+from typing import TypeAlias
 
 import numpy as np
 
@@ -22,11 +23,12 @@ from gbndsl.syntax.statements import (
     DiscreteNode,
     GaussianNode,
     Name,
-    NoisyNode,
+    NodeWithStates,
     Row,
 )
 
 _MISSING_SHOWN = 3
+_WITH_STATES: TypeAlias = NodeWithStates | TableNode
 SMALL_TABLE = 10_000  # cells, up to which a table does not count against the memory budget
 
 
@@ -54,8 +56,7 @@ Known = Mapping[str, States | None]
 
 def known_states(items: Sequence[Declaration | Part], mistakes: DraftMistakes) -> Known:
     """None throughout if the tables would not fit in memory."""
-    kinds = (DiscreteNode, NoisyNode, TableNode)
-    discrete = [item for item in items if isinstance(item, kinds)]
+    discrete = [item for item in items if isinstance(item, _WITH_STATES)]
     if not discrete:
         return {}
     known: dict[str, States | None] = {}

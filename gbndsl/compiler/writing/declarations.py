@@ -26,6 +26,8 @@ from gbndsl.syntax.statements import (
     Import,
     Link,
     Name,
+    NodeStatement,
+    NodeWithStates,
     NoisyNode,
     Number,
     Row,
@@ -39,7 +41,7 @@ _COLUMN = {key: list(KEYS).index(field) for key, field in FIELD_OF.items()}
 
 
 class TableEditor(Editor):
-    def edit(self, statement: DiscreteNode | NoisyNode) -> None:
+    def edit(self, statement: NodeWithStates) -> None:
         old, new = self.old.discrete, self.new.discrete
         node = old.index[statement.name.text]
         before, after = old.conditionals[node], new.conditionals[node]
@@ -274,7 +276,7 @@ class ArcEditor:
             for each in statements
             if isinstance(each, Arc)
         }
-        kinds = (Arc, Import), (GaussianNode, DiscreteNode, NoisyNode)
+        kinds = Arc | Import, NodeStatement
         self._last = next(
             each for kind in kinds for each in reversed(statements) if isinstance(each, kind)
         )

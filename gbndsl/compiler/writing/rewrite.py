@@ -25,21 +25,18 @@ from gbndsl.syntax.statements import (
     Arc,
     ArcEdit,
     Call,
-    DiscreteNode,
     Document,
     GaussianNode,
     Logic,
     Name,
     NetworkName,
-    NoisyNode,
+    NodeStatement,
     QuestionStatement,
     Relation,
     ScenarioBlock,
     Statement,
     Term,
 )
-
-_NODES = (GaussianNode, DiscreteNode, NoisyNode)
 
 
 def rewrite_file(
@@ -86,7 +83,7 @@ def _splice_changes(document: Document, changes: EditedDeclarations) -> str:
     arcs = ArcEditor(equations, changes, document.statements)
     arcs.edit()
     for statement in document.statements:
-        if isinstance(statement, _NODES) and statement.name.text in changes.nodes:
+        if isinstance(statement, NodeStatement) and statement.name.text in changes.nodes:
             if isinstance(statement, GaussianNode):
                 equations.edit_node(statement, statement.name.text in arcs.reshaped)
             else:
@@ -204,7 +201,7 @@ class _Inliner:
         content, touch = file.content, self._changes.touch
         if isinstance(content, Document):
             statements = content.statements
-            nodes = (each.name.text for each in statements if isinstance(each, _NODES))
+            nodes = (each.name.text for each in statements if isinstance(each, NodeStatement))
             arcs = (
                 (each.parent.text, each.child.text) for each in statements if isinstance(each, Arc)
             )
