@@ -277,7 +277,7 @@ class ArcEditor:
             if isinstance(each, Arc)
         }
         kinds = Arc | Import, NodeStatement
-        self._last = next(
+        self._last: Statement = next(
             each for kind in kinds for each in reversed(statements) if isinstance(each, kind)
         )
         self._pending = {ends: None for ends in self._written if ends in changes.arcs}
