@@ -12,9 +12,9 @@ import numpy as np
 
 from gbndsl.core import limits
 from gbndsl.core.arrays import CANCELLED, Bools, Floats, Ints, batches, unless_cancelled
-from gbndsl.core.dag import Dag
+from gbndsl.core.dag import Dag, matching_arcs
 from gbndsl.inference.gaussian.conditioning import CovarianceSolver, condition
-from gbndsl.inference.gaussian.equations import TRUSTED, Forms, equations
+from gbndsl.inference.gaussian.equations import TRUSTED, Forms, equations, largest_by_line
 from gbndsl.inference.gaussian.posterior import GaussianPosterior, linked_equations
 from gbndsl.inference.gaussian.rank_two import RankTwoUpdates
 from gbndsl.inference.gaussian.rounding import UNIT
@@ -46,30 +46,25 @@ class Adjoints:
         self.model, self.posterior, self.solver = model, posterior, posterior.solver
         self._unforced = np.ones(len(model), dtype=np.bool_)
         self._unforced[forced] = False
-        self._above_evidence = (
-            posterior.model.dag.ancestors(posterior.findings.nodes) & self._unforced
-        )
+        above = posterior.model.dag.ancestors(posterior.findings.nodes)
+        self._above_evidence = above & self._unforced
         held = held_intercepts(model)
         self._held = held.keep(self._unforced[held.columns] & (held.values != 0))
         self._mean_matters = np.ones(len(model), dtype=np.bool_)  # whether a moved mean can matter
         self._scores = np.where(self._above_evidence, posterior.multipliers, 0.0)
-        self._offsets = unless_cancelled(
-            posterior.deviations_from(model), np.abs(model.means), UNIT
-        )
+        deviations = posterior.deviations_from(model)
+        self._offsets = unless_cancelled(deviations, np.abs(model.means), UNIT)
 
     def _feeding_means_of(self, nodes: Ints) -> Bools:
         """The nodes whose mean, if it moved, would move the prior mean of one of these."""
         dag = self.model.dag
         carried = ~self.model.by_mean[dag.children]
-        return Dag.from_arcs(dag.node_count, dag.parents[carried], dag.children[carried])[
-            0
-        ].ancestors(nodes)
+        graph, _ = Dag.from_arcs(dag.node_count, dag.parents[carried], dag.children[carried])
+        return graph.ancestors(nodes)
 
-    @cached_property
-    def _redundant_equations(self) -> Floats:
-        """By node, as a column: nonzero where redundant evidence leaves its equation no freedom."""
-        weights = np.sqrt(2.0 + np.arange(self.solver.redundancies))  # so that none cancel
-        return self.solver.dependence(weights[:, None])[0] * self._unforced[:, None]
+    def _reach_evidence(self, shifts: Forms) -> Bools:
+        """Which of these shifts of c move an equation that has evidence on it or below it."""
+        return shifts.absolute().at(self._above_evidence.astype(np.float64)) > 0
 
     @cached_property
     def _terms(self) -> _EquationTerms:
@@ -80,19 +75,14 @@ class Adjoints:
             nodes = self._from_covariances(nodes, found)
         self._from_solves(nodes, Forms.units(nodes), found.information, found.regressor_effect)
         np.maximum(-found.information, 0.0, out=found.information)
-        reaches = self._held.absolute().at(self._above_evidence.astype(np.float64)) > 0
+        has_moving_mean = ~self.model.by_mean & self._unforced & (np.diff(dag.starts) > 0)
         nodes = np.flatnonzero(
-            reaches
-            & self._mean_matters
-            & ~self.model.by_mean
-            & self._unforced
-            & (np.diff(dag.starts) > 0)
+            has_moving_mean & self._mean_matters & self._reach_evidence(self._held)
         )
         if len(nodes) * count > _AFFORDABLE_CELLS and not self.solver.redundancies:
             nodes = self._held_from_covariances(nodes, found)
-        self._from_solves(
-            nodes, self._held.take(nodes), found.held_score, found.held_regressor_mean
-        )
+        shifts = self._held.take(nodes)
+        self._from_solves(nodes, shifts, found.held_score, found.held_regressor_mean)
         return found
 
     def _from_covariances(self, nodes: Ints, found: _EquationTerms) -> Ints:
@@ -111,9 +101,8 @@ class Adjoints:
         found.information[nodes[trusted]] = -(explained / noise)[trusted]
         arcs, dag = self.model.dag.arcs_into_each(nodes[trusted]), self.model.dag
         children = dag.children[arcs]
-        shared = self.solver.pair_sums(
-            Forms.units(dag.parents[arcs]), equations(self.model).take(children)
-        )[0]
+        rows = equations(self.model).take(children)
+        shared, _ = self.solver.pair_sums(Forms.units(dag.parents[arcs]), rows)
         found.regressor_effect[arcs] = shared / self.model.variances[children]
         return nodes[~trusted]
 
@@ -129,14 +118,9 @@ class Adjoints:
         held = held.keep(self._above_evidence[held.columns])
         edited, noise = nodes[held.owners], model.variances
         own, theirs = equations(model).take(edited), equations(model).take(held.columns)
-        members = np.append(own.columns, theirs.columns)
-        cliques = Forms.from_entries(
-            len(own), np.append(own.owners, theirs.owners), members, np.ones(len(members))
-        )
+        cliques, most_work = own.linked_with(theirs), len(nodes) * len(model)
         try:
-            solver = SparseSolver(
-                self.solver.model, self.solver.measured, cliques, len(nodes) * len(model)
-            )
+            solver = SparseSolver(self.solver.model, self.solver.measured, cliques, most_work)
         except TooMuchFill:
             return nodes
         shared, terms = solver.pair_sums(own, theirs)
@@ -149,15 +133,13 @@ class Adjoints:
             bound = np.bincount(places, terms * np.abs(weights), size).astype(np.float64)
             return unless_cancelled(total, bound, 1e-15)
 
-        found.held_score[:] = totals(
-            edited, shared, terms, weights_over_noise / noise[edited], len(model)
-        )
+        weights = weights_over_noise / noise[edited]
+        found.held_score[:] = totals(edited, shared, terms, weights, len(model))
         arcs = self.model.dag.arcs_into_each(edited)
         pairs = np.repeat(np.arange(len(edited)), np.diff(dag.starts)[edited])
         shared, terms = solver.pair_sums(Forms.units(dag.parents[arcs]), theirs.take(pairs))
-        found.held_regressor_mean[:] = totals(
-            arcs, shared, terms, weights_over_noise[pairs], dag.arc_count
-        )
+        weights = weights_over_noise[pairs]
+        found.held_regressor_mean[:] = totals(arcs, shared, terms, weights, dag.arc_count)
         return nodes[doubtful]
 
     def _from_solves(
@@ -172,11 +154,6 @@ class Adjoints:
             arcs = self.model.dag.arcs_into_each(nodes[batch])
             columns = np.searchsorted(nodes[batch], dag.children[arcs])
             parent_means[arcs] = solution.values[dag.parents[arcs], columns]
-
-    @cached_property
-    def _arc_keys(self) -> tuple[Ints, Ints]:
-        keys = self.model.dag.children * len(self.model) + self.model.dag.parents
-        return keys, np.argsort(keys)
 
     def arcs(self) -> RankTwoUpdates:
         """The edits that add t to each arc's coefficient."""
@@ -196,9 +173,11 @@ class Adjoints:
 
     def centred(self, nodes: Ints, forms: Forms) -> RankTwoUpdates:
         """The edits that add t times a form of its parents to each node, holding its mean."""
-        keys, order = self._arc_keys
-        wanted = nodes[forms.owners] * len(self.model) + forms.columns
-        by_arc = forms.with_columns(order[np.searchsorted(keys, wanted, sorter=order)])
+        dag, own = self.model.dag, self.model.dag.arcs_into_each(np.unique(nodes))
+        places = matching_arcs(
+            forms.columns, nodes[forms.owners], dag.parents[own], dag.children[own]
+        )
+        by_arc = forms.with_columns(own[places])
         updates = self._equation_terms(nodes)._replace(
             regressor_variance=self.solver.form_variances(forms) * self._unforced[nodes],
             regressor_effect=by_arc.at(self._terms.regressor_effect),
@@ -210,9 +189,8 @@ class Adjoints:
         """The edits that change each node's variance. They have no regressor."""
         nodes = np.arange(len(self.model))
         nothing = Forms(np.zeros(len(nodes) + 1, dtype=np.int64), nodes[:0], np.empty(0))
-        return self._with_target_terms(
-            self._equation_terms(nodes), nodes, nothing, np.zeros(len(nodes))
-        )
+        updates = self._equation_terms(nodes)
+        return self._with_target_terms(updates, nodes, nothing, np.zeros(len(nodes)))
 
     def locations(self) -> RankTwoUpdates:
         """The edits that add t to each mean or intercept. They have only a `held_effect`."""
@@ -293,19 +271,15 @@ class JointAdjoints(Adjoints):
     def _squared_effects(self, shifts: Forms, wanted: Bools) -> Floats:
         """`Var(h' V^-1 A x | e)` for each shift h of c, which is `h' V^-1 h` with no evidence."""
         weighted = shifts.with_values(shifts.values * self._precisions[shifts.columns])
-        squares = np.bincount(shifts.owners, weighted.values * shifts.values, len(shifts)).astype(
-            np.float64
-        )
-        nodes = np.flatnonzero(
-            wanted & (shifts.absolute().at(self._above_evidence.astype(np.float64)) > 0)
-        )
+        terms = weighted.values * shifts.values
+        squares = np.bincount(shifts.owners, terms, len(shifts)).astype(np.float64)
+        nodes = np.flatnonzero(wanted & self._reach_evidence(shifts))
         if len(nodes):
             weighted = weighted.take(nodes)
             rows = equations(self.model).take(weighted.columns)
             values = rows.values * weighted.values[rows.owners]
-            forms = Forms.from_entries(
-                len(nodes), weighted.owners[rows.owners], rows.columns, values
-            )
+            owners = weighted.owners[rows.owners]
+            forms = Forms.from_entries(len(nodes), owners, rows.columns, values)
             solver = self.solver
             if len(nodes) * len(self.model) > _AFFORDABLE_CELLS:
                 solver = condition(solver.model, solver.measured, forms)
@@ -341,9 +315,8 @@ class JointAdjoints(Adjoints):
         if self._unforced.all():  # a mean that moves no evidence moves the posterior as the prior
             matters = self._feeding_means_of(self.posterior.findings.nodes)
         alone = held.lengths == 0
-        squares = np.where(
-            alone, self._squared_own_effects, self._squared_effects(shifts, matters & ~alone)
-        )
+        with_held = self._squared_effects(shifts, matters & ~alone)
+        squares = np.where(alone, self._squared_own_effects, with_held)
         return np.sqrt(squares), shifts.absolute().at(self._exact)
 
 
@@ -371,9 +344,9 @@ class TargetAdjoints(Adjoints):
         effects = np.where(self._linked[:, None], solution.multipliers, 0.0)
         self._effects = effects[:, : len(standard)]
         self._covariances = solution.values[:, : len(standard)]
-        self._exact_effects = self._exact_part(
-            np.hstack([effects[:, len(standard) :], self._redundant_equations])
-        )
+        # Nonzero where redundant evidence leaves an equation no freedom.
+        redundant = self.solver.all_dependence()[0] * self._unforced[:, None]
+        self._exact_effects = self._exact_part(np.hstack([effects[:, len(standard) :], redundant]))
         seen = forms.columns, posterior.findings.nodes, np.flatnonzero(~self._unforced)
         self._mean_matters = self._feeding_means_of(np.concatenate(seen))
 
@@ -384,60 +357,33 @@ class TargetAdjoints(Adjoints):
             return relations
         sizes = np.sqrt(condition(self.model).variances)
         terms = np.abs(relations) * equations(self.model).absolute().at(sizes)[:, None]
-        return np.where(
-            (terms > 0) & (terms < _CANCELLED_EFFECT / 100 * terms.max(axis=0)), 0.0, relations
-        )
+        is_rounding = (terms > 0) & (terms < _CANCELLED_EFFECT / 100 * terms.max(axis=0))
+        return np.where(is_rounding, 0.0, relations)
 
     def _with_target_terms(
         self, updates: RankTwoUpdates, nodes: Ints, forms: Forms, mean_slopes: Floats
     ) -> RankTwoUpdates:
-        effect, covariance = (
-            self._effects[nodes],
-            forms.at(self._covariances) * self._linked[nodes, None],
-        )
-        held_effect = self._with_held(self._effects, 0.0)[nodes] * mean_slopes[:, None]
-        pairs = (
-            (effect, effect),
-            (effect, covariance),
-            (covariance, covariance),
-            (held_effect, effect),
-            (held_effect, covariance),
-            (held_effect, held_effect),
-        )
-        products = [np.einsum("ij,ij->i", *pair) for pair in pairs]
-        if effect.shape[1] == 1:
-            updates = updates._replace(
-                effect=effect[:, 0], covariance=covariance[:, 0], held_effect=held_effect[:, 0]
-            )
+        p, q = self._effects[nodes], forms.at(self._covariances) * self._linked[nodes, None]
+        d = self._with_held(self._effects, 0.0)[nodes] * mean_slopes[:, None]
+        pairs = (p, p), (p, q), (q, q), (d, p), (d, q), (d, d)
+        pp, pq, qq, *_ = products = [np.einsum("ij,ij->i", *pair) for pair in pairs]
+        if p.shape[1] == 1:
+            updates = updates._replace(effect=p[:, 0], covariance=q[:, 0], held_effect=d[:, 0])
         else:
             updates = _rotated(updates, products)
-        left = unless_cancelled(
-            updates.regressor_variance - products[2], updates.regressor_variance, _CANCELLED_EFFECT
-        )
-        regressor_effect = unless_cancelled(
-            updates.regressor_effect - products[1],
-            np.abs(updates.regressor_effect),
-            _CANCELLED_EFFECT,
-        )
+        variance, effect = updates.regressor_variance, updates.regressor_effect
+        variance = unless_cancelled(variance - qq, variance, _CANCELLED_EFFECT)
+        effect = unless_cancelled(effect - pq, np.abs(effect), _CANCELLED_EFFECT)
+        held_exact = largest_by_line(self._with_held(self._exact_effects, 0.0))
         return updates._replace(
-            regressor_variance_given_targets=np.maximum(left, 0.0),
-            regressor_effect_given_targets=regressor_effect,
-            information_given_targets=updates.information + products[0],
-            exact_effect=_largest(self._exact_effects)[nodes],
-            held_exact_effect=_largest(self._with_held(self._exact_effects, 0.0))[nodes]
-            * mean_slopes,
+            regressor_variance_given_targets=np.maximum(variance, 0.0),
+            regressor_effect_given_targets=effect,
+            information_given_targets=updates.information + pp,
+            exact_effect=largest_by_line(self._exact_effects)[nodes],
+            held_exact_effect=held_exact[nodes] * mean_slopes,
         )
 
     def _location_effects(self) -> tuple[Floats, Floats]:
-        held_effects = self._with_held(self._effects, 1.0)
-        length = (
-            held_effects[:, 0]
-            if held_effects.shape[1] == 1
-            else np.linalg.norm(held_effects, axis=1)
-        )
-        return length, _largest(self._with_held(self._exact_effects, 1.0))
-
-
-def _largest(matrix: Floats) -> Floats:
-    largest: Floats = np.abs(matrix).max(axis=1, initial=0.0)
-    return largest
+        effects = self._with_held(self._effects, 1.0)
+        length = effects[:, 0] if effects.shape[1] == 1 else np.linalg.norm(effects, axis=1)
+        return length, largest_by_line(self._with_held(self._exact_effects, 1.0))

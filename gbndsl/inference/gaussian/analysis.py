@@ -7,13 +7,13 @@ from functools import cached_property
 
 import numpy as np
 
-from gbndsl.core.arrays import ROUNDING, Floats, Ints, batches, runs
+from gbndsl.core.arrays import ROUNDING, Floats, Ints, batches
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell_list
 from gbndsl.inference.arc_edits import kl_without_arc
 from gbndsl.inference.gaussian.adjoints import Adjoints, JointAdjoints, TargetAdjoints
 from gbndsl.inference.gaussian.engine import GaussianInference
-from gbndsl.inference.gaussian.equations import Forms, ancestral, equations
+from gbndsl.inference.gaussian.equations import Forms, ancestral
 from gbndsl.inference.gaussian.posterior import Findings, GaussianPosterior
 from gbndsl.inference.gaussian.rank_two import (
     NodeQuantity,
@@ -66,10 +66,8 @@ class GaussianAnalysis:
         for arcs, variances, forms in parent_residuals(model, part.prior.solver, with_forms=True):
             assert forms is not None
             children = model.dag.children[arcs]
-            updates = adjoints.centred(children, forms)
-            found = _costs(
-                updates, removals[arcs], removals[arcs] * variances * removals[arcs], part
-            )
+            t = removals[arcs]
+            found = _costs(adjoints.centred(children, forms), t, t * variances * t, part)
             if part.forced:  # `do` may part parents that are collinear without it
                 found[np.isin(children, children[variances == 0])] = np.nan
             costs[1, part.arcs[arcs]] = found
@@ -91,11 +89,11 @@ class GaussianAnalysis:
                 hint="add a node for the combination that matters, and put the threshold on that",
             )
         part = AncestralPart(self.model, np.array(free), evidence)
-        at, posterior = np.searchsorted(part.nodes, free[0]), part.posterior
+        at, posterior = part.place_of(free[0]), part.posterior
         others = {node: np.array([known[node]]) for node in named if node != free[0]}
         mean, variance = posterior.means[at], posterior.variances[at]
         if variance == 0 and not isinstance(quantity, Moment):
-            terms = _terms(part, free[0])
+            terms = posterior.terms_behind(at)
             mean = onto_thresholds(quantity, free[0], np.array([mean]), terms)[0]
         return part, NodeQuantity(quantity, free[0], others, mean, variance)
 
@@ -115,7 +113,7 @@ class GaussianAnalysis:
         table = self._table({"step": steps, **columns}, part.parameters)
         if (is_tied := parameters.is_fixed).any():
             table = table.take(np.flatnonzero(~is_tied))._replace(notes=(_TIED,))
-        sd = math.sqrt(asked.variance) or steps[np.searchsorted(part.nodes, asked.node)]
+        sd = math.sqrt(asked.variance) or steps[part.place_of(asked.node)]
         return table, sd if isinstance(quantity, Moment) else None
 
     @np.errstate(all="ignore")
@@ -137,7 +135,8 @@ class GaussianAnalysis:
             return nothing._replace(notes=("The constraint holds already.",))
         size = abs(asked.mean) + abs(self.model.means[asked.node])
         if asked.variance == 0:  # an exact node must end too far from a threshold to equal it
-            size = (size + _terms(part, asked.node)) * ROUNDING / LAST_BITS
+            size += part.posterior.terms_behind(part.place_of(asked.node))
+            size = size * ROUNDING / LAST_BITS
         joint = AncestralPart(self.model, None, NO_EVIDENCE).parameter_updates()
         values, costs = suggestions(
             part.parameter_updates(standardised=False),
@@ -152,11 +151,6 @@ class GaussianAnalysis:
         return information(posterior, targets)
 
 
-def _terms(part: AncestralPart, node: int) -> float:
-    """The size of the terms behind a posterior mean."""
-    return float(part.posterior.terms((part.nodes == node)[:, None] * 1.0).sum())
-
-
 def _costs(
     updates: RankTwoUpdates, t: Floats, added_variance: Floats, part: AncestralPart
 ) -> Floats:
@@ -168,11 +162,8 @@ def _costs(
         doubtful = some.is_ill_conditioned(*edit)
         if several:  # nearly collinear targets magnify the rounding in their covariances
             doubtful |= (some.effect * t[batch]) ** 2 * some.regressor_variance > _MAGNIFIED
-        unsure = np.where(
-            some.breaks_exact_relation(*edit),
-            is_redundant | (some.regressor_variance == 0),
-            doubtful,
-        )
+        may_be_finite = is_redundant | (some.regressor_variance == 0)
+        unsure = np.where(some.breaks_exact_relation(*edit), may_be_finite, doubtful)
         costs[batch] = np.where(unsure, np.nan, some.kl(*edit))
     return costs
 
@@ -186,19 +177,15 @@ def _prior_arc_costs(prior: GaussianPosterior) -> ArcCosts:
     """
     model = prior.model
     parents, children, weights = model.dag.parents, model.dag.children, model.coefficients
-    noise, mean_slopes = (
-        model.variances[children],
-        np.where(model.by_mean[children], 0, model.means[parents]),
-    )
-    squares = weights * prior.variances[parents] * weights + (weights * mean_slopes) ** 2
+    noise = model.variances[children]
+    mean_changes = weights * np.where(model.by_mean[children], 0, model.means[parents])
+    squares = weights * prior.variances[parents] * weights + mean_changes**2
     plain = np.where(squares == 0, 0.0, squares / noise)
-    if mean_slopes.any() and model.by_mean.any():
+    if mean_changes.any() and model.by_mean.any():
         held = held_intercepts(model)
         held = held.keep(held.values != 0)
         held_costs = held.with_values(held.values**2).at(1 / model.variances)[children]
-        plain += np.where(
-            weights * mean_slopes == 0, 0.0, (weights * mean_slopes) ** 2 * held_costs
-        )
+        plain += np.where(mean_changes == 0, 0.0, mean_changes**2 * held_costs)
     lost = np.empty(len(weights))
     for arcs, variances, _ in parent_residuals(model, prior.solver, with_forms=False):
         lost[arcs] = weights[arcs] * variances * weights[arcs]
@@ -224,11 +211,15 @@ class AncestralPart:
         acted = self.model.intervened(dict(zip(self.forced, evidence.forced.values(), strict=True)))
         sizes = terms_before_do(self.model, self.forced)
         self.posterior = GaussianPosterior(acted, findings.within(self.nodes), sizes)
-        self.arcs = runs(whole.dag.starts[self.nodes], np.diff(self.model.dag.starts))
+        self.arcs = whole.dag.arcs_into_each(self.nodes)
         self.parameters = np.concatenate(
             [self.nodes, len(whole) + self.nodes, 2 * len(whole) + self.arcs]
         )
         self._parameter_count = 2 * len(whole) + whole.dag.arc_count
+
+    def place_of(self, node: int) -> int:
+        """The index here of a node of the whole network."""
+        return int(self.nodes.searchsorted(node))
 
     @cached_property
     def prior(self) -> GaussianPosterior:
@@ -245,13 +236,10 @@ class AncestralPart:
         if scale:
             noise = np.full(len(forms), scale * scale)
         elif len(forms) > 1:
-            from gbndsl.inference.gaussian.sparse import PosteriorNetworks
+            from gbndsl.inference.gaussian.sparse import marginal_equations
 
-            factored = PosteriorNetworks(
-                self.posterior.model, self.posterior.solver.measured, self.targets
-            )
-            forms, noise = equations(factored.networks[0]), factored.networks[0].variances
-            forms = forms.with_columns(factored.nodes[forms.columns])
+            solver = self.posterior.solver
+            forms, noise = marginal_equations(solver.model, solver.measured, self.targets)
         scaled = forms.with_values(forms.values / np.sqrt(noise)[forms.owners])
         standard, exact = np.flatnonzero(noise), np.flatnonzero(noise == 0)
         return TargetAdjoints(*context, scaled.take(standard), forms.take(exact))
@@ -290,9 +278,8 @@ class AncestralPart:
         """A node's prior sd for its location, a variance itself, and a standardised arc of 1."""
         model, sizes = self.model, self._sizes
         arcs = sizes[model.dag.children] / sizes[model.dag.parents]
-        return np.concatenate(
-            [sizes, np.where(model.variances > 0, model.variances, sizes**2), arcs]
-        )
+        variances = np.where(model.variances > 0, model.variances, sizes**2)
+        return np.concatenate([sizes, variances, arcs])
 
     def over_whole_network(self, values: Floats, elsewhere: float) -> Floats:
         """A value for each parameter of the whole network, from those for this part's."""

@@ -8,9 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.core import limits
 from gbndsl.core.arrays import (
-    CANCELLED,
     AnyArray,
     Bools,
     Floats,
@@ -18,7 +16,6 @@ from gbndsl.core.arrays import (
     batches,
     coarse,
     equal_within_rounding,
-    unless_cancelled,
 )
 from gbndsl.core.dag import Dag, unconnected_copies
 from gbndsl.core.diagnostics import ImpossibleEvidence
@@ -158,9 +155,8 @@ def condition_batch(
         kinds = np.unique(batch.spreads == 0, axis=0, return_inverse=True)[1].ravel()
         kinds = kinds if kinds.any() else np.arange(count)
         for lines in np.split(kinds.argsort(), np.bincount(kinds).cumsum()[:-1]):
-            found.put(
-                lines, condition_batch(batch.take(lines), findings, wanted, pairs, with_terms)
-            )
+            part = condition_batch(batch.take(lines), findings, wanted, pairs, with_terms)
+            found.put(lines, part)
     return found
 
 
@@ -180,9 +176,8 @@ def _unconnected(
     _require_resolved(batch, seen, gaps)
     sizes = np.maximum(batch.terms, np.abs(means))
     if exact.any():
-        agree = equal_within_rounding(
-            findings.values, means[:, seen], sizes[:, seen] + np.abs(findings.values)
-        )
+        both = sizes[:, seen] + np.abs(findings.values)
+        agree = equal_within_rounding(findings.values, means[:, seen], both)
         log_density[(exact & ~agree).any(axis=1)] = -math.inf
     means[:, seen], variances[:, seen] = findings.values, 0.0
     covariances = variances[:, pairs[0]] * (pairs[0] == pairs[1])
@@ -239,21 +234,10 @@ def pattern_of(solver: Solver) -> int:
     Densities on one flat compare alike in any coordinates. On two that cross, such as B = 10 A
     and B = 5 A at the origin, their ratio would depend on which finding's density is taken.
     """
-    count = solver.redundancies
-    involved = solver.dependence(np.sqrt(np.arange(2.0, count + 2))[:, None])[1].T != 0
-    if involved.sum() == count:  # each finding is fixed on its own
+    involved = solver.all_dependence()[1].T != 0
+    if involved.sum() == solver.redundancies:  # each finding is fixed on its own
         return int(_hashed(involved)[0])
-    limits.require_memory(48 * count * len(solver.model), "the density of this redundant evidence")
-    relations = solver.dependence(np.eye(count))[1].T
-    for at, relation in enumerate(relations):
-        pivot = (relation != 0).argmax()
-        relation /= relation[pivot]
-        others = np.setdiff1d(np.flatnonzero(relations[:, pivot]), at)
-        terms = np.outer(relations[others, pivot], relation)
-        relations[others] = unless_cancelled(
-            relations[others] - terms, np.abs(terms), 100 * CANCELLED
-        )
-    relations = relations[(relations != 0).argmax(axis=1).argsort()]
+    relations = solver.exact_relations()
     cells = np.flatnonzero(relations)
     return hash((*cells.tolist(), *coarse(relations.flat[cells], _BITS_OF_A_RELATION).tolist()))
 

@@ -6,13 +6,12 @@ It checks each sum for cancellation, and is used only when none loses more than 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
 
 from gbndsl.core import limits
-from gbndsl.core.arrays import Floats, Ints, batches
+from gbndsl.core.arrays import AnyArray, Floats, Ints, batches
 from gbndsl.inference.gaussian.equations import (
     NOTHING_MEASURED,
     TRUSTED,
@@ -27,7 +26,6 @@ from gbndsl.inference.gaussian.equations import (
 from gbndsl.inference.gaussian.total_effects import (
     SMALL,
     DenseEffects,
-    Effects,
     SweptEffects,
     sweep,
 )
@@ -52,7 +50,7 @@ class CovarianceSolver(Solver):
     scaled to a variance near 1.
     """
 
-    def __init__(self, effects: Effects, measured: Measured) -> None:
+    def __init__(self, effects: DenseEffects | SweptEffects, measured: Measured) -> None:
         self.model, self.measured, self._effects = effects.model, measured, effects
         self.variances = effects.variances
         sds = np.sqrt(self.variances)
@@ -68,15 +66,15 @@ class CovarianceSolver(Solver):
         self._measured_effects = self._effects.rows(nodes) * self._units[:, None]
         self._cross = self._effects.apply((self._measured_effects * self.model.variances).T)
         self._gain = self._cross
-        self._pivots: Floats = np.zeros(0)
-        self._precision: Floats = np.zeros((0, 0))
+        self._pivots: AnyArray = np.zeros(0)
+        self._precision: AnyArray = np.zeros((0, 0))
         if not (len(nodes) and self.accurate):
             return
         covariance = self._cross[nodes] * self._units[:, None]
         covariance.flat[:: len(nodes) + 1] += noise * self._units * self._units
         try:
             self._pivots = np.linalg.cholesky(covariance).diagonal()
-            self._precision = np.linalg.inv(covariance).astype(np.float64, copy=False)
+            self._precision = np.linalg.inv(covariance)
         except np.linalg.LinAlgError:
             self.accurate = False
             return
@@ -150,17 +148,15 @@ def condition(
     if not is_dense:
         seen = len(measured.nodes)
         dense = count**2 * (count / 2 + 2 * seen) / _BLAS_ADVANTAGE if fits else np.inf
+        light = _LIGHT_WORK_EACH * model.dag.size
         with suppress(TooMuchFill):
-            return SparseSolver(
-                model, measured, cliques, min(_LIGHT_WORK_EACH * model.dag.size, dense)
-            )
+            return SparseSolver(model, measured, cliques, min(light, dense))
         swept = _swept_work(model, seen, min(dense, limits.FACTOR_WORK))
         if min(dense, swept) < limits.FACTOR_WORK:
             with suppress(TooMuchFill):
                 return SparseSolver(model, measured, cliques, min(dense, swept))
-            solver = _in_covariance_form(
-                DenseEffects if dense < swept else SweptEffects, model, measured
-            )
+            effects = DenseEffects if dense < swept else SweptEffects
+            solver = _in_covariance_form(effects, model, measured)
     return solver or SparseSolver(model, measured, cliques)
 
 
@@ -194,7 +190,7 @@ def _swept_work(model: GaussianBlock, seen: int, ceiling: float) -> float:
 
 
 def _in_covariance_form(
-    effects: Callable[[GaussianBlock], Effects], model: GaussianBlock, measured: Measured
+    effects: type[DenseEffects | SweptEffects], model: GaussianBlock, measured: Measured
 ) -> Solver | None:
     """The dense or swept solver, or None if it would lose digits."""
     try:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,10 +18,11 @@ from gbndsl.core.arrays import CANCELLED, ROUNDING, AnyArray, Floats, Ints, batc
 from gbndsl.core.limits import overflow
 from gbndsl.inference.distances import normal_bhattacharyya_terms, normal_kl_terms
 from gbndsl.inference.gaussian.conditioning import condition
-from gbndsl.inference.gaussian.equations import TRUSTED, Forms, equations
+from gbndsl.inference.gaussian.equations import TRUSTED, equations, unit_columns
 from gbndsl.inference.gaussian.kl import EquationChanges, compare, kl_shares
 from gbndsl.inference.gaussian.posterior import GaussianPosterior, least_sds
 from gbndsl.inference.gaussian.rounding import UNIT, sign_patterns, unresolved
+from gbndsl.inference.protocol import Divergence
 from gbndsl.model import GaussianBlock
 
 if TYPE_CHECKING:
@@ -35,11 +36,6 @@ _BEYOND_CHECKING = 1e22  # here rounding can be the same in every trial
 _TRIALS = 3
 _AGREEMENT = 1e-5
 _NO_DISTANCE = 1e-12
-
-
-class Distance(NamedTuple):
-    value: float
-    notes: tuple[str, ...] = ()
 
 
 class PosteriorComparison:
@@ -59,27 +55,22 @@ class PosteriorComparison:
         targets: Ints,
         whole: bool,
     ) -> None:
-        self._first, self._second, self._change, self._deviations = (
-            first,
-            second,
-            change,
-            deviations,
-        )
+        self._first, self._second = first, second
+        self._change, self._deviations = change, deviations
         self._targets, self._whole = targets, whole
         self._factored: PosteriorNetworks | None = None
         self._old, self._new = first.solver, second.solver
 
-    def distance(self, measure: str) -> Distance:
+    def distance(self, measure: str) -> Divergence:
         """The KL, the Wasserstein distance, or Hellinger's `sqrt(1 - exp(-Bhattacharyya))`."""
-        if measure != "hellinger":
-            return self._confirmed(
-                PosteriorComparison._kl if measure == "kl" else PosteriorComparison._wasserstein
-            )
-        return Distance(
-            math.sqrt(-math.expm1(-self._confirmed(PosteriorComparison._bhattacharyya).value))
-        )
+        if measure == "kl":
+            return self._confirmed(PosteriorComparison._kl)
+        if measure == "wasserstein":
+            return self._confirmed(PosteriorComparison._wasserstein)
+        bhattacharyya = self._confirmed(PosteriorComparison._bhattacharyya).value
+        return Divergence(math.sqrt(-math.expm1(-bhattacharyya)))
 
-    def _confirmed(self, find: Callable[[PosteriorComparison], Distance]) -> Distance:
+    def _confirmed(self, find: Callable[[PosteriorComparison], Divergence]) -> Divergence:
         """Where some noise is tiny beside its terms, it must survive changes of the last bits."""
         found = find(self)
         ratio, name = self._condition_number()
@@ -107,12 +98,10 @@ class PosteriorComparison:
             )
             solvers.append(condition(model, solver.measured))
         changed, forms, offsets, _ = self._change
-        terms = forms.absolute().at(np.abs(self._deviations)) * (
-            self._new.model.variances[changed] > 0
-        )
-        change = self._change._replace(
-            offsets=offsets + terms * _perturbation(changed + 0.25, trial)
-        )
+        is_noisy = self._new.model.variances[changed] > 0
+        terms = forms.absolute().at(np.abs(self._deviations)) * is_noisy
+        offsets = offsets + terms * _perturbation(changed + 0.25, trial)
+        change = self._change._replace(offsets=offsets)
         other = PosteriorComparison(
             self._first, self._second, change, self._deviations, self._targets, self._whole
         )
@@ -135,26 +124,26 @@ class PosteriorComparison:
             widest.append((float(ratios.max()), model.names[int(ratios.argmax())]))
         return max(widest)
 
-    def _kl(self) -> Distance:
+    def _kl(self) -> Divergence:
         if self._whitened is None:
             return _network_kl(*self._networks)
-        return Distance(float(normal_kl_terms(*self._whitened).sum()))
+        return Divergence(float(normal_kl_terms(*self._whitened).sum()))
 
-    def _bhattacharyya(self) -> Distance:
+    def _bhattacharyya(self) -> Divergence:
         """`-ln` of the integral of `sqrt(p q)`."""
         if self._whitened is not None:
-            return Distance(float(normal_bhattacharyya_terms(*self._whitened).sum()))
+            return Divergence(float(normal_bhattacharyya_terms(*self._whitened).sum()))
         from gbndsl.inference.gaussian.sparse import geometric_mean
 
         first, second, sizes = self._networks
         if ((first.variances == 0) != (second.variances == 0)).any():
-            return Distance(math.inf)
+            return Divergence(math.inf)
         # -ln of the overlap is the mean KL from the geometric mean to each: nothing cancels.
         between = geometric_mean(first, second)
         total = _network_kl(between, first, sizes).value + _network_kl(between, second, sizes).value
-        return Distance(total / 2)
+        return Divergence(total / 2)
 
-    def _wasserstein(self) -> Distance:
+    def _wasserstein(self) -> Divergence:
         """`sqrt(|d|^2 + min |L1 R - L2|^2)` over rotations R, with `L L'` each covariance.
 
         d is the change in the means. For a slight change G in the covariance, the second term is
@@ -162,18 +151,17 @@ class PosteriorComparison:
         """
         change_in_means, change = self._mean_changes[self._targets], self._change
         if not (len(change.forms.columns) or change.added_variances.any()):
-            return Distance(math.hypot(*change_in_means))
-        limits.require_memory(
-            100 * len(change_in_means) ** 2, "the Wasserstein distance of so many nodes"
-        )
+            return Divergence(math.hypot(*change_in_means))
+        count = len(self._targets)
+        limits.require_memory(100 * count**2, "the Wasserstein distance of so many nodes")
         if self._whitened is not None and np.abs(self._whitened[0]).max() < _SLIGHT:
             covariance, growth = self._covariances
             values, axes = np.linalg.eigh(covariance + growth / 2)
             if values[0] > 1e-10 * values[-1]:
                 steps = axes.T @ growth @ axes / np.sqrt(2 * np.add.outer(values, values))
-                return Distance(math.hypot(*change_in_means, _norm(steps)))
+                return Divergence(math.hypot(*change_in_means, _norm(steps)))
         first, second = (_cholesky(network) for network in self._networks[:2])
-        return Distance(math.hypot(*change_in_means, _procrustes_distance(first, second)))
+        return Divergence(math.hypot(*change_in_means, _procrustes_distance(first, second)))
 
     def _solution_change(self, values: Floats, multipliers: Floats, offsets: Floats) -> Floats:
         """How a solution (x, l) of the first network's equations changes in the second's.
@@ -208,9 +196,8 @@ class PosteriorComparison:
         """The second's posterior means less the first's."""
         (changes, plain), sds = self._mean_changes_two_ways, np.sqrt(self._first.variances)
         agree = np.abs(changes - plain) < 1e-14 * (sds + np.abs(self._deviations))
-        return np.where(
-            (np.abs(plain) <= 1e-3 * sds) & (self._is_small_edit | agree), changes, plain
-        )
+        is_slight = np.abs(plain) <= 1e-3 * sds
+        return np.where(is_slight & (self._is_small_edit | agree), changes, plain)
 
     @cached_property
     def _sizes(self) -> Floats:
@@ -226,12 +213,9 @@ class PosteriorComparison:
         offsets, shifts = (side * sign_patterns(len(side)) for side in (offsets, shifts))
         sizes: Floats = np.abs(self._new.solve(offsets, shifts).values).max(axis=1)
         # The dense route can lose four digits more, which shows in how the two ways differ.
-        spans = (
-            np.abs(self._deviations) + np.abs(self._mean_changes) + np.sqrt(self._first.variances)
-        )
-        lost = np.fmin(
-            100 * np.abs(np.subtract(*self._mean_changes_two_ways)), 100 * CANCELLED * spans
-        )
+        sds, (changes, plain) = np.sqrt(self._first.variances), self._mean_changes_two_ways
+        spans = np.abs(self._deviations) + np.abs(self._mean_changes) + sds
+        lost = np.fmin(100 * np.abs(changes - plain), 100 * CANCELLED * spans)
         unseen = UNIT * (np.abs(self._first.means) + np.abs(self._deviations))
         sizes += growth * np.abs(self._mean_changes) + (lost + unseen) / ROUNDING
         return sizes
@@ -251,7 +235,7 @@ class PosteriorComparison:
         sds = np.sqrt(covariance.diagonal())
         if self._is_small_edit and (np.abs(growth) <= 1e-2 * np.outer(sds, sds)).all():
             for batch in batches(len(targets), count):
-                forms = Forms.units(targets[batch]).as_columns(count)
+                forms = unit_columns(targets[batch], count)
                 values, _, multipliers, _ = solver.solve(forms=forms, adjoint=True)
                 growth[:, batch] = self._solution_change(values, multipliers, np.zeros(1))[targets]
         return covariance, growth / 2 + growth.T / 2
@@ -297,9 +281,9 @@ def _perturbation(keys: AnyArray, trial: int) -> Floats:
     return changes
 
 
-def _network_kl(first: GaussianBlock, second: GaussianBlock, sizes: Floats) -> Distance:
+def _network_kl(first: GaussianBlock, second: GaussianBlock, sizes: Floats) -> Divergence:
     shares = kl_shares(first, second, compare(first, second, sizes))
-    return Distance(shares.total, shares.notes)
+    return Divergence(shares.total, notes=shares.notes)
 
 
 def _cholesky(network: GaussianBlock) -> Floats:

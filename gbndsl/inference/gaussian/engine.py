@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from functools import cache
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from gbndsl.core.dag import same_arcs
 from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.core.limits import overflow
 from gbndsl.core.names import spell_list
+from gbndsl.inference.gaussian import tails
 from gbndsl.inference.gaussian.equations import ancestral, equations, remembered
 from gbndsl.inference.gaussian.kl import EquationChanges, compare, kl_shares
 from gbndsl.inference.gaussian.posterior import Findings, GaussianPosterior
@@ -26,9 +27,7 @@ from gbndsl.inference.gaussian.rounding import (
 )
 from gbndsl.inference.protocol import Divergence, Explanation, Joint, KlDecomposition, Measure
 from gbndsl.model import NO_EVIDENCE, Evidence, GaussianBlock, Marginals, Model
-
-if TYPE_CHECKING:
-    from gbndsl.model.evidence import Event
+from gbndsl.model.evidence import Event, nodes_of
 
 _ROUNDING_ONLY = 1e-27
 
@@ -64,16 +63,13 @@ class GaussianInference:
 
     @np.errstate(all="ignore")
     def probability(self, event: Event, evidence: Evidence) -> float:
-        from gbndsl.inference.gaussian import tails
-        from gbndsl.model.evidence import nodes_of
-
         nodes = np.array(nodes_of(event), dtype=np.int64)
         moments = self.marginals(nodes, evidence)
         known = moments.variances == 0
         posterior, kept = self.posterior(nodes, evidence)
         fixed = {}
         for node, value in zip(nodes[known].tolist(), moments.means[known, None], strict=True):
-            terms = posterior.terms((kept == node)[:, None] * 1.0).sum()
+            terms = posterior.terms_behind(int(kept.searchsorted(node)))
             fixed[node] = tails.onto_thresholds(event, node, value, terms)
         free, means, variances = nodes[~known], moments.means[~known], moments.variances[~known]
         if len(free) == 0:
@@ -120,9 +116,10 @@ class GaussianInference:
             whole = self._between("kl", edited, change, None, NO_EVIDENCE)
             total, found = whole.value, found._replace(notes=whole.notes)
             total = 0.0 if total < _ROUNDING_ONLY else total
-            _share_out_remainder(
-                shares, total, change.nodes, self.model.variances, edited.variances
+            exact = (self.model.variances[change.nodes] == 0) | (
+                edited.variances[change.nodes] == 0
             )
+            _share_out_remainder(shares, total, change.nodes[exact])
         return Divergence(total, shares, found.notes)
 
     @np.errstate(all="ignore")
@@ -154,9 +151,8 @@ class GaussianInference:
         elif targets is not None:
             wanted[targets] = True
         wanted[evidence.settled] = False
-        needed = _ancestors_in_either(
-            first, second, np.append(np.flatnonzero(wanted), findings.nodes)
-        )
+        named = np.append(np.flatnonzero(wanted), findings.nodes)
+        needed = np.flatnonzero(first.dag.union(second.dag).ancestors(named))
         posterior, kept = self.posterior(needed, evidence)
         change = change.take(np.flatnonzero(np.isin(change.nodes, needed)))
         if not len(change.nodes):
@@ -173,10 +169,10 @@ class GaussianInference:
             return Divergence(0.0)
         deviations = posterior.deviations_from(self.model, kept)
         comparison = PosteriorComparison(posterior, edited, change, deviations, places, whole)
-        value, notes = comparison.distance(measure)
-        if math.isnan(value) or (math.isinf(value) and not notes):
+        found = comparison.distance(measure)
+        if math.isnan(found.value) or (math.isinf(found.value) and not found.notes):
             raise overflow("the divergence")
-        return Divergence(value, None, notes)
+        return found
 
     @np.errstate(all="ignore")
     def refit(self, families: Mapping[int, Sequence[int]]) -> Model:
@@ -189,12 +185,9 @@ def _centred(
     event: Event, node: int, posterior: GaussianPosterior, place: int
 ) -> tuple[Event, float]:
     """The event and the node's mean, measured from an origin that costs its sd no digits."""
-    from gbndsl.inference.gaussian import tails
-
     mean, sd = float(posterior.means[place]), math.sqrt(posterior.variances[place])
     remainder = float(posterior.remainders[place])
-    form = (np.arange(len(posterior.model)) == place)[:, None] * 1.0
-    error = UNIT * posterior.terms(form).sum()
+    error = UNIT * posterior.terms_behind(place)
     gaps = np.abs(tails.edges(event, node) - mean - remainder)
     if error > UNRESOLVED_SDS * sd and ((gaps > 0) & (gaps < error + TAIL_SDS * sd)).any():
         raise unresolved("this probability", posterior.model.names[place])
@@ -203,16 +196,8 @@ def _centred(
     return tails.measured_from(event, node, mean), remainder
 
 
-def _ancestors_in_either(first: GaussianBlock, second: GaussianBlock, nodes: Ints) -> Ints:
-    """These nodes and all that lead to them along the arcs of either network."""
-    return np.flatnonzero(first.dag.union(second.dag).ancestors(nodes))
-
-
-def _share_out_remainder(
-    shares: Floats, total: float, changed: Ints, old: Floats, new: Floats
-) -> None:
+def _share_out_remainder(shares: Floats, total: float, exact: Ints) -> None:
     """Exact nodes have no share by the formula; they split what the others leave of the total."""
-    exact = changed[(old[changed] == 0) | (new[changed] == 0)]
     remainder = total - shares.sum()
     if len(exact) and abs(remainder) > CANCELLED * (total + np.abs(shares).sum()):
         shares[exact] = remainder / len(exact)
@@ -220,14 +205,9 @@ def _share_out_remainder(
 
 def decompose(first: GaussianBlock, second: GaussianBlock, kl: float) -> KlDecomposition:
     """`kl` is that of all the edits together. The KL of each kind is found when asked for."""
-    is_moved, parts = _moved(first, second), dict[str, float]()
+    is_moved = _moved(first, second)
     moved = is_moved.nonzero()[0]
-
-    def kl_of(part: str) -> float:
-        if part not in parts:
-            parts[part] = _kl_of_part(part, first, second, is_moved, kl)
-        return parts[part]
-
+    kl_of = cache(lambda part: _kl_of_part(part, first, second, is_moved, kl))
     held = _held(second, is_moved) if len(moved) else moved
     return KlDecomposition(first.names, first.means, second.means, moved, held, kl_of)
 

@@ -9,9 +9,27 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from gbndsl.core.arrays import BATCH_CELLS, Bools, Floats, Ints, Ragged, batches, offsets, runs
+from gbndsl.core import limits
+from gbndsl.core.arrays import (
+    BATCH_CELLS,
+    CANCELLED,
+    Bools,
+    Floats,
+    Ints,
+    Ragged,
+    batches,
+    offsets,
+    runs,
+    unless_cancelled,
+)
 from gbndsl.core.dag import Dag
 from gbndsl.model import GaussianBlock
+
+WIDE = 32
+"""Past this many terms, pairs of a form's terms are too many to visit."""
+
+TRUSTED = 1e-5
+"""A sum of covariances must keep this much of its terms, or it is found by a solve instead."""
 
 Value = TypeVar("Value")
 _REMEMBERED = 4
@@ -44,6 +62,14 @@ class Forms(Ragged):
         owners, columns = np.divmod(places[kept], width)
         return Forms(offsets(np.bincount(owners, minlength=size)), columns, totals[kept])
 
+    def linked_with(self, other: Forms) -> Forms:
+        """For each form and its partner, a clique of the columns that either has."""
+        owners, columns = (
+            np.append(self.owners, other.owners),
+            np.append(self.columns, other.columns),
+        )
+        return Forms.from_entries(len(self), owners, columns, np.ones(len(owners)))
+
     def with_columns(self, columns: Ints) -> Forms:
         return Forms(self.starts, columns, self.values)
 
@@ -71,6 +97,19 @@ class Forms(Ragged):
         return matrix
 
 
+def unit_columns(places: Ints, height: int) -> Floats:
+    """A column for each place, with 1 there and 0 elsewhere."""
+    return Forms.units(places).as_columns(height)
+
+
+def largest_by_line(matrix: Floats) -> Floats:
+    """The largest absolute value on each line."""
+    if matrix.shape[1] == 1:
+        return np.abs(matrix[:, 0])
+    largest: Floats = np.maximum(matrix.max(axis=1, initial=0.0), -matrix.min(axis=1, initial=0.0))
+    return largest
+
+
 def _gather(size: int, outputs: Ints, inputs: Ints, values: Floats, operand: Floats) -> Floats:
     if operand.ndim == 1:
         return np.bincount(outputs, values * operand[inputs], size).astype(np.float64, copy=False)
@@ -84,25 +123,6 @@ def _gather(size: int, outputs: Ints, inputs: Ints, values: Floats, operand: Flo
     cells = (outputs[:, None] * width + np.arange(width)).ravel()
     sums = np.bincount(cells, (values[:, None] * operand[inputs]).ravel(), size * width)
     return sums.astype(np.float64, copy=False).reshape(size, width)
-
-
-WIDE = 32
-"""Past this many terms, pairs of a form's terms are too many to visit."""
-
-
-def remembered(memory: dict[Hashable, Value], key: Hashable, build: Callable[[], Value]) -> Value:
-    """Build a value, or take it from the last few that were used."""
-    value = memory.pop(key) if key in memory else build()
-    memory[key] = value
-    if len(memory) > _REMEMBERED:
-        del memory[next(iter(memory))]
-    return value
-
-
-def shared_by_graph(dag: Dag, key: Hashable, build: Callable[[], Value]) -> Value:
-    """Work that depends on no number, done once for all networks on this graph."""
-    value: Value = remembered(_by_graph.setdefault(dag, {}), key, build)
-    return value
 
 
 def parent_terms(model: GaussianBlock) -> Forms:
@@ -146,10 +166,6 @@ def inherited_sizes(model: GaussianBlock, sizes: Floats) -> Floats:
     """`sum |b| size(parent)` for each node."""
     terms = np.abs(model.coefficients) * sizes[model.dag.parents]
     return np.bincount(model.dag.children, terms, len(sizes)).astype(np.float64, copy=False)
-
-
-TRUSTED = 1e-5
-"""A sum of covariances must keep this much of its terms, or it is found by a solve instead."""
 
 
 class Measured(NamedTuple):
@@ -222,11 +238,31 @@ class Solver(ABC):
         width = weights.shape[1]
         return np.zeros((len(self.model), width)), np.zeros((len(self.measured.nodes), width))
 
+    def all_dependence(self) -> tuple[Floats, Floats]:
+        """`dependence` for one sum of all the redundancies, weighted so that none cancel."""
+        return self.dependence(np.sqrt(2.0 + np.arange(self.redundancies))[:, None])
+
+    def exact_relations(self, order: Ints | slice = slice(None)) -> Floats:
+        """The relations among the measurements, in this order, in reduced row echelon form."""
+        count = self.redundancies
+        limits.require_memory(
+            48 * count * len(self.model), "the density of this redundant evidence"
+        )
+        relations: Floats = self.dependence(np.eye(count))[1][order].T
+        for at, relation in enumerate(relations):
+            pivot = (relation != 0).argmax()
+            relation /= relation[pivot]
+            others = np.setdiff1d(np.flatnonzero(relations[:, pivot]), at)
+            terms = np.outer(relations[others, pivot], relation)
+            rest = relations[others] - terms
+            relations[others] = unless_cancelled(rest, np.abs(terms), 100 * CANCELLED)
+        return relations.take((relations != 0).argmax(axis=1).argsort(), axis=0)
+
     def covariance_matrix(self, nodes: Ints) -> Floats:
         """By a solve for each node, made symmetric and held within `|Cov| <= sd sd`."""
         matrix = np.empty((len(nodes), len(nodes)))
         for batch in batches(len(nodes), len(self.model)):
-            forms = Forms.units(nodes[batch]).as_columns(len(self.model))
+            forms = unit_columns(nodes[batch], len(self.model))
             matrix[:, batch] = self.solve(forms=forms).values[nodes]
         variances = self.variances[nodes]
         bound = np.outer(np.sqrt(variances), np.sqrt(variances))
@@ -266,3 +302,18 @@ class Solver(ABC):
             parts = sds * np.concatenate([solution.multipliers, solution.gains])
             variances[doubtful[batch]] = np.einsum("ij,ij->j", parts, parts)
         return variances
+
+
+def remembered(memory: dict[Hashable, Value], key: Hashable, build: Callable[[], Value]) -> Value:
+    """Build a value, or take it from the last few that were used."""
+    value = memory.pop(key) if key in memory else build()
+    memory[key] = value
+    if len(memory) > _REMEMBERED:
+        del memory[next(iter(memory))]
+    return value
+
+
+def shared_by_graph(dag: Dag, key: Hashable, build: Callable[[], Value]) -> Value:
+    """Work that depends on no number, done once for all networks on this graph."""
+    value: Value = remembered(_by_graph.setdefault(dag, {}), key, build)
+    return value

@@ -79,11 +79,8 @@ class Factor:
         _substitute.sized(steps)(starts, columns, self.upper, values)
         multipliers = rest / np.where(self._leftover > 0, -self._leftover, np.inf)[:, None]
         misfit = -np.einsum("ij,ij->j", multipliers, rest)
-        return (
-            values[position],
-            self._backward(weights, multipliers) if adjoint else rest[:0],
-            misfit,
-        )
+        multipliers = self._backward(weights, multipliers) if adjoint else rest[:0]
+        return values[position], multipliers, misfit
 
     def conflicts(self, sides: Floats, sizes: Floats) -> tuple[Floats, Floats]:
         """What each redundant equation is out by, and the size of the terms in that sum."""

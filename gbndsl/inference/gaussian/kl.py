@@ -28,7 +28,13 @@ from gbndsl.core.limits import overflow
 from gbndsl.core.names import spell, spell_list
 from gbndsl.inference.distances import SERIES_BELOW, small_excess_over_log
 from gbndsl.inference.gaussian.conditioning import CovarianceSolver, prior_over
-from gbndsl.inference.gaussian.equations import TRUSTED, Forms, equations, parent_terms
+from gbndsl.inference.gaussian.equations import (
+    TRUSTED,
+    Forms,
+    equations,
+    inherited_sizes,
+    parent_terms,
+)
 from gbndsl.inference.gaussian.rounding import (
     LAST_BITS,
     intercept_terms,
@@ -101,20 +107,18 @@ def compare(
         by_sd = (second.spreads - first.spreads) * (second.spreads + first.spreads)
         added_variances = np.where(first.by_sd & second.by_sd, by_sd, added_variances)
     if np.count_nonzero(second.spreads) < count:
-        terms = (
-            _exact_terms(first, second, rewired)
-            if sizes is None
-            else new.absolute().at(sizes) + sizes
-        )
+        if sizes is None:
+            terms = _exact_terms(first, second, rewired)
+        else:
+            terms = inherited_sizes(second, sizes) + sizes
         gaps = np.where(equal_within_rounding(gaps, 0.0, terms) & (second.variances == 0), 0, gaps)
     changed = np.logical_or(gaps, added_variances)
     changed[rewired] |= firsts[1:] > firsts[:-1]
     nodes = changed.nonzero()[0]
     starts = np.zeros(len(nodes) + 1, dtype=np.int64)
     starts[:-1], starts[-1] = firsts[rewired.searchsorted(nodes)], len(columns)
-    return EquationChanges(
-        nodes, Forms(starts, columns, values), gaps[nodes], added_variances[nodes]
-    )
+    forms = Forms(starts, columns, values)
+    return EquationChanges(nodes, forms, gaps[nodes], added_variances[nodes])
 
 
 def _refitted_terms(first: GaussianBlock, second: GaussianBlock, nodes: Ints) -> Floats:
@@ -187,7 +191,7 @@ def _differing(old: Forms, new: Forms) -> Ints:
     lengths = old.lengths
     differs: Bools = lengths != new.lengths
     resized = differs.nonzero()[0].tolist()
-    if len(resized) <= 8:  # the runs between them line up, and compare without gathering
+    if len(resized) <= _FEW:  # the runs between them line up, and compare without gathering
         for low, high in zip([-1, *resized], [*resized, len(lengths)], strict=True):
             if low + 1 == high:
                 continue
@@ -260,9 +264,8 @@ def kl_shares(first: GaussianBlock, second: GaussianBlock, change: EquationChang
     made_noisy = (old == 0) & (new > 0)
     if broken.any() or made_noisy.sum() != np.count_nonzero((new == 0) & (old > 0)):
         shares[broken if broken.any() else made_noisy] = math.inf
-        return Shares(
-            shares, math.inf, True, _why_infinite(first, nodes[broken], nodes[made_noisy])
-        )
+        notes = _why_infinite(first, nodes[broken], nodes[made_noisy])
+        return Shares(shares, math.inf, True, notes)
     return Shares(shares, float(total), not _against_order(first, change).any())
 
 
@@ -307,9 +310,7 @@ def _variances_from_covariances(
 ) -> tuple[Floats, Floats]:
     """As a sweep gives, from one factorisation; NaN where that would lose accuracy."""
     forms, rows = change.forms, equations(whole).take(change.nodes)
-    owners, columns = np.append(forms.owners, rows.owners), np.append(forms.columns, rows.columns)
-    cliques = Forms.from_entries(len(forms), owners, columns, np.ones(len(owners)))
-    solver, kept = prior_over(whole, change.nodes, cliques)
+    solver, kept = prior_over(whole, change.nodes, forms.linked_with(rows))
     forms, rows = forms.within(kept), rows.within(kept)
     rest, terms = solver.pair_sums(forms, forms)
     own, noise = np.zeros(len(forms)), whole.variances[change.nodes]

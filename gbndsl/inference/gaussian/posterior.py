@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.core import limits
 from gbndsl.core.arrays import CANCELLED, Bools, Floats, Ints, unless_cancelled
 from gbndsl.core.dag import Dag
 from gbndsl.core.diagnostics import ImpossibleEvidence
@@ -23,6 +22,8 @@ from gbndsl.inference.gaussian.equations import (
     Solver,
     equations,
     inherited_sizes,
+    largest_by_line,
+    unit_columns,
 )
 from gbndsl.inference.gaussian.rounding import (
     LAST_BITS,
@@ -34,7 +35,7 @@ from gbndsl.inference.gaussian.rounding import (
     two_sum,
     unresolved,
 )
-from gbndsl.inference.gaussian.total_effects import sweep
+from gbndsl.inference.gaussian.total_effects import swept_variances
 from gbndsl.model import Evidence, GaussianBlock
 
 _ALLOWED_NATS = 0.05
@@ -51,7 +52,7 @@ def _first_overflow(model: GaussianBlock, variances: Floats) -> Floats:
     while high - low > 1:
         middle = (low + high) // 2
         form = Forms.units(order[middle : middle + 1])
-        fits = math.isfinite(sweep(model, form, np.array([-1]))[1][0])
+        fits = math.isfinite(swept_variances(model, form)[0])
         low, high = (middle, high) if fits else (low, middle)
     marked[order[high]] = math.inf
     return marked
@@ -78,10 +79,6 @@ class Findings(NamedTuple):
     @property
     def measured(self) -> Measured:
         return Measured(self.nodes, self.noise)
-
-    @property
-    def observed(self) -> Ints:
-        return self.nodes.compress(self.noise == 0)
 
     def within(self, kept: Ints) -> Findings:
         """Renumbered for a network pruned to these nodes."""
@@ -119,8 +116,8 @@ class GaussianPosterior:
         model, nodes = self.model, self.findings.nodes
         failing = conflicts(self.solver, self._found, self.sizes)
         if failing.any():
-            first = np.arange(len(failing)) == np.argmax(failing)
-            involved = np.sort(nodes[self.solver.dependence(first[:, None] * 1.0)[1][:, 0] != 0])
+            first = unit_columns(failing.argmax(axis=0), len(failing))
+            involved = np.sort(nodes[self.solver.dependence(first)[1][:, 0] != 0])
             names = spell_list(model.names[node] for node in involved)
             raise ImpossibleEvidence(
                 f"the evidence is impossible: the network fixes {names} at "
@@ -130,6 +127,13 @@ class GaussianPosterior:
                 "relation between them",
                 hint="leave one value out, or give it as a noisy reading, such as X = 4 sd 0.5",
             )
+
+    @cached_property
+    def is_free(self) -> Bools:
+        """The nodes that are not observed exactly."""
+        free = np.ones(len(self.model), dtype=np.bool_)
+        free[self.findings.nodes[self.findings.noise == 0]] = False
+        return free
 
     @property
     def is_refined(self) -> bool:
@@ -156,6 +160,10 @@ class GaussianPosterior:
         """
         slopes = self.solver.solve(forms=forms, adjoint=True).multipliers
         return np.abs(slopes) * self.equation_terms[:, None]
+
+    def terms_behind(self, node: int) -> float:
+        """The size of all the terms behind this node's posterior mean."""
+        return float(self.terms(unit_columns(np.array([node]), len(self.model))).sum())
 
     @cached_property
     def multipliers(self) -> Floats:
@@ -206,26 +214,16 @@ class GaussianPosterior:
         errors = density_errors(self.solver, self._found, self.sizes)
         LogDensities.of(np.zeros(1), self._found.misfit, errors).require_resolved(self.model.names)
 
-    def _determined(self) -> list[int] | Ints:
+    def _determined(self) -> Ints:
         """Findings to drop: the last one, in counting order, of each relation among them."""
-        nodes, count = self.findings.nodes, self.solver.redundancies
-        free = np.ones(len(self.model))
-        free[self.findings.observed] = 0
-        dag = self.model.dag
-        unknown = np.bincount(dag.children, free[dag.parents], len(free)) + self.model.variances
+        nodes, dag = self.findings.nodes, self.model.dag
+        free_parents = np.bincount(dag.children, self.is_free[dag.parents], dag.node_count)
+        unknown = free_parents + self.model.variances
         plain = np.flatnonzero((unknown[nodes] == 0) & (self.findings.noise == 0))
         if len(plain):
             return plain
-        limits.require_memory(48 * count * len(free), "the density of this redundant evidence")
-        order = counting_order(self.model, nodes)
-        relations = self.solver.dependence(np.eye(count))[1][order].T
-        dropped = []
-        for at, relation in enumerate(relations):
-            last = np.flatnonzero(relation)[-1]
-            dropped.append(int(order[last]))
-            terms = np.outer(relations[at + 1 :, last] / relation[last], relation)
-            rest = relations[at + 1 :] - terms
-            relations[at + 1 :] = unless_cancelled(rest, np.abs(terms), 100 * CANCELLED)
+        last_first = counting_order(self.model, nodes)[::-1]
+        dropped: Ints = last_first[(self.solver.exact_relations(last_first) != 0).argmax(axis=1)]
         return dropped
 
 
@@ -242,8 +240,7 @@ def counting_order(model: GaussianBlock, nodes: Ints) -> Ints:
 def linked_equations(posterior: GaussianPosterior, targets: Ints) -> Bools:
     """The equations that reach the targets through free nodes. Others have exactly no effect."""
     model, count = posterior.model, len(posterior.model)
-    rows, free = equations(model), np.ones(count, dtype=np.bool_)
-    free[posterior.findings.observed] = False
+    rows, free = equations(model), posterior.is_free
     needed = model.dag.ancestors(np.append(targets, posterior.findings.nodes))
     links = free[rows.columns] & needed[rows.owners] & (rows.values != 0)
     nodes, owners = rows.columns[links], count + rows.owners[links]
@@ -287,7 +284,7 @@ def find_means(solver: Solver, seen: Floats, adjoint: bool = False) -> Means:
     if len(nodes) and seen.shape[1] == 1:  # many rows do not repay the passes
         values = unless_cancelled(values, np.abs(prior), LAST_BITS)
     values[nodes[exact]] = seen[exact]
-    sizes = np.abs(model.means) + _largest(step)
+    sizes = np.abs(model.means) + largest_by_line(step)
     for attempt in range(_REFINEMENTS):
         if _is_converged(solver, sizes, values if attempt else None):
             break
@@ -295,16 +292,8 @@ def find_means(solver: Solver, seen: Floats, adjoint: bool = False) -> Means:
         shifts = residuals(model, values, remainders)
         step, misfit, _, _ = solution = solver.solve(offsets, shifts, adjoint=adjoint)
         values, remainders = two_sum(values, remainders + step)
-        values, sizes = unless_cancelled(values, np.abs(step), LAST_BITS), _largest(step)
+        values, sizes = unless_cancelled(values, np.abs(step), LAST_BITS), largest_by_line(step)
     return Means(values, remainders, misfit, offsets, shifts, solution if adjoint else None)
-
-
-def _largest(matrix: Floats) -> Floats:
-    """The largest absolute value on each line."""
-    if matrix.shape[1] == 1:
-        return np.abs(matrix[:, 0])
-    largest: Floats = np.maximum(matrix.max(axis=1), -matrix.min(axis=1))
-    return largest
 
 
 def least_sds(solver: Solver) -> Floats:
@@ -319,7 +308,7 @@ def _is_converged(solver: Solver, sizes: Floats, refined: Floats | None) -> bool
     model, sds = solver.model, least_sds(solver)
     allowed = _FAR * sds
     if refined is not None:  # what has no sd at all is judged by its value
-        terms = equations(model).absolute().at(_largest(refined))
+        terms = equations(model).absolute().at(largest_by_line(refined))
         allowed = np.where(sds > 0, allowed, CANCELLED * terms)
     return not np.count_nonzero(sizes + inherited_sizes(model, sizes) > allowed)
 

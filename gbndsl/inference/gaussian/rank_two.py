@@ -3,7 +3,8 @@
 The edit adds `t z` to the equation and `added_variance` to its variance. The regressor z is a
 linear form of the nodes plus a constant: for an arc, the parent. That changes the posterior
 covariance by a matrix of rank two, so a few numbers decide the effect of an edit of any size.
-docs/mathematics.md states the formulas in these names.
+docs/mathematics.md states the formulas in these names. From them follows how far each parameter
+can move alone: within a budget of KL, or until a constraint is met.
 """
 
 from __future__ import annotations
@@ -27,12 +28,6 @@ _FARTHEST_CANCELLING = 1e12
 _BATCH_CELLS_EACH = 256  # small batches stay in the cache
 _NEARLY_IMPOSSIBLE = 1e-4  # the edit shrinks the evidence's variance this much
 _MARGIN = 1e-11
-
-
-def _sum_of_effects(first: Floats, *others: Floats) -> Floats:
-    """A sum that is 0 where it cancels: its rounding would look real after a huge step."""
-    size = sum(map(np.abs, others), np.abs(first))
-    return unless_cancelled(sum(others, first), size, 10 * CANCELLED)
 
 
 class EvidenceTerms(NamedTuple):
@@ -150,12 +145,9 @@ class RankTwoUpdates(NamedTuple):
         a, b, c = self.given_evidence.weights(t, added_variance)
         m, s = self.regressor_mean + t * self.held_regressor_mean, self.score + t * self.held_score
         of_effect, of_covariance = b * m + a * s, b * s + c * m
-        return (
-            _sum_of_effects(
-                of_effect * self.effect, of_covariance * self.covariance, t * self.held_effect
-            ),
-            _sum_of_effects(of_covariance * self.covariance_2, t * self.held_effect_2),
-        )
+        first = of_effect * self.effect, of_covariance * self.covariance, t * self.held_effect
+        second = of_covariance * self.covariance_2, t * self.held_effect_2
+        return _sum_of_effects(*first), _sum_of_effects(*second)
 
     def moment_changes(self, t: Floats, added_variance: Floats) -> tuple[Floats, Floats]:
         """The changes in a single target's mean, and in its variance: `a p^2 + 2 b p q + c q^2`."""
@@ -252,10 +244,9 @@ class ParameterUpdates(NamedTuple):
     def step_scales(self) -> Floats:
         """A step of natural size; infinite for a parameter with no effect."""
         updates = self.updates.scaled(1 / self.scale)
-        has_effect = (updates.effect != 0) | (updates.covariance != 0) | (updates.covariance_2 != 0)
-        has_effect |= (
-            (updates.held_effect != 0) | (updates.held_effect_2 != 0) | (updates.held_effect_3 != 0)
-        )
+        moves = updates.effect, updates.covariance, updates.covariance_2
+        held = updates.held_effect, updates.held_effect_2, updates.held_effect_3
+        has_effect = np.any([*moves, *held], axis=0)
         rates = updates.information_given_targets + np.abs(updates.effect * updates.score)
         return np.where(has_effect, 1 / np.where(self.is_variance, rates, updates.rate), np.inf)
 
@@ -282,11 +273,8 @@ def _nearest_steps(
     progress: Callable[[ParameterUpdates, Floats], Floats],
     start: float,
 ) -> Floats:
-    updates, step_scales, floored = (
-        parameters.updates,
-        parameters.step_scales,
-        parameters.is_variance & (signs < 0),
-    )
+    updates, step_scales = parameters.updates, parameters.step_scales
+    floored = parameters.is_variance & (signs < 0)  # a falling variance stops at 0
     cancelling = (updates.held_regressor_mean != 0) | (updates.held_score != 0) | floored
     limits = np.where(cancelling, _FARTHEST_CANCELLING, _FARTHEST)
     limits[~np.isfinite(step_scales) | (floored & (parameters.current == 0))] = 0.0
@@ -302,28 +290,21 @@ def _nearest_steps(
         limits,
         np.stack(turning, axis=1) / step_scales[:, None],
     )
-    return np.where(
-        np.isfinite(distances), step(np.arange(len(step_scales)), distances), signs * np.inf
-    )
+    steps = step(np.arange(len(signs)), distances)
+    return np.where(np.isfinite(distances), steps, signs * np.inf)
 
 
 def within_budget(parameters: ParameterUpdates, budget: float) -> Floats:
     """Two rows: the steps down and up at which the KL first reaches the budget."""
     budget, updates, step_scales = max(budget, 1e-290), parameters.updates, parameters.step_scales
     # With no evidence on it, and its parents among the targets, a step costs its square.
-    quadratic = (
-        ~parameters.is_variance & (updates.information == 0) & (updates.regressor_effect == 0)
-    )
-    quadratic &= (updates.regressor_variance_given_targets == 0) & (
-        updates.regressor_effect_given_targets == 0
-    )
-    quadratic &= (
-        (updates.held_regressor_mean == 0) & (updates.held_score == 0) & np.isfinite(step_scales)
-    )
-    steps = np.empty((2, len(step_scales)))
-    sizes = step_scales[quadratic] * np.sqrt(
-        budget / parameters.take(np.flatnonzero(quadratic)).kl(step_scales[quadratic])
-    )
+    of_evidence = updates.information, updates.regressor_effect
+    held = updates.held_regressor_mean, updates.held_score
+    of_targets = updates.regressor_variance_given_targets, updates.regressor_effect_given_targets
+    is_curved = np.any([*of_evidence, *held, *of_targets], axis=0)
+    quadratic = ~is_curved & ~parameters.is_variance & np.isfinite(step_scales)
+    steps, scales = np.empty((2, len(step_scales))), step_scales[quadratic]
+    sizes = scales * np.sqrt(budget / parameters.take(np.flatnonzero(quadratic)).kl(scales))
     steps[:, quadratic] = -sizes, sizes
     steps[:, ~quadratic] = nearest_steps(
         parameters.take(np.flatnonzero(~quadratic)),
@@ -346,25 +327,17 @@ def suggestions(
 
     def progress(some: ParameterUpdates, steps: Floats) -> Floats:
         edit = some.edit(steps)
-        return progress_of(
-            *some.updates.moment_changes(*edit),
-            some.updates.given_evidence.determinant_ratio(*edit),
-        )
+        ratio = some.updates.given_evidence.determinant_ratio(*edit)
+        return progress_of(*some.updates.moment_changes(*edit), ratio)
 
     steps = nearest_steps(parameters, progress, 0.02)
     values = np.nextafter(parameters.current + steps, np.copysign(np.inf, steps))
     values = np.where(parameters.is_variance, np.maximum(values, 0), values)
     costs = np.empty_like(values)
     for side, step in enumerate(values - parameters.current):
-        met = (
-            np.isfinite(steps[side])
-            & ~parameters.is_fixed
-            & (progress(parameters, step) > 1 - 1e-12)
-        )
-        met &= (
-            parameters.updates.given_evidence.determinant_ratio(*parameters.edit(step))
-            > _NEARLY_IMPOSSIBLE
-        )
+        ratio = parameters.updates.given_evidence.determinant_ratio(*parameters.edit(step))
+        is_possible = np.isfinite(steps[side]) & ~parameters.is_fixed & (ratio > _NEARLY_IMPOSSIBLE)
+        met = is_possible & (progress(parameters, step) > 1 - 1e-12)
         costs[side] = np.where(met, joint.kl(step), np.nan)
     return values, costs
 
@@ -446,3 +419,9 @@ class NodeQuantity(NamedTuple):
 def _log_odds(probability: Floats) -> Floats:
     odds: Floats = np.log(probability) - np.log1p(-probability)
     return odds.clip(-750.0, 750.0)
+
+
+def _sum_of_effects(first: Floats, *others: Floats) -> Floats:
+    """A sum that is 0 where it cancels: its rounding would look real after a huge step."""
+    size = sum(map(np.abs, others), np.abs(first))
+    return unless_cancelled(sum(others, first), size, 10 * CANCELLED)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
-from typing import NamedTuple
 
 import numpy as np
 
@@ -29,10 +28,12 @@ from gbndsl.inference.gaussian.equations import (
     Solver,
     ancestral,
     equations,
+    parent_terms,
+    unit_columns,
 )
 from gbndsl.inference.gaussian.posterior import GaussianPosterior, linked_equations
 from gbndsl.inference.gaussian.rounding import require_finite
-from gbndsl.inference.gaussian.total_effects import sweep
+from gbndsl.inference.gaussian.total_effects import swept_variances
 from gbndsl.model import GaussianBlock
 
 _FEW = 4
@@ -65,7 +66,7 @@ def refit(model: GaussianBlock, families: Mapping[int, Sequence[int]]) -> Gaussi
     spreads[nodes] = np.where(model.by_sd[nodes], np.sqrt(variances), variances)
     dag, origin = model.dag.with_parents(families)
     coefficients = np.append(model.coefficients, 0.0)[origin]
-    coefficients[runs(dag.starts[nodes], terms.lengths)] = terms.values
+    coefficients[dag.arcs_into_each(nodes)] = terms.values
     return model.replace(dag=dag, coefficients=coefficients, locations=locations, spreads=spreads)
 
 
@@ -78,9 +79,7 @@ def regress(whole: GaussianBlock, node: int, parents: Ints) -> tuple[Floats, flo
     node, parents = int(kept.searchsorted(node)), kept.searchsorted(parents)
     solver = condition(model, Measured.exactly(parents))
     variance = float(require_finite(model, solver.variances, "variance")[node])
-    solution = solver.solve(
-        forms=Forms.units(np.array([node])).as_columns(len(model)), adjoint=True
-    )
+    solution = solver.solve(forms=unit_columns(np.array([node]), len(model)), adjoint=True)
     slopes = solution.gains[:, 0] + 0.0
     if variance == 0 and slopes.any():
         slopes = _without_cancelled(model, node, parents, slopes, solution.multipliers[:, 0])
@@ -100,7 +99,7 @@ def _without_cancelled(
     parts = np.abs(slopes) * sds[parents]
     kept = np.where((parts > 0) & (parts < CANCELLED * terms), 0.0, slopes)
     residual = Forms(np.array([0, len(kept) + 1]), np.append(parents, node), np.append(-kept, 1.0))
-    return kept if sweep(model, residual, np.array([-1]))[1][0] == 0 else slopes
+    return kept if swept_variances(model, residual)[0] == 0 else slopes
 
 
 def _regress_together(whole: GaussianBlock, nodes: Ints, terms: Forms, variances: Floats) -> None:
@@ -147,22 +146,15 @@ def _inverses(blocks: Floats) -> tuple[Floats, Bools]:
     return matrix.transpose(2, 0, 1), trusted
 
 
-class Residuals(NamedTuple):
-    """For some arcs, the parent less its regression on the child's other parents."""
+def parent_residuals(
+    model: GaussianBlock, prior: Solver, with_forms: bool
+) -> Iterator[tuple[Ints, Floats, Forms | None]]:
+    """Every arc once, in batches: the arcs, and the variances and forms of their residuals.
 
-    arcs: Ints
-    variances: Floats
-    forms: Forms | None
-
-
-def parent_residuals(model: GaussianBlock, prior: Solver, with_forms: bool) -> Iterator[Residuals]:
-    """Every arc once, in batches. A parent that the others determine has the residual 0.
-
-    With K the precision of a node's parents, parent j's residual is `sum_k K_jk x_k / K_jj`, with
-    the variance `1 / K_jj`.
+    That is the parent j less its regression on the child's other parents, or 0 if they determine
+    it. With K the parents' precision, it is `sum_k K_jk x_k / K_jj`, of variance `1 / K_jj`.
     """
-    dag = model.dag
-    families = Forms(dag.starts, dag.parents, model.coefficients)
+    dag, families = model.dag, parent_terms(model)
     waiting = families.lengths > 0
     for chosen, members, precision in _precisions(prior, families):
         waiting[chosen], size = False, members.shape[1]
@@ -172,29 +164,24 @@ def parent_residuals(model: GaussianBlock, prior: Solver, with_forms: bool) -> I
             values = (precision * variances[:, :, None]).ravel()
             starts = np.arange(0, len(values) + 1, size)
             forms = Forms(starts, np.tile(members, size).ravel(), values)
-        yield Residuals(
-            runs(dag.starts[chosen], families.lengths[chosen]), variances.ravel(), forms
-        )
+        yield dag.arcs_into_each(chosen), variances.ravel(), forms
     for child in np.flatnonzero(waiting).tolist():
         arcs = np.arange(dag.starts[child], dag.starts[child + 1])
-        yield Residuals(arcs, *_residuals_among(model, dag.parents[arcs], with_forms))
+        yield arcs, *_residuals_among(model, dag.parents[arcs], with_forms)
 
 
 def _residuals_among(
     whole: GaussianBlock, parents: Ints, with_forms: bool
 ) -> tuple[Floats, Forms | None]:
     """From the parents' marginal as a network: its precision is `A' V^-1 A`."""
-    inside = np.zeros(len(whole), dtype=np.bool_)
-    inside[parents] = True
-    if _is_ancestral(whole.dag, inside):
+    if np.isin(parent_terms(whole).take(parents).columns, parents).all():  # their own ancestors
         rows, noise = equations(whole).take(parents), whole.variances[parents]
     else:
-        from gbndsl.inference.gaussian.sparse import PosteriorNetworks
+        from gbndsl.inference.gaussian.sparse import marginal_equations
 
         model, kept = ancestral(whole, parents)
-        factored = PosteriorNetworks(model, NOTHING_MEASURED, np.searchsorted(kept, parents))
-        rows, noise = equations(factored.networks[0]), factored.networks[0].variances
-        rows = rows.with_columns(kept[factored.nodes][rows.columns])
+        rows, noise = marginal_equations(model, NOTHING_MEASURED, kept.searchsorted(parents))
+        rows = rows.with_columns(kept[rows.columns])
     weighted = np.where(rows.values == 0, 0.0, rows.values / np.repeat(noise, rows.lengths))
     variances = 1 / np.bincount(rows.columns, weighted * rows.values, len(whole))[parents]
     if not with_forms:
@@ -207,17 +194,8 @@ def _residuals_among(
         csr_array((each, rows.columns, rows.starts), shape) for each in (finite, rows.values)
     )
     precision = csr_array(left[:, parents].T @ right)
-    forms = Forms(
-        precision.indptr.astype(np.int64),
-        precision.indices.astype(np.int64),
-        np.asarray(precision.data, dtype=np.float64),
-    )
-    return variances, forms.with_values(forms.values * variances[forms.owners])
-
-
-def _is_ancestral(dag: Dag, inside: Bools) -> bool:
-    nodes = np.flatnonzero(inside)
-    return bool(inside[dag.parents[dag.arcs_into_each(nodes)]].all())
+    starts, columns = precision.indptr.astype(np.int64), precision.indices.astype(np.int64)
+    return variances, Forms(starts, columns, precision.data * variances.repeat(np.diff(starts)))
 
 
 def information(posterior: GaussianPosterior, targets: Ints) -> Floats:
@@ -225,16 +203,15 @@ def information(posterior: GaussianPosterior, targets: Ints) -> Floats:
     model, before = posterior.model, posterior.variances
     targets = np.unique(targets[before[targets] > 0])
     nodes, noise = posterior.solver.measured
-    solver = condition(
-        model, Measured(np.append(nodes, targets), np.append(noise, np.zeros(len(targets))))
-    )
+    measured = Measured(np.append(nodes, targets), np.append(noise, np.zeros(len(targets))))
+    solver = condition(model, measured)
     # The part explained is a sum over targets of covariance times regression coefficient,
     # which keeps its digits where the two variances are nearly equal.
     explained = np.zeros(len(model))
     for batch in batches(len(targets), len(model)):
-        forms = Forms.units(targets[batch]).as_columns(len(model))
-        offsets = Forms.units(len(nodes) + np.arange(len(targets))[batch])
-        slopes = solver.solve(offsets.as_columns(len(nodes) + len(targets))).values
+        forms = unit_columns(targets[batch], len(model))
+        offsets = unit_columns(len(nodes) + np.arange(len(targets))[batch], len(measured.nodes))
+        slopes = solver.solve(offsets).values
         explained += np.einsum("ij,ij->i", posterior.solver.solve(forms=forms).values, slopes)
     slight = solver.variances > 0.99 * before
     nats = np.where(slight, -np.log1p(-explained / before), np.log(before / solver.variances)) / 2
@@ -243,8 +220,7 @@ def information(posterior: GaussianPosterior, targets: Ints) -> Floats:
 
 def _connected(posterior: GaussianPosterior, targets: Ints) -> Bools:
     """The nodes that are not d-separated from the targets."""
-    dag, free = posterior.model.dag, np.ones(len(posterior.model), dtype=np.bool_)
-    free[posterior.findings.observed] = False
+    dag, free = posterior.model.dag, posterior.is_free
     passing = free[dag.parents]
     onward = Dag.from_arcs(len(free), dag.children[passing], dag.parents[passing])[0]
     return onward.ancestors(np.flatnonzero(linked_equations(posterior, targets)))

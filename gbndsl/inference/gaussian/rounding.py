@@ -10,7 +10,7 @@ from gbndsl.core.arrays import ROUNDING, Floats
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.limits import overflow
 from gbndsl.core.names import spell
-from gbndsl.inference.gaussian.equations import Forms, equations, parent_terms
+from gbndsl.inference.gaussian.equations import Forms, equations, inherited_sizes
 from gbndsl.inference.gaussian.total_effects import propagate
 from gbndsl.model import GaussianBlock
 
@@ -61,7 +61,7 @@ def mean_terms(model: GaussianBlock) -> Floats:
 
     def build() -> Floats:
         part = _summed_part(model)
-        own = np.abs(model.locations) + parent_terms(part).absolute().at(np.abs(model.means))
+        own = np.abs(model.locations) + inherited_sizes(part, np.abs(model.means))
         inherited = propagate(part, own[:, None] * sign_patterns(len(model)), transposed=False)
         terms: Floats = np.maximum(own, np.abs(inherited).max(axis=1))
         return terms

@@ -157,9 +157,8 @@ def outweighed(
         if not one.spreads.all():
             # As in a query, a cell that is present is a constant to its children.
             slopes = np.where(np.isin(one.dag.parents, seen), 0.0, one.coefficients)
-            solver = condition(
-                one._replace(coefficients=slopes).side_by_side(), Measured.exactly(seen)
-            )
+            cut = one._replace(coefficients=slopes).side_by_side()
+            solver = condition(cut, Measured.exactly(seen))
             if solver.redundancies:
                 marks[:, kinds[at]] = solver.redundancies, pattern_of(solver)
     certain, pattern = marks[:, kinds]

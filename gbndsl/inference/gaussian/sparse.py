@@ -263,9 +263,8 @@ def _with_partial_sums(rows: Forms, count: int) -> Forms:
     owners = rows.owners
     in_wide = lengths[owners] > WIDE
     sharing = np.bincount(rows.columns[in_wide], minlength=count)[rows.columns]
-    wide = np.flatnonzero(
-        (lengths > WIDE) & (lengths**2 > 8 * np.bincount(owners, sharing, len(rows)))
-    )
+    shared = np.bincount(owners, sharing, len(rows))
+    wide = np.flatnonzero((lengths > WIDE) & (lengths**2 > 8 * shared))
     sums = (lengths[wide] - 1) // _TERMS_PER_SUM
     first_sum = offsets(sums)
     entries = runs(rows.starts[wide], lengths[wide])
@@ -365,3 +364,12 @@ def geometric_mean(first: GaussianBlock, second: GaussianBlock) -> GaussianBlock
     sides = np.append(np.zeros(count), second.intercepts[noisy])
     means = factor.solve(sides[:, None], None, adjoint=False)[0][:, 0]
     return _as_networks(list(first.names), [factor], flipped)[0].replace(locations=means)
+
+
+def marginal_equations(
+    model: GaussianBlock, measured: Measured, targets: Ints
+) -> tuple[Forms, Floats]:
+    """The targets' posterior as equations over them alone, with independent noises' variances."""
+    factored = PosteriorNetworks(model, measured, targets)
+    rows = equations(factored.networks[0])
+    return rows.with_columns(factored.nodes[rows.columns]), factored.networks[0].variances

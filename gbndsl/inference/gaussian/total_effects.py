@@ -8,7 +8,6 @@ the compiled sweeps.
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Protocol
 
 import numpy as np
 
@@ -16,8 +15,11 @@ from gbndsl.core import limits
 from gbndsl.core.arrays import CANCELLED, Bools, Floats, Ints
 from gbndsl.core.dag import Dag
 from gbndsl.core.kernels import kernel
-from gbndsl.inference.gaussian.equations import Forms
+from gbndsl.inference.gaussian.equations import Forms, unit_columns
 from gbndsl.model import GaussianBlock, Marginals
+
+SMALL = 200
+"""Networks up to this size need neither scipy nor compiled kernels."""
 
 _BLOCK_BITS = 4
 _BYTES_PER_ENTRY = 64
@@ -26,10 +28,6 @@ _FEW, _MOST_STEPS = 32, 20_000_000
 # The root mean square of 32 normal draws is under half their sd, or over twice it, with
 # probability 5e-6.
 _DRAWS, _MARGIN = 32, 2.0
-
-
-SMALL = 200
-"""Networks up to this size need neither scipy nor compiled kernels."""
 
 
 def sweep(
@@ -48,12 +46,17 @@ def sweep(
         dag.parents,
         model.coefficients,
         model.variances,
-        np.array(forms.starts),
+        np.array(forms.starts),  # copies, since a read-only array would be compiled for anew
         np.array(forms.columns),
         np.array(forms.values),
         np.array(apart),
         float(most_steps),
     )
+
+
+def swept_variances(model: GaussianBlock, forms: Forms) -> Floats:
+    """Each form's whole prior variance."""
+    return sweep(model, forms, np.full(len(forms), -1))[1]
 
 
 def propagate(model: GaussianBlock, intercepts: Floats, transposed: bool) -> Floats:
@@ -195,21 +198,8 @@ def _held_descendants(
     return first, nodes[:top], values[:top]
 
 
-class Effects(Protocol):
-    """Products with T, its rows, and entries of the prior covariance `T V T'`."""
-
-    model: GaussianBlock
-    variances: Floats
-
-    def apply(self, intercepts: Floats, transposed: bool = False) -> Floats: ...
-
-    def rows(self, nodes: Ints) -> Floats: ...
-
-    def covariances(self, first: Ints, second: Ints) -> Floats: ...
-
-
 class DenseEffects:
-    """T as a matrix."""
+    """T as a matrix: its products, its rows, and entries of the prior covariance `T V T'`."""
 
     def __init__(self, model: GaussianBlock) -> None:
         self.model = model
@@ -264,20 +254,17 @@ def _by_lapack(model: GaussianBlock) -> Floats:
 
 
 class SweptEffects:
-    """For graphs that no order keeps sparse, but whose nodes have few ancestors each."""
+    """The same by sweeps, where no order keeps the graph sparse but nodes have few ancestors."""
 
     def __init__(self, model: GaussianBlock) -> None:
         self.model = model
-        self.variances = self._swept(Forms.units(np.arange(len(model))))
-
-    def _swept(self, forms: Forms) -> Floats:
-        return sweep(self.model, forms, np.full(len(forms), -1))[1]
+        self.variances = swept_variances(model, Forms.units(np.arange(len(model))))
 
     def apply(self, intercepts: Floats, transposed: bool = False) -> Floats:
         return propagate(self.model, intercepts, transposed)
 
     def rows(self, nodes: Ints) -> Floats:
-        return self.apply(Forms.units(nodes).as_columns(len(self.model)), transposed=True).T
+        return self.apply(unit_columns(nodes, len(self.model)), transposed=True).T
 
     def covariances(self, first: Ints, second: Ints) -> Floats:
         """Two standardised nodes sum to a variance of 2 plus twice their correlation."""
@@ -286,7 +273,9 @@ class SweptEffects:
         wanted = (first != second) & (sds[first] > 0) & (sds[second] > 0)
         pairs, pair_of = np.unique(keys[wanted], return_inverse=True)
         nodes = np.stack(np.divmod(pairs, count), axis=1).ravel()
-        sums = self._swept(Forms(np.arange(0, len(nodes) + 1, 2), nodes, 1 / sds[nodes]))
+        sums = swept_variances(
+            self.model, Forms(np.arange(0, len(nodes) + 1, 2), nodes, 1 / sds[nodes])
+        )
         found = sds[first] * sds[second]
         found[wanted] *= sums[pair_of] / 2 - 1
         return found
@@ -300,8 +289,7 @@ def are_few(model: GaussianBlock, nodes: Ints) -> bool:
 @np.errstate(all="ignore")
 def few_marginals(model: GaussianBlock, nodes: Ints) -> Marginals:
     """Var x_j = sum_i v_i T[i, j]^2 with T = (I - B)^-1."""
-    effects = np.zeros((len(model), len(nodes)))
-    effects[nodes, np.arange(len(nodes))] = 1.0
+    effects = unit_columns(nodes, len(model))
     _back_substitute(model.dag, model.coefficients, model.dag.order, effects)
     variances = model.variances @ np.square(effects, out=effects)
     return Marginals(model, nodes, model.means[nodes], variances)
