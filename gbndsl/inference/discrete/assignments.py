@@ -21,7 +21,7 @@ from gbndsl.core.kernels import kernel, kernel_helper
 from gbndsl.inference.discrete.factor_graph import FactorGraph
 from gbndsl.inference.discrete.factors import Factors, Restriction, Scopes
 from gbndsl.inference.discrete.junction_tree import TooLarge, buckets, cutset
-from gbndsl.inference.discrete.sum_product import Impossible, SumProduct, TreePlan, log_total
+from gbndsl.inference.discrete.sum_product import Impossible, SumProduct, TreePlan
 from gbndsl.model import Evidence
 
 if TYPE_CHECKING:
@@ -110,7 +110,7 @@ def branch_and_bound(
         if in_memory:
             return _decoded(relaxed, case, chosen)
         first = np.zeros((len(chosen), 1), dtype=np.int64)
-        return Assignment(log_total(part), case.original_states(first)[:, 0])
+        return Assignment(part.log_total(), case.original_states(first)[:, 0])
 
     best, stack = _nothing(chosen), [(root := bounded(problem), problem)]
     # The bound's own choice is often the best, and prunes from the start.

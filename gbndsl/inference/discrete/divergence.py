@@ -22,7 +22,7 @@ from gbndsl.inference.discrete.factors import Factors, Restriction, Scopes
 from gbndsl.inference.discrete.junction_tree import TooLarge, junction_tree
 from gbndsl.inference.discrete.noisy_max import ERROR, expected_log, is_wide
 from gbndsl.inference.discrete.posterior import describe, given, joints, log_evidence, marginals
-from gbndsl.inference.discrete.sum_product import SumProduct, TreePlan, log_total
+from gbndsl.inference.discrete.sum_product import SumProduct, TreePlan
 from gbndsl.inference.distances import aligned, conditional, hellinger_terms, kl_terms, weighted
 from gbndsl.inference.protocol import Divergence, Measure
 from gbndsl.model import NO_EVIDENCE, Evidence
@@ -197,7 +197,7 @@ def _squared_hellinger(model: DiscreteBlock, other: DiscreteBlock, evidence: Evi
     changed = changed_nodes(model, other)
     one, two = _problems(model, other, changed, evidence)
     roots = [each.factors._replace(values=np.sqrt(each.factors.values)) for each in (one, two)]
-    overlap = log_total(SumProduct(roots[0].joined(roots[1]), one.allowed))
+    overlap = SumProduct(roots[0].joined(roots[1]), one.allowed).log_total()
     own, others = (log_evidence(factor_graph_of(each), evidence) for each in (model, other))
     if not changed:
         return 0.0

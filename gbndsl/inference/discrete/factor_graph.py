@@ -165,11 +165,10 @@ def _stronger_of(ranking: Sequence[int]) -> Floats:
 
 def _families(dag: Dag, first: int) -> Scopes:
     """Each node's parents and then the node, which is numbered from `first`."""
-    nodes = np.arange(dag.node_count)
     starts = dag.starts + np.arange(dag.node_count + 1)
-    variables = np.empty(starts[-1], dtype=np.int64)
-    variables[np.arange(dag.arc_count) + dag.children] = dag.parents
-    variables[starts[1:] - 1] = nodes + first
+    variables = np.full(starts[-1], -1)
+    variables[starts[1:] - 1] = np.arange(first, first + dag.node_count)
+    variables[variables < 0] = dag.parents
     return Scopes(starts, variables)
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -37,6 +37,9 @@ class Scopes(Ragged):
     @property
     def fields(self) -> tuple[Ints]:
         return (self.variables,)
+
+    def __add__(self, other: Self) -> Self:
+        return super().__add__(other) if len(other) else self
 
     def __getitem__(self, scope: int) -> Ints:
         return self.variables[self.starts[scope] : self.starts[scope + 1]]

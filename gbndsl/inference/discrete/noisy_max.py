@@ -20,7 +20,6 @@ import numpy as np
 from gbndsl.core.arrays import Floats, products_of_others
 from gbndsl.inference.discrete.factor_graph import FactorGraph, factor_graph_of
 from gbndsl.inference.discrete.posterior import joints, log_evidence
-from gbndsl.inference.discrete.sum_product import log_total
 from gbndsl.inference.distances import ratio, weighted
 from gbndsl.model import NO_EVIDENCE, Evidence
 from gbndsl.model.discrete import DiscreteBlock, NoisyMax, independent_parents
@@ -75,7 +74,8 @@ def _mean_products(network: FactorGraph, evidence: Evidence, factors: dict[int, 
     logs, known = [], evidence.likelihoods
     for row in zip(*factors.values(), strict=True):
         added = {node: each * known.get(node, 1.0) for node, each in zip(factors, row, strict=True)}
-        logs.append(log_total(network.problem(evidence._replace(likelihoods={**known, **added}))))
+        extended = evidence._replace(likelihoods={**known, **added})
+        logs.append(network.problem(extended).log_total())
     means: Floats = np.exp(np.array(logs) - log_evidence(network, evidence))
     return means
 

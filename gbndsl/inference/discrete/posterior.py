@@ -16,7 +16,7 @@ from gbndsl.core.names import and_more, spell, spell_conditions
 from gbndsl.inference.discrete.factor_graph import FactorGraph, after_do, factor_graph_of
 from gbndsl.inference.discrete.factors import Scopes
 from gbndsl.inference.discrete.junction_tree import TooLarge
-from gbndsl.inference.discrete.sum_product import Impossible, TreePlan, log_total
+from gbndsl.inference.discrete.sum_product import Impossible, TreePlan
 from gbndsl.model import Evidence
 from gbndsl.model.discrete import DiscreteBlock
 from gbndsl.model.evidence import Compound, Event
@@ -31,7 +31,9 @@ _MOST_NAMED = 8
 
 def log_evidence(network: FactorGraph, evidence: Evidence) -> float:
     """ln Pr(e). Raises `Impossible` if Pr(e) is 0."""
-    return network.problem(evidence).log_total()
+    if (found := network.problem(evidence).log_total()) == -math.inf:
+        raise Impossible
+    return found
 
 
 def flat_posteriors(
@@ -138,7 +140,7 @@ def probability(network: FactorGraph, evidence: Evidence, event: Event) -> float
 
     def log_mass(holds: bool) -> float:
         observed = {**evidence.observed, outcome: int(holds)}
-        return log_total(extended.problem(evidence._replace(observed=observed)))
+        return extended.problem(evidence._replace(observed=observed)).log_total()
 
     # A true `and`, or a false `or`, fixes all its parts, so that they need no clique together.
     easy = _fixing_outcome(event)
@@ -178,7 +180,7 @@ def describe(model: DiscreteBlock, nodes: Sequence[int], states: Sequence[int]) 
 
 
 def _is_possible(model: DiscreteBlock, evidence: Evidence) -> bool:
-    return log_total(factor_graph_of(model).problem(evidence)) > -math.inf
+    return factor_graph_of(model).problem(evidence).log_total() > -math.inf
 
 
 def _error(model: DiscreteBlock, evidence: Evidence, network: str) -> ImpossibleEvidence:

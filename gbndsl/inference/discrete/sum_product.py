@@ -145,8 +145,11 @@ class SumProduct(NamedTuple):
         return SumProduct(self.factors, allowed)
 
     def log_total(self) -> float:
-        """The log of the sum over all allowed states. Raises `Impossible` if the sum is 0."""
-        return float(np.logaddexp.reduce(TreePlan(self.narrowed()).log_totals()))
+        """The log of the sum over all allowed states, which may be -inf."""
+        try:
+            return float(np.logaddexp.reduce(TreePlan(self.narrowed()).log_totals()))
+        except Impossible:
+            return -math.inf
 
 
 class TreePlan:
@@ -212,11 +215,3 @@ class TreePlan:
         if len(beliefs):  # so that a certain state has exactly 1
             beliefs /= np.add.reduceat(beliefs, places[:-1]).repeat(places[1:] - places[:-1])
         return beliefs, log_total
-
-
-def log_total(problem: SumProduct) -> float:
-    """The log of the sum over all allowed states, which may be -inf."""
-    try:
-        return problem.log_total()
-    except Impossible:
-        return -math.inf

@@ -20,11 +20,7 @@ from gbndsl.inference.arc_edits import kl_without_arc
 from gbndsl.inference.discrete.analysis import DiscreteAnalysis
 from gbndsl.inference.discrete.sensitivity import TableEntries
 from gbndsl.inference.gaussian.analysis import GaussianAnalysis
-from gbndsl.inference.mixed.configurations import (
-    has_exact_rows,
-    projected,
-    split_nodes,
-)
+from gbndsl.inference.mixed.configurations import has_exact_rows, projected, split_nodes
 from gbndsl.inference.mixed.distances import SAMPLED, WeightedNormals, added_up, between_rows
 from gbndsl.inference.mixed.engine import MixedInference
 from gbndsl.inference.mixed.families import (

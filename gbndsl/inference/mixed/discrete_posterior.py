@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.core.arrays import Bools, Floats, offsets
+from gbndsl.core.arrays import AnyArray, Bools, Floats, offsets
 from gbndsl.core.dag import Dag
 from gbndsl.inference.discrete import posterior
 from gbndsl.inference.discrete.factor_graph import after_do, factor_graph_of, family_of
@@ -104,7 +104,7 @@ class DiscretePosterior:
 
     @cached_property
     @np.errstate(divide="ignore")
-    def _enumerated(self) -> Floats | None:
+    def _enumerated(self) -> AnyArray | None:
         """The weight of every configuration, if they are too few to repay a junction tree."""
         block, (observed, forced, _, likelihoods) = self._block, self._given
         nodes, logs = range(len(block)), np.zeros(())

@@ -21,12 +21,7 @@ from gbndsl.inference.mixed.configurations import (
     split_nodes,
     states_at,
 )
-from gbndsl.inference.mixed.posterior import (
-    MixedPosterior,
-    Mixture,
-    posterior_about,
-    posterior_of,
-)
+from gbndsl.inference.mixed.posterior import MixedPosterior, Mixture, posterior_about, posterior_of
 from gbndsl.inference.protocol import Components, Divergence, Explanation, Joint, Measure
 from gbndsl.model import Evidence, Marginals, Model
 from gbndsl.model.evidence import Compound, Event, InState, Threshold, nodes_of, quantity_within

@@ -20,12 +20,7 @@ from gbndsl.core.arrays import Floats, equal_within_rounding, unless_cancelled
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.mixtures import mixture_moments
 from gbndsl.inference.discrete.analysis import DiscreteAnalysis
-from gbndsl.inference.mixed.configurations import (
-    gaussian_names,
-    projected,
-    shape_of,
-    split_nodes,
-)
+from gbndsl.inference.mixed.configurations import gaussian_names, projected, shape_of, split_nodes
 from gbndsl.inference.mixed.discrete_posterior import (
     WIDEST_RANGE,
     DiscretePosterior,
