@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import chain
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -38,8 +38,12 @@ class Scopes(Ragged):
     def fields(self) -> tuple[Ints]:
         return (self.variables,)
 
-    def __add__(self, other: Self) -> Self:
-        return super().__add__(other) if len(other) else self
+    def __add__(self, other: Scopes) -> Scopes:
+        """As for any `Ragged`, but directly: a small question joins scopes several times."""
+        if not len(other):
+            return self
+        starts = np.concatenate((self.starts, other.starts[1:] + len(self.variables)))
+        return Scopes(starts, np.concatenate((self.variables, other.variables)))
 
     def __getitem__(self, scope: int) -> Ints:
         return self.variables[self.starts[scope] : self.starts[scope + 1]]
@@ -47,8 +51,8 @@ class Scopes(Ragged):
     @np.errstate(over="ignore")
     def cells(self, sizes: Ints) -> Floats:
         """The size of a table over each scope; floats, since it may be astronomical."""
-        extents = np.ones(len(self.variables) + 1)
-        extents[:-1] = sizes[self.variables]
+        extents = np.empty(len(self.variables) + 1)
+        extents[:-1], extents[-1] = sizes[self.variables], 1.0
         products = np.multiply.reduceat(extents, self.starts)[:-1]
         products[self.starts[1:] == self.starts[:-1]] = 1.0
         return products
