@@ -78,9 +78,7 @@ class Repository:
     def git(self, *arguments: str, given: bytes = b"") -> bytes:
         done = self._run(*arguments, given=given)
         if done.returncode:
-            message = done.stderr.decode(errors="replace").splitlines()
-            reason = " ".join(filter(None, map(str.strip, message)))
-            raise Unavailable(f"git {arguments[0]} failed in {self.top}", reason)
+            raise Unavailable(f"git {arguments[0]} failed in {self.top}", _reason(done))
         return done.stdout
 
     def line(self, *arguments: str) -> str:
@@ -92,6 +90,10 @@ class Repository:
     @cached_property
     def empty_tree(self) -> str:
         return self.line("hash-object", "-t", "tree", "--stdin")
+
+    @property
+    def hash_algorithm(self) -> str:
+        return "sha1" if len(self.empty_tree) == 40 else "sha256"
 
     def find(self, ref: str, kind: str = "commit") -> str:
         """The object's id, or "" if there is none."""
@@ -113,15 +115,15 @@ class Repository:
         hint = f"{shallow}check the name, or fetch it: {self._fetch_command(ref)}"
         raise GbnError(f"git knows no revision {ref}", hint=hint)
 
-    def merge_base(self, ref: str, head: str | None = None) -> str:
+    def merge_bases(self, ref: str, head: str | None = None) -> list[str]:
         """Where `head`, or the work tree, left `ref`, so that later work there is not counted."""
         target = self.resolve(ref)
         if target == self.empty_tree:
-            return target
+            return [target]
         # While a merge is being committed, the work tree already holds the other side too.
         tips = [head] if head else filter(None, map(self.find, ("HEAD", "MERGE_HEAD")))
-        if base := self.common_ancestor(target, *tips):
-            return base
+        if bases := self.common_ancestors(target, *tips):
+            return bases
         if self._is_shallow():
             raise GbnError(
                 f"this clone is shallow, and does not reach back to where HEAD left {ref}",
@@ -131,9 +133,9 @@ class Repository:
             f"HEAD and {ref} share no history", hint=f"compare directly: gbnc diff {ref}:PATH PATH"
         )
 
-    def common_ancestor(self, *commits: str) -> str:
-        """Of the first commit and a merge of the others, or "" if there is none."""
-        return self._run("merge-base", *commits).stdout.decode().strip()
+    def common_ancestors(self, *commits: str) -> list[str]:
+        """The latest ones of the first commit and a merge of the others."""
+        return self._run("merge-base", "--all", *commits).stdout.decode().split()
 
     def default_branch(self, remote: str) -> str:
         """The commit of the remote's default branch as last fetched, or "" if it is not known."""
@@ -245,32 +247,56 @@ class Scratch(Repository):
         with open(os.path.join(self._folder, "info", "alternates"), "wb") as file:
             file.write(os.fsencode(objects) + b"\n")
         self._command += ["-c", "core.splitIndex=false", "-c", f"core.hooksPath={self._folder}"]
-        self._environment = repository._environment | {"GIT_OBJECT_DIRECTORY": self._folder}
-        for role in ("AUTHOR", "COMMITTER"):
-            self._environment |= {f"GIT_{role}_NAME": "gbnc", f"GIT_{role}_EMAIL": "gbnc"}
+        self._command += ["-c", "core.sparseCheckout=false"]
+        self._environment = repository._environment | {
+            "GIT_OBJECT_DIRECTORY": self._folder,
+            "GIT_INDEX_FILE": os.path.join(self._folder, "index"),
+        }
 
-    def write_commit(self, entries: Mapping[str, tuple[str, str]], parent: str) -> str:
-        """A commit of these files, each a mode and an object's id."""
+    @classmethod
+    def over(cls, repository: Repository) -> Scratch:
+        return repository if isinstance(repository, Scratch) else cls(repository)
+
+    def write_tree(self, entries: Mapping[str, tuple[str, str]]) -> str:
+        """A tree of these files, each a mode and an object's id."""
         lines = "".join(f"{mode} {key}\t{name}\0" for name, (mode, key) in entries.items())
-        environment = self._environment
-        self._environment = environment | {"GIT_INDEX_FILE": os.path.join(self._folder, "index")}
-        try:
-            self.git("read-tree", "--empty")
-            self.git("update-index", "-z", "--index-info", given=os.fsencode(lines))
-            tree = self.line("write-tree", "--missing-ok")
-        finally:
-            self._environment = environment
-        return self.line("commit-tree", "--no-gpg-sign", "-m", "gbnc", "-p", parent, tree)
+        self.git("read-tree", "--empty")
+        self.git("update-index", "-z", "--index-info", given=os.fsencode(lines))
+        return self.line("write-tree", "--missing-ok")
 
-    def merge(self, first: str, second: str) -> tuple[str, list[str]]:
-        """The tree that `git merge` would give, and the names of the files that conflict."""
-        options = ("--write-tree", "--name-only", "--no-messages", "--allow-unrelated-histories")
-        done = self._run("merge-tree", "-z", *options, first, second)
-        if done.returncode not in (0, 1) or not done.stdout:
-            raise Unavailable(
-                "git cannot work out the merge: "
-                + done.stderr.decode(errors="replace").strip().partition("\n")[0],
-                "this needs git 2.38 or later; or merge the target into this branch first",
-            )
-        tree, *conflicts = filter(None, os.fsdecode(done.stdout).split("\0"))
-        return tree, conflicts
+    def merge(self, base: str, ours: str, theirs: str) -> list[str]:
+        """The index that `git merge` would leave, as `git ls-files --stage` lists it.
+
+        `git merge-tree` would need no work tree, but git before 2.38 cannot merge with it.
+        """
+        base, ours, theirs = (f"{each}^{{tree}}" for each in (base, ours, theirs))
+        empty = self._empty_checkout()
+        empty.git("read-tree", ours)
+        attributes = empty.git("ls-files", "-z", "--", ":(glob)**/.gitattributes")
+        empty.git("checkout-index", "-u", "-z", "--stdin", given=attributes)
+        done = empty._run("merge-recursive", "--diff-algorithm=histogram", base, "--", ours, theirs)
+        if done.returncode not in (0, 1):
+            raise Unavailable(f"git cannot work out a merge in {self.top}", _reason(done))
+        return empty.records("ls-files", "--stage")
+
+    def _empty_checkout(self) -> Repository:
+        """With these objects and settings. A merge writes only the files that it changes."""
+        import tempfile
+
+        empty = Repository(tempfile.mkdtemp(dir=self._folder))
+        empty._environment |= {"GIT_DEFAULT_HASH": self.hash_algorithm}
+        empty.git("init", "--quiet", "--template=")
+        os.mkdir(info := os.path.join(empty.top, ".git", "info"))
+        with open(os.path.join(info, "attributes"), "wb") as file:
+            file.write(b"* -filter\n")  # nothing reads the files, so Git LFS need not fetch them
+        # They name the merge drivers, and the remote that has what a partial clone lacks.
+        settings = os.path.join(self.top, self.line("rev-parse", "--git-path", "config"))
+        empty._command = ["git", "-c", f"include.path={settings}", *self._command[1:]]
+        empty._command += ["-C", empty.top, "--git-dir=.git", "--work-tree=."]
+        empty._environment |= {"GIT_OBJECT_DIRECTORY": self._folder}
+        return empty
+
+
+def _reason(done: subprocess.CompletedProcess[bytes]) -> str:
+    lines = done.stderr.decode(errors="replace").splitlines()
+    return " ".join(filter(None, map(str.strip, lines)))

@@ -6,7 +6,7 @@ import hashlib
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import accumulate
@@ -220,18 +220,22 @@ class Revision(Tree):
 
 
 class Merge(Revision):
-    """What `git merge` makes of two commits. A file in `conflicts` is as `ours` has it."""
+    """What `git merge` makes of two sides of `base`. A file in `conflicts` is as `ours` has it."""
 
-    def __init__(self, scratch: Scratch, ours: Revision, theirs: str, ref: str = "") -> None:
-        tree, self.conflicts = scratch.merge(ours.commit, theirs)
-        super().__init__(scratch, tree, ref)
-        for name in self.conflicts:
-            self.entries.pop(name, None)
-            self._submodules.pop(name, None)
-            if entry := ours.entries.get(name):
-                self.entries[name] = entry
-                if entry.mode == _SUBMODULE:
-                    self._submodules[name] = None
+    def __init__(
+        self, scratch: Scratch, base: str, ours: Revision, theirs: str, ref: str = ""
+    ) -> None:
+        entries, conflicts = {}, set()
+        for record in scratch.merge(base, ours.commit, theirs):
+            header, _, name = record.partition("\t")
+            mode, object_id, stage = header.split()
+            if stage == "0":
+                entries[name] = TreeEntry(mode, object_id)
+            else:
+                conflicts.add(name)
+        self.conflicts = sorted(conflicts)
+        entries |= {name: ours.entries[name] for name in self.conflicts if name in ours.entries}
+        super().__init__(scratch, scratch.write_tree(entries), ref)
 
     def take_submodules(self, base: Tree, ours: Tree, theirs: Tree) -> None:
         """Where only `theirs` can have changed one, its files count, committed there or not."""
@@ -283,8 +287,8 @@ class WorkTree(Tree):
                 return data
         return _unless_pointer(Folder().read(path, named_by), path)
 
-    def snapshot(self, scratch: Scratch, names: Collection[str], parent: str) -> str:
-        """A commit of the index with its edits on disk. Of untracked files it has just `names`."""
+    def snapshot(self, scratch: Scratch, names: Collection[str]) -> str:
+        """A tree of the index with its edits on disk. Of untracked files it has just `names`."""
         entries = {name: entry for name, entry in self.entries.items() if entry.object_id}
         edited = {*names, *self.listing.links, *self.repository.records("ls-files", "--modified")}
         files = []
@@ -302,7 +306,7 @@ class WorkTree(Tree):
             for name, object_id in zip(batch, keys, strict=True):
                 mode = self.entries[name].mode
                 entries[name] = TreeEntry(_FILE if mode == _LINK else mode, object_id)
-        return scratch.write_commit(entries, parent)
+        return scratch.write_tree(entries)
 
     def differs_from(self, commit: str) -> bool:
         """Whether another commit is checked out, or a tracked file is edited."""
@@ -342,7 +346,7 @@ class WorkTree(Tree):
         if not os.path.isfile(path):
             return None
         size = os.path.getsize(path)
-        algorithm = "sha1" if len(self.repository.empty_tree) == 40 else "sha256"
+        algorithm = self.repository.hash_algorithm
         digest = hashlib.new(algorithm, b"blob %d\0" % size, usedforsecurity=False)
         with suppress(OSError), open(path, "rb") as file:  # reading it will say what is wrong
             if size <= limits.MODEL_FILE_BYTES:
@@ -354,6 +358,16 @@ class WorkTree(Tree):
         if self.untracked and os.path.exists(os.path.join(top, ".git")):
             return WorkTree(Repository(top))
         return self._recorded_submodule(name)
+
+
+def combined(repository: Repository, commits: Sequence[str], ref: str = "") -> Revision:
+    """The work of all these commits. Git, too, merges several merge bases into one."""
+    *others, last = commits or [repository.empty_tree]
+    if not others:
+        return Revision(repository, last, ref)
+    scratch = Scratch.over(repository)
+    base = combined(scratch, repository.common_ancestors(last, *others))
+    return Merge(scratch, base.commit, combined(scratch, others), last, ref)
 
 
 def prefixes(name: str) -> Iterator[str]:

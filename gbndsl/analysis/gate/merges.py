@@ -1,4 +1,4 @@
-"""The gate where two lines of history meet. Git works out each merge, and nothing is checked out.
+"""The gate where two lines of history meet. Git works out each merge in a temporary folder.
 
 The target's limits are judged on what the target would become, against its tip. A hook judges a
 merge against what its parents give, so that work which was gated before is not counted again.
@@ -6,20 +6,20 @@ merge against what its parents give, so that work which was gated before is not 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from gbndsl.analysis.gate.assertions import has_version_assertions
 from gbndsl.analysis.gate.branch import Branch, Pair
-from gbndsl.analysis.gate.pairing import load_models
+from gbndsl.analysis.gate.pairing import declaring_file, load_models
 from gbndsl.analysis.gate.records import FileVerdict, Verdict
 from gbndsl.analysis.gate.selection import ModelIndex
 from gbndsl.analysis.gate.versions import AssertionSet, Versions
 from gbndsl.analysis.gate.waivers import same_network
-from gbndsl.compiler.program import AcceptLine
+from gbndsl.compiler.program import AcceptLine, Program
 from gbndsl.core.diagnostics import Diagnostic, distinct, errors_among
 from gbndsl.core.git import Repository, Scratch, Unavailable
-from gbndsl.core.trees import Merge, Revision, WorkTree, prefixes
+from gbndsl.core.trees import Merge, Revision, WorkTree, combined, prefixes
 
 
 class TargetBranch:
@@ -38,10 +38,10 @@ class TargetBranch:
         if not (holders := self._holders()):
             return
         merged = self._merge()
-        if conflicts := self._conflicts(merged, holders):
+        if conflict := next(self._conflicts(merged, holders), None):
             problem = (
-                f"the limits of {tip.label(holders[0])} cannot be evaluated, since "
-                f"this change conflicts with {tip.ref} in {conflicts[0]}"
+                f"the limits of {tip.label(conflict[0])} cannot be evaluated, since "
+                f"this change conflicts with {tip.ref} in {conflict[1]}"
             )
             self.diagnostics.append(Diagnostic(problem, hint=f"merge {tip.ref} into this branch"))
         elif holders := [path for path in holders if self._is_affected(path, merged)]:
@@ -83,55 +83,75 @@ class TargetBranch:
         ]
 
     def _merge(self) -> Merge:
-        selection, scratch = self._branch.selection, Scratch(self._tip.repository)
+        selection, scratch = self._branch.selection, Scratch.over(self._base.repository)
         head = selection.new.tree
         if isinstance(head, WorkTree):
             paths = {each for path in selection.models for each in selection.new.reads(path)}
             paths.update(each for path in selection.former for each in selection.old.reads(path))
-            commit = head.snapshot(scratch, set(map(head.identity, paths)), self._base.commit)
+            tree = head.snapshot(scratch, set(map(head.identity, paths)))
         else:
-            commit = scratch.write_commit(head.entries, self._base.commit)
-        merged = Merge(scratch, self._tip, commit)
+            tree = scratch.write_tree(head.entries)
+        merged = Merge(scratch, self._base.commit, self._tip, tree)
         merged.take_submodules(self._base, self._tip, head)
         return merged
 
-    def _conflicts(self, merged: Merge, holders: list[str]) -> list[str]:
-        """Those that may hide a change of meaning from a limit."""
+    def _conflicts(self, merged: Merge, holders: list[str]) -> Iterator[tuple[str, str]]:
+        """Each file of limits, with a conflict that may hide a change of meaning from it."""
         if not merged.conflicts:
-            return []
-        selection = self._branch.selection
+            return
+        selection, repository = self._branch.selection, merged.repository
+        after = ModelIndex(merged)
         sides = selection.old, selection.new, self._index
+
+        def conflicts_at(path: str) -> set[str]:
+            spellings = repository.from_top(path), *(each.identity(path) for each in sides)
+            names = {name for spelling in spellings for name in prefixes(spelling)}
+            return names.intersection(merged.conflicts)
+
         changed: set[str] = set()
         unchanged: set[str] = set()
         for old, new, *_ in self._branch.pairs():
             is_same = old is not None and not old.errors and same_network(old, new)
             files = (*new.dependencies, *(old.dependencies if old else ()))
             (unchanged if is_same else changed).update(files)
-        programs = load_models(holders, self._index).values()
-        limited = [each for each in programs if each.errors or has_version_assertions(each)]
-        if not limited:
-            return []
-        paths = selection.files_in_scope.union(*(each.dependencies for each in limited))
-        names = {
-            name
-            for path in paths - (unchanged - changed)
-            for spelling in (merged.repository.from_top(path), *(e.identity(path) for e in sides))
-            for name in prefixes(spelling)
+        disputed = set(filter(conflicts_at, selection.files_in_scope))
+        vacated, harmless = self._vacated(disputed), unchanged - changed
+        for holder, program in load_models(holders, self._index).items():
+            if program.errors or has_version_assertions(program):
+                read = {*program.dependencies, *after.reads(holder)}
+                paths = vacated.union(path for path in read if self._is_in_scope(holder, path))
+                for name in sorted(name for p in paths - harmless for name in conflicts_at(p)):
+                    yield holder, repository.from_here(name)
+
+    def _vacated(self, paths: set[str]) -> set[str]:
+        """Those that the target may have taken nodes out of, to put them under any limit."""
+        selection = self._branch.selection
+        readers = sorted(
+            p for p in selection.former if not paths.isdisjoint(selection.old.reads(p))
+        )
+        now = load_models([path for path in readers if self._tip.content_id(path)], self._index)
+        return {
+            each
+            for path, old in load_models(readers, selection.old).items()
+            if old.errors or path not in now or not _declarations(old) <= _declarations(now[path])
+            for each in paths.intersection(old.dependencies)
         }
-        return [merged.repository.from_here(name) for name in merged.conflicts if name in names]
 
     def _is_affected(self, holder: str, merged: Merge) -> bool:
         """Whether the merge changes a file that it reads, other than one that is out of scope."""
-        selection = self._branch.selection
         return any(
             self._tip.content_id(path) != merged.content_id(path)
-            and (
-                not self._is_scoped
-                or holder in selection.in_scope
-                or path in selection.files_in_scope
-                or self._base.content_id(path) is None  # the target may have moved it
-            )
+            and self._is_in_scope(holder, path)
             for path in self._index.reads(holder)
+        )
+
+    def _is_in_scope(self, holder: str, path: str) -> bool:
+        selection = self._branch.selection
+        return (
+            not self._is_scoped
+            or holder in selection.in_scope
+            or path in selection.files_in_scope
+            or self._base.content_id(path) is None  # the target may have moved it
         )
 
     def _in_merge(self, error: Diagnostic) -> Diagnostic:
@@ -139,6 +159,10 @@ class TargetBranch:
             message=f"once this change is merged into {self._tip.ref}, {error.message}",
             hint=f"merge {self._tip.ref} into this branch",
         )
+
+
+def _declarations(program: Program) -> set[tuple[str, str | None]]:
+    return {(node, declaring_file(program, node)) for node in program.model.names}
 
 
 def _with_old_limits_alone(pair: Pair) -> Pair | None:
@@ -189,7 +213,7 @@ def bases_of_commit(repository: Repository) -> Iterator[Revision]:
     """What the next commit starts from. It has to pass against one of these."""
     head = Revision(repository, repository.resolve("HEAD"), "HEAD")
     if other := repository.find("MERGE_HEAD"):
-        yield from _merges(head, Revision(repository, other, "MERGE_HEAD"))
+        yield from _merges(repository, [head.commit], [other], "HEAD+MERGE_HEAD")
     else:
         yield head
 
@@ -197,19 +221,19 @@ def bases_of_commit(repository: Repository) -> Iterator[Revision]:
 def bases_of_push(pushed: Revision, ref: str, remote: str) -> Iterator[Revision]:
     """What the remote has of the pushed commits: at `ref`, and on its default branch."""
     repository = pushed.repository
-    own = Revision(repository, repository.merge_base(ref, pushed.commit), ref)
+    own = repository.merge_bases(ref, pushed.commit)
     default = repository.default_branch(remote)
-    shared = default and repository.common_ancestor(default, pushed.commit)
-    if not shared or repository.common_ancestor(shared, own.commit) == shared:
-        yield own
+    shared = repository.common_ancestors(default, pushed.commit) if default else []
+    if shared := [each for each in shared if repository.common_ancestors(each, *own) != [each]]:
+        yield from _merges(repository, own, shared, f"{ref}+{remote}/HEAD")
     else:
-        yield from _merges(own, Revision(repository, shared, f"{remote}/HEAD"))
+        yield combined(repository, own, ref)
 
 
-def _merges(first: Revision, second: Revision) -> Iterator[Revision]:
-    """Their merge with each conflict settled for the first, then for the second."""
-    scratch, label = Scratch(first.repository), f"{first.ref}+{second.ref}"
-    merge = Merge(scratch, first, second.commit, label)
-    yield merge
-    if merge.conflicts:
-        yield Merge(scratch, second, first.commit, label)
+def _merges(
+    repository: Repository, first: Sequence[str], second: Sequence[str], ref: str
+) -> Iterator[Revision]:
+    """The merge of all these commits, each conflict settled for the first, then for the second."""
+    yield (merge := combined(repository, [*first, *second], ref))
+    if isinstance(merge, Merge) and merge.conflicts:
+        yield combined(repository, [*second, *first], ref)

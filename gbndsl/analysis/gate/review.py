@@ -26,7 +26,7 @@ from gbndsl.core.diagnostics import Diagnostic, GbnError, distinct
 from gbndsl.core.git import Repository
 from gbndsl.core.names import spell_number
 from gbndsl.core.sources import Folder, Source
-from gbndsl.core.trees import Merge, Revision, Tree, WorkTree
+from gbndsl.core.trees import Merge, Revision, Tree, WorkTree, combined
 from gbndsl.model import Result
 
 if TYPE_CHECKING:
@@ -89,10 +89,13 @@ def review_hook(paths: Sequence[str], policy: Policy) -> Verdict:
 
 def _review(head: Tree, ref: str, paths: Sequence[str], policy: Policy) -> Verdict:
     repository = head.repository
-    commit = repository.merge_base(ref, head.commit if isinstance(head, Revision) else None)
-    base, target = Revision(repository, commit, ref), repository.resolve(ref)
+    commits = repository.merge_bases(ref, head.commit if isinstance(head, Revision) else None)
+    base, target = combined(repository, commits, ref), repository.resolve(ref)
     verdict, branch = _review_trees(base, head, paths, policy)
-    if target == commit:
+    if isinstance(base, Merge):
+        names = " and ".join(commit[:7] for commit in commits)
+        verdict = verdict._replace(baseline=f"{ref} (merge bases {names})")
+    if target == base.commit:
         return verdict
     from gbndsl.analysis.gate.merges import TargetBranch, joined
 

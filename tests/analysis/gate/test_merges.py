@@ -129,6 +129,67 @@ def test_a_conflict_in_another_file_does_not_matter(repo, start):
     assert repo.gate(status=0)["limits.gbn"]["kl"] == approx(0.005)
 
 
+@pytest.mark.parametrize("limited", ["limits.gbn", "whole.gbn"])
+def test_a_conflict_in_a_model_with_no_limit_does_not_matter(repo, start, limited):
+    whole = 'import "a.gbn"\nimport "b.gbn"\n'
+    start({"a.gbn": model(), "b.gbn": model(0, "B"), "whole.gbn": whole})
+    repo.write({"a.gbn": model(0.1), "b.gbn": model(5, "B")})
+    text = {"limits.gbn": limits(), "whole.gbn": whole + LIMIT}[limited]
+    on_target(repo, {limited: text, "b.gbn": model(6, "B")})
+    if limited == "whole.gbn":
+        assert "conflicts with main in b.gbn" in refusal()
+        return
+    repo.gate(status=0)
+    repo.write({"a.gbn": model(2)})
+    assert exceeded(repo.gate(status=1)) == [approx(KL)]
+
+
+def test_a_conflict_outside_the_paths_does_not_matter(repo, start):
+    start({"a.gbn": model() + LIMIT, "b.gbn": model() + LIMIT})
+    repo.write({"a.gbn": model(0.1) + LIMIT, "b.gbn": model(0.1) + LIMIT})
+    on_target(repo, {"b.gbn": model(0.2) + LIMIT, "limits.gbn": limits()})
+    repo.gate("a.gbn", status=0)
+    assert "limits of main:b.gbn" in refusal()
+
+
+@pytest.mark.parametrize("undone", ["a", "b", "c"])
+def test_a_branch_with_several_merge_bases_is_compared_with_all_their_work(repo, start, undone):
+    start({f"{name}.gbn": model() + LIMIT for name in "abc"})
+    for name in "abc":
+        repo.git("switch", "-q", "-c", name, "main")
+        repo.commit({f"{name}.gbn": model(2) + LIMIT})
+    for branch in ("main", "work"):
+        repo.git("switch", "-q", branch)
+        for name in "abc":
+            repo.git("merge", "-q", "--no-ff", "-m", f"into {branch}", name)
+    assert repo.gate(status=0) == {}
+    repo.write({f"{undone}.gbn": model() + LIMIT})
+    assert exceeded(repo.gate(status=1)) == [approx(KL)]
+
+
+@pytest.mark.parametrize("option", ["--filter=blob:none", "--depth=2", "--sparse"])
+def test_the_merge_works_in_the_clones_of_ci(repo, start, tmp_path, monkeypatch, option):
+    start({"m/a.gbn": model() + NOTES})
+    repo.write({"m/a.gbn": model(2) + NOTES})
+    on_target(repo, {"m/a.gbn": model() + NOTES + LIMIT})
+    repo.git("config", "uploadpack.allowFilter", "true")
+    repo.git("clone", "-q", option, "--no-single-branch", repo.top.as_uri(), tmp_path / "ci")
+    repo.git("-C", tmp_path / "ci", "switch", "-q", "--detach")
+    monkeypatch.chdir(tmp_path / "ci")
+    monkeypatch.delenv("GIT_NO_LAZY_FETCH", raising=False)
+    assert exceeded(repo.gate(status=1, against="origin/main")) == [approx(KL)]
+
+
+def test_the_merge_follows_the_repositorys_drivers_and_runs_no_filter(repo, start):
+    attributes = "*.gbn merge=union\n*.bin filter=absent\n"
+    start({"a.gbn": model() + NOTES, ".gitattributes": attributes})
+    repo.write({"a.gbn": model(2) + NOTES + "# refitted\n", "data.bin": "0"})
+    on_target(repo, {"a.gbn": model() + NOTES + LIMIT})
+    for key, value in {"clean": "cat", "smudge": "false", "required": "true"}.items():
+        repo.git("config", f"filter.absent.{key}", value)
+    assert exceeded(repo.gate(status=1)) == [approx(KL)]
+
+
 def test_a_move_that_breaks_the_targets_limits_is_refused(repo, start):
     start({"a.gbn": model()})
     repo.git("mv", "a.gbn", "b.gbn")
