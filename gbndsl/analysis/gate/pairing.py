@@ -10,7 +10,7 @@ from operator import eq
 from typing import NamedTuple
 
 from gbndsl.analysis.gate.assertions import has_version_assertions
-from gbndsl.analysis.gate.selection import ModelIndex, Selection, is_model_name
+from gbndsl.analysis.gate.selection import ModelIndex, Selection
 from gbndsl.analysis.gate.versions import renaming_between
 from gbndsl.compiler.loader import load, load_each, network_files
 from gbndsl.compiler.program import Program
@@ -178,10 +178,14 @@ def _likeness(old: _Traits, new: _Traits) -> _Likeness | None:
 
 
 def _is_a_file_of_limits(program: Program) -> bool:
-    if program.walk is None or not has_version_assertions(program):
+    """It has its network from an import, and not from its own text or tables."""
+    if (walk := program.walk) is None or not has_version_assertions(program):
         return False
-    declaring = network_files(program)
-    return program.walk.files[0].identity not in declaring and any(map(is_model_name, declaring))
+    declaring, entry = network_files(program), walk.files[0]
+    imported = (visit.file for visit in walk.imports_of(entry) if visit.file.kind == "import")
+    return entry.identity not in declaring and any(
+        each.identity in declaring for file in imported for each in walk.reached_from(file)
+    )
 
 
 def _overlap(first: frozenset[str], second: frozenset[str]) -> float:
@@ -206,7 +210,9 @@ class Pairing:
             if _has_content(each) and not is_left_to_fit(each, selection.old)
         }
         self.gone = {path: each for path, each in self.former.items() if path not in self.current}
-        arrived = {path: each for path, each in self.current.items() if path not in self.former}
+        # One that is only rechecked is never compared, so nothing may be taken to have moved there.
+        known = self.former.keys() | selection.rechecked
+        arrived = {path: each for path, each in self.current.items() if path not in known}
         staying = selection.former.difference(selection.departures, self.gone) if self.gone else ()
         read = {base.identity(each) for path in staying for each in selection.old.reads(path)}
         read &= {head.identity(each) for path in staying for each in selection.new.reads(path)}

@@ -188,3 +188,21 @@ def test_many_moves_are_matched_in_linear_work(repo, start, monkeypatch, alike):
     monkeypatch.setattr(pairing, "_likeness", lambda *pair: scored.append(0) or likeness(*pair))
     assert len(repo.gate("--max-kl", "0", status=0)) == count
     assert len(scored) < 20 * count
+
+
+def test_a_file_of_limits_on_a_table_has_not_moved_to_a_model_with_other_limits(repo, start):
+    table = {"a.gbn": 'nodes from "a.csv"\n', "a.csv": "name,mean,sd\nA,0,1\n"}
+    start(table | {"limits.gbn": limits()})
+    repo.git("rm", "-q", "limits.gbn", *table)
+    repo.write({"new/a.gbn": model(), "other.gbn": model() + LIMIT.replace("0.1", "9")})
+    assert repo.gate(status=1)["limits.gbn"]["status"] == "deleted"
+
+
+def test_a_deleted_model_has_not_moved_to_a_second_name_of_another(repo, start):
+    (repo.top / "current").symlink_to("one")
+    start({"one/m.gbn": model(0, "B"), "core.gbn": model() + LIMIT})
+    repo.git("rm", "-q", "core.gbn", "current")
+    (repo.top / "current").symlink_to("b")
+    repo.write({"b/m.gbn": 'import "core.gbn"\n' + model(0, "B"), "b/core.gbn": model(2) + LIMIT})
+    files = repo.gate(status=1)
+    assert (files["b/core.gbn"]["old_path"], exceeded(files)) == ("core.gbn", [approx(KL)])
