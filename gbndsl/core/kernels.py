@@ -82,7 +82,8 @@ def kernel_helper(function: Function) -> Function:
 def lean_helper(*, inline: bool = False) -> Callable[[Function], Function]:
     """A `kernel_helper` that makes no array, so a call need not count references to its own.
 
-    numba has no public option for this. Counting makes the structure search 1.6 times as slow.
+    numba has no public option for this. Counting makes the structure search 1.6 times as slow, and
+    still 1.5 times with every helper inlined.
     """
 
     def mark(function: Function) -> Function:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from gbndsl.core import limits
 from gbndsl.core.arrays import AnyArray, Bools, Ints
 from gbndsl.core.diagnostics import Diagnostic, GbnError
 from gbndsl.core.names import spell, spell_list
-from gbndsl.learning.search.problem import Constraints, constant_columns
+from gbndsl.learning.search.problem import constant_columns
 from gbndsl.model import Model
 from gbndsl.model.dataset import MISSING_STATE, DataSet, absent
 
@@ -56,7 +56,7 @@ def screen(data: DataSet, wanted: Collection[str] = ()) -> Screened:
         reasons = "; ".join(f"{spell(name)} {why}" for name, why in list(left_out.items())[:8])
         hint = "give a column's type with --discrete or --gaussian to keep it"
         raise GbnError(f"no column is left to learn from: {reasons}", hint=hint)
-    data = DataSet._make(tuple(field[node] for node in kept) for field in data)
+    data = with_columns(data, kept)
     return Screened(data, left_out, warnings + _repetitions(data))
 
 
@@ -113,29 +113,21 @@ def with_states_of(data: DataSet, model: Model) -> DataSet:
 
 
 class CanonicalOrder:
-    """`data` has the columns by name. The methods put what is found back in the table's order.
+    """`data` has the columns by name. `places` gives each of the table's columns its node there.
 
-    `places` gives, for each of the table's columns, its node in `data`.
     Rows are sorted too if `draws_rows`: scores are sums, so only random draws see their order.
     """
 
     def __init__(self, table: DataSet, draws_rows: bool) -> None:
         order = np.array(sorted(range(len(table.names)), key=table.names.__getitem__))
         self.places = np.argsort(order)
-        self.data = _with_columns(table, order)
+        self.data = with_columns(table, order)
         if draws_rows:
             self.data = self.data.take(np.lexsort(self.data.columns[::-1]))
-
-    def restored_data(self, data: DataSet) -> DataSet:
-        return _with_columns(data, self.places)
 
     def restored_arcs(self, arcs: Bools) -> Bools:
         return arcs[np.ix_(self.places, self.places)]
 
-    def restored_constraints(self, constraints: Constraints) -> Constraints:
-        required, allowed, most = constraints
-        return Constraints(self.restored_arcs(required), self.restored_arcs(allowed), most)
 
-
-def _with_columns(data: DataSet, nodes: Ints) -> DataSet:
-    return DataSet._make(tuple(field[node] for node in nodes.tolist()) for field in data)
+def with_columns(data: DataSet, nodes: Sequence[int] | Ints) -> DataSet:
+    return DataSet._make(tuple(field[node] for node in nodes) for field in data)

@@ -11,7 +11,8 @@ from numpy.random import Generator
 from gbndsl.core.arrays import AnyArray, Bools, Floats, Ints
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.inference import rows_for
-from gbndsl.learning.fit.fitting import DEFAULT_PRIOR, Fit, fit
+from gbndsl.learning.columns import with_columns
+from gbndsl.learning.fit.fitting import DEFAULT_PRIOR, fit
 from gbndsl.learning.fit.least_squares import solve, triangular
 from gbndsl.learning.scores.regressions import standardised
 from gbndsl.learning.scores.scorer import kind_of
@@ -47,11 +48,7 @@ _EFFORTS = {  # restarts; patience times columns squared; the rows past which th
 
 
 def fitted(data: DataSet, arcs: Bools, prior: float = DEFAULT_PRIOR) -> Model:
-    return fit_graph(data, arcs, prior, lambda done: None).model
-
-
-def fit_graph(data: DataSet, arcs: Bools, prior: float, on_iteration: Callable[[int], None]) -> Fit:
-    return fit(unfitted(data, arcs), data, prior=prior, strict=False, on_iteration=on_iteration)
+    return fit(unfitted(data, arcs), data, prior=prior, strict=False).model
 
 
 def unfitted(data: DataSet, arcs: Bools) -> Model:
@@ -257,7 +254,7 @@ def without_idle_parents(data: DataSet, arcs: Bools, required: Bools) -> Bools:
 
 
 def _is_exact(data: DataSet, child: int, parents: list[int]) -> bool:
-    family = DataSet._make(tuple(field[node] for node in (*parents, child)) for field in data)
+    family = with_columns(data, [*parents, child])
     family = family.take(np.flatnonzero(~np.isnan(family.columns).any(axis=0)))
     if not parents or family.row_count < len(parents) + 3:
         return False

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ from gbndsl.app.api.networks import (
 )
 from gbndsl.compiler.program import Program
 from gbndsl.compiler.writing.text import write_model
+from gbndsl.core.arrays import Bools
 from gbndsl.core.diagnostics import Diagnostic, GbnError
 from gbndsl.core.listing import has_gbn_suffix
 from gbndsl.core.names import and_more, counted, normalise, spell_list, spell_state
@@ -30,15 +31,22 @@ from gbndsl.io.ensembles import manifest_of, require_writable
 from gbndsl.io.tables.column_types import state_warnings
 from gbndsl.io.tables.frames import header_text
 from gbndsl.io.tables.reader import TableSource, read_dataset
-from gbndsl.learning.columns import FEWEST_ROWS, CanonicalOrder, Screened, screen, with_states_of
-from gbndsl.learning.learner import FoundGraphs, filled_at_random, find, fit_graph, structural_em
+from gbndsl.learning.columns import (
+    FEWEST_ROWS,
+    CanonicalOrder,
+    Screened,
+    screen,
+    with_columns,
+    with_states_of,
+)
+from gbndsl.learning.fit.fitting import fit
+from gbndsl.learning.learner import FoundGraphs, filled_at_random, find, structural_em, unfitted
 from gbndsl.learning.scores.regressions import EXACT
 from gbndsl.learning.scores.scorer import SCORES
 from gbndsl.learning.search.directions import imposed_arcs
 from gbndsl.learning.search.execution import Interrupted, Interruption
 from gbndsl.learning.search.problem import (
     ArcName,
-    Constraints,
     NamedColumns,
     SearchProblem,
     constraints_of,
@@ -64,7 +72,7 @@ class LearningRun(NamedTuple):
     left_out: Mapping[str, str]
     missing_cells: int
     dropped_rows: int
-    constraints: Constraints
+    imposed: Bools  # the arcs that the constraints leave one direction
     settings: Settings
     found: FoundGraphs
 
@@ -86,10 +94,8 @@ class Learned(Answer):
         self._about = tuple(self._account())
         graphs = {graph.tobytes(): graph for graph in run.found.graphs}
         rows = run.data if run.is_fitted_by_em else run.filled
-        fits = {
-            key: fit_graph(rows, arcs, run.settings.prior, on_iteration)
-            for key, arcs in graphs.items()
-        }
+        fitted = partial(fit, prior=run.settings.prior, strict=False, on_iteration=on_iteration)
+        fits = {key: fitted(unfitted(rows, arcs), rows) for key, arcs in graphs.items()}
         self._models = [fits[graph.tobytes()].model for graph in run.found.graphs]
         self.network: Network = network_of(self._models[0])
         self.ensemble = self._ensemble() if run.settings.ensemble else None
@@ -190,7 +196,7 @@ class Learned(Answer):
 
 def _arcs_table(model: Model, run: LearningRun) -> Table:
     dag = model.dag
-    imposed = imposed_arcs(run.constraints)[dag.children, dag.parents]
+    imposed = run.imposed[dag.children, dag.parents]
     unsettled = run.found.unsettled[0][dag.children, dag.parents]
     directions = np.where(unsettled, "not settled", "settled")
     return Table(
@@ -266,12 +272,11 @@ def learn(
     table = canonical.data
     columns = NamedColumns(table, screened.left_out)
     rules = constraints_of(table, columns, require, forbid, settings.max_parents)
-    searched = rules
     if settings.target is not None:
-        searched = naive_bayes(table, rules, columns.node(settings.target))
+        rules = naive_bayes(table, rules, columns.node(settings.target))
     generator = np.random.default_rng([settings.seed, 1])
     filled = filled_at_random(table, generator) if holes else table
-    problem = SearchProblem(filled, searched, settings.score, settings.score_prior)
+    problem = SearchProblem(filled, rules, settings.score, settings.score_prior)
     require_scores(problem)
     warnings = [*state_warnings(screened.data), *screened.warnings]
     if origin is not None:
@@ -297,11 +302,11 @@ def learn(
         run = LearningRun(
             label,
             screened.data,
-            canonical.restored_data(problem.data),
+            with_columns(problem.data, canonical.places),
             screened.left_out,
             holes,
             dropped,
-            canonical.restored_constraints(searched),
+            canonical.restored_arcs(imposed_arcs(rules)),
             settings,
             found,
         )

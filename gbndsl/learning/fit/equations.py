@@ -38,11 +38,7 @@ class EquationFitter:
     """Unless `strict`, a collinear parent gets the coefficient 0."""
 
     def __init__(
-        self,
-        whole: Model,
-        fixed: Collection[Entry],
-        shared: Collection[Entry],
-        strict: bool,
+        self, whole: Model, fixed: Collection[Entry], shared: Collection[Entry], strict: bool
     ) -> None:
         self._whole = whole
         self._strict = strict
@@ -54,7 +50,6 @@ class EquationFitter:
                 if each.kind not in (Kind.PROBABILITY, Kind.LINK):
                     self._marks[int(local[each.node])].append((each, is_fixed))
         self.stacks = stacks_of(self.declared.dag, switches, self._marks)
-        self._constraints: list[TiedNumbers] = []
         self.hold_fixed()
         self._solved: dict[int, tuple[Regressions, TiedNumbers, Floats]] = {}
         self._notes: dict[int, list[str]] = {}
@@ -104,11 +99,8 @@ class EquationFitter:
         locations[list(held)] = declared.locations[list(held)]
         return fitted.replace(locations=locations, by_mean=declared.by_mean), self._switches
 
-    def prepare(
-        self, whole: SufficientStatistics, marginals: tuple[Floats, Floats] | None = None
-    ) -> None:
+    def prepare(self, whole: SufficientStatistics, means: Floats, variances: Floats) -> None:
         """Before solving: see the cases that have a whole family, and each column's spread."""
-        means, variances = marginals or whole.marginals()
         self._require_finite(
             RegressionStack(np.arange(len(variances))[:, None]), np.isfinite(variances)
         )
@@ -118,15 +110,11 @@ class EquationFitter:
         self, complete: SufficientStatistics, values: Floats, states: Sequence[AnyArray]
     ) -> None:
         """Before EM, whose guesses would make collinear parents look independent."""
-        self.prepare(complete.with_whole_families(values, states), complete.marginals(values))
+        self.prepare(complete.with_whole_families(values, states), *complete.marginals(values))
         self._trusts_exact = bool(self.stacks)
         for index, stack in enumerate(self.stacks):
-            width = stack.families.shape[1]
-            if (
-                self._strict
-                and width > 1
-                and not (stack.switch or self._constraints[index].fixed.any())
-            ):
+            width, has_fixed = stack.families.shape[1], self._constraints[index].fixed.any()
+            if self._strict and width > 1 and not (stack.switch or has_fixed):
                 factors = complete.with_parents_present(index, values)
                 dependent = solve(factors).dependent & (factors[:, :1, 0] ** 2 > width + 1)
                 if dependent.any():
@@ -167,7 +155,7 @@ class EquationFitter:
         if centre is not None:  # a fixed mean is no intercept
             declared = declared._replace(fixed=declared.fixed & (np.arange(factors.shape[2]) > 0))
         floors = self._cases.floors(index, np.where(lacking, 0.0, seen), declared, constraints)
-        floors[constraints.fixed[:, -1] | (self._declared_numbers(stack)[:, -1] == 0)] = 0.0
+        floors[constraints.fixed[:, -1] | (self._declared_spreads(stack)[0] == 0)] = 0.0
         solved, constraints = self._regress(stack, factors, counts, constraints, floors)
         if stack.switch:
             settle_point_masses(solved, moments.extremes[index], constraints, floors)
@@ -210,8 +198,6 @@ class EquationFitter:
         """
         stack, notes = self.stacks[index], self._notes.setdefault(index, [])
         name, written = self._name(stack, 0, with_states=False), self._declared_numbers(stack)
-        if not self.declared.by_sd[stack.nodes[0]]:
-            written[:, -1] = np.sqrt(written[:, -1])
         written[(self._cases.whole.counts[index] > 0) | (seen >= 1)] = np.nan
         wanted = lacking[:, None] & self._constraints[index].own
         pooling = (wanted & np.isnan(written)).any(axis=1)
@@ -230,20 +216,17 @@ class EquationFitter:
     def _pooled(
         self, stack: RegressionStack, factors: Floats, counts: Floats, seen: Floats
     ) -> Floats:
-        everything, plain = (
-            triangular(factors.reshape(1, -1, factors.shape[2])),
-            RegressionStack(stack.families),
-        )
+        """One regression of a switched node over the cases of all its rows."""
+        everything = triangular(factors.reshape(1, -1, factors.shape[2]))
+        plain = RegressionStack(stack.families)
         free, seen = no_constraints(1, factors.shape[2]), seen.sum(keepdims=True)
         if too_few(seen, free).any():
             raise self._too_few_rows(plain, 0, seen[0], free)
         least = self._cases.constant_floors(stack.nodes)
-        numbers = self._regress(plain, everything, counts.sum(keepdims=True), free, least)[
-            0
-        ].numbers
-        freedom, sds = degrees_of_freedom(seen, free)[1], numbers[:, -1]
-        numbers[:, -1] = np.maximum(sds, node_floors(sds, freedom, self._cases.sds[stack.nodes]))
-        return numbers
+        solved, _ = self._regress(plain, everything, counts.sum(keepdims=True), free, least)
+        freedom, sds = degrees_of_freedom(seen, free)[1], solved.numbers[:, -1]
+        sds[:] = np.maximum(sds, node_floors(sds, freedom, self._cases.sds[stack.nodes]))
+        return solved.numbers
 
     def _note_floors(self, index: int, raised: Bools) -> None:
         stack = self.stacks[index]
@@ -263,9 +246,8 @@ class EquationFitter:
     def _store(self, stack: RegressionStack, numbers: Floats) -> None:
         nodes, switch = stack.nodes, stack.switch
         spreads = np.where(self.declared.by_sd[nodes], numbers[:, -1], numbers[:, -1] ** 2)
-        written = self._declared_numbers(stack)[:, -1]
-        as_sds = np.where(self.declared.by_sd[nodes], written, np.sqrt(written))
-        spreads = np.where(numbers[:, -1] == as_sds, written, spreads)  # to the last digit
+        written, sds = self._declared_spreads(stack)
+        spreads = np.where(numbers[:, -1] == sds, written, spreads)  # to the last digit
         vanished = (numbers[:, -1] > 0) & (numbers[:, -1] ** 2 < np.finfo(np.float64).tiny)
         finite = np.isfinite(numbers).all(axis=1) & np.isfinite(numbers[:, -1] ** 2)
         self._require_finite(stack, finite & ~vanished)
@@ -343,17 +325,22 @@ class EquationFitter:
                 fixed[slice(None) if parameter.row < 0 else parameter.row, column] = True
             shared[column] = not is_fixed
         known = np.where(fixed, self._declared_numbers(stack), 0.0)
-        if not self.declared.by_sd[node]:
-            known[:, -1] = np.sqrt(known[:, -1])
         return TiedNumbers(known, fixed, shared)
 
     def _declared_numbers(self, stack: RegressionStack) -> Floats:
+        """Each regression's location, coefficients and sd, as the model has them."""
+        declared, (_, sds) = self.declared, self._declared_spreads(stack)
         if switch := stack.switch:
             slopes = switch.coefficients.reshape(stack.size, stack.families.shape[1] - 1)
-            return np.column_stack([switch.intercepts.ravel(), slopes, switch.spreads.ravel()])
-        declared, nodes = self.declared, stack.nodes
+            return np.column_stack([switch.intercepts.ravel(), slopes, sds])
         slopes = declared.coefficients[self._arcs(stack)]
-        return np.column_stack([declared.locations[nodes], slopes, declared.spreads[nodes]])
+        return np.column_stack([declared.locations[stack.nodes], slopes, sds])
+
+    def _declared_spreads(self, stack: RegressionStack) -> tuple[Floats, Floats]:
+        """As they are written, and as sds."""
+        nodes = stack.nodes
+        written = stack.switch.spreads.ravel() if stack.switch else self.declared.spreads[nodes]
+        return written, np.where(self.declared.by_sd[nodes], written, np.sqrt(written))
 
     def _arcs(self, stack: RegressionStack) -> Ints:
         return self.declared.dag.starts[stack.nodes, None] + np.arange(stack.families.shape[1] - 1)

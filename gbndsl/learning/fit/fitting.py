@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -28,11 +27,10 @@ from gbndsl.model.network import Switch
 
 DEFAULT_PRIOR = 1.0
 MOST_ITERATIONS = 1000
-_STALLED = 20  # steps that are no smaller than an earlier one, and within rounding
-
-
 SETTLED = 5e-4
 """EM stops when no number moves by this many of its standard errors."""
+
+_STALLED = 20  # steps that are no smaller than an earlier one, and within rounding
 
 
 def fit(
@@ -128,7 +126,7 @@ class Fit(Uncached):
         if not self.row_count:
             raise GbnError("the data has no rows", hint="put the cases under the header")
         if not self._incomplete:
-            self._equations.prepare(self._moments)
+            self._equations.prepare(self._moments, *self._moments.marginals())
             self.model = self._maximise(None, self._moments)
             return
         columns = tuple(
@@ -175,10 +173,8 @@ class Fit(Uncached):
         return self.model.with_blocks(discrete, *self._equations.maximise(moments))
 
     def _parts(self, columns: Sequence[AnyArray]) -> tuple[list[Floats], list[AnyArray]]:
-        values, states = (
-            [columns[n] for n in nodes.tolist()] for nodes in (self._gaussian, self._discrete)
-        )
-        return values, states
+        """The Gaussian nodes' columns, and the discrete nodes'."""
+        return [columns[n] for n in self._gaussian], [columns[n] for n in self._discrete]
 
     def _hold(self, batch: DataSet) -> None:
         self._incomplete.append(batch)
@@ -202,11 +198,6 @@ class Fit(Uncached):
 def _lowest(column: AnyArray) -> float:
     """A column's minimum is under this, or NaN, only if a cell is missing."""
     return -math.inf if column.dtype.kind == "f" else 0
-
-
-class ExpectedStatistics(NamedTuple):
-    counts: Sequence[Conditional]
-    moments: SufficientStatistics
 
 
 class EStep:
@@ -245,7 +236,7 @@ class EStep:
         }
         return self._model.with_blocks(discrete, gaussian, switches)
 
-    def under(self, model: Model) -> ExpectedStatistics:
+    def under(self, model: Model) -> tuple[Sequence[Conditional], SufficientStatistics]:
         """`E[n] = sum_i P(entry | row i)`, and `E[x x'] = sum_i (m_i m_i' + C_i)`.
 
         m_i and C_i are the posterior mean and covariance of a family, given row i.
@@ -270,11 +261,7 @@ class EStep:
             if not stack.switch:  # an exact equation has no residual to lose
                 lost &= model.gaussian.variances[stack.nodes] > 0
             self._needs_roots[np.resize(stack.nodes, stack.size)[lost]] = True
-        return (
-            self.under(model)
-            if (self._needs_roots > before).any()
-            else ExpectedStatistics(totals, moments)
-        )
+        return self.under(model) if (self._needs_roots > before).any() else (totals, moments)
 
     def _rooted_rows(self, present: Bools) -> Bools:
         rooted, dag = np.zeros(present.shape[1], dtype=np.bool_), self._model.gaussian.dag

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gbndsl.core import limits
-from gbndsl.core.arrays import AnyArray, Bools, Floats, Ints, runs_of
+from gbndsl.core.arrays import AnyArray, Bools, Floats, Ints, batches, runs_of
 from gbndsl.core.dag import Dag
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.learning.fit.least_squares import (
@@ -21,7 +21,7 @@ from gbndsl.learning.fit.least_squares import (
 from gbndsl.model.network import Switch
 
 _CHUNK_ROWS = 2**13
-_CACHED_CELLS = 2**17
+_CACHED_CELLS = 2**18
 _TYPICAL_CELLS = 256
 
 
@@ -221,10 +221,9 @@ class SufficientStatistics:
 
     def _add_plain(self, index: int, columns: Floats, has_gaps: bool) -> None:
         families = np.insert(self.stacks[index].families, 0, -1, axis=1)
-        step = max(_CACHED_CELLS // (families.shape[1] * columns.shape[1]), 1)
         parts = []
-        for start in range(0, len(families), step):
-            block = columns[families[start : start + step]]
+        for part in batches(len(families), families.shape[1] * columns.shape[1], _CACHED_CELLS):
+            block = columns[families[part]]
             if has_gaps:
                 block = np.where(np.isnan(block).any(axis=1, keepdims=True), 0.0, block)
             parts.append(factor_columns(block))

@@ -94,21 +94,23 @@ class Neighbourhood:
         """The legal moves that gain more than `least`: toggles, then reversals."""
         required, allowed, most = problem.constraints
         gains, has_room = self.gains, self.counts < most
-        children, parents = np.divmod(np.flatnonzero(gains > least), problem.size)
-        can_add = allowed[children, parents] & has_room[children]
-        can_add &= ~self.ancestors[parents, children]
-        legal = np.where(self.arcs[children, parents], ~required[children, parents], can_add)
-        children, parents = children[legal], parents[legal]
+        places = np.flatnonzero(gains > least)  # flat indices are much the quicker
+        children = places // problem.size
+        parents = places - children * problem.size
+        can_add = allowed.take(places) & has_room.take(children)
+        can_add &= ~self.ancestors.take(parents * problem.size + children)
+        can_toggle = can_add | self.arcs.take(places)
+        toggles = np.flatnonzero(can_toggle & ~required.take(places))
         heads, tails = np.divmod(np.flatnonzero(self.arcs), problem.size)
         turns = gains[heads, tails] + gains[tails, heads]
         legal = (turns > least) & allowed[tails, heads] & has_room[tails] & ~required[heads, tails]
         detours = self.arcs[heads[legal]] & self.ancestors[:, tails[legal]].T
         legal[legal] = ~detours.any(axis=1)
         return ArcMoves(
-            np.concatenate([gains[children, parents], turns[legal]]),
-            np.concatenate([children, heads[legal]]),
-            np.concatenate([parents, tails[legal]]),
-            len(children),
+            np.concatenate([gains.take(places[toggles]), turns[legal]]),
+            np.concatenate([children[toggles], heads[legal]]),
+            np.concatenate([parents[toggles], tails[legal]]),
+            len(toggles),
         )
 
 

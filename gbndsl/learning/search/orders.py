@@ -317,10 +317,7 @@ class OrderOptimiser:
         return OrderedGraph(order.copy(), ranks, families, np.zeros(size), np.full(size, CHANGED))
 
     def optimise(
-        self,
-        problem: SearchProblem,
-        state: OrderedGraph,
-        moves: Ints = _NO_MOVES,
+        self, problem: SearchProblem, state: OrderedGraph, moves: Ints = _NO_MOVES
     ) -> bool:
         """Whether the graph, changed in place, is now a local optimum."""
         size, scorer = problem.size, problem.scorer
