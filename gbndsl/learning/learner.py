@@ -19,7 +19,6 @@ from gbndsl.learning.scores.scorer import kind_of
 from gbndsl.learning.search.climbing import HillClimb, TabuSearch
 from gbndsl.learning.search.directions import following_order, unsettled_arcs
 from gbndsl.learning.search.evolution import Evolution, species
-from gbndsl.learning.search.exact import MOST_EXACT_NODES, ExactSearch
 from gbndsl.learning.search.execution import (
     BootstrapSearch,
     Interruption,
@@ -27,7 +26,12 @@ from gbndsl.learning.search.execution import (
     executor,
     run_all,
 )
-from gbndsl.learning.search.orders import OrderSearch, order_following
+from gbndsl.learning.search.orders import (
+    MOST_EXACT_NODES,
+    ExactSearch,
+    OrderSearch,
+    order_following,
+)
 from gbndsl.learning.search.problem import SearchProblem, dag_of
 from gbndsl.learning.settings import Settings
 from gbndsl.model import GaussianBlock, Model

@@ -32,6 +32,7 @@ class Rival(NamedTuple):
     ends: Ints  # X and Y
     before: Bools
     after: Bools
+    gain: float
 
 
 def imposed_arcs(constraints: Constraints) -> Bools:
@@ -48,7 +49,7 @@ def unsettled_arcs(problem: SearchProblem, arcs: Bools) -> Bools:
     reversible = _reversible(arcs, imposed)
     compelled, doubted = arcs & ~reversible, np.zeros_like(arcs)
     for kept in (arcs, compelled):
-        for ends, before, after in _rivals(problem, arcs, compelled & ~imposed, kept, TIE):
+        for ends, before, after, _ in _rivals(problem, arcs, compelled & ~imposed, kept, TIE):
             doubted[ends] |= before & ~after & ~imposed[ends]
     if doubted.any():
         reversible |= doubted | _reversible(arcs & ~doubted, imposed)
@@ -58,38 +59,38 @@ def unsettled_arcs(problem: SearchProblem, arcs: Bools) -> Bools:
 def following_order(problem: SearchProblem, arcs: Bools, ranks: Ints) -> Bools:
     """The graph with arcs turned to point from lower ranks to higher, where the data allows.
 
-    Equivalent graphs and rivals take its place while the score, in all, falls negligibly.
+    Equivalent graphs and rivals take its place while the score, in all, moves negligibly. A real
+    gain is no tie: an ensemble's members are meant to differ from the best graph.
     """
-    least = problem.scorer.graph(arcs) - max(NEGLIGIBLE, problem.tolerance)
+    margin = max(NEGLIGIBLE, problem.tolerance)
     untried = (ranks[:, None] < ranks) & ~imposed_arcs(problem.constraints)
+    arcs = arcs.copy()
     while True:
-        arcs = _nearest_equivalent(problem, arcs, ranks, least)
-        margin = problem.scorer.graph(arcs) - least
-        rival = next(_rivals(problem, arcs, arcs & untried, arcs, margin), None)
+        for nodes, after in _nearest_equivalents(problem, arcs, ranks):
+            gain = _score(problem, nodes, after).sum() - _score(problem, nodes, arcs[nodes]).sum()
+            if abs(gain) <= margin:  # some scores, such as K2, tell equivalent graphs apart
+                arcs[nodes], margin = after, margin - abs(gain)
+        rivals = _rivals(problem, arcs, arcs & untried, arcs, margin)
+        rival = next((each for each in rivals if each.gain < margin), None)
         if rival is None:
             return arcs
         tail, head = rival.ends
         arcs[rival.ends], untried[head, tail] = rival.after, False
+        margin -= abs(rival.gain)
 
 
-def _nearest_equivalent(problem: SearchProblem, arcs: Bools, ranks: Ints, least: float) -> Bools:
-    """Each group of nodes that reversible arcs join is oriented on its own.
-
-    Some scores, such as K2, tell equivalent graphs apart. A group then stays as it is if the
-    graph's score would fall under `least`.
-    """
+def _nearest_equivalents(
+    problem: SearchProblem, arcs: Bools, ranks: Ints
+) -> Iterator[tuple[Ints, Bools]]:
+    """Each group of nodes that reversible arcs join, and their parents if it follows the ranks."""
     reversible = _reversible(arcs, imposed_arcs(problem.constraints))
     groups = component_labels(dag_of(reversible), np.ones(problem.size, dtype=np.bool_))
-    arcs, margin = arcs.copy(), problem.scorer.graph(arcs) - least
     for group in np.unique(groups[(reversible & (ranks[:, None] < ranks)).any(axis=1)]):
         nodes = np.flatnonzero(groups == group)
         nodes = nodes[np.argsort(ranks[nodes])]
-        block, after = np.ix_(nodes, nodes), arcs[nodes]
-        after[:, nodes] = _oriented(arcs[block], reversible[block])
-        loss = _score(problem, nodes, arcs[nodes]).sum() - _score(problem, nodes, after).sum()
-        if loss <= margin:
-            arcs[nodes], margin = after, margin - loss
-    return arcs
+        block, parents = np.ix_(nodes, nodes), arcs[nodes]
+        parents[:, nodes] = _oriented(arcs[block], reversible[block])
+        yield nodes, parents
 
 
 def _oriented(arcs: Bools, reversible: Bools) -> Bools:
@@ -137,16 +138,17 @@ def _rivals(
         tails, heads = ends = candidates[:, start : start + _ARCS_AT_ONCE]
         places, own, others = np.arange(len(tails)), kept[tails], arcs[heads]
         before = np.array([own, others])
-        least = _score(problem, ends, before).sum(axis=0) - margin
+        score = _score(problem, ends, before).sum(axis=0)
         others[places, tails] = False
         for after in (np.array([own, others]), np.array([others, own])):
             after[0, places, heads] = True
             legal = ((required[ends] <= after) & (after <= allowed[ends])).all(axis=(0, 2))
             legal &= (after.sum(axis=2) <= most).all(axis=0)
-            for at in np.flatnonzero(legal & (_score(problem, ends, after).sum(axis=0) > least)):
+            gains = _score(problem, ends, after).sum(axis=0) - score
+            for at in np.flatnonzero(legal & (gains > -margin)):
                 turned = np.flatnonzero(arcs[tails[at]] & ~own[at])
                 if not (dag.descendants([tails[at], *turned]) & others[at]).any():  # no cycle
-                    yield Rival(ends[:, at], before[:, at], after[:, at])
+                    yield Rival(ends[:, at], before[:, at], after[:, at], gains[at])
 
 
 def _score(problem: SearchProblem, children: Ints, parents: Bools) -> Floats:

@@ -1,7 +1,8 @@
-"""Search over orders, in which each node keeps its best parents among the nodes before it.
+"""Searches over orders, in which each node keeps its best parents among the nodes before it.
 
-A node walks past its neighbours one at a time. Each pass offers one of the two a parent and may
-take one from the other, so only those two families are looked at again.
+The exact search tries every order. In the local search, a node walks past its neighbours one at a
+time. Each pass offers one of the two a parent and may take one from the other, so only those two
+families are looked at again.
 """
 
 from __future__ import annotations
@@ -24,6 +25,104 @@ _NO_MOVES: Ints = np.empty((0, 2), dtype=np.int64)
 _WALKS_PER_STEP = 200
 _FEWEST_PERTURBED, _MOST_PERTURBED = 3, 10
 _FIRST_SETBACKS, _LATER_SETBACKS = 4, 2
+MOST_EXACT_NODES = 18
+_FAMILIES_PER_STEP = 2048
+
+
+class OrderSearch(Search):
+    """One chain. It ends after `patience` perturbations without a gain.
+
+    It starts from the graph that `opening` ends with or else, as far as it can, at random.
+    """
+
+    def __init__(self, generator: Generator, patience: int, opening: Search | None = None) -> None:
+        self._opening = opening
+        self._generator = generator
+        self._patience = patience
+        self._idle = 0
+        self._optimiser: OrderOptimiser | None = None
+        self._kept: OrderedGraph | None = None
+        self._unfinished: OrderedGraph | None = None
+
+    def step(self, problem: SearchProblem) -> None:
+        if self._opening and not self._opening.finished:
+            self._opening.step(problem)
+            self.arcs, self.score = self._opening.arcs, self._opening.score
+        else:
+            self._rearrange(problem)
+
+    def _rearrange(self, problem: SearchProblem) -> None:
+        moves = _NO_MOVES
+        if self._optimiser is None:
+            self._optimiser = OrderOptimiser(problem)
+            arcs = problem.first_graph if self.arcs is None else self.arcs
+            order = order_following(arcs, self._generator.permutation(problem.size))
+            self._unfinished = self._optimiser.arrange(problem, order, arcs)
+        origin = self._unfinished or self._kept
+        assert origin is not None
+        state = OrderedGraph._make(array.copy() for array in origin)
+        if self._unfinished is None:
+            moves = perturbation(state, self._generator)
+            self._idle += 1
+        is_optimum = self._optimiser.optimise(problem, state, moves)
+        score = float(state.scores.sum())
+        if self.arcs is None or score > self.score + problem.tolerance:
+            self.offer(graph_of(state), score, problem)
+            self._idle = 0
+        self._unfinished = None if is_optimum else state
+        if is_optimum and (self._kept is None or score >= self.score - problem.tolerance):
+            self._kept = state
+        self.progress = max(self.progress, self._idle / (self._patience + 1))
+        self.finished = is_optimum and self._idle >= self._patience
+
+
+class ExactSearch(Search):
+    """Scores every family that the constraints allow, then finds the best last node of each
+    subset (Silander and Myllymäki). A set of nodes is the bits of an integer.
+    """
+
+    def __init__(self) -> None:
+        self._scored = 0
+        self._scores: Floats = np.empty(0)
+
+    def step(self, problem: SearchProblem) -> None:
+        size = problem.size
+        if self.arcs is None:
+            self._scores = np.full(size << size, -np.inf)
+            self.offer(problem.first_graph, problem.scorer.graph(problem.first_graph), problem)
+        families = np.arange(self._scored, min(self._scored + _FAMILIES_PER_STEP, size << size))
+        self._scored += len(families)
+        children, parents = families >> size, (families[:, None] >> np.arange(size)) & 1 == 1
+        required, allowed, most = problem.constraints
+        legal = ((required[children] <= parents) & (parents <= allowed[children])).all(axis=1)
+        legal &= parents.sum(axis=1) <= most
+        self._scores[families[legal]] = problem.scorer.families(children[legal], parents[legal])
+        self.progress = self._scored / len(self._scores)
+        if self._scored == len(self._scores):
+            self._solve(problem)
+            self.finished, self._scores = True, np.empty(0)
+
+    def _solve(self, problem: SearchProblem) -> None:
+        size, tolerance = problem.size, problem.tolerance
+        scores, subsets = self._scores.reshape(size, -1), np.arange(1 << size)
+        nodes, bits = np.arange(size), 1 << np.arange(size)
+        within = scores.copy()  # each node's best score with parents from within each subset
+        for node in range(size):
+            halves = within.reshape(size, -1, 2, 1 << node)
+            np.maximum(halves[:, :, 1], halves[:, :, 0], out=halves[:, :, 1])
+        totals = np.full(1 << size, -np.inf)
+        totals[0], counts = 0.0, np.bitwise_count(subsets)
+        for count in range(1, size + 1):
+            layer = subsets[counts == count, None]
+            totals[layer[:, 0]] = (totals[layer ^ bits] + within[nodes, layer ^ bits]).max(axis=1)
+        arcs, rest = np.zeros((size, size), dtype=np.bool_), (1 << size) - 1
+        while rest:  # of tied nodes the last, so that rounding does not choose
+            ends = totals[rest ^ bits] + within[nodes, rest ^ bits] >= totals[rest] - tolerance
+            last = int(np.flatnonzero(ends & (rest & bits > 0))[-1])
+            rest ^= 1 << last
+            best = (subsets & ~rest == 0) & (scores[last] >= within[last, rest] - tolerance)
+            arcs[last] = int(np.argmax(best)) & bits > 0
+        self.offer(arcs, problem.scorer.graph(arcs), problem)
 
 
 class MoveRules(NamedTuple):
@@ -58,6 +157,78 @@ class TrialFamilies(NamedTuple):
 
     families: Ints
     scores: Floats
+
+
+class OrderOptimiser:
+    """Moves nodes to a locally best order. A shortlist holds a node's best single parents."""
+
+    def __init__(self, problem: SearchProblem) -> None:
+        size = problem.size
+        required, allowed, self._most = problem.constraints
+        gains = problem.scorer.toggled(np.arange(size), required)
+        gains[~allowed | required] = -np.inf
+        shortlists = np.argsort(-gains, axis=1, kind="stable")[:, :_SHORTLIST]
+        self._shortlists = np.ascontiguousarray(shortlists)
+
+    def arrange(self, problem: SearchProblem, order: Ints, arcs: Bools) -> OrderedGraph:
+        """A graph that follows the order, with every node still to be placed."""
+        size, dag = problem.size, dag_of(problem.with_scores(arcs))
+        families = np.zeros((size, self._most + 1), dtype=np.int64)
+        families[:, 0] = np.diff(dag.starts)
+        families[dag.children, 1 + np.arange(dag.arc_count) - dag.starts[dag.children]] = (
+            dag.parents
+        )
+        ranks = 2 * np.argsort(order)
+        return OrderedGraph(order.copy(), ranks, families, np.zeros(size), np.full(size, CHANGED))
+
+    def optimise(
+        self, problem: SearchProblem, state: OrderedGraph, moves: Ints = _NO_MOVES
+    ) -> bool:
+        """Whether the graph, changed in place, is now a local optimum."""
+        size, scorer = problem.size, problem.scorer
+        required, allowed, _ = problem.constraints
+        setbacks = _LATER_SETBACKS if len(moves) else _FIRST_SETBACKS
+        rules = MoveRules(required, allowed, self._shortlists, problem.tolerance, setbacks)
+        trial = TrialFamilies(
+            np.empty((size + 1, self._most + 1), dtype=np.int64), np.empty(size + 1)
+        )
+        steps = 10.0 * size**2 * scorer.family_steps
+        return rearrange.sized(steps)(scorer.workspace, rules, state, trial, moves, _WALKS_PER_STEP)
+
+
+def graph_of(state: OrderedGraph) -> Bools:
+    size = len(state.order)
+    children, places = np.nonzero(np.arange(state.families.shape[1] - 1) < state.families[:, :1])
+    arcs = np.zeros((size, size), dtype=np.bool_)
+    arcs[children, state.families[children, places + 1]] = True
+    return arcs
+
+
+def order_following(arcs: Bools, order: Ints) -> Ints:
+    """An order in which every arc points forward, as near to the given one as that allows."""
+    if not arcs.any():
+        return order
+    return order[dag_of(arcs[np.ix_(order, order)]).order]
+
+
+def perturbation(state: OrderedGraph, generator: Generator) -> Ints:
+    """Moves that shuffle a few linked nodes among their own positions."""
+    size, families = len(state.order), state.families
+    counts = families[:, 0]
+    in_use = np.arange(counts.max()) < counts[:, None]
+    children, parents = np.nonzero(in_use)[0], families[:, 1 : 1 + in_use.shape[1]][in_use]
+    first, *draws = generator.random(generator.integers(_FEWEST_PERTURBED, _MOST_PERTURBED + 1))
+    inside = np.zeros(size, dtype=np.bool_)
+    inside[int(first * size)] = True
+    for draw in draws:
+        crossing = np.flatnonzero(inside[children] != inside[parents])
+        if len(crossing):
+            arc = crossing[int(draw * len(crossing))]
+            inside[children[arc]] = inside[parents[arc]] = True
+        else:
+            inside[int(draw * size)] = True
+    nodes = np.flatnonzero(inside)
+    return np.column_stack([generator.permutation(nodes), np.sort(state.ranks[nodes]) // 2])
 
 
 @kernel
@@ -292,122 +463,3 @@ def _toggle(row: Ints, node: int) -> None:
 def _copy_row(source: Ints, target: Ints) -> None:
     for place in range(source[0] + 1):
         target[place] = source[place]
-
-
-class OrderOptimiser:
-    """Moves nodes to a locally best order. A shortlist holds a node's best single parents."""
-
-    def __init__(self, problem: SearchProblem) -> None:
-        size = problem.size
-        required, allowed, self._most = problem.constraints
-        gains = problem.scorer.toggled(np.arange(size), required)
-        gains[~allowed | required] = -np.inf
-        shortlists = np.argsort(-gains, axis=1, kind="stable")[:, :_SHORTLIST]
-        self._shortlists = np.ascontiguousarray(shortlists)
-
-    def arrange(self, problem: SearchProblem, order: Ints, arcs: Bools) -> OrderedGraph:
-        """A graph that follows the order, with every node still to be placed."""
-        size, dag = problem.size, dag_of(problem.with_scores(arcs))
-        families = np.zeros((size, self._most + 1), dtype=np.int64)
-        families[:, 0] = np.diff(dag.starts)
-        families[dag.children, 1 + np.arange(dag.arc_count) - dag.starts[dag.children]] = (
-            dag.parents
-        )
-        ranks = 2 * np.argsort(order)
-        return OrderedGraph(order.copy(), ranks, families, np.zeros(size), np.full(size, CHANGED))
-
-    def optimise(
-        self, problem: SearchProblem, state: OrderedGraph, moves: Ints = _NO_MOVES
-    ) -> bool:
-        """Whether the graph, changed in place, is now a local optimum."""
-        size, scorer = problem.size, problem.scorer
-        required, allowed, _ = problem.constraints
-        setbacks = _LATER_SETBACKS if len(moves) else _FIRST_SETBACKS
-        rules = MoveRules(required, allowed, self._shortlists, problem.tolerance, setbacks)
-        trial = TrialFamilies(
-            np.empty((size + 1, self._most + 1), dtype=np.int64), np.empty(size + 1)
-        )
-        steps = 10.0 * size**2 * scorer.family_steps
-        return rearrange.sized(steps)(scorer.workspace, rules, state, trial, moves, _WALKS_PER_STEP)
-
-
-def graph_of(state: OrderedGraph) -> Bools:
-    size = len(state.order)
-    children, places = np.nonzero(np.arange(state.families.shape[1] - 1) < state.families[:, :1])
-    arcs = np.zeros((size, size), dtype=np.bool_)
-    arcs[children, state.families[children, places + 1]] = True
-    return arcs
-
-
-def order_following(arcs: Bools, order: Ints) -> Ints:
-    """An order in which every arc points forward, as near to the given one as that allows."""
-    if not arcs.any():
-        return order
-    return order[dag_of(arcs[np.ix_(order, order)]).order]
-
-
-def perturbation(state: OrderedGraph, generator: Generator) -> Ints:
-    """Moves that shuffle a few linked nodes among their own positions."""
-    size, families = len(state.order), state.families
-    counts = families[:, 0]
-    in_use = np.arange(counts.max()) < counts[:, None]
-    children, parents = np.nonzero(in_use)[0], families[:, 1 : 1 + in_use.shape[1]][in_use]
-    first, *draws = generator.random(generator.integers(_FEWEST_PERTURBED, _MOST_PERTURBED + 1))
-    inside = np.zeros(size, dtype=np.bool_)
-    inside[int(first * size)] = True
-    for draw in draws:
-        crossing = np.flatnonzero(inside[children] != inside[parents])
-        if len(crossing):
-            arc = crossing[int(draw * len(crossing))]
-            inside[children[arc]] = inside[parents[arc]] = True
-        else:
-            inside[int(draw * size)] = True
-    nodes = np.flatnonzero(inside)
-    return np.column_stack([generator.permutation(nodes), np.sort(state.ranks[nodes]) // 2])
-
-
-class OrderSearch(Search):
-    """One chain. It ends after `patience` perturbations without a gain.
-
-    It starts from the graph that `opening` ends with or else, as far as it can, at random.
-    """
-
-    def __init__(self, generator: Generator, patience: int, opening: Search | None = None) -> None:
-        self._opening = opening
-        self._generator = generator
-        self._patience = patience
-        self._idle = 0
-        self._optimiser: OrderOptimiser | None = None
-        self._kept: OrderedGraph | None = None
-        self._unfinished: OrderedGraph | None = None
-
-    def step(self, problem: SearchProblem) -> None:
-        if self._opening and not self._opening.finished:
-            self._opening.step(problem)
-            self.arcs, self.score = self._opening.arcs, self._opening.score
-        else:
-            self._rearrange(problem)
-
-    def _rearrange(self, problem: SearchProblem) -> None:
-        moves = _NO_MOVES
-        if self._optimiser is None:
-            self._optimiser = OrderOptimiser(problem)
-            arcs = problem.first_graph if self.arcs is None else self.arcs
-            order = order_following(arcs, self._generator.permutation(problem.size))
-            self._unfinished = self._optimiser.arrange(problem, order, arcs)
-        origin = self._unfinished or self._kept
-        assert origin is not None
-        state = OrderedGraph._make(array.copy() for array in origin)
-        if self._unfinished is None:
-            moves = perturbation(state, self._generator)
-            self._idle += 1
-        is_optimum = self._optimiser.optimise(problem, state, moves)
-        score = float(state.scores.sum())
-        if self.arcs is None or score > self.score + problem.tolerance:
-            self.offer(graph_of(state), score, problem)
-            self._idle = 0
-        self._unfinished = None if is_optimum else state
-        if is_optimum and (self._kept is None or score >= self.score - problem.tolerance):
-            self._kept = state
-        self.progress = max(self.progress, self._idle / (self._patience + 1))
-        self.finished = is_optimum and self._idle >= self._patience

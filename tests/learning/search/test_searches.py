@@ -6,9 +6,8 @@ from gbndsl.core import kernels
 from gbndsl.io.tables.reader import read_dataset
 from gbndsl.learning.search.climbing import HillClimb, TabuSearch
 from gbndsl.learning.search.evolution import PAPER, Breeding, Evolution
-from gbndsl.learning.search.exact import ExactSearch
 from gbndsl.learning.search.execution import BootstrapSearch
-from gbndsl.learning.search.orders import OrderSearch
+from gbndsl.learning.search.orders import ExactSearch, OrderSearch
 from gbndsl.learning.search.problem import Constraints, SearchProblem, arcs_of
 from tests.oracles.networks import generators, random_dag
 from tests.oracles.structures import all_graphs, is_acyclic, linked_data
