@@ -137,6 +137,13 @@ class Repository:
         """The latest ones of the first commit and a merge of the others."""
         return self._run("merge-base", "--all", *commits).stdout.decode().split()
 
+    def last_in_line(self, base: str, first: str, second: str) -> str:
+        """Of two commits that follow `base`, the one that follows the other too; or else ""."""
+        for early, late in ((first, second), (second, first)):
+            if self.common_ancestors(early, late) == [early]:
+                return late if self.common_ancestors(base, early) == [base] else ""
+        return ""
+
     def default_branch(self, remote: str) -> str:
         """The commit of the remote's default branch as last fetched, or "" if it is not known."""
         names = (f"refs/remotes/{remote}/{name}" for name in ("HEAD", "main", "master"))

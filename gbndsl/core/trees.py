@@ -245,6 +245,14 @@ class Merge(Revision):
                 self._submodules[name] = inner
             elif isinstance(inner, WorkTree) and inner.differs_from(theirs.entries[name].object_id):
                 self.conflicts.append(name)
+            elif name in self.conflicts and isinstance(inner, Tree):
+                # The merge had no submodule to look in. Git takes a commit that follows the other.
+                sides = (base, ours, theirs)
+                commits = [each.entries[name].object_id for each in sides if name in each.entries]
+                if len(commits) == 3 and (last := inner.repository.last_in_line(*commits)):
+                    self.conflicts.remove(name)
+                    if last == commits[2]:
+                        self._submodules[name] = inner
 
     def read(self, path: str, named_by: str | None = None) -> bytes:
         tree, name = self._holder(self.identity(path))

@@ -16,6 +16,7 @@ from gbndsl.analysis.gate.records import FileVerdict, Verdict
 from gbndsl.analysis.gate.selection import ModelIndex
 from gbndsl.analysis.gate.versions import AssertionSet, Versions
 from gbndsl.analysis.gate.waivers import same_network
+from gbndsl.compiler.loader import network_files
 from gbndsl.compiler.program import AcceptLine, Program
 from gbndsl.core.diagnostics import Diagnostic, distinct, errors_among
 from gbndsl.core.git import Repository, Scratch, Unavailable
@@ -119,7 +120,9 @@ class TargetBranch:
         for holder, program in load_models(holders, self._index).items():
             if program.errors or has_version_assertions(program):
                 read = {*program.dependencies, *after.reads(holder)}
-                paths = vacated.union(path for path in read if self._is_in_scope(holder, path))
+                paths = {path for path in read if self._is_in_scope(holder, path)}
+                if vacated and self._has_gained_nodes(program):
+                    paths |= vacated
                 for name in sorted(name for p in paths - harmless for name in conflicts_at(p)):
                     yield holder, repository.from_here(name)
 
@@ -136,6 +139,16 @@ class TargetBranch:
             if old.errors or path not in now or not _declarations(old) <= _declarations(now[path])
             for each in paths.intersection(old.dependencies)
         }
+
+    def _has_gained_nodes(self, program: Program) -> bool:
+        """Whether the target may have put a node into one of the files that it reads."""
+        if program.errors:
+            return True
+        if not any(self._is_new(self._tip.repository.from_here(n)) for n in network_files(program)):
+            return False
+        paths = [program.path] if self._base.content_id(program.path) else []
+        old = load_models(paths, self._branch.selection.old).get(program.path)
+        return old is None or not _declarations(program) <= _declarations(old)
 
     def _is_affected(self, holder: str, merged: Merge) -> bool:
         """Whether the merge changes a file that it reads, other than one that is out of scope."""

@@ -144,6 +144,16 @@ def test_a_conflict_in_a_model_with_no_limit_does_not_matter(repo, start, limite
     assert exceeded(repo.gate(status=1)) == [approx(KL)]
 
 
+def test_a_model_that_the_target_deleted_matters_only_if_a_limited_one_gained_nodes(repo, start):
+    other = model(0, "B") + NOTES + LIMIT
+    start({"a.gbn": model(), "b.gbn": other, "c.gbn": model()})
+    repo.write({"a.gbn": model(2)})
+    on_target(repo, {"b.gbn": other + "# note\n", "limits.gbn": limits("c.gbn")}, "a.gbn")
+    repo.gate(status=0)
+    on_target(repo, {"b.gbn": other + model()})
+    assert "conflicts with main in a.gbn" in refusal()
+
+
 def test_a_conflict_outside_the_paths_does_not_matter(repo, start):
     start({"a.gbn": model() + LIMIT, "b.gbn": model() + LIMIT})
     repo.write({"a.gbn": model(0.1) + LIMIT, "b.gbn": model(0.1) + LIMIT})
@@ -237,6 +247,29 @@ def test_the_targets_limit_binds_an_uncommitted_edit_in_a_submodule(repo, start,
     on_target(repo, {"limits.gbn": limits("lib/a.gbn")})
     repo.write({"lib/a.gbn": model(2)})
     assert exceeded(repo.gate(status=1)) == [approx(KL)]
+
+
+def test_a_submodule_that_both_sides_move_forward_is_merged(repo, start, tmp_path):
+    (tmp_path / "library").mkdir()
+    library = Repo(tmp_path / "library")
+    for text in (model(), model(1) + LIMIT, model(3)):
+        library.commit({"a.gbn": text})
+    repo.git("-c", "protocol.file.allow=always", "submodule", "add", library.top, "lib")
+    repo.git("-C", "lib", "checkout", "-q", "main~2")
+    start({})
+    repo.git("switch", "-q", "main")
+    repo.git("-C", "lib", "checkout", "-q", "main~1")
+    repo.commit()
+    repo.git("switch", "-q", "work")
+    repo.git("-C", "lib", "checkout", "-q", "main")
+    repo.commit()
+    assert exceeded(repo.gate(status=1)) == [approx(KL)]
+
+    repo.git("-C", "lib", "checkout", "-q", "main~2")
+    repo.write({"lib/a.gbn": model(3)})
+    repo.git("-C", "lib", "commit", "-qam", "a fork")
+    repo.commit()
+    assert "conflicts with main in lib" in refusal()
 
 
 def hook():
