@@ -95,8 +95,9 @@ def _sweep(
 ) -> tuple[Floats, Floats]:
     count = len(order)
     place = np.empty(count, dtype=np.int64)
-    place[order] = np.arange(count)
-    weights, peaks = np.zeros(count), np.empty(count)  # a peak is the most that a weight has been
+    for at in range(count):
+        place[order[at]] = at
+    weights, peaks = np.zeros(count), np.zeros(count)  # a peak is the most that a weight has been
     # Blocks of nodes, and blocks of those blocks, that hold a weight: a sweep skips the others.
     waiting = np.zeros((count >> _BLOCK_BITS) + 1, dtype=np.bool_)
     near = np.zeros((len(waiting) >> _BLOCK_BITS) + 1, dtype=np.bool_)
@@ -107,7 +108,7 @@ def _sweep(
         for entry in range(form_starts[form], form_starts[form + 1]):
             at = place[form_nodes[entry]]
             weights[at], waiting[at >> _BLOCK_BITS] = form_values[entry], True
-            near[at >> 2 * _BLOCK_BITS], peaks[at] = True, 0.0
+            near[at >> 2 * _BLOCK_BITS] = True
             highest, lowest = max(highest, at >> _BLOCK_BITS), min(lowest, at >> _BLOCK_BITS)
         block = highest
         while block >= lowest:
@@ -121,7 +122,7 @@ def _sweep(
                     weight = weights[at]
                     if weight == 0:
                         continue
-                    node, weights[at] = order[at], 0.0
+                    node, weights[at], peaks[at] = order[at], 0.0, 0.0
                     if node == apart[form]:
                         own[form] = weight
                     else:
@@ -131,8 +132,9 @@ def _sweep(
                         above = place[parents[arc]]
                         old = weights[above]
                         new = old + weight * coefficients[arc]
-                        peak = peaks[above] = max(abs(old), peaks[above]) if old else 0.0
-                        weights[above] = 0.0 if abs(new) < CANCELLED * peak else new
+                        peak = max(abs(old), peaks[above])
+                        new = 0.0 if abs(new) < CANCELLED * peak else new
+                        weights[above], peaks[above] = new, peak if new else 0.0
                         waiting[above >> _BLOCK_BITS] = near[above >> 2 * _BLOCK_BITS] = True
                         lowest = min(lowest, above >> _BLOCK_BITS)
                 waiting[block] = False
