@@ -256,7 +256,8 @@ class Solver(ABC):
             terms = np.outer(relations[others, pivot], relation)
             rest = relations[others] - terms
             relations[others] = unless_cancelled(rest, np.abs(terms), 100 * CANCELLED)
-        return relations.take((relations != 0).argmax(axis=1).argsort(), axis=0)
+        pivots: Ints = (relations != 0).argmax(axis=1)
+        return relations[pivots.argsort()]
 
     def covariance_matrix(self, nodes: Ints) -> Floats:
         """By a solve for each node, made symmetric and held within `|Cov| <= sd sd`."""
