@@ -251,7 +251,10 @@ class Histories(RuleBasedStateMachine):
             return
         files = {file["path"]: file for file in json.loads(done.stdout)["files"]}
         for tag in kl.keys() - {"link"} if head["link"].model == base["link"].model else kl:
-            is_part = "h1" in base and base["h1"].model == head[tag].model and tag[0] != "h"
+            wholes = [base.get("h1")]
+            if "h1" not in base and "h0" not in head:  # it looks just like a move of h0
+                wholes = [base.get("h0"), head.get("h1")]
+            is_part = tag[0] != "h" and all(e and e.model == head[tag].model for e in wholes)
             unlisted = {"kl": kl[tag] * is_part}  # it is gated through the larger model
             assert files.get(head[tag].path, unlisted)["kl"] == approx(kl[tag]), done.output
 
