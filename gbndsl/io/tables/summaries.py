@@ -237,8 +237,9 @@ class Totals:
             reach = _half_last_place(value) + 1e-14 * np.fmax.reduce(np.abs(sample))
             if not abs(statistic(column, back) - value) <= reach:
                 return False
-            # A value that is also above may be a mean that was filled in for a missing one.
-            if not (column.recent[:-back] == value).any():
+            # A value that is also above may be a mean that was filled in for a missing one,
+            # and a 0 may be the centre point of a symmetric design.
+            if value and not (column.recent[:-back] == value).any():
                 reaches.append(reach)
                 deviations.append(np.nan_to_num(sample[:-back] - value))
         if not reaches:

@@ -233,3 +233,10 @@ def test_the_search_for_totals_does_not_hold_whole_blocks(is_sample, tmp_path):
     cells = weakref.ref(block.column)
     del block
     assert cells() is None
+
+
+def test_the_centre_point_of_a_symmetric_design_is_a_case(tmp_path):
+    levels = [-20000, 20000, -10000, 10000, 0]
+    (tmp_path / "design.csv").write_text("\n".join(["x", *map(str, levels), ""]))
+    found = read_dataset(tmp_path / "design.csv", columns_model({"x": ()}))
+    assert found.columns[0].tolist() == levels
