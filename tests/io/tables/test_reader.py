@@ -193,7 +193,9 @@ def test_text_that_starts_like_compressed_data_is_text(read):
 @given(st.data())
 def test_blocks_of_any_size_give_the_same_rows_and_places(tmp_path_factory, data):
     notes = st.text('a,"\n\r é', max_size=5)
-    rows = data.draw(st.lists(st.tuples(notes, st.floats(-1e9, 1e9)), min_size=1, max_size=30))
+    drawn = data.draw(st.lists(st.tuples(notes, st.floats(1, 1.2)), min_size=1, max_size=30))
+    # Growing so fast, no row can be the sum or mean of those above it, which would be refused.
+    rows = [(note, x * 3.0 ** (at - 10)) for at, (note, x) in enumerate(drawn)]
     buffer = io.StringIO()
     ending = data.draw(st.sampled_from(["\n", "\r\n", "\r"]))
     quoting = csv.QUOTE_MINIMAL if ending == "\r\n" else csv.QUOTE_NONNUMERIC
