@@ -210,6 +210,8 @@ def _raw(column: Any) -> RawColumn:
             return np.asarray(column.to_numpy(width, na_value=np.nan))
         if column.dtype.kind in "iu" and not column.isna().any():
             return _numbers(np.asarray(column.to_numpy()))
+        if column.dtype.kind == "b" and not column.isna().any():
+            return _truth_values(column.to_numpy(np.bool_))
         codes, values = column.factorize()
         return Coded(list(map(cell_label, values.tolist())), codes)
     if isinstance(column, np.ndarray):
@@ -219,6 +221,14 @@ def _raw(column: Any) -> RawColumn:
     labels = list(map(cell_label, column))
     index = {label: code for code, label in enumerate(dict.fromkeys(labels))}
     return Coded(list(index), np.fromiter(map(index.__getitem__, labels), np.int32, len(labels)))
+
+
+def _truth_values(cells: AnyArray) -> Coded:
+    """Labels in the order met, as `factorize` gives them, at a fraction of its cost."""
+    first = bool(cells[:1].all())
+    codes = (cells != first).view(np.int8)
+    values = [first, not first] if codes.any() else [first] if len(cells) else []
+    return Coded(list(map(cell_label, values)), codes)
 
 
 def _numbers(values: AnyArray) -> AnyArray:
