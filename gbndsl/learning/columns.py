@@ -1,4 +1,4 @@
-"""A table's columns as a search needs them: those it cannot use, and one order for the rest."""
+"""A table as a search needs it: the columns that it cannot use, and one order of the rows."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gbndsl.core import limits
-from gbndsl.core.arrays import AnyArray, Bools, Ints
+from gbndsl.core.arrays import AnyArray, Ints
 from gbndsl.core.diagnostics import Diagnostic, GbnError
 from gbndsl.core.names import spell, spell_list
 from gbndsl.learning.search.problem import constant_columns
@@ -112,21 +112,9 @@ def with_states_of(data: DataSet, model: Model) -> DataSet:
     return DataSet(data.names, tuple(states), tuple(columns))
 
 
-class CanonicalOrder:
-    """`data` has the columns by name. `places` gives each of the table's columns its node there.
-
-    Rows are sorted too if `draws_rows`: scores are sums, so only random draws see their order.
-    """
-
-    def __init__(self, table: DataSet, draws_rows: bool) -> None:
-        order = np.array(sorted(range(len(table.names)), key=table.names.__getitem__))
-        self.places = np.argsort(order)
-        self.data = with_columns(table, order)
-        if draws_rows:
-            self.data = self.data.take(np.lexsort(self.data.columns[::-1]))
-
-    def restored_arcs(self, arcs: Bools) -> Bools:
-        return arcs[np.ix_(self.places, self.places)]
+def with_sorted_rows(data: DataSet) -> DataSet:
+    """So that random draws do not depend on the rows' order. Scores are sums, and never do."""
+    return data.take(np.lexsort(data.columns[::-1]))
 
 
 def with_columns(data: DataSet, nodes: Sequence[int] | Ints) -> DataSet:

@@ -94,15 +94,14 @@ class FoundGraphs(NamedTuple):
 def find(
     problem: SearchProblem,
     settings: Settings,
-    order: Ints,
     interruption: Interruption,
     on_progress: Callable[[float], None] = lambda share: None,
     incomplete: DataSet | None = None,
 ) -> FoundGraphs:
     """Each search has a stream of random numbers of its own, so workers make no difference.
 
-    Directions that the data leaves open follow the graph to start from, and then the nodes'
-    `order`. Members from random searches keep theirs, so that an ensemble shows the doubt.
+    Directions that the data leaves open follow the graph to start from, and then the columns'
+    order. Members from random searches keep theirs, so that an ensemble shows the doubt.
     `incomplete` is the data as it was before its missing cells were filled.
     """
     settings = _with_defaults(settings, problem)
@@ -133,6 +132,7 @@ def find(
     kept = ranking[: settings.members if settings.ensemble else 1]
     graphs = [graphs[k] for k in kept]
     if not settings.ensemble or settings.search == "exact":
+        order = np.arange(problem.size)
         ranks = np.argsort(
             order if problem.start is None else order_following(problem.start, order)
         )

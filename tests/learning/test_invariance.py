@@ -103,9 +103,10 @@ def test_learn(sizes, share, generator):
     assert set(network.arcs) == set(usual.arcs)
     assert likelihoods(network, moved) + logs == close
     mixed_up = shuffled(generator, columns)
-    other = gbndsl.learn(mixed_up, workers=1, **options)
-    assert other.score == pytest.approx(learned.score, abs=1e-3)
-    assert set(other.network.arcs) - set(other.unsettled_arcs) <= set(usual.arcs)
+    if not options and not share:  # an exact search on whole rows; others may find another peak
+        other = gbndsl.learn(mixed_up, workers=1)
+        assert other.score == pytest.approx(learned.score, abs=1e-3)
+        assert set(other.network.arcs) - set(other.unsettled_arcs) <= set(usual.arcs)
     network = gbndsl.learn({name: mixed_up[name] for name in columns}, workers=1, **options).network
     assert set(network.arcs) == set(usual.arcs)
     assert likelihoods(network, columns) == close

@@ -33,10 +33,9 @@ from gbndsl.io.tables.frames import header_text
 from gbndsl.io.tables.reader import TableSource, read_dataset
 from gbndsl.learning.columns import (
     FEWEST_ROWS,
-    CanonicalOrder,
     Screened,
     screen,
-    with_columns,
+    with_sorted_rows,
     with_states_of,
 )
 from gbndsl.learning.fit.fitting import fit
@@ -268,8 +267,7 @@ def learn(
     settings = settings.scored_for(screened.data)
     holes = sum(int(np.count_nonzero(absent(column))) for column in screened.data.columns)
     draws_rows = bool(holes or settings.ensemble) or settings.search == "evolution"
-    canonical = CanonicalOrder(screened.data, draws_rows)
-    table = canonical.data
+    table = with_sorted_rows(screened.data) if draws_rows else screened.data
     columns = NamedColumns(table, screened.left_out)
     rules = constraints_of(table, columns, require, forbid, settings.max_parents)
     if settings.target is not None:
@@ -286,27 +284,16 @@ def learn(
         if holes:
             problem = structural_em(problem, table, generator, interruption)
         incomplete = table if holes else None
-        found = find(
-            problem,
-            settings,
-            canonical.places,
-            interruption,
-            lambda done: progress(done, 1),
-            incomplete,
-        )
-        found = found._replace(
-            graphs=list(map(canonical.restored_arcs, found.graphs)),
-            unsettled=list(map(canonical.restored_arcs, found.unsettled)),
-        )
+        found = find(problem, settings, interruption, lambda done: progress(done, 1), incomplete)
         label = os.path.basename(data) if isinstance(data, str | os.PathLike) else "a table"
         run = LearningRun(
             label,
             screened.data,
-            with_columns(problem.data, canonical.places),
+            problem.data,
             screened.left_out,
             holes,
             dropped,
-            canonical.restored_arcs(imposed_arcs(rules)),
+            imposed_arcs(rules),
             settings,
             found,
         )
