@@ -202,4 +202,6 @@ def _value(text: str) -> str:
 def _translated(codes: AnyArray, meanings: list[int]) -> AnyArray:
     if meanings == list(range(len(meanings))):
         return codes.astype(np.int32, copy=False)
+    if meanings == [1, 0]:  # half of all two-state columns, and quicker than a look-up
+        return np.asarray(codes ^ (codes >= 0)).astype(np.int32, copy=False)
     return np.array([*meanings, MISSING_STATE], dtype=np.int32).take(codes)
