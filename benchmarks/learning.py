@@ -200,7 +200,7 @@ def seen_states(data):
 def recovery_rows(path):
     """Each peer's best greedy search. All graphs are fitted alike, so KL compares structures."""
     truth, data = sampled(gbndsl.load(CORPUS / path).network.model, 5000)
-    is_discrete = truth.kind == "discrete"
+    is_discrete = not truth.gaussian
     searched = seen_states(data) if is_discrete else data
     scorer = FamilyScorer(searched)
 
