@@ -168,3 +168,21 @@ def test_cases_with_gaps_can_show_that_an_equation_is_not_exact(fit):
     b[20:], noise[:20] = np.nan, 0
     found = fit("node a\nnode b\nnode t\narc a -> t\narc b -> t", {"a": a, "b": b, "t": a + noise})
     assert found["variance t"] == pytest.approx(np.mean(noise**2), rel=0.15)
+
+
+@pytest.mark.parametrize("span", [1e9, 3e13])
+def test_noise_in_the_last_digit_of_long_integers_is_never_taken_for_none(span):
+    generator = np.random.default_rng(0)
+    sent = (1.7e15 + generator.uniform(0, span, 500)).astype(np.int64)
+    model = gbndsl.GaussianNetwork.from_arrays(["A", "B"], np.eye(2, k=1), np.ones(2))
+
+    def variance(delays, origin=0):
+        columns = {"A": sent - origin, "B": sent - origin + delays}
+        return gbndsl.fit(model, columns).network.variances[1]
+
+    flips, longer = generator.integers(0, 2, 500), generator.integers(0, 9, 500)
+    with pytest.raises(gbndsl.GbnError, match="cannot be told from rounding"):
+        variance(flips)
+    assert variance(flips, sent.min()) == pytest.approx(flips.var(), rel=0.02)
+    assert variance(longer) == pytest.approx(longer.var(), rel=0.02)
+    assert variance(5) == 0

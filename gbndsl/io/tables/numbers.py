@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 MOST_REPORTED = 5
 
 INTEGER = re.compile(r"\s*[+-]?[0-9]+\s*")
+_EPSILON = float(np.finfo(np.float64).eps)
+_LONG_INTEGERS = 2**44  # from here, a few last bits of a double are a hundredth of 1
 _FEWEST_STEPS = 100
 _MARKS = {"point": ".", "comma": ",", ".": ".", ",": ","}
 _OTHER = {".": ",", ",": "."}
@@ -170,21 +172,31 @@ def require_enough_digits(sheet: Sheet, block: RawRows, columns: Mapping[int, An
     """Refuse whole numbers, such as nanosecond timestamps, whose rounding could move a fit.
 
     Rounding to steps of u adds u^2 / 12 to a variance. That is under 1e-5 of it if the sd is
-    100 u or more, given all other columns. `columns` are the block's, by position in the header.
+    100 u or more, given all other columns. Whole numbers that a double does hold are refused if
+    that sd is above the rounding of arithmetic, yet so near their last bit that a fit would take
+    it for 0. `columns` are the block's, by position in the header.
     """
     for position, column in columns.items():
         values = column[:SAMPLE_ROWS]
-        if values.dtype.kind != "f" or not (large := np.abs(values) >= EXACT_INTEGERS).any():
+        if values.dtype.kind != "f" or not (large := np.abs(values) >= _LONG_INTEGERS).any():
             continue
-        cells = block.column(position)
-        texts = ((row, cell_text(cells, row)) for row in np.flatnonzero(large).tolist())
-        if (lost := next((pair for pair in texts if loses_digits(pair[1])), None)) is None:
-            continue
+        cells, size = block.column(position), np.abs(values[large]).max()
         others = [other[:SAMPLE_ROWS] for at, other in columns.items() if at != position]
-        if _residual_sd(values, others) < _FEWEST_STEPS * np.spacing(np.abs(values[large]).max()):
+        rows = np.flatnonzero(large).tolist()
+        if size >= EXACT_INTEGERS:
+            row = next((row for row in rows if loses_digits(cell_text(cells, row))), None)
+            if row is None or _residual_sd(values, others) >= _FEWEST_STEPS * np.spacing(size):
+                continue
             problem = "has more digits than a double holds, and the last ones matter here"
-            hint = "subtract a common origin, such as the earliest time, from such columns"
-            require_readable(sheet, block, [(BadCell(*lost, problem, hint), position)])
+        else:
+            row, least = rows[0], 16 * _EPSILON * (np.nanmax(values) - np.nanmin(values))
+            is_whole = not (values[large] % 1).any()
+            if not is_whole or not least < _residual_sd(values, others) < 3 * _EPSILON * size:
+                continue
+            problem = "is so large that its column's noise cannot be told from rounding"
+        hint = "subtract a common origin, such as the earliest time, from such columns"
+        cell = BadCell(row, cell_text(cells, row), problem, hint)
+        require_readable(sheet, block, [(cell, position)])
 
 
 def _residual_sd(values: Floats, others: Iterable[AnyArray]) -> float:
