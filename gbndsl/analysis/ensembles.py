@@ -19,7 +19,7 @@ from gbndsl.core.arrays import Floats
 from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence, whole_file
 from gbndsl.core.mixtures import log_mean_exp, mixture_moments
 from gbndsl.core.names import counted
-from gbndsl.core.sources import Folder, resolve
+from gbndsl.core.sources import FilePath, Folder, resolve
 from gbndsl.io.ensembles import Manifest, manifest_of, read_manifest, require_records
 from gbndsl.model import Marginals, Model, Result, Table
 from gbndsl.model.alignment import aligned
@@ -35,7 +35,7 @@ class _ManifestFolder(Folder):
         return super().read(path, named_by or self._manifest_path)
 
 
-def read_members(folder: str | os.PathLike[str]) -> tuple[list[Program], Manifest]:
+def read_members(folder: FilePath) -> tuple[list[Program], Manifest]:
     """The members have their nodes and states in the order of the first."""
     path = manifest_of(folder)
     listed = read_manifest(path)

@@ -15,6 +15,7 @@ Ints: TypeAlias = np.ndarray[Any, np.dtype[np.int64]]
 Bools: TypeAlias = np.ndarray[Any, np.dtype[np.bool_]]
 AnyArray: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
+EPSILON = float(np.finfo(np.float64).eps)
 ROUNDING = 5e-15
 """Half a unit in the 15th digit, which is as many as a double is sure to hold."""
 

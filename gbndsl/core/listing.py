@@ -6,10 +6,10 @@ import os
 from collections.abc import Iterable, Iterator
 
 from gbndsl.core.diagnostics import GbnError
-from gbndsl.core.sources import repository_root
+from gbndsl.core.sources import FilePath, repository_root
 
 
-def model_files(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
+def model_files(paths: Iterable[FilePath]) -> list[str]:
     """Each file once. A folder stands for the .gbn files under it, less those in hidden folders
     and those that git ignores.
     """
@@ -22,7 +22,7 @@ def model_files(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
     return list(dict.fromkeys(files))
 
 
-def has_gbn_suffix(path: str | os.PathLike[str]) -> bool:
+def has_gbn_suffix(path: FilePath) -> bool:
     return os.fspath(path).lower().endswith(".gbn")
 
 

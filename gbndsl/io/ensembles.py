@@ -15,7 +15,7 @@ from gbndsl.core import limits
 from gbndsl.core.arrays import Ints
 from gbndsl.core.diagnostics import GbnError, SourceText, Span
 from gbndsl.core.names import normalise, quote, spell
-from gbndsl.core.sources import Folder, decode
+from gbndsl.core.sources import FilePath, Folder, decode
 from gbndsl.core.writing import write_text
 from gbndsl.model import Model
 
@@ -36,7 +36,7 @@ class Manifest(NamedTuple):
     records: Sequence[ErrorRecord]
 
 
-def manifest_of(path: str | os.PathLike[str]) -> str:
+def manifest_of(path: FilePath) -> str:
     """An ensemble goes by its folder or by its manifest."""
     name = os.fspath(path)
     return name if os.path.basename(name) == MANIFEST else os.path.join(name, MANIFEST)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from gbndsl.core.arrays import Bools, Floats, Ints
+from gbndsl.core.arrays import EPSILON, Bools, Floats, Ints
 from gbndsl.core.dag import matching_arcs
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell, spell_list
@@ -14,7 +14,7 @@ from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax
 from gbndsl.model.gaussian import GaussianBlock
 from gbndsl.model.network import Model, Switch, in_order
 
-_ROUNDING = 16 * np.finfo(np.float64).eps
+_ROUNDING = 16 * EPSILON
 
 
 def state_positions(states: tuple[str, ...], among: tuple[str, ...]) -> Ints:

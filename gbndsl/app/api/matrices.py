@@ -13,6 +13,7 @@ from gbndsl.core import limits
 from gbndsl.core.arrays import Floats, Ints
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell_list
+from gbndsl.core.sources import FilePath
 from gbndsl.core.writing import replacing
 from gbndsl.inference import inference_for
 from gbndsl.io.tables.frames import header_text
@@ -135,7 +136,7 @@ class MatrixForm(NamedTuple):
         size = len(self.order)
         return csc_array((self.B_value, (self.B_parent, self.B_child)), shape=(size, size))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: FilePath) -> None:
         """Write a .npz file that numpy loads without pickles."""
         if not os.fspath(path).lower().endswith(".npz"):
             raise GbnError(f"cannot save arrays as {path}", hint="end the file's name in .npz")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gbndsl.core.arrays import AnyArray, Bools, Floats
+from gbndsl.core.arrays import EPSILON, AnyArray, Bools, Floats
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.io.tables.sheet import (
     EXACT_INTEGERS,
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 MOST_REPORTED = 5
 
 INTEGER = re.compile(r"\s*[+-]?[0-9]+\s*")
-_EPSILON = float(np.finfo(np.float64).eps)
 _LONG_INTEGERS = 2**44  # from here, a few last bits of a double are a hundredth of 1
 _FEWEST_STEPS = 100
 _MARKS = {"point": ".", "comma": ",", ".": ".", ",": ","}
@@ -189,9 +188,9 @@ def require_enough_digits(sheet: Sheet, block: RawRows, columns: Mapping[int, An
                 continue
             problem = "has more digits than a double holds, and the last ones matter here"
         else:
-            row, least = rows[0], 16 * _EPSILON * (np.nanmax(values) - np.nanmin(values))
+            row, least = rows[0], 16 * EPSILON * (np.nanmax(values) - np.nanmin(values))
             is_whole = not (values[large] % 1).any()
-            if not is_whole or not least < _residual_sd(values, others) < 3 * _EPSILON * size:
+            if not is_whole or not least < _residual_sd(values, others) < 3 * EPSILON * size:
                 continue
             problem = "is so large that its column's noise cannot be told from rounding"
         hint = "subtract a common origin, such as the earliest time, from such columns"

@@ -19,11 +19,12 @@ import polars as pl
 
 from gbndsl.core.arrays import AnyArray
 from gbndsl.core.diagnostics import GbnError
+from gbndsl.core.sources import FilePath
 from gbndsl.core.writing import replacing
 from gbndsl.io.tables.frames import StateFinder, enum_codes, instant_of, is_a, is_missing, unboxed
 from gbndsl.io.tables.sheet import Coded, escaped
 
-TableTarget: TypeAlias = str | os.PathLike[str] | IO[bytes]
+TableTarget: TypeAlias = FilePath | IO[bytes]
 _SEPARATORS = {"": ",", ".csv": ",", ".txt": ",", ".tsv": "\t", ".tab": "\t"}
 _PARQUET_GROUP_CELLS = 2**21
 _TRUTHS = {"FALSE": False, "TRUE": True}

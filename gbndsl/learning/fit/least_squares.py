@@ -11,9 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.core.arrays import AnyArray, Bools, Floats
+from gbndsl.core.arrays import EPSILON, AnyArray, Bools, Floats
 
-EPSILON = float(np.finfo(np.float64).eps)
 _ROUNDING = 16 * EPSILON
 COLLINEAR = 4  # times the rounding; a coefficient would be rounding and nothing else
 FEWEST_DIGITS = 1e-12  # of a parent's spread, that must be its own

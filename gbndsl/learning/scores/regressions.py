@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.core.arrays import AnyArray, Floats, Ints
+from gbndsl.core.arrays import EPSILON, AnyArray, Floats, Ints
 from gbndsl.core.kernels import lean_helper
 from gbndsl.learning.fit.floors import EXACT_ROW
-from gbndsl.learning.fit.least_squares import COLLINEAR, EPSILON, FEWEST_DIGITS, rounding_of
+from gbndsl.learning.fit.least_squares import COLLINEAR, FEWEST_DIGITS, rounding_of
 from gbndsl.learning.scores.tables import TableScores, locate_cells
 from gbndsl.model.dataset import DataSet
 
