@@ -182,11 +182,13 @@ def without_rounding(guest: Model, host: Model) -> Model:
     locations, spreads = in_forms_of(old, nodes, new, nodes)
     match = matching_arcs(old.dag.parents, old.dag.children, new.dag.parents, new.dag.children)
     keeps = old.dag.descendants(list(guest.switches)) if guest.switches else False
-    block = old.replace(
-        coefficients=snapped(old.coefficients, np.append(new.coefficients, np.nan)[match]),
-        locations=np.where(keeps, old.locations, locations),
-        spreads=np.where(keeps, old.spreads, spreads),
-        by_mean=np.where(keeps, old.by_mean, new.by_mean),
-        by_sd=np.where(keeps, old.by_sd, new.by_sd),
-    )
-    return guest.with_blocks(gaussian=block)
+    fields = {
+        "coefficients": snapped(old.coefficients, np.append(new.coefficients, np.nan)[match]),
+        "locations": np.where(keeps, old.locations, locations),
+        "spreads": np.where(keeps, old.spreads, spreads),
+        "by_mean": np.where(keeps, old.by_mean, new.by_mean),
+        "by_sd": np.where(keeps, old.by_sd, new.by_sd),
+    }
+    if all(np.array_equal(values, getattr(old, field)) for field, values in fields.items()):
+        return guest  # a copy would work its means out again
+    return guest.with_blocks(gaussian=old.replace(**fields))

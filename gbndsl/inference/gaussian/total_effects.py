@@ -305,33 +305,46 @@ def movement_bounds(old: GaussianBlock, theirs: Ints, new: GaussianBlock, ours: 
     are estimated from a few draws, with a margin.
     """
     generator = np.random.default_rng(0)
-    first, second = (generator.standard_normal((len(each), _DRAWS)) for each in (old, new))
-    second[ours] = first[theirs]
+    added = np.ones(len(new), dtype=np.bool_)
+    added[ours] = False
+    first, second = generator.standard_normal((len(old), _DRAWS)), np.empty((len(new), _DRAWS))
+    second[ours], second[added] = first[theirs], generator.standard_normal((added.sum(), _DRAWS))
     for model, draws in ((old, first), (new, second)):
         draws *= np.sqrt(model.variances)[:, None]
         turned, origin = model.dag.outgoing
         _back_substitute(turned, model.coefficients[origin], model.dag.order[::-1], draws)
-    widening = _MARGIN * np.sqrt(np.square(second[ours] - first[theirs]).mean(axis=1))
-    least = np.maximum(np.square(first[theirs]).mean(axis=1) / _MARGIN**2, old.variances[theirs])
+    first, second = first[theirs], second[ours]
+    second -= first
+    widening = _MARGIN * np.sqrt(_mean_squares(second))
+    least = np.maximum(_mean_squares(first) / _MARGIN**2, old.variances[theirs])
     steps = np.hypot(new.means[ours] - old.means[theirs], widening)
     return np.where(steps == 0, 0.0, np.nan_to_num(steps / np.sqrt(least), nan=np.inf))
+
+
+def _mean_squares(rows: Floats) -> Floats:
+    sums: Floats = np.einsum("ij,ij->i", rows, rows)
+    return sums / _DRAWS
 
 
 def _back_substitute(dag: Dag, coefficients: Floats, order: Ints, values: Floats) -> None:
     """Replace `values` by (I - B)^-1 values, solved in dense blocks from the end of the order."""
     dag, origin = dag.renumbered(order)
-    coefficients = coefficients[origin]
-    for start in reversed(range(0, len(order), _BLOCK)):
+    coefficients, count = coefficients[origin], len(order)
+    blocks, columns = np.divmod(dag.children, _BLOCK)
+    # A block's rows are its own nodes, then its parents in earlier blocks.
+    rows = dag.parents - blocks * _BLOCK
+    outside = rows < 0
+    keys, places = np.unique((blocks * count + dag.parents)[outside], return_inverse=True)
+    firsts = np.searchsorted(keys, np.arange(count // _BLOCK + 2) * count)
+    rows[outside] = _BLOCK + places - firsts[blocks[outside]]
+    sources, unit = order[keys % count], np.eye(_BLOCK)
+    for block, start in reversed(list(enumerate(range(0, count, _BLOCK)))):
         nodes = order[start : start + _BLOCK]
-        if not values[nodes].any():
+        if not (known := values[nodes]).any():
             continue
-        arcs = slice(dag.starts[start], dag.starts[start + len(nodes)])
-        parents, columns = dag.parents[arcs], dag.children[arcs] - start
-        sources, rows = np.unique(parents, return_inverse=True)
-        weights = np.zeros((len(sources), len(nodes)))
-        weights[rows, columns] = coefficients[arcs]
-        inside = sources >= start
-        block = np.eye(len(nodes))
-        block[sources[inside] - start] -= weights[inside]
-        values[nodes] = solved = np.linalg.solve(block, values[nodes])
-        values[order[sources[~inside]]] += weights[~inside] @ solved
+        size, above = len(nodes), sources[firsts[block] : firsts[block + 1]]
+        arcs = slice(dag.starts[start], dag.starts[start + size])
+        weights = np.zeros((_BLOCK + len(above), size))
+        weights[rows[arcs], columns[arcs]] = coefficients[arcs]
+        values[nodes] = solved = np.linalg.solve(unit[:size, :size] - weights[:size], known)
+        values[above] += weights[_BLOCK:] @ solved
