@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import io
 import os
 import shlex
@@ -52,6 +53,8 @@ class Repository:
         self._command += ["--git-dir=.", "--work-tree=."] if store else []
         self._environment = {key: each for key, each in os.environ.items() if key not in _PLACES}
         self._objects: _Objects | None = None
+        self._blobs: dict[str, bytes] = {}
+        self._found: dict[tuple[str, str], str] = {}
         self.from_top: Callable[[str], str] = cache(
             lambda path: os.path.relpath(path, top).replace(os.sep, "/")
         )
@@ -97,8 +100,10 @@ class Repository:
 
     def find(self, ref: str, kind: str = "commit") -> str:
         """The object's id, or "" if there is none."""
-        options = ("--verify", "--quiet", "--end-of-options")
-        return self._run("rev-parse", *options, f"{ref}^{{{kind}}}").stdout.decode().strip()
+        if (ref, kind) not in self._found:
+            options = ("--verify", "--quiet", "--end-of-options", f"{ref}^{{{kind}}}")
+            self._found[ref, kind] = self._run("rev-parse", *options).stdout.decode().strip()
+        return self._found[ref, kind]
 
     def resolve(self, ref: str) -> str:
         """The commit, or the empty tree if `ref` names that or a branch with no commit yet."""
@@ -135,6 +140,8 @@ class Repository:
 
     def common_ancestors(self, *commits: str) -> list[str]:
         """The latest ones of the first commit and a merge of the others."""
+        if len(commits) > 1 and len(set(commits)) == 1:
+            return [commits[0]]
         return self._run("merge-base", "--all", *commits).stdout.decode().split()
 
     def last_in_line(self, base: str, first: str, second: str) -> str:
@@ -149,8 +156,21 @@ class Repository:
         names = (f"refs/remotes/{remote}/{name}" for name in ("HEAD", "main", "master"))
         return next(filter(None, map(self.find, names)), "")
 
+    def object_id(self, data: bytes) -> str:
+        """The id that these bytes have as a blob."""
+        digest = hashlib.new(self.hash_algorithm, b"blob %d\0" % len(data), usedforsecurity=False)
+        digest.update(data)
+        return digest.hexdigest()
+
+    def remember(self, data: bytes) -> str:
+        """Their id. `blob` then gives them for it, and need not ask git."""
+        self._blobs[key := self.object_id(data)] = data
+        return key
+
     def blob(self, object_id: str, label: str) -> bytes:
         """The bytes as stored, before any filter."""
+        if object_id in self._blobs:
+            return self._blobs[object_id]
         self._objects = requests, answers, close = self._objects or self._start_reading()
         try:
             requests.write(f"{object_id}\n".encode())

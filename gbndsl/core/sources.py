@@ -149,8 +149,9 @@ def confine(path: str, named_by: str | None = None) -> None:
                 hint=f"a model may name files that end in {', '.join(_NAMEABLE_SUFFIXES)}",
             )
         return
-    allowed = [root, *filter(None, os.environ.get("GBNC_ROOT", "").split(os.pathsep))]
-    inside = any(target.startswith(os.path.join(os.path.realpath(top), "")) for top in allowed)
+    others = filter(None, os.environ.get("GBNC_ROOT", "").split(os.pathsep))
+    allowed = [root, *map(os.path.realpath, others)]
+    inside = any(target.startswith(os.path.join(top, "")) for top in allowed)
     if (not inside and target != root) or ".git" in target.lower().split(os.sep):
         raise GbnError(
             f"{path} leads outside the repository's files",

@@ -272,6 +272,7 @@ class WorkTree(Tree):
         entries = {}
         self.untracked = untracked
         self._left_out = set()
+        self._ids: dict[str, str | None] = {}
         for record in repository.records("ls-files", "--stage", "-t"):
             header, _, name = record.partition("\t")
             flag, mode, object_id, _ = header.split()
@@ -293,7 +294,9 @@ class WorkTree(Tree):
                 path = real
             elif (data := self._recorded_file(path)) is not None:
                 return data
-        return _unless_pointer(Folder().read(path, named_by), path)
+        data = Folder().read(path, named_by)
+        self.repository.remember(data)  # most files are the same in the other trees
+        return _unless_pointer(data, path)
 
     def snapshot(self, scratch: Scratch, names: Collection[str]) -> str:
         """A tree of the index with its edits on disk. Of untracked files it has just `names`."""
@@ -350,15 +353,16 @@ class WorkTree(Tree):
     def _object_id(self, name: str) -> str | None:
         if name in self._left_out:
             return self.entries[name].object_id
-        path = os.path.join(self.repository.top, name)
+        if name not in self._ids:
+            self._ids[name] = self._hashed(os.path.join(self.repository.top, name))
+        return self._ids[name]
+
+    def _hashed(self, path: str) -> str | None:
         if not os.path.isfile(path):
             return None
-        size = os.path.getsize(path)
-        algorithm = self.repository.hash_algorithm
-        digest = hashlib.new(algorithm, b"blob %d\0" % size, usedforsecurity=False)
         with suppress(OSError), open(path, "rb") as file:  # reading it will say what is wrong
-            if size <= limits.MODEL_FILE_BYTES:
-                return hashlib.file_digest(file, lambda: digest).hexdigest()
+            if os.fstat(file.fileno()).st_size <= limits.MODEL_FILE_BYTES:
+                return self.repository.object_id(file.read())
         return "unreadable"
 
     def _open_submodule(self, name: str) -> Tree:

@@ -105,7 +105,8 @@ class Selection:
         named = {repository.from_here(names[0]) for names in self._scope.values()}
         self._named = {path for path in named if not _ends_in(path, _TABLES)}
         self._listed = old.candidates | new.candidates
-        unlisted = {*self._named, *old.asserting_imports(), *new.asserting_imports()}
+        # The new side first: a file that was read from disk need not be read from git too.
+        unlisted = {*self._named, *new.asserting_imports(), *old.asserting_imports()}
         present = self._models(new, new.candidates | unlisted)
         former = self._models(old, old.candidates | unlisted)
         self.models = sorted({*present, *former})
