@@ -51,6 +51,7 @@ class Repo:
 @pytest.fixture
 def repo(tmp_path, monkeypatch):
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
     top = tmp_path / "work tree"
     top.mkdir()
     monkeypatch.chdir(top)
