@@ -4,6 +4,7 @@ import itertools
 import math
 from collections import Counter
 
+import mpmath
 import numpy as np
 
 from gbndsl.core.dag import Dag
@@ -70,6 +71,26 @@ def regression_bic(data, child, parents):
             residuals = values - design[rows] @ np.linalg.lstsq(design[rows], values)[0]
             total -= rows.sum() * (math.log(2 * math.pi * np.mean(residuals**2)) + 1) / 2
     return total
+
+
+def bge(values, child, parents, scales):
+    """With the prior's mean at the data's, the weight 1, and the matrix `diag(scales) / 2`."""
+    rows = len(values[0])
+
+    def log_marginal(nodes):
+        if not nodes:
+            return 0.0
+        size, prior = len(nodes), [scales[node] / 2 for node in nodes]
+        block = mpmath.matrix([(values[node] - values[node].mean()).tolist() for node in nodes])
+        volume = float(mpmath.log(mpmath.det(block * block.T + mpmath.diag(prior))))
+        gammas = sum(
+            math.lgamma((rows + 3 + k) / 2) - math.lgamma((3 + k) / 2) for k in range(size)
+        )
+        shared = size * (math.log(1 / (rows + 1)) - rows * math.log(math.pi))
+        return gammas + (shared + (2 + size) * np.log(prior).sum() - (rows + 2 + size) * volume) / 2
+
+    with mpmath.workdps(60):
+        return log_marginal([*parents, child]) - log_marginal(list(parents))
 
 
 def all_graphs(size):

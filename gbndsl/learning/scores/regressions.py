@@ -29,10 +29,11 @@ class RegressionScores(NamedTuple):
     """The Gaussian columns, standardised. A discrete column has an unused row.
 
     `gram` has a unit diagonal, or 0 for a constant column, and `log_scales` holds the log of
-    each variance that was divided out. For BGe it includes the prior. `constants` holds the
-    terms that depend only on the number of parents. Only mixed data keeps `values`, and
-    `floors`: the least variance that a column's recorded precision can show. `root` times its
-    transpose is `gram`; it is empty if no family can be in doubt. `rounding` is in sds.
+    each variance that was divided out. For BGe it includes the prior, and is in units of the
+    prior's diagonal, whose logs are `log_priors`. `constants` holds the terms that depend only on
+    the number of parents. Only mixed data keeps `values`, and `floors`: the least variance that a
+    column's recorded precision can show. `root` times its transpose is `gram`; it is empty if no
+    family can be in doubt. `rounding` is in sds.
     """
 
     rows: int
@@ -44,6 +45,7 @@ class RegressionScores(NamedTuple):
     floors: Floats
     root: Floats
     rounding: Floats
+    log_priors: Floats = np.empty(0)
     matrix: Floats = np.empty(0)
     point: Floats = np.empty(0)
 
@@ -67,38 +69,53 @@ def regressions_of(data: DataSet, mean_weight: float) -> RegressionScores:
         return RegressionScores(
             rows, 0.0, gram, log_scales, -penalties / 2, kept, floors, root, rounding
         )
-    # The Wishart prior has count + 2 degrees of freedom, and this multiple of I as its matrix.
-    log_prior = math.log(mean_weight / (mean_weight + 1))
-    log_totals = np.logaddexp(log_scales + math.log(rows), log_prior)
-    shrink = np.exp((log_scales + math.log(rows) - log_totals) / 2)
+    # The Wishart prior has count + 2 degrees of freedom, and this diagonal matrix.
+    priors = mean_weight / (mean_weight + 1) * _prior_variances(values, gram, rounding)
+    totals = rows + priors
+    shrink = np.sqrt(rows / totals)
     gram *= np.outer(shrink, shrink)
     np.fill_diagonal(gram, np.diagonal(gram) > 0)
     shared = (math.log(mean_weight / (rows + mean_weight)) - rows * math.log(math.pi)) / 2
     constants = [
-        shared + math.lgamma((rows + k + 3) / 2) - math.lgamma((k + 3) / 2) + (k + 1.5) * log_prior
-        for k in range(count)
+        shared + math.lgamma((rows + k + 3) / 2) - math.lgamma((k + 3) / 2) for k in range(count)
     ]
     root = np.empty((0, 0))
     if _is_doubtful(gram):
-        prior = np.diag(np.exp((log_prior - log_totals) / 2))
+        prior = np.diag(np.sqrt(priors / totals))
         root = np.hstack([_root(values) * shrink[:, None], prior])
     return RegressionScores(
         rows,
         rows + 2.0,
         gram,
-        log_totals,
+        np.log(totals / priors),
         np.array(constants),
         kept,
         floors,
         root,
         rounding * shrink,
+        np.log(priors) + log_scales,
     )
 
 
-def _is_doubtful(gram: Floats) -> bool:
-    """Whether an eigenvalue, which bounds every family's pivots, is small."""
+def _prior_variances(values: Floats, gram: Floats, rounding: Floats) -> Floats:
+    """The scale of BGe's prior for each standardised column: `s^2 min(1, n (1 - R^2))`.
+
+    s^2 is the sample variance, and R^2 the share of it that the other columns explain. Without
+    the cap, the prior of two timestamps would outweigh all the data on the delay between them.
+    `1 / (1 - R^2)` is the diagonal of the inverse correlations; exact relations are left out of it.
+    """
+    rows, inflation = values.shape[1], np.ones(len(values))
+    if _is_doubtful(gram, 1 / rows):
+        vectors, lengths, _ = np.linalg.svd(_root(values), full_matrices=False)
+        real = lengths > COLLINEAR * rounding @ np.abs(vectors) + FEWEST_DIGITS
+        inflation = ((vectors[:, real] / lengths[real]) ** 2).sum(axis=1)
+    return rows / max(rows - 1, 1) / np.maximum(inflation / rows, 1)
+
+
+def _is_doubtful(gram: Floats, least: float = 10 * _DOUBTFUL) -> bool:
+    """Whether an eigenvalue, which bounds every family's pivots, is under `least`."""
     try:
-        np.linalg.cholesky(gram + np.diag((np.diagonal(gram) == 0) - 10 * _DOUBTFUL))
+        np.linalg.cholesky(gram + np.diag((np.diagonal(gram) == 0) - least))
     except np.linalg.LinAlgError:
         return True
     return False
@@ -145,7 +162,7 @@ def regression_score(regressions: RegressionScores, family: Ints, size: int) -> 
 
     With n rows and k parents, BIC is `-n (ln(2 pi RSS / n) + 1) / 2 - (k + 2) ln(n) / 2`. BGe is
     `c_k - (n + k + 3) ln|T_family| / 2 + (n + k + 2) ln|T_parents| / 2`, where T is the centred
-    cross-products plus the prior's matrix.
+    cross-products plus the prior's diagonal D, in units of D; then `n ln(D_child) / 2` comes off.
     """
     child, rows, matrix = family[size - 1], regressions.rows, regressions.matrix
     if regressions.gram[child, child] == 0:
@@ -170,6 +187,7 @@ def regression_score(regressions: RegressionScores, family: Ints, size: int) -> 
     for row in range(size - 1):
         log_volume += math.log(matrix[row * size + row]) + regressions.log_scales[family[row]]
     fit = (regressions.degrees + size) * log_variance + log_volume
+    fit += rows * regressions.log_priors[child]
     return float(regressions.constants[size - 1] - fit / 2)
 
 

@@ -2,13 +2,12 @@
 
 import math
 
-import mpmath
 import numpy as np
 import pytest
 
 from gbndsl.learning.scores.scorer import FamilyScorer
 from gbndsl.model.dataset import DataSet
-from tests.oracles.structures import regression_bic
+from tests.oracles.structures import bge, regression_bic
 
 
 def table(*columns):
@@ -62,21 +61,15 @@ def test_rounding_in_large_parents_is_no_residual(switched):
 
 
 @pytest.mark.parametrize("unit", [1, 1e6])
-def test_bge_of_a_nearly_exact_family_matches_its_determinants(unit):
-    values, rows = unit * np.array(nearly_exact(1e-6)), 90
-    values = np.vstack([np.sin(np.arange(rows)) / 8, values])  # small enough to feel the prior
-
-    def log_marginal(size):
-        block = mpmath.matrix((values - values.mean(axis=1, keepdims=True))[:size].tolist())
-        volume = mpmath.log(mpmath.det(block * block.T + mpmath.eye(size) / 2))
-        gammas = sum(
-            math.lgamma((rows + 3 + k) / 2) - math.lgamma((3 + k) / 2) for k in range(size)
-        )
-        priors = math.log(1 / (rows + 1)) - rows * math.log(math.pi) - (2 + size) * math.log(2)
-        return gammas + size * priors / 2 - (rows + 2 + size) * float(volume) / 2
-
-    with mpmath.workdps(60):
-        wanted = log_marginal(5) - log_marginal(4)
+@pytest.mark.parametrize("noise", [1, 1e-6])
+def test_bge_of_a_nearly_exact_family_matches_its_determinants(unit, noise):
+    values = np.vstack([np.sin(np.arange(90)) / 8, unit * np.array(nearly_exact(noise))])
+    centred, scales = values - values.mean(axis=1, keepdims=True), []
+    for node, column in enumerate(centred):
+        others = np.delete(centred / centred.std(axis=1, keepdims=True), node, axis=0)
+        (squares,) = np.linalg.lstsq(others.T, column)[1]
+        scales.append(min(column.var(), squares) * 90 / 89)
+    wanted = bge(values, 4, range(4), scales)
     assert last_given_the_rest(table(*values), "bge") == pytest.approx(wanted, rel=1e-7)
 
 

@@ -1,3 +1,4 @@
+import json
 import math
 import pickle
 
@@ -10,8 +11,8 @@ from gbndsl.core.diagnostics import GbnError
 from gbndsl.io.tables.reader import read_dataset
 from gbndsl.learning.scores.scorer import FamilyScorer, family_score
 from tests.oracles.networks import generators
-from tests.oracles.structures import linked_data, regression_bic, table_score
-from tests.support import CORPUS, expected_values
+from tests.oracles.structures import bge, linked_data, regression_bic, table_score
+from tests.support import CORPUS, expected_values, needs_corpus
 
 
 def family(scorer, child, parents):
@@ -27,16 +28,32 @@ def test_scores_match_the_corpus(expected):
         arcs = [[parent in dag[child] for parent in data.names] for child in data.names]
         return FamilyScorer(data, *arguments).graph(np.array(arcs))
 
-    keys = {"bic": ["bic"], "bde": ["bdeu", 10], "k2": ["k2"], "bge": ["bge"]}
+    keys = {"bic": ["bic"], "bde": ["bdeu", 10], "k2": ["k2"]}
     keys["bic-g_ml_variance"] = ["bic"]
     wanted = {key: value for key, value in expected["scores"].items() if key in keys}
     found = {key: score(expected["dag"], *keys[key]) for key in wanted}
-    assert len(found) >= 2
+    assert found
     assert found == pytest.approx(wanted, rel=1e-9)
     climbed = expected["search"]["hc"]
     assert score(climbed["dag"]) == pytest.approx(
         climbed.get("score_ml_variance", climbed["score"]), rel=1e-9
     )
+
+
+@needs_corpus
+@pytest.mark.parametrize("name", ["mathmarks", "gaussian.test"])
+def test_bge_is_bnlearns_with_a_prior_in_each_columns_units(name):
+    expected = json.loads((CORPUS / "expected" / "data" / f"{name}.json").read_text())
+    data = read_dataset(CORPUS / expected["files"][0])
+    arcs = np.array([np.isin(data.names, expected["dag"][child]) for child in data.names])
+
+    def total(scales):
+        families = enumerate(map(np.flatnonzero, arcs))
+        return sum(bge(data.columns, child, parents, scales) for child, parents in families)
+
+    assert total(np.ones(len(arcs))) == pytest.approx(expected["scores"]["bge"], rel=1e-9)
+    wanted = total(np.var(data.columns, axis=1, ddof=1))
+    assert FamilyScorer(data, "bge").graph(arcs) == pytest.approx(wanted, rel=1e-9)
 
 
 @pytest.mark.parametrize(
@@ -99,11 +116,12 @@ def test_equivalent_graphs_score_alike(sizes, score):
 
 
 @pytest.mark.parametrize("unit", [1e-200, 1e200])
-def test_units_shift_a_score_and_never_overflow(unit):
+@pytest.mark.parametrize("score", ["bic", "bge"])
+def test_units_shift_a_score_and_never_overflow(unit, score):
     data = linked_data(np.random.default_rng(5), (0, 0))
     scaled = data._replace(columns=tuple(unit * column for column in data.columns))
-    wanted = family(FamilyScorer(data), 1, [0]) - data.row_count * math.log(unit)
-    assert family(FamilyScorer(scaled), 1, [0]) == pytest.approx(wanted, rel=1e-12)
+    wanted = family(FamilyScorer(data, score), 1, [0]) - data.row_count * math.log(unit)
+    assert family(FamilyScorer(scaled, score), 1, [0]) == pytest.approx(wanted, rel=1e-12)
 
 
 def test_collinear_parents_have_no_score():
