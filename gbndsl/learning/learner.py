@@ -12,7 +12,7 @@ from gbndsl.core.arrays import AnyArray, Bools, Floats, Ints
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.inference import rows_for
 from gbndsl.learning.columns import with_columns
-from gbndsl.learning.fit.fitting import DEFAULT_PRIOR, fit
+from gbndsl.learning.fit.fitting import fit
 from gbndsl.learning.fit.least_squares import solve, triangular
 from gbndsl.learning.scores.regressions import standardised
 from gbndsl.learning.scores.scorer import kind_of
@@ -51,8 +51,8 @@ _EFFORTS = {  # restarts; patience times columns squared; the rows past which th
 }
 
 
-def fitted(data: DataSet, arcs: Bools, prior: float = DEFAULT_PRIOR) -> Model:
-    return fit(unfitted(data, arcs), data, prior=prior, strict=False).model
+def fitted(data: DataSet, arcs: Bools, *, allow_exact: bool = False) -> Model:
+    return fit(unfitted(data, arcs), data, strict=False, allow_exact=allow_exact).model
 
 
 def unfitted(data: DataSet, arcs: Bools) -> Model:
@@ -202,9 +202,8 @@ def structural_em(
         before, score = score, problem.scorer.graph(graph)
         if done >= _FILLING_ROUNDS and score - before <= by_chance:
             break
-        model = fitted(
-            problem.data, without_idle_parents(data, graph, problem.constraints.required)
-        )
+        arcs = without_idle_parents(data, graph, problem.constraints.required)
+        model = fitted(problem.data, arcs, allow_exact=True)  # a floor would blur the drawn cells
         try:
             problem = problem.with_data(filled_from(model, data, problem.data, generator))
         except GbnError as error:

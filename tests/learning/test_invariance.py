@@ -1,5 +1,7 @@
 """Results do not depend on the data's origin or units, on any order, or on an unconnected node."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -8,7 +10,8 @@ import gbndsl
 from tests.oracles.networks import generators
 from tests.oracles.structures import linked_data
 
-KINDS = pytest.mark.parametrize("sizes", [(0, 0, 0, 0), (2, 3, 2, 2), (2, 0, 3, 0, 0)], ids=str)
+SIZES = (0, 0, 0, 0), (2, 3, 2, 2), (2, 0, 3, 0, 0)
+KINDS = pytest.mark.parametrize("sizes", SIZES, ids=str)
 GAPS = pytest.mark.parametrize("share", [0, 0.1])
 GRID = 2.0**-20  # values are multiples of this, so that a shift is exact
 
@@ -88,26 +91,29 @@ def test_fit(tmp_path_factory, sizes, share, generator):
         assert likelihoods(wider, columns) == close
 
 
-@KINDS
+@pytest.mark.parametrize(
+    ("sizes", "score"), [*((sizes, None) for sizes in SIZES), (SIZES[0], "bge")], ids=str
+)
 @GAPS
 @settings(max_examples=2)
 @given(generator=generators)
-def test_learn(sizes, share, generator):
+def test_learn(sizes, score, share, generator):
+    learn = partial(gbndsl.learn, workers=1, score=score)
     columns = table(generator, sizes, share)
     options = [{}, {"search": "hc"}, {"ensemble": "bootstrap", "members": 2}][generator.integers(3)]
-    learned = gbndsl.learn(columns, workers=1, **options)
+    learned = learn(columns, **options)
     usual = learned.network
     close = pytest.approx(likelihoods(usual, columns), abs=5e-3 if share else 1e-4)
     moved, logs = rescaled(generator, columns)
-    network = gbndsl.learn(moved, workers=1, **options).network
+    network = learn(moved, **options).network
     assert set(network.arcs) == set(usual.arcs)
     assert likelihoods(network, moved) + logs == close
     mixed_up = shuffled(generator, columns)
     if not options and not share:  # an exact search on whole rows; others may find another peak
-        other = gbndsl.learn(mixed_up, workers=1)
+        other = learn(mixed_up)
         assert other.score == pytest.approx(learned.score, abs=1e-3)
         assert set(other.network.arcs) - set(other.unsettled_arcs) <= set(usual.arcs)
-    network = gbndsl.learn({name: mixed_up[name] for name in columns}, workers=1, **options).network
+    network = learn({name: mixed_up[name] for name in columns}, **options).network
     assert set(network.arcs) == set(usual.arcs)
     assert likelihoods(network, columns) == close
 
@@ -123,3 +129,34 @@ def test_learn_beside_an_unconnected_column(sizes, generator):
     wider = gbndsl.learn(columns | apart, forbid=["A -> *", "* -> A"]).network
     assert set(wider.arcs) == set(usual.arcs)
     assert likelihoods(wider, columns) == pytest.approx(likelihoods(usual, columns))
+
+
+@GAPS
+@pytest.mark.parametrize("parents", [None, "", " given N0", "\narc N1 -> K"])
+def test_a_constant_column(tmp_path, parents, share):
+    """`parents` are those that a declared structure gives it; None is for a learned one."""
+    generator = np.random.default_rng(0)
+    columns = table(generator, (2, 0, 0), share)
+    halves = [{name: each[half::2] for name, each in columns.items()} for half in (0, 1)]
+    gaps = np.where(generator.random(60) < share, np.nan, 0)
+    asked = f"P(N0 = {max(columns['N0'])}", "mean(N2", "variance(N1"
+    lines = [*structure(generator, columns), f"node K{parents}"]
+    (tmp_path / "m.gbn").write_text("\n".join(lines))
+
+    make = partial(gbndsl.fit, tmp_path / "m.gbn")
+    if parents is None:
+        make = partial(gbndsl.learn, types={"K": "gaussian"})
+
+    def results(value, later):
+        data = [half | {"K": value + gaps} for half in halves]
+        first, second = (make(each).network for each in data)
+        changed = halves[1] | {"K": np.full(60, later)}
+        assert np.isfinite(likelihoods(first, changed)).all()
+        others = [first.query(f"{each} | K = {later!r})").value for each in asked]
+        kl = gbndsl.kl(first, second).value
+        return np.array([kl, *likelihoods(first, data[1]), *others])
+
+    wanted = pytest.approx(results(2.5, 3.5), abs=1e-6)
+    largest = 10 if parents else 1e60  # parents cannot be weighed beside a miss of 1e63 sds
+    for origin, unit in (-2.5, 1), (0, 0.3048), (1.7e9, 1), (0.1, 1e-60), (0.1, largest):
+        assert results((2.5 + origin) * unit, (3.5 + origin) * unit) == wanted

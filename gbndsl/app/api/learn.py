@@ -40,7 +40,6 @@ from gbndsl.learning.columns import (
 )
 from gbndsl.learning.fit.fitting import fit
 from gbndsl.learning.learner import FoundGraphs, filled_at_random, find, structural_em, unfitted
-from gbndsl.learning.scores.regressions import EXACT
 from gbndsl.learning.scores.scorer import SCORES
 from gbndsl.learning.search.directions import imposed_arcs
 from gbndsl.learning.search.execution import Interrupted, Interruption
@@ -93,12 +92,19 @@ class Learned(Answer):
         self._about = tuple(self._account())
         graphs = {graph.tobytes(): graph for graph in run.found.graphs}
         rows = run.data if run.is_fitted_by_em else run.filled
-        fitted = partial(fit, prior=run.settings.prior, strict=False, on_iteration=on_iteration)
+        fitted = partial(
+            fit,
+            prior=run.settings.prior,
+            strict=False,
+            allow_exact=False,
+            on_iteration=on_iteration,
+        )
         fits = {key: fitted(unfitted(rows, arcs), rows) for key, arcs in graphs.items()}
         self._models = [fits[graph.tobytes()].model for graph in run.found.graphs]
         self.network: Network = network_of(self._models[0])
         self.ensemble = self._ensemble() if run.settings.ensemble else None
-        self.warnings = (*warnings, *_exact_functions(self._models[0], run.data))
+        best = fits[run.found.graphs[0].tobytes()]
+        self.warnings = (*warnings, *_exact_functions(best.exact_functions))
         if not all(each.converged for each in fits.values()):
             message = "the fit to the incomplete rows did not converge, so its numbers are rough"
             hint = "--ignore the emptiest or computed columns, or give --drop-incomplete"
@@ -220,17 +226,11 @@ def _columns_table(run: LearningRun) -> Table:
     return Table(columns)
 
 
-def _exact_functions(model: Model, data: DataSet) -> Iterator[Diagnostic]:
-    part, switched = model.gaussian, model.switches
-    exact = []
-    for node in np.flatnonzero(np.diff(part.dag.starts)).tolist():
-        column = data.columns[model.index[part.names[node]]]
-        spread = np.fmax.reduce(column) / 2 - np.fmin.reduce(column) / 2
-        if node not in switched and part.variances[node] ** 0.5 <= EXACT**0.5 * spread:
-            exact.append(part.names[node])
+def _exact_functions(exact: Sequence[str]) -> Iterator[Diagnostic]:
     if exact:
         yield Diagnostic(
-            f"these nodes are exact linear functions of their parents: {spell_list(exact)}",
+            f"these nodes are exact linear functions of their parents in the data: "
+            f"{spell_list(exact)}",
             hint="if a column was computed from others, --ignore it or --require the arcs into it",
             severity="warning",
         )

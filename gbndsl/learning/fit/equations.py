@@ -11,7 +11,7 @@ from gbndsl.core.arrays import AnyArray, Bools, Floats, Ints
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell, spell_conditions, spell_list
 from gbndsl.learning.fit.estimates import Estimates, SamplingNoise, regression_noise
-from gbndsl.learning.fit.floors import CompleteCases, node_floors
+from gbndsl.learning.fit.floors import CONSTANT_SD, CompleteCases
 from gbndsl.learning.fit.least_squares import (
     Regressions,
     TiedNumbers,
@@ -38,10 +38,15 @@ class EquationFitter:
     """Unless `strict`, a collinear parent gets the coefficient 0."""
 
     def __init__(
-        self, whole: Model, fixed: Collection[Entry], shared: Collection[Entry], strict: bool
+        self,
+        whole: Model,
+        fixed: Collection[Entry],
+        shared: Collection[Entry],
+        strict: bool,
+        allow_exact: bool,
     ) -> None:
         self._whole = whole
-        self._strict = strict
+        self._strict, self._allow_exact = strict, allow_exact
         self.declared, self._nodes = whole.gaussian, whole.gaussian_nodes
         switches, local = whole.switches, whole.local
         self._marks: dict[int, list[tuple[Entry, bool]]] = defaultdict(list)
@@ -54,6 +59,7 @@ class EquationFitter:
         self._solved: dict[int, tuple[Regressions, TiedNumbers, Floats]] = {}
         self._notes: dict[int, list[str]] = {}
         self._trusts_exact = False
+        self.is_exact = np.zeros(len(self.declared), np.bool_)  # but for a floor; never if switched
         self.step = np.inf  # of the latest EM step, in standard errors
         self.jitter = 0.0  # the step that rounding alone can keep up
 
@@ -104,7 +110,7 @@ class EquationFitter:
         self._require_finite(
             RegressionStack(np.arange(len(variances))[:, None]), np.isfinite(variances)
         )
-        self._cases = CompleteCases(whole, means, np.sqrt(variances), not self._strict)
+        self._cases = CompleteCases(whole, means, np.sqrt(variances), self._allow_exact)
 
     def prepare_for_em(
         self, complete: SufficientStatistics, values: Floats, states: Sequence[AnyArray]
@@ -159,10 +165,9 @@ class EquationFitter:
         solved, constraints = self._regress(stack, factors, counts, constraints, floors)
         if stack.switch:
             settle_point_masses(solved, moments.extremes[index], constraints, floors)
-        if self._trusts_exact and centre is None:
-            exact = self._cases.exact(index, declared) & (floors == 0)
-            solved.numbers[exact] = self._cases.fit(index, declared).numbers[exact]
-            solved.errors[exact] = 0.0
+        if centre is None:
+            self._take_exact_lines(index, solved, floors)
+        self._cases.settle_constants(stack.nodes, solved.numbers, constraints)
         self._note_floors(index, (floors > 0) & (solved.numbers[:, -1] == floors))
         if centre is None and stack.switch is None:
             by_mean = self.declared.by_mean[stack.nodes]
@@ -174,6 +179,18 @@ class EquationFitter:
             self.jitter = max(self.jitter, relative_rounding(solved, counts))
         self._solved[index] = solved, constraints, counts
         self._store(stack, solved.numbers)
+
+    def _take_exact_lines(self, index: int, solved: Regressions, floors: Floats) -> None:
+        """With the sd at its floor. Under a floor above 0, other cases can show that it is more."""
+        rows = np.where(floors > 0, solved.numbers[:, -1] == floors, self._trusts_exact)
+        if rows.any():
+            declared = self._constraints[index]
+            rows &= self._cases.exact(index, declared)
+            solved.numbers[rows, :-1] = self._cases.fit(index, declared).numbers[rows, :-1]
+            solved.numbers[rows, -1] = floors[rows]
+            solved.errors[rows & (floors == 0)] = 0.0
+        if not self.stacks[index].switch:
+            self.is_exact[self.stacks[index].nodes] = rows
 
     def _regress(
         self,
@@ -222,10 +239,10 @@ class EquationFitter:
         free, seen = no_constraints(1, factors.shape[2]), seen.sum(keepdims=True)
         if too_few(seen, free).any():
             raise self._too_few_rows(plain, 0, seen[0], free)
-        least = self._cases.constant_floors(stack.nodes)
-        solved, _ = self._regress(plain, everything, counts.sum(keepdims=True), free, least)
+        solved, _ = self._regress(plain, everything, counts.sum(keepdims=True), free, np.zeros(1))
         freedom, sds = degrees_of_freedom(seen, free)[1], solved.numbers[:, -1]
-        sds[:] = np.maximum(sds, node_floors(sds, freedom, self._cases.sds[stack.nodes]))
+        sds[:] = np.maximum(sds, self._cases.node_floors(stack.nodes, sds, freedom))
+        self._cases.settle_constants(stack.nodes, solved.numbers, free)
         return solved.numbers
 
     def _note_floors(self, index: int, raised: Bools) -> None:
@@ -233,7 +250,7 @@ class EquationFitter:
         for node in np.unique(np.resize(stack.nodes, stack.size)[raised]).tolist():
             name = spell(self.declared.names[node])
             if not self._cases.sds[node]:
-                note = f"{name} is constant in the data. Its spread is what its digits can hide."
+                note = f"{name} is constant in the data. It gets the sd {CONSTANT_SD}."
             elif stack.switch:
                 note = (
                     f"{name} has few cases in {raised.sum():,} of its rows. Their spread is "

@@ -41,17 +41,19 @@ def fit(
     fixed: Collection[Entry] = frozenset(),
     shared: Collection[Entry] = frozenset(),
     strict: bool = True,
+    allow_exact: bool = True,
     on_iteration: Callable[[int], None] = lambda done: None,
 ) -> Fit:
     """Only the `fixed` numbers of `model` are read; the others may be NaN.
 
     `prior` is the number of imagined rows spread over each table; 0 is maximum likelihood.
     A `shared` number of a switched node is estimated once for all its rows. Unless `strict`, a
-    collinear parent gets the coefficient 0. Only rows that lack a cell are held in memory.
+    collinear parent gets the coefficient 0. Unless `allow_exact`, no estimated variance is 0.
+    Only rows that lack a cell are held in memory.
     """
     if not 0 <= prior < math.inf:
         raise GbnError(f"the prior is {prior}", hint="give a number of imagined rows, from 0 up")
-    result = Fit(model, prior, fixed, shared, strict)
+    result = Fit(model, prior, fixed, shared, strict, allow_exact)
     for batch in [data] if isinstance(data, DataSet) else data:
         result.add(batch)
     result.finish(on_iteration)
@@ -68,13 +70,14 @@ class Fit(Uncached):
         fixed: Collection[Entry],
         shared: Collection[Entry],
         strict: bool,
+        allow_exact: bool,
     ) -> None:
         self.model = model
         self.row_count = self.missing_cells = self.iterations = 0
         self.converged = True
         self._discrete, self._gaussian = model.discrete_nodes, model.gaussian_nodes
         self._tables = TableFitter(model.discrete, self._discrete, fixed, prior)
-        self._equations = EquationFitter(model, fixed, shared, strict)
+        self._equations = EquationFitter(model, fixed, shared, strict, allow_exact)
         self._moments = SufficientStatistics(self._equations.stacks)
         self._incomplete: list[DataSet] = []
         self._held_bytes = 0
@@ -105,6 +108,13 @@ class Fit(Uncached):
     @property
     def notes(self) -> list[str]:
         return [*self._tables.notes(), *self._equations.notes()]
+
+    @property
+    def exact_functions(self) -> list[str]:
+        """The nodes that are linear functions of their parents in the data, despite a floor."""
+        part = self.model.gaussian
+        exact = self._equations.is_exact & (np.diff(part.dag.starts) > 0)
+        return [part.names[node] for node in np.flatnonzero(exact)]
 
     def add(self, batch: DataSet) -> None:
         if not batch.row_count:

@@ -88,7 +88,7 @@ def test_awkward_columns_with_cells_missing():
     constant = fit(model, dataset(model, np.vstack([whole[:6], np.full(100, 0.3)]) + holes)).model
     assert (constant.gaussian.coefficients[6], constant.gaussian.variances[6]) == (
         0,
-        pytest.approx(0.1**2 / 12),
+        pytest.approx(1e-6),
     )
     assert constant.gaussian.variances[:5] == pytest.approx(usual[:5], rel=0.2)
     for unit in 1e200, 1e-200:

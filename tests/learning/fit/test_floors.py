@@ -104,17 +104,69 @@ def test_held_out_rows_of_real_tables_are_possible(name, options):
     assert np.isfinite(found).all()
 
 
-def test_exact_relations_on_many_rows_stay_exact_and_hold_for_new_rows():
+def exact_relations(rows=200):
     generator = np.random.default_rng(0)
-    a, b = np.round(generator.exponential(size=(2, 200)), 1)
-    claimed = generator.random(200) < 0.5
+    a, b = np.round(generator.exponential(size=(2, rows)), 1)
+    claimed = generator.random(rows) < 0.5
     data = {"a": a, "b": b, "total": a + b, "claim": np.where(claimed, "yes", "no")}
-    data["cost"] = claimed * generator.normal(50, 5, 200)
-    network = gbndsl.learn(data).network
+    return data | {"cost": claimed * generator.normal(50, 5, rows)}
+
+
+def test_a_learned_exact_relation_keeps_its_line_and_takes_one_imagined_case():
+    data = exact_relations()
+    learned = gbndsl.learn(data, require=["a -> total", "b -> total"])
+    query, costs = learned.network.query, data["cost"][data["claim"] == "yes"]
+    assert query("mean(total | a = 1, b = 2)").value == 3
+    assert query("variance(total | a = 1, b = 2)").value == pytest.approx(data["total"].var() / 198)
+    assert query("mean(cost | claim = no)").value == 0
+    wanted = costs.var(ddof=1) / (200 - len(costs))
+    assert query("variance(cost | claim = no)").value == pytest.approx(wanted)
+    assert [each.message.split(": ")[-1] for each in learned.warnings] == ["total"]
+
+
+def test_a_declared_structure_keeps_its_exact_relations(tmp_path):
+    nodes = "node a\nnode b\nnode total\nnode claim [yes, no]\nnode cost given claim\n"
+    (tmp_path / "m.gbn").write_text(nodes + "arc a -> total\narc b -> total")
+    network = gbndsl.fit(tmp_path / "m.gbn", exact_relations()).network
     assert network.query("variance(total | a = 1, b = 2)").value == 0
     assert network.query("variance(cost | claim = no)").value == 0
     new = {"a": [0, 70.1], "b": [0, 0.2], "total": [0, 70.3], "claim": ["no"] * 2, "cost": [0, 0]}
     assert np.isfinite(gbndsl.predict(network, new).to_frame()["log_likelihood"].to_numpy()).all()
+
+
+@pytest.mark.parametrize("gaps", [False, True])
+@pytest.mark.parametrize("ensemble", [None, "bootstrap", "speciated"])
+def test_exceptions_that_training_never_showed_are_possible(ensemble, gaps):
+    """To a sum, a row of zeros, a price list, and a state that follows from another."""
+    data = exact_relations()
+    data |= {"fee": np.where(data["claim"] == "yes", 30.0, 10.0), "filed": data["claim"].copy()}
+    usual = {"a": 1.0, "b": 2.0, "total": 3.0, "claim": "no", "cost": 0.0, "fee": 10.0}
+    usual["filed"] = "no"
+    exceptions = {"total": 6.0, "cost": 4.0, "fee": 12.0, "filed": "yes"}
+    new = {k: [exceptions[k] if k == odd else x for odd in exceptions] for k, x in usual.items()}
+    if gaps:
+        data["a"][::9] = data["cost"][1::9] = data["fee"][2::9] = np.nan
+        data["claim"][3::9] = ""
+    options = {"ensemble": ensemble, "members": 2} if ensemble else {}
+    learned = gbndsl.learn(data, workers=1, **options)
+    assert not [each for each in learned.warnings if "converge" in each.message]
+    found = learned.ensemble.predict(new) if ensemble else gbndsl.predict(learned.network, new)
+    assert np.isfinite(found.to_frame()["log_likelihood"].to_numpy()).all()
+
+
+@pytest.mark.parametrize("gaps", [False, True])
+def test_the_imagined_case_does_not_hide_a_small_exact_effect(gaps):
+    generator = np.random.default_rng(0)
+    sent, load = 1.7e9 + generator.integers(0, 3e7, 200), generator.normal(size=200).round(2)
+    slow = generator.random(200) < 0.5
+    timed = {"Sent": sent, "Load": load, "Got": sent + 2 + 3 * load}
+    switched = {"Sent": sent, "Way": np.where(slow, "slow", "fast"), "Got": sent + 10 + 20 * slow}
+    if gaps:
+        timed["Got"][::9] = switched["Got"][::9] = np.nan
+    given = "Sent = 1710000000, Got = 1710000030"
+    network = gbndsl.learn(timed).network
+    assert network.query(f"mean(Load | {given})").value == pytest.approx(28 / 3, rel=0.01)
+    assert gbndsl.learn(switched).network.query(f"P(Way = slow | {given})").value > 0.999
 
 
 WRITTEN = """

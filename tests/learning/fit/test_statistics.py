@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import gbndsl
-from gbndsl.learning.fit.floors import recorded_sd
 from gbndsl.learning.fit.statistics import SufficientStatistics, stacks_of
 from gbndsl.learning.fit.tables import PartialCases
 
@@ -25,11 +24,6 @@ def test_marginals_take_in_whole_rows_and_loose_cells():
     means, variances = moments.marginals(loose)
     assert means == pytest.approx(np.nanmean(cells, axis=1))
     assert variances == pytest.approx(np.nanvar(cells, axis=1))
-
-
-@pytest.mark.parametrize(("value", "step"), [(2.5, 0.1), (0.125, 0.001), (300, 1), (0, 1)])
-def test_a_constant_hides_a_uniform_error_in_its_last_digit(value, step):
-    assert recorded_sd(value) == pytest.approx(np.linspace(0, step, 100_001).std(), rel=1e-4)
 
 
 def test_a_row_is_reached_by_one_whole_case_that_has_the_node():
