@@ -109,7 +109,7 @@ def _prior_variances(values: Floats, gram: Floats, rounding: Floats) -> Floats:
         vectors, lengths, _ = np.linalg.svd(_root(values), full_matrices=False)
         real = lengths > COLLINEAR * rounding @ np.abs(vectors) + FEWEST_DIGITS
         inflation = ((vectors[:, real] / lengths[real]) ** 2).sum(axis=1)
-    return rows / max(rows - 1, 1) / np.maximum(inflation / rows, 1)
+    return np.asarray(rows / max(rows - 1, 1) / np.maximum(inflation / rows, 1))
 
 
 def _is_doubtful(gram: Floats, least: float = 10 * _DOUBTFUL) -> bool:
