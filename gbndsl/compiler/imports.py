@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from gbndsl.core import limits
@@ -48,9 +48,9 @@ class Visit(NamedTuple):
 class FileCache:
     """The files of one source, each parsed once however many models name it."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, known: Iterable[File] = ()) -> None:
         self.source = source
-        self._files: dict[tuple[str, str], File] = {}
+        self._files = {(file.identity, file.kind): file for file in known}
 
     def open(self, path: str, kind: str = "import", named_by: str | None = None) -> File:
         """Raises only if the bytes cannot be read. Each model must be entitled to them itself."""

@@ -97,6 +97,7 @@ class TableNode(NamedTuple):
     layout: Layout | None = None
     fixed_rows: Sequence[int] = ()
     is_noisy_or: bool = False  # each link is written as one number, its strength
+    locate_numbers: Callable[[int], Sequence[Span | None]] | None = None  # in a row, by state
 
 
 class SwitchedNode(NamedTuple):

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.core.arrays import Ints, offsets
+from gbndsl.core.arrays import Floats, Ints, offsets
+from gbndsl.core.dag import matching_arcs
 from gbndsl.core.names import spell, spell_conditions, spell_state
 from gbndsl.model.discrete import NoisyMax
 from gbndsl.model.network import Model
@@ -93,7 +94,7 @@ class EntryNumbering:
     """
 
     def __init__(self, model: Model) -> None:
-        self._model = model
+        self.model = model
         self.widths: Ints = model.cardinalities.copy()
         self.widths[model.gaussian_nodes] = 2 + np.diff(model.gaussian.dag.starts)
         self.row_counts: Ints = np.ones(len(model), dtype=np.int64)
@@ -112,7 +113,7 @@ class EntryNumbering:
     def position(self, entry: Entry) -> int:
         """A row or a state of -1 stands for the first."""
         kind, node, parent, row, state = entry
-        dag, width = self._model.dag, self.widths[node]
+        dag, width = self.model.dag, self.widths[node]
         row, column = max(row, 0), max(state, 0) + (kind in (Kind.VARIANCE, Kind.SD))
         first, end = dag.starts[node : node + 2]
         arc = end if parent < 0 else dag.arc_index(parent, node)
@@ -123,9 +124,50 @@ class EntryNumbering:
             row += self._link_starts[arc] - self._link_starts[first]
         return int(self.starts[node] + row * width + column)
 
+    def of_node(self, node: int) -> Ints:
+        """The positions of its entries, by row and column."""
+        return np.arange(self.starts[node], self.starts[node + 1]).reshape(-1, self.widths[node])
+
+    def of_column(self, node: int, column: int) -> Ints:
+        return np.arange(self.starts[node] + column, self.starts[node + 1], self.widths[node])
+
+    def of_arc(self, arc: int) -> Ints:
+        """The positions of the coefficients of an arc of the Gaussian block, one for each row."""
+        dag = self.model.gaussian.dag
+        child = dag.children[arc]
+        return self.of_column(self.model.gaussian_nodes[child], 2 + arc - dag.starts[child])
+
+    def values(self, edited: Model) -> Floats:
+        """What a network on the same nodes has at each position. A removed arc gives NaN.
+
+        So does a table of another size. A Gaussian node with other rows gives its first in all.
+        """
+        model, block = self.model, edited.gaussian
+        dag, firsts = model.gaussian.dag, self.starts[model.gaussian_nodes]
+        arcs = np.arange(dag.arc_count)
+        columns, values = 2 + arcs - dag.starts[dag.children], np.full(self.starts[-1], np.nan)
+        if block.dag is not dag:
+            arcs = matching_arcs(dag.parents, dag.children, block.dag.parents, block.dag.children)
+        values[firsts], values[firsts + 1] = block.locations, block.spreads
+        values[firsts[dag.children] + columns] = np.append(block.coefficients, np.nan)[arcs]
+        for node in {*model.switches, *edited.switches}:
+            parents, locations, coefficients, spreads = edited.numbers_of(node)
+            own = arcs[dag.arcs_into(node)]
+            chosen = [0, 1, *np.where(own < 0, -1, 2 + own - block.dag.starts[node])]
+            slopes, gone = np.moveaxis(coefficients, -1, 0), np.full_like(spreads, np.nan)
+            rows = np.stack([locations, spreads, *slopes, gone], -1)[..., chosen]
+            rows = rows.reshape(-1, len(chosen))
+            has_same_rows = tuple(parents) == tuple(model.numbers_of(node).parents)
+            values[self.of_node(model.gaussian_nodes[node])] = rows if has_same_rows else rows[0]
+        for node, each in zip(model.discrete_nodes, edited.discrete.conditionals, strict=True):
+            rows = each.rows() if isinstance(each, NoisyMax) else each
+            if rows.size == self.starts[node + 1] - self.starts[node]:
+                values[self.starts[node] : self.starts[node + 1]] = rows.ravel()
+        return values
+
     def at(self, positions: Ints) -> EntryColumns:
         """Locations and spreads are of the kinds that their nodes are declared by."""
-        model, dag, block = self._model, self._model.dag, self._model.gaussian
+        model, dag, block = self.model, self.model.dag, self.model.gaussian
         nodes = self.starts.searchsorted(positions, side="right") - 1
         rows, columns = np.divmod(positions - self.starts[nodes], self.widths[nodes])
         kinds, parents = self.kinds[nodes], np.full(len(nodes), -1)

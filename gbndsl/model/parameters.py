@@ -8,7 +8,7 @@ p and 1 - p.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -31,15 +31,18 @@ class Jacobian(NamedTuple):
 
 
 class ParameterTable(NamedTuple):
-    """A parameter is a position in `fitting`, and an entry a position in `numbering`.
+    """A parameter is a position in `values`, and an entry a position in `numbering`.
 
     A number that the file leaves out, as in `arc A -> B`, counts as written at its declaration.
     A probability is placed at its row, and its derivative ignores the division by the row's sum.
     """
 
     numbering: EntryNumbering
+    values: Floats  # as written; NaN if unknown
     fitting: Ints  # the `Fitting` of each parameter
+    firsts: Ints  # the first parameter at the same place: itself, or the first of its row
     locate: Callable[[int], Span | None]
+    locate_numbers: Callable[[int], Sequence[Span | None]]  # each number at that place
     jacobian: Jacobian
 
     def place(self, entry: Entry) -> Span | None:

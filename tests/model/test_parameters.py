@@ -1,3 +1,5 @@
+from fractions import Fraction
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -53,6 +55,17 @@ def test_each_entry_has_one_position(kind, generator):
     entries = list(numbering.at(positions).each())
     assert list(map(numbering.position, entries)) == positions.tolist()
     assert len({entry.label(model) for entry in entries}) == len(entries)
+    assert numbering.values(model).tolist() == entries_of(model).tolist()
+
+
+def test_each_parameter_has_the_number_at_its_place():
+    labelled = "node L [a, b, c] { c = 1/8, # 3\n a = 0.625, b = 1 / 4 }"
+    table = load_text(WRITTEN + labelled).places.parameters
+    spans = [span for first in np.unique(table.firsts) for span in table.locate_numbers(first)]
+    assert [Fraction(span.text.replace(" ", "")) for span in spans if span] == [
+        value for value, span in zip(table.values, spans, strict=True) if span
+    ]
+    assert spans.count(None) == 4  # the links of F that are left out
 
 
 def test_the_map_is_the_derivative_of_the_entries_by_the_written_numbers():

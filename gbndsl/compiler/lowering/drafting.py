@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from gbndsl.compiler.lowering.mistakes import DraftMistakes, repeats
-from gbndsl.compiler.lowering.rows import Known, States, known_states, lay_out
+from gbndsl.compiler.lowering.rows import Known, States, known_states, lay_out, locate_entries
 from gbndsl.core import limits
 from gbndsl.core.arrays import Floats, offsets
 from gbndsl.core.diagnostics import Label, Span, nearest_name, suggest
@@ -302,6 +302,7 @@ def _table_part(node: NodeWithStates, known: Known, mistakes: DraftMistakes) -> 
         conditional=np.array(values),
         layout=layout,
         locate_row=lambda row: rows[row].span,
+        locate_numbers=lambda row: locate_entries(rows[row].entries, names),
         fixed_rows=[position for position, row in enumerate(rows) if row.fixed],
     )
 
@@ -378,10 +379,18 @@ def _with_links(
         else:
             rows[row] = _distribution(link.entries, link.fixed, states, mistakes)
     *links, leak = np.split(rows, starts[1:])
+    stated = (part.states[ranking[1]],) if node.gate == "noisy_or" else part.states
+
+    def locate_numbers(row: int) -> Sequence[Span | None]:
+        return (
+            locate_entries(placed[row].entries, stated) if row in placed else [None] * len(stated)
+        )
+
     return part._replace(
         conditional=NoisyMax(tuple(links), leak[0], ranking),
         layout=None if len(axes) == len(node.given) and all(counts) else Layout(None),
         locate_row=lambda row: placed[row].span if row in placed else None,
+        locate_numbers=locate_numbers,
         fixed_rows=[row for row, link in placed.items() if link.fixed],
         is_noisy_or=node.gate == "noisy_or",
     )

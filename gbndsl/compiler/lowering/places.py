@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -58,7 +59,7 @@ class Places:
 
     @cached_property
     def parameters(self) -> ParameterTable:
-        return self._parameters_of(np.ones(len(self._model), dtype=np.bool_))
+        return self.parameters_of(np.ones(len(self._model), dtype=np.bool_))
 
     def fixed_entries(self) -> frozenset[Entry]:
         """As the table has them. Every load asks, so only the nodes with a mark are tabulated."""
@@ -73,16 +74,17 @@ class Places:
             return frozenset()
         marked = np.zeros(len(self._model), dtype=np.bool_)
         marked[nodes] = marked[columns.ends[1][arcs]] = True
-        return self._parameters_of(marked).fixed_entries()
+        return self.parameters_of(marked).fixed_entries()
 
     def tied_entries(self) -> list[Entry]:
         """As the table has them. Only the nodes with discrete parents are tabulated."""
         switched = np.zeros(len(self._model), dtype=np.bool_)
         switched[self._model.gaussian_nodes[list(self._model.switches)]] = True
-        return self._parameters_of(switched).tied_entries() if switched.any() else []
+        return self.parameters_of(switched).tied_entries() if switched.any() else []
 
-    def _parameters_of(self, included: Bools) -> ParameterTable:
-        """Those that feed these nodes. Without mistakes, a node's index is its declaration's."""
+    def parameters_of(self, included: Bools) -> ParameterTable:
+        """Those that feed these nodes, each with all of the entries that it feeds."""
+        # Without mistakes, a node's index is its declaration's.
         model, columns, arcs = self._model, self._columns, self._origins.arcs
         table = _Tabulation(model)
         for node, declared in columns.tables.items():
@@ -94,6 +96,7 @@ class Places:
                 nodes,
                 nodes,
                 np.full(len(nodes), column),
+                (columns.locations, columns.spreads)[column],
                 {node: pair[column] for node, pair in columns.varying_nodes.items()},
                 {node: pair[column] for node, pair in columns.node_fitting.items()},
                 partial(columns.locate_node, field=field),
@@ -104,6 +107,7 @@ class Places:
             arcs[kept],
             model.gaussian_nodes[dag.children[kept]],
             2 + kept - dag.starts[dag.children[kept]],
+            columns.coefficients,
             columns.varying_arcs,
             columns.arc_fitting,
             partial(columns.locate_arc, field="coefficient"),
@@ -124,69 +128,88 @@ class Places:
         return [*columns.varying_nodes.get(self._declared(node), ()), *slopes]
 
 
+class _Run(NamedTuple):
+    """Some parameters, `width` to a place. The functions count in places, from the run's start."""
+
+    values: Floats
+    fitting: Ints | Sequence[Fitting]
+    locate: Callable[[int], Span | None]
+    width: int = 1
+    locate_numbers: Callable[[int], Sequence[Span | None]] | None = None
+
+
 class _Tabulation:
-    """Parameters are added in runs, each with a function that locates its members."""
+    """A parameter table, gathered run by run."""
 
     def __init__(self, model: Model) -> None:
         self._model = model
         self._numbering = EntryNumbering(model)
         self._starts = [0]
-        self._fitting: list[Ints] = []
-        self._locators: list[Callable[[int], Span | None]] = []
+        self._runs: list[_Run] = []
         self._triples: list[tuple[Ints, Ints, Floats]] = []
 
     def result(self) -> ParameterTable:
-        starts, locators = self._starts, self._locators
+        starts, runs = self._starts, self._runs
+
+        def find(parameter: int) -> tuple[_Run, int]:
+            at = bisect_right(starts, parameter) - 1
+            return runs[at], (parameter - starts[at]) // runs[at].width
 
         def locate(parameter: int) -> Span | None:
-            run = bisect_right(starts, parameter) - 1
-            return locators[run](parameter - starts[run])
+            run, place = find(parameter)
+            return run.locate(place)
 
+        def locate_numbers(parameter: int) -> Sequence[Span | None]:
+            run, place = find(parameter)
+            return run.locate_numbers(place) if run.locate_numbers else [run.locate(place)]
+
+        values, fitting, _, widths, _ = zip(*runs, strict=True)
+        counts, firsts = np.diff(starts), np.arange(starts[-1])
+        firsts -= (firsts - np.repeat(starts[:-1], counts)) % np.repeat(widths, counts)
         entries, parameters, derivatives = map(np.concatenate, zip(*self._triples, strict=True))
         order = np.argsort(entries, kind="stable")
         jacobian = Jacobian(entries[order], parameters[order], derivatives[order])
-        return ParameterTable(self._numbering, np.concatenate(self._fitting), locate, jacobian)
+        columns = np.concatenate(values), np.concatenate(fitting), firsts
+        return ParameterTable(self._numbering, *columns, locate, locate_numbers, jacobian)
 
     def _add(
-        self,
-        fitting: Ints | Sequence[Fitting],
-        locate: Callable[[int], Span | None],
-        entries: Ints,
-        parameters: Ints,
-        derivatives: Floats | None = None,
+        self, run: _Run, entries: Ints, parameters: Ints, derivatives: Floats | None = None
     ) -> None:
         """`parameters` count from the start of this run. The derivatives are 1 unless given."""
         derivatives = np.ones(len(entries)) if derivatives is None else derivatives
         self._triples.append((entries, self._starts[-1] + parameters, derivatives))
-        self._starts.append(self._starts[-1] + len(fitting))
-        self._fitting.append(np.asarray(fitting))
-        self._locators.append(locate)
+        self._starts.append(self._starts[-1] + len(run.values))
+        self._runs.append(run)
 
     def add_rows(self, node: int, table: TableNode) -> None:
         """The probabilities of a discrete node."""
-        entries = np.arange(*self._numbering.starts[node : node + 2])
-        rows = np.arange(self._numbering.row_counts[node])
-        count, width, derivatives = len(rows), len(table.states), None
+        written, entries = table.conditional, self._numbering.of_node(node).ravel()
+        width, derivatives = len(table.states), None
+        values = written.rows() if isinstance(written, NoisyMax) else written.reshape(-1, width)
+        rows = np.arange(len(values))
         if table.layout and table.layout.rows is not None:
-            count, rows = len(table.conditional), table.layout.rows.ravel()
+            rows = table.layout.rows.ravel()
         parameters = (rows[:, None] * width + np.arange(width)).ravel()
-        if table.is_noisy_or and isinstance(table.conditional, NoisyMax):
-            signs = np.where(np.arange(2) == table.conditional.ranking[0], -1.0, 1.0)
-            width, parameters, derivatives = 1, parameters // 2, np.tile(signs, count)
-        fitting = np.full((count, width), Fitting.BY_ROW.value)
+        if table.is_noisy_or and isinstance(written, NoisyMax):
+            signs = np.where(np.arange(2) == written.ranking[0], -1.0, 1.0)
+            width, parameters, derivatives = 1, parameters // 2, np.tile(signs, len(values))
+            values = values[:, [written.ranking[1]]]
+        fitting = np.full(values.shape, Fitting.BY_ROW.value)
         if table.fixed_rows:
             fitting[list(table.fixed_rows)] = Fitting.FIXED
 
-        def locate(parameter: int) -> Span | None:
-            return (table.locate_row and table.locate_row(parameter // width)) or table.span
+        def locate(row: int) -> Span | None:
+            return (table.locate_row and table.locate_row(row)) or table.span
 
-        self._add(fitting.ravel(), locate, entries, parameters, derivatives)
+        run = _Run(values.ravel(), fitting.ravel(), locate, width, table.locate_numbers)
+        self._add(run, entries, parameters, derivatives)
 
     def add_column(
         self,
         declarations: Ints,
         nodes: Ints,
         columns: Ints,
+        values: Floats,
         varying: Mapping[int, Varying],
         fitting: Mapping[int, Fitting],
         locate: Callable[[int], Span | None],
@@ -205,7 +228,7 @@ class _Tabulation:
         rows = np.arange(len(parameters)) - offsets(counts)[parameters]
         firsts, widths = numbering.starts[nodes] + columns, numbering.widths[nodes]
         entries = firsts[parameters] + rows * widths[parameters]
-        self._add(own, lambda at: locate(int(plain[at])), entries, parameters)
+        self._add(_Run(values[plain], own, lambda at: locate(int(plain[at]))), entries, parameters)
 
     def _add_varying(self, varying: Varying, node: int, column: int) -> None:
         model, numbering = self._model, self._numbering
@@ -213,6 +236,6 @@ class _Tabulation:
         given = [model.names[parent] for parent in parents.tolist()]
         chosen = by_configuration(np.arange(len(varying.numbers)), varying, given)
         parameters = np.broadcast_to(chosen, model.cardinalities[parents].tolist()).ravel()
-        first, end = numbering.starts[node : node + 2]
-        entries = np.arange(first + column, end, numbering.widths[node])
-        self._add(varying.fitting, lambda at: varying.locate(at, "number"), entries, parameters)
+        entries = numbering.of_column(node, column)
+        run = _Run(varying.numbers, varying.fitting, lambda at: varying.locate(at, "number"))
+        self._add(run, entries, parameters)

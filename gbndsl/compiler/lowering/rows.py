@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, product
 from typing import TypeAlias
@@ -21,6 +22,7 @@ from gbndsl.syntax.statements import (
     AttributeRow,
     Declaration,
     DiscreteNode,
+    Entries,
     GaussianNode,
     Name,
     NodeWithStates,
@@ -30,6 +32,8 @@ from gbndsl.syntax.statements import (
 _MISSING_SHOWN = 3
 _WITH_STATES: TypeAlias = NodeWithStates | TableNode
 SMALL_TABLE = 10_000  # cells, up to which a table does not count against the memory budget
+GAP = r"(?:[\s,=]|#[^\r\n]*+)*+"  # what may stand between the items of a list
+_NUMBER = rf"{GAP}([^\s,#/}}]++(?:\s*+/\s*+[^\s,#}}]++)?)"
 
 
 class States:
@@ -155,6 +159,20 @@ def lay_out(
         message, hint = "`else` covers no row, since all are listed", "remove it"
         mistakes.found.append(Diagnostic(message, rows[otherwise].span, hint, severity="warning"))
     return Layout(owners.reshape(shape), otherwise)
+
+
+def locate_entries(entries: Entries, states: Sequence[str]) -> list[Span]:
+    """The place of the number for each state. One `?` may stand for them all."""
+    if len(entries.values) != len(states):
+        return [entries.span] * len(states)
+    (source, position, _), labels, spans = entries.span, entries.labels, {}
+    match = re.compile(_NUMBER).match
+    for at, state in enumerate(states):
+        found = match(source.text, labels[at].end if labels else position)
+        assert found is not None
+        position = found.end()
+        spans[labels[at].text if labels else state] = Span(source, *found.span(1))
+    return [spans[state] for state in states]
 
 
 def _are_in_order(rows: Sequence[Row | AttributeRow], axes: Sequence[States], count: int) -> bool:

@@ -9,10 +9,13 @@ from collections.abc import Collection, Iterator, Mapping
 from gbndsl.compiler.checker import with_network
 from gbndsl.compiler.editing.steps import dry_run
 from gbndsl.compiler.functions import FUNCTIONS
-from gbndsl.compiler.imports import File, Visit
+from gbndsl.compiler.imports import File, FileCache, Visit
+from gbndsl.compiler.loader import assemble, valid
 from gbndsl.compiler.lowering.lower import lower
 from gbndsl.compiler.program import Program, Unbound
-from gbndsl.compiler.writing.declarations import ArcEditor, EquationEditor, TableEditor
+from gbndsl.compiler.writing.arcs import ArcEditor
+from gbndsl.compiler.writing.declarations import DeclarationEditor
+from gbndsl.compiler.writing.numbers import NumberWriter
 from gbndsl.compiler.writing.splicing import EditedDeclarations, Splice
 from gbndsl.compiler.writing.text import spell_arcs, spell_nodes, write_model
 from gbndsl.core.diagnostics import Diagnostic, GbnError, SourceText, printable
@@ -70,24 +73,35 @@ def rewrite(
     changes = EditedDeclarations(program.model, edited_model, program.fixed)
     text = _Inliner(program, changes, out_path, without_scenario, without).text()
     if changes.nodes or changes.arcs or changes.rewired:
-        document = program.documents[0]
-        if text != document.source.text:
-            document = parse(SourceText(out_path, text))
-        text = _splice_changes(document, changes)
+        is_same = text == program.documents[0].source.text
+        text = _splice_changes(program if is_same else _reread(program, text, out_path), changes)
     return "\ufeff" * program.walk.files[0].data.startswith(codecs.BOM_UTF8) + text
 
 
-def _splice_changes(document: Document, changes: EditedDeclarations) -> str:
-    splice = Splice(document.source)
-    equations, tables = EquationEditor(splice, changes), TableEditor(splice, changes)
-    arcs = ArcEditor(equations, changes, document.statements)
+def _reread(program: Program, text: str, path: str) -> Program:
+    """The same network, with its places in this text. The files that it names are not parsed."""
+    assert program.walk is not None
+    disk, document = Folder(), parse(SourceText(path, text))
+    entry = File(path, disk.identity(path), "import", b"", document, document.diagnostics)
+    return valid(assemble(FileCache(disk, program.walk.files), entry, allow_unknown=True))
+
+
+def _splice_changes(program: Program, changes: EditedDeclarations) -> str:
+    """Structure first, then every number that is left. All that changes is in the first file."""
+    assert program.places is not None
+    source, statements, *_ = program.documents[0]
+    splice, table = Splice(source), program.places.parameters_of(changes.families)
+    numbers = NumberWriter(table, changes.new.model)
+    editor = DeclarationEditor(splice, changes, numbers)
+    arcs = ArcEditor(editor, changes, statements)
     arcs.edit()
-    for statement in document.statements:
+    for statement in statements:
         if isinstance(statement, NodeStatement) and statement.name.text in changes.nodes:
             if isinstance(statement, GaussianNode):
-                equations.edit_node(statement, statement.name.text in arcs.reshaped)
+                editor.edit_equation(statement, statement.name.text in arcs.reshaped)
             else:
-                tables.edit(statement)
+                editor.edit_table(statement)
+    numbers.write(splice)
     return splice.result()
 
 

@@ -3,41 +3,30 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
+from collections.abc import Iterable
 
 import numpy as np
 
-from gbndsl.compiler.lowering.mistakes import DraftMistakes
-from gbndsl.compiler.lowering.rows import States, lay_out
 from gbndsl.compiler.writing.text import Speller
-from gbndsl.core.arrays import Bools, Floats, Ints
+from gbndsl.core.arrays import Bools, Ints
 from gbndsl.core.dag import Dag
 from gbndsl.core.diagnostics import LINE_BREAK, SourceText, Span
-from gbndsl.core.names import spell_number
 from gbndsl.model import Model
-from gbndsl.model.difference import Difference, differs
+from gbndsl.model.difference import Difference
 from gbndsl.model.entries import Entry
 from gbndsl.model.parameters import carried_marks
-from gbndsl.syntax.statements import (
-    AttributeRow,
-    Name,
-    Number,
-    Row,
-)
 from gbndsl.syntax.tokens import COMMENT, scan
 
 _REST_OF_LINE = re.compile(r"[^\S\r\n]*+,?[^\S\r\n]*+(#[^\r\n]*+)?(\r\n?|\n|\Z)")
 _BLANK_LINE = re.compile(r"[^\S\r\n]*+(?:\r\n?|\n)")
 Ends = tuple[str, str]
-Written = TypeVar("Written", Row, AttributeRow)
 
 
 class Splice:
-    """Edits are placed by the original offsets, and must not overlap. New lines end in \\n.
+    """Edits are placed by the original offsets. New lines end in \\n.
 
     `replace` is for text within a line. The methods for whole statements keep their comments.
+    A replacement inside text that another edit replaces is dropped.
     """
 
     def __init__(self, source: SourceText) -> None:
@@ -49,6 +38,8 @@ class Splice:
     def result(self) -> str:
         pieces, position = [], 0
         for start, end, text in sorted(self._edits, key=lambda edit: edit[:2]):
+            if start < end <= position:
+                continue
             pieces += [self.text[position:start], LINE_BREAK.sub(self._ending, text)]
             position = max(position, end)
         return "".join([*pieces, self.text[position:]])
@@ -129,6 +120,7 @@ class Splice:
 class EditedDeclarations:
     """`nodes` and `arcs` name the old declarations that must be edited, moved or removed.
 
+    `families` marks those nodes, and the children of those arcs.
     `rewired` lists the Gaussian nodes, by index in their block, whose Gaussian parents differ.
     """
 
@@ -142,12 +134,11 @@ class EditedDeclarations:
         parents, children = dag.parents[arcs], dag.children[arcs]
         ends = zip(parents.tolist(), children.tolist(), strict=True)
         self.arcs: set[Ends] = {(names[parent], names[child]) for parent, child in ends}
+        self.families = difference.edited_nodes.copy()
+        self.families[old.gaussian_nodes[children]] = True
         # An edited arc may no longer name a discrete parent, which its child must then do.
-        nodes = old.gaussian_nodes[children]
-        nodes = np.append(
-            np.flatnonzero(difference.edited_nodes), nodes[difference.switched[nodes]]
-        )
-        self.nodes = {old.names[node] for node in nodes.tolist()}
+        nodes = difference.edited_nodes | (self.families & difference.switched)
+        self.nodes = {old.names[node] for node in np.flatnonzero(nodes).tolist()}
 
     def touch(self, nodes: Iterable[str], arcs: Iterable[Ends]) -> bool:
         return not (self.nodes.isdisjoint(nodes) and self.arcs.isdisjoint(arcs))
@@ -163,68 +154,3 @@ def _rewiring(old: Dag, new: Dag, arcs_now: Ints) -> tuple[list[int], Bools]:
         kept = ranks[arcs][ranks[arcs] >= 0]
         moved[arcs] |= (kept != np.arange(len(kept))).any()  # more than adding at the end
     return nodes, moved
-
-
-class Editor:
-    """What the edits of every kind of declaration share."""
-
-    def __init__(self, splice: Splice, changes: EditedDeclarations) -> None:
-        self.splice = splice
-        self.old, self.new = changes.old, changes.new
-
-    def written_rows(
-        self, node: Name, given: Sequence[Name], rows: Sequence[Row | AttributeRow]
-    ) -> Ints:
-        """The row that holds in each configuration of `given`, as the compiler lays them out."""
-        block = self.old.discrete
-        known = {
-            name.text: States(name.text, block.states[block.index[name.text]]) for name in given
-        }
-        layout = lay_out(node, given, rows or None, 1, known, DraftMistakes())
-        assert layout.rows is not None
-        return layout.rows.ravel()
-
-    def set_number(self, number: Number, value: float) -> None:
-        if number.value.hex() != float(value).hex():
-            self.splice.replace(number.start, number.end, spell_number(value))
-
-    def set_rows(
-        self,
-        node: Name,
-        given: Sequence[Name],
-        rows: Sequence[Written],
-        numbers: tuple[Floats, Floats],
-        edit: Callable[[Written, Floats], None],
-        spell: Callable[[Written, Floats], str],
-    ) -> None:
-        """`numbers` are the old and the new ones, a line for each configuration of `given`.
-
-        `edit` changes a row in place; `spell` gives the body of a new row that is like it.
-        """
-        old, new = numbers
-        parents = [self.old.discrete.index[parent.text] for parent in given]
-        owners = self.written_rows(node, given, rows)
-        otherwise = next((at for at, row in enumerate(rows) if row.labels is None), -1)
-        changed = np.count_nonzero(differs(old, new), axis=1) > 0
-        for line in np.flatnonzero(changed & (owners != otherwise)).tolist():
-            edit(rows[owners[line]], new[line])
-        covered = np.flatnonzero(owners == otherwise)
-        if otherwise >= 0 and not len(covered) and "?" in rows[otherwise].span.text:
-            self.splice.remove(rows[otherwise].span)
-        if not changed[covered].any():
-            return
-        row, stays = rows[otherwise], ~changed[covered]
-        if not stays.any():
-            keys = [line.tobytes() for line in new[covered]]
-            common, count = Counter(keys).most_common(1)[0]
-            stays = np.array([key == common for key in keys]) & (count > 1 or len(keys) == 1)
-            if stays.any():
-                edit(row, new[covered[stays][0]])
-        leaving = covered[~stays].tolist()
-        if leaving:
-            labelled = zip(self.new.labels(parents, leaving), leaving, strict=True)
-            lines = [f"{label}: {spell(row, new[line])}" for label, line in labelled]
-            if not stays.any():
-                self.splice.replace(row.span.start, row.span.end, lines.pop())
-            if lines:
-                self.splice.insert_before(row.span, "\n".join(lines))

@@ -200,6 +200,10 @@ class Speller:
         lines = (f"{causes[row]}: {bodies[row]}" for row in written)
         return _braced(f"{self.given(parents)} {gate}", lines)
 
+    def switching(self, node: int) -> tuple[int, ...]:
+        """The discrete parents of a Gaussian node."""
+        return tuple(self.switches[node].parents) if node in self.switches else ()
+
     def keys(self, node: int) -> tuple[str, str]:
         by_mean, by_sd = self.gaussian.by_mean[node], self.gaussian.by_sd[node]
         return "mean" if by_mean else "intercept", "sd" if by_sd else "variance"
@@ -249,8 +253,8 @@ class Speller:
         """The child's discrete parents, and the coefficient with an axis for each."""
         dag = self.gaussian.dag
         child = int(dag.children[arc])
-        numbers = self.model.numbers_of(child)
-        return numbers.parents, numbers.coefficients[..., arc - dag.starts[child]]
+        coefficients = self.model.numbers_of(child).coefficients
+        return self.switching(child), coefficients[..., arc - dag.starts[child]]
 
     def arc_body(self, arc: int) -> str:
         """All that follows the two ends. It names only the parents that the number varies with."""

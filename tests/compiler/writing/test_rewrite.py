@@ -2,8 +2,11 @@ import numpy as np
 import pytest
 
 from gbndsl.compiler.loader import load, load_text
+from gbndsl.compiler.writing.numbers import NumberWriter
 from gbndsl.compiler.writing.rewrite import rewrite, rewrite_file
+from gbndsl.compiler.writing.splicing import Splice
 from gbndsl.compiler.writing.text import write_model
+from gbndsl.core.diagnostics import GbnError
 from gbndsl.model import Model
 
 NODES = """\
@@ -65,6 +68,18 @@ def become(text, target, **options):
             "n: ",
             "n: sd = 4, ",
         ),
+        ("node S [a, b, c] { 0.333, 0.333, 0.333 }", "0.333, 0.333, 0.333", f"{1 / 3}, {2 / 3}, 0"),
+        ("node S [a, b] { ? }", "?", "0.25, 0.75"),
+        (
+            COINS + "node F [n, y] given S noisy_or(y) { S = y: 1/2, leak: 1/8 }",
+            "1/2, leak",
+            "0.25, leak",
+        ),
+        (
+            COINS + "node G given S {\n  else: mean = 0, sd = 1\n}",
+            "else: mean = 0, sd = 1",
+            "y: mean = 1, variance = 2\n  n: mean = 3, variance = 4",
+        ),
         ("node X\n", "X", "X { intercept = 1, variance = 2 }"),
     ],
 )
@@ -85,6 +100,18 @@ def test_comments_outlive_their_declarations():
     )
     root = "node T [a, b] { 0.5, 0.5 }\n"
     assert become(text, COINS + root) == COINS + "# seen\n" + root
+
+
+def test_a_number_that_its_uses_would_need_two_values_of_is_refused():
+    """With no edit of structure, nothing takes the row out of the `else`."""
+    text = COINS + "node G given S {\n  else: mean = 7, sd = 1\n}"
+    program = load_text(text)
+    edited = load_text(text.replace("else", "y: mean = 2, sd = 1\n  else")).model
+    with pytest.raises(GbnError) as raised:
+        NumberWriter(program.places.parameters, edited).write(Splice(program.documents[0].source))
+    (refusal,) = raised.value.diagnostics
+    assert refusal.span.text == "7"
+    assert refusal.message.endswith("2 for mean G [S = y] and 7 for mean G [S = n]")
 
 
 def test_fixed_marks_outlive_a_change_of_form():
