@@ -35,6 +35,9 @@ if TYPE_CHECKING:
 
 _BLOCK_CELLS = 2**22
 _FEWEST_ROWS, _MOST_ROWS = 2**10, 2**17
+# Polars reads far ahead of a slow consumer, but not past the end of a scan. A scan no shorter than
+# the usual writers' row groups reads few of them twice.
+_ROWS_PER_SCAN = 2**20
 _ONE_CELL = np.zeros(1, dtype=np.int32)
 
 
@@ -105,10 +108,12 @@ class ParquetSheet(Sheet):
 
         table, stop = self._table.select(pl.nth(list(used))), 0
         try:
-            for frame in table.collect_batches(chunk_size=_block_rows(len(used))):
-                start, stop = stop, stop + frame.height
-                self.fraction_read = stop / max(self._row_count, 1)
-                yield self._block(dict(zip(used, frame, strict=True)), start, frame.height)
+            for first in range(0, self._row_count, _ROWS_PER_SCAN):
+                part = table.slice(first, _ROWS_PER_SCAN)
+                for frame in part.collect_batches(chunk_size=_block_rows(len(used))):
+                    start, stop = stop, stop + frame.height
+                    self.fraction_read = stop / self._row_count
+                    yield self._block(dict(zip(used, frame, strict=True)), start, frame.height)
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
             raise self._damaged() from None
         if stop != self._row_count:

@@ -27,6 +27,7 @@ from gbndsl.io.tables.sheet import Coded, escaped
 TableTarget: TypeAlias = FilePath | IO[bytes]
 _SEPARATORS = {"": ",", ".csv": ",", ".txt": ",", ".tsv": "\t", ".tab": "\t"}
 _PARQUET_GROUP_CELLS = 2**21
+_FEWEST_GROUP_ROWS, _MOST_GROUP_ROWS = 2**10, 2**17  # polars holds several groups at once
 _TRUTHS = {"FALSE": False, "TRUE": True}
 _POLARS_HOLDS = (str, int, float, Decimal, datetime.date, datetime.time, datetime.timedelta)
 
@@ -107,7 +108,7 @@ def _write_parquet(frames: Iterator[pl.DataFrame], file: IO[bytes]) -> None:
         except Exception as error:
             failures.append(error)
 
-    rows = max(_PARQUET_GROUP_CELLS // first.width, 1024)
+    rows = min(max(_PARQUET_GROUP_CELLS // first.width, _FEWEST_GROUP_ROWS), _MOST_GROUP_ROWS)
     try:
         register_io_source(pulled, schema=first.schema).sink_parquet(file, row_group_size=rows)
     except pl.exceptions.PolarsError as error:
