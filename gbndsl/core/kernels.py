@@ -18,6 +18,7 @@ import numpy as np
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
+Value = TypeVar("Value")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Loading numba takes as long as three million interpreted steps. A program that has asked a few
@@ -25,6 +26,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _STEPS_WORTH_COMPILING = 3_000_000
 _STEPS_WHEN_ASKED_OFTEN = 100_000
 _FEW_QUESTIONS = 3
+_COMPILER_FILES = ("kernels.py", "borrowed_arrays.py")  # an edit to one changes every kernel
 
 
 class _Policy:
@@ -44,7 +46,7 @@ class _Policy:
 
 
 policy = _Policy()
-_helpers: dict[Callable[..., Any], dict[str, bool]] = {}  # with their compiler options
+_helpers: dict[Callable[..., Any], bool] = {}  # whether each is inlined
 _registered: set[Callable[..., Any]] = set()
 _preparing = allocate_lock()
 
@@ -75,22 +77,24 @@ def kernel(function: Callable[Arguments, Returned]) -> Kernel[Arguments, Returne
 
 def kernel_helper(function: Function) -> Function:
     """Mark a function that kernels call."""
-    _helpers[function] = {}
+    _helpers[function] = False
     return function
 
 
-def lean_helper(*, inline: bool = False) -> Callable[[Function], Function]:
-    """A `kernel_helper` that makes no array, so a call need not count references to its own.
+def inline_helper(function: Function) -> Function:
+    """A `kernel_helper` that is compiled into each of its callers."""
+    _helpers[function] = True
+    return function
 
-    numba has no public option for this. Counting makes the structure search 1.6 times as slow, and
-    still 1.5 times with every helper inlined.
+
+def borrowed(value: Value) -> Value:
+    """A kernel's argument, or a tuple of them, with each array as a view that owns no memory.
+
+    Each call of a helper counts references to the arrays that it is given, which can take a third
+    of a kernel's time. These views have no count, and last only as long as the caller's arrays. So
+    borrow nothing that the kernel made, and return nothing borrowed.
     """
-
-    def mark(function: Function) -> Function:
-        _helpers[function] = {"_nrt": False, "no_cfunc_wrapper": True, "forceinline": inline}
-        return function
-
-    return mark
+    return value
 
 
 def _compile(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
@@ -98,9 +102,13 @@ def _compile(function: Callable[Arguments, Returned]) -> Callable[Arguments, Ret
     import numba.core.compiler
     import numba.extending
 
+    from gbndsl.core import borrowed_arrays
+
+    borrowed_arrays.register(borrowed)
     backend = cast(Any, numba)
     for helper in _helpers.keys() - _registered:
-        backend.extending.register_jitable(error_model="numpy", **_helpers[helper])(helper)
+        options = {"forceinline": _helpers[helper], "no_cfunc_wrapper": True}
+        backend.extending.register_jitable(error_model="numpy", **options)(helper)
         _registered.add(helper)
 
     class Cached(backend.core.compiler.CompilerBase):  # type: ignore[misc, name-defined]
@@ -126,7 +134,8 @@ def _load_or_compile(numba: Any, function: Callable[..., Any], types: tuple[Any,
     with suppress(RuntimeError):  # neither the install nor the home folder is writable
         usual = Path(numba.njit(function, cache=True).stats.cache_path)
         versions = usual / f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
-        version = versions / _checksum(sorted(_sources(function, set())))
+        own = [Path(__file__).with_name(name).read_bytes() for name in _COMPILER_FILES]
+        version = versions / _checksum([*own, *sorted(_sources(function, set()))])
         folder = version / _checksum([repr(types).encode()])
         with suppress(OSError):
             for other in set(versions.iterdir()) - {version}:

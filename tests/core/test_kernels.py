@@ -1,8 +1,10 @@
 """When kernels are compiled, and that their cache never gives a wrong answer or an error."""
 
+import gc
 import importlib
 import shutil
 import sys
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -120,3 +122,37 @@ def test_an_edit_in_another_file_is_compiled_afresh(cache, monkeypatch, old, new
 
     assert (run(old), run(new)) == (11, answer)
     assert len(list(cache.rglob("cached_kernel*.nbc"))) == 1
+
+
+class Record(NamedTuple):
+    values: np.ndarray
+    pair: tuple[np.ndarray, np.ndarray]
+    absent: None
+    scale: float
+
+
+@kernels.kernel_helper
+def _add_scaled(record, row):
+    for at in range(len(row)):
+        row[at] += record.scale * record.values[at] + record.pair[1][at]
+
+
+@kernels.kernel
+def _add_to_rows(record, rows):
+    record, rows = kernels.borrowed((record, rows))
+    for row in range(len(rows)):
+        _add_scaled(record, rows[row])
+    return rows[0].copy()
+
+
+def test_borrowed_arrays_are_the_callers_own_and_are_not_kept(kernel_mode):
+    values, whole = np.arange(3.0), np.zeros((2, 6))
+    values.flags.writeable = False
+    record = Record(values, (np.zeros(3), np.ones(3)), None, 2.0)
+    first = _add_to_rows.sized(1)(record, whole[:, ::2])
+    assert whole.tolist() == [[1, 0, 3, 0, 5, 0]] * 2
+    gc.collect()  # the compiler's frames
+    counts = sys.getrefcount(values), sys.getrefcount(whole)
+    _add_to_rows.sized(1)(record, whole[:, ::2])
+    assert (sys.getrefcount(values), sys.getrefcount(whole)) == counts
+    assert first.tolist() == [1, 3, 5]

@@ -14,7 +14,7 @@ import numpy as np
 
 from gbndsl.core import limits
 from gbndsl.core.arrays import CANCELLED, Floats, Ints
-from gbndsl.core.kernels import kernel, lean_helper
+from gbndsl.core.kernels import inline_helper, kernel, kernel_helper
 from gbndsl.inference.gaussian.equations import Forms
 from gbndsl.inference.gaussian.minimum_degree import Pattern
 
@@ -116,7 +116,7 @@ class _Record(NamedTuple):
     betas: Floats
 
 
-@lean_helper(inline=True)
+@inline_helper
 def _matrix(code: int, alpha: float, beta: float) -> tuple[float, float, float, float]:
     """The new pivot's weights on the old pivot and the row, then the new row's."""
     first = 0.5 if code & _HALVE_PIVOT else 1.0
@@ -126,13 +126,13 @@ def _matrix(code: int, alpha: float, beta: float) -> tuple[float, float, float, 
     return first, first * beta, -second * alpha, second
 
 
-@lean_helper(inline=True)
+@inline_helper
 def _add(first: float, second: float) -> float:
     total = first + second
     return 0.0 if abs(total) < CANCELLED * abs(first) else total
 
 
-@lean_helper(inline=True)
+@inline_helper
 def _choose(
     pivot: float, held: float, lead: float, variance: float
 ) -> tuple[int, float, float, float, float]:
@@ -299,7 +299,7 @@ def invert(factor: Factor) -> SelectedInverse:
     return SelectedInverse(pattern, *found)
 
 
-@lean_helper()
+@kernel_helper
 def _sum_of_squares(
     starts: Ints,
     columns: Ints,

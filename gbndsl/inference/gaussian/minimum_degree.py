@@ -9,7 +9,7 @@ import numpy as np
 
 from gbndsl.core import limits
 from gbndsl.core.arrays import Bools, Ints, offsets
-from gbndsl.core.kernels import kernel, lean_helper
+from gbndsl.core.kernels import borrowed, inline_helper, kernel
 from gbndsl.inference.gaussian.equations import Forms
 
 _BYTES_PER_ENTRY = 64  # pattern, factor, covariances and the record of rotations
@@ -58,6 +58,8 @@ def find_pattern(
         members,
         stages * span,
         span - 1,
+        np.full((stages.max(initial=0) + 1) * span + 1, -1, dtype=np.int64),
+        np.empty((count, 3), dtype=np.int64),
         np.empty(0, dtype=np.int64) if order is None else np.array(order),
         float(most_work),
         limits.memory_budget() / _BYTES_PER_ENTRY,
@@ -83,7 +85,7 @@ def _stages(cliques: Forms, count: int) -> Ints:
     return stages if thin else np.zeros(count, dtype=np.int64)
 
 
-@lean_helper(inline=True)
+@inline_helper
 def _enlist(heads: Ints, links: Ints, variable: int, bucket: int) -> None:
     """Buckets are doubly linked: a variable's links are its next, its previous and its bucket."""
     following = heads[bucket]
@@ -93,7 +95,7 @@ def _enlist(heads: Ints, links: Ints, variable: int, bucket: int) -> None:
     heads[bucket] = variable
 
 
-@lean_helper(inline=True)
+@inline_helper
 def _delist(heads: Ints, links: Ints, variable: int) -> None:
     following, previous = links[variable, 0], links[variable, 1]
     if following >= 0:
@@ -110,6 +112,8 @@ def _eliminate(
     members: Ints,
     handicap: Ints,
     highest: int,
+    heads: Ints,
+    links: Ints,
     given: Ints,
     most_work: float,
     most_entries: float,
@@ -118,7 +122,9 @@ def _eliminate(
 
     Returns the pivots and the clique that each leaves behind; fewer pivots if it gave up.
     A variable in very many cliques has its degree brought up to date only now and then.
+    `heads` and `links` are empty buckets, one for each degree up to `highest` plus a handicap.
     """
+    heads, links = borrowed((heads, links))
     count, known = len(handicap), len(starts) - 1
     first = np.zeros(known + count + 1, dtype=np.int64)
     size = np.zeros(known + count, dtype=np.int64)  # 0 once absorbed
@@ -134,8 +140,6 @@ def _eliminate(
             room[members[entry]] += 1
             degree[members[entry]] += size[clique] - 1
     begin, end = np.zeros(count, dtype=np.int64), np.zeros(count, dtype=np.int64)
-    heads = np.full((handicap.max() if count else 0) + highest + 2, -1, dtype=np.int64)
-    links = np.empty((count, 3), dtype=np.int64)
     used = 0
     for variable in range(count):
         begin[variable] = end[variable] = used

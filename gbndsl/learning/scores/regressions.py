@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gbndsl.core.arrays import EPSILON, AnyArray, Floats, Ints
-from gbndsl.core.kernels import lean_helper
+from gbndsl.core.kernels import inline_helper, kernel_helper
 from gbndsl.learning.fit.floors import EXACT_ROW
 from gbndsl.learning.fit.least_squares import COLLINEAR, FEWEST_DIGITS, rounding_of
 from gbndsl.learning.scores.tables import TableScores, locate_cells
@@ -156,7 +156,7 @@ def _variance_floor(column: Floats) -> float:
     return max(float(steps.min()) ** 2 / 12, EXACT) if is_grid else EXACT
 
 
-@lean_helper()
+@kernel_helper
 def regression_score(regressions: RegressionScores, family: Ints, size: int) -> float:
     """The score of `family[size - 1]` given the nodes before it; -inf if they are collinear.
 
@@ -191,7 +191,7 @@ def regression_score(regressions: RegressionScores, family: Ints, size: int) -> 
     return float(regressions.constants[size - 1] - fit / 2)
 
 
-@lean_helper()
+@kernel_helper
 def switched_score(
     regressions: RegressionScores, tables: TableScores, family: Ints, size: int
 ) -> float:
@@ -244,7 +244,7 @@ def switched_score(
     return total
 
 
-@lean_helper()
+@kernel_helper
 def _factor_configurations(
     regressions: RegressionScores, cells: AnyArray, nodes: Ints, width: int, configurations: int
 ) -> bool:
@@ -275,7 +275,7 @@ def _factor_configurations(
     return True
 
 
-@lean_helper()
+@kernel_helper
 def _accumulate(regressions: RegressionScores, cells: AnyArray, nodes: Ints, width: int) -> None:
     """Add each row's products of (1, nodes) to the lower triangle of its configuration."""
     sums, point = regressions.matrix, regressions.point
@@ -289,7 +289,7 @@ def _accumulate(regressions: RegressionScores, cells: AnyArray, nodes: Ints, wid
                 line[column] += factor * point[column]
 
 
-@lean_helper()
+@inline_helper
 def _eliminate(matrix: Floats, start: int, size: int) -> bool:
     """L D L' in place on a lower triangle, and whether the last pivot can be trusted.
 
@@ -312,13 +312,13 @@ def _eliminate(matrix: Floats, start: int, size: int) -> bool:
     return bool(matrix[last] * least > _DOUBTFUL * largest * largest)
 
 
-@lean_helper()
+@kernel_helper
 def _clear(matrix: Floats, start: int, size: int) -> None:
     for entry in range(start, start + size * size):
         matrix[entry] = 0.0
 
 
-@lean_helper()
+@kernel_helper
 def _rotate(matrix: Floats, start: int, size: int, point: Floats) -> None:
     """Givens rotations of a lower triangle L, so that L L' gains the products of `point`."""
     for step in range(size):
@@ -333,7 +333,7 @@ def _rotate(matrix: Floats, start: int, size: int, point: Floats) -> None:
                 point[row] = cosine * point[row] - sine * entry
 
 
-@lean_helper()
+@inline_helper
 def _judge_pivots(
     regressions: RegressionScores, start: int, size: int, nodes: Ints, first: int
 ) -> None:

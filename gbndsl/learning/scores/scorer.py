@@ -11,7 +11,7 @@ import numpy as np
 from gbndsl.core import limits
 from gbndsl.core.arrays import Bools, Floats, Ints
 from gbndsl.core.diagnostics import GbnError, suggest
-from gbndsl.core.kernels import kernel, lean_helper
+from gbndsl.core.kernels import borrowed, inline_helper, kernel, kernel_helper
 from gbndsl.learning.scores.regressions import (
     RegressionScores,
     regression_score,
@@ -166,7 +166,7 @@ def _checked_prior(score: str, prior: float | None, kind: str) -> float:
     return float(prior)
 
 
-@lean_helper(inline=True)
+@inline_helper
 def family_score(space: ScoreBuffers, child: int, row: Ints, first: int, second: int) -> float:
     """The score of a child whose `row[0]` parents follow in `row`, after toggling two nodes.
 
@@ -191,7 +191,7 @@ def family_score(space: ScoreBuffers, child: int, row: Ints, first: int, second:
     return score
 
 
-@lean_helper()
+@kernel_helper
 def _list_family(family: Ints, child: int, row: Ints, first: int, second: int) -> int:
     """The parents, sorted so that a score does not depend on the way to it, and then the child."""
     size = 0
@@ -212,7 +212,7 @@ def _list_family(family: Ints, child: int, row: Ints, first: int, second: int) -
     return size + 1
 
 
-@lean_helper()
+@kernel_helper
 def _fresh_score(
     tables: TableScores | None, regressions: RegressionScores | None, family: Ints, size: int
 ) -> float:
@@ -233,6 +233,7 @@ def _fresh_score(
 def _score_families(
     space: ScoreBuffers, children: Ints, parents: Bools, toggles: Ints, row: Ints, scores: Floats
 ) -> None:
+    space, row = borrowed((space, row))
     for each in range(len(children)):
         row[0] = 0
         for node in range(parents.shape[1]):

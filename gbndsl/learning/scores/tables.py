@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gbndsl.core.arrays import AnyArray, Floats, Ints, offsets
-from gbndsl.core.kernels import lean_helper
+from gbndsl.core.kernels import kernel_helper
 from gbndsl.model.dataset import DataSet
 
 MOST_CELLS = 2**18
@@ -93,7 +93,7 @@ def _distinct_rows(data: DataSet, sizes: Ints) -> tuple[Ints | slice, Floats]:
     return kept, repeats.astype(np.float64)
 
 
-@lean_helper()
+@kernel_helper
 def table_score(tables: TableScores, family: Ints, size: int) -> float:
     """The score of `family[size - 1]` given the nodes before it; -inf if it can have no table."""
     cells, sliced = 1, True
@@ -120,7 +120,7 @@ def table_score(tables: TableScores, family: Ints, size: int) -> float:
     return float(_log_likelihood(counts, cells, states) - cost)
 
 
-@lean_helper()
+@kernel_helper
 def locate_cells(tables: TableScores, family: Ints, size: int) -> None:
     """Each row's configuration of the family's discrete nodes, the last varying fastest."""
     cells = tables.cells
@@ -133,7 +133,7 @@ def locate_cells(tables: TableScores, family: Ints, size: int) -> None:
                 cells[row] = cells[row] * states + codes[row]
 
 
-@lean_helper()
+@kernel_helper
 def _count_slices(tables: TableScores, family: Ints, size: int, cells: int) -> None:
     """Walk the tree of configurations, 64 rows to a word, and skip branches that hold no row."""
     masks, digits = tables.masks, tables.digits
@@ -159,7 +159,7 @@ def _count_slices(tables: TableScores, family: Ints, size: int, cells: int) -> N
             cell += span
 
 
-@lean_helper()
+@kernel_helper
 def _intersect(first: AnyArray, second: AnyArray, both: AnyArray) -> int:
     found = 0
     for word in range(len(both)):
@@ -169,7 +169,7 @@ def _intersect(first: AnyArray, second: AnyArray, both: AnyArray) -> int:
     return found
 
 
-@lean_helper()
+@kernel_helper
 def bit_count(bits: np.uint64) -> int:
     """The compiler turns this into one instruction."""
     pairs, nibbles = np.uint64(0x5555555555555555), np.uint64(0x3333333333333333)
@@ -179,7 +179,7 @@ def bit_count(bits: np.uint64) -> int:
     return int(np.int64((bits * np.uint64(0x0101010101010101)) >> np.uint64(56)))
 
 
-@lean_helper()
+@kernel_helper
 def _log_likelihood(counts: Floats, cells: int, states: int) -> float:
     """sum_jk n_jk ln n_jk - sum_j n_j ln n_j."""
     total = 0.0
@@ -194,7 +194,7 @@ def _log_likelihood(counts: Floats, cells: int, states: int) -> float:
     return total
 
 
-@lean_helper()
+@kernel_helper
 def _dirichlet(counts: Floats, cells: int, states: int, prior: float) -> float:
     """sum_j [ln G(r a) - ln G(r a + n_j) + sum_k (ln G(a + n_jk) - ln G(a))]."""
     empty_cell, empty_row = _log_gamma(prior), _log_gamma(states * prior)
@@ -210,7 +210,7 @@ def _dirichlet(counts: Floats, cells: int, states: int, prior: float) -> float:
     return total
 
 
-@lean_helper()
+@kernel_helper
 def _log_gamma(value: float) -> float:
     """Stirling's series, less its constant term, which cancels in every score.
 

@@ -17,7 +17,7 @@ from numpy.random import Generator
 from gbndsl.core import limits
 from gbndsl.core.arrays import AnyArray, Bools, Floats, Ints
 from gbndsl.core.dag import component_labels
-from gbndsl.core.kernels import kernel, lean_helper
+from gbndsl.core.kernels import kernel, kernel_helper
 from gbndsl.learning.fit.statistics import flat_index
 from gbndsl.learning.scores.regressions import EXACT, standardised
 from gbndsl.learning.scores.tables import bit_count
@@ -298,13 +298,13 @@ def _breed(
             displace(orders[each], start, length, target, spare[1])
 
 
-@lean_helper()
+@kernel_helper
 def cross_at_point(first: Bools, second: Bools, point: int) -> None:
     for bit in range(point, len(first)):
         first[bit], second[bit] = second[bit], first[bit]
 
 
-@lean_helper()
+@kernel_helper
 def cross_cycles(first: Ints, second: Ints, places: Ints) -> None:
     """Exchange every other cycle, so that each node stands where one of the parents had it."""
     for position in range(len(first)):
@@ -324,7 +324,7 @@ def cross_cycles(first: Ints, second: Ints, places: Ints) -> None:
         exchange = not exchange
 
 
-@lean_helper()
+@kernel_helper
 def displace(order: Ints, start: int, length: int, target: int, spare: Ints) -> None:
     """Cut out a run, and put it back so that it begins at `target`."""
     for position in range(len(order)):

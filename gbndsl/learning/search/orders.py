@@ -14,7 +14,7 @@ import numpy as np
 from numpy.random import Generator
 
 from gbndsl.core.arrays import Bools, Floats, Ints
-from gbndsl.core.kernels import kernel, lean_helper
+from gbndsl.core.kernels import borrowed, kernel, kernel_helper
 from gbndsl.learning.scores.scorer import NO_NODE, ScoreBuffers, family_score
 from gbndsl.learning.search.execution import Search
 from gbndsl.learning.search.problem import SearchProblem, dag_of
@@ -244,6 +244,7 @@ def rearrange(
 
     Returns whether all are at rest, which may take more than the `budget` of walks.
     """
+    space, rules, state, trial = borrowed((space, rules, state, trial))
     size, made = len(state.order), np.int64(0)
     while True:
         node, target = NO_NODE, NO_NODE
@@ -267,14 +268,14 @@ def rearrange(
             _move(state, trial, node, place)
 
 
-@lean_helper()
+@kernel_helper
 def _wake(statuses: Ints, row: Ints) -> None:
     for place in range(1, row[0] + 1):
         if statuses[row[place]] == AT_REST:
             statuses[row[place]] = MAY_MOVE
 
 
-@lean_helper()
+@kernel_helper
 def _walk(
     space: ScoreBuffers,
     rules: MoveRules,
@@ -314,7 +315,7 @@ def _walk(
     return int(best)
 
 
-@lean_helper()
+@kernel_helper
 def _pass(
     space: ScoreBuffers, rules: MoveRules, ranks: Ints, trial: TrialFamilies, node: int, other: int
 ) -> None:
@@ -352,7 +353,7 @@ def _pass(
     )
 
 
-@lean_helper()
+@kernel_helper
 def _choose(
     space: ScoreBuffers,
     rules: MoveRules,
@@ -393,7 +394,7 @@ def _choose(
             return best
 
 
-@lean_helper()
+@kernel_helper
 def _exchange(
     space: ScoreBuffers, rules: MoveRules, child: int, row: Ints, node: int, bar: float
 ) -> bool:
@@ -409,7 +410,7 @@ def _exchange(
     return chosen > 0
 
 
-@lean_helper()
+@kernel_helper
 def _move(state: OrderedGraph, trial: TrialFamilies, node: int, place: int) -> None:
     position = state.ranks[node] // 2
     direction = 1 if place > position else -1
@@ -425,7 +426,7 @@ def _move(state: OrderedGraph, trial: TrialFamilies, node: int, place: int) -> N
         position += direction
 
 
-@lean_helper()
+@kernel_helper
 def _same(state: OrderedGraph, trial: TrialFamilies, node: int) -> bool:
     place = 0
     while state.families[node, place] == trial.families[node, place]:
@@ -435,12 +436,12 @@ def _same(state: OrderedGraph, trial: TrialFamilies, node: int) -> bool:
     return False
 
 
-@lean_helper()
+@kernel_helper
 def _holds(row: Ints, node: int) -> bool:
     return _is_listed(row[1 : row[0] + 1], node)
 
 
-@lean_helper()
+@kernel_helper
 def _is_listed(nodes: Ints, node: int) -> bool:
     found = False
     for place in range(len(nodes)):
@@ -448,7 +449,7 @@ def _is_listed(nodes: Ints, node: int) -> bool:
     return found
 
 
-@lean_helper()
+@kernel_helper
 def _toggle(row: Ints, node: int) -> None:
     for place in range(1, row[0] + 1):
         if row[place] == node:
@@ -459,7 +460,7 @@ def _toggle(row: Ints, node: int) -> None:
     row[row[0]] = node
 
 
-@lean_helper()
+@kernel_helper
 def _copy_row(source: Ints, target: Ints) -> None:
     for place in range(source[0] + 1):
         target[place] = source[place]
