@@ -1,6 +1,8 @@
 """Paths and helpers that tests of several layers share."""
 
 import json
+import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -24,3 +26,14 @@ def gbnc(*arguments):
     from gbndsl.app.cli.group import cli
 
     return CliRunner().invoke(cli, list(map(str, arguments)), catch_exceptions=False)
+
+
+def calls_during(work):
+    """How often each Python function ran, by its code: a measure of work that needs no clock."""
+    counts, earlier = Counter(), sys.getprofile()
+    sys.setprofile(lambda frame, event, _: event == "call" and counts.update([frame.f_code]))
+    try:
+        work()
+    finally:
+        sys.setprofile(earlier)
+    return counts

@@ -3,11 +3,12 @@ import pickle
 import pytest
 
 import gbndsl
-from gbndsl import inference as engines
 from gbndsl.compiler.checker import with_network
 from gbndsl.compiler.loader import load_text
 from gbndsl.compiler.program import Assertion
+from gbndsl.inference import Inference
 from tests.analysis.queries.support import MACHINE, PATIENTS, WEATHER, mistakes
+from tests.support import calls_during
 
 SOFT = "scenario soft { shift arc X2 -> X4 by -1 }\n"
 GRID = "scenario grid { vary mean X1 from 0 to 1 steps 400 }\n"
@@ -190,11 +191,19 @@ def test_a_conflict_names_both_places():
     assert (mistake.span.text, mistake.related[0].span.text) == ("X1 = 0", "X1 = 2")
 
 
-def test_checking_builds_no_engine(monkeypatch):
-    monkeypatch.setattr(engines.Inference, "__init__", lambda *_: pytest.fail("computed"))
-    gbndsl.loads(MACHINE + "scenario s { reverse arc X6 -> X7 refit, set intercept X6 = 0 }")
-    gbndsl.loads(WEATHER + "scenario s { remove arc Season -> Sky refit, set P(Sky = grey) = 1 }")
-    gbndsl.loads(PATIENTS + "scenario s { remove arc Sex -> Pressure refit, set mean Risk = 1 }")
+@pytest.mark.parametrize(
+    "text",
+    [
+        MACHINE + "scenario s { reverse arc X6 -> X7 refit, set intercept X6 = 0 }",
+        WEATHER + "scenario s { remove arc Season -> Sky refit, set P(Sky = grey) = 1 }",
+        PATIENTS + "scenario s { remove arc Sex -> Pressure refit, set mean Risk = 1 }",
+    ],
+    ids=["gaussian", "discrete", "mixed"],
+)
+def test_checking_builds_no_engine(text):
+    built = Inference.__init__.__code__
+    assert built not in calls_during(lambda: gbndsl.loads(text))
+    assert built in calls_during(lambda: gbndsl.loads(text).scenario("s"))
 
 
 @pytest.mark.parametrize(

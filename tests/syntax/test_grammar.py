@@ -8,9 +8,16 @@ from lark import UnexpectedInput
 from gbndsl.core.diagnostics import SourceText
 from gbndsl.core.names import is_bare
 from gbndsl.syntax import parser
-from gbndsl.syntax.builder import Builder
+from gbndsl.syntax.builder import Builder, build
 from gbndsl.syntax.generate import load_grammar, render_tables
-from gbndsl.syntax.tokens import grammar_path, tables
+from gbndsl.syntax.tokens import (
+    first_offset,
+    grammar_path,
+    next_statement,
+    statement_tokens,
+    tables,
+)
+from tests.support import calls_during
 from tests.syntax.programs import Programs, mutated, parsed, placed
 
 
@@ -63,34 +70,38 @@ def test_lark_finds_the_same_statements(lark, seed):
     )
 
 
-def test_lark_accepts_and_refuses_the_same_damaged_texts(lark, monkeypatch):
-    monkeypatch.setattr(parser, "build", _noting(parser.build, outcomes := []))
+def test_lark_accepts_and_refuses_the_same_damaged_texts(lark):
     verdicts = []
     for seed in range(500):
         text = mutated(Programs(seed).text(2), seed)
-        outcomes.clear()
         document = parsed(text)
         try:
             lark.parse(text)
             verdicts.append(True)
         except UnexpectedInput:
             verdicts.append(False)
-        assert all(outcomes) == verdicts[-1], text
+        assert follows_the_grammar(text) == verdicts[-1], text
         assert verdicts[-1] or document.diagnostics, text
     assert 100 < sum(verdicts) < 400
 
 
-def _noting(build, outcomes):
-    def noted(*arguments):
-        record, end = build(*arguments)
-        outcomes.append(record is not None)
-        return record, end
+def follows_the_grammar(text):
+    source, position = SourceText("model.gbn", text), first_offset(text)
+    while (start := next_statement(text, position)) < len(text):
+        record, position = build("statement", statement_tokens(text, start), Builder(source))
+        if record is None:
+            return False
+    return True
 
-    return noted
+
+def parse_counting(*arguments):
+    """The document, and how many of its statements were read by the grammar."""
+    found = []
+    calls = calls_during(lambda: found.append(parser.parse(*arguments)))
+    return found[0], calls[build.__code__]
 
 
-def test_reusing_an_earlier_version_gives_the_records_of_a_fresh_parse(monkeypatch):
-    monkeypatch.setattr(parser, "build", _noting(parser.build, outcomes := []))
+def test_reusing_an_earlier_version_gives_the_records_of_a_fresh_parse():
     read = {"fresh": 0, "again": 0}
     for seed in range(60):
         text = Programs(seed, plain=seed % 2).text(12)
@@ -99,26 +110,25 @@ def test_reusing_an_earlier_version_gives_the_records_of_a_fresh_parse(monkeypat
             source = SourceText("model.gbn", mutated(text, 4 * seed + slip))
             documents = []
             for way, threshold in (("fresh", 10**9), ("again", 0)):
-                outcomes.clear()
-                documents.append(parser.parse(source, earlier, threshold))
-                read[way] += len(outcomes)
+                document, count = parse_counting(source, earlier, threshold)
+                documents.append(document)
+                read[way] += count
             assert placed(documents[0]) == placed(documents[1]), source.text
             assert all(each.span.source is source for each in documents[1].statements)
             earlier = documents[1]
     assert read["again"] < 0.9 * read["fresh"]
 
 
-def test_the_shortcuts_give_the_records_of_the_grammar(monkeypatch):
-    monkeypatch.setattr(parser, "build", _noting(parser.build, outcomes := []))
+def test_the_shortcuts_give_the_records_of_the_grammar():
     by_grammar = {0: 0, 10**9: 0}
     for seed in range(250):
         text = Programs(seed, plain=True).text(6)
         text = mutated(text, seed) if seed % 2 else text
         results = []
         for threshold in by_grammar:
-            outcomes.clear()
-            results.append(placed(parser.parse(SourceText("model.gbn", text), None, threshold)))
-            by_grammar[threshold] += len(outcomes)
+            document, count = parse_counting(SourceText("model.gbn", text), None, threshold)
+            results.append(placed(document))
+            by_grammar[threshold] += count
         assert results[0] == results[1], text
     assert by_grammar[0] < 0.8 * by_grammar[10**9]
 

@@ -4,12 +4,11 @@ from gbndsl.core import limits
 from tests.support import gbnc
 
 
-def test_a_file_that_is_no_model_is_not_read_to_its_end(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "SYNTAX_MISTAKES", 5)
-    (tmp_path / "m.gbn").write_text("arc A -> B = 1\n" + "junk\n" * 100)
+def test_a_file_that_is_no_model_is_not_read_to_its_end(tmp_path):
+    (tmp_path / "m.gbn").write_text("arc A -> B = 1\n" + "junk\n" * 2 * limits.SYNTAX_MISTAKES)
     done = gbnc("check", tmp_path / "m.gbn")
     assert "not read to its end" in done.stderr.splitlines()[0]
-    assert (done.exit_code, done.stderr.splitlines()[-1]) == (2, "6 errors")
+    assert (done.exit_code, done.stderr.splitlines()[-1]) == (2, "10,001 errors")
 
 
 def test_text_is_sized_up_before_it_is_read(tmp_path):

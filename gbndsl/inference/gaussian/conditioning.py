@@ -6,7 +6,9 @@ It checks each sum for cancellation, and is used only when none loses more than 
 from __future__ import annotations
 
 import math
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 
 import numpy as np
 
@@ -40,6 +42,8 @@ _SAMPLE = 32
 _BLAS_ADVANTAGE = 200
 _SWEEP_STEP = 5
 _LIGHT_WORK_EACH = 1_000
+
+_sparse_only = ContextVar("sparse_only", default=False)
 
 
 class CovarianceSolver(Solver):
@@ -132,6 +136,16 @@ class CovarianceSolver(Solver):
         return np.where((self.variances[first] == 0) | (self.variances[second] == 0), 0.0, found)
 
 
+@contextmanager
+def sparse_only() -> Iterator[None]:
+    """Inside the block, `condition` factorises however small the network, to compare solvers."""
+    token = _sparse_only.set(True)
+    try:
+        yield
+    finally:
+        _sparse_only.reset(token)
+
+
 @np.errstate(all="ignore")
 def condition(
     model: GaussianBlock, measured: Measured = NOTHING_MEASURED, cliques: Forms | None = None
@@ -192,7 +206,9 @@ def _swept_work(model: GaussianBlock, seen: int, ceiling: float) -> float:
 def _in_covariance_form(
     effects: type[DenseEffects | SweptEffects], model: GaussianBlock, measured: Measured
 ) -> Solver | None:
-    """The dense or swept solver, or None if it would lose digits."""
+    """The dense or swept solver, or None if it would lose digits or is not wanted."""
+    if _sparse_only.get():
+        return None
     try:
         solver = CovarianceSolver(effects(model), measured)
     except np.linalg.LinAlgError:  # overflow

@@ -3,9 +3,10 @@
 import pytest
 from pytest import approx
 
-from gbndsl.analysis.gate import pairing
+from gbndsl.analysis.gate.pairing import find_moves
+from gbndsl.compiler.loader import load_text
 from tests.analysis.gate.support import KL, LIMIT, exceeded, limits, model, refusal, waiver
-from tests.support import gbnc
+from tests.support import calls_during, gbnc
 
 CHILD = "node D { intercept = 0, sd = 1 }\narc A -> D = 3\n"
 IMPORT = 'import "a.gbn"\n'
@@ -179,15 +180,23 @@ def test_two_files_of_limits_may_become_one(repo, start):
 
 
 @pytest.mark.parametrize("alike", [True, False])
-def test_many_moves_are_matched_in_linear_work(repo, start, monkeypatch, alike):
-    count, scored = 150, []
-    start({f"old/{n}.gbn": model(0 if alike else n) for n in range(count)})
+def test_many_moves_are_matched_in_linear_work(repo, start, alike):
+    texts = [model(0 if alike else n) for n in range(150)]
+    old = {f"old/{n}.gbn": text for n, text in enumerate(texts)}
+    new = {f"new/m{n}.gbn": text for n, text in enumerate(texts)}
+    start(old)
     repo.git("rm", "-qr", "old")
-    repo.write({f"new/m{n}.gbn": model(0 if alike else n) for n in range(count)})
-    likeness = pairing._likeness
-    monkeypatch.setattr(pairing, "_likeness", lambda *pair: scored.append(0) or likeness(*pair))
-    assert len(repo.gate("--max-kl", "0", status=0)) == count
-    assert len(scored) < 20 * count
+    repo.write(new)
+    assert len(repo.gate("--max-kl", "0", status=0)) == len(texts)
+
+    def work(count):
+        sides = [
+            {path: load_text(side[path], path) for path in list(side)[:count]}
+            for side in (old, new)
+        ]
+        return calls_during(lambda: find_moves(*sides, ())).total()
+
+    assert work(150) < 4 * work(50)
 
 
 def test_a_file_of_limits_on_a_table_has_not_moved_to_a_model_with_other_limits(repo, start):

@@ -4,12 +4,13 @@ from hypothesis import given, settings
 from pytest import approx
 
 import gbndsl
-from gbndsl.compiler.editing import network
 from gbndsl.core.dag import Dag
 from gbndsl.model import GaussianBlock, Model
+from gbndsl.model.families import with_families
 from tests.analysis.queries.support import MACHINE, MACHINE_BY_INTERCEPT, ask, mistakes, refusal
 from tests.oracles.edits import Text, normal_kl
 from tests.oracles.networks import generators, random_gaussian
+from tests.support import calls_during
 
 
 def edited(text, edits):
@@ -103,17 +104,15 @@ def test_the_graph_and_untouched_columns_are_shared():
     assert np.shares_memory(model.gaussian.spreads, declared.gaussian.spreads)
 
 
-def test_many_edits_build_the_network_once(monkeypatch):
-    count, built = 300, []
+def test_many_edits_build_the_network_once():
+    count = 300
     dag = Dag.from_parents([[], *([node] for node in range(count - 1))])
     names = [f"N{node}" for node in range(count)]
     chain = Model.of(GaussianBlock(names, dag, np.ones(count - 1), np.zeros(count), np.ones(count)))
     edits = ", ".join(f"set mean N{node} = {node}" for node in range(count))
     spec = gbndsl.loads(f"{Text(chain)}scenario s {{ {edits} }}")
-    build = network.with_families
-    monkeypatch.setattr(network, "with_families", lambda *each: built.append(1) or build(*each))
+    assert calls_during(lambda: spec.scenario("s"))[with_families.__code__] == 1
     assert spec.scenario("s").means.tolist() == list(range(count))
-    assert len(built) == 1
 
 
 def test_a_deep_chain_of_extends_needs_no_recursion():

@@ -1,10 +1,12 @@
+from contextlib import nullcontext
+
 import pytest
 
-from gbndsl.inference.gaussian import conditioning
+from gbndsl.inference.gaussian.conditioning import sparse_only
 
 
 @pytest.fixture(params=["dense", "sparse"])
-def route(request, monkeypatch):
+def route(request):
     """Small networks go the dense way unless told otherwise."""
-    if request.param == "sparse":
-        monkeypatch.setattr(conditioning, "MOST_CANCELLATION", -1.0)
+    with sparse_only() if request.param == "sparse" else nullcontext():
+        yield request.param

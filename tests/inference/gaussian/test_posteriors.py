@@ -28,6 +28,7 @@ def marginals(model, evidence=NO_EVIDENCE):
 
 
 def test_the_machine(route, kernel_mode):
+    assert isinstance(condition(machine().gaussian), CovarianceSolver) == (route == "dense")
     assert marginals(machine()).variances == approx([1, 1, 2, 6, 10, 97, 99], rel=1e-14)
     joint = inference_for(machine()).joint(np.arange(3, 7), WORN)
     assert joint.mean == approx([0, 1, -3, 0], abs=1e-14)

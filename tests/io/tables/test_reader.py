@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 import gbndsl
 from gbndsl.core import limits
 from gbndsl.core.diagnostics import GbnError
-from gbndsl.io.tables import delimited
 from gbndsl.io.tables.reader import read_batches, read_dataset
+from tests.io.tables.support import read_in_blocks
 from tests.oracles.tables import columns_model
 from tests.support import gbnc
 
@@ -201,22 +201,30 @@ def test_blocks_of_any_size_give_the_same_rows_and_places(tmp_path_factory, data
     quoting = csv.QUOTE_MINIMAL if ending == "\r\n" else csv.QUOTE_NONNUMERIC
     csv.writer(buffer, lineterminator=ending, quoting=quoting).writerows([("note", "x"), *rows])
     path, model = tmp_path_factory.getbasetemp() / "blocks.csv", columns_model({"x": ()})
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(delimited, "BLOCK_BYTES", data.draw(st.integers(16, 200)))
-        path.write_bytes(buffer.getvalue().encode())
-        assert read_dataset(path, model).columns[0].tolist() == [x for _, x in rows]
-        path.write_bytes(f"{buffer.getvalue()}a,bad{ending}".encode())
-        with pytest.raises(GbnError) as raised:
-            read_dataset(path, model)
+    size = data.draw(st.integers(16, 200))
+    path.write_bytes(buffer.getvalue().encode())
+    assert read_in_blocks(path, model, size).columns[0].tolist() == [x for _, x in rows]
+    path.write_bytes(f"{buffer.getvalue()}a,bad{ending}".encode())
+    with pytest.raises(GbnError) as raised:
+        read_in_blocks(path, model, size)
     span = raised.value.diagnostics[0].span
     assert (span.text, span.line) == ("bad", len(buffer.getvalue().encode().splitlines()) + 1)
 
 
-def test_a_row_past_the_limit_is_refused(read, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", 64)
-    monkeypatch.setattr(limits, "DATA_ROW_BYTES", 256)
+def test_a_row_past_the_limit_is_refused(read):
     with pytest.raises(GbnError, match=r"row 5 of .* is over the limit"):
-        read(CLEAN + "x" * 1000)
+        read(CLEAN + "x" * (limits.DATA_ROW_BYTES * 9 // 8))
+
+
+def test_parquet_of_several_scans_gives_each_row_once_and_its_place(tmp_path):
+    count, path, model = 2_200_000, tmp_path / "long.parquet", columns_model({"x": ()})
+    values = np.random.default_rng(0).integers(100, size=count).astype(float)
+    pl.DataFrame({"x": values}).write_parquet(path, row_group_size=300_000)
+    assert np.array_equal(read_dataset(path, model).columns[0], values)
+    values[-3] = np.inf
+    pl.DataFrame({"x": values}).write_parquet(path, row_group_size=300_000)
+    with pytest.raises(GbnError, match=f"row {count - 2}"):
+        read_dataset(path, model)
 
 
 def test_damaged_files_give_rows_or_a_message(read):

@@ -12,9 +12,9 @@ import xlsxwriter
 
 import gbndsl
 from gbndsl.core.diagnostics import GbnError
-from gbndsl.io.tables import delimited
 from gbndsl.io.tables.reader import open_table, read_batches, read_dataset
 from gbndsl.io.tables.summaries import Totals
+from tests.io.tables.support import read_in_blocks
 from tests.oracles.tables import columns_model
 
 NAMES = list("ABCD")
@@ -93,11 +93,10 @@ def test_the_summary_of_a_polars_frame_is_refused(model):
 
 @either_reader
 @pytest.mark.parametrize("name", ["means", "totals and counts"])
-def test_a_summary_is_found_under_a_table_of_many_blocks(name, model, tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", 200)
+def test_a_summary_is_found_under_a_table_of_many_blocks(name, model, tmp_path):
     STATISTICS[name].to_csv(tmp_path / "d.csv", index=False)
     with pytest.raises(GbnError, match="row 42 looks like a summary"):
-        read_dataset(tmp_path / "d.csv", model)
+        read_in_blocks(tmp_path / "d.csv", model, 200)
 
 
 def test_real_cases_pass_however_small_coarse_or_dependent():
