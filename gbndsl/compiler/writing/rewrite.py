@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import os
+from bisect import bisect_right
 from collections.abc import Collection, Iterator, Mapping
 
 from gbndsl.compiler.checker import with_network
@@ -18,16 +19,18 @@ from gbndsl.compiler.writing.declarations import DeclarationEditor
 from gbndsl.compiler.writing.numbers import NumberWriter
 from gbndsl.compiler.writing.splicing import EditedDeclarations, Splice
 from gbndsl.compiler.writing.text import spell_arcs, spell_nodes, write_model
-from gbndsl.core.diagnostics import Diagnostic, GbnError, SourceText, printable
+from gbndsl.core.diagnostics import Diagnostic, GbnError, SourceText, Span, printable
 from gbndsl.core.names import quote, spell, spell_list
 from gbndsl.core.sources import Folder, collector_paused, resolve
 from gbndsl.model import Model
 from gbndsl.model.draft import Arcs, Draft, GaussianNodes
+from gbndsl.model.parameters import ParameterTable
 from gbndsl.syntax.parser import parse
 from gbndsl.syntax.statements import (
     Arc,
     ArcEdit,
     Call,
+    Declaration,
     Document,
     GaussianNode,
     Logic,
@@ -73,25 +76,51 @@ def rewrite(
     changes = EditedDeclarations(program.model, edited_model, program.fixed)
     text = _Inliner(program, changes, out_path, without_scenario, without).text()
     if changes.nodes or changes.arcs or changes.rewired:
-        is_same = text == program.documents[0].source.text
-        text = _splice_changes(program if is_same else _reread(program, text, out_path), changes)
+        document = program.documents[0]
+        if text != document.source.text:
+            document = parse(SourceText(out_path, text))
+        text = _splice_changes(document, _parameters_in(document, program, changes), changes)
     return "\ufeff" * program.walk.files[0].data.startswith(codecs.BOM_UTF8) + text
 
 
-def _reread(program: Program, text: str, path: str) -> Program:
-    """The same network, with its places in this text. The files that it names are not parsed."""
-    assert program.walk is not None
-    disk, document = Folder(), parse(SourceText(path, text))
-    entry = File(path, disk.identity(path), "import", b"", document, document.diagnostics)
-    return valid(assemble(FileCache(disk, program.walk.files), entry, allow_unknown=True))
+def _parameters_in(
+    document: Document, program: Program, changes: EditedDeclarations
+) -> ParameterTable:
+    """The parameters of the edited nodes, with their numbers placed in the program's new text."""
+    assert program.walk is not None and program.places is not None
+    before, after = (
+        [
+            statement.span.start
+            for statement in each.statements
+            if isinstance(statement, Declaration)
+        ]
+        for each in (program.documents[0], document)
+    )
+    if len(before) < len(after):  # some were written out from other files
+        disk, path = Folder(), document.source.path
+        entry = File(path, disk.identity(path), "import", b"", document, document.diagnostics)
+        cache = FileCache(disk, program.walk.files)
+        places = valid(assemble(cache, entry, allow_unknown=True)).places
+        assert places is not None
+        return places.parameters_of(changes.families)
+
+    # The declarations have at most moved, so the network need not be lowered again.
+    def moved(span: Span) -> Span:
+        at = bisect_right(before, span.start) - 1
+        shift = after[at] - before[at]
+        return Span(document.source, span.start + shift, span.end + shift)
+
+    table = program.places.parameters_of(changes.families)
+    locate = table.locate_numbers
+    if before == after:
+        return table
+    return table._replace(locate_numbers=lambda at: [each and moved(each) for each in locate(at)])
 
 
-def _splice_changes(program: Program, changes: EditedDeclarations) -> str:
-    """Structure first, then every number that is left. All that changes is in the first file."""
-    assert program.places is not None
-    source, statements, *_ = program.documents[0]
-    splice, table = Splice(source), program.places.parameters_of(changes.families)
-    numbers = NumberWriter(table, changes.new.model)
+def _splice_changes(document: Document, table: ParameterTable, changes: EditedDeclarations) -> str:
+    """Structure first, then every number that is left."""
+    splice, numbers = Splice(document.source), NumberWriter(table, changes.new.model)
+    statements = document.statements
     editor = DeclarationEditor(splice, changes, numbers)
     arcs = ArcEditor(editor, changes, statements)
     arcs.edit()

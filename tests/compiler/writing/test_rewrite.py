@@ -132,6 +132,12 @@ def test_dropping_scenarios():
     assert result == NODES + "\nscenario t {}\n# scenario u {\n#   set sd A = 3\n# }\n"
 
 
+def test_numbers_are_found_below_a_scenario_that_is_dropped():
+    target = (NODES + ARCS).replace("2.50", "3").replace("= 2.0", "= 4")
+    text = (NODES + ARCS).replace("node B", "scenario s {}\nnode B")
+    assert become(text, target, without_scenario="s") == target
+
+
 @pytest.fixture
 def split(files):
     entry = 'import "nodes.gbn"  # shared\narcs from "arcs.csv"\n'
