@@ -63,6 +63,13 @@ def random_network(generator, size=None, zeros=0.2):
     return with_noisy_max(generator, model, noisy, zeros)
 
 
+def binary_network(generator, families):
+    """Random tables without zeros for these lists of parents."""
+    tables = [random_table(generator, (2,) * (len(each) + 1), 0) for each in families]
+    names, states = [f"D{node}" for node in range(len(tables))], [("s0", "s1")] * len(tables)
+    return Model.of(DiscreteBlock(names, Dag.from_parents(families), states, tables))
+
+
 def with_noisy_max(generator, model, nodes, zeros):
     families = {}
     for node in nodes:

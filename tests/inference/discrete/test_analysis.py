@@ -68,14 +68,14 @@ def test_sensitivity_is_the_derivative_of_the_posterior(kernel_mode, generator):
             assert found == pytest.approx((after - before) / step, rel=1e-4, abs=1e-6)
 
 
-@settings(max_examples=15)
-@given(generators)
-def test_derivatives_are_the_same_when_memory_is_short(monkeypatch, generator):
-    monkeypatch.setattr(limits, "require_memory", lambda *_: None)
-    _, evidence, analysis = case(generator)
-    expected = analysis.sensitivity(0, evidence).key
-    with limits.memory_limit(20):
-        assert analysis.sensitivity(0, evidence).key == pytest.approx(expected)
+def test_derivatives_are_the_same_when_memory_is_short():
+    """The messages of an 8 by 8 grid take more room than the derivatives of its tables."""
+    grid = [[node - 8] * (node >= 8) + [node - 1] * (node % 8 > 0) for node in range(64)]
+    first, second = (oracle.binary_network(np.random.default_rng(0), grid) for _ in range(2))
+    evidence = Evidence({63: 0, 20: 1})
+    expected = analysis_for(first).sensitivity(54, evidence).key
+    with limits.memory_limit(30_000):
+        assert analysis_for(second).sensitivity(54, evidence).key == pytest.approx(expected)
 
 
 @given(generators)

@@ -1,3 +1,5 @@
+from itertools import combinations
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -110,13 +112,26 @@ def check_sample(generator, count):
     assert np.all(np.abs(seen - count * expected) <= 5 * np.sqrt(count * expected) + 3)
 
 
-@pytest.mark.parametrize("budget", [limits.DEFAULT_MEMORY_BYTES, 40])
 @settings(max_examples=15)
 @given(generators)
-def test_samples_follow_the_posterior(kernel_mode, monkeypatch, budget, generator):
-    monkeypatch.setattr(limits, "require_memory", lambda *_: None)
-    with limits.memory_limit(budget):
-        check_sample(generator, 20_000 if kernel_mode == "compiled" else 300)
+def test_samples_follow_the_posterior(kernel_mode, generator):
+    check_sample(generator, 20_000 if kernel_mode == "compiled" else 300)
+
+
+@settings(max_examples=3)
+@given(generators)
+def test_samples_follow_the_posterior_when_memory_is_short(kernel_mode, generator):
+    model = oracle.binary_network(generator, [list(range(node)) for node in range(8)])
+    evidence = Evidence({7: 0})
+    rows, batches = rows_for(model), 100 if kernel_mode == "compiled" else 10
+    with limits.memory_limit(1000):  # room for 30 rows, but not for the messages
+        drawn = np.hstack([rows.sample(30, evidence, generator).columns for _ in range(batches)])
+    expected, seen = oracle.posterior(model, evidence), np.zeros(model.cardinalities)
+    np.add.at(seen, tuple(drawn), 1)
+    for pair in combinations(range(len(model)), 2):
+        others = tuple(set(range(len(model))) - set(pair))
+        counts = drawn.shape[1] * expected.sum(others)
+        assert np.all(np.abs(seen.sum(others) - counts) <= 5 * np.sqrt(counts) + 3)
 
 
 def test_a_seed_gives_the_same_rows_however_they_are_batched():
