@@ -207,6 +207,8 @@ def structural_em(
         try:
             problem = problem.with_data(filled_from(model, data, problem.data, generator))
         except GbnError as error:
+            if done >= _FILLING_ROUNDS:  # the rounds have tightened a relation to its last bits
+                break
             hint = "lower --max-parents, or leave those rows out with --drop-incomplete"
             raise GbnError(f"cannot fill in the missing cells: {error.reason}", hint=hint) from None
     return problem

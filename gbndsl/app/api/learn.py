@@ -99,6 +99,8 @@ class Learned(Answer):
             allow_exact=False,
             on_iteration=on_iteration,
         )
+        if run.missing_cells and not run.is_fitted_by_em:
+            fitted = partial(fitted, observed=run.data)
         fits = {key: fitted(unfitted(rows, arcs), rows) for key, arcs in graphs.items()}
         self._models = [fits[graph.tobytes()].model for graph in run.found.graphs]
         self.network: Network = network_of(self._models[0])

@@ -42,6 +42,7 @@ def fit(
     shared: Collection[Entry] = frozenset(),
     strict: bool = True,
     allow_exact: bool = True,
+    observed: DataSet | None = None,
     on_iteration: Callable[[int], None] = lambda done: None,
 ) -> Fit:
     """Only the `fixed` numbers of `model` are read; the others may be NaN.
@@ -49,6 +50,7 @@ def fit(
     `prior` is the number of imagined rows spread over each table; 0 is maximum likelihood.
     A `shared` number of a switched node is estimated once for all its rows. Unless `strict`, a
     collinear parent gets the coefficient 0. Unless `allow_exact`, no estimated variance is 0.
+    If cells of `data` were drawn, `observed` has it without them: they blur an exact relation.
     Only rows that lack a cell are held in memory.
     """
     if not 0 <= prior < math.inf:
@@ -56,7 +58,7 @@ def fit(
     result = Fit(model, prior, fixed, shared, strict, allow_exact)
     for batch in [data] if isinstance(data, DataSet) else data:
         result.add(batch)
-    result.finish(on_iteration)
+    result.finish(on_iteration, observed)
     return result
 
 
@@ -132,11 +134,14 @@ class Fit(Uncached):
             self._moments.add(values, states)
 
     @np.errstate(all="ignore")  # every number is checked before it is kept
-    def finish(self, on_iteration: Callable[[int], None]) -> None:
+    def finish(self, on_iteration: Callable[[int], None], observed: DataSet | None = None) -> None:
         if not self.row_count:
             raise GbnError("the data has no rows", hint="put the cases under the header")
         if not self._incomplete:
-            self._equations.prepare(self._moments, *self._moments.marginals())
+            if observed is None:
+                self._equations.prepare(self._moments, *self._moments.marginals())
+            else:
+                self._prepare_with_gaps(SufficientStatistics(self._equations.stacks), observed)
             self.model = self._maximise(None, self._moments)
             return
         columns = tuple(
@@ -144,10 +149,7 @@ class Fit(Uncached):
         )
         self._incomplete = [self._incomplete[0]._replace(columns=columns)]
         self._weigh_families(~np.array([absent(column) for column in columns]))
-        values, states = self._parts(columns)
-        cells = np.array(values).reshape(len(values), self.incomplete_rows)
-        self._moments.centre_on(values)
-        self._equations.prepare_for_em(self._moments, cells, states)
+        cells, states = self._prepare_with_gaps(self._moments, self._incomplete[0])
         expectation = EStep(self.model, self._incomplete[0], self._moments)
         start = expectation.start(self._tables.start(states), cells)
         released = self._equations.release_zeros()
@@ -160,6 +162,16 @@ class Fit(Uncached):
         if released:
             self._equations.hold_fixed()
             self.model = self._maximise(*expectation.under(self.model))
+
+    def _prepare_with_gaps(
+        self, complete: SufficientStatistics, others: DataSet
+    ) -> tuple[Floats, list[AnyArray]]:
+        """Returns the Gaussian cells of the `others`, and their discrete columns."""
+        values, states = self._parts(others.columns)
+        cells = np.array(values).reshape(len(values), others.row_count)
+        complete.centre_on(values)
+        self._equations.prepare_for_em(complete, cells, states)
+        return cells, states
 
     def _iterate(
         self, expectation: EStep, start: Model, on_iteration: Callable[[int], None]

@@ -169,6 +169,21 @@ def test_the_imagined_case_does_not_hide_a_small_exact_effect(gaps):
     assert gbndsl.learn(switched).network.query(f"P(Way = slow | {given})").value > 0.999
 
 
+@pytest.mark.parametrize("options", [{}, {"ensemble": "bootstrap", "members": 2}], ids=str)
+def test_drawn_cells_leave_an_exact_relation_its_imagined_case(options):
+    """Round after round, they would tighten these relations until only rounding is left."""
+    generator = np.random.default_rng(3)
+    side = generator.choice(list("abc"), 300, p=[0.6, 0.35, 0.05])
+    a = generator.normal(50, 10, 300).round(1)
+    data = {"side": side, "a": a, "copy": a.copy(), "fee": (side == "a") * 7.5 + 0.25}
+    data["signed"] = np.where(side == "a", 2 * a, -a)
+    for name, column in data.items():
+        column[generator.random(300) < 0.1] = "" if name == "side" else np.nan
+    network = gbndsl.learn(data, workers=1, **options).network
+    assert 0.01 < network.query("variance(fee | side = a)").value < 1
+    assert 0.01 < network.query("variance(copy | a = 50, side = a)").value < 10
+
+
 WRITTEN = """
 node A [y, n] { 0.001, 0.999 }
 node B [y, n] given A {
