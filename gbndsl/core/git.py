@@ -49,7 +49,8 @@ class Repository:
 
     def __init__(self, top: str, store: str | None = None) -> None:
         self.top = top
-        self._command = ["git", "-c", "core.fsmonitor=false", "-C", store or top]
+        self._folder_of_commands = store or top
+        self._command = ["git", "-c", "core.fsmonitor=false", "-C", self._folder_of_commands]
         self._command += ["--git-dir=.", "--work-tree=."] if store else []
         self._environment = {key: each for key, each in os.environ.items() if key not in _PLACES}
         self._objects: _Objects | None = None
@@ -186,6 +187,22 @@ class Repository:
         if header[1:2] == [b"blob"]:
             require_size(int(header[2]), limits.MODEL_FILE_BYTES, label)
         raise Unavailable(f"git cannot read {label}", "fetch that revision in full")
+
+    def large_file(self, key: str, label: str) -> bytes | None:
+        """What Git LFS has fetched under this SHA-256, whatever its filter is set to skip."""
+        path = os.path.join(self._large_files, key[:2], key[2:4], key)
+        try:
+            require_size(os.path.getsize(path), limits.MODEL_FILE_BYTES, label)
+            with open(path, "rb") as file:
+                data = file.read()
+        except OSError:
+            return None
+        return data if hashlib.sha256(data).hexdigest() == key else None
+
+    @cached_property
+    def _large_files(self) -> str:
+        common = os.path.join(self._folder_of_commands, self.line("rev-parse", "--git-common-dir"))
+        return os.path.join(common, self.line("config", "--default=lfs", "lfs.storage"), "objects")
 
     def submodule(self, name: str, commit: str, settings: str | None) -> Repository:
         """The submodule's repository, which has `commit`. `settings` is the .gitmodules blob."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import io
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Protocol
@@ -17,6 +18,9 @@ _NAMEABLE_SUFFIXES = (
     *(".bifxml", ".net", ".xdsl", ".uai", ".rda", ".rdata", ".rds"),
 )
 _MANY_OBJECTS = 10_000
+LFS_POINTER = re.compile(
+    rb"version https://git-lfs\S+\r?\n(?P<extensions>(?:ext-.*\n)*)oid sha256:(?P<key>[0-9a-f]{64})"
+)
 
 FilePath = str | os.PathLike[str]
 
@@ -38,15 +42,9 @@ class Folder:
     """Files on disk. A model reaches only into its own repository, or into GBNC_ROOT if set."""
 
     def read(self, path: str, named_by: str | None = None) -> bytes:
-        try:
-            confine(path, named_by)
-            with open(path, "rb") as file:
-                size = os.fstat(file.fileno()).st_size  # 0 for a pipe
-                require_size(size, limits.MODEL_FILE_BYTES, path)
-                data = file.read((size or limits.MODEL_FILE_BYTES) + 1)
-        except (OSError, ValueError) as error:
-            raise unreadable(path, error) from None
-        require_size(len(data), limits.MODEL_FILE_BYTES, path)
+        if LFS_POINTER.match(data := read_file(path, named_by)):
+            problem, hint = only_a_pointer(path)
+            raise GbnError(problem, hint=hint)
         return data
 
     def identity(self, path: str) -> str:
@@ -67,6 +65,28 @@ class Overlay(Folder):
         if text is None:
             return super().read(path, named_by)
         return text.encode("utf-8", "surrogatepass")
+
+
+def read_file(path: str, named_by: str | None = None) -> bytes:
+    """The bytes on disk, if the file is within reach and within the limit on size."""
+    try:
+        confine(path, named_by)
+        with open(path, "rb") as file:
+            size = os.fstat(file.fileno()).st_size  # 0 for a pipe
+            require_size(size, limits.MODEL_FILE_BYTES, path)
+            data = file.read((size or limits.MODEL_FILE_BYTES) + 1)
+    except (OSError, ValueError) as error:
+        raise unreadable(path, error) from None
+    require_size(len(data), limits.MODEL_FILE_BYTES, path)
+    return data
+
+
+def only_a_pointer(label: str) -> tuple[str, str]:
+    """The problem, and its remedy."""
+    return (
+        f"{label} is kept in Git LFS, and only its pointer is here",
+        "install Git LFS, then run: git lfs install && git lfs fetch --all && git lfs checkout",
+    )
 
 
 def resolve(path: str, named_by: str) -> str:

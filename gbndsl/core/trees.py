@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -15,12 +14,11 @@ from typing import NamedTuple
 from gbndsl.core import limits
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.git import Repository, Scratch, Unavailable
-from gbndsl.core.sources import Folder, require_size
+from gbndsl.core.sources import LFS_POINTER, Folder, only_a_pointer, read_file, require_size
 
 _FILE, _LINK, _SUBMODULE = "100644", "120000", "160000"
 _MOST_LINKS = 40
 _NAMES_PER_COMMAND = 100
-_LFS_POINTER = re.compile(rb"version https://git-lfs\S+\r?\n(?:ext-.*\n)*oid sha256:(\w{64})")
 
 
 class TreeEntry(NamedTuple):
@@ -163,15 +161,28 @@ class Tree(ABC):
         """The bytes that a checkout would write, but for their line endings."""
         object_id = self.entries[name].object_id
         data = self.repository.blob(object_id, label)
-        if pointer := _LFS_POINTER.match(data):
+        if pointer := LFS_POINTER.match(data):
             with suppress(GbnError):  # an unchanged file need not be fetched
-                on_disk = Folder().read(self.repository.from_here(name))
-                if hashlib.sha256(on_disk).hexdigest().encode() == pointer[1]:
+                on_disk = read_file(self.repository.from_here(name))
+                if hashlib.sha256(on_disk).hexdigest().encode() == pointer["key"]:
                     return on_disk
+            if (fetched := self._fetched(data, label)) is not None:
+                return fetched
         if name in self._filtered:
-            data = self.repository.git("cat-file", "--filters", f"--path={name}", object_id)
+            try:
+                data = self.repository.git("cat-file", "--filters", f"--path={name}", object_id)
+            except Unavailable as failure:
+                cause = "Git LFS cannot fetch" if pointer else "git's filter fails on"
+                raise Unavailable(f"{cause} {label}", failure.diagnostic.hint or "") from None
             require_size(len(data), limits.MODEL_FILE_BYTES, label)
         return _unless_pointer(data, label)
+
+    def _fetched(self, data: bytes, label: str) -> bytes | None:
+        """The file that a Git LFS pointer stands for, if it is in the repository's own store."""
+        pointer = LFS_POINTER.match(data)
+        if pointer is None or pointer["extensions"]:  # only the filter can undo those
+            return None
+        return self.repository.large_file(pointer["key"].decode(), label)
 
     @cached_property
     def _filtered(self) -> set[str]:
@@ -294,9 +305,10 @@ class WorkTree(Tree):
                 path = real
             elif (data := self._recorded_file(path)) is not None:
                 return data
-        data = Folder().read(path, named_by)
+        data = read_file(path, named_by)
         self.repository.remember(data)  # most files are the same in the other trees
-        return _unless_pointer(data, path)
+        fetched = self._holder(self.identity(path))[0]._fetched(data, path)
+        return _unless_pointer(data, path) if fetched is None else fetched
 
     def snapshot(self, scratch: Scratch, names: Collection[str]) -> str:
         """A tree of the index with its edits on disk. Of untracked files it has just `names`."""
@@ -340,7 +352,7 @@ class WorkTree(Tree):
         if os.path.islink(path):
             return os.readlink(path)
         if name in self._links_as_text and os.path.isfile(path):
-            return os.fsdecode(Folder().read(path))
+            return os.fsdecode(read_file(path))
         return None
 
     @cached_property
@@ -372,6 +384,13 @@ class WorkTree(Tree):
         return self._recorded_submodule(name)
 
 
+class Checkout(Folder):
+    """Files on disk, where a Git LFS pointer is a failure of git, and no mistake in a model."""
+
+    def read(self, path: str, named_by: str | None = None) -> bytes:
+        return _unless_pointer(read_file(path, named_by), path)
+
+
 def combined(repository: Repository, commits: Sequence[str], ref: str = "") -> Revision:
     """The work of all these commits. Git, too, merges several merge bases into one."""
     *others, last = commits or [repository.empty_tree]
@@ -388,9 +407,6 @@ def prefixes(name: str) -> Iterator[str]:
 
 
 def _unless_pointer(data: bytes, label: str) -> bytes:
-    if _LFS_POINTER.match(data):
-        raise Unavailable(
-            f"{label} is kept in Git LFS, and only its pointer is here",
-            "install Git LFS, then run: git lfs install && git lfs fetch --all && git lfs checkout",
-        )
+    if LFS_POINTER.match(data):
+        raise Unavailable(*only_a_pointer(label))
     return data
