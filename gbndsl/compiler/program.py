@@ -287,6 +287,7 @@ class Program(NamedTuple):
     diagnostics: tuple[Diagnostic, ...] = ()
     walk: Walk | None = None  # the files as they were read, for rewriting them
     unbound: Unbound = Unbound()  # for binding them to another network
+    written_for: Model | None = None  # the network that they were first bound to, if not `model`
 
     @property
     def errors(self) -> list[Diagnostic]:

@@ -93,7 +93,10 @@ class SymbolTable:
         return value.value
 
     def by_state(self, node: int, entries: Entries) -> Floats:
-        """One number for each state of the node, in its order, and none negative."""
+        """One number for each state of the node, in its order, and none negative.
+
+        A state that the node lacked in the network that they were written for gets 0.
+        """
         states, name = self.model.states_of(node), self.spelt(node)
         values = np.array(entries.values, dtype=np.float64)
         if entries.labels is not None:
@@ -103,6 +106,11 @@ class SymbolTable:
                     problem = f"the state {spell_state(label.text)} is given twice"
                     raise GbnError(problem, label.span, "give each state one number")
             values = values[np.argsort(positions)]
+        first, own = self.program.written_for, self.model.names[node]
+        if first is not None and own in first.index:
+            written = first.states_of(first.index[own])
+            if len(written) == len(values) and written == states[: len(written)]:
+                values = np.pad(values, (0, len(states) - len(values)))
         if len(values) != len(states):
             raise GbnError(
                 f"{name} has {counted(len(states), 'state')}, but this gives "
