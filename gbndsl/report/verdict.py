@@ -207,6 +207,8 @@ def _way_through(group: Sequence[FileVerdict], strict: bool) -> Iterator[Block]:
         home = "a .gbn file" if file.status == "deleted" else file.path
         if file.status != "deleted" and not file.path.endswith(".gbn"):
             home = "a .gbn file that imports it, or that holds only accept lines"
+        if file.home.endswith(".gbn") or (file.home and file.path.endswith(".gbn")):
+            home = file.home
         yield Heading(printable(f"If this change is meant, add this to {home}, with the reason:"))
         yield Code(accept_line(file))
         if any(result.passed is False for each in group for result in each.assertions):

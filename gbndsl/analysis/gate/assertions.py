@@ -24,6 +24,7 @@ _ORIGINS = {
     "target": ("This limit stands on the target branch.",),
     "work tree": (),
 }
+_FROM_ELSEWHERE = "Nodes that came from another model are compared with their old version there."
 
 
 class _Side:
@@ -60,7 +61,10 @@ def version_assertions(versions: Versions) -> tuple[list[Result], list[Diagnosti
             continue
         side = _Side(stated)
         if not stated.is_old:
-            current += [_evaluate(side, question) for question in questions]
+            found = [_evaluate(side, question) for question in questions]
+            if stated.other is not versions.before:
+                found = [each._replace(notes=(*each.notes, _FROM_ELSEWHERE)) for each in found]
+            current += found
             continue
         for question in questions:
             try:
@@ -68,9 +72,11 @@ def version_assertions(versions: Versions) -> tuple[list[Result], list[Diagnosti
             except GbnError as error:
                 hint = "merge the target into this branch" * (stated.origin == "target")
                 errors += [each._replace(hint=hint or each.hint) for each in error.diagnostics]
-    return [
-        old for old in results if not any(_agree(old, new) for new in current)
-    ] + current, errors
+    results = [old for old in results if not any(_agree(old, new) for new in current)]
+    # A limit is measured twice if nodes came from another model, and holds only if both do.
+    failed = {each.span for each in current if each.passed is False}
+    results += [each for each in current if each.passed is False or each.span not in failed]
+    return results, errors
 
 
 def plain_assertions(program: Program) -> list[Result]:

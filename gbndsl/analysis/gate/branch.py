@@ -8,7 +8,7 @@ that has only one. For the tip, `merges` compares it likewise with what the targ
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -16,12 +16,12 @@ from gbndsl.analysis.gate.assertions import dropped_limits, has_version_assertio
 from gbndsl.analysis.gate.counterparts import Relative, Relatives, other_version
 from gbndsl.analysis.gate.pairing import MovedFile, Pairing, is_left_to_fit
 from gbndsl.analysis.gate.selection import Selection, is_model_name
-from gbndsl.analysis.gate.versions import AssertionSet, renaming_between
+from gbndsl.analysis.gate.versions import AssertionSet, added_lines, renaming_between
 from gbndsl.analysis.gate.waivers import Waivers
 from gbndsl.compiler.loader import load_network, network_files
-from gbndsl.compiler.program import Program
+from gbndsl.compiler.program import Program, RenameLine
 from gbndsl.compiler.restatement import dropped_assertions
-from gbndsl.core.diagnostics import Diagnostic, GbnError
+from gbndsl.core.diagnostics import Diagnostic, GbnError, Span
 from gbndsl.core.trees import Tree
 
 
@@ -47,6 +47,10 @@ class Branch:
         self.unfitted: list[str] = []
         self._found = {path: self._pair(path) for path in pairing.current}
         self._found = {path: self._with_renames(pair) for path, pair in self._found.items()}
+        self._joined = [
+            self._with_renames(Pair(pairing.former[former], pairing.current[path]))
+            for former, path in pairing.joins.items()
+        ]
         self._gated: dict[str, Pair] = {}
         self._restated: set[str] = set()
         for path in self._in_scope():
@@ -57,7 +61,14 @@ class Branch:
 
     def pairs(self) -> Iterator[Pair]:
         """The models to judge. One that does not compile is in `diagnostics` instead."""
-        return (pair for pair in self._gated.values() if not self._is_only_a_part(pair))
+        joined = (pair for pair in self._joined if pair.new.path in self._gated)
+        return (e for e in (*self._gated.values(), *joined) if not self._is_only_a_part(e))
+
+    @cached_property
+    def files_in_scope(self) -> set[str]:
+        """Those that the changed models read, on either side of a move."""
+        programs = (each for pair in self.pairs() for each in (pair.old, pair.new) if each)
+        return self.selection.files_in_scope.union(*(each.dependencies for each in programs))
 
     def losses(self) -> Iterator[tuple[Program, bool]]:
         """Each deleted file that needs accepting, and whether its network is still there.
@@ -110,6 +121,7 @@ class Branch:
             for path, origin in pairing.origins.items()
             if path in selection.in_scope or origin in selection.in_scope
         }
+        wanted.update(path for old, path in pairing.joins.items() if old in selection.in_scope)
         moved = (path for path in wanted if path not in selection.in_scope)
         wanted = wanted.union(selection.rechecked, *(pairing.new_readers.get(p, ()) for p in moved))
         return [path for path in pairing.current if path in wanted]
@@ -205,7 +217,7 @@ class Branch:
         return Relatives(self._relatives(True), self._pairing.base, self.selection.differs)
 
     def _relatives(self, from_old: bool) -> Iterator[Relative]:
-        for old, new, *_ in self._found.values():
+        for old, new, *_ in (*self._found.values(), *self._joined):
             if old and not old.errors and not new.errors:
                 yield Relative(old, new, from_old)
 
@@ -231,9 +243,36 @@ class Branch:
         old, new, *_ = pair
         if old is None:
             return pair
-        was, now, *_ = max([pair, *self._wholes(pair)], key=lambda each: len(each.new.renames))
-        old, new = old._replace(renames=(was or old).renames), new._replace(renames=now.renames)
-        return pair._replace(old=old, new=new)
+        lines: list[RenameLine] = []
+        fresh: list[RenameLine] = []
+        for was, now, *_ in (pair, *self._wholes(pair)):
+            lines += added_lines(lines, now.renames)
+            fresh += added_lines(fresh, added_lines((was or old).renames, now.renames))
+        spent = [self._spent_renames.get(file, ()) for file in network_files(old) if fresh]
+        fresh = [line for line in fresh if not any(line[:-1] in each for each in spent)]
+        old = old._replace(renames=tuple(added_lines(fresh, lines)))
+        return pair._replace(old=old, new=new._replace(renames=tuple(lines)))
+
+    @cached_property
+    def _spent_renames(self) -> Mapping[str, Collection[Hashable]]:
+        """By a file of nodes, what the models that read it said before, and say no oftener now.
+
+        Such a line has only moved, or come into another file's sight.
+        """
+        pairing = self._pairing
+        before: dict[str, dict[Span, RenameLine]] = {}
+        after: dict[str, dict[Span, RenameLine]] = {}
+        sides = [(before, old, old) for old in pairing.former.values()]
+        for old, new, *_ in map(self._pair, pairing.current):
+            sides += [(after, new, each) for each in (old, new) if each]
+        for lines, program, reader in sides:
+            for file in network_files(reader) if program.renames else ():
+                lines.setdefault(file, {}).update((line.span, line) for line in program.renames)
+        return {
+            file: {line[:-1] for line in old.values()}
+            - {line[:-1] for line in added_lines(old.values(), after.get(file, {}).values())}
+            for file, old in before.items()
+        }
 
     def _unversioned(self, pair: Pair) -> Iterator[Diagnostic]:
         """The old version lacks such a file too, but there is nothing to repair."""

@@ -1,13 +1,15 @@
 """The gate where two lines of history meet. Git works out each merge in a temporary folder.
 
-The target's limits are judged on what the target would become, against its tip. A hook judges a
-merge against what its parents give, so that work which was gated before is not counted again.
+The target's limits are judged on what the target would become, against its tip, and plain
+assertions are evaluated there. A hook judges a merge against what its parents give, so that work
+which was gated before is not counted again.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import compress
 
 from gbndsl.analysis.gate.assertions import has_version_assertions
 from gbndsl.analysis.gate.branch import Branch, Pair
@@ -18,25 +20,33 @@ from gbndsl.analysis.gate.versions import AssertionSet, Versions
 from gbndsl.analysis.gate.waivers import same_network
 from gbndsl.compiler.loader import network_files
 from gbndsl.compiler.program import AcceptLine, Program
+from gbndsl.compiler.restatement import dropped_assertions
 from gbndsl.core.diagnostics import Diagnostic, distinct, errors_among
 from gbndsl.core.git import Repository, Scratch, Unavailable
+from gbndsl.core.listing import has_gbn_suffix
 from gbndsl.core.trees import Merge, Revision, WorkTree, combined, prefixes
+from gbndsl.model import Result
 
 
 class TargetBranch:
     """The comparisons for the limits of a target that has moved on from `base`.
 
-    Each of `pairs` comes with the function that gives its accept lines.
+    Each of `pairs` comes with the function that gives its accept lines. `homes` says for each
+    where on the branch such a line may go.
     """
 
     def __init__(self, branch: Branch, base: Revision, tip: Revision, is_scoped: bool) -> None:
         self.pairs: list[tuple[Pair, Callable[[], list[AcceptLine]]]] = []
+        self.homes: dict[str, str] = {}
         self.diagnostics: list[Diagnostic] = []
         self._branch, self._base, self._tip = branch, base, tip
         self._index, self._is_scoped = ModelIndex(tip), is_scoped
-        if branch.selection.files_in_scope:
+        if branch.files_in_scope:
             self._require_submodules()
-        if not (holders := self._holders()):
+        holders = self._holders()
+        if branch.files_in_scope:
+            self._index.require_texts()
+        if not holders:
             return
         merged = self._merge()
         if conflict := next(self._conflicts(merged, holders), None):
@@ -48,13 +58,17 @@ class TargetBranch:
         elif holders := [path for path in holders if self._is_affected(path, merged)]:
             result = Branch(tip, merged, holders)
             self.diagnostics += map(self._in_merge, errors_among(result.diagnostics))
-            for pair in filter(None, map(_with_old_limits_alone, result.pairs())):
+            for pair in filter(None, map(_for_the_target, result.pairs())):
                 self.pairs.append((pair, partial(result.waivers.for_model, pair.new)))
+                here = filter(branch.selection.new.tree.content_id, pair.new.dependencies)
+                self.homes[pair.new.path] = next(filter(has_gbn_suffix, here), "the model")
 
     def _require_submodules(self) -> None:
         """One that the target has added or moved may hold limits."""
         tip, selection = self._tip, self._branch.selection
-        read = {name for path in selection.files_in_scope for name in prefixes(tip.identity(path))}
+        read = {
+            name for path in self._branch.files_in_scope for name in prefixes(tip.identity(path))
+        }
         for name, failure in tip.listing.closed.items():
             path = tip.repository.from_here(name)
             if not self._is_new(path) or (self._is_scoped and name not in read):
@@ -115,10 +129,10 @@ class TargetBranch:
             is_same = old is not None and not old.errors and same_network(old, new)
             files = (*new.dependencies, *(old.dependencies if old else ()))
             (unchanged if is_same else changed).update(files)
-        disputed = set(filter(conflicts_at, selection.files_in_scope))
+        disputed = set(filter(conflicts_at, self._branch.files_in_scope))
         vacated, harmless = self._vacated(disputed), unchanged - changed
         for holder, program in load_models(holders, self._index).items():
-            if program.errors or has_version_assertions(program):
+            if program.errors or has_version_assertions(program) or self._asserts_anew(program):
                 read = {*program.dependencies, *after.reads(holder)}
                 paths = {path for path in read if self._is_in_scope(holder, path)}
                 if vacated and self._has_gained_nodes(program):
@@ -146,9 +160,17 @@ class TargetBranch:
             return True
         if not any(self._is_new(self._tip.repository.from_here(n)) for n in network_files(program)):
             return False
-        paths = [program.path] if self._base.content_id(program.path) else []
-        old = load_models(paths, self._branch.selection.old).get(program.path)
+        old = self._at_base(program.path)
         return old is None or not _declarations(program) <= _declarations(old)
+
+    def _asserts_anew(self, program: Program) -> bool:
+        """Whether it has an assertion that the base lacks, so that only the merge evaluates it."""
+        old = self._at_base(program.path)
+        return any(dropped_assertions(program, [old] if old and not old.errors else []))
+
+    def _at_base(self, path: str) -> Program | None:
+        paths = [path] if self._base.content_id(path) else []
+        return load_models(paths, self._branch.selection.old).get(path)
 
     def _is_affected(self, holder: str, merged: Merge) -> bool:
         """Whether the merge changes a file that it reads, other than one that is out of scope."""
@@ -163,7 +185,7 @@ class TargetBranch:
         return (
             not self._is_scoped
             or holder in selection.in_scope
-            or path in selection.files_in_scope
+            or path in self._branch.files_in_scope
             or self._base.content_id(path) is None  # the target may have moved it
         )
 
@@ -178,46 +200,86 @@ def _declarations(program: Program) -> set[tuple[str, str | None]]:
     return {(node, declaring_file(program, node)) for node in program.model.names}
 
 
-def _with_old_limits_alone(pair: Pair) -> Pair | None:
-    """All else was judged on the branch itself."""
+def _for_the_target(pair: Pair) -> Pair | None:
+    """With the tip's limits, and the plain assertions. All else was judged on the branch itself."""
     old, new, elsewhere, rivals = pair
-    if old is None:
-        return None
-    bare = new._replace(questions=(), unbound=new.unbound._replace(questions=()))
-    if old.errors:
-        return Pair(old, bare)
-    sets = tuple(
+    plain = _with_plain_assertions(new)
+    if old is None or old.errors:
+        return Pair(old, plain) if old or plain.questions else None
+    # A line of the merged file is in no file that the reader has.
+    places = {each.text: each.span for each in old.questions}
+    placed = tuple(each._replace(span=places.get(each.text, each.span)) for each in plain.questions)
+    limits = tuple(
         AssertionSet("target", each.program, each.other)
         for each in Versions(old, new, elsewhere).assertion_sets
         if each.is_old and has_version_assertions(each.program)
     )
-    return Pair(old._replace(questions=()), bare, sets, rivals) if sets else None
+    stated = (e._replace(program=_with_plain_assertions(e.program)) for e in elsewhere if e.is_old)
+    sets = (*limits, *(each for each in stated if each.program.questions))
+    old = _with_plain_assertions(old)
+    if not (sets or placed or old.questions):
+        return None
+    return Pair(old, plain._replace(questions=placed), sets, rivals if limits else ())
 
 
-def joined(own: Verdict, merged: Verdict, tip: Revision) -> Verdict:
-    """The branch's verdict, with what the target's limits add to it."""
-    files = {file.path: file for file in own.files}
+def _with_plain_assertions(program: Program) -> Program:
+    """And no other question."""
+    kept = [each.keyword == "assert" and not each.compares_versions for each in program.questions]
+    unbound = program.unbound._replace(questions=tuple(compress(program.unbound.questions, kept)))
+    return program._replace(questions=tuple(compress(program.questions, kept)), unbound=unbound)
+
+
+def _added_by_merge(known: Sequence[Result], merged: Sequence[Result]) -> tuple[Result, ...]:
+    """The assertions that the branch does not make, or that come out otherwise on it."""
+    stated = {(each.expression, each.passed) for each in known}
+    return tuple(
+        each._replace(notes=(*each.notes, "This is evaluated on the merge with the target branch."))
+        for each in merged
+        if (each.expression, each.passed) not in stated
+    )
+
+
+def joined(own: Verdict, merged: Verdict, tip: Revision, homes: Mapping[str, str]) -> Verdict:
+    """The branch's verdict, with what the target's limits and assertions add to it.
+
+    `homes` are as in `TargetBranch`.
+    """
+    files = list(own.files)
+    places: dict[tuple[str, str | None], int] = {}
+    for at, file in enumerate(files):  # a file that joins several models has a verdict for each
+        places[file.path, file.fingerprint] = places[file.path, None] = at
     added: list[FileVerdict] = []
     for file in merged.files:
-        known = files.get(file.path)
-        if known and known.fingerprint == file.fingerprint:
+        at = places.get((file.path, file.fingerprint), places.get((file.path, None), -1))
+        known = files[at] if at >= 0 else None
+        before = known or FileVerdict(file.path, file.status)
+        file = file._replace(
+            assertions=_added_by_merge(before.assertions, file.assertions),
+            dropped_assertions=_added_by_merge(before.dropped_assertions, file.dropped_assertions),
+        )
+        has_limits = bool(file.limits or file.errors)
+        if not has_limits:  # a removal was judged on the branch, and needs no second accept line
+            file = file._replace(failures=(), notes=(), accepted=None)
+        if known and (known.fingerprint == file.fingerprint or not has_limits):
             stated = {(each.expression, each.value) for each in known.limits}
             limits = [each for each in file.limits if (each.expression, each.value) not in stated]
-            files[file.path] = known._replace(
+            files[at] = known._replace(
                 limits=(*known.limits, *limits),
+                assertions=known.assertions + file.assertions,
+                dropped_assertions=known.dropped_assertions + file.dropped_assertions,
                 notes=tuple(dict.fromkeys((*known.notes, *file.notes))),
                 errors=distinct((*known.errors, *file.errors)),
                 accepted=file.accepted if known.accepted is None else known.accepted,
             )
-        elif file.status != "unchanged" or not file.passed:
-            note = (
-                f"This is the change as merged into {tip.ref}. "
-                "Its accept line may go in the model, or in a file that imports it."
-            )
+        elif file.status != "unchanged" or not file.passed or file.dropped_assertions:
+            note = f"This is the change as merged into {tip.ref}."
+            if has_limits:
+                note += " Its accept line may go in the model, or in a file that imports it."
             path = tip.label(file.path) if known else file.path
             old_path = "" if file.old_path == file.path else file.old_path
-            added.append(file._replace(path=path, old_path=old_path, notes=(*file.notes, note)))
-    ranked = sorted([*files.values(), *added], key=lambda file: (file.passed, -(file.kl or 0)))
+            notes, home = (*file.notes, note), homes[file.path]
+            added.append(file._replace(path=path, old_path=old_path, notes=notes, home=home))
+    ranked = sorted([*files, *added], key=lambda file: (file.passed, -(file.kl or 0)))
     diagnostics = distinct([*own.diagnostics, *merged.diagnostics])
     return own._replace(files=tuple(ranked), diagnostics=diagnostics)
 

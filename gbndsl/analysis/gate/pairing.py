@@ -135,6 +135,27 @@ def find_moves(
     }
 
 
+def find_joins(
+    gone: Iterable[Program], gained: Mapping[str, set[str]]
+) -> Iterator[tuple[str, str]]:
+    """Each model that has gone, with the larger one that has gained at least half of its nodes.
+
+    `gained` has the nodes that each model has only now. Of two that fit alike, the first wins.
+    """
+    holders: dict[str, list[str]] = {}
+    for path in gained:
+        for name in gained[path]:
+            holders.setdefault(name, []).append(path)
+    for old in sorted(gone, key=lambda each: (-len(each.model), len(each.dependencies))):
+        names = old.model.names
+        shared = Counter(path for name in names for path in holders.get(name, ())[:_CANDIDATES])
+        for path, count in shared.most_common(1):
+            if count >= _LEAST_OVERLAP * len(names):
+                yield old.path, path
+                for name in gained[path].intersection(names):
+                    holders[name] = [each for each in holders[name] if each != path]
+
+
 def _candidates(
     old: Mapping[str, _Traits], new: Mapping[str, _Traits]
 ) -> Iterator[tuple[str, str]]:
@@ -193,7 +214,10 @@ def _overlap(first: frozenset[str], second: frozenset[str]) -> float:
 
 
 class Pairing:
-    """`current` and `origins` are keyed by today's paths, and the rest by the old ones."""
+    """`current`, `moves` and `origins` are keyed by today's paths, and the rest by the old ones.
+
+    `joins` has the models that went into another one, which has an old version of its own.
+    """
 
     def __init__(self, selection: Selection) -> None:
         self.selection = selection
@@ -217,10 +241,42 @@ class Pairing:
         read = {base.identity(each) for path in staying for each in selection.old.reads(path)}
         read &= {head.identity(each) for path in staying for each in selection.new.reads(path)}
         self.moves = find_moves(self.gone, arrived, read)
+        self.joins: dict[str, str] = {}
+        for old, path in find_joins(*self._left_over()):
+            if path in arrived and path not in self.moves:
+                self.moves[path] = MovedFile(old)
+            else:
+                self.joins[old] = path
         self.origins = {path: self.moves.get(path, MovedFile(path)).former for path in self.current}
         self.successors = {self.origins[path]: each for path, each in self.current.items()}
+        self.successors |= {old: self.current[path] for old, path in self.joins.items()}
         self.old_readers = _readers(self.former.values(), base)
         self.new_readers = _readers(self.current.values(), head)
+
+    def _left_over(self) -> tuple[list[Program], dict[str, set[str]]]:
+        """The models that are gone with all their declarations, and the nodes that others gain."""
+        moved = {each.former for each in self.moves.values()}
+        moved_files = {file for path in moved for file in network_files(self.former[path])}
+        lost = [
+            old
+            for old in self.gone.values()
+            if not (old.errors or _is_a_file_of_limits(old))
+            and moved_files.isdisjoint(files := network_files(old))
+            and not any(self.head.content_id(self.head.repository.from_here(e)) for e in files)
+        ]
+        gained = {}
+        for new in sorted(self.current.values() if lost else (), key=lambda e: len(e.dependencies)):
+            if not new.errors and new.path not in self.selection.rechecked:
+                old = self.former.get(self.moves.get(new.path, MovedFile(new.path)).former)
+                known = set(old.model.names if old else ())
+                known.update(name for name in new.model.names if self._was_declared(new, name))
+                gained[new.path] = set(new.model.names) - known
+        return lost, gained
+
+    def _was_declared(self, program: Program, node: str) -> bool:
+        """Whether it comes from another file, which is no news or answers for it by itself."""
+        path = declaring_file(program, node)
+        return path is not None and path != program.path and bool(self.base.content_id(path))
 
 
 def load_models(

@@ -78,6 +78,7 @@ class FileVerdict(NamedTuple):
     models: tuple[Model, Model] | None = None  # old and new, both in the new names and units
     dropped_assertions: tuple[Result, ...] = ()  # the old version's plain ones, on the new network
     strict: bool = False  # those must hold too
+    home: str = ""  # where its accept line goes, if `path` is not a file of the branch
 
     @property
     def needs_accepting(self) -> bool:

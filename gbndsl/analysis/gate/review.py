@@ -25,8 +25,8 @@ from gbndsl.compiler.program import AcceptLine, Program
 from gbndsl.core.diagnostics import Diagnostic, GbnError, distinct
 from gbndsl.core.git import Repository
 from gbndsl.core.names import spell_number
-from gbndsl.core.sources import Folder, Source
-from gbndsl.core.trees import Merge, Revision, Tree, WorkTree, combined
+from gbndsl.core.sources import Source
+from gbndsl.core.trees import Checkout, Merge, Revision, Tree, WorkTree, combined
 from gbndsl.model import Result
 
 if TYPE_CHECKING:
@@ -103,7 +103,7 @@ def _review(head: Tree, ref: str, paths: Sequence[str], policy: Policy) -> Verdi
     merged = TargetBranch(branch, base, tip, is_scoped=bool(paths))
     judge = partial(_judge_pair, base=tip, policy=Policy())
     jobs = [_Job(partial(judge, pair), waivers) for pair, waivers in merged.pairs]
-    return joined(verdict, _gather(jobs, merged.diagnostics, policy), tip)
+    return joined(verdict, _gather(jobs, merged.diagnostics, policy), tip, merged.homes)
 
 
 def _review_trees(
@@ -190,7 +190,7 @@ def _locate(name: str) -> tuple[Source, str]:
     """As in git, the path in `REF:path` is from the top; failing that, from the current folder."""
     ref, colon, path = name.partition(":")
     if not colon or os.path.lexists(name) or os.path.splitdrive(name)[0]:
-        return Folder(), name
+        return Checkout(), name
     repository = Repository.here()
     revision = Revision(repository, repository.resolve(ref), ref)
     from_top = repository.from_here(path)

@@ -26,7 +26,7 @@ class ModelIndex:
     """The models of one tree and the files that they name, found without compiling anything.
 
     As a `Source`, it takes a file that git cannot give for a missing one. That stops the gate only
-    when a model that needs the file is compared.
+    when a model that needs the file is compared, or the file may hold limits on one.
     """
 
     def __init__(self, tree: Tree) -> None:
@@ -63,6 +63,10 @@ class ModelIndex:
         for path in filter(self._unavailable.__contains__, paths):
             raise self._unavailable[path]
 
+    def require_texts(self) -> None:
+        """A .gbn file that git cannot give may import any model, and hold limits on it."""
+        self.require(path for path in sorted(self._unavailable) if _is_text(path))
+
     def reads(self, path: str) -> list[str]:
         """This file, then all that it names directly or not."""
         if path not in self._dependencies:
@@ -84,7 +88,7 @@ class ModelIndex:
     def mentions(self, path: str, word: bytes) -> bool:
         """Whether a .gbn text has the word anywhere: a quick way to rule most files out."""
         with suppress(GbnError):
-            return is_gbn(path) and not _ends_in(path, _TABLES) and word in self.read(path)
+            return _is_text(path) and word in self.read(path)
         return False
 
 
@@ -92,7 +96,8 @@ class Selection:
     """`touched` models are in scope, exist now, and read something that differs. `arrivals` and
     `departures` include those out of scope, since a model may have moved across its edge.
     `rechecked` files are unchanged, but a changed import may have parted assertions from them.
-    `related` models are out of scope, but share a file that differs with a model in scope.
+    `related` models are out of scope, but share a file that differs with a model in scope, or
+    import one that is rechecked.
     """
 
     def __init__(self, base: Tree, head: Tree, paths: Sequence[str]) -> None:
@@ -121,12 +126,18 @@ class Selection:
         read_before = {path: set(old.reads(path)) for path in changed & self.former}
         self.in_scope = self._in_scope(reads, read_before) if paths else set(self.models)
         self.touched = [path for path in present if path in changed and path in self.in_scope]
-        self.rechecked = self._rechecked(reads, read_before) - changed
+        if not changed.isdisjoint(self.in_scope):
+            new.require_texts()
+            old.require_texts()
+        rechecked = self._rechecked(reads, read_before)
+        self.rechecked = rechecked - changed
         files = {path: reads.get(path, set()) | read_before.get(path, set()) for path in changed}
         self.files_in_scope = {each for path in changed & self.in_scope for each in files[path]}
         shared = set(filter(self.differs, self.files_in_scope)) if paths else set()
         outside = changed.intersection(present) - self.in_scope
-        self.related = sorted(path for path in outside if not shared.isdisjoint(files[path]))
+        self.related = sorted(
+            p for p in outside if p in rechecked or not shared.isdisjoint(files[p])
+        )
         self.unaffected = sum(
             path not in changed and (path in self._named or not _ends_in(path, _AMBIGUOUS))
             for path in self.in_scope
@@ -201,9 +212,16 @@ class Selection:
         old, new = self.old, self.new
         imported = {each for path in self.touched for each in reads[path]}
         found = {path for path in imported if new.may_assert(path)}
+        parted: set[str] = set()
         for path, files in before.items():
             if path in self.in_scope and old.may_assert(path):
-                found.update(each for each in files - reads.get(path, set()) if each in reads)
+                parted.update(each for each in files - reads.get(path, set()) if each in reads)
+        # Another model that imports such a file still evaluates its assertions.
+        asserting = {new.identity(path) for path in parted if new.may_assert(path)}
+        found.update(
+            parted,
+            (path for path in reads if not asserting.isdisjoint(map(new.identity, reads[path]))),
+        )
         if self.touched:
             used = {new.identity(each) for path in reads for each in new.reads(path)[1:]}
             found.update(
@@ -275,6 +293,10 @@ class Selection:
 
 def is_model_name(path: str) -> bool:
     return _ends_in(path, (".gbn", *_READABLE))
+
+
+def _is_text(path: str) -> bool:
+    return is_gbn(path) and not _ends_in(path, _TABLES)
 
 
 def _ends_in(path: str, suffixes: tuple[str, ...]) -> bool:

@@ -53,10 +53,13 @@ def renaming_between(old: Program, new: Program) -> Renaming:
     node_lines = [line for line in new.renames if line.node is None]
     nodes = _resolve(node_lines, fresh, old.model.index, new.model.index)
     former = {rename.name: name for name, rename in nodes.items()}
+    for line in node_lines:  # a name that a node had only between the two versions
+        if line.new not in old.model.index and line.new not in new.model.index:
+            former.setdefault(line.new, _first_name(line.new, node_lines, old.model.index))
     state_lines: dict[str, list[RenameLine]] = {}
     for line in new.renames:
         if line.node is not None:
-            name = line.node  # people write either of a renamed node's names
+            name = line.node  # people write any of a renamed node's names
             state_lines.setdefault(former.get(name, name), []).append(line)
     states = {}
     for name, lines in state_lines.items():
@@ -66,6 +69,13 @@ def renaming_between(old: Program, new: Program) -> Renaming:
             known = old.model.states_of(before), new.model.states_of(after)
             states[name] = _resolve(lines, fresh, *known)
     return Renaming(nodes, states)
+
+
+def _first_name(name: str, lines: Sequence[RenameLine], before: Collection[str]) -> str:
+    earlier = {line.new: line.old for line in lines if line.old != line.new}
+    while name not in before and name in earlier:
+        name = earlier.pop(name)
+    return name
 
 
 def added_lines(old: Iterable[Line], new: Iterable[Line]) -> list[Line]:
@@ -85,11 +95,15 @@ def _resolve(
     before: Collection[str],
     after: Collection[str],
 ) -> dict[str, Rename]:
-    """A line that both versions have still applies if its first name has only now gone."""
+    """A line that both versions have still applies if its first name has only now gone, and no
+    new line says where.
+    """
     leaving: dict[str, list[RenameLine]] = {}
+    taken_anew = {line.old for line in lines if line in fresh and line.new != line.old}
     for line in lines:
         old, new = line.old, line.new
-        if line in fresh or (old in before and old not in after and new not in before):
+        has_gone = old in before and old not in after and new not in before
+        if line in fresh or (has_gone and old not in taken_anew):
             leaving.setdefault(old, []).append(line)
     followed = {name: _follow(name, leaving, before, after) for name in leaving if name in before}
     renames = {name: each for name, each in followed.items() if each.name in after}

@@ -300,3 +300,74 @@ def test_a_push_is_not_blamed_for_the_default_branch(repo, start, monkeypatch, h
     assert hook() == 0
     repo.commit({"a.gbn": model(0) + LIMIT})
     assert hook() == 1
+
+
+@pytest.mark.parametrize("home", ["a.gbn", "l.gbn"])
+def test_a_plain_assertion_of_the_tip_is_evaluated_on_the_merge(repo, start, home):
+    start({"a.gbn": model() + NOTES})
+    repo.edit("a.gbn", "mean = 0", "mean = 2")
+    text = model() + NOTES if home == "a.gbn" else 'import "a.gbn"\n'
+    on_target(repo, {home: text + "assert mean(A) < 1\n"})
+    for paths in ([], ["a.gbn"]):
+        files = repo.gate(*paths, status=1)
+        (result,) = files[home]["results"]
+        assert result["value"] == approx(2)
+        assert f"at main:{home}:" in gbnc("diff", "--against", "main", *paths).output
+        assert files[home]["accept"] is None
+    repo.edit("a.gbn", "mean = 2", "mean = 0.5")
+    assert [each["passed"] for each in repo.gate(status=0)[home]["results"]] == [True]
+
+
+def test_a_plain_assertion_that_holds_on_each_side_must_hold_on_the_merge(repo, start):
+    rest = "node B { intercept = 0, sd = 1 }\nassert mean(B) < 1\n"
+    start({"a.gbn": model() + NOTES + rest})
+    repo.edit("a.gbn", "mean = 0", "mean = 2")
+    on_target(repo, {"a.gbn": model() + NOTES + rest + "arc A -> B = 3\n"})
+    assert exceeded(repo.gate(status=1)) == [approx(6)]
+
+
+def test_a_conflict_does_not_hide_a_new_plain_assertion(repo, start):
+    old = "assert sd(A) < 2\n"
+    start({"a.gbn": model() + old})
+    repo.edit("a.gbn", "mean = 0", "mean = 2")
+    on_target(repo, {"a.gbn": model(0.5) + old})
+    repo.gate(status=0)
+    on_target(repo, {"a.gbn": model(0.5) + old + "assert mean(A) < 1\n"})
+    assert "merge main into this branch" in refusal()
+
+
+def test_a_plain_assertion_of_the_tip_that_the_merge_drops_is_listed(repo, start):
+    start({"a.gbn": 'import "l.gbn"\n' + model(), "l.gbn": "assert sd(A) < 2\n"})
+    repo.write({"a.gbn": model(2), "b.gbn": 'import "l.gbn"\n' + model()})
+    on_target(repo, {"l.gbn": "assert sd(A) < 2\nassert mean(A) < 1\n"})
+    dropped = repo.gate(status=0)["a.gbn"]["dropped_assertions"]
+    assert [(each["value"], each["passed"]) for each in dropped] == [(1, True), (2, False)]
+    repo.gate("--strict", status=1)
+
+
+def test_a_plain_assertion_of_the_tip_asks_for_no_second_accept_line(repo, start):
+    start({"a.gbn": model() + NOTES + model(0, "B")})
+    repo.write({"a.gbn": model() + NOTES})
+    on_target(repo, {"a.gbn": model(0.5) + "assert mean(A) < 1\n" + NOTES + model(0, "B")})
+    repo.append("a.gbn", waiver(repo.gate(status=1)["a.gbn"]))
+    repo.gate(status=0)
+
+
+def test_the_targets_limit_binds_a_model_that_moves_into_the_paths(repo, start):
+    start({"draft/a.gbn": model() + NOTES})
+    repo.git("rm", "-q", "draft/a.gbn")
+    repo.write({"models/a.gbn": model(2) + NOTES})
+    on_target(repo, {"draft/a.gbn": model() + NOTES + LIMIT})
+    for path in ("models", "models/a.gbn"):
+        assert exceeded(repo.gate(path, status=1)) == [approx(KL)]
+    on_target(repo, {"draft/a.gbn": model() + NOTES, "l.gbn": limits("draft/a.gbn")})
+    repo.gate("models", status=2)
+
+
+def test_the_accept_line_is_asked_for_in_a_file_that_the_branch_has(repo, start):
+    start({"a.gbn": model()})
+    repo.write({"a.gbn": model(2)})
+    on_target(repo, {"l.gbn": limits()})
+    assert "add this to a.gbn," in gbnc("diff", "--against", "main").output
+    repo.append("a.gbn", waiver(repo.gate(status=1)["l.gbn"]))
+    repo.gate(status=0)
