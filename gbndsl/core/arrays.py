@@ -37,7 +37,7 @@ def batches(count: int, cells_each: int, most_cells: int = BATCH_CELLS) -> Itera
 
 
 def equal_within_rounding(first: ArrayLike, second: ArrayLike, terms: ArrayLike = 0.0) -> Bools:
-    """`|first - second| <= ROUNDING max(|first| + |second|, terms)`: the one rule for equality.
+    """`|first - second| <= ROUNDING max(|first| + |second|, terms)`: whether two values are equal.
 
     `terms` is the sum of the absolute values of the numbers that the two were computed from.
     """

@@ -14,7 +14,7 @@ from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax
 from gbndsl.model.gaussian import GaussianBlock
 from gbndsl.model.network import Model, Switch, in_order
 
-_ROUNDING = 16 * EPSILON
+_CONVERSION = 16 * EPSILON
 
 
 def state_positions(states: tuple[str, ...], among: tuple[str, ...]) -> Ints:
@@ -124,13 +124,15 @@ def _require_same_nodes(first: Model, second: Model) -> None:
         )
 
 
-def same(first: Floats, second: Floats, scale: Floats | float = 0.0) -> Bools:
-    """|first - second| <= 16 eps (max(|first|, |second|) + scale): equal but for rounding.
+def is_unedited(first: Floats, second: Floats, scale: Floats | float = 0.0) -> Bools:
+    """|first - second| <= 16 eps (max(|first|, |second|) + scale): one number in two versions.
 
-    `scale` is the size of the other terms of the sum that they come from.
+    It allows only for converting between forms, such as an sd and a variance, so it is stricter
+    than `equal_within_rounding`, which also allows for values written to 15 digits. `scale` is the
+    size of the other terms of the sum that they come from.
     """
     with np.errstate(over="ignore"):
-        reach = _ROUNDING * np.maximum(np.abs(first), np.abs(second)) + _ROUNDING * scale
+        reach = _CONVERSION * np.maximum(np.abs(first), np.abs(second)) + _CONVERSION * scale
         return np.asarray(np.abs(first - second) <= reach)
 
 
@@ -167,7 +169,7 @@ def in_forms_of(
 
 
 def snapped(values: Floats, onto: Floats, scale: Floats | float = 0.0) -> Floats:
-    return np.where(same(values, onto, scale), onto, values)
+    return np.where(is_unedited(values, onto, scale), onto, values)
 
 
 def without_rounding(guest: Model, host: Model) -> Model:

@@ -15,7 +15,7 @@ import numpy as np
 
 from gbndsl.core.arrays import Bools, Floats, Ints, indices
 from gbndsl.core.dag import matching_arcs, same_arcs
-from gbndsl.model.alignment import in_forms_of, same, state_positions
+from gbndsl.model.alignment import in_forms_of, is_unedited, state_positions
 from gbndsl.model.discrete import Conditional, NoisyMax, require_table_size
 from gbndsl.model.entries import Entry, Kind
 from gbndsl.model.network import Model, shared_names
@@ -232,7 +232,7 @@ class Difference:
                 yield ChangedEntry(entry, float(was[at]), float(becomes[at]))
         whole, arcs_now = self.after.gaussian_nodes, self.gaussian_arcs_now
         arcs = np.flatnonzero(self.edited_coefficients)
-        arcs = arcs[~same(old.coefficients[arcs], new.coefficients[arcs_now[arcs]])]
+        arcs = arcs[~is_unedited(old.coefficients[arcs], new.coefficients[arcs_now[arcs]])]
         for arc, former in sorted(zip(arcs_now[arcs].tolist(), arcs.tolist(), strict=True)):
             child, parent = int(whole[new.dag.children[arc]]), int(whole[new.dag.parents[arc]])
             if not self.switched[child]:
@@ -249,7 +249,7 @@ class Difference:
         for key in (key for key in later if key in earlier):
             was, becomes = matching.old_rows(earlier[key]), later[key].reshape(-1)[matching.rows]
             kind, parent = key[0], model.index[key[1]] if key[0] == Kind.ARC else -1
-            changed = np.flatnonzero(~same(was, becomes)).tolist()
+            changed = np.flatnonzero(~is_unedited(was, becomes)).tolist()
             is_throughout = 0 < len(changed) == len(was) and not (np.ptp(was) or np.ptp(becomes))
             for at in changed[:1] if is_throughout else changed:
                 entry = Entry(kind, node, parent, int(matching.rows[at]))
@@ -261,7 +261,7 @@ class Difference:
         new = self.after.discrete.table(self.after.local[node])
         was = self._in_new_states(node, matching.old_rows(old))
         becomes = new.reshape(-1, new.shape[-1])[matching.rows]
-        at = np.flatnonzero(~same(was, becomes).all(axis=1))
+        at = np.flatnonzero(~is_unedited(was, becomes).all(axis=1))
         return ChangedRows(
             node, matching.rows[at], matching.old_positions[at], was[at], becomes[at]
         )
@@ -282,7 +282,7 @@ class Difference:
                     for row in np.flatnonzero(picks >= 0).tolist()
                 ]
         for entry, written, becomes in rows:
-            if not same(was := self._in_new_states(node, written), becomes).all():
+            if not is_unedited(was := self._in_new_states(node, written), becomes).all():
                 yield entry, was, becomes
 
     def _in_new_states(self, node: int, probabilities: Floats) -> Floats:

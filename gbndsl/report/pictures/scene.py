@@ -16,7 +16,7 @@ from gbndsl.core.dag import Dag, matching_arcs
 from gbndsl.core.diagnostics import printable
 from gbndsl.core.names import counted, spell_list
 from gbndsl.model import Model
-from gbndsl.model.alignment import same
+from gbndsl.model.alignment import is_unedited
 from gbndsl.report.blocks import show_number
 from gbndsl.report.markup import short_number
 from gbndsl.report.verdict import describe
@@ -86,7 +86,7 @@ def overlaid(old: Sketch, after: Model, changes: Iterable[Change]) -> Sketch:
     source = np.maximum(kept, turned)
     gone = np.setdiff1d(np.arange(old.dag.arc_count), source)
     former = np.append(old.coefficients, [[np.nan, np.nan]], axis=0)[source]
-    differs = ~same(former, new.coefficients).all(axis=1) & ~np.isnan(former[:, 0])
+    differs = ~is_unedited(former, new.coefficients).all(axis=1) & ~np.isnan(former[:, 0])
     edits = np.select([turned >= 0, kept < 0, differs], [REVERSED, ADDED, CHANGED], UNEDITED)
     dag, origin = Dag.from_arcs(
         len(index),
