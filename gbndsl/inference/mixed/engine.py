@@ -53,6 +53,14 @@ class MixedInference:
         probabilities = np.concatenate([np.empty(0), *tables[len(groups) :]])
         return Marginals(self.model, nodes, means, variances, probabilities)
 
+    @np.errstate(all="ignore")
+    def mean_terms(self, node: int, evidence: Evidence) -> float:
+        """The size of the terms behind a Gaussian node's posterior mean."""
+        posterior = posterior_about(self.model, evidence, np.array([node]))
+        targets = self.model.local[[node]]
+        scope, live, weights, _, _ = posterior.mixture(targets)
+        return float(weights @ posterior.terms(targets, scope, live)[:, 0])
+
     def joint(self, nodes: Ints, evidence: Evidence) -> Joint:
         posterior = posterior_about(self.model, evidence, nodes)
         discrete, gaussian = split_nodes(self.model, nodes)
@@ -122,7 +130,7 @@ class MixedInference:
         return divergence(measure, self.model, other, targets, evidence)
 
     def refit(self, families: Mapping[int, Sequence[int]]) -> Model:
-        from gbndsl.inference.mixed.families import refit
+        from gbndsl.inference.mixed.refit import refit
 
         return refit(self.model, families)
 

@@ -134,3 +134,31 @@ def test_an_exact_relation_is_regressed_with_a_variance_of_exactly_0(generator):
     assert found[0] == pytest.approx([2])
     assert found[1][0] == pytest.approx(slopes)
     assert found[2].tolist() == [0]
+
+
+@pytest.mark.parametrize("noise", [0, 1e-9])
+@pytest.mark.parametrize("removed", ["B", "E"])
+def test_a_refit_follows_an_exact_relation_through_a_node_outside_the_family(removed, noise):
+    """Any two of A, B and E fix the third, so Y loses nothing with B or E."""
+    spec = gbndsl.loads(
+        f"""node S [a, b] {{ 0.3, 0.7 }}
+        node A given S {{
+          a: intercept = 0.3048, sd = 0.6096
+          b: intercept = 0.5, sd = 0.7
+        }}
+        node B {{ intercept = -1, sd = 0.5 }}
+        node C {{ intercept = -8100, sd = 6300 }}
+        node E {{ intercept = -4.75, sd = 0 }}
+        node Y {{ intercept = -4, sd = {noise} }}
+        arc A -> B = 4.921259842519685
+        arc A -> C = -8858.267716535433
+        arc B -> C = 10800
+        arc A -> E = 4.921259842519685
+        arc B -> E = 0.5
+        arc A -> Y = -2.4606299212598426
+        arc B -> Y = 0.5
+        arc C -> Y = 0.0001388888888888889
+        arc E -> Y = -2
+        scenario s {{ remove arc {removed} -> Y refit }}"""
+    )
+    assert spec.query("kl(s)").value == pytest.approx(0, abs=1e-9)
