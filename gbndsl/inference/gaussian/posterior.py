@@ -38,8 +38,8 @@ from gbndsl.inference.gaussian.rounding import (
 from gbndsl.inference.gaussian.total_effects import swept_variances
 from gbndsl.model import Evidence, GaussianBlock
 
-_ALLOWED_NATS = 0.05
-_ALLOWED_OF_MISFIT = 1e-5
+ALLOWED_NATS = 0.05
+ALLOWED_OF_MISFIT = 1e-5
 _SAFE_IN_SDS = 1e-3  # under twice the geometric mean of those two
 _FAR = 1e4
 _REFINEMENTS = 8
@@ -350,7 +350,7 @@ class LogDensities(NamedTuple):
         """`errors` come from `density_errors`."""
         if not len(errors):
             return LogDensities(values, np.zeros(len(values)), np.full(len(values), -1))
-        allowed = _ALLOWED_NATS + _ALLOWED_OF_MISFIT * misfits
+        allowed = ALLOWED_NATS + ALLOWED_OF_MISFIT * misfits
         return LogDensities(values, np.hypot.reduce(errors) / allowed, errors.argmax(axis=0))
 
     def put(self, places: Ints, part: LogDensities) -> None:

@@ -17,6 +17,7 @@ from gbndsl.inference.gaussian.batches import GaussianBatch, pair_covariances, p
 from gbndsl.inference.gaussian.conditioning import condition
 from gbndsl.inference.gaussian.engine import GaussianInference
 from gbndsl.inference.gaussian.equations import WIDE, Measured
+from gbndsl.inference.gaussian.last_bits import resolved_predictions
 from gbndsl.inference.gaussian.posterior import (
     Findings,
     GaussianPosterior,
@@ -27,7 +28,7 @@ from gbndsl.inference.gaussian.posterior import (
 )
 from gbndsl.inference.gaussian.rounding import require_finite
 from gbndsl.inference.protocol import Completions, Predictions, RowExpectations
-from gbndsl.model import Evidence, GaussianBlock
+from gbndsl.model import Evidence, GaussianBlock, Model
 from gbndsl.model.dataset import DataSet
 
 if TYPE_CHECKING:
@@ -282,6 +283,9 @@ class GaussianRows:
         return DataSet(model.names, ((),) * len(model), tuple(draws))
 
     def predict(self, data: DataSet, targets: Ints) -> Predictions:
+        return resolved_predictions(self._predict, Model.of(self.model), data, targets)
+
+    def _predict(self, data: DataSet, targets: Ints) -> Predictions:
         self._require_room(data.row_count)
         values = np.array(data.columns)
         truth = values[targets]

@@ -19,6 +19,7 @@ from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.core.names import spell_list
 from gbndsl.inference.discrete.rows import DiscreteRows
 from gbndsl.inference.gaussian.batches import GaussianBatch, chunks, repeated
+from gbndsl.inference.gaussian.last_bits import resolved_predictions
 from gbndsl.inference.gaussian.posterior import GaussianPosterior
 from gbndsl.inference.gaussian.rounding import require_finite
 from gbndsl.inference.gaussian.rows import (
@@ -80,8 +81,11 @@ class MixedRows:
         columns = tuple(drawn[at] if discrete else values[at] for discrete, at in kinds)
         return DataSet(model.names, tuple(map(model.states_of, range(len(model)))), columns)
 
-    @np.errstate(all="ignore")
     def predict(self, data: DataSet, targets: Ints) -> Predictions:
+        return resolved_predictions(self._predict, self.model, data, targets)
+
+    @np.errstate(all="ignore")
+    def _predict(self, data: DataSet, targets: Ints) -> Predictions:
         """The targets given each row's other cells, and the log density of all its cells."""
         model, columns = self.model, list(data.columns)
         present = np.zeros(data.row_count, dtype=np.bool_)
