@@ -46,6 +46,21 @@ class Inference:
             found = Joint._make(b if a is None else a for a, b in zip(found, own, strict=True))
         return found
 
+    def has_mean(self, node: int, value: float, evidence: Evidence) -> bool:
+        """Whether a Gaussian node's posterior mean is this value, but for its arithmetic."""
+        from gbndsl.inference.gaussian.engine import GaussianInference
+        from gbndsl.inference.gaussian.rounding import LAST_BITS
+
+        part = single(self.model, indices([node]), evidence)
+        engine: GaussianInference | MixedInference = GaussianInference(part.model.gaussian)
+        if part.model.discrete:
+            from gbndsl.inference.mixed.engine import MixedInference
+
+            engine = MixedInference(part.model)
+        gap = abs(engine.marginals(part.named, part.evidence).means[0] - value)
+        terms = max(engine.mean_terms(int(part.named[0]), part.evidence), abs(value))
+        return bool(gap <= LAST_BITS * terms)
+
     def is_mixture(self, nodes: Ints, evidence: Evidence) -> bool:
         """Whether discrete nodes switch the posterior of these Gaussian ones."""
         return bool(single(self.model, nodes, evidence).model.discrete)

@@ -16,6 +16,7 @@ TOLERANCE = 1e-13
 """A function this near 1 has reached it."""
 
 _LEAST_STEP = 2**0.25
+_SAME_STATION = 1 + 1e-13
 _MOST_STEPS = 4 * 64
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
@@ -41,8 +42,11 @@ def first_crossings(progress: Progress, start: float, limits: Floats, stations: 
         high[active[crossed]], low[active[~crossed]] = here[crossed], here[~crossed]
         longest = np.maximum(4.0, np.sqrt(here))
         steps = np.fmin(np.maximum(np.abs(value), 1 / np.abs(value)) ** 0.125, longest)
-        steps = np.where(np.abs(value - values[1]) <= 1e-3 * np.abs(value), longest, steps)
-        ahead = np.where(stations[active] > here[:, None], stations[active], np.inf).min(axis=1)
+        # A step that a station cut short is no sign that the function has levelled out.
+        is_level = np.abs(value - values[1]) <= 1e-3 * np.abs(value)
+        steps = np.where(is_level & (here >= behind[1] * _LEAST_STEP), longest, steps)
+        is_ahead = stations[active] > here[:, None] * _SAME_STATION
+        ahead = np.where(is_ahead, stations[active], np.inf).min(axis=1)
         following = np.minimum(here * np.maximum(steps, _LEAST_STEP), ahead)
         going = np.flatnonzero(~crossed & (here < limits[active]))
         behind = np.stack([behind[1, going], here[going]])

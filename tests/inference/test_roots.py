@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from pytest import approx
 
 import gbndsl
@@ -35,3 +36,13 @@ def test_an_entry_that_can_nearly_vanish_stops_at_the_end_of_the_search_and_says
     answer = gbndsl.loads(text).query("tolerance(0.1)")
     assert min(answer.rows.columns["low"]) == 1e-200
     assert "as far as the search goes" in answer.notes[-1]
+
+
+@pytest.mark.parametrize("gap", [2e-16, 1e-6])
+def test_two_stations_close_together_hide_no_peak_beyond_them(gap):
+    def progress(_, distance):
+        return 1.1 * np.exp(-(((distance - 1.3) / 0.5) ** 2))
+
+    stations = np.array([[1.0, 1.0 + gap]])
+    found = first_crossings(progress, 0.05, np.array([100.0]), stations)
+    assert found == pytest.approx([1.3 - 0.5 * np.sqrt(np.log(1.1))])

@@ -9,7 +9,7 @@ import numpy as np
 
 from gbndsl.analysis.queries import posteriors
 from gbndsl.analysis.queries.context import Context, scope
-from gbndsl.core.arrays import Floats, Ints, coarse, indices
+from gbndsl.core.arrays import Floats, Ints, coarse, equal_within_rounding, indices
 from gbndsl.core.limits import overflow
 from gbndsl.core.names import spell_list
 from gbndsl.inference import analysis_for
@@ -23,6 +23,7 @@ from gbndsl.model.results import Column, LazyColumn
 _BITS_THAT_RANK = 40
 _NO_EFFECT = "Parameters with no effect are left out."
 _FIXED = "Numbers marked fixed are left out."
+_AT_BOUND = "It equals the bound but for rounding, which an assertion does not allow for."
 
 
 def rank_arcs(context: Context, *targets: int) -> Result:
@@ -68,12 +69,15 @@ def tolerance(context: Context, budget: float, *targets: int) -> Result:
 
 def tune(context: Context, constraint: Constraint) -> Result:
     now = _value_of(context, constraint.quantity)
+    rounding: tuple[str, ...] = ()
+    if now != constraint.bound and _is_at_bound(context, constraint, now):
+        constraint, rounding = constraint._replace(bound=now), (_AT_BOUND,)
     holds = INEQUALITIES[constraint.operator](now, constraint.bound)
     facts = {"current_value": now, "already_holds": holds}
     if holds:
         nothing = Table({key: [] for key in ("parameter", "current", "suggested", "kl")})
         note = f"The constraint already holds: the value is {now:.6g}."
-        return Result(rows=nothing, facts=facts, notes=(note,))
+        return Result(rows=nothing, facts=facts, notes=(note, *rounding))
     ranking = analysis_for(context.model).tune(constraint, context.evidence)
     ranking = _without_fixed(context, ranking)
     note = f"The value is now {now:.6g}. " + (
@@ -107,6 +111,14 @@ def _value_of(context: Context, quantity: Quantity) -> float:
     if isinstance(quantity, Moment):
         return cast(float, getattr(posteriors, quantity.statistic)(context, quantity.node).value)
     return cast(float, posteriors.probability(context, quantity).value)
+
+
+def _is_at_bound(context: Context, constraint: Constraint, now: float) -> bool:
+    """Which side of the bound rounding falls on would depend on the units."""
+    quantity = constraint.quantity
+    if isinstance(quantity, Moment) and quantity.statistic == "mean":
+        return context.inference.has_mean(quantity.node, constraint.bound, context.evidence)
+    return bool(equal_within_rounding(now, constraint.bound))
 
 
 def _require_numbers(*columns: Floats) -> None:

@@ -14,10 +14,15 @@ from gbndsl.core import limits
 from gbndsl.core.arrays import CANCELLED, Bools, Floats, Ints, batches, unless_cancelled
 from gbndsl.core.dag import Dag, matching_arcs
 from gbndsl.inference.gaussian.conditioning import CovarianceSolver, condition
-from gbndsl.inference.gaussian.equations import TRUSTED, Forms, equations, largest_by_line
+from gbndsl.inference.gaussian.equations import (
+    TRUSTED,
+    Forms,
+    equations,
+    largest_by_line,
+)
 from gbndsl.inference.gaussian.posterior import GaussianPosterior, linked_equations
 from gbndsl.inference.gaussian.rank_two import RankTwoUpdates
-from gbndsl.inference.gaussian.rounding import UNIT
+from gbndsl.inference.gaussian.rounding import UNIT, without_false_effects
 from gbndsl.inference.gaussian.total_effects import SMALL, held_intercepts
 from gbndsl.model import GaussianBlock
 
@@ -339,7 +344,10 @@ class TargetAdjoints(Adjoints):
         super().__init__(model, posterior, forced)
         forms = standard + exact
         limits.require_memory(64 * len(forms) * model.dag.size, "the analysis of so many targets")
-        solution = self.solver.solve(forms=forms.as_columns(len(model)), adjoint=True)
+        columns = forms.as_columns(len(model))
+        solution = self.solver.solve(forms=columns, adjoint=True)
+        if len(posterior.findings.nodes) and not self.solver.model.variances.all():
+            solution = without_false_effects(self.solver, columns, solution)
         self._linked = linked_equations(posterior, forms.columns) & self._unforced
         effects = np.where(self._linked[:, None], solution.multipliers, 0.0)
         self._effects = effects[:, : len(standard)]
@@ -347,6 +355,7 @@ class TargetAdjoints(Adjoints):
         # Nonzero where redundant evidence leaves an equation no freedom.
         redundant = self.solver.all_dependence()[0] * self._unforced[:, None]
         self._exact_effects = self._exact_part(np.hstack([effects[:, len(standard) :], redundant]))
+        self._is_redundant = largest_by_line(self._exact_effects[:, len(exact) :]) > 0
         seen = forms.columns, posterior.findings.nodes, np.flatnonzero(~self._unforced)
         self._mean_matters = self._feeding_means_of(np.concatenate(seen))
 
@@ -371,7 +380,9 @@ class TargetAdjoints(Adjoints):
             updates = updates._replace(effect=p[:, 0], covariance=q[:, 0], held_effect=d[:, 0])
         else:
             updates = _rotated(updates, products)
-        variance, effect = updates.regressor_variance, updates.regressor_effect
+        # A redundant equation cannot shift, so a solve gives its regressor's response at random.
+        effect = np.where(self._is_redundant[nodes], 0.0, updates.regressor_effect)
+        updates, variance = updates._replace(regressor_effect=effect), updates.regressor_variance
         variance = unless_cancelled(variance - qq, variance, _CANCELLED_EFFECT)
         effect = unless_cancelled(effect - pq, np.abs(effect), _CANCELLED_EFFECT)
         held_exact = largest_by_line(self._with_held(self._exact_effects, 0.0))

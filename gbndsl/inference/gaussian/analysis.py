@@ -12,7 +12,7 @@ from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell_list
 from gbndsl.inference.arc_edits import kl_without_arc
 from gbndsl.inference.gaussian.adjoints import Adjoints, JointAdjoints, TargetAdjoints
-from gbndsl.inference.gaussian.engine import GaussianInference
+from gbndsl.inference.gaussian.engine import GaussianInference, centred_event
 from gbndsl.inference.gaussian.equations import Forms, ancestral
 from gbndsl.inference.gaussian.posterior import Findings, GaussianPosterior
 from gbndsl.inference.gaussian.rank_two import (
@@ -95,6 +95,8 @@ class GaussianAnalysis:
         if variance == 0 and not isinstance(quantity, Moment):
             terms = posterior.terms_behind(at)
             mean = onto_thresholds(quantity, free[0], np.array([mean]), terms)[0]
+        elif posterior.is_refined and not isinstance(quantity, Moment):
+            quantity, mean = centred_event(quantity, free[0], posterior, at)
         return part, NodeQuantity(quantity, free[0], others, mean, variance)
 
     @np.errstate(all="ignore")
@@ -133,10 +135,12 @@ class GaussianAnalysis:
         if INEQUALITIES[constraint.operator](asked.value, constraint.bound):
             nothing = self._table(dict.fromkeys(("values", "kl"), np.empty((2, 0))), slice(0))
             return nothing._replace(notes=("The constraint holds already.",))
-        size = abs(asked.mean) + abs(self.model.means[asked.node])
-        if asked.variance == 0:  # an exact node must end too far from a threshold to equal it
-            size += part.posterior.terms_behind(part.place_of(asked.node))
-            size = size * ROUNDING / LAST_BITS
+        at = part.place_of(asked.node)
+        size = abs(part.posterior.means[at]) + abs(self.model.means[asked.node])
+        if asked.variance == 0:
+            size += part.posterior.terms_behind(at)
+            if not isinstance(asked.quantity, Moment):  # too far from a threshold to equal it
+                size *= ROUNDING / LAST_BITS
         joint = AncestralPart(self.model, None, NO_EVIDENCE).parameter_updates()
         values, costs = suggestions(
             part.parameter_updates(standardised=False),

@@ -55,6 +55,12 @@ class GaussianInference:
         return Marginals(self.model, nodes, posterior.means[places], posterior.variances[places])
 
     @np.errstate(all="ignore")
+    def mean_terms(self, node: int, evidence: Evidence) -> float:
+        """The size of the terms behind a posterior mean, which bounds its rounding."""
+        posterior, kept = self.posterior(np.array([node]), evidence)
+        return posterior.terms_behind(int(kept.searchsorted(node)))
+
+    @np.errstate(all="ignore")
     def joint(self, nodes: Ints, evidence: Evidence) -> Joint:
         limits.require_memory(40 * len(nodes) ** 2, f"the covariance of {len(nodes):,} nodes")
         posterior, kept = self.posterior(nodes, evidence)
@@ -78,7 +84,7 @@ class GaussianInference:
         places = np.searchsorted(kept, free)
         if posterior.is_refined:
             for at, (node, place) in enumerate(zip(free.tolist(), places.tolist(), strict=True)):
-                event, means[at] = _centred(event, node, posterior, place)
+                event, means[at] = centred_event(event, node, posterior, place)
         if len(free) == 1:
             return float(tails.one_node(event, free[0], means, variances, fixed)[0])
         if len(free) > 2:
@@ -181,7 +187,7 @@ class GaussianInference:
         return Model.of(refit(self.model, families))
 
 
-def _centred(
+def centred_event(
     event: Event, node: int, posterior: GaussianPosterior, place: int
 ) -> tuple[Event, float]:
     """The event and the node's mean, measured from an origin that costs its sd no digits."""

@@ -6,11 +6,11 @@ from collections.abc import Collection
 
 import numpy as np
 
-from gbndsl.core.arrays import ROUNDING, Floats
+from gbndsl.core.arrays import ROUNDING, Floats, unless_cancelled
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.limits import overflow
 from gbndsl.core.names import spell
-from gbndsl.inference.gaussian.equations import Forms, equations, inherited_sizes
+from gbndsl.inference.gaussian.equations import Forms, Solution, Solver, equations, inherited_sizes
 from gbndsl.inference.gaussian.total_effects import propagate
 from gbndsl.model import GaussianBlock
 
@@ -24,6 +24,7 @@ UNRESOLVED_SDS, TAIL_SDS = 0.25, 8
 """A value is unresolved if rounding can move it by the first, within the second of its mean."""
 
 _FREQUENCIES = np.sqrt([0.0, 2.0, 3.0, 5.0, 7.0, 11.0])
+_ERRORS_IN_AN_EFFECT = 4
 _PRIOR_REACH = 1e6
 _UNSEEN_REACH = 1e3
 _HIGH_BITS = np.int64(-(2**27))
@@ -162,6 +163,33 @@ def residuals(model: GaussianBlock, points: Floats, remainders: Floats) -> Float
         rest += mean_remainders(model)[:, None] - remainders
         found = np.where(by_mean, accurate_sums(rows, np.zeros(1), gaps, rest), found)
     return found
+
+
+def without_false_effects(solver: Solver, forms: Floats, solution: Solution) -> Solution:
+    """The same, with 0 for the effects l and covariances x that are only rounding.
+
+    An edit can bring exact evidence as near to impossible as it likes, and that magnifies any
+    effect without limit. The solution has `A x = V l` and `A' l + gains = forms`. Its error is
+    the response to what these miss by, and to the last bits of their terms.
+    """
+    model, (nodes, noise) = solver.model, solver.measured
+    rows, count, (x, _, effects, gains) = equations(model), len(model), solution
+    noises = model.variances[:, None] * effects
+    missed = forms - rows.combined(effects, count)
+    np.subtract.at(missed, nodes, gains)
+    offsets = noise[:, None] * gains - x[nodes]
+    response = solver.solve(offsets, noises - rows.at(x), missed, adjoint=True)
+    x_errors, effect_errors = np.abs(response.values), np.abs(response.multipliers)
+    shifts = LAST_BITS * rows.absolute().at(np.abs(x))
+    sides = LAST_BITS * rows.absolute().combined(np.abs(effects), count)
+    for signs in sign_patterns(count).T[:, :, None]:
+        response = solver.solve(shifts=signs * shifts, forms=signs * sides, adjoint=True)
+        x_errors = np.maximum(x_errors, np.abs(response.values))
+        effect_errors = np.maximum(effect_errors, np.abs(response.multipliers))
+    return solution._replace(
+        values=unless_cancelled(x, x_errors, _ERRORS_IN_AN_EFFECT),
+        multipliers=unless_cancelled(effects, effect_errors, _ERRORS_IN_AN_EFFECT),
+    )
 
 
 def _summed_part(model: GaussianBlock) -> GaussianBlock:

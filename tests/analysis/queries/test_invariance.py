@@ -6,6 +6,7 @@ from fractions import Fraction
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
 import pytest
 from hypothesis import Phase, given, settings
 
@@ -46,8 +47,8 @@ QUESTIONS = {
     "ratio": ["ratio(P({X} > {x}))"],
 }
 
-# These start from a rounded position: a refitted intercept, or the mean that a threshold faces.
-HELD_POSITIONS = r"jeffreys\((simpler|flipped)|sensitivity.* > "
+# The reverse KL feels the rounding of a refitted intercept in the first order.
+REFITTED = r"jeffreys\((simpler|flipped)"
 
 
 def test_every_function_for_gaussian_networks_is_asked():
@@ -79,7 +80,7 @@ class Reader:
         }
 
     def answer(self, name, question):
-        """By label. Positions begin with "at", and what hangs on the origin ends in "about 0"."""
+        """By label. Positions begin with "at". What hangs on a node's origin ends "about NODE"."""
         expression = question.format(**self.words)
         try:
             if FUNCTIONS[name].compares_versions:
@@ -100,7 +101,7 @@ class Reader:
             new.write_text(f"{edited}assert {expression} < 1e300\n", "utf-8")
             return gbndsl.diff(old, new).to_dict()["files"][0]["results"][0]
 
-    def _is_free(self):
+    def is_free(self):
         return self.spec.query("variance({X} | {e})".format(**self.words)).value > 0
 
     def _position(self, node, value):
@@ -120,7 +121,7 @@ class Reader:
 
     def _log_evidence(self, found, _):
         """A density is per unit of X. If the evidence fixes X there is none."""
-        yield "value", found["value"] + self._is_free() * math.log(self.units[self.first])
+        yield "value", found["value"] + self.is_free() * math.log(self.units[self.first])
 
     def _posterior(self, found, _):
         for node, moments in found["nodes"].items():
@@ -155,7 +156,9 @@ class Reader:
     def _pivot(self, parameter):
         """An arc into a node declared by its intercept turns about the parent's origin."""
         kind, *nodes = parameter.replace("->", "").split()
-        return " about 0" if kind == "arc" and nodes[1] not in self.problem.by_mean else ""
+        return (
+            f" about {nodes[0]}" if kind == "arc" and nodes[1] not in self.problem.by_mean else ""
+        )
 
     def _parameters(self, found):
         for row in found["rows"]:
@@ -178,30 +181,47 @@ class Reader:
                 yield f"at {key} {name}", 1 / (1 + abs(float(row[key]) - row["current"]) / unit)
 
     def _tune(self, found, _):
-        """An exact node is aimed past the bound by its rounding, which grows with its size."""
         yield "holds", float(found["already_holds"])
-        end = "" if self._is_free() else " about 0"
         for name, unit, row in self._parameters(found):
-            yield f"at {name}{end}", 1 / (1 + abs(row["suggested"] - row["current"]) / unit)
+            yield f"at {name}", 1 / (1 + abs(row["suggested"] - row["current"]) / unit)
+
+
+def last_bits(question, label, value):
+    """How many last bits of the largest origin a number may be off by. Most get none."""
+    if re.match(REFITTED, question):
+        return 2 * (1 + abs(value))
+    if question.endswith("under flipped") and label.startswith("at"):
+        return 16  # the rounding of two refitted intercepts, times the slopes below them
+    return 2 * label.startswith("at")
+
+
+def aim_of_tune(plain, question, last_bit):
+    """`tune` aims past its bound by the rounding of the mean. This is its answer from further."""
+    margin = (16 if plain.is_free() else 128) * last_bit
+    words = plain.words
+    further = {"x": float(words["x"]) - margin, "above": float(words["above"]) + margin}
+    return plain.answer("tune", question.format(**words | further))
 
 
 def differences(plain, other, name):
     """The numbers that differ. One that an answer leaves out is 0."""
-    is_shifted = any(other.view.origins.values())
+    origins = other.view.origins
+    last_bit = math.ulp(max(map(abs, origins.values())))
     for question in QUESTIONS[name]:
         expected, found = plain.answer(name, question), other.answer(name, question)
+        is_aimed = name == "tune" and any(origins.values())
+        further = aim_of_tune(plain, question, last_bit) if is_aimed else {}
         for label in sorted(expected.keys() | found.keys()):
             pair = expected.get(label, 0.0), found.get(label, 0.0)
-            if is_shifted and label.endswith("about 0"):
+            if origins.get(label.partition(" about ")[2]):
                 continue
             if any(isinstance(each, str) for each in pair):
                 agree = pair[0] == pair[1]
-            elif is_shifted and label.startswith("at"):  # a position near 1e13 is held to 0.002
-                agree = abs(pair[0] - pair[1]) < 0.02
-            elif is_shifted and re.match(HELD_POSITIONS, question):
-                agree = math.isclose(*pair, rel_tol=0.01, abs_tol=1e-4)
             else:
-                agree = math.isclose(*pair, rel_tol=1e-6, abs_tol=1e-7)
+                rounding = last_bits(question, label, pair[0]) * last_bit
+                if is_aimed and label.startswith("at"):
+                    rounding += abs(further.get(label, 0.0) - pair[0])
+                agree = math.isclose(*pair, rel_tol=1e-6, abs_tol=1e-7 + rounding)
             if not agree:
                 yield question, label, *pair
 
@@ -213,3 +233,30 @@ def test_every_answer_is_the_same(rewritten, generator):
     problem = random_problem(generator)
     plain, other = Reader(View(problem)), Reader(rewritten(problem, generator))
     assert [each for name in QUESTIONS for each in differences(plain, other, name)] == []
+
+
+@pytest.mark.parametrize("seed", [298, 471, 477, 581, 587, 763, 1012])
+def test_units_do_not_decide_an_answer_at_a_bound(seed):
+    """A mean on its bound, an effect that cancels, a redundant equation, a stop on a peak."""
+    generator = np.random.default_rng(seed)
+    problem = random_problem(generator)
+    plain, other = Reader(View(problem)), Reader(rescaled(problem, generator))
+    assert [*differences(plain, other, "tune"), *differences(plain, other, "tolerance")] == []
+
+
+@settings(max_examples=12, phases=[Phase.generate])
+@given(generators)
+def test_a_slope_about_a_far_origin_also_moves_the_intercept(generator):
+    """`t (x + origin)` is `t x`, and `t origin` more intercept."""
+    problem = random_problem(generator)
+    plain, other = Reader(View(problem)), Reader(shifted(problem, generator))
+    for question, key in zip(QUESTIONS["sensitivity"], ("d_mean", "derivative"), strict=True):
+        expected, found = (each.answer("sensitivity", question) for each in (plain, other))
+        for parent, child in problem.arcs:
+            label = f"{key} arc {parent} -> {child} about {parent}"
+            if child not in problem.by_mean:
+                origin = other.view.origins[parent]
+                moved = origin * expected.get(f"{key} intercept {child}", 0.0)
+                assert found.get(label, 0.0) == pytest.approx(
+                    expected.get(label, 0.0) + moved, rel=1e-9, abs=1e-7 + 16 * math.ulp(origin)
+                )
