@@ -132,7 +132,7 @@ def memory_rows(folder):
     for label, name in ("the machine", "machine"), ("asia", "chest_clinic"):
         path = ROOT / "specs" / f"{name}.gbn"
         target = gbndsl.load(path).network.names[-1]
-        for suffix in (".csv", ".csv.gz", ".parquet") if label == "asia" else (".csv",):
+        for suffix in (".csv", ".parquet", ".csv.gz") if label == "asia" else (".csv", ".parquet"):
             data, out = folder / f"rows{suffix}", folder / f"predictions{suffix}"
             peaks = [
                 (

@@ -94,25 +94,36 @@ def _labels(name: str, labels: list[str], codes: AnyArray, dtype: pl.DataType) -
 
 
 def _write_parquet(frames: Iterator[pl.DataFrame], file: IO[bytes]) -> None:
-    """Polars pulls the frames from a thread of its own, and would wrap an error raised there."""
+    """Polars pulls the frames from threads of its own, and would wrap an error raised there.
+
+    One thread makes them all, since malloc keeps the freed memory of each thread apart.
+    """
+    from concurrent.futures import ThreadPoolExecutor
+
     from polars.io.plugins import register_io_source
 
-    first, context = next(frames), contextvars.copy_context()
+    context, maker = contextvars.copy_context(), ThreadPoolExecutor(1)
     failures: list[BaseException] = []
+
+    def next_frame() -> pl.DataFrame | None:
+        return maker.submit(lambda: context.run(next, frames, None)).result()
 
     def pulled(*_: object) -> Iterator[pl.DataFrame]:
         yield first
         try:
-            while (frame := context.run(next, frames, None)) is not None:
+            while (frame := next_frame()) is not None:
                 yield frame
         except Exception as error:
             failures.append(error)
 
-    rows = min(max(_PARQUET_GROUP_CELLS // first.width, _FEWEST_GROUP_ROWS), _MOST_GROUP_ROWS)
-    try:
-        register_io_source(pulled, schema=first.schema).sink_parquet(file, row_group_size=rows)
-    except pl.exceptions.PolarsError as error:
-        raise OSError(str(error)) from None
+    with maker:
+        first = next(frames)
+        rows = min(max(_PARQUET_GROUP_CELLS // first.width, _FEWEST_GROUP_ROWS), _MOST_GROUP_ROWS)
+        source = register_io_source(pulled, schema=first.schema)
+        try:
+            source.sink_parquet(file, row_group_size=rows)
+        except pl.exceptions.PolarsError as error:
+            raise OSError(str(error)) from None
     if failures:
         raise failures[0]
 

@@ -1,7 +1,9 @@
 import csv
 import io
+import threading
 
 import numpy as np
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -55,3 +57,17 @@ def test_an_unknown_extension_is_refused(tmp_path):
 @pytest.mark.parametrize("library", ["polars", "pandas"])
 def test_frames_hold_the_text_itself(library):
     assert collect([COLUMNS] * 2, library)["=name"].to_list() == list(STATES) * 2
+
+
+def test_one_thread_makes_the_later_batches_of_parquet(tmp_path):
+    """Each further thread would keep freed memory of its own."""
+    threads = set()
+
+    def batches():
+        for _ in range(200):
+            threads.add(threading.get_native_id())
+            yield {"x": np.arange(20_000.0)}
+
+    write_batches(batches(), tmp_path / "rows.parquet")
+    assert len(threads - {threading.get_native_id()}) == 1
+    assert pl.read_parquet(tmp_path / "rows.parquet").height == 4_000_000
