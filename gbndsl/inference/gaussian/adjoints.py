@@ -22,7 +22,13 @@ from gbndsl.inference.gaussian.equations import (
 )
 from gbndsl.inference.gaussian.posterior import GaussianPosterior, linked_equations
 from gbndsl.inference.gaussian.rank_two import RankTwoUpdates
-from gbndsl.inference.gaussian.rounding import UNIT, without_false_effects
+from gbndsl.inference.gaussian.rounding import (
+    LAST_BITS,
+    UNIT,
+    mean_terms,
+    sign_patterns,
+    without_false_effects,
+)
 from gbndsl.inference.gaussian.total_effects import SMALL, held_intercepts
 from gbndsl.model import GaussianBlock
 
@@ -59,6 +65,20 @@ class Adjoints:
         self._scores = np.where(self._above_evidence, posterior.multipliers, 0.0)
         deviations = posterior.deviations_from(model)
         self._offsets = unless_cancelled(deviations, np.abs(model.means), UNIT)
+        self._prior_means, self._means = model.means, posterior.means
+        if not model.variances.all():
+            self._drop_rounding_of_means()
+
+    def _drop_rounding_of_means(self) -> None:
+        """A mean that is only rounding is 0. Else a slope on it would break an exact relation."""
+        posterior, prior_terms = self.posterior, mean_terms(self.model)
+        self._prior_means = unless_cancelled(self._prior_means, prior_terms, LAST_BITS)
+        fixed = posterior.variances == 0
+        if fixed.any():
+            shifts = posterior.equation_terms[:, None] * sign_patterns(len(fixed))
+            terms = largest_by_line(self.solver.solve(shifts=shifts).values) * fixed
+            self._means = unless_cancelled(self._means, terms * posterior.is_free, LAST_BITS)
+            self._offsets = unless_cancelled(self._offsets, terms + prior_terms * fixed, LAST_BITS)
 
     def _feeding_means_of(self, nodes: Ints) -> Bools:
         """The nodes whose mean, if it moved, would move the prior mean of one of these."""
@@ -165,8 +185,8 @@ class Adjoints:
         model, found = self.model, self._terms
         parents, children = model.dag.parents, model.dag.children
         centred = (model.by_mean | ~self._mean_matters)[children]
-        mean_slopes = np.where(centred, 0.0, model.means[parents])
-        parent_means = np.where(centred, self._offsets[parents], self.posterior.means[parents])
+        mean_slopes = np.where(centred, 0.0, self._prior_means[parents])
+        parent_means = np.where(centred, self._offsets[parents], self._means[parents])
         updates = self._equation_terms(children)._replace(
             regressor_variance=self.solver.variances[parents] * self._unforced[children],
             regressor_effect=found.regressor_effect,
@@ -353,7 +373,9 @@ class TargetAdjoints(Adjoints):
         self._effects = effects[:, : len(standard)]
         self._covariances = solution.values[:, : len(standard)]
         # Nonzero where redundant evidence leaves an equation no freedom.
-        redundant = self.solver.all_dependence()[0] * self._unforced[:, None]
+        # Relations in unlike units would hide each other in one sum, so they are kept apart.
+        sums = max(1, _AFFORDABLE_CELLS // model.dag.size)
+        redundant = self.solver.all_dependence(sums)[0] * self._unforced[:, None]
         self._exact_effects = self._exact_part(np.hstack([effects[:, len(standard) :], redundant]))
         self._is_redundant = largest_by_line(self._exact_effects[:, len(exact) :]) > 0
         seen = forms.columns, posterior.findings.nodes, np.flatnonzero(~self._unforced)

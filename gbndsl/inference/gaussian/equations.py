@@ -238,9 +238,12 @@ class Solver(ABC):
         width = weights.shape[1]
         return np.zeros((len(self.model), width)), np.zeros((len(self.measured.nodes), width))
 
-    def all_dependence(self) -> tuple[Floats, Floats]:
-        """`dependence` for one sum of all the redundancies, weighted so that none cancel."""
-        return self.dependence(np.sqrt(2.0 + np.arange(self.redundancies))[:, None])
+    def all_dependence(self, most_sums: int = 1) -> tuple[Floats, Floats]:
+        """`dependence` for sums that share out the redundancies, weighted so that none cancel."""
+        each = np.arange(self.redundancies)
+        weights = np.zeros((len(each), max(1, min(len(each), most_sums))))
+        weights[each, each % most_sums] = np.sqrt(2.0 + each)
+        return self.dependence(weights)
 
     def exact_relations(self, order: Ints | slice = slice(None)) -> Floats:
         """The relations among the measurements, in this order, in reduced row echelon form."""

@@ -284,11 +284,13 @@ def _nearest_steps(
         return step_scales[chosen] * np.where(floored[chosen], distance / (1 + distance), distance)
 
     turning = [*updates.given_evidence.turning_points(), *updates.given_targets.turning_points()]
+    # With only held effects nothing peaks, and a turning point may be one of 0 / 0.
+    can_peak = np.any([updates.effect, updates.covariance, updates.covariance_2], axis=0)
     distances = first_crossings(
         lambda chosen, distance: progress(parameters.take(chosen), step(chosen, distance)),
         start,
         limits,
-        np.stack(turning, axis=1) / step_scales[:, None],
+        np.where(can_peak, np.stack(turning) / step_scales, np.inf).T,
     )
     steps = step(np.arange(len(signs)), distances)
     return np.where(np.isfinite(distances), steps, signs * np.inf)
