@@ -88,7 +88,7 @@ def test_models_joined_in_one_file_are_each_compared(repo, start, home):
     assert (status, {(f["old_path"], f["kl"]) for f in files}) == (0, {("a.gbn", 0), ("b.gbn", 0)})
     for means, edited in (((2, 0), "a.gbn"), ((0, 2), "b.gbn")):
         repo.write({home: model(means[0]) + model(means[1], "B")})
-        for paths in ((), (home,)):
+        for paths in ((), (home,), (edited,)):
             status, (worst, *_) = verdicts(*paths)
             assert (status, worst["old_path"], worst["kl"]) == (1, edited, approx(KL))
     repo.append(home, waiver(worst))
