@@ -15,6 +15,7 @@ import numpy as np
 
 from gbndsl.core import limits
 from gbndsl.core.arrays import AnyArray, Floats, Ints, distinct_rows, indices, offsets, runs_of
+from gbndsl.core.dag import component_labels
 from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.core.names import spell_list
 from gbndsl.inference.discrete.rows import DiscreteRows
@@ -146,12 +147,40 @@ class _Predictor:
 
     def run(self) -> Predictions:
         counts = _completion_counts(self.model, self.data, self.scope)
+        if len(self.targets) and (counts > 1).any() and len(apart := self._unconnected()):
+            return self._in_two_parts(apart)
         alone = np.flatnonzero(counts > _MOST_COMPLETIONS).tolist()
         for rows in self._chunks(counts):
             alone += self._together(rows, counts[rows].astype(np.int64)).tolist()
         for row in alone:
             self._alone(row)
         return self.found
+
+    def _unconnected(self) -> Ints:
+        """The nodes that no path joins to a switched node or to a target."""
+        model, dag = self.model, self.model.gaussian.dag
+        labels = component_labels(dag, dag.ancestors(self.nodes))[self.nodes]
+        joined = np.array([bool(scope_of(model, node)) for node in self.nodes[:, None]])
+        joined[self.gaussian_targets] = True
+        return model.gaussian_nodes[self.nodes[~np.isin(labels, labels[joined])]]
+
+    def _in_two_parts(self, apart: Ints) -> Predictions:
+        """An outlier there would add so much to every completion's log that their odds are lost."""
+        is_apart = np.isin(np.arange(len(self.model)), apart)
+
+        def only(kept: AnyArray) -> DataSet:
+            columns = (
+                column if keep else np.full_like(column, MISSING_STATE if states else math.nan)
+                for keep, states, column in zip(kept, *self.data[1:], strict=True)
+            )
+            return self.data._replace(columns=tuple(columns))
+
+        found = _Predictor(self.model, only(~is_apart), self.targets).run()
+        logs = _Predictor(self.model, only(is_apart), NO_NODES).run().log_likelihood
+        found.log_likelihood[:] += logs
+        for posterior in found.posteriors:
+            posterior[logs == -math.inf] = math.nan
+        return found
 
     def _chunks(self, counts: Floats) -> Iterator[Ints]:
         rows = np.flatnonzero(counts <= _MOST_COMPLETIONS)

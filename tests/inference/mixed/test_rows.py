@@ -89,3 +89,14 @@ def test_a_row_with_many_missing_switches_is_solved_in_blocks():
     odds = 3 * math.exp(2)
     found = rows_for(model).predict(data, np.array([model.index["S4"]]))
     assert_allclose(found.posteriors[0][:, 1], [0.75, odds / (1 + odds)])
+
+
+@pytest.mark.parametrize("outlier", [0, 1e9, 1e60])
+def test_an_outlier_in_an_unconnected_node_leaves_predictions_alone(outlier):
+    text = "node S [a, b] { 0.5, 0.5 }\nnode K { mean = 0, sd = 1 }\n"
+    text += "node X given S {\n a: mean = 0, sd = 1\n b: mean = 1, sd = 1\n}"
+    model = gbndsl.loads(text).program.model
+    found = rows_for(model).predict(dataset(model, X=[2], K=[outlier]), np.array([0]))
+    assert found.posteriors[0][0, 0] == pytest.approx(1 / (1 + math.exp(1.5)))
+    wanted = math.log((math.exp(-2) + math.exp(-0.5)) / (4 * math.pi)) - outlier**2 / 2
+    assert found.log_likelihood[0] == pytest.approx(wanted)
