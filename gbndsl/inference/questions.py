@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gbndsl.core.arrays import Floats, Ints, indices
+from gbndsl.core.arrays import CANCELLED, Floats, Ints, indices
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.inference.planner import inference_engine, plan, single
 from gbndsl.inference.protocol import Components, Divergence, Explanation, Joint, Measure
@@ -57,9 +57,10 @@ class Inference:
             from gbndsl.inference.mixed.engine import MixedInference
 
             engine = MixedInference(part.model)
-        gap = abs(engine.marginals(part.named, part.evidence).means[0] - value)
+        found = engine.marginals(part.named, part.evidence)
         terms = max(engine.mean_terms(int(part.named[0]), part.evidence), abs(value))
-        return bool(gap <= LAST_BITS * terms)
+        solving = CANCELLED * math.sqrt(found.variances[0])  # a solve rounds more than a sum does
+        return bool(abs(found.means[0] - value) <= LAST_BITS * terms + solving)
 
     def is_mixture(self, nodes: Ints, evidence: Evidence) -> bool:
         """Whether discrete nodes switch the posterior of these Gaussian ones."""

@@ -20,7 +20,7 @@ def test_a_mean_on_its_bound_meets_only_the_weak_inequalities(root, intercept, b
         found = spec.query(f"tune(mean(B) {operator} {bound})").to_dict()
         assert found["already_holds"] is holds
         assert bool(found["rows"]) is not holds
-    assert not spec.query(f"tune(mean(B) >= {bound + 1e-14})").to_dict()["already_holds"]
+    assert not spec.query(f"tune(mean(B) >= {bound + 1e-12})").to_dict()["already_holds"]
 
 
 def test_a_probability_on_its_bound_meets_only_the_weak_inequalities():

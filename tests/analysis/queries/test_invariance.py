@@ -235,7 +235,9 @@ def test_every_answer_is_the_same(rewritten, generator):
     assert [each for name in QUESTIONS for each in differences(plain, other, name)] == []
 
 
-@pytest.mark.parametrize("seed", [298, 471, 477, 581, 587, 763, 1012, 1307, 1367, 1403, 1571, 1620])
+@pytest.mark.parametrize(
+    "seed", [298, 471, 477, 581, 587, 763, 1012, 1307, 1367, 1403, 1571, 1620, 2060]
+)
 def test_units_do_not_decide_an_answer_at_a_bound(seed):
     """A mean on its bound, a sum that cancels, a redundant equation, a stop on a peak."""
     generator = np.random.default_rng(seed)
