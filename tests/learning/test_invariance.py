@@ -156,7 +156,11 @@ def test_a_constant_column(tmp_path, parents, share):
         kl = gbndsl.kl(first, second).value
         return np.array([kl, *likelihoods(first, data[1]), *others])
 
-    wanted = pytest.approx(results(2.5, 3.5), abs=1e-6)
-    largest = 10 if parents else 1e60  # parents cannot be weighed beside a miss of 1e63 sds
-    for origin, unit in (-2.5, 1), (0, 0.3048), (1.7e9, 1), (0.1, 1e-60), (0.1, largest):
-        assert results((2.5 + origin) * unit, (3.5 + origin) * unit) == wanted
+    wanted = results(2.5, 3.5)
+    for origin, unit in (-2.5, 1), (0, 0.3048), (1.7e9, 1), (0.1, 1e-60), (0.1, 10), (0.1, 1e60):
+        if unit == 1e60 and parents:
+            continue  # parents cannot be weighed beside so large a miss
+        value = (2.5 + origin) * unit
+        found = results(value, (3.5 + origin) * unit)
+        found[1:61] += np.isfinite(gaps) * np.log(max(1, value / 1e10))  # the sd grows past 1e10
+        assert found == pytest.approx(wanted, abs=1e-6)

@@ -11,7 +11,7 @@ from gbndsl.core.arrays import AnyArray, Bools, Floats, Ints
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell, spell_conditions, spell_list
 from gbndsl.learning.fit.estimates import Estimates, SamplingNoise, regression_noise
-from gbndsl.learning.fit.floors import CONSTANT_SD, CompleteCases
+from gbndsl.learning.fit.floors import CompleteCases
 from gbndsl.learning.fit.least_squares import (
     Regressions,
     TiedNumbers,
@@ -250,7 +250,7 @@ class EquationFitter:
         for node in np.unique(np.resize(stack.nodes, stack.size)[raised]).tolist():
             name = spell(self.declared.names[node])
             if not self._cases.sds[node]:
-                note = f"{name} is constant in the data. It gets the sd {CONSTANT_SD}."
+                note = f"{name} is constant in the data. It gets a small sd, not 0."
             elif stack.switch:
                 note = (
                     f"{name} has few cases in {raised.sum():,} of its rows. Their spread is "

@@ -27,13 +27,8 @@ WELL_SUPPORTED = 10
 EXACT_ROW = 30
 """One row of a switched node needs this many to be exact: among many rows, some tie by chance."""
 
-CONSTANT_SD = 1e-3
-"""Of a constant column, which has no scale.
-
-Scaling such a column about its value leaves it as it is, so only the sd 0 would follow a change of
-units. A small fixed sd is near that, keeps other values possible, and is the same at any origin.
-"""
-
+_CONSTANT_SD = 1e-3
+_RESOLVED_SHARE = 1e-13  # of a value: some hundreds of its last bits
 _PLAUSIBLE_RATIO = 1000.0
 
 
@@ -46,6 +41,16 @@ class CompleteCaseFit(NamedTuple):
     @property
     def sds(self) -> Floats:
         return self.numbers[:, -1]
+
+
+def constant_sds(values: Floats) -> Floats:
+    """max(0.001, 1e-13 |value|), for columns that are constant and so have no scale.
+
+    Scaling such a column about its value leaves it as it is, so only the sd 0 would follow a change
+    of units. A small fixed sd is near that, keeps other values possible, and is the same at any
+    origin, until doubles are too coarse to resolve it.
+    """
+    return np.maximum(_CONSTANT_SD, _RESOLVED_SHARE * np.abs(values))
 
 
 class CompleteCases:
@@ -79,7 +84,8 @@ class CompleteCases:
         """For regressions with these `sds`. The imagined case has the spread of the column."""
         columns = self.sds[nodes]
         floors = self._imagined_case(columns, freedom, WELL_SUPPORTED)
-        return np.where(sds == 0, np.where(columns == 0, CONSTANT_SD, floors), 0.0)
+        floors = np.where(columns == 0, constant_sds(self._means[nodes]), floors)
+        return np.where(sds == 0, floors, 0.0)
 
     def _row_floors(self, index: int, fit: CompleteCaseFit, freedom: Floats) -> Floats:
         """For the rows of a switched node; `freedom` also counts cases with other cells missing.
