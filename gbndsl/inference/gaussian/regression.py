@@ -73,7 +73,7 @@ def refit(model: GaussianBlock, families: Mapping[int, Sequence[int]]) -> Gaussi
 def regress(whole: GaussianBlock, node: int, parents: Ints) -> tuple[Floats, float]:
     """The slopes `d E(node | parents) / d parent`, and `Var(node | parents)`.
 
-    Of the many slopes that fit collinear parents, it gives one set.
+    Of the many slopes that fit collinear parents, it gives the least in standard units.
     """
     model, kept = ancestral(whole, np.append(parents, node))
     node, parents = int(kept.searchsorted(node)), kept.searchsorted(parents)
@@ -81,9 +81,29 @@ def regress(whole: GaussianBlock, node: int, parents: Ints) -> tuple[Floats, flo
     variance = float(require_finite(model, solver.variances, "variance")[node])
     solution = solver.solve(forms=unit_columns(np.array([node]), len(model)), adjoint=True)
     slopes = solution.gains[:, 0] + 0.0
+    if solver.redundancies and slopes.any():
+        slopes = _least_norm(solver, parents, slopes)
     if variance == 0 and slopes.any():
         slopes = _without_cancelled(model, node, parents, slopes, solution.multipliers[:, 0])
     return slopes, variance
+
+
+def _least_norm(solver: Solver, parents: Ints, slopes: Floats) -> Floats:
+    """The slopes b with the least `sum (b sd(parent))^2` among those that predict as these do.
+
+    Adding an exact relation among the parents changes no prediction, so in standard units b is
+    the residual of any such slopes on those relations.
+    """
+    sds = np.sqrt(condition(solver.model).variances[parents])
+    order = np.argsort(sds > 0, kind="stable")
+    constants = np.count_nonzero(sds == 0)  # each is a relation of its own, and those come first
+    varying = order[constants:]
+    relations = solver.exact_relations(order)[constants:, constants:].T
+    given, sds, least = slopes[varying], sds[varying], np.zeros(len(slopes))
+    relations = relations / np.abs(relations * sds[:, None]).max(axis=0, initial=0.0)
+    weights = np.linalg.lstsq(relations * sds[:, None], given * sds, rcond=None)[0]
+    least[varying] = unless_cancelled(given - relations @ weights, np.abs(given))
+    return least
 
 
 def _without_cancelled(

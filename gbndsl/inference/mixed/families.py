@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gbndsl.core.arrays import (
+    Bools,
     Floats,
     Ints,
     unless_cancelled,
@@ -257,6 +258,12 @@ def regression(means: Floats, covariances: Floats) -> tuple[Floats, Floats, Floa
         means[:, -1] - terms.sum(axis=1), np.abs(terms).sum(axis=1), 1e-15
     )
     return intercepts, slopes, np.maximum(left, 0.0) * covariances[:, -1, -1]
+
+
+def are_collinear(covariances: Floats) -> Bools:
+    """For each matrix, whether `regression` would take it as singular."""
+    sizes = np.linalg.eigvalsh(standardised(covariances)[1])
+    return np.asarray((sizes <= _COLLINEAR * sizes[:, -1:]).any(axis=1))
 
 
 def family_moments(model: Model, families: Sequence[NodeGroup]) -> list[RowMoments]:

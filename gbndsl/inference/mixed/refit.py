@@ -34,13 +34,14 @@ from gbndsl.inference.mixed.configurations import (
     states_at,
     switch_of,
 )
-from gbndsl.inference.mixed.families import RowMoments, family_moments, regression
+from gbndsl.inference.mixed.families import RowMoments, are_collinear, family_moments, regression
 from gbndsl.inference.mixed.posterior import NodeGroup, posterior_of
 from gbndsl.model import NO_EVIDENCE, GaussianBlock, Model
 from gbndsl.model.network import Switch
 
 _NEARLY_EXACT = 1e-10
 _ROUNDING = 4e-15
+_SAME_SLOPE = 1e-6
 
 
 def refit(model: Model, families: Mapping[int, Sequence[int]]) -> Model:
@@ -91,14 +92,19 @@ def _regressed(
             slopes[:, column] = _unmoved(slopes[:, column], old.coefficients[..., at])
     doubtful = (variances <= _NEARLY_EXACT * moments.covariances[:, -1, -1]) & (moments.weights > 0)
     declared = list(_exact_equations(model, [*linear, node], switching))
+    is_collinear = are_collinear(moments.covariances[:, :-1, :-1]) & (moments.weights > 0)
     for rows, _ in declared:
-        doubtful[rows] = False
+        doubtful[rows] = is_collinear[rows]
     for row, found in _shared_regressions(model, [*linear, node], switching, doubtful):
         intercepts[row], slopes[row], variance = found
         spreads[row] = math.sqrt(variance) if model.gaussian.by_sd[node] else variance
     for rows, equation in declared:
         solved = equation / equation[:, -1:]
-        intercepts[rows], slopes[rows], spreads[rows] = solved[:, 0], 0.0 - solved[:, 1:-1], 0.0
+        spreads[rows], stated = 0.0, 0.0 - solved[:, 1:-1]
+        # Among collinear parents a declared equation is one of many, and may not be the least.
+        is_least = (np.abs(slopes[rows] - stated) <= _SAME_SLOPE * np.abs(stated)).all(axis=1)
+        taken = is_least | ~is_collinear[rows]
+        intercepts[rows[taken]], slopes[rows[taken]] = solved[taken, 0], stated[taken]
     return Switch(
         tuple(switching),
         _unmoved(intercepts, old.intercepts).reshape(shape),

@@ -246,6 +246,15 @@ def test_units_do_not_decide_an_answer_at_a_bound(seed):
     assert [*differences(plain, other, "tune"), *differences(plain, other, "tolerance")] == []
 
 
+@pytest.mark.parametrize("rewritten", [shifted, rescaled, reordered])
+@pytest.mark.parametrize("seed", [1952, 1972])
+def test_a_refit_on_collinear_parents_that_do_separates_is_the_same(seed, rewritten):
+    generator = np.random.default_rng(seed)
+    problem = random_problem(generator)
+    plain, other = Reader(View(problem)), Reader(rewritten(problem, generator))
+    assert list(differences(plain, other, "rank_arcs")) == []
+
+
 @settings(max_examples=12, phases=[Phase.generate])
 @given(generators)
 def test_a_slope_about_a_far_origin_also_moves_the_intercept(generator):
