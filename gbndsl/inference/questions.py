@@ -12,6 +12,7 @@ from gbndsl.core.arrays import CANCELLED, Floats, Ints, indices
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.inference.planner import inference_engine, plan, single
 from gbndsl.inference.protocol import Components, Divergence, Explanation, Joint, Measure
+from gbndsl.inference.resolution import resolved
 from gbndsl.model import NO_EVIDENCE, Evidence, Marginals, Model
 from gbndsl.model.evidence import Event, nodes_in, nodes_of, quantity_within
 from gbndsl.model.kinds import kind_of
@@ -25,11 +26,16 @@ _LARGE = 1000  # nodes, past which the prior of a few is worth finding without a
 
 
 class Inference:
-    """Everything that an `InferenceEngine` answers, and what needs more than one such answer."""
+    """Everything that an `InferenceEngine` answers, and what needs more than one such answer.
 
-    def __init__(self, model: Model) -> None:
+    A caller that reads only variances says `with_means=False`, so that no mean can be refused.
+    """
+
+    def __init__(self, model: Model, with_means: bool = True) -> None:
         self.model = model
+        self.with_means = with_means
 
+    @resolved
     def marginals(self, nodes: Ints, evidence: Evidence) -> Marginals:
         found = [
             part.inference.marginals(part.named, part.evidence)
@@ -39,6 +45,7 @@ class Inference:
         joined = columns[0] if len(found) == 1 else map(np.concatenate, zip(*columns, strict=True))
         return Marginals(self.model, nodes, *joined)
 
+    @resolved
     def joint(self, nodes: Ints, evidence: Evidence) -> Joint:
         found = Joint()
         for part in plan([self.model], nodes, evidence):
@@ -66,6 +73,7 @@ class Inference:
         """Whether discrete nodes switch the posterior of these Gaussian ones."""
         return bool(single(self.model, nodes, evidence).model.discrete)
 
+    @resolved
     def components(self, nodes: Ints, evidence: Evidence) -> Components:
         """The Gaussians that the posterior of these Gaussian nodes mixes, heaviest first."""
         if self.is_mixture(nodes, evidence):
@@ -76,6 +84,7 @@ class Inference:
         assert mean is not None and covariance is not None
         return Components(np.ones(1), mean[None], covariance[None], {})
 
+    @resolved
     def probability(self, event: Event, evidence: Evidence) -> float:
         part = single(self.model, indices(nodes_of(event)), evidence)
         if part.model is not self.model:
@@ -98,13 +107,15 @@ class Inference:
         added = [node for node in everything.observed if node not in given.observed]
         tied = _possibly_tied(self.model, added)
         observed = {node: seen for node, seen in everything.observed.items() if node not in tied}
+        spreads = Inference(self.model, with_means=False)
         for node in tied:
-            if self.marginals(indices([node]), given._replace(observed=observed)).variances[0]:
+            if spreads.marginals(indices([node]), given._replace(observed=observed)).variances[0]:
                 observed = {**observed, node: everything.observed[node]}
         if len(observed) < len(everything.observed):
             value = self.log_evidence(everything._replace(observed=observed))
         return value - self.log_evidence(given)
 
+    @resolved
     def most_probable(self, nodes: Ints | None, evidence: Evidence) -> Explanation:
         """All the evidence counts in `log_joint`, so the network is not cut."""
         return inference_engine(self.model).most_probable(nodes, evidence)
@@ -138,6 +149,7 @@ class Inference:
             shares[part.nodes] = found[-1].shares
         return _of_product("kl", found)._replace(shares=shares)
 
+    @resolved
     def divergence(
         self, measure: Measure, other: Model, targets: Ints | None, evidence: Evidence
     ) -> Divergence:

@@ -16,6 +16,7 @@ from gbndsl.core.arrays import Floats, Ints, indices
 from gbndsl.core.limits import overflow
 from gbndsl.inference.planner import Subproblem, plan, selected_rows, single
 from gbndsl.inference.protocol import ArcCosts, EntryTable
+from gbndsl.inference.resolution import resolved
 from gbndsl.model import Evidence, Model
 from gbndsl.model.entries import EntryColumns
 from gbndsl.model.evidence import Constraint, Moment, Quantity, nodes_of, quantity_within
@@ -43,6 +44,7 @@ class Analysis:
     def __init__(self, model: Model) -> None:
         self.model = model
 
+    @resolved
     def arc_costs(self, targets: Ints | None, evidence: Evidence) -> ArcCosts:
         dag = self.model.dag
         costs = np.zeros((2, dag.arc_count))
@@ -53,6 +55,7 @@ class Analysis:
             costs[:, np.isin(dag.children, part.nodes)] = found
         return ArcCosts(*costs)
 
+    @resolved
     def information(self, targets: Ints, evidence: Evidence) -> Floats:
         """Each node's mutual information with the targets."""
         found = np.zeros(len(self.model))
@@ -61,6 +64,7 @@ class Analysis:
         return found
 
     @np.errstate(all="ignore")
+    @resolved
     def sensitivity(self, target: int | Quantity, evidence: Evidence) -> Ranking:
         """Columns: `current`, exact derivatives, and `effect`, for the parameters that have one."""
         nodes = nodes_of(target) if isinstance(target, tuple) else [target]
@@ -76,6 +80,7 @@ class Analysis:
         ranking = _ranking(table, {"current": current, **columns, "effect": effect}, -effect)
         return ranking.take(np.flatnonzero(effect))
 
+    @resolved
     def tolerance(self, budget: float, targets: Ints | None, evidence: Evidence) -> Ranking:
         """Columns: `current`, `low` and `high`; tightest first, in natural steps."""
         tables, rows = [], np.full(len(self.model), _NO_ROW)
@@ -93,6 +98,7 @@ class Analysis:
         room = columns.pop("room")
         return _ranking(table, columns, room)
 
+    @resolved
     def tune(self, constraint: Constraint, evidence: Evidence) -> Ranking:
         """Columns: `current`, `suggested` and `kl`, for the parameters that can meet it.
 

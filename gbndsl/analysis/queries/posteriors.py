@@ -13,6 +13,7 @@ from gbndsl.core.arrays import Floats, Ints, indices
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.independence import minimal_imap, open_path
 from gbndsl.core.names import counted, spell
+from gbndsl.inference import Inference
 from gbndsl.model import Evidence, Marginals, Result, Table
 from gbndsl.model.evidence import Event, all_of
 from gbndsl.model.results import Column, LazyColumn, unused_key
@@ -33,11 +34,13 @@ def mean(context: Context, node: int) -> Result:
 
 
 def variance(context: Context, node: int) -> Result:
-    return Result(value=float(_marginals(context, indices([node])).variances[0]))
+    return Result(value=float(_marginals(context, indices([node]), with_means=False).variances[0]))
 
 
 def sd(context: Context, node: int) -> Result:
-    return Result(value=math.sqrt(_marginals(context, indices([node])).variances[0]))
+    return Result(
+        value=math.sqrt(_marginals(context, indices([node]), with_means=False).variances[0])
+    )
 
 
 def covariance(context: Context, first: int, second: int) -> Result:
@@ -134,8 +137,8 @@ def components(context: Context, *nodes: int) -> Result:
     return Result(rows=Table(columns | numbers))
 
 
-def _marginals(context: Context, nodes: Ints) -> Marginals:
-    marginals = context.inference.marginals(nodes, context.evidence)
+def _marginals(context: Context, nodes: Ints, with_means: bool = True) -> Marginals:
+    marginals = Inference(context.model, with_means).marginals(nodes, context.evidence)
     if len(marginals.means):
         gaussian = nodes[context.model.cardinalities[nodes] == 0]
         context.require_finite(gaussian, "mean", marginals.means)
@@ -145,7 +148,9 @@ def _marginals(context: Context, nodes: Ints) -> Marginals:
 
 def _covariances(context: Context, first: int, second: int) -> Floats:
     nodes = indices(dict.fromkeys((first, second)))
-    matrix = cast(Floats, context.inference.joint(nodes, context.evidence).covariance)
+    matrix = cast(
+        Floats, Inference(context.model, with_means=False).joint(nodes, context.evidence).covariance
+    )
     context.require_finite(nodes, "covariance", matrix)
     return matrix
 

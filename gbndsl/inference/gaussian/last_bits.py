@@ -1,23 +1,115 @@
-"""Refuses a prediction that hangs on the last bit of a cell, which reading it may have rounded."""
+"""Refuses an answer that hangs on the last bit of a finding or a cell, which may be rounded."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
 from gbndsl.core.arrays import EPSILON, Bools, Floats, Ints
+from gbndsl.core.diagnostics import ImpossibleEvidence
 from gbndsl.inference.gaussian.equations import equations
 from gbndsl.inference.gaussian.posterior import ALLOWED_NATS, ALLOWED_OF_MISFIT
 from gbndsl.inference.gaussian.rounding import UNRESOLVED_SDS, unresolved
 from gbndsl.inference.protocol import Predictions
-from gbndsl.model import Model
+from gbndsl.model import Evidence, Model
 from gbndsl.model.dataset import DataSet
 
 _COARSE_SDS = 0.1  # the effect of a finer step is of first order, and `density_errors` has it
 _EXACT_SHARE = 0.1  # what an exact equation fixes has no sd to cover an error
 _OF_EXACT_VALUE = 1e-6
 _OF_PROBABILITY = 0.01
+_OF_NUMBER = 0.01
+_OWN_LAST_BITS = 4 * EPSILON  # no double holds a mean much better than this
+
+Answer = TypeVar("Answer")
+
+
+def require_resolved(
+    found: Answer,
+    answer: Callable[[Evidence], Answer],
+    differ: Callable[[Answer, Answer], bool],
+    models: Sequence[Model],
+    evidence: Evidence,
+) -> None:
+    """Asks again with each coarse finding at the next double. `found` is `answer(evidence)`."""
+    for node, moved in _moved_findings(models, evidence):
+        try:
+            other = answer(moved)
+        except ImpossibleEvidence:  # an exact equation holds the finding where it is
+            continue
+        with np.errstate(all="ignore"):
+            if differ(found, other):
+                raise unresolved("this answer", models[0].names[node])
+
+
+def _moved_findings(models: Sequence[Model], evidence: Evidence) -> Iterator[tuple[int, Evidence]]:
+    observed, forced, readings, _ = evidence
+    for at, (node, value, variance) in enumerate(readings):
+        if _are_coarse(value, variance**0.5):
+            moved = readings[at]._replace(value=float(_next_doubles(value)))
+            yield node, evidence._replace(readings=(*readings[:at], moved, *readings[at + 1 :]))
+    values = {**observed, **forced}
+    largest = max(map(abs, values.values()), default=0.0)
+    for model in models:
+        if not _are_coarse_beside(largest, model.derived(_least_sd, partial(_least_sd, model))):
+            continue
+        finest = model.derived(finest_sds, partial(finest_sds, model))
+        for node, value in list(values.items()):
+            if not model.is_discrete[node] and _are_coarse(value, finest[model.local[node]]):
+                del values[node]
+                step = {node: float(_next_doubles(value))}
+                if node in forced:
+                    yield node, evidence._replace(forced={**forced, **step})
+                else:
+                    yield node, evidence._replace(observed={**observed, **step})
+
+
+def _least_sd(model: Model) -> float:
+    """A quick lower bound on `finest_sds`."""
+    block = model.gaussian
+    if model.switches:
+        return 0.0
+    steepest = max(block.coefficients.max(initial=1.0), -block.coefficients.min(initial=0.0))
+    return float(block.variances.min() ** 0.5) / float(steepest)
+
+
+def _are_coarse_beside(sizes: Any, sd: float) -> Any:
+    return EPSILON * sizes > _COARSE_SDS * sd
+
+
+def _are_coarse(values: Any, sd: float) -> Any:
+    """For a number or an array. A whole number below 2^53 was read exactly."""
+    sizes = abs(values)
+    return _are_coarse_beside(sizes, sd) & ((sizes % 1 != 0) | (sizes >= 2**53))
+
+
+def _next_doubles(values: Any) -> Any:
+    return np.nextafter(values, np.copysign(np.inf, values))
+
+
+def means_differ(was: Floats, now: Floats, variances: Floats) -> bool:
+    """Here and below, half of the move counts, which is the most that rounding makes."""
+    sds, sizes = np.sqrt(variances), np.abs(was)
+    allowed = np.where(sds > 0, UNRESOLVED_SDS * sds, _OF_EXACT_VALUE * sizes)
+    return bool((np.abs(now - was) / 2 > np.maximum(allowed, _OWN_LAST_BITS * sizes)).any())
+
+
+def probabilities_differ(was: Floats | float, now: Floats | float) -> bool:
+    return bool((np.abs(now - was) / 2 > _OF_PROBABILITY).any())
+
+
+def logs_differ(was: Floats | float, now: Floats | float) -> bool:
+    return bool((np.abs(now - was) / 2 > ALLOWED_NATS + ALLOWED_OF_MISFIT * np.abs(was)).any())
+
+
+def numbers_differ(was: Floats | float, now: Floats | float, floor: float = 0.0) -> bool:
+    """For numbers with no sd to measure them by. A move below `floor` never counts."""
+    if np.shape(was) != np.shape(now):
+        return True
+    return bool((np.abs(now - was) / 2 > _OF_NUMBER * np.abs(was) + floor).any())
 
 
 @np.errstate(all="ignore")
@@ -31,15 +123,14 @@ def resolved_predictions(
     found = predict(data, targets)
     finest = finest_sds(model)
     for node, sd in zip(model.gaussian_nodes.tolist(), finest.tolist(), strict=True):
-        sizes = np.abs(data.columns[node])
-        rows = np.flatnonzero(EPSILON * sizes > _COARSE_SDS * sd)
-        is_held = (sizes[rows] % 1 == 0) & (sizes[rows] < 2**53)  # a whole number, read exactly
-        rows = rows[~is_held & (found.log_likelihood[rows] > -np.inf)]
+        cells = data.columns[node]
+        rows = np.flatnonzero(_are_coarse_beside(np.abs(cells), sd))
+        rows = rows[_are_coarse(cells[rows], sd) & (found.log_likelihood[rows] > -np.inf)]
         if not len(rows):
             continue
         some = data.take(rows)
         columns = list(some.columns)
-        columns[node] = np.nextafter(columns[node], np.copysign(np.inf, columns[node]))
+        columns[node] = _next_doubles(columns[node])
         moved = predict(some._replace(columns=tuple(columns)), targets)
         if _differ(found, rows, moved, model.is_discrete[targets]):
             raise unresolved("this prediction", model.names[node])
@@ -47,20 +138,16 @@ def resolved_predictions(
 
 
 def _differ(found: Predictions, rows: Ints, moved: Predictions, is_discrete: Bools) -> bool:
-    """Whether half of the move, which is the most that rounding makes, is more than is allowed."""
-    logs = found.log_likelihood[rows]
-    beyond = np.abs(moved.log_likelihood - logs) / 2 > ALLOWED_NATS + ALLOWED_OF_MISFIT * abs(logs)
-    for was, now, has_states in zip(found.posteriors, moved.posteriors, is_discrete, strict=True):
-        moves = np.abs(now - was[rows]) / 2
-        if has_states:
-            beyond |= moves.max(axis=1) > _OF_PROBABILITY
-        else:
-            means, sds = was[rows, 0], np.sqrt(was[rows, 1])
-            allowed = np.where(sds > 0, UNRESOLVED_SDS * sds, _OF_EXACT_VALUE * np.abs(means))
-            beyond |= moves[:, 0] > allowed
-    return bool(beyond.any())
+    columns = zip(found.posteriors, moved.posteriors, is_discrete, strict=True)
+    return logs_differ(found.log_likelihood[rows], moved.log_likelihood) or any(
+        probabilities_differ(was[rows], now)
+        if has_states
+        else means_differ(was[rows, 0], now[:, 0], was[rows, 1])
+        for was, now, has_states in columns
+    )
 
 
+@np.errstate(all="ignore")
 def finest_sds(model: Model) -> Floats:
     """For each Gaussian node, the least `sd / |b|` of the equations that hold it with a slope b.
 

@@ -11,7 +11,7 @@ from pytest import approx
 
 import gbndsl
 from gbndsl.core.diagnostics import GbnError
-from gbndsl.inference import inference_for, rows_for
+from gbndsl.inference import Inference, inference_for, rows_for
 from gbndsl.inference.gaussian.batches import GaussianBatch
 from gbndsl.inference.gaussian.equations import Forms
 from gbndsl.inference.gaussian.rounding import accurate_sums
@@ -164,6 +164,17 @@ def wide_case(generator, orders):
     return model, edited, Evidence({node: world[node] for node in seen})
 
 
+def last_bit_moves(model, evidence):
+    """The most that each exact posterior mean moves when one finding goes to the next double."""
+    seen = evidence.observed
+    steps = [{node: math.nextafter(x, math.copysign(math.inf, x))} for node, x in seen.items()]
+    with mpmath.workdps(300):
+        means = [
+            oracle.posterior(model, Evidence(seen | step), oracle.exact)[0] for step in [{}, *steps]
+        ]
+        return np.abs((np.array(means) - means[0]).astype(float)).max(axis=0)
+
+
 @pytest.mark.parametrize("orders", [12, 24, 48, 70])
 @settings(max_examples=60)
 @given(generators)
@@ -174,7 +185,12 @@ def test_an_answer_is_right_or_refused(orders, generator):
         means, covariance, log_density = oracle.posterior(model, evidence, oracle.exact)
         kl = oracle.divergence.__wrapped__("kl", model, edited, None, evidence)
     means, variances = means[free].astype(float), covariance.diagonal()[free].astype(float)
-    found = engine.marginals(free, evidence)
+    try:
+        found = engine.marginals(free, evidence)
+    except GbnError as error:
+        assert "double precision cannot" in str(error)
+        assert (last_bit_moves(model, evidence)[free] > np.sqrt(variances) / 4).any()
+        found = Inference(model, with_means=False).marginals(free, evidence)
     assert found.variances == approx(variances, rel=1e-8, abs=0)
     assert (abs(found.means - means) <= 1e-8 * np.sqrt(variances) + 1e-14 * (1 + abs(means))).all()
     for find, expected in [
