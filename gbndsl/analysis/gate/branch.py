@@ -27,21 +27,26 @@ from gbndsl.core.trees import Tree
 
 class Pair(NamedTuple):
     """Two versions of a model. `elsewhere` are the assertions on it that other comparisons miss,
-    and `rivals` are other files that it may have moved from.
+    and `rivals` are other files that it may have moved from. If `is_piece`, `new` has only taken
+    some nodes of `old`, whose own verdict answers for their loss.
     """
 
     old: Program | None
     new: Program
     elsewhere: tuple[AssertionSet, ...] = ()
     rivals: tuple[Program, ...] = ()
+    is_piece: bool = False
 
 
 class Branch:
     """The change from `base` to `head`, in the models that `paths` select."""
 
     def __init__(self, base: Tree, head: Tree, paths: Sequence[str]) -> None:
-        self.selection = selection = Selection(base, head, paths)
-        self._pairing = pairing = Pairing(selection)
+        pairing = Pairing(Selection(base, head, paths))
+        if paths and (replaced := pairing.predecessors()):
+            pairing = Pairing(Selection(base, head, [*paths, *replaced]))
+        self._pairing = pairing
+        self.selection = selection = pairing.selection
         self.waivers = Waivers(selection, pairing.loaded.values())
         self.diagnostics: list[Diagnostic] = []
         self.unfitted: list[str] = []
@@ -50,6 +55,10 @@ class Branch:
         self._joined = [
             self._with_renames(Pair(pairing.former[former], pairing.current[path]))
             for former, path in pairing.joins.items()
+        ]
+        self._pieces = [
+            Pair(pairing.former[former], pairing.current[path], is_piece=True)
+            for former, path in pairing.pieces()
         ]
         self._gated: dict[str, Pair] = {}
         self._restated: set[str] = set()
@@ -61,8 +70,10 @@ class Branch:
 
     def pairs(self) -> Iterator[Pair]:
         """The models to judge. One that does not compile is in `diagnostics` instead."""
-        joined = (pair for pair in self._joined if pair.new.path in self._gated)
-        return (e for e in (*self._gated.values(), *joined) if not self._is_only_a_part(e))
+        more = [pair for pair in (*self._joined, *self._pieces) if pair.new.path in self._gated]
+        compared = {pair.new.path for pair in more}
+        own = (pair for pair in self._gated.values() if pair.old or pair.new.path not in compared)
+        return (pair for pair in (*own, *more) if not self._is_only_a_part(pair))
 
     @cached_property
     def files_in_scope(self) -> set[str]:
@@ -122,6 +133,9 @@ class Branch:
             if path in selection.in_scope or origin in selection.in_scope
         }
         wanted.update(path for old, path in pairing.joins.items() if old in selection.in_scope)
+        wanted.update(
+            e.new.path for e in self._pieces if e.old and e.old.path in selection.in_scope
+        )
         moved = (path for path in wanted if path not in selection.in_scope)
         wanted = wanted.union(selection.rechecked, *(pairing.new_readers.get(p, ()) for p in moved))
         return [path for path in pairing.current if path in wanted]
@@ -159,7 +173,10 @@ class Branch:
                 model = other_version(new, sources)
                 return Pair(Program(new.path, model, renames=new.renames), new)
         elif old and any(each.is_changed and not _covers(old, new, each) for each in sources):
-            stated = AssertionSet("work tree", new, other_version(new, sources))
+            arrived = frozenset(
+                name for each in sources if not _covers(old, new, each) for name in sources[each]
+            )
+            stated = AssertionSet("work tree", new, other_version(new, sources), arrived)
             return pair._replace(elsewhere=(stated,))
         return pair
 
@@ -227,8 +244,8 @@ class Branch:
 
     def _is_only_a_part(self, pair: Pair) -> bool:
         """Some nodes in a file of their own are not a model: moving one elsewhere is no change."""
-        old, new, elsewhere, _ = pair
-        if new.questions or elsewhere or (old and old.questions):
+        old, new, elsewhere, *_ = pair
+        if new.questions or elsewhere or pair.is_piece or (old and old.questions):
             return False
         readers = self._pairing.old_readers.get(old.path, ()) if old else ()
         return any(

@@ -202,7 +202,7 @@ def _declarations(program: Program) -> set[tuple[str, str | None]]:
 
 def _for_the_target(pair: Pair) -> Pair | None:
     """With the tip's limits, and the plain assertions. All else was judged on the branch itself."""
-    old, new, elsewhere, rivals = pair
+    old, new, elsewhere, rivals, is_piece = pair
     plain = _with_plain_assertions(new)
     if old is None or old.errors:
         return Pair(old, plain) if old or plain.questions else None
@@ -219,7 +219,7 @@ def _for_the_target(pair: Pair) -> Pair | None:
     old = _with_plain_assertions(old)
     if not (sets or placed or old.questions):
         return None
-    return Pair(old, plain._replace(questions=placed), sets, rivals if limits else ())
+    return Pair(old, plain._replace(questions=placed), sets, rivals if limits else (), is_piece)
 
 
 def _with_plain_assertions(program: Program) -> Program:

@@ -142,18 +142,27 @@ def find_joins(
 
     `gained` has the nodes that each model has only now. Of two that fit alike, the first wins.
     """
-    holders: dict[str, list[str]] = {}
-    for path in gained:
-        for name in gained[path]:
-            holders.setdefault(name, []).append(path)
+    holders = _holders(gained)
     for old in sorted(gone, key=lambda each: (-len(each.model), len(each.dependencies))):
         names = old.model.names
-        shared = Counter(path for name in names for path in holders.get(name, ())[:_CANDIDATES])
-        for path, count in shared.most_common(1):
+        for path, count in _shared(names, holders).most_common(1):
             if count >= _LEAST_OVERLAP * len(names):
                 yield old.path, path
                 for name in gained[path].intersection(names):
                     holders[name] = [each for each in holders[name] if each != path]
+
+
+def _holders(nodes: Mapping[str, set[str]]) -> dict[str, list[str]]:
+    """For each node, the paths that have it."""
+    holders: dict[str, list[str]] = {}
+    for path, names in nodes.items():
+        for name in names:
+            holders.setdefault(name, []).append(path)
+    return holders
+
+
+def _shared(names: Iterable[str], holders: Mapping[str, list[str]]) -> Counter[str]:
+    return Counter(path for name in names for path in holders.get(name, [])[:_CANDIDATES])
 
 
 def _candidates(
@@ -253,6 +262,50 @@ class Pairing:
         self.old_readers = _readers(self.former.values(), base)
         self.new_readers = _readers(self.current.values(), head)
 
+    def predecessors(self) -> list[str]:
+        """Deleted files out of scope that share half of either's nodes with a new one in scope."""
+        scope = self.selection.in_scope
+        new = {
+            path: set(each.model.names)
+            for path, each in self.current.items()
+            if path in scope and path not in self.former and path not in self.moves
+        }
+        holders = _holders(new)
+
+        def is_replaced(old: Program) -> bool:
+            return any(
+                count >= _LEAST_OVERLAP * min(len(old.model), len(new[path]))
+                for path, count in _shared(old.model.names, holders).items()
+            )
+
+        lost = sorted(self.gone.keys() - self.successors.keys() - scope)
+        return [path for path in lost if is_replaced(self.gone[path])]
+
+    def pieces(self) -> Iterator[tuple[str, str]]:
+        """Each old model, with each file but its successors that has gained a node that it lost."""
+        lost = {path: names for path, old in self.former.items() if (names := self._lost(old))}
+        holders = _holders(self._gained() if lost else {})
+        for former, names in lost.items():
+            for path in _shared(names, holders):
+                if self.origins[path] != former and self.joins.get(former) != path:
+                    yield former, path
+
+    def _lost(self, old: Program) -> list[str]:
+        """Its nodes that are now neither in it nor in the file that declared them."""
+
+        def missing(path: str, names: Iterable[str]) -> list[str]:
+            if (new := self.successors.get(path)) is None:
+                return list(names)
+            name_of = renaming_between(self.former.get(path, old), new).name_of
+            return [e for e in names if not new.errors and name_of(e) not in new.model.index]
+
+        paths = {self.base.label(path): path for path in old.dependencies}
+        homes: dict[str, list[str]] = {}
+        for name in missing(old.path, () if old.errors else old.model.names):
+            homes.setdefault(paths.get(declaring_file(old, name) or "", old.path), []).append(name)
+        changed = filter(self.selection.differs, homes)
+        return [name for path in changed for name in missing(path, homes[path])]
+
     def _left_over(self) -> tuple[list[Program], dict[str, set[str]]]:
         """The models that are gone with all their declarations, and the nodes that others gain."""
         moved = {each.former for each in self.moves.values()}
@@ -264,14 +317,20 @@ class Pairing:
             and moved_files.isdisjoint(files := network_files(old))
             and not any(self.head.content_id(self.head.repository.from_here(e)) for e in files)
         ]
+        return lost, self._gained() if lost else {}
+
+    def _gained(self) -> dict[str, set[str]]:
+        """The nodes that each model has only now, under their former names too."""
         gained = {}
-        for new in sorted(self.current.values() if lost else (), key=lambda e: len(e.dependencies)):
+        for new in sorted(self.current.values(), key=lambda e: len(e.dependencies)):
             if not new.errors and new.path not in self.selection.rechecked:
                 old = self.former.get(self.moves.get(new.path, MovedFile(new.path)).former)
                 known = set(old.model.names if old else ())
                 known.update(name for name in new.model.names if self._was_declared(new, name))
-                gained[new.path] = set(new.model.names) - known
-        return lost, gained
+                names = set(new.model.names) - known
+                renamed = {e.old for e in new.renames if e.node is None and e.new in names}
+                gained[new.path] = names | (renamed - known)
+        return gained
 
     def _was_declared(self, program: Program, node: str) -> bool:
         """Whether it comes from another file, which is no news or answers for it by itself."""

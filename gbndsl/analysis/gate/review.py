@@ -17,7 +17,7 @@ from gbndsl.analysis.gate.assertions import (
 from gbndsl.analysis.gate.changes import changes_between, rename_hints
 from gbndsl.analysis.gate.costs import worst_first
 from gbndsl.analysis.gate.drift import drift, moved_marginals
-from gbndsl.analysis.gate.records import FileVerdict, Verdict
+from gbndsl.analysis.gate.records import Change, FileVerdict, Verdict
 from gbndsl.analysis.gate.versions import AssertionSet, Versions, added_lines
 from gbndsl.analysis.gate.waivers import fingerprint
 from gbndsl.compiler.loader import load
@@ -131,10 +131,12 @@ def _review_trees(
 
 def _judge_pair(pair: Pair, base: Source, policy: Policy) -> FileVerdict:
     """A file that may have moved from several places passes only if it would from each."""
-    old, new, elsewhere, rivals = pair
+    old, new, elsewhere, rivals, is_piece = pair
     if old is None:
         return _judge_new(new)
     verdict = _compare(old, base, new, policy, elsewhere)
+    if is_piece:
+        return _as_piece(verdict, new)
     for rival in rivals:
         other = judge_change(rival, new, policy.max_kl)
         if other.needs_accepting != verdict.needs_accepting:
@@ -146,6 +148,22 @@ def _judge_pair(pair: Pair, base: Source, policy: Policy) -> FileVerdict:
             )
             return verdict._replace(errors=(*verdict.errors, problem))
     return verdict
+
+
+def _as_piece(verdict: FileVerdict, new: Program) -> FileVerdict:
+    """Without the nodes that went elsewhere. A limit that needs those fails only after an edit."""
+    changes = tuple(each for each in verdict.changes if each.node in new.model.index)
+    is_edited = any(each.has_effect and each.node not in verdict.not_gated for each in changes)
+    return verdict._replace(
+        changes=changes,
+        failures=_removals(changes),
+        limits=tuple(each for each in verdict.limits if is_edited or each.value is not None),
+        dropped_assertions=(),
+    )
+
+
+def _removals(changes: Iterable[Change]) -> tuple[str, ...]:
+    return tuple(f"{each.kind}: {each.subject}" for each in changes if each.is_removal)
 
 
 def _compare(
@@ -213,7 +231,7 @@ def judge_change(
         changes=tuple(changes),
         limits=tuple(limits),
         assertions=tuple(plain_assertions(new)),
-        failures=tuple(f"{each.kind}: {each.subject}" for each in changes if each.is_removal),
+        failures=_removals(changes),
         errors=tuple(errors),
         not_gated=tuple(each.node for each in changes if each.kind == "node added"),
         dropped_limits=tuple(each for was in former for each in dropped_limits(was, new)),
@@ -226,7 +244,29 @@ def judge_change(
     except GbnError as error:
         return verdict._replace(errors=(*errors, *error.diagnostics))
     verdict = verdict._replace(notes=(*verdict.notes, *rename_hints(versions)))
-    return _with_movement(verdict, versions)
+    verdict = _with_movement(verdict, versions)
+    for stated in (each for each in elsewhere if each.arrived):
+        verdict = _with_arrivals(verdict, stated)
+    return verdict
+
+
+def _with_arrivals(verdict: FileVerdict, stated: AssertionSet) -> FileVerdict:
+    """Lists the edits to nodes that came from another model, since the limits measure those too."""
+    new, arrived = stated.program, stated.arrived
+    versions = Versions(Program(new.path, stated.other, renames=new.renames), new)
+    edits = tuple(each for each in changes_between(versions) if each.node in arrived)
+    notes = verdict.notes
+    with suppress(GbnError):  # costs explain the verdict, and do not decide it
+        if edits:
+            measured = _measured(verdict._replace(changes=edits), versions, None)
+            edits = measured.changes
+            notes += (f"With the nodes from other models, the KL is {measured.kl:.6g} nats.",)
+    own = (e for e in verdict.changes if e.node not in arrived or e.kind == "node added")
+    return verdict._replace(
+        changes=(*edits, *own),
+        not_gated=tuple(name for name in verdict.not_gated if name not in arrived),
+        notes=notes,
+    )
 
 
 def _judge_new(new: Program) -> FileVerdict:

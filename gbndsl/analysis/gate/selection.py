@@ -97,7 +97,7 @@ class Selection:
     `departures` include those out of scope, since a model may have moved across its edge.
     `rechecked` files are unchanged, but a changed import may have parted assertions from them.
     `related` models are out of scope, but share a file that differs with a model in scope, or
-    import one that is rechecked, or may have taken in a model that has gone.
+    import one that is rechecked, or may have traded nodes with a file that has come or gone.
     """
 
     def __init__(self, base: Tree, head: Tree, paths: Sequence[str]) -> None:
@@ -138,7 +138,7 @@ class Selection:
         self.related = sorted(
             p for p in outside if p in rechecked or not shared.isdisjoint(files[p])
         )
-        if not self.in_scope.isdisjoint(self.departures):
+        if not self.in_scope.isdisjoint((*self.departures, *self.arrivals)):
             self.related = sorted(outside)
         self.unaffected = sum(
             path not in changed and (path in self._named or not _ends_in(path, _AMBIGUOUS))

@@ -218,6 +218,7 @@ class AssertionSet(NamedTuple):
     origin: Literal["base", "target", "work tree"]
     program: Program
     other: Model
+    arrived: frozenset[str] = frozenset()  # nodes that `other` has from another model
 
     @property
     def is_old(self) -> bool:

@@ -122,3 +122,37 @@ def test_a_limit_has_one_result_when_nodes_arrive_from_another_model(repo, start
     results = repo.gate(status=1)["b.gbn"]["results"]
     assert [each["value"] for each in results if "came from" in str(each["notes"])] == [approx(KL)]
     assert sum("old version's" not in str(each["notes"]) for each in results) == 1
+
+
+def test_the_section_that_fails_lists_the_edit_to_a_node_that_arrived(repo, start):
+    start({"a.gbn": model() + LIMIT, "b.gbn": model(0, "B") + LIMIT})
+    repo.write({"a.gbn": 'import "b.gbn"\n', "b.gbn": model(2) + model(0, "B") + LIMIT})
+    file = repo.gate(status=1)["b.gbn"]
+    worst = file["changes"][0]
+    assert (worst["node"], worst["new"], worst["own_kl"]) == ("A", 2, approx(KL))
+    assert not file["not_gated"]
+
+
+@pytest.mark.parametrize("path", ["l", "m", "l/v2.gbn", "m/v2.gbn"])
+def test_limits_renamed_and_pointed_at_a_copy_fail_under_any_path(repo, start, path):
+    start({"m/v1.gbn": model(), "l/v1.gbn": limits("../m/v1.gbn")})
+    repo.git("rm", "-q", "l/v1.gbn")
+    repo.write({"m/v2.gbn": model(2), "l/v2.gbn": limits("../m/v2.gbn")})
+    status, files = verdicts(path)
+    assert (status, [file["path"] for file in files if not file["passed"]]) == (1, ["l/v1.gbn"])
+
+
+@pytest.mark.parametrize("first", ["a.gbn", "m.gbn"])
+def test_accepting_a_split_waives_no_edit_to_a_piece(repo, start, first):
+    start({"m.gbn": "".join(model(0, name) for name in "ABC") + LIMIT})
+    repo.git("rm", "-q", "m.gbn")
+    repo.write({first: model(), "b.gbn": model(0, "B"), "c.gbn": model(0, "C")})
+    (failed,) = (file for file in verdicts()[1] if not file["passed"])
+    repo.append(first, waiver(failed))
+    assert verdicts()[0] == 0
+    repo.write({"b.gbn": model(2, "B")})
+    for paths in ((), ("b.gbn",)):
+        status, (worst, *_) = verdicts(*paths)
+        assert (status, worst["path"], worst["kl"]) == (1, "b.gbn", approx(KL))
+    repo.append("b.gbn", waiver(worst))
+    assert verdicts()[0] == 0
