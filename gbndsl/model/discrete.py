@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, lru_cache
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -15,6 +15,7 @@ from gbndsl.core.arrays import Bools, Floats, Ints, frozen
 from gbndsl.core.dag import Dag
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell, spell_count
+from gbndsl.model.evidence import Event, holds
 from gbndsl.model.nodes import Nodes
 
 LARGEST_MISS = 0.01  # else 0.3, 0.3, 0.3 would pass for thirds
@@ -61,7 +62,44 @@ class NoisyMax(NamedTuple):
         return np.ascontiguousarray(exactly[..., np.argsort(ranking)])
 
 
-Conditional: TypeAlias = Floats | NoisyMax
+class When(NamedTuple):
+    """A definition with two states: the node is in the state `true` exactly when the event holds.
+
+    The event's nodes are positions among the parents, so renumbering a network leaves it alone.
+    `shape` is that of the table. Only alignment with another network moves `true` and `false`.
+    """
+
+    event: Event
+    shape: tuple[int, ...]
+    true: int = 0
+    false: int = 1
+
+    def rows(self) -> Floats:
+        """None: a definition has no numbers."""
+        return np.empty((0, self.shape[-1]))
+
+    def states(self, state_of_parent: Callable[[int], Ints]) -> Ints:
+        """The node's states, where its parents have these."""
+        return np.where(holds(self.event, state_of_parent), self.true, self.false)
+
+    def expanded(self) -> Floats:
+        states = self.states(np.indices(self.shape[:-1], sparse=True).__getitem__)
+        return np.eye(self.shape[-1])[np.broadcast_to(states, self.shape[:-1])]
+
+
+Compact: TypeAlias = NoisyMax | When
+"""A conditional whose size is linear in its parents.
+
+Each has the `shape` of its table, that table `expanded()`, and the `rows()` of its own numbers.
+"""
+Conditional: TypeAlias = Floats | Compact
+
+
+def rows_of(conditional: Conditional) -> Floats:
+    """The numbers that a conditional holds, each row a distribution."""
+    if isinstance(conditional, Compact):
+        return conditional.rows()
+    return conditional.reshape(-1, conditional.shape[-1])
 
 
 class DiscreteBlock(Nodes):
@@ -81,10 +119,14 @@ class DiscreteBlock(Nodes):
     def states_of(self, node: int) -> tuple[str, ...]:
         return self.states[node]
 
+    @cached_property
+    def definitions(self) -> Bools:
+        return frozen([isinstance(each, When) for each in self.conditionals], np.bool_)
+
     def table(self, node: int) -> Floats:
-        """The node's full table; a noisy-MAX is expanded if it is within the limit."""
+        """The node's full table; a compact conditional is expanded if it is within the limit."""
         conditional = self.conditionals[node]
-        if not isinstance(conditional, NoisyMax):
+        if not isinstance(conditional, Compact):
             return conditional
         require_table_size(self.names[node], conditional.shape)
         return conditional.expanded()
@@ -137,7 +179,7 @@ def require_table_size(name: str, shape: Sequence[int]) -> None:
 
 def _read_only(conditional: Conditional) -> Conditional:
     """Tables that are already frozen keep their identity, which marks them as unedited."""
-    if isinstance(conditional, NoisyMax):
+    if isinstance(conditional, Compact):
         return conditional
     flags = conditional.flags
     if flags.c_contiguous and not flags.writeable and conditional.dtype == np.float64:

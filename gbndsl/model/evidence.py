@@ -7,6 +7,8 @@ from operator import ge, gt, le, lt
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, cast
 
+import numpy as np
+
 from gbndsl.core.arrays import Bools, Floats, Ints
 
 Inequality: TypeAlias = Literal["<", "<=", ">", ">="]
@@ -59,10 +61,18 @@ class Threshold(NamedTuple):
 
 
 class Compound(NamedTuple):
-    """`not` has one part."""
+    """`not` has one part. `at_least` holds when `needed` or more of its parts do."""
 
-    connective: Literal["and", "or", "not"]
+    connective: Literal["and", "or", "not", "at_least"]
     parts: tuple[Event, ...]
+    needed: int = 0
+
+    @property
+    def bar(self) -> int:
+        """How many parts must hold for the event to hold, or for a `not` to fail."""
+        if self.connective == "at_least":
+            return self.needed
+        return len(self.parts) if self.connective == "and" else 1
 
 
 Event: TypeAlias = InState | Threshold | Compound
@@ -71,6 +81,23 @@ Event: TypeAlias = InState | Threshold | Compound
 def all_of(events: tuple[Event, ...]) -> Event:
     """`P(A = a, B = b)` is the probability of both."""
     return events[0] if len(events) == 1 else Compound("and", events)
+
+
+def holds(event: Event, value_of: Callable[[int], Any]) -> Bools:
+    """Where the event holds, given each node's values or states as arrays that broadcast."""
+    if isinstance(event, InState):
+        return np.asarray(value_of(event.node) == event.state)
+    if isinstance(event, Threshold):
+        return np.asarray(INEQUALITIES[event.operator](value_of(event.node), event.value))
+    reached = sum(holds(part, value_of) for part in event.parts) >= event.bar
+    return np.asarray(reached != (event.connective == "not"))
+
+
+def with_states_of(event: Event, replace: Callable[[InState], Event]) -> Event:
+    """The event with each test of a state replaced."""
+    if isinstance(event, Compound):
+        return event._replace(parts=tuple(with_states_of(part, replace) for part in event.parts))
+    return replace(event) if isinstance(event, InState) else event
 
 
 class Moment(NamedTuple):

@@ -10,7 +10,7 @@ import numpy as np
 from gbndsl.core.arrays import Bools, offsets
 from gbndsl.core.dag import Dag
 from gbndsl.model import GaussianBlock, Model
-from gbndsl.model.discrete import Conditional
+from gbndsl.model.discrete import Conditional, When
 from gbndsl.model.network import Switch
 
 Numbers: TypeAlias = Any
@@ -66,6 +66,8 @@ class Probabilities:
         shared = self.conditional
         if isinstance(shared, np.ndarray):
             return Probabilities(self.parents, shared.copy())
+        if isinstance(shared, When):
+            return Probabilities(self.parents, shared)
         links = tuple(link.copy() for link in shared.links)
         return Probabilities(self.parents, shared._replace(links=links, leak=shared.leak.copy()))
 
@@ -152,6 +154,7 @@ def _with_equations(model: GaussianBlock, equations: Mapping[int, Equation]) -> 
         for arc in range(start, start + len(equation.arcs))
     ]
     edited = equations.values()
+    noisy = [node for node, each in equations.items() if each.spread != 0]
     return model.replace(
         coefficients=_patched(
             model.coefficients, arcs, [value for each in edited for value in each.arcs.values()]
@@ -160,6 +163,7 @@ def _with_equations(model: GaussianBlock, equations: Mapping[int, Equation]) -> 
         spreads=_patched(model.spreads, nodes, [each.spread for each in edited]),
         by_mean=_patched(model.by_mean, nodes, [each.by_mean for each in edited]),
         by_sd=_patched(model.by_sd, nodes, [each.by_sd for each in edited]),
+        definitions=_patched(model.definitions, noisy, [False] * len(noisy)),
     )
 
 
@@ -192,6 +196,11 @@ def _with_local_families(
     }
     discrete = model.discrete.with_families(replaced) if tables else model.discrete
     gaussian = _with_equations(model.gaussian, first_rows) if equations else model.gaussian
+    edited = local(list(equations))
+    noisy = [node for node in edited if node in switches and switches[node].spreads.any()]
+    if gaussian.definitions[noisy].any():
+        definitions = _patched(gaussian.definitions, noisy, [False] * len(noisy))
+        gaussian = gaussian.replace(definitions=definitions)
     return model.with_blocks(discrete, gaussian, switches)
 
 

@@ -19,7 +19,8 @@ class GaussianBlock(Nodes):
 
     Numbers are kept as declared, since an edit holds whichever form a node uses: `locations`
     is the marginal mean where `by_mean`, else the intercept; `spreads` is the sd where `by_sd`,
-    else the variance. `coefficients` follows the arcs of `dag`.
+    else the variance. `coefficients` follows the arcs of `dag`. `definitions` marks the nodes
+    declared with `=`, which have no noise of their own.
     """
 
     def __init__(
@@ -31,6 +32,7 @@ class GaussianBlock(Nodes):
         spreads: Floats,
         by_mean: Bools | None = None,
         by_sd: Bools | None = None,
+        definitions: Bools | None = None,
     ) -> None:
         super().__init__(names, dag)
         nowhere = np.zeros(len(names), dtype=np.bool_)
@@ -39,10 +41,12 @@ class GaussianBlock(Nodes):
         self.spreads: Floats = frozen(spreads, np.float64)
         self.by_mean: Bools = frozen(nowhere if by_mean is None else by_mean, np.bool_)
         self.by_sd: Bools = frozen(nowhere if by_sd is None else by_sd, np.bool_)
+        self.definitions: Bools = frozen(nowhere if definitions is None else definitions, np.bool_)
 
     def replace(self, **changed: Any) -> Self:
         """A network with some of the constructor's arguments changed, sharing the others."""
-        fields = ("names", "dag", "coefficients", "locations", "spreads", "by_mean", "by_sd")
+        columns = ("coefficients", "locations", "spreads", "by_mean", "by_sd", "definitions")
+        fields = ("names", "dag", *columns)
         return type(self)(**{field: getattr(self, field) for field in fields} | changed)
 
     def states_of(self, node: int) -> tuple[str, ...]:
@@ -108,7 +112,12 @@ class GaussianBlock(Nodes):
         locations, spreads = np.where(moved, self.intercepts, self.locations), self.spreads.copy()
         locations[nodes], spreads[nodes] = list(forced.values()), 0.0
         cut = self.with_arcs({node: {} for node in nodes})
-        return cut.replace(locations=locations, spreads=spreads, by_mean=self.by_mean & ~moved)
+        definitions = self.definitions.copy()
+        definitions[nodes] = False
+        by_mean = self.by_mean & ~moved
+        return cut.replace(
+            locations=locations, spreads=spreads, by_mean=by_mean, definitions=definitions
+        )
 
     def renumbered(self, nodes: Ints) -> Self:
         dag, origin = self.dag.renumbered(nodes)
@@ -120,6 +129,7 @@ class GaussianBlock(Nodes):
             self.spreads[nodes],
             self.by_mean[nodes],
             self.by_sd[nodes],
+            self.definitions[nodes],
         )
 
 

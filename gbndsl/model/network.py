@@ -118,6 +118,14 @@ class Model(Nodes):
         return frozen(counts, np.int64)
 
     @cached_property
+    def definitions(self) -> Bools:
+        """The `=` and `when` nodes. One that is forced, or is given noise, ceases to be one."""
+        mask = np.empty(len(self), dtype=np.bool_)
+        mask[self.discrete_nodes] = self.discrete.definitions
+        mask[self.gaussian_nodes] = self.gaussian.definitions
+        return frozen(mask, np.bool_)
+
+    @cached_property
     def index(self) -> Mapping[str, int]:
         return super().index if self._only_block is None else self._only_block.index
 
