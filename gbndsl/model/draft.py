@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from enum import IntEnum
 from types import MappingProxyType
-from typing import NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from gbndsl.core.arrays import Bools, Floats, Ints
 from gbndsl.core.diagnostics import Diagnostic, Span
 from gbndsl.model.discrete import Conditional
+from gbndsl.model.formulas import Formula
 
 Locate: TypeAlias = Callable[[int, str], Span | None]
 """The place of (position in the block, field); the field "" is the whole declaration."""
@@ -116,6 +117,56 @@ class SwitchedNode(NamedTuple):
 Part: TypeAlias = GaussianNodes | Arcs | TableNode | SwitchedNode
 
 
+class SharedNumber(NamedTuple):
+    """A `let`, or a literal that feeds several numbers, as one in a loop does.
+
+    `label` is a `let`'s name, and for a literal its target as written, such as `sd Level@t`.
+    `formula` is None unless it uses other shared numbers, which all come before it. `span` is the
+    text of the value. `is_rewritable` is False where that text is also another number's, as for a
+    `let` in a loop. One that `shapes` the network is, or feeds, a bound, an index or a count.
+    """
+
+    label: str
+    value: float
+    formula: Formula | None
+    fitting: Fitting
+    span: Span
+    name_span: Span | None = None  # only a `let` has one
+    shapes: bool = False
+    is_rewritable: bool = True
+
+
+class Computed(NamedTuple):
+    """Numbers of the parts that a formula gives, so that they have no literal of their own.
+
+    `owners` are positions among all the draft's arcs (for a coefficient) or nodes. `numbers` says
+    which of each owner's written numbers it is: 0, or a position in `Varying.numbers`, or in a
+    table's written rows laid end to end (for a noisy-OR, the row). The two arrays are equally
+    long, as is any column in the formula. A formula may use no shared number: a table's cell,
+    the 1 of `X + Y`, or the negated literal of `X - 2 * Y`.
+    """
+
+    field: Literal["location", "spread", "coefficient", "probability"]
+    owners: Ints
+    numbers: Ints
+    formula: Formula
+    span: Span
+
+
+class LoopRecord(NamedTuple):
+    """One `for`. Those within it follow it, with a greater `depth`.
+
+    `indices` has the variable's value, as names spell it, in each run of the body. `nodes` has the
+    place of each node statement directly in the body, and the node that it made in each run.
+    """
+
+    variable: str
+    indices: Sequence[str]
+    nodes: Sequence[tuple[Span, Ints]]
+    depth: int
+    span: Span
+
+
 class Draft(NamedTuple):
     """Nodes keep the order of `parts`.
 
@@ -127,3 +178,6 @@ class Draft(NamedTuple):
     warnings: Sequence[Diagnostic] = ()
     excused: Collection[str] = ()
     partial: bool = False
+    shared: Sequence[SharedNumber] = ()
+    computed: Sequence[Computed] = ()
+    definitions: Sequence[int] | Ints = ()  # the positions of the `=` and `when` nodes
