@@ -4,8 +4,13 @@ from __future__ import annotations
 
 import json
 import math
+import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+_WHOLE = r"0|[1-9][0-9]{0,17}"
+_PIECE = r'"(?:[^"\\]|\\.)*"|[^@"]+'
 
 
 def normalise(name: str) -> str:
@@ -33,14 +38,91 @@ def quote(text: str) -> str:
 
 def spell(name: str) -> str:
     """The name of a node, evidence or scenario as a .gbn file writes it."""
-    return name if is_bare(name) else quote(name)
+    return name if is_bare(name) or ("@" in name and split_indexed(name)) else quote(name)
+
+
+def spell_index(index: str) -> str:
+    """What stands after `@` for this label, or for this whole number in plain digits."""
+    if is_bare(index) or re.fullmatch(_WHOLE, index):
+        return index
+    is_negative = index != "-0" and re.fullmatch(f"-(?:{_WHOLE})", index)
+    return f"({index})" if is_negative else quote(index)
+
+
+def spell_base(base: str) -> str:
+    """What stands before the first `@`."""
+    return base if is_bare(base) else quote(base)
+
+
+def split_indexed(name: str) -> list[str] | None:
+    """The base and the indices of a name such as `Load@3@north`, each as it is spelt there.
+
+    It is None unless the name has an index and is spelt just as one that is written with `@`.
+    """
+    pieces: list[str] = re.findall(_PIECE, name)
+    if len(pieces) < 2 or "@".join(pieces) != name:
+        return None
+    try:
+        base, *indices = (json.loads(each) if each[0] == '"' else each for each in pieces)
+    except ValueError:
+        return None
+    plain = (each[1:-1] if each.startswith("(-") else each for each in indices)
+    return pieces if [spell_base(base), *map(spell_index, plain)] == pieces else None
+
+
+def index_number(index: str) -> int | None:
+    """The whole number that an index spells, if it is one."""
+    digits = index.removeprefix("(-")
+    return int(index.strip("()")) if digits[:1].isdigit() and digits.isascii() else None
+
+
+class Wildcards:
+    """Finds what `Load@3@*` stands for among some names, which are in the order declared."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._names = names
+        self._groups: dict[tuple[str, tuple[bool, ...]], dict[tuple[str, ...], list[str]]] = {}
+
+    @cached_property
+    def _by_base(self) -> dict[str, list[list[str]]]:
+        found: dict[str, list[list[str]]] = {}
+        for name in self._names:
+            if "@" in name and (pieces := split_indexed(name)):
+                found.setdefault(pieces[0], []).append(pieces[1:])
+        return found
+
+    def indices(self, base: str) -> Sequence[Sequence[str]]:
+        """Those of each name with this base."""
+        return self._by_base.get(base, [])
+
+    def matching(self, pattern: str) -> list[str]:
+        """Ordered index by index: numbers by value, then labels as they were first declared."""
+        base, *wanted = re.findall(_PIECE, pattern)
+        is_fixed = tuple(index != "*" for index in wanted)
+        if (base, is_fixed) not in self._groups:
+            groups = self._groups[base, is_fixed] = {}
+            for indices in _in_order([x for x in self.indices(base) if len(x) == len(wanted)]):
+                key = tuple(index for index, fixed in zip(indices, is_fixed, strict=True) if fixed)
+                groups.setdefault(key, []).append("@".join((base, *indices)))
+        return self._groups[base, is_fixed].get(tuple(x for x in wanted if x != "*"), [])
+
+
+def _in_order(rows: list[Sequence[str]]) -> list[Sequence[str]]:
+    ranks = [
+        {
+            index: (1, first) if (number := index_number(index)) is None else (0, number)
+            for first, index in enumerate(dict.fromkeys(column))
+        }
+        for column in zip(*rows, strict=True)
+    ]
+    return sorted(rows, key=lambda row: [rank[x] for rank, x in zip(ranks, row, strict=True)])
 
 
 def spell_state(state: str) -> str:
     """A state as a .gbn file writes it."""
     if state.isascii() and state.isdigit():
         return state
-    return quote(state) if state == "else" else spell(state)
+    return state if is_bare(state) and state != "else" else quote(state)
 
 
 def spell_conditions(pairs: Iterable[tuple[str, str]]) -> str:
