@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from gbndsl.core import limits
-from gbndsl.core.arrays import Bools, Floats, Ints, frozen
+from gbndsl.core.arrays import AnyArray, Bools, Floats, Ints, frozen
 from gbndsl.core.dag import Dag
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell, spell_count
@@ -78,12 +78,12 @@ class When(NamedTuple):
         """None: a definition has no numbers."""
         return np.empty((0, self.shape[-1]))
 
-    def states(self, state_of_parent: Callable[[int], Ints]) -> Ints:
+    def states(self, parents: Sequence[AnyArray]) -> Ints:
         """The node's states, where its parents have these."""
-        return np.where(holds(self.event, state_of_parent), self.true, self.false)
+        return np.where(holds(self.event, parents), self.true, self.false)
 
     def expanded(self) -> Floats:
-        states = self.states(np.indices(self.shape[:-1], sparse=True).__getitem__)
+        states = self.states(np.indices(self.shape[:-1], sparse=True))
         return np.eye(self.shape[-1])[np.broadcast_to(states, self.shape[:-1])]
 
 

@@ -85,7 +85,8 @@ class TableNode(NamedTuple):
     """A discrete node whose numbers are laid out as in `DiscreteBlock`, rows not yet normalised.
 
     With a `layout`, `conditional` holds just the written rows. The rows of a noisy-MAX are its
-    links end to end, then the leak. Fields to locate: name, state, given.
+    links end to end, then the leak. A `When` has no shape yet, and each state in its event is a
+    position in `tested_states`. Fields to locate: name, state, given, tested.
     """
 
     name: str
@@ -99,6 +100,7 @@ class TableNode(NamedTuple):
     fixed_rows: Sequence[int] = ()
     is_noisy_or: bool = False  # each link is written as one number, its strength
     locate_numbers: Callable[[int], Sequence[Span | None]] | None = None  # in a row, by state
+    tested_states: Sequence[str] = ()
 
 
 class SwitchedNode(NamedTuple):

@@ -11,7 +11,7 @@ import numpy as np
 from gbndsl.core.arrays import Floats, Ints, offsets
 from gbndsl.core.dag import matching_arcs
 from gbndsl.core.names import spell, spell_conditions, spell_state
-from gbndsl.model.discrete import NoisyMax
+from gbndsl.model.discrete import NoisyMax, rows_of
 from gbndsl.model.network import Model
 from gbndsl.model.nodes import Nodes
 
@@ -91,6 +91,7 @@ class EntryNumbering:
 
     A Gaussian node's row is its location, its spread, then its coefficients. A discrete node's row
     has an entry for each state. The rows of a noisy-MAX are its links end to end, then the leak.
+    A `when` node has none.
     """
 
     def __init__(self, model: Model) -> None:
@@ -104,7 +105,7 @@ class EntryNumbering:
                 self.kinds[node], self.row_counts[node] = Kind.LINK, sum(each.shape[:-1]) + 1
             else:
                 self.kinds[node] = Kind.PROBABILITY
-                self.row_counts[node] = each.size // each.shape[-1]
+                self.row_counts[node] = len(rows_of(each))
         for local, switch in model.switches.items():
             self.row_counts[model.gaussian_nodes[local]] = switch.spreads.size
         self.starts = offsets(self.row_counts * self.widths)
@@ -160,7 +161,7 @@ class EntryNumbering:
             has_same_rows = tuple(parents) == tuple(model.numbers_of(node).parents)
             values[self.of_node(model.gaussian_nodes[node])] = rows if has_same_rows else rows[0]
         for node, each in zip(model.discrete_nodes, edited.discrete.conditionals, strict=True):
-            rows = each.rows() if isinstance(each, NoisyMax) else each
+            rows = rows_of(each)
             if rows.size == self.starts[node + 1] - self.starts[node]:
                 values[self.starts[node] : self.starts[node + 1]] = rows.ravel()
         return values

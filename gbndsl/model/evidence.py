@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from operator import ge, gt, le, lt
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, cast
@@ -83,13 +83,13 @@ def all_of(events: tuple[Event, ...]) -> Event:
     return events[0] if len(events) == 1 else Compound("and", events)
 
 
-def holds(event: Event, value_of: Callable[[int], Any]) -> Bools:
+def holds(event: Event, values: Mapping[int, Any] | Sequence[Any]) -> Bools:
     """Where the event holds, given each node's values or states as arrays that broadcast."""
     if isinstance(event, InState):
-        return np.asarray(value_of(event.node) == event.state)
+        return np.asarray(values[event.node] == event.state)
     if isinstance(event, Threshold):
-        return np.asarray(INEQUALITIES[event.operator](value_of(event.node), event.value))
-    reached = sum(holds(part, value_of) for part in event.parts) >= event.bar
+        return np.asarray(INEQUALITIES[event.operator](values[event.node], event.value))
+    reached = sum(holds(part, values) for part in event.parts) >= event.bar
     return np.asarray(reached != (event.connective == "not"))
 
 

@@ -24,6 +24,7 @@ from gbndsl.core.diagnostics import (
 from gbndsl.core.names import spell_list, spell_state
 from gbndsl.model import Evidence
 from gbndsl.model.discrete import (
+    Compact,
     NoisyMax,
     is_large,
     require_table_size,
@@ -333,7 +334,7 @@ def _table_row(network: EditedNetwork, change: NumberEdit) -> tuple[RowKey, Floa
             change.target,
             f"after the bar, give a state to {spell_list(missing)}",
         )
-    if isinstance(family.conditional, NoisyMax):
+    if isinstance(family.conditional, Compact):
         require_table_size(symbols.model.names[change.node], family.conditional.shape)
         family.conditional = family.conditional.expanded()
     row = tuple(states[parent] for parent in family.parents)
@@ -456,7 +457,7 @@ def _unknown_family(network: EditedNetwork, node: int, parents: list[int]) -> Fa
 def _still_noisy(network: EditedNetwork, node: int, parents: list[int]) -> Probabilities | None:
     family = network.probabilities(node)
     noisy = family.conditional
-    if isinstance(noisy, np.ndarray) or not is_large(noisy):
+    if not isinstance(noisy, NoisyMax) or not is_large(noisy):
         return None
     if not stays_noisy(network.snapshot().dag, node, noisy, parents):
         return None

@@ -7,13 +7,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from gbndsl.compiler.lowering.columns import Columns, DeclaredNames
+from gbndsl.compiler.lowering.logic import lower_when
 from gbndsl.compiler.lowering.mistakes import DraftMistakes, repeats, report_cycles
 from gbndsl.compiler.lowering.rows import within_limit
 from gbndsl.core.arrays import Floats, offsets
 from gbndsl.core.dag import Dag
 from gbndsl.core.diagnostics import Span
 from gbndsl.core.names import spell, spell_conditions, spell_state
-from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax, rounding, sums_to_one
+from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax, When, rounding, sums_to_one
 from gbndsl.model.draft import TableNode
 
 _FEW_ENTRIES = 32
@@ -96,6 +97,8 @@ def _lower_conditional(
     shape = None if axes is None else (*map(len, axes), width)
     if not width or (shape and 0 in shape):
         return None
+    if isinstance(written, When):
+        return None if axes is None else lower_when(table, written, axes, mistakes)
     if layout is None and shape is not None and written.shape != shape:
         mistakes.add(
             f"the table of {spell(table.name)} has the shape {written.shape}, not {shape}",

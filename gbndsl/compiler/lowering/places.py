@@ -13,7 +13,7 @@ from gbndsl.compiler.lowering.columns import Columns, Origins, by_configuration
 from gbndsl.core.arrays import Bools, Floats, Ints, indices, offsets
 from gbndsl.core.diagnostics import Span
 from gbndsl.model import Model
-from gbndsl.model.discrete import NoisyMax
+from gbndsl.model.discrete import NoisyMax, rows_of
 from gbndsl.model.draft import Fitting, TableNode, Varying
 from gbndsl.model.entries import Entry, EntryNumbering
 from gbndsl.model.parameters import Jacobian, ParameterTable
@@ -185,7 +185,7 @@ class _Tabulation:
         """The probabilities of a discrete node."""
         written, entries = table.conditional, self._numbering.of_node(node).ravel()
         width, derivatives = len(table.states), None
-        values = written.rows() if isinstance(written, NoisyMax) else written.reshape(-1, width)
+        values = rows_of(written)
         rows = np.arange(len(values))
         if table.layout and table.layout.rows is not None:
             rows = table.layout.rows.ravel()

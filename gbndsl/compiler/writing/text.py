@@ -14,10 +14,12 @@ from gbndsl.core.diagnostics import printable
 from gbndsl.core.names import spell, spell_number, spell_state
 from gbndsl.model import Model
 from gbndsl.model.difference import differs
-from gbndsl.model.discrete import NoisyMax
+from gbndsl.model.discrete import NoisyMax, When
 from gbndsl.model.entries import Entry, Kind
+from gbndsl.model.evidence import Compound, Event, InState
 
 _FEWEST_ROWS_FOR_ELSE = 8
+_BINDING = {"or": 0, "and": 1}
 
 
 def write_model(
@@ -167,6 +169,10 @@ class Speller:
         """All that follows the list of states."""
         parents = self.discrete.dag.parents_of(node).tolist()
         kind, conditional = Kind.PROBABILITY, self.discrete.conditionals[node]
+        if isinstance(conditional, When):
+            event = conditional.event
+            holding = event if conditional.true == 0 else Compound("not", (event,))
+            return f" when {self.event(holding, parents)}"
         if isinstance(conditional, NoisyMax):
             if parents:
                 return self._noisy_body(node, parents, conditional)
@@ -177,6 +183,27 @@ class Speller:
         if not parents:
             return f" {{ {bodies[0]} }}"
         return _braced(self.given(parents), self.rows(parents, bodies))
+
+    def event(self, event: Event, nodes: Sequence[int], around: int = -1) -> str:
+        """The event's node i is `nodes[i]`. `around` is how tightly its context binds."""
+        if isinstance(event, InState):
+            return self._test(event, nodes, "=")
+        assert isinstance(event, Compound)
+        connective, parts, needed = event
+        if connective == "at_least":
+            listed = (self.event(part, nodes) for part in parts)
+            return f"at_least({', '.join([str(needed), *listed])})"
+        if connective == "not":
+            if isinstance(parts[0], InState):
+                return self._test(parts[0], nodes, "!=")
+            return f"not {self.event(parts[0], nodes, _BINDING['and'])}"
+        binding = _BINDING[connective]
+        text = f" {connective} ".join(self.event(part, nodes, binding) for part in parts)
+        return f"({text})" if binding <= around else text
+
+    def _test(self, test: InState, nodes: Sequence[int], operator: str) -> str:
+        node = nodes[test.node]
+        return f"{spell(self.discrete.names[node])} {operator} {self.states[node][test.state]}"
 
     def causes(self, parents: Sequence[int]) -> list[str]:
         """The label of each row of a noisy-MAX."""

@@ -26,7 +26,7 @@ from gbndsl.inference.discrete.sum_product import SumProduct, TreePlan
 from gbndsl.inference.distances import aligned, conditional, hellinger_terms, kl_terms, weighted
 from gbndsl.inference.protocol import Divergence, Measure
 from gbndsl.model import NO_EVIDENCE, Evidence
-from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax
+from gbndsl.model.discrete import Compact, Conditional, DiscreteBlock, NoisyMax, When
 
 _CANCELLED = 1e-6
 _ROUNDING = 4e-15
@@ -126,6 +126,8 @@ def _equal(one: Conditional, two: Conditional) -> bool:
         pairs = zip((one.leak, *one.links), (two.leak, *two.links), strict=False)
         alike = one.ranking == two.ranking and one.shape == two.shape
         return alike and all(np.array_equal(*pair) for pair in pairs)
+    if isinstance(one, When) and isinstance(two, When):
+        return one == two
     return isinstance(one, np.ndarray) and isinstance(two, np.ndarray) and np.array_equal(one, two)
 
 
@@ -213,7 +215,7 @@ def _problems(
 ) -> tuple[SumProduct, SumProduct]:
     """Both posteriors over the same variables: all that can tell the networks apart.
 
-    An unchanged noisy-MAX keeps its chain, which follows the same law in both and adds nothing.
+    An unchanged compact node keeps its helper variables, which follow the same law in both.
     """
     first, second = (factor_graph_of(with_tables(each, changed)) for each in (model, other))
     asked = [each for node in changed for each in family_of(model, node) + family_of(other, node)]
@@ -221,10 +223,10 @@ def _problems(
 
 
 def with_tables(model: DiscreteBlock, nodes: list[int]) -> DiscreteBlock:
-    """The same network, with any noisy-MAX among these nodes written out."""
-    noisy = [node for node in nodes if isinstance(model.conditionals[node], NoisyMax)]
-    families = {node: (family_of(model, node)[:-1], model.table(node)) for node in noisy}
-    return model.with_families(families) if noisy else model
+    """The same network, with any compact conditional among these nodes written out."""
+    compact = [node for node in nodes if isinstance(model.conditionals[node], Compact)]
+    families = {node: (family_of(model, node)[:-1], model.table(node)) for node in compact}
+    return model.with_families(families) if compact else model
 
 
 class CliquePosteriors:

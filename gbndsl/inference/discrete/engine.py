@@ -53,6 +53,7 @@ class DiscreteInference:
             network, places = factor_graph_of(model), position[nodes]
             chosen = np.zeros(len(network.sizes), dtype=np.bool_)
             chosen[places] = True
+            chosen = network.with_fixed_gates(chosen, evidence.settled)
             best = most_probable(network.problem(evidence, places).narrowed(), chosen)
             log_probability = min(best.log_value - posterior.log_evidence(network, evidence), 0.0)
         return Explanation(nodes, best.states[places], log_probability, best.log_value)

@@ -7,29 +7,36 @@ from functools import cached_property
 
 import numpy as np
 
-from gbndsl.core.arrays import Floats, Ints, offsets
+from gbndsl.core.arrays import Bools, Floats, Ints, offsets
 from gbndsl.core.dag import Dag
 from gbndsl.inference.discrete.factors import Factors, Scopes
+from gbndsl.inference.discrete.gates import Circuit, Gate
 from gbndsl.inference.discrete.sum_product import SumProduct
 from gbndsl.model import Evidence
-from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax
-from gbndsl.model.evidence import Compound, Event, InState, nodes_of
+from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax, When
+from gbndsl.model.evidence import Event
 
 
 class FactorGraph:
     """Factor v is the table of variable v given its parents. The model's nodes come first.
 
     A noisy-MAX is a chain: the leak, then for each parent the strongest state so far. `chains`
-    gives such a node's steps as (index of the link or -1 for the leak, variable).
+    gives such a node's steps as (index of the link or -1 for the leak, variable). A `when` node
+    is the last gate of a circuit; `gates` has the variable of each gate before a last one.
     """
 
     def __init__(
-        self, dag: Dag, factors: Factors, chains: Mapping[int, list[tuple[int, int]]]
+        self,
+        dag: Dag,
+        factors: Factors,
+        chains: Mapping[int, list[tuple[int, int]]],
+        gates: Mapping[Gate, int],
     ) -> None:
         self.dag = dag
         self.factors = factors
         self.sizes = factors.sizes
         self.chains = chains
+        self.gates = gates
 
     @cached_property
     def state_starts(self) -> Ints:
@@ -60,14 +67,29 @@ class FactorGraph:
 
     def with_event(self, event: Event) -> tuple[FactorGraph, int]:
         """The network with a further variable, whose state 1 means that the event holds."""
-        gates = _Gates(self.sizes.tolist())
-        outcome = gates.add(Compound("and", (event,)))
-        dag = Dag.from_parents(gates.families)
-        sizes = np.array(gates.sizes)
-        added = Factors.of(sizes, _families(dag, len(self.sizes)), gates.tables)
+        outcome = len(self.sizes)
+        circuit = Circuit([*self.sizes.tolist(), 2], self.gates)
+        circuit.define(outcome, event, range(outcome), true=1, false=0)
+        new = range(outcome, len(circuit.sizes))
+        dag = Dag.from_parents([circuit.families[each] for each in new])
+        tables = [circuit.tables[each] for each in new]
+        added = Factors.of(np.array(circuit.sizes), _families(dag, outcome), tables)
         whole = Scopes(self.dag.starts, self.dag.parents) + Scopes(dag.starts, dag.parents)
         extended = Dag(whole.starts, whole.variables)
-        return FactorGraph(extended, self.factors.joined(added), self.chains), outcome
+        return FactorGraph(
+            extended, self.factors.joined(added), self.chains, circuit.gates
+        ), outcome
+
+    def with_fixed_gates(self, chosen: Bools, settled: Sequence[int]) -> Bools:
+        """The chosen variables, and the gates whose states follow from them and the settled ones.
+
+        Only one state of such a gate has any mass, so its maximum is its sum.
+        """
+        known, found = chosen.copy(), chosen.copy()
+        known[list(settled)] = True
+        for (inputs, _), variable in self.gates.items():
+            known[variable] = found[variable] = all(known[parent] for parent, _ in inputs)
+        return found
 
 
 def factor_graph_of(model: DiscreteBlock) -> FactorGraph:
@@ -101,6 +123,9 @@ def by_parameter(model: DiscreteBlock, slopes: Floats) -> list[Conditional]:
     places = [*network.factors.places.tolist(), len(slopes)]
     found: list[Conditional] = []
     for node, conditional in enumerate(model.conditionals):
+        if isinstance(conditional, When):
+            found.append(conditional)
+            continue
         if not isinstance(conditional, NoisyMax):
             found.append(slopes[places[node] : places[node + 1]].reshape(conditional.shape))
             continue
@@ -123,38 +148,46 @@ def structural_zeros(model: DiscreteBlock) -> Floats:
         if isinstance(conditional, NoisyMax):
             links = tuple(link + 1 for link in conditional.links)
             return NoisyMax(links, conditional.leak + 1, conditional.ranking)
-        return conditional + 1
+        return conditional if isinstance(conditional, When) else conditional + 1
 
     filled = list(map(positive, model.conditionals))
     return _flatten(DiscreteBlock(model.names, model.dag, model.states, filled)).factors.values
 
 
 def _flatten(model: DiscreteBlock) -> FactorGraph:
-    """A noisy-MAX becomes a chain y_0 = leak, y_i = max(y_(i-1), the effect of parent i)."""
-    tables = [each.leak if isinstance(each, NoisyMax) else each for each in model.conditionals]
-    sizes = [table.shape[-1] for table in tables]
-    families: dict[int, list[int]] = {}
-    chains = {}
-    for node, noisy in enumerate(model.conditionals):
-        if not isinstance(noisy, NoisyMax):
-            continue
-        parents = model.dag.parents_of(node)
-        # Chains that take shared parents in the same order keep the tree narrow.
-        links = parents.argsort().tolist()
-        steps = [*range(len(sizes), len(sizes) + len(links)), node]
-        sizes += [sizes[node]] * len(links)
-        tables += [noisy.leak] * len(links)
-        stronger = _stronger_of(noisy.ranking)
-        for link, before, step in zip(links, steps, steps[1:], strict=False):
-            families[step] = [before, int(parents[link])]
-            tables[step] = np.einsum("sd,bda->bsa", noisy.links[link], stronger)
-        chains[node] = list(zip([-1, *links], steps, strict=True))
+    circuit = Circuit([each.shape[-1] for each in model.conditionals], {})
+    sizes, tables, chains = circuit.sizes, circuit.tables, {}
+    for node, each in enumerate(model.conditionals):
+        if isinstance(each, NoisyMax):
+            chains[node] = _add_chain(circuit, node, each, model.dag.parents_of(node))
+        elif isinstance(each, When):
+            parents = model.dag.parents_of(node).tolist()
+            circuit.define(node, each.event, parents, each.true, each.false)
+        else:
+            tables[node] = each
     dag = model.dag
-    if families:
+    if circuit.families:
         starts = np.pad(dag.starts, (0, len(sizes) - len(model)), mode="edge")
-        dag = Dag(starts, dag.parents).with_parents(families)[0]
-    factors = Factors.of(np.array(sizes, dtype=np.int64), _families(dag, 0), tables)
-    return FactorGraph(dag, factors, chains)
+        dag = Dag(starts, dag.parents).with_parents(circuit.families)[0]
+    in_order = [tables[variable] for variable in range(len(sizes))]
+    factors = Factors.of(np.array(sizes, dtype=np.int64), _families(dag, 0), in_order)
+    return FactorGraph(dag, factors, chains, circuit.gates)
+
+
+def _add_chain(
+    circuit: Circuit, node: int, noisy: NoisyMax, parents: Ints
+) -> list[tuple[int, int]]:
+    """y_0 = leak, y_i = max(y_(i-1), the effect of parent i). The last of them is the node."""
+    # Chains that take shared parents in the same order keep the tree narrow.
+    links, sizes = parents.argsort().tolist(), circuit.sizes
+    steps = [*range(len(sizes), len(sizes) + len(links)), node]
+    sizes += [sizes[node]] * len(links)
+    circuit.tables[steps[0]] = noisy.leak
+    stronger = _stronger_of(noisy.ranking)
+    for link, before, step in zip(links, steps, steps[1:], strict=False):
+        circuit.families[step] = [before, int(parents[link])]
+        circuit.tables[step] = np.einsum("sd,bda->bsa", noisy.links[link], stronger)
+    return list(zip([-1, *links], steps, strict=True))
 
 
 def _stronger_of(ranking: Sequence[int]) -> Floats:
@@ -170,30 +203,3 @@ def _families(dag: Dag, first: int) -> Scopes:
     variables[starts[1:] - 1] = np.arange(first, first + dag.node_count)
     variables[variables < 0] = dag.parents
     return Scopes(starts, variables)
-
-
-class _Gates:
-    """Builds an event from true-or-false variables that each have at most two parents."""
-
-    def __init__(self, sizes: list[int]) -> None:
-        self.sizes = sizes
-        self.families: list[list[int]] = []
-        self.tables: list[Floats] = []
-
-    def add(self, event: Compound) -> int:
-        combine = np.logical_or if event.connective == "or" else np.logical_and
-        so_far: list[int] = []
-        for part in sorted(event.parts, key=lambda part: min(nodes_of(part))):
-            if isinstance(part, Compound):
-                variable, state = self.add(part), 1
-            else:
-                assert isinstance(part, InState)
-                variable, state = part
-            holds = (np.arange(self.sizes[variable]) == state) ^ (event.connective == "not")
-            if so_far:
-                holds = combine.outer([False, True], holds)
-            self.families.append([*so_far, variable])
-            self.tables.append(np.stack((~holds, holds), axis=-1).astype(np.float64))
-            so_far = [len(self.sizes)]
-            self.sizes.append(2)
-        return so_far[0]

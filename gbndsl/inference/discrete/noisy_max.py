@@ -95,7 +95,7 @@ def expected_log(
     parents = other.dag.parents_of(node).tolist()
     if not isinstance(noisy, NoisyMax):
         joint = joints(network, evidence, [[*parents, node]])[0]
-        return float(weighted(joint, np.log(noisy)).sum())
+        return float(weighted(joint, np.log(other.table(node))).sum())
     total = 0.0
     for state, chance in enumerate(joints(network, evidence, [[node]])[0].tolist()):
         if chance > 0:

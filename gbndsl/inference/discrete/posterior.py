@@ -153,10 +153,10 @@ def probability(network: FactorGraph, evidence: Evidence, event: Event) -> float
 
 
 def _fixing_outcome(event: Event) -> bool:
-    """The truth value of the event that fixes all its parts."""
+    """The truth value of the event that fixes all its parts, or else the most of them."""
     if isinstance(event, Compound) and event.connective == "not":
         return not _fixing_outcome(event.parts[0])
-    return not isinstance(event, Compound) or event.connective == "and"
+    return not isinstance(event, Compound) or 2 * event.bar > len(event.parts) + 1
 
 
 @contextmanager

@@ -18,7 +18,6 @@ from gbndsl.inference.discrete.posterior import joints
 from gbndsl.inference.discrete.sensitivity import (
     family_slopes,
     influential_nodes,
-    rows_of,
     slopes_by_outcome,
 )
 from gbndsl.inference.discrete.sum_product import Impossible
@@ -30,6 +29,7 @@ from gbndsl.model.discrete import (
     NoisyMax,
     independent_parents,
     require_table_size,
+    rows_of,
     stays_noisy,
     table_fits,
 )
@@ -73,7 +73,7 @@ def _table_from(model: DiscreteBlock, scope: list[int], joint: Floats) -> Floats
         staying = tuple(link for axis, link in enumerate(old.links) if axis not in dropped)
         mean = NoisyMax(staying, leak, old.ranking).expanded()
     else:
-        mean = old.mean(axis=dropped)
+        mean = model.table(node).mean(axis=dropped)
     return np.where(occurs, conditional(joint), aligned(mean, kept, scope))
 
 
@@ -81,9 +81,10 @@ def arc_costs(declared: DiscreteBlock, evidence: Evidence, targets: Sequence[int
     """For each arc, the KL between the posteriors with it and with its child refitted without it.
 
     Pr(outcome, e) = sum(table * its derivatives), so one set of derivatives serves every refit.
-    NaN marks an arc into a noisy node that cannot be refitted without it.
+    NaN marks an arc into a definition, or into a noisy node that cannot be refitted without it.
     """
     dag, costs = declared.dag, np.zeros(declared.dag.arc_count)
+    costs[declared.definitions[dag.children]] = math.nan
     nodes = []
     for node in influential_nodes(after_do(declared, evidence), evidence, targets):
         if _is_best_kept_compact(declared, node):

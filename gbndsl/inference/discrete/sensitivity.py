@@ -31,7 +31,7 @@ from gbndsl.inference.discrete.sum_product import Impossible, Propagation, SumPr
 from gbndsl.inference.distances import kl_terms, ratio
 from gbndsl.inference.roots import TOLERANCE, narrowed_brackets
 from gbndsl.model import Evidence
-from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax
+from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax, rows_of
 from gbndsl.model.entries import Entry, EntryColumns, Kind
 
 _LARGEST_LOG = 650.0
@@ -70,13 +70,6 @@ class LinearMasses(NamedTuple):
 def difference(one: Floats, other: Floats) -> Floats:
     """`one - other`, with 0 where that is only rounding error."""
     return unless_cancelled(one - other, np.abs(one) + np.abs(other))
-
-
-def rows_of(conditional: Conditional) -> Floats:
-    """A table's rows; for a noisy-MAX, each link's and then the leak."""
-    if isinstance(conditional, NoisyMax):
-        return conditional.rows()
-    return conditional.reshape(-1, conditional.shape[-1])
 
 
 class TableEntries:
@@ -147,13 +140,16 @@ def _row_labels(model: DiscreteBlock, node: int, preferred: Mapping[int, float])
 def influential_nodes(
     model: DiscreteBlock, evidence: Evidence, targets: Sequence[int] | None
 ) -> list[int]:
-    """The nodes whose tables can move the targets' posterior, in a model already under `do`."""
+    """The nodes whose tables can move the targets' posterior, in a model already under `do`.
+
+    A definition has no table.
+    """
     if targets is None:
         mask = np.ones(len(model), dtype=np.bool_)
     else:
         mask = model.dag.ancestors([*targets, *evidence.observed, *evidence.likelihoods])
     mask[list(evidence.forced)] = False
-    return np.flatnonzero(mask).tolist()
+    return np.flatnonzero(mask & ~model.definitions).tolist()
 
 
 def slopes_by_outcome(

@@ -27,7 +27,7 @@ from gbndsl.inference.gaussian.rounding import (
 )
 from gbndsl.inference.protocol import Divergence, Explanation, Joint, KlDecomposition, Measure
 from gbndsl.model import NO_EVIDENCE, Evidence, GaussianBlock, Marginals, Model
-from gbndsl.model.evidence import Event, nodes_of
+from gbndsl.model.evidence import Event, holds, nodes_of
 
 _ROUNDING_ONLY = 1e-27
 
@@ -79,7 +79,7 @@ class GaussianInference:
             fixed[node] = tails.onto_thresholds(event, node, value, terms)
         free, means, variances = nodes[~known], moments.means[~known], moments.variances[~known]
         if len(free) == 0:
-            return float(tails.holds(event, fixed).item())
+            return float(holds(event, fixed).item())
         seen = evidence._replace(observed={**evidence.observed, free[0]: means[0]})
         places = np.searchsorted(kept, free)
         if posterior.is_refined:

@@ -8,26 +8,14 @@ from itertools import pairwise
 
 import numpy as np
 
-from gbndsl.core.arrays import Bools, Floats, equal_within_rounding
-from gbndsl.model.evidence import INEQUALITIES, Compound, Event, Threshold
+from gbndsl.core.arrays import Floats, equal_within_rounding
+from gbndsl.model.evidence import Compound, Event, Threshold, holds
 
 OFF_CENTRE = 100
 """With a mean this many sds from 0, any threshold that matters is subtracted from it exactly."""
 
 _REACH = 39.0  # the density underflows beyond this many sds
 _NARROW = 1e-4
-
-
-def holds(event: Event, values: Mapping[int, Floats]) -> Bools:
-    """Whether the event is true at these values of its nodes."""
-    if isinstance(event, Threshold):
-        truth: Bools = INEQUALITIES[event.operator](values[event.node], event.value)
-        return truth
-    assert isinstance(event, Compound)
-    parts = np.broadcast_arrays(*(holds(part, values) for part in event.parts))
-    if event.connective == "not":
-        return ~parts[0]
-    return np.asarray(np.all(parts, 0) if event.connective == "and" else np.any(parts, 0))
 
 
 def edges(event: Event, node: int) -> Floats:

@@ -24,7 +24,15 @@ from gbndsl.inference.mixed.configurations import (
 from gbndsl.inference.mixed.posterior import MixedPosterior, Mixture, posterior_about, posterior_of
 from gbndsl.inference.protocol import Components, Divergence, Explanation, Joint, Measure
 from gbndsl.model import Evidence, Marginals, Model
-from gbndsl.model.evidence import Compound, Event, InState, Threshold, nodes_of, quantity_within
+from gbndsl.model.evidence import (
+    Compound,
+    Event,
+    InState,
+    Threshold,
+    holds,
+    nodes_of,
+    quantity_within,
+)
 
 _CELLS_IN_ONE_CALL = 200  # cheaper than a second call, however little that would solve
 _CONFIGURATIONS_PER_PAIR = 256
@@ -181,7 +189,7 @@ def component_probabilities(model: Model, mixture: Mixture, event: Event) -> Flo
     chances, plain = np.empty(len(means)), _as_thresholds(event)
     for components, fixed, free in _by_fixed_values(model, mixture, event, gaussian):
         if len(free) == 0:
-            chances[components] = tails.holds(plain, fixed)
+            chances[components] = holds(plain, fixed)
         elif len(free) == 1:
             moments = means[components, free[0]], variances[components, free[0]]
             chances[components] = tails.one_node(plain, gaussian[free[0]], *moments, fixed)

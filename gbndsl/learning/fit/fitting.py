@@ -21,7 +21,7 @@ from gbndsl.learning.fit.statistics import SufficientStatistics
 from gbndsl.learning.fit.tables import TableFitter
 from gbndsl.model import GaussianBlock, Model, Table
 from gbndsl.model.dataset import DataSet, absent
-from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax
+from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax, When
 from gbndsl.model.entries import Entry
 from gbndsl.model.network import Switch
 
@@ -309,6 +309,8 @@ def _added(one: Conditional, other: Conditional) -> Conditional:
     if isinstance(one, NoisyMax) and isinstance(other, NoisyMax):
         links = tuple(map(np.add, one.links, other.links))
         return one._replace(links=links, leak=one.leak + other.leak)
+    if isinstance(one, When):
+        return one
     total: Floats = np.asarray(one) + np.asarray(other)
     return total
 

@@ -60,7 +60,7 @@ class TableFitter:
             for node, each in enumerate(declared.conditionals)
             if isinstance(each, NoisyMax)
         }
-        plain = [node for node in range(len(declared)) if node not in self._noisy]
+        plain = [n for n, each in enumerate(declared.conditionals) if isinstance(each, np.ndarray)]
         self._require_room(plain)
         self._complete = {node: np.zeros(self._shape(self._families[node])) for node in plain}
         self._counts = self._complete
@@ -206,11 +206,9 @@ class TableFitter:
         return table.reshape(counts.shape)
 
     def _model(self) -> DiscreteBlock:
-        declared, tables = self._declared, self._tables
-        conditionals = [
-            tables[node] if node in tables else self._noisy[node].conditional
-            for node in range(len(declared))
-        ]
+        declared = self._declared
+        fitted = self._tables | {node: each.conditional for node, each in self._noisy.items()}
+        conditionals = [fitted.get(node, each) for node, each in enumerate(declared.conditionals)]
         return DiscreteBlock(declared.names, declared.dag, declared.states, conditionals)
 
     def _held_rows(self, node: int) -> Ints:
@@ -324,7 +322,7 @@ class NoisyFamily:
         self._kept = self._free & ~shown & ~np.isnan(written).any(axis=1)
         self._rows[self._kept], self._free = written[self._kept], self._free & ~self._kept
 
-    def maximise(self, expected: Floats | NoisyMax | None) -> None:
+    def maximise(self, expected: Conditional | None) -> None:
         """`expected` counts the incomplete rows: by family, or by what each link drew."""
         cases, weights, drawn = self._cases, self._weights, np.zeros_like(self._rows)
         if expected is None:
