@@ -5,6 +5,8 @@ from __future__ import annotations
 from itertools import compress
 from typing import NamedTuple
 
+import numpy as np
+
 from gbndsl.compiler.lowering.columns import Columns, DeclaredNames, Origins
 from gbndsl.compiler.lowering.discrete_block import lower_tables
 from gbndsl.compiler.lowering.gaussian_block import check_means, lower_equations, lower_switches
@@ -34,6 +36,9 @@ def lower(draft: Draft, *, allow_unknown: bool = False) -> Lowered:
     """With `allow_unknown`, numbers that are NaN stay so, for fitting to fill in."""
     columns, mistakes = Columns(draft.parts), DraftMistakes(allow_unknown)
     model, origins = _build(columns, DeclaredNames(draft, columns, mistakes), mistakes)
+    if len(draft.definitions):
+        defined = np.isin(origins.nodes, draft.definitions)
+        model = model.with_blocks(gaussian=model.gaussian.replace(definitions=defined))
     diagnostics = in_reading_order([*draft.warnings, *mistakes.diagnostics()])
     return Lowered(model, diagnostics, frozenset(mistakes.broken), Places(model, columns, origins))
 
