@@ -11,39 +11,23 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache, lru_cache
 from typing import Any, TypeAlias, TypeVar
 
-from gbndsl.core import limits
-from gbndsl.core.diagnostics import Diagnostic, GbnError, SourceText, Span
-from gbndsl.core.names import normalise
+from gbndsl.core.diagnostics import Diagnostic, Span
 from gbndsl.syntax import statements as s
-from gbndsl.syntax import tokens as literals
 from gbndsl.syntax.statements import Name, Number, Term
+from gbndsl.syntax.terms import TermBuilder
 from gbndsl.syntax.tokens import END, Token, tables
 
 Names = tuple[Name, ...]
 Condition = tuple[Name, Name]
-Entry = tuple[Name | None, Number]
+Entry = tuple[Name | None, Term, Span]
 Value = TypeVar("Value")
-TOO_DEEP_MESSAGE = f"this is nested more than {limits.NESTING_DEPTH} levels deep"
-TOO_DEEP_HINT = "a run of `and` or of `or` needs no parentheses; or split the question in two"
 DECIMAL_COMMA_HINT = "write decimals with a point, as in 0.5, and no separator between thousands"
 Stack: TypeAlias = tuple[int, ...]
 _new: Callable[[Any, tuple[Any, ...]], Any] = tuple.__new__  # skips NamedTuple's Python frame
 
 
-class Builder:
-    """Mistakes that the grammar cannot see, such as 1/0, gather in `problems`."""
-
-    def __init__(self, source: SourceText) -> None:
-        self.source = source
-        self.problems: list[Diagnostic] = []
-
-    def _read(self, reader: Callable[[str], Value], span: Span, instead: Value) -> Value:
-        source, start, end = span
-        try:
-            return reader(source.text[start:end])
-        except GbnError as error:
-            self.problems += error.at(span).diagnostics
-            return instead
+class Builder(TermBuilder):
+    """Makes the records of statements."""
 
     def _tuple(self, span: Span, *parts: Value) -> tuple[Value, ...]:
         return parts
@@ -54,54 +38,52 @@ class Builder:
     def _present(self, span: Span) -> bool:
         return span.end > span.start
 
-    states = parents = no_parents = row_labels = table = _tuple
+    states = parents = no_parents = no_states = row_labels = table = _tuple
     condition = conditions = arguments = _tuple
     base = outcome = within = under = else_label = _optional
     is_fixed = not_fixed = refit = _present
 
-    # Names and numbers
+    # Rows of numbers
 
-    def word(self, span: Span) -> Name:
-        source, start, end = span
-        name: Name = _new(Name, (normalise(source.text[start:end]), source, start, end))
-        return name
+    def entry(self, span: Span, number: Term) -> Entry:
+        return None, number, span
 
-    noise_key = word
-
-    def string(self, span: Span) -> Name:
-        return Name(self._read(literals.read_string, span, ""), *span)
-
-    def integer(self, span: Span) -> Name:
-        return Name(self._read(literals.read_integer_state, span, ""), *span)
-
-    def number(self, span: Span) -> Number:
-        number: Number = _new(Number, (self._read(literals.read_number, span, 0.0), *span))
-        return number
-
-    def fraction(self, span: Span) -> Number:
-        return Number(self._read(literals.read_fraction, span, 0.0), *span)
-
-    def unknown(self, span: Span) -> Number:
-        return Number(math.nan, *span)
-
-    def entry(self, span: Span, number: Number) -> Entry:
-        return None, number
-
-    def labelled_entry(self, span: Span, label: Name, number: Number) -> Entry:
-        return label, number
+    def labelled_entry(self, span: Span, label: Name, number: Term) -> Entry:
+        return label, number, span
 
     strength = entry
 
     def _entries(self, parts: Sequence[Any]) -> tuple[s.Entries, bool]:
         """The entries among `parts`, and whether they are marked `fixed`."""
         entries: list[Entry] = [part for part in parts if not isinstance(part, bool)]
-        labels = tuple(label for label, _ in entries if label is not None)
-        span = Span(self.source, (entries[0][0] or entries[0][1]).start, entries[-1][1].end)
+        labels = tuple(label for label, _, _ in entries if label is not None)
+        span = Span(self.source, entries[0][2].start, entries[-1][2].end)
         if 0 < len(labels) < len(entries):
             hint = "give a state for every number, as in yes = 0.9, no = 0.1, or for none"
             self.problems.append(Diagnostic("only some of these numbers have a label", span, hint))
-        values = tuple(number.value for _, number in entries)
-        return s.Entries(values, labels or None, span), True in parts
+        terms = tuple(term for _, term, _ in entries)
+        values = tuple(term.value for term in terms if isinstance(term, Number))
+        if len(values) == len(terms):
+            return s.Entries(values, labels or None, span), True in parts
+        values = tuple(term.value if isinstance(term, Number) else math.nan for term in terms)
+        return s.Entries(values, labels or None, span, terms), True in parts
+
+    # Named numbers and loops
+
+    def let(self, span: Span, name: Name, formula: Term, fixed: bool) -> s.Let:
+        return s.Let(name, formula, fixed, span)
+
+    def range(self, span: Span, first: Term, last: Term) -> s.Range:
+        self.refuse_unknowns(span)
+        return s.Range(first, last, span)
+
+    def loop(
+        self, span: Span, variable: Name, over: s.Range | s.ValueList | Name, *body: s.Statement
+    ) -> s.Loop:
+        for statement in body:
+            if isinstance(statement, s.NetworkName | s.Import | s.Accept):
+                self._refuse("this cannot be repeated", statement.span, "move it out of the loop")
+        return s.Loop(variable, over, body, span)
 
     # Nodes and arcs
 
@@ -112,7 +94,7 @@ class Builder:
         kind = _opening(span, "import", "nodes", "arcs")
         return s.Import(kind, path, span)
 
-    def attribute(self, span: Span, key: Name, value: Number, fixed: bool) -> s.Attribute:
+    def attribute(self, span: Span, key: Name, value: Term, fixed: bool) -> s.Attribute:
         return s.Attribute(key, value, fixed)
 
     def attribute_row(
@@ -126,6 +108,17 @@ class Builder:
         attributes = tuple(part for part in body if isinstance(part, s.Attribute))
         rows = tuple(part for part in body if isinstance(part, s.AttributeRow))
         return s.GaussianNode(name, attributes, span, given, rows)
+
+    def distributed_node(
+        self, span: Span, name: Name, states: Names, distribution: s.Call
+    ) -> s.DistributedNode:
+        return s.DistributedNode(name, states, distribution, span)
+
+    def definition(self, span: Span, name: Name, formula: Term) -> s.Definition:
+        return s.Definition(name, formula, span)
+
+    def when_node(self, span: Span, name: Name, states: Names, event: Term) -> s.WhenNode:
+        return s.WhenNode(name, states, event, span)
 
     def prior(self, span: Span, *parts: Entry | bool) -> tuple[s.Row, ...]:
         if not parts:
@@ -148,7 +141,7 @@ class Builder:
         given: Names,
         rows: tuple[s.Row, ...] | None = None,
     ) -> s.DiscreteNode:
-        for values, _, place in (row.entries for row in rows or ()):
+        for values, _, place, _ in (row.entries for row in rows or ()):
             # 0,9, 0,1 reads as four whole numbers.
             if len(values) > len(states) and re.search(r"(?<![\d.])0,(0\d|[1-9])", place.text):
                 message = "these numbers seem to have decimal commas"
@@ -183,7 +176,7 @@ class Builder:
         span: Span,
         parent: Name,
         child: Name,
-        coefficient: Number | None = None,
+        coefficient: Term | None = None,
         fixed: bool = False,
     ) -> s.Arc:
         return s.Arc(parent, child, coefficient, span, fixed)
@@ -198,25 +191,21 @@ class Builder:
     def evidence(
         self, span: Span, name: Name, *items: s.Observation | s.Likelihood
     ) -> s.EvidenceBlock:
+        self.refuse_unknowns(span)
         return s.EvidenceBlock(name, items, span)
 
-    def observation(
-        self, span: Span, node: Name, value: Name | Number, noise: s.Attribute | None = None
-    ) -> s.Observation:
-        return s.Observation(node, value, span, noise=noise)
+    def evidence_table(self, span: Span, name: Name, path: Name) -> s.EvidenceTable:
+        return s.EvidenceTable(name, path, span)
 
-    def noise(self, span: Span, key: Name, value: Number) -> s.Attribute:
+    def noise(self, span: Span, key: Name, value: Term) -> s.Attribute:
         return s.Attribute(key, value)
 
-    def intervention(self, span: Span, node: Name, value: Name | Number) -> s.Observation:
-        return s.Observation(node, value, span, forced=True)
-
     def likelihood(self, span: Span, node: Name, weights: s.Entries) -> s.Likelihood:
-        return s.Likelihood(node, weights, span)
+        return self._nested(s.Likelihood(node, weights, span))
 
     def likelihood_of_keyword(self, span: Span, weights: s.Entries) -> s.Likelihood:
         node = self.word(span._replace(end=span.start + len(_opening(span, "do", "not"))))
-        return s.Likelihood(node, weights, span)
+        return self.likelihood(span, node, weights)
 
     def weights(self, span: Span, *entries: Entry) -> s.Entries:
         return self._entries(entries)[0]
@@ -226,20 +215,19 @@ class Builder:
     def scenario(
         self, span: Span, name: Name, base: Name | None, *edits: s.Edit
     ) -> s.ScenarioBlock:
+        self.refuse_unknowns(span)
         return s.ScenarioBlock(name, base, edits, span)
 
-    def adjust(self, span: Span, target: s.Target, amount: Number | s.Entries) -> s.Adjust:
+    def adjust(self, span: Span, target: s.Target, amount: Term | s.Entries) -> s.Adjust:
         verb = _opening(span, "set", "shift", "scale")
         return s.Adjust(verb, target, amount, span)
 
-    def vary(
-        self, span: Span, target: s.Target, first: Number, last: Number, steps: Number
-    ) -> s.Vary:
+    def vary(self, span: Span, target: s.Target, first: Term, last: Term, steps: Term) -> s.Vary:
         return s.Vary(target, first, last, steps, span)
 
-    def arc_edit(self, span: Span, parent: Name, child: Name, *rest: Number | bool) -> s.ArcEdit:
+    def arc_edit(self, span: Span, parent: Name, child: Name, *rest: Term | bool) -> s.ArcEdit:
         verb = _opening(span, "add", "remove", "reverse")
-        coefficient = next((part for part in rest if isinstance(part, Number)), None)
+        coefficient = next((part for part in rest if not isinstance(part, bool)), None)
         return s.ArcEdit(verb, parent, child, coefficient, True in rest, span)
 
     def node_target(self, span: Span, node: Name, when: tuple[Condition, ...]) -> s.Target:
@@ -257,60 +245,22 @@ class Builder:
         kind = _opening(span, "P", "link")
         return s.Target(kind, node, span, state=state, when=when)
 
+    def let_target(self, span: Span, name: Name) -> s.Target:
+        return s.Target("let", name, span)
+
     # Queries and assertions
 
     def question(self, span: Span, term: Term) -> s.QuestionStatement:
+        self.refuse_unknowns(span)
         return s.QuestionStatement(_opening(span, "query", "assert"), term, span)
-
-    def disjunction(self, span: Span, *operands: Term) -> s.Logic:
-        return s.Logic("or", operands, span)
-
-    def conjunction(self, span: Span, *operands: Term) -> s.Logic:
-        return s.Logic("and", operands, span)
-
-    def negation(self, span: Span, operand: Term) -> s.Logic:
-        return s.Logic("not", (operand,), span)
-
-    def operator(self, span: Span) -> str:
-        return span.text
-
-    def comparison(self, span: Span, left: Name, operator: Any, right: Name | Number) -> s.Relation:
-        return s.Relation(left, operator, right, span)
-
-    def limit(
-        self,
-        span: Span,
-        call: s.Call,
-        operator: Any,
-        right: Number,
-        within: Number | None,
-        under: Name | None,
-    ) -> s.Relation:
-        if under is not None and call.under is not None:
-            hint = "name one scenario; to combine two, write one that `extends` the other"
-            self.problems.append(Diagnostic("`under` is given twice", under.span, hint))
-        call = call._replace(under=under or call.under)
-        return s.Relation(call, operator, right, span, within)
-
-    def call(
-        self,
-        span: Span,
-        function: Name,
-        arguments: tuple[Term, ...],
-        given: tuple[Term, ...],
-        under: Name | None,
-    ) -> s.Call:
-        return s.Call(function, arguments, given, under, span)
-
-    def name_list(self, span: Span, *names: Name) -> s.NameList:
-        return s.NameList(names, span)
 
     # Versions
 
-    def unit(self, span: Span, number: Number) -> tuple[str, Number]:
+    def unit(self, span: Span, number: Term) -> tuple[str, Term]:
+        self.refuse_unknowns(span)
         return _opening(span, "scale", "offset"), number
 
-    def renamed(self, span: Span, old: Name, new: Name, *units: tuple[str, Number]) -> s.Renamed:
+    def renamed(self, span: Span, old: Name, new: Name, *units: tuple[str, Term]) -> s.Renamed:
         by_key = dict(units)
         return s.Renamed(old, new, span, by_key.get("scale"), by_key.get("offset"))
 

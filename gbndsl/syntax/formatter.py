@@ -191,7 +191,7 @@ def _write_run(
 
 
 def _gap(previous: str, kind: str, is_second: bool) -> str:
-    if previous in "([/" or kind in ")],:/":
+    if previous in "([/@" or kind in ")],:/@":
         return ""
     is_call = kind == "(" and not is_second and previous not in ("not", "and", "or")
     return "" if is_call and is_name(previous) else " "

@@ -10,13 +10,14 @@ import json
 from collections import defaultdict
 from typing import Any
 
-from lark import Lark
+from lark import GrammarError, Lark
 from lark.parsers.lalr_analysis import LALR_Analyzer, Shift
 
 from gbndsl.core.writing import write_text
 from gbndsl.syntax.tokens import grammar_path
 
 ENTRY_RULES = ("statement", "question", "term")
+_YIELDING_RULES = {"prefix_word", "under"}  # the ambiguities that gbn.lark describes
 
 
 def load_grammar(**options: Any) -> Lark:
@@ -25,11 +26,25 @@ def load_grammar(**options: Any) -> Lark:
         return Lark(file.read(), lexer="basic", parser="lalr", **options)
 
 
+def _require_no_other_conflicts(analyser: Any) -> None:
+    """Lark settles a conflict between a shift and a reduction in silence, by shifting."""
+    conflicts = {
+        f"{rule} before {symbol.name}"
+        for state in analyser.lr0_itemsets
+        for symbol, rules in state.lookaheads.items()
+        for rule in rules
+        if symbol in state.transitions and rule.origin.name not in _YIELDING_RULES
+    }
+    if conflicts:
+        raise GrammarError("\n".join(sorted(conflicts)))
+
+
 def build_tables() -> dict[str, Any]:
     """A move is a state to shift to, or the complement (~) of the number of a rule to reduce."""
     lark = load_grammar(start=list(ENTRY_RULES))
-    analyser = LALR_Analyzer(lark.parser.parser_conf, strict=True)  # strict: no conflicts
+    analyser = LALR_Analyzer(lark.parser.parser_conf)
     analyser.compute_lalr()  # type: ignore[no-untyped-call]
+    _require_no_other_conflicts(analyser)
     table = analyser.parse_table
     patterns = {each.name: each.pattern for each in lark.terminals}
     literals = {name: each.value for name, each in patterns.items() if each.type == "str"}

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from gbndsl.core.diagnostics import Diagnostic, SourceText, Span
 from gbndsl.core.names import is_bare, quote
-from gbndsl.syntax.builder import DECIMAL_COMMA_HINT, TOO_DEEP_HINT, TOO_DEEP_MESSAGE
+from gbndsl.syntax.builder import DECIMAL_COMMA_HINT
+from gbndsl.syntax.terms import TOO_DEEP_HINT, TOO_DEEP_MESSAGE
 from gbndsl.syntax.tokens import BREAK, END, NAME, NUMBER, STRAY, STRING, TOO_DEEP, Token, is_name
 
 LONGEST_QUOTED = 40

@@ -7,16 +7,14 @@ from collections.abc import Callable
 from gbndsl.core import limits
 from gbndsl.core.diagnostics import Diagnostic, GbnError, SourceText, Span
 from gbndsl.core.sources import collector_paused
-from gbndsl.syntax.builder import TOO_DEEP_HINT, TOO_DEEP_MESSAGE, Builder, build
+from gbndsl.syntax.builder import Builder, build
 from gbndsl.syntax.statements import (
-    Call,
     Document,
     Logic,
     Name,
     QuestionStatement,
     Relation,
     Statement,
-    Term,
 )
 from gbndsl.syntax.tokens import (
     first_offset,
@@ -56,8 +54,6 @@ def parse(
                 continue
             builder = Builder(source)
             statement, position = build("statement", statement_tokens(text, start), builder)
-            if isinstance(statement, QuestionStatement):
-                _check_depth(statement.term, builder)
             if statement is not None and not builder.problems:
                 statements.append(statement)
                 continue
@@ -89,7 +85,7 @@ def parse_question(source: SourceText) -> QuestionStatement:
         span = Span(source, tokens[0][1], tokens[-2][2])
         is_claim = isinstance(built, Relation | Logic)
         question = QuestionStatement("assert" if is_claim else "query", built, span)
-    _check_depth(question.term, builder)
+    builder.refuse_unknowns(question.span)
     if builder.problems:
         raise GbnError(builder.problems)
     return question
@@ -124,21 +120,3 @@ def _shortcut(
         if reuse.changed < LARGEST_EDIT:
             return reuse.read
     return Shortcuts(source, statements).read
-
-
-def _check_depth(term: Term, builder: Builder) -> None:
-    """Later passes recurse on terms, so their depth is bounded here."""
-    level = [term]
-    for _ in range(limits.NESTING_DEPTH + 1):
-        level = [part for each in level for part in _parts(each)]
-        if not level:
-            return
-    builder.problems.append(Diagnostic(TOO_DEEP_MESSAGE, level[0].span, TOO_DEEP_HINT))
-
-
-def _parts(term: Term) -> tuple[Term, ...]:
-    if isinstance(term, Call):
-        return term.arguments + term.given
-    if isinstance(term, Relation):
-        return (term.left,)
-    return term.operands if isinstance(term, Logic) else ()

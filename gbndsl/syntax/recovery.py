@@ -141,7 +141,7 @@ class _Examination:
         kind, start, end = token
         if kind == STRING:
             self.builder.string(Span(self.source, start, end))
-        elif kind == NUMBER and before and before[-1][0] == "/":
+        elif kind == NUMBER and [each[0] for each in before[-2:]] == [NUMBER, "/"]:
             known = len(self.builder.problems)
             self.builder.fraction(Span(self.source, before[-2][1], end))
             if known and self.builder.problems[known - 1].span == (self.source, *before[-2][1:]):

@@ -22,6 +22,7 @@ from gbndsl.syntax.statements import (
     Document,
     Entries,
     GaussianNode,
+    IndexedName,
     Name,
     Number,
     Row,
@@ -174,7 +175,7 @@ class Shortcuts:
         while found := match(source.text, position):
             start, end = found.span(2)
             values = tuple(map(float, found[2].split(",")))
-            entries = _new(Entries, (values, None, _new(Span, (source, start, end))))
+            entries = _new(Entries, (values, None, _new(Span, (source, start, end)), None))
             labels = self._names(found, 1) if found[1] else None
             rows.append(_new(Row, (labels, entries, False, _new(Span, (source, position, end)))))
             position = found.end()
@@ -244,7 +245,7 @@ def _shared_length(one: str, other: str) -> int:
 
 def _arc(arc: Arc, source: SourceText, by: int) -> Any:
     (parent, _, a, b), (child, _, c, d), number, (_, start, end), fixed, given, _ = arc
-    if given:
+    if given or not type(arc[0]) is type(arc[1]) is Name or (number and type(number) is not Number):
         return None
     ends = _new(Name, (parent, source, a + by, b + by)), _new(Name, (child, source, c + by, d + by))
     if number:
@@ -255,10 +256,13 @@ def _arc(arc: Arc, source: SourceText, by: int) -> Any:
 
 def _gaussian_node(node: GaussianNode, source: SourceText, by: int) -> Any:
     (text, _, first, last), stated, (_, start, end), given, _ = node
-    if given:
+    if given or type(node[0]) is not Name:
         return None
     attributes = []
-    for (word, _, a, b), (value, _, c, d), fixed in stated:
+    for (word, _, a, b), number, fixed in stated:
+        if type(number) is not Number:
+            return None
+        value, _, c, d = number
         key = _new(Name, (word, source, a + by, b + by))
         attributes.append(
             _new(Attribute, (key, _new(Number, (value, source, c + by, d + by)), fixed))
@@ -274,10 +278,14 @@ def _discrete_node(node: DiscreteNode, source: SourceText, by: int) -> Any:
             [_new(Name, (text, source, a + by, b + by)) for text, _, a, b in names]
         )
 
+    if IndexedName in map(type, (node.name, *node.given)):
+        return None
     rows = []
-    for labels, (values, named, (_, a, b)), fixed, (_, start, end) in node.rows or ():
+    for labels, (values, named, (_, a, b), formulas), fixed, (_, start, end) in node.rows or ():
+        if formulas:
+            return None
         entries = _new(
-            Entries, (values, named and moved(named), _new(Span, (source, a + by, b + by)))
+            Entries, (values, named and moved(named), _new(Span, (source, a + by, b + by)), None)
         )
         span = _new(Span, (source, start + by, end + by))
         if labels:  # as `moved`, without its two calls for each row

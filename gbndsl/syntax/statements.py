@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple, TypeAlias
 
 from gbndsl.core.diagnostics import Diagnostic, SourceText, Span
-from gbndsl.core.names import spell, spell_number, spell_state
+from gbndsl.core.names import quote, spell, spell_number, spell_state
 
-_BINDING = {"or": 0, "and": 1, "not": 2}
+_OR, _AND, _NOT, _COMPARISON, _SUM, _PRODUCT, _SIGNED, _POWER, _ATOM = range(9)
+_CONNECTIVES = {"or": _OR, "and": _AND, "not": _NOT}
 
 
 class Name(NamedTuple):
@@ -21,6 +22,32 @@ class Name(NamedTuple):
     @property
     def span(self) -> Span:
         return Span(self.source, self.start, self.end)
+
+
+class Index(NamedTuple):
+    """What follows one `@`. A `word` may be a loop variable; a `literal` is quoted, or digits.
+
+    `text` is unquoted. For `all` it is `*`, and for a `formula` it has its parentheses.
+    """
+
+    kind: Literal["word", "literal", "all", "formula"]
+    text: str
+    span: Span
+    formula: "Term | None" = None
+
+
+class IndexedName(Name):
+    """`Load@(t - 1)@zone`. Its `text` joins those of its base and its indices with `@`."""
+
+    base: Name
+    indices: tuple[Index, ...]
+
+    @classmethod
+    def of(cls, base: Name, indices: tuple[Index, ...]) -> "IndexedName":
+        text = "@".join([base.text, *(index.text for index in indices)])
+        name = cls(text, base.source, base.start, indices[-1].span.end)
+        name.base, name.indices = base, indices
+        return name
 
 
 class Number(NamedTuple):
@@ -41,18 +68,22 @@ class Number(NamedTuple):
 
 
 class Entries(NamedTuple):
-    """`0.9, 0.1`, or `yes = 0.9, no = 0.1` with `labels`."""
+    """`0.9, 0.1`, or `yes = 0.9, no = 0.1` with `labels`.
+
+    If any is a formula, `formulas` has every entry, and `values` is NaN at each formula.
+    """
 
     values: tuple[float, ...]
     labels: tuple[Name, ...] | None
     span: Span
+    formulas: "tuple[Term, ...] | None" = None
 
 
 class Attribute(NamedTuple):
     """`variance = 2`, or `variance = 2 fixed` for a number that `fit` must keep."""
 
     key: Name
-    value: Number
+    value: "Term"
     fixed: bool = False
 
 
@@ -117,7 +148,7 @@ class Arc(NamedTuple):
 
     parent: Name
     child: Name
-    coefficient: Number | None
+    coefficient: "Term | None"
     span: Span
     fixed: bool = False
     given: tuple[Name, ...] = ()
@@ -150,11 +181,63 @@ class NoisyNode(NamedTuple):
     span: Span
 
 
+class DistributedNode(NamedTuple):
+    """`node X ~ normal(2 * A, sd = 1)`. `states` is empty unless the node lists some."""
+
+    name: Name
+    states: tuple[Name, ...]
+    distribution: "Call"
+    span: Span
+
+
+class Definition(NamedTuple):
+    """`node Load = Weight + 12`."""
+
+    name: Name
+    formula: "Term"
+    span: Span
+
+
+class WhenNode(NamedTuple):
+    """`node Late [yes, no] when Duration > 28`."""
+
+    name: Name
+    states: tuple[Name, ...]
+    event: "Term"
+    span: Span
+
+
+class Let(NamedTuple):
+    """`let slope = 80`, `let k = ?` or `let k = 0.3 fixed`."""
+
+    name: Name
+    formula: "Term"
+    fixed: bool
+    span: Span
+
+
+class Range(NamedTuple):
+    """The `1 to 10` of a loop, both ends among its values."""
+
+    first: "Term"
+    last: "Term"
+    span: Span
+
+
+class Loop(NamedTuple):
+    """`for t from 1 to 10 { ... }`, `for p in [a, b] { ... }`, or over a table's path."""
+
+    variable: Name
+    over: "Range | ValueList | Name"
+    body: "tuple[Statement, ...]"
+    span: Span
+
+
 class Observation(NamedTuple):
     """`X = 2`, `S = yes`, `do X = 2`, `X = 4 sd 0.5` or `X = 4 variance 0.25`."""
 
     node: Name
-    value: Name | Number
+    value: "Term"
     span: Span
     forced: bool = False
     noise: Attribute | None = None
@@ -174,14 +257,23 @@ class EvidenceBlock(NamedTuple):
     span: Span
 
 
+class EvidenceTable(NamedTuple):
+    """`evidence record from "nile.csv"`."""
+
+    name: Name
+    path: Name
+    span: Span
+
+
 class Target(NamedTuple):
     """What an edit moves: `mean X`, `arc A -> B`, `P(S = a | P = b)` or `link P(F = yes | A = a)`.
 
     `when` holds the conditions: after `|`, or as in `intercept X [Sex = male]`. A `P` or `link`
-    without a state is a whole row; a `link` without a condition is the leak.
+    without a state is a whole row; a `link` without a condition is the leak. For a `let`, which is
+    written as its name alone, `node` is that name.
     """
 
-    kind: Literal["mean", "intercept", "variance", "sd", "arc", "P", "link"]
+    kind: Literal["mean", "intercept", "variance", "sd", "arc", "P", "link", "let"]
     node: Name
     span: Span
     parent: Name | None = None
@@ -194,7 +286,7 @@ class Adjust(NamedTuple):
 
     verb: Literal["set", "shift", "scale"]
     target: Target
-    amount: Number | Entries
+    amount: "Term | Entries"
     span: Span
 
 
@@ -202,9 +294,9 @@ class Vary(NamedTuple):
     """`vary T from 1 to 2 steps 5`: five points, both ends among them."""
 
     target: Target
-    first: Number
-    last: Number
-    steps: Number
+    first: "Term"
+    last: "Term"
+    steps: "Term"
     span: Span
 
 
@@ -212,7 +304,7 @@ class ArcEdit(NamedTuple):
     verb: Literal["add", "remove", "reverse"]
     parent: Name
     child: Name
-    coefficient: Number | None
+    coefficient: "Term | None"
     refit: bool
     span: Span
 
@@ -228,13 +320,17 @@ class ScenarioBlock(NamedTuple):
 
 
 class Call(NamedTuple):
-    """`function(arguments | given) under scenario`."""
+    """`function(arguments | given) under scenario`.
+
+    `fixed` has the positions of the arguments that are followed by that word.
+    """
 
     function: Name
     arguments: tuple["Term", ...]
     given: tuple["Term", ...]
     under: Name | None
     span: Span
+    fixed: tuple[int, ...] = ()
 
 
 class NameList(NamedTuple):
@@ -242,14 +338,42 @@ class NameList(NamedTuple):
     span: Span
 
 
+class ValueList(NamedTuple):
+    """`[0.5, 2]`. Names alone make a NameList, except after `=` or a loop's `in`."""
+
+    items: tuple["Term", ...]
+    span: Span
+
+
+class Arithmetic(NamedTuple):
+    """A run of `+` and `-`, or of `*` and `/`, from left to right. It has one more operand."""
+
+    operators: tuple[Literal["+", "-", "*", "/"], ...]
+    operands: tuple["Term", ...]
+    span: Span
+
+
+class Minus(NamedTuple):
+    """`-x`. A sign that touches a literal is part of that Number."""
+
+    operand: "Term"
+    span: Span
+
+
+class Power(NamedTuple):
+    base: "Term"
+    exponent: "Term"
+    span: Span
+
+
 class Relation(NamedTuple):
     """`X > 10`, `S != yes`, `kl(s) < 1`, `mean(X) == 2 within 0.1`. `X = 2` is an Observation."""
 
-    left: Name | Call
+    left: "Term"
     operator: Literal["<", "<=", ">", ">=", "==", "!="]
-    right: Name | Number
+    right: "Term"
     span: Span
-    within: Number | None = None
+    within: "Term | None" = None
 
 
 class Logic(NamedTuple):
@@ -260,11 +384,24 @@ class Logic(NamedTuple):
     span: Span
 
 
-Term: TypeAlias = Name | Number | NameList | Observation | Likelihood | Relation | Logic | Call
+Term: TypeAlias = (
+    Name
+    | Number
+    | NameList
+    | ValueList
+    | Observation
+    | Likelihood
+    | Relation
+    | Logic
+    | Call
+    | Arithmetic
+    | Minus
+    | Power
+)
 
 
 class QuestionStatement(NamedTuple):
-    """`query TERM` or `assert TERM`. A scenario named after the limit is moved to the call."""
+    """`query TERM` or `assert TERM`. A scenario named after the limit is moved to its calls."""
 
     keyword: Literal["query", "assert"]
     term: Term
@@ -277,8 +414,8 @@ class Renamed(NamedTuple):
     old: Name
     new: Name
     span: Span
-    scale: Number | None = None
-    offset: Number | None = None
+    scale: Term | None = None
+    offset: Term | None = None
     node: Name | None = None
 
 
@@ -291,11 +428,16 @@ class Accept(NamedTuple):
 NodeWithStates: TypeAlias = DiscreteNode | NoisyNode
 NodeStatement: TypeAlias = GaussianNode | NodeWithStates
 Declaration: TypeAlias = NodeStatement | Arc
+FormulaNode: TypeAlias = DistributedNode | Definition | WhenNode
 Statement: TypeAlias = (
     NetworkName
     | Import
     | Declaration
+    | FormulaNode
+    | Let
+    | Loop
     | EvidenceBlock
+    | EvidenceTable
     | ScenarioBlock
     | QuestionStatement
     | Renamed
@@ -316,33 +458,121 @@ class Document(NamedTuple):
     broken: tuple[tuple[str, Name], ...] = ()
 
 
+def parts_of(term: Term) -> tuple[Term, ...]:
+    """The terms directly inside this one. A call's function and scenario are not among them."""
+    match term:
+        case IndexedName():
+            return tuple(index.formula for index in term.indices if index.formula)
+        case Name() | Number():
+            return ()
+        case Arithmetic() | Logic():
+            return term.operands
+        case NameList(items) | ValueList(items):
+            return items
+        case Observation(node, value, _, _, noise):
+            return (node, value, noise.value) if noise else (node, value)
+        case Likelihood(node, weights):
+            return (node, *(weights.formulas or ()))
+        case Relation(left, _, right, _, within):
+            return (left, right, within) if within else (left, right)
+        case Call():
+            return term.arguments + term.given
+        case Minus():
+            return (term.operand,)
+        case Power():
+            return term.base, term.exponent
+
+
 def print_term(term: Term) -> str:
     """The term on one line, in canonical spacing, with its numbers as they were typed."""
     match term:
+        case IndexedName():
+            return "@".join([spell(term.base.text), *map(_index, term.indices)])
         case Name():
             return spell(term.text)
         case Number():
             return _number(term)
-        case NameList():
-            return f"[{_listed(term.names)}]"
+        case NameList(items) | ValueList(items):
+            return f"[{_listed(items)}]"
         case Observation(node, value, _, forced, noise):
-            reading = f" {noise.key.text} {_number(noise.value)}" if noise else ""
-            return f"{'do ' * forced}{spell(node.text)} = {_value(value)}{reading}"
+            reading = f" {noise.key.text} {_within(noise.value, _SUM)}" if noise else ""
+            return f"{'do ' * forced}{print_term(node)} = {_value(value)}{reading}"
         case Likelihood():
-            return f"{spell(term.node.text)} likelihood [{_entries(term.weights)}]"
+            return f"{print_term(term.node)} likelihood [{_entries(term.weights)}]"
         case Relation(left, operator, right, _, within):
-            margin = f" within {_number(within)}" if within else ""
-            return f"{print_term(left)} {operator} {_value(right)}{margin}"
+            margin = f" within {_within(within, _SUM)}" if within else ""
+            return f"{_leading(left, _SUM)} {operator} {_value(right)}{margin}"
+        case Logic("not", (operand,)):
+            return f"not {_leading(operand, _NOT)}"
+        case Logic(connective, operands):
+            level = _CONNECTIVES[connective] + 1
+            return f" {connective} ".join(_leading(each, level) for each in operands)
+        case Arithmetic():
+            return _arithmetic(term)
+        case Minus(operand):
+            return f"-{_within(operand, _POWER)}"
+        case Power(base, exponent):
+            return f"{_leading(base, _ATOM)}^{_within(exponent, _SIGNED)}"
+        case Call():
+            return _call(term)
+
+
+def _binding(term: Term) -> int:
+    """How tightly the term holds together without parentheses."""
+    match term:
         case Logic():
-            return _logic(term)
-        case Call(function, arguments, given, under):
-            inside = f"{_listed(arguments)} | {_listed(given)}" if given else _listed(arguments)
-            scenario = f" under {spell(under.text)}" if under else ""
-            return f"{function.text}({inside.lstrip()}){scenario}"
+            return _CONNECTIVES[term.connective]
+        case Observation() | Relation():
+            return _COMPARISON
+        case Arithmetic():
+            return _SUM if term.operators[0] in "+-" else _PRODUCT
+        case Number():
+            typed = _number(term)
+            return _PRODUCT if "/" in typed else _SIGNED if typed[0] in "+-" else _ATOM
+        case Minus():
+            return _SIGNED
+    return _POWER if isinstance(term, Power) else _ATOM
+
+
+def _within(term: Term, level: int) -> str:
+    return f"({print_term(term)})" if _binding(term) < level else print_term(term)
+
+
+def _leading(term: Term, level: int) -> str:
+    """An operand that something follows. There the bare name `not` or `do` could be a prefix."""
+    if type(term) is Name and term.text in ("not", "do"):
+        return quote(term.text)
+    return _within(term, level)
+
+
+def _arithmetic(term: Arithmetic) -> str:
+    level = _binding(term)
+    first, *rest = term.operands
+    # A fraction at the start of a product reads back as one number.
+    parts = [_leading(first, level + (not isinstance(first, Number)))]
+    for operator, operand in zip(term.operators, rest, strict=True):
+        parts += operator, _within(operand, level + 1)
+    return " ".join(parts)
+
+
+def _call(call: Call) -> str:
+    inside = ", ".join(
+        f"{_leading(each, _OR)} fixed" if position in call.fixed else print_term(each)
+        for position, each in enumerate(call.arguments)
+    )
+    if call.given:
+        inside = f"{inside} | {_listed(call.given)}".lstrip()
+    scenario = f" under {print_term(call.under)}" if call.under else ""
+    return f"{call.function.text}({inside}){scenario}"
 
 
 def _listed(terms: Iterable[Term]) -> str:
     return ", ".join(map(print_term, terms))
+
+
+def _index(index: Index) -> str:
+    is_quoted = index.kind == "literal" and index.span.text.startswith('"')
+    return quote(index.text) if is_quoted else index.text
 
 
 def _number(number: Number) -> str:
@@ -350,28 +580,20 @@ def _number(number: Number) -> str:
     return "".join(typed.split()) if typed and "#" not in typed else spell_number(number.value)
 
 
-def _value(value: Name | Number) -> str:
-    if isinstance(value, Number):
-        return _number(value)
+def _value(value: Term) -> str:
     # Bare digits after `=` would read back as a number, which a Gaussian node accepts.
-    return spell(value.text) if value.text.isdigit() else spell_state(value.text)
+    if type(value) is Name and not value.text.isdigit():
+        return spell_state(value.text)
+    return _within(value, _SUM)
 
 
 def _entries(entries: Entries) -> str:
-    numbers = map(spell_number, entries.values)
+    numbers = (
+        [_within(each, _SUM) for each in entries.formulas]
+        if entries.formulas
+        else map(spell_number, entries.values)
+    )
     if entries.labels is None:
         return ", ".join(numbers)
     pairs = zip(entries.labels, numbers, strict=True)
     return ", ".join(f"{spell_state(label.text)} = {number}" for label, number in pairs)
-
-
-def _logic(term: Logic) -> str:
-    parts = []
-    for operand in term.operands:
-        is_loose = (
-            isinstance(operand, Logic)
-            and operand.connective != "not"
-            and _BINDING[operand.connective] <= _BINDING[term.connective]
-        )
-        parts.append(f"({print_term(operand)})" if is_loose else print_term(operand))
-    return f"not {parts[0]}" if term.connective == "not" else f" {term.connective} ".join(parts)

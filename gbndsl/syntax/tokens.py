@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 from functools import cache
 from importlib import import_module
+from itertools import islice
 from typing import TypeAlias
 
 from gbndsl.core import limits
@@ -21,7 +22,11 @@ STRAY = "STRAY"  # text that is no token
 TOO_DEEP = "TOO_DEEP"  # a bracket past the limit on nesting
 _SIGN = "SIGN"
 # An unclosed quotation or a malformed number is taken whole, so it is scanned only once.
-_STRAY_PATTERN = r'"[^\r\n]*+|[+-]?[0-9.][\w.]*+|.'
+_STRAY_PATTERN = r'"[^\r\n]*+|[0-9.][\w.]*+|.'
+_OPERATORS = frozenset(("+", "-", "*", "/", "^", "<", "<=", ">", ">=", "==", "!="))
+_BEFORE_OPERAND = _OPERATORS | {"=", "@"}
+_TARGET_WORDS = frozenset(("mean", "intercept", "variance", "sd", "arc"))
+_AFTER_TARGET = {"set": "=", "shift": "by", "scale": "by", "vary": "from"}
 NUMBER_CHARACTERS = 1000
 _RANGE_HINT = "sizes run from about 1e-308 to 1e308; choose other units"
 
@@ -101,20 +106,22 @@ def scan(text: str, start: int = 0) -> Iterator[Token]:
 
 
 def statement_tokens(
-    text: str, start: int, in_braces: bool = False, alone: bool = False
+    text: str, start: int, in_braces: bool = False, alone: bool = False, in_loop: bool = False
 ) -> Iterator[Token]:
     """The tokens that count in the statement at `start`. END stands where the statement stops.
 
-    A statement that is `alone`, as on the command line, runs on to the end of the text.
+    A statement that is `alone`, as on the command line, runs on to the end of the text. One that
+    is `in_loop` also stops at the loop's closing brace.
     """
-    brackets = 0
-    previous = ""
+    brackets = loops = 0
+    earlier = second = previous = ""  # the kinds of the last three tokens
+    opening = ""  # the kind of the first token of the innermost statement
     pending: Token | None = None
     for token in scan(text, start):
         kind = token[0]
         if kind == BREAK:
-            if not (pending or brackets or alone) and (in_braces or previous != ","):
-                pending = token
+            if not (pending or brackets or alone or awaits_operand(earlier, second, previous)):
+                pending = token if in_braces or previous != "," else None
             continue
         if kind == COMMENT:
             continue
@@ -122,20 +129,53 @@ def statement_tokens(
             if in_braces:
                 yield pending
             elif kind not in ("{", "given"):
-                yield END, pending[1], pending[1]
-                return
+                if not loops:
+                    yield END, pending[1], pending[1]
+                    return
+                yield pending
+                opening = ""
             pending = None
+        opening = opening or kind
         if kind in "([":
             brackets += 1
             if brackets > limits.NESTING_DEPTH:
                 token = (TOO_DEEP, token[1], token[2])
         elif kind in ")]":
             brackets = max(brackets - 1, 0)
-        elif kind in "{}":
-            in_braces = kind == "{"
+        elif kind == "{":
             brackets = 0
-        previous = kind
+            if in_braces or opening != "for":
+                in_braces = True
+            else:
+                loops, opening = loops + 1, ""
+                if loops > limits.NESTING_DEPTH:
+                    token = (TOO_DEEP, token[1], token[2])
+        elif kind == "}":
+            if in_loop and not (in_braces or loops):
+                yield END, token[1], token[1]
+                return
+            loops -= loops > 0 and not in_braces
+            in_braces, brackets = False, 0
+        elif previous in _AFTER_TARGET and kind in _TARGET_WORDS and in_braces:
+            if _is_whole_target(text, token[2], _AFTER_TARGET[previous]):
+                token = (NAME, token[1], token[2])
+        earlier, second, previous = second, previous, kind
         yield token
+
+
+def awaits_operand(earlier: str, second: str, last: str) -> bool:
+    """Whether the last of three kinds of token is a binary operator, and not a name or an index."""
+    if last in ("and", "or"):
+        if is_name(second or END) or (earlier, second) == ("@", "*"):
+            return second in (NAME, STRING) or earlier in _BEFORE_OPERAND
+        return second in (NUMBER, ")")
+    return last in _OPERATORS and second != "@"
+
+
+def _is_whole_target(text: str, start: int, separator: str) -> bool:
+    """Whether the `sd` that ends at `start` is a `let`, as in `scale sd by 2`, or has a node."""
+    first, second, *_ = *(kind for kind, _, _ in islice(scan(text, start), 2)), END
+    return first == separator and second not in (separator, "[", "->", "@")
 
 
 def first_offset(text: str) -> int:
@@ -177,6 +217,15 @@ def read_integer_state(text: str) -> str:
         raise GbnError(
             "a state is a name or a whole number",
             hint=f'to use this as a state, put it in quotes: "{text[:40]}"',
+        )
+    return text
+
+
+def read_whole_index(text: str) -> str:
+    if not text.removeprefix("-").isdigit():
+        raise GbnError(
+            "an index is a word or a whole number",
+            hint=f'to use this as an index, put it in quotes: "{text[:40]}"',
         )
     return text
 
