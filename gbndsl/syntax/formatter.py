@@ -10,14 +10,32 @@ from itertools import takewhile
 
 from gbndsl.core.diagnostics import GbnError, SourceText
 from gbndsl.core.sources import collector_paused
+from gbndsl.syntax.builder import Stack, advance, expected, initial
 from gbndsl.syntax.parser import parse
-from gbndsl.syntax.statements import Declaration, DiscreteNode, GaussianNode, NoisyNode, Statement
-from gbndsl.syntax.tokens import BREAK, COMMENT, Token, first_offset, is_name, scan
+from gbndsl.syntax.statements import (
+    Declaration,
+    DiscreteNode,
+    GaussianNode,
+    Loop,
+    NoisyNode,
+    Statement,
+)
+from gbndsl.syntax.tokens import (
+    BREAK,
+    COMMENT,
+    NAME,
+    NUMBER,
+    Token,
+    awaits_operand,
+    first_offset,
+    scan,
+    statement_tokens,
+)
 
 _INDENT = "  "
 _LAYOUT = (BREAK, COMMENT)
 _WORD = r"[\w.]++"
-_NUMBER = r"[-+\w.]++"
+_NUMBER = r"[-+]?[0-9.]++(?:[eE][-+]?[0-9]++)?"
 _WORDS = f"{_WORD}(?:, {_WORD})*+"
 _NUMBERS = f"{_NUMBER}(?:, {_NUMBER})*+"
 # The commonest statements, already laid out: they need not be taken apart.
@@ -38,16 +56,8 @@ def format_text(source: SourceText) -> str:
                 parse(source).diagnostics if "\r" in source.text else document.diagnostics
             )
         page = _Page(text)
-        position = mark = first_offset(text)
-        for statement in document.statements:
-            _, start, end = statement.span
-            page.layout_between(position, start)
-            if _TIDY.fullmatch(text, start, end):
-                page.write(text[start:end])
-            else:
-                _lay_out(statement, page)
-            position = end
-        page.layout_between(position, len(text))
+        mark = first_offset(text)
+        _write_statements(document.statements, mark, len(text), page)
     return text[:mark] + page.finish().replace("\n", line_ending(source.text))
 
 
@@ -65,6 +75,7 @@ class _Page:
         self.text = text
         self.indent = 0
         self.breaks = 0
+        self.tight: set[int] = set()  # where the statement has tokens with no space before them
         self._lines: list[list[str]] = []
         self._may_space = False
 
@@ -99,21 +110,79 @@ class _Page:
         return "".join("".join(line) + "\n" for line in self._lines)
 
 
+def _write_statements(statements: tuple[Statement, ...], start: int, end: int, page: _Page) -> None:
+    """The statements between two offsets, with the comments and blank lines around them."""
+    for statement in statements:
+        _, first, last = statement.span
+        page.layout_between(start, first)
+        if not page.indent and _TIDY.fullmatch(page.text, first, last):
+            page.write(page.text[first:last])
+        else:
+            if not page.indent:
+                _find_gaps(first, page)
+            _lay_out(statement, page)
+        start = last
+    page.layout_between(start, end)
+
+
+def _find_gaps(start: int, page: _Page) -> None:
+    """Asks the grammar which signs are unary, and which parentheses belong to a call."""
+    tokens = list(statement_tokens(page.text, start))
+    kinds = [*(kind for kind, _, _ in tokens), "", ""]
+    page.tight = set()
+    stack: Stack = initial("statement")
+    for number, (kind, first, _) in enumerate(tokens[:-1]):
+        following = tokens[number + 1][1]
+        is_infix = kind in ("@", "^") or (kind == "/" and _is_fraction(kinds, number))
+        if is_infix or kind in ")],:" or (kind == "(" and NAME not in expected(stack)):
+            page.tight.add(first)
+        if is_infix or kind in "([" or (kind in "+-" and NUMBER in expected(stack)):
+            page.tight.add(following)
+        stack = advance(stack, kind) or stack
+
+
+def _is_fraction(kinds: list[str], slash: int) -> bool:
+    below = slash + 1 + (kinds[slash + 1] in ("+", "-"))
+    is_alone = kinds[slash - 2] not in ("^", "@", "/") and kinds[below + 1] != "^"
+    return kinds[slash - 1] == NUMBER == kinds[below] and is_alone
+
+
 def _lay_out(statement: Statement, page: _Page) -> None:
     _, start, end = statement.span
     tokens = list(takewhile(lambda token: token[1] < end, scan(page.text, start)))
     kinds = [token[0] for token in tokens]
     if "{" not in kinds:
-        _write_run(tokens, page, continuation=2)
+        _write_run(tokens, page)
         return
     brace = heading_end = kinds.index("{")
     while kinds[heading_end - 1] in _LAYOUT:
         heading_end -= 1
-    _write_run(tokens[:heading_end], page, continuation=2)
+    _write_run(tokens[:heading_end], page)
     page.write("{", " ")
-    above = tokens[heading_end:brace]  # comments above a brace on its own line move below it
-    body = (above if COMMENT in kinds[heading_end:brace] else []) + tokens[brace + 1 : -1]
-    _write_block(statement, body, page)
+    # Comments above a brace on its own line move below it.
+    above = tokens[heading_end:brace] if COMMENT in kinds[heading_end:brace] else []
+    body = above + tokens[brace + 1 : -1]
+    if all(token[0] == BREAK for token in body):
+        page.write("}")
+    elif not isinstance(statement, Loop):
+        _write_block(statement, body, page)
+    elif _has_rows(statement) or any(token[0] in _LAYOUT for token in body):
+        _write_loop(statement, above, tokens[brace][2], page)
+    else:
+        _lay_out(statement.body[0], page)
+        page.write("}", " ")
+
+
+def _write_loop(loop: Loop, above: list[Token], start: int, page: _Page) -> None:
+    page.indent += 1
+    for token in above:
+        page.layout(token)
+    if loop.body:
+        page.layout_between(start, loop.body[0].span.start)
+        page.breaks, start = page.breaks or 1, loop.body[0].span.start
+    _write_statements(loop.body, start, loop.span.end - 1, page)
+    page.indent, page.breaks = page.indent - 1, 1
+    page.write("}")
 
 
 def _write_block(statement: Statement, body: list[Token], page: _Page) -> None:
@@ -122,32 +191,33 @@ def _write_block(statement: Statement, body: list[Token], page: _Page) -> None:
     is_numbers = isinstance(statement, GaussianNode) or (
         isinstance(statement, DiscreteNode) and "=" not in kinds
     )
-    if kinds <= {BREAK}:
-        page.write("}")
-    elif not has_rows and COMMENT not in kinds and (is_numbers or BREAK not in kinds):
+    if not has_rows and COMMENT not in kinds and (is_numbers or BREAK not in kinds):
         items = [part for part in _split(body, ",") if part[0][0] != BREAK]
         for number, item in enumerate(items):
             if number:
                 page.write(",")
-            _write_run(item, page, first_gap=" ")
+            _write_run(item, page)
         page.write("}", " ")
     else:
-        _write_lines(_split(body, BREAK if has_rows and not _is_noisy_or(statement) else ","), page)
+        separator = BREAK if has_rows and not _is_noisy_or(statement) else ","
+        _write_lines(_split(body, separator), page)
 
 
 def _write_lines(parts: list[list[Token]], page: _Page) -> None:
-    page.indent = 1
+    page.indent += 1
     for part in parts:
         if part[0][0] in _LAYOUT:
             page.layout(part[0])
         else:
             page.breaks = page.breaks or 1
             _write_run(part, page)
-    page.indent, page.breaks = 0, 1
+    page.indent, page.breaks = page.indent - 1, 1
     page.write("}")
 
 
 def _has_rows(statement: Statement) -> bool:
+    if isinstance(statement, Loop):
+        return any(map(_has_rows, statement.body))
     return isinstance(statement, Declaration) and bool(statement.given)
 
 
@@ -158,40 +228,32 @@ def _is_noisy_or(statement: Statement) -> bool:
 def _split(body: list[Token], separator: str) -> list[list[Token]]:
     """The items of a block, without their commas. Each line break and comment stands alone."""
     parts: list[list[Token]] = [[]]
-    depth = 0
+    depth, recent = 0, ("", "", "")
     for token in body:
         kind = token[0]
         depth += (kind in "([") - (kind in ")]")
-        if depth or kind not in (separator, *_LAYOUT):
+        is_continued = kind in _LAYOUT and awaits_operand(*recent)
+        if not (kind == COMMENT or (kind == BREAK and (depth or is_continued))):
+            recent = recent[1], recent[2], kind
+        if depth or is_continued or kind not in (separator, *_LAYOUT):
             parts[-1].append(token)
         else:
             parts += [[]] if kind == "," else [[token], []]
     return [part[:-1] if part[-1][0] == "," else part for part in parts if part]
 
 
-def _write_run(
-    tokens: list[Token], page: _Page, first_gap: str = "", continuation: int = 0
-) -> None:
+def _write_run(tokens: list[Token], page: _Page) -> None:
     """Tokens with canonical spaces. Line breaks stay, indented by the brackets around them."""
-    base, depth, previous = page.indent, 0, ""
+    base, depth = page.indent, 0
     for number, token in enumerate(tokens):
         kind = token[0]
         depth -= kind in ")]"
         if number:
-            page.indent = base + (depth or continuation * (kind not in ")]"))
+            page.indent = base + (depth or 2 * (kind not in ")]"))
         if kind in _LAYOUT:
             page.layout(token)
             page.breaks = min(page.breaks, 1)
         elif kind != "," or tokens[number + 1][0] not in ")]":
-            gap = _gap(previous, kind, number == 1) if number else first_gap
-            page.write(page.text[token[1] : token[2]], gap)
-            previous = kind
+            page.write(page.text[token[1] : token[2]], "" if token[1] in page.tight else " ")
         depth += kind in "(["
     page.indent = base
-
-
-def _gap(previous: str, kind: str, is_second: bool) -> str:
-    if previous in "([/@" or kind in ")],:/@":
-        return ""
-    is_call = kind == "(" and not is_second and previous not in ("not", "and", "or")
-    return "" if is_call and is_name(previous) else " "

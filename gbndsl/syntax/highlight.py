@@ -12,7 +12,7 @@ from pygments.lexer import Lexer
 from gbndsl.core.diagnostics import SourceText
 from gbndsl.syntax import tokens
 from gbndsl.syntax.parser import parse
-from gbndsl.syntax.statements import Attribute, Call, Name
+from gbndsl.syntax.statements import Attribute, Call, IndexedName, Name
 
 _STYLES = {
     tokens.NAME: style.Name,
@@ -49,7 +49,11 @@ def _name_styles(statements: tuple[object, ...]) -> dict[int, Any]:
     pending = list(statements)
     while pending:
         part = pending.pop()
-        if isinstance(part, Name):
+        if isinstance(part, IndexedName):
+            pending += part.base, *(index.formula for index in part.indices)
+            words = (index for index in part.indices if index.kind == "word")
+            styles.update((index.span.start, style.Name) for index in words)
+        elif isinstance(part, Name):
             styles.setdefault(part.start, style.Name)
         elif isinstance(part, tuple):
             pending += part

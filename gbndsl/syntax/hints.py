@@ -108,6 +108,8 @@ def either(choices: Iterable[str]) -> str:
 
 @lru_cache(maxsize=1024)
 def describe_expected(expected: frozenset[str]) -> str:
+    if {NAME, NUMBER, "("} <= expected:
+        return "a number or a name"
     choices = []
     if NAME in expected:
         choices.append("a name")
@@ -116,7 +118,10 @@ def describe_expected(expected: frozenset[str]) -> str:
     if NUMBER in expected:
         choices.append("a number")
     operators = {"<", "<=", ">", ">=", "==", "!="}
-    literals = expected - {NAME, STRING, NUMBER, BREAK, END, "/", "?"}
+    literals = expected - {NAME, STRING, NUMBER, BREAK, END, "?", "@", *"+-*/^"}
+    if "^" in expected:
+        literals -= {"("}
+        choices.append("an operator")
     if operators <= literals:
         literals -= operators
         choices.append("a comparison")
@@ -340,12 +345,9 @@ def _bad_question(mistake: Mistake) -> Diagnostic | None:
         return mistake.says(f"`{sign[0]}` is not used", f"write `{right or sign[0][::-1]}`", sign)
     if kind == "=" and "==" in expected:
         return mistake.says("`=` does not compare a result", "write == 2 within 0.01, or < or >")
-    if kind in ("<", "<=", ">", ">=", "==") and mistake.previous == NUMBER:
-        hint = "put the number on the right; for a range, write X > 1 and X < 2"
-        return mistake.says(f"`{kind}` cannot follow a number", hint)
-    if kind in ("and", "or") and "=" in expected:
-        hint = "give each node a state or a limit, as in A = yes and B = yes"
-        return mistake.says(f"`{kind}` joins events, not names", hint)
+    if kind in ("<", "<=", ">", ">=", "==") and "and" in expected:
+        hint = "for a range, write X > 1 and X < 2"
+        return mistake.says("comparisons cannot be chained", hint)
     if kind == "given" and "|" in expected:
         return mistake.says("`given` is not used in a question", "write `|` before the evidence")
     return None

@@ -354,7 +354,7 @@ class Arithmetic(NamedTuple):
 
 
 class Minus(NamedTuple):
-    """`-x`. A sign that touches a literal is part of that Number."""
+    """`-x`. The sign of a literal is part of that Number."""
 
     operand: "Term"
     span: Span

@@ -18,6 +18,7 @@ Value = TypeVar("Value")
 Compound = TypeVar("Compound", bound=Term)
 TOO_DEEP_MESSAGE = f"this is nested more than {limits.NESTING_DEPTH} levels deep"
 TOO_DEEP_HINT = "a run of `and`, of `or` or of `+` needs no parentheses; or split it in two"
+_BEFORE_DIGITS = re.compile(r"[+-][^\S\r\n]*+[0-9.]")
 _new: Callable[[Any, tuple[Any, ...]], Any] = tuple.__new__  # skips NamedTuple's Python frame
 
 
@@ -119,7 +120,7 @@ class TermBuilder:
     def signed(self, span: Span, operand: Term) -> Term:
         source, start, end = span
         is_minus = source.text[start] == "-"
-        if isinstance(operand, Number) and source.text[start + 1] in "0123456789.":
+        if isinstance(operand, Number) and _BEFORE_DIGITS.match(source.text, start):
             return Number(-operand.value if is_minus else operand.value, source, start, end)
         return self._nested(s.Minus(operand, span)) if is_minus else operand
 

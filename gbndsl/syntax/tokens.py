@@ -128,12 +128,13 @@ def statement_tokens(
         if pending is not None:
             if in_braces:
                 yield pending
+                previous = BREAK
             elif kind not in ("{", "given"):
                 if not loops:
                     yield END, pending[1], pending[1]
                     return
                 yield pending
-                opening = ""
+                opening, previous = "", BREAK
             pending = None
         opening = opening or kind
         if kind in "([":
@@ -156,9 +157,8 @@ def statement_tokens(
                 return
             loops -= loops > 0 and not in_braces
             in_braces, brackets = False, 0
-        elif previous in _AFTER_TARGET and kind in _TARGET_WORDS and in_braces:
-            if _is_whole_target(text, token[2], _AFTER_TARGET[previous]):
-                token = (NAME, token[1], token[2])
+        elif previous in _AFTER_TARGET and in_braces and _names_let(text, previous, token):
+            token = (NAME, token[1], token[2])
         earlier, second, previous = second, previous, kind
         yield token
 
@@ -172,10 +172,12 @@ def awaits_operand(earlier: str, second: str, last: str) -> bool:
     return last in _OPERATORS and second != "@"
 
 
-def _is_whole_target(text: str, start: int, separator: str) -> bool:
-    """Whether the `sd` that ends at `start` is a `let`, as in `scale sd by 2`, or has a node."""
-    first, second, *_ = *(kind for kind, _, _ in islice(scan(text, start), 2)), END
-    return first == separator and second not in (separator, "[", "->", "@")
+def _names_let(text: str, verb: str, token: Token) -> bool:
+    """Whether this is the `sd` of `scale sd by 2`, and not that of `scale sd by by 2`."""
+    if token[0] not in _TARGET_WORDS:
+        return False
+    first, second, *_ = *(kind for kind, _, _ in islice(scan(text, token[2]), 2)), END
+    return first == _AFTER_TARGET[verb] and second not in (first, "[", "->", "@")
 
 
 def first_offset(text: str) -> int:
@@ -206,7 +208,7 @@ def read_number(text: str) -> float:
 def read_fraction(text: str) -> float:
     # A line break, and so a comment, can fall inside a fraction in parentheses.
     bare = "".join(line.partition("#")[0] for line in text.replace("\r", "\n").split("\n"))
-    above, below = (read_number(part.strip()) for part in bare.split("/"))
+    above, below = (read_number("".join(part.split())) for part in bare.split("/"))
     if below == 0:
         raise GbnError("this fraction divides by zero", hint="numbers must be finite")
     return _in_range(above / below, is_zero=above == 0)

@@ -6,7 +6,7 @@ from pygments.token import Comment, Keyword, Name, Number, Operator, String
 
 from gbndsl.syntax.highlight import GbnLexer
 from tests.support import ROOT
-from tests.syntax.programs import KEYWORDS, Programs, mutated
+from tests.syntax.programs import KEYWORDS, Programs, mutated, parsed
 
 
 def test_a_word_is_coloured_by_its_role():
@@ -14,9 +14,20 @@ def test_a_word_is_coloured_by_its_role():
     styled = [(style, word) for style, word in GbnLexer().get_tokens(text) if word not in "{}() \n"]
     assert [pair for pair in styled if pair[1].strip()] == [
         *[(Keyword, "node"), (Name, "node"), (Name.Attribute, "mean"), (Operator, "=")],
-        *[(Number, "-1"), (Comment.Single, "# why"), (Keyword, "query"), (Name.Function, "mean")],
+        *[(Operator, "-"), (Number, "1"), (Comment.Single, "# why")],
+        *[(Keyword, "query"), (Name.Function, "mean")],
         *[(Name, "under"), (Operator, "|"), (Keyword, "do"), (String, '"a b"'), (Operator, "=")],
         *[(Number, "2"), (Keyword, "under"), (Name, "do")],
+    ]
+
+
+def test_loops_and_indices_are_coloured():
+    text = "for in in [a] { node for@in@(let) ~ normal(when) }"
+    styled = [pair for pair in GbnLexer().get_tokens(text) if pair[1].strip("{}[]() \n")]
+    assert styled == [
+        *[(Keyword, "for"), (Name, "in"), (Keyword, "in"), (Name, "a"), (Keyword, "node")],
+        *[(Name, "for"), (Operator, "@"), (Name, "in"), (Operator, "@"), (Name, "let")],
+        *[(Operator, "~"), (Name.Function, "normal"), (Name, "when")],
     ]
 
 
@@ -31,6 +42,13 @@ def test_the_editors_grammars_know_every_keyword(path):
     words = set(re.findall(r"(?<=[|(:<])[a-z]+(?=[|)\\])", (ROOT / path).read_text("utf-8")))
     called_like_functions = {"P", "noisy_or", "noisy_max"}
     assert {*KEYWORDS, "else"} - words == called_like_functions
+
+
+def test_every_snippet_parses_as_it_is_inserted():
+    snippets = json.loads((ROOT / "editors/vscode/snippets.json").read_text("utf-8"))
+    for snippet in snippets.values():
+        text = re.sub(r"\$\{\d:([^}]*)\}|\$0", r"\1", "\n".join(snippet["body"]))
+        assert len(parsed(text).statements) == 1, text
 
 
 def test_the_extension_names_the_grammar():
