@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, Self, TypeAlias
 
 import numpy as np
 
@@ -14,6 +14,13 @@ Floats: TypeAlias = np.ndarray[Any, np.dtype[np.float64]]
 Ints: TypeAlias = np.ndarray[Any, np.dtype[np.int64]]
 Bools: TypeAlias = np.ndarray[Any, np.dtype[np.bool_]]
 AnyArray: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+# A kernel is compiled for its arguments' annotations, where an array has one axis unless so marked.
+Floats2D: TypeAlias = Annotated[Floats, 2]
+Floats3D: TypeAlias = Annotated[Floats, 3]
+Ints2D: TypeAlias = Annotated[Ints, 2]
+Bools2D: TypeAlias = Annotated[Bools, 2]
+Bools3D: TypeAlias = Annotated[Bools, 3]
+Words2D: TypeAlias = Annotated[np.ndarray[Any, np.dtype[np.uint64]], 2]
 
 EPSILON = float(np.finfo(np.float64).eps)
 ROUNDING = 5e-15
