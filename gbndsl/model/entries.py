@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.core.arrays import Floats, Ints, offsets
+from gbndsl.core.arrays import Floats, Ints, frozen, offsets
 from gbndsl.core.dag import matching_arcs
 from gbndsl.core.names import spell, spell_conditions, spell_state
-from gbndsl.model.discrete import NoisyMax, rows_of
-from gbndsl.model.network import Model
+from gbndsl.model.discrete import Conditional, NoisyMax, rows_of
+from gbndsl.model.network import Model, Switch
 from gbndsl.model.nodes import Nodes
 
 
@@ -125,6 +125,24 @@ class EntryNumbering:
             row += self._link_starts[arc] - self._link_starts[first]
         return int(self.starts[node] + row * width + column)
 
+    def positions(self, entries: EntryColumns) -> Ints:
+        """As `position`, for many. An arc that the network lacks gives -1."""
+        kinds, nodes, parents, rows, states = entries
+        dag, widths = self.model.dag, self.widths[nodes]
+        firsts, ends = dag.starts[nodes], dag.starts[nodes + 1]
+        arcs, named = ends.copy(), parents >= 0
+        arcs[named] = matching_arcs(parents[named], nodes[named], dag.parents, dag.children)
+        columns = states.clip(0) + np.isin(kinds, [Kind.VARIANCE, Kind.SD])
+        columns = np.where(kinds == Kind.ARC, widths - (ends - arcs), columns)
+        links = np.where(kinds == Kind.LINK, self._link_starts[arcs] - self._link_starts[firsts], 0)
+        return np.where(
+            arcs < 0, -1, self.starts[nodes] + (rows.clip(0) + links) * widths + columns
+        )
+
+    def positions_in(self, other: EntryNumbering, positions: Ints) -> Ints:
+        """The same entries in a network on the same nodes."""
+        return other.positions(self.at(positions))
+
     def of_node(self, node: int) -> Ints:
         """The positions of its entries, by row and column."""
         return np.arange(self.starts[node], self.starts[node + 1]).reshape(-1, self.widths[node])
@@ -166,6 +184,40 @@ class EntryNumbering:
                 values[self.starts[node] : self.starts[node + 1]] = rows.ravel()
         return values
 
+    def with_values(self, positions: Ints, values: Floats) -> Model:
+        """The network with new values at these positions, which are in order."""
+        model, block = self.model, self.model.gaussian
+        if not len(positions):
+            return model
+        nodes = self.starts.searchsorted(positions, side="right") - 1
+        cells, local = positions - self.starts[nodes], model.local[nodes]
+        is_table = model.is_discrete[nodes]
+        in_block = ~is_table & (cells < self.widths[nodes])  # it has a switched node's first row
+        changed = {}
+        for field, chosen in (("locations", cells == 0), ("spreads", cells == 1), ("", cells > 1)):
+            if len(at := np.flatnonzero(in_block & chosen)):
+                column = getattr(block, field or "coefficients").copy()
+                places = local[at] if field else block.dag.starts[local[at]] + cells[at] - 2
+                column[places] = values[at]
+                changed[field or "coefficients"] = column
+        tables, switches = {}, dict(model.switches)
+        for node in np.unique(nodes[is_table | np.isin(local, list(switches))]).tolist():
+            own, at = int(model.local[node]), slice(*nodes.searchsorted([node, node + 1]))
+            if model.is_discrete[node]:
+                conditional = _patched_table(
+                    model.discrete.conditionals[own], cells[at], values[at]
+                )
+                tables[own] = model.discrete.dag.parents_of(own).tolist(), conditional
+            else:
+                switches[own] = _patched_switch(switches[own], cells[at], values[at])
+        edited = model.with_blocks(
+            model.discrete.with_families(tables) if tables else None,
+            block.replace(**changed) if changed else None,
+            switches,
+        )
+        edited.reuse_graph(model.dag)
+        return edited
+
     def at(self, positions: Ints) -> EntryColumns:
         """Locations and spreads are of the kinds that their nodes are declared by."""
         model, dag, block = self.model, self.model.dag, self.model.gaussian
@@ -188,3 +240,20 @@ class EntryNumbering:
         arcs = self._link_starts.searchsorted(links[at], side="right") - 1
         parents[at], rows[at] = dag.parents[arcs], links[at] - self._link_starts[arcs]
         return EntryColumns(kinds, nodes, parents, rows, np.where(is_gaussian, -1, columns))
+
+
+def _patched_table(conditional: Conditional, cells: Ints, values: Floats) -> Conditional:
+    rows = rows_of(conditional).copy()
+    rows.flat[cells] = values
+    if not isinstance(conditional, NoisyMax):
+        return rows.reshape(conditional.shape)
+    *links, leak = np.split(frozen(rows, np.float64), offsets(conditional.shape[:-1])[1:])
+    return conditional._replace(links=tuple(links), leak=leak[0])
+
+
+def _patched_switch(switch: Switch, cells: Ints, values: Floats) -> Switch:
+    parents, intercepts, coefficients, spreads = switch
+    table = np.concatenate([intercepts[..., None], spreads[..., None], coefficients], axis=-1)
+    table.flat[cells] = values
+    parts = table[..., 0], table[..., 2:], table[..., 1]
+    return Switch(parents, *(frozen(part, np.float64) for part in parts))

@@ -35,6 +35,8 @@ class ParameterTable(NamedTuple):
 
     A number that the file leaves out, as in `arc A -> B`, counts as written at its declaration.
     A probability is placed at its row, and its derivative ignores the division by the row's sum.
+    One that a formula gives has no literal of its own. Shared numbers lie behind this table, in
+    `model/shared.py`.
     """
 
     numbering: EntryNumbering
@@ -44,6 +46,8 @@ class ParameterTable(NamedTuple):
     locate: Callable[[int], Span | None]
     locate_numbers: Callable[[int], Sequence[Span | None]]  # each number at that place
     jacobian: Jacobian
+    formulas: Ints  # the position in `Draft.computed` of what gives each; -1 for a literal
+    items: Ints  # and which item of that formula's column
 
     def place(self, entry: Entry) -> Span | None:
         """Where the first parameter that feeds this entry is written.

@@ -40,7 +40,8 @@ def lower(draft: Draft, *, allow_unknown: bool = False) -> Lowered:
         defined = np.isin(origins.nodes, draft.definitions)
         model = model.with_blocks(gaussian=model.gaussian.replace(definitions=defined))
     diagnostics = in_reading_order([*draft.warnings, *mistakes.diagnostics()])
-    return Lowered(model, diagnostics, frozenset(mistakes.broken), Places(model, columns, origins))
+    places = Places(model, columns, origins, draft, is_sound=not errors_among(diagnostics))
+    return Lowered(model, diagnostics, frozenset(mistakes.broken), places)
 
 
 def valid_model(draft: Draft) -> Model:

@@ -5,24 +5,32 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from gbndsl.compiler.lowering.columns import Columns, Origins, by_configuration
-from gbndsl.core.arrays import Bools, Floats, Ints, indices, offsets
+from gbndsl.core.arrays import Bools, Floats, Ints, indices, offsets, runs_of
 from gbndsl.core.diagnostics import Span
 from gbndsl.model import Model
 from gbndsl.model.discrete import NoisyMax, rows_of
-from gbndsl.model.draft import Fitting, TableNode, Varying
+from gbndsl.model.draft import Computed, Draft, Fitting, TableNode, Varying
 from gbndsl.model.entries import Entry, EntryNumbering
+from gbndsl.model.formulas import Shared
 from gbndsl.model.parameters import Jacobian, ParameterTable
+
+if TYPE_CHECKING:
+    from gbndsl.model.shared import SharedNumbers
 
 
 class Places:
     """The declarations of a network, by its indices. Only one without mistakes has parameters."""
 
-    def __init__(self, model: Model, columns: Columns, origins: Origins) -> None:
+    def __init__(
+        self, model: Model, columns: Columns, origins: Origins, draft: Draft, is_sound: bool
+    ) -> None:
+        self.numbers = draft.shared
+        self.computed = draft.computed if is_sound else ()
         self._model = model
         self._columns = columns
         self._origins = origins
@@ -61,6 +69,52 @@ class Places:
     def parameters(self) -> ParameterTable:
         return self.parameters_of(np.ones(len(self._model), dtype=np.bool_))
 
+    @cached_property
+    def shared(self) -> SharedNumbers:
+        """The `let`s and the literals of loops. After a mistake they feed nothing."""
+        from gbndsl.model.shared import SharedNumbers, Use, numbers_in
+
+        fed = [at for at, each in enumerate(self.computed) if numbers_in(each.formula)]
+        if not fed:
+            return SharedNumbers(self.numbers, self._model)
+        included = np.zeros(len(self._model), dtype=np.bool_)
+        for at in fed:
+            included[self.nodes_of(self.computed[at])] = True
+        table = self.parameters_of(included)
+        places = np.zeros(len(table.values), dtype=np.bool_)
+        places[table.firsts[np.isin(table.formulas, fed)]] = True
+        kept = places[table.firsts[table.jacobian.parameters]]
+        entries, parameters, signs = (column[kept] for column in table.jacobian)
+        values, formulas = table.values[parameters], table.formulas[parameters]
+        targets = dict(runs_of(formulas + 1))
+        uses = [
+            Use(self.computed[at].formula, table.items[parameters[some]], some, signs[some])
+            for at in fed
+            if (some := targets.get(at + 1)) is not None
+        ]
+        written, rows = np.where(signs > 0, values, 1 - values), self._literal_rows(table)
+        return SharedNumbers(self.numbers, self._model, entries, written, uses, rows)
+
+    def nodes_of(self, computed: Computed) -> Ints:
+        """The node that each of its numbers belongs to."""
+        is_arc = computed.field == "coefficient"
+        return self._columns.ends[1][computed.owners] if is_arc else computed.owners
+
+    def _literal_rows(self, table: ParameterTable) -> list[list[int]]:
+        """The shared numbers of each row of probabilities that has only literals of a loop."""
+        literals = np.full(len(self.computed) + 1, -1)
+        for at, (field, _, _, formula, _) in enumerate(self.computed):
+            is_number = isinstance(formula, Shared) and not np.ndim(formula.position)
+            if field == "probability" and is_number:
+                assert isinstance(formula, Shared)
+                number = int(formula.position)
+                literals[at] = -1 if self.numbers[number].name_span else number
+        numbers = literals[table.formulas]
+        firsts = np.unique(table.firsts[numbers >= 0])
+        ends = table.firsts.searchsorted(firsts, side="right")
+        rows = {tuple(numbers[a:b].tolist()) for a, b in zip(firsts, ends, strict=True)}
+        return [list(row) for row in sorted(rows) if len(row) > 1 and min(row) >= 0]
+
     def fixed_entries(self) -> frozenset[Entry]:
         """As the table has them. Every load asks, so only the nodes with a mark are tabulated."""
         columns, fixed = self._columns, Fitting.FIXED
@@ -83,16 +137,17 @@ class Places:
         return self.parameters_of(switched).tied_entries() if switched.any() else []
 
     def parameters_of(self, included: Bools) -> ParameterTable:
-        """Those that feed these nodes, each with all of the entries that it feeds."""
+        """Those of these nodes. What other nodes share with them is in `shared`."""
         # Without mistakes, a node's index is its declaration's.
         model, columns, arcs = self._model, self._columns, self._origins.arcs
-        table = _Tabulation(model)
+        table = _Tabulation(model, len(columns.coefficients))
         for node, declared in columns.tables.items():
             if included[node]:
                 table.add_rows(node, declared)
         nodes = model.gaussian_nodes[included[model.gaussian_nodes]]
         for column, field in enumerate(("location", "spread")):
             table.add_column(
+                field,
                 nodes,
                 nodes,
                 np.full(len(nodes), column),
@@ -104,6 +159,7 @@ class Places:
         dag = model.gaussian.dag
         kept = np.flatnonzero(included[model.gaussian_nodes[dag.children]])
         table.add_column(
+            "coefficient",
             arcs[kept],
             model.gaussian_nodes[dag.children[kept]],
             2 + kept - dag.starts[dag.children[kept]],
@@ -112,7 +168,7 @@ class Places:
             columns.arc_fitting,
             partial(columns.locate_arc, field="coefficient"),
         )
-        return table.result()
+        return table.result(self.computed)
 
     def _declared(self, node: int) -> int:
         """The two differ only after a mistake, where a name is declared twice."""
@@ -141,14 +197,18 @@ class _Run(NamedTuple):
 class _Tabulation:
     """A parameter table, gathered run by run."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, arc_count: int) -> None:
         self._model = model
+        # For each field of a `Computed`, the first parameter of each owner that is tabulated.
+        self._owners = {"coefficient": np.full(arc_count, -1)} | {
+            field: np.full(len(model), -1) for field in ("location", "spread", "probability")
+        }
         self._numbering = EntryNumbering(model)
         self._starts = [0]
         self._runs: list[_Run] = []
         self._triples: list[tuple[Ints, Ints, Floats]] = []
 
-    def result(self) -> ParameterTable:
+    def result(self, computed: Sequence[Computed]) -> ParameterTable:
         starts, runs = self._starts, self._runs
 
         def find(parameter: int) -> tuple[_Run, int]:
@@ -170,7 +230,15 @@ class _Tabulation:
         order = np.argsort(entries, kind="stable")
         jacobian = Jacobian(entries[order], parameters[order], derivatives[order])
         columns = np.concatenate(values), np.concatenate(fitting), firsts
-        return ParameterTable(self._numbering, *columns, locate, locate_numbers, jacobian)
+        formulas, items = np.full(starts[-1], -1), np.zeros(starts[-1], dtype=np.int64)
+        for at, each in enumerate(computed):
+            own = self._owners[each.field][each.owners]
+            if len(some := np.flatnonzero(own >= 0)):
+                given = own[some] + each.numbers[some]
+                formulas[given], items[given] = at, some
+        return ParameterTable(
+            self._numbering, *columns, locate, locate_numbers, jacobian, formulas, items
+        )
 
     def _add(
         self, run: _Run, entries: Ints, parameters: Ints, derivatives: Floats | None = None
@@ -201,11 +269,13 @@ class _Tabulation:
         def locate(row: int) -> Span | None:
             return (table.locate_row and table.locate_row(row)) or table.span
 
+        self._owners["probability"][node] = self._starts[-1]
         run = _Run(values.ravel(), fitting.ravel(), locate, width, table.locate_numbers)
         self._add(run, entries, parameters, derivatives)
 
     def add_column(
         self,
+        field: str,
         declarations: Ints,
         nodes: Ints,
         columns: Ints,
@@ -217,8 +287,10 @@ class _Tabulation:
         """Each declaration gives one number, at a column of every row of a Gaussian node."""
         has_rows = np.isin(declarations, indices(varying))
         for at in np.flatnonzero(has_rows).tolist():
+            self._owners[field][declarations[at]] = self._starts[-1]
             self._add_varying(varying[declarations[at]], int(nodes[at]), int(columns[at]))
         plain, nodes, columns = (each[~has_rows] for each in (declarations, nodes, columns))
+        self._owners[field][plain] = self._starts[-1] + np.arange(len(plain))
         own = np.full(len(plain), Fitting.ONCE)
         stated = np.isin(plain, indices(fitting))
         own[stated] = [fitting[each] for each in plain[stated].tolist()]
