@@ -10,6 +10,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from gbndsl.analysis.queries.arithmetic import evaluated
 from gbndsl.analysis.queries.evaluator import Evaluator
 from gbndsl.compiler import loader
 from gbndsl.compiler.checker import compile_question, with_network
@@ -101,16 +102,15 @@ def arc_frequencies(models: Sequence[Model]) -> Table:
 class _MemberAnswers:
     """The members that find the evidence possible, each with its own request, and their answers."""
 
-    def __init__(self, members: Sequence[Evaluator], questions: Sequence[Question]) -> None:
-        self.asked = [
-            (member, each.request) for member, each in zip(members, questions, strict=True)
-        ]
+    def __init__(self, members: Sequence[Evaluator], requests: Sequence[Request]) -> None:
+        self.asked = list(zip(members, requests, strict=True))
+        self.function = requests[0].function.name
         self.members: list[tuple[Evaluator, Request]] = []
         self.results: list[Result] = []
-        for member, question in zip(members, questions, strict=True):
+        for member, request in self.asked:
             try:
-                self.results.append(member.evaluate(question))
-                self.members.append((member, question.request))
+                self.results.append(member.answer(request))
+                self.members.append((member, request))
             except ImpossibleEvidence:
                 if member is members[-1] and not self.members:
                     raise
@@ -128,7 +128,14 @@ def _ask(member: Evaluator, request: Request, function: str, *arguments: Any) ->
 
 def _pooled(members: Sequence[Evaluator], questions: Sequence[Question]) -> Result:
     """`questions` are one expression, compiled against each member."""
-    request, assertion = questions[0].request, questions[0].assertion
+    calls = zip(*(each.request.requests for each in questions), strict=True)
+    alike = {id(requests[0]): requests for requests in calls}
+    for requests in alike.values():
+        _require_combiner(requests[0])
+    return evaluated(questions[0], lambda request, _: _combined(members, alike[id(request)]))
+
+
+def _require_combiner(request: Request) -> None:
     function = request.function.name
     if function not in _COMBINERS:
         raise GbnError(
@@ -136,14 +143,20 @@ def _pooled(members: Sequence[Evaluator], questions: Sequence[Question]) -> Resu
             request.span._replace(end=request.span.start + len(function)),
             f"ask one of the members' files; an ensemble answers arcs, {', '.join(_COMBINERS)}",
         )
-    answers = _MemberAnswers(members, questions)
-    result = _COMBINERS[function](answers)
+    if request.axes:
+        hint = "ask one of the members' files, or use a scenario without `vary`"
+        raise GbnError("a grid has no combined answer over an ensemble", request.span, hint)
+
+
+def _combined(members: Sequence[Evaluator], requests: Sequence[Request]) -> Result:
+    """Arithmetic is on these answers of the mixture, and not on each member's own."""
+    answers = _MemberAnswers(members, requests)
+    result = _COMBINERS[answers.function](answers)
     silent = len(members) - len(answers.members)
     notes = [f"Combined over {counted(len(answers.members), 'member')}.", *result.notes]
     if silent:
         notes.append(f"Left out, as the evidence is impossible there: {counted(silent, 'member')}.")
     return result._replace(
-        passed=assertion.holds(cast(float, result.value)) if assertion else None,
         facts={**result.facts, "members": len(answers.members)},
         notes=tuple(notes),
     )
@@ -208,9 +221,9 @@ def _second_moment(answers: _MemberAnswers) -> Result:
     joints = [_ask(*each, "joint", *dict.fromkeys(each[1].arguments)) for each in answers.members]
     matrix = _mixed_moments(joints)[2]
     value = matrix[0, -1]
-    if answers.first.function == "correlation":
+    if answers.function == "correlation":
         value = np.clip(value / math.sqrt(matrix[0, 0]) / math.sqrt(matrix[-1, -1]), -1, 1)
-    return _number(answers, math.sqrt(value) if answers.first.function == "sd" else value)
+    return _number(answers, math.sqrt(value) if answers.function == "sd" else value)
 
 
 def _joint(answers: _MemberAnswers) -> Result:
@@ -262,7 +275,7 @@ def _explanation(answers: _MemberAnswers) -> Result:
 
 
 _COMBINERS: dict[str, Callable[[_MemberAnswers], Result]] = {
-    "posterior": _posterior,
+    **dict.fromkeys(("posterior", "filter"), _posterior),
     "joint": _joint,
     **dict.fromkeys(("P", "mean"), lambda answers: _number(answers, answers.values.mean())),
     **dict.fromkeys(("variance", "sd", "covariance", "correlation"), _second_moment),

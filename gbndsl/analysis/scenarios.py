@@ -131,23 +131,28 @@ class Grid:
         self._coordinates: dict[str, Any] = {}
         for axis, positions in zip(axes, np.indices(self._shape), strict=True):
             values = np.array([axis.value(position) for position in range(axis.count)])
-            self._coordinates[unused_key(axis.label, self._coordinates)] = values[positions.ravel()]
+            key = unused_key(axis.label, {*self._coordinates, "value", "limit", "within"})
+            self._coordinates[key] = values[positions.ravel()]
 
     def numbers(self, assertion: Assertion | None) -> Result:
         """For a function that gives a number or a truth. An assertion's value is its worst."""
         values: list[Any] = []
         assignments: dict[str, list[str]] = {}
+        moving: dict[str, list[float]] = {}
         for last in self._answers():
             values.append(last.value)
+            for key, side in (("limit", last.limit), ("within", last.within)):
+                if side is not None:
+                    moving.setdefault(key, []).append(side)
             for node, state in (last.assignment or {}).items():
                 assignments.setdefault(node, []).append(state)
-        columns: dict[str, Column] = {**self._coordinates, "value": values}
+        columns: dict[str, Column] = {**self._coordinates, "value": values, **moving}
         for node, states in assignments.items():
             columns[unused_key(node, columns)] = states
         facts = {key: value for key, value in last.facts.items() if key == "direction"}
         result = Result(unit=last.unit, rows=Table(columns), axes=tuple(self._coordinates))
         if assertion:
-            return self._judged(result._replace(facts=facts), assertion, values)
+            return self._judged(result._replace(facts=facts), assertion, columns)
         return result._replace(facts=facts, notes=(*self._notes, *self._range(values)))
 
     def tables(self) -> Result:
@@ -192,14 +197,18 @@ class Grid:
             for word, number in (("Smallest:", np.argmin(values)), ("Largest:", np.argmax(values)))
         ]
 
-    def _judged(self, result: Result, assertion: Assertion, values: list[Any]) -> Result:
-        worst = int(np.argmax([assertion.badness(value) for value in values]))
-        failing = sum(not assertion.holds(value) for value in values)
+    def _judged(self, result: Result, assertion: Assertion, columns: Mapping[str, Any]) -> Result:
+        values = columns["value"]
+        judged = list(zip(assertion.by_row(columns), values, strict=True))
+        ranks = [(not own.holds(value), own.badness(value)) for own, value in judged]
+        worst = max(range(len(ranks)), key=ranks.__getitem__)
+        failing = sum(fails for fails, _ in ranks)
         count = f"Fails at {failing:,} of" if failing else "Holds at all"
         note = f"{count} {len(values):,} points; the worst is {self._describe(worst)}."
         facts = {"worst": self._point(worst), "points": len(values), "failing": failing}
         return result._replace(
             value=values[worst],
+            **{key: columns[key][worst] for key in ("limit", "within") if key in columns},
             facts={**result.facts, **facts},
             notes=(note, *self._notes) if failing else (note,),
         )

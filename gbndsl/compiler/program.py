@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from gbndsl.compiler.functions import FUNCTIONS, Function
+from gbndsl.compiler.functions import Function
 from gbndsl.compiler.imports import Walk
 from gbndsl.compiler.lowering.places import Places
 from gbndsl.core.arrays import Floats
@@ -20,6 +20,7 @@ from gbndsl.core.names import spell
 from gbndsl.model import NO_EVIDENCE, Evidence, Model, Reading
 from gbndsl.model.entries import Entry
 from gbndsl.model.evidence import INEQUALITIES
+from gbndsl.model.formulas import Formula
 from gbndsl.syntax import statements
 
 
@@ -38,7 +39,14 @@ class LikelihoodFinding(NamedTuple):
     span: Span
 
 
-Finding: TypeAlias = ExactFinding | LikelihoodFinding | Reading
+class TableFindings(NamedTuple):
+    """What the cells of a table observe. `span` finds a node's cell."""
+
+    observed: Mapping[int, float]
+    span: Callable[[int], Span]
+
+
+Finding: TypeAlias = ExactFinding | LikelihoodFinding | Reading | TableFindings
 
 
 class StatedEvidence(NamedTuple):
@@ -62,6 +70,7 @@ class NamedEvidence(NamedTuple):
     name_span: Span
     span: Span
     error: GbnError | None
+    warnings: tuple[Diagnostic, ...] = ()
 
     @property
     def stated(self) -> StatedEvidence:
@@ -159,8 +168,8 @@ class Scenario(NamedTuple):
 class Request(NamedTuple):
     """A call of a function. `arguments` are as it takes them, but a `Scenario` is no network yet.
 
-    The argument of `change` and `ratio` is the inner `Request`. `axes` are those of all its
-    scenarios, and `nodes` has a node for each time that the arguments name it.
+    The argument of `change` and `ratio` is the inner `Request` or `Calculation`. `axes` are those
+    of all its scenarios, and `nodes` has a node for each time that the arguments name it.
     """
 
     function: Function
@@ -175,17 +184,53 @@ class Request(NamedTuple):
     def evidence(self) -> Evidence:
         return self.given.evidence
 
+    @property
+    def requests(self) -> tuple[Request, ...]:
+        return (self,)
+
+
+class Calculation(NamedTuple):
+    """Arithmetic on calls. In its formulas, `Shared(k)` is the answer to `requests[k]`.
+
+    `texts` are the calls in canonical form. `limit` and `within` are an assertion's, if it `moves`.
+    """
+
+    value: Formula
+    limit: Formula | None
+    within: Formula | None
+    requests: tuple[Request, ...]
+    texts: tuple[str, ...]
+    axes: tuple[Axis, ...]
+    span: Span
+
+    @property
+    def nodes(self) -> tuple[int, ...]:
+        return tuple(node for request in self.requests for node in request.nodes)
+
 
 class Assertion(NamedTuple):
     """`value OPERATOR limit`, where == allows a gap of `within`.
 
-    With no limit, the value is a truth that must be `expected`.
+    With no limit, the value is a truth that must be `expected`. If it `moves`, the limit or the gap
+    rests on answers, and is not known until `at` gives it.
     """
 
     operator: str = "=="
     limit: float | None = None
     within: float = 0.0
     expected: bool = True
+    moves: bool = False
+    is_literal: bool = True  # the text shows the limit
+
+    def at(self, limit: float | None, within: float | None) -> Assertion:
+        return self._replace(limit=limit, within=within or 0.0) if self.moves else self
+
+    def by_row(self, columns: Mapping[str, Any]) -> list[Assertion]:
+        """As it stands at each point of a grid, whose result has these columns."""
+        blank = [None] * len(columns["value"])
+        if not self.moves:
+            return [self] * len(blank)
+        return list(map(self.at, columns["limit"], columns.get("within", blank)))
 
     def holds(self, value: float) -> bool:
         """NaN never does."""
@@ -202,19 +247,22 @@ class Assertion(NamedTuple):
         if self.limit is None:
             return value != self.expected
         if self.operator == "==":
-            return abs(value - self.limit)
+            return abs(value - self.limit) - self.within * self.moves
+        if self.moves:
+            value -= self.limit
         return value if self.operator in ("<", "<=") else -value
 
 
 class Question(NamedTuple):
-    """A `query` or an `assert`. `function` is the name called."""
+    """A `query` or an `assert`. `function` is the name called, or empty for arithmetic."""
 
     keyword: Literal["query", "assert"]
     spell: Callable[[], str]
     function: str
     assertion: Assertion | None
-    bound: Request | GbnError
+    bound: Request | Calculation | GbnError
     span: Span
+    compares_versions: bool = False
 
     @property
     def text(self) -> str:
@@ -222,15 +270,11 @@ class Question(NamedTuple):
         return self.spell()
 
     @property
-    def request(self) -> Request:
+    def request(self) -> Request | Calculation:
         """Raises the question's mistakes, if it has any."""
         if isinstance(self.bound, GbnError):
             raise GbnError(self.bound.diagnostics)
         return self.bound
-
-    @property
-    def compares_versions(self) -> bool:
-        return self.function in FUNCTIONS and FUNCTIONS[self.function].compares_versions
 
 
 class RenameLine(NamedTuple):

@@ -212,7 +212,12 @@ def first_fault(
                     counts = steps[step.operands[0]].value == 2 - order
                 sound = sound & (np.isfinite(steps[operand].value) | np.logical_not(counts))
                 cause = np.where((cause < 0) & counts, causes[operand], cause)
-            cause = np.where((cause < 0) & sound & ~np.isfinite(step.value), at, cause)
+            undefined = sound & ~np.isfinite(step.value)
+            if step.operator in ("+", "-", "*", "/"):  # a query's answer may be infinite
+                a, b = (steps[operand].value for operand in step.operands)
+                is_lost = np.isnan(step.value) | ((step.operator == "/") & (b == 0))
+                undefined = undefined | (is_lost & ~np.isnan(a) & ~np.isnan(b))
+            cause = np.where((cause < 0) & undefined, at, cause)
         causes.append(cause)
     flat = np.broadcast_to(causes[-1], shape).ravel()
     if not (flat >= 0).any():
@@ -231,6 +236,8 @@ def _problem(operator: str, operands: Sequence[float]) -> str:
         return f"this takes the {'logarithm' if operator == 'log' else 'root'} of {operands[0]:g}"
     if operator == "^" and operands[0] < 0 and operands[1] % 1:
         return f"this raises {operands[0]:g} to a fractional power"
+    if np.isinf(operands).any():
+        return "this has no value, since a part of it is infinite"
     return "this overflows: it passes 1.8e308"
 
 

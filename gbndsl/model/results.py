@@ -169,6 +169,8 @@ class Result(NamedTuple):
     skipped: bool = False  # an assertion that compares versions, outside `diff`
     limit: float | None = None  # the number that an assertion compares with
     span: Span | None = None
+    within: float | None = None  # the gap that == allows, where it rests on other answers
+    shows_limit: bool = False  # the limit is no plain number in the text
 
 
 def marginals_table(marginals: Marginals, most: int | None = None) -> Table:

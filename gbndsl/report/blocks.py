@@ -271,6 +271,10 @@ def headline(result: Result) -> str:
     value = f"{_distinct_from_limit(result)} {result.unit}".rstrip()
     if result.passed is None:
         return f"{expression} = {value}"
+    if result.shows_limit and result.limit is not None:
+        mirrored = result._replace(value=result.limit, limit=result.value)
+        value += f" against {_distinct_from_limit(mirrored)}"
+        value += "" if result.within is None else f" within {show_number(result.within)}"
     return expression if isinstance(result.value, bool) else f"{expression}  (is {value})"
 
 

@@ -260,7 +260,8 @@ def _surface(result: Result, assertion: Assertion | None) -> _Surface:
     assert result.rows is not None
     columns = result.rows.columns
     values = np.asarray(columns["value"], dtype=np.float64)
-    badness = np.array([float(assertion.badness(each)) for each in values]) if assertion else values
+    judged = list(zip(assertion.by_row(columns), values, strict=True)) if assertion else []
+    badness = np.array([float(own.badness(each)) for own, each in judged]) if judged else values
     labels = list(result.axes[:2])
     most = _MOST_POINTS if len(labels) == 1 else _MOST_CELLS
     along, spots, is_merged = [], np.zeros(len(values), dtype=np.int64), False
@@ -271,8 +272,9 @@ def _surface(result: Result, assertion: Assertion | None) -> _Surface:
         spots = spots * len(along[-1]) + position // stride
         is_merged |= stride > 1
     order = np.lexsort((-badness, spots))
-    chosen = values[order[np.unique(spots[order], return_index=True)[1]]]
-    failing = np.array([assertion is not None and not assertion.holds(each) for each in chosen])
+    rows = order[np.unique(spots[order], return_index=True)[1]]
+    failing = np.array([bool(judged) and not judged[row][0].holds(values[row]) for row in rows])
+    chosen, limit = values[rows], None if assertion and assertion.moves else result.limit
     over = [*result.axes[2:], *["neighbouring points"] * is_merged]
     caption = f"Each value is the {'worst' if assertion else 'largest'} over {', '.join(over)}. "
     caption *= bool(over)
@@ -282,7 +284,7 @@ def _surface(result: Result, assertion: Assertion | None) -> _Surface:
         caption += "The assertion fails where there is a cross."
     shape = [len(each) for each in along]
     return _Surface(
-        labels, along, chosen.reshape(shape), failing.reshape(shape), result.limit, caption.strip()
+        labels, along, chosen.reshape(shape), failing.reshape(shape), limit, caption.strip()
     )
 
 

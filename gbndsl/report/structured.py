@@ -16,7 +16,7 @@ from gbndsl.model import Result, Table
 from gbndsl.model.results import Outcome
 from gbndsl.report.blocks import headline, render_text, result_blocks, status_of
 
-_OPTIONAL_FIELDS = ("value", "nodes", "by_node", "assignment", "rows", "passed", "limit")
+_OPTIONAL_FIELDS = ("value", "nodes", "by_node", "assignment", "rows", "passed", "limit", "within")
 _FIELDS_IF_SET = ("unit", "axes", "notes", "skipped")
 _GITHUB_LEVELS = {
     "error": "error",

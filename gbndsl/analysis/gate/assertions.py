@@ -9,6 +9,7 @@ from typing import cast
 
 from gbndsl.analysis.gate.drift import drift
 from gbndsl.analysis.gate.versions import AssertionSet, Versions
+from gbndsl.analysis.queries.arithmetic import evaluated, labelled
 from gbndsl.analysis.queries.evaluator import Evaluator
 from gbndsl.compiler.checker import with_network
 from gbndsl.compiler.program import Program, Question, Request
@@ -124,37 +125,54 @@ def _agree(old: Result, new: Result) -> bool:
 
 
 def _evaluate(side: _Side, question: Question) -> Result:
-    request, blank = question.request, side.own.evaluate(question)._replace(skipped=False)
     try:
-        measure = _drift if blank.function == "drift" else _movement
-        value, unit, notes = measure(side, question)
-    except (_NotShared, GbnError) as error:
-        missing = str(error) if isinstance(error, _NotShared) else _missing_state(side, request)
-        if isinstance(error, GbnError) and not missing:
-            raise error.at(request.span) from None
+        result = evaluated(question, lambda request, _: _answer(side, question, request))
+    except _NotShared as missing:
         if side.is_old:
-            return blank._replace(
-                passed=False, notes=(f"In the new version, {missing}.", *side.origin)
-            )
-        return blank._replace(skipped=True, notes=(f"Not gated: in the old version, {missing}.",))
-    passed = question.assertion.holds(value) if question.assertion else None
-    return blank._replace(value=value, unit=unit, passed=passed, notes=notes + side.origin)
+            notes = (f"In the new version, {missing}.", *side.origin)
+            return labelled(question, Result(passed=False, notes=notes))
+        notes = (f"Not gated: in the old version, {missing}.",)
+        return labelled(question, Result(skipped=True, notes=notes))
+    return result._replace(notes=result.notes + side.origin)
+
+
+def _answer(side: _Side, question: Question, request: Request) -> Result:
+    """A call that compares nothing is asked of the old version, so no edit moves its own limit."""
+    try:
+        if request.function.name == "drift":
+            value, unit, notes = _drift(side, request)
+        elif request.function.compares_versions:
+            value, unit, notes = _movement(side, request, _in_other(side, question, request))
+        elif side.is_old:
+            return side.own.answer(request, brief=True)
+        else:
+            return side.other.answer(_in_other(side, question, request), brief=True)
+    except GbnError:
+        if missing := _missing_state(side, request):
+            raise _NotShared(missing) from None
+        raise
+    return Result(value=value, unit=unit, notes=notes)
+
+
+def _in_other(side: _Side, question: Question, request: Request) -> Request:
+    there = side.asked_of_other[question.span].bound
+    if isinstance(there, GbnError):
+        raise _NotShared(there.reason)
+    return next(each for each in there.requests if each.span == request.span)
 
 
 def _missing_state(side: _Side, request: Request) -> str:
     """Why evidence is impossible in the other version, if it observes a state of this one alone."""
     own, other = side.own.program.model, side.other_as_declared
-    if request.function.name != "drift":
-        request = request.arguments[0]
-    for node, value in request.evidence.observed.items():
+    calls = request.arguments[0].requests if request.function.takes == "measured" else [request]
+    for node, value in (pair for call in calls for pair in call.evidence.observed.items()):
         name, states = own.names[node], own.states_of(node)
         if states and states[int(value)] not in other.states_of(other.index[name]):
             return f"{spell(name)} has no state {spell_state(states[int(value)])}"
     return ""
 
 
-def _drift(side: _Side, question: Question) -> tuple[float, str, tuple[str, ...]]:
-    request = question.request
+def _drift(side: _Side, request: Request) -> tuple[float, str, tuple[str, ...]]:
     own, other = side.own.program.model, side.other_as_declared
     _require_shared(own, other, [*request.arguments, *nodes_in(request.evidence)])
     targets = [own.names[node] for node in request.arguments] or None
@@ -163,15 +181,12 @@ def _drift(side: _Side, question: Question) -> tuple[float, str, tuple[str, ...]
     return value, "nats", notes if targets or not request.evidence.is_empty else ()
 
 
-def _movement(side: _Side, question: Question) -> tuple[float, str, tuple[str, ...]]:
-    there = side.asked_of_other[question.span].bound
-    if isinstance(there, GbnError):
-        raise _NotShared(there.reason)
-    own = cast(float, side.own.answer(question.request.arguments[0], brief=True).value)
+def _movement(side: _Side, request: Request, there: Request) -> tuple[float, str, tuple[str, ...]]:
+    own = cast(float, side.own.answer(request.arguments[0], brief=True).value)
     other = cast(float, side.other.answer(there.arguments[0], brief=True).value)
     old, new = (own, other) if side.is_old else (other, own)
     value = 0.0 if old == new else abs(new - old)
-    if question.function == "ratio":
+    if request.function.name == "ratio":
         value = _ratio(old, new)
     return value, "", (f"It moved from {old:.6g} to {new:.6g}.",)
 

@@ -9,10 +9,11 @@ from importlib import import_module
 from itertools import islice
 from typing import TYPE_CHECKING, cast
 
+from gbndsl.analysis.queries.arithmetic import answered, evaluated, labelled
 from gbndsl.analysis.queries.context import Context, Edited
 from gbndsl.compiler.checker import compile_question, overview_questions, scenario_named
 from gbndsl.compiler.functions import Function
-from gbndsl.compiler.program import Assertion, Program, Question, Request, Scenario
+from gbndsl.compiler.program import Calculation, Program, Question, Request, Scenario
 from gbndsl.core.diagnostics import (
     Diagnostic,
     GbnError,
@@ -48,19 +49,10 @@ class Evaluator:
         return self.evaluate(compile_question(self.program, text, label))
 
     def evaluate(self, question: Question) -> Result:
-        request, assertion = question.request, question.assertion
-        if request.function.compares_versions:
-            result = Result(skipped=True)
-        else:
-            result = self.answer(request, assertion)
-            if assertion:
-                result = result._replace(passed=assertion.holds(cast(float, result.value)))
-        return result._replace(
-            expression=question.text,
-            function=question.function,
-            limit=assertion.limit if assertion else None,
-            span=question.span,
-        )
+        asked = question.request
+        if question.compares_versions:
+            return labelled(question, Result(skipped=True))
+        return evaluated(question, partial(self.at, brief=_is_brief(asked)))
 
     def run(self) -> Outcome:
         """The file's own questions, and an overview if none of them is a query."""
@@ -71,19 +63,9 @@ class Evaluator:
         jobs = [partial(self.evaluate, each) for each in questions]
         return outcome_of(program.path, jobs, program.diagnostics)
 
-    def answer(
-        self, request: Request, assertion: Assertion | None = None, brief: bool = False
-    ) -> Result:
-        """Over a grid, `assertion` says which value is the worst. `brief` is as in `Context`."""
-        try:
-            if not request.axes:
-                return self._at(request, {}, brief)
-            from gbndsl.analysis.scenarios import Grid
-
-            grid = Grid(request.axes, lambda point: self._at(request, point, brief=True))
-            return grid.tables() if request.function.yields == "table" else grid.numbers(assertion)
-        except GbnError as error:
-            raise error.at(request.span) from None
+    def answer(self, asked: Request | Calculation, brief: bool = False) -> Result:
+        """`brief` is as in `Context`."""
+        return answered(asked, partial(self.at, brief=brief or _is_brief(asked)))
 
     def scenario(self, name: str) -> Model:
         """The edited network. A grid is refused, since it is many."""
@@ -96,7 +78,8 @@ class Evaluator:
             )
         return self.networks.at(scenario, {})
 
-    def _at(self, request: Request, point: Point, brief: bool) -> Result:
+    def at(self, request: Request, point: Point, brief: bool = False) -> Result:
+        """One call, at one point of its grid."""
         model, name, fixed = self.program.model, "declared", self.program.fixed
         if under := request.under:
             model, name = self.networks.at(under, point), spell(under.name)
@@ -159,6 +142,10 @@ def implementation(function: Function) -> Callable[..., Result]:
     file, _, name = function.home.partition(":")
     module = import_module(f"{__package__}.{file}")
     return cast(Callable[..., Result], getattr(module, name or function.name))
+
+
+def _is_brief(asked: Request | Calculation) -> bool:
+    return bool(asked.axes) or isinstance(asked, Calculation)
 
 
 def _is_possible(context: Context) -> bool:

@@ -15,7 +15,7 @@ from gbndsl.core.independence import minimal_imap, open_path
 from gbndsl.core.names import counted, spell
 from gbndsl.inference import Inference
 from gbndsl.model import Evidence, Marginals, Result, Table
-from gbndsl.model.evidence import Event, all_of
+from gbndsl.model.evidence import Event, all_of, nodes_in
 from gbndsl.model.results import Column, LazyColumn, unused_key
 
 _SEED = 0
@@ -27,6 +27,17 @@ def posterior(context: Context, *nodes: int) -> Result:
     wanted = context.named_or_unsettled(nodes)
     notes = () if len(wanted) else ("Every node is observed or forced.",)
     return Result(nodes=_marginals(context, wanted), notes=notes)
+
+
+def filtered(context: Context, *nodes: int) -> Result:
+    from gbndsl.inference.filtering import Filter
+    from gbndsl.model.indexing import time_steps
+
+    model, evidence, wanted = context.model, context.evidence, context.named_or_unsettled(nodes)
+    if not len(wanted):
+        return posterior(context)
+    steps = time_steps(model, wanted.tolist(), nodes_in(evidence._replace(forced={})))
+    return Result(nodes=_finite(context, wanted, Filter(model, steps).marginals(wanted, evidence)))
 
 
 def mean(context: Context, node: int) -> Result:
@@ -138,7 +149,11 @@ def components(context: Context, *nodes: int) -> Result:
 
 
 def _marginals(context: Context, nodes: Ints, with_means: bool = True) -> Marginals:
-    marginals = Inference(context.model, with_means).marginals(nodes, context.evidence)
+    inference = Inference(context.model, with_means)
+    return _finite(context, nodes, inference.marginals(nodes, context.evidence))
+
+
+def _finite(context: Context, nodes: Ints, marginals: Marginals) -> Marginals:
     if len(marginals.means):
         gaussian = nodes[context.model.cardinalities[nodes] == 0]
         context.require_finite(gaussian, "mean", marginals.means)

@@ -8,9 +8,10 @@ from collections.abc import Callable, Container, Hashable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from gbndsl.core.diagnostics import GbnError
-from gbndsl.core.names import spell
+from gbndsl.core.names import normalise, spell
 from gbndsl.model import Evidence, Marginals, Model
 from gbndsl.model.dataset import MISSING_STATE
+from gbndsl.model.indexing import is_pattern, matching
 from gbndsl.model.results import Distribution, Moments
 
 if TYPE_CHECKING:
@@ -46,7 +47,15 @@ def listed(labels: Labels, names: Container[str]) -> list[Any]:
 
 def nodes_of(model: Model, labels: Labels) -> list[int]:
     """Each node once, in the order given."""
-    return list(dict.fromkeys(node_of(model, label) for label in listed(labels, model.index)))
+    groups = (_matches(model, label) for label in listed(labels, model.index))
+    return list(dict.fromkeys(node for group in groups for node in group))
+
+
+def _matches(model: Model, label: Any) -> list[int]:
+    """The label's node; or each that a name with `@*` stands for."""
+    if isinstance(label, str) and label not in model.index and is_pattern(label):
+        return matching(model, normalise(label))
+    return [node_of(model, label)]
 
 
 def evidence_of(

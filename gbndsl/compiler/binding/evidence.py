@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from gbndsl.compiler.program import (
     LikelihoodFinding,
     NamedEvidence,
     StatedEvidence,
+    TableFindings,
 )
 from gbndsl.core.diagnostics import Diagnostic, ErrorCollector, GbnError, Label, Span
 from gbndsl.model import NO_EVIDENCE, Evidence, Reading
@@ -35,7 +37,7 @@ from gbndsl.syntax.statements import (
 
 def bind_block(symbols: SymbolTable, block: EvidenceBlock) -> NamedEvidence:
     mistakes, evidence, error = ErrorCollector(), NO_EVIDENCE, None
-    findings = mistakes.each(partial(_finding, symbols), block.items)
+    findings = list(chain(*mistakes.each(partial(_findings, symbols), block.items)))
     try:
         evidence = _combined(symbols, findings, mistakes)
     except GbnError as found:
@@ -61,12 +63,19 @@ def bind_evidence(symbols: SymbolTable, terms: Sequence[Term]) -> StatedEvidence
                 findings += block.findings
                 blocks.append(block.name_span)
             else:
-                findings.append(_finding(symbols, term))
+                findings += _findings(symbols, term)
     return StatedEvidence(_combined(symbols, findings, mistakes), _texts(terms), tuple(blocks))
 
 
 def _texts(terms: Sequence[Term]) -> Sequence[str]:
     return LazyColumn(len(terms), lambda position: print_term(terms[position]))
+
+
+def _findings(symbols: SymbolTable, term: Term) -> list[Finding]:
+    """One for each node that a name with `@*` stands for."""
+    if isinstance(term, Observation | Likelihood) and type(term.node) is not Name:
+        return [_finding(symbols, term._replace(node=name)) for name in symbols.names(term.node)]
+    return [_finding(symbols, term)]
 
 
 def _finding(symbols: SymbolTable, term: Term) -> Finding:
@@ -88,7 +97,7 @@ def _finding(symbols: SymbolTable, term: Term) -> Finding:
         value = symbols.state(node, term.value)
     if term.noise and term.forced:
         raise GbnError("`do` forces an exact value", term.span, "leave out the noise, or `do`")
-    if term.noise and (variance := _noise_variance(term.noise)):
+    if term.noise and (variance := _noise_variance(symbols, term.noise)):
         return Reading(node, value, variance)
     return ExactFinding(node, value, term.forced, term.span)
 
@@ -115,6 +124,11 @@ def _combined(symbols: SymbolTable, findings: list[Finding], mistakes: ErrorColl
                 _require_agreement(symbols, exact.setdefault(finding.node, finding), finding)
             elif isinstance(finding, LikelihoodFinding):
                 weighed[finding.node] = _product(symbols, weighed.get(finding.node), finding)
+    observed: dict[int, float] = {}
+    tables = [each for each in findings if isinstance(each, TableFindings)]
+    for table in tables:
+        with mistakes:
+            _add_table(symbols, table, tables, observed, exact, weighed)
     for node in weighed:
         if node in exact and not weighed[node].weights[int(exact[node].value)]:
             problem = "a likelihood rules out the state that it is given here"
@@ -123,11 +137,35 @@ def _combined(symbols: SymbolTable, findings: list[Finding], mistakes: ErrorColl
     if not findings:
         return NO_EVIDENCE
     return Evidence(
-        {node: each.value for node, each in exact.items() if not each.forced},
+        observed | {node: each.value for node, each in exact.items() if not each.forced},
         {node: each.value for node, each in exact.items() if each.forced},
         tuple(each for each in findings if isinstance(each, Reading)),
         {node: each.weights for node, each in weighed.items()},
     )
+
+
+def _add_table(
+    symbols: SymbolTable,
+    table: TableFindings,
+    tables: Sequence[TableFindings],
+    observed: dict[int, float],
+    exact: dict[int, ExactFinding],
+    weighed: Collection[int],
+) -> None:
+    """Only a cell that meets another finding becomes a record, and is checked as one."""
+    cells = table.observed
+    for node in sorted(cells.keys() & {*exact, *weighed}):
+        own = _cell(table, node)
+        _require_agreement(symbols, exact.setdefault(node, own), own)
+    for node in sorted(cells.keys() & observed.keys()):
+        if cells[node] != observed[node]:
+            earlier = next(each for each in tables if node in each.observed)
+            _require_agreement(symbols, _cell(earlier, node), _cell(table, node))
+    observed.update(cells)
+
+
+def _cell(table: TableFindings, node: int) -> ExactFinding:
+    return ExactFinding(node, table.observed[node], False, table.span(node))
 
 
 def _require_agreement(symbols: SymbolTable, first: ExactFinding, second: ExactFinding) -> None:
@@ -165,9 +203,9 @@ def _conflict(
     return GbnError([Diagnostic(problem, second.span, "keep one of the two", (other,))])
 
 
-def _noise_variance(noise: Attribute) -> float:
+def _noise_variance(symbols: SymbolTable, noise: Attribute) -> float:
     """0 for a reading without noise."""
-    spread = noise.value.value
+    spread = symbols.constant(noise.value)
     if spread < 0:
         problem = f"the {noise.key.text} of a reading cannot be negative"
         raise GbnError(problem, noise.value.span, "leave it out for an exact observation")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import TypeVar
 
@@ -11,7 +12,8 @@ from gbndsl.compiler.program import NamedEvidence, Program, Scenario
 from gbndsl.core.arrays import Floats
 from gbndsl.core.diagnostics import GbnError, Suggester, already_reported, read_all
 from gbndsl.core.names import counted, spell, spell_list, spell_state
-from gbndsl.syntax.statements import Entries, Name, Number
+from gbndsl.model.indexing import matching
+from gbndsl.syntax.statements import Entries, IndexedName, Name, Number, Term
 
 Block = TypeVar("Block", NamedEvidence, Scenario)
 
@@ -33,11 +35,27 @@ class SymbolTable:
 
     def node(self, name: Name) -> int:
         found = self.model.index.get(name.text)
+        if found is None and _has_wildcard(name):
+            count = len(self.names(name))
+            problem = f"{name.text} is a list of {counted(count, 'node')}, but one is needed here"
+            raise GbnError(problem, name.span, "write an index in place of `*`")
         if found is None:
             raise self.unknown(name, "node")
         if name.text in self.program.broken_names:
             raise already_reported()
         return found
+
+    def names(self, name: Name) -> list[Name]:
+        """The name itself; or, if it has `@*`, each that it stands for, at its place."""
+        if not _has_wildcard(name):
+            return [name]
+        try:
+            nodes = matching(self.model, name.text, name.span)
+        except GbnError:
+            if self.is_incomplete or self.program.broken_names:
+                raise already_reported() from None
+            raise
+        return [Name(self.model.names[node], name.source, name.start, name.end) for node in nodes]
 
     def evidence(self, name: Name) -> NamedEvidence:
         return self._block(name, self.program.evidence, "evidence")
@@ -76,12 +94,15 @@ class SymbolTable:
                 return GbnError(f"{spelt} is {other}, but {one} is needed here", name.span, hint)
         return GbnError(f"there is no {wanted} {spelt}", name.span, hint)
 
-    def state(self, node: int, value: Name | Number) -> int:
+    def state(self, node: int, value: Term) -> int:
+        if not isinstance(value, Name | Number):
+            hint = f"give one of {spell_list(self.model.states_of(node))}"
+            raise GbnError(f"a state of {self.spelt(node)} is needed here", value.span, hint)
         return self.model.state(node, value.text, value.span)
 
-    def number(self, node: int, value: Name | Number) -> float:
+    def number(self, node: int, value: Term) -> float:
         """A value of a Gaussian node."""
-        if isinstance(value, Name):
+        if isinstance(value, Name) and not self.is_named_number(value):
             hint = "give a number"
             if value.text in self.model.index:
                 hint += "; to compare two nodes, declare their difference as a node of variance 0"
@@ -90,7 +111,16 @@ class SymbolTable:
                 value.span,
                 hint,
             )
-        return value.value
+        return self.constant(value)
+
+    def is_named_number(self, name: Name) -> bool:
+        return False
+
+    def constant(self, term: Term) -> float:
+        """A number, or a formula of named numbers."""
+        if isinstance(term, Number) and not math.isnan(term.value):
+            return term.value
+        raise GbnError("a number is needed here", term.span)
 
     def by_state(self, node: int, entries: Entries) -> Floats:
         """One number for each state of the node, in its order, and none negative.
@@ -98,7 +128,8 @@ class SymbolTable:
         A state that the node lacked in the network that they were written for gets 0.
         """
         states, name = self.model.states_of(node), self.spelt(node)
-        values = np.array(entries.values, dtype=np.float64)
+        numbers = read_all(self.constant, entries.formulas) if entries.formulas else entries.values
+        values = np.array(numbers, dtype=np.float64)
         if entries.labels is not None:
             positions = read_all(lambda label: self.state(node, label), entries.labels)
             for count, label in enumerate(entries.labels):
@@ -122,3 +153,7 @@ class SymbolTable:
             problem = "these numbers cannot be negative"
             raise GbnError(problem, entries.span, "write 0 for a state that is ruled out")
         return values
+
+
+def _has_wildcard(name: Name) -> bool:
+    return isinstance(name, IndexedName) and any(index.kind == "all" for index in name.indices)

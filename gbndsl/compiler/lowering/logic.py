@@ -63,14 +63,7 @@ class _EventReader:
         self.tested: list[Name | Number] = []
 
     def event(self, term: Term) -> Event:
-        events = self._events(term)
-        if len(events) != 1:
-            raise GbnError(
-                f"this stands for {counted(len(events), 'event')}, where one is needed",
-                term.span,
-                "say how many must hold, as in `at_least(1, Pump@* = failed)`",
-            )
-        return events[0]
+        return one_event(self._events(term), term.span)
 
     def _events(self, term: Term) -> list[Event]:
         """One for each node that a name with `@*` matches."""
@@ -80,7 +73,7 @@ class _EventReader:
             case Logic():
                 return [Compound(term.connective, tuple(map(self.event, term.operands)))]
             case Call(given=(), under=None) if term.function.text == "at_least":
-                return [self._at_least(term)]
+                return [counted_events(term, self._events, self._count)]
             case Observation(forced=False, noise=None):
                 return self._tests(term.node, term.value)
             case Relation(left=Name() as node, operator="==" | "!=", within=None):
@@ -94,17 +87,6 @@ class _EventReader:
                 )
         raise GbnError("an event is needed here", term.span, _EXAMPLE)
 
-    def _at_least(self, call: Call) -> Event:
-        first, *others = call.arguments or [call]
-        if not others or isinstance(first, Observation | Relation | Logic):
-            raise GbnError("`at_least` takes a count, and then events", call.span, _EXAMPLE)
-        needed = self._count(first)
-        if not (needed >= 0 and float(needed).is_integer()):
-            problem = f"`at_least` counts events, so it cannot take {spell_number(needed)}"
-            raise GbnError(problem, first.span, "give it a whole number, 0 or more")
-        parts = tuple(event for term in others for event in self._events(term))
-        return Compound("at_least", parts, int(needed))
-
     def _tests(self, node: Name, state: Term) -> list[Event]:
         if not isinstance(state, Name | Number):
             raise GbnError("a state is needed here", state.span, _EXAMPLE)
@@ -116,6 +98,31 @@ class _EventReader:
                 self.mentions.append(node)
             tests.append(InState(position, len(self.tested) - 1))
         return tests
+
+
+def one_event(events: Sequence[Event], span: Span) -> Event:
+    if len(events) != 1:
+        raise GbnError(
+            f"this stands for {counted(len(events), 'event')}, where one is needed",
+            span,
+            "say how many must hold, as in `at_least(1, Pump@* = failed)`",
+        )
+    return events[0]
+
+
+def counted_events(
+    call: Call, events: Callable[[Term], list[Event]], count: Callable[[Term], float]
+) -> Event:
+    """`at_least(k, ...)`."""
+    first, *others = call.arguments or [call]
+    if not others or isinstance(first, Observation | Relation | Logic):
+        raise GbnError("`at_least` takes a count, and then events", call.span, _EXAMPLE)
+    needed = count(first)
+    if not (needed >= 0 and float(needed).is_integer()):
+        problem = f"`at_least` counts events, so it cannot take {spell_number(needed)}"
+        raise GbnError(problem, first.span, "give it a whole number, 0 or more")
+    parts = tuple(event for term in others for event in events(term))
+    return Compound("at_least", parts, int(needed))
 
 
 def lower_when(

@@ -33,15 +33,14 @@ from gbndsl.syntax.statements import (
     Declaration,
     Document,
     GaussianNode,
-    Logic,
     Name,
     NetworkName,
     NodeStatement,
     QuestionStatement,
-    Relation,
     ScenarioBlock,
     Statement,
     Term,
+    parts_of,
 )
 
 
@@ -382,20 +381,16 @@ def _why_stale(
 
 
 def _compared_scenario(call: Call) -> str | None:
-    takes_one = "scenario" in FUNCTIONS[call.function.text].takes
+    function = FUNCTIONS.get(call.function.text)
+    takes_one = function is not None and "scenario" in function.takes
     return call.arguments[0].text if takes_one and isinstance(call.arguments[0], Name) else None
 
 
 def _calls(term: Term) -> Iterator[Call]:
     if isinstance(term, Call):
         yield term
-        for argument in term.arguments:
-            yield from _calls(argument)
-    elif isinstance(term, Relation):
-        yield from _calls(term.left)
-    elif isinstance(term, Logic):
-        for operand in term.operands:
-            yield from _calls(operand)
+    for part in parts_of(term):
+        yield from _calls(part)
 
 
 def _commented_out(

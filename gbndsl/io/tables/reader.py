@@ -107,9 +107,13 @@ def read_dataset(
 
 def read_cells(data: bytes, path: str, wanted: Sequence[str]) -> CellTable:
     """`wanted` lists every column name that the caller accepts."""
+    return CellTable(sheet_of(data, path, wanted), wanted)
+
+
+def sheet_of(data: bytes, path: str, wanted: Collection[str]) -> Sheet:
+    """A table that a model names, and that its `Source` has read."""
     content = decompress(data, path)
-    sheet = _file_sheet(io.BufferedReader(io.BytesIO(content)), path, wanted, len(content) + 1)
-    return CellTable(sheet, wanted)
+    return _file_sheet(io.BufferedReader(io.BytesIO(content)), path, wanted, len(content) + 1)
 
 
 class Batches:

@@ -21,7 +21,6 @@ from gbndsl.compiler.program import (
     NOTHING_STATED,
     Program,
     Question,
-    Request,
     Scenario,
     StatedEvidence,
 )
@@ -311,7 +310,8 @@ class ReportAnswers:
     def _main_node(self, settled: list[int]) -> str | None:
         """The one that the questions name most, and of those the one with the most ancestors."""
         model, bound = self.program.model, (each.question.bound for each in self.asked)
-        named = Counter(node for each in bound if isinstance(each, Request) for node in each.nodes)
+        asked = (each for each in bound if not isinstance(each, GbnError))
+        named = Counter(node for each in asked for node in each.nodes)
         best = max(
             (node for node in range(len(model)) if node not in settled),
             key=lambda node: (named[node], model.dag.ancestors([node]).sum()),

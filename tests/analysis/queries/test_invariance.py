@@ -20,6 +20,7 @@ SCOPES = "", " | {e}", ", {X} | {e}", ", {X}, {Y}"
 
 # {x} and {y} are values that X and Y can take given the evidence {e}, and {above} is beyond {x}.
 QUESTIONS = {
+    "filter": ["filter(| {e})"],
     "posterior": ["posterior()", "posterior(| {e})", "posterior() under flipped"],
     "joint": ["joint({X}, {Y} | {e})"],
     "mean": ["mean({X} | {e})", "mean({X} | {e}) under moved"],
@@ -127,6 +128,8 @@ class Reader:
         for node, moments in found["nodes"].items():
             yield f"at {node}", self._position(node, moments["mean"])
             yield f"variance {node}", moments["variance"] / self.units[node] ** 2
+
+    _filter = _posterior
 
     def _joint(self, found, _):
         for row in found["rows"]:

@@ -19,6 +19,7 @@ from tests.oracles.networks import generators, random_discrete, random_gaussian
 
 # X and Y are Gaussian nodes, D and E discrete ones, and T and U of either kind.
 QUESTIONS = {
+    "filter": ["filter(| {e})"],
     "posterior": ["posterior(| {e})"],
     "joint": ["joint({T}, {U} | {e})"],
     "mean": ["mean({X} | {e})"],
@@ -246,7 +247,7 @@ def in_first_units(function, question, found, case, units):
                 value /= size * (scale[named[-1]] if "variance" in function else 1)
             elif function == "log_evidence" and named and case.sort != "forced":
                 value += math.log(size)
-        elif function in ("posterior", "joint", "components") and (
+        elif function in ("posterior", "filter", "joint", "components") and (
             node or function == "components"
         ):
             node = node or named[0]

@@ -38,7 +38,7 @@ QUESTIONS = {
         sensitivity(X7) tolerance(0.1) information(X7) components(X7)""",
     CLINIC: """posterior() joint(Cancer,Xray) mpe() map(Cancer) simulate(50) rank_arcs()
         sensitivity(Cancer) tolerance(0.1) tune(P(Cancer=yes)<=0.05) information(Cancer)""",
-    MIXED: "posterior() joint(S,Y) mpe() components(Y) rank_arcs() sensitivity(Y)",
+    MIXED: "posterior() filter() joint(S,Y) mpe() components(Y) rank_arcs() sensitivity(Y)",
 }
 
 

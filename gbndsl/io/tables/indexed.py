@@ -1,0 +1,214 @@
+"""A table as one case: its first column is an index, and a column `Flow` holds `Flow@index`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gbndsl.core.arrays import Floats, Ints, offsets
+from gbndsl.core.diagnostics import Diagnostic, GbnError, Label, Span, nearest_name
+from gbndsl.core.names import counted, quote, spell, spell_list
+from gbndsl.io.tables.numbers import NumberReader, cell_text
+from gbndsl.io.tables.sheet import BadCell, Coded, Sheet, match_columns, require_readable, trimmed
+from gbndsl.io.tables.states import StateReader, coded
+from gbndsl.model import Model
+from gbndsl.model.dataset import MISSING_STATE
+from gbndsl.model.indexing import Series, series_of
+
+_DAY = re.compile(r"([0-9]{4})[-/.]([0-9]{1,2})[-/.]([0-9]{1,2})(?:[ T]0?0:00(?::00(?:\.0+)?)?Z?)?")
+_LOCAL_DAY = re.compile(r"[0-9]{1,2}[-/.][0-9]{1,2}[-/.][0-9]{2,4}\b")
+
+
+class IndexedCase(NamedTuple):
+    """The cells that are filled, each a number or a state's index. `span` finds a node's cell."""
+
+    nodes: Ints
+    values: Floats
+    span: Callable[[int], Span | None]
+    warnings: tuple[Diagnostic, ...]
+
+
+def read_indexed(
+    sheet: Sheet, model: Model, index: str | None = None, decimal: str | None = None
+) -> IndexedCase:
+    """`index` names the column of indices, if it need not be the first.
+
+    Open the sheet with `series_of(model)` as the names that are wanted.
+    """
+    return _Reader(sheet, model, index, decimal).case()
+
+
+class _Reader:
+    def __init__(self, sheet: Sheet, model: Model, index: str | None, decimal: str | None) -> None:
+        self._sheet, self._model, self._series = sheet, model, series_of(model)
+        self._columns = match_columns(sheet, list(self._series))
+        self._blocks = list(sheet.blocks(range(len(sheet.header)), ()))
+        self._starts = offsets([block.row_count for block in self._blocks])
+        self._index = self._index_position(index)
+        self._numbers = NumberReader(sheet.separator, decimal)
+        self._numbers.observe(
+            block.column(position)
+            for name, position in self._columns.items()
+            if not model.states_of(self._series[name].nodes[0])
+            for block in self._blocks
+        )
+
+    def case(self) -> IndexedCase:
+        warnings = (*self._sheet.warnings, *self._other_columns())
+        series = [self._series[name] for name in self._columns]
+        labels = list(dict.fromkeys(label for each in series for label in each.labels))
+        codes = self._indices(labels)
+        places, code_of = [], dict(zip(labels, range(len(labels)), strict=True))
+        nodes, values = [], []
+        for (name, position), own in zip(self._columns.items(), series, strict=True):
+            by_code = np.full(len(labels) + 1, -1)
+            same = own.labels == labels
+            by_code[slice(-1) if same else [code_of[label] for label in own.labels]] = own.nodes
+            targets = by_code[codes]
+            cells = self._cells(name, position, targets)
+            rows = np.flatnonzero(~np.isnan(cells))
+            if len(stray := rows[targets[rows] < 0]):
+                raise self._no_node(name, own, stray)
+            nodes.append(targets[rows])
+            values.append(cells[rows])
+            places.append((position, targets))
+
+        def span(node: int) -> Span | None:
+            position, targets = next(each for each in places if node in each[1])
+            return self._span(int(np.argmax(targets == node)), position)
+
+        return IndexedCase(np.concatenate(nodes), np.concatenate(values), span, warnings)
+
+    def _index_position(self, index: str | None) -> int:
+        sheet = self._sheet
+        if index is None:
+            position = next(filter(self._is_used, range(len(sheet.header))), 0)
+        elif (position := match_columns(sheet, [index]).get(index, -1)) < 0:
+            hint = f"its columns are {spell_list(filter(None, map(trimmed, sheet.header)))}"
+            raise GbnError(
+                f"{sheet.label} has no column {spell(index)}", sheet.header_span(0), hint
+            )
+        for name, at in self._columns.items():
+            if at == position:
+                raise GbnError(
+                    f"this column must hold the index, but it is named for the nodes {_all(name)}",
+                    sheet.header_span(at),
+                    "put a column of indices, such as years, before it",
+                )
+        return position
+
+    def _is_used(self, position: int) -> bool:
+        columns = (coded(block.column(position)) for block in self._blocks)
+        return bool(trimmed(self._sheet.header[position])) or any(
+            trimmed(label) for column in columns for label in column.labels
+        )
+
+    def _other_columns(self) -> list[Diagnostic]:
+        """One that seems meant for a node is a mistake. Notes and the like get a warning."""
+        sheet, taken = self._sheet, {self._index, *self._columns.values()}
+        others = [at for at in range(len(sheet.header)) if at not in taken and self._is_used(at)]
+        lacking = [name for name in self._series if name not in self._columns]
+        for position in others:
+            header, span = trimmed(sheet.header[position]), sheet.header_span(position)
+            if header in self._model.index:
+                problem = f"the node {spell(header)} is one value, so it cannot have a column"
+                raise GbnError(problem, span, "observe it in an evidence block of its own")
+            if header and (near := nearest_name(header, lacking)) is not None:
+                hint = f"did you mean {spell(near)}? If not, remove the column or rename it"
+                raise GbnError(f"no node matches the column {spell(header)}", span, hint)
+        if not self._columns:
+            hint = "a column `Flow` observes `Flow@index`, but no node has an index"
+            if self._series:
+                hint = f"after the index, name the columns as the nodes: {spell_list(self._series)}"
+            raise GbnError(f"no column of {sheet.label} matches a node", sheet.header_span(0), hint)
+        if not others:
+            return []
+        names = spell_list(trimmed(sheet.header[at]) or f"number {at + 1}" for at in others)
+        message = f"no node matches the column{'s' * (len(others) > 1)} {names}, left unread"
+        hint = "a column `Flow` observes `Flow@index`"
+        return [Diagnostic(message, sheet.header_span(others[0]), hint, severity="warning")]
+
+    def _indices(self, labels: Sequence[str]) -> Ints:
+        """Each row's position among the labels, or -1. A cell matches as it would a state."""
+        reader, known = StateReader("", labels, bool(self._sheet.separator)), set(labels)
+        parts = [np.empty(0, dtype=np.int64)]
+        for block in self._blocks:
+            cells = coded(block.column(self._index))
+            texts = [text if text in known else _iso_day(text) for text in cells.labels]
+            parts.append(reader.read(Coded(texts, cells.codes))[0].astype(np.int64))
+        codes = np.maximum(np.concatenate(parts), -1)
+        order = np.argsort(codes, kind="stable")
+        again = np.flatnonzero((np.diff(codes[order]) == 0) & (codes[order[1:]] >= 0))
+        if len(again):
+            first, second = order[again[order[again + 1].argmin()] :][:2].tolist()
+            earlier = self._span(first, self._index)
+            related = (Label(earlier, "the first is here"),) if earlier else ()
+            problem = f"two rows have the index {quote(labels[codes[first]])}"
+            hint = "keep one row for each index"
+            raise GbnError([Diagnostic(problem, self._span(second, self._index), hint, related)])
+        return codes
+
+    def _cells(self, name: str, position: int, targets: Ints) -> Floats:
+        """NaN where a cell is empty. Each is read as its own node would have it."""
+        model, nodes = self._model, self._series[name].nodes
+        kinds: dict[tuple[str, ...], list[int]] = {(): nodes}
+        if model.discrete:
+            kinds = {}
+            for node in nodes:
+                kinds.setdefault(model.states_of(node), []).append(node)
+        values = np.full(len(targets), np.nan)
+        for number, (states, members) in enumerate(kinds.items()):
+            own = np.isin(targets, members) | ((targets < 0) & (number == 0))
+            reader = StateReader(name, states, bool(self._sheet.separator)) if states else None
+            for block, start in zip(self._blocks, self._starts.tolist(), strict=False):
+                rows = np.flatnonzero(own[start : start + block.row_count])
+                column = block.column(position)
+                if len(rows) < block.row_count:
+                    column = coded(column)
+                    column = column._replace(codes=column.codes[rows])
+                found, bad = (reader or self._numbers).read(column)
+                placed: list[tuple[BadCell, int]]
+                placed = [(cell._replace(row=int(rows[cell.row])), position) for cell in bad]
+                require_readable(self._sheet, block, placed)
+                values[start + rows] = (
+                    np.where(found == MISSING_STATE, np.nan, found) if states else found
+                )
+        return values
+
+    def _no_node(self, name: str, series: Series, rows: Ints) -> GbnError:
+        block, row = self._locate(int(rows[0]))
+        text = trimmed(cell_text(self._blocks[block].column(self._index), row))
+        problem = f"no node {_all(name)} has the index {quote(text)}"
+        if not text:
+            problem = f"this row has a value for {spell(name)}, but no index"
+        if len(rows) > 1:
+            problem += f" (and {counted(len(rows) - 1, 'more such row')})"
+        hint = f"the indices run from {series.labels[0]} to {series.labels[-1]}"
+        if _LOCAL_DAY.match(text):
+            hint += "; day and month could be either way round here, so save dates as 2024-01-31"
+        else:
+            hint += "; declare the node, or remove the row"
+        return GbnError(problem, self._span(int(rows[0]), self._index), hint)
+
+    def _locate(self, row: int) -> tuple[int, int]:
+        block = int(np.searchsorted(self._starts, row, side="right")) - 1
+        return block, row - int(self._starts[block])
+
+    def _span(self, row: int, position: int) -> Span | None:
+        block, row = self._locate(row)
+        return self._blocks[block].place(row, position).span
+
+
+def _all(name: str) -> str:
+    """The pattern of a series, such as `Load@*@north`."""
+    base, at, rest = name.partition("@")
+    return f"{spell(base)}@*{at}{rest}"
+
+
+def _iso_day(text: str) -> str:
+    """A day with its year first, as 2024-01-31. Spreadsheets and pandas add its midnight."""
+    day = _DAY.fullmatch(text.strip())
+    return f"{day[1]}-{day[2]:0>2}-{day[3]:0>2}" if day else text
