@@ -20,6 +20,7 @@ from gbndsl.model.kinds import kind_of
 if TYPE_CHECKING:
     from numpy.random import Generator
 
+    from gbndsl.inference.definitions import Comparable
     from gbndsl.inference.protocol import KlDecomposition
 
 _LARGE = 1000  # nodes, past which the prior of a few is worth finding without a factorisation
@@ -141,6 +142,17 @@ class Inference:
         return found.probabilities, errors, effective
 
     def kl(self, other: Model) -> Divergence:
+        """Over all nodes but the definitions, with shares."""
+        if (pair := _without_definitions(self.model, other, NO_EVIDENCE)) is None:
+            return self._joint_kl(other)
+        found = Divergence(0.0, np.zeros(0))
+        if pair.targets is not None:
+            found = Inference(pair.first).divergence("kl", pair.second, pair.targets, NO_EVIDENCE)
+        elif len(pair.nodes):
+            found = Inference(pair.first)._joint_kl(pair.second)
+        return pair.in_whole(found, len(other))
+
+    def _joint_kl(self, other: Model) -> Divergence:
         if kind_of(self.model) != "mixed":
             return inference_engine(self.model).kl(other)
         shares, found = np.zeros(len(self.model)), []
@@ -153,11 +165,20 @@ class Inference:
     def divergence(
         self, measure: Measure, other: Model, targets: Ints | None, evidence: Evidence
     ) -> Divergence:
+        """With no targets, over all nodes but the definitions."""
         if measure == "kl" and targets is None and evidence.is_empty:
             return self.kl(other)
+        model = self.model
+        if targets is None and measure == "wasserstein":  # even a shared function adds to it
+            if (defined := model.definitions | other.definitions).any():
+                targets = np.flatnonzero(~defined)
+        elif targets is None and (pair := _without_definitions(model, other, evidence)):
+            model, other, evidence, _, targets = pair
+        if not len(model if targets is None else targets):
+            return Divergence(0.0)
         found = [
             part.inference.divergence(measure, part.models[1], part.targets, part.evidence)
-            for part in plan([self.model, other], targets, evidence)
+            for part in plan([model, other], targets, evidence)
         ]
         return _of_product(measure, found)._replace(shares=None)
 
@@ -168,7 +189,14 @@ class Inference:
             return None
         from gbndsl.inference.gaussian.engine import decompose
 
-        return decompose(parts[0].model.gaussian, parts[0].models[1].gaussian, kl)
+        first, second = parts[0].models
+        found = decompose(first.gaussian, second.gaussian, kl)
+        if (pair := _without_definitions(first, second, NO_EVIDENCE)) and len(pair.nodes):
+            if pair.targets is not None:
+                return None
+            costs = decompose(pair.first.gaussian, pair.second.gaussian, kl)
+            return found._replace(kl_of=costs.kl_of)
+        return found
 
     def refit(self, families: Mapping[int, Sequence[int]]) -> Model:
         return inference_engine(self.model).refit(families)
@@ -203,6 +231,14 @@ class Inference:
         from gbndsl.inference.gaussian.total_effects import movement_bounds
 
         return movement_bounds(self.model.gaussian, nodes, other.gaussian, partners)
+
+
+def _without_definitions(first: Model, second: Model, evidence: Evidence) -> Comparable | None:
+    if not (first.definitions.any() or second.definitions.any()):
+        return None
+    from gbndsl.inference.definitions import without_definitions
+
+    return without_definitions(first, second, evidence)
 
 
 def _is_large_gaussian(model: Model) -> bool:

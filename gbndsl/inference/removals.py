@@ -10,7 +10,7 @@ from gbndsl.inference.discrete.noisy_max import removal_costs
 from gbndsl.inference.questions import Inference
 from gbndsl.inference.sensitivity import Analysis
 from gbndsl.model import NO_EVIDENCE, Model
-from gbndsl.model.discrete import is_large
+from gbndsl.model.discrete import NoisyMax, is_large
 
 
 class Removals:
@@ -18,6 +18,8 @@ class Removals:
 
     The KL is then a sum over the children, each term depending on that child's arcs alone. The
     exception is a mean that moves above a node that holds its own; `are_coupled` says so.
+
+    A definition keeps its arcs: the KL leaves it out, so a total would lose its terms for nothing.
     """
 
     def __init__(self, model: Model, refit: bool) -> None:
@@ -32,7 +34,8 @@ class Removals:
         self.are_coupled = bool(not refit and holds.any() and not holds.all())
         self._downstream = np.zeros(model.dag.arc_count)
         self.large_noisy = _large_noisy_nodes(model)
-        self.alone = self._costs_alone()
+        self._defining = model.definitions[model.dag.children]
+        self.alone = np.where(self._defining, np.inf, self._costs_alone())
         self.too_wide = [
             node
             for node in self.large_noisy
@@ -41,21 +44,21 @@ class Removals:
         if self.are_coupled:
             nodes = np.flatnonzero(unswitched)
             plain = block.replace(locations=block.intercepts, by_mean=None).renumbered(nodes)
-            own = Analysis(Model.of(plain)).arc_costs(None, NO_EVIDENCE).plain
+            own = Analysis(Model.of(plain)).joint_arc_costs(None, NO_EVIDENCE).plain
             arcs = np.flatnonzero(np.isin(model.dag.children, model.gaussian_nodes[nodes]))
-            moves = ~holds & np.isfinite(own)
+            moves = ~holds & np.isfinite(own) & ~self._defining[arcs]
             self._downstream[arcs[moves]] = self.alone[arcs[moves]] - own[moves]
 
     def _costs_alone(self) -> Floats:
         """Infinite for an arc that cannot go."""
         dag = self.model.dag
         if not self.large_noisy:
-            costs = Analysis(self.model).arc_costs(None, NO_EVIDENCE)
+            costs = Analysis(self.model).joint_arc_costs(None, NO_EVIDENCE)
             alone = costs.refitted if self._refit else costs.plain
             return np.nan_to_num(alone, nan=np.inf, posinf=np.inf)
         alone = np.full(dag.arc_count, np.inf)
         places = np.arange(dag.arc_count) - dag.starts[dag.children]
-        places[np.isin(dag.children, self.large_noisy)] = -1
+        places[np.isin(dag.children, self.large_noisy) | self._defining] = -1
         for place in range(places.max() + 1):
             alone[places == place] = self.by_child(places == place)[dag.children[places == place]]
         tables = self.model.discrete
@@ -68,7 +71,9 @@ class Removals:
         return with_arcs_removed(self._engine, self.model, removed, self._refit)
 
     def total(self, removed: Bools) -> float:
-        """The true KL."""
+        """The true KL; infinite if an arc cannot go."""
+        if (removed & self._defining).any():
+            return np.inf
         return float(self._engine.kl(self.without(removed)).value)
 
     def by_child(self, removed: Bools) -> Floats:
@@ -100,5 +105,5 @@ def _large_noisy_nodes(model: Model) -> list[int]:
     return [
         model.index[name]
         for name, conditional in zip(tables.names, tables.conditionals, strict=True)
-        if is_large(conditional)
+        if isinstance(conditional, NoisyMax) and is_large(conditional)
     ]

@@ -46,6 +46,18 @@ class Analysis:
 
     @resolved
     def arc_costs(self, targets: Ints | None, evidence: Evidence) -> ArcCosts:
+        if targets is None and self.model.definitions.any():
+            from gbndsl.inference.defined_arcs import arc_costs_over_others
+
+            return arc_costs_over_others(
+                self.model,
+                evidence,
+                lambda part, given: Analysis(part).joint_arc_costs(None, given),
+            )
+        return self.joint_arc_costs(targets, evidence)
+
+    def joint_arc_costs(self, targets: Ints | None, evidence: Evidence) -> ArcCosts:
+        """Where no targets means every node, definitions too."""
         dag = self.model.dag
         costs = np.zeros((2, dag.arc_count))
         for part in plan([self.model], targets, evidence, cut=False):

@@ -10,7 +10,8 @@ from gbndsl.core.arrays import EPSILON, Bools, Floats, Ints
 from gbndsl.core.dag import matching_arcs
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell, spell_list
-from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax
+from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax, When
+from gbndsl.model.evidence import InState, with_states_of
 from gbndsl.model.gaussian import GaussianBlock
 from gbndsl.model.network import Model, Switch, in_order
 
@@ -66,6 +67,8 @@ def _picked_conditional(
     def entries(table: Floats) -> Floats:
         return table if own is None else np.where(own >= 0, table[..., own], 0.0)
 
+    if isinstance(conditional, When):
+        return _picked_when(conditional, [picks.get(parent) for parent in parents], own)
     if not isinstance(conditional, NoisyMax):
         return entries(_picked_rows(conditional, parents, picks))
     links = zip(conditional.links, parents, strict=True)
@@ -78,6 +81,21 @@ def _picked_conditional(
         entries(conditional.leak),
         ranking,
     )
+
+
+def _picked_when(when: When, picks: Sequence[Ints | None], own: Ints | None) -> When:
+    """`picks` are those of its parents."""
+
+    def moved(state: int, pick: Ints | None) -> int:
+        return state if pick is None else int(pick.tolist().index(state))
+
+    def test(each: InState) -> InState:
+        return each._replace(state=moved(each.state, picks[each.node]))
+
+    sizes = zip(when.shape, [*picks, own], strict=True)
+    shape = tuple(size if pick is None else len(pick) for size, pick in sizes)
+    event = with_states_of(when.event, test)
+    return When(event, shape, moved(when.true, own), moved(when.false, own))
 
 
 def _picked_rows(table: Floats, parents: Sequence[int], picks: Mapping[int, Ints]) -> Floats:

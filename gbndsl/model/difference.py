@@ -16,7 +16,7 @@ import numpy as np
 from gbndsl.core.arrays import Bools, Floats, Ints, indices
 from gbndsl.core.dag import matching_arcs, same_arcs
 from gbndsl.model.alignment import in_forms_of, is_unedited, state_positions
-from gbndsl.model.discrete import Conditional, NoisyMax, require_table_size
+from gbndsl.model.discrete import Compact, Conditional, NoisyMax, When, require_table_size
 from gbndsl.model.entries import Entry, Kind
 from gbndsl.model.network import Model, shared_names
 
@@ -201,6 +201,18 @@ class Difference:
                 edited[arcs[stays]] = unlike.any(axis=tuple(range(unlike.ndim - 1)))
         return edited & (arcs_now >= 0)
 
+    @cached_property
+    def touched_nodes(self) -> Bools:
+        """For each node, whether it is shared and has other numbers, forms or parents."""
+        before, after = self.before, self.after
+        gone, reverses, added = self.changed_arcs()
+        arcs = self.gaussian_arcs_now[self.edited_coefficients]
+        touched = np.append(self.edited_nodes, False)  # the last stands for the removed nodes
+        touched[after.gaussian_nodes[after.gaussian.dag.children[arcs]]] = True
+        touched[after.dag.children[np.append(added, reverses[reverses >= 0])]] = True
+        touched[self.now[before.dag.children[gone]]] = True
+        return touched[:-1] & (self.formerly >= 0)
+
     def rows(self, node: int) -> RowMatching | None:
         """None if the node lost a discrete parent. A new parent's states share one old row."""
         before, after = self.before, self.after
@@ -307,6 +319,8 @@ def numbers_by_row(model: Model, name: str, by_sd: bool) -> dict[tuple[Kind, str
 def _is_identical(old: Conditional, new: Conditional) -> bool:
     if isinstance(old, NoisyMax) and isinstance(new, NoisyMax):
         return old.ranking == new.ranking and not differs(old.rows(), new.rows()).any()
-    if isinstance(old, NoisyMax) or isinstance(new, NoisyMax):
+    if isinstance(old, When) and isinstance(new, When):
+        return old == new
+    if isinstance(old, Compact) or isinstance(new, Compact):
         return False
     return old is new or not differs(old, new).any()

@@ -1,0 +1,39 @@
+"""The cost of removing each arc of a network that has definitions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from gbndsl.core.arrays import indices
+from gbndsl.inference.arc_edits import kl_without_arc
+from gbndsl.inference.protocol import ArcCosts
+from gbndsl.inference.questions import Inference
+from gbndsl.model import Evidence, Model
+from gbndsl.model.evidence import evidence_within, nodes_in
+
+
+def arc_costs_over_others(
+    model: Model, evidence: Evidence, by_engine: Callable[[Model, Evidence], ArcCosts]
+) -> ArcCosts:
+    """An arc into a definition costs what its removal does to the other nodes.
+
+    `by_engine` counts every node, which is right for all other arcs.
+    """
+    free = model.definitions.copy()
+    free[evidence.settled] = False
+    inside = model.dag.ancestors(np.append(np.flatnonzero(~free), indices(nodes_in(evidence))))
+    costs, nodes = np.zeros((2, model.dag.arc_count)), np.flatnonzero(inside)
+    if not len(nodes):
+        return ArcCosts(*costs)
+    part = model if inside.all() else model.renumbered(nodes)
+    evidence = evidence_within(evidence, inside, inside.cumsum() - 1)
+    found, dag, engine = np.array(by_engine(part, evidence)), part.dag, Inference(part)
+    for arc in np.flatnonzero(free[nodes][dag.children] & ~np.isnan(found[0])).tolist():
+        found[1, arc] = kl_without_arc(engine, part, arc, True, None, evidence).value
+        found[0, arc] = found[1, arc]
+        if not part.is_discrete[dag.parents[arc]]:
+            found[0, arc] = kl_without_arc(engine, part, arc, False, None, evidence).value
+    costs[:, inside[model.dag.children]] = found
+    return ArcCosts(*costs)
