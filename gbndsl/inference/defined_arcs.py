@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -11,7 +12,10 @@ from gbndsl.inference.arc_edits import kl_without_arc
 from gbndsl.inference.protocol import ArcCosts
 from gbndsl.inference.questions import Inference
 from gbndsl.model import Evidence, Model
+from gbndsl.model.discrete import Conditional
 from gbndsl.model.evidence import evidence_within, nodes_in
+
+_MOST_CELLS = 4096
 
 
 def arc_costs_over_others(
@@ -19,7 +23,8 @@ def arc_costs_over_others(
 ) -> ArcCosts:
     """An arc into a definition costs what its removal does to the other nodes.
 
-    `by_engine` counts every node, which is right for all other arcs.
+    `by_engine` counts every node, which is right for all other arcs. An arc into a wide `when` node
+    has no cost, since the refit would be a large table.
     """
     free = model.definitions.copy()
     free[evidence.settled] = False
@@ -30,10 +35,16 @@ def arc_costs_over_others(
     part = model if inside.all() else model.renumbered(nodes)
     evidence = evidence_within(evidence, inside, inside.cumsum() - 1)
     found, dag, engine = np.array(by_engine(part, evidence)), part.dag, Inference(part)
-    for arc in np.flatnonzero(free[nodes][dag.children] & ~np.isnan(found[0])).tolist():
+    redone = free[nodes] | part.definitions & part.is_discrete
+    redone[part.discrete_nodes] &= np.array(list(map(_is_small, part.discrete.conditionals)), bool)
+    for arc in np.flatnonzero(redone[dag.children]).tolist():
         found[1, arc] = kl_without_arc(engine, part, arc, True, None, evidence).value
         found[0, arc] = found[1, arc]
         if not part.is_discrete[dag.parents[arc]]:
             found[0, arc] = kl_without_arc(engine, part, arc, False, None, evidence).value
     costs[:, inside[model.dag.children]] = found
     return ArcCosts(*costs)
+
+
+def _is_small(conditional: Conditional) -> bool:
+    return math.prod(conditional.shape) <= _MOST_CELLS

@@ -135,7 +135,7 @@ def _with_findings_below(pair: Comparable, twin_of: Ints) -> Comparable:
             for each, parent in zip(readings, parents, strict=False)
         ]
         for node, parent in zip(weighted, parents[len(readings) :], strict=True):
-            weights = evidence.likelihoods[node]
+            weights = pair.evidence.likelihoods[node]
             table = np.zeros((len(weights), len(weights)))
             table[:, 0] = weights / weights.max()
             table[:, 1] = 1 - table[:, 0]

@@ -67,7 +67,8 @@ def refit(model: GaussianBlock, families: Mapping[int, Sequence[int]]) -> Gaussi
     dag, origin = model.dag.with_parents(families)
     coefficients = np.append(model.coefficients, 0.0)[origin]
     coefficients[dag.arcs_into_each(nodes)] = terms.values
-    return model.replace(dag=dag, coefficients=coefficients, locations=locations, spreads=spreads)
+    numbers = {"coefficients": coefficients, "locations": locations, "spreads": spreads}
+    return model.replace(dag=dag, definitions=model.definitions & (spreads == 0), **numbers)
 
 
 def regress(whole: GaussianBlock, node: int, parents: Ints) -> tuple[Floats, float]:

@@ -76,6 +76,9 @@ def refit(model: Model, families: Mapping[int, Sequence[int]]) -> Model:
     if switched:
         gaussian = gaussian.with_arcs(arcs).replace(locations=locations, spreads=spreads)
         gaussian = _forms_settled(model, gaussian, list(switched), list(switches))
+        is_exact = gaussian.spreads == 0
+        is_exact[list(switches)] = [not each.spreads.any() for each in switches.values()]
+        gaussian = gaussian.replace(definitions=gaussian.definitions & is_exact)
     return Model(model.names, discrete, gaussian, switches)
 
 
