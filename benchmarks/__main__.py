@@ -7,6 +7,7 @@ from importlib import import_module
 AREAS = (
     "process",
     "gaussian",
+    "time_series",
     "discrete",
     "formats",
     "data",

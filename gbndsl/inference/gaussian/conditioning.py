@@ -42,6 +42,7 @@ _SAMPLE = 32
 _BLAS_ADVANTAGE = 200
 _SWEEP_STEP = 5
 _LIGHT_WORK_EACH = 1_000
+_FRONT_WORK_EACH = 30_000
 
 _sparse_only = ContextVar("sparse_only", default=False)
 
@@ -157,8 +158,26 @@ def condition(
     solver = _in_covariance_form(DenseEffects, model, measured) if is_dense else None
     if solver:
         return solver
+    if is_dense or cliques is not None or not len(measured.nodes) or _sparse_only.get():
+        return _factored(model, measured, cliques, is_dense)
+    from gbndsl.inference.gaussian.fronts import FrontSolver, smoothing_schedule
+
+    plan = smoothing_schedule(model, measured)
+    if plan.memory <= limits.memory_budget() and plan.work <= _FRONT_WORK_EACH * count:
+        solver = FrontSolver(model, measured, plan, lambda: _factored(model, measured, None, False))
+        if solver.accurate:
+            return solver
+    return _factored(model, measured, None, False)
+
+
+def _factored(
+    model: GaussianBlock, measured: Measured, cliques: Forms | None, is_dense: bool
+) -> Solver:
+    """The sparse solver, or one in covariance form if no order keeps the factor sparse."""
     from gbndsl.inference.gaussian.sparse import SparseSolver, TooMuchFill
 
+    count, solver = len(model), None
+    fits = _BYTES_PER_CELL * count**2 <= limits.memory_budget()
     if not is_dense:
         seen = len(measured.nodes)
         dense = count**2 * (count / 2 + 2 * seen) / _BLAS_ADVANTAGE if fits else np.inf

@@ -46,7 +46,7 @@ class GaussianInference:
             sizes = terms_before_do(self.model, evidence.forced)[kept]
             return GaussianPosterior(model, findings.within(kept), sizes), kept
 
-        key = tuple(evidence.forced.items()), *map(np.ndarray.tobytes, (nodes, *findings))
+        key = tuple(evidence.forced.items()), nodes, *findings
         return remembered(self.model.derived(GaussianPosterior, dict), key, build)
 
     def marginals(self, nodes: Ints, evidence: Evidence) -> Marginals:

@@ -13,6 +13,7 @@ from gbndsl.core import limits
 from gbndsl.core.arrays import (
     BATCH_CELLS,
     CANCELLED,
+    AnyArray,
     Bools,
     Floats,
     Ints,
@@ -154,7 +155,7 @@ def ancestral(model: GaussianBlock, nodes: Ints) -> tuple[GaussianBlock, Ints]:
     graph = model.dag
     if len(nodes) >= len(model) and np.bincount(nodes, minlength=len(model)).all():
         return model, np.arange(len(model))
-    kept, dag, arcs = shared_by_graph(graph, nodes.tobytes(), prune)
+    kept, dag, arcs = shared_by_graph(graph, (nodes,), prune)
     if dag is None:
         return model, kept
     names = [model.names[node] for node in kept.tolist()]
@@ -308,8 +309,25 @@ class Solver(ABC):
         return variances
 
 
-def remembered(memory: dict[Hashable, Value], key: Hashable, build: Callable[[], Value]) -> Value:
-    """Build a value, or take it from the last few that were used."""
+class _Contents:
+    """An array as a key. Comparing all of it is several times faster than hashing all of it."""
+
+    __slots__ = ("data",)
+
+    def __init__(self, array: AnyArray) -> None:
+        self.data = array.tobytes()
+
+    def __hash__(self) -> int:
+        return len(self.data)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Contents) and self.data == other.data
+
+
+def remembered(memory: dict[Hashable, Value], key: Any, build: Callable[[], Value]) -> Value:
+    """Build a value, or take it from the last few that were used. A tuple may hold arrays."""
+    if isinstance(key, tuple):
+        key = tuple([_Contents(part) if isinstance(part, np.ndarray) else part for part in key])
     value = memory.pop(key) if key in memory else build()
     memory[key] = value
     if len(memory) > _REMEMBERED:
@@ -317,7 +335,7 @@ def remembered(memory: dict[Hashable, Value], key: Hashable, build: Callable[[],
     return value
 
 
-def shared_by_graph(dag: Dag, key: Hashable, build: Callable[[], Value]) -> Value:
+def shared_by_graph(dag: Dag, key: Any, build: Callable[[], Value]) -> Value:
     """Work that depends on no number, done once for all networks on this graph."""
     value: Value = remembered(_by_graph.setdefault(dag, {}), key, build)
     return value

@@ -41,7 +41,7 @@ from gbndsl.model import Evidence, GaussianBlock
 ALLOWED_NATS = 0.05
 ALLOWED_OF_MISFIT = 1e-5
 _SAFE_IN_SDS = 1e-3  # under twice the geometric mean of those two
-_FAR = 1e4
+FAR = 1e4  # in sds: the rounding of a larger value can show
 _REFINEMENTS = 8
 
 
@@ -79,6 +79,9 @@ class Findings(NamedTuple):
     @property
     def measured(self) -> Measured:
         return Measured(self.nodes, self.noise)
+
+    def take(self, chosen: Bools) -> Findings:
+        return Findings._make(column[chosen] for column in self)
 
     def within(self, kept: Ints) -> Findings:
         """Renumbered for a network pruned to these nodes."""
@@ -183,8 +186,7 @@ class GaussianPosterior:
             return self.solver.log_scale
         kept = np.ones(len(self.findings.nodes), dtype=np.bool_)
         kept[self._determined()] = False
-        rest = Findings._make(column[kept] for column in self.findings)
-        return GaussianPosterior(self.model, rest, self.sizes).log_scale
+        return GaussianPosterior(self.model, self.findings.take(kept), self.sizes).log_scale
 
     @cached_property
     def log_evidence(self) -> float:
@@ -306,7 +308,7 @@ def least_sds(solver: Solver) -> Floats:
 def _is_converged(solver: Solver, sizes: Floats, refined: Floats | None) -> bool:
     """Whether rounding in numbers of these sizes is nothing beside each equation's sds."""
     model, sds = solver.model, least_sds(solver)
-    allowed = _FAR * sds
+    allowed = FAR * sds
     if refined is not None:  # what has no sd at all is judged by its value
         terms = equations(model).absolute().at(largest_by_line(refined))
         allowed = np.where(sds > 0, allowed, CANCELLED * terms)

@@ -169,7 +169,7 @@ class SparseSolver(Solver):
             links += system.over_variables(cliques.take(np.flatnonzero(cliques.lengths <= WIDE)))
         order = partial(sparse_pattern, links, system.count, most_work=most_work)
         if cliques is None and not self._sums:
-            key = measured.nodes.tobytes(), self._exact.tobytes()
+            key = measured.nodes, self._exact
             pattern = shared_by_graph(model.dag, key, order)
         else:
             pattern = order()

@@ -1,0 +1,155 @@
+"""Each node's moments given only the findings up to its own step, in one pass over the steps."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gbndsl.core import limits
+from gbndsl.core.arrays import Floats, Ints, unless_cancelled
+from gbndsl.inference.gaussian.equations import ancestral, shared_by_graph
+from gbndsl.inference.gaussian.fronts import NOTHING, Front
+from gbndsl.inference.gaussian.posterior import FAR, Findings, GaussianPosterior
+from gbndsl.inference.gaussian.rounding import (
+    LAST_BITS,
+    require_finite,
+    residuals,
+    terms_before_do,
+)
+from gbndsl.inference.gaussian.schedule import NEVER, QUESTIONS, schedule
+from gbndsl.inference.gaussian.square_root import filter_roots
+from gbndsl.model import Evidence, GaussianBlock
+
+_FEWEST_STAGES = 4
+_WORK_OF_A_QUERY = 5_000  # for each node and arc, in multiplications of the front's kind
+
+
+@np.errstate(all="ignore")
+def filtered(
+    block: GaussianBlock, nodes: Ints, node_steps: Ints, evidence: Evidence, evidence_steps: Ints
+) -> tuple[Floats, Floats]:
+    """The mean and variance of each of `nodes`, given the findings of its step and earlier ones.
+
+    `evidence_steps` has, for each node of the block, the step of any finding on it. `do` holds
+    at every step.
+    """
+    if not len(nodes):
+        return np.zeros(0), np.zeros(0)
+    findings, model = Findings.of(evidence), block.intervened(evidence.forced)
+    seen_steps = evidence_steps[findings.nodes]
+    if not (in_time := seen_steps <= node_steps.max()).all():
+        findings, seen_steps = findings.take(in_time), seen_steps[in_time]
+    steps = np.minimum(seen_steps, NEVER - 1), np.minimum(node_steps, NEVER - 1)
+    plan = shared_by_graph(
+        model.dag,
+        (filtered, findings.nodes, findings.noise == 0, nodes, *steps),
+        lambda: schedule(model.dag, findings.measured, nodes, steps),
+    )
+
+    def posterior(asked: Ints, given: Findings) -> tuple[GaussianPosterior, Ints]:
+        part, kept = ancestral(model, np.append(asked, given.nodes))
+        sizes = terms_before_do(block, evidence.forced)[kept]
+        return GaussianPosterior(part, given.within(kept), sizes), kept
+
+    if plan.memory > limits.memory_budget() or (
+        plan.work > _WORK_OF_A_QUERY * model.dag.size
+        and plan.work > _WORK_OF_A_QUERY * model.dag.size * len(np.unique(node_steps))
+    ):  # so wide that a sparse factor for each step is the cheaper way
+        means, variances = np.empty((2, len(nodes)))
+        for step in np.unique(node_steps):
+            now = node_steps == step
+            found, kept = posterior(nodes[now], findings.take(seen_steps <= step))
+            places = kept.searchsorted(nodes[now])
+            means[now], variances[now] = found.means[places], found.variances[places]
+        return means, variances
+
+    front, prior = Front(model, findings.measured, plan, smoothing=False), model.means
+    moves, redundant = _filter(front, findings, findings.values - prior[findings.nodes])
+    variances, means = plan.by_question(front.variances), prior[nodes]
+    means = unless_cancelled(means + moves, np.abs(means), LAST_BITS) if prior.any() else moves
+    if redundant or _is_far(front.variances, prior, moves, findings.values):
+        whole, kept = posterior(nodes, findings)  # which refuses evidence that is impossible
+        sizes = np.abs(prior[nodes]) + np.abs(moves)
+        _refine(means, sizes, front, findings, whole, kept, nodes)
+    if len(plan.settled):
+        known = np.zeros(len(model))
+        known[findings.nodes[findings.noise == 0]] = findings.values[findings.noise == 0]
+        means[plan.settled] = known[nodes[plan.settled]]
+    for what, numbers in (("variance", variances), ("posterior mean", means)):
+        if not np.isfinite(numbers).all():
+            require_finite(model, np.bincount(nodes, numbers * 0, len(model)), what)
+    return means, variances
+
+
+def _filter(front: Front, findings: Findings, offsets: Floats) -> tuple[Floats, bool]:
+    """The means' moves from the prior, and whether any finding was redundant.
+
+    The covariance form is the faster. Where it would lose digits, as after a vague first step,
+    the square-root form takes the stages up to well past that point.
+    """
+    moves, shifts = np.zeros(front.plan.question_count), _shifts(front, findings, offsets, NOTHING)
+    begin, stages, redundant = 0, len(front.origins), False
+    means: Floats | float = 0.0
+    covariance: Floats | float = 0.0
+    while (failed := front.filter_variances(begin, covariance)) < stages:
+        begin = min(2 * failed + _FEWEST_STAGES + begin, stages)
+        means, covariance, redundant = _by_rotations(front, offsets, shifts, moves, begin)
+    front.filter_means((offsets, shifts, NOTHING), moves, begin, means)
+    return moves, redundant
+
+
+def _shifts(front: Front, findings: Findings, offsets: Floats, shifts: Floats) -> Floats:
+    exact = findings.noise == 0 if findings.noise.any() else slice(None)
+    return front.with_constants(shifts, findings.nodes[exact], offsets[exact])
+
+
+def _by_rotations(
+    front: Front, offsets: Floats, shifts: Floats, moves: Floats, end: int
+) -> tuple[Floats, Floats, bool]:
+    """Fill in the stages before `end`. Returns the front's moments, and any redundancy."""
+    plan, width = front.plan, front.plan.width
+    roots, constants = np.zeros((3 * width + 2, width + 2)), np.zeros(width)
+    shifts = shifts if len(shifts) else np.zeros(len(front.model))
+    count, redundant = filter_roots.sized(6 * plan.work)(
+        *(*front.rows, front.noise, plan.equations, end, offsets, shifts, moves, front.variances),
+        *(roots, constants, np.zeros(width)),
+    )
+    weights, means = roots[:count, :width], roots[:count, -1]
+    return constants + means @ weights, weights.T @ weights, redundant
+
+
+def _is_far(variances: Floats, *values: Floats) -> bool:
+    """Whether rounding in any of these values could show beside an sd."""
+    size = max(max(each.max(initial=0.0), -each.min(initial=0.0)) for each in values)
+    least = variances.min(initial=np.inf) or variances.min(initial=np.inf, where=variances > 0)
+    return bool(size > FAR * np.sqrt(least))
+
+
+def _refine(
+    means: Floats,
+    sizes: Floats,
+    front: Front,
+    findings: Findings,
+    whole: GaussianPosterior,
+    kept: Ints,
+    nodes: Ints,
+) -> None:
+    """Find the means again as moves from the smoothed ones, with residuals in twice the precision.
+
+    Their rounding is then that of a node's sd times the largest residual so far, in sds. Where
+    the first means had smaller `sizes` they stand, so a wild finding costs earlier steps nothing.
+    """
+    plan, at, places = front.plan, whole.findings.nodes, kept.searchsorted(nodes)
+    shifts, moves = np.zeros(len(front.model)), np.zeros(len(nodes))
+    shifts[kept] = residuals(whole.model, whole.means[:, None], whole.remainders[:, None])[:, 0]
+    offsets = (findings.values - whole.means[at]) - whole.remainders[at]
+    shifts = _shifts(front, findings, offsets, shifts)
+    _by_rotations(front, offsets, shifts, moves, len(front.origins))
+    misses = np.abs(np.append(shifts, 0.0)[plan.equations])
+    misses[plan.finding_rows] += np.abs(offsets)
+    rows = np.flatnonzero(plan.parts == QUESTIONS)
+    worst = np.maximum.accumulate(misses / np.sqrt(np.where(front.noise, front.noise, np.inf)))
+    asked, worst, sds = plan.targets[rows], worst[rows], np.sqrt(front.variances[rows])
+    terms = np.maximum(worst * sds, np.abs(moves[asked]))
+    better = asked[terms <= np.maximum(np.maximum.accumulate(sizes[asked]), FAR * sds)]
+    refined = whole.means[places] + (whole.remainders[places] + moves)
+    means[better] = unless_cancelled(refined, np.abs(moves), LAST_BITS)[better]

@@ -1,0 +1,176 @@
+"""Conditioning by one pass along the arcs and one back, for graphs whose front stays narrow.
+
+Series, bands and grids are such graphs. Like the dense route it is in covariance form, measures
+its own cancellation, and is used only when that costs a few digits at most.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from gbndsl.core.arrays import Floats, Ints
+from gbndsl.inference.gaussian import kalman
+from gbndsl.inference.gaussian.equations import (
+    Measured,
+    Solution,
+    Solver,
+    remembered,
+    shared_by_graph,
+)
+from gbndsl.inference.gaussian.schedule import Schedule, schedule
+from gbndsl.model import GaussianBlock
+
+NOTHING: Floats = np.zeros(0)
+
+
+class Front:
+    """A schedule with a network's numbers in it, and the passes over them."""
+
+    def __init__(
+        self, model: GaussianBlock, measured: Measured, plan: Schedule, smoothing: bool
+    ) -> None:
+        def numbers() -> tuple[Floats, Floats]:
+            values = np.append(model.coefficients, 1.0)[plan.arcs]
+            return values, np.append(model.variances, 0.0)[plan.equations]
+
+        self.model, self.plan, self._smoothing = model, plan, smoothing
+        self.values, self.noise = remembered(model.derived(Front, dict), plan, numbers)
+        if measured.noise.any():
+            self.noise = self.noise.copy()
+            self.noise[plan.finding_rows] += measured.noise
+        self.rows = plan.bounds, plan.widths, plan.starts, plan.slots, plan.targets, self.values
+        self.places = plan.places[smoothing]
+        self.origins = np.empty(len(plan.sizes), dtype=np.int64)
+        self.record = np.empty((self.places[-1], plan.width))
+        self.variances = np.empty(len(self.noise))
+        self._terms = np.empty(len(self.noise))
+        self._found = self.origins, self.record, self.variances, self._terms
+        self._kept = plan.equations, self.places, self.origins, self.record, self.variances
+        self._steps = 3 * (len(self.values) + self.record.size)
+
+    def filter_variances(self, begin: int = 0, covariance: Floats | float = 0.0) -> int:
+        """From the front before a stage. Returns the first that would lose digits, or the end."""
+        matrices = np.zeros((4, self.plan.width + 1, self.plan.width))
+        matrices[0, :-1] = covariance
+        return kalman.filter_covariances.sized(3 * self.plan.work)(
+            *(*self.rows, self.noise, self.places, self._smoothing, begin, *self._found),
+            *(*matrices, np.zeros((2, self.plan.width))),
+        )
+
+    def smooth_variances(self) -> bool:
+        """After `filter_variances`. False if it would lose digits."""
+        matrices = np.zeros((4, self.plan.width + 1, self.plan.width))
+        return kalman.smooth_variances.sized(3 * self.plan.work)(
+            *self.rows, self.places, *self._found, *matrices
+        )
+
+    def filter_means(
+        self,
+        sides: tuple[Floats, Floats, Floats],
+        answers: Floats,
+        begin: int = 0,
+        means: Floats | float = 0.0,
+    ) -> tuple[Floats, float]:
+        """The sides are values seen, shifts and forms. Returns the surprises and their misfit."""
+        surprises, vectors = np.empty(len(sides[0])), np.zeros((2, self.plan.width))
+        vectors[0] = means
+        return surprises, kalman.filter_means.sized(self._steps)(
+            *self.rows, self.noise, *self._kept, begin, *sides, answers, surprises, *vectors
+        )
+
+    def smooth_means(
+        self, forms: Floats, answers: Floats, surprises: Floats, multipliers: Floats
+    ) -> None:
+        vectors = np.zeros((2, self.plan.width))
+        kalman.smooth_means.sized(self._steps)(
+            *self.rows, *self._kept, forms, answers, surprises, multipliers, *vectors
+        )
+
+    def with_constants(self, shifts: Floats, nodes: Ints, seen: Floats) -> Floats:
+        """The intercepts, with the terms in those of these nodes that are constants."""
+        model, arcs = self.model, self.plan.constant_arcs
+        if not len(arcs):
+            return shifts
+        known = np.zeros(len(model))
+        known[nodes] = seen
+        terms = model.coefficients[arcs] * known[model.dag.parents[arcs]]
+        added: Floats = np.bincount(model.dag.children[arcs], terms, len(model)).astype(float)
+        return added + shifts if len(shifts) else added
+
+
+def smoothing_schedule(model: GaussianBlock, measured: Measured) -> Schedule:
+    """For a question about every node."""
+    key = Schedule, measured.nodes, measured.noise == 0
+    return shared_by_graph(
+        model.dag, key, lambda: schedule(model.dag, measured, np.arange(len(model)))
+    )
+
+
+class FrontSolver(Solver):
+    """The front has no covariances between stages, so `factored` gives a solver for those."""
+
+    def __init__(
+        self,
+        model: GaussianBlock,
+        measured: Measured,
+        plan: Schedule,
+        factored: Callable[[], Solver],
+    ) -> None:
+        self.model, self.measured, self._factor = model, measured, factored
+        self._front = front = Front(model, measured, plan, smoothing=True)
+        self.accurate = front.filter_variances() == len(plan.sizes) and front.smooth_variances()
+        self.variances = plan.by_question(front.variances)
+        self._exact = measured.noise == 0 if measured.noise.any() else slice(None)
+
+    def log_scale_terms(self) -> Floats:
+        """`-ln(2 pi f) / 2` at each measured node, with f its variance given the earlier ones."""
+        spreads = self._front.variances[self._front.plan.finding_rows]
+        logs = -np.log(2 * math.pi * spreads) / 2
+        return np.bincount(self.measured.nodes, logs, len(self.model)).astype(np.float64)
+
+    def solve(
+        self,
+        offsets: Floats | None = None,
+        shifts: Floats | None = None,
+        forms: Floats | None = None,
+        adjoint: bool = False,
+    ) -> Solution:
+        width = next(side.shape[1] for side in (offsets, shifts, forms) if side is not None)
+        model, front, nodes, exact = self.model, self._front, self.measured.nodes, self._exact
+        values, misfit = np.empty((width, len(model))), np.empty(width)
+        multipliers = np.zeros((width, len(model) if adjoint else 0))
+        gains = np.empty((width, len(nodes) if adjoint else 0))
+        for at in range(width):
+            seen, moved, form = (
+                NOTHING if side is None else np.require(side[:, at], np.float64, "CW")
+                for side in (offsets, shifts, forms)
+            )
+            seen = seen if len(seen) else np.zeros(len(nodes))
+            moved = front.with_constants(moved, nodes[exact], seen[exact])
+            scores, misfit[at] = front.filter_means((seen, moved, form), values[at])
+            front.smooth_means(form, values[at], scores, multipliers[at])
+            values[at, nodes[exact]] = seen[exact]
+            if adjoint:
+                gains[at] = self._gains(scores, multipliers[at], form)
+        return Solution(values.T, misfit, multipliers.T, gains.T)
+
+    def _gains(self, scores: Floats, multipliers: Floats, form: Floats) -> Floats:
+        """`forms - A' l` at a node that is measured exactly, less the gains of its readings."""
+        model, arcs, nodes = self.model, self._front.plan.constant_arcs, self.measured.nodes
+        terms = model.coefficients[arcs] * multipliers[model.dag.children[arcs]]
+        rest = np.bincount(model.dag.parents[arcs], terms, len(model)) + (form if len(form) else 0)
+        gains = -scores
+        gains[self._exact] += rest[nodes[self._exact]]
+        return gains
+
+    @cached_property
+    def _factored(self) -> Solver:
+        with np.errstate(all="ignore"):
+            return self._factor()
+
+    def covariances(self, first: Ints, second: Ints) -> Floats:
+        return self._factored.covariances(first, second)

@@ -1,0 +1,238 @@
+"""The filter and the smoother over a front, against the dense formulas in many digits."""
+
+import mpmath
+import numpy as np
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
+from gbndsl.inference.gaussian.conditioning import condition, sparse_only
+from gbndsl.inference.gaussian.filtering import filtered
+from gbndsl.inference.gaussian.fronts import FrontSolver, smoothing_schedule
+from gbndsl.inference.gaussian.posterior import Findings, GaussianPosterior, find_means
+from gbndsl.model import Evidence, Reading
+from tests.oracles import gaussian as oracle
+
+seeds = st.integers(0, 2**32)
+
+
+def shuffled(generator, families, variances, intercepts):
+    """The network in a random order of declaration, and each node's new index."""
+    model = oracle.network(families, variances, intercepts)
+    order = generator.permutation(len(families))
+    return type(model).of(model.gaussian.renumbered(order)), np.argsort(order)
+
+
+def random_network(generator, spread=0.0, exact_share=0.0):
+    """Variances span `spread` powers of ten on either side of 1."""
+    size = int(generator.integers(2, 13))
+    families = [
+        {parent: generator.normal() for parent in range(node) if generator.random() < 2.5 / node}
+        for node in range(size)
+    ]
+    odd = generator.random(size) < 0.4
+    variances = generator.uniform(0.5, 2, size) * 10 ** (
+        odd * generator.uniform(-spread, spread, size)
+    )
+    variances[generator.random(size) < exact_share] = 0
+    return shuffled(generator, families, variances, generator.normal(size=size))[0]
+
+
+def drawn_evidence(generator, model):
+    """Findings of every kind from one draw. Only noisy nodes are observed, so none is redundant."""
+    block = model.gaussian
+    forced = {node: 1.5 for node in range(len(model)) if generator.random() < 0.08}
+    block, values = block.intervened(forced), np.zeros(len(model))
+    for node in block.dag.order:
+        inherited = sum(b * values[parent] for parent, b in block.coefficients_into(node).items())
+        values[node] = generator.normal(
+            block.intercepts[node] + inherited, block.variances[node] ** 0.5
+        )
+    nodes = generator.permutation(len(model)).tolist()
+    return Evidence(
+        {n: values[n] for n in nodes if block.variances[n] > 0 and generator.random() < 0.4},
+        forced,
+        tuple(Reading(n, values[n] + 0.3, 0.7) for n in nodes * 2 if generator.random() < 0.1),
+    )
+
+
+def up_to(step, evidence, steps):
+    return evidence._replace(
+        observed={node: value for node, value in evidence.observed.items() if steps[node] <= step},
+        readings=tuple(each for each in evidence.readings if steps[each.node] <= step),
+    )
+
+
+def assert_moments(means, variances, model, evidence, nodes):
+    with mpmath.workdps(120):
+        centres, covariance, _ = oracle.posterior(model, evidence, oracle.exact)
+    centres, spreads = centres[nodes].astype(float), covariance.diagonal()[nodes].astype(float)
+    np.testing.assert_allclose(variances, spreads, rtol=1e-9, atol=1e-80)
+    allowed = 1e-9 * np.sqrt(np.abs(spreads)) + 1e-13 * np.abs(centres) + 1e-13 * (spreads < 1e-80)
+    assert (np.abs(means - centres) <= allowed).all(), (means - centres, allowed)
+
+
+def front_solver(block, measured):
+    return FrontSolver(block, measured, smoothing_schedule(block, measured), None)
+
+
+def series(generator, steps, width=2, missing=0.0, first=1.0, lag=1, shared=False, shuffle=False):
+    """States that follow the last `lag` steps, with one sensor. Returns each state's step too."""
+    weights = generator.uniform(-0.9, 0.9, (width, 2)) / 2
+    families, variances, times = [{}] * shared, [first] * shared, [-1] * shared
+    for step in range(steps):
+        base = len(families)
+        for at, (own, other) in enumerate(weights):
+            earlier = base - lag * (width + 1) + (at + 1) % width
+            family = {earlier: other, base - width - 1 + at: own + 0.4} if step >= lag else {}
+            families.append(family)
+            variances.append(1.0 + at if family else first)
+        families.append({base + at: 1.0 + at for at in range(width)} | ({0: 1.0} if shared else {}))
+        variances.append(0.5)
+        times += [step] * (width + 1)
+    places, model = np.arange(len(families)), oracle.network(families, variances)
+    if shuffle:
+        model, places = shuffled(generator, families, variances, None)
+    sensors = places[shared + width :: width + 1]
+    observed = {int(n): generator.normal() for n in sensors if generator.random() >= missing}
+    return model, Evidence(observed), np.array(times)[np.argsort(places)]
+
+
+@settings(max_examples=60)
+@given(seeds, st.sampled_from([0, 3, 16]), st.sampled_from([0, 0.3]))
+def test_the_filter_equals_a_posterior_for_each_step(seed, spread, exact_share):
+    generator = np.random.default_rng(seed)
+    model = random_network(generator, spread, exact_share)
+    evidence = drawn_evidence(generator, model)
+    nodes = generator.integers(0, len(model), len(model))
+    node_steps, steps = generator.integers(-1, 3, (2, len(model))) * 10**15
+    means, variances = filtered(model.gaussian, nodes, node_steps, evidence, steps)
+    for step in np.unique(node_steps):
+        now = node_steps == step
+        assert_moments(means[now], variances[now], model, up_to(step, evidence, steps), nodes[now])
+
+
+@settings(max_examples=80)
+@given(seeds, st.sampled_from([0, 3, 6, 16]), st.sampled_from([0, 0.3]))
+def test_the_smoother_is_accurate_whenever_it_says_so(seed, spread, exact_share):
+    generator = np.random.default_rng(seed)
+    model = random_network(generator, spread, exact_share)
+    evidence = drawn_evidence(generator, model)
+    block, findings = model.gaussian.intervened(evidence.forced), Findings.of(evidence)
+    solver = front_solver(block, findings.measured)
+    if solver.accurate:
+        means = find_means(solver, findings.values[:, None]).values[:, 0]
+        assert_moments(means, solver.variances, model, evidence, np.arange(len(model)))
+
+
+@settings(max_examples=40)
+@given(seeds)
+def test_every_solve_equals_the_sparse_one(seed):
+    generator = np.random.default_rng(seed)
+    model = random_network(generator)
+    block, measured = model.gaussian, Findings.of(drawn_evidence(generator, model)).measured
+    ours = front_solver(block, measured)
+    assume(ours.accurate)
+    with sparse_only():
+        theirs = condition(block, measured)
+    sides = [generator.normal(size=(n, 2)) for n in (len(measured.nodes), len(block), len(block))]
+    for given_sides in (sides[:1], sides[:2], sides, [None, None, sides[2]]):
+        found, expected = (each.solve(*given_sides, adjoint=True) for each in (ours, theirs))
+        for part in ("values", "multipliers", "gains", "misfit")[: 3 + (len(given_sides) < 3)]:
+            np.testing.assert_allclose(getattr(found, part), getattr(expected, part), 1e-8, 1e-9)
+    assert ours.log_scale == pytest.approx(theirs.log_scale)
+
+
+SERIES = [
+    {},
+    {"missing": 0.1},
+    {"missing": 0.005},
+    {"lag": 3},
+    {"shared": True},
+    {"shuffle": True},
+    {"width": 5},
+    {"first": 1e7},
+    {"first": 1e14, "shared": True, "shuffle": True},
+]
+
+
+@pytest.mark.parametrize("options", SERIES, ids=str)
+def test_a_long_series_keeps_a_narrow_front_and_its_digits(options):
+    model, evidence, steps = series(np.random.default_rng(1), 300, **options)
+    block, findings, nodes = model.gaussian, Findings.of(evidence), np.arange(len(model))
+    assert smoothing_schedule(block, findings.measured).width <= 8
+    found = GaussianPosterior(block, findings)
+    assert "first" in options or isinstance(found.solver, FrontSolver)
+    means, variances = filtered(block, nodes, steps, evidence, steps)
+    with sparse_only():
+        for step in (0, 5, 170, 299):
+            expected = GaussianPosterior(block, Findings.of(up_to(step, evidence, steps)))
+            now = steps == step
+            np.testing.assert_allclose(variances[now], expected.variances[now], 1e-11)
+            np.testing.assert_allclose(means[now], expected.means[now], 1e-10, 1e-11)
+    np.testing.assert_allclose(found.variances, expected.variances, 1e-11)
+    np.testing.assert_allclose(found.means, expected.means, 1e-10, 1e-11)
+    assert found.log_evidence == pytest.approx(expected.log_evidence, rel=1e-12)
+
+
+@pytest.mark.parametrize("field", ["coefficients", "spreads"])
+def test_repetition_stops_at_a_number_that_differs(field):
+    model, evidence, _ = series(np.random.default_rng(2), 600)
+    numbers = getattr(model.gaussian, field).copy()
+    numbers[len(numbers) // 2] *= 1 + 1e-7
+    block, measured = model.gaussian.replace(**{field: numbers}), Findings.of(evidence).measured
+    solver = front_solver(block, measured)
+    assert len(np.unique(solver._front.origins)) < 300
+    with sparse_only():
+        np.testing.assert_allclose(solver.variances, condition(block, measured).variances, 1e-13)
+
+
+def local_level(steps, first, start=0.0):
+    families = [
+        each for t in range(steps) for each in ({2 * t - 2: 1.0} if t else {}, {2 * t: 1.0})
+    ]
+    intercepts = np.append(start, np.zeros(2 * steps - 1))
+    return oracle.network(families, [first] + [1.0] * (2 * steps - 1), intercepts)
+
+
+@pytest.mark.parametrize(
+    ("first", "start", "values"),
+    [
+        (1.0, 1.7e12, 1.7e12 + np.arange(6) / 4),
+        (1e26, 0.0, 1.7e12 + np.arange(6) / 4),
+        (1.0, 0.0, [0.1, 0.2, 0.3, 0.4, 0.5, 1e25]),
+    ],
+)
+def test_large_values_cost_the_filter_no_digits(first, start, values):
+    model, steps = local_level(6, first, start), np.arange(12) // 2
+    evidence = Evidence(dict(zip(range(1, 12, 2), values, strict=True)))
+    means, variances = filtered(model.gaussian, np.arange(12), steps, evidence, steps)
+    for step in range(6):
+        now = np.flatnonzero(steps == step)
+        assert_moments(means[now], variances[now], model, up_to(step, evidence, steps), now)
+
+
+def test_the_filter_takes_redundant_findings_and_refuses_impossible_ones():
+    families = [{}, {}, {0: 0.1, 1: 0.3}, {0: 0.3, 1: 0.9}]
+    block, steps = oracle.network(families, [1, 1, 0, 0]).gaussian, np.array([0, 0, 1, 2])
+    nodes, node_steps = np.array([3, 3, 0]), np.array([0, 1, 2])
+    means, variances = filtered(block, nodes, node_steps, Evidence({2: 1.0, 3: 3.0}), steps)
+    np.testing.assert_allclose([means, variances], [[0, 3, 1], [0.9, 0, 0.9]], 1e-14)
+    with pytest.raises(ImpossibleEvidence, match=r"N2.*N3"):
+        filtered(block, nodes, node_steps, Evidence({2: 1.0, 3: 3.1}), steps)
+
+
+def test_the_filter_names_the_node_that_overflows():
+    block = oracle.network([{}, {0: 1e100}, {1: 1e100}], [1.0, 1.0, 1.0]).gaussian
+    with pytest.raises(GbnError, match="variance of N2"):
+        filtered(block, np.arange(3), np.arange(3), Evidence(), np.arange(3))
+
+
+def test_a_front_too_wide_for_the_memory_is_filtered_step_by_step(monkeypatch):
+    model, evidence, steps = series(np.random.default_rng(3), 4)
+    question = model.gaussian, np.arange(len(model)), steps, evidence, steps
+    expected = filtered(*question)
+    monkeypatch.setattr("gbndsl.inference.gaussian.schedule.WIDEST", 1)
+    model, evidence, steps = series(np.random.default_rng(3), 4)
+    np.testing.assert_allclose(filtered(model.gaussian, *question[1:]), expected, 1e-12)
