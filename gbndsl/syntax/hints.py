@@ -17,9 +17,12 @@ from gbndsl.syntax.tokens import BREAK, END, NAME, NUMBER, STRAY, STRING, TOO_DE
 
 LONGEST_QUOTED = 40
 STATEMENT_FORMS = {
-    "node": "node X { mean = 1, sd = 2 } or node S [yes, no] given P { ... }",
+    "node": "node X { mean = 1, sd = 2 }, node Y ~ normal(2 * X, sd = 1) "
+    "or node S [yes, no] given P { ... }",
+    "let": "let slope = 2 * 40",
+    "for": 'for t from 1 to 10 { ... }, for p in [a, b] { ... } or for r in "rows.csv" { ... }',
     "arc": "arc A -> B = 0.5",
-    "evidence": "evidence worn { X = 2, S = yes }",
+    "evidence": 'evidence worn { X = 2, S = yes } or evidence worn from "rows.csv"',
     "scenario": "scenario softer { scale sd X by 2 }",
     "query": "query mean(X | worn) under softer",
     "assert": "assert kl(softer) < 0.5 or assert mean(X) == 2 within 0.1",
@@ -31,8 +34,9 @@ STATEMENT_FORMS = {
     "accept": 'accept "3f9c2a71d04b" because "refitted"',
 }
 KEYWORDS = tuple(STATEMENT_FORMS)
+TARGET_WORDS = ("mean", "intercept", "variance", "sd", "arc", "P", "link")
 EDIT_FORMS = {
-    "set": "set mean X = 4, set arc A -> B = 1 or set P(S = yes | T = no) = 0.1",
+    "set": "set slope = 4, set mean X = 4, set arc A -> B = 1 or set P(S = yes | T = no) = 0.1",
     "shift": "shift mean X by 1 or shift arc A -> B by -1",
     "scale": "scale variance X by 2 or scale arc A -> B by 0.5",
     "vary": "vary arc A -> B from 1 to 2 steps 5",
@@ -55,6 +59,9 @@ EXPRESSION_FORM = "mean(X | Y = 2), P(S = yes | tests) or kl(softer) < 0.5"
 _SYNONYMS = {
     **dict.fromkeys(("edge", "link", "arrow"), "arc"),
     **dict.fromkeys(("var", "variable"), "node"),
+    **dict.fromkeys(("const", "constant", "val", "def", "define", "param", "parameter"), "let"),
+    **dict.fromkeys(("float", "double", "real", "int"), "let"),
+    **dict.fromkeys(("foreach", "forall", "repeat", "loop", "plate"), "for"),
     **dict.fromkeys(("include", "use", "load"), "import"),
     **dict.fromkeys(("observe", "observation"), "evidence"),
     **dict.fromkeys(("print", "show"), "query"),
@@ -73,9 +80,9 @@ _LOOKALIKES = {
     "≥": ">=",
     "≠": "!=",
     "∣": "|",
+    "∼": "~",
     "、": ",",
 }
-_NOT_FINITE = ("nan", "inf", "infinity", "na", "null", "none", "∞")
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _compiled = lru_cache(maxsize=None)(re.compile)
 
@@ -87,6 +94,8 @@ def intended_keyword(text: str, opening: list[Token]) -> str:
         return kind[:-1]
     if kind in KEYWORDS:
         return kind
+    if text[start:end] in ("var", "variable") and opening[2:] and opening[2][0] == "=":
+        return "let"
     if is_name(kind) and is_name(opening[1][0]) and kind not in EDIT_FORMS:
         return nearest(text[start:end][:LONGEST_QUOTED], KEYWORDS)
     return ""
@@ -226,24 +235,11 @@ def _odd_character(mistake: Mistake) -> Diagnostic | None:
 
 
 def _bad_number(mistake: Mistake) -> Diagnostic | None:
-    wants_number = NUMBER in mistake.expected and NAME not in mistake.expected
-    special = mistake.ahead(r"[+-]?([A-Za-z]+|∞)")
-    if NUMBER in mistake.expected and special and special[1].lower() in _NOT_FINITE:
-        hint = "write a finite number" + "; ? leaves it for `gbnc fit`" * ("?" in mistake.expected)
-        return mistake.says(f"`{special[0]}` is not a finite number", hint, special)
     if comma := _decimal_comma(mistake):
         return mistake.says("a number cannot hold a comma", DECIMAL_COMMA_HINT, comma)
     if mistake.previous == NUMBER and mistake.word == "%":
         return mistake.says("percentages are not used", "write 5% as 0.05 or 5/100")
-    if mistake.previous == NUMBER and mistake.word in ("*", "+", "-", "^", "×"):
-        return mistake.says("numbers cannot be calculated here", "write the result, or a fraction")
-    if mistake.kind == "?":
-        return mistake.says("`?` cannot stand here", "only nodes and arcs leave numbers to `fit`")
-    if wants_number and mistake.ahead(r"[+-][ \t]+[0-9.]"):
-        return mistake.says("a sign must touch its number", "remove the space after it")
-    if wants_number and mistake.ahead(r'"[-+.0-9eE]+"'):
-        return mistake.says("a number takes no quotes", "remove them")
-    if mistake.kind == STRAY and mistake.ahead(r"[+-]?\.?[0-9]"):
+    if mistake.kind == STRAY and mistake.ahead(r"\.?[0-9]"):
         hint = "write numbers as 2, -0.5, 1e-3 or 1/3, and leave a space before a word"
         if NAME in mistake.expected:
             hint = (
@@ -271,7 +267,7 @@ def _bad_opening(mistake: Mistake) -> Diagnostic | None:
         return None
     hint = f"a line starts with {either(KEYWORDS)}"
     if mistake.keyword:
-        hint = f"did you mean {mistake.keyword}?"
+        hint = f"did you mean {mistake.keyword}? Write it as {STATEMENT_FORMS[mistake.keyword]}"
     elif joined := next((each for each in KEYWORDS if mistake.word.startswith(each)), ""):
         hint = f"put a space after {joined}"
     elif mistake.kind in EDIT_FORMS:
@@ -336,18 +332,14 @@ def _bad_row(mistake: Mistake) -> Diagnostic | None:
 
 
 def _bad_question(mistake: Mistake) -> Diagnostic | None:
-    if mistake.keyword not in ("query", "assert", "expression"):
-        return None
     kind, expected = mistake.kind, mistake.expected
-    start = mistake.token[1] - (mistake.previous in ("=", "|") and mistake.touches_previous)
-    if sign := mistake.ahead(r"&&?|\|\||!(?!=)|=[<>]|<>", start):
-        right = {"&": "and", "&&": "and", "||": "or", "!": "not", "<>": "!="}.get(sign[0])
-        return mistake.says(f"`{sign[0]}` is not used", f"write `{right or sign[0][::-1]}`", sign)
-    if kind == "=" and "==" in expected:
-        return mistake.says("`=` does not compare a result", "write == 2 within 0.01, or < or >")
     if kind in ("<", "<=", ">", ">=", "==") and "and" in expected:
         hint = "for a range, write X > 1 and X < 2"
         return mistake.says("comparisons cannot be chained", hint)
+    if mistake.keyword not in ("query", "assert", "expression"):
+        return None
+    if kind == "=" and "==" in expected:
+        return mistake.says("`=` does not compare a result", "write == 2 within 0.01, or < or >")
     if kind == "given" and "|" in expected:
         return mistake.says("`given` is not used in a question", "write `|` before the evidence")
     return None
@@ -356,7 +348,8 @@ def _bad_question(mistake: Mistake) -> Diagnostic | None:
 def _missing_quotes(mistake: Mistake) -> Diagnostic | None:
     if STRING in mistake.expected and NAME not in mistake.expected and mistake.word.strip():
         return mistake.says("this must be in double quotes", _form_hint(mistake))
-    in_states = mistake.keyword == "node" and not mistake.block and mistake.previous in ("[", ",")
+    in_states = mistake.keyword in ("node", "for") and mistake.previous in ("[", ",")
+    in_states &= not mistake.block and all(each[0] not in "~=(" for each in mistake.before)
     if in_states and (state := mistake.ahead(r"[^\s,\[\]{}#]+")) and mistake.kind != "else":
         hint = f"put it in quotes: {quote(state[0])}"
         return mistake.says(f"`{state[0]}` cannot be a name as it stands", hint, state)
@@ -395,7 +388,7 @@ def _guess(mistake: Mistake) -> str:
         return f"did you mean {mistake.keyword}?"
     if mistake.kind == NUMBER and ":" in expected:
         return "put a colon between the states and the numbers"
-    if mistake.kind in KEYWORDS and END in expected:
+    if END in expected and (mistake.kind in KEYWORDS or mistake.ahead(r", *(?:node|arc|let) ")):
         return "start each statement on a new line"
     if mistake.kind in KEYWORDS and mistake.previous in (BREAK, "{") and mistake.kind != "arc":
         return f"move this {mistake.kind} out of the braces"

@@ -57,7 +57,7 @@ def parse(
             if statement is not None and not builder.problems:
                 statements.append(statement)
                 continue
-            from gbndsl.syntax.recovery import examine_statement
+            from gbndsl.syntax.loop_recovery import examine_statement
 
             faulty = examine_statement(source, start)
             diagnostics += faulty.diagnostics if statement is None else builder.problems
@@ -113,9 +113,11 @@ def _shortcut(
     source: SourceText, earlier: Document | None, statements: list[Statement]
 ) -> Callable[[int], int]:
     """A quicker way than the grammar to add some of the statements."""
-    from gbndsl.syntax.shortcuts import Reuse, Shortcuts
+    from gbndsl.syntax.shortcuts import Shortcuts
 
     if earlier is not None:
+        from gbndsl.syntax.reuse import Reuse
+
         reuse = Reuse(earlier, source, statements)
         if reuse.changed < LARGEST_EDIT:
             return reuse.read

@@ -5,23 +5,26 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from functools import reduce
-from itertools import islice
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 from gbndsl.core import limits
 from gbndsl.core.diagnostics import Diagnostic, SourceText, Span
-from gbndsl.syntax.builder import Builder, Stack, advance, expected, initial
+from gbndsl.syntax.builder import Builder, Stack, advance, build, expected, initial
+from gbndsl.syntax.guesses import BARE_DECLARATION, CONTINUATION, guess
 from gbndsl.syntax.hints import KEYWORDS, Mistake, explain, intended_keyword, unclosed
-from gbndsl.syntax.statements import Name
+from gbndsl.syntax.statements import IndexedName, Name
 from gbndsl.syntax.tokens import (
     BREAK,
     COMMENT,
     END,
+    NAME,
     NUMBER,
     STRAY,
     STRING,
     TOO_DEEP,
     Token,
+    awaits_operand,
     is_name,
     next_statement,
     scan,
@@ -36,6 +39,8 @@ _NOT_CODE = re.compile(
 )
 # What a name was meant to be, if its quotes are missing or of the wrong kind.
 _UNQUOTED_NAME = re.compile(r"""["'“‘]?([\w.-]++(?: (?!given |extends )[\w.-]++){0,5})""")
+_BARE_DECLARATION = re.compile(BARE_DECLARATION)
+_CONTINUATION = re.compile(CONTINUATION)
 _HEADINGS = {
     "evidence": "evidence NAME {",
     "scenario": "scenario NAME {",
@@ -47,7 +52,7 @@ _HEADINGS = {
     "noisy_max": "node NAME [ NAME ] given NAME noisy_max ( NAME ) {",
     "arc": "arc NAME -> NAME given NAME {",
 }
-_DEEPEST_STACK = 20 * limits.NESTING_DEPTH  # reached only by a long run of `not`
+_DEEPEST_STACK = 20 * limits.NESTING_DEPTH  # reached only by a long run of `not`, `-` or `^`
 _BLOCKS_OF_ITEMS = ("evidence", "scenario", "gaussian", "prior", "noisy_or")
 
 
@@ -57,26 +62,34 @@ class FaultyStatement(NamedTuple):
     end: int
 
 
-def examine_statement(source: SourceText, start: int) -> FaultyStatement:
-    return _Examination(source, start).run()
-
-
 def examine_expression(source: SourceText, rule: str, tokens: list[Token]) -> list[Diagnostic]:
     """The first mistake in an expression from the command line."""
-    examination = _Examination(source, 0)
+    examination = Examination(source, 0)
     examination.keyword = "expression"
     found = examination.follow(initial(rule), tokens)
     assert found is not None
     if found.token[0] == END and examination.openers:
         return [unclosed(source, examination.openers[-1])]
-    return [explain(found)]
+    return [guess(found) or explain(found)]
 
 
-class _Examination:
+def _joins_lines(kind: str) -> bool:
+    return kind == "," or awaits_operand("", NAME, kind)
+
+
+def _stack_after(kinds: str) -> Stack:
+    def step(stack: Stack, kind: str) -> Stack:
+        return advance(stack, kind) or stack
+
+    return reduce(step, kinds.split(), initial("statement"))
+
+
+class Examination:
     """Follows the grammar up to a mistake, skips to the next item or line, and follows it again."""
 
-    def __init__(self, source: SourceText, start: int) -> None:
+    def __init__(self, source: SourceText, start: int, in_loop: bool = False) -> None:
         self.source = source
+        self.in_loop = in_loop
         self.text = source.text
         self.start = self.end = start
         self.opening = list(islice(scan(self.text, start), 3))
@@ -90,16 +103,47 @@ class _Examination:
         self._resumes = -1
 
     def run(self) -> FaultyStatement:
-        stack: Stack | None = initial("statement")
-        while stack is not None:
-            found = self.follow(stack, statement_tokens(self.text, self.end, self._in_braces()))
-            if found is None:
-                break
-            stack = self._stack_in_block() if self._report(found) else None
+        self._read_from(initial("statement"), [])
         return FaultyStatement(self.builder.problems, self._declared(), self.end)
 
-    def follow(self, stack: Stack, tokens: Iterable[Token]) -> Mistake | None:
-        before: list[Token] = []
+    def read_loop_heading(self) -> Token | None:
+        """Moves past a loop's heading, and returns its opening brace if it has one."""
+        heading = takewhile(lambda _: not self._in_braces(), self._tokens())
+        mistake = self.follow(initial("statement"), heading)
+        if mistake is None:
+            return self.openers.pop()
+        problem = guess(mistake)
+        if not problem and self.openers and mistake.kind in ("{", END):
+            problem = unclosed(self.source, self.openers[-1])
+        self.builder.problems.append(problem or explain(mistake))
+        self.openers, previous = [], mistake.previous
+        for token in scan(self.text, mistake.token[1]):
+            kind, self.end = token[0], token[1]
+            if kind == "{" and previous != "in":
+                self.end = token[2]
+                return token
+            if kind == END or (kind == BREAK and not self._heading_continues(previous, token[2])):
+                break
+            previous = previous if kind in (COMMENT, BREAK) else kind
+        return None
+
+    def read_after_loop(self, closer: Token) -> int:
+        """Where a loop's line ends. Nothing may follow its closing brace there."""
+        self.end, self.block = closer[2], ""
+        self._read_from(_stack_after("for NAME in STRING { }"), [closer])
+        return self.end
+
+    def _tokens(self) -> Iterable[Token]:
+        return statement_tokens(self.text, self.end, self._in_braces(), in_loop=self.in_loop)
+
+    def _read_from(self, stack: Stack, before: list[Token]) -> None:
+        while (found := self.follow(stack, self._tokens(), before)) and self._report(found):
+            stack, before = _stack_after(_HEADINGS.get(self.block, _HEADINGS["gaussian"])), []
+
+    def follow(
+        self, stack: Stack, tokens: Iterable[Token], earlier: Iterable[Token] = ()
+    ) -> Mistake | None:
+        before = list(earlier)
         for token in tokens:
             if len(stack) > _DEEPEST_STACK:
                 token = (TOO_DEEP, token[1], token[2])
@@ -155,19 +199,11 @@ class _Examination:
         for gate in ("noisy_or", "noisy_max"):
             if gate in self.heading:
                 return gate
-        if "(" in self.heading:
+        if self.heading & {"=", "~"} or ("(" in self.heading and "@" not in self.heading):
             return "unknown"
         if self.heading & {"[", "]"}:
             return "table" if self.heading & {"given", "|"} else "prior"
         return "mixed" if "given" in self.heading else "gaussian"
-
-    def _stack_in_block(self) -> Stack:
-        def step(stack: Stack, kind: str) -> Stack:
-            return advance(stack, kind) or stack
-
-        return reduce(
-            step, _HEADINGS.get(self.block, _HEADINGS["gaussian"]).split(), initial("statement")
-        )
 
     def _report(self, mistake: Mistake) -> bool:
         """Record the mistake and move `end` past it. True if more of a block is to be read."""
@@ -183,14 +219,15 @@ class _Examination:
             if self._in_braces():
                 self.end = start
                 return True
-        elif comma := self._dangling_comma(mistake, line):
+        elif last := self._dangling(mistake, line):
+            sign = "comma" if last[0] == "," else f"`{last[0]}`"
             self.builder.problems.append(
-                mistake.says("nothing follows this comma", "remove it", comma)
+                mistake.says(f"nothing follows this {sign}", "remove it", last)
             )
             self.end = line
             return False
         elif self.block != "unknown" or not self.builder.problems:
-            self.builder.problems.append(explain(mistake))
+            self.builder.problems.append(guess(mistake) or explain(mistake))
         return self._skip(mistake.token)
 
     def _starts_statement(self, line: int) -> bool:
@@ -198,13 +235,19 @@ class _Examination:
         opened = self.openers[-1][1] if self.openers else self.start
         if line <= opened or not STATEMENT_START.match(self.text, line):
             return False
-        return not (self._in_braces() and self._closes_later(line))
+        if not self._in_braces():
+            return True
+        first = next_statement(self.text, line)
+        if first - line <= self.source.position(self.start)[1] - 1:
+            return self.in_loop or not self._closes_later(line)  # a later brace may be the loop's
+        return not (self.text.startswith("for", first) or self._closes_later(line))
 
-    def _dangling_comma(self, mistake: Mistake, line: int) -> Token | None:
+    def _dangling(self, mistake: Mistake, line: int) -> Token | None:
+        """The comma or operator that joined the next statement to this one."""
         if self.openers or not self._starts_statement(line):
             return None
         last = next((each for each in reversed(mistake.before) if each[1] < line), None)
-        return last if last and last[0] == "," else None
+        return last if last and _joins_lines(last[0]) else None
 
     def _closes_later(self, start: int) -> bool:
         if start > self._next_brace[1]:
@@ -233,7 +276,8 @@ class _Examination:
             if kind == END:
                 return False
             if self._in_braces():
-                if self._ends_item(token):
+                is_continued = kind == BREAK and previous != "," and _joins_lines(previous)
+                if self._ends_item(token) and not is_continued:
                     del self.openers[1:]
                     self.end = token[1] if kind == "}" else token[2]
                     return True
@@ -255,6 +299,8 @@ class _Examination:
         return token[0] == BREAK and (len(self.openers) == 1 or self._in_brackets())
 
     def _ends_statement(self, token: Token, previous: str) -> bool:
+        if token[0] == "}":
+            return self.in_loop
         if token[0] == BREAK:
             return not self._heading_continues(previous, token[2])
         return previous in ("", STRAY) and self._follows_on_line(token)
@@ -265,19 +311,38 @@ class _Examination:
         self._resumes = next_statement(self.text, start)
         if STATEMENT_START.match(self.text, self._resumes):
             return False
+        if _CONTINUATION.match(self.text, self._resumes):
+            return True
         opens_block = self.text.startswith(("{", "given "), self._resumes)
-        return bool(self.keyword) and (opens_block or previous == "," or bool(self.openers))
+        return bool(self.keyword) and (opens_block or _joins_lines(previous) or bool(self.openers))
 
     def _follows_on_line(self, token: Token) -> bool:
         """Whether a second statement starts here, after a `}` or a semicolon."""
         before = self.text[max(self.start, token[1] - 20) : token[1]].rstrip()
         return before.endswith(("}", ";")) and bool(STATEMENT_START.match(self.text, token[1]))
 
+    def _indexed(self, start: int) -> IndexedName | None:
+        """The name that starts here, if it has indices."""
+        tokens: list[Token] = []
+        depth = 0
+        for token in takewhile(lambda each: each[0] not in (BREAK, END), scan(self.text, start)):
+            if tokens and not depth and "@" not in (token[0], tokens[-1][0]):
+                break
+            depth += (token[0] == "(") - (token[0] == ")")
+            tokens.append(token)
+        name, _ = build("term", [*tokens, (END, start, start)], Builder(self.source))
+        return name if isinstance(name, IndexedName) else None
+
     def _declared(self) -> list[tuple[str, Name]]:
+        if not self.keyword and (bare := _BARE_DECLARATION.match(self.text, self.start)):
+            name = self._indexed(self.start) or self.builder.word(Span(self.source, *bare.span(1)))
+            return [("node", name)] if bare[2] == "~" else [("let", name), ("node", name)]
         candidates = self.opening[2:] if self.keyword in ("nodes", "arcs") else self.opening[1:2]
         if self.keyword in ("", "query", "assert") or not candidates:
             return []
         kind, start, end = candidates[0]
+        if indexed := self._indexed(start):
+            return [(self.keyword, indexed)]
         if kind == STRING:
             return [(self.keyword, Builder(self.source).string(Span(self.source, start, end)))]
         places = [(start, end)] if kind == NUMBER or is_name(kind) else []

@@ -1,14 +1,13 @@
-"""Two quicker ways than the grammar to read the plain declarations that fill large files.
+"""A quicker way than the grammar to read the plain declarations that fill large files.
 
-`Shortcuts` matches each with one regular expression, about ten times faster than going token by
-token. `Reuse` copies those that a small edit did not touch. Neither adds to the language: the rest
-is left to the grammar, and the tests hold all three routes to the same records.
+It matches them with regular expressions, up to ten times faster than going token by token. It
+adds nothing to the language: the rest is left to the grammar, and the tests hold both routes to
+the same records.
 """
 
 from __future__ import annotations
 
 import re
-from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -17,16 +16,21 @@ from gbndsl.core.diagnostics import GbnError, SourceText, Span
 from gbndsl.core.names import is_bare, normalise
 from gbndsl.syntax.statements import (
     Arc,
+    Arithmetic,
     Attribute,
+    Call,
     DiscreteNode,
-    Document,
+    DistributedNode,
     Entries,
     GaussianNode,
+    Index,
     IndexedName,
     Name,
     Number,
+    Observation,
     Row,
     Statement,
+    Term,
 )
 from gbndsl.syntax.tokens import read_string, tables
 
@@ -63,8 +67,9 @@ class _Spellings(dict[str, str]):
 @cache
 def _pattern(form: str) -> re.Pattern[str]:
     """Compiled on first use, since a file seldom has every form."""
-    name = f"(?:{tables().patterns['NAME']}|{tables().patterns['STRING']})"
-    state = rf"(?:[0-9]++|(?!else(?![\w.])){name})"
+    word, string = tables().patterns["NAME"], tables().patterns["STRING"]
+    name = f"(?:{word}(?:@(?:[0-9]++|{word}))*+|{string})"
+    state = rf"(?:[0-9]++|(?!else(?![\w.])){word}|{string})"
     states = f"{state}(?:{_COMMA}{state})*+"
     numbers = f"{_NUMBER}(?:{_COMMA}{_NUMBER})*+"
     attribute = rf"(mean|intercept|variance|sd)[ \t]*+=[ \t]*+({_NUMBER})"
@@ -73,6 +78,10 @@ def _pattern(form: str) -> re.Pattern[str]:
         + _STATEMENT_END,
         "gaussian": rf"node[ \t]++({name})[ \t]*+\{{\s*+{attribute}[ \t]*+[,\r\n]\s*+{attribute}"
         rf"[ \t]*+,?\s*+(\}}){_STATEMENT_END}",
+        "normal": rf"node[ \t]++({name})[ \t]*+~[ \t]*+(normal)\(",
+        "addend": rf"(?:({_NUMBER})(?:[ \t]*+\*[ \t]*+({name}))?|(?!not|do)({name}))"
+        rf"(?:[ \t]++([+-])[ \t]++|{_COMMA})",
+        "spread": rf"(sd|variance)[ \t]*+=[ \t]*+({_NUMBER})\){_STATEMENT_END}",
         "heading": rf"node[ \t]++({name})[ \t]*+\[({states})\][ \t]*+"
         rf"(?:given[ \t]++({name}(?:{_COMMA}{name})*+)[ \t]*+)?\{{{_GAP}",
         "prior": rf"({numbers})\s*+(?=\}})",
@@ -89,6 +98,7 @@ class Shortcuts:
         self._add = statements.append
         self._spellings = _Spellings()
         self._layouts: dict[str, list[tuple[str, int, int]]] = {}
+        self._has_distributions = "~" in source.text
 
     def read(self, position: int) -> int:
         """Add the run of plain statements that starts here; returns where it stops."""
@@ -98,7 +108,10 @@ class Shortcuts:
             if text.startswith("arc", position):
                 position = self._arcs(position)
             elif text.startswith("node", position):
-                position = self._discrete_nodes(self._gaussian_nodes(position))
+                position = self._gaussian_nodes(position)
+                if position == start and self._has_distributions:
+                    position = self._normal_nodes(position)
+                position = self._discrete_nodes(position)
             if position == start:
                 return position
 
@@ -109,8 +122,11 @@ class Shortcuts:
             parent, child, number = found.groups()
             (_, following), (a, b), (c, end), (e, f) = found.regs
             try:
-                parent = _new(Name, (spellings[parent], source, a, b))
-                child = _new(Name, (spellings[child], source, c, end))
+                if "@" in parent or "@" in child:
+                    parent, child = self._name(parent, a), self._name(child, c)
+                else:
+                    parent = _new(Name, (spellings[parent], source, a, b))
+                    child = _new(Name, (spellings[child], source, c, end))
             except _NotPlainError:
                 break
             if number:
@@ -127,7 +143,10 @@ class Shortcuts:
             name, key, number, second_key, second_number, _ = found.groups()
             (_, following), (a, b), (c, d), (e, f), (g, h), (i, j), (_, end) = found.regs
             try:
-                name = _new(Name, (spellings[name], source, a, b))
+                if "@" in name:
+                    name = self._name(name, a)
+                else:
+                    name = _new(Name, (spellings[name], source, a, b))
             except _NotPlainError:
                 break
             key = _new(Name, (spellings[key], source, c, d))
@@ -141,6 +160,67 @@ class Shortcuts:
             add(_new(GaussianNode, (name, attributes, _new(Span, (source, position, end)), (), ())))
             position = following
         return position
+
+    def _normal_nodes(self, position: int) -> int:
+        source, text = self._source, self._source.text
+        heading, ending = _pattern("normal").match, _pattern("spread").match
+        while found := heading(text, position):
+            try:
+                name = self._name(found[1], found.start(1))
+                mean, following = self._sum(found.end())
+            except _NotPlainError:
+                break
+            if not (spread := ending(text, following)):
+                break
+            (_, following), (a, b), (c, d) = spread.regs
+            key = _new(Name, (self._spellings[spread[1]], source, a, b))
+            value = _new(Number, (float(spread[2]), source, c, d))
+            argument = _new(Observation, (key, value, _new(Span, (source, a, d)), False, None))
+            function = _new(Name, ("normal", source, *found.span(2)))
+            span = _new(Span, (source, function.start, d + 1))
+            call = _new(Call, (function, (mean, argument), (), None, span, ()))
+            span = _new(Span, (source, position, d + 1))
+            self._add(_new(DistributedNode, (name, (), call, span)))
+            position = following
+        return position
+
+    def _sum(self, start: int) -> tuple[Term, int]:
+        """A sum such as `1 + 2 * A - B`, and the offset past the comma that ends it."""
+        source, match, position = self._source, _pattern("addend").match, start
+        signs, addends = [], []
+        while found := match(source.text, position):
+            number, factor, name, sign = found.groups()
+            (_, following), (_, end), (a, b), (_, c), _ = found.regs
+            if name:
+                addend, end = self._name(name, position), c
+            else:
+                addend = _new(Number, (float(number), source, position, end))
+            if factor:
+                span, end = _new(Span, (source, position, b)), b
+                addend = _new(Arithmetic, (("*",), (addend, self._name(factor, a)), span))
+            addends.append(addend)
+            if not sign:
+                whole = tuple(signs), tuple(addends), _new(Span, (source, start, end))
+                return _new(Arithmetic, whole) if signs else addend, following
+            signs.append(sign)
+            position = following
+        raise _NotPlainError
+
+    def _name(self, token: str, start: int) -> Any:
+        source, spellings = self._source, self._spellings
+        if "@" not in token or token[0] == '"':
+            return _new(Name, (spellings[token], source, start, start + len(token)))
+        word, *rest = token.split("@")
+        end, text, indices = start + len(word), spellings[word], []
+        base = _new(Name, (text, source, start, end))
+        for word in rest:
+            span = _new(Span, (source, end + 1, end := end + 1 + len(word)))
+            kind, index = ("literal", word) if word[0] <= "9" else ("word", spellings[word])
+            indices.append(_new(Index, (kind, index, span, None)))
+            text = f"{text}@{index}"
+        name = _new(IndexedName, (text, source, start, end))
+        name.base, name.indices = base, tuple(indices)
+        return name
 
     def _discrete_nodes(self, position: int) -> int:
         while heading := _pattern("heading").match(self._source.text, position):
@@ -184,6 +264,9 @@ class Shortcuts:
     def _names(self, found: re.Match[str], group: int) -> tuple[Name, ...]:
         """The names in a list. The same lists recur all through a file, so each is split once."""
         listed, source, at = found[group], self._source, found.start(group)
+        if "@" in listed:
+            labels = _pattern("label").finditer(listed)
+            return tuple([self._name(each[0], at + each.start()) for each in labels])
         layout = self._layouts.get(listed)
         if layout is None:
             layout = self._layouts[listed] = [
@@ -191,117 +274,3 @@ class Shortcuts:
                 for each in _pattern("label").finditer(listed)
             ]
         return tuple([_new(Name, (name, source, at + a, at + b)) for name, a, b in layout])
-
-
-class Reuse:
-    """`changed` is the length of the new text between the start and the end that both share."""
-
-    def __init__(self, earlier: Document, source: SourceText, statements: list[Statement]) -> None:
-        old, new = earlier.source.text, source.text
-        self._earlier, self._source, self._add = earlier.statements, source, statements.append
-        self._mistakes = sorted(each.span.start for each in earlier.diagnostics if each.span)
-        self._head = _shared_length(old, new)
-        tail = _shared_length(old[self._head :][::-1], new[self._head :][::-1])
-        self.changed = len(new) - self._head - tail
-        self._growth = len(new) - len(old)
-
-    def read(self, position: int) -> int:
-        """Add the run of unchanged declarations that starts here; returns where it stops."""
-        in_tail = position >= self._head + self.changed
-        shift = self._growth * in_tail
-        run = self._run(position - shift, in_tail)
-        source, add = self._source, self._add
-        for statement in map(self._earlier.__getitem__, run):
-            mover = _MOVERS.get(type(statement))
-            moved = mover and mover(statement, source, shift)
-            if not moved:
-                break
-            add(moved)
-            position = moved.span.end
-        return position
-
-    def _run(self, start: int, in_tail: bool) -> range:
-        """The earlier statements from `start` up to the edit, or up to an earlier mistake."""
-        earlier = self._earlier
-        first = bisect_left(earlier, start, key=lambda each: each.span.start)
-        if first == len(earlier) or earlier[first].span.start != start:
-            return range(0)
-        stop = len(earlier)
-        if not in_tail:  # where a statement ends depends on how the next one starts
-            stop = bisect_right(earlier, self._head, key=lambda each: each.span.end) - 1
-        if (next_mistake := bisect_left(self._mistakes, start)) < len(self._mistakes):
-            limit = self._mistakes[next_mistake]
-            stop = min(stop, bisect_right(earlier, limit, key=lambda each: each.span.end))
-        return range(first, stop)
-
-
-def _shared_length(one: str, other: str) -> int:
-    low, high = 0, min(len(one), len(other))
-    while low < high:
-        middle = (low + high + 1) // 2
-        low, high = (middle, high) if one[low:middle] == other[low:middle] else (low, middle - 1)
-    return low
-
-
-def _arc(arc: Arc, source: SourceText, by: int) -> Any:
-    (parent, _, a, b), (child, _, c, d), number, (_, start, end), fixed, given, _ = arc
-    if given or not type(arc[0]) is type(arc[1]) is Name or (number and type(number) is not Number):
-        return None
-    ends = _new(Name, (parent, source, a + by, b + by)), _new(Name, (child, source, c + by, d + by))
-    if number:
-        number = _new(Number, (number[0], source, number[2] + by, number[3] + by))
-    span = _new(Span, (source, start + by, end + by))
-    return _new(Arc, (ends[0], ends[1], number, span, fixed, (), ()))
-
-
-def _gaussian_node(node: GaussianNode, source: SourceText, by: int) -> Any:
-    (text, _, first, last), stated, (_, start, end), given, _ = node
-    if given or type(node[0]) is not Name:
-        return None
-    attributes = []
-    for (word, _, a, b), number, fixed in stated:
-        if type(number) is not Number:
-            return None
-        value, _, c, d = number
-        key = _new(Name, (word, source, a + by, b + by))
-        attributes.append(
-            _new(Attribute, (key, _new(Number, (value, source, c + by, d + by)), fixed))
-        )
-    name = _new(Name, (text, source, first + by, last + by))
-    span = _new(Span, (source, start + by, end + by))
-    return _new(GaussianNode, (name, tuple(attributes), span, (), ()))
-
-
-def _discrete_node(node: DiscreteNode, source: SourceText, by: int) -> Any:
-    def moved(names: tuple[Name, ...] | None) -> Any:
-        return names and tuple(
-            [_new(Name, (text, source, a + by, b + by)) for text, _, a, b in names]
-        )
-
-    if IndexedName in map(type, (node.name, *node.given)):
-        return None
-    rows = []
-    for labels, (values, named, (_, a, b), formulas), fixed, (_, start, end) in node.rows or ():
-        if formulas:
-            return None
-        entries = _new(
-            Entries, (values, named and moved(named), _new(Span, (source, a + by, b + by)), None)
-        )
-        span = _new(Span, (source, start + by, end + by))
-        if labels:  # as `moved`, without its two calls for each row
-            shifted = []
-            for text, _, a, b in labels:
-                shifted.append(_new(Name, (text, source, a + by, b + by)))
-            labels = tuple(shifted)
-        rows.append(_new(Row, (labels, entries, fixed, span)))
-    (name,), span = moved((node.name,)), Span(source, node.span.start + by, node.span.end + by)
-    return DiscreteNode(
-        name, moved(node.states), moved(node.given), node.rows and tuple(rows), span
-    )
-
-
-_MOVERS: dict[type, Callable[[Any, SourceText, int], Any]] = {
-    Arc: _arc,
-    GaussianNode: _gaussian_node,
-    DiscreteNode: _discrete_node,
-}

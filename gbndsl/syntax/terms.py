@@ -19,6 +19,7 @@ Compound = TypeVar("Compound", bound=Term)
 TOO_DEEP_MESSAGE = f"this is nested more than {limits.NESTING_DEPTH} levels deep"
 TOO_DEEP_HINT = "a run of `and`, of `or` or of `+` needs no parentheses; or split it in two"
 _BEFORE_DIGITS = re.compile(r"[+-][^\S\r\n]*+[0-9.]")
+_STEP = re.compile(r"([+-])(\w++)(?![.@(])")
 _new: Callable[[Any, tuple[Any, ...]], Any] = tuple.__new__  # skips NamedTuple's Python frame
 
 
@@ -145,7 +146,22 @@ class TermBuilder:
         return Span(self.source, span.start, below.end) if is_plain and is_known else None
 
     def sum(self, span: Span, *parts: Any) -> s.Arithmetic:
+        for operand in parts[:-1:2]:
+            self._refuse_bare_lag(operand)
         return self._nested(s.Arithmetic(parts[1::2], parts[::2], span))
+
+    def _refuse_bare_lag(self, term: Term) -> None:
+        """`X@t-1` looks like an index, but would subtract from X@t."""
+        while isinstance(term, s.Arithmetic | s.Minus | s.Power):
+            term = s.parts_of(term)[-1]
+        if not isinstance(term, s.IndexedName) or term.indices[-1].kind != "word":
+            return
+        if step := _STEP.match(self.source.text, term.end):
+            index = term.indices[-1].span
+            stem, rest = self.source.text[term.start : index.start], f"{step[1]} {step[2]}"
+            hint = f"write {stem}({index.text} {rest}) for that node, or {term.span.text} {rest}"
+            place = Span(self.source, term.start, step.end())
+            self._refuse(f"`{place.text}` could be read in two ways", place, hint)
 
     # Events and calls
 

@@ -5,16 +5,18 @@ import random
 
 from gbndsl.core.diagnostics import SourceText, Span
 from gbndsl.syntax.parser import parse
-from gbndsl.syntax.statements import Name, Number
+from gbndsl.syntax.statements import IndexedName, Name, Number
 from gbndsl.syntax.tokens import tables
 
 KEYWORDS = sorted(word for word in tables().literals if word[0].isalpha() and word != "else")
 NAMES = ["A", "X1", "Sepal.Length", "_b", "Größe", "e\u0301", "血圧", "हिन्दी", "𝒳", "elsewhere"]
 QUOTED = ['"blood pressure"', '"4"', '"<5"', r'"a\"b\u00e9"', '"# { , }"', '"else"', '"😀"']
 NUMBERS = ["1", "0", "-2", "0.25", "+3.", ".5", "1e-3", "1.50E+10", "1e-300", "007", "1 / 3"]
+# Where an operand may start, `not` and `do` are prefixes; and `sd by` needs a node after it.
+SAFE = NAMES + QUOTED + [word for word in KEYWORDS if word not in ("not", "do", "by", "from")]
 
 # Marks between tokens: where a line may break, and the ends of items and rows.
-SOFT, ITEM, ROW = object(), object(), object()
+SOFT, ITEM, ROW, LINE = object(), object(), object(), object()
 
 
 def parsed(text):
@@ -25,6 +27,8 @@ def meaning(value):
     """A record without its places."""
     if isinstance(value, Span):
         return None
+    if isinstance(value, IndexedName):
+        return meaning((value.base, *value.indices))
     if isinstance(value, Name):
         return value.text
     if isinstance(value, Number):
@@ -36,6 +40,8 @@ def meaning(value):
 
 def placed(value):
     """A record with its types and offsets, to compare across parses."""
+    if isinstance(value, IndexedName):
+        return placed((*value, value.base, *value.indices))
     if isinstance(value, tuple):
         return type(value).__name__, *map(placed, value)
     return None if isinstance(value, SourceText) else repr(value)
@@ -83,6 +89,8 @@ class Programs:
                 text += self.line_break() if self.rarely(0.15) else ""
             elif token is ITEM:
                 text += self.one(",", ",", "\n", ",\n")[0].replace("\n", "") or self.line_break()
+            elif token is LINE:
+                text += self.line_break()
             elif token is ROW:
                 text += "".join(self.maybe(",")) + self.line_break()
             else:
@@ -92,8 +100,9 @@ class Programs:
 
     def gap(self, previous, token):
         if not self.rarely(0.6):
-            return "" if token in ",:])" or previous in "([" else " "
-        touch = previous in "{}[](),:|" or token in "{}[](),:|"
+            is_call = (previous, token) == ("normal", "(")
+            return "" if token in ",:])@" or previous in "([@" or is_call else " "
+        touch = previous in "{}[](),:|~@*/^" or token in "{}[](),:|~@*/^"
         return self.random.choice([" ", "  ", "\t", "\u00a0", *[""] * 4 * touch])
 
     def joined(self, make, *separator, least=1):
@@ -103,12 +112,47 @@ class Programs:
         return tokens
 
     def name(self):
+        def index():
+            def formula():
+                return ["(", *self.word(SAFE), "-", "1", ")"]
+
+            return ["@", *self.one(self.word, self.word, "1898", "-1", "*", formula)]
+
+        return self.word() + (self.joined(index) if self.rarely(0.15) else [])
+
+    def word(self, choices=None):
+        if choices:
+            return [self.random.choice(choices)]
         return [self.random.choice(self.random.choice([NAMES, NAMES, QUOTED, KEYWORDS]))]
 
     def state(self):
-        return self.one(self.name, self.name, "0", "12")
+        return self.one(self.word, self.word, "0", "12")
 
     def number(self):
+        return self.formula(2) if self.rarely(0.15) else self.literal()
+
+    def formula(self, depth):
+        def inner():
+            return self.formula(depth - 1)
+
+        def named():
+            return self.word(SAFE) + self.maybe("@", "t")
+
+        def call():
+            return [*self.one("exp", "min", "if"), "(", *self.joined(inner, ",", SOFT), ")"]
+
+        if depth <= 0:
+            return self.one(named, named, named, "2", "-0.5", "1e-3", "1 / 3")
+        return self.one(
+            lambda: [*inner(), *self.one(*"+-*/^"), SOFT, *inner()],
+            lambda: [*inner(), *self.one(*"+-*/^"), SOFT, *inner()],
+            lambda: ["-", *inner()],
+            lambda: ["(", SOFT, *inner(), "*", *named(), ")"],
+            lambda: ["(", *named(), *self.one("=", "<"), *inner(), ")"],
+            call,
+        )
+
+    def literal(self):
         return [self.random.choice(NUMBERS if self.rarely(1) else NUMBERS[:4])]
 
     def parameter(self):
@@ -207,6 +251,7 @@ class Programs:
             lambda: [*self.one("mean", "intercept", "variance", "sd"), *self.name(), *when],
             lambda: ["arc", *self.ends(), *when],
             lambda: self.maybe("link") + entry,
+            self.name,
         )
 
     def edit(self):
@@ -247,7 +292,12 @@ class Programs:
             return self.event(depth)
 
         return self.one(
-            event, self.name, self.number, self.finding, lambda: self.bracket(self.name)
+            event,
+            self.name,
+            self.literal,
+            lambda: ["0", "+", *self.formula(2)],
+            self.finding,
+            lambda: self.bracket(self.name),
         )
 
     def call(self, depth):
@@ -262,9 +312,44 @@ class Programs:
             *self.maybe("|", *terms(1)),
             ")",
         ]
-        limit = [*self.operator(), *self.number(), *self.maybe("within", "0.1")]
+        limit = [*self.operator(), *self.literal(), *self.maybe("within", "0.1")]
         under = self.maybe("under", *self.name())
-        return call + self.random.choice([under, under + limit, limit + under])
+        ratio = [*under, "/", *self.formula(1), *limit]
+        return call + self.random.choice([under, under + limit, limit + under, ratio])
+
+    def distributed(self):
+        def argument():
+            named = self.one(self.parameter, self.parameter, lambda: self.bracket(self.number))
+            return [*self.one("sd", "cuts"), "=", *named, *self.maybe("fixed")]
+
+        def plain():
+            terms = self.joined(lambda: [*self.literal(), "*", *self.word(SAFE)], *self.one(*"+-"))
+            return [*self.literal(), *self.one(list, lambda: ["+", *terms]), ",", "sd", "=", "2"]
+
+        inside = self.one(plain, lambda: [*self.formula(2), ",", SOFT, *argument()])
+        states = self.maybe(*self.bracket(self.state))
+        return ["node", *self.name(), *states, "~", "normal", "(", *inside, ")"]
+
+    def when(self):
+        def comparison():
+            return [*self.name(), *self.operator(), *self.word(SAFE)]
+
+        event = self.one(
+            lambda: self.event(2), lambda: self.joined(comparison, *self.one("and", "or"), SOFT)
+        )
+        return ["node", *self.name(), *self.bracket(self.state), "when", *event]
+
+    def loop(self, depth=2):
+        def statement():
+            forms = (self.gaussian, self.discrete, self.arc, self.distributed, self.when)
+            return self.one(*forms, *[lambda: self.loop(depth - 1)] * depth)
+
+        over = self.one(
+            lambda: ["from", *self.number(), "to", *self.number()],
+            lambda: ["in", *self.bracket(self.state)],
+            lambda: ["in", '"rows.csv"'],
+        )
+        return ["for", *self.word(), *over, *self.block(statement, LINE)]
 
     def statement(self):
         def scenario():
@@ -277,8 +362,12 @@ class Programs:
             return ["renamed", *self.ends(), *units[0], *units[1]]
 
         return self.one(
-            *(self.gaussian, self.discrete, self.arc) * (8 if self.plain else 2),
-            *(scenario, renamed),
+            *(self.gaussian, self.discrete, self.arc) * (12 if self.plain else 2),
+            *(self.distributed,) * (8 if self.plain else 1),
+            *(scenario, renamed, self.loop, self.loop, self.when),
+            lambda: ["let", *self.name(), "=", *self.parameter(), *self.maybe("fixed")],
+            lambda: ["node", *self.name(), "=", *self.formula(3)],
+            lambda: ["evidence", *self.name(), "from", '"rows.csv"'],
             lambda: ["evidence", *self.name(), *self.block(self.finding, ITEM)],
             lambda: [*self.one("query", "assert"), *self.call(2)],
             lambda: [*self.one("query", "assert"), *self.event(2)],
@@ -289,7 +378,14 @@ class Programs:
         )
 
 
-SPLINTERS = [*'{}[](),:|=<>-"#\\/?. \n\r\0−“²\u200b', "->", "node ", "else", "1e999", "\ngiven "]
+SPLINTERS = [
+    *'@~*^+{}[](),:|=<>-"#\\/?. \n\r\0−“²\u200b',
+    "->",
+    "node ",
+    "else",
+    "1e999",
+    "\ngiven ",
+]
 
 
 def mutated(text, seed):

@@ -29,6 +29,21 @@ node Pressure given Sex {
   male: intercept = 130, sd = ?
 }
 arc X1 -> X4 = -1e-3
+let seal = 1/3 * -(a - 2)^-2 / b fixed
+node Total = Piling +  # the largest
+    Rate * Days + 1500 * (Late = yes)
+for t from -1 to (T - 1) { node Level@t ~ normal(Level@(t - 1), sd = 2) }
+for r in "risks.csv" {
+  # each pump
+  for p in [a, b] { node Pump@r@p [failed, ok] { seal, 1 - seal } }
+
+  node Flow@r given Pump@r@a {
+    failed: mean = r.least -
+        1
+  }
+}
+node Cooling [failed, ok] when at_least(2, Pump@*@* = failed) or
+    Power = off
 
 evidence tests { Scan = negative, Blood likelihood [0.2, 0.8], do X = 4 }
 scenario simpler extends softer { remove arc X2 -> X4 refit }
@@ -71,6 +86,10 @@ def test_canonical_text_is_unchanged():
         ("evidence e {A=1,B=2,\nC=3}", "evidence e {\n  A = 1\n  B = 2\n  C = 3\n}\n"),
         ("evidence e { # a\n\n\nA=1\n\n}", "evidence e {  # a\n  A = 1\n}\n"),
         ("assert kl ( s|e )<-1", "assert kl(s | e) < -1\n"),
+        ("arc A -> B = a-1", "arc A -> B = a - 1\n"),
+        ("let a=- 2*x @ 1/2", "let a = -2 * x@1 / 2\n"),
+        ("for t in[a]{\n\n}", "for t in [a] {}\n"),
+        ("for t in[a]\n{node A\nnode B}", "for t in [a] {\n  node A\n  node B\n}\n"),
         ("arc A->B=1\r\narc B->C", "arc A -> B = 1\r\narc B -> C\r\n"),
         ("arc A->B=1\rarc B->C", "arc A -> B = 1\rarc B -> C\r"),
         ("\ufeffnode  A", "\ufeffnode A\n"),

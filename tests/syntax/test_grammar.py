@@ -1,5 +1,6 @@
 """The stored tables, the driver and the shortcuts all say what gbn.lark says."""
 
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ from gbndsl.syntax import parser
 from gbndsl.syntax.builder import Builder, build
 from gbndsl.syntax.generate import load_grammar, render_tables
 from gbndsl.syntax.tokens import (
+    awaits_operand,
     first_offset,
     grammar_path,
     next_statement,
@@ -22,26 +24,45 @@ from tests.syntax.programs import Programs, mutated, parsed, placed
 
 
 class Layout:
-    """The rule on line breaks at the top of gbn.lark, written for Lark's lexer."""
+    """The rules at the top of gbn.lark, written for Lark's lexer."""
 
     always_accept = ()
 
     def process(self, stream):
         tokens, kept, openers = list(stream), [], []
-        for token, following in zip(tokens, [*tokens[1:], ""], strict=True):
+        for at, token in enumerate(tokens):
+            following, third = [*tokens[at + 1 : at + 3], "", ""][:2]
             if token.type == "NAME" and not is_bare(token):
                 token.type = "STRAY"
+            in_block = "{" in openers
             if token in ("(", "[", "{"):
-                openers.append(token)
+                is_loop = token == "{" and not in_block and opening(kept) == "for"
+                openers.append("loop" if is_loop else token)
             elif token in (")", "]", "}") and openers:
                 openers.pop()
+            elif token in ("mean", "intercept", "variance", "sd", "arc") and in_block:
+                phrase = f"{kept[-1]} {following}"
+                is_whole = phrase in ("set =", "shift by", "scale by", "vary from")
+                if is_whole and third not in (following, "[", "->", "@"):
+                    token.type = "NAME"
             elif token.type == "_NL":
                 in_brackets = openers[-1:] in (["("], ["["])
-                continues = not openers and (kept[-1:] == [","] or following in ("{", "given"))
-                if in_brackets or continues or following in ("\r", "\n"):
+                continues = not in_block and (kept[-1:] == [","] or following in ("{", "given"))
+                if in_brackets or continues or following in ("\r", "\n") or ends_in_operator(kept):
                     continue
             kept.append(token)
         return iter(kept)
+
+
+def opening(tokens):
+    """The first token of the last statement."""
+    line = list(takewhile(lambda each: each not in ("\r", "\n", "{"), reversed(tokens)))
+    return line[-1] if line else ""
+
+
+def ends_in_operator(tokens):
+    kinds = [each if each in tables().literals else each.type for each in tokens[-3:]]
+    return awaits_operand(*["", "", "", *kinds][-3:])
 
 
 @pytest.fixture(scope="module")
@@ -55,8 +76,17 @@ def test_the_stored_tables_are_those_of_the_grammar():
 
 
 def test_every_method_of_the_builder_is_a_rule():
-    methods = {name for name in vars(Builder) if not name.startswith("_")}
+    methods = {name for name in dir(Builder) if not name.startswith("_")} - {
+        "fraction",
+        "refuse_unknowns",
+    }
     assert methods <= {name for _, _, name in tables().rules}
+
+
+def places(statements):
+    for statement in statements:
+        yield statement.span[1:]
+        yield from places(getattr(statement, "body", ()))
 
 
 @pytest.mark.parametrize("seed", range(25))
@@ -65,7 +95,7 @@ def test_lark_finds_the_same_statements(lark, seed):
     document = parsed(text)
     trees = lark.parse(text).find_data("statement")
     assert document.diagnostics == ()
-    assert [each.span[1:] for each in document.statements] == sorted(
+    assert list(places(document.statements)) == sorted(
         (tree.meta.start_pos, tree.meta.end_pos) for tree in trees
     )
 
@@ -145,6 +175,13 @@ def test_the_shortcuts_give_the_records_of_the_grammar():
         "arc A² -> B = 1",
         r'arc "\ud800" -> B = 1',
         "node A { mean = 1, sd = 2 } x",
+        'arc A@1@e\u0301 -> "B@1" = 1\narc A@1e3 -> B\narc A@1.5 -> B\narc A@x² -> B',
+        'node S@a [a, "b@c"] given P@1, "Q@2" { "b@c", 1: 1, 0 }\nnode S [a@1] { 1 }',
+        "node A ~ normal(-1 + 2 * B@1 - C + -3*D, variance = 2)\nnode B ~ normal(A, sd = 1)",
+        "node A ~ normal(not - 1, sd = 1)",
+        "node A ~ normal(1 + - 2, sd = 1)",
+        "node A ~ normal(1 * B@t-1, sd = 1)",
+        "node A ~ normal(1, sd = 1) under s",
         "node S [a, else] { 0.5, 0.5 }",
         "node S [else.x, elseß, else\u0301] { 0.5, 0.5 }",
         "node S [1a, b] { 0.5, 0.5 }",

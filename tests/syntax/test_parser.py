@@ -130,6 +130,14 @@ def test_no_word_is_reserved(word):
         evidence W { W = W, do W = W, W likelihood [W = 1] }
         scenario W extends W { set P(W = W | W = W) = 1, scale sd W by 2, remove arc W -> W }
         assert P(W = W and not W != W or W > 1 | W, W likelihood [1]) < 1 under W
+        let W = 2 * W - W fixed
+        for W from W to W { for W in [W] { node W@1@(1 + W) = -W^W } }
+        node W ~ normal(1 + W, sd = W)
+        node W [W, x] when W = W or
+          W@* > W
+        evidence W from "a.csv"
+        scenario s { set W = W, scale W by 2, vary W from 1 to W steps W
+          vary sd W from 1 to 2 steps 2 }
         renamed W -> W scale 2"""
     bare, quoted = (parsed(template.replace("W", name)) for name in (word, f'"{word}"'))
     assert bare.diagnostics == ()

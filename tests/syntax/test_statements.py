@@ -23,6 +23,12 @@ def term(text):
         ('mean("X"|"a b"=1 / 3 sd 0.50)', 'mean(X | "a b" = 1/3 sd 0.50)'),
         ("P(((A=a) or (B=b)) and not(C=c))", "P((A = a or B = b) and not C = c)"),
         ('P(S="else"|T likelihood[a=.5,2=1])', 'P(S = "else" | T likelihood [a = 0.5, 2 = 1])'),
+        (
+            "mean(X)/mean(Y)<sd(X)+1 under b",
+            "mean(X) under b / mean(Y) under b < sd(X) under b + 1",
+        ),
+        ("(a-(b-c))*((-2)^(x))/(1/3)", "(a - (b - c)) * (-2)^x / (1/3)"),
+        ('f(X @(t-1)@"a b"@*,cuts=[1,2]fixed)', 'f(X@(t - 1)@"a b"@*, cuts = [1, 2] fixed)'),
         ("kl(a)<1 under b", "kl(a) under b < 1"),
     ],
 )

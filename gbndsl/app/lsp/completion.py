@@ -17,6 +17,7 @@ from gbndsl.compiler.program import Program
 from gbndsl.core.diagnostics import SourceText
 from gbndsl.core.names import spell, spell_state
 from gbndsl.syntax.builder import Stack, advance, expected, initial
+from gbndsl.syntax.hints import TARGET_WORDS
 from gbndsl.syntax.parser import parse
 from gbndsl.syntax.recovery import STATEMENT_START
 from gbndsl.syntax.statements import (
@@ -123,6 +124,8 @@ def _prefixes(stack: Stack, kinds: list[str], offered: set[str]) -> Iterator[str
     in_event = "P" in kinds and "evidence" not in offered
     if _follow(stack, ["not", "("]) and (in_event or kinds == ["assert"]):
         yield "not"
+    if _follow(stack, ["arc", NAME, "->"]):
+        yield from TARGET_WORDS if kinds[:1] == ["scenario"] else ()
     if _follow(stack, ["else", ":"]):
         yield "else"
     elif _follow(stack, ["leak", ":"]) and not _follow(stack, [NAME, ":"]):
@@ -131,6 +134,8 @@ def _prefixes(stack: Stack, kinds: list[str], offered: set[str]) -> Iterator[str
 
 def _closed(typed: str, stack: Stack) -> Document:
     words, reached = [typed + _PLACEHOLDER], advance(stack, NAME)
+    if _follow(stack, [NUMBER, "}"]) and (labelled := _follow(reached, ["="])):
+        words, reached = [*words, "="], labelled  # in a row, a name may be a state's label
     for _ in range(_LONGEST_ENDING):
         kind = next((each for each in _ENDINGS if reached and each in expected(reached)), END)
         if kind == END or reached is None:
@@ -145,9 +150,9 @@ def _names(typed: str, stack: Stack, programs: list[Program]) -> Iterator[Offer]
     if not document.statements:
         return
     statement, mention = document.statements[0], mention_at(document, len(typed) + 1)
-    if isinstance(statement, GaussianNode) and _follow(stack, [NAME, "="]):
+    if isinstance(statement, GaussianNode) and "{" in typed and _follow(stack, [NAME, "="]):
         yield from (Offer(key, "keyword") for key in FIELD_OF)
-    if mention is None or mention.declares:
+    if mention is None or mention.declares or _follow(stack, ["arc", NAME, "->"]):
         return
     symbol = mention.symbol
     if isinstance(statement, QuestionStatement) and "(" not in typed:
