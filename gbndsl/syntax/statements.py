@@ -501,7 +501,7 @@ def print_term(term: Term) -> str:
             return f"{print_term(term.node)} likelihood [{_entries(term.weights)}]"
         case Relation(left, operator, right, _, within):
             margin = f" within {_within(within, _SUM)}" if within else ""
-            return f"{_leading(left, _SUM)} {operator} {_value(right)}{margin}"
+            return f"{_within(left, _SUM)} {operator} {_value(right)}{margin}"
         case Logic("not", (operand,)):
             return f"not {_leading(operand, _NOT)}"
         case Logic(connective, operands):
