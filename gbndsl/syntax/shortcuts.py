@@ -68,7 +68,7 @@ class _Spellings(dict[str, str]):
 def _pattern(form: str) -> re.Pattern[str]:
     """Compiled on first use, since a file seldom has every form."""
     word, string = tables().patterns["NAME"], tables().patterns["STRING"]
-    name = f"(?:{word}(?:@(?:[0-9]++|{word}))*+|{string})"
+    name = f"(?:{word}(?:@(?:0|[1-9][0-9]{{0,17}}+|{word}))*+|{string})"
     state = rf"(?:[0-9]++|(?!else(?![\w.])){word}|{string})"
     states = f"{state}(?:{_COMMA}{state})*+"
     numbers = f"{_NUMBER}(?:{_COMMA}{_NUMBER})*+"
@@ -187,7 +187,8 @@ class Shortcuts:
     def _sum(self, start: int) -> tuple[Term, int]:
         """A sum such as `1 + 2 * A - B`, and the offset past the comma that ends it."""
         source, match, position = self._source, _pattern("addend").match, start
-        signs, addends = [], []
+        signs: list[str] = []
+        addends = []
         while found := match(source.text, position):
             number, factor, name, sign = found.groups()
             (_, following), (_, end), (a, b), (_, c), _ = found.regs

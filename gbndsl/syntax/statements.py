@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple, TypeAlias
 
 from gbndsl.core.diagnostics import Diagnostic, SourceText, Span
-from gbndsl.core.names import quote, spell, spell_number, spell_state
+from gbndsl.core.names import quote, spell, spell_base, spell_index, spell_number, spell_state
 
 _OR, _AND, _NOT, _COMPARISON, _SUM, _PRODUCT, _SIGNED, _POWER, _ATOM = range(9)
 _CONNECTIVES = {"or": _OR, "and": _AND, "not": _NOT}
@@ -37,14 +37,15 @@ class Index(NamedTuple):
 
 
 class IndexedName(Name):
-    """`Load@(t - 1)@zone`. Its `text` joins those of its base and its indices with `@`."""
+    """`Load@(t - 1)@zone`. Its `text` is spelt as `core.names.split_indexed` reads it."""
 
     base: Name
     indices: tuple[Index, ...]
 
     @classmethod
     def of(cls, base: Name, indices: tuple[Index, ...]) -> "IndexedName":
-        text = "@".join([base.text, *(index.text for index in indices)])
+        spelt = (spell_index(x.text) if x.kind == "literal" else x.text for x in indices)
+        text = "@".join([spell_base(base.text), *spelt])
         name = cls(text, base.source, base.start, indices[-1].span.end)
         name.base, name.indices = base, indices
         return name
@@ -487,7 +488,7 @@ def print_term(term: Term) -> str:
     """The term on one line, in canonical spacing, with its numbers as they were typed."""
     match term:
         case IndexedName():
-            return "@".join([spell(term.base.text), *map(_index, term.indices)])
+            return "@".join([spell_base(term.base.text), *map(_index, term.indices)])
         case Name():
             return spell(term.text)
         case Number():

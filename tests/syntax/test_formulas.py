@@ -7,6 +7,7 @@ import random
 import pytest
 
 from gbndsl.core import limits
+from gbndsl.core.names import spell, split_indexed
 from gbndsl.syntax import statements as s
 from tests.syntax.programs import Programs, meaning, parsed
 from tests.syntax.test_parser import only
@@ -92,9 +93,16 @@ def test_deep_loops_are_refused(depth):
 
 def test_an_indexed_name_has_a_canonical_text_and_its_parts():
     name = only('node Load @t@ "New York"@-1@*@( t+1 )').name
-    assert (name.text, name.base.text) == ("Load@t@New York@-1@*@(t + 1)", "Load")
+    assert (name.text, name.base.text) == ('Load@t@"New York"@(-1)@*@(t + 1)', "Load")
     assert [each.kind for each in name.indices] == ["word", "literal", "literal", "all", "formula"]
     assert type(only('node "Load@t"').name) is s.Name
+
+
+@pytest.mark.parametrize("typed", ["X@-1", "X@(-1)", "X@007", 'X@"7"', '"a b"@"c@d"', 'X@"a"@0'])
+def test_an_indexed_name_reads_back_from_its_text(typed):
+    text = only(f"node {typed}").name.text
+    assert split_indexed(text)
+    assert only(f"node {spell(text)}").name.text == text
 
 
 def test_entries_keep_their_formulas():

@@ -178,6 +178,7 @@ def test_the_shortcuts_give_the_records_of_the_grammar():
         'arc A@1@e\u0301 -> "B@1" = 1\narc A@1e3 -> B\narc A@1.5 -> B\narc A@x² -> B',
         'node S@a [a, "b@c"] given P@1, "Q@2" { "b@c", 1: 1, 0 }\nnode S [a@1] { 1 }',
         "node A ~ normal(-1 + 2 * B@1 - C + -3*D, variance = 2)\nnode B ~ normal(A, sd = 1)",
+        "arc A@007 -> B\narc A -> B@01\nnode S [a] given P@00 { a: 1 }",
         "node A ~ normal(not - 1, sd = 1)",
         "node A ~ normal(1 + - 2, sd = 1)",
         "node A ~ normal(1 * B@t-1, sd = 1)",
