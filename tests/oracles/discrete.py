@@ -6,7 +6,7 @@ import numpy as np
 
 from gbndsl.core.dag import Dag
 from gbndsl.model import NO_EVIDENCE, Evidence, Model
-from gbndsl.model.discrete import DiscreteBlock, NoisyMax
+from gbndsl.model.discrete import DiscreteBlock, NoisyMax, When
 from gbndsl.model.entries import Kind
 from gbndsl.model.evidence import Compound, InState
 from tests.oracles.networks import random_discrete, random_table
@@ -57,10 +57,26 @@ def cow():
 
 
 def random_network(generator, size=None, zeros=0.2):
-    """With zeros, one-state nodes and noisy-MAX nodes."""
+    """With zeros, one-state nodes, noisy-MAX nodes and `when` nodes."""
     model = random_discrete(generator, size, zeros)
     noisy = np.flatnonzero(generator.random(len(model)) < 0.3).tolist()
-    return with_noisy_max(generator, model, noisy, zeros)
+    model = with_noisy_max(generator, model, noisy, zeros)
+    defined = np.flatnonzero(generator.random(len(model)) < 0.6).tolist()
+    return with_definitions(generator, model, defined) if zeros else model
+
+
+def with_definitions(generator, model, nodes):
+    """Those of the nodes that have parents and two states become `when` nodes."""
+    families = {}
+    for node in nodes:
+        parents = model.dag.parents_of(node).tolist()
+        sizes = model.cardinalities[parents].tolist()
+        if parents and model.cardinalities[node] == 2:
+            tests = [InState(at, int(generator.integers(size))) for at, size in enumerate(sizes)]
+            parts = (*tests, _event_over(generator, sizes, 2))
+            event = Compound("at_least", parts, int(generator.integers(1, len(parts) + 1)))
+            families[node] = parents, When(event, (*sizes, 2))
+    return Model.of(model.discrete.with_families(families))
 
 
 def binary_network(generator, families):
@@ -98,18 +114,24 @@ def random_evidence(generator, model, possible=True):
 
 
 def random_event(generator, model, depth=2):
+    return _event_over(generator, model.cardinalities, depth)
+
+
+def _event_over(generator, sizes, depth):
     if depth == 0 or generator.random() < 0.25:
-        node = int(generator.integers(len(model)))
-        return InState(node, int(generator.integers(len(model.discrete.states[node]))))
-    connective = str(generator.choice(["and", "or", "not"]))
+        node = int(generator.integers(len(sizes)))
+        return InState(node, int(generator.integers(sizes[node])))
+    connective = str(generator.choice(["and", "or", "not", "at_least"]))
     count = 1 if connective == "not" else int(generator.integers(2, 4))
-    return Compound(
-        connective, tuple(random_event(generator, model, depth - 1) for _ in range(count))
-    )
+    parts = tuple(_event_over(generator, sizes, depth - 1) for _ in range(count))
+    needed = int(generator.integers(count + 2)) if connective == "at_least" else 0
+    return Compound(connective, parts, needed)
 
 
 def table_of(model, node):
     noisy = model.discrete.conditionals[node]
+    if isinstance(noisy, When):
+        return chance(_holds_on(np.indices(noisy.shape[:-1]), noisy.event))
     if not isinstance(noisy, NoisyMax):
         return noisy
     table = np.zeros(noisy.shape)
@@ -142,9 +164,15 @@ def posterior(model, evidence=NO_EVIDENCE, nodes=None):
 
 
 def holds(model, event):
+    return _holds_on(np.indices(model.cardinalities), event)
+
+
+def _holds_on(grid, event):
     if isinstance(event, InState):
-        return np.indices(model.cardinalities)[event.node] == event.state
-    parts = [holds(model, part) for part in event.parts]
+        return grid[event.node] == event.state
+    parts = [_holds_on(grid, part) for part in event.parts]
+    if event.connective == "at_least":
+        return np.count_nonzero(parts, axis=0) >= event.needed
     if event.connective == "not":
         return ~parts[0]
     return np.all(parts, axis=0) if event.connective == "and" else np.any(parts, axis=0)
