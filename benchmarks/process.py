@@ -5,6 +5,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from scipy.stats import binom
+
 from benchmarks.harness import (
     CORPUS,
     GBNC,
@@ -45,6 +47,7 @@ def rows():
     ours, _ = process_time(alarm, repeats=40)
     yield Row("Whole process, posteriors on alarm", ours, "import numpy", numpy_time, 3, True)
     yield from analysis_rows()
+    yield from voting_rows()
 
 
 def machine_rows(numpy_time):
@@ -53,6 +56,44 @@ def machine_rows(numpy_time):
     agree(json.loads(output)["results"][1]["value"], float(answer), relative=1e-5)
     yield Row("Whole process, KL on the machine", ours, "import numpy", numpy_time, 2, True)
     yield Row("Whole process, KL on the machine", ours, "bnlearn", theirs, 1)
+
+
+def voting_rows():
+    """The slowest bar of each kind of vote, against the same command with three inputs."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "vote.gbn")
+
+        def timed(count, needed, worse, question):
+            chances = f"given Cause {{ yes: {worse}, 1 - {worse}\n no: 0.5, 0.5 }}"
+            path.write_text(
+                "node Cause [yes, no] { 0.3, 0.7 }\n"
+                f"for i from 1 to {count} {{ node Part@i [failed, ok] "
+                f"{chances if worse != 0.5 else '{ 0.5, 0.5 }'} }}\n"
+                f"node Vote [yes, no] when at_least({needed}, Part@* = failed)\n"
+                f"query {question}\n"
+            )
+            taken, output = process_time([GBNC, "run", path, "--format", "json"])
+            return taken, json.loads(output)["results"][0]["value"]
+
+        def tail(count, needed, worse, seen=0):
+            """Pr(enough fail), with `seen` of the parts failed for certain."""
+            cases = ((0.3, worse), (0.7, 0.5))
+            rest = count - seen
+            return sum(w * p**seen * binom.sf(needed - seen - 1, rest, p) for w, p in cases)
+
+        start_up, _ = timed(3, 2, 0.5, "P(Vote = yes)")
+        for worse, inputs in ((0.5, "independent inputs"), (0.52, "inputs with a common cause")):
+            times = []
+            for needed in (2, 500, 999):
+                prior = tail(1000, needed, worse)
+                posterior = tail(1000, needed, worse, seen=1) / prior
+                cases = {"P(Vote = yes)": prior, "P(Part@1 = failed | Vote = yes)": posterior}
+                for question, expected in cases.items():
+                    taken, found = timed(1000, needed, worse, question)
+                    agree(found / expected, 1.0)
+                    times.append(taken)
+            work = f"Whole process, at_least of 1,000 {inputs}"
+            yield Row(work, max(times), "start-up", start_up, 2, True)
 
 
 def window_rows():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 
 import numpy as np
@@ -12,10 +11,8 @@ from gbndsl.inference.arc_edits import kl_without_arc
 from gbndsl.inference.protocol import ArcCosts
 from gbndsl.inference.questions import Inference
 from gbndsl.model import Evidence, Model
-from gbndsl.model.discrete import Conditional
+from gbndsl.model.discrete import is_wide_definition
 from gbndsl.model.evidence import evidence_within, nodes_in
-
-_MOST_CELLS = 4096
 
 
 def arc_costs_over_others(
@@ -36,7 +33,8 @@ def arc_costs_over_others(
     evidence = evidence_within(evidence, inside, inside.cumsum() - 1)
     found, dag, engine = np.array(by_engine(part, evidence)), part.dag, Inference(part)
     redone = free[nodes] | part.definitions & part.is_discrete
-    redone[part.discrete_nodes] &= np.array(list(map(_is_small, part.discrete.conditionals)), bool)
+    tables = part.discrete.conditionals
+    redone[part.discrete_nodes] &= ~np.fromiter(map(is_wide_definition, tables), np.bool_)
     for arc in np.flatnonzero(redone[dag.children]).tolist():
         found[1, arc] = kl_without_arc(engine, part, arc, True, None, evidence).value
         found[0, arc] = found[1, arc]
@@ -44,7 +42,3 @@ def arc_costs_over_others(
             found[0, arc] = kl_without_arc(engine, part, arc, False, None, evidence).value
     costs[:, inside[model.dag.children]] = found
     return ArcCosts(*costs)
-
-
-def _is_small(conditional: Conditional) -> bool:
-    return math.prod(conditional.shape) <= _MOST_CELLS

@@ -27,6 +27,8 @@ _CELLS_AT_ONCE = 2**12
 _PRINTED_DIGITS = 6  # what C's %g keeps, before it drops the zeros at the end
 
 _SMALL_TABLE_CELLS = 4096
+_FEWER_PARENTS = "give the node fewer parents, or keep it as a noisy-OR or noisy-MAX"
+_SPLIT_THE_EVENT = "this needs a `when` node as a table; split its event among several nodes"
 
 
 class NoisyMax(NamedTuple):
@@ -128,7 +130,8 @@ class DiscreteBlock(Nodes):
         conditional = self.conditionals[node]
         if not isinstance(conditional, Compact):
             return conditional
-        require_table_size(self.names[node], conditional.shape)
+        hint = _SPLIT_THE_EVENT if isinstance(conditional, When) else _FEWER_PARENTS
+        require_table_size(self.names[node], conditional.shape, hint)
         return conditional.expanded()
 
     def with_families(self, families: Mapping[int, tuple[Sequence[int], Conditional]]) -> Self:
@@ -166,14 +169,14 @@ def table_fits(shape: Sequence[int]) -> bool:
     return math.prod(map(int, shape)) <= limits.TABLE_CELLS and len(shape) <= limits.TABLE_AXES
 
 
-def require_table_size(name: str, shape: Sequence[int]) -> None:
+def require_table_size(name: str, shape: Sequence[int], hint: str = _FEWER_PARENTS) -> None:
     """Refuse a node's table before it is allocated, if it is over the stated limit."""
     if not table_fits(shape):
         size = spell_count(math.prod(map(int, shape)))
         raise GbnError(
             f"the table of {spell(name)} would have {size} entries over {len(shape) - 1} parents; "
             f"the limits are {limits.TABLE_CELLS:,} entries and {limits.TABLE_AXES - 1} parents",
-            hint="give the node fewer parents, or keep it as a noisy-OR or noisy-MAX",
+            hint=hint,
         )
 
 
@@ -190,6 +193,11 @@ def _read_only(conditional: Conditional) -> Conditional:
 def is_large(conditional: Conditional) -> bool:
     """Whether it is a noisy node that a refit should not write out as a table."""
     return isinstance(conditional, NoisyMax) and math.prod(conditional.shape) > _SMALL_TABLE_CELLS
+
+
+def is_wide_definition(conditional: Conditional) -> bool:
+    """Whether it is a `when` node whose arcs are not ranked, since each needs a refitted table."""
+    return isinstance(conditional, When) and math.prod(conditional.shape) > _SMALL_TABLE_CELLS
 
 
 def independent_parents(dag: Dag, node: int) -> Bools:

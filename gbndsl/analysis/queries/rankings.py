@@ -43,7 +43,11 @@ def rank_arcs(context: Context, *targets: int) -> Result:
         notes = ["The network has no arcs."]
     elif context.model.cardinalities[dag.parents].any():
         notes.append("An arc from a discrete node can only go with `refit`, so its columns agree.")
-    if unknown := dict.fromkeys(context.names(dag.children[np.isnan(plain)])):
+    lacking = dag.children[np.isnan(plain)]
+    is_defined = context.model.definitions[lacking]
+    if wide := dict.fromkeys(context.names(lacking[is_defined])):
+        notes.append(f"The arcs into {spell_list(wide)} have no KL: a refit is too large a table.")
+    if unknown := dict.fromkeys(context.names(lacking[~is_defined])):
         notes.append(
             f"Some arcs into {spell_list(unknown)} have no KL: their parent shares an ancestor "
             "with another, so the refit would be a table too large to hold."

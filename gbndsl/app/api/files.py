@@ -19,10 +19,22 @@ from gbndsl.model.entries import Entry
 from gbndsl.model.parameters import carried_marks
 
 
-def convert(source: FilePath, out: FilePath) -> list[Diagnostic]:
-    """Write the network of one file to another. Returns warnings, such as names that changed."""
-    program = load_valid(source)
+def convert(source: FilePath, out: FilePath, *, expand: bool = False) -> list[Diagnostic]:
+    """Write the network of one file to another. Returns warnings, such as names that changed.
+
+    From .gbn to .gbn the text is kept. With `expand` it is written flat instead: one file with
+    no `let`, loop or import, which gives the same answers.
+    """
+    program, path = load_valid(source), os.fspath(out)
     require_apart(out, *program.dependencies)
+    if program.documents and has_gbn_suffix(path):
+        from gbndsl.compiler.writing.flat import flat_text
+        from gbndsl.compiler.writing.rewrite import rewrite
+
+        text = flat_text(program) if expand else rewrite(program, program.model, path)
+        with replacing(path) as file:
+            file.write(text.encode("utf-8"))
+        return list(program.diagnostics)
     warnings = [*program.diagnostics, *save(program.model, out, program.name, program.fixed)]
     if program.evidence or program.scenarios or program.questions:
         warnings.append(_network_alone(out))

@@ -263,7 +263,8 @@ def compile_command(
 @click.command(epilog=example("gbnc convert ecoli70.rds ecoli70.gbn", "gbnc convert a.gbn a.bif"))
 @click.argument("source", metavar="IN", type=FILE)
 @click.argument("output", metavar="OUT", type=FILE)
-def convert_command(source: str, output: str) -> None:
+@click.option("--expand", is_flag=True, help="Write .gbn flat, with no let, loop or import.")
+def convert_command(source: str, output: str, expand: bool) -> None:
     """Write a network in another format, chosen by OUT's extension.
 
     Reads and writes .gbn, .json (pgmpy), .bif, .xml (XMLBIF), .net (Hugin), .xdsl (GeNIe) and
@@ -271,7 +272,7 @@ def convert_command(source: str, output: str) -> None:
     """
     from gbndsl.app.api.files import convert
 
-    warn(convert(source, output))
+    warn(convert(source, output, expand=expand))
 
 
 @click.command(

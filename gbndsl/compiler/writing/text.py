@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache, cached_property
-from itertools import product
+from itertools import compress, product
 
 import numpy as np
 
@@ -34,6 +34,7 @@ def write_model(
     speller = Speller(model, fixed)
     gaussian, discrete = speller.gaussian, speller.discrete
     nodes, arcs = speller.gaussian_nodes(), speller.arcs()
+    in_formulas = gaussian.definitions[gaussian.dag.children]
     if len(discrete):
         nodes = [
             speller.discrete_node(discrete.index[each])
@@ -57,7 +58,7 @@ def write_model(
         "\n".join(_comment(line) for text in header for line in text.splitlines() or [""]),
         f"network {spell(name)}" if name else "",
         _spaced(nodes),
-        _spaced(arcs),
+        _spaced(compress(arcs, (~in_formulas).tolist())),
     )
     return "\n\n".join(filter(None, sections)) + "\n"
 
@@ -100,7 +101,7 @@ def spell_arcs(parents: Iterable[str], children: Iterable[str], coefficients: Fl
     return list(map("arc {} -> {} = {}".format, *columns))
 
 
-def _braced(head: str, lines: Iterable[str]) -> str:
+def braced(head: str, lines: Iterable[str]) -> str:
     return "\n  ".join([f"{head} {{", *lines]) + "\n}"
 
 
@@ -182,7 +183,7 @@ class Speller:
         bodies = _marked(_spell_rows(conditional), self._marks(conditional.shape[:-1], kind, node))
         if not parents:
             return f" {{ {bodies[0]} }}"
-        return _braced(self.given(parents), self.rows(parents, bodies))
+        return braced(self.given(parents), self.rows(parents, bodies))
 
     def event(self, event: Event, nodes: Sequence[int], around: int = -1) -> str:
         """The event's node i is `nodes[i]`. `around` is how tightly its context binds."""
@@ -225,7 +226,7 @@ class Speller:
         written = np.flatnonzero(marks | differs(rows, idle).any(axis=1)).tolist() or [-1]
         causes, bodies = self.causes(parents), _marked(bodies, marks)
         lines = (f"{causes[row]}: {bodies[row]}" for row in written)
-        return _braced(f"{self.given(parents)} {gate}", lines)
+        return braced(f"{self.given(parents)} {gate}", lines)
 
     def switching(self, node: int) -> tuple[int, ...]:
         """The discrete parents of a Gaussian node."""
@@ -241,7 +242,39 @@ class Speller:
         texts = spell_nodes(gaussian.names, *numbers, gaussian.by_mean, gaussian.by_sd)
         for node in self._irregular(Kind.INTERCEPT, Kind.VARIANCE):
             texts[node] = f"node {spell(gaussian.names[node])}{self.gaussian_body(node)}"
+        for node in np.flatnonzero(gaussian.definitions).tolist():
+            texts[node] = f"node {spell(gaussian.names[node])} = {self.formula(node)}"
         return texts
+
+    def formula(self, node: int) -> str:
+        """A definition's intercept, and a term for each of its parents."""
+        parents, intercepts, coefficients, _ = self.model.numbers_of(node)
+        numbers = [intercepts, *np.moveaxis(coefficients, -1, 0)]
+        constant, *slopes = (self._by_states(each, parents) for each in numbers)
+        names = (spell(self.gaussian.names[each]) for each in self.gaussian.dag.parents_of(node))
+        terms = [
+            {"1": name, "-1": f"-{name}"}.get(slope, f"{slope} * {name}")
+            for slope, name in zip(slopes, names, strict=True)
+        ]
+        if constant != "0" or not terms:
+            terms.append(constant)
+        for axis, parent in enumerate(parents):  # it stays a parent even if it changes nothing
+            if not any(differs(each, each.take([0], axis)).any() for each in numbers):
+                terms.append(f"0 * ({self._test(InState(0, 0), [parent], '=')})")
+        later = (f" - {term[1:]}" if term[0] == "-" else f" + {term}" for term in terms[1:])
+        return "".join([terms[0], *later])
+
+    def _by_states(self, numbers: Floats, parents: Sequence[int]) -> str:
+        """A number with an axis for each discrete parent, as one factor of a formula."""
+        if not parents:
+            return spell_number(float(numbers))
+        cases = [self._by_states(each, parents[1:]) for each in numbers]
+        if len(set(cases)) == 1:
+            return cases[0]
+        tests = [self._test(InState(0, state), parents, "=") for state in range(len(cases))]
+        if len(cases) == 2:
+            return f"if({tests[0]}, {cases[0]}, {cases[1]})"
+        return f"({' + '.join(map('{} * ({})'.format, cases, tests))})"
 
     def gaussian_body(self, node: int) -> str:
         """All that follows the name. What does not vary is written once."""
@@ -260,7 +293,7 @@ class Speller:
         lines = [", ".join(shared)] if shared else []
         if varying:
             lines += self.rows(parents, list(map(", ".join, zip(*varying, strict=True))))
-        return _braced(self.given(parents), lines)
+        return braced(self.given(parents), lines)
 
     def arcs(self) -> list[str]:
         gaussian = self.gaussian
@@ -297,7 +330,7 @@ class Speller:
         if not any(varies):
             return f" = {texts[0]}"
         given = [parent for parent, each in zip(parents, varies, strict=True) if each]
-        return _braced(self.given(given), self.rows(given, texts))
+        return braced(self.given(given), self.rows(given, texts))
 
 
 def _marked(texts: list[str], marks: Bools) -> list[str]:

@@ -28,6 +28,7 @@ from gbndsl.model.discrete import (
     DiscreteBlock,
     NoisyMax,
     independent_parents,
+    is_wide_definition,
     require_table_size,
     rows_of,
     stays_noisy,
@@ -81,10 +82,12 @@ def arc_costs(declared: DiscreteBlock, evidence: Evidence, targets: Sequence[int
     """For each arc, the KL between the posteriors with it and with its child refitted without it.
 
     Pr(outcome, e) = sum(table * its derivatives), so one set of derivatives serves every refit.
-    NaN marks an arc into a definition, or into a noisy node that cannot be refitted without it.
+    NaN marks an arc into a wide `when` node, or a noisy one that cannot be refitted without it.
     """
     dag, costs = declared.dag, np.zeros(declared.dag.arc_count)
-    costs[declared.definitions[dag.children]] = math.nan
+    wide = np.array(list(map(is_wide_definition, declared.conditionals)), dtype=np.bool_)
+    costs[wide[dag.children]] = math.nan
+    declared = with_tables(declared, np.flatnonzero(declared.definitions & ~wide).tolist())
     nodes = []
     for node in influential_nodes(after_do(declared, evidence), evidence, targets):
         if _is_best_kept_compact(declared, node):

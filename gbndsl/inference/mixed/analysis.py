@@ -34,6 +34,7 @@ from gbndsl.inference.mixed.sensitivity import PosteriorMean, derivatives
 from gbndsl.inference.protocol import ArcCosts, Divergence, EntryTable
 from gbndsl.inference.roots import TOLERANCE, narrowed_brackets
 from gbndsl.model import NO_EVIDENCE, Evidence, Model
+from gbndsl.model.discrete import is_wide_definition
 from gbndsl.model.entries import Entry, EntryColumns, Kind
 from gbndsl.model.evidence import Constraint, InState, Moment, Quantity, nodes_in
 
@@ -98,7 +99,11 @@ class MixedAnalysis:
 
         seen = [node for node in nodes_in(evidence) if node not in evidence.forced]
         costs = np.zeros((2, dag.arc_count))
-        for arc in np.flatnonzero(dag.ancestors([*named, *seen])[dag.children]).tolist():
+        wide = model.discrete_nodes[list(map(is_wide_definition, model.discrete.conditionals))]
+        unranked = np.isin(dag.children, wide)
+        costs[:, unranked] = math.nan
+        bearing = dag.ancestors([*named, *seen])[dag.children]
+        for arc in np.flatnonzero(bearing & ~unranked).tolist():
             costs[:, arc] = cost(arc, refit=True)
             if not model.is_discrete[dag.parents[arc]]:
                 costs[0, arc] = cost(arc, refit=False)

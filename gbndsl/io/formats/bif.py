@@ -373,4 +373,4 @@ def write(model: DiscreteBlock, name: str) -> tuple[str, list[Diagnostic]]:
 
 def _word(name: str) -> str:
     """Quotes would not help: other readers split at these characters even inside them."""
-    return re.sub(r'(?:[\s,;|(){}"]|/(?=[/*]))+', "_", visible(name)) or "_"
+    return re.sub(r'(?:[\s,;|(){}"@]|/(?=[/*]))+', "_", visible(name)) or "_"

@@ -14,12 +14,17 @@ Attributes: TypeAlias = Mapping[str, str]
 
 
 def write(model: Model, name: str) -> tuple[str, list[Diagnostic]]:
-    """The arcs of a Gaussian network are labelled with their coefficients."""
+    """The arcs of a Gaussian network are labelled with their coefficients.
+
+    A definition has a double outline.
+    """
     names = renamed(model, "DOT", visible)
     nodes = [
         (node, {"shape": "box" if states else "ellipse"} | _own_label(node))
         for node, states in zip(names.nodes, names.states, strict=True)
     ]
+    for defined in model.definitions.nonzero()[0].tolist():
+        nodes[defined][1]["peripheries"] = "2"
     labels: list[Attributes] = [{}] * model.dag.arc_count
     if not model.discrete:
         labels = [{"label": label(repr(value))} for value in model.gaussian.coefficients.tolist()]

@@ -69,9 +69,11 @@ def renamed(model: Nodes, title: str, repair_node: Repair, repair_state: Repair 
     """The names to write in the format called `title`."""
     nodes = _distinct(model.names, repair_node)
     known: dict[Sequence[str], Sequence[str]] = {}
-    states, messages = [], []
+    states, messages, indexed = [], [], []
     for node, (old, new) in enumerate(zip(model.names, nodes, strict=True)):
-        if old != new:
+        if old != new and new == old.replace("@", "_"):
+            indexed.append(f"{quote(old)} became {quote(new)}")
+        elif old != new:
             messages.append(f"{title} cannot hold the name {quote(old)}, which became {quote(new)}")
         declared = model.states_of(node)
         if declared not in known:
@@ -81,6 +83,9 @@ def renamed(model: Nodes, title: str, repair_node: Repair, repair_state: Repair 
             pairs = zip(declared, states[-1], strict=True)
             changes = ", ".join(f"{quote(a)} became {quote(b)}" for a, b in pairs if a != b)
             messages.append(f"{title} cannot hold every state of {spell(old)}: {changes}")
+    if indexed:  # a loop may have made thousands
+        others = f", and {len(indexed) - 1:,} more likewise" * (len(indexed) > 1)
+        messages.insert(0, f"{title} cannot hold @ in a name: {indexed[0]}{others}")
     return Names(nodes, states, [Diagnostic(each, severity="warning") for each in messages])
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Sequence
 from functools import partial
 from itertools import accumulate, pairwise
 
@@ -18,7 +19,7 @@ from gbndsl.core.names import counted, normalise, spell, spell_state
 from gbndsl.io.formats.declarations import DeclaredFamily, DraftAssembly, not_a_chance_node
 from gbndsl.io.formats.notation import identifier, parse_numbers, renamed, spell_rows, visible
 from gbndsl.io.formats.xml_tree import DECLARATION, Element, escaped, parse_xml
-from gbndsl.model.discrete import DiscreteBlock, NoisyMax
+from gbndsl.model.discrete import DiscreteBlock, NoisyMax, When
 from gbndsl.model.draft import Draft, TableNode
 
 _LAST_PYAGRUM_KNOWN_TO_SWAP = (3, 3, 1)
@@ -145,7 +146,7 @@ def write(model: DiscreteBlock, name: str) -> tuple[str, list[Diagnostic]]:
     depths, filled, pictures = [0] * len(model), dict[int, int](), []
     for node in model.dag.order.tolist():
         parents = model.dag.parents_of(node).tolist()
-        tag, contents = _contents(model, node)
+        tag, contents = _contents(model, node, states[node])
         if parents:
             contents = {"parents": " ".join(nodes[parent] for parent in parents), **contents}
         lines.append(f'    <{tag} id="{nodes[node]}">')
@@ -165,9 +166,12 @@ def write(model: DiscreteBlock, name: str) -> tuple[str, list[Diagnostic]]:
     return "\n".join(lines), warnings
 
 
-def _contents(model: DiscreteBlock, node: int) -> tuple[str, dict[str, str]]:
-    """A noisy-MAX stays one if it has GeNIe's form; any other node becomes a table."""
+def _contents(model: DiscreteBlock, node: int, states: Sequence[str]) -> tuple[str, dict[str, str]]:
+    """A `when` node is deterministic. A noisy-MAX stays one if it has GeNIe's form."""
     noisy = model.conditionals[node]
+    if isinstance(noisy, When):
+        results = model.table(node).argmax(axis=-1).ravel().tolist()
+        return "deterministic", {"resultingstates": " ".join(states[each] for each in results)}
     if isinstance(noisy, NoisyMax) and list(noisy.ranking) == sorted(noisy.ranking, reverse=True):
         idle = [~link[:, :-1].any(axis=1) for link in noisy.links]
         if idle and all(each.any() for each in idle):

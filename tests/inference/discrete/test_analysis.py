@@ -131,6 +131,8 @@ def test_an_arc_costs_the_kl_of_refitting_without_it(generator):
     model, evidence, analysis = case(generator)
     targets, dag = maybe_targets(generator, model), model.dag
     costs = analysis.arc_costs(targets, evidence)
+    if targets is None:
+        targets = np.flatnonzero(~model.definitions)
     for arc, (parent, child) in enumerate(zip(dag.parents, dag.children, strict=True)):
         kept = [each for each in dag.parents_of(child) if each != parent]
         other = inference_for(model).refit({int(child): kept})

@@ -33,15 +33,19 @@ def test_divergences_agree_with_enumeration(generator):
     model = oracle.random_network(generator)
     other, engine = random_edit(generator, model), inference_for(model)
     found = engine.kl(other)
-    assert found.value == close(oracle.kl(oracle.masses(model), oracle.masses(other)))
-    assert found.shares.sum() == close(found.value)
+    others = np.flatnonzero(~(model.definitions | other.definitions))
+    priors = (oracle.posterior(each, nodes=others) for each in (model, other))
+    assert found.value == close(oracle.kl(*priors))
+    if len(others) == len(model):
+        assert found.shares.sum() == close(found.value)
     evidence = oracle.random_evidence(generator, model)
     if not oracle.masses(other, evidence).any():
         with pytest.raises(ImpossibleEvidence, match="the other network"):
             engine.divergence("kl", other, None, evidence)
         return
     for targets in (None, some_nodes(generator, model)):
-        p, q = (oracle.posterior(each, evidence, targets) for each in (model, other))
+        nodes = others if targets is None else targets
+        p, q = (oracle.posterior(each, evidence, nodes) for each in (model, other))
         assert engine.divergence("kl", other, targets, evidence).value == close(oracle.kl(p, q))
         squared = engine.divergence("hellinger", other, targets, evidence).value ** 2
         assert squared == close(1 - np.sqrt(p * q).sum())
