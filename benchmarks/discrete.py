@@ -19,7 +19,6 @@ import gbndsl
 from benchmarks.harness import CORPUS, Row, agree, best_time
 from gbndsl.app.api.labels import spelt
 from gbndsl.app.api.networks import network_of
-from gbndsl.core import kernels
 from gbndsl.core.names import spell, spell_state
 from gbndsl.inference.discrete import junction_tree as tree
 from gbndsl.model import Model
@@ -32,7 +31,6 @@ ROWS = 10_000
 
 def rows() -> Iterator[Row]:
     gum.setNumberOfThreads(1)
-    kernels.policy.steps = math.inf  # as in any process that has done a second of work
     gbndsl.load(CORPUS / "discrete/asia.bif.gz").query("mpe(| dysp = yes)")
     explanations = []
     for name in NETWORKS:

@@ -14,14 +14,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-@pytest.fixture(autouse=True)
-def fresh_kernel_policy(monkeypatch):
-    """Whether a test compiles must not depend on the tests before it."""
-    monkeypatch.setattr(kernels.policy, "steps", 0.0)
-    monkeypatch.setattr(kernels.policy, "questions", 0)
-
-
 @pytest.fixture(params=["interpreted", "compiled"])
 def kernel_mode(request, monkeypatch):
-    monkeypatch.setattr(kernels.policy, "mode", request.param)
+    monkeypatch.setattr(kernels, "interpreted", request.param == "interpreted")
     return request.param

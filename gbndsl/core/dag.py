@@ -72,7 +72,7 @@ class Dag(ReadOnly):
     def _search(self) -> tuple[Ints, bool]:
         if np.all(self.parents < self.children):
             return np.arange(self.node_count), True
-        return _order_or_cycle.sized(3 * self.size)(self.starts, self.parents)
+        return _order_or_cycle(self.starts, self.parents)
 
     @cached_property
     def order(self) -> Ints:
@@ -90,7 +90,7 @@ class Dag(ReadOnly):
     def ancestors(self, nodes: Sequence[int] | Ints) -> Bools:
         """A mask of these nodes and all that lead to them."""
         seeds = np.array(nodes, dtype=np.int64)
-        return _reach.sized(self.size)(self.starts, self.parents, seeds)
+        return _reach(self.starts, self.parents, seeds)
 
     def descendants(self, nodes: Sequence[int] | Ints) -> Bools:
         """A mask of these nodes and all that they lead to."""
@@ -218,7 +218,7 @@ def component_labels(dag: Dag, inside: Bools) -> Ints:
 def spanning_forest(dag: Dag, preferred: Ints) -> Bools:
     """A mask of the fewest arcs that join all that `preferred` joins, taking earlier ones first."""
     arcs = np.ascontiguousarray(preferred)
-    return _join.sized(6 * dag.size)(dag.node_count, dag.parents, dag.children, arcs)
+    return _join(dag.node_count, dag.parents, dag.children, arcs)
 
 
 @kernel

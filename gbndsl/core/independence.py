@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from gbndsl.core.arrays import Bools, Ints
+from gbndsl.core.arrays import Bools, Ints, Ints2D
 from gbndsl.core.dag import Dag
 from gbndsl.core.kernels import kernel
 
@@ -19,7 +19,7 @@ def open_path(
     is_target, is_given = np.zeros((2, dag.node_count), dtype=np.bool_)
     is_target[list(targets)], is_given[list(given)] = True, True
     below = dag.outgoing[0]
-    path = _shortest_open_path.sized(4 * dag.size)(
+    path = _shortest_open_path(
         dag.starts,
         dag.parents,
         below.starts,
@@ -42,17 +42,15 @@ def minimal_imap(dag: Dag, order: Sequence[int]) -> list[list[int]]:
     count, below = dag.node_count, dag.outgoing[0]
     position = np.full(count, count, dtype=np.int64)
     position[list(order)] = np.arange(len(order))
-    needed_from = _earliest_descendant.sized(dag.size)(dag.order, dag.starts, dag.parents, position)
+    needed_from = _earliest_descendant(dag.order, dag.starts, dag.parents, position)
     marks = np.full((5, count), -1, dtype=np.int64)
     graph = dag.starts, dag.parents, below.starts, below.parents
     ends, found = np.zeros(len(order) + 1, dtype=np.int64), np.empty(0, dtype=np.int64)
-    nodes, steps = np.array(order, dtype=np.int64), 0
+    nodes = np.array(order, dtype=np.int64)
     for now in range(len(order) - 1, -1, -1):
         if len(found) < ends[now + 1] + now:
             found = np.append(found, np.empty(len(found) + now, dtype=np.int64))
-        steps = _boundary.sized(steps)(
-            order[now], *graph, position, needed_from, marks, nodes, ends, found
-        )
+        _boundary(order[now], *graph, position, needed_from, marks, nodes, ends, found)
     places = found[: ends[0]].tolist()
     return [
         [order[place] for place in sorted(places[start:end])]
@@ -120,12 +118,12 @@ def _boundary(
     children: Ints,
     position: Ints,
     needed_from: Ints,
-    marks: Ints,
+    marks: Ints2D,
     order: Ints,
     ends: Ints,
     found: Ints,
-) -> int:
-    """Puts the boundary's positions in `found[ends[now + 1] : ends[now]]`; returns the steps.
+) -> None:
+    """Puts the boundary's positions in `found[ends[now + 1] : ends[now]]`.
 
     A region is named by the position whose search took it in. It stands while its origin is an
     ancestor of an earlier node, since otherwise part of it leaves the graph.
@@ -133,7 +131,7 @@ def _boundary(
     node_seen, family_seen, stack = marks[0], marks[1], marks[2]
     region_of, merged_into = marks[3], marks[4]
     now = position[origin]
-    top, size, steps = 1, ends[now + 1], 0
+    top, size = 1, ends[now + 1]
     stack[0], node_seen[origin], merged_into[now] = origin, now, now
     while top:
         top -= 1
@@ -147,7 +145,6 @@ def _boundary(
         if region >= 0 and needed_from[order[region]] < region:
             merged_into[region] = now
             for place in found[ends[region + 1] : ends[region]]:
-                steps += 1
                 if node_seen[order[place]] != now:
                     node_seen[order[place]], found[size] = now, place
                     size += 1
@@ -155,13 +152,11 @@ def _boundary(
         region_of[node] = now
         for link in range(child_starts[node] - 1, child_starts[node + 1]):
             family = node if link < child_starts[node] else children[link]
-            steps += 1
             if needed_from[family] > now or family_seen[family] == now:
                 continue
             family_seen[family] = now
             for arc in range(starts[family] - 1, starts[family + 1]):
                 member = family if arc < starts[family] else parents[arc]
-                steps += 1
                 if node_seen[member] == now:
                     continue
                 node_seen[member] = now
@@ -172,7 +167,6 @@ def _boundary(
                     stack[top] = member
                     top += 1
     ends[now] = size
-    return 4 * steps
 
 
 def reversible_arcs(dag: Dag, fixed: Bools | None = None) -> Bools:

@@ -1,179 +1,113 @@
-"""Loops written once as plain Python over arrays, and compiled when that repays loading numba.
+"""Loops written once as plain Python over arrays, and run as machine code.
 
-Set GBNC_KERNELS to `compiled` or `interpreted` to force one mode.
+A kernel is compiled for the types in its annotations when the package is built, or on its first
+call if its source has changed since. `GBNC_KERNELS=interpreted` runs the Python itself.
 """
 
 from __future__ import annotations
 
 import os
-import re
-import sys
+import warnings
 from _thread import allocate_lock
 from collections.abc import Callable
-from contextlib import suppress
-from types import FunctionType
-from typing import Any, Generic, ParamSpec, TypeVar, cast
+from typing import Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
 
+from gbndsl.core.native import loading, store
+
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
-Value = TypeVar("Value")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Loading numba takes as long as three million interpreted steps. A program that has asked a few
-# questions will probably ask many more, so there it is loaded sooner.
-_STEPS_WORTH_COMPILING = 3_000_000
-_STEPS_WHEN_ASKED_OFTEN = 100_000
-_FEW_QUESTIONS = 3
-_COMPILER_FILES = ("kernels.py", "borrowed_arrays.py")  # an edit to one changes every kernel
-
-
-class _Policy:
-    """Counts interpreted steps, so that many small calls end up compiled too."""
-
-    def __init__(self) -> None:
-        self.mode = os.environ.get("GBNC_KERNELS", "auto")
-        self.steps = 0.0
-        self.questions = 0  # counted by the Python API
-
-    def should_compile(self, steps: float) -> bool:
-        if self.mode in ("compiled", "interpreted"):
-            return self.mode == "compiled"
-        self.steps += steps
-        often = self.questions > _FEW_QUESTIONS
-        return self.steps > (_STEPS_WHEN_ASKED_OFTEN if often else _STEPS_WORTH_COMPILING)
-
-
-policy = _Policy()
+interpreted = os.environ.get("GBNC_KERNELS") == "interpreted"
 _helpers: dict[Callable[..., Any], bool] = {}  # whether each is inlined
-_registered: set[Callable[..., Any]] = set()
+_checksums: dict[Callable[..., Any], bytes] = {}
 _preparing = allocate_lock()
 
 
 class Kernel(Generic[Arguments, Returned]):
-    """Call as `some_kernel.sized(steps)(arguments)`, with the steps that the call will take."""
+    """Takes positional arguments, and runs without the GIL."""
 
     def __init__(self, function: Callable[Arguments, Returned]) -> None:
-        self._function = function
-        self._compiled: Callable[Arguments, Returned] | None = None
+        self.function = function
+        self._code: Callable[..., Any] | None = None
 
-    def sized(self, steps: float) -> Callable[Arguments, Returned]:
-        if not policy.should_compile(steps):
-            return self._interpreted
-        if self._compiled is None:
-            with _preparing:  # threads must not each compile a copy of their own
-                self._compiled = self._compiled or _compile(self._function)
-        return self._compiled
+    def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
+        code = self._interpret if interpreted else self._code or self._load()
+        result: Returned = code(*args, **kwargs)
+        return self._recover(code, args, result) if isinstance(result, bytes) else result
 
-    def _interpreted(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
+    @property
+    def stem(self) -> str:
+        """How the names of its object files begin."""
+        return store.stem_of(self.function, _checksums)
+
+    def compile(self) -> dict[str, bytes]:
+        from gbndsl.core.native.compiling import object_files
+
+        return object_files(self.function, _helpers)
+
+    def _interpret(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
         with np.errstate(all="ignore"):  # as silent as the compiled code
-            return self._function(*args, **kwargs)
+            return self.function(*args, **kwargs)
+
+    def _load(self) -> Callable[..., Any]:
+        with _preparing:  # threads must not each compile a copy of their own
+            if self._code is None:
+                try:
+                    self._code = loading.load(self.function.__name__, self._object_file())
+                except (ModuleNotFoundError, PermissionError) as error:
+                    problem = f"gbndsl's kernels are interpreted, which is far slower: {error}"
+                    warnings.warn(problem, RuntimeWarning, stacklevel=1)
+                    self._code = self._interpret
+            return self._code
+
+    def _object_file(self) -> bytes:
+        stem, instructions = self.stem, loading.instruction_set()
+        name = f"{stem}.{instructions}"
+        if code := store.read(store.BUILT, name) or store.read(store.cache_folder(), name):
+            return code
+        codes = self.compile()
+        store.remember(stem, codes)
+        return codes[instructions]
+
+    def _recover(self, code: Callable[..., Any], args: tuple[Any, ...], failure: bytes) -> Returned:
+        """Arrays that are strided, or of a narrower type, are passed again as copies."""
+        from gbndsl.core.native.signatures import conformed, shapes_of
+
+        if not failure:
+            copies: list[tuple[Any, Any]] = []
+            pairs = zip(args, shapes_of(self.function), strict=True)
+            result: Returned = code(*[conformed(value, shape, copies) for value, shape in pairs])
+            for original, copy in copies:
+                if not np.array_equal(original, copy, equal_nan=True):
+                    original[...] = copy
+            if not isinstance(result, bytes):
+                return result
+            failure = result
+        if b"MemoryError" in failure:
+            raise MemoryError
+        raise ValueError(f"the kernel {self.function.__name__} failed: {failure!r}")
 
 
 def kernel(function: Callable[Arguments, Returned]) -> Kernel[Arguments, Returned]:
-    return Kernel(function)
+    return Kernel(_noted(function))
 
 
 def kernel_helper(function: Function) -> Function:
     """Mark a function that kernels call."""
     _helpers[function] = False
-    return function
+    return _noted(function)
 
 
 def inline_helper(function: Function) -> Function:
     """A `kernel_helper` that is compiled into each of its callers."""
     _helpers[function] = True
+    return _noted(function)
+
+
+def _noted(function: Function) -> Function:
+    """The file is read now, since by the first call it may no longer hold this function."""
+    _checksums[function] = store.file_checksum(function.__globals__["__file__"])
     return function
-
-
-def borrowed(value: Value) -> Value:
-    """A kernel's argument, or a tuple of them, with each array as a view that owns no memory.
-
-    Each call of a helper counts references to the arrays that it is given, which can take a third
-    of a kernel's time. These views have no count, and last only as long as the caller's arrays. So
-    borrow nothing that the kernel made, and return nothing borrowed.
-    """
-    return value
-
-
-def _compile(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
-    """numba's own dispatcher picks the code for a call's types, and asks `Cached` for new ones."""
-    import numba.core.compiler
-    import numba.extending
-
-    from gbndsl.core import borrowed_arrays
-
-    borrowed_arrays.register(borrowed)
-    backend = cast(Any, numba)
-    for helper in _helpers.keys() - _registered:
-        options = {"forceinline": _helpers[helper], "no_cfunc_wrapper": True}
-        backend.extending.register_jitable(error_model="numpy", **options)(helper)
-        _registered.add(helper)
-
-    class Cached(backend.core.compiler.CompilerBase):  # type: ignore[misc, name-defined]
-        def compile_extra(self, _: object) -> Any:
-            types = tuple(self.state.args)
-            result = _load_or_compile(backend, function, types).overloads[types]
-            return result._replace(metadata=None)  # as from a cache: numba times it only once
-
-    return cast("Callable[Arguments, Returned]", backend.njit(function, pipeline_class=Cached))
-
-
-def _load_or_compile(numba: Any, function: Callable[..., Any], types: tuple[Any, ...]) -> Any:
-    """A cache that is damaged, or cannot be written, costs only the time to compile again.
-
-    Each version of a kernel's sources has a folder of its own, since numba notices an edit only
-    in the kernel's own file. So has each signature, since numba numbers the files of a folder,
-    and two runs at once could give one number to the code for different types.
-    """
-    import shutil
-    from pathlib import Path
-
-    options = {"nogil": True, "error_model": "numpy"}
-    with suppress(RuntimeError):  # neither the install nor the home folder is writable
-        usual = Path(numba.njit(function, cache=True).stats.cache_path)
-        versions = usual / f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
-        own = [Path(__file__).with_name(name).read_bytes() for name in _COMPILER_FILES]
-        version = versions / _checksum([*own, *sorted(_sources(function, set()))])
-        folder = version / _checksum([repr(types).encode()])
-        with suppress(OSError):
-            for other in set(versions.iterdir()) - {version}:
-                shutil.rmtree(other)
-        for _ in range(2):
-            users_choice, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
-            try:
-                compiled = numba.njit(function, cache=True, **options)
-            finally:
-                numba.config.CACHE_DIR = users_choice
-            if not Path(compiled.stats.cache_path).is_relative_to(folder):
-                break  # numba cannot write there, and has fallen back on a folder with no version
-            with suppress(Exception):  # reading a damaged file can raise anything
-                compiled.compile(types)
-            if types in compiled.overloads:  # even if it could not be saved
-                return compiled
-            shutil.rmtree(folder, ignore_errors=True)
-    return numba.njit(types, **options)(function)
-
-
-def _sources(definition: Any, seen: set[Any]) -> set[bytes]:
-    """The files of a kernel and of the helpers and records that it reaches, and their constants."""
-    seen.add(definition)
-    module = sys.modules[definition.__module__]
-    with open(str(module.__file__), "rb") as file:
-        found = {file.read()}
-    names = re.findall(r"\w+", repr(definition.__annotations__))
-    for name in [*names, *(() if isinstance(definition, type) else definition.__code__.co_names)]:
-        value = vars(module).get(name)
-        if isinstance(value, int | float | tuple | np.generic):
-            found.add(f"{module.__name__}.{name} = {value!r}".encode())
-        elif isinstance(value, FunctionType | type) and value not in seen:  # noqa: SIM102
-            if value in _helpers or hasattr(value, "_fields"):
-                found |= _sources(value, seen)
-    return found
-
-
-def _checksum(parts: list[bytes]) -> str:
-    import hashlib
-
-    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:12]

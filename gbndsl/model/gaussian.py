@@ -69,7 +69,7 @@ class GaussianBlock(Nodes):
             return self.locations
         dag = self.dag
         means = np.empty(len(self))
-        propagate_means.sized(dag.size)(
+        propagate_means(
             dag.order,
             dag.starts,
             dag.parents,

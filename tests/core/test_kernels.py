@@ -1,101 +1,230 @@
-"""When kernels are compiled, and that their cache never gives a wrong answer or an error."""
+"""Kernels as machine code: calling them, and that stored code never gives a wrong answer."""
 
-import gc
 import importlib
+import os
 import shutil
 import sys
+import threading
+import weakref
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import psutil
 import pytest
 
-import gbndsl
 from gbndsl.core import kernels
-from tests.support import SPECS
+from gbndsl.core.arrays import AnyArray, Bools, Floats, Floats2D, Ints
+from gbndsl.core.native import loading, store
+from gbndsl.core.native.build import all_kernels
+from gbndsl.core.native.signatures import shapes_of
 
 
-def test_a_program_that_keeps_asking_compiles_sooner(monkeypatch):
-    monkeypatch.setattr(kernels.policy, "mode", "auto")
-    network = gbndsl.load(SPECS / "machine.gbn").network
-    for value in range(4):
-        network.posterior({"X1": value})
-        assert kernels.policy.should_compile(200_000) == (value == 3)
-        kernels.policy.steps = 0
+class Shift(NamedTuple):
+    values: Floats
+    scale: float
 
 
-def _doubled(value):
+class Record(NamedTuple):
+    rows: Floats2D
+    shift: Shift | None
+
+
+@kernels.kernel_helper
+def _add_scaled(shift, row):
+    for at in range(len(row)):
+        row[at] += shift.scale * np.exp(shift.values[at])
+
+
+@kernels.kernel
+def _shift_rows(record: Record, chosen: Bools, room: int, negate: bool):
+    shift, counts = record.shift, np.zeros(room, dtype=np.int64)
+    for row in range(len(record.rows)):
+        if shift is not None and chosen[row] != negate:
+            _add_scaled(shift, record.rows[row])
+            counts[0] += 1
+    return counts[:1], record.rows, room + 1, 0.5 * room, not negate
+
+
+SHIFT, FIRST = Shift(np.log([1.0, 2.0, 4.0]), 2), np.array([True, False])
+
+
+def _check_shift(run, rows):
+    counts, copy, *numbers = run(Record(rows, SHIFT), FIRST, np.int64(3), np.False_)
+    assert np.allclose(rows, [[2, 4, 8], [0, 0, 0]]) and np.array_equal(copy, rows)
+    assert counts.tolist() == [1] and numbers == [4, 1.5, True]
+
+
+def test_records_arrays_and_numbers_go_in_and_come_out(kernel_mode):
+    _check_shift(_shift_rows, np.zeros((2, 3)))
+    assert _shift_rows(Record(np.zeros((2, 3)), None), FIRST, 1, False)[0].tolist() == [0]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        np.zeros((2, 6))[:, ::2],
+        np.zeros((2, 3), order="F"),
+        np.zeros((2, 3), dtype=np.float32),
+        np.zeros((2, 3), dtype=np.dtype(float).newbyteorder()),
+        np.zeros(49, dtype=np.uint8)[1:].view(float).reshape(2, 3),
+    ],
+)
+def test_an_array_laid_out_otherwise_is_read_and_written_all_the_same(rows):
+    _check_shift(_shift_rows, rows)
+
+
+@pytest.mark.parametrize(
+    ("rows", "room"), [(np.zeros(6), 1), (np.zeros((2, 3), complex), 1), (np.zeros((2, 3)), 1.5)]
+)
+def test_an_argument_of_another_type_is_refused(rows, room):
+    with pytest.raises(TypeError):
+        _shift_rows(Record(rows, SHIFT), FIRST, room, False)
+
+
+@pytest.mark.parametrize(("room", "error"), [(2**58, MemoryError), (-1, ValueError)])
+def test_a_failure_in_the_kernel_is_raised(room, error):
+    with pytest.raises(error):
+        _shift_rows(Record(np.zeros((2, 3)), SHIFT), FIRST, room, False)
+
+
+def test_calls_keep_neither_references_nor_memory():
+    record, process = Record(np.zeros((2, 3)), SHIFT), psutil.Process()
+    _shift_rows(record, FIRST, 1, False)
+    counts, memory = sys.getrefcount(FIRST), process.memory_info().rss
+    for _ in range(200):
+        result = _shift_rows(record, FIRST, 2**17, False)
+    result = weakref.ref(result[0])
+    now = sys.getrefcount(FIRST)
+    assert now == counts and result() is None
+    assert process.memory_info().rss - memory < 50 * 2**20
+
+
+@kernels.kernel
+def _count_until_told(flags: Ints, counts: Ints, most: int):
+    flags[0] = 1
+    for step in range(most):
+        counts[step % 2] += 1  # for all the compiler knows, this changes the flag
+        if flags[1]:
+            return True
+    return False
+
+
+def test_other_threads_run_meanwhile():
+    flags, counts = np.zeros((2, 2), dtype=np.int64)
+
+    def tell():
+        while not flags[0]:
+            pass
+        flags[1] = 1
+
+    thread = threading.Thread(target=tell, daemon=True)
+    thread.start()
+    assert _count_until_told(flags, counts, 10**10)
+
+
+@pytest.mark.parametrize("links_itself", {loading.LINKS_ITSELF, False})
+def test_each_linker_and_instruction_set_gives_the_same(monkeypatch, links_itself):
+    monkeypatch.setattr(loading, "LINKS_ITSELF", links_itself)
+    codes = _shift_rows.compile()
+    for name in {"baseline", loading.instruction_set()}:
+        _check_shift(loading.load("shift", codes[name]), np.zeros((2, 3)))
+
+
+@pytest.mark.parametrize("found", [{}, {"baseline": ["X86_V2"]}, {"found": ["POPCNT", "AVX"]}])
+def test_an_older_processor_gets_the_baseline(monkeypatch, found):
+    monkeypatch.setattr(np, "show_config", lambda mode: {"SIMD Extensions": found})
+    assert loading.instruction_set.__wrapped__() == "baseline"
+
+
+def test_every_kernel_is_built_and_declares_its_types():
+    package = Path(kernels.__file__).parents[1]
+    written = sum(path.read_text("utf-8").count("@kernel\n") for path in package.rglob("*.py"))
+    assert len(all_kernels()) == written > 30
+    for each in all_kernels():
+        assert len(shapes_of(each.function)) == each.function.__code__.co_argcount
+
+
+def test_what_cannot_be_compiled_ahead_is_refused():
+    def vague(values: AnyArray):
+        return len(values)
+
+    def listing(count: int):
+        return len([at for at in range(count) if at % 3])
+
+    with pytest.raises(TypeError, match="values of vague"):
+        kernels.kernel(vague).compile()
+    with pytest.raises(TypeError, match="needs numba's runtime"):
+        kernels.kernel(listing).compile()
+
+
+def _doubled(value: int):
     return 2 * value
 
 
 def _run_afresh(value):
-    return kernels.kernel(_doubled).sized(np.inf)(value)
+    return kernels.kernel(_doubled)(value)
 
 
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
-    monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(kernels.policy, "mode", "compiled")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     assert _run_afresh(2) == 4
-    return tmp_path / "cache"
+    return tmp_path / "gbndsl"
 
 
-def test_a_second_run_loads_the_code_and_writes_nothing(cache):
-    before = {path: path.stat().st_ino for path in cache.rglob("*.nb?")}
+@pytest.fixture
+def without_numba(cache, monkeypatch):
+    monkeypatch.setitem(sys.modules, "gbndsl.core.native.compiling", None)
+
+
+def test_cached_and_built_code_need_no_compiler(cache, without_numba, monkeypatch):
     assert _run_afresh(3) == 6
-    assert (
-        len(before) == 2 and {path: path.stat().st_ino for path in cache.rglob("*.nb?")} == before
-    )
-
-
-@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
-def test_a_damaged_cache_is_made_again(cache, suffix):
-    (path,) = cache.rglob(f"*.{suffix}")
-    path.write_bytes(path.read_bytes()[:40])
+    monkeypatch.setattr(store, "BUILT", str(cache.rename(cache.with_name("built"))))
     assert _run_afresh(3) == 6
-    assert path.stat().st_size > 40
+    assert not cache.exists()
 
 
-def test_the_code_for_other_types_has_another_folder(cache):
-    doubled = kernels.kernel(_doubled).sized(np.inf)
-    assert (doubled(3), doubled(0.25), doubled(4)) == (6, 0.5, 8)
-    assert len({path.parent for path in cache.rglob("*.nbc")}) == 2
+def test_with_no_code_and_no_compiler_a_kernel_is_interpreted(cache, without_numba):
+    shutil.rmtree(cache)
+    with pytest.warns(RuntimeWarning, match="interpreted"):
+        assert _run_afresh(3) == 6
 
 
-def test_code_cached_under_the_name_of_other_types_is_not_run(cache):
-    (whole,) = cache.rglob("*.nbc")
-    _run_afresh(0.25)
-    (real,) = set(cache.rglob("*.nbc")) - {whole}
-    real.write_bytes(whole.read_bytes())
-    assert _run_afresh(0.25) == 0.5
+def test_damaged_code_is_made_again(cache):
+    (path,) = cache.glob(f"*.{loading.instruction_set()}")
+    whole = path.read_bytes()
+    path.write_bytes(whole[:80] + bytes(200) + whole[280:])
+    assert _run_afresh(3) == 6
+    assert store.read(str(cache), path.name)
 
 
-def test_an_index_that_cannot_be_written_is_done_without(cache):
-    (index,) = cache.rglob("*.nbi")
-    index.unlink()
-    index.mkdir()
+def test_a_cache_that_cannot_be_written_is_done_without(cache):
+    shutil.rmtree(cache)
+    cache.touch()
     assert _run_afresh(3) == 6
 
 
-def test_a_folder_that_cannot_be_made_is_done_without(cache):
-    (versions,) = cache.glob("*/*")
-    shutil.rmtree(versions)
-    versions.touch()
-    assert _run_afresh(3) == 6
-    assert not list(cache.rglob("*.nb?"))
+def test_old_code_leaves_the_cache(cache):
+    old = next(cache.iterdir())
+    os.utime(old, (0, 0))
+    store.remember("new", {"baseline": b"code"})
+    assert not old.exists() and store.read(str(cache), "new.baseline") == b"code"
 
 
 SOURCES = {
-    "cached_constant": "STEP = 1",
-    "cached_record": "from typing import NamedTuple\nclass Pair(NamedTuple): a: int; b: int",
-    "cached_helper": """
+    "constant": "STEP = 1\nSCALE = 1",
+    "record": "from typing import NamedTuple\nclass Pair(NamedTuple): a: int; b: int",
+    "helper": """
 from gbndsl.core.kernels import kernel_helper
-from cached_constant import STEP
+from edited import constant
+from edited.constant import STEP
 @kernel_helper
-def moved(value): return value + STEP""",
-    "cached_kernel": """
+def moved(value): return constant.SCALE * value + STEP""",
+    "main": """
 from gbndsl.core.kernels import kernel
-from cached_helper import moved
-from cached_record import Pair
+from edited.helper import moved
+from edited.record import Pair
 @kernel
 def run(pair: Pair): return moved(pair.a)""",
 }
@@ -103,56 +232,32 @@ def run(pair: Pair): return moved(pair.a)""",
 
 @pytest.mark.parametrize(
     ("old", "new", "answer"),
-    [("+ STEP", "- STEP", 9), ("STEP = 1", "STEP = 5", 15), ("a: int; b", "b: int; a", 21)],
+    [
+        ("+ STEP", "- STEP", 9),
+        ("STEP = 1", "STEP = 5", 15),
+        ("SCALE = 1", "SCALE = 3", 31),
+        ("a: int; b", "b: int; a", 21),
+    ],
 )
 def test_an_edit_in_another_file_is_compiled_afresh(cache, monkeypatch, old, new, answer):
+    package = cache.with_name("edited")
+    package.mkdir()
     monkeypatch.syspath_prepend(cache.parent)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
 
-    def run(new):
+    def save(text_of):
         for name, text in SOURCES.items():
-            (cache.parent / f"{name}.py").write_text(text.replace(old, new))
+            (package / f"{name}.py").write_text(text_of(text))
+
+    def run():
         importlib.invalidate_caches()
-        module = importlib.import_module("cached_kernel")
+        module = importlib.import_module("edited.main")
+        save(lambda text: text.replace(old, new))  # between the import and the first call
         try:
-            return module.run.sized(np.inf)(module.Pair(10, 20))
+            return module.run(module.Pair(10, 20))
         finally:
-            for name in SOURCES:
+            for name in [name for name in sys.modules if name.split(".")[0] == "edited"]:
                 del sys.modules[name]
 
-    assert (run(old), run(new)) == (11, answer)
-    assert len(list(cache.rglob("cached_kernel*.nbc"))) == 1
-
-
-class Record(NamedTuple):
-    values: np.ndarray
-    pair: tuple[np.ndarray, np.ndarray]
-    absent: None
-    scale: float
-
-
-@kernels.kernel_helper
-def _add_scaled(record, row):
-    for at in range(len(row)):
-        row[at] += record.scale * record.values[at] + record.pair[1][at]
-
-
-@kernels.kernel
-def _add_to_rows(record, rows):
-    record, rows = kernels.borrowed((record, rows))
-    for row in range(len(rows)):
-        _add_scaled(record, rows[row])
-    return rows[0].copy()
-
-
-def test_borrowed_arrays_are_the_callers_own_and_are_not_kept(kernel_mode):
-    values, whole = np.arange(3.0), np.zeros((2, 6))
-    values.flags.writeable = False
-    record = Record(values, (np.zeros(3), np.ones(3)), None, 2.0)
-    first = _add_to_rows.sized(1)(record, whole[:, ::2])
-    assert whole.tolist() == [[1, 0, 3, 0, 5, 0]] * 2
-    gc.collect()  # the compiler's frames
-    counts = sys.getrefcount(values), sys.getrefcount(whole)
-    _add_to_rows.sized(1)(record, whole[:, ::2])
-    assert (sys.getrefcount(values), sys.getrefcount(whole)) == counts
-    assert first.tolist() == [1, 3, 5]
+    save(str)
+    assert (run(), run()) == (11, answer)

@@ -12,7 +12,7 @@ from tests.mutation.trials import command, program_commands
 @pytest.fixture(autouse=True)
 def scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(kernels.policy, "mode", "interpreted")
+    monkeypatch.setattr(kernels, "interpreted", True)
 
 
 def test_extreme_programs_give_a_result_or_a_diagnostic():

@@ -16,7 +16,6 @@ from gbndsl.app.api.labels import Labels, evidence_of, node_of, nodes_of
 from gbndsl.compiler import loader
 from gbndsl.compiler.loader import load_valid
 from gbndsl.compiler.program import Program
-from gbndsl.core import kernels
 from gbndsl.core.arrays import Floats
 from gbndsl.core.diagnostics import Diagnostic, GbnError
 from gbndsl.core.names import counted, quote, spell
@@ -83,7 +82,6 @@ class Network(Uncached):
     ) -> Posterior:
         """The marginals of these nodes, or of all that are neither observed nor forced."""
         model = self._model
-        kernels.policy.questions += 1
         known = evidence_of(model, evidence, do)
         if nodes is None:
             unsettled = np.ones(len(model), dtype=np.bool_)
@@ -213,7 +211,6 @@ class Spec:
 
     def query(self, expression: str) -> Answer:
         """Evaluate an expression of the language; one that compares is an assertion."""
-        kernels.policy.questions += 1
         return Answer(self.evaluator.ask(expression))
 
     def run(self) -> Answers:
@@ -236,7 +233,6 @@ def loads(text: str) -> Spec:
 
 def kl(original: Network | Spec, edited: Network | Spec) -> KlAnswer:
     """KL(original ‖ edited) in nats, with each node's share. Nodes are matched by name."""
-    kernels.policy.questions += 1
     first = original.network if isinstance(original, Spec) else original
     second = edited.network if isinstance(edited, Spec) else edited
     return KlAnswer(NetworkKl(first.model, second.model))

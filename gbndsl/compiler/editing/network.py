@@ -249,7 +249,7 @@ class _RunningMeans:
         dag, needed = self._dag, int(self._position[nodes].max()) + 1
         if needed > self._fresh:
             stale = dag.order[self._fresh : needed]
-            propagate_means.sized(len(stale) * dag.size / dag.node_count)(
+            propagate_means(
                 stale,
                 dag.starts,
                 dag.parents,

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from gbndsl.core import limits
-from gbndsl.core.arrays import AnyArray, Bools, Floats, Ints, offsets
+from gbndsl.core.arrays import AnyArray, Bools, Floats, Floats2D, Ints, Ints2D, offsets
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.kernels import kernel, kernel_helper
 from gbndsl.inference.discrete.factor_graph import FactorGraph
@@ -237,7 +237,7 @@ def _choose_states(
     """
     log_weights = np.zeros(states.shape[1])
     scopes = tables.scopes
-    _choose.sized(6 * len(scopes.variables) * states.shape[1])(
+    _choose(
         tables.sizes,
         scopes.starts,
         scopes.variables,
@@ -304,9 +304,9 @@ def _choose(
     member_starts: Ints,
     members: Ints,
     logs: bool,
-    uniforms: Floats,
-    states: Ints,
-    weights: Floats,
+    uniforms: Floats2D,
+    states: Ints2D,
+    weights: Floats2D,
     log_weights: Floats,
 ) -> None:
     rows = states.shape[1]

@@ -98,7 +98,7 @@ def narrowed(factors: Factors, allowed: Bools) -> Bools | None:
     cells = scopes.cells(sizes)
     user_starts, uses = grouped(scopes.variables, len(sizes))
     remaining = allowed.copy()
-    possible = _narrow.sized(8 * cells.sum())(
+    possible = _narrow(
         scopes.starts,
         scopes.variables,
         factors.places,
@@ -124,7 +124,7 @@ class Restriction:
         """Where each cut table starts, and where each of its cells lies among the full tables."""
         starts = offsets(scopes.cells(self.sizes))
         found = np.empty(starts[-1], dtype=np.int64)
-        _list_all_cells.sized(3 * len(found))(
+        _list_all_cells(
             scopes.starts, scopes.variables, places, self.state_starts, self.allowed, found
         )
         return starts, found

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gbndsl.core import limits
-from gbndsl.core.arrays import Bools, Floats, Ints
+from gbndsl.core.arrays import Bools, Floats, Floats2D, Ints, Ints2D
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.kernels import kernel, kernel_helper
 from gbndsl.inference.discrete.factors import Scopes, grouped
@@ -185,7 +185,6 @@ def eliminate(
     else:
         sums[:, _BIAS] = 1.0 if attempt < _SWEEP else _scatter(count, attempt)
     room = 1 << (8 * len(scopes.variables) + 64).bit_length()
-    steps = 10 * room
     while True:
         order, starts = np.empty(count, dtype=np.int64), np.zeros(count + 1, dtype=np.int64)
         neighbours = np.empty(room, dtype=np.int64)
@@ -197,14 +196,14 @@ def eliminate(
             np.empty(count, dtype=np.int64),
             np.zeros(2, dtype=np.int64),
         )
-        placed, cells = _eliminate.sized(steps)(
+        placed, cells = _eliminate(
             graph, scopes.starts, scopes.variables, late, ceiling, order, starts, neighbours
         )
         if cells != _OUT_OF_ROOM:
             separators = Scopes(starts[: placed + 1], neighbours[: starts[placed]].copy())
             work = float(graph.totals[_EDGES] + count)
             return Elimination(order[:placed], separators, cells, work)
-        room, steps = 4 * room, 16 * steps  # a denser graph also costs more for each edge
+        room *= 4
 
 
 def _scatter(count: int, attempt: int) -> Floats:
@@ -214,9 +213,9 @@ def _scatter(count: int, attempt: int) -> Floats:
 
 
 class _Graph(NamedTuple):
-    links: Ints  # for each variable
-    sums: Floats  # for each variable
-    edges: Ints  # linked lists of (neighbour, next), from 1
+    links: Ints2D  # for each variable
+    sums: Floats2D  # for each variable
+    edges: Ints2D  # linked lists of (neighbour, next), from 1
     keys: Ints  # a hash set of the edges
     changed: Ints  # the variables whose score is out of date
     totals: Ints

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.core.arrays import AnyArray, Bools, Floats, Ints
+from gbndsl.core.arrays import AnyArray, Bools, Floats, Floats2D, Ints
 from gbndsl.core.kernels import kernel, kernel_helper
 
 _SMALLEST_SAFE_PRODUCT = 1e-290
@@ -344,7 +344,7 @@ def _divide_back(message: Floats, belief: Floats, peaks: Floats, logs: bool) -> 
 
 
 @kernel
-def pass_messages(layout: CliqueLayout, values: Floats, peaks: Floats, logs: bool) -> bool:
+def pass_messages(layout: CliqueLayout, values: Floats, peaks: Floats2D, logs: bool) -> bool:
     """Collect to the root, then distribute towards the queries. False if a product may underflow.
 
     `peaks`, tables by rows, receives what each table was divided by.

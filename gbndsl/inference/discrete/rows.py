@@ -144,7 +144,6 @@ class _BatchPropagation:
         if self.batch_size:
             layout = Factors(case.sizes, scopes, shared.places, shared.values)
             self.schedule = Schedule(tree, layout, queries, None, len(batched), self.batch_size)
-            self.schedule.steps *= count / self.batch_size  # all the work decides on compiling
 
     def block(self, first: int) -> RowPosteriors:
         cells = self.cells[:, first : first + self.batch_size]

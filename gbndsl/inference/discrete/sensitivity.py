@@ -216,7 +216,7 @@ def _log_derivatives(run: Propagation, cells: float) -> Floats:
     adjoints[-1] = 0.0
     peaks = np.ascontiguousarray(run.log_peaks[:, 0])
     states = np.zeros(len(layout.sizes), dtype=np.int64)
-    _differentiate.sized(40 * cells + 20 * len(peaks))(layout, run.values, peaks, adjoints, states)
+    _differentiate(layout, run.values, peaks, adjoints, states)
     lengths = np.diff(layout.places[: layout.first_query + 1])
     scales = (peaks.sum() - peaks[: layout.first_query]).repeat(lengths)
     found: Floats = adjoints[: len(scales)] + scales

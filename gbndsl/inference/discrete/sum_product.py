@@ -17,8 +17,6 @@ from gbndsl.inference.discrete.factors import NO_SCOPES, Factors, Restriction, S
 from gbndsl.inference.discrete.junction_tree import JunctionTree, cutset, fits, junction_tree
 from gbndsl.inference.discrete.message_passing import CliqueLayout, pass_messages
 
-_STEPS_PER_CELL, _STEPS_PER_TABLE = 15, 150
-
 
 class Schedule:
     """A tree laid out for tables of given sizes, to be run on any numbers.
@@ -54,7 +52,6 @@ class Schedule:
             count + len(queries),
             batch_size,
         )
-        self.steps = _STEPS_PER_CELL * tree.cells * batch_size + _STEPS_PER_TABLE * len(cells)
         self._space: Floats | None = None
 
     def run(self, entries: Floats, logs: bool = False, logged: bool = False) -> Propagation:
@@ -77,7 +74,7 @@ class Schedule:
             np.log(entries, out=values[: len(entries)], where=entries > 0)
         else:
             values[: len(entries)] = entries
-        if pass_messages.sized(self.steps)(layout, values, peaks, logs):
+        if pass_messages(layout, values, peaks, logs):
             return Propagation(self, values, peaks, logs)
         return self.run(entries, logs=True)
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gbndsl.core import limits
-from gbndsl.core.arrays import CANCELLED, Floats, Ints
+from gbndsl.core.arrays import CANCELLED, Floats, Floats2D, Ints
 from gbndsl.core.kernels import inline_helper, kernel, kernel_helper
 from gbndsl.inference.gaussian.equations import Forms
 from gbndsl.inference.gaussian.minimum_degree import Pattern
@@ -36,18 +36,16 @@ class Factor:
         leftmost = np.full(len(rows), count)
         np.minimum.at(leftmost, owners, columns)
         sequence = np.argsort(leftmost, kind="stable")
-        self.upper, self._pivots, self._held, self._leftover, turns, codes, alphas, betas = (
-            _rotate.sized(5 * pattern.work)(
-                np.array(rows.starts),
-                columns,
-                rows.values * self._scales[owners],
-                variances * self._scales * self._scales,
-                sequence,
-                leftmost,
-                pattern.starts,
-                pattern.columns,
-                limits.memory_budget() // _BYTES_PER_ROTATION,
-            )
+        self.upper, self._pivots, self._held, self._leftover, turns, codes, alphas, betas = _rotate(
+            np.array(rows.starts),
+            columns,
+            rows.values * self._scales[owners],
+            variances * self._scales * self._scales,
+            sequence,
+            leftmost,
+            pattern.starts,
+            pattern.columns,
+            limits.memory_budget() // _BYTES_PER_ROTATION,
         )
         limits.require_memory(int(turns[-1]) * _BYTES_PER_ROTATION, "this posterior")
         self._record = _Record(sequence, turns, codes, alphas, betas)
@@ -68,15 +66,14 @@ class Factor:
     ) -> tuple[Floats, Floats, Floats]:
         """x, l and the misfit, for `A x - V l = sides` and `A' l = forms`, column by column."""
         position, starts, columns = self.pattern
-        steps = (self.count + len(columns)) * sides.shape[1] * 2
         top, rest = self._forward(sides, self._record)
         weights = np.zeros_like(top)
         if forms is not None:
             weights[position] = forms
-            _substitute_transposed.sized(steps)(starts, columns, self.upper, weights)
+            _substitute_transposed(starts, columns, self.upper, weights)
             weights /= self._pivots[:, None]
         values = (top + self._held[:, None] * weights) / self._pivots[:, None]
-        _substitute.sized(steps)(starts, columns, self.upper, values)
+        _substitute(starts, columns, self.upper, values)
         multipliers = rest / np.where(self._leftover > 0, -self._leftover, np.inf)[:, None]
         misfit = -np.einsum("ij,ij->j", multipliers, rest)
         multipliers = self._backward(weights, multipliers) if adjoint else rest[:0]
@@ -98,11 +95,11 @@ class Factor:
     def _forward(self, sides: Floats, record: _Record) -> tuple[Floats, Floats]:
         top = np.zeros((self.count, sides.shape[1]))
         rest = np.ascontiguousarray(sides * self._scales[:, None])
-        _replay.sized(5 * len(record.codes) * sides.shape[1])(*record, top, rest, False)
+        _replay(*record, top, rest, False)
         return top, rest
 
     def _backward(self, top: Floats, rest: Floats) -> Floats:
-        _replay.sized(5 * len(self._record.codes) * top.shape[1])(*self._record, top, rest, True)
+        _replay(*self._record, top, rest, True)
         return rest * self._scales[:, None]
 
 
@@ -227,8 +224,8 @@ def _replay(
     codes: Ints,
     alphas: Floats,
     betas: Floats,
-    top: Floats,
-    rest: Floats,
+    top: Floats2D,
+    rest: Floats2D,
     transposed: bool,
 ) -> None:
     """Apply the rotations, or their transpose, to pivots' and rows' sides in place."""
@@ -248,7 +245,7 @@ def _replay(
 
 
 @kernel
-def _substitute(starts: Ints, columns: Ints, upper: Floats, values: Floats) -> None:
+def _substitute(starts: Ints, columns: Ints, upper: Floats, values: Floats2D) -> None:
     for place in range(len(starts) - 2, -1, -1):
         for entry in range(starts[place], starts[place + 1]):
             weight, later = upper[entry], columns[entry]
@@ -257,7 +254,7 @@ def _substitute(starts: Ints, columns: Ints, upper: Floats, values: Floats) -> N
 
 
 @kernel
-def _substitute_transposed(starts: Ints, columns: Ints, upper: Floats, values: Floats) -> None:
+def _substitute_transposed(starts: Ints, columns: Ints, upper: Floats, values: Floats2D) -> None:
     for place in range(len(starts) - 1):
         for entry in range(starts[place], starts[place + 1]):
             weight, later = upper[entry], columns[entry]
@@ -281,7 +278,7 @@ class SelectedInverse(NamedTuple):
     def covariances(self, first: Ints, second: Ints) -> Floats:
         """For pairs of variables; NaN for a pair that the pattern does not link."""
         position, starts, columns = self.pattern
-        return _look_up.sized(5 * len(first))(
+        return _look_up(
             starts, columns, self.variances, self.entries, position[first], position[second]
         )
 
@@ -293,9 +290,7 @@ def invert(factor: Factor) -> SelectedInverse:
     `S_kk = d_k - sum_j U_kj S_kj`.
     """
     pattern = factor.pattern
-    found = _invert.sized(3 * pattern.work)(
-        pattern.starts, pattern.columns, factor.upper, factor.noise
-    )
+    found = _invert(pattern.starts, pattern.columns, factor.upper, factor.noise)
     return SelectedInverse(pattern, *found)
 
 

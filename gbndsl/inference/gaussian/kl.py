@@ -80,8 +80,7 @@ def compare(
     old, new = parent_terms(first), parent_terms(second)
     rewired = _differing(old, new)
     count = second.dag.node_count
-    steps = 10 * len(rewired) * (1 + second.dag.arc_count // max(count, 1))
-    firsts, columns, values, mean_shifts = _subtract.sized(steps)(
+    firsts, columns, values, mean_shifts = _subtract(
         rewired,
         old.starts,
         *old.fields,
@@ -247,9 +246,7 @@ def kl_shares(first: GaussianBlock, second: GaussianBlock, change: EquationChang
     nodes = change.nodes
     old, new = first.variances[nodes], second.variances[nodes]
     own, rest = _residual_variances(first, change, new)
-    shares, total, size = _shares.sized(20 * len(nodes))(
-        old, new, change.added_variances, change.offsets, own, rest
-    )
+    shares, total, size = _shares(old, new, change.added_variances, change.offsets, own, rest)
     if not math.isfinite(size):
         name = spell(first.names[nodes[np.argmax(np.abs(shares))]])
         raise overflow(f"the KL at {name}")

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gbndsl.core import limits
-from gbndsl.core.arrays import Bools, Ints, offsets
-from gbndsl.core.kernels import borrowed, inline_helper, kernel
+from gbndsl.core.arrays import Bools, Ints, Ints2D, offsets
+from gbndsl.core.kernels import inline_helper, kernel
 from gbndsl.inference.gaussian.equations import Forms
 
 _BYTES_PER_ENTRY = 64  # pattern, factor, covariances and the record of rotations
@@ -53,7 +53,7 @@ def find_pattern(
     span = count if not stages.any() else 2**_BLOCK_BITS
     if last is not None:
         stages[last] = stages.max(initial=0) + 1
-    pivots, first, pool = _eliminate.sized(100 * len(members))(
+    pivots, first, pool = _eliminate(
         starts,
         members,
         stages * span,
@@ -66,10 +66,10 @@ def find_pattern(
     )
     if len(pivots) < count:
         return None
-    position, parents, lengths = _postorder.sized(3 * len(pool))(pivots, first, pool)
+    position, parents, lengths = _postorder(pivots, first, pool)
     del pool
     rows = offsets(lengths)
-    columns = _fill.sized(5 * int(rows[-1]))(starts, position[members], parents, rows)
+    columns = _fill(starts, position[members], parents, rows)
     return Pattern(position, rows, columns)
 
 
@@ -113,7 +113,7 @@ def _eliminate(
     handicap: Ints,
     highest: int,
     heads: Ints,
-    links: Ints,
+    links: Ints2D,
     given: Ints,
     most_work: float,
     most_entries: float,
@@ -124,7 +124,6 @@ def _eliminate(
     A variable in very many cliques has its degree brought up to date only now and then.
     `heads` and `links` are empty buckets, one for each degree up to `highest` plus a handicap.
     """
-    heads, links = borrowed((heads, links))
     count, known = len(handicap), len(starts) - 1
     first = np.zeros(known + count + 1, dtype=np.int64)
     size = np.zeros(known + count, dtype=np.int64)  # 0 once absorbed

@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from gbndsl.core import limits
-from gbndsl.core.arrays import CANCELLED, Bools, Floats, Ints
+from gbndsl.core.arrays import CANCELLED, Bools, Floats, Floats2D, Ints
 from gbndsl.core.dag import Dag
 from gbndsl.core.kernels import kernel
 from gbndsl.inference.gaussian.equations import Forms, unit_columns
@@ -39,8 +39,7 @@ def sweep(
     accurate at any scale. It is NaN for the forms that were not reached in `most_steps`.
     """
     dag = model.dag
-    steps = min(3 * len(forms) * dag.size, 3 * most_steps)
-    return _sweep.sized(steps)(
+    return _sweep(
         dag.order,
         dag.starts,
         dag.parents,
@@ -62,15 +61,13 @@ def swept_variances(model: GaussianBlock, forms: Forms) -> Floats:
 def propagate(model: GaussianBlock, intercepts: Floats, transposed: bool) -> Floats:
     """`T c` for each column c of intercepts, or `T' c`, where `T = A^-1`."""
     dag, values = model.dag, np.array(intercepts, order="C")
-    _propagate.sized(dag.size * values.shape[1])(
-        dag.order, dag.starts, dag.parents, model.coefficients, values, transposed
-    )
+    _propagate(dag.order, dag.starts, dag.parents, model.coefficients, values, transposed)
     return values
 
 
 @kernel
 def _propagate(
-    order: Ints, starts: Ints, parents: Ints, weights: Floats, values: Floats, transposed: bool
+    order: Ints, starts: Ints, parents: Ints, weights: Floats, values: Floats2D, transposed: bool
 ) -> None:
     for step in range(len(order)):
         node = order[len(order) - 1 - step if transposed else step]
@@ -158,7 +155,7 @@ def held_intercepts(model: GaussianBlock) -> Forms:
     (outgoing, arcs), order = model.dag.outgoing, model.dag.order
     if model.by_mean.all():
         return Forms(outgoing.starts, outgoing.parents, -model.coefficients[arcs])
-    found = _held_descendants.sized(10 * model.dag.size)(
+    found = _held_descendants(
         order,
         outgoing.starts,
         outgoing.parents,
@@ -225,14 +222,12 @@ class DenseEffects:
 def _by_rows(model: GaussianBlock) -> Floats:
     """Forward substitution, which for a small network is quicker than loading scipy."""
     dag, matrix = model.dag, np.eye(len(model))
-    _add_rows.sized(10 * dag.arc_count)(
-        dag.order, dag.starts, dag.parents, model.coefficients, matrix
-    )
+    _add_rows(dag.order, dag.starts, dag.parents, model.coefficients, matrix)
     return matrix
 
 
 @kernel
-def _add_rows(order: Ints, starts: Ints, parents: Ints, weights: Floats, matrix: Floats) -> None:
+def _add_rows(order: Ints, starts: Ints, parents: Ints, weights: Floats, matrix: Floats2D) -> None:
     for node in order:
         row = matrix[node]
         for arc in range(starts[node], starts[node + 1]):

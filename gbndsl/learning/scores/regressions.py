@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.core.arrays import EPSILON, AnyArray, Floats, Ints
+from gbndsl.core.arrays import EPSILON, AnyArray, Floats, Floats2D, Ints
 from gbndsl.core.kernels import inline_helper, kernel_helper
 from gbndsl.learning.fit.floors import EXACT_ROW
 from gbndsl.learning.fit.least_squares import COLLINEAR, FEWEST_DIGITS, rounding_of
@@ -38,12 +38,12 @@ class RegressionScores(NamedTuple):
 
     rows: int
     degrees: float  # of freedom of the BGe posterior; 0 means BIC
-    gram: Floats
+    gram: Floats2D
     log_scales: Floats
     constants: Floats
-    values: Floats
+    values: Floats2D
     floors: Floats
-    root: Floats
+    root: Floats2D
     rounding: Floats
     log_priors: Floats = np.empty(0)
     matrix: Floats = np.empty(0)

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gbndsl.core import limits
-from gbndsl.core.arrays import Bools, Floats, Ints
+from gbndsl.core.arrays import Bools, Bools2D, Floats, Floats2D, Ints, Ints2D
 from gbndsl.core.diagnostics import GbnError, suggest
-from gbndsl.core.kernels import borrowed, inline_helper, kernel, kernel_helper
+from gbndsl.core.kernels import inline_helper, kernel, kernel_helper
 from gbndsl.learning.scores.regressions import (
     RegressionScores,
     regression_score,
@@ -48,8 +48,8 @@ class ScoreBuffers(NamedTuple):
     by another thread reads as a miss.
     """
 
-    keys: Ints  # row 0 for a child, row 1 for a parent
-    cache: Ints
+    keys: Ints2D  # row 0 for a child, row 1 for a parent
+    cache: Ints2D
     family: Ints
     tables: TableScores | None
     regressions: RegressionScores | None
@@ -89,8 +89,6 @@ class FamilyScorer:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
-        self._tables = self._tables and _writable(self._tables)
-        self._regressions = self._regressions and _writable(self._regressions)
         self._start_cache()
 
     @property
@@ -127,7 +125,7 @@ class FamilyScorer:
     def _scores(self, children: Ints, parents: Bools, toggles: Ints) -> Floats:
         scores = np.full((len(children), len(toggles)), -np.inf)
         row = np.empty(self.size + 1, dtype=np.int64)
-        _score_families.sized(scores.size * self.family_steps)(
+        _score_families(
             self.workspace, children, np.ascontiguousarray(parents), toggles, row, scores
         )
         return scores
@@ -139,11 +137,6 @@ def _family_steps(tables: TableScores | None, size: int) -> float:
         return 50.0 + 20 * min(size, 12)
     typical_cells = float(np.prod((1 + np.maximum(tables.sizes[:12], 1)) / 2))
     return 100.0 + 8 * len(tables.weights) + 2 * min(typical_cells, MOST_CELLS)
-
-
-def _writable(record: Any) -> Any:
-    """Arrays may arrive read-only from another process, and would need a kernel of their own."""
-    return type(record)(*(np.array(x) if isinstance(x, np.ndarray) else x for x in record))
 
 
 def _checked_prior(score: str, prior: float | None, kind: str) -> float:
@@ -216,7 +209,6 @@ def _list_family(family: Ints, child: int, row: Ints, first: int, second: int) -
 def _fresh_score(
     tables: TableScores | None, regressions: RegressionScores | None, family: Ints, size: int
 ) -> float:
-    """The branches for a kind of column that the data lacks are not compiled."""
     if tables is not None:  # noqa: SIM102
         if tables.sizes[family[size - 1]]:
             return table_score(tables, family, size)
@@ -231,9 +223,13 @@ def _fresh_score(
 
 @kernel
 def _score_families(
-    space: ScoreBuffers, children: Ints, parents: Bools, toggles: Ints, row: Ints, scores: Floats
+    space: ScoreBuffers,
+    children: Ints,
+    parents: Bools2D,
+    toggles: Ints,
+    row: Ints,
+    scores: Floats2D,
 ) -> None:
-    space, row = borrowed((space, row))
     for each in range(len(children)):
         row[0] = 0
         for node in range(parents.shape[1]):

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Annotated, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from gbndsl.core.arrays import AnyArray, Floats, Ints, offsets
+from gbndsl.core.arrays import AnyArray, Floats, Ints, Words2D, offsets
 from gbndsl.core.kernels import kernel_helper
 from gbndsl.model.dataset import DataSet
 
 MOST_CELLS = 2**18
 MOST_TABLE_PARENTS = 17
 _MOST_SLICED_STATES = 64
+_Codes: TypeAlias = Annotated[np.ndarray[Any, np.dtype[np.int32]], 2]
+_Cells: TypeAlias = np.ndarray[Any, np.dtype[np.uint32]]
 
 
 class TableScores(NamedTuple):
@@ -30,13 +32,13 @@ class TableScores(NamedTuple):
     parameter_cost: float
     arc_cost: float
     sizes: Ints
-    codes: AnyArray
+    codes: _Codes
     weights: Floats
-    slices: AnyArray
+    slices: Words2D
     first_slice: Ints
     counts: Floats = np.empty(0)
-    cells: AnyArray = np.empty(0)
-    masks: AnyArray = np.empty(0)
+    cells: _Cells = np.empty(0, dtype=np.uint32)
+    masks: Words2D = np.empty((0, 0), dtype=np.uint64)
     digits: Ints = np.empty(0, dtype=np.int64)
 
     def with_scratch(self) -> TableScores:

@@ -9,13 +9,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Annotated, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.random import Generator
 
 from gbndsl.core import limits
-from gbndsl.core.arrays import AnyArray, Bools, Floats, Ints
+from gbndsl.core.arrays import Bools, Bools2D, Bools3D, Floats, Floats2D, Ints, Ints2D
 from gbndsl.core.dag import component_labels
 from gbndsl.core.kernels import kernel, kernel_helper
 from gbndsl.learning.fit.statistics import flat_index
@@ -33,6 +33,8 @@ _CUT_OF_MEAN = 0.1
 _RECORDS = 100
 _PROBE_ROWS = 256
 _MOST_FAMILIES_KEPT = 20_000
+
+_Links: TypeAlias = Annotated[np.ndarray[Any, np.dtype[np.uint64]], 3]
 
 
 class Breeding(NamedTuple):
@@ -193,8 +195,8 @@ def _measure(problem: SearchProblem, settings: Breeding) -> Callable[[Bools], Fl
 class Population(NamedTuple):
     """One individual to a row. `genes` holds the triangle's rows end to end."""
 
-    orders: Ints
-    genes: Bools
+    orders: Ints2D
+    genes: Bools2D
 
     def take(self, rows: Ints) -> Population:
         return Population(self.orders[rows], self.genes[rows])
@@ -226,7 +228,7 @@ def decode(population: Population, constraints: Constraints, by_position: bool) 
     graphs = np.repeat(required[None], count, axis=0)
     room = np.repeat(most - required.sum(axis=1)[None], count, axis=0)
     ranks = np.empty(size, dtype=np.int64)
-    _decode.sized(population.genes.size)(population, allowed, by_position, ranks, room, graphs)
+    _decode(population, allowed, by_position, ranks, room, graphs)
     return graphs
 
 
@@ -247,14 +249,17 @@ def breed(parents: Population, crossover: float, mutation: float, generator: Gen
     count, size = parents.orders.shape
     draws = generator.random((count, size + 6))
     spare = np.empty((2, size), dtype=np.int64)
-    _breed.sized(4 * count * size + parents.genes.size // 4)(
-        parents, crossover, mutation, draws, spare
-    )
+    _breed(parents, crossover, mutation, draws, spare)
 
 
 @kernel
 def _decode(
-    population: Population, allowed: Bools, by_position: bool, ranks: Ints, room: Ints, out: Bools
+    population: Population,
+    allowed: Bools2D,
+    by_position: bool,
+    ranks: Ints,
+    room: Ints2D,
+    out: Bools3D,
 ) -> None:
     for each in range(len(population.orders)):
         order, genes = population.orders[each], population.genes[each]
@@ -276,7 +281,7 @@ def _decode(
 
 @kernel
 def _breed(
-    population: Population, crossover: float, mutation: float, draws: Floats, spare: Ints
+    population: Population, crossover: float, mutation: float, draws: Floats2D, spare: Ints2D
 ) -> None:
     orders, genes = population
     size = orders.shape[1]
@@ -342,12 +347,12 @@ def structural_distances(graphs: Bools) -> Floats:
     count, size, _ = graphs.shape
     links = np.zeros((count, 2, size * (size - 1) // 128 + 1), dtype=np.uint64)
     differences = np.zeros((count, count))
-    _count_differences.sized(graphs.size + 10 * count * links.size)(graphs, links, differences)
+    _count_differences(graphs, links, differences)
     return differences * math.log2(max(size * (size - 1), 2))
 
 
 @kernel
-def _count_differences(graphs: Bools, links: AnyArray, differences: Floats) -> None:
+def _count_differences(graphs: Bools3D, links: _Links, differences: Floats2D) -> None:
     """`links` gets two bits for each pair of nodes, one for each direction."""
     for each in range(len(graphs)):
         for child in range(graphs.shape[1]):

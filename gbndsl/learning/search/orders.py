@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from gbndsl.core.arrays import Bools, Floats, Ints
-from gbndsl.core.kernels import borrowed, kernel, kernel_helper
+from gbndsl.core.arrays import Bools, Bools2D, Floats, Ints, Ints2D
+from gbndsl.core.kernels import kernel, kernel_helper
 from gbndsl.learning.scores.scorer import NO_NODE, ScoreBuffers, family_score
 from gbndsl.learning.search.execution import Search
 from gbndsl.learning.search.problem import SearchProblem, dag_of
@@ -131,9 +131,9 @@ class MoveRules(NamedTuple):
     A walk gives up after `setbacks` passes that lose score, counted from its best position.
     """
 
-    required: Bools
-    allowed: Bools
-    shortlists: Ints
+    required: Bools2D
+    allowed: Bools2D
+    shortlists: Ints2D
     tolerance: float
     setbacks: int
 
@@ -147,7 +147,7 @@ class OrderedGraph(NamedTuple):
 
     order: Ints
     ranks: Ints
-    families: Ints
+    families: Ints2D
     scores: Floats
     statuses: Ints
 
@@ -155,7 +155,7 @@ class OrderedGraph(NamedTuple):
 class TrialFamilies(NamedTuple):
     """Each passed node's family as it would be; the last row is for the walking node."""
 
-    families: Ints
+    families: Ints2D
     scores: Floats
 
 
@@ -192,8 +192,7 @@ class OrderOptimiser:
         trial = TrialFamilies(
             np.empty((size + 1, self._most + 1), dtype=np.int64), np.empty(size + 1)
         )
-        steps = 10.0 * size**2 * scorer.family_steps
-        return rearrange.sized(steps)(scorer.workspace, rules, state, trial, moves, _WALKS_PER_STEP)
+        return rearrange(scorer.workspace, rules, state, trial, moves, _WALKS_PER_STEP)
 
 
 def graph_of(state: OrderedGraph) -> Bools:
@@ -237,14 +236,13 @@ def rearrange(
     rules: MoveRules,
     state: OrderedGraph,
     trial: TrialFamilies,
-    moves: Ints,
+    moves: Ints2D,
     budget: int,
 ) -> bool:
     """Make the (node, position) moves, then move the nodes that may gain to their best places.
 
     Returns whether all are at rest, which may take more than the `budget` of walks.
     """
-    space, rules, state, trial = borrowed((space, rules, state, trial))
     size, made = len(state.order), np.int64(0)
     while True:
         node, target = NO_NODE, NO_NODE

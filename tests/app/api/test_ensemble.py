@@ -8,7 +8,6 @@ import pytest
 import gbndsl
 from gbndsl import GbnError
 from gbndsl.analysis.predictions import weighed_votes
-from gbndsl.core import kernels
 from gbndsl.io import ensembles as manifest
 from tests.oracles.structures import linked_data
 from tests.support import gbnc
@@ -97,8 +96,7 @@ def test_the_commands_take_an_ensemble(tmp_path):
         {"ensemble": "speciated", "preset": "paper", "generations": 30, "restarts": 2},
     ],
 )
-def test_a_learned_ensemble_reads_back_and_predicts_the_same(tmp_path, monkeypatch, options):
-    monkeypatch.setattr(kernels.policy, "mode", "compiled")
+def test_a_learned_ensemble_reads_back_and_predicts_the_same(tmp_path, options):
     data = linked_data(np.random.default_rng(0), (2, 3, 2, 2, 2, 2), rows=120)
     ensemble = gbndsl.learn(data, out=tmp_path / "e", **options).ensemble
     again = gbndsl.load(tmp_path / "e")

@@ -143,7 +143,7 @@ def test_awkward_columns_are_handled_and_reported():
 
 
 def test_more_columns_than_rows_do_not_give_an_exact_fit(monkeypatch):
-    monkeypatch.setattr(kernels.policy, "mode", "interpreted")
+    monkeypatch.setattr(kernels, "interpreted", True)
     noise = np.random.default_rng(3).normal(size=(9, 6))
     learned = gbndsl.learn({f"x{k}": column for k, column in enumerate(noise)}, search="hc")
     assert max(len(learned.network.parents(name)) for name in learned.network.names) <= 2

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import gbndsl
-from gbndsl.core import kernels
 from tests.oracles.structures import linked_data, write_csv
 from tests.support import gbnc
 
@@ -16,8 +15,7 @@ COMMAND = [sys.executable, "-c", "from gbndsl.app.cli import main; main()"]
 
 
 @pytest.fixture
-def table(tmp_path, monkeypatch):
-    monkeypatch.setattr(kernels.policy, "mode", "compiled")
+def table(tmp_path):
     data = linked_data(np.random.default_rng(0), [2, 3] * 7, rows=300)
     return write_csv(tmp_path / "data.csv", data._replace(names=("blood type", *data.names[1:])))
 
@@ -42,11 +40,11 @@ def test_it_prints_the_types_and_writes_a_model(table):
     assert [(arc["from"], arc["to"]) for arc in result["arcs"]] == arcs
 
 
-def test_small_data_is_learned_without_loading_the_compiler(tmp_path):
+def test_data_is_learned_without_loading_the_compiler(tmp_path):
     path = write_csv(tmp_path / "data.csv", linked_data(np.random.default_rng(1), (2, 0, 0, 3, 0)))
     script = f"import sys, gbndsl; gbndsl.learn({str(path)!r}); sys.exit('numba' in sys.modules)"
-    environment = {**os.environ, "GBNC_KERNELS": "auto"}
-    assert subprocess.run([sys.executable, "-c", script], env=environment).returncode == 0
+    gbndsl.learn(path)  # compiles any kernel that was edited since the build
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
 RUNS = {

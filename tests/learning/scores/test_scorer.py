@@ -89,7 +89,7 @@ def test_regression_scores_agree_with_least_squares(kernel_mode):
 def test_both_kernel_modes_give_the_same_bits(monkeypatch, sizes, score):
     data, found = linked_data(np.random.default_rng(3), sizes), []
     for mode in ("interpreted", "compiled"):
-        monkeypatch.setattr(kernels.policy, "mode", mode)
+        monkeypatch.setattr(kernels, "interpreted", mode == "interpreted")
         found.append(FamilyScorer(data, score).toggled(np.arange(4), np.tri(4, k=-1, dtype=bool)))
     np.testing.assert_array_equal(*found)
 

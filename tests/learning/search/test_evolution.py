@@ -6,7 +6,6 @@ from hypothesis import given, settings
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import pdist, squareform
 
-from gbndsl.core import kernels
 from gbndsl.inference import inference_for
 from gbndsl.learning.learner import fitted
 from gbndsl.learning.search import evolution
@@ -106,8 +105,7 @@ def test_members_are_the_best_of_each_single_linkage_cluster(generator):
 
 
 @pytest.fixture
-def evolve(monkeypatch):
-    monkeypatch.setattr(kernels.policy, "mode", "compiled")
+def evolve():
     problem = SearchProblem(linked_data(np.random.default_rng(2), [2] * 10, rows=500), score="dpsm")
 
     def run(**changes):

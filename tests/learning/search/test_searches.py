@@ -23,11 +23,6 @@ SEARCHES = {
 }
 
 
-@pytest.fixture
-def compiled(monkeypatch):
-    monkeypatch.setattr(kernels.policy, "mode", "compiled")
-
-
 def constrained(generator, data):
     usual = Constraints.of(data)
     required = arcs_of(random_dag(generator, len(data.names), 0.2, most_parents=1)) & usual.allowed
@@ -43,7 +38,7 @@ def obeys(arcs, constraints):
 @pytest.mark.parametrize("name", SEARCHES)
 @settings(max_examples=12)
 @given(generators)
-def test_every_step_obeys_the_constraints(compiled, name, generator):
+def test_every_step_obeys_the_constraints(name, generator):
     problem = constrained(generator, linked_data(generator, generator.integers(2, 4, 7), rows=200))
     search = SEARCHES[name](generator)
     while not search.finished:
@@ -55,7 +50,7 @@ def test_every_step_obeys_the_constraints(compiled, name, generator):
 
 @pytest.mark.parametrize("name", SEARCHES)
 def test_a_discrete_node_never_gets_a_gaussian_parent(monkeypatch, name):
-    monkeypatch.setattr(kernels.policy, "mode", "interpreted")
+    monkeypatch.setattr(kernels, "interpreted", True)
     generator = np.random.default_rng(0)
     problem = SearchProblem(linked_data(generator, (0, 2, 0, 2), rows=30))
     arcs = BootstrapSearch(generator, SEARCHES[name](generator)).run(problem)
@@ -67,7 +62,7 @@ def test_a_discrete_node_never_gets_a_gaussian_parent(monkeypatch, name):
 def test_the_kernel_mode_does_not_change_the_graph(monkeypatch, name):
     data, found = linked_data(np.random.default_rng(1), (2, 3, 2, 2, 2)), []
     for mode in ("interpreted", "compiled"):
-        monkeypatch.setattr(kernels.policy, "mode", mode)
+        monkeypatch.setattr(kernels, "interpreted", mode == "interpreted")
         found.append(
             SEARCHES[name](np.random.default_rng(2)).run(SearchProblem(data, score="bdeu"))
         )
@@ -79,7 +74,7 @@ GRAPHS = np.array(list(all_graphs(4)))
 
 @settings(max_examples=10)
 @given(generators)
-def test_exact_search_finds_the_best_of_all_graphs(compiled, generator):
+def test_exact_search_finds_the_best_of_all_graphs(generator):
     problem = constrained(generator, linked_data(generator, (2, 3, 2, 2), rows=200))
     legal = GRAPHS[[obeys(graph, problem.constraints) for graph in GRAPHS]]
     best = problem.scorer.graphs(legal).max()
@@ -88,7 +83,7 @@ def test_exact_search_finds_the_best_of_all_graphs(compiled, generator):
 
 @settings(max_examples=8)
 @given(generators)
-def test_search_over_orders_reaches_the_optimum_of_nine_nodes(compiled, generator):
+def test_search_over_orders_reaches_the_optimum_of_nine_nodes(generator):
     problem = SearchProblem(linked_data(generator, generator.integers(2, 4, 9), rows=1000))
     best = problem.scorer.graph(ExactSearch().run(problem))
     found = max(problem.scorer.graph(OrderSearch(g, 40).run(problem)) for g in generator.spawn(3))
@@ -97,7 +92,7 @@ def test_search_over_orders_reaches_the_optimum_of_nine_nodes(compiled, generato
 
 @settings(max_examples=8)
 @given(generators)
-def test_no_single_change_improves_a_climb(compiled, generator):
+def test_no_single_change_improves_a_climb(generator):
     problem = SearchProblem(linked_data(generator, generator.integers(2, 4, 7), rows=400))
     arcs = HillClimb(generator).run(problem)
     for child, parent in np.argwhere(problem.constraints.allowed):
@@ -108,7 +103,7 @@ def test_no_single_change_improves_a_climb(compiled, generator):
 
 
 @pytest.mark.parametrize("name", SEARCHES)
-def test_a_search_never_ends_below_its_start(compiled, name):
+def test_a_search_never_ends_below_its_start(name):
     generator = np.random.default_rng(3)
     problem = SearchProblem(linked_data(generator, generator.integers(2, 4, 9), rows=1000))
     problem.start = ExactSearch().run(problem)
@@ -117,7 +112,7 @@ def test_a_search_never_ends_below_its_start(compiled, name):
 
 
 @needs_corpus
-def test_alarm_scores_pass_the_peers_and_the_true_graph(compiled):
+def test_alarm_scores_pass_the_peers_and_the_true_graph():
     problem = SearchProblem(read_dataset(CORPUS / "data/alarm.csv.gz"))
     searches = HillClimb, TabuSearch, lambda generator: OrderSearch(generator, 50)
     climb, tabu, orders = (

@@ -1,0 +1,1 @@
+"""Kernels as machine code: how it is made, stored and loaded. Only making it needs numba."""
