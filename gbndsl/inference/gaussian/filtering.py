@@ -109,7 +109,7 @@ def _by_rotations(
     plan, width = front.plan, front.plan.width
     roots, constants = np.zeros((3 * width + 2, width + 2)), np.zeros(width)
     shifts = shifts if len(shifts) else np.zeros(len(front.model))
-    count, redundant = filter_roots.sized(6 * plan.work)(
+    count, redundant = filter_roots(
         *(*front.rows, front.noise, plan.equations, end, offsets, shifts, moves, front.variances),
         *(roots, constants, np.zeros(width)),
     )

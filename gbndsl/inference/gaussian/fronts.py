@@ -50,13 +50,12 @@ class Front:
         self._terms = np.empty(len(self.noise))
         self._found = self.origins, self.record, self.variances, self._terms
         self._kept = plan.equations, self.places, self.origins, self.record, self.variances
-        self._steps = 3 * (len(self.values) + self.record.size)
 
     def filter_variances(self, begin: int = 0, covariance: Floats | float = 0.0) -> int:
         """From the front before a stage. Returns the first that would lose digits, or the end."""
         matrices = np.zeros((4, self.plan.width + 1, self.plan.width))
         matrices[0, :-1] = covariance
-        return kalman.filter_covariances.sized(3 * self.plan.work)(
+        return kalman.filter_covariances(
             *(*self.rows, self.noise, self.places, self._smoothing, begin, *self._found),
             *(*matrices, np.zeros((2, self.plan.width))),
         )
@@ -64,9 +63,7 @@ class Front:
     def smooth_variances(self) -> bool:
         """After `filter_variances`. False if it would lose digits."""
         matrices = np.zeros((4, self.plan.width + 1, self.plan.width))
-        return kalman.smooth_variances.sized(3 * self.plan.work)(
-            *self.rows, self.places, *self._found, *matrices
-        )
+        return kalman.smooth_variances(*self.rows, self.places, *self._found, *matrices)
 
     def filter_means(
         self,
@@ -78,7 +75,7 @@ class Front:
         """The sides are values seen, shifts and forms. Returns the surprises and their misfit."""
         surprises, vectors = np.empty(len(sides[0])), np.zeros((2, self.plan.width))
         vectors[0] = means
-        return surprises, kalman.filter_means.sized(self._steps)(
+        return surprises, kalman.filter_means(
             *self.rows, self.noise, *self._kept, begin, *sides, answers, surprises, *vectors
         )
 
@@ -86,7 +83,7 @@ class Front:
         self, forms: Floats, answers: Floats, surprises: Floats, multipliers: Floats
     ) -> None:
         vectors = np.zeros((2, self.plan.width))
-        kalman.smooth_means.sized(self._steps)(
+        kalman.smooth_means(
             *self.rows, *self._kept, forms, answers, surprises, multipliers, *vectors
         )
 

@@ -14,7 +14,7 @@ from __future__ import annotations
 import math
 
 from gbndsl.core.arrays import Floats, Floats2D, Ints
-from gbndsl.core.kernels import borrowed, inline_helper, kernel, kernel_helper
+from gbndsl.core.kernels import inline_helper, kernel, kernel_helper
 from gbndsl.inference.gaussian.schedule import FINDINGS, PARTS, QUESTIONS
 
 MOST_LOSS = 1e4
@@ -183,9 +183,6 @@ def filter_covariances(
     `p p' / f` from P. Questions are recorded only for `smoothing`. It starts from the `front`
     before the stage `begin`, and returns the first stage that lost too many digits, or the end.
     """
-    bounds, widths, starts, slots, targets = borrowed((bounds, widths, starts, slots, targets))
-    values, noise, record, scales = borrowed((values, noise, record, scales))
-    front, earlier, block = borrowed((front, earlier, block))
     stage = saved = fresh = begin
     _copy(front, earlier, widths[begin])
     for slot in range(widths[begin]):
@@ -283,8 +280,6 @@ def smooth_variances(
     Before a finding, N is `L' N L + h h' / f` with `L = I - p h' / f`. Before new states it is
     `M' N M`, where M has their equations in their slots' rows and is the identity elsewhere.
     """
-    slots, values, record = borrowed((slots, values, record))
-    information, later, block = borrowed((information, later, block))
     stage = saved = fresh = len(origins) - 1
     while stage >= 0:
         old, w, period = widths[stage], widths[stage + 1], saved - stage

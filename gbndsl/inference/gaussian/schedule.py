@@ -54,7 +54,7 @@ class Schedule:
         self.starts = np.zeros(len(order) + 1, dtype=np.int64)
         self.widths = np.zeros(count + 1, dtype=np.int64)
         slots, arcs = np.empty((2, int(np.diff(dag.starts)[self.nodes].sum()) + len(order)), int)
-        self.width = _assign_slots.sized(6 * len(slots))(
+        self.width = _assign_slots(
             *(dag.starts, dag.parents, is_state, self.bounds, self.nodes, self.equations),
             *(self.targets, self.starts, slots, arcs, self.widths),
             *np.zeros((2, dag.node_count), dtype=np.int64),
@@ -108,7 +108,7 @@ def schedule(
     needed_by = np.full(count, NEVER)
     np.minimum.at(needed_by, np.append(seen, asked), np.append(seen_steps, asked_steps))
     is_state = np.zeros(count, dtype=np.bool_)
-    _pass_up.sized(2 * dag.size)(dag.order, dag.starts, dag.parents, needed_by, is_state)
+    _pass_up(dag.order, dag.starts, dag.parents, needed_by, is_state)
     direct = (noise == 0) & (seen_steps == needed_by[seen])
     direct &= np.bincount(seen, minlength=count)[seen] == 1
     is_state[seen[~direct]] = True
@@ -122,7 +122,7 @@ def schedule(
     targets = np.concatenate([states, np.arange(len(seen)), questions])
     rows = nodes, parts, np.where(as_equation, nodes, -1), targets
     components = np.arange(count)
-    _join.sized(3 * dag.size)(dag.starts, dag.parents, is_state, components)
+    _join(dag.starts, dag.parents, is_state, components)
     outer = [components[nodes]]
     if steps:
         outer.insert(0, np.concatenate([needed_by[states], seen_steps, asked_steps[questions]]))
@@ -143,9 +143,7 @@ def _orders(dag: Dag, is_state: Bools) -> Iterator[Ints]:
     for by_depth in (True, False):
         levels = np.zeros(dag.node_count, dtype=np.int64)
         latest = np.full(dag.node_count, NEVER)
-        _find_levels.sized(5 * dag.size)(
-            dag.order, dag.starts, dag.parents, is_state, by_depth, levels, latest
-        )
+        _find_levels(dag.order, dag.starts, dag.parents, is_state, by_depth, levels, latest)
         yield levels
 
 
