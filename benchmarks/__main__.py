@@ -5,6 +5,7 @@ import sys
 from importlib import import_module
 
 AREAS = (
+    "first_run",
     "process",
     "gaussian",
     "time_series",

@@ -10,7 +10,6 @@ import os
 import re
 import resource
 import shlex
-import shutil
 import signal
 import sys
 import tempfile
@@ -27,12 +26,11 @@ for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):  # before numpy loa
     os.environ.setdefault(variable, "1")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
-from benchmarks.harness import GBNC, ROOT  # noqa: E402
+from benchmarks.harness import GBNC  # noqa: E402
 from benchmarks.sweep_jobs import JOBS, SMALL, brief, write_files  # noqa: E402
 
 NETWORKS = ("gaussian/sliced", "discrete/polytree", "mixed/ladder")
 SIZES = (10, 1000, 100_000)
-FIRST_RUN = "posterior"
 
 
 class Cost(NamedTuple):
@@ -74,11 +72,9 @@ def filled(template):
     return template.format(**json.loads(Path("words.json").read_text()))
 
 
-def by_command(job, timeout, **environment):
+def by_command(job, timeout):
     arguments = [GBNC, *shlex.split(filled(job.command))]
-    return measure(
-        lambda: os.execve(GBNC, arguments, os.environ | environment), timeout, job.status
-    )
+    return measure(lambda: os.execv(GBNC, arguments), timeout, job.status)
 
 
 def by_api(jobs, timeout):
@@ -149,34 +145,11 @@ def table(title, jobs, costs):
         yield f"| {' | '.join([job.name, *cells, growth, f'{peak:,.0f}'])} |"
 
 
-def first_runs(timeout):
-    """A sentence on runs with no compiled kernels, in a writable install and a read-only one."""
-    job = next(job for job in JOBS if job.name == FIRST_RUN)
-    with tempfile.TemporaryDirectory() as scratch:
-        install, cache, home = (
-            os.path.join(scratch, name) for name in ("install", "cache", "home")
-        )
-        shutil.copytree(ROOT / "gbndsl", f"{install}/gbndsl", ignore=lambda *_: ["__pycache__"])
-        for folder, _, _ in list(os.walk(f"{install}/gbndsl")):
-            Path(folder, "__pycache__").touch()  # a file in its place refuses even root's writes
-        read_only = {"PYTHONPATH": install, "XDG_CACHE_HOME": home, "HOME": home}
-        settings = [{"NUMBA_CACHE_DIR": cache}] * 2 + [read_only | {"NUMBA_CACHE_DIR": ""}] * 2
-        costs = [
-            by_command(job, 4 * timeout, GBNC_KERNELS="compiled", **setting) for setting in settings
-        ]
-    first, second, locked, again = costs
-    return costs, (
-        f"\nWith compiled kernels forced and none cached, `{FIRST_RUN}` on {SMALL:,} nodes takes "
-        f"{first} s, then {second} s. In a read-only install with no bytecode, it takes "
-        f"{locked} s, then {again} s."
-    )
-
-
 def sweep(title, options, scratch):
     """One network's table, and whether any job failed."""
     kind, shape = title.split("/")
     jobs = [job for job in JOBS if kind in job.kinds and re.search(options.jobs, job.name)]
-    costs, firsts, sentence = {}, [], ""
+    costs = {}
     for size in sorted(options.sizes):
         folder = Path(options.keep or scratch, f"{kind}-{shape}-{size}").absolute()
         folder.mkdir(parents=True, exist_ok=True)
@@ -185,11 +158,8 @@ def sweep(title, options, scratch):
         with chdir(folder):
             apart(partial(write_files, kind, shape, size, chosen))
             costs[size] = costs_at(size, chosen, options)
-            # A mixed network has no kernels of its own.
-            if size == SMALL and kind != "mixed" and not options.no_first_run:
-                firsts, sentence = first_runs(options.timeout)
-    every = [*firsts, *(cost for found in costs.values() for cost in found.values())]
-    return "\n".join([*table(title, jobs, costs), sentence]), any(cost.failure for cost in every)
+    every = [cost for found in costs.values() for cost in found.values()]
+    return "\n".join([*table(title, jobs, costs), ""]), any(cost.failure for cost in every)
 
 
 def read_options():
@@ -202,7 +172,6 @@ def read_options():
     add("--all", action="store_true", help="every job at every size, which takes far longer")
     add("--workers", type=int, default=2, help="networks swept at once")
     add("--timeout", type=int, default=45, help="CPU seconds for one job")
-    add("--no-first-run", action="store_true", help="skip the runs with no compiled kernels")
     add("--keep", metavar="FOLDER", help="keep the generated files here")
     return parser.parse_args()
 
