@@ -42,16 +42,16 @@ AGRUM_SERVICE = """
 import pyagrum as gum
 gum.setNumberOfThreads(1)
 engine = getattr(gum, sys.argv[3])(gum.loadBN(sys.argv[1]))
-engine.addTarget("HYPOVOLEMIA")
+engine.addTarget("PULMEMBOLUS")
 def answer(evidence):
     engine.updateEvidence(evidence)
-    return engine.posterior("HYPOVOLEMIA")[0]
+    return engine.posterior("PULMEMBOLUS")[0]
 """
 OUR_SERVICE = """
 import gbndsl
 network = gbndsl.load(sys.argv[1]).network
 def answer(evidence):
-    return network.posterior(evidence, nodes=["HYPOVOLEMIA"])["HYPOVOLEMIA"]["TRUE"]
+    return network.posterior(evidence, nodes=["PULMEMBOLUS"])["PULMEMBOLUS"]["TRUE"]
 """
 SERVE = """
 import json, sys, time

@@ -123,11 +123,13 @@ class Restriction:
     def positions(self, scopes: Scopes, places: Ints) -> tuple[Ints, Ints]:
         """Where each cut table starts, and where each of its cells lies among the full tables."""
         starts = offsets(scopes.cells(self.sizes))
-        found = np.empty(starts[-1], dtype=np.int64)
-        _list_all_cells(
-            scopes.starts, scopes.variables, places, self.state_starts, self.allowed, found
-        )
-        return starts, found
+        return starts, self.cells(scopes, places, self.allowed, starts[-1])
+
+    def cells(self, scopes: Scopes, places: Ints, allowed: Bools, count: int) -> Ints:
+        """The `count` positions, for any choice of as many states of each variable."""
+        found = np.empty(count, dtype=np.int64)
+        _list_all_cells(scopes.starts, scopes.variables, places, self.state_starts, allowed, found)
+        return found
 
     def cut(self, factors: Factors) -> Factors:
         starts, found = self.positions(factors.scopes, factors.places)

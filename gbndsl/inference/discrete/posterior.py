@@ -16,6 +16,7 @@ from gbndsl.core.names import and_more, spell, spell_conditions
 from gbndsl.inference.discrete.factor_graph import FactorGraph, after_do, factor_graph_of
 from gbndsl.inference.discrete.factors import Scopes
 from gbndsl.inference.discrete.junction_tree import TooLarge
+from gbndsl.inference.discrete.prepared import prepared_marginals
 from gbndsl.inference.discrete.sum_product import Impossible, TreePlan
 from gbndsl.model import Evidence
 from gbndsl.model.discrete import DiscreteBlock
@@ -129,6 +130,8 @@ def joints(
 
 def marginals(network: FactorGraph, evidence: Evidence, nodes: Ints) -> Floats:
     """Pr(X | e) for each of the nodes, end to end."""
+    if (found := prepared_marginals(network, evidence, nodes)) is not None:
+        return found
     return flat_posteriors(network, evidence, Scopes.singles(nodes))[0]
 
 

@@ -52,6 +52,9 @@ class Schedule:
             count + len(queries),
             batch_size,
         )
+        places = self.layout.places
+        messages = places[-1] - places[self.layout.first_message]
+        self._room = int(places[-1] + messages * bool(len(queries)))  # they return to the queries
         self._space: Floats | None = None
 
     def run(self, entries: Floats, logs: bool = False, logged: bool = False) -> Propagation:
@@ -60,10 +63,8 @@ class Schedule:
         With `logs` they pass as logarithms; with `logged` too, the entries are logarithms already.
         """
         layout = self.layout
-        end, first_message = layout.places[-1], layout.places[layout.first_message]
-        returning = layout.first_message > layout.first_query
         if self._space is None:
-            self._space = np.zeros(2 * end - first_message if returning else end)
+            self._space = np.zeros(self._room)
         else:
             self._space.fill(0.0)
         values = self._space
@@ -77,6 +78,15 @@ class Schedule:
         if pass_messages(layout, values, peaks, logs):
             return Propagation(self, values, peaks, logs)
         return self.run(entries, logs=True)
+
+    def beliefs(self, entries: Floats) -> Floats | None:
+        """Only the queries' posteriors, on any thread; None if the total is 0 or too small."""
+        layout, values = self.layout, np.zeros(self._room)
+        values[: len(entries)] = entries
+        passed = pass_messages(layout, values, np.ones((len(self.scopes), 1)), False)
+        if not passed or not values[layout.places[-2]] > 0:
+            return None
+        return values[layout.places[layout.first_query] : layout.places[layout.first_message]]
 
 
 class Propagation:
