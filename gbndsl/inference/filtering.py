@@ -42,6 +42,8 @@ class Filter:
     @resolved
     def marginals(self, nodes: Ints, evidence: Evidence) -> Marginals:
         timeless = self.steps[nodes] == NO_STEP
+        if not self.model.discrete and not timeless.any():
+            return self._whole(nodes, evidence)
         found = []
         if timeless.any():
             found.append(Inference(self.model).marginals(nodes[timeless], evidence))
@@ -70,9 +72,12 @@ class Filter:
 
     def _whole(self, nodes: Ints, evidence: Evidence) -> Marginals:
         model, steps = self.model, self.steps
+        if not model.discrete:
+            from gbndsl.inference.gaussian.filtering import filtered
+
+            found = filtered(model.gaussian, nodes, steps[nodes], evidence, steps)
+            return Marginals(model, nodes, *found)
         if steps[nodes].min() < steps[nodes].max():
-            if not model.discrete:
-                return self._by_step(nodes, evidence)
             with suppress(TooWide, _HiddenGaussian):
                 return self._forward(nodes, evidence)
         return self._by_step(nodes, evidence)

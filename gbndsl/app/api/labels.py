@@ -89,8 +89,12 @@ def _values(model: Model, given: Mapping[Any, Any] | None) -> dict[int, float]:
         )
     found: dict[int, float] = {}
     index, names, discrete = model.index, model.names, model.discrete.index
-    for label, value in given.items():
-        node = index[label] if label in index else node_of(model, label)
+    pairs = (
+        (node, value)
+        for label, value in given.items()
+        for node in ((index[label],) if label in index else _matches(model, label))
+    )
+    for node, value in pairs:
         if names[node] in discrete:
             meant: float | None = _state(model, node, value)
         elif type(value) is float and math.isfinite(value):  # the usual case, without a call

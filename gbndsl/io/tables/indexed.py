@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.core.arrays import Floats, Ints, offsets
+from gbndsl.core.arrays import Floats, Ints, indices, offsets
 from gbndsl.core.diagnostics import Diagnostic, GbnError, Label, Span, nearest_name
 from gbndsl.core.names import counted, quote, spell, spell_list
 from gbndsl.io.tables.numbers import NumberReader, cell_text
@@ -60,9 +60,8 @@ class _Reader:
         warnings = (*self._sheet.warnings, *self._other_columns())
         series = [self._series[name] for name in self._columns]
         labels = list(dict.fromkeys(label for each in series for label in each.labels))
-        codes = self._indices(labels)
         places, code_of = [], dict(zip(labels, range(len(labels)), strict=True))
-        nodes, values = [], []
+        codes, nodes, values = self._indices(code_of), [], []
         for (name, position), own in zip(self._columns.items(), series, strict=True):
             by_code = np.full(len(labels) + 1, -1)
             same = own.labels == labels
@@ -131,22 +130,31 @@ class _Reader:
         hint = "a column `Flow` observes `Flow@index`"
         return [Diagnostic(message, sheet.header_span(others[0]), hint, severity="warning")]
 
-    def _indices(self, labels: Sequence[str]) -> Ints:
-        """Each row's position among the labels, or -1. A cell matches as it would a state."""
-        reader, known = StateReader("", labels, bool(self._sheet.separator)), set(labels)
+    def _positions(self, texts: Sequence[str], code_of: Mapping[str, int]) -> Ints:
+        """The usual spellings are looked up at once, and the rest match as they would a state."""
+        found = indices(
+            code_of[text] if text in code_of else code_of.get(_plain(text), -1) for text in texts
+        )
+        if len(rest := np.flatnonzero(found < 0)):
+            reader = StateReader("", list(code_of), bool(self._sheet.separator))
+            cells = Coded([texts[at] for at in rest.tolist()], np.arange(len(rest)))
+            found[rest] = np.maximum(reader.read(cells)[0], -1)
+        return found
+
+    def _indices(self, code_of: Mapping[str, int]) -> Ints:
+        """Each row's position among the labels, or -1."""
         parts = [np.empty(0, dtype=np.int64)]
         for block in self._blocks:
             cells = coded(block.column(self._index))
-            texts = [text if text in known else _iso_day(text) for text in cells.labels]
-            parts.append(reader.read(Coded(texts, cells.codes))[0].astype(np.int64))
-        codes = np.maximum(np.concatenate(parts), -1)
+            parts.append(np.append(self._positions(cells.labels, code_of), -1)[cells.codes])
+        codes = np.concatenate(parts)
         order = np.argsort(codes, kind="stable")
         again = np.flatnonzero((np.diff(codes[order]) == 0) & (codes[order[1:]] >= 0))
         if len(again):
             first, second = order[again[order[again + 1].argmin()] :][:2].tolist()
             earlier = self._span(first, self._index)
             related = (Label(earlier, "the first is here"),) if earlier else ()
-            problem = f"two rows have the index {quote(labels[codes[first]])}"
+            problem = f"two rows have the index {quote(list(code_of)[codes[first]])}"
             hint = "keep one row for each index"
             raise GbnError([Diagnostic(problem, self._span(second, self._index), hint, related)])
         return codes
@@ -161,7 +169,9 @@ class _Reader:
                 kinds.setdefault(model.states_of(node), []).append(node)
         values = np.full(len(targets), np.nan)
         for number, (states, members) in enumerate(kinds.items()):
-            own = np.isin(targets, members) | ((targets < 0) & (number == 0))
+            own = np.ones(len(targets), dtype=np.bool_)
+            if len(kinds) > 1:
+                own = np.isin(targets, members) | ((targets < 0) & (number == 0))
             reader = StateReader(name, states, bool(self._sheet.separator)) if states else None
             for block, start in zip(self._blocks, self._starts.tolist(), strict=False):
                 rows = np.flatnonzero(own[start : start + block.row_count])
@@ -208,7 +218,9 @@ def _all(name: str) -> str:
     return f"{spell(base)}@*{at}{rest}"
 
 
-def _iso_day(text: str) -> str:
-    """A day with its year first, as 2024-01-31. Spreadsheets and pandas add its midnight."""
+def _plain(text: str) -> str:
+    """1871.0 as 1871, and a day with its year first, even at midnight, as 2024-01-31."""
+    if text.endswith(".0") and text[:-2].isdigit():
+        return text[:-2]
     day = _DAY.fullmatch(text.strip())
     return f"{day[1]}-{day[2]:0>2}-{day[3]:0>2}" if day else text

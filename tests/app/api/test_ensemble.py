@@ -47,6 +47,14 @@ def test_discrete_answers_are_those_of_the_mixture_of_posteriors(tmp_path):
         ensemble.query("rank_arcs()")
 
 
+def test_arithmetic_is_on_the_answers_of_the_mixture(tmp_path):
+    ensemble = stored(tmp_path, EQUATIONS)
+    assert ensemble.query("variance(Y) / mean(Y)").value == pytest.approx(11 / 3)
+    answer = ensemble.query("mean(Y) < 2 * mean(X)").to_dict()
+    assert (answer["value"], answer["limit"], answer["passed"]) == (3, 2, False)
+    assert ensemble.query("filter(Y)").nodes["Y"].variance == pytest.approx(11)
+
+
 def test_gaussian_moments_include_the_spread_between_members(tmp_path):
     ensemble = stored(tmp_path, EQUATIONS)
     assert ensemble.query("posterior(Y)").nodes["Y"] == pytest.approx({"mean": 3, "variance": 11})
