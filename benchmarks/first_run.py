@@ -75,7 +75,6 @@ class Install:
         self.run([self.python, "-m", "pip", "install", self.wheel, "pyagrum"])
 
     def renew(self):
-        options = "--force-reinstall", "--no-deps"
         self.run(
             [self.python, "-m", "pip", "install", "--force-reinstall", "--no-deps", self.wheel]
         )
