@@ -18,8 +18,6 @@ Value = TypeVar("Value")
 Compound = TypeVar("Compound", bound=Term)
 TOO_DEEP_MESSAGE = f"this is nested more than {limits.NESTING_DEPTH} levels deep"
 TOO_DEEP_HINT = "a run of `and`, of `or` or of `+` needs no parentheses; or split it in two"
-_BEFORE_DIGITS = re.compile(r"[+-][^\S\r\n]*+[0-9.]")
-_STEP = re.compile(r"([+-])(\w++)(?![.@(])")
 _new: Callable[[Any, tuple[Any, ...]], Any] = tuple.__new__  # skips NamedTuple's Python frame
 
 
@@ -121,8 +119,10 @@ class TermBuilder:
     def signed(self, span: Span, operand: Term) -> Term:
         source, start, end = span
         is_minus = source.text[start] == "-"
-        if isinstance(operand, Number) and _BEFORE_DIGITS.match(source.text, start):
-            return Number(-operand.value if is_minus else operand.value, source, start, end)
+        if isinstance(operand, Number) and source.text[operand.start] in "0123456789.":
+            between = source.text[start + 1 : operand.start]
+            if not between.strip() and "\n" not in between and "\r" not in between:
+                return Number(-operand.value if is_minus else operand.value, source, start, end)
         return self._nested(s.Minus(operand, span)) if is_minus else operand
 
     def power(self, span: Span, base: Term, exponent: Term) -> s.Power:
@@ -156,7 +156,7 @@ class TermBuilder:
             term = s.parts_of(term)[-1]
         if not isinstance(term, s.IndexedName) or term.indices[-1].kind != "word":
             return
-        if step := _STEP.match(self.source.text, term.end):
+        if step := re.compile(r"([+-])(\w++)(?![.@(])").match(self.source.text, term.end):
             index = term.indices[-1].span
             stem, rest = self.source.text[term.start : index.start], f"{step[1]} {step[2]}"
             hint = f"write {stem}({index.text} {rest}) for that node, or {term.span.text} {rest}"
