@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import io
 import os
@@ -11,13 +12,33 @@ from contextlib import suppress
 from gbndsl.core.writing import OUTPUT_HINT, discard_output
 
 _BUG_HINT = "this is a bug; GBNC_DEBUG=1 shows where"
-_COLLECT_AFTER_ALLOCATIONS = 20_000
+_COLLECT_AFTER_ALLOCATIONS = 200_000
 
 
 def main() -> None:
     # Imports and parsing make many objects and no garbage; collecting often only slows them.
     gc.set_threshold(_COLLECT_AFTER_ALLOCATIONS, 20, 20)
     _prepare_streams()
+    statuses: list[int] = []
+    atexit.register(_leave, statuses)  # before any library's handler, so that it runs after them
+    try:
+        _run()
+    except SystemExit as end:
+        if isinstance(end.code, int):
+            statuses.append(end.code)
+        raise
+
+
+def _leave(statuses: list[int]) -> None:
+    """Threads have ended by now. Freeing every object would add 6% to a small command."""
+    if statuses:
+        with suppress(OSError, ValueError):  # Python's own exit reports a failure to flush
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(statuses[0])
+
+
+def _run() -> None:
     try:
         from gbndsl.app.cli.group import cli
 
@@ -36,8 +57,6 @@ def main() -> None:
             print(f"error: {message}", file=sys.stderr, flush=True)
         discard_output(sys.stdout, sys.stderr)
         sys.exit(2)
-    finally:
-        gc.freeze()  # skips a last collection of everything
 
 
 def _prepare_streams() -> None:
