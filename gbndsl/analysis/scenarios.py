@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gbndsl.compiler.editing.network import EditedNetwork
+from gbndsl.compiler.editing.numbers import EditedNumbers
 from gbndsl.compiler.editing.steps import take_steps
 from gbndsl.compiler.program import (
     ArcChange,
@@ -43,6 +44,11 @@ class ScenarioNetworks:
         if scenario.name not in self._stages:
             self._start(scenario)
         return self._stages[scenario.name].at(point)
+
+    def numbers_at(self, scenario: Scenario, point: Point) -> EditedNumbers | None:
+        """What it has done to the shared numbers, if the program has any."""
+        self.at(scenario, point)
+        return self._stages[scenario.name].networks[-1].shared
 
     def _start(self, scenario: Scenario) -> None:
         """Make the edits before the first axis, from the nearest base that has made its own."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 from gbndsl.compiler.functions import Function
 from gbndsl.compiler.imports import Walk
@@ -18,10 +18,14 @@ from gbndsl.core.arrays import Floats
 from gbndsl.core.diagnostics import Diagnostic, GbnError, Span, errors_among
 from gbndsl.core.names import spell
 from gbndsl.model import NO_EVIDENCE, Evidence, Model, Reading
+from gbndsl.model.draft import SharedNumber
 from gbndsl.model.entries import Entry
 from gbndsl.model.evidence import INEQUALITIES
 from gbndsl.model.formulas import Formula
 from gbndsl.syntax import statements
+
+if TYPE_CHECKING:
+    from gbndsl.model.shared import SharedNumbers
 
 
 class ExactFinding(NamedTuple):
@@ -87,7 +91,12 @@ class Condition(NamedTuple):
 
 
 class NumberEdit(NamedTuple):
-    """`set`, `shift` or `scale`. A whole row has no state, and an array for its amount."""
+    """`set`, `shift` or `scale`. A whole row has no state, and an array for its amount.
+
+    For the kind "let", `node` is a shared number. `formulas` give the amount, from the shared
+    numbers as they are at this step. With `@*`, it stands for `each`; or if that is in an arc, for
+    the arcs that there then are `between` two sets of nodes.
+    """
 
     verb: str
     amount: Any
@@ -98,6 +107,9 @@ class NumberEdit(NamedTuple):
     when: tuple[Condition, ...]
     target: Span
     span: Span
+    formulas: tuple[Formula, ...] = ()
+    each: tuple[NumberEdit, ...] = ()
+    between: tuple[tuple[int, ...], tuple[int, ...]] | None = None
 
     def applied_to(self, current: Any) -> Any:
         if self.verb == "set":
@@ -106,7 +118,7 @@ class NumberEdit(NamedTuple):
 
 
 class ArcChange(NamedTuple):
-    """`add`, `remove` or `reverse`."""
+    """`add`, `remove` or `reverse`. `formulas` and `between` are as in `NumberEdit`."""
 
     verb: str
     parent: int
@@ -114,6 +126,8 @@ class ArcChange(NamedTuple):
     coefficient: float | None
     refit: bool
     span: Span
+    formulas: tuple[Formula, ...] = ()
+    between: tuple[tuple[int, ...], tuple[int, ...]] | None = None
 
 
 class Axis:
@@ -153,7 +167,10 @@ Step: TypeAlias = NumberEdit | ArcChange | Axis | FaultyEdit
 
 
 class Scenario(NamedTuple):
-    """`steps` are its own edits. With `axes`, inherited ones too, it is a grid of networks."""
+    """`steps` are its own edits. With `axes`, inherited ones too, it is a grid of networks.
+
+    `numbers` are the shared numbers that it or its bases change, with those that follow them.
+    """
 
     name: str
     extends: str | None
@@ -163,6 +180,7 @@ class Scenario(NamedTuple):
     name_span: Span
     span: Span
     error: GbnError | None
+    numbers: frozenset[int] = frozenset()
 
 
 class Request(NamedTuple):
@@ -179,6 +197,7 @@ class Request(NamedTuple):
     axes: tuple[Axis, ...]
     nodes: tuple[int, ...]
     span: Span
+    numbers: frozenset[int] = frozenset()  # the shared numbers in it, and in its evidence
 
     @property
     def evidence(self) -> Evidence:
@@ -332,6 +351,18 @@ class Program(NamedTuple):
     walk: Walk | None = None  # the files as they were read, for rewriting them
     unbound: Unbound = Unbound()  # for binding them to another network
     written_for: Model | None = None  # the network that they were first bound to, if not `model`
+
+    @property
+    def numbers(self) -> Sequence[SharedNumber]:
+        """Each `let`, and each literal in a loop."""
+        return self.places.numbers if self.places else ()
+
+    @property
+    def shared(self) -> SharedNumbers:
+        """Bound to another network than its files declare, they feed nothing."""
+        from gbndsl.model.shared import SharedNumbers
+
+        return self.places.shared if self.places else SharedNumbers(self.numbers, self.model)
 
     @property
     def errors(self) -> list[Diagnostic]:

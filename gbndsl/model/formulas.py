@@ -252,6 +252,15 @@ def leaves(formula: Formula) -> Iterator[Leaf]:
             yield part
 
 
+def numbers_in(formula: Formula | None) -> set[int]:
+    """The shared numbers that a formula itself names."""
+    found: set[int] = set()
+    for leaf in () if formula is None else leaves(formula):
+        if isinstance(leaf, Shared):
+            found.update(np.ravel(leaf.position).tolist())
+    return found
+
+
 def substitute(formula: Formula, replace: Callable[[Leaf], Formula]) -> Formula:
     """The formula with each leaf replaced."""
     if isinstance(formula, Operation | Chain):

@@ -16,7 +16,15 @@ from gbndsl.model.difference import differs
 from gbndsl.model.discrete import rounding, sums_to_one
 from gbndsl.model.draft import Fitting, SharedNumber
 from gbndsl.model.entries import EntryColumns, EntryNumbering, Kind
-from gbndsl.model.formulas import Formula, Shared, differentiate, evaluate, first_fault, leaves
+from gbndsl.model.formulas import (
+    Formula,
+    Shared,
+    differentiate,
+    evaluate,
+    first_fault,
+    leaves,
+    numbers_in,
+)
 from gbndsl.model.network import Model
 from gbndsl.model.parameters import Jacobian
 
@@ -38,8 +46,9 @@ class SharedNumbers:
 
     `entries` are those that shared numbers feed, in order, with the whole of any such row of
     probabilities. `written` has their values before a row is divided by its sum. `rows` are the
-    rows of probabilities that are all literals of a loop. A method that takes `values` takes one
-    for every number, as `values_with` gives them.
+    rows of probabilities that are all literals of a loop. The `repeated` nodes have a formula in a
+    loop that leaves an intercept of 0 or a coefficient of 1 unwritten. A method that takes `values`
+    takes one for every number, as `values_with` gives them.
     """
 
     def __init__(
@@ -50,8 +59,10 @@ class SharedNumbers:
         written: Floats | None = None,
         uses: Sequence[Use] = (),
         rows: Sequence[Sequence[int]] = (),
+        repeated: Ints | None = None,
     ) -> None:
         self.numbers, self.model, self.uses, self.rows = numbers, model, uses, rows
+        self.repeated: Ints = indices(()) if repeated is None else repeated
         self.entries: Ints = indices(()) if entries is None else entries
         self.written: Floats = np.empty(0) if written is None else written
         self.values: Floats = np.array([each.value for each in numbers], dtype=np.float64)
@@ -198,7 +209,11 @@ class SharedNumbers:
         for at in changes:
             numbers[at] = numbers[at]._replace(formula=None)
         model, written = self.model_at(values), self._as_written(values)
-        return SharedNumbers(numbers, model, self.entries, written, self.uses, self.rows)
+        found = SharedNumbers(
+            numbers, model, self.entries, written, self.uses, self.rows, self.repeated
+        )
+        found.columns = self.columns  # a grid makes one of these for each point
+        return found
 
     def carried_to(self, edited: Model, following: Bools) -> SharedNumbers:
         """For an edited network, in which only the `following` among `entries` are still fed.
@@ -217,7 +232,8 @@ class SharedNumbers:
                 for use in uses
                 if (stays := places[use.targets] >= 0).any()
             ]
-        return SharedNumbers(self.numbers, edited, moved[kept], self.written[kept], uses, self.rows)
+        own = moved[kept], self.written[kept], uses
+        return SharedNumbers(self.numbers, edited, *own, self.rows, self.repeated)
 
     @cached_property
     def _current(self) -> Floats:
@@ -295,15 +311,6 @@ class SharedNumbers:
     def _shares(rest: Floats) -> Floats:
         total = rest.sum()
         return rest / total if total > 0 else np.ones(len(rest)) / max(len(rest), 1)
-
-
-def numbers_in(formula: Formula | None) -> set[int]:
-    """The shared numbers that a formula itself names."""
-    found: set[int] = set()
-    for leaf in () if formula is None else leaves(formula):
-        if isinstance(leaf, Shared):
-            found.update(np.ravel(leaf.position).tolist())
-    return found
 
 
 def _picked(column: Floats | Ints | Bools | float, use: Use) -> AnyArray:

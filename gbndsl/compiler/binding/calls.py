@@ -15,6 +15,7 @@ from gbndsl.compiler.binding.calculations import (
 )
 from gbndsl.compiler.binding.events import bind_event
 from gbndsl.compiler.binding.evidence import bind_evidence
+from gbndsl.compiler.binding.named_numbers import numbers_in_call
 from gbndsl.compiler.binding.scenarios import grid_too_large
 from gbndsl.compiler.binding.symbols import SymbolTable
 from gbndsl.compiler.functions import FUNCTIONS, Function
@@ -92,7 +93,8 @@ def bind_call(symbols: SymbolTable, call: Call) -> Request:
     axes = tuple(dict.fromkeys(axis for scenario in scenarios for axis in scenario.axes))
     if axes and (error := grid_too_large(axes, call.span)):
         raise error
-    return Request(function, tuple(arguments), given, under, axes, nodes, call.span)
+    numbers = numbers_in_call(symbols, call, scenarios)
+    return Request(function, tuple(arguments), given, under, axes, nodes, call.span, numbers)
 
 
 def bind_calculation(

@@ -22,18 +22,24 @@ from gbndsl.core.diagnostics import (
     GbnError,
     Label,
     Span,
+    Suggester,
+    already_reported,
     read_all,
 )
-from gbndsl.core.names import spell, spell_conditions, spell_count, spell_state
+from gbndsl.core.names import Wildcards, spell, spell_conditions, spell_count, spell_state
+from gbndsl.model.formulas import Constant, Formula, numbers_in
 from gbndsl.model.results import LazyColumn
 from gbndsl.syntax.statements import (
     Adjust,
     ArcEdit,
     Edit,
     Entries,
+    IndexedName,
     Name,
+    Number,
     ScenarioBlock,
     Target,
+    Term,
     Vary,
 )
 
@@ -63,7 +69,14 @@ def _scenario(
     error: GbnError | None,
 ) -> Scenario:
     name, extends, edits, span = block
-    steps = tuple(_step(symbols, edit) for edit in edits)
+    numbers = bound[extends.text].numbers if extends and extends.text in bound else frozenset()
+    steps: list[Step] = []
+    for edit in edits:
+        steps.append(step := _step(symbols, edit, numbers))
+        change = step.change if isinstance(step, Axis) else step
+        if isinstance(change, NumberEdit) and change.kind == "let":
+            moved = [each.node for each in change.each or (change,)]
+            numbers = numbers.union(symbols.program.shared.followers(moved))
     axes = tuple(step for step in steps if isinstance(step, Axis))
     if extends and extends.text in bound:
         base = bound[extends.text]
@@ -75,7 +88,9 @@ def _scenario(
     error = error or grid_too_large(axes, name.span)
     lines = LazyColumn(len(edits), lambda position: edits[position].span.text)
     base_name = extends.text if extends else None
-    return Scenario(name.text, base_name, steps, axes, lines, name.span, span, error)
+    return Scenario(
+        name.text, base_name, tuple(steps), axes, lines, name.span, span, error, numbers
+    )
 
 
 def grid_too_large(axes: Sequence[Axis], span: Span) -> GbnError | None:
@@ -98,17 +113,95 @@ def _extends_itself(ring: list[ScenarioBlock]) -> GbnError:
     return GbnError([problem])
 
 
-def _step(symbols: SymbolTable, edit: Edit) -> Step:
+def _step(symbols: SymbolTable, edit: Edit, changed: frozenset[int]) -> Step:
+    """Earlier edits have `changed` these shared numbers."""
     try:
         if isinstance(edit, ArcEdit):
             return _rewire(symbols, edit)
-        change = _target(symbols, edit.target, edit.span)
+        changes = _targets(symbols, edit.target, edit.span)
         if isinstance(edit, Vary):
-            return _axis(symbols, edit, change)
-        return _adjust(symbols, edit, change)
+            return _axis(symbols, edit, _as_one(changes), changed)
+        if _is_whole_row(changes[0]):
+            return _as_one([_adjust(symbols, edit, each) for each in changes])
+        return _adjust(symbols, edit, _as_one(changes))
     except GbnError as error:
         ends = (edit.parent, edit.child) if isinstance(edit, ArcEdit) else ()
         return FaultyEdit(error, frozenset(symbols.model.index.get(end.text, -1) for end in ends))
+
+
+def _as_one(changes: Sequence[NumberEdit]) -> NumberEdit:
+    return changes[0]._replace(each=tuple(changes)) if len(changes) > 1 else changes[0]
+
+
+def _targets(symbols: SymbolTable, target: Target, span: Span) -> list[NumberEdit]:
+    """One for each node or `let` that `@*` stands for."""
+    if target.kind == "let":
+        numbers = _named_numbers(symbols, target.node)
+        return [NumberEdit("set", None, "let", x, -1, None, (), target.span, span) for x in numbers]
+    if target.parent is None:
+        nodes = symbols.names(target.node)
+        return [_target(symbols, target._replace(node=node), span) for node in nodes]
+    parent, child, between = _ends(symbols, target.parent, target.node)
+    change = _target(symbols, target._replace(parent=parent, node=child), span)
+    return [change._replace(between=between)]
+
+
+def _ends(
+    symbols: SymbolTable, parent: Name, child: Name
+) -> tuple[Name, Name, tuple[tuple[int, ...], tuple[int, ...]] | None]:
+    """An arc's ends. With `@*`, a pair that stands for the rest, and what each end matches."""
+    parents, children = read_all(symbols.names, (parent, child))
+    if (parents, children) == ([parent], [child]):
+        return parent, child, None
+    tails, heads = (tuple(map(symbols.node, names)) for names in (parents, children))
+    for name, nodes in ((parent, tails), (child, heads)):
+        if len(set(map(symbols.is_discrete, nodes))) > 1:
+            problem = f"{name.text} stands for both discrete and Gaussian nodes"
+            raise GbnError(problem, name.span, "edit their arcs one by one")
+    first = next((each for each in parents if each.text != children[-1].text), parents[0])
+    last = next((each for each in children if each.text != first.text), children[-1])
+    return first, last, (tails, heads)
+
+
+def _named_numbers(symbols: SymbolTable, name: Name) -> list[int]:
+    shared = symbols.program.shared
+    names = [name.text] if name.text in shared.index else []
+    if not names and isinstance(name, IndexedName):
+        names = Wildcards(shared.index).matching(name.text)
+    if not names:
+        raise _no_named_number(symbols, name)
+    for number in (numbers := [shared.index[each] for each in names]):
+        if shared.numbers[number].shapes:
+            problem = Diagnostic(
+                f"{shared.label(number)} shapes the network, so a scenario cannot change it",
+                name.span,
+                "it decides a loop's bounds, an index or a count; edit the `let` itself",
+                (Label(shared.numbers[number].span, "its value is here"),),
+            )
+            raise GbnError([problem])
+    return numbers
+
+
+def _no_named_number(symbols: SymbolTable, name: Name) -> GbnError:
+    program, spelt = symbols.program, spell(name.text)
+    if name.text in program.broken_names or symbols.is_incomplete:
+        return already_reported()
+    hint = Suggester(program.shared.index, "named numbers").hint(name.text)
+    node = symbols.model.index.get(name.text)
+    if node is None:
+        return GbnError(f"there is no named number {spelt}", name.span, hint)
+    number = f"P({spelt} = STATE)" if symbols.is_discrete(node) else f"mean {spelt}"
+    hint = f"say which of its numbers, as in `{number}`; to force its value, ask with `do`"
+    return GbnError(f"{spelt} is a node, but a number is needed here", name.span, hint)
+
+
+def _amount(symbols: SymbolTable, term: Term) -> tuple[float, tuple[Formula, ...]]:
+    """Its declared value; and its formula, if an edit of a shared number could change that."""
+    value = symbols.constant(term)
+    if isinstance(term, Number):
+        return value, ()
+    formula = symbols.program.scope.formula(term)
+    return value, (formula,) * bool(numbers_in(formula))
 
 
 def _target(symbols: SymbolTable, target: Target, span: Span) -> NumberEdit:
@@ -169,17 +262,39 @@ def _adjust(symbols: SymbolTable, edit: Adjust, change: NumberEdit) -> NumberEdi
     if _is_whole_row(change):
         if edit.verb != "set" or not isinstance(edit.amount, Entries):
             raise _needs_state(symbols, change)
-        return change._replace(amount=symbols.by_state(change.node, edit.amount))
+        return _set_row(symbols, edit.amount, change)
     if isinstance(edit.amount, Entries):
         hint = "a list sets a whole row, as in `set P(Scan | Pregnant = yes) = [0.9, 0.1]`"
         raise GbnError("this is one number, so it cannot take a list", edit.amount.span, hint)
-    return change._replace(verb=edit.verb, amount=edit.amount.value)
+    amount, formulas = _amount(symbols, edit.amount)
+    return change._replace(verb=edit.verb, amount=amount, formulas=formulas)
 
 
-def _axis(symbols: SymbolTable, edit: Vary, change: NumberEdit) -> Axis:
+def _set_row(symbols: SymbolTable, entries: Entries, change: NumberEdit) -> NumberEdit:
+    if not entries.formulas:
+        return change._replace(amount=symbols.by_state(change.node, entries))
+    written = [Constant(0.0), *read_all(symbols.program.scope.formula, entries.formulas)]
+    counted = entries._replace(values=tuple(range(1, len(written))), formulas=None)
+    order = symbols.by_state(change.node, counted).astype(int).tolist()
+    return change._replace(formulas=tuple(written[at] for at in order))
+
+
+def _axis(symbols: SymbolTable, edit: Vary, change: NumberEdit, changed: frozenset[int]) -> Axis:
     if _is_whole_row(change):
         raise _needs_state(symbols, change)
-    first, last, steps = edit.first.value, edit.last.value, edit.steps.value
+
+    def fixed_point(term: Term) -> float:
+        value, formulas = _amount(symbols, term)
+        if moved := changed & numbers_in(formulas[0] if formulas else None):
+            raise GbnError(
+                f"a grid's points are laid out before any edit, but an earlier edit changes "
+                f"{symbols.program.shared.label(min(moved))}",
+                term.span,
+                "write the number here",
+            )
+        return value
+
+    first, last, steps = read_all(fixed_point, (edit.first, edit.last, edit.steps))
     if steps < 2 or not steps.is_integer():
         hint = "it counts the points, both ends among them; for one value use `set`"
         raise GbnError("steps must be a whole number, 2 or more", edit.steps.span, hint)
@@ -187,18 +302,28 @@ def _axis(symbols: SymbolTable, edit: Vary, change: NumberEdit) -> Axis:
 
 
 def _label(target: Target) -> str:
-    name = spell(target.node.text)
+    name = _spelt(target.node)
+    if target.kind == "let":
+        return name
     when = spell_conditions((node.text, state.text) for node, state in target.when)
     if target.state:
         inside = f"{name} = {spell_state(target.state.text)}" + f" | {when}" * bool(when)
         return "link " * (target.kind == "link") + f"P({inside})"
     if target.parent:
-        name = f"{spell(target.parent.text)} -> {name}"
+        name = f"{_spelt(target.parent)} -> {name}"
     return f"{target.kind} {name}" + f" [{when}]" * bool(when)
 
 
+def _spelt(name: Name) -> str:
+    return name.text if isinstance(name, IndexedName) else spell(name.text)
+
+
 def _rewire(symbols: SymbolTable, edit: ArcEdit) -> ArcChange:
-    parent, child = read_all(symbols.node, (edit.parent, edit.child))
+    parent_name, child_name, between = _ends(symbols, edit.parent, edit.child)
+    if edit.verb == "add" and between and min(map(len, between)) > 1:
+        hint = "keep `*` at one end only"
+        raise GbnError("this does not say which nodes the new arcs pair up", edit.span, hint)
+    parent, child = read_all(symbols.node, (parent_name, child_name))
     arc = f"{symbols.spelt(parent)} -> {symbols.spelt(child)}"
     if parent == child:
         raise GbnError(f"{arc} is an arc from a node to itself", edit.span, "name two nodes")
@@ -222,5 +347,7 @@ def _rewire(symbols: SymbolTable, edit: ArcEdit) -> ArcChange:
     if edit.verb == "add" and not edit.refit and not edit.coefficient:
         hint = f"write `add arc {arc} = 0.5`, or `add arc {arc} refit`"
         raise GbnError(f"the new arc {arc} needs a coefficient", edit.span, hint)
-    coefficient = edit.coefficient.value if edit.coefficient else None
-    return ArcChange(edit.verb, parent, child, coefficient, edit.refit, edit.span)
+    coefficient, formulas = _amount(symbols, edit.coefficient) if edit.coefficient else (None, ())
+    return ArcChange(
+        edit.verb, parent, child, coefficient, edit.refit, edit.span, formulas, between
+    )

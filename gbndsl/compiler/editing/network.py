@@ -9,6 +9,7 @@ from typing import Protocol, TypeAlias, cast
 import numpy as np
 
 from gbndsl.compiler.binding.symbols import SymbolTable
+from gbndsl.compiler.editing.numbers import EditedNumbers
 from gbndsl.compiler.lowering.mistakes import describe_cycle
 from gbndsl.compiler.program import NumberEdit, Program, Scenario
 from gbndsl.core.arrays import Floats, Ints
@@ -50,6 +51,7 @@ class EditedNetwork:
         self.added: dict[tuple[int, int], Span] = {}
         self.removed: dict[tuple[int, int], Span] = {}
         self.uncertain: set[int] = set()  # nodes whose arcs a faulty edit meant to change
+        self.shared = EditedNumbers(program, not inference) if program.numbers else None
         self._base = program.model
         self._families: dict[int, Family] = {}
         self._owned: set[int] = set()
@@ -64,7 +66,7 @@ class EditedNetwork:
         twin.added, twin.removed = dict(self.added), dict(self.removed)
         twin.entries_set = {node: dict(rows) for node, rows in self.entries_set.items()}
         twin._base, twin._families = self._base, dict(self._families)
-        twin._graphs = self._graphs
+        twin._graphs, twin.shared = self._graphs, self.shared and self.shared.fork()
         self._owned.clear()
         return twin
 
@@ -88,6 +90,16 @@ class EditedNetwork:
         self._owned.discard(node)
         self._unfollowed.add(node)
         self.entries_set.pop(node, None)
+
+    def detach(self, node: int, kind: str = "", parent: int = -1, rows: Ints | None = None) -> None:
+        """These numbers of a node are now its own, and no longer follow shared numbers."""
+        if self.shared:
+            self.shared.detach(node, kind, parent, rows)
+
+    def set_number(self, number: int, value: float, span: Span) -> None:
+        """A shared number, and with it all that still follows it."""
+        assert self.shared is not None
+        self._base, self._means = self.shared.set(number, value, span, self.snapshot()), None
 
     def states_by_parent(self, change: NumberEdit, parents: Sequence[int]) -> dict[int, int]:
         """The conditions of a change, each of which must be on one of these parents."""
@@ -129,6 +141,8 @@ class EditedNetwork:
 
     def require_valid(self) -> None:
         problems = list(self.pending.values())
+        if self.shared and self.shared.changes:
+            problems += self.shared.mistakes(self.snapshot())
         if self.added and not self.uncertain and not self._keeps_declared_order():
             model = self.snapshot()
             if cycle := model.dag.find_cycle():

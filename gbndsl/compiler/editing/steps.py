@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -33,23 +33,111 @@ from gbndsl.model.discrete import (
     sums_to_one,
 )
 from gbndsl.model.families import Equation, Family, Numbers, Probabilities, family_of
+from gbndsl.model.formulas import NO_SHARED, Formula, evaluate, first_fault
 from gbndsl.model.kinds import kind_of
+
+if TYPE_CHECKING:
+    from fractions import Fraction
 
 _LOST_SHARE = 0.05
 
 
 def take_steps(network: EditedNetwork, steps: Iterable[NumberEdit | ArcChange]) -> None:
     with np.errstate(all="ignore"):  # each edit looks at what it made
-        for step in steps:
+        for whole in steps:
             try:
-                if isinstance(step, ArcChange):
-                    _rewire(network, step)
-                elif step.kind in ("P", "link"):
-                    _change_row(network, step)
-                else:
-                    _change_equation(network, step)
+                for step in _one_by_one(network, whole):
+                    if isinstance(step, ArcChange):
+                        _rewire(network, step)
+                    elif step.kind == "let":
+                        _change_shared(network, step)
+                    elif step.kind in ("P", "link"):
+                        _change_row(network, step)
+                    else:
+                        _change_equation(network, step)
             except GbnError as error:
-                raise error.at(step.span) from None
+                raise error.at(whole.span) from None
+
+
+def _one_by_one(
+    network: EditedNetwork, step: NumberEdit | ArcChange
+) -> Sequence[NumberEdit | ArcChange]:
+    """The edits that a step stands for, with their amounts worked out."""
+    if isinstance(step, ArcChange):
+        if step.formulas:
+            step = step._replace(coefficient=float(_amounts(network, step.formulas)[0]))
+        if not step.between:
+            return (step,)
+        return [step._replace(parent=a, child=b) for a, b in _arcs_between(network, step)]
+    if step.kind in ("P", "link") and step.state is None:
+        return [
+            row._replace(amount=_row_amounts(network, row)) if row.formulas else row
+            for row in step.each or (step,)
+        ]
+    if step.formulas:
+        step = step._replace(amount=float(_amounts(network, step.formulas)[0]))
+    if step.between:
+        return [step._replace(parent=a, node=b) for a, b in _arcs_between(network, step)]
+    return [each._replace(verb=step.verb, amount=step.amount) for each in step.each] or (step,)
+
+
+def _amounts(network: EditedNetwork, formulas: Sequence[Formula]) -> Floats:
+    values = network.shared.current.values if network.shared else NO_SHARED
+    for formula in formulas:
+        if fault := first_fault(formula, values):
+            raise GbnError(fault.problem, fault.span, "the named numbers are as edited so far")
+    return np.array([evaluate(formula, values) for formula in formulas], dtype=np.float64)
+
+
+def _row_amounts(network: EditedNetwork, change: NumberEdit) -> Floats:
+    row = _amounts(network, change.formulas)
+    if row.min() < 0:
+        problem = f"this edit gives a probability of {row.min():.6g}"
+        raise GbnError(problem, change.span, "a probability lies between 0 and 1")
+    return row
+
+
+def _arcs_between(network: EditedNetwork, step: NumberEdit | ArcChange) -> list[tuple[int, int]]:
+    assert step.between is not None
+    parents, children = step.between
+    if step.verb == "add":
+        return [(parent, child) for parent in parents for child in children if parent != child]
+    among = set(parents)
+    arcs = [(a, b) for b in children for a in network.family(b).parents if a in among]
+    if not arcs and (network.uncertain or network.symbols.is_incomplete):
+        raise already_reported()
+    if not arcs:
+        hint = "`@*` in an arc stands for the arcs that there are between the nodes that match"
+        raise GbnError("there is no such arc", step.span, hint)
+    return arcs
+
+
+def _change_shared(network: EditedNetwork, change: NumberEdit) -> None:
+    assert network.shared is not None
+    value = _as_typed(change, float(network.shared.current.values[change.node]))
+    if math.isinf(value):
+        raise _overflow(change.span)
+    network.set_number(change.node, value, change.span)
+
+
+def _as_typed(change: NumberEdit, current: float) -> float:
+    """The new value, in exact decimals where both are short: 0.7 shifted by 0.1 is 0.8."""
+    if change.verb == "set" or not (short := _short_decimals([current, change.amount])):
+        return float(change.applied_to(current))
+    found = change._replace(amount=short[1]).applied_to(short[0])
+    return float(found) if abs(found) <= sys.float_info.max else math.inf
+
+
+def _short_decimals(values: Sequence[float]) -> list[Fraction] | None:
+    """These numbers as they would be typed, unless one has too many digits to have been."""
+    from fractions import Fraction
+
+    texts = [f"{value:.12g}" for value in values]
+    if not all(
+        math.isfinite(x) and float(text) == x for text, x in zip(texts, values, strict=True)
+    ):
+        return None
+    return list(map(Fraction, texts))
 
 
 def dry_run(program: Program) -> dict[str, list[Diagnostic]]:
@@ -115,6 +203,8 @@ class _Edit(NamedTuple):
 def _change_equation(network: EditedNetwork, change: NumberEdit) -> None:
     equation = network.equation(change.node)
     edit = _Edit(change, equation, _selected_rows(network, change, equation))
+    rows = None if edit.rows is None else np.flatnonzero(edit.rows)
+    network.detach(change.node, change.kind, change.parent, rows)
     if change.kind == "arc":
         _change_coefficient(network, edit)
     elif change.kind in ("mean", "intercept"):
@@ -277,7 +367,7 @@ def _change_row(network: EditedNetwork, change: NumberEdit) -> None:
     else:
         rows_set[key] = {**rows_set.get(key, {}), change.state: change.span}
         before = row[change.state]
-        row[change.state] = change.applied_to(before)
+        row[change.state] = _as_typed(change, float(before))
         if row[change.state] != before or key in network.pending:
             _rescale_rest(row, list(rows_set[key]))
     problem = _invalid_row(network, change, row, rows_set[key])
@@ -293,6 +383,12 @@ def _rescale_rest(row: Floats, kept: list[int]) -> None:
     rest[kept] = False
     if not rest.any() or not all(0 <= entry <= 1 for entry in row[kept]):
         return
+    if typed := _short_decimals(row.tolist()):  # so that 0.7 leaves 0.3
+        spare = 1 - sum(typed[state] for state in kept)
+        others = [typed[state] for state in np.flatnonzero(rest).tolist()]
+        if spare >= 0 and (whole := sum(others)) > 0:
+            row[rest] = [float(each * spare / whole) for each in others]
+            return
     left = math.fsum([1.0, *-row[kept]])
     if left >= 0 or sums_to_one(row[None, kept])[0]:
         total = row[rest].sum()
@@ -337,7 +433,11 @@ def _table_row(network: EditedNetwork, change: NumberEdit) -> tuple[RowKey, Floa
     if isinstance(family.conditional, Compact):
         require_table_size(symbols.model.names[change.node], family.conditional.shape)
         family.conditional = family.conditional.expanded()
+        network.detach(change.node)
     row = tuple(states[parent] for parent in family.parents)
+    if network.shared:
+        flat = np.ravel_multi_index((0, *row), (1, *family.conditional.shape[:-1]))
+        network.detach(change.node, "P", rows=np.array([flat]))
     return (change.node, *row), family.conditional[row]
 
 
@@ -351,17 +451,19 @@ def _link(network: EditedNetwork, change: NumberEdit) -> tuple[RowKey, Floats]:
         )
     states = network.states_by_parent(change, family.parents)
     if not states:
+        network.detach(change.node, "link")
         return (change.node, -1), family.conditional.leak
     if len(states) > 1:
         hint = "name one parent and its state, or none for the leak"
         raise GbnError("a link belongs to one parent", change.target, hint)
     ((parent, state),) = states.items()
+    network.detach(change.node, "link", parent, np.array([state]))
     link = family.conditional.links[family.parents.index(parent)]
     return (change.node, -1, parent, state), link[state]
 
 
 def _rewire(network: EditedNetwork, step: ArcChange) -> None:
-    verb, parent, child, _, refit, span = step
+    verb, parent, child, _, refit, span, *_ = step
     new_arc = {"add": (parent, child), "reverse": (child, parent)}.get(verb)
     if verb != "add" and not network.family(child).has_parent(parent):
         raise _missing_arc(network, parent, child, span)
@@ -372,8 +474,11 @@ def _rewire(network: EditedNetwork, step: ArcChange) -> None:
         if new_arc:
             families[new_arc[1]] = [*network.family(new_arc[1]).parents, new_arc[0]]
         _refit(network, families, span)
+        for node in families:
+            network.detach(node)
     else:
         _move_coefficient(network, step)
+        network.detach(child, "arc", parent)
     if verb != "add":
         network.added.pop((parent, child), None)
         network.removed[parent, child] = span

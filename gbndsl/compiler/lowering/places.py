@@ -16,7 +16,7 @@ from gbndsl.model import Model
 from gbndsl.model.discrete import NoisyMax, rows_of
 from gbndsl.model.draft import Computed, Draft, Fitting, TableNode, Varying
 from gbndsl.model.entries import Entry, EntryNumbering
-from gbndsl.model.formulas import Shared
+from gbndsl.model.formulas import Shared, evaluate, numbers_in
 from gbndsl.model.parameters import Jacobian, ParameterTable
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ class Places:
     @cached_property
     def shared(self) -> SharedNumbers:
         """The `let`s and the literals of loops. After a mistake they feed nothing."""
-        from gbndsl.model.shared import SharedNumbers, Use, numbers_in
+        from gbndsl.model.shared import SharedNumbers, Use
 
         fed = [at for at, each in enumerate(self.computed) if numbers_in(each.formula)]
         if not fed:
@@ -84,7 +84,8 @@ class Places:
         places = np.zeros(len(table.values), dtype=np.bool_)
         places[table.firsts[np.isin(table.formulas, fed)]] = True
         kept = places[table.firsts[table.jacobian.parameters]]
-        entries, parameters, signs = (column[kept] for column in table.jacobian)
+        entries, parameters, signs = table.jacobian
+        entries, parameters, signs = entries[kept], parameters[kept], signs[kept]
         values, formulas = table.values[parameters], table.formulas[parameters]
         targets = dict(runs_of(formulas + 1))
         uses = [
@@ -93,7 +94,14 @@ class Places:
             if (some := targets.get(at + 1)) is not None
         ]
         written, rows = np.where(signs > 0, values, 1 - values), self._literal_rows(table)
-        return SharedNumbers(self.numbers, self._model, entries, written, uses, rows)
+        repeated = [
+            self.nodes_of(each)
+            for each in self.computed
+            if len(each.owners) > 1 and each.field in ("location", "coefficient")
+            if not numbers_in(each.formula) and not np.ndim(evaluate(each.formula))
+        ]
+        nodes = np.concatenate([indices(()), *repeated])
+        return SharedNumbers(self.numbers, self._model, entries, written, uses, rows, nodes)
 
     def nodes_of(self, computed: Computed) -> Ints:
         """The node that each of its numbers belongs to."""
