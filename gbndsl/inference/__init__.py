@@ -9,6 +9,7 @@ from gbndsl.inference.questions import Inference
 
 if TYPE_CHECKING:
     from gbndsl.inference.sensitivity import Analysis
+    from gbndsl.inference.shared import SharedRows
     from gbndsl.model import Model
 
 __all__ = ["Inference", "analysis_for", "inference_for", "rows_for"]
@@ -19,8 +20,8 @@ def inference_for(model: Model) -> Inference:
     return Inference(model)
 
 
-def analysis_for(model: Model) -> Analysis:
+def analysis_for(model: Model, shared: SharedRows | None = None) -> Analysis:
     """Rankings of every arc, parameter or node."""
     from gbndsl.inference.sensitivity import Analysis
 
-    return Analysis(model)
+    return Analysis(model, shared)

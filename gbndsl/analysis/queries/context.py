@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -15,15 +15,22 @@ from gbndsl.model import NO_EVIDENCE, Evidence, Model
 from gbndsl.model.entries import Entry
 from gbndsl.model.results import LazyColumn
 
+if TYPE_CHECKING:
+    from gbndsl.model.shared import SharedNumbers
+
 
 class Context(NamedTuple):
-    """`brief` says that only the value is wanted, as at the points of a grid."""
+    """`brief` says that only the value is wanted, as at the points of a grid.
+
+    `shared` gives the model's shared numbers, if it has any, and those that stand in the question.
+    """
 
     model: Model
     evidence: Evidence = NO_EVIDENCE
     name: str = "declared"
     brief: bool = False
     fixed: frozenset[Entry] = frozenset()
+    shared: Callable[[], tuple[SharedNumbers, Collection[int]]] | None = None
 
     @property
     def inference(self) -> Inference:

@@ -30,6 +30,7 @@ from gbndsl.model.results import FileResults, Outcome
 
 if TYPE_CHECKING:
     from gbndsl.analysis.scenarios import Point, ScenarioNetworks
+    from gbndsl.model.shared import SharedNumbers
 
 
 class Evaluator:
@@ -84,7 +85,8 @@ class Evaluator:
         if under := request.under:
             model, name = self.networks.at(under, point), spell(under.name)
             fixed = carried_marks(fixed, self.program.model, model)
-        context = Context(model, request.evidence, name, brief, fixed)
+        shared = partial(self._shared, request, point) if self.program.numbers else None
+        context = Context(model, request.evidence, name, brief, fixed, shared)
         arguments = [
             Edited(self.networks.at(each, point), spell(each.name))
             if isinstance(each, Scenario)
@@ -100,6 +102,11 @@ class Evaluator:
         if math.isnan(value) or (math.isinf(value) and result.unit != "nats"):
             raise overflow("the result")
         return result
+
+    def _shared(self, request: Request, point: Point) -> tuple[SharedNumbers, frozenset[int]]:
+        if (under := request.under) and (edited := self.networks.numbers_at(under, point)):
+            return edited.within(self.networks.at(under, point)), request.numbers
+        return self.program.shared, request.numbers
 
     def _naming_evidence(
         self, error: GbnError, request: Request, context: Context, arguments: list[object]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from gbndsl.model.entries import Kind
 from gbndsl.model.evidence import INEQUALITIES, Constraint, Moment, Quantity
 from gbndsl.model.parameters import are_fixed
 from gbndsl.model.results import Column, LazyColumn
+
+if TYPE_CHECKING:
+    from gbndsl.inference.shared import SharedRows
 
 _BITS_THAT_RANK = 40
 _NO_EFFECT = "Parameters with no effect are left out."
@@ -56,19 +59,22 @@ def rank_arcs(context: Context, *targets: int) -> Result:
 
 
 def sensitivity(context: Context, target: int | Quantity) -> Result:
-    ranking = analysis_for(context.model).sensitivity(target, context.evidence)
-    ranking = _without_fixed(context, ranking)
-    return Result(rows=_table(context, ranking), notes=(_NO_EFFECT, *ranking.notes))
+    shared = _shared_rows(context)
+    ranking = analysis_for(context.model, shared).sensitivity(target, context.evidence)
+    ranking = _without_fixed(context, ranking, shared)
+    return Result(rows=_table(context, ranking, shared), notes=(_NO_EFFECT, *ranking.notes))
 
 
 def tolerance(context: Context, budget: float, *targets: int) -> Result:
-    ranking = analysis_for(context.model).tolerance(budget, _or_all(targets), context.evidence)
-    ranking = _without_fixed(context, ranking)
+    shared = _shared_rows(context)
+    analysis = analysis_for(context.model, shared)
+    ranking = analysis.tolerance(budget, _or_all(targets), context.evidence)
+    ranking = _without_fixed(context, ranking, shared)
     note = (
         f"With one parameter anywhere from low to high, KL({context.name} ‖ edited) "
         f"{scope(context, targets)} is at most {budget:g} nats. Tightest first."
     )
-    return Result(rows=_table(context, ranking), notes=(note, *ranking.notes))
+    return Result(rows=_table(context, ranking, shared), notes=(note, *ranking.notes))
 
 
 def tune(context: Context, constraint: Constraint) -> Result:
@@ -82,14 +88,15 @@ def tune(context: Context, constraint: Constraint) -> Result:
         nothing = Table({key: [] for key in ("parameter", "current", "suggested", "kl")})
         note = f"The constraint already holds: the value is {now:.6g}."
         return Result(rows=nothing, facts=facts, notes=(note, *rounding))
-    ranking = analysis_for(context.model).tune(constraint, context.evidence)
-    ranking = _without_fixed(context, ranking)
+    shared = _shared_rows(context)
+    ranking = analysis_for(context.model, shared).tune(constraint, context.evidence)
+    ranking = _without_fixed(context, ranking, shared)
     note = f"The value is now {now:.6g}. " + (
         f"Each change alone meets the constraint; kl is KL({context.name} ‖ changed), in nats."
         if len(ranking.key)
         else "No change to a single parameter meets the constraint."
     )
-    return Result(rows=_table(context, ranking), facts=facts, notes=(note, *ranking.notes))
+    return Result(rows=_table(context, ranking, shared), facts=facts, notes=(note, *ranking.notes))
 
 
 def information(context: Context, *targets: int) -> Result:
@@ -130,18 +137,36 @@ def _require_numbers(*columns: Floats) -> None:
         raise overflow("a number in this ranking")
 
 
-def _without_fixed(context: Context, ranking: Ranking) -> Ranking:
-    if not context.fixed or not (marked := are_fixed(ranking.parameters, context.fixed)).any():
-        return ranking
-    return ranking.take(np.flatnonzero(~marked))._replace(notes=(*ranking.notes, _FIXED))
+def _shared_rows(context: Context) -> SharedRows | None:
+    if context.shared is None:
+        return None
+    from gbndsl.inference.shared import SharedRows
+
+    shared, asked = context.shared()
+    return SharedRows(shared, asked) if len(shared.entries) else None
 
 
-def _table(context: Context, ranking: Ranking) -> Table:
+def _without_fixed(context: Context, ranking: Ranking, shared: SharedRows | None) -> Ranking:
+    notes, any_marked = (*ranking.notes, *(shared.notes if shared else ())), False
+    if context.fixed:
+        marked = are_fixed(ranking.parameters, context.fixed) & (ranking.numbers < 0)
+        ranking, any_marked = ranking.take(np.flatnonzero(~marked)), bool(marked.any())
+    any_marked |= bool(shared and shared.has_fixed)
+    return ranking._replace(notes=(*notes, *[_FIXED] * any_marked))
+
+
+def _table(context: Context, ranking: Ranking, shared: SharedRows | None) -> Table:
     # Whichever engine listed them, ties go: locations, variances, arcs, entries; then by node.
     model, kinds = context.model, ranking.parameters.kinds.clip(Kind.INTERCEPT, Kind.PROBABILITY)
     order = np.argsort(kinds * len(model) + ranking.parameters.nodes, kind="stable")
     order = order[ranked(ranking.key[order])]
-    labels = LazyColumn(len(order), lambda row: ranking.parameters.at(order[row]).label(model))
+
+    def label(row: int) -> str:
+        if shared and (number := int(ranking.numbers[order[row]])) >= 0:
+            return shared.shared.label(number)
+        return ranking.parameters.at(order[row]).label(model)
+
+    labels = LazyColumn(len(order), label)
     return Table(
         {"parameter": labels, **{key: each[order] for key, each in ranking.columns.items()}}
     )
