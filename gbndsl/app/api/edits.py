@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Mapping
 
 from gbndsl.analysis import pruning
 from gbndsl.analysis.queries.context import Context, Edited
@@ -32,12 +33,20 @@ class Edit(Answer):
 
 
 def _finished(
-    program: Program, edited: Model, result: Result, out: FilePath | None, applied: str | None
+    program: Program,
+    edited: Model,
+    result: Result,
+    out: FilePath | None,
+    applied: str | None,
+    numbers: Mapping[int, float],
 ) -> Edit:
     warnings = list(program.diagnostics)
     if out is not None:
         path = os.fspath(out)
-        warnings += [*_write(program, edited, path, applied), *_lost_marks(program, edited)]
+        warnings += [
+            *_write(program, edited, path, applied, numbers),
+            *_lost_marks(program, edited),
+        ]
         facts, notes = {**result.facts, "output": path}, (*result.notes, f"Wrote {path}.")
         result = result._replace(facts=facts, notes=notes)
     fixed = carried_marks(program.fixed, program.model, edited)
@@ -56,12 +65,14 @@ def _lost_marks(program: Program, edited: Model) -> list[Diagnostic]:
     ]
 
 
-def _write(program: Program, edited: Model, out: str, applied: str | None) -> list[Diagnostic]:
+def _write(
+    program: Program, edited: Model, out: str, applied: str | None, numbers: Mapping[int, float]
+) -> list[Diagnostic]:
     destination = Destination(program, out)
     if not destination.keeps_text:
         return destination.write_network(edited)
     path = destination.path
-    text, warnings = rewrite_file(program, edited, path, applied)
+    text, warnings = rewrite_file(program, edited, path, applied, numbers)
     if errors := loader.load_text(text, path).errors:
         refusal = Diagnostic(f"{path} was not written, since it would have the mistakes above")
         raise GbnError([*errors, refusal])
@@ -76,13 +87,15 @@ def apply(source: FilePath | Spec, scenario: str, out: FilePath | None = None) -
     sense are commented out, each with a warning.
     """
     program, name = program_of(source), normalise(scenario)
-    edited = Evaluator(program).scenario(name)
+    evaluator = Evaluator(program)
+    edited = evaluator.scenario(name)
+    shared = evaluator.networks.numbers_at(program.scenarios[name], {})
     try:
         result = kl(Context(program.model), Edited(edited, spell(name)))
     except GbnError as error:  # the edit is sound even where its cost is out of reach
         result = Result(notes=(f"The KL was not computed: {error.reason}.",))
     result = result._replace(expression=f"kl({spell(name)})", function="kl")
-    return _finished(program, edited, result, out, name)
+    return _finished(program, edited, result, out, name, shared.changes if shared else {})
 
 
 def prune(
@@ -118,4 +131,4 @@ def prune(
         facts={**result.facts, "max_kl": max_kl, "removed": len(arcs)},
         notes=(summary, *result.notes[1:]),
     )
-    return _finished(program, pruned, result, out, None)
+    return _finished(program, pruned, result, out, None, {})

@@ -2,25 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from gbndsl.compiler.writing.declarations import DeclarationEditor
 from gbndsl.compiler.writing.splicing import EditedDeclarations, Ends
 from gbndsl.compiler.writing.text import is_uniform
 from gbndsl.core.names import spell, spell_number
 from gbndsl.model.difference import differs
-from gbndsl.syntax.statements import Arc, Import, NodeStatement, Statement
+from gbndsl.syntax.statements import (
+    Arc,
+    FormulaNode,
+    Import,
+    Loop,
+    NodeStatement,
+    Number,
+    Statement,
+)
 
 
 class ArcEditor:
-    """`reshaped` gathers the children whose arcs may now name other discrete parents."""
+    """`reshaped` gathers the children whose arcs may now name other discrete parents.
+
+    The children `in_formulas` get no new lines: if their parents change, their formulas name all.
+    """
 
     def __init__(
         self,
         editor: DeclarationEditor,
         changes: EditedDeclarations,
         statements: Sequence[Statement],
+        in_formulas: Collection[str] = (),
     ) -> None:
+        self._in_formulas = in_formulas
         self._editor = editor
         self._splice = editor.splice
         self._changes = changes
@@ -28,9 +41,9 @@ class ArcEditor:
         self._written = {
             (each.parent.text, each.child.text): each
             for each in statements
-            if isinstance(each, Arc)
+            if isinstance(each, Arc) and editor.knows(each.given)
         }
-        kinds = Arc | Import, NodeStatement
+        kinds = Arc | Import | Loop, NodeStatement | FormulaNode
         self._last: Statement = next(
             each for kind in kinds for each in reversed(statements) if isinstance(each, kind)
         )
@@ -41,7 +54,8 @@ class ArcEditor:
 
     def edit(self) -> None:
         for child in self._changes.rewired:
-            self._rewire(child)
+            if self._old.names[child] not in self._in_formulas:
+                self._rewire(child)
         rewired = {self._old.names[child] for child in self._changes.rewired}
         self.reshaped |= rewired
         for ends in list(self._pending):
@@ -126,8 +140,10 @@ class ArcEditor:
         if fits and former.coefficient and is_uniform(slopes):
             self._splice.replace(former.parent.start, former.parent.end, spell(parent))
             self._splice.replace(former.child.start, former.child.end, spell(child))
-            if differs((number := former.coefficient).value, slopes.flat[0]):
-                self._splice.replace(number.start, number.end, spell_number(slopes.flat[0]))
+            number = former.coefficient
+            if not isinstance(number, Number) or differs(number.value, slopes.flat[0]):
+                start, end = number.span.start, number.span.end
+                self._splice.replace(start, end, spell_number(slopes.flat[0]))
             return former
         *inside, after = self._splice.cut(former.span)
         return "\n".join([*inside, f"{self._changes.new.arc(arc)}  {after}".rstrip()])

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -33,6 +33,7 @@ from gbndsl.syntax.statements import (
     NodeWithStates,
     NoisyNode,
     Row,
+    WhenNode,
 )
 
 _END_OF_STATES = re.compile(rf"{GAP}\]")
@@ -46,7 +47,11 @@ class DeclarationEditor:
         self.splice, self.numbers = splice, numbers
         self._old, self._new = changes.old, changes.new
 
-    def edit_table(self, statement: NodeWithStates) -> None:
+    def knows(self, names: Iterable[Name | None]) -> bool:
+        """Whether each names one node as it stands, with no `*` or formula in an index."""
+        return all(name is None or name.text in self._old.model.index for name in names)
+
+    def edit_table(self, statement: NodeWithStates | WhenNode) -> None:
         old, new = self._old.discrete, self._new.discrete
         node = old.index[statement.name.text]
         if old.dag.parents_of(node).tolist() == new.dag.parents_of(node).tolist():

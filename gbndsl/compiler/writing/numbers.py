@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 
 from gbndsl.compiler.writing.splicing import Splice
@@ -20,8 +23,9 @@ class NumberWriter:
     Every other entry gets its new value through its parameter, whatever declares that.
     """
 
-    def __init__(self, table: ParameterTable, edited: Model) -> None:
-        self._table = table
+    def __init__(self, table: ParameterTable, edited: Model, formulas: Sequence[Span] = ()) -> None:
+        """`formulas` has the place of each of `Draft.computed`."""
+        self._table, self._formulas = table, formulas
         self.numbering = table.numbering
         self.before = self.numbering.values(self.numbering.model)
         self.after = self.numbering.values(edited)
@@ -31,10 +35,10 @@ class NumberWriter:
         self._attached[entries] = False
 
     def write(self, splice: Splice) -> None:
-        """A number that keeps its value keeps its spelling, such as 1/3."""
+        """A number that keeps its value keeps its spelling, such as 1/3. Any other is a literal."""
         table = self._table
         values, changed = self._new_values()
-        is_new = differs(table.values, values)
+        is_new, written = differs(table.values, values), set()
         # A row of probabilities is taken whole: as written, it may miss 1 by rounding.
         for first in np.unique(table.firsts[changed]).tolist():
             sharing: dict[Span, list[int]] = {}  # one `?` may stand for a whole row
@@ -42,32 +46,46 @@ class NumberWriter:
                 assert span is not None
                 sharing.setdefault(span, []).append(parameter)
             for span, parameters in sharing.items():
-                if any(is_new[each] for each in parameters):
+                if span.start not in written and any(is_new[each] for each in parameters):
                     text = ", ".join(spell_number(values[each]) for each in parameters)
                     splice.replace(span.start, span.end, text)
+                    written.add(span.start)
 
     def _new_values(self) -> tuple[Floats, Ints]:
         """The value that each parameter must take, and the parameters whose entries change."""
-        entries, parameters, derivatives = self._table.jacobian
+        table = self._table
+        entries, parameters, derivatives = table.jacobian
         # These entries equal their parameter. The 1 - p of a noisy-OR follows from its p.
         copies = self._attached[entries] & (derivatives == 1)
         entries, parameters = entries[copies], parameters[copies]
-        wanted, values = self.after[entries], self._table.values.copy()
+        wanted, values = self.after[entries], table.values.copy()
         values[parameters] = wanted
-        if (unmet := differs(values[parameters], wanted)).any():
-            parameter = int(parameters[unmet][0])
-            raise self._refusal(parameter, entries[parameters == parameter])
-        return values, parameters[differs(self.before[entries], wanted)]
+        is_changed = differs(self.before[entries], wanted)
+        # One text serves every run of a loop.
+        starts = np.array([-1 - span.start for span in self._formulas] + [0])
+        formulas = table.formulas[parameters]
+        texts = np.where(formulas < 0, parameters, starts[formulas])
+        edited = np.flatnonzero(np.isin(texts, texts[is_changed]))
+        _, firsts, groups = np.unique(texts[edited], return_index=True, return_inverse=True)
+        leaders = edited[firsts[groups]]
+        if (unmet := np.flatnonzero(differs(wanted[leaders], wanted[edited]))).size:
+            pair = np.array([leaders[unmet[0]], edited[unmet[0]]])
+            raise self._refusal(int(parameters[pair[0]]), entries[pair])
+        return values, parameters[is_changed]
 
-    def _refusal(self, parameter: int, uses: Ints) -> GbnError:
-        other = uses[differs(self.after[uses], self.after[uses[0]])][0]
-        pair = np.array([uses[0], other])
+    def _refusal(self, parameter: int, pair: Ints) -> GbnError:
         needs = (
-            f"{spell_number(value)} for {entry.label(self.numbering.model)}"
+            f"{'gone' if math.isnan(value) else spell_number(value)} for "
+            + entry.label(self.numbering.model)
             for entry, value in zip(self.numbering.at(pair).each(), self.after[pair], strict=True)
         )
-        return GbnError(
-            f"the edit cannot be written back, since this number would be {' and '.join(needs)}",
-            self._table.locate(parameter),
-            "give these uses a number each, or change them alike",
-        )
+        return refusal(f"this number would be {' and '.join(needs)}", self._table.locate(parameter))
+
+
+def refusal(reason: str, span: Span | None) -> GbnError:
+    return GbnError(
+        f"the edit cannot be written back, since {reason}",
+        span,
+        "change all its uses alike, or give each its own text with "
+        "`gbnc convert IN.gbn OUT.gbn --expand`",
+    )

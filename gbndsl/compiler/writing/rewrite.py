@@ -5,22 +5,26 @@ from __future__ import annotations
 import codecs
 import os
 from bisect import bisect_right
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cached_property
+from types import MappingProxyType
 
-from gbndsl.compiler.checker import with_network
-from gbndsl.compiler.editing.steps import dry_run
-from gbndsl.compiler.functions import FUNCTIONS
+import numpy as np
+
 from gbndsl.compiler.imports import File, FileCache, Visit
 from gbndsl.compiler.loader import assemble, valid
 from gbndsl.compiler.lowering.lower import lower
-from gbndsl.compiler.program import Program, Unbound
+from gbndsl.compiler.program import Program
 from gbndsl.compiler.writing.arcs import ArcEditor
 from gbndsl.compiler.writing.declarations import DeclarationEditor
+from gbndsl.compiler.writing.formulas import FormulaEditor
 from gbndsl.compiler.writing.numbers import NumberWriter
+from gbndsl.compiler.writing.shared import require_same, respelt_numbers
 from gbndsl.compiler.writing.splicing import EditedDeclarations, Splice
+from gbndsl.compiler.writing.stale import calls_in, stale_statements
 from gbndsl.compiler.writing.text import spell_arcs, spell_nodes, write_model
 from gbndsl.core.diagnostics import Diagnostic, GbnError, SourceText, Span, printable
-from gbndsl.core.names import quote, spell, spell_list
+from gbndsl.core.names import quote
 from gbndsl.core.sources import Folder, collector_paused, resolve
 from gbndsl.model import Model
 from gbndsl.model.draft import Arcs, Draft, GaussianNodes
@@ -28,31 +32,40 @@ from gbndsl.model.parameters import ParameterTable
 from gbndsl.syntax.parser import parse
 from gbndsl.syntax.statements import (
     Arc,
-    ArcEdit,
-    Call,
     Declaration,
+    Definition,
+    DistributedNode,
     Document,
+    EvidenceTable,
+    FormulaNode,
     GaussianNode,
+    Loop,
     Name,
     NetworkName,
     NodeStatement,
     QuestionStatement,
     ScenarioBlock,
     Statement,
-    Term,
-    parts_of,
+    WhenNode,
 )
+
+_NO_NUMBERS: Mapping[int, float] = MappingProxyType({})
 
 
 def rewrite_file(
-    program: Program, edited: Model, path: str, applied: str | None
+    program: Program,
+    edited: Model,
+    path: str,
+    applied: str | None,
+    numbers: Mapping[int, float] = _NO_NUMBERS,
 ) -> tuple[str, list[Diagnostic]]:
     """The file's text for the edited network, and a warning for each statement commented out.
 
     `applied` is the scenario that made `edited`, if one did. It goes in any case.
     """
-    stale, warnings = _stale_statements(program, edited, applied)
-    return rewrite(program, edited, path, without_scenario=applied, without=stale), warnings
+    stale, warnings = stale_statements(program, edited, applied)
+    text = rewrite(program, edited, path, numbers=numbers, without_scenario=applied, without=stale)
+    return text, warnings
 
 
 @collector_paused()
@@ -61,32 +74,65 @@ def rewrite(
     edited_model: Model,
     out_path: str,
     *,
+    numbers: Mapping[int, float] = _NO_NUMBERS,
     without_scenario: str | None = None,
     without: Collection[Statement] = (),
 ) -> str:
     """Text that, saved at `out_path`, compiles to exactly `edited_model`.
 
+    `numbers` are new values of shared numbers, each written at its place. What still differs then
+    is written where it is declared, or refused if that text also serves what must not change.
+
     Imports and tables that hold a changed declaration are written out in it; the others are
     still named. Over the program's own file, that would lose the line, and is an error. The
     statements in `without` become comments; `without_scenario` is dropped, unless it is one.
     """
-    if program.walk is None or not program.documents:
+    if program.walk is None or program.places is None or not program.documents:
         return write_model(edited_model, program.name)
-    changes = EditedDeclarations(program.model, edited_model, program.fixed)
-    text = _Inliner(program, changes, out_path, without_scenario, without).text()
+    base, respelt = program.model, dict[Span, str]()
+    if program.places.numbers:
+        respelt, base = respelt_numbers(program.places.shared, numbers, edited_model)
+    changes = EditedDeclarations(base, edited_model, program.fixed)
+    text = _Inliner(program, changes, out_path, without_scenario, without, respelt).text()
+    has_formulas = _has_formulas(program)
     if changes.nodes or changes.arcs or changes.rewired:
         document = program.documents[0]
         if text != document.source.text:
             document = parse(SourceText(out_path, text))
-        text = _splice_changes(document, _parameters_in(document, program, changes), changes)
+        if not has_formulas:
+            text = _splice_changes(document, _parameters_in(document, program, changes), changes)
+        else:
+            is_same = document is program.documents[0]
+            current = program if is_same else valid(_assembled(document, program))
+            text = _splice_into_formulas(document, current, changes)
+            written = _assembled(parse(SourceText(out_path, text)), program)
+            require_same(written, edited_model, program)
     return "\ufeff" * program.walk.files[0].data.startswith(codecs.BOM_UTF8) + text
+
+
+def _has_formulas(program: Program) -> bool:
+    """Whether some declaration is more than its literals: a formula, a loop or `@*`."""
+    places = program.places
+    return bool(places and (places.numbers or places.computed)) or any(
+        isinstance(statement, FormulaNode | Loop) or "@" in statement.span.text
+        for document in program.documents
+        if any(mark in document.source.text for mark in ("@", "~", "for", "when"))
+        for statement in document.statements
+    )
+
+
+def _assembled(document: Document, program: Program) -> Program:
+    assert program.walk is not None
+    disk, path = Folder(), document.source.path
+    entry = File(path, disk.identity(path), "import", b"", document, document.diagnostics)
+    return assemble(FileCache(disk, program.walk.files), entry, allow_unknown=True)
 
 
 def _parameters_in(
     document: Document, program: Program, changes: EditedDeclarations
 ) -> ParameterTable:
     """The parameters of the edited nodes, with their numbers placed in the program's new text."""
-    assert program.walk is not None and program.places is not None
+    assert program.places is not None
     before, after = (
         [
             statement.span.start
@@ -96,10 +142,7 @@ def _parameters_in(
         for each in (program.documents[0], document)
     )
     if len(before) < len(after):  # some were written out from other files
-        disk, path = Folder(), document.source.path
-        entry = File(path, disk.identity(path), "import", b"", document, document.diagnostics)
-        cache = FileCache(disk, program.walk.files)
-        places = valid(assemble(cache, entry, allow_unknown=True)).places
+        places = valid(_assembled(document, program)).places
         assert places is not None
         return places.parameters_of(changes.families)
 
@@ -117,20 +160,73 @@ def _parameters_in(
 
 
 def _splice_changes(document: Document, table: ParameterTable, changes: EditedDeclarations) -> str:
-    """Structure first, then every number that is left."""
     splice, numbers = Splice(document.source), NumberWriter(table, changes.new.model)
-    statements = document.statements
-    editor = DeclarationEditor(splice, changes, numbers)
-    arcs = ArcEditor(editor, changes, statements)
+    _edit_blocks(DeclarationEditor(splice, changes, numbers), document, changes, ())
+    numbers.write(splice)
+    return splice.result()
+
+
+def _edit_blocks(
+    editor: DeclarationEditor,
+    document: Document,
+    changes: EditedDeclarations,
+    in_formulas: Collection[str],
+) -> None:
+    """The edits of structure, outside loops. They come before the numbers, which are the rest."""
+    arcs = ArcEditor(editor, changes, document.statements, in_formulas)
     arcs.edit()
-    for statement in statements:
-        if isinstance(statement, NodeStatement) and statement.name.text in changes.nodes:
-            if isinstance(statement, GaussianNode):
+    for statement in document.statements:
+        if isinstance(statement, NodeStatement | WhenNode) and statement.name.text in changes.nodes:
+            if isinstance(statement, WhenNode):
+                editor.edit_table(statement)
+            elif not editor.knows(statement.given):
+                continue
+            elif isinstance(statement, GaussianNode):
                 editor.edit_equation(statement, statement.name.text in arcs.reshaped)
             else:
                 editor.edit_table(statement)
+
+
+def _splice_into_formulas(document: Document, program: Program, changes: EditedDeclarations) -> str:
+    """As `_splice_changes`, where one text may serve many nodes. `program` is the document's."""
+    places, model = program.places, program.model
+    assert places is not None
+    edited = changes.families.copy()
+    edited[model.gaussian_nodes[changes.rewired]] = True
+    made = {span.start: nodes for loop in program.loops for span, nodes in loop.nodes}
+    included, shared_texts = edited.copy(), set()
+    for each in places.computed:
+        if edited[places.nodes_of(each)].any():
+            shared_texts.add(each.span)
+    for each in places.computed:
+        if each.span in shared_texts:
+            included[places.nodes_of(each)] = True
+    formulas = [each.span for each in places.computed]
+    splice = Splice(document.source)
+    numbers = NumberWriter(places.parameters_of(included), changes.new.model, formulas)
+    declared = {
+        span.start: [node]
+        for node in np.flatnonzero(edited).tolist()
+        if (span := places.node(node))
+    }
+    editor, in_formulas = FormulaEditor(splice, changes, numbers, places), set()
+    for statement in _within_loops(document.statements):
+        start = statement.span.start
+        if isinstance(statement, DistributedNode | Definition) and start in declared:
+            editor.edit(
+                statement, made[start].tolist() if start in made else declared[start], start in made
+            )
+            in_formulas.update([] if start in made else [model.names[declared[start][0]]])
+    _edit_blocks(DeclarationEditor(splice, changes, numbers), document, changes, in_formulas)
     numbers.write(splice)
     return splice.result()
+
+
+def _within_loops(statements: Iterable[Statement]) -> Iterator[Statement]:
+    for statement in statements:
+        yield statement
+        if isinstance(statement, Loop):
+            yield from _within_loops(statement.body)
 
 
 class _Inliner:
@@ -143,12 +239,14 @@ class _Inliner:
         out_path: str,
         scenario: str | None,
         without: Collection[Statement],
+        respelt: Mapping[Span, str],
     ) -> None:
         walk = program.walk
         assert walk is not None
         self._walk, self._entry = walk, walk.files[0]
         self._asked = {question.span for question in program.questions}
-        self._changes = changes
+        self._changes, self._respelt, self._places = changes, respelt, program.places
+        self._has_formulas = _has_formulas(program)
         self._out_path = out_path
         self._scenario = scenario
         self._without = {statement.span for statement in without}
@@ -172,6 +270,17 @@ class _Inliner:
                 splice.remove(statement.span)
             else:
                 self._drop_if_asked(statement, splice)
+        for span, text in self._respelt.items():
+            if span.source is content.source:
+                splice.replace(span.start, span.end, text)
+        for statement in _within_loops(content.statements):
+            written = statement.over if isinstance(statement, Loop) else None
+            written = statement.path if isinstance(statement, EvidenceTable) else written
+            if (
+                isinstance(written, Name)
+                and (path := self._rebased(written.text, file.path)) != written.text
+            ):
+                splice.replace(written.start, written.end, quote(path))
         for visit in self._walk.imports_of(file):
             self._bring_in(visit, file, splice)
         return splice.result()
@@ -202,7 +311,7 @@ class _Inliner:
         if isinstance(statement, ScenarioBlock):
             names = [statement.name, statement.extends]
         elif isinstance(statement, QuestionStatement) and statement.span in self._asked:
-            names = [call.under for call in _calls(statement.term)]
+            names = [call.under for call in calls_in(statement.term)]
         return [name for name in names if name and name.text == self._scenario]
 
     def _bring_in(self, visit: Visit, owner: File, splice: Splice) -> None:
@@ -247,6 +356,8 @@ class _Inliner:
             arcs = (
                 (each.parent.text, each.child.text) for each in statements if isinstance(each, Arc)
             )
+            if self._has_formulas and content.source in self._edited_texts:
+                return True
             return touch(nodes, arcs) or any(
                 each.span in self._without or self._uses_of_scenario(each) for each in statements
             )
@@ -259,6 +370,17 @@ class _Inliner:
             return touch(part.names, ())
         assert isinstance(part, Arcs)
         return touch((), zip(part.parents, part.children, strict=True))
+
+    @cached_property
+    def _edited_texts(self) -> set[SourceText]:
+        """Those with a shared number, a node or an arc that changes, whatever declares it."""
+        places, index = self._places, self._changes.old.model.index
+        assert places is not None
+        spans = [*self._respelt, *(places.node(index[name]) for name in self._changes.nodes)]
+        spans += [places.arc(index[a], index[b]) for a, b in self._changes.arcs]
+        rewired = self._changes.old.model.gaussian_nodes[self._changes.rewired].tolist()
+        spans += [span for span in map(places.node, rewired) if span and "{" not in span.text]
+        return {span.source for span in spans if span}
 
     def _is_in_reach(self, file: File) -> bool:
         """Whether a model at `out_path` would be let read these very bytes."""
@@ -283,120 +405,3 @@ class _Inliner:
             )
         assert isinstance(part, Arcs)
         return "\n".join(spell_arcs(part.parents, part.children, part.coefficients))
-
-
-def _stale_statements(
-    program: Program, edited: Model, applied: str | None
-) -> tuple[list[ScenarioBlock | QuestionStatement], list[Diagnostic]]:
-    blocks = program.unbound.scenarios
-    heirs = _heirs(blocks, applied)
-    others = {
-        name: block._replace(extends=None) if _base(block) == applied else block
-        for name, block in blocks.items()
-        if name != applied
-    }
-    rebound = with_network(program._replace(unbound=Unbound(scenarios=others)), edited)
-    stale = {name: found[0].message for name, found in dry_run(rebound).items() if found}
-    for name in _sharing_rows(blocks, applied, heirs):
-        why = f"it sets an entry in a row where {spell(applied or '')} fixed another"
-        stale.setdefault(name, why)
-    for name in _heirs(others, *stale):
-        stale.setdefault(name, f"it extends {spell(_base(others[name]) or '')}, which is gone")
-    dropped: list[ScenarioBlock | QuestionStatement] = [blocks[name] for name in stale]
-    warnings = [
-        _commented_out(f"scenario {spell(name)}", why, blocks[name]) for name, why in stale.items()
-    ]
-    if applied is not None and "#" in blocks[applied].span.text:
-        dropped.append(blocks[applied])  # so that its comments are kept
-    for question in program.unbound.questions:
-        if reason := _why_stale(question, applied, heirs, stale):
-            dropped.append(question)
-            subject = "this query" if question.keyword == "query" else "this assertion"
-            warnings.append(_commented_out(subject, reason, question))
-    if rebased := [name for name in others if name not in stale and name not in heirs]:
-        note = f"these scenarios now start from the edited network: {spell_list(rebased)}"
-        hint = "a shift or scale that is already part of it will be made a second time"
-        warnings.append(Diagnostic(note, hint=hint, severity="warning"))
-    return dropped, warnings
-
-
-def _base(block: ScenarioBlock) -> str | None:
-    return block.extends.text if block.extends else None
-
-
-def _heirs(blocks: Mapping[str, ScenarioBlock], *bases: str | None) -> dict[str, None]:
-    """The scenarios that extend one of these, directly or not."""
-    direct: dict[str | None, list[str]] = {}
-    for name, block in blocks.items():
-        direct.setdefault(_base(block), []).append(name)
-    found: dict[str, None] = {}
-    waiting = [base for base in bases if base is not None]
-    while waiting:
-        names = direct.pop(waiting.pop(), [])
-        found.update(dict.fromkeys(names))
-        waiting += names
-    return found
-
-
-def _sharing_rows(
-    blocks: Mapping[str, ScenarioBlock], applied: str | None, heirs: Mapping[str, None]
-) -> list[str]:
-    """The text of a table cannot say which entries a scenario had set, and kept from rescaling."""
-
-    def entries(block: ScenarioBlock) -> Iterator[tuple[object, str]]:
-        for edit in block.edits:
-            if not isinstance(edit, ArcEdit) and (target := edit.target).state:
-                when = frozenset((node.text, state.text) for node, state in target.when)
-                yield (target.kind, target.node.text, when), target.state.text
-
-    fixed: dict[object, set[str]] = {}
-    while applied is not None:
-        for row, state in entries(blocks[applied]):
-            fixed.setdefault(row, set()).add(state)
-        applied = _base(blocks[applied])
-    return [
-        name
-        for name in heirs
-        if any(fixed.get(row, set()) - {state} for row, state in entries(blocks[name]))
-    ]
-
-
-def _why_stale(
-    question: QuestionStatement,
-    applied: str | None,
-    heirs: Mapping[str, None],
-    stale: Mapping[str, str],
-) -> str:
-    for call in _calls(question.term):
-        compared = _compared_scenario(call)
-        under = call.under.text if call.under else None
-        for name in (compared, under):
-            if name in stale:
-                return f"it needs scenario {spell(name or '')}"
-        if applied is not None and compared == applied:
-            return f"it compares with {spell(applied)}, which is now the declared network"
-        if applied is not None and compared and under == applied and compared not in heirs:
-            return f"{spell(compared)} no longer starts from the network that it did"
-    return ""
-
-
-def _compared_scenario(call: Call) -> str | None:
-    function = FUNCTIONS.get(call.function.text)
-    takes_one = function is not None and "scenario" in function.takes
-    return call.arguments[0].text if takes_one and isinstance(call.arguments[0], Name) else None
-
-
-def _calls(term: Term) -> Iterator[Call]:
-    if isinstance(term, Call):
-        yield term
-    for part in parts_of(term):
-        yield from _calls(part)
-
-
-def _commented_out(
-    subject: str, why: str, statement: ScenarioBlock | QuestionStatement
-) -> Diagnostic:
-    span = statement.name.span if isinstance(statement, ScenarioBlock) else statement.span
-    message = f"{subject} is commented out in the new file: {why}"
-    hint = "restate it for the edited network, or delete it"
-    return Diagnostic(message, span, hint, severity="warning")

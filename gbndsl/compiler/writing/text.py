@@ -250,7 +250,7 @@ class Speller:
         """A definition's intercept, and a term for each of its parents."""
         parents, intercepts, coefficients, _ = self.model.numbers_of(node)
         numbers = [intercepts, *np.moveaxis(coefficients, -1, 0)]
-        constant, *slopes = (self._by_states(each, parents) for each in numbers)
+        constant, *slopes = (self.by_states(each, parents) for each in numbers)
         names = (spell(self.gaussian.names[each]) for each in self.gaussian.dag.parents_of(node))
         terms = [
             {"1": name, "-1": f"-{name}"}.get(slope, f"{slope} * {name}")
@@ -260,15 +260,19 @@ class Speller:
             terms.append(constant)
         for axis, parent in enumerate(parents):  # it stays a parent even if it changes nothing
             if not any(differs(each, each.take([0], axis)).any() for each in numbers):
-                terms.append(f"0 * ({self._test(InState(0, 0), [parent], '=')})")
+                terms.append(f"0 * ({self.first_state(parent)})")
         later = (f" - {term[1:]}" if term[0] == "-" else f" + {term}" for term in terms[1:])
         return "".join([terms[0], *later])
 
-    def _by_states(self, numbers: Floats, parents: Sequence[int]) -> str:
+    def first_state(self, node: int) -> str:
+        """The event that a discrete node is in its first state."""
+        return self._test(InState(0, 0), [node], "=")
+
+    def by_states(self, numbers: Floats, parents: Sequence[int]) -> str:
         """A number with an axis for each discrete parent, as one factor of a formula."""
         if not parents:
             return spell_number(float(numbers))
-        cases = [self._by_states(each, parents[1:]) for each in numbers]
+        cases = [self.by_states(each, parents[1:]) for each in numbers]
         if len(set(cases)) == 1:
             return cases[0]
         tests = [self._test(InState(0, state), parents, "=") for state in range(len(cases))]

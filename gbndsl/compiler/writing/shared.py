@@ -1,0 +1,102 @@
+"""Writing shared numbers back, and checking that an edit reached no use that it was not for."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from gbndsl.compiler.program import Program
+from gbndsl.compiler.writing.numbers import refusal
+from gbndsl.core.arrays import Floats, Ints, equal_within_rounding, runs_of
+from gbndsl.core.diagnostics import Span
+from gbndsl.core.names import spell, spell_number
+from gbndsl.model import Model
+from gbndsl.model.difference import Difference, differs
+from gbndsl.model.discrete import rows_of
+from gbndsl.model.families import Equation, Family, Probabilities, family_of
+from gbndsl.model.shared import SharedNumbers
+
+
+def respelt_numbers(
+    shared: SharedNumbers, given: Mapping[int, float], edited: Model
+) -> tuple[dict[Span, str], Model]:
+    """The new text at the place of each number that changes, and the network that this gives.
+
+    Beside those `given`, a literal changes if that alone gives all its uses their edited values.
+    """
+    numbers = dict(given) | _implied(shared.with_numbers(given) if given else shared, edited)
+    values, texts = shared.values_with(numbers), {}
+    for at, number in enumerate(shared.numbers):
+        is_new = bool(differs(values[at], number.value))
+        if is_new if number.formula is None else at in numbers:
+            if not number.is_rewritable:
+                problem = f"the text of {shared.label(at)} is that of its whole loop"
+                raise refusal(problem, number.span)
+            texts[number.span] = spell_number(values[at])
+    return texts, shared.model_at(values)
+
+
+def _implied(shared: SharedNumbers, edited: Model) -> dict[int, float]:
+    """Each is found from the first of its entries that moves, as if they were linear in it."""
+    wanted, current = (
+        shared.numbering.values(edited)[shared.entries],
+        shared.entry_values(shared.values),
+    )
+    moved = differs(wanted, current) & ~np.isnan(wanted)
+    if not moved.any():
+        return {}
+    entries, owners, slopes = shared.jacobian(shared.values)
+    targets, found = shared.entries.searchsorted(entries), dict[int, float]()
+    in_rows = {number for row in shared.rows for number in row}  # each has its entries' own text
+    for number, triples in runs_of(owners):
+        own = targets[triples]
+        usable = np.flatnonzero(moved[own] & (slopes[triples] != 0))
+        if len(usable) and not shared.numbers[number].name_span and number not in in_rows:
+            at, value = own[usable[0]], shared.values[number]
+            value += (wanted[at] - current[at]) / slopes[triples[usable[0]]]
+            for guess in (float(wanted[at]), float(f"{value:.12g}"), float(value)):
+                if math.isfinite(guess) and _gives(shared, {**found, number: guess}, own, wanted):
+                    found[number] = guess
+                    moved[own] = False
+                    break
+    return found
+
+
+def _gives(shared: SharedNumbers, numbers: Mapping[int, float], own: Ints, wanted: Floats) -> bool:
+    found = shared.entry_values(shared.values_with(numbers))[own]
+    return not differs(found, wanted[own]).any()
+
+
+def require_same(written: Program, edited: Model, original: Program) -> None:
+    """A formula may name its parents in another order, and may round its sums otherwise."""
+    if errors := written.errors:
+        raise refusal(f"the new text would have a mistake: {errors[0].message}", None)
+    model = written.model
+    for node in np.flatnonzero(Difference(model, edited).touched_nodes).tolist():
+        if not _is_alike(family_of(model, node), family_of(edited, node)):
+            raise refusal(
+                f"the declaration of {spell(model.names[node])} also serves other nodes or arcs, "
+                "and cannot say this of it alone",
+                original.places.node(node) if original.places else None,
+            )
+
+
+def _is_alike(one: Family, other: Family) -> bool:
+    if isinstance(one, Probabilities) and isinstance(other, Probabilities):
+        rows = [rows_of(each.conditional) for each in (one, other)]
+        is_same_form = one.parents == other.parents and rows[0].shape == rows[1].shape
+        return is_same_form and _are_equal(*rows)
+    assert isinstance(one, Equation) and isinstance(other, Equation)
+    if (set(one.parents), one.by_sd) != (set(other.parents), other.by_sd):
+        return False
+    axes = [one.switching.index(parent) for parent in other.switching]
+    pairs = [(one.location, other.location), (one.spread, other.spread)]
+    pairs += [(one.arcs[parent], other.arcs[parent]) for parent in one.arcs]
+    is_same_form = one.by_mean == other.by_mean or not one.arcs
+    return is_same_form and all(_are_equal(np.transpose(a, axes), b) for a, b in pairs)
+
+
+def _are_equal(one: Floats, other: Floats) -> bool:
+    return bool((equal_within_rounding(one, other) | (np.isnan(one) & np.isnan(other))).all())
