@@ -15,7 +15,7 @@ class BuildWithKernels(build_py):
         # pip's isolated environment is itself on PYTHONPATH.
         path = os.pathsep.join(filter(None, [root, os.environ.get("PYTHONPATH")]))
         environment = {**os.environ, "PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": "1"}
-        command = [sys.executable, "-m", "gbndsl.core.native.build"]
+        command = [sys.executable, "-m", "gbndsl.core.build"]
         subprocess.run(command, cwd=root, env=environment, check=True)
 
 

@@ -15,8 +15,8 @@ import pytest
 
 from gbndsl.core import kernels
 from gbndsl.core.arrays import AnyArray, Bools, Floats, Floats2D, Ints
+from gbndsl.core.build import all_kernels
 from gbndsl.core.native import loading, store
-from gbndsl.core.native.build import all_kernels
 from gbndsl.core.native.signatures import shapes_of
 
 

@@ -1,4 +1,4 @@
-"""`python -m gbndsl.core.native.build` compiles every kernel of the package, into the package."""
+"""`python -m gbndsl.core.build` compiles every kernel of the package, into the package."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import Any
 from gbndsl.core.kernels import Kernel
 from gbndsl.core.native import loading, store
 
-_PACKAGE = Path(__file__).parents[2]
+_PACKAGE = Path(__file__).parents[1]
 _MOST_WORKERS = 8  # each takes some 400 MB
 
 
