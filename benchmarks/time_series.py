@@ -16,7 +16,7 @@ import gbndsl
 from benchmarks.gaussian import fresh
 from benchmarks.harness import Row, agree, best_time
 from gbndsl.core.dag import Dag
-from gbndsl.inference.gaussian.filtering import filtered
+from gbndsl.inference.filtering import Filter
 from gbndsl.model import Evidence, GaussianBlock, Model
 
 SIZES = (
@@ -99,7 +99,10 @@ def _row(
     result, prefix = getattr(peer, method)(), "smoothed" if method == "smooth" else "filtered"
     means, covariances = (getattr(result, f"{prefix}_state{end}") for end in ("", "_cov"))
     # statsmodels stops updating its covariances before they have all their digits.
-    agree(ours(prepare(readings)), [means.T.ravel(), covariances.diagonal().ravel()], 1e-6, 1e-6)
+    found = ours(prepare(readings))
+    is_state = np.isin(found.nodes, series.states)
+    moments = found.means[is_state], found.variances[is_state]
+    agree(moments, [means.T.ravel(), covariances.diagonal().ravel()], 1e-6, 1e-6)
     times = [
         (
             best_time(ours, lambda: prepare(series.readings()), seconds=0.2)[0],
@@ -115,7 +118,6 @@ def series_rows(label: str, series: Series, first_query: bool = False) -> Iterat
     """The smoother is timed through the public API, from a mapping of names to readings."""
     model = series.model()
     network, names = gbndsl.GaussianNetwork(model), [model.names[n] for n in series.sensors]
-    is_state = np.isin(np.setdiff1d(series.nodes, series.sensors), series.states)
 
     def named(readings: Any, new: bool = False) -> Any:
         asked = fresh(model) if new else network
@@ -123,8 +125,7 @@ def series_rows(label: str, series: Series, first_query: bool = False) -> Iterat
         return asked, dict(zip(names, readings[series.is_seen].tolist(), strict=True))
 
     def smoothed(given: Any) -> Any:
-        found = given[0].posterior(given[1]).result.nodes
-        return found.means[is_state], found.variances[is_state]
+        return given[0].posterior(given[1]).result.nodes
 
     def evidence(readings: Any) -> Evidence:
         values = readings[series.is_seen].tolist()
@@ -134,8 +135,7 @@ def series_rows(label: str, series: Series, first_query: bool = False) -> Iterat
     if first_query:
         work = f"Smoother, {label}, first query"
         yield _row(work, series, smoothed, partial(named, new=True), "smooth", None)
-    question = partial(filtered, model.gaussian, series.states, series.steps[series.states])
-    ours = partial(question, evidence_steps=series.steps)
+    ours = partial(Filter(model, series.steps).marginals, series.states)
     yield _row(f"Filter, {label}", series, ours, evidence, "filter", TARGET)
 
 

@@ -7,11 +7,15 @@ import sys
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
+import numpy as np
+
+from gbndsl.core.arrays import Ints
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import normalise, spell
 from gbndsl.model import Evidence, Marginals, Model
 from gbndsl.model.dataset import MISSING_STATE
 from gbndsl.model.indexing import is_pattern, matching
+from gbndsl.model.node_values import NodeValues
 from gbndsl.model.results import Distribution, Moments
 
 if TYPE_CHECKING:
@@ -21,6 +25,7 @@ Labels: TypeAlias = Hashable | Iterable[Hashable]
 """One column's label, or several."""
 
 Value = TypeVar("Value")
+_MANY_FINDINGS = 64
 
 
 def name_among(names: Container[str], label: Any) -> str:
@@ -63,7 +68,7 @@ def evidence_of(
 ) -> Evidence:
     """A number for each Gaussian node, a state for each discrete one; a missing value for none."""
     seen, forced = _values(model, observed), _values(model, do)
-    for node in forced.keys() & seen.keys():
+    for node in filter(seen.__contains__, forced):
         problem = f"{spell(model.names[node])} is both observed and forced with `do`"
         raise GbnError(problem, hint="keep one of the two")
     return Evidence(seen, forced)
@@ -79,7 +84,7 @@ def spelt(model: Model, given: Any) -> Any:
     }
 
 
-def _values(model: Model, given: Mapping[Any, Any] | None) -> dict[int, float]:
+def _values(model: Model, given: Mapping[Any, Any] | None) -> Mapping[int, float]:
     if given is None:
         return {}
     if not hasattr(given, "items"):  # a row of a pandas frame has them, but is no Mapping
@@ -87,8 +92,11 @@ def _values(model: Model, given: Mapping[Any, Any] | None) -> dict[int, float]:
             f"evidence must map nodes to values, but this is a {type(given).__name__}",
             hint='write {"X": 2}; for named evidence, ask `spec.query("posterior(| NAME)")`',
         )
-    found: dict[int, float] = {}
     index, names, discrete = model.index, model.names, model.discrete.index
+    is_long = type(given) is dict and len(given) >= _MANY_FINDINGS and not discrete
+    if is_long and (plain := _plain_numbers(model, given)):
+        return plain
+    found: dict[int, float] = {}
     pairs = (
         (node, value)
         for label, value in given.items()
@@ -105,6 +113,28 @@ def _values(model: Model, given: Mapping[Any, Any] | None) -> dict[int, float]:
             problem = f"{spell(model.names[node])} is given two different values"
             raise GbnError(problem, hint="keep one of the two")
     return found
+
+
+def _plain_numbers(model: Model, given: Mapping[Any, Any]) -> NodeValues | None:
+    """A long series' usual evidence, names and floats, without a step of Python for each.
+
+    The last names are kept with their nodes, since new readings tend to come under the same ones.
+    """
+    if not all(issubclass(kind, float) for kind in set(map(type, given.values()))):
+        return None
+    numbers, labels = np.fromiter(given.values(), np.float64, len(given)), list(given)
+    memory: dict[str, tuple[list[Any], Ints]] = model.derived(_plain_numbers, dict)
+    known, nodes = memory.get("last", (None, None))
+    if nodes is None or known != labels:
+        try:
+            nodes = np.fromiter(map(model.index.__getitem__, labels), np.int64, len(labels))
+        except KeyError:
+            return None
+        memory["last"] = labels, nodes
+    if np.isfinite(numbers).all():
+        return NodeValues(nodes, numbers)
+    seen = ~np.isnan(numbers)
+    return None if np.isinf(numbers).any() else NodeValues(nodes[seen], numbers[seen])
 
 
 def _state(model: Model, node: int, value: Any) -> int | None:

@@ -24,6 +24,7 @@ from gbndsl.core.sources import FilePath
 from gbndsl.inference import inference_for
 from gbndsl.model import Model
 from gbndsl.model.kinds import kind_of
+from gbndsl.model.node_values import as_arrays
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -85,7 +86,7 @@ class Network(Uncached):
         known = evidence_of(model, evidence, do)
         if nodes is None:
             unsettled = np.ones(len(model), dtype=np.bool_)
-            unsettled[known.settled] = False
+            unsettled[as_arrays(known.observed)[0]] = unsettled[list(known.forced)] = False
             wanted = unsettled.nonzero()[0]
         else:
             wanted = np.array(nodes_of(model, nodes), dtype=np.int64)

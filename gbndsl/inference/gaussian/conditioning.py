@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import partial
 
 import numpy as np
 
@@ -161,13 +162,16 @@ def condition(
     if is_dense or cliques is not None or not len(measured.nodes) or _sparse_only.get():
         return _factored(model, measured, cliques, is_dense)
     from gbndsl.inference.gaussian.fronts import FrontSolver, smoothing_schedule
+    from gbndsl.inference.gaussian.vague import with_vague_roots
 
     plan = smoothing_schedule(model, measured)
-    if plan.memory <= limits.memory_budget() and plan.work <= _FRONT_WORK_EACH * count:
-        solver = FrontSolver(model, measured, plan, lambda: _factored(model, measured, None, False))
-        if solver.accurate:
-            return solver
-    return _factored(model, measured, None, False)
+    factored = partial(_factored, model, measured, None, False)
+    if plan.memory > limits.memory_budget() or plan.work > _FRONT_WORK_EACH * count:
+        return factored()
+    solver = FrontSolver(model, measured, plan, factored)
+    if solver.accurate:
+        return solver
+    return with_vague_roots(model, measured, plan, factored) or factored()
 
 
 def _factored(

@@ -44,7 +44,8 @@ class GaussianInference:
             model = self.model.intervened(evidence.forced)
             model, kept = ancestral(model, np.concatenate((nodes, findings.nodes)))
             sizes = terms_before_do(self.model, evidence.forced)[kept]
-            return GaussianPosterior(model, findings.within(kept), sizes), kept
+            given = findings if len(kept) == len(self.model) else findings.within(kept)
+            return GaussianPosterior(model, given, sizes), kept
 
         key = tuple(evidence.forced.items()), nodes, *findings
         return remembered(self.model.derived(GaussianPosterior, dict), key, build)

@@ -87,13 +87,13 @@ def _filter(front: Front, findings: Findings, offsets: Floats) -> tuple[Floats, 
     the square-root form takes the stages up to well past that point.
     """
     moves, shifts = np.zeros(front.plan.question_count), _shifts(front, findings, offsets, NOTHING)
-    begin, stages, redundant = 0, len(front.origins), False
+    begin, stages, redundant = 0, front.stage_count, False
     means: Floats | float = 0.0
     covariance: Floats | float = 0.0
     while (failed := front.filter_variances(begin, covariance)) < stages:
         begin = min(2 * failed + _FEWEST_STAGES + begin, stages)
         means, covariance, redundant = _by_rotations(front, offsets, shifts, moves, begin)
-    front.filter_means((offsets, shifts, NOTHING), moves, begin, means)
+    front.find_means((offsets, shifts, NOTHING), moves, start=(begin, means))
     return moves, redundant
 
 
@@ -106,12 +106,11 @@ def _by_rotations(
     front: Front, offsets: Floats, shifts: Floats, moves: Floats, end: int
 ) -> tuple[Floats, Floats, bool]:
     """Fill in the stages before `end`. Returns the front's moments, and any redundancy."""
-    plan, width = front.plan, front.plan.width
+    width = front.plan.width
     roots, constants = np.zeros((3 * width + 2, width + 2)), np.zeros(width)
     shifts = shifts if len(shifts) else np.zeros(len(front.model))
     count, redundant = filter_roots(
-        *(*front.rows, front.noise, plan.equations, end, offsets, shifts, moves, front.variances),
-        *(roots, constants, np.zeros(width)),
+        front.rows, end, offsets, shifts, moves, front.variances, roots, constants, np.zeros(width)
     )
     weights, means = roots[:count, :width], roots[:count, -1]
     return constants + means @ weights, weights.T @ weights, redundant
@@ -143,11 +142,11 @@ def _refine(
     shifts[kept] = residuals(whole.model, whole.means[:, None], whole.remainders[:, None])[:, 0]
     offsets = (findings.values - whole.means[at]) - whole.remainders[at]
     shifts = _shifts(front, findings, offsets, shifts)
-    _by_rotations(front, offsets, shifts, moves, len(front.origins))
+    _by_rotations(front, offsets, shifts, moves, front.stage_count)
     misses = np.abs(np.append(shifts, 0.0)[plan.equations])
     misses[plan.finding_rows] += np.abs(offsets)
-    rows = np.flatnonzero(plan.parts == QUESTIONS)
-    worst = np.maximum.accumulate(misses / np.sqrt(np.where(front.noise, front.noise, np.inf)))
+    rows, noise = np.flatnonzero(plan.parts == QUESTIONS), front.rows.noise
+    worst = np.maximum.accumulate(misses / np.sqrt(np.where(noise, noise, np.inf)))
     asked, worst, sds = plan.targets[rows], worst[rows], np.sqrt(front.variances[rows])
     terms = np.maximum(worst * sds, np.abs(moves[asked]))
     better = asked[terms <= np.maximum(np.maximum.accumulate(sizes[asked]), FAR * sds)]

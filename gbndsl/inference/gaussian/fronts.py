@@ -21,10 +21,12 @@ from gbndsl.inference.gaussian.equations import (
     remembered,
     shared_by_graph,
 )
-from gbndsl.inference.gaussian.schedule import Schedule, schedule
+from gbndsl.inference.gaussian.kalman_means import filter_means, smooth_means
+from gbndsl.inference.gaussian.schedule import PARTS, QUESTIONS, Schedule, schedule
 from gbndsl.model import GaussianBlock
 
 NOTHING: Floats = np.zeros(0)
+_NEGLIGIBLE = 1e-17  # in sds
 
 
 class Front:
@@ -38,54 +40,56 @@ class Front:
             return values, np.append(model.variances, 0.0)[plan.equations]
 
         self.model, self.plan, self._smoothing = model, plan, smoothing
-        self.values, self.noise = remembered(model.derived(Front, dict), plan, numbers)
+        values, noise = remembered(model.derived(Front, dict), plan, numbers)
         if measured.noise.any():
-            self.noise = self.noise.copy()
-            self.noise[plan.finding_rows] += measured.noise
-        self.rows = plan.bounds, plan.widths, plan.starts, plan.slots, plan.targets, self.values
-        self.places = plan.places[smoothing]
-        self.origins = np.empty(len(plan.sizes), dtype=np.int64)
-        self.record = np.empty((self.places[-1], plan.width))
-        self.variances = np.empty(len(self.noise))
-        self._terms = np.empty(len(self.noise))
-        self._found = self.origins, self.record, self.variances, self._terms
-        self._kept = plan.equations, self.places, self.origins, self.record, self.variances
+            noise = noise.copy()
+            noise[plan.finding_rows] += measured.noise
+        structure = plan.bounds, plan.widths, plan.starts, plan.slots, plan.targets
+        self.rows = kalman.Rows(*structure, values, noise, plan.equations)
+        self.stage_count, places = len(plan.sizes), plan.places[smoothing]
+        self.variances, terms = np.empty(len(noise)), np.empty(len(noise))
+        origins = np.empty(self.stage_count, dtype=np.int64)
+        covariances = np.empty((places[-1], plan.width))
+        self.record = kalman.Record(places, origins, covariances, self.variances, terms)
+
+    def _matrices(self, count: int) -> Floats:
+        """Of zeros, with room for whole tiles, and each line on a boundary of 32 bytes."""
+        side = (self.plan.width + 8) & ~7
+        cells = np.zeros(count * side * side + 3)
+        skip = -cells.__array_interface__["data"][0] // 8 % 4
+        return cells[skip : skip + count * side * side].reshape(count, side, side)
 
     def filter_variances(self, begin: int = 0, covariance: Floats | float = 0.0) -> int:
         """From the front before a stage. Returns the first that would lose digits, or the end."""
-        matrices = np.zeros((4, self.plan.width + 1, self.plan.width))
-        matrices[0, :-1] = covariance
-        return kalman.filter_covariances(
-            *(*self.rows, self.noise, self.places, self._smoothing, begin, *self._found),
-            *(*matrices, np.zeros((2, self.plan.width))),
-        )
+        matrices, width = self._matrices(6), self.plan.width
+        matrices[0, :width, :width] = covariance
+        return kalman.filter_covariances(self.rows, self._smoothing, begin, self.record, *matrices)
 
     def smooth_variances(self) -> bool:
         """After `filter_variances`. False if it would lose digits."""
-        matrices = np.zeros((4, self.plan.width + 1, self.plan.width))
-        return kalman.smooth_variances(*self.rows, self.places, *self._found, *matrices)
+        return kalman.smooth_variances(self.rows, self.record, *self._matrices(5))
 
-    def filter_means(
+    def find_means(
         self,
         sides: tuple[Floats, Floats, Floats],
         answers: Floats,
-        begin: int = 0,
-        means: Floats | float = 0.0,
-    ) -> tuple[Floats, float]:
-        """The sides are values seen, shifts and forms. Returns the surprises and their misfit."""
-        surprises, vectors = np.empty(len(sides[0])), np.zeros((2, self.plan.width))
-        vectors[0] = means
-        return surprises, kalman.filter_means(
-            *self.rows, self.noise, *self._kept, begin, *sides, answers, surprises, *vectors
-        )
+        multipliers: Floats = NOTHING,
+        start: tuple[int, Floats | float] = (0, 0.0),
+        negligible: float = 0.0,
+    ) -> tuple[Floats, float, int]:
+        """The sides are values seen, shifts and forms. `start` is a stage and the means before it.
 
-    def smooth_means(
-        self, forms: Floats, answers: Floats, surprises: Floats, multipliers: Floats
-    ) -> None:
-        vectors = np.zeros((2, self.plan.width))
-        kalman.smooth_means(
-            *self.rows, *self._kept, forms, answers, surprises, multipliers, *vectors
+        Returns the findings' surprises, their misfit, and the first stage that was not needed.
+        """
+        surprises, (means, scores, made) = np.empty(len(sides[0])), np.zeros((3, self.plan.width))
+        begin, means[:] = start
+        both = self.rows, self.record
+        misfit, end = filter_means(
+            *both, begin, negligible, *sides, answers, surprises, means, made
         )
+        if self._smoothing:
+            smooth_means(*both, end, sides[2], answers, surprises, multipliers, scores, made)
+        return surprises, misfit, end
 
     def with_constants(self, shifts: Floats, nodes: Ints, seen: Floats) -> Floats:
         """The intercepts, with the terms in those of these nodes that are constants."""
@@ -119,7 +123,7 @@ class FrontSolver(Solver):
     ) -> None:
         self.model, self.measured, self._factor = model, measured, factored
         self._front = front = Front(model, measured, plan, smoothing=True)
-        self.accurate = front.filter_variances() == len(plan.sizes) and front.smooth_variances()
+        self.accurate = front.filter_variances() == front.stage_count and front.smooth_variances()
         self.variances = plan.by_question(front.variances)
         self._exact = measured.noise == 0 if measured.noise.any() else slice(None)
 
@@ -148,8 +152,9 @@ class FrontSolver(Solver):
             )
             seen = seen if len(seen) else np.zeros(len(nodes))
             moved = front.with_constants(moved, nodes[exact], seen[exact])
-            scores, misfit[at] = front.filter_means((seen, moved, form), values[at])
-            front.smooth_means(form, values[at], scores, multipliers[at])
+            scores, misfit[at], _ = front.find_means(
+                (seen, moved, form), values[at], multipliers[at]
+            )
             values[at, nodes[exact]] = seen[exact]
             if adjoint:
                 gains[at] = self._gains(scores, multipliers[at], form)
@@ -163,6 +168,27 @@ class FrontSolver(Solver):
         gains = -scores
         gains[self._exact] += rest[nodes[self._exact]]
         return gains
+
+    def effects(self, nodes: Ints, sizes: Floats) -> tuple[Ints, Floats, Floats]:
+        """What adding its size to each of these nodes' intercepts does, a line for each.
+
+        Returns the nodes whose means can move visibly, their moves, and these nodes' multipliers.
+        """
+        front, count, reach = self._front, len(self.model), 0
+        negligible = _NEGLIGIBLE * math.sqrt(
+            front.variances.min(where=front.variances > 0, initial=1)
+        )
+        seen, shifts = np.zeros(len(self.measured.nodes)), np.zeros(count)
+        moves, scores = np.zeros((len(nodes), count)), np.empty((len(nodes), len(nodes)))
+        for at, node in enumerate(nodes.tolist()):
+            multipliers, shifts[node] = np.zeros(count), sizes[at]
+            end = front.find_means(
+                (seen, shifts, NOTHING), moves[at], multipliers, (0, 0), negligible
+            )[2]
+            scores[at], shifts[node], reach = multipliers[nodes], 0.0, max(reach, end)
+        rows = slice(front.plan.bounds[PARTS * reach])
+        moved = front.plan.nodes[rows][front.plan.parts[rows] == QUESTIONS]
+        return moved, moves[:, moved], scores
 
     @cached_property
     def _factored(self) -> Solver:

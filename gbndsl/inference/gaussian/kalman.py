@@ -6,23 +6,63 @@ N is the information that later findings hold about the front, so that the row's
 them too is `f - p' N p`. Each pass reports whether any variance lost too many digits.
 
 Where stages repeat and the matrix has come back to an earlier value, they are not worked again.
-`origins` names, for each stage, the one whose rows and record stand for it.
 """
 
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 from gbndsl.core.arrays import Floats, Floats2D, Ints
 from gbndsl.core.kernels import inline_helper, kernel, kernel_helper
-from gbndsl.inference.gaussian.schedule import FINDINGS, PARTS, QUESTIONS
+from gbndsl.inference.gaussian.schedule import FINDINGS, PARTS, QUESTIONS, Slots
 
 MOST_LOSS = 1e4
 """A variance may be summed from terms this many times larger."""
 
 _SMALLEST, _LARGEST = 1e-140, 1e140  # products of two neither underflow nor overflow
 _SETTLED = 2e-15**2
+AT_ONCE = 4  # findings that update the front in one pass over it
+_SIDE_BY_SIDE = 14  # questions, from which tiles repay their setting up
 _SHORTEST_PERIOD = 8  # a matrix that moves slowly has moved visibly over this many stages
+
+_Four = tuple[float, float, float, float]
+
+
+class Rows(NamedTuple):
+    """A `Schedule`'s rows, with each term's coefficient and the variance of each row's noise."""
+
+    bounds: Ints
+    widths: Ints
+    starts: Ints
+    slots: Slots
+    targets: Ints
+    values: Floats
+    noise: Floats
+    equations: Ints
+
+
+class Record(NamedTuple):
+    """What the forward pass leaves for the others."""
+
+    places: Ints  # where each stage's lines of `covariances` start
+    origins: Ints  # for each stage, the one that was worked in its place
+    covariances: Floats2D  # p, for each finding, and in a smoother for each question
+    variances: Floats  # by row
+    terms: Floats  # by row: the size of what its variance was summed from
+
+
+@inline_helper
+def dot(lines: Floats2D, at: int, vector: Floats, w: int) -> float:
+    """In four sums, since one would wait for each addition in turn."""
+    a = b = c = d = 0.0
+    for quarter in range(w >> 2):
+        j = 4 * quarter
+        a, b = a + lines[at, j] * vector[j], b + lines[at, j + 1] * vector[j + 1]
+        c, d = c + lines[at, j + 2] * vector[j + 2], d + lines[at, j + 3] * vector[j + 3]
+    for j in range(w & ~3, w):
+        a += lines[at, j] * vector[j]
+    return (a + b) + (c + d)
 
 
 @inline_helper
@@ -30,23 +70,25 @@ def _combine(
     into: Floats2D,
     at: int,
     matrix: Floats2D,
-    slots: Ints,
+    slots: Slots,
     values: Floats,
     low: int,
     high: int,
     w: int,
 ) -> None:
     """`into[at] = sum values[k] matrix[slots[k]]` over the first w columns."""
-    for j in range(w):
-        into[at, j] = 0.0
-    for entry in range(low, high - 1, 2):
+    if (high - low) & 1:
+        one, a = slots[low], values[low]
+        for j in range(w):
+            into[at, j] = a * matrix[one, j]
+    else:
+        for j in range(w):
+            into[at, j] = 0.0
+    for pair in range((high - low) >> 1):
+        entry = high - 2 - 2 * pair
         one, other, a, b = slots[entry], slots[entry + 1], values[entry], values[entry + 1]
         for j in range(w):
             into[at, j] += a * matrix[one, j] + b * matrix[other, j]
-    if (high - low) % 2:
-        one, a = slots[high - 1], values[high - 1]
-        for j in range(w):
-            into[at, j] += a * matrix[one, j]
 
 
 @inline_helper
@@ -54,19 +96,64 @@ def _multiply(matrix: Floats2D, record: Floats2D, at: int, product: Floats2D, w:
     """`product[0] = N p` for a symmetric N and `p = record[at]`. Returns `p' N p`."""
     for j in range(w):
         product[0, j] = 0.0
-    for i in range(0, w - 3, 4):
+    for quarter in range(w >> 2):
+        i = 4 * quarter
         a, b, c, d = record[at, i], record[at, i + 1], record[at, i + 2], record[at, i + 3]
         for j in range(w):
             first = a * matrix[i, j] + b * matrix[i + 1, j]
             product[0, j] += first + (c * matrix[i + 2, j] + d * matrix[i + 3, j])
-    for i in range(w - w % 4, w):
+    for i in range(w & ~3, w):
         a = record[at, i]
         for j in range(w):
             product[0, j] += a * matrix[i, j]
-    total = 0.0
+    return dot(record, at, product[0], w)
+
+
+@inline_helper
+def _four(matrix: Floats2D, i: int, j: int) -> _Four:
+    return matrix[i, j], matrix[i, j + 1], matrix[i, j + 2], matrix[i, j + 3]
+
+
+@inline_helper
+def _inner(a: _Four, b: _Four) -> float:
+    return (a[0] * b[0] + a[1] * b[1]) + (a[2] * b[2] + a[3] * b[3])
+
+
+@inline_helper
+def _explain(
+    matrix: Floats2D, record: Floats2D, at: int, count: int, w: int, work: Floats2D, sums: Floats2D
+) -> None:
+    """For `count` lines p from `record[at]` on: `p' N p` in `sums[0]`, `sum p^2 N_jj` in `sums[1]`.
+
+    Several lines go side by side, through each 4 by 4 tile of N's lower half, which is 0 past w.
+    """
+    if count < _SIDE_BY_SIDE:
+        for k in range(count):
+            sums[0, k] = _multiply(matrix, record, at + k, work, w)
+            for j in range(w):
+                work[0, j] = record[at + k, j] * matrix[j, j]
+            sums[1, k] = dot(record, at + k, work[0], w)
+        return
+    padded = (count + 7) & ~7
+    for k in range(padded):
+        sums[0, k] = sums[1, k] = 0.0
+    for k in range(count):
+        for j in range(w):
+            work[j, k] = record[at + k, j]
     for j in range(w):
-        total += product[0, j] * record[at, j]
-    return total
+        diagonal = matrix[j, j]
+        for k in range(padded):
+            sums[1, k] += work[j, k] * diagonal * work[j, k]
+    for down in range((w + 3) >> 2):
+        for across in range(down + 1):
+            i, j, weight = 4 * down, 4 * across, 1.0 if across == down else 2.0
+            a, b = _four(matrix, i, j), _four(matrix, i + 1, j)
+            c, d = _four(matrix, i + 2, j), _four(matrix, i + 3, j)
+            for k in range(padded):
+                p = work[i, k], work[i + 1, k], work[i + 2, k], work[i + 3, k]
+                q = work[j, k], work[j + 1, k], work[j + 2, k], work[j + 3, k]
+                products = _inner(a, q), _inner(b, q), _inner(c, q), _inner(d, q)
+                sums[0, k] += weight * _inner(p, products)
 
 
 @inline_helper
@@ -77,6 +164,23 @@ def _add_symmetric(
     for j in range(w):
         matrix[slot, j] = matrix[j, slot] = matrix[slot, j] + weight * rows[at, j]
     matrix[slot, slot] += weight * rows[at, slot]
+
+
+@inline_helper
+def _subtract_squares(matrix: Floats2D, lines: Floats2D, count: int, w: int) -> None:
+    """Take `q q'` from the matrix, for each of the first `count` lines q."""
+    if count == AT_ONCE:
+        for i in range(w):
+            a, b, c, d = lines[0, i], lines[1, i], lines[2, i], lines[3, i]
+            for j in range(w):
+                first = a * lines[0, j] + b * lines[1, j]
+                matrix[i, j] -= first + (c * lines[2, j] + d * lines[3, j])
+        return
+    for k in range(count):
+        for i in range(w):
+            a = lines[k, i]
+            for j in range(w):
+                matrix[i, j] -= a * lines[k, j]
 
 
 @inline_helper
@@ -99,33 +203,28 @@ def _copy(matrix: Floats2D, into: Floats2D, w: int) -> None:
 
 @kernel_helper
 def _repeats(
-    bounds: Ints,
-    widths: Ints,
-    starts: Ints,
-    slots: Ints,
-    targets: Ints,
-    values: Floats,
-    noise: Floats,
+    rows: Rows,
     stage: int,
     period: int,
 ) -> int:
     """How many stages from this one on are, in whole periods, the same as a period before."""
-    rows = bounds[PARTS * stage] - bounds[PARTS * (stage - period)]
+    bounds, widths, starts, slots, targets, values, noise, _ = rows
+    distance = bounds[PARTS * stage] - bounds[PARTS * (stage - period)]
     entries = starts[bounds[PARTS * stage]] - starts[bounds[PARTS * (stage - period)]]
     end = stage
     while end < len(widths) - 1:
         at = PARTS * end
         same = widths[end + 1] == widths[end + 1 - period]
         for part in range(at + 1, at + PARTS + 1):
-            same &= bounds[part] - rows == bounds[part - PARTS * period]
+            same &= bounds[part] - distance == bounds[part - PARTS * period]
         if not same:
             break
         low, high = bounds[at], bounds[at + PARTS]
         for row in range(low, bounds[at + FINDINGS]):
-            same &= targets[row] == targets[row - rows]
+            same &= targets[row] == targets[row - distance]
         for row in range(low, high):
-            same &= starts[row + 1] - entries == starts[row + 1 - rows]
-            same &= noise[row] == noise[row - rows]
+            same &= starts[row + 1] - entries == starts[row + 1 - distance]
+            same &= noise[row] == noise[row - distance]
         for entry in range(starts[low], starts[high]):
             same &= slots[entry] == slots[entry - entries]
             same &= values[entry] == values[entry - entries]
@@ -136,7 +235,7 @@ def _repeats(
 
 
 @inline_helper
-def _size(scales: Floats2D, slots: Ints, values: Floats, low: int, high: int) -> float:
+def _size(scales: Floats2D, slots: Slots, values: Floats, low: int, high: int) -> float:
     """The square of `sum |h| sd`, with the sds that the states were made with (`scales[0]`).
 
     A state with next to no noise also passes on the size of its own terms (`scales[1]`).
@@ -157,32 +256,25 @@ def _is_sound(variance: float, terms: float) -> bool:
 
 @kernel
 def filter_covariances(
-    bounds: Ints,
-    widths: Ints,
-    starts: Ints,
-    slots: Ints,
-    targets: Ints,
-    values: Floats,
-    noise: Floats,
-    places: Ints,
+    rows: Rows,
     smoothing: bool,
     begin: int,
-    origins: Ints,
-    record: Floats2D,
-    variances: Floats,
-    terms: Floats,
+    kept: Record,
     front: Floats2D,
     earlier: Floats2D,
     block: Floats2D,
+    turned: Floats2D,
     pairs: Floats2D,
     scales: Floats2D,
 ) -> int:
-    """Each row's f and the size of its terms. A stage's record starts at its entry in `places`.
+    """Each row's f and the size of its terms.
 
     New states with equations B have the covariances `B P` and `B P B' + V`. A finding takes
     `p p' / f` from P. Questions are recorded only for `smoothing`. It starts from the `front`
     before the stage `begin`, and returns the first stage that lost too many digits, or the end.
     """
+    bounds, widths, starts, slots, targets, values, noise, _ = rows
+    places, origins, record, variances, terms = kept
     stage = saved = fresh = begin
     _copy(front, earlier, widths[begin])
     for slot in range(widths[begin]):
@@ -191,12 +283,12 @@ def filter_covariances(
         old, w, period = widths[stage], widths[stage + 1], stage - saved
         alike = period >= _SHORTEST_PERIOD and old == widths[saved]
         if alike and _has_settled(front, earlier, old):
-            run = _repeats(bounds, widths, starts, slots, targets, values, noise, stage, period)
+            run = _repeats(rows, stage, period)
             if run:
                 low = bounds[PARTS * stage]
-                rows = low - bounds[PARTS * saved]
+                distance = low - bounds[PARTS * saved]
                 for row in range(low, bounds[PARTS * (stage + run)]):
-                    variances[row] = variances[row - rows]
+                    variances[row] = variances[row - distance]
                 for each in range(stage, stage + run):
                     origins[each] = origins[each - period]
                 stage = saved = fresh = stage + run
@@ -208,11 +300,9 @@ def filter_covariances(
         for k in range(high - low):
             first, last = starts[low + k], starts[low + k + 1]
             _combine(block, k, front, slots, values, first, last, old)
-            for other in range(k + 1):
-                total = 0.0
-                for entry in range(first, last):
-                    total += values[entry] * block[other, slots[entry]]
-                pairs[k, other] = total
+            for j in range(old):
+                turned[j, k] = block[k, j]
+            _combine(pairs, k, turned, slots, values, first, last, k + 1)
             pairs[k, k] += noise[low + k]
             variances[low + k] = pairs[k, k]
             terms[low + k] = _size(scales, slots, values, first, last) + noise[low + k]
@@ -229,12 +319,18 @@ def filter_covariances(
                 front[targets[low + other], slot] = pairs[k, other]
             scales[0, slot] = math.sqrt(pairs[k, k])
             scales[1, slot] = math.sqrt(size) if MOST_LOSS * noise[low + k] < size else 0.0
-        questions = bounds[PARTS * stage + QUESTIONS]
+        questions, waiting = bounds[PARTS * stage + QUESTIONS], 0
         for row in range(high, bounds[PARTS * stage + PARTS]):
             first, last, at = starts[row], starts[row + 1], places[stage] + row - high
             total = noise[row]
             if smoothing or row < questions:
                 _combine(record, at, front, slots, values, first, last, w)
+                for k in range(waiting):
+                    scale = 0.0
+                    for entry in range(first, last):
+                        scale += values[entry] * block[k, slots[entry]]
+                    for j in range(w):
+                        record[at, j] -= scale * block[k, j]
                 for entry in range(first, last):
                     total += values[entry] * record[at, slots[entry]]
             else:
@@ -248,31 +344,82 @@ def filter_covariances(
             if row < questions:
                 scale = 1 / math.sqrt(total)
                 for j in range(w):
-                    block[0, j] = record[at, j] * scale
-                for i in range(w):
-                    scale = block[0, i]
-                    for j in range(w):
-                        front[i, j] -= scale * block[0, j]
+                    block[waiting, j] = record[at, j] * scale
+                waiting += 1
+                if waiting == AT_ONCE or row == questions - 1:
+                    _subtract_squares(front, block, waiting, w)
+                    waiting = 0
         stage += 1
     return stage
 
 
+@inline_helper
+def _unmake(
+    rows: Rows,
+    low: int,
+    high: int,
+    old: int,
+    w: int,
+    information: Floats2D,
+    block: Floats2D,
+    turned: Floats2D,
+    pairs: Floats2D,
+) -> None:
+    """Take N back to before the states of these rows, whose equations are B.
+
+    With C the states' own block of N and X their lines in the other slots, N loses those lines
+    and gains `B' G + G' B`, where `G = X + C B / 2`. `turned` starts and ends at 0.
+    """
+    _, _, starts, slots, targets, values, _, _ = rows
+    count = high - low
+    for k in range(count):
+        slot = targets[low + k]
+        for other in range(count):
+            pairs[k, other] = information[slot, targets[low + other]] / 2
+        for entry in range(starts[low + k], starts[low + k + 1]):
+            parent, weight = slots[entry], values[entry]
+            for other in range(count):
+                turned[parent, other] += weight * pairs[k, other]
+    for k in range(count):
+        slot = targets[low + k]
+        for j in range(old):
+            block[k, j] = information[slot, j] if count < w else 0.0
+        for other in range(count if count < w else 0):
+            block[k, targets[low + other]] = 0.0
+        for j in range(old):
+            block[k, j], turned[j, k] = block[k, j] + turned[j, k], 0.0
+    for k in range(count):
+        slot = targets[low + k]
+        for j in range(w):
+            information[slot, j] = 0.0
+        for j in range(w if count < w else 0):
+            information[j, slot] = 0.0
+    if starts[high] - starts[low] <= old:
+        for k in range(count):
+            for entry in range(starts[low + k], starts[low + k + 1]):
+                _add_symmetric(information, slots[entry], values[entry], block, k, old)
+        return
+    for k in range(count):  # with many terms, one pass down the columns is the cheaper
+        for entry in range(starts[low + k], starts[low + k + 1]):
+            parent, weight = slots[entry], values[entry]
+            for j in range(old):
+                turned[parent, j] += weight * block[k, j]
+    for i in range(old):
+        for j in range(old):
+            information[i, j] += turned[i, j] + turned[j, i]
+    for i in range(old):
+        for j in range(old):
+            turned[i, j] = 0.0
+
+
 @kernel
 def smooth_variances(
-    bounds: Ints,
-    widths: Ints,
-    starts: Ints,
-    slots: Ints,
-    targets: Ints,
-    values: Floats,
-    places: Ints,
-    origins: Ints,
-    record: Floats2D,
-    variances: Floats,
-    terms: Floats,
+    rows: Rows,
+    kept: Record,
     information: Floats2D,
     later: Floats2D,
     block: Floats2D,
+    turned: Floats2D,
     pairs: Floats2D,
 ) -> bool:
     """Replace each question's variance with that given all the findings. N starts at 0.
@@ -280,6 +427,8 @@ def smooth_variances(
     Before a finding, N is `L' N L + h h' / f` with `L = I - p h' / f`. Before new states it is
     `M' N M`, where M has their equations in their slots' rows and is the identity elsewhere.
     """
+    bounds, widths, starts, slots, _, values, _, _ = rows
+    places, origins, record, variances, terms = kept
     stage = saved = fresh = len(origins) - 1
     while stage >= 0:
         old, w, period = widths[stage], widths[stage + 1], saved - stage
@@ -290,10 +439,10 @@ def smooth_variances(
                 run += 1
             if run >= period:
                 end = bounds[PARTS * (stage + 1)]
-                rows = bounds[PARTS * (saved + 1)] - end
+                distance = bounds[PARTS * (saved + 1)] - end
                 stage = saved = fresh = stage - run // period * period
                 for row in range(end - 1, bounds[PARTS * (stage + 1)] - 1, -1):
-                    variances[row] = variances[row + rows]
+                    variances[row] = variances[row + distance]
                 continue
         if period >= max(2 * _SHORTEST_PERIOD, (fresh - stage) // 4):
             _copy(information, later, w)
@@ -301,155 +450,21 @@ def smooth_variances(
         origin = origins[stage]
         low, high = bounds[PARTS * origin], bounds[PARTS * origin + FINDINGS]
         questions, shift = bounds[PARTS * origin + QUESTIONS], bounds[PARTS * stage] - low
-        for row in range(bounds[PARTS * origin + PARTS] - 1, high - 1, -1):
-            at = places[origin] + row - high
-            explained = _multiply(information, record, at, block, w)
-            if row >= questions:
-                size = terms[row]
-                for j in range(w):
-                    size += record[at, j] * information[j, j] * record[at, j]
-                variances[row + shift] -= explained
-                if not _is_sound(variances[row + shift], size):
+        end, most = bounds[PARTS * origin + PARTS], turned.shape[1]
+        for first in range(questions, end, most):
+            count = min(most, end - first)
+            _explain(information, record, places[origin] + first - high, count, w, block, pairs)
+            for k in range(count):
+                variances[first + k + shift] -= pairs[0, k]
+                if not _is_sound(variances[first + k + shift], terms[first + k] + pairs[1, k]):
                     return False
-                continue
+        for row in range(questions - 1, high - 1, -1):
+            explained = _multiply(information, record, places[origin] + row - high, block, w)
             weight = 1 / variances[row + shift]
             for entry in range(starts[row], starts[row + 1]):
                 block[0, slots[entry]] -= (1 + explained * weight) / 2 * values[entry]
             for entry in range(starts[row], starts[row + 1]):
                 _add_symmetric(information, slots[entry], -weight * values[entry], block, 0, w)
-        for k in range(high - low):
-            slot = targets[low + k]
-            for other in range(high - low):
-                pairs[k, other] = information[slot, targets[low + other]] / 2
-            for j in range(max(old, w)):
-                block[k, j] = information[slot, j]
-            for other in range(low, high):
-                block[k, targets[other]] = 0.0
-        for k in range(high - low):
-            slot = targets[low + k]
-            for j in range(w):
-                information[slot, j] = information[j, slot] = 0.0
-            for entry in range(starts[low + k], starts[low + k + 1]):
-                slot, weight = slots[entry], values[entry]
-                for other in range(high - low):
-                    block[other, slot] += weight * pairs[k, other]
-        for k in range(high - low):
-            for entry in range(starts[low + k], starts[low + k + 1]):
-                _add_symmetric(information, slots[entry], values[entry], block, k, old)
+        _unmake(rows, low, high, old, w, information, block, turned, pairs)
         stage -= 1
     return True
-
-
-@kernel
-def filter_means(
-    bounds: Ints,
-    widths: Ints,
-    starts: Ints,
-    slots: Ints,
-    targets: Ints,
-    values: Floats,
-    noise: Floats,
-    equations: Ints,
-    places: Ints,
-    origins: Ints,
-    record: Floats2D,
-    variances: Floats,
-    begin: int,
-    seen: Floats,
-    shifts: Floats,
-    forms: Floats,
-    answers: Floats,
-    surprises: Floats,
-    means: Floats,
-    made: Floats,
-) -> float:
-    """Each question's mean, and each finding's innovation e over its f. Returns `sum e^2 / f`.
-
-    A finding moves the front's means by `p e / f`, and a question with the weight g in `forms`
-    by `p g`. `shifts` are the equations' intercepts. Either may be empty, for all 0.
-    """
-    misfit = 0.0
-    for stage in range(begin, len(origins)):
-        origin, w = origins[stage], widths[stage + 1]
-        low, high = bounds[PARTS * origin], bounds[PARTS * origin + FINDINGS]
-        questions, shift = bounds[PARTS * origin + QUESTIONS], bounds[PARTS * stage] - low
-        for row in range(low, high):
-            total = shifts[equations[row + shift]] if len(shifts) else 0.0
-            for entry in range(starts[row], starts[row + 1]):
-                total += values[entry] * means[slots[entry]]
-            made[row - low] = total
-        for row in range(low, high):
-            means[targets[row]] = made[row - low]
-        for row in range(high, bounds[PARTS * origin + PARTS]):
-            total, target, at = 0.0, targets[row + shift], places[origin] + row - high
-            if len(shifts) and equations[row + shift] >= 0:
-                total = shifts[equations[row + shift]]
-            for entry in range(starts[row], starts[row + 1]):
-                total += values[entry] * means[slots[entry]]
-            if row < questions:
-                weight = surprises[target] = (seen[target] - total) * (1 / variances[row])
-                misfit += weight * (seen[target] - total)
-            elif len(forms):
-                weight, spread = forms[target], noise[row]
-                for entry in range(starts[row], starts[row + 1]):
-                    spread += values[entry] * record[at, slots[entry]]
-                answers[target] = total + weight * spread
-            else:
-                answers[target] = total
-                continue
-            for j in range(w):
-                means[j] += weight * record[at, j]
-    return misfit
-
-
-@kernel
-def smooth_means(
-    bounds: Ints,
-    widths: Ints,
-    starts: Ints,
-    slots: Ints,
-    targets: Ints,
-    values: Floats,
-    equations: Ints,
-    places: Ints,
-    origins: Ints,
-    record: Floats2D,
-    variances: Floats,
-    forms: Floats,
-    answers: Floats,
-    surprises: Floats,
-    multipliers: Floats,
-    scores: Floats,
-    made: Floats,
-) -> None:
-    """Go back through `filter_means` with the scores r of the front's means, which start at 0.
-
-    A question's mean gains `p' r`. A finding's surprise becomes `u = (e - p' r) / f`, and r gains
-    `h u`. `multipliers`, unless it is empty, gets the score of each equation's intercept.
-    """
-    for stage in range(len(origins) - 1, -1, -1):
-        origin, w = origins[stage], widths[stage + 1]
-        low, high = bounds[PARTS * origin], bounds[PARTS * origin + FINDINGS]
-        questions, shift = bounds[PARTS * origin + QUESTIONS], bounds[PARTS * stage] - low
-        for row in range(bounds[PARTS * origin + PARTS] - 1, high - 1, -1):
-            total, target, at = 0.0, targets[row + shift], places[origin] + row - high
-            for j in range(w):
-                total += record[at, j] * scores[j]
-            if row < questions:
-                weight = surprises[target] = surprises[target] - total * (1 / variances[row])
-            else:
-                answers[target] += total
-                if not len(forms):
-                    continue
-                weight = forms[target]
-            if len(multipliers) and equations[row + shift] >= 0:
-                multipliers[equations[row + shift]] = weight
-            for entry in range(starts[row], starts[row + 1]):
-                scores[slots[entry]] += weight * values[entry]
-        for row in range(low, high):
-            made[row - low], scores[targets[row]] = scores[targets[row]], 0.0
-        for row in range(low, high):
-            if len(multipliers):
-                multipliers[equations[row + shift]] = made[row - low]
-            for entry in range(starts[row], starts[row + 1]):
-                scores[slots[entry]] += made[row - low] * values[entry]

@@ -16,6 +16,7 @@ from gbndsl.inference.gaussian.rounding import UNRESOLVED_SDS, unresolved
 from gbndsl.inference.protocol import Predictions
 from gbndsl.model import Evidence, Model
 from gbndsl.model.dataset import DataSet
+from gbndsl.model.node_values import NodeValues
 
 _COARSE_SDS = 0.1  # the effect of a finer step is of first order, and `density_errors` has it
 _EXACT_SHARE = 0.1  # what an exact equation fixes has no sd to cover an error
@@ -51,12 +52,18 @@ def _moved_findings(models: Sequence[Model], evidence: Evidence) -> Iterator[tup
         if _are_coarse(value, variance**0.5):
             moved = readings[at]._replace(value=float(_next_doubles(value)))
             yield node, evidence._replace(readings=(*readings[:at], moved, *readings[at + 1 :]))
-    values = {**observed, **forced}
-    largest = max(map(abs, values.values()), default=0.0)
+    numbers = (
+        [np.abs(observed.numbers).max(initial=0)]
+        if isinstance(observed, NodeValues)
+        else observed.values()
+    )
+    largest = max(map(abs, [*numbers, *forced.values()]), default=0.0)
+    values = None
     for model in models:
         if not _are_coarse_beside(largest, model.derived(_least_sd, partial(_least_sd, model))):
             continue
         finest = model.derived(finest_sds, partial(finest_sds, model))
+        values = {**observed, **forced} if values is None else values
         for node, value in list(values.items()):
             if not model.is_discrete[node] and _are_coarse(value, finest[model.local[node]]):
                 del values[node]

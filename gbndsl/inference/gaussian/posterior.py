@@ -37,12 +37,14 @@ from gbndsl.inference.gaussian.rounding import (
 )
 from gbndsl.inference.gaussian.total_effects import swept_variances
 from gbndsl.model import Evidence, GaussianBlock
+from gbndsl.model.node_values import as_arrays
 
 ALLOWED_NATS = 0.05
 ALLOWED_OF_MISFIT = 1e-5
 _SAFE_IN_SDS = 1e-3  # under twice the geometric mean of those two
 FAR = 1e4  # in sds: the rounding of a larger value can show
 _REFINEMENTS = 8
+_MANY = 2_000  # nodes, past which a quick bound repays its cost
 
 
 def _first_overflow(model: GaussianBlock, variances: Floats) -> Floats:
@@ -67,9 +69,7 @@ class Findings(NamedTuple):
 
     @staticmethod
     def of(evidence: Evidence) -> Findings:
-        observed, readings = evidence.observed, evidence.readings
-        nodes = np.fromiter(observed, np.int64, len(observed))
-        values = np.fromiter(observed.values(), np.float64, len(observed))
+        (nodes, values), readings = as_arrays(evidence.observed), evidence.readings
         if not readings:
             return Findings(nodes, np.zeros(len(nodes)), values)
         read, seen, noise = zip(*readings, strict=True)
@@ -305,9 +305,23 @@ def least_sds(solver: Solver) -> Floats:
     return np.sqrt(np.where(least, least, own + after))
 
 
+def _is_all_near(solver: Solver, size: float) -> bool:
+    """A quick bound: the largest size, in the steepest equation, beside the least sd of all."""
+    model, after = solver.model, solver.variances
+
+    def steepest() -> float:
+        return 1 + float(inherited_sizes(model, np.ones(len(model))).max())
+
+    least = min(model.variances.min(), np.where(after, after, np.inf).min())
+    return bool(size * model.derived(_is_all_near, steepest) < FAR * math.sqrt(least))
+
+
 def _is_converged(solver: Solver, sizes: Floats, refined: Floats | None) -> bool:
     """Whether rounding in numbers of these sizes is nothing beside each equation's sds."""
-    model, sds = solver.model, least_sds(solver)
+    model = solver.model
+    if len(model) > _MANY and _is_all_near(solver, float(sizes.max())):
+        return True
+    sds = least_sds(solver)
     allowed = FAR * sds
     if refined is not None:  # what has no sd at all is judged by its value
         terms = equations(model).absolute().at(largest_by_line(refined))

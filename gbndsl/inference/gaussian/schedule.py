@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cached_property
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from gbndsl.core.arrays import Bools, Floats, Ints, offsets
 from gbndsl.core.dag import Dag
 from gbndsl.core.kernels import inline_helper, kernel
 from gbndsl.inference.gaussian.equations import Measured
+
+Slots: TypeAlias = np.ndarray[Any, np.dtype[np.uint32]]  # unsigned, so no test for a negative index
 
 STATES, FINDINGS, QUESTIONS, PARTS = 0, 1, 2, 3
 NEVER = np.iinfo(np.int64).max
@@ -53,7 +56,8 @@ class Schedule:
         self.bounds = offsets(sizes)
         self.starts = np.zeros(len(order) + 1, dtype=np.int64)
         self.widths = np.zeros(count + 1, dtype=np.int64)
-        slots, arcs = np.empty((2, int(np.diff(dag.starts)[self.nodes].sum()) + len(order)), int)
+        most = int(np.diff(dag.starts)[self.nodes].sum()) + len(order)
+        slots, arcs = np.empty(most, dtype=np.uint32), np.empty(most, dtype=np.int64)
         self.width = _assign_slots(
             *(dag.starts, dag.parents, is_state, self.bounds, self.nodes, self.equations),
             *(self.targets, self.starts, slots, arcs, self.widths),
@@ -229,7 +233,7 @@ def _assign_slots(
     equations: Ints,
     targets: Ints,
     starts: Ints,
-    slots: Ints,
+    slots: Slots,
     arcs: Ints,
     widths: Ints,
     last_use: Ints,

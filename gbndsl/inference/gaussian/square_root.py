@@ -8,14 +8,15 @@ from __future__ import annotations
 
 import math
 
-from gbndsl.core.arrays import Floats, Floats2D, Ints
+from gbndsl.core.arrays import Floats, Floats2D
 from gbndsl.core.kernels import inline_helper, kernel
 from gbndsl.inference.gaussian.givens import add_or_cancel
-from gbndsl.inference.gaussian.schedule import FINDINGS, PARTS, QUESTIONS
+from gbndsl.inference.gaussian.kalman import Rows
+from gbndsl.inference.gaussian.schedule import FINDINGS, PARTS, QUESTIONS, Slots
 
 
 @inline_helper
-def _weight(roots: Floats2D, at: int, slots: Ints, values: Floats, low: int, high: int) -> float:
+def _weight(roots: Floats2D, at: int, slots: Slots, values: Floats, low: int, high: int) -> float:
     """A row's weight on one noise."""
     total = 0.0
     for entry in range(low, high):
@@ -41,14 +42,7 @@ def _isolate(roots: Floats2D, pivot: int, count: int, slot: int) -> None:
 
 @kernel
 def filter_roots(
-    bounds: Ints,
-    widths: Ints,
-    starts: Ints,
-    slots: Ints,
-    targets: Ints,
-    values: Floats,
-    noise: Floats,
-    equations: Ints,
+    rows: Rows,
     end: int,
     seen: Floats,
     shifts: Floats,
@@ -65,6 +59,7 @@ def filter_roots(
     An intercept in `shifts` becomes its noise's mean, so a vague one is dropped with that noise
     and never subtracted.
     """
+    bounds, widths, starts, slots, targets, values, noise, equations = rows
     spare, mean, count, redundant = len(constants), len(constants) + 1, 0, False
     for stage in range(end):
         low, high = bounds[PARTS * stage], bounds[PARTS * stage + FINDINGS]

@@ -11,6 +11,7 @@ from gbndsl.inference.gaussian.conditioning import condition, sparse_only
 from gbndsl.inference.gaussian.filtering import filtered
 from gbndsl.inference.gaussian.fronts import FrontSolver, smoothing_schedule
 from gbndsl.inference.gaussian.posterior import Findings, GaussianPosterior, find_means
+from gbndsl.inference.gaussian.vague import VagueSolver, with_vague_roots
 from gbndsl.model import Evidence, Reading
 from tests.oracles import gaussian as oracle
 
@@ -121,7 +122,10 @@ def test_the_smoother_is_accurate_whenever_it_says_so(seed, spread, exact_share)
     evidence = drawn_evidence(generator, model)
     block, findings = model.gaussian.intervened(evidence.forced), Findings.of(evidence)
     solver = front_solver(block, findings.measured)
-    if solver.accurate:
+    plan = smoothing_schedule(block, findings.measured)
+    with np.errstate(all="ignore"):
+        others = with_vague_roots(block, findings.measured, plan, None)
+    for solver in filter(None, [solver.accurate and solver, others]):  # noqa: B020
         means = find_means(solver, findings.values[:, None]).values[:, 0]
         assert_moments(means, solver.variances, model, evidence, np.arange(len(model)))
 
@@ -152,6 +156,7 @@ SERIES = [
     {"shared": True},
     {"shuffle": True},
     {"width": 5},
+    {"width": 15, "missing": 0.1},
     {"first": 1e7},
     {"first": 1e14, "shared": True, "shuffle": True},
 ]
@@ -161,9 +166,9 @@ SERIES = [
 def test_a_long_series_keeps_a_narrow_front_and_its_digits(options):
     model, evidence, steps = series(np.random.default_rng(1), 300, **options)
     block, findings, nodes = model.gaussian, Findings.of(evidence), np.arange(len(model))
-    assert smoothing_schedule(block, findings.measured).width <= 8
+    assert smoothing_schedule(block, findings.measured).width <= max(8, options.get("width", 0))
     found = GaussianPosterior(block, findings)
-    assert "first" in options or isinstance(found.solver, FrontSolver)
+    assert isinstance(found.solver, VagueSolver if "first" in options else FrontSolver)
     means, variances = filtered(block, nodes, steps, evidence, steps)
     with sparse_only():
         for step in (0, 5, 170, 299):
@@ -183,7 +188,7 @@ def test_repetition_stops_at_a_number_that_differs(field):
     numbers[len(numbers) // 2] *= 1 + 1e-7
     block, measured = model.gaussian.replace(**{field: numbers}), Findings.of(evidence).measured
     solver = front_solver(block, measured)
-    assert len(np.unique(solver._front.origins)) < 300
+    assert len(np.unique(solver._front.record.origins)) < 300
     with sparse_only():
         np.testing.assert_allclose(solver.variances, condition(block, measured).variances, 1e-13)
 

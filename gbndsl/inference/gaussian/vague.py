@@ -1,0 +1,107 @@
+"""Vague priors in covariance form, which would otherwise lose all their digits to cancellation.
+
+The network is solved with moderate variances at those roots. The rest of each variance belongs to
+an unknown addition to the root's intercept, which is estimated on top (de Jong's augmentation).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from gbndsl.core import limits
+from gbndsl.core.arrays import Floats, Ints
+from gbndsl.inference.gaussian.equations import TRUSTED, Measured, Solution, Solver, remembered
+from gbndsl.inference.gaussian.fronts import FrontSolver
+from gbndsl.inference.gaussian.schedule import Schedule
+from gbndsl.model import GaussianBlock
+
+_MODERATE = 10  # times what the root's children and readings would leave of its variance
+_ROOTS_PER_SLOT = 8
+
+
+def with_vague_roots(
+    model: GaussianBlock, measured: Measured, plan: Schedule, factored: Callable[[], Solver]
+) -> Solver | None:
+    """None if no root is vague, or very many are, or if this way loses digits too."""
+    dag, variances, (seen, noise) = model.dag, model.variances, measured
+    is_root = (np.diff(dag.starts) == 0) & (variances > 0)
+    is_root[seen[noise == 0]] = False
+    arcs = np.flatnonzero(is_root[dag.parents])
+    below, roots = variances[dag.children[arcs]], np.flatnonzero(is_root)
+    if not below.all():  # an exact child passes the root on, so take a typical noise for it
+        below[below == 0] = np.median(variances[variances > 0]) if len(roots) else 1.0
+    precisions = np.append(model.coefficients[arcs] ** 2 / below, 1 / noise[noise > 0])
+    totals = np.bincount(np.append(dag.parents[arcs], seen[noise > 0]), precisions, len(model))
+    roots = roots[variances[roots] * totals[roots] > 2 * _MODERATE]
+    fits = 24 * len(roots) * len(model) <= limits.memory_budget()
+    if not (fits and 0 < len(roots) <= _ROOTS_PER_SLOT * plan.width):
+        return None
+    moderate = variances.copy()
+    moderate[roots] = _MODERATE / totals[roots]
+    tamed = remembered(
+        model.derived(with_vague_roots, dict),
+        (roots, moderate[roots]),
+        lambda: model.replace(spreads=moderate, by_sd=None),
+    )
+    inner = FrontSolver(tamed, measured, plan, factored)
+    solver = VagueSolver(model, inner, roots) if inner.accurate else None
+    return solver if solver and solver.accurate else None
+
+
+class VagueSolver(Solver):
+    """In units of the moderate sds, the additions have the prior variances E.
+
+    With D their effects on the inner solver's means, and J the findings' information about them,
+    their posterior covariance is `W = (E^-1 + J)^-1`, and every covariance gains `D W D'`.
+    """
+
+    def __init__(self, model: GaussianBlock, inner: FrontSolver, roots: Ints) -> None:
+        self.model, self.measured, self._inner, self._roots = model, inner.measured, inner, roots
+        moderate = inner.model.variances[roots]
+        self._sds, self._excess = np.sqrt(moderate), model.variances[roots] / moderate - 1
+        moved, effects, scores = inner.effects(roots, self._sds)
+        precision = np.diag(1 / self._excess) - scores * self._sds
+        self.accurate = bool(np.isfinite(precision).all() and np.isfinite(self._excess).all())
+        if self.accurate:
+            strengths, axes = np.linalg.eigh(precision)
+            self.accurate = bool(strengths[0] >= TRUSTED)
+            self._root = axes / np.sqrt(strengths)
+            effects = self._root.T @ effects
+            self.variances = inner.variances.copy()
+            self.variances[moved] += np.einsum("ij,ij->j", effects, effects)
+            self._precision = precision
+
+    def log_scale_terms(self) -> Floats:
+        """The inner ones, less `ln det(I + E J) / 2` shared among the roots by its pivots."""
+        terms, pivots = (
+            self._inner.log_scale_terms(),
+            np.linalg.cholesky(self._precision).diagonal(),
+        )
+        terms[self._roots] -= np.log(pivots) + np.log(self._excess) / 2
+        return terms
+
+    def solve(
+        self,
+        offsets: Floats | None = None,
+        shifts: Floats | None = None,
+        forms: Floats | None = None,
+        adjoint: bool = False,
+    ) -> Solution:
+        """A first solve gives the roots' scores l. The additions are then `W (l + E^-1 shifts)`."""
+        roots, sds, excess = self._roots, self._sds[:, None], self._excess[:, None]
+        width = next(side.shape[1] for side in (offsets, shifts, forms) if side is not None)
+        shifts = np.zeros((len(self.model), width)) if shifts is None else shifts.copy()
+        expected, shifts[roots] = shifts[roots] / sds, 0.0
+        scores = self._inner.solve(offsets, shifts, forms, adjoint=True).multipliers[roots] * sds
+        added = self._root @ (self._root.T @ (scores + expected / excess))
+        shifts[roots] = added * sds
+        found = self._inner.solve(offsets, shifts, forms, adjoint)
+        own = (added - expected) / excess
+        if adjoint:
+            found.multipliers[roots] = own / sds
+        return found._replace(misfit=found.misfit + (own * (added - expected)).sum(axis=0))
+
+    def covariances(self, first: Ints, second: Ints) -> Floats:
+        return self._inner.covariances(first, second)
