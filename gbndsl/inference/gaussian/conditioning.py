@@ -43,7 +43,9 @@ _SAMPLE = 32
 _BLAS_ADVANTAGE = 200
 _SWEEP_STEP = 5
 _LIGHT_WORK_EACH = 1_000
-_FRONT_WORK_EACH = 30_000
+_FRONT_ADVANTAGE = 30
+_NARROW_WORK_EACH = 600  # about what it costs to find a sparse order, and use it
+_WIDEST_FAMILY = 500
 
 _sparse_only = ContextVar("sparse_only", default=False)
 
@@ -153,48 +155,73 @@ def condition(
     model: GaussianBlock, measured: Measured = NOTHING_MEASURED, cliques: Forms | None = None
 ) -> Solver:
     """A solver for these measurements, which knows the covariances within each of `cliques`."""
-    count = len(model)
-    fits = _BYTES_PER_CELL * count**2 <= limits.memory_budget()
-    is_dense = count <= SMALL or (fits and model.dag.arc_count > count**2 / 100)
-    solver = _in_covariance_form(DenseEffects, model, measured) if is_dense else None
-    if solver:
-        return solver
-    if is_dense or cliques is not None or not len(measured.nodes) or _sparse_only.get():
-        return _factored(model, measured, cliques, is_dense)
+    is_dense = len(model) <= SMALL or (_fits(model) and model.dag.arc_count > len(model) ** 2 / 100)
+    if is_dense:
+        solver = _in_covariance_form(DenseEffects, model, measured)
+        return solver or _factored(model, measured, cliques)
+    # Only a factor knows the covariances within families, for which a prior is mostly wanted.
+    by_front = cliques is None and len(measured.nodes) > 0 and not _sparse_only.get()
+    return _cheapest(model, measured, cliques, by_front)
+
+
+def _fits(model: GaussianBlock) -> bool:
+    return _BYTES_PER_CELL * len(model) ** 2 <= limits.memory_budget()
+
+
+def _factored(
+    model: GaussianBlock, measured: Measured, cliques: Forms | None, most_work: float = math.inf
+) -> Solver:
+    from gbndsl.inference.gaussian.sparse import SparseSolver
+
+    return SparseSolver(model, measured, cliques, most_work)
+
+
+def _cheapest(
+    model: GaussianBlock, measured: Measured, cliques: Forms | None, by_front: bool
+) -> Solver:
+    """A narrow front; else a sparse factor, unless a covariance form would take less work."""
+    count, seen = len(model), len(measured.nodes)
+    front = _front_work(model, measured) if by_front else math.inf
+    if front <= _NARROW_WORK_EACH * count:
+        return _over_front(model, measured)
+    from gbndsl.inference.gaussian.sparse import TooMuchFill
+
+    dense = count**2 * (count / 2 + 2 * seen) / _BLAS_ADVANTAGE if _fits(model) else math.inf
+    light = min(_LIGHT_WORK_EACH * model.dag.size, dense, front)
+    with suppress(TooMuchFill):
+        return _factored(model, measured, cliques, light)
+    swept = _swept_work(model, seen, min(dense, front, limits.FACTOR_WORK))
+    solver, least = None, min(dense, swept, front)
+    if least < limits.FACTOR_WORK:
+        with suppress(TooMuchFill):
+            if least > light:
+                return _factored(model, measured, cliques, least)
+        if least == front:
+            return _over_front(model, measured)
+        effects = DenseEffects if dense < swept else SweptEffects
+        solver = _in_covariance_form(effects, model, measured)
+    return solver or _factored(model, measured, cliques)
+
+
+def _front_work(model: GaussianBlock, measured: Measured) -> float:
+    """Infinite if it would not fit. A factor takes a wide family apart, but a front holds it."""
+    from gbndsl.inference.gaussian.fronts import smoothing_schedule
+
+    if model.derived(_front_work, lambda: np.diff(model.dag.starts).max()) > _WIDEST_FAMILY:
+        return math.inf
+    plan = smoothing_schedule(model, measured)
+    return plan.work / _FRONT_ADVANTAGE if plan.memory <= limits.memory_budget() else math.inf
+
+
+def _over_front(model: GaussianBlock, measured: Measured) -> Solver:
+    """Or the next cheapest, if the front would lose digits."""
     from gbndsl.inference.gaussian.fronts import FrontSolver, smoothing_schedule
     from gbndsl.inference.gaussian.vague import with_vague_roots
 
     plan = smoothing_schedule(model, measured)
-    factored = partial(_factored, model, measured, None, False)
-    if plan.memory > limits.memory_budget() or plan.work > _FRONT_WORK_EACH * count:
-        return factored()
-    solver = FrontSolver(model, measured, plan, factored)
-    if solver.accurate:
-        return solver
-    return with_vague_roots(model, measured, plan, factored) or factored()
-
-
-def _factored(
-    model: GaussianBlock, measured: Measured, cliques: Forms | None, is_dense: bool
-) -> Solver:
-    """The sparse solver, or one in covariance form if no order keeps the factor sparse."""
-    from gbndsl.inference.gaussian.sparse import SparseSolver, TooMuchFill
-
-    count, solver = len(model), None
-    fits = _BYTES_PER_CELL * count**2 <= limits.memory_budget()
-    if not is_dense:
-        seen = len(measured.nodes)
-        dense = count**2 * (count / 2 + 2 * seen) / _BLAS_ADVANTAGE if fits else np.inf
-        light = _LIGHT_WORK_EACH * model.dag.size
-        with suppress(TooMuchFill):
-            return SparseSolver(model, measured, cliques, min(light, dense))
-        swept = _swept_work(model, seen, min(dense, limits.FACTOR_WORK))
-        if min(dense, swept) < limits.FACTOR_WORK:
-            with suppress(TooMuchFill):
-                return SparseSolver(model, measured, cliques, min(dense, swept))
-            effects = DenseEffects if dense < swept else SweptEffects
-            solver = _in_covariance_form(effects, model, measured)
-    return solver or SparseSolver(model, measured, cliques)
+    other = partial(_cheapest, model, measured, None, False)
+    solver = FrontSolver(model, measured, plan, other)
+    return solver if solver.accurate else with_vague_roots(model, measured, plan, other) or other()
 
 
 def prior_over(whole: GaussianBlock, nodes: Ints, cliques: Forms) -> tuple[Solver, Ints]:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextlib import suppress
+
 import numpy as np
 
 from gbndsl.core import limits
@@ -30,7 +33,7 @@ def filtered(
     """The mean and variance of each of `nodes`, given the findings of its step and earlier ones.
 
     `evidence_steps` has, for each node of the block, the step of any finding on it. `do` holds
-    at every step.
+    at every step. Where the front is too wide to repay one pass, each step has its own posterior.
     """
     if not len(nodes):
         return np.zeros(0), np.zeros(0)
@@ -50,26 +53,39 @@ def filtered(
         sizes = terms_before_do(block, evidence.forced)[kept]
         return GaussianPosterior(part, given.within(kept), sizes), kept
 
-    if plan.memory > limits.memory_budget() or (
-        plan.work > _WORK_OF_A_QUERY * model.dag.size
-        and plan.work > _WORK_OF_A_QUERY * model.dag.size * len(np.unique(node_steps))
-    ):  # so wide that a sparse factor for each step is the cheaper way
-        means, variances = np.empty((2, len(nodes)))
-        for step in np.unique(node_steps):
-            now = node_steps == step
-            found, kept = posterior(nodes[now], findings.take(seen_steps <= step))
-            places = kept.searchsorted(nodes[now])
-            means[now], variances[now] = found.means[places], found.variances[places]
-        return means, variances
+    queries = plan.work / (_WORK_OF_A_QUERY * model.dag.size)
+    if plan.memory <= limits.memory_budget() and (
+        queries < 1 or queries < len(np.unique(node_steps))
+    ):
+        with suppress(_LostDigits):
+            front = Front(model, findings.measured, plan, smoothing=False)
+            return _in_one_pass(front, findings, nodes, lambda: posterior(nodes, findings))
+    means, variances = np.empty((2, len(nodes)))
+    for step in np.unique(node_steps):
+        now = node_steps == step
+        found, kept = posterior(nodes[now], findings.take(seen_steps <= step))
+        places = kept.searchsorted(nodes[now])
+        means[now], variances[now] = found.means[places], found.variances[places]
+    return means, variances
 
-    front, prior = Front(model, findings.measured, plan, smoothing=False), model.means
+
+class _LostDigits(Exception):
+    """Even the square-root form would lose them, so each step needs a posterior of its own."""
+
+
+def _in_one_pass(
+    front: Front,
+    findings: Findings,
+    nodes: Ints,
+    smoothed: Callable[[], tuple[GaussianPosterior, Ints]],
+) -> tuple[Floats, Floats]:
+    """`smoothed` gives the posterior of all the findings, and refuses them if they conflict."""
+    model, plan, prior = front.model, front.plan, front.model.means
     moves, redundant = _filter(front, findings, findings.values - prior[findings.nodes])
-    variances, means = plan.by_question(front.variances), prior[nodes]
-    means = unless_cancelled(means + moves, np.abs(means), LAST_BITS) if prior.any() else moves
+    variances, sizes = plan.by_question(front.variances), np.abs(before := prior[nodes])
+    means = unless_cancelled(before + moves, sizes, LAST_BITS)
     if redundant or _is_far(front.variances, prior, moves, findings.values):
-        whole, kept = posterior(nodes, findings)  # which refuses evidence that is impossible
-        sizes = np.abs(prior[nodes]) + np.abs(moves)
-        _refine(means, sizes, front, findings, whole, kept, nodes)
+        _refine(means, sizes + np.abs(moves), front, findings, *smoothed(), nodes)
     if len(plan.settled):
         known = np.zeros(len(model))
         known[findings.nodes[findings.noise == 0]] = findings.values[findings.noise == 0]
@@ -107,11 +123,14 @@ def _by_rotations(
 ) -> tuple[Floats, Floats, bool]:
     """Fill in the stages before `end`. Returns the front's moments, and any redundancy."""
     width = front.plan.width
-    roots, constants = np.zeros((3 * width + 2, width + 2)), np.zeros(width)
+    (roots, sizes), constants = np.zeros((2, 3 * width + 2, width + 2)), np.zeros(width)
     shifts = shifts if len(shifts) else np.zeros(len(front.model))
-    count, redundant = filter_roots(
-        front.rows, end, offsets, shifts, moves, front.variances, roots, constants, np.zeros(width)
+    state = roots, sizes, constants, np.zeros((2, width))
+    count, redundant, sound = filter_roots(
+        front.rows, end, offsets, shifts, moves, front.variances, *state
     )
+    if not sound:
+        raise _LostDigits
     weights, means = roots[:count, :width], roots[:count, -1]
     return constants + means @ weights, weights.T @ weights, redundant
 

@@ -124,7 +124,7 @@ def _matrix(code: int, alpha: float, beta: float) -> tuple[float, float, float, 
 
 
 @inline_helper
-def add_or_cancel(first: float, second: float) -> float:
+def _add(first: float, second: float) -> float:
     total = first + second
     return 0.0 if abs(total) < CANCELLED * abs(first) else total
 
@@ -200,13 +200,13 @@ def _rotate(
                     mine, yours = upper[low:high], work[columns[low] : columns[high - 1] + 1]
                     for at in range(len(mine)):  # a dense run: the same, but it vectorises
                         old, new = mine[at], yours[at]
-                        mine[at] = add_or_cancel(keep * old, take * new)
-                        yours[at] = add_or_cancel(give * old, stay * new)
+                        mine[at] = _add(keep * old, take * new)
+                        yours[at] = _add(give * old, stay * new)
                 else:
                     for entry in range(low, high):
                         old, new = upper[entry], work[columns[entry]]
-                        upper[entry] = add_or_cancel(keep * old, take * new)
-                        work[columns[entry]] = add_or_cancel(give * old, stay * new)
+                        upper[entry] = _add(keep * old, take * new)
+                        work[columns[entry]] = _add(give * old, stay * new)
             while low < high and work[columns[low]] == 0:
                 low += 1
             place = columns[low] if low < high else count

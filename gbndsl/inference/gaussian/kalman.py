@@ -130,9 +130,10 @@ def _explain(
     if count < _SIDE_BY_SIDE:
         for k in range(count):
             sums[0, k] = _multiply(matrix, record, at + k, work, w)
+            size = 0.0
             for j in range(w):
-                work[0, j] = record[at + k, j] * matrix[j, j]
-            sums[1, k] = dot(record, at + k, work[0], w)
+                size += record[at + k, j] * matrix[j, j] * record[at + k, j]
+            sums[1, k] = size
         return
     padded = (count + 7) & ~7
     for k in range(padded):

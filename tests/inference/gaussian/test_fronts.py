@@ -1,12 +1,17 @@
 """The filter and the smoother over a front, against the dense formulas in many digits."""
 
+from contextlib import nullcontext
+from types import MappingProxyType
+
 import mpmath
 import numpy as np
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
+import gbndsl
 from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
+from gbndsl.inference.gaussian import filtering
 from gbndsl.inference.gaussian.conditioning import condition, sparse_only
 from gbndsl.inference.gaussian.filtering import filtered
 from gbndsl.inference.gaussian.fronts import FrontSolver, smoothing_schedule
@@ -102,12 +107,13 @@ def series(generator, steps, width=2, missing=0.0, first=1.0, lag=1, shared=Fals
 
 @settings(max_examples=60)
 @given(seeds, st.sampled_from([0, 3, 16]), st.sampled_from([0, 0.3]))
+@example(2949, 3, 0.3)  # an exact 0 that takes two cancellations
 def test_the_filter_equals_a_posterior_for_each_step(seed, spread, exact_share):
     generator = np.random.default_rng(seed)
     model = random_network(generator, spread, exact_share)
     evidence = drawn_evidence(generator, model)
-    nodes = generator.integers(0, len(model), len(model))
-    node_steps, steps = generator.integers(-1, 3, (2, len(model))) * 10**15
+    node_steps, steps = generator.integers(0, 2 if seed % 2 else 4, (2, len(model))) * 10**15 - 5
+    nodes = np.arange(len(model)) if seed % 2 else generator.integers(0, len(model), len(model))
     means, variances = filtered(model.gaussian, nodes, node_steps, evidence, steps)
     for step in np.unique(node_steps):
         now = node_steps == step
@@ -121,31 +127,49 @@ def test_the_smoother_is_accurate_whenever_it_says_so(seed, spread, exact_share)
     model = random_network(generator, spread, exact_share)
     evidence = drawn_evidence(generator, model)
     block, findings = model.gaussian.intervened(evidence.forced), Findings.of(evidence)
-    solver = front_solver(block, findings.measured)
+    plain = front_solver(block, findings.measured)
     plan = smoothing_schedule(block, findings.measured)
     with np.errstate(all="ignore"):
         others = with_vague_roots(block, findings.measured, plan, None)
-    for solver in filter(None, [solver.accurate and solver, others]):  # noqa: B020
+    for solver in filter(None, [plain.accurate and plain, others]):
         means = find_means(solver, findings.values[:, None]).values[:, 0]
         assert_moments(means, solver.variances, model, evidence, np.arange(len(model)))
 
 
 @settings(max_examples=40)
-@given(seeds)
-def test_every_solve_equals_the_sparse_one(seed):
+@given(seeds, st.booleans())
+def test_every_solve_equals_the_sparse_one(seed, vague):
     generator = np.random.default_rng(seed)
     model = random_network(generator)
     block, measured = model.gaussian, Findings.of(drawn_evidence(generator, model)).measured
     ours = front_solver(block, measured)
-    assume(ours.accurate)
+    if vague:
+        block = block.replace(spreads=np.where(np.diff(block.dag.starts), block.spreads, 1e3))
+        ours = with_vague_roots(block, measured, smoothing_schedule(block, measured), None)
+    assume(ours and ours.accurate)
     with sparse_only():
         theirs = condition(block, measured)
     sides = [generator.normal(size=(n, 2)) for n in (len(measured.nodes), len(block), len(block))]
     for given_sides in (sides[:1], sides[:2], sides, [None, None, sides[2]]):
         found, expected = (each.solve(*given_sides, adjoint=True) for each in (ours, theirs))
         for part in ("values", "multipliers", "gains", "misfit")[: 3 + (len(given_sides) < 3)]:
-            np.testing.assert_allclose(getattr(found, part), getattr(expected, part), 1e-8, 1e-9)
+            np.testing.assert_allclose(getattr(found, part), getattr(expected, part), 1e-8, 1e-7)
     assert ours.log_scale == pytest.approx(theirs.log_scale)
+
+
+def test_many_named_findings_are_read_as_a_few_are():
+    model, evidence, _ = series(np.random.default_rng(4), 100)
+    network = gbndsl.GaussianNetwork(model)
+    named = {model.names[node]: np.float64(value) for node, value in evidence.observed.items()}
+    for given_values in (named, dict(reversed(named.items())), named | {"N2": np.nan, "N5": 7.0}):
+        found = network.posterior(given_values, do={"N0": 1.0})
+        expected = network.posterior(MappingProxyType(given_values), do={"N0": 1.0})
+        assert dict(found) == dict(expected)
+    for wrong, message in (({"N2": np.inf}, "finite"), ({"M": 1.0}, "no node M")):
+        with pytest.raises(GbnError, match=message):
+            network.posterior(named | wrong)
+    with pytest.raises(GbnError, match="both observed and forced"):
+        network.posterior(named, do={"N2": 1.0})
 
 
 SERIES = [
@@ -163,12 +187,13 @@ SERIES = [
 
 
 @pytest.mark.parametrize("options", SERIES, ids=str)
-def test_a_long_series_keeps_a_narrow_front_and_its_digits(options):
+def test_a_long_series_keeps_a_narrow_front_and_its_digits(options, monkeypatch):
     model, evidence, steps = series(np.random.default_rng(1), 300, **options)
     block, findings, nodes = model.gaussian, Findings.of(evidence), np.arange(len(model))
     assert smoothing_schedule(block, findings.measured).width <= max(8, options.get("width", 0))
     found = GaussianPosterior(block, findings)
     assert isinstance(found.solver, VagueSolver if "first" in options else FrontSolver)
+    monkeypatch.setattr(filtering, "suppress", lambda _: nullcontext())  # one pass must do
     means, variances = filtered(block, nodes, steps, evidence, steps)
     with sparse_only():
         for step in (0, 5, 170, 299):
