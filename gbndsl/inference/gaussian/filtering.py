@@ -92,7 +92,7 @@ def _in_one_pass(
         means[plan.settled] = known[nodes[plan.settled]]
     for what, numbers in (("variance", variances), ("posterior mean", means)):
         if not np.isfinite(numbers).all():
-            require_finite(model, np.bincount(nodes, numbers * 0, len(model)), what)
+            require_finite(model, np.bincount(nodes, numbers, len(model)).astype(np.float64), what)
     return means, variances
 
 

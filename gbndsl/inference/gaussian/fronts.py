@@ -147,7 +147,7 @@ class FrontSolver(Solver):
         gains = np.empty((width, len(nodes) if adjoint else 0))
         for at in range(width):
             seen, moved, form = (
-                NOTHING if side is None else np.require(side[:, at], np.float64, "CW")
+                NOTHING if side is None else np.ascontiguousarray(side[:, at])
                 for side in (offsets, shifts, forms)
             )
             seen = seen if len(seen) else np.zeros(len(nodes))

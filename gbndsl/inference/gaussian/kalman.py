@@ -15,18 +15,23 @@ from typing import NamedTuple
 
 from gbndsl.core.arrays import Floats, Floats2D, Ints
 from gbndsl.core.kernels import inline_helper, kernel, kernel_helper
+from gbndsl.inference.gaussian.blocks import (
+    AT_ONCE,
+    add_symmetric,
+    combine,
+    copy,
+    explain,
+    has_settled,
+    multiply,
+    subtract_squares,
+)
 from gbndsl.inference.gaussian.schedule import FINDINGS, PARTS, QUESTIONS, Slots
 
 MOST_LOSS = 1e4
 """A variance may be summed from terms this many times larger."""
 
 _SMALLEST, _LARGEST = 1e-140, 1e140  # products of two neither underflow nor overflow
-_SETTLED = 2e-15**2
-AT_ONCE = 4  # findings that update the front in one pass over it
-_SIDE_BY_SIDE = 14  # questions, from which tiles repay their setting up
 _SHORTEST_PERIOD = 8  # a matrix that moves slowly has moved visibly over this many stages
-
-_Four = tuple[float, float, float, float]
 
 
 class Rows(NamedTuple):
@@ -50,156 +55,6 @@ class Record(NamedTuple):
     covariances: Floats2D  # p, for each finding, and in a smoother for each question
     variances: Floats  # by row
     terms: Floats  # by row: the size of what its variance was summed from
-
-
-@inline_helper
-def dot(lines: Floats2D, at: int, vector: Floats, w: int) -> float:
-    """In four sums, since one would wait for each addition in turn."""
-    a = b = c = d = 0.0
-    for quarter in range(w >> 2):
-        j = 4 * quarter
-        a, b = a + lines[at, j] * vector[j], b + lines[at, j + 1] * vector[j + 1]
-        c, d = c + lines[at, j + 2] * vector[j + 2], d + lines[at, j + 3] * vector[j + 3]
-    for j in range(w & ~3, w):
-        a += lines[at, j] * vector[j]
-    return (a + b) + (c + d)
-
-
-@inline_helper
-def _combine(
-    into: Floats2D,
-    at: int,
-    matrix: Floats2D,
-    slots: Slots,
-    values: Floats,
-    low: int,
-    high: int,
-    w: int,
-) -> None:
-    """`into[at] = sum values[k] matrix[slots[k]]` over the first w columns."""
-    if (high - low) & 1:
-        one, a = slots[low], values[low]
-        for j in range(w):
-            into[at, j] = a * matrix[one, j]
-    else:
-        for j in range(w):
-            into[at, j] = 0.0
-    for pair in range((high - low) >> 1):
-        entry = high - 2 - 2 * pair
-        one, other, a, b = slots[entry], slots[entry + 1], values[entry], values[entry + 1]
-        for j in range(w):
-            into[at, j] += a * matrix[one, j] + b * matrix[other, j]
-
-
-@inline_helper
-def _multiply(matrix: Floats2D, record: Floats2D, at: int, product: Floats2D, w: int) -> float:
-    """`product[0] = N p` for a symmetric N and `p = record[at]`. Returns `p' N p`."""
-    for j in range(w):
-        product[0, j] = 0.0
-    for quarter in range(w >> 2):
-        i = 4 * quarter
-        a, b, c, d = record[at, i], record[at, i + 1], record[at, i + 2], record[at, i + 3]
-        for j in range(w):
-            first = a * matrix[i, j] + b * matrix[i + 1, j]
-            product[0, j] += first + (c * matrix[i + 2, j] + d * matrix[i + 3, j])
-    for i in range(w & ~3, w):
-        a = record[at, i]
-        for j in range(w):
-            product[0, j] += a * matrix[i, j]
-    return dot(record, at, product[0], w)
-
-
-@inline_helper
-def _four(matrix: Floats2D, i: int, j: int) -> _Four:
-    return matrix[i, j], matrix[i, j + 1], matrix[i, j + 2], matrix[i, j + 3]
-
-
-@inline_helper
-def _inner(a: _Four, b: _Four) -> float:
-    return (a[0] * b[0] + a[1] * b[1]) + (a[2] * b[2] + a[3] * b[3])
-
-
-@inline_helper
-def _explain(
-    matrix: Floats2D, record: Floats2D, at: int, count: int, w: int, work: Floats2D, sums: Floats2D
-) -> None:
-    """For `count` lines p from `record[at]` on: `p' N p` in `sums[0]`, `sum p^2 N_jj` in `sums[1]`.
-
-    Several lines go side by side, through each 4 by 4 tile of N's lower half, which is 0 past w.
-    """
-    if count < _SIDE_BY_SIDE:
-        for k in range(count):
-            sums[0, k] = _multiply(matrix, record, at + k, work, w)
-            size = 0.0
-            for j in range(w):
-                size += record[at + k, j] * matrix[j, j] * record[at + k, j]
-            sums[1, k] = size
-        return
-    padded = (count + 7) & ~7
-    for k in range(padded):
-        sums[0, k] = sums[1, k] = 0.0
-    for k in range(count):
-        for j in range(w):
-            work[j, k] = record[at + k, j]
-    for j in range(w):
-        diagonal = matrix[j, j]
-        for k in range(padded):
-            sums[1, k] += work[j, k] * diagonal * work[j, k]
-    for down in range((w + 3) >> 2):
-        for across in range(down + 1):
-            i, j, weight = 4 * down, 4 * across, 1.0 if across == down else 2.0
-            a, b = _four(matrix, i, j), _four(matrix, i + 1, j)
-            c, d = _four(matrix, i + 2, j), _four(matrix, i + 3, j)
-            for k in range(padded):
-                p = work[i, k], work[i + 1, k], work[i + 2, k], work[i + 3, k]
-                q = work[j, k], work[j + 1, k], work[j + 2, k], work[j + 3, k]
-                products = _inner(a, q), _inner(b, q), _inner(c, q), _inner(d, q)
-                sums[0, k] += weight * _inner(p, products)
-
-
-@inline_helper
-def _add_symmetric(
-    matrix: Floats2D, slot: int, weight: float, rows: Floats2D, at: int, w: int
-) -> None:
-    """Add `weight * rows[at]` to a row and to its column. The two stay equal to the last bit."""
-    for j in range(w):
-        matrix[slot, j] = matrix[j, slot] = matrix[slot, j] + weight * rows[at, j]
-    matrix[slot, slot] += weight * rows[at, slot]
-
-
-@inline_helper
-def _subtract_squares(matrix: Floats2D, lines: Floats2D, count: int, w: int) -> None:
-    """Take `q q'` from the matrix, for each of the first `count` lines q."""
-    if count == AT_ONCE:
-        for i in range(w):
-            a, b, c, d = lines[0, i], lines[1, i], lines[2, i], lines[3, i]
-            for j in range(w):
-                first = a * lines[0, j] + b * lines[1, j]
-                matrix[i, j] -= first + (c * lines[2, j] + d * lines[3, j])
-        return
-    for k in range(count):
-        for i in range(w):
-            a = lines[k, i]
-            for j in range(w):
-                matrix[i, j] -= a * lines[k, j]
-
-
-@inline_helper
-def _has_settled(matrix: Floats2D, earlier: Floats2D, w: int) -> bool:
-    """Whether the two differ only by the rounding of one stage."""
-    for i in range(w):
-        for j in range(i, -1, -1):
-            change = matrix[i, j] - earlier[i, j]
-            if change * change > _SETTLED * matrix[i, i] * matrix[j, j]:
-                return False
-    return True
-
-
-@inline_helper
-def _copy(matrix: Floats2D, into: Floats2D, w: int) -> None:
-    for i in range(w):
-        for j in range(w):
-            into[i, j] = matrix[i, j]
 
 
 @kernel_helper
@@ -277,13 +132,13 @@ def filter_covariances(
     bounds, widths, starts, slots, targets, values, noise, _ = rows
     places, origins, record, variances, terms = kept
     stage = saved = fresh = begin
-    _copy(front, earlier, widths[begin])
+    copy(front, earlier, widths[begin])
     for slot in range(widths[begin]):
         scales[0, slot], scales[1, slot] = math.sqrt(front[slot, slot]), 0.0
     while stage < len(origins):
         old, w, period = widths[stage], widths[stage + 1], stage - saved
         alike = period >= _SHORTEST_PERIOD and old == widths[saved]
-        if alike and _has_settled(front, earlier, old):
+        if alike and has_settled(front, earlier, old):
             run = _repeats(rows, stage, period)
             if run:
                 low = bounds[PARTS * stage]
@@ -295,15 +150,15 @@ def filter_covariances(
                 stage = saved = fresh = stage + run
                 continue
         if period >= max(2 * _SHORTEST_PERIOD, (stage - fresh) // 4):
-            _copy(front, earlier, old)
+            copy(front, earlier, old)
             saved = stage
         origins[stage], low, high = stage, bounds[PARTS * stage], bounds[PARTS * stage + FINDINGS]
         for k in range(high - low):
             first, last = starts[low + k], starts[low + k + 1]
-            _combine(block, k, front, slots, values, first, last, old)
+            combine(block, k, front, slots, values, first, last, old)
             for j in range(old):
                 turned[j, k] = block[k, j]
-            _combine(pairs, k, turned, slots, values, first, last, k + 1)
+            combine(pairs, k, turned, slots, values, first, last, k + 1)
             pairs[k, k] += noise[low + k]
             variances[low + k] = pairs[k, k]
             terms[low + k] = _size(scales, slots, values, first, last) + noise[low + k]
@@ -325,7 +180,7 @@ def filter_covariances(
             first, last, at = starts[row], starts[row + 1], places[stage] + row - high
             total = noise[row]
             if smoothing or row < questions:
-                _combine(record, at, front, slots, values, first, last, w)
+                combine(record, at, front, slots, values, first, last, w)
                 for k in range(waiting):
                     scale = 0.0
                     for entry in range(first, last):
@@ -348,7 +203,7 @@ def filter_covariances(
                     block[waiting, j] = record[at, j] * scale
                 waiting += 1
                 if waiting == AT_ONCE or row == questions - 1:
-                    _subtract_squares(front, block, waiting, w)
+                    subtract_squares(front, block, waiting, w)
                     waiting = 0
         stage += 1
     return stage
@@ -398,7 +253,7 @@ def _unmake(
     if starts[high] - starts[low] <= old:
         for k in range(count):
             for entry in range(starts[low + k], starts[low + k + 1]):
-                _add_symmetric(information, slots[entry], values[entry], block, k, old)
+                add_symmetric(information, slots[entry], values[entry], block, k, old)
         return
     for k in range(count):  # with many terms, one pass down the columns is the cheaper
         for entry in range(starts[low + k], starts[low + k + 1]):
@@ -434,7 +289,7 @@ def smooth_variances(
     while stage >= 0:
         old, w, period = widths[stage], widths[stage + 1], saved - stage
         alike = period >= _SHORTEST_PERIOD and origins[stage] == origins[saved]
-        if alike and _has_settled(information, later, w):
+        if alike and has_settled(information, later, w):
             run = 0
             while run <= stage and origins[stage - run] == origins[saved - run]:
                 run += 1
@@ -446,7 +301,7 @@ def smooth_variances(
                     variances[row] = variances[row + distance]
                 continue
         if period >= max(2 * _SHORTEST_PERIOD, (fresh - stage) // 4):
-            _copy(information, later, w)
+            copy(information, later, w)
             saved = stage
         origin = origins[stage]
         low, high = bounds[PARTS * origin], bounds[PARTS * origin + FINDINGS]
@@ -454,18 +309,18 @@ def smooth_variances(
         end, most = bounds[PARTS * origin + PARTS], turned.shape[1]
         for first in range(questions, end, most):
             count = min(most, end - first)
-            _explain(information, record, places[origin] + first - high, count, w, block, pairs)
+            explain(information, record, places[origin] + first - high, count, w, block, pairs)
             for k in range(count):
                 variances[first + k + shift] -= pairs[0, k]
                 if not _is_sound(variances[first + k + shift], terms[first + k] + pairs[1, k]):
                     return False
         for row in range(questions - 1, high - 1, -1):
-            explained = _multiply(information, record, places[origin] + row - high, block, w)
+            explained = multiply(information, record, places[origin] + row - high, block, w)
             weight = 1 / variances[row + shift]
             for entry in range(starts[row], starts[row + 1]):
                 block[0, slots[entry]] -= (1 + explained * weight) / 2 * values[entry]
             for entry in range(starts[row], starts[row + 1]):
-                _add_symmetric(information, slots[entry], -weight * values[entry], block, 0, w)
+                add_symmetric(information, slots[entry], -weight * values[entry], block, 0, w)
         _unmake(rows, low, high, old, w, information, block, turned, pairs)
         stage -= 1
     return True

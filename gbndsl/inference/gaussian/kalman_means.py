@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from gbndsl.core.arrays import Floats
 from gbndsl.core.kernels import kernel
-from gbndsl.inference.gaussian.kalman import Record, Rows, dot
+from gbndsl.inference.gaussian.blocks import dot
+from gbndsl.inference.gaussian.kalman import Record, Rows
 from gbndsl.inference.gaussian.schedule import FINDINGS, PARTS, QUESTIONS
 
 

@@ -58,12 +58,10 @@ class Schedule:
         self.widths = np.zeros(count + 1, dtype=np.int64)
         most = int(np.diff(dag.starts)[self.nodes].sum()) + len(order)
         slots, arcs = np.empty(most, dtype=np.uint32), np.empty(most, dtype=np.int64)
-        self.width = _assign_slots(
-            *(dag.starts, dag.parents, is_state, self.bounds, self.nodes, self.equations),
-            *(self.targets, self.starts, slots, arcs, self.widths),
-            *np.zeros((2, dag.node_count), dtype=np.int64),
-            np.zeros(WIDEST, dtype=np.int64),
-        )
+        last_use, slot_of = np.zeros((2, dag.node_count), dtype=np.int64)
+        given = dag.starts, dag.parents, is_state, self.bounds, self.nodes, self.equations
+        found = self.targets, self.starts, slots, arcs, self.widths
+        self.width = _assign_slots(*given, *found, last_use, slot_of, np.zeros(WIDEST, np.int64))
         self.slots, self.arcs = slots[: self.starts[-1]], arcs[: self.starts[-1]]
         self.sizes = sizes.reshape(count, PARTS)
         squares = (self.widths[1:] + 2.0) ** 2
