@@ -19,6 +19,7 @@ from gbndsl.core.diagnostics import Diagnostic, GbnError, Span, errors_among
 from gbndsl.core.names import spell
 from gbndsl.model import NO_EVIDENCE, Evidence, Model, Reading
 from gbndsl.model.draft import SharedNumber
+from gbndsl.model.draft import LoopRecord
 from gbndsl.model.entries import Entry
 from gbndsl.model.evidence import INEQUALITIES
 from gbndsl.model.formulas import Formula
@@ -351,6 +352,7 @@ class Program(NamedTuple):
     walk: Walk | None = None  # the files as they were read, for rewriting them
     unbound: Unbound = Unbound()  # for binding them to another network
     written_for: Model | None = None  # the network that they were first bound to, if not `model`
+    loops: tuple[LoopRecord, ...] = ()
 
     @property
     def numbers(self) -> Sequence[SharedNumber]:

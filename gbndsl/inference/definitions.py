@@ -18,7 +18,7 @@ from gbndsl.core.arrays import Bools, Ints, indices
 from gbndsl.inference.protocol import Divergence
 from gbndsl.model import Evidence, Model
 from gbndsl.model.difference import Difference
-from gbndsl.model.discrete import rows_of
+from gbndsl.model.equivalence import are_exact
 from gbndsl.model.evidence import evidence_within, nodes_in
 from gbndsl.model.families import Equation, Family, Probabilities, with_families
 from gbndsl.model.network import in_order
@@ -86,18 +86,6 @@ def without_definitions(first: Model, second: Model, evidence: Evidence) -> Comp
     one = with_copies(first, names, second, twins, swap[:count])
     other = with_copies(second, [names[at] for at in swap.tolist()], first, twins, swap[:count])
     return _with_findings_below(Comparable(one, in_order(other, names), evidence, nodes), swap)
-
-
-def are_exact(model: Model, nodes: Ints) -> Bools:
-    """Whether each is a function of its parents, as a definition or by its numbers."""
-    exact = model.definitions[nodes].copy()
-    for at in np.flatnonzero(~exact).tolist():
-        local = model.local[nodes[at]]
-        if not model.is_discrete[nodes[at]]:
-            exact[at] = not model.numbers_of(local).spreads.any()
-        else:
-            exact[at] = np.isin(rows_of(model.discrete.conditionals[local]), (0, 1)).all()
-    return exact
 
 
 def _sufficient(first: Model, second: Model, touched: Bools, hidden: Bools) -> Ints:

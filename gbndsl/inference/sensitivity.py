@@ -57,13 +57,11 @@ class Analysis:
 
     @resolved
     def arc_costs(self, targets: Ints | None, evidence: Evidence) -> ArcCosts:
-        if targets is None and self.model.definitions.any():
+        if self.model.definitions.any():
             from gbndsl.inference.defined_arcs import arc_costs_over_others
 
             return arc_costs_over_others(
-                self.model,
-                evidence,
-                lambda part, given: Analysis(part).joint_arc_costs(None, given),
+                self.model, targets, evidence, lambda m, *rest: Analysis(m).joint_arc_costs(*rest)
             )
         return self.joint_arc_costs(targets, evidence)
 

@@ -202,16 +202,48 @@ class Difference:
         return edited & (arcs_now >= 0)
 
     @cached_property
+    def rewired_nodes(self) -> Bools:
+        """For each node, whether it is shared and has other parents."""
+        gone, reverses, added = self.changed_arcs()
+        rewired = np.zeros(len(self.after) + 1, dtype=np.bool_)  # the last is for removed nodes
+        rewired[self.after.dag.children[np.append(added, reverses[reverses >= 0])]] = True
+        rewired[self.now[self.before.dag.children[gone]]] = True
+        return rewired[:-1] & (self.formerly >= 0)
+
+    @cached_property
     def touched_nodes(self) -> Bools:
         """For each node, whether it is shared and has other numbers, forms or parents."""
-        before, after = self.before, self.after
-        gone, reverses, added = self.changed_arcs()
-        arcs = self.gaussian_arcs_now[self.edited_coefficients]
-        touched = np.append(self.edited_nodes, False)  # the last stands for the removed nodes
-        touched[after.gaussian_nodes[after.gaussian.dag.children[arcs]]] = True
-        touched[after.dag.children[np.append(added, reverses[reverses >= 0])]] = True
-        touched[self.now[before.dag.children[gone]]] = True
-        return touched[:-1] & (self.formerly >= 0)
+        touched = self.edited_nodes | self.rewired_nodes
+        touched[self._children(self.edited_coefficients)] = True
+        return touched
+
+    def _children(self, arcs: Bools | Ints) -> Ints:
+        """The nodes that these arcs of the old Gaussian block now lead to."""
+        after = self.after
+        return after.gaussian_nodes[after.gaussian.dag.children[self.gaussian_arcs_now[arcs]]]
+
+    @cached_property
+    def defined_nodes(self) -> Bools:
+        """For each node, whether it is shared, and a definition in either version."""
+        formerly = np.append(self.before.definitions, False)[self.formerly]
+        return (self.after.definitions | formerly) & (self.formerly >= 0)
+
+    @cached_property
+    def _changed_arcs(self) -> Ints:
+        """The arcs of the old Gaussian block whose plain coefficients differ beyond rounding."""
+        old, new = self.before.gaussian.coefficients, self.after.gaussian.coefficients
+        arcs = np.flatnonzero(self.edited_coefficients)
+        return arcs[~is_unedited(old[arcs], new[self.gaussian_arcs_now[arcs]])]
+
+    @cached_property
+    def changed_nodes(self) -> Bools:
+        """`touched_nodes`, less the nodes without rows whose numbers mean the same."""
+        old, new, (plain, theirs, ours) = self.before.gaussian, self.after.gaussian, self._plain
+        locations, spreads = in_forms_of(old, theirs, new, ours)
+        changed = self.touched_nodes.copy()
+        changed[plain] = (locations != new.locations[ours]) | (spreads != new.spreads[ours])
+        changed[self._children(self._changed_arcs)] = True
+        return changed | self.rewired_nodes
 
     def rows(self, node: int) -> RowMatching | None:
         """None if the node lost a discrete parent. A new parent's states share one old row."""
@@ -243,8 +275,7 @@ class Difference:
                 entry = Entry(kinds[int(forms[at])], int(plain[at]))
                 yield ChangedEntry(entry, float(was[at]), float(becomes[at]))
         whole, arcs_now = self.after.gaussian_nodes, self.gaussian_arcs_now
-        arcs = np.flatnonzero(self.edited_coefficients)
-        arcs = arcs[~is_unedited(old.coefficients[arcs], new.coefficients[arcs_now[arcs]])]
+        arcs = self._changed_arcs
         for arc, former in sorted(zip(arcs_now[arcs].tolist(), arcs.tolist(), strict=True)):
             child, parent = int(whole[new.dag.children[arc]]), int(whole[new.dag.parents[arc]])
             if not self.switched[child]:

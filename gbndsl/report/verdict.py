@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import takewhile
 from typing import Any
 
-from gbndsl.analysis.gate.records import Change, FileVerdict, Verdict
+from gbndsl.analysis.gate.records import Change, ChangedDefinition, FileVerdict, Verdict
 from gbndsl.core.diagnostics import printable
-from gbndsl.core.names import counted, spell_list
+from gbndsl.core.names import and_more, counted, spell, spell_list, spell_state
 from gbndsl.model import Result, Table
 from gbndsl.report.blocks import (
     USUAL_ROWS,
@@ -42,6 +43,8 @@ _STATUS_NOTES = {
     "unchanged": "no change in meaning",
 }
 _MOST_ANNOTATED_CHANGES = 10
+_NAMES_SHOWN = 8
+_FORMULA_WIDTH, _WORDS_AROUND = 72, 4
 
 
 def verdict_blocks(verdict: Verdict, limits: RowLimits = USUAL_ROWS) -> Iterator[Block]:
@@ -80,7 +83,67 @@ def summary_of(file: FileVerdict) -> str:
 
 
 def describe(change: Change) -> str:
-    return " ".join(filter(None, (change.kind, printable(change.subject), _detail(change))))
+    kind = "" if change.kind == "let" else change.kind
+    if change.kind == "definition":
+        old, new = _abridged(change)
+        change = change._replace(old=old, new=new)
+    return " ".join(filter(None, (kind, printable(change.subject), _detail(change))))
+
+
+def failures_of(file: FileVerdict) -> list[str]:
+    """The reasons to stop that are not assertions."""
+    unchecked = (spell_list(each.unnamed, most=1) for each in file.unchecked_definitions)
+    return [*file.failures, *(f"definition changed: {names}" for names in unchecked)]
+
+
+def _abridged(change: Change | ChangedDefinition) -> tuple[str, str]:
+    """Two formulas. Long ones lose most of what they share at either end, and then their middle."""
+    if max(len(change.old), len(change.new)) <= _FORMULA_WIDTH:
+        return change.old, change.new
+    old, new = change.old.split(" "), change.new.split(" ")
+
+    def spared(one: list[str], other: list[str]) -> int:
+        return max(len(list(takewhile(bool, map(str.__eq__, one, other)))) - _WORDS_AROUND, 0)
+
+    start = spared(old, new)
+    end = spared(old[start:][::-1], new[start:][::-1])
+
+    def cut(words: list[str]) -> str:
+        text = "... " * (start > 0) + " ".join(words[start : len(words) - end]) + " ..." * (end > 0)
+        half = _FORMULA_WIDTH // 2
+        return text if len(text) <= _FORMULA_WIDTH else f"{text[:half]} ... {text[-half:]}"
+
+    return cut(old), cut(new)
+
+
+def _definition_note(each: ChangedDefinition) -> str:
+    old, new = _abridged(each)
+    moved, state = each.moved, spell_state(each.moved.get("state", ""))
+    moves = [
+        f"{label} from {show_number(moved[f'old {key}'])} to {show_number(moved[f'new {key}'])}"
+        for key, label in (("mean", "mean"), ("sd", "sd"), ("P", f"P({state})"))
+        if f"old {key}" in moved
+    ]
+    note = f"Definition of {spell_list(each.nodes, most=1)} was `{old}`, and is `{new}`"
+    return printable(f"{note}: {', '.join(moves)}." if moves else f"{note}.")
+
+
+def _naming_hint(each: ChangedDefinition) -> str:
+    return (
+        "The KL leaves definitions out. Accept the change, or limit this node or one below it, "
+        f"as in `assert drift({spell(each.unnamed[-1])}) < LIMIT`."
+    )
+
+
+def _not_gated(file: FileVerdict, spelled: Callable[[str], str]) -> list[str]:
+    """The nodes that a loop added are one item."""
+    items = {name: spelled(name) for name in file.not_gated}
+    for nodes in (each.nodes for each in file.changes if each.is_addition):
+        if len(own := [name for name in nodes if name in items]) > 1:
+            items[own[0]] += f" to {items[own[-1]]}"
+            for name in own[1:]:
+                del items[name]
+    return list(items.values())
 
 
 def accept_line(file: FileVerdict) -> str:
@@ -141,9 +204,12 @@ def _explanation(group: Sequence[FileVerdict], limits: RowLimits) -> Iterator[Bl
         yield grid_of(table, None, len(held))
     if file.moved:
         yield grid_of(file.moved, None)
+    yield from (Sentence(_definition_note(each)) for each in file.definitions[: limits.ranked])
     yield from (Sentence(printable(note)) for note in file.notes)
     if file.not_gated:
-        yield Sentence(f"Added, so marginalised out and not gated: {spell_list(file.not_gated)}.")
+        added = _not_gated(file, spell)
+        listed = ", ".join(added[:_NAMES_SHOWN]) + and_more(len(added) - _NAMES_SHOWN)
+        yield Sentence(f"Added, so marginalised out and not gated: {listed}.")
 
 
 def _changes_table(changes: Sequence[Change]) -> Table:
@@ -167,9 +233,12 @@ def _decision(group: Sequence[FileVerdict], strict: bool) -> Iterator[Block]:
     file = group[0]
     # What fails for any file is shown as failed, though another file may have waived it.
     waived_first = sorted(group, key=lambda each: each.accepted is None)
-    failures = {failure: each.accepted for each in waived_first for failure in each.failures}
+    failures = {failure: each.accepted for each in waived_first for failure in failures_of(each)}
     for failure, accepted in failures.items():
         yield Heading(printable(failure), "fail" if accepted is None else "waived")
+    waiting = (each for each in group if each.accepted is None)
+    if unchecked := [one for each in waiting for one in each.unchecked_definitions]:
+        yield Sentence(_naming_hint(unchecked[0]))
     limits = {
         (limit.expression, limit.value, limit.notes): (limit, each.accepted is not None)
         for each in waived_first
@@ -232,6 +301,18 @@ def change_record(change: Change) -> dict[str, Any]:
     return {**fields, "description": describe(change), **place_record(change.span)}
 
 
+def _definition_record(each: ChangedDefinition) -> dict[str, Any]:
+    return {
+        "node": each.nodes[0],
+        "count": len(each.nodes),
+        "old": each.old,
+        "new": each.new,
+        "moved": each.moved,
+        "limited": not each.unnamed,
+        **place_record(each.span),
+    }
+
+
 def _file_record(file: FileVerdict, strict: bool) -> dict[str, Any]:
     waiting = file.needs_accepting and file.accepted is None and not strict
     return {
@@ -247,8 +328,9 @@ def _file_record(file: FileVerdict, strict: bool) -> dict[str, Any]:
         "limited": file.is_limited,
         "dropped_limits": file.dropped_limits,
         "dropped_assertions": list(map(result_record, file.dropped_assertions)),
-        "failures": file.failures,
-        "not_gated": file.not_gated,
+        "definitions": list(map(_definition_record, file.definitions)),
+        "failures": failures_of(file),
+        "not_gated": _not_gated(file, str),
         "notes": file.notes,
         "fingerprint": file.fingerprint or None,
         "accepted": file.accepted,
@@ -280,19 +362,23 @@ def _dropped_findings(group: Sequence[FileVerdict], strict: bool) -> Iterator[Fi
 
 def _change_findings(group: Sequence[FileVerdict]) -> Iterator[Finding]:
     file, failed = group[0], not all(each.passed for each in group)
-    for change in file.changes[:_MOST_ANNOTATED_CHANGES]:
+    changes = [each for each in file.changes if each.kind != "definition"]
+    for change in changes[:_MOST_ANNOTATED_CHANGES]:
         message = describe(change)
         if change.kl is not None and file.kl is not None:
             message += f"\nIts own KL is {show_number(change.kl)}; in all, {summary_of(file)}"
         yield Finding(
             "warning" if failed else "notice", file.path, change.kind, message, change.span
         )
+    for each in file.definitions[:_MOST_ANNOTATED_CHANGES]:
+        note = _definition_note(each)
+        yield Finding("warning" if failed else "notice", file.path, "definition", note, each.span)
     if file.status in ("new", "changed") and not any(each.is_limited for each in group):
         yield Finding("notice", file.path, "no limit applies", summary_of(file))
 
 
 def _limit_findings(file: FileVerdict, strict: bool) -> Iterator[Finding]:
-    findings = [Finding("fail", file.path, each, printable(each)) for each in file.failures]
+    findings = [Finding("fail", file.path, each, printable(each)) for each in failures_of(file)]
     findings += assertion_findings(file.path, file.limits)
     worst = next((change.span for change in file.changes if change.span), None)
     if not findings and not file.errors:

@@ -8,7 +8,7 @@ from gbndsl.analysis.pruning import prune
 from gbndsl.inference import analysis_for, inference_for
 from gbndsl.inference.arc_edits import with_arcs_removed
 from gbndsl.model import NO_EVIDENCE, Evidence, Model, Reading
-from tests.oracles import gaussian
+from tests.oracles import discrete, gaussian
 from tests.oracles.definitions import definable, over_others, with_definitions
 from tests.oracles.mixed import Enumeration, random_mixed
 from tests.oracles.networks import random_discrete, random_gaussian
@@ -117,6 +117,18 @@ def test_an_arc_costs_what_its_removal_does_to_the_other_nodes(kind):
             removed = np.arange(model.dag.arc_count) == arc
             edited = with_arcs_removed(inference_for(model), model, removed, bool(refit))
             assert cost == approx(over_others(model, edited)[0], rel=1e-6, abs=1e-8)
+
+
+def test_an_arc_into_an_event_has_a_cost_for_named_nodes():
+    for seed in range(8):
+        model = versions("discrete", seed, share=1)[2]
+        for target in np.flatnonzero(model.definitions)[:1, None]:
+            costs = analysis_for(model).arc_costs(target, NO_EVIDENCE).refitted
+            for arc, cost in enumerate(costs):
+                removed = np.arange(model.dag.arc_count) == arc
+                edited = with_arcs_removed(inference_for(model), model, removed, True)
+                tables = (Enumeration(each).table(target) for each in (model, edited))
+                assert cost == approx(discrete.kl(*tables), abs=1e-9)
 
 
 @pytest.mark.parametrize("kind", KINDS)

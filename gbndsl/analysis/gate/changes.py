@@ -8,8 +8,9 @@ from contextlib import suppress
 import numpy as np
 
 from gbndsl.analysis.gate.records import Change
-from gbndsl.analysis.gate.versions import Versions
+from gbndsl.analysis.gate.versions import Rename, Versions
 from gbndsl.compiler.program import Program
+from gbndsl.compiler.writing.text import Speller
 from gbndsl.core.arrays import Floats, Ints
 from gbndsl.core.diagnostics import GbnError, Span
 from gbndsl.core.names import spell, spell_conditions, spell_state
@@ -17,16 +18,56 @@ from gbndsl.inference import inference_for
 from gbndsl.inference.distances import kl_terms, weighted
 from gbndsl.model import Model
 from gbndsl.model.difference import ChangedRows, RowMatching
-from gbndsl.model.discrete import NoisyMax, table_fits
+from gbndsl.model.discrete import NoisyMax, When, table_fits
 from gbndsl.model.entries import Entry, Kind
+from gbndsl.model.equivalence import are_exact
 
 REVERSAL_REMARK = "this changes what `do` means, whatever its KL"
 _ROWS_NAMED = 5
+_PARTS_OF_FORMULAS = ("arc added", "arc removed", "fixed mark added", "fixed mark removed")
 
 
 def changes_between(versions: Versions) -> list[Change]:
     finders = (_node_changes, _state_changes, _arc_changes, _equation_changes, _table_changes)
-    return [change for find in (*finders, _mark_changes) for change in find(versions)]
+    changes = [change for find in (*finders, _mark_changes) for change in find(versions)]
+    if (nodes := np.flatnonzero(versions.defined_nodes)).size:  # each is told by its formula
+        defined = {versions.after.names[node] for node in nodes.tolist()}
+        changes = [e for e in changes if e.node not in defined or e.kind not in _PARTS_OF_FORMULAS]
+    return [*changes, *definition_changes(versions)]
+
+
+def definition_changes(versions: Versions) -> Iterator[Change]:
+    """One for each statement, with the old and the new formula of its first changed node."""
+    after, groups = versions.after, dict[Hashable, list[str]]()
+    for node in versions.redefined.tolist():
+        name = after.names[node]
+        groups.setdefault(versions.loops[1].statement(name) or name, []).append(name)
+    spellers = [Speller(model) for model in (versions.before, after)] if groups else []
+    for name, *rest in groups.values():
+        old, new = (_formula(speller, name) for speller in spellers)
+        span = _node_place(versions.new, after.index[name])
+        remark = f"and {len(rest):,} more, to {spell(rest[-1])}" if rest else ""
+        yield Change("definition", spell(name), name, old, new, span, remark, nodes=(name, *rest))
+
+
+def _formula(speller: Speller, name: str) -> str:
+    """With every `let`, cell and wildcard written out, since any of them may be what changed."""
+    model = speller.model
+    node = model.index[name]
+    local = int(model.local[node])
+    if not model.is_discrete[node]:
+        if not are_exact(model, np.array([node]))[0]:
+            return "a noisy node"
+        block = model.gaussian
+        if block.by_mean[local]:
+            block = block.replace(locations=block.intercepts, by_mean=None)
+            speller = Speller(model.with_blocks(gaussian=block))
+        return speller.formula(local)
+    when = model.discrete.conditionals[local]
+    if not isinstance(when, When):
+        return "a table"
+    event = speller.event(when.event, model.discrete.dag.parents_of(local).tolist())
+    return f"{spell_state(model.states_of(node)[when.true])} when {event}"
 
 
 def rename_hints(versions: Versions) -> Iterator[str]:
@@ -62,13 +103,17 @@ def _entry_place(program: Program, entry: Entry) -> Span | None:
 
 def _node_changes(versions: Versions) -> Iterator[Change]:
     old, new = versions.old, versions.new
+    lines: dict[Hashable, list[tuple[str, Rename]]] = {}  # a wildcard renames many at once
     for name, rename in versions.renaming.nodes.items():
+        lines.setdefault((*rename[1:], name == rename.name), []).append((name, rename))
+    for (name, rename), *rest in lines.values():
         units = [f"times {rename.scale:g}"] * (rename.scale != 1)
         units += [f"plus {rename.offset:g}"] * (rename.offset != 0)
         change = Change("units changed", spell(name), rename.name, span=rename.span)
         if name != rename.name:
             change = change._replace(kind="node renamed", subject="", old=name, new=rename.name)
-        yield change._replace(remark=" ".join(units))
+        remarks = [" ".join(units), f"and {len(rest):,} more" * bool(rest)]
+        yield change._replace(remark=", ".join(filter(None, remarks)))
     for node in np.flatnonzero(versions.now < 0).tolist():
         name = old.model.names[node]
         yield Change("node removed", spell(name), name, span=_node_place(old, node))
@@ -180,6 +225,8 @@ def _number(value: float) -> float | None:
 def _equation_changes(versions: Versions) -> Iterator[Change]:
     model = versions.after
     for entry, old, new, is_throughout in versions.changed_equations():
+        if versions.defined_nodes[entry.node]:
+            continue
         named = entry._replace(row=-1) if is_throughout else entry
         kind, _, subject = named.label(model).partition(" ")
         kind, parent = ("coefficient", model.names[entry.parent]) if kind == "arc" else (kind, None)
@@ -203,7 +250,8 @@ def _table_changes(versions: Versions) -> Iterator[Change]:
 
 def _table_differences(versions: Versions) -> Iterator[Change | ChangedRows]:
     before, after, places = versions.before, versions.after, versions.new.places
-    for node in np.flatnonzero(after.is_discrete & (versions.formerly >= 0)).tolist():
+    tables = after.is_discrete & (versions.formerly >= 0) & ~versions.defined_nodes
+    for node in np.flatnonzero(tables).tolist():
         was = before.discrete.conditionals[before.local[versions.formerly[node]]]
         becomes = after.discrete.conditionals[after.local[node]]
         if isinstance(was, NoisyMax) and isinstance(becomes, NoisyMax):

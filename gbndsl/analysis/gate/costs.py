@@ -48,18 +48,26 @@ def worst_first(
     shared = set(versions.shared)
     edits = [each for each in changes if each.has_effect]
     alone = _Costs(versions, shared, by_node)
-    gated = [each for each in edits if each.node in shared]
+    gated = [each for each in edits if each.node in shared and not each.nodes]
     costs = [total] if len(edits) == len(gated) == 1 else alone.of(gated)
+    whole = [each for each in edits if each.node in shared and each.nodes]
     costed = [
         each._replace(kl=cost, share=by_node.get(each.node))
         for each, cost in zip(gated, costs, strict=True)
     ]
     groups = list(_grouped(costed, by_node))
+    for each in whole:  # they come with their own KL
+        shares = [by_node[name] for name in each.nodes if name in by_node]
+        groups.append([each._replace(share=sum(shares) if shares else None)])
     if len(groups) == 1 and groups[0][0].kl is None:  # the KL has no shares, but one cause
         groups[0][0] = groups[0][0]._replace(kl=total)
     groups += [[each] for each in changes if not (each.has_effect and each.node in shared)]
     groups.sort(key=lambda group: (not group[0].is_removal, -(group[0].kl or 0)))
     return tuple(each for group in groups for each in group)
+
+
+def most_copies(model: Model) -> int:
+    return min(_MOST_COPIES, max(_FEWEST_COPIES, _MOST_COPIED // max(model.dag.size, 1)))
 
 
 def _grouped(edits: Sequence[Change], by_node: Mapping[str, float]) -> Iterator[list[Change]]:
@@ -117,8 +125,7 @@ class _Costs:
         for node, positions in batches.items():
             fill(positions, _plain_costs if node is None else _switched_costs)
         copied.sort(key=lambda at: -self.by_node.get(edits[at].node, 0.0))
-        most = min(_MOST_COPIES, max(_FEWEST_COPIES, _MOST_COPIED // self.old.dag.size))
-        for at in copied[:most]:
+        for at in copied[: most_copies(self.old)]:
             with suppress(GbnError):
                 edit = edits[at]
                 model = self._with_link(edit) if edit.kind == "link" else self._with_arc(edit)
@@ -208,7 +215,7 @@ class _Costs:
             dag=Dag(starts, model.dag.parents),
             **{
                 field: np.append(getattr(model, field), getattr(new, field)[added])
-                for field in ("locations", "spreads", "by_mean", "by_sd")
+                for field in ("locations", "spreads", "by_mean", "by_sd", "definitions")
             },
         )
 

@@ -145,7 +145,8 @@ def other_version(program: Program, sources: Mapping[Relative, Collection[str]])
                     taken[parent] = relative
 
     parts: list[Part] = []
-    for name in names:
+    definitions: list[int] = []
+    for at, name in enumerate(names):
         model = theirs[taken[name]] if name in taken else own
         if not _is_plain(model, name):
             parts.append(_declaration(model, name))
@@ -153,8 +154,9 @@ def other_version(program: Program, sources: Mapping[Relative, Collection[str]])
             parts += _plain_declaration(model, name, _equation(own, taken[name], name))
         else:
             parts += _plain_declaration(model, name, _coefficients(model, name))
+        definitions += [at] * bool(model.definitions[model.index[name]])
     try:
-        return valid_model(Draft(parts))
+        return valid_model(Draft(parts, definitions=definitions))
     except GbnError as error:
         raise GbnError(
             f"the limits of {program.path} cannot be evaluated, since its nodes do not fit the "

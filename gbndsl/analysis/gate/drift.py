@@ -1,31 +1,28 @@
-"""How far two versions are apart, over the nodes and states that they share: in KL, and by node."""
+"""How far two versions are apart, over the nodes and states that they share, in KL."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.analysis.gate.records import Change
-from gbndsl.analysis.gate.versions import Versions
-from gbndsl.core.arrays import Floats, Ints
 from gbndsl.core.dag import Dag
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell
 from gbndsl.inference import inference_for
+from gbndsl.inference.definitions import reached_through
 from gbndsl.inference.protocol import Divergence
-from gbndsl.model import NO_EVIDENCE, Evidence, GaussianBlock, Marginals, Model, Reading, Table
-from gbndsl.model.alignment import all_states, snapped, with_states, without_rounding
+from gbndsl.model import NO_EVIDENCE, Evidence, GaussianBlock, Model, Reading
+from gbndsl.model.alignment import all_states, with_states, without_rounding
 from gbndsl.model.discrete import DiscreteBlock
+from gbndsl.model.evidence import nodes_in
 from gbndsl.model.network import in_order, shared_names
 
 _WIDEST_REFITTED_FAMILY = 64
-_FEW = 32
-_MOST_SHOWN = 5
-_NEGLIGIBLE = 1e-12
 
 
 class Drift(NamedTuple):
@@ -60,32 +57,49 @@ def drift(
         model.intervened(_reindexed(evidence, asked_of, model).forced)
         for model in (with_states(old, states), with_states(new, states))
     )
+    defined: set[str] = set()
+    if targets is None and not len(first) == len(second) == len(shared):
+        seen = {asked_of.names[node] for node in nodes_in(evidence)}
+        shared, defined = _without_idle_definitions(first, second, shared, seen)
+        defined -= {asked_of.names[node] for node in evidence.settled}
+        remaining = {name: remaining[name] for name in shared if name in remaining}
+        if not shared:
+            return Drift(0.0, {}, ())
     first, second = _over_the_same_nodes(first, second, shared)
     first = without_rounding(first, second)
     known = _without_removed_states(_reindexed(evidence, asked_of, second), second, remaining)
-    if targets is None and len(second) > len(shared):
-        settled_names = {second.names[node] for node in known.settled}
-        targets = [name for name in shared if name not in settled_names]
+    if targets is None and (len(second) > len(shared) or defined):
+        defined.update(compress(second.names, (first.definitions | second.definitions).tolist()))
+        left_out = defined | {second.names[node] for node in known.settled}
+        if not (targets := [name for name in shared if name not in left_out]):
+            return Drift(0.0, {}, ())
     found = _divergence(first, second, targets, known)
     return Drift(found.value, found.by_node(second.names) or {}, found.all_notes)
 
 
-def moved_marginals(versions: Versions, changes: Iterable[Change]) -> Table:
-    """Ranked by the change in a probability, or in a mean and sd as a part of the old sd."""
-    after = versions.after
-    edited = {name for change in changes for name in change.altered}
-    sources = [after.index[name] for name in edited if name in after.index]
-    if not sources:
-        return Table({})
-    chosen = np.flatnonzero(after.dag.descendants(sources)[versions.shared_nodes[1]])
-    was, now = _likeliest(versions, chosen)
-    ours = now.nodes
-    is_discrete = after.cardinalities[ours] > 0
-    ranked = _moments(was, now, ours[~is_discrete]) + _probabilities(was, now, ours[is_discrete])
-    ranked.sort(key=lambda pair: -pair[0])
-    rows = [row for distance, row in ranked[:_MOST_SHOWN] if distance > _NEGLIGIBLE]
-    keys = dict.fromkeys(key for row in rows for key in row)
-    return Table({key: [row.get(key) for row in rows] for key in keys}, "Marginals that moved most")
+def _without_idle_definitions(
+    old: Model, new: Model, shared: list[str], seen: Collection[str]
+) -> tuple[list[str], set[str]]:
+    """The shared nodes to keep, and the definitions among them that may not stay definitions.
+
+    One that feeds no other node goes. So does one that rests on a node which only one version has,
+    since marginalising that out would give it noise; unless it is `seen`.
+    """
+    if not (old.definitions.any() or new.definitions.any()):
+        return shared, set()
+    defined = {m.names[n] for m in (old, new) for n in np.flatnonzero(m.definitions).tolist()}
+    needed = [name for name in shared if name not in defined or name in seen]
+    feeding, hidden, count = set(needed), {*old.names, *new.names}.difference(shared), 0
+    for model in (old, new):
+        above = model.dag.ancestors([model.index[name] for name in needed])
+        feeding.update(compress(model.names, above.tolist()))
+    while count < len(hidden):  # what goes from one version goes from the other
+        count = len(hidden)
+        for model in (old, new):
+            masks = (np.array([name in each for name in model.names]) for each in (hidden, defined))
+            hidden.update(compress(model.names, reached_through(model, *masks).tolist()))
+    kept = [name for name in shared if name in feeding and (name in seen or name not in hidden)]
+    return kept, hidden.intersection(kept)
 
 
 def _over_the_same_nodes(old: Model, new: Model, shared: list[str]) -> tuple[Model, Model]:
@@ -170,6 +184,7 @@ def _padded(model: Model, other: Model, shared: list[str], side: str) -> Model:
             np.append(gaussian.spreads, ones),
             np.append(gaussian.by_mean, ones == 0),
             np.append(gaussian.by_sd, ones == 0),
+            np.append(gaussian.definitions, ones == 0),
         ),
         switches,
     )
@@ -217,57 +232,3 @@ def _without_removed_states(
         if not mask.all() and node not in evidence.settled:
             likelihoods[node] = likelihoods.get(node, 1.0) * mask
     return evidence._replace(likelihoods=likelihoods)
-
-
-def _likeliest(versions: Versions, chosen: Ints) -> tuple[Marginals, Marginals]:
-    """Of these shared nodes, the likeliest few, and any whose bound says that it may beat them."""
-    before, after = inference_for(versions.before), inference_for(versions.after)
-    theirs, ours = versions.shared_nodes
-
-    def marginals(some: Ints) -> tuple[Marginals, Marginals]:
-        return before.prior_marginals(theirs[some]), after.prior_marginals(ours[some])
-
-    bounds = before.movement_bounds(theirs, versions.after, ours) if len(chosen) > _FEW else None
-    if bounds is None:
-        return marginals(chosen)
-    chosen = chosen[np.argsort(-bounds[chosen], kind="stable")]
-    found = marginals(np.sort(chosen[:_FEW]))
-    least_shown = max(np.sort(_distances(*found))[-_MOST_SHOWN], _NEGLIGIBLE)
-    rivals = chosen[bounds[chosen] > least_shown]
-    return found if len(rivals) <= _FEW else marginals(np.sort(rivals))
-
-
-@np.errstate(all="ignore")
-def _distances(was: Marginals, now: Marginals) -> Floats:
-    """hypot(change of mean, change of sd) / old sd. Rounding is no change."""
-    old_sd = np.sqrt(was.variances)
-    shifts = snapped(now.means, was.means) - was.means
-    distances: Floats = np.hypot(shifts, np.sqrt(now.variances) - old_sd) / old_sd
-    return np.where(np.isnan(distances), 0.0, distances)
-
-
-def _moments(was: Marginals, now: Marginals, nodes: Ints) -> list[tuple[float, dict[str, Any]]]:
-    old_sd, new_sd = np.sqrt(was.variances), np.sqrt(now.variances)
-    distances = _distances(was, now)
-    columns = {"old mean": was.means, "new mean": now.means, "old sd": old_sd, "new sd": new_sd}
-    return [
-        (
-            float(distances[at]),
-            {"node": now.model.names[nodes[at]]} | {k: float(v[at]) for k, v in columns.items()},
-        )
-        for at in np.argsort(-distances, kind="stable")[:_MOST_SHOWN].tolist()
-    ]
-
-
-def _probabilities(
-    was: Marginals, now: Marginals, nodes: Ints
-) -> list[tuple[float, dict[str, Any]]]:
-    ranked = []
-    for name in (now.model.names[node] for node in nodes.tolist()):
-        old, new = was[name], now[name]
-        steps = {state: abs(new.get(state, 0.0) - old.get(state, 0.0)) for state in {**new, **old}}
-        largest = max(steps.values())
-        state = next(state for state, step in steps.items() if step >= largest * (1 - 1e-9))
-        probabilities = {"old P": old.get(state, 0.0), "new P": new.get(state, 0.0)}
-        ranked.append((largest, {"node": name, "state": state, **probabilities}))
-    return ranked

@@ -13,6 +13,7 @@ from itertools import compress
 
 from gbndsl.analysis.gate.assertions import has_version_assertions
 from gbndsl.analysis.gate.branch import Branch, Pair
+from gbndsl.analysis.gate.definitions import with_limits_pooled
 from gbndsl.analysis.gate.pairing import declaring_file, load_models
 from gbndsl.analysis.gate.records import FileVerdict, Verdict
 from gbndsl.analysis.gate.selection import ModelIndex
@@ -269,6 +270,8 @@ def joined(own: Verdict, merged: Verdict, tip: Revision, homes: Mapping[str, str
                 dropped_assertions=known.dropped_assertions + file.dropped_assertions,
                 notes=tuple(dict.fromkeys((*known.notes, *file.notes))),
                 errors=distinct((*known.errors, *file.errors)),
+                definitions=with_limits_pooled([known, file])[0].definitions or file.definitions,
+                limits_all_nodes=known.limits_all_nodes or file.limits_all_nodes,
                 accepted=file.accepted if known.accepted is None else known.accepted,
             )
         elif file.status != "unchanged" or not file.passed or file.dropped_assertions:

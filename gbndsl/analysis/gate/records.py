@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
@@ -25,7 +25,8 @@ class Change(NamedTuple):
 
     `node` is the node whose equation or table it alters, and `share` that node's part of the KL.
     `kl` is the KL of making this edit alone. An arc, coefficient or link has a `parent`, and a
-    number or link that holds in one row has that `row`, numbered as in the new version.
+    number or link that holds in one row has that `row`, numbered as in the new version. One
+    that was written once and alters whole `nodes`, as a `let` does, has the first as its `node`.
     """
 
     kind: str
@@ -39,6 +40,7 @@ class Change(NamedTuple):
     kl: float | None = None
     parent: str | None = None
     row: int = -1
+    nodes: tuple[str, ...] = ()
 
     @property
     def has_effect(self) -> bool:
@@ -46,14 +48,35 @@ class Change(NamedTuple):
 
     @property
     def is_removal(self) -> bool:
-        return self.kind in ("node removed", "state removed")
+        return self.kind in ("node removed", "nodes removed", "loop shortened", "state removed")
+
+    @property
+    def is_addition(self) -> bool:
+        return self.kind in ("node added", "nodes added", "loop lengthened")
 
     @property
     def altered(self) -> tuple[str, ...]:
         """The nodes whose equations or tables it alters: for a reversed arc, both ends."""
         if self.kind == "arc reversed" and self.parent is not None:
             return self.node, self.parent
-        return (self.node,) if self.has_effect else ()
+        return self.nodes or (self.node,) if self.has_effect else ()
+
+
+class ChangedDefinition(NamedTuple):
+    """One statement's changed `nodes`. The formulas, and how it `moved`, are the first node's.
+
+    The `unnamed` are those with no limit on them or on a node below.
+    """
+
+    nodes: tuple[str, ...]
+    old: str
+    new: str
+    span: Span | None
+    moved: Mapping[str, Any]
+    unnamed: tuple[str, ...]
+
+    def named_by(self, names: Collection[str]) -> ChangedDefinition:
+        return self._replace(unnamed=tuple(name for name in self.unnamed if name not in names))
 
 
 class FileVerdict(NamedTuple):
@@ -79,11 +102,18 @@ class FileVerdict(NamedTuple):
     dropped_assertions: tuple[Result, ...] = ()  # the old version's plain ones, on the new network
     strict: bool = False  # those must hold too
     home: str = ""  # where its accept line goes, if `path` is not a file of the branch
+    definitions: tuple[ChangedDefinition, ...] = ()
+    limits_all_nodes: bool = False  # by `--max-kl` or `drift()`, which leave definitions out
+
+    @property
+    def unchecked_definitions(self) -> list[ChangedDefinition]:
+        """They fail, since the limit on all nodes would otherwise pass them unseen."""
+        return [each for each in self.definitions if each.unnamed and self.limits_all_nodes]
 
     @property
     def needs_accepting(self) -> bool:
         exceeded = any(limit.passed is False for limit in self.limits)
-        return exceeded or bool(self.failures or self.errors)
+        return exceeded or bool(self.failures or self.errors or self.unchecked_definitions)
 
     @property
     def passed(self) -> bool:

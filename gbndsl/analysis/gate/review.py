@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -16,8 +17,11 @@ from gbndsl.analysis.gate.assertions import (
 )
 from gbndsl.analysis.gate.changes import changes_between, rename_hints
 from gbndsl.analysis.gate.costs import worst_first
-from gbndsl.analysis.gate.drift import drift, moved_marginals
+from gbndsl.analysis.gate.definitions import with_definitions, with_limits_pooled
+from gbndsl.analysis.gate.drift import drift
+from gbndsl.analysis.gate.movement import limit_that_measures, moved_marginals
 from gbndsl.analysis.gate.records import Change, FileVerdict, Verdict
+from gbndsl.analysis.gate.summary import summarised_changes
 from gbndsl.analysis.gate.versions import AssertionSet, Versions, added_lines
 from gbndsl.analysis.gate.waivers import fingerprint
 from gbndsl.compiler.loader import load
@@ -163,7 +167,11 @@ def _as_piece(verdict: FileVerdict, new: Program) -> FileVerdict:
 
 
 def _removals(changes: Iterable[Change]) -> tuple[str, ...]:
-    return tuple(f"{each.kind}: {each.subject}" for each in changes if each.is_removal)
+    return tuple(
+        f"{each.kind}: {each.subject}" + f" ({each.remark})" * bool(each.nodes)
+        for each in changes
+        if each.is_removal
+    )
 
 
 def _compare(
@@ -186,7 +194,8 @@ def _gather(jobs: Iterable[_Job], known: Iterable[Diagnostic], policy: Policy) -
         except GbnError as error:
             diagnostics += error.diagnostics
     files, fingerprints = [], {file.fingerprint for file, _ in judged}
-    for file, waivers in judged:
+    pooled = with_limits_pooled([file for file, _ in judged])
+    for file, (_, waivers) in zip(pooled, judged, strict=True):
         if file.needs_accepting and not policy.strict:
             file = _with_acceptance(file, waivers(), fingerprints)
         files.append(file._replace(strict=policy.strict))
@@ -221,7 +230,7 @@ def judge_change(
 ) -> FileVerdict:
     """Both versions compile. Raises if one of the new version's own assertions cannot be run."""
     versions = Versions(old, new, elsewhere)
-    changes = changes_between(versions)
+    changes = summarised_changes(versions)
     limits, errors = version_assertions(versions)
     former = [each.program for each in versions.assertion_sets if each.origin == "base"]
     verdict = FileVerdict(
@@ -233,12 +242,13 @@ def judge_change(
         assertions=tuple(plain_assertions(new)),
         failures=_removals(changes),
         errors=tuple(errors),
-        not_gated=tuple(each.node for each in changes if each.kind == "node added"),
+        not_gated=tuple(name for each in changes if each.is_addition for name in each.altered),
         dropped_limits=tuple(each for was in former for each in dropped_limits(was, new)),
         dropped_assertions=tuple(former_assertions(versions)),
         fingerprint=fingerprint(old.model, new.model),
         models=(versions.before, versions.after),
     )
+    verdict = with_definitions(verdict, versions, max_kl)
     try:
         verdict = _measured(verdict, versions, max_kl)
     except GbnError as error:
@@ -261,7 +271,7 @@ def _with_arrivals(verdict: FileVerdict, stated: AssertionSet) -> FileVerdict:
             measured = _measured(verdict._replace(changes=edits), versions, None)
             edits = measured.changes
             notes += (f"With the nodes from other models, the KL is {measured.kl:.6g} nats.",)
-    own = (e for e in verdict.changes if e.node not in arrived or e.kind == "node added")
+    own = (e for e in verdict.changes if e.node not in arrived or e.is_addition)
     return verdict._replace(
         changes=(*edits, *own),
         not_gated=tuple(name for name in verdict.not_gated if name not in arrived),
@@ -327,6 +337,8 @@ def _with_acceptance(
 def _measured(verdict: FileVerdict, versions: Versions, max_kl: float | None) -> FileVerdict:
     kl, by_node, notes = drift(versions.before, versions.after)
     limits = verdict.limits
+    if math.isinf(kl) or any(each.unit == "nats" and each.value == math.inf for each in limits):
+        notes += tuple(limit_that_measures(versions, by_node))
     if max_kl is not None:
         expression = f"--max-kl {spell_number(max_kl)}"
         limit = Result(expression, "drift", kl, "nats", passed=kl <= max_kl, limit=max_kl)

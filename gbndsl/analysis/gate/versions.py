@@ -5,16 +5,20 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import takewhile
 from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 
 from gbndsl.compiler.program import AcceptLine, Program, RenameLine
-from gbndsl.core.arrays import Floats
+from gbndsl.core.arrays import Floats, Ints
 from gbndsl.core.diagnostics import Span
+from gbndsl.core.names import Wildcards, split_indexed
 from gbndsl.model import GaussianBlock, Model
 from gbndsl.model.difference import Difference
 from gbndsl.model.discrete import DiscreteBlock
+from gbndsl.model.draft import LoopRecord
+from gbndsl.model.equivalence import redefined_nodes
 from gbndsl.model.network import Switch
 
 Line = TypeVar("Line", AcceptLine, RenameLine)
@@ -49,32 +53,61 @@ class Renaming(NamedTuple):
 
 def renaming_between(old: Program, new: Program) -> Renaming:
     """From the old version's names to the new one's."""
-    fresh = set(added_lines(old.renames, new.renames))
-    node_lines = [line for line in new.renames if line.node is None]
+    added = set(added_lines(old.renames, new.renames))
+    lines: list[RenameLine] = []
+    fresh: set[RenameLine] = set()
+    names = [*old.model.names, *new.model.names] if new.renames else []
+    for written in new.renames:
+        lines += (matched := _written_out(written, names))
+        fresh.update(matched if written in added else ())
+        names += [line.new for line in matched if line.node is None]
+    node_lines = [line for line in lines if line.node is None]
     nodes = _resolve(node_lines, fresh, old.model.index, new.model.index)
     former = {rename.name: name for name, rename in nodes.items()}
+    earlier = {line.new: line.old for line in node_lines if line.old != line.new}
     for line in node_lines:  # a name that a node had only between the two versions
         if line.new not in old.model.index and line.new not in new.model.index:
-            former.setdefault(line.new, _first_name(line.new, node_lines, old.model.index))
+            former.setdefault(line.new, _first_name(line.new, earlier, old.model.index))
     state_lines: dict[str, list[RenameLine]] = {}
-    for line in new.renames:
+    for line in lines:
         if line.node is not None:
             name = line.node  # people write any of a renamed node's names
             state_lines.setdefault(former.get(name, name), []).append(line)
     states = {}
-    for name, lines in state_lines.items():
+    for name, own in state_lines.items():
         before = old.model.index.get(name)
         after = new.model.index.get(nodes[name].name if name in nodes else name)
         if before is not None and after is not None:
             known = old.model.states_of(before), new.model.states_of(after)
-            states[name] = _resolve(lines, fresh, *known)
+            states[name] = _resolve(own, fresh, *known)
     return Renaming(nodes, states)
 
 
-def _first_name(name: str, lines: Sequence[RenameLine], before: Collection[str]) -> str:
-    earlier = {line.new: line.old for line in lines if line.old != line.new}
-    while name not in before and name in earlier:
-        name = earlier.pop(name)
+def _written_out(line: RenameLine, names: Sequence[str]) -> list[RenameLine]:
+    """A line for each name that a wildcard matches. Each `*` on the right takes the next index."""
+    pattern = line.old if line.node is None else line.node
+    if "@*" not in pattern:
+        return [line]
+    matches = Wildcards(dict.fromkeys(names)).matching(pattern)
+    if line.node is not None:
+        return [line._replace(node=name) for name in matches] or [line]
+    old, new = (each.split("@") for each in (pattern, line.new))
+    if not matches or old.count("*") != new.count("*"):
+        return [line]
+    stars = [at for at, piece in enumerate(old) if piece == "*"]
+    lines = []
+    for name in matches:
+        indices = map((split_indexed(name) or []).__getitem__, stars)
+        renamed = "@".join(next(indices) if piece == "*" else piece for piece in new)
+        lines.append(line._replace(old=name, new=renamed))
+    return lines
+
+
+def _first_name(name: str, earlier: Mapping[str, str], before: Collection[str]) -> str:
+    passed = set()
+    while name not in before and name in earlier and name not in passed:
+        passed.add(name)
+        name = earlier[name]
     return name
 
 
@@ -208,6 +241,40 @@ def _converted_switch(
     )
 
 
+class Loops:
+    """Which loop, and which statement in it, made each node of a program."""
+
+    def __init__(self, program: Program) -> None:
+        self.model, self.records = program.model, program.loops
+        self._outermost, self._statement = np.full((2, len(self.model)), -1)
+        self._spans: list[Span] = []
+        outermost = -1
+        for at, loop in enumerate(self.records):
+            outermost = outermost if loop.depth > self.records[0].depth else at
+            for span, nodes in loop.nodes:
+                self._outermost[nodes], self._statement[nodes] = outermost, len(self._spans)
+                self._spans.append(span)
+
+    def outermost(self, name: str) -> int | None:
+        """A position in `records`."""
+        found = int(self._outermost[self.model.index[name]])
+        return found if found >= 0 else None
+
+    def statement(self, name: str) -> Span | None:
+        found = self._statement[self.model.index[name]] if name in self.model.index else -1
+        return self._spans[found] if found >= 0 else None
+
+    def nodes_within(self, loop: int) -> Ints:
+        return np.flatnonzero(self._outermost == loop)
+
+    def within(self, loop: int | None) -> list[LoopRecord]:
+        """An outermost loop, and those inside it."""
+        if loop is None:
+            return []
+        first, *rest = self.records[loop:]
+        return [first, *takewhile(lambda each: each.depth > first.depth, rest)]
+
+
 class AssertionSet(NamedTuple):
     """One file's assertions on a model, with both versions of the network in that file's terms.
 
@@ -246,6 +313,14 @@ class Versions(Difference):
         )
         new = [AssertionSet("work tree", self.new, self.before)] if self.new.questions else []
         return [*old, *self.elsewhere, *new]
+
+    @cached_property
+    def loops(self) -> tuple[Loops, Loops]:
+        return Loops(self.old), Loops(self.new)
+
+    @cached_property
+    def redefined(self) -> Ints:
+        return redefined_nodes(self)
 
     @cached_property
     def after_in_old_terms(self) -> Model:

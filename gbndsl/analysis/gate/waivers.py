@@ -18,7 +18,8 @@ from gbndsl.core.arrays import AnyArray
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.model import Model
 from gbndsl.model.alignment import with_states
-from gbndsl.model.discrete import NoisyMax
+from gbndsl.model.discrete import NoisyMax, When
+from gbndsl.model.equivalence import normal_form
 from gbndsl.model.network import in_order
 
 _DIGITS = 12
@@ -74,11 +75,16 @@ def _declared(model: Model) -> Iterator[bytes]:
         parents = discrete.dag.parents_of(node)
         axes = np.argsort(parents).tolist()
         yield _bytes(parents[axes])
-        if isinstance(conditional, NoisyMax):
+        if isinstance(conditional, When):
+            form = normal_form(model, int(model.discrete_nodes[node]))
+            yield json.dumps([conditional.true, conditional.false, form]).encode()
+        elif isinstance(conditional, NoisyMax):
             yield from (_bytes(conditional.links[axis]) for axis in axes)
             yield from map(_bytes, (conditional.leak, np.array(conditional.ranking)))
         else:
             yield _bytes(conditional.transpose([*axes, len(axes)]))
+    if gaussian.definitions.any():  # a network without them keeps its fingerprint
+        yield _bytes(gaussian.definitions)
 
 
 def _bytes(values: AnyArray) -> bytes:

@@ -111,14 +111,16 @@ def _remarks(
     """A change that an arc shows in full does not mark its node as well."""
     by_node: dict[int, list[Change]] = {}
     for change in changes:
-        if change.node in index:  # a removed node goes by its old name, which may be renamed
-            by_node.setdefault(index[change.node], []).append(change)
+        for name in change.nodes or (change.node,):
+            if name in index:  # a removed node goes by its old name, which may be renamed
+                by_node.setdefault(index[name], []).append(change)
     remarks = {}
     for node, own in by_node.items():
         kinds = dict.fromkeys(each.kind for each in own if not each.kind.startswith("arc "))
         if "coefficient" in kinds and not len(after.discrete_parents(node)):
             del kinds["coefficient"]
         words = [kind.removeprefix("node ").removesuffix(" row") for kind in kinds]
+        words = ["added"] if any(each.is_addition for each in own) else words
         role = "added" if words == ["added"] else "changed" if words else ""
         detail = "new " * (role == "changed" and kinds.keys() <= _NUMBERS) + ", ".join(words)
         hint = "\n".join(map(describe, own[:_CHANGES_TOLD]))

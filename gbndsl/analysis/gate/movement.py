@@ -1,0 +1,138 @@
+"""How the marginals of two versions differ, and which limit would measure that."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from gbndsl.analysis.gate.drift import drift
+from gbndsl.analysis.gate.records import Change
+from gbndsl.analysis.gate.versions import Versions
+from gbndsl.core.arrays import Floats, Ints
+from gbndsl.core.diagnostics import GbnError
+from gbndsl.core.names import spell, spell_state
+from gbndsl.inference import inference_for
+from gbndsl.model import Marginals, Table
+from gbndsl.model.alignment import snapped
+from gbndsl.model.equivalence import are_exact
+
+_FEW = 32
+_MOST_SHOWN = 5
+_NEGLIGIBLE = 1e-12
+
+
+def moved_marginals(versions: Versions, changes: Iterable[Change]) -> Table:
+    """Ranked by the change in a probability, or in a mean and sd as a part of the old sd."""
+    after = versions.after
+    edited = {name for change in changes for name in change.altered}
+    sources = [after.index[name] for name in edited if name in after.index]
+    if not sources:
+        return Table({})
+    chosen = np.flatnonzero(after.dag.descendants(sources)[versions.shared_nodes[1]])
+    was, now = _likeliest(versions, chosen)
+    ours = now.nodes
+    is_discrete = after.cardinalities[ours] > 0
+    ranked = _moments(was, now, ours[~is_discrete]) + _probabilities(was, now, ours[is_discrete])
+    ranked.sort(key=lambda pair: -pair[0])
+    rows = [row for distance, row in ranked[:_MOST_SHOWN] if distance > _NEGLIGIBLE]
+    keys = dict.fromkeys(key for row in rows for key in row)
+    return Table({key: [row.get(key) for row in rows] for key in keys}, "Marginals that moved most")
+
+
+def movements(versions: Versions, names: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """How each of these shared nodes moved, as a row of `moved_marginals`."""
+    after = versions.after
+    ours = np.sort([after.index[name] for name in names])
+    was = inference_for(versions.before).prior_marginals(versions.formerly[ours])
+    now, is_discrete = inference_for(after).prior_marginals(ours), after.is_discrete[ours]
+    ranked = _moments(was, now, ours[~is_discrete], len(ours))
+    return {row.pop("node"): row for _, row in ranked + _probabilities(was, now, ours[is_discrete])}
+
+
+def limit_that_measures(versions: Versions, by_node: Mapping[str, float]) -> Iterator[str]:
+    """For an infinite KL: a finite measure of the first node that makes it so."""
+    after, shared = versions.after, set(versions.shared)
+    names = [name for name, share in by_node.items() if math.isinf(share) and name in shared]
+    edited = np.flatnonzero(versions.changed_nodes & ~versions.defined_nodes)
+    if not (
+        names := names or [after.names[node] for node in (*edited[:1], *versions.redefined[:1])]
+    ):
+        return
+    name, node = spell(names[0]), after.index[names[0]]
+    with suppress(GbnError):  # it explains the verdict, and does not decide it
+        call, value = f"drift({name})", math.inf
+        with suppress(GbnError):
+            value = drift(versions.before, after, names[:1]).value
+        if value == math.inf:
+            row = movements(versions, names[:1])[names[0]]
+            if after.is_discrete[node]:
+                asked, key = f"P({name} = {spell_state(row['state'])})", "P"
+            else:
+                key = max(("mean", "sd"), key=lambda k: abs(row[f"new {k}"] - row[f"old {k}"]))
+                asked = f"{key}({name})"
+            call, value = f"change({asked})", abs(row[f"new {key}"] - row[f"old {key}"])
+        if value > _NEGLIGIBLE:
+            yield f"To measure this change, use `assert {call} < LIMIT`: it is {value:.6g}."
+        is_block = not (after.is_discrete[node] or after.definitions[node])
+        if is_block and are_exact(after, np.array([node]))[0]:
+            yield f"The KL would leave {name} out if it were written as `node {name} = ...`."
+
+
+def _likeliest(versions: Versions, chosen: Ints) -> tuple[Marginals, Marginals]:
+    """Of these shared nodes, the likeliest few, and any whose bound says that it may beat them."""
+    before, after = inference_for(versions.before), inference_for(versions.after)
+    theirs, ours = versions.shared_nodes
+
+    def marginals(some: Ints) -> tuple[Marginals, Marginals]:
+        return before.prior_marginals(theirs[some]), after.prior_marginals(ours[some])
+
+    bounds = before.movement_bounds(theirs, versions.after, ours) if len(chosen) > _FEW else None
+    if bounds is None:
+        return marginals(chosen)
+    chosen = chosen[np.argsort(-bounds[chosen], kind="stable")]
+    found = marginals(np.sort(chosen[:_FEW]))
+    least_shown = max(np.sort(_distances(*found))[-_MOST_SHOWN], _NEGLIGIBLE)
+    rivals = chosen[bounds[chosen] > least_shown]
+    return found if len(rivals) <= _FEW else marginals(np.sort(rivals))
+
+
+@np.errstate(all="ignore")
+def _distances(was: Marginals, now: Marginals) -> Floats:
+    """hypot(change of mean, change of sd) / old sd. Rounding is no change."""
+    old_sd = np.sqrt(was.variances)
+    shifts = snapped(now.means, was.means) - was.means
+    distances: Floats = np.hypot(shifts, np.sqrt(now.variances) - old_sd) / old_sd
+    return np.where(np.isnan(distances), 0.0, distances)
+
+
+def _moments(
+    was: Marginals, now: Marginals, nodes: Ints, most: int = _MOST_SHOWN
+) -> list[tuple[float, dict[str, Any]]]:
+    old_sd, new_sd = np.sqrt(was.variances), np.sqrt(now.variances)
+    distances = _distances(was, now)
+    columns = {"old mean": was.means, "new mean": now.means, "old sd": old_sd, "new sd": new_sd}
+    return [
+        (
+            float(distances[at]),
+            {"node": now.model.names[nodes[at]]} | {k: float(v[at]) for k, v in columns.items()},
+        )
+        for at in np.argsort(-distances, kind="stable")[:most].tolist()
+    ]
+
+
+def _probabilities(
+    was: Marginals, now: Marginals, nodes: Ints
+) -> list[tuple[float, dict[str, Any]]]:
+    ranked = []
+    for name in (now.model.names[node] for node in nodes.tolist()):
+        old, new = was[name], now[name]
+        steps = {state: abs(new.get(state, 0.0) - old.get(state, 0.0)) for state in {**new, **old}}
+        largest = max(steps.values())
+        state = next(state for state, step in steps.items() if step >= largest * (1 - 1e-9))
+        probabilities = {"old P": old.get(state, 0.0), "new P": new.get(state, 0.0)}
+        ranked.append((largest, {"node": name, "state": state, **probabilities}))
+    return ranked

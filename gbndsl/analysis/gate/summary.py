@@ -1,0 +1,227 @@
+"""Changes as they were written: one for an edited `let`, or for an edit or the length of a loop."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+
+from gbndsl.analysis.gate.changes import changes_between
+from gbndsl.analysis.gate.costs import most_copies
+from gbndsl.analysis.gate.drift import drift
+from gbndsl.analysis.gate.records import Change
+from gbndsl.analysis.gate.versions import Loops, Versions
+from gbndsl.compiler.program import Program
+from gbndsl.core.diagnostics import GbnError, Span
+from gbndsl.core.names import counted, spell
+from gbndsl.model import Model
+from gbndsl.model.alignment import is_unedited
+from gbndsl.model.draft import LoopRecord
+from gbndsl.model.families import Equation, family_of, with_families
+from gbndsl.model.formulas import evaluate
+
+_MOST_NUMBERS = 200  # past this many edited, they are told by their statements
+_ROWS = ("table", "table row", "link")
+
+_Edit = tuple[Change, Callable[[], tuple[Model, Model] | None]]
+"""A change of several entries, and what gives the old network without it and with it alone."""
+
+
+def summarised_changes(versions: Versions) -> list[Change]:
+    """Those that stand for several have their `nodes`, and their own KL unless they are alone."""
+    numbers, reverted = _edited_numbers(versions)
+    changes = changes_between(reverted)
+    if reverted is not versions and changes:  # what the numbers do not explain, as it really is
+        unexplained = set(map(_slot, changes))
+        changes = [each for each in changes_between(versions) if _slot(each) in unexplained]
+    if versions.old.loops or versions.new.loops:
+        changes = _with_statements_folded(versions, _with_lengths_folded(versions, changes))
+    edits = Counter(name for each in changes for name in each.altered)
+    costly = [each for each in changes if each.nodes and not (each.is_addition or each.is_removal)]
+    others = [each for each in changes if not each.nodes or each.is_addition or each.is_removal]
+    for each in costly:
+        is_apart = all(edits[name] == 1 for name in each.nodes)
+        numbers.append((each, partial(_transplanted, reverted, each.nodes if is_apart else ())))
+    if len(numbers) == 1 and not any(each.has_effect for each in others):
+        return [numbers[0][0], *others]
+    most = most_copies(versions.before)
+    costed = [change._replace(kl=_cost(pair)) for change, pair in numbers[:most]]
+    return [*costed, *(change for change, _ in numbers[most:]), *others]
+
+
+def _cost(networks: Callable[[], tuple[Model, Model] | None]) -> float | None:
+    with suppress(GbnError):  # costs explain the verdict, and do not decide it
+        if pair := networks():
+            return drift(*pair).value
+    return None
+
+
+def _slot(change: Change) -> Hashable:
+    if change.kind == "definition":
+        return change.span or change.node
+    return change.node if change.kind in _ROWS else (change.kind, change.node, change.parent)
+
+
+def _written_numbers(program: Program) -> dict[tuple[str, int], int]:
+    """Each shared number that has its text to itself, by its label and how many came before it."""
+    seen: Counter[str] = Counter()
+    found = {}
+    for at, each in enumerate(program.places.numbers if program.places else ()):
+        if each.is_rewritable and (each.name_span or not each.label.startswith(("P(", "link "))):
+            found[each.label, seen[each.label]] = at
+            seen[each.label] += 1
+    return found
+
+
+def _edited_numbers(versions: Versions) -> tuple[list[_Edit], Versions]:
+    """Those that moved the network, and the versions as they would be without those edits."""
+    earlier, later = _written_numbers(versions.old), _written_numbers(versions.new)
+    partners = {at: earlier[key] for key, at in later.items() if key in earlier}
+    old_places, new_places = versions.old.places, versions.new.places
+    if old_places is None or new_places is None:
+        return [], versions
+    values, edited = np.array([each.value for each in new_places.numbers]), []
+    for at, number in enumerate(new_places.numbers):
+        if number.formula is not None and edited:
+            values[at] = evaluate(number.formula, values)
+        if at in partners and values[at] != (was := old_places.numbers[partners[at]].value):
+            edited += [] if is_unedited(values[at], was) else [at]
+            values[at] = was
+    if not 0 < len(edited) <= _MOST_NUMBERS:
+        return [], versions
+
+    old, new, names = old_places.shared, new_places.shared, versions.after.names
+    is_rescaled = any(each[1:3] != (1, 0) for each in versions.renaming.nodes.values())
+
+    def alone(at: int) -> tuple[Model, Model] | None:
+        changed = old.values_with({partners[at]: new.values[at]})
+        if is_rescaled or old.fault(changed):
+            return None
+        return versions.old.model, old.model_at(changed)
+
+    edits: list[_Edit] = []
+    for at in edited:
+        fed = np.unique(new.numbering.at(new.fed_by(at)).nodes)
+        was, number = float(values[at]), new.numbers[at]
+        if nodes := tuple(names[node] for node in fed[versions.changed_nodes[fed]].tolist()):
+            kind, subject = "let", new.label(at)
+            if not number.name_span:
+                kind, _, subject = subject.partition(" ")
+            kind = "coefficient" if kind == "arc" else kind
+            change = Change(kind, subject, nodes[0], was, number.value, number.span, nodes=nodes)
+            edits.append((change, partial(alone, at)))
+    if not edits:
+        return [], versions
+    return edits, Versions(versions.old, versions.new._replace(model=new.model_at(values)))
+
+
+def _transplanted(versions: Versions, names: Sequence[str]) -> tuple[Model, Model] | None:
+    """The old network with these nodes as they are now, if they fit into it."""
+    before, after, formerly = versions.before, versions.after, versions.formerly.tolist()
+    families = {}
+    for node in map(after.index.__getitem__, names):
+        family = family_of(after, node)
+        if after.definitions[node] > before.definitions[formerly[node]] or any(
+            formerly[each] < 0 or before.states_of(formerly[each]) != after.states_of(each)
+            for each in (node, *family.parents)
+        ):
+            return None
+        if isinstance(family, Equation):
+            family.arcs = {formerly[each]: value for each, value in family.arcs.items()}
+            family.switching = tuple(formerly[each] for each in family.switching)
+        else:
+            family.parents = [formerly[each] for each in family.parents]
+        families[formerly[node]] = family
+    edited = with_families(before, families)
+    return (before, edited) if families and not edited.dag.find_cycle() else None
+
+
+def _with_lengths_folded(versions: Versions, changes: Sequence[Change]) -> list[Change]:
+    """The nodes that one loop gained or lost are one change, together with the arcs into them."""
+    groups: dict[tuple[bool, int], list[Change]] = {}
+    others = []
+    sides = dict(zip((False, True), versions.loops, strict=True))
+    for each in changes:
+        if each.kind in ("node added", "node removed"):
+            loop = sides[each.is_addition].outermost(each.node)
+            if loop is not None:
+                groups.setdefault((each.is_addition, loop), []).append(each)
+                continue
+        others.append(each)
+    folded = {(added, each.node) for (added, _), group in groups.items() for each in group}
+    arcs = {"arc added": True, "arc removed": False}
+    others = [each for each in others if (arcs.get(each.kind), each.node) not in folded]
+    for (is_added, loop), group in groups.items():
+        nodes = tuple(each.node for each in group)
+        own, verb = sides[is_added], "added" if is_added else "removed"
+        change = Change(f"nodes {verb}", spell_range(nodes), nodes[0], nodes=nodes)
+        change = change._replace(span=own.records[loop].span, remark=counted(len(nodes), "node"))
+        for here, there in _resized(versions, own, sides[not is_added], loop, is_added):
+            old, new = (there, here) if is_added else (here, there)
+            change = change._replace(
+                kind="loop lengthened" if is_added else "loop shortened",
+                subject=f"for {spell(new.variable)}",
+                old=_extent(old),
+                new=_extent(new),
+                span=new.span,
+                remark=f"{change.remark} {verb}: {change.subject}",
+            )
+            break
+        others.append(change)
+    return others
+
+
+def _resized(
+    versions: Versions, own: Loops, other: Loops, loop: int, is_new: bool
+) -> Iterator[tuple[LoopRecord, LoopRecord]]:
+    """The loops within this one that run over other values than the same nodes' loops did."""
+    partners = versions.formerly if is_new else versions.now
+    shared = partners[own.nodes_within(loop)]
+    if len(shared := shared[shared >= 0]):
+        theirs = other.outermost(other.model.names[shared[0]])
+        for here, there in zip(own.within(loop), other.within(theirs), strict=False):
+            if not set(here.indices) <= set(there.indices):
+                yield here, there
+
+
+def _extent(loop: LoopRecord) -> str:
+    values = list(dict.fromkeys(loop.indices))
+    return f"[{', '.join(values if len(values) < 5 else [values[0], '...', values[-1]])}]"
+
+
+def spell_range(nodes: Sequence[str]) -> str:
+    return spell(nodes[0]) + f" to {spell(nodes[-1])}" * (len(nodes) > 1)
+
+
+def _with_statements_folded(versions: Versions, changes: Sequence[Change]) -> list[Change]:
+    """Edits to several nodes of one statement are one change, as are those of one table's cell."""
+    groups: dict[Span, list[Change]] = {}
+    others = []
+    for each in changes:
+        statement = versions.loops[1].statement(each.node)
+        is_edit = each.has_effect and not (each.nodes or each.is_addition or each.is_removal)
+        if statement is None or not is_edit or each.kind == "arc reversed":
+            others.append(each)
+        elif each.span and each.span.source.path != statement.source.path and each.new is not None:
+            groups.setdefault(each.span, []).append(each)
+        else:
+            groups.setdefault(statement, []).append(each)
+    for span, group in groups.items():
+        first, nodes = group[0], tuple(dict.fromkeys(each.node for each in group))
+        if len(nodes) == 1:
+            others += group
+            continue
+        kinds = list(dict.fromkeys(each.kind for each in group))
+        change = Change("formula", spell_range(nodes), nodes[0], span=span, nodes=nodes)
+        remark = f"{', '.join(kinds)}, in {counted(len(nodes), 'node')}"
+        if len(group) == len(nodes) and len(kinds) == 1:
+            change = change._replace(kind=first.kind, subject=first.subject, parent=first.parent)
+            remark = f"and {len(nodes) - 1:,} more, to {spell(nodes[-1])}"
+            change = change._replace(old=first.old, new=first.new)
+            if first.kind != "arc removed":  # whose place is in the old version
+                change = change._replace(span=first.span or span)
+        others.append(change._replace(remark=remark))
+    return others
