@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
+from functools import partial
+from itertools import groupby
 
 import numpy as np
 
+from gbndsl.compiler.binding.calculations import asks, is_query, queries_in
+from gbndsl.compiler.editing.network import EditedNetwork
+from gbndsl.compiler.editing.steps import single_edits, take_steps
+from gbndsl.compiler.loader import load_text
 from gbndsl.compiler.program import (
     ArcChange,
     Axis,
+    FaultyEdit,
     NamedEvidence,
     NumberEdit,
     Program,
@@ -19,28 +25,50 @@ from gbndsl.compiler.program import (
 )
 from gbndsl.compiler.writing.text import braced, spell_numbers, write_model
 from gbndsl.core.arrays import Floats
-from gbndsl.core.names import quote, spell, spell_conditions, spell_number, spell_state
+from gbndsl.core.diagnostics import GbnError, SourceText
+from gbndsl.core.names import Wildcards, quote, spell, spell_conditions, spell_number, spell_state
 from gbndsl.model import Model
-from gbndsl.syntax.statements import print_term
+from gbndsl.model.alignment import is_unedited
+from gbndsl.model.difference import differs
+from gbndsl.model.entries import EntryNumbering, Kind
+from gbndsl.syntax.statements import (
+    Arithmetic,
+    Call,
+    Likelihood,
+    Logic,
+    Minus,
+    Name,
+    Number,
+    Observation,
+    Power,
+    Relation,
+    Term,
+    print_term,
+)
 
-Record = TypeVar("Record")
+_OF_PARAMETERS = ("sensitivity", "tolerance", "tune")
+_MOVE_IT = "move it to a file that imports this one, and expand this one again"
 
 
 def flat_text(program: Program) -> str:
     """Raises `GbnError` if some line has no flat form that means the same."""
     model = program.model
+    questions = list(_questions(program))
     sections = [
         write_model(model, program.name, fixed=program.fixed).rstrip("\n"),
         *(_evidence(model, block) for block in program.evidence.values()),
         *(_scenario(program, scenario) for scenario in program.scenarios.values()),
-        "\n".join(_questions(program)),
+        "\n".join(questions),
         "\n".join(map(_rename, program.renames)),
         "\n".join(
             f"accept {quote(line.fingerprint)} because {quote(line.reason)}"
             for line in program.accepts
         ),
     ]
-    return "\n\n".join(filter(None, sections)) + "\n"
+    text = "\n\n".join(filter(None, sections)) + "\n"
+    if any(scenario.numbers for scenario in program.scenarios.values()):
+        _require_same_scenarios(program, load_text(text))
+    return text
 
 
 def _block(head: str, lines: Iterable[str]) -> str:
@@ -73,41 +101,172 @@ def _evidence(model: Model, block: NamedEvidence) -> str:
 
 def _scenario(program: Program, scenario: Scenario) -> str:
     base = f" extends {spell(scenario.extends)}" if scenario.extends else ""
-    lines = (_step(program.model, step) for step in scenario.steps)
+    network = _dry_run(program, program.scenarios.get(scenario.extends or ""))
+    lines: list[str] = []
+    # Edits of `let`s in a row are written together, since only then need a row sum to 1.
+    for edits_lets, steps in groupby(scenario.steps, _edits_let):
+        before = network.snapshot() if edits_lets else program.model
+        for step in steps:
+            if isinstance(step, Axis):
+                lines.append(_axis(step))
+            elif not edits_lets:
+                assert not isinstance(step, FaultyEdit)
+                lines += (_edit(program.model, each) for each in single_edits(network, step))
+            _take(network, step)
+        if edits_lets:
+            lines += _changed_entries(before, network.snapshot())
     return _block(f"scenario {spell(scenario.name)}{base}", lines)
 
 
-def _step(model: Model, step: Step) -> str:
+def _edits_let(step: Step) -> bool:
+    return isinstance(step, NumberEdit) and step.kind == "let"
+
+
+def _dry_run(program: Program, scenario: Scenario | None, point: int = 0) -> EditedNetwork:
+    """The network after a scenario, at the first point of its grid or with -1 the last."""
+    network, lineage = EditedNetwork(program), []
+    while scenario:
+        lineage.append(scenario)
+        scenario = program.scenarios.get(scenario.extends or "")
+    for each in reversed(lineage):
+        for step in each.steps:
+            _take(network, step, point)
+    return network
+
+
+def _take(network: EditedNetwork, step: Step, point: int = 0) -> None:
+    assert not isinstance(step, FaultyEdit)
+    take_steps(network, [step.at(point % step.count) if isinstance(step, Axis) else step])
+
+
+def _changed_entries(before: Model, after: Model) -> Iterator[str]:
+    """A `set` for each number that differs, and for probabilities, each row."""
+    numbering = EntryNumbering(before)
+    values = numbering.values(after)
+    changed = np.flatnonzero(differs(numbering.values(before), values))
+    entries, written = numbering.at(changed), -1
+    for position, entry in zip(changed.tolist(), entries.each(), strict=True):
+        if entry.state < 0:
+            yield f"set {entry.label(before)} = {spell_number(values[position])}"
+        elif (first := position - entry.state) != written:
+            written, row = first, values[first : first + numbering.widths[entry.node]]
+            target = _row(before, entry.kind == Kind.LINK, entry.node, entry.conditions(before))
+            yield f"set {target} = {_listed(row)}"
+
+
+def _require_same_scenarios(program: Program, flat: Program) -> None:
+    """An entry that is set behaves otherwise in later edits than one that follows a `let`."""
+    for name, scenario in program.scenarios.items():
+        twin = flat.scenarios[name]
+        for point in (0, -1)[: 1 + bool(scenario.axes)] if scenario.numbers else ():
+            own = _dry_run(program, scenario, point).snapshot()
+            if twin.error or not _agree(own, _dry_run(flat, twin, point).snapshot()):
+                raise GbnError(
+                    f"scenario {spell(name)} has no flat form: its edits of named numbers and of "
+                    "the entries that they feed would combine differently",
+                    scenario.name_span,
+                    _MOVE_IT,
+                )
+
+
+def _agree(one: Model, other: Model) -> bool:
+    own, others = (EntryNumbering(each).values(each) for each in (one, other))
+    return bool(np.all(is_unedited(own, others) | ~differs(own, others)))
+
+
+def _axis(axis: Axis) -> str:
+    if _edits_let(axis.change):
+        raise GbnError(
+            f"a grid over {axis.label} has no flat form, since a flat `vary` moves one entry",
+            axis.change.span,
+            _MOVE_IT,
+        )
+    first, last = (spell_number(axis.value(at)) for at in (0, axis.count - 1))
+    return f"vary {axis.label} from {first} to {last} steps {axis.count}"
+
+
+def _edit(model: Model, step: NumberEdit | ArcChange) -> str:
     if isinstance(step, ArcChange):
         arc = " -> ".join(spell(model.names[node]) for node in (step.parent, step.child))
         number = "" if step.coefficient is None else f" = {spell_number(step.coefficient)}"
         return f"{step.verb} arc {arc}{number}{' refit' * step.refit}"
-    if isinstance(step, Axis):
-        first, last = (spell_number(step.value(at)) for at in (0, step.count - 1))
-        return f"vary {step.label} from {first} to {last} steps {step.count}"
-    assert isinstance(step, NumberEdit)
     is_row = isinstance(step.amount, np.ndarray)
     amount = _listed(step.amount) if is_row else spell_number(step.amount)
     return f"{step.verb} {_target(model, step)} {'=' if step.verb == 'set' else 'by'} {amount}"
 
 
 def _target(model: Model, edit: NumberEdit) -> str:
-    name = spell(model.names[edit.node])
-    when = spell_conditions(
-        (model.names[parent], model.states_of(parent)[state]) for parent, state, _ in edit.when
-    )
+    when = [(model.names[node], model.states_of(node)[state]) for node, state, _ in edit.when]
     if edit.kind in ("P", "link"):
-        if edit.state is not None:
-            name += f" = {spell_state(model.states_of(edit.node)[edit.state])}"
-        return "link " * (edit.kind == "link") + f"P({name}{f' | {when}' * bool(when)})"
-    if edit.kind == "arc":
-        name = f"{spell(model.names[edit.parent])} -> {name}"
-    return f"{edit.kind} {name}" + f" [{when}]" * bool(when)
+        return _row(model, edit.kind == "link", edit.node, when, edit.state)
+    nodes = (edit.parent, edit.node) if edit.kind == "arc" else (edit.node,)
+    name = " -> ".join(spell(model.names[node]) for node in nodes)
+    return f"{edit.kind} {name}" + f" [{spell_conditions(when)}]" * bool(when)
+
+
+def _row(
+    model: Model, is_link: bool, node: int, when: list[tuple[str, str]], state: int | None = None
+) -> str:
+    inside = spell(model.names[node])
+    inside += "" if state is None else f" = {spell_state(model.states_of(node)[state])}"
+    inside += f" | {spell_conditions(when)}" * bool(when)
+    return "link " * is_link + f"P({inside})"
 
 
 def _questions(program: Program) -> Iterator[str]:
     for statement in program.unbound.questions:
-        yield f"{statement.keyword} {print_term(statement.term)}"
+        for call in queries_in(statement.term):
+            if call.function.text in _OF_PARAMETERS and len(program.shared.entries):
+                raise GbnError(
+                    f"`{call.function.text}` has no flat form: it would list each entry, in place "
+                    "of the shared number that feeds it",
+                    call.span,
+                    _MOVE_IT,
+                )
+        yield f"{statement.keyword} {print_term(_with_values(program, statement.term))}"
+
+
+def _with_values(program: Program, term: Term) -> Term:
+    """With a number for each `let`. A state, evidence or a scenario may have the name of one."""
+    scope, flat = program.scope, partial(_with_values, program)
+    is_formula = isinstance(term, Call) and not asks(term) and term.function.text != "at_least"
+    if is_formula or (isinstance(term, Name) and scope.is_let(term.text)):
+        value = scope.number(term._replace(under=None) if isinstance(term, Call) else term)
+        return Number(value, SourceText("", ""), 0, 0)
+    match term:
+        case Observation(Name() as node) | Relation(Name() as node) if _has_states(program, node):
+            return term
+        case Observation(value=value, noise=noise):
+            noise = noise and noise._replace(value=flat(noise.value))
+            return term._replace(value=flat(value), noise=noise)
+        case Relation(left, _, right, _, within):
+            return term._replace(left=flat(left), right=flat(right), within=within and flat(within))
+        case Likelihood(weights=weights) if weights.formulas:
+            formulas = tuple(map(flat, weights.formulas))
+            return term._replace(weights=weights._replace(formulas=formulas))
+        case Arithmetic() | Logic():
+            return term._replace(operands=tuple(map(flat, term.operands)))
+        case Minus():
+            return term._replace(operand=flat(term.operand))
+        case Power():
+            return term._replace(base=flat(term.base), exponent=flat(term.exponent))
+        case Call():
+            scenarios = program.scenarios if is_query(term) else ()
+            arguments = (
+                each if isinstance(each, Name) and each.text in scenarios else flat(each)
+                for each in term.arguments
+            )
+            given = (each if isinstance(each, Name) else flat(each) for each in term.given)
+            return term._replace(arguments=tuple(arguments), given=tuple(given))
+    return term
+
+
+def _has_states(program: Program, name: Name) -> bool:
+    """Whether it is a discrete node, or stands for some with `@*`."""
+    tables = program.model.discrete
+    return name.text in tables.index or (
+        "@*" in name.text and bool(Wildcards(tables.names).matching(name.text))
+    )
 
 
 def _rename(line: RenameLine) -> str:
