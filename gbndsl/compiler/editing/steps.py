@@ -46,7 +46,7 @@ def take_steps(network: EditedNetwork, steps: Iterable[NumberEdit | ArcChange]) 
     with np.errstate(all="ignore"):  # each edit looks at what it made
         for whole in steps:
             try:
-                for step in _one_by_one(network, whole):
+                for step in single_edits(network, whole):
                     if isinstance(step, ArcChange):
                         _rewire(network, step)
                     elif step.kind == "let":
@@ -59,7 +59,7 @@ def take_steps(network: EditedNetwork, steps: Iterable[NumberEdit | ArcChange]) 
                 raise error.at(whole.span) from None
 
 
-def _one_by_one(
+def single_edits(
     network: EditedNetwork, step: NumberEdit | ArcChange
 ) -> Sequence[NumberEdit | ArcChange]:
     """The edits that a step stands for, with their amounts worked out."""
