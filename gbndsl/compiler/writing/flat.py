@@ -9,6 +9,7 @@ from itertools import groupby
 import numpy as np
 
 from gbndsl.compiler.binding.calculations import asks, is_query, queries_in
+from gbndsl.compiler.binding.symbols import SymbolTable
 from gbndsl.compiler.editing.network import EditedNetwork
 from gbndsl.compiler.editing.steps import single_edits, take_steps
 from gbndsl.compiler.loader import load_text
@@ -228,11 +229,11 @@ def _questions(program: Program) -> Iterator[str]:
 
 def _with_values(program: Program, term: Term) -> Term:
     """With a number for each `let`. A state, evidence or a scenario may have the name of one."""
-    scope, flat = program.scope, partial(_with_values, program)
+    flat = partial(_with_values, program)
     is_formula = isinstance(term, Call) and not asks(term) and term.function.text != "at_least"
-    if is_formula or (isinstance(term, Name) and scope.is_let(term.text)):
-        value = scope.number(term._replace(under=None) if isinstance(term, Call) else term)
-        return Number(value, SourceText("", ""), 0, 0)
+    if is_formula or (isinstance(term, Name) and term.text in program.shared.index):
+        formula = term._replace(under=None) if isinstance(term, Call) else term
+        return Number(SymbolTable(program).constant(formula), SourceText("", ""), 0, 0)
     match term:
         case Observation(Name() as node) | Relation(Name() as node) if _has_states(program, node):
             return term

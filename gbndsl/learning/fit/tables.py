@@ -96,7 +96,7 @@ class TableFitter:
             when, parents = self._declared.conditionals[node], self._families[node][:-1]
             assert isinstance(when, When)
             defined = when.states([columns[parent] for parent in parents])
-            self._contradicted[node] += np.count_nonzero(defined != columns[node])
+            self._contradicted[node] += int(np.count_nonzero(defined != columns[node]))
 
     def start(self, columns: Sequence[AnyArray]) -> DiscreteBlock:
         """Where EM begins: the counts of each family's complete cases, with no zero."""
