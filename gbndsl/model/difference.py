@@ -225,7 +225,7 @@ class Difference:
     @cached_property
     def defined_nodes(self) -> Bools:
         """For each node, whether it is shared, and a definition in either version."""
-        formerly = np.append(self.before.definitions, False)[self.formerly]
+        formerly: Bools = np.append(self.before.definitions, False)[self.formerly]
         return (self.after.definitions | formerly) & (self.formerly >= 0)
 
     @cached_property

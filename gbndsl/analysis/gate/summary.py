@@ -83,12 +83,13 @@ def _edited_numbers(versions: Versions) -> tuple[list[_Edit], Versions]:
     old_places, new_places = versions.old.places, versions.new.places
     if old_places is None or new_places is None:
         return [], versions
-    values, edited = np.array([each.value for each in new_places.numbers]), []
+    values = np.array([each.value for each in new_places.numbers])
+    edited: list[int] = []
     for at, number in enumerate(new_places.numbers):
         if number.formula is not None and edited:
             values[at] = evaluate(number.formula, values)
         if at in partners and values[at] != (was := old_places.numbers[partners[at]].value):
-            edited += [] if is_unedited(values[at], was) else [at]
+            edited += [] if is_unedited(values[at], np.array(was)) else [at]
             values[at] = was
     if not 0 < len(edited) <= _MOST_NUMBERS:
         return [], versions
