@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import warnings
 from _thread import allocate_lock
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
@@ -43,10 +43,10 @@ class Kernel(Generic[Arguments, Returned]):
         """How the names of its object files begin."""
         return store.stem_of(self.function, _checksums)
 
-    def compile(self) -> dict[str, bytes]:
+    def compile(self, sets: Iterable[str] = loading.INSTRUCTION_SETS) -> dict[str, bytes]:
         from gbndsl.core.native.compiling import object_files
 
-        return object_files(self.function, _helpers)
+        return object_files(self.function, _helpers, sets)
 
     def _interpret(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
         with np.errstate(all="ignore"):  # as silent as the compiled code
@@ -57,7 +57,7 @@ class Kernel(Generic[Arguments, Returned]):
             if self._code is None:
                 try:
                     self._code = loading.load(self.function.__name__, self._object_file())
-                except (ModuleNotFoundError, PermissionError) as error:
+                except (ImportError, PermissionError) as error:
                     problem = f"gbndsl's kernels are interpreted, which is far slower: {error}"
                     warnings.warn(problem, RuntimeWarning, stacklevel=1)
                     self._code = self._interpret
@@ -68,7 +68,7 @@ class Kernel(Generic[Arguments, Returned]):
         name = f"{stem}.{instructions}"
         if code := store.read(store.BUILT, name) or store.read(store.cache_folder(), name):
             return code
-        codes = self.compile()
+        codes = self.compile([instructions])
         store.remember(stem, codes)
         return codes[instructions]
 

@@ -127,14 +127,25 @@ def test_other_threads_run_meanwhile():
 def test_each_linker_and_instruction_set_gives_the_same(monkeypatch, links_itself):
     monkeypatch.setattr(loading, "LINKS_ITSELF", links_itself)
     codes = _shift_rows.compile()
-    for name in {"baseline", loading.instruction_set()}:
+    names = list(loading.INSTRUCTION_SETS)  # each takes in those before it
+    for name in names[: names.index(loading.instruction_set()) + 1]:
         _check_shift(loading.load("shift", codes[name]), np.zeros((2, 3)))
 
 
-@pytest.mark.parametrize("found", [{}, {"baseline": ["X86_V2"]}, {"found": ["POPCNT", "AVX"]}])
-def test_an_older_processor_gets_the_baseline(monkeypatch, found):
+@pytest.mark.parametrize(
+    ("found", "chosen"),
+    [
+        ({}, "baseline"),
+        ({"baseline": ["X86_V2"], "not found": ["X86_V3"]}, "baseline"),
+        ({"found": ["POPCNT", "AVX"]}, "baseline"),
+        ({"found": ["AVX2", "AVX512F", "AVX512_SKX"]}, "avx2"),
+        ({"baseline": ["X86_V3"], "found": ["X86_V4", "AVX512_ICL"]}, "avx512"),
+    ],
+)
+def test_a_processor_gets_only_instructions_that_it_has(monkeypatch, found, chosen):
+    monkeypatch.setattr(loading, "INSTRUCTION_SETS", dict.fromkeys(["baseline", "avx2", "avx512"]))
     monkeypatch.setattr(np, "show_config", lambda mode: {"SIMD Extensions": found})
-    assert loading.instruction_set.__wrapped__() == "baseline"
+    assert loading.instruction_set.__wrapped__() == chosen
 
 
 def test_every_kernel_is_built_and_declares_its_types():

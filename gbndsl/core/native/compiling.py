@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numba
@@ -34,9 +34,9 @@ extending.register_model(BorrowedArray)(_BorrowedModel)
 
 
 def object_files(
-    function: Callable[..., Any], helpers: Mapping[Callable[..., Any], bool]
+    function: Callable[..., Any], helpers: Mapping[Callable[..., Any], bool], sets: Iterable[str]
 ) -> dict[str, bytes]:
-    """One for each of `loading.INSTRUCTION_SETS`. `helpers` says whether each is inlined."""
+    """One for each of these instruction sets. `helpers` says whether each is inlined."""
     for helper in helpers.keys() - _registered:
         extending.register_jitable(forceinline=helpers[helper], **_OPTIONS)(helper)
         _registered.add(helper)
@@ -51,10 +51,8 @@ def object_files(
     lacking = [name for name in _undefined(module) if name.startswith(("numba", "NRT", "_numba"))]
     if lacking:
         raise TypeError(f"the kernel {function.__name__} needs numba's runtime: {lacking}")
-    return {
-        name: loading.target_machine(features).emit_object(module.clone())
-        for name, features in loading.INSTRUCTION_SETS.items()
-    }
+    machines = {name: loading.target_machine(loading.INSTRUCTION_SETS[name]) for name in sets}
+    return {name: machine.emit_object(module.clone()) for name, machine in machines.items()}
 
 
 def _numba_type(shape: Shape) -> Any:

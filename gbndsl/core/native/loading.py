@@ -27,6 +27,8 @@ LINKS_ITSELF = PLATFORM == "linux-x86_64"
 INSTRUCTION_SETS = {"baseline": ""}
 if PLATFORM.endswith("x86_64"):
     INSTRUCTION_SETS["avx2"] = "+avx2,+popcnt"
+    INSTRUCTION_SETS["avx512"] = "+avx512vl,+avx512dq,+avx512bw,+avx512vpopcntdq,+popcnt"
+_NUMPY_NAMES = {"avx512": {"AVX512_ICL"}, "avx2": {"AVX2", "X86_V3"}}
 
 _METH_VARARGS = 1
 _SECTION, _SYMBOL, _RELOCATION = "<IIQQQQIIQQ", "<IBBHQQ", "<QIIq"
@@ -50,7 +52,8 @@ def instruction_set() -> str:
     """The best that numpy found this processor, and its system, to support."""
     extensions = np.show_config(mode="dicts").get("SIMD Extensions", {})
     usable = {*extensions.get("baseline", ()), *extensions.get("found", ())}
-    return "avx2" if "avx2" in INSTRUCTION_SETS and usable & {"AVX2", "X86_V3"} else "baseline"
+    found = (name for name, known_as in _NUMPY_NAMES.items() if usable & known_as)
+    return next((name for name in found if name in INSTRUCTION_SETS), "baseline")
 
 
 def target_machine(features: str) -> Any:

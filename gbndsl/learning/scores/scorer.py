@@ -205,7 +205,7 @@ def _list_family(family: Ints, child: int, row: Ints, first: int, second: int) -
     return size + 1
 
 
-@kernel_helper
+@inline_helper
 def _fresh_score(
     tables: TableScores | None, regressions: RegressionScores | None, family: Ints, size: int
 ) -> float:
