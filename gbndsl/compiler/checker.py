@@ -31,7 +31,8 @@ def checked(network: Program) -> Program:
     for renamed in program.unbound.renames:
         with mistakes:
             _check_units(program.model, renamed)
-    found = distinct([*mistakes.found, *_mistakes_in_edits(program)])
+    warnings = [warning for each in program.evidence.values() for warning in each.warnings]
+    found = distinct([*mistakes.found, *warnings, *_mistakes_in_edits(program)])
     files = program.walk.labels if program.walk else ()
     ordered = in_reading_order([*program.diagnostics, *found], files)
     return program._replace(diagnostics=tuple(ordered))

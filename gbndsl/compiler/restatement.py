@@ -3,13 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
+from gbndsl.compiler.binding.calculations import asks
+from gbndsl.compiler.binding.symbols import SymbolTable
 from gbndsl.compiler.program import Program, Question
-from gbndsl.core.diagnostics import Span
+from gbndsl.core.diagnostics import GbnError, Span
 from gbndsl.core.names import spell
 from gbndsl.syntax import statements
-from gbndsl.syntax.statements import Name, Number
+from gbndsl.syntax.statements import (
+    Arithmetic,
+    Call,
+    Entries,
+    EvidenceTable,
+    Minus,
+    Name,
+    Number,
+    Power,
+    Target,
+)
 
 
 class Dropped(NamedTuple):
@@ -27,12 +41,16 @@ def dropped_assertions(
     `renamed` are the old names that now stand for another node, or for other units.
     """
     stated: dict[Hashable, list[dict[str, Hashable]]] = {}
+    texts = set()
     for program in successors:
-        for _, question in _assertions(program):
-            stated.setdefault(_meaning(question), []).append(_blocks_used(program, question))
+        for bound, question in _assertions(program):
+            texts.add(bound.text)
+            meaning = _meaning(SymbolTable(program), question)
+            stated.setdefault(meaning, []).append(_blocks_used(program, question))
+    symbols = SymbolTable(old)
     for bound, question in _assertions(old):
-        if (alike := stated.get(_meaning(question))) is None:
-            yield Dropped(bound)
+        if (alike := stated.get(_meaning(symbols, question))) is None:
+            yield Dropped(bound, "it uses an edited `let`" * (bound.text in texts))
         elif (used := _blocks_used(old, question)) not in alike:
             edited = [name for name in used if used[name] != alike[0].get(name)]
             yield Dropped(bound, f"it uses the edited {' and '.join(edited or alike[0])}")
@@ -49,13 +67,15 @@ def _assertions(program: Program) -> Iterator[tuple[Question, statements.Questio
 def _blocks_used(program: Program, question: statements.QuestionStatement) -> dict[str, Hashable]:
     """The order of findings means nothing; that of a scenario's edits does."""
     used: dict[str, Hashable] = {}
+    meaning = partial(_meaning, SymbolTable(program))
     for name in _names_used(program, question):
-        if name in program.unbound.evidence:
-            used[f"evidence {spell(name)}"] = frozenset(
-                map(_meaning, program.unbound.evidence[name].items)
-            )
+        if isinstance(block := program.unbound.evidence.get(name), EvidenceTable):
+            bound = program.evidence.get(name)
+            used[f"evidence {spell(name)}"] = frozenset(bound.lines if bound else ())
+        elif block:
+            used[f"evidence {spell(name)}"] = frozenset(map(meaning, block.items))
         if name in program.unbound.scenarios:
-            used[f"scenario {spell(name)}"] = _meaning(program.unbound.scenarios[name])
+            used[f"scenario {spell(name)}"] = meaning(program.unbound.scenarios[name])
     return used
 
 
@@ -76,10 +96,24 @@ def _names_in(part: object) -> Iterator[str]:
             yield from _names_in(each)
 
 
-def _meaning(part: Hashable) -> Hashable:
-    """A statement or a part of one, without its places and its spelling."""
-    if isinstance(part, Name | Number):
-        return part[0]
+def _meaning(symbols: SymbolTable, part: Hashable) -> Hashable:
+    """A statement or a part of one, without its places and spelling. A formula is its value."""
+    if isinstance(part, Number):
+        return part.value
+    is_let = isinstance(part, Name) and symbols.is_named_number(part)
+    if isinstance(part, Name) and not is_let:
+        return part.text
+    if isinstance(part, Target) and part.kind == "let":
+        return Target, part.node.text
+    with suppress(GbnError):
+        if isinstance(part, Name | Arithmetic | Minus | Power | Call) and not asks(part):
+            return symbols.constant(part)
+        if isinstance(part, Entries) and part.formulas:
+            part = part._replace(values=tuple(map(symbols.constant, part.formulas)), formulas=None)
+    if isinstance(part, Call):  # a `let` may share a function's name, or a scenario's
+        names = part.function.text, part.under and part.under.text
+        return Call, names, _meaning(symbols, part.arguments), _meaning(symbols, part.given)
     if isinstance(part, tuple):
-        return type(part), *(_meaning(each) for each in part if not isinstance(each, Span))
+        parts = (_meaning(symbols, each) for each in part if not isinstance(each, Span))
+        return type(part), *parts
     return part

@@ -251,7 +251,7 @@ class _Schedule:
         finished = defaultdict(set)
         for variable, step in self._last_use.items():
             finished[step].add(variable)
-        forward, tables = ForwardPass(self._sizes), {}
+        forward, tables = ForwardPass(self._sizes), dict[int, Floats]()
         for step in sorted({*self._factors, *asked}):
             self.step, here = step, asked[step]
             scopes = [scope for _, scope in here]
@@ -267,8 +267,8 @@ class _Schedule:
             local = self._local[node]
             if node in mixed:
                 switches, *numbers = mixed[node]
-                columns = (LogFactor.of(switches, each).table.reshape(-1, 1) for each in numbers)
-                mean, variance = mixture_moments(tables[node].ravel(), *columns)
+                means, variances = (LogFactor.of(switches, x).table.reshape(-1, 1) for x in numbers)
+                mean, variance = mixture_moments(tables[node].ravel(), means, variances)
                 moments.append((mean.item(), variance.item()))
             elif node in tables:
                 probabilities.append(tables[node])

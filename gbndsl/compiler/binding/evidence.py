@@ -25,6 +25,7 @@ from gbndsl.model.results import LazyColumn
 from gbndsl.syntax.statements import (
     Attribute,
     EvidenceBlock,
+    EvidenceTable,
     Likelihood,
     Logic,
     Name,
@@ -35,7 +36,11 @@ from gbndsl.syntax.statements import (
 )
 
 
-def bind_block(symbols: SymbolTable, block: EvidenceBlock) -> NamedEvidence:
+def bind_block(symbols: SymbolTable, block: EvidenceBlock | EvidenceTable) -> NamedEvidence:
+    if isinstance(block, EvidenceTable):
+        from gbndsl.compiler.binding.tables import bind_table
+
+        return bind_table(symbols, block)
     mistakes, evidence, error = ErrorCollector(), NO_EVIDENCE, None
     findings = list(chain(*mistakes.each(partial(_findings, symbols), block.items)))
     try:

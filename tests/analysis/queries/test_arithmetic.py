@@ -153,3 +153,29 @@ def test_a_wildcard_lists_its_nodes_in_order(ask):
     expected = ["Pump@1", "Pump@2", "Pump@10", "X@1@a", "X@2@a"]
     assert list(ask("posterior(Pump@*, [X@*@a])").nodes) == expected
     assert list(gbndsl.loads(MODEL).network.posterior(nodes=["Pump@*", "X@*@a"])) == expected
+
+
+def test_a_wildcard_is_a_key_of_evidence_in_python():
+    found = gbndsl.loads(MODEL).network.posterior({"Pump@*": "ok"}, do={"X@*@*": 0})
+    assert list(found) == ["A", "B"]
+
+
+def test_named_numbers_stand_wherever_a_number_does():
+    more = """
+let k = 2
+evidence seen { A = k + 1 sd k, Pump@1 likelihood [k / 4, 1 / 18] }
+evidence exact { A = -k }
+"""
+    ask = gbndsl.loads(MODEL + more).query
+    assert ask("mean(A | seen)").value == approx(3.5)
+    assert ask("P(Pump@1 = failed | seen)").value == approx(0.5)
+    assert ask("mean(B | exact) / k").value == approx(-2.5)
+    assert ask("P(A > k^2)").value == approx(0.5)
+    assert ask("P(at_least(k + 1, Pump@* = failed))").value == approx(0.006)
+    assert ask("k").value == 2
+    assert repr(ask("mean(A) < k")).splitlines()[0].endswith("(is 4 against 2)")
+    assert list(ask("tolerance(k / 20)").rows) == list(ask("tolerance(0.1)").rows)
+    assert list(ask("tune(mean(A) <= k)").rows) == list(ask("tune(mean(A) <= 2)").rows)
+    assert ask("simulate(50 * k)").to_dict()["draws"] == 100
+    with pytest.raises(GbnError, match=r"mean\(A\)"):
+        ask("A / sd(A)")

@@ -1,4 +1,4 @@
-"""The machine of Susi et al. (2009), and the examples of Darwiche's chapter 5."""
+"""The machine of Susi et al. (2009), the examples of Darwiche's chapter 5, and the Nile."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ from pytest import approx
 
 import gbndsl
 from tests.analysis.queries.support import CLINIC, COW, MACHINE, MACHINE_BY_INTERCEPT, ask
-from tests.support import SPECS
+from tests.support import CORPUS, SPECS, needs_corpus
 
 ARCS = {
     ("X1", "X4"): (0.5, 1, 0.346573590, 0.5),
@@ -98,3 +98,25 @@ def test_the_cow():
     smaller = sorted(min(row["suggested"], 1 - row["suggested"]) for row in rows)
     assert smaller == approx([1 - 0.996691470, 0.046282517, 1 - 0.755940912], abs=1e-9)
     assert [row["kl"] for row in rows] == sorted(row["kl"] for row in rows)
+
+
+@needs_corpus
+def test_the_nile_as_statsmodels_has_it(tmp_path):
+    (tmp_path / "nile.csv").write_bytes((CORPUS / "data" / "nile.csv").read_bytes())
+    (tmp_path / "nile.gbn").write_text("""
+node Level@1871 ~ normal(1000, variance = 1e6)
+for t from 1872 to 1970 { node Level@t ~ normal(Level@(t - 1), variance = 1500) }
+for t from 1871 to 1970 { node Flow@t ~ normal(Level@t, variance = 15000) }
+evidence record from "nile.csv"
+query filter(Level@* | record)
+query posterior(Level@* | record)
+query log_evidence(record)
+""")
+    filtered, smoothed, evidence = gbndsl.load(tmp_path / "nile.gbn").run()
+    assert list(filtered.nodes["Level@1898"].values()) == approx(
+        [1133.1087619, 4052.3433866], abs=1e-7
+    )
+    assert list(smoothed.nodes["Level@1898"].values()) == approx(
+        [999.8091983, 2342.6064980], abs=1e-7
+    )
+    assert evidence.value == approx(-640.3810733, abs=1e-7)
