@@ -12,7 +12,7 @@ from gbndsl.core.listing import has_gbn_suffix
 from gbndsl.core.sources import Folder, Source, decode, resolve
 from gbndsl.model.draft import Draft
 from gbndsl.syntax.parser import parse
-from gbndsl.syntax.statements import Document, Import, Statement
+from gbndsl.syntax.statements import Document, EvidenceTable, Import, Name, Statement
 
 _CYCLE_LABELS = 10
 
@@ -113,6 +113,8 @@ class Walk:
         self._seen = {(entry.identity, entry.kind): entry}
         self.steps: list[Statement | Visit] = []
         self._imports: dict[SourceText | None, list[Visit]] = {}
+        self.tables: dict[str, File] = {}  # by path; whoever names one makes sense of its bytes
+        self._paths_by_text: dict[SourceText, str] = {}
         self._run(entry)
         self.labels = list(map(cache.source.label, self.paths))
 
@@ -129,6 +131,20 @@ class Walk:
             seen.update(other.identity for other in named)
         return files
 
+    def table(self, path: Name) -> File | None:
+        """None if it could not be read."""
+        return self.tables.get(resolve(path.text, self._paths_by_text[path.source]))
+
+    def _read_table(self, named: Name, by: File) -> None:
+        source, path = self._cache.source, resolve(named.text, by.path)
+        self._paths_by_text[named.source] = by.path
+        self.paths.append(path)
+        try:
+            data = source.read(path, named_by=by.path)
+            self.tables[path] = File(path, source.identity(path), "table", data, None, ())
+        except GbnError as error:
+            self.diagnostics += error.at(named.span).diagnostics
+
     def _visit(self, file: File, statement: Import, again: bool) -> None:
         self.steps.append(visit := Visit(file, statement, again))
         self._imports.setdefault(statement.span.source, []).append(visit)
@@ -140,6 +156,8 @@ class Walk:
             for statement in stack[-1][2]:
                 if not isinstance(statement, Import):
                     self.steps.append(statement)
+                    if isinstance(statement, EvidenceTable):
+                        self._read_table(statement.path, stack[-1][0])
                 elif file := self._follow(statement, [(file, by) for file, by, _ in stack]):
                     stack.append((file, statement, iter(file.statements)))
                     break
@@ -211,13 +229,17 @@ def dependencies(path: str, source: Source | None = None) -> list[str]:
             except GbnError:
                 continue
             pending += [
-                (resolve(each.path.text, current), current, each.kind == "import")
+                (
+                    resolve(each.path.text, current),
+                    current,
+                    isinstance(each, Import) and each.kind == "import",
+                )
                 for each in reversed(named)
             ]
     return list(found.values())
 
 
-def _imports(data: bytes) -> Iterator[Import]:
+def _imports(data: bytes) -> Iterator[Import | EvidenceTable]:
     """An import is a line of its own with a quoted path, so only such lines are parsed."""
     if b'"' not in data:
         return
@@ -231,4 +253,6 @@ def _imports(data: bytes) -> Iterator[Import]:
                 starts.add((data.rfind(b"\n", 0, found) + 1, position))
     for start, end in sorted(starts):
         line = SourceText("", data[start:end].decode("utf-8-sig", "replace"))
-        yield from (each for each in parse(line).statements if isinstance(each, Import))
+        yield from (
+            each for each in parse(line).statements if isinstance(each, Import | EvidenceTable)
+        )

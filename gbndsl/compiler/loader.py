@@ -30,6 +30,7 @@ from gbndsl.syntax.statements import (
     Document,
     Edit,
     EvidenceBlock,
+    EvidenceTable,
     Name,
     NetworkName,
     NodeStatement,
@@ -40,7 +41,7 @@ from gbndsl.syntax.statements import (
 )
 
 Kind = TypeVar("Kind")
-Block = TypeVar("Block", EvidenceBlock, ScenarioBlock)
+Block = TypeVar("Block", EvidenceBlock | EvidenceTable, ScenarioBlock)
 
 
 def load(path: str, source: Source | None = None, *, allow_unknown: bool = False) -> Program:
@@ -123,7 +124,8 @@ def assemble(cache: FileCache, entry: File, allow_unknown: bool = False) -> Prog
     excused = {name for keyword, name in broken if keyword == "node"}
     draft = Draft(parts, excused=excused, partial=partial)
     model, diagnostics, broken_names, places = lower(draft, allow_unknown=allow_unknown)
-    evidence = _by_name(_only(EvidenceBlock, others), "evidence", mistakes)
+    findings = [each for each in others if isinstance(each, EvidenceBlock | EvidenceTable)]
+    evidence = _by_name(findings, "evidence", mistakes)
     scenarios = _by_name(_only(ScenarioBlock, others), "scenario", mistakes)
     name = _network_name(walk, _only(NetworkName, others), mistakes)
     diagnostics += [*walk.diagnostics, *mistakes.found, *_empty_imports(documents[1:])]
@@ -293,7 +295,8 @@ def _is_complete(program: Program) -> bool:
     if program.errors or not len(model):
         return False
     edits = [edit for scenario in scenarios.values() for edit in scenario.edits]
-    nodes = [item.node for block in program.unbound.evidence.values() for item in block.items]
+    blocks = _only(EvidenceBlock, program.unbound.evidence.values())
+    nodes = [item.node for block in blocks for item in block.items]
     nodes += [node for edit in edits for node in _nodes(edit)]
     if any(node.text not in model.index for node in nodes):
         return False
@@ -328,7 +331,7 @@ class _Snapshot:
     """A source that has the files of one walk as they were, whatever the disk now holds."""
 
     def __init__(self, walk: Walk) -> None:
-        files = {file.path: file for file in walk.files}
+        files = {file.path: file for file in walk.files} | walk.tables
         for step in walk.steps:
             if isinstance(step, Visit):  # a file may be named again by another path
                 named = step.statement.path

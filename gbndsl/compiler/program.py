@@ -322,7 +322,9 @@ class AcceptLine(NamedTuple):
 class Unbound(NamedTuple):
     """The statements as they were parsed. Only the compiler reads them."""
 
-    evidence: Mapping[str, statements.EvidenceBlock] = MappingProxyType({})
+    evidence: Mapping[str, statements.EvidenceBlock | statements.EvidenceTable] = MappingProxyType(
+        {}
+    )
     scenarios: Mapping[str, statements.ScenarioBlock] = MappingProxyType({})
     questions: tuple[statements.QuestionStatement, ...] = ()
     renames: tuple[statements.Renamed, ...] = ()
