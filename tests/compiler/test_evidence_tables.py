@@ -114,7 +114,7 @@ def test_an_unrelated_column_gets_a_warning(load):
 )
 def test_a_contradiction_points_at_the_cell(load, finding):
     spec = load("year,Flow,Gate\n1871,1,open\n1872,2,open\n")
-    with pytest.raises(GbnError, match=r"(?s)contradictory.*record.csv:3"):
+    with pytest.raises(GbnError, match=r"record.csv:3:\d: error: contradictory"):
         spec.query(f"mean(Bias | record, {finding})")
 
 

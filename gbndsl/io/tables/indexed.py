@@ -11,7 +11,7 @@ import numpy as np
 from gbndsl.core.arrays import Floats, Ints, indices, offsets
 from gbndsl.core.diagnostics import Diagnostic, GbnError, Label, Span, nearest_name
 from gbndsl.core.names import counted, quote, spell, spell_list
-from gbndsl.io.tables.numbers import NumberReader, cell_text
+from gbndsl.io.tables.numbers import NumberReader
 from gbndsl.io.tables.sheet import BadCell, Coded, Sheet, match_columns, require_readable, trimmed
 from gbndsl.io.tables.states import StateReader, coded
 from gbndsl.model import Model
@@ -190,7 +190,8 @@ class _Reader:
 
     def _no_node(self, name: str, series: Series, rows: Ints) -> GbnError:
         block, row = self._locate(int(rows[0]))
-        text = trimmed(cell_text(self._blocks[block].column(self._index), row))
+        labels, codes, _ = coded(self._blocks[block].column(self._index))
+        text = trimmed(labels[codes[row]]) if codes[row] >= 0 else ""
         problem = f"no node {_all(name)} has the index {quote(text)}"
         if not text:
             problem = f"this row has a value for {spell(name)}, but no index"

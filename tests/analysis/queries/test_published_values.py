@@ -103,15 +103,22 @@ def test_the_cow():
 @needs_corpus
 def test_the_nile_as_statsmodels_has_it(tmp_path):
     (tmp_path / "nile.csv").write_bytes((CORPUS / "data" / "nile.csv").read_bytes())
-    (tmp_path / "nile.gbn").write_text("""
-node Level@1871 ~ normal(1000, variance = 1e6)
-for t from 1872 to 1970 { node Level@t ~ normal(Level@(t - 1), variance = 1500) }
-for t from 1871 to 1970 { node Flow@t ~ normal(Level@t, variance = 15000) }
+    lines = ["node Level@1871 { intercept = 1000, variance = 1e6 }"]
+    for t in range(1871, 1971):
+        if t > 1871:
+            lines += [f"node Level@{t} {{ intercept = 0, variance = 1500 }}"]
+            lines += [f"arc Level@{t - 1} -> Level@{t} = 1"]
+        lines += [f"node Flow@{t} {{ intercept = 0, variance = 15000 }}"]
+        lines += [f"arc Level@{t} -> Flow@{t} = 1"]
+    (tmp_path / "nile.gbn").write_text(
+        "\n".join(lines)
+        + """
 evidence record from "nile.csv"
 query filter(Level@* | record)
 query posterior(Level@* | record)
 query log_evidence(record)
-""")
+"""
+    )
     filtered, smoothed, evidence = gbndsl.load(tmp_path / "nile.gbn").run()
     assert list(filtered.nodes["Level@1898"].values()) == approx(
         [1133.1087619, 4052.3433866], abs=1e-7
