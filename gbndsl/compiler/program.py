@@ -18,8 +18,7 @@ from gbndsl.core.arrays import Floats
 from gbndsl.core.diagnostics import Diagnostic, GbnError, Span, errors_among
 from gbndsl.core.names import spell
 from gbndsl.model import NO_EVIDENCE, Evidence, Model, Reading
-from gbndsl.model.draft import SharedNumber
-from gbndsl.model.draft import LoopRecord
+from gbndsl.model.draft import LoopRecord, SharedNumber
 from gbndsl.model.entries import Entry
 from gbndsl.model.evidence import INEQUALITIES
 from gbndsl.model.formulas import Formula

@@ -53,6 +53,7 @@ def test_each_filled_cell_observes_its_node(load):
         "year,Flow\n1871.0,1.5\n1872.0,2\n",
         "year;flow \n1871,0;1,5\n 01872;2\n",
         "River Nile\n\nyear,Flow\n1871,1.5\n\n1872,2\n",
+        "year,Flow,\n1871,1.5,\n1872,2,\n",
         ",Flow\n1871,1.5\n1872,2\n",
         ",year,Flow\n,1871,1.5\n,1872,2\n",
         polars.DataFrame({"year": [1871.0, 1872.0], "Flow": [1.5, 2]}),

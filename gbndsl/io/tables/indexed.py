@@ -45,7 +45,9 @@ class _Reader:
     def __init__(self, sheet: Sheet, model: Model, index: str | None, decimal: str | None) -> None:
         self._sheet, self._model, self._series = sheet, model, series_of(model)
         self._columns = match_columns(sheet, list(self._series))
-        self._blocks = list(sheet.blocks(range(len(sheet.header)), ()))
+        last = max((at for at, name in enumerate(sheet.header) if name.strip()), default=0)
+        self._named = range(last + 1)  # separators may trail the last column
+        self._blocks = list(sheet.blocks(self._named, ()))
         self._starts = offsets([block.row_count for block in self._blocks])
         self._index = self._index_position(index)
         self._numbers = NumberReader(sheet.separator, decimal)
@@ -84,7 +86,7 @@ class _Reader:
     def _index_position(self, index: str | None) -> int:
         sheet = self._sheet
         if index is None:
-            position = next(filter(self._is_used, range(len(sheet.header))), 0)
+            position = next(filter(self._is_used, self._named), 0)
         elif (position := match_columns(sheet, [index]).get(index, -1)) < 0:
             hint = f"its columns are {spell_list(filter(None, map(trimmed, sheet.header)))}"
             raise GbnError(
@@ -108,7 +110,7 @@ class _Reader:
     def _other_columns(self) -> list[Diagnostic]:
         """One that seems meant for a node is a mistake. Notes and the like get a warning."""
         sheet, taken = self._sheet, {self._index, *self._columns.values()}
-        others = [at for at in range(len(sheet.header)) if at not in taken and self._is_used(at)]
+        others = [at for at in self._named if at not in taken and self._is_used(at)]
         lacking = [name for name in self._series if name not in self._columns]
         for position in others:
             header, span = trimmed(sheet.header[position]), sheet.header_span(position)
