@@ -8,7 +8,7 @@ from pytest import approx
 
 import gbndsl
 from gbndsl.compiler.loader import load_text
-from tests.compiler.writing.test_flat import answers, leaves
+from tests.compiler.writing.test_flat import answers, roughly
 from tests.support import gbnc
 
 PARTS = """
@@ -31,7 +31,7 @@ TABLE = "node Cooling [failed, ok] given Pump@a, Pump@b, Pump@c, Power {{\n{}}}\
         for power in ("on", "off")
     )
 )
-HEAT = "node Heat ~ normal(20 + 30 * (Cooling = failed), sd = 15)\n"
+HEAT = "node Heat given Cooling { sd = 15\n failed: mean = 50\n ok: mean = 20 }\n"
 QUESTIONS = """
 scenario cut { remove arc Pump@a -> Cooling refit }
 scenario leaky { set P(Cooling | Pump@a = ok, Pump@b = ok, Pump@c = ok, Power = on) = [0.1, 0.9] }
@@ -42,7 +42,7 @@ query map(Pump@a, Cooling | Alarm = on)
 query P(Cooling = failed and not at_least(2, Pump@* = ok) | Alarm = on)
 query P(Alarm = on) under cut
 query P(Alarm = on) under leaky
-query rank_arcs(Alarm)
+query rank_arcs(Alarm | Pump@a = failed, Pump@b = ok, Pump@c = ok)
 query information(Alarm)
 """
 
@@ -57,12 +57,14 @@ def test_it_answers_as_its_table_does(tmp_path, more):
     ours, theirs = (
         answers(saved(tmp_path, "m.gbn", PARTS + form + QUESTIONS + more)) for form in (WHEN, TABLE)
     )
-    assert leaves(ours) == approx(leaves(theirs), abs=1e-12)
+    for each in (ours, theirs):  # rounding decides among ties
+        each[7]["rows"].sort(key=lambda row: (row["from"], row["to"]))
+    assert ours == roughly(theirs)
 
 
 @pytest.mark.parametrize("more", ["", HEAT])
 @pytest.mark.parametrize(
-    "question", ["sensitivity(P(Alarm = on))", "tolerance(0.01)", "tune(P(Alarm = on) < 0.3)"]
+    "question", ["sensitivity(P(Alarm = on))", "tolerance(0.01)", "tune(P(Alarm = on) < 0.2)"]
 )
 def test_it_has_no_parameters(tmp_path, question, more):
     path = saved(tmp_path, "m.gbn", f"{PARTS}{WHEN}{more}query {question}")

@@ -73,24 +73,24 @@ def answers(path):
     done = gbnc("run", path, "--format", "json")
     assert done.exit_code in (0, 1), done.stderr
     return [
-        {key: each.get(key) for key in ("value", "rows", "passed")}
+        {key: each[key] for key in each.keys() - {"expression", "line", "file", "notes"}}
         for each in json.loads(done.stdout)["results"]
     ]
 
 
-def leaves(answer):
+def roughly(answer):
     if isinstance(answer, dict):
-        return [leaf for key in sorted(answer) for leaf in (key, *leaves(answer[key]))]
+        return {key: roughly(each) for key, each in answer.items()}
     if isinstance(answer, list):
-        return [leaf for each in answer for leaf in leaves(each)]
-    return [answer]
+        return list(map(roughly, answer))
+    return approx(answer, rel=1e-9, abs=1e-12) if isinstance(answer, float) else answer
 
 
 def check_expansion(path, flat):
     assert gbndsl.convert(path, flat, expand=True) == []
     words = {line.split()[0] for line in flat.read_text().splitlines() if line}
     assert not words & {"let", "for", "import"}
-    assert leaves(answers(flat)) == approx(leaves(answers(path)), rel=1e-9, abs=1e-12)
+    assert answers(flat) == roughly(answers(path))
     one, other = load_valid(path), load_valid(flat)
     assert one.model.definitions.tolist() == other.model.definitions.tolist()
     assert one.fixed == other.fixed
@@ -103,7 +103,8 @@ def test_a_program_and_its_expansion_give_the_same_answers(tmp_path_factory, tex
     path, flat = folder / "model.gbn", folder / "flat.gbn"
     path.write_text(text)
     check_expansion(path, flat)
-    assert not gbndsl.diff(path, flat, max_kl=0).changes
+    done = gbnc("diff", path, flat, "--max-kl", 0)
+    assert "no change in meaning" in done.stdout
 
 
 def test_evidence_from_a_table_and_imports_are_written_out(tmp_path):
