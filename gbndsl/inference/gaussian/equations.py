@@ -34,6 +34,7 @@ TRUSTED = 1e-5
 
 Value = TypeVar("Value")
 _REMEMBERED = 4
+_WORTH_KEEPING = 1_000  # nodes of a pruned network
 _by_graph: WeakKeyDictionary[Dag, dict[Hashable, Any]] = WeakKeyDictionary()
 
 
@@ -158,9 +159,15 @@ def ancestral(model: GaussianBlock, nodes: Ints) -> tuple[GaussianBlock, Ints]:
     kept, dag, arcs = shared_by_graph(graph, (nodes,), prune)
     if dag is None:
         return model, kept
-    names = [model.names[node] for node in kept.tolist()]
-    columns = model.locations[kept], model.spreads[kept], model.by_mean[kept], model.by_sd[kept]
-    return GaussianBlock(names, dag, model.coefficients[arcs], *columns), kept
+
+    def build() -> GaussianBlock:
+        names = [model.names[node] for node in kept.tolist()]
+        columns = model.locations[kept], model.spreads[kept], model.by_mean[kept], model.by_sd[kept]
+        return GaussianBlock(names, dag, model.coefficients[arcs], *columns)
+
+    if len(kept) < _WORTH_KEEPING:
+        return build(), kept
+    return remembered(model.derived(ancestral, dict), dag, build), kept
 
 
 def inherited_sizes(model: GaussianBlock, sizes: Floats) -> Floats:
