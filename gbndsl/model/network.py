@@ -120,6 +120,8 @@ class Model(Nodes):
     @cached_property
     def definitions(self) -> Bools:
         """The `=` and `when` nodes. One that is forced, or is given noise, ceases to be one."""
+        if not self.discrete:
+            return self.gaussian.definitions
         mask = np.empty(len(self), dtype=np.bool_)
         mask[self.discrete_nodes] = self.discrete.definitions
         mask[self.gaussian_nodes] = self.gaussian.definitions

@@ -23,6 +23,7 @@ from gbndsl.inference.gaussian.equations import (
     Solution,
     Solver,
     ancestral,
+    column_count,
     equations,
     inherited_sizes,
 )
@@ -112,7 +113,7 @@ class CovarianceSolver(Solver):
         The multipliers are `l = T' (forms - H' m)`.
         """
         nodes, noise = self.measured
-        width = next(side.shape[1] for side in (offsets, shifts, forms) if side is not None)
+        width = column_count(offsets, shifts, forms)
         offsets = np.zeros((len(nodes), width)) if offsets is None else offsets
         multipliers, intercepts = np.zeros((len(self.model), width)), shifts
         if forms is not None:

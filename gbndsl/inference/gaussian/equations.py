@@ -104,6 +104,11 @@ def unit_columns(places: Ints, height: int) -> Floats:
     return Forms.units(places).as_columns(height)
 
 
+def column_count(*sides: Floats | None) -> int:
+    """Of the first of a solve's right-hand sides that is given."""
+    return int(next(side.shape[1] for side in sides if side is not None))
+
+
 def largest_by_line(matrix: Floats) -> Floats:
     """The largest absolute value on each line."""
     if matrix.shape[1] == 1:

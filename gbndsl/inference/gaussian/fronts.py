@@ -18,6 +18,7 @@ from gbndsl.inference.gaussian.equations import (
     Measured,
     Solution,
     Solver,
+    column_count,
     remembered,
     shared_by_graph,
 )
@@ -140,7 +141,7 @@ class FrontSolver(Solver):
         forms: Floats | None = None,
         adjoint: bool = False,
     ) -> Solution:
-        width = next(side.shape[1] for side in (offsets, shifts, forms) if side is not None)
+        width = column_count(offsets, shifts, forms)
         model, front, nodes, exact = self.model, self._front, self.measured.nodes, self._exact
         values, misfit = np.empty((width, len(model))), np.empty(width)
         multipliers = np.zeros((width, len(model) if adjoint else 0))

@@ -26,6 +26,7 @@ from gbndsl.inference.gaussian.equations import (
     Measured,
     Solution,
     Solver,
+    column_count,
     equations,
     shared_by_graph,
 )
@@ -199,7 +200,7 @@ class SparseSolver(Solver):
         forms: Floats | None = None,
         adjoint: bool = False,
     ) -> Solution:
-        width = next(side.shape[1] for side in (offsets, shifts, forms) if side is not None)
+        width = column_count(offsets, shifts, forms)
         values, sides = self._sides(offsets, width)
         if shifts is not None:
             sides[: len(shifts)] += shifts

@@ -12,7 +12,14 @@ import numpy as np
 
 from gbndsl.core import limits
 from gbndsl.core.arrays import Floats, Ints
-from gbndsl.inference.gaussian.equations import TRUSTED, Measured, Solution, Solver, remembered
+from gbndsl.inference.gaussian.equations import (
+    TRUSTED,
+    Measured,
+    Solution,
+    Solver,
+    column_count,
+    remembered,
+)
 from gbndsl.inference.gaussian.fronts import FrontSolver
 from gbndsl.inference.gaussian.schedule import Schedule
 from gbndsl.model import GaussianBlock
@@ -91,7 +98,7 @@ class VagueSolver(Solver):
     ) -> Solution:
         """A first solve gives the roots' scores l. The additions are then `W (l + E^-1 shifts)`."""
         roots, sds, excess = self._roots, self._sds[:, None], self._excess[:, None]
-        width = next(side.shape[1] for side in (offsets, shifts, forms) if side is not None)
+        width = column_count(offsets, shifts, forms)
         shifts = np.zeros((len(self.model), width)) if shifts is None else shifts.copy()
         expected, shifts[roots] = shifts[roots] / sds, 0.0
         scores = self._inner.solve(offsets, shifts, forms, adjoint=True).multipliers[roots] * sds

@@ -218,6 +218,37 @@ def test_repetition_stops_at_a_number_that_differs(field):
         np.testing.assert_allclose(solver.variances, condition(block, measured).variances, 1e-13)
 
 
+@pytest.mark.parametrize("query", ["rank_arcs(N40 | {})", "sensitivity(mean(N40 | {}))"])
+def test_rankings_over_a_front_equal_those_of_the_factor(query):
+    def numbers():
+        model, evidence, _ = series(np.random.default_rng(5), 80, missing=0.1, first=1e3)
+        given_text = ", ".join(f"N{node} = {value}" for node, value in evidence.observed.items())
+        rows = gbndsl.GaussianNetwork(model).query(query.format(given_text)).rows
+        return sorted(abs(cell) for row in rows for cell in row.values() if isinstance(cell, float))
+
+    found = numbers()
+    with sparse_only():
+        np.testing.assert_allclose(found, numbers(), 1e-8, 1e-11)
+    assert len(found) > 500
+
+
+def test_a_grid_in_any_order_has_a_front_of_one_side():
+    side, generator = 20, np.random.default_rng(6)
+    families = [
+        {parent: 0.4 for parent, exists in ((n - 1, n % side), (n - side, n >= side)) if exists}
+        for n in range(side * side)
+    ]
+    model = shuffled(generator, families, np.ones(side * side), generator.normal(size=side**2))[0]
+    evidence = Evidence({node: generator.normal() for node in range(0, side * side, 9)})
+    found = GaussianPosterior(model.gaussian, Findings.of(evidence))
+    means, covariance, log_density = oracle.posterior(model, evidence)
+    assert found.solver._front.plan.width <= side
+    np.testing.assert_allclose(
+        [found.means, found.variances], [means, covariance.diagonal()], 1e-10, 1e-12
+    )
+    assert found.log_evidence == pytest.approx(log_density, rel=1e-12)
+
+
 def local_level(steps, first, start=0.0):
     families = [
         each for t in range(steps) for each in ({2 * t - 2: 1.0} if t else {}, {2 * t: 1.0})
