@@ -226,7 +226,7 @@ def large_rows() -> Iterator[Row]:
 
 
 def rows() -> Iterator[Row]:
-    large_times(10_000)  # loads the compiled kernels, as any long-running program has
+    large_times(10_000)  # imports the engines, as any long-running program has
     yield from window_rows()
     yield from shape_rows()
     yield from large_rows()

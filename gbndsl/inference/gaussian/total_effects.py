@@ -19,7 +19,7 @@ from gbndsl.inference.gaussian.equations import Forms, unit_columns
 from gbndsl.model import GaussianBlock, Marginals
 
 SMALL = 200
-"""Networks up to this size need neither scipy nor compiled kernels."""
+"""Networks up to this size do without scipy."""
 
 _BLOCK_BITS = 4
 _BYTES_PER_ENTRY = 64

@@ -132,7 +132,7 @@ class FamilyScorer:
 
 
 def _family_steps(tables: TableScores | None, size: int) -> float:
-    """Roughly the interpreted steps that one fresh family takes."""
+    """Roughly the steps that one fresh family takes."""
     if tables is None:
         return 50.0 + 20 * min(size, 12)
     typical_cells = float(np.prod((1 + np.maximum(tables.sizes[:12], 1)) / 2))
