@@ -3,7 +3,8 @@
     pip install atheris
     python -m fuzz.commands programs -max_total_time=60
 
-The target is programs, model, fmt, rows, parquet, nodes or manifest; other options go to libFuzzer.
+The target is programs, loops, model, fmt, rows, parquet, nodes or manifest; other options
+go to libFuzzer.
 An input that breaks a rule of tests/mutation is saved in the temporary folder shown.
 """
 
@@ -38,13 +39,14 @@ def main(name, options):
         from tests.mutation import files, trials
 
         def check_program(data):
-            for arguments in trials.program_commands(Choices(data)):
+            commands = trials.loop_commands if name == "loops" else trials.program_commands
+            for arguments in commands(Choices(data)):
                 trials.command(*arguments)
 
         programs = files.Target(
             lambda: [random.Random(seed).randbytes(600) for seed in range(8)], check_program
         )
-        target = programs if name == "programs" else files.TARGETS[name]
+        target = programs if name in ("programs", "loops") else files.TARGETS[name]
         folder = Path(tempfile.mkdtemp(prefix="gbnc-fuzz-"))
         os.chdir(folder)
         Path("corpus").mkdir()

@@ -22,7 +22,7 @@ def main(suffix, options):
         from gbndsl.core.diagnostics import GbnError
         from gbndsl.io import formats
         from tests.io.formats.support import assert_read_or_refused, seeds
-        from tests.support import SPECS
+        from tests.mutation.files import models
 
         for each in formats.FORMATS:
             if each.reader:
@@ -31,7 +31,7 @@ def main(suffix, options):
     folder = Path(tempfile.mkdtemp(prefix="gbnc-fuzz-"))
     model, corpus = folder / "model.gbn", folder / "corpus"
     corpus.mkdir()
-    files = seeds() | {".gbn": [path.read_bytes() for path in sorted(SPECS.glob("*.gbn"))]}
+    files = seeds() | {".gbn": models()}
     for number, data in enumerate(files[suffix]):
         (corpus / str(number)).write_bytes(data)
 

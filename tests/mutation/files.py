@@ -20,6 +20,23 @@ node B [u, v] given A {
 }
 node X { mean = 1, sd = 2 }
 """
+_FORMULAS = """let gain = 0.5
+let seal = 1/10 fixed
+let last = 2 * 2
+node Level@0 ~ normal(10, variance = 4)
+for t from 1 to last {
+  node Level@t ~ normal(1 + gain * Level@(t - 1), sd = sqrt(gain))
+  for p in [a, b] { node Flow@t@p { intercept = -t, sd = 2^gain } }
+  arc Level@t -> Flow@t@a = gain / t
+}
+for p in [a, b, c] { node Pump@p [failed, ok] { seal, 1 - seal } }
+node Cooling [failed, ok] when at_least(2, Pump@* = failed) or
+    Pump@a = failed
+node Total = Level@(last) + 15 * (Cooling = failed)
+evidence seen { Flow@1@a = 2 * gain }
+scenario stronger { set gain = 0.75 }
+assert mean(Total | seen) under stronger / mean(Total) < 9
+"""
 _ROWS = 'A,B,X,note\nyes,u,1.5,"a, ""b"""\nno,v,-2e3,\nno,,4,c\nyes,v,NA,d\nno,u,0.25,e\n'
 
 
@@ -40,8 +57,8 @@ def mutated(data, generator):
     return b"".join(pieces)
 
 
-def _models():
-    return [path.read_bytes() for path in sorted(SPECS.glob("*.gbn"))]
+def models():
+    return [*(path.read_bytes() for path in sorted(SPECS.glob("*.gbn"))), _FORMULAS.encode()]
 
 
 def _check_model(data):
@@ -116,8 +133,8 @@ def _check_manifest(data):
 
 
 TARGETS = {
-    "model": Target(_models, _check_model),
-    "fmt": Target(_models, _check_layout),
+    "model": Target(models, _check_model),
+    "fmt": Target(models, _check_layout),
     "rows": Target(_texts, _check_rows),
     "parquet": Target(_parquet, _check_rows),
     "nodes": Target(lambda: [b'name,mean,sd\nA,1.5,2\n"B c",-0.25,1e-3\n'], _check_nodes),

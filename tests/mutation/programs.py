@@ -156,3 +156,56 @@ class Writer:
 
         rows = [self.states, *(map(cell, self.states.values()) for _ in range(14))]
         return "".join(",".join(row) + "\n" for row in rows)
+
+
+class LoopWriter:
+    """Writes a short series and a fault tree, whose numbers are random formulas."""
+
+    def __init__(self, generator):
+        self.generator, self.pick = generator, generator.choice
+        self.wildness = self.pick((0, 0.02, 0.1))
+
+    def formula(self, *names, depth=2):
+        """Positive, unless it is wild."""
+        if self.generator.random() < self.wildness:
+            return self.pick((*SIZES, "-1", "(a - a)", "log(0)", "Level@0", "unknown", "?"))
+        if not depth:
+            return self.pick(("1", "0.5", "3", "1/3", *names))
+        forms = ("{}", "{} + {}", "{} * {}", "{} / ({})", "sqrt({})", "min({}, {})", "({})^2")
+        parts = (self.formula(*names, depth=self.pick(range(depth))) for _ in range(2))
+        return self.pick(forms).format(*parts)
+
+    def program(self):
+        def number():
+            return self.formula("a", "b", "t")
+
+        step = self.pick(
+            (
+                f"node Level@t ~ normal(({number()}) * Level@(t - 1), sd = {number()})",
+                f"node Level@t = Level@(t - 1) - {number()}",
+                f"node Level@t {{ intercept = {number()}, variance = {number()} }}\n"
+                f"  arc Level@(t - 1) -> Level@t = {number()}",
+            )
+        )
+        edit = self.pick(("set a =", "shift b by", "scale a by", "set sd Level@0 ="))
+        return f"""let a = {self.formula(depth=0)}
+let b = {self.formula("a")}
+node Level@0 ~ normal({self.formula("a")}, variance = {self.formula("b")})
+for t from 1 to 3 {{
+  {step}
+  node Flow@t ~ normal(Level@t, sd = {number()})
+}}
+for p in [x, y, z] {{ node Pump@p [failed, ok] {{ 1 / (1 + a), a / (1 + a) }} }}
+node Down [yes, no] when at_least({self.pick("0123")}, Pump@* = failed)
+node Cost = Flow@3 + ({self.formula("b")}) * (Down = yes)
+evidence e {{ Flow@1 = {self.formula("a")}, Pump@x = failed }}
+scenario s {{ {edit} {self.formula()} }}
+"""
+
+    def question(self):
+        given = self.pick(("", " | e", " | Flow@2 = 1"))
+        calls = (
+            *("posterior(Level@*{})", "filter(Level@*{})", "P(Down = yes{})", "kl(s{})"),
+            *("sensitivity(mean(Cost{}))", "mean(Cost{0}) under s / sd(Cost{0})", "mean(Cost{})"),
+        )
+        return self.pick(calls).format(given)

@@ -4,7 +4,7 @@ import json
 import re
 from pathlib import Path
 
-from tests.mutation.programs import Writer
+from tests.mutation.programs import LoopWriter, Writer
 from tests.support import gbnc
 
 _NAN = re.compile(r"\bnan\b", re.IGNORECASE)
@@ -77,3 +77,18 @@ def program_commands(generator):
     ]
     queries = [("query", "m.gbn", writer.question(), *as_json) for _ in range(4)]
     return [*queries, pick(others), pick(others)]
+
+
+def loop_commands(generator):
+    """As `program_commands`, for a program of named numbers, formulas and loops."""
+    writer, as_json = LoopWriter(generator), ("--format", "json")
+    Path("m.gbn").write_text(writer.program(), "utf-8")
+    Path("new.gbn").write_text(writer.program() + "assert drift() < 1\n", "utf-8")
+    others = [
+        ("diff", "m.gbn", "new.gbn", *as_json),
+        ("apply", "m.gbn", "s", "-o", "out.gbn", *as_json),
+        ("convert", "m.gbn", "out.gbn", "--expand"),
+        ("sample", "m.gbn", "-n", "5", "--seed", "1"),
+    ]
+    queries = [("query", "m.gbn", writer.question(), *as_json) for _ in range(2)]
+    return [*queries, generator.choice(others)]
