@@ -353,19 +353,20 @@ class Program(NamedTuple):
     walk: Walk | None = None  # the files as they were read, for rewriting them
     unbound: Unbound = Unbound()  # for binding them to another network
     written_for: Model | None = None  # the network that they were first bound to, if not `model`
+    lent: SharedNumbers | None = None  # the shared numbers of such another network
     loops: tuple[LoopRecord, ...] = ()
 
     @property
     def numbers(self) -> Sequence[SharedNumber]:
         """Each `let`, and each literal in a loop."""
-        return self.places.numbers if self.places else ()
+        return self.places.numbers if self.places else self.lent.numbers if self.lent else ()
 
     @property
     def shared(self) -> SharedNumbers:
-        """Bound to another network than its files declare, they feed nothing."""
+        """Bound to another network than its files declare, there are only those `lent`."""
         from gbndsl.model.shared import SharedNumbers
 
-        return self.places.shared if self.places else SharedNumbers(self.numbers, self.model)
+        return self.places.shared if self.places else self.lent or SharedNumbers((), self.model)
 
     @property
     def errors(self) -> list[Diagnostic]:

@@ -34,14 +34,19 @@ class _Side:
     def __init__(self, stated: AssertionSet) -> None:
         self.is_old, self.origin = stated.is_old, _ORIGINS[stated.origin]
         self.own, self.other_as_declared = Evaluator(stated.program), stated.other
+        self.declaring = stated.declaring
 
     @cached_property
     def other(self) -> Evaluator:
         """There, a state that only this version has exists, and never occurs."""
         program, other = self.own.program, self.other_as_declared
-        return Evaluator(
-            with_network(program, with_states(other, all_states(other, program.model)))
-        )
+        model = with_states(other, all_states(other, program.model))
+        if program.scenarios and program.numbers:
+            from gbndsl.analysis.gate.named_numbers import numbers_across
+
+            declaring = self.declaring if model is other else None
+            program = program._replace(lent=numbers_across(program, declaring, model))
+        return Evaluator(with_network(program, model))
 
     @cached_property
     def asked_of_other(self) -> dict[Span, Question]:

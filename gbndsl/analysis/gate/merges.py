@@ -17,7 +17,7 @@ from gbndsl.analysis.gate.definitions import with_limits_pooled
 from gbndsl.analysis.gate.pairing import declaring_file, load_models
 from gbndsl.analysis.gate.records import FileVerdict, Verdict
 from gbndsl.analysis.gate.selection import ModelIndex
-from gbndsl.analysis.gate.versions import AssertionSet, Versions
+from gbndsl.analysis.gate.versions import Versions
 from gbndsl.analysis.gate.waivers import same_network
 from gbndsl.compiler.loader import network_files
 from gbndsl.compiler.program import AcceptLine, Program
@@ -211,7 +211,7 @@ def _for_the_target(pair: Pair) -> Pair | None:
     places = {each.text: each.span for each in old.questions}
     placed = tuple(each._replace(span=places.get(each.text, each.span)) for each in plain.questions)
     limits = tuple(
-        AssertionSet("target", each.program, each.other)
+        each._replace(origin="target")
         for each in Versions(old, new, elsewhere).assertion_sets
         if each.is_old and has_version_assertions(each.program)
     )

@@ -95,11 +95,10 @@ def _edited_numbers(versions: Versions) -> tuple[list[_Edit], Versions]:
         return [], versions
 
     old, new, names = old_places.shared, new_places.shared, versions.after.names
-    is_rescaled = any(each[1:3] != (1, 0) for each in versions.renaming.nodes.values())
 
     def alone(at: int) -> tuple[Model, Model] | None:
         changed = old.values_with({partners[at]: new.values[at]})
-        if is_rescaled or old.fault(changed):
+        if versions.is_rescaled or old.fault(changed):
             return None
         return versions.old.model, old.model_at(changed)
 

@@ -286,6 +286,7 @@ class AssertionSet(NamedTuple):
     program: Program
     other: Model
     arrived: frozenset[str] = frozenset()  # nodes that `other` has from another model
+    declaring: Program | None = None  # that of `other`, if it has the same units
 
     @property
     def is_old(self) -> bool:
@@ -308,11 +309,17 @@ class Versions(Difference):
     @cached_property
     def assertion_sets(self) -> list[AssertionSet]:
         """All that is asserted of this model: by the old file, elsewhere, then by the new file."""
-        old = (
-            [AssertionSet("base", self.old, self.after_in_old_terms)] if self.old.questions else []
-        )
-        new = [AssertionSet("work tree", self.new, self.before)] if self.new.questions else []
-        return [*old, *self.elsewhere, *new]
+        earlier, later = (None, None) if self.is_rescaled else (self.old, self.new)
+        sets = list(self.elsewhere)
+        if self.old.questions:
+            sets.insert(0, AssertionSet("base", self.old, self.after_in_old_terms, declaring=later))
+        if self.new.questions:
+            sets.append(AssertionSet("work tree", self.new, self.before, declaring=earlier))
+        return sets
+
+    @cached_property
+    def is_rescaled(self) -> bool:
+        return any(each[1:3] != (1, 0) for each in self.renaming.nodes.values())
 
     @cached_property
     def loops(self) -> tuple[Loops, Loops]:

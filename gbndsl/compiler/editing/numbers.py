@@ -78,7 +78,7 @@ class EditedNumbers:
     def set(self, number: int, value: float, span: Span, edited: Model) -> Model:
         """The edited network, with this number changed too."""
         before = self.within(edited)
-        if self._program.places is None and not self._is_dry_run:
+        if self._program.places is None and not (self._program.lent or self._is_dry_run):
             raise GbnError(
                 f"{before.label(number)} cannot be changed here: this network is not the one that "
                 "the file declares, and does not know which of its numbers that feeds",
