@@ -21,6 +21,7 @@ from gbndsl.inference.resolution import resolved
 from gbndsl.model import Evidence, Model
 from gbndsl.model.entries import EntryColumns, Kind
 from gbndsl.model.evidence import Constraint, Moment, Quantity, nodes_of, quantity_within
+from gbndsl.model.kinds import kind_of
 
 if TYPE_CHECKING:
     from gbndsl.inference.searches import Movable
@@ -166,7 +167,19 @@ class Analysis:
     def _solutions(self, constraint: Constraint, evidence: Evidence) -> EntryTable:
         part = single(self.model, indices(nodes_of(constraint.quantity)), evidence)
         own = constraint._replace(quantity=quantity_within(constraint.quantity, part.position))
-        table = self._listed(self._in_whole(part.analysis.solutions(own, part.evidence), part))
+
+        def wanted(table: EntryTable) -> EntryTable:
+            places = {**table.columns, "place": np.arange(len(table.entries.nodes), dtype=float)}
+            kept = self._listed(self._in_whole(table._replace(columns=places), part))
+            return table.take(kept.columns["place"].astype(np.int64))
+
+        if kind_of(part.model) == "mixed":  # where each entry costs a search
+            from gbndsl.inference.mixed.analysis import MixedAnalysis
+
+            table = MixedAnalysis(part.model).solutions(own, part.evidence, wanted)
+        else:
+            table = part.analysis.solutions(own, part.evidence)
+        table = self._listed(self._in_whole(table, part))
         table = table.take(np.flatnonzero(~np.isnan(table.columns["kl"]).all(axis=0)))
         current, values, costs = (table.columns[name] for name in ("current", "values", "kl"))
         if part.cuts:  # the part's KL is given the switches, and the joint's is wanted

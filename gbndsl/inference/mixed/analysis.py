@@ -246,7 +246,13 @@ class MixedAnalysis:
         return table.take(real).renumbered(self.model.discrete_nodes)
 
     @np.errstate(all="ignore")
-    def solutions(self, constraint: Constraint, evidence: Evidence) -> EntryTable:
+    def solutions(
+        self,
+        constraint: Constraint,
+        evidence: Evidence,
+        wanted: Callable[[EntryTable], EntryTable] = lambda table: table,
+    ) -> EntryTable:
+        """Of the Gaussian entries, only the `wanted` are searched."""
         quantity, operator, bound = constraint
         if isinstance(quantity, Moment) and quantity.statistic != "mean":
             raise GbnError(
@@ -255,8 +261,12 @@ class MixedAnalysis:
                 hint="observe the switches, or constrain a tail, as in P(X > 10) < 0.05",
             )
         expectation = PosteriorMean(posterior_of(self.model, evidence), quantity)
-        families = self._families(expectation)
-        if (count := sum(len(family.current) for family in families)) > _MOST_SEARCHES:
+        families = [
+            wanted(EntryTable(x.parameters, {"current": x.current, "step": x.natural_steps()}))
+            for x in self._families(expectation)
+        ]
+        families = [family for family in families if len(family.entries.nodes)]
+        if (count := sum(len(family.entries.nodes) for family in families)) > _MOST_SEARCHES:
             raise GbnError(
                 f"tune would search along {count:,} Gaussian parameters; in a mixed network the "
                 f"limit is {_MOST_SEARCHES}",
@@ -269,9 +279,9 @@ class MixedAnalysis:
         return EntryTable.joined([self._of_tables(tables), *parts])
 
     def _searched(
-        self, family: FamilyWithMoments, constraint: Constraint, evidence: Evidence
+        self, family: EntryTable, constraint: Constraint, evidence: Evidence
     ) -> EntryTable:
-        entries, current, steps = family.parameters, family.current, family.natural_steps()
+        entries, current, steps = family.entries, family.columns["current"], family.columns["step"]
         found = [
             _nearest_values(
                 self.model, entries.at(at), current[at], steps[at], constraint, evidence
