@@ -41,6 +41,7 @@ def checked(network: Program) -> Program:
 def with_network(program: Program, model: Model) -> Program:
     """The same statements, bound to another network. One that does not fit it holds its error."""
     first = program.model if program.written_for is None else program.written_for
+    program = program._replace(first_numbers=program.numbers)
     return bound(program._replace(model=model, places=None, fixed=frozenset(), written_for=first))
 
 

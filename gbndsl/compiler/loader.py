@@ -357,7 +357,7 @@ def _reduced(program: Program) -> tuple[Callable[..., Program], tuple[Any, ...]]
         return Program, tuple(program)
     kept: dict[str, Any] = {"model": program.model, "diagnostics": program.diagnostics}
     if program.places is None:  # it is bound to another network than its files declare
-        kept |= {"places": None, "fixed": program.fixed}
+        kept |= {"places": None, "fixed": program.fixed, "first_numbers": program.numbers}
     return _restored, (program.path, _Snapshot(program.walk), kept)
 
 

@@ -353,20 +353,24 @@ class Program(NamedTuple):
     walk: Walk | None = None  # the files as they were read, for rewriting them
     unbound: Unbound = Unbound()  # for binding them to another network
     written_for: Model | None = None  # the network that they were first bound to, if not `model`
+    first_numbers: Sequence[SharedNumber] = ()  # that network's shared numbers
     lent: SharedNumbers | None = None  # the shared numbers of such another network
     loops: tuple[LoopRecord, ...] = ()
 
     @property
     def numbers(self) -> Sequence[SharedNumber]:
         """Each `let`, and each literal in a loop."""
-        return self.places.numbers if self.places else self.lent.numbers if self.lent else ()
+        owner = self.places or self.lent
+        return owner.numbers if owner else self.first_numbers
 
     @property
     def shared(self) -> SharedNumbers:
-        """Bound to another network than its files declare, there are only those `lent`."""
+        """Bound to another network than its files declare, only those `lent` feed anything."""
         from gbndsl.model.shared import SharedNumbers
 
-        return self.places.shared if self.places else self.lent or SharedNumbers((), self.model)
+        if self.places:
+            return self.places.shared
+        return self.lent or SharedNumbers(self.first_numbers, self.model)
 
     @property
     def errors(self) -> list[Diagnostic]:

@@ -66,13 +66,10 @@ class _Side:
         """Whether the function reaches 1. If so, `seen` closes in on the first place."""
 
         def progress(_: Ints, distances: Floats) -> Floats:
+            # Each value costs an inference, and the power makes the walk's strides longer.
+            found = np.array([self.at(self.value_at(each)) for each in distances.tolist()]) ** 4
             # Not 0, so that the search can interpolate logarithms from the very start.
-            return np.array(
-                [
-                    max(self.at(self.value_at(each)), min(each / start, 1.0) ** 2 * _NO_COST)
-                    for each in distances.tolist()
-                ]
-            )
+            return np.maximum(found, np.minimum(distances / start, 1.0) ** 8 * _NO_COST**2)
 
         limits, stations = np.array([limit]), np.array([[limit]])
         return bool(np.isfinite(first_crossings(progress, start, limits, stations)[0]))

@@ -12,7 +12,7 @@ from gbndsl.compiler.lowering.places import Places
 from gbndsl.compiler.writing.numbers import NumberWriter, refusal
 from gbndsl.compiler.writing.splicing import EditedDeclarations, Splice
 from gbndsl.core.arrays import Floats
-from gbndsl.core.diagnostics import Span
+from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell
 from gbndsl.model.difference import differs
 from gbndsl.model.families import Equation, family_of
@@ -54,10 +54,18 @@ class _Change(NamedTuple):
 
 
 class FormulaEditor:
+    """`places` are in the text being edited, and `declared` in the files that the user has."""
+
     def __init__(
-        self, splice: Splice, changes: EditedDeclarations, numbers: NumberWriter, places: Places
+        self,
+        splice: Splice,
+        changes: EditedDeclarations,
+        numbers: NumberWriter,
+        places: Places,
+        declared: Places,
     ) -> None:
         self._splice, self._numbers, self._places = splice, numbers, places
+        self._declared = declared
         self._old, self._new = changes.old, changes.new
 
     def edit(
@@ -74,7 +82,7 @@ class FormulaEditor:
         keys = _closure(summands, {key for each in changes for key in each.changed})
         for node, each in zip(nodes, changes, strict=True):
             if unlike := [key for key in keys if each.new.get(key) != changes[0].new.get(key)]:
-                raise self._unlike(statement.span, min(unlike), (nodes[0], node), changes[0], each)
+                raise self._unlike(min(unlike), (nodes[0], node), changes[0], each)
         if keys and not self._in_place(summands, spread, keys, changes[0]):
             self._write_again(statement, summands, spread, keys, changes[0], nodes[0])
 
@@ -111,15 +119,15 @@ class FormulaEditor:
                 change.changed.add(key)
         return change
 
-    def _unlike(
-        self, span: Span, key: str, nodes: tuple[int, int], first: _Change, other: _Change
-    ) -> Exception:
+    def _unlike(self, key: str, nodes: tuple[int, int], first: _Change, other: _Change) -> GbnError:
         what = {_CONSTANT: "the intercept", _SPREAD: "the spread"}.get(key, f"the factor of {key}")
         needs = (
             f"{each.new.get(key, 'gone')} for {spell(self._old.model.names[node])}"
             for node, each in zip(nodes, (first, other), strict=True)
         )
-        return refusal(f"{what} in this loop would be {' and '.join(needs)}", span)
+        return refusal(
+            f"{what} in this loop would be {' and '.join(needs)}", self._declared.node(nodes[0])
+        )
 
     def _in_place(
         self, summands: Sequence[_Summand], spread: Term | None, keys: set[str], change: _Change

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from gbndsl.core.diagnostics import GbnError, Span
 from gbndsl.core.names import spell_number
 from gbndsl.model import Model
 from gbndsl.model.difference import differs
+from gbndsl.model.entries import Entry
 from gbndsl.model.parameters import ParameterTable
 
 
@@ -23,8 +24,15 @@ class NumberWriter:
     Every other entry gets its new value through its parameter, whatever declares that.
     """
 
-    def __init__(self, table: ParameterTable, edited: Model, formulas: Sequence[Span] = ()) -> None:
-        """`formulas` has the place of each of `Draft.computed`."""
+    def __init__(
+        self,
+        table: ParameterTable,
+        edited: Model,
+        formulas: Sequence[Span] = (),
+        blame: Callable[[Entry], Span | None] | None = None,
+    ) -> None:
+        """`formulas` has the place of each of `Draft.computed`. `blame` places a refusal."""
+        self._blame = blame or table.place
         self._table, self._formulas = table, formulas
         self.numbering = table.numbering
         self.before = self.numbering.values(self.numbering.model)
@@ -70,16 +78,19 @@ class NumberWriter:
         leaders = edited[firsts[groups]]
         if (unmet := np.flatnonzero(differs(wanted[leaders], wanted[edited]))).size:
             pair = np.array([leaders[unmet[0]], edited[unmet[0]]])
-            raise self._refusal(int(parameters[pair[0]]), entries[pair])
+            raise self._refusal(entries[pair])
         return values, parameters[is_changed]
 
-    def _refusal(self, parameter: int, pair: Ints) -> GbnError:
+    def _refusal(self, pair: Ints) -> GbnError:
         needs = (
             f"{'gone' if math.isnan(value) else spell_number(value)} for "
             + entry.label(self.numbering.model)
             for entry, value in zip(self.numbering.at(pair).each(), self.after[pair], strict=True)
         )
-        return refusal(f"this number would be {' and '.join(needs)}", self._table.locate(parameter))
+        return refusal(
+            f"this number would be {' and '.join(needs)}",
+            self._blame(self.numbering.at(pair).at(0)),
+        )
 
 
 def refusal(reason: str, span: Span | None) -> GbnError:

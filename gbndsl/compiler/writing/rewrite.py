@@ -14,6 +14,7 @@ import numpy as np
 from gbndsl.compiler.imports import File, FileCache, Visit
 from gbndsl.compiler.loader import assemble, valid
 from gbndsl.compiler.lowering.lower import lower
+from gbndsl.compiler.lowering.places import Places
 from gbndsl.compiler.program import Program
 from gbndsl.compiler.writing.arcs import ArcEditor
 from gbndsl.compiler.writing.declarations import DeclarationEditor
@@ -104,7 +105,7 @@ def rewrite(
         else:
             is_same = document is program.documents[0]
             current = program if is_same else valid(_assembled(document, program))
-            text = _splice_into_formulas(document, current, changes)
+            text = _splice_into_formulas(document, current, changes, program.places)
             written = _assembled(parse(SourceText(out_path, text)), program)
             require_same(written, edited_model, program)
     return "\ufeff" * program.walk.files[0].data.startswith(codecs.BOM_UTF8) + text
@@ -187,7 +188,9 @@ def _edit_blocks(
                 editor.edit_table(statement)
 
 
-def _splice_into_formulas(document: Document, program: Program, changes: EditedDeclarations) -> str:
+def _splice_into_formulas(
+    document: Document, program: Program, changes: EditedDeclarations, original: Places
+) -> str:
     """As `_splice_changes`, where one text may serve many nodes. `program` is the document's."""
     places, model = program.places, program.model
     assert places is not None
@@ -203,13 +206,18 @@ def _splice_into_formulas(document: Document, program: Program, changes: EditedD
             included[places.nodes_of(each)] = True
     formulas = [each.span for each in places.computed]
     splice = Splice(document.source)
-    numbers = NumberWriter(places.parameters_of(included), changes.new.model, formulas)
+    numbers = NumberWriter(
+        places.parameters_of(included),
+        changes.new.model,
+        formulas,
+        lambda at: original.parameters.place(at),
+    )
     declared = {
         span.start: [node]
         for node in np.flatnonzero(edited).tolist()
         if (span := places.node(node))
     }
-    editor, in_formulas = FormulaEditor(splice, changes, numbers, places), set()
+    editor, in_formulas = FormulaEditor(splice, changes, numbers, places, original), set()
     for statement in _within_loops(document.statements):
         start = statement.span.start
         if isinstance(statement, DistributedNode | Definition) and start in declared:
