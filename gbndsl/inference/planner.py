@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 
 def inference_engine(model: Model) -> InferenceEngine:
+    model.require_plain("an exact answer to this")
     if not model.discrete:
         from gbndsl.inference.gaussian.engine import GaussianInference
 
@@ -42,6 +43,7 @@ def inference_engine(model: Model) -> InferenceEngine:
 
 
 def analysis_engine(model: Model) -> AnalysisEngine:
+    model.require_plain("this analysis")
     if not model.discrete:
         from gbndsl.inference.gaussian.analysis import GaussianAnalysis
 
@@ -57,6 +59,7 @@ def analysis_engine(model: Model) -> AnalysisEngine:
 
 def rows_for(model: Model) -> Rows:
     """Sampling and prediction. A row has a cell for every node, so the network is not cut."""
+    model.require_plain("this")
     if not model.discrete:
         from gbndsl.inference.gaussian.rows import GaussianRows
 

@@ -91,7 +91,7 @@ class EntryNumbering:
 
     A Gaussian node's row is its location, its spread, then its coefficients. A discrete node's row
     has an entry for each state. The rows of a noisy-MAX are its links end to end, then the leak.
-    A `when` node has none.
+    A `when` node has none, nor has a general node.
     """
 
     def __init__(self, model: Model) -> None:
@@ -108,6 +108,7 @@ class EntryNumbering:
                 self.row_counts[node] = len(rows_of(each))
         for local, switch in model.switches.items():
             self.row_counts[model.gaussian_nodes[local]] = switch.spreads.size
+        self.row_counts[list(model.general)] = 0
         self.starts = offsets(self.row_counts * self.widths)
         self._link_starts = offsets(model.cardinalities[model.dag.parents])
 
@@ -167,7 +168,8 @@ class EntryNumbering:
         columns, values = 2 + arcs - dag.starts[dag.children], np.full(self.starts[-1], np.nan)
         if block.dag is not dag:
             arcs = matching_arcs(dag.parents, dag.children, block.dag.parents, block.dag.children)
-        values[firsts], values[firsts + 1] = block.locations, block.spreads
+        held = self.row_counts[model.gaussian_nodes] > 0
+        values[firsts[held]], values[firsts[held] + 1] = block.locations[held], block.spreads[held]
         values[firsts[dag.children] + columns] = np.append(block.coefficients, np.nan)[arcs]
         for node in {*model.switches, *edited.switches}:
             parents, locations, coefficients, spreads = edited.numbers_of(node)

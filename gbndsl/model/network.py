@@ -11,8 +11,13 @@ import numpy as np
 
 from gbndsl.core.arrays import Bools, Floats, Ints, frozen, indices
 from gbndsl.core.dag import Dag
+from gbndsl.core.diagnostics import GbnError
+from gbndsl.core.names import spell
 from gbndsl.model.discrete import DiscreteBlock
+from gbndsl.model.formulas import Value
 from gbndsl.model.gaussian import GaussianBlock
+from gbndsl.model.general import Correlated, GeneralNode, reader
+from gbndsl.model.laws import Law
 from gbndsl.model.nodes import Nodes
 
 _NO_ARCS = Dag(np.zeros(1, dtype=np.int64), np.empty(0, dtype=np.int64))
@@ -40,6 +45,10 @@ class Model(Nodes):
     keyed by index in the Gaussian block, and overrides that block's numbers. A node with a
     discrete ancestor is declared by intercept, unless it has no Gaussian parent, when its mean is
     its intercept. In `dag`, discrete parents come first.
+
+    `general` and `correlations` go by index in the whole network. In its block, a general node has
+    no parents, and NaN for its numbers; only `dag` has its arcs. Its descendants are declared by
+    intercept. No node is in two groups of `correlations`.
     """
 
     def __init__(
@@ -48,12 +57,18 @@ class Model(Nodes):
         discrete: DiscreteBlock = NO_DISCRETE_NODES,
         gaussian: GaussianBlock = NO_GAUSSIAN_NODES,
         switches: Mapping[int, Switch] = MappingProxyType({}),
+        general: Mapping[int, GeneralNode] = MappingProxyType({}),
+        correlations: Sequence[Correlated] = (),
     ) -> None:
         self.discrete = discrete
         self.gaussian = gaussian
         self.switches = dict(switches)
+        self.general = dict(general)
+        self.correlations = tuple(group for group in correlations if len(group.nodes) > 1)
         # A block that holds every node lends its graph and its index, with all they have cached.
         self._only_block = gaussian if not discrete else discrete if not gaussian else None
+        if general:
+            self._only_block = None
         if self._only_block is None:
             self.names = tuple(names)
             super().__init__(self.names, self._whole_graph())
@@ -79,7 +94,60 @@ class Model(Nodes):
             self.discrete if discrete is None else discrete,
             self.gaussian if gaussian is None else gaussian,
             self.switches if switches is None else switches,
+            self.general,
+            self.correlations,
         )
+
+    def with_general(
+        self, nodes: Mapping[int, GeneralNode], correlations: Sequence[Correlated] | None = None
+    ) -> Self:
+        """With these nodes made general, or replaced. Each keeps its states, if it has any."""
+        discrete, gaussian, switches = self.discrete, self.gaussian, self.switches
+        new = indices(node for node in nodes if node not in self.general)
+        tables, others = (self.local[new[self.is_discrete[new] == x]].tolist() for x in (1, 0))
+        if tables:
+            blank = {at: ((), np.full(len(discrete.states[at]), np.nan)) for at in tables}
+            discrete = discrete.with_families(blank)
+        if others:
+            gaussian = gaussian.intervened(dict.fromkeys(others, np.nan))
+            spreads = gaussian.spreads.copy()
+            spreads[others] = np.nan
+            gaussian = gaussian.replace(spreads=spreads)
+            switches = {at: switches[at] for at in sorted(switches.keys() - others)}
+        groups = self.correlations if correlations is None else correlations
+        return type(self)(
+            self.names, discrete, gaussian, switches, {**self.general, **nodes}, groups
+        )
+
+    def with_shared(self, values: Floats) -> Self:
+        """With these shared numbers in its general nodes and its correlations."""
+        if not self.is_general:
+            return self
+        nodes = {node: each.with_shared(values) for node, each in self.general.items()}
+        return self.with_general(nodes, [group.with_shared(values) for group in self.correlations])
+
+    @property
+    def is_general(self) -> bool:
+        """Whether the blocks and the switches leave anything out."""
+        return bool(self.general or self.correlations)
+
+    def require_plain(self, purpose: str, hint: str = "") -> None:
+        """Refuse what needs only tables and linear, normal nodes. `purpose` is a subject."""
+        if self.general:
+            node, each = min(self.general.items())
+            found = f"{spell(self.names[node])} is {each.distribution.in_words}"
+            raise GbnError(
+                f"{purpose} needs tables and linear, normal nodes, but {found}", None, hint
+            )
+        if self.correlations:
+            pair = " and ".join(spell(self.names[node]) for node in self.correlations[0].nodes[:2])
+            raise GbnError(
+                f"{purpose} needs independent noises, but {pair} are correlated", None, hint
+            )
+
+    def law(self, node: int, values: Mapping[int, Value] | Sequence[Value]) -> Law:
+        """Of a general node, where its parents have these numbers or states. It may raise."""
+        return self.general[node].law(self.names[node], reader(self.index, values))
 
     def reuse_graph(self, equal: Dag) -> None:
         """Swap in a graph with the same arcs, for the sake of what it has cached."""
@@ -120,11 +188,12 @@ class Model(Nodes):
     @cached_property
     def definitions(self) -> Bools:
         """The `=` and `when` nodes. One that is forced, or is given noise, ceases to be one."""
-        if not self.discrete:
+        if not (self.discrete or self.general):
             return self.gaussian.definitions
         mask = np.empty(len(self), dtype=np.bool_)
         mask[self.discrete_nodes] = self.discrete.definitions
         mask[self.gaussian_nodes] = self.gaussian.definitions
+        mask[list(self.general)] = [x.distribution.is_definition for x in self.general.values()]
         return frozen(mask, np.bool_)
 
     @cached_property
@@ -149,10 +218,14 @@ class Model(Nodes):
             return self
         states = {int(self.local[n]): x for n, x in forced.items() if self.is_discrete[n]}
         values = {int(self.local[n]): x for n, x in forced.items() if not self.is_discrete[n]}
-        return self.with_blocks(
+        free = {node: node for x in self.correlations for node in x.nodes if node not in forced}
+        return type(self)(
+            self.names,
             self.discrete.intervened(states),
             self.gaussian.intervened(values),
             {node: switch for node, switch in self.switches.items() if node not in values},
+            {node: each for node, each in self.general.items() if node not in forced},
+            [group.among(free) for group in self.correlations],
         )
 
     def renumbered(self, nodes: Ints) -> Self:
@@ -166,11 +239,14 @@ class Model(Nodes):
                 for new, old in enumerate(gaussian.tolist())
                 if (switch := self.switches.get(old))
             }
+        moved = {old: new for new, old in enumerate(nodes.tolist())} if self.is_general else {}
         return type(self)(
             [self.names[node] for node in nodes.tolist()],
             self.discrete.renumbered(discrete) if len(discrete) else NO_DISCRETE_NODES,
             self.gaussian.renumbered(gaussian) if len(gaussian) else NO_GAUSSIAN_NODES,
             switches,
+            {new: self.general[old] for old, new in moved.items() if old in self.general},
+            [group.among(moved) for group in self.correlations],
         )
 
     def _whole_graph(self) -> Dag:
@@ -184,7 +260,11 @@ class Model(Nodes):
             gaussian[switching[:, 1]],
             gaussian[equations.children],
         )
-        return Dag.from_arcs(len(self), np.concatenate(parents), np.concatenate(children))[0]
+        index = dict(zip(self.names, range(len(self)), strict=True)) if self.general else {}
+        pairs = [(index[x], node) for node, each in self.general.items() for x in each.parents()]
+        tails, heads = np.array(pairs, dtype=np.int64).reshape(-1, 2).T
+        ends = np.concatenate([*parents, tails]), np.concatenate([*children, heads])
+        return Dag.from_arcs(len(self), *ends)[0]
 
 
 def in_order(model: Model, names: Sequence[str]) -> Model:
@@ -201,3 +281,15 @@ def shared_names(first: Model, second: Model) -> list[str]:
     discrete = dict(zip(first.names, first.is_discrete.tolist(), strict=True))
     kinds = zip(second.names, second.is_discrete.tolist(), strict=True)
     return [name for name, is_discrete in kinds if discrete.get(name) is is_discrete]
+
+
+def general_fault(model: Model) -> str | None:
+    """What makes a general node or a group of correlations invalid, whatever is drawn."""
+    for node, each in model.general.items():
+        if problem := each.constant_fault():
+            return f"in {spell(model.names[node])}, {problem}"
+    for group in model.correlations:
+        if nodes := group.impossible():
+            names = ", ".join(spell(model.names[node]) for node in nodes)
+            return f"the correlations of {names} are impossible"
+    return None

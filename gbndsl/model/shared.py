@@ -25,7 +25,7 @@ from gbndsl.model.formulas import (
     leaves,
     numbers_in,
 )
-from gbndsl.model.network import Model
+from gbndsl.model.network import Model, general_fault
 from gbndsl.model.parameters import Jacobian
 
 
@@ -141,7 +141,7 @@ class SharedNumbers:
         """It shares what does not change. It is a valid network unless there is a `fault`."""
         found = self.entry_values(values)
         changed = np.flatnonzero(differs(found, self._current))
-        return self.numbering.with_values(self.entries[changed], found[changed])
+        return self.numbering.with_values(self.entries[changed], found[changed]).with_shared(values)
 
     def jacobian(self, values: Floats) -> Jacobian:
         """d entry / d number, for each number moved as `values_with` moves it.
@@ -199,7 +199,7 @@ class SharedNumbers:
             if not _is_distribution(found[row]):
                 label = self.columns.at(row.start).label(self.model)
                 return f"the row of {label} sums to {found[row].sum():.10g}"
-        return None
+        return general_fault(self.model.with_shared(values))
 
     def with_numbers(self, changes: Mapping[int, float]) -> SharedNumbers:
         """As if these values were written in the text, in place of any formulas."""

@@ -1,0 +1,164 @@
+"""Nodes that are neither tables nor linear and normal, and correlations between nodes' noises."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from gbndsl.core.arrays import Floats, Floats2D, Ints2D
+from gbndsl.core.diagnostics import GbnError, Span
+from gbndsl.core.names import spell
+from gbndsl.model.distributions import Distribution
+from gbndsl.model.formulas import (
+    NO_SHARED,
+    Chain,
+    Constant,
+    Formula,
+    InState,
+    Leaf,
+    NodeReader,
+    NodeValue,
+    Operation,
+    Shared,
+    Value,
+    evaluate,
+    first_fault,
+    leaves,
+    numbers_in,
+    substitute,
+)
+from gbndsl.model.laws import Law
+
+
+class GeneralNode(NamedTuple):
+    """A formula for each of the distribution's keys. No leaf is a column.
+
+    The formulas know nodes by name, so renumbering a network leaves them alone. `shared` has the
+    values that their `Shared` leaves index, and `spans` the place of each argument, if it has one.
+    """
+
+    distribution: Distribution
+    arguments: tuple[Formula, ...]
+    shared: Floats = NO_SHARED
+    spans: tuple[Span, ...] = ()
+
+    def leaves(self) -> Iterator[Leaf]:
+        return (leaf for argument in self.arguments for leaf in leaves(argument))
+
+    def parents(self) -> list[str]:
+        """The discrete ones first, and otherwise in the order in which they are named."""
+        used = list(self.leaves())
+        names = [leaf.node for leaf in used if isinstance(leaf, InState)]
+        names += [leaf.names[0] for leaf in used if isinstance(leaf, NodeValue)]
+        return list(dict.fromkeys(names))
+
+    def numbers(self) -> list[int]:
+        """The shared numbers that it names, in order."""
+        return sorted(set[int]().union(*map(numbers_in, self.arguments)))
+
+    def with_leaves(self, replace: Callable[[Leaf], Formula]) -> Self:
+        return self._replace(arguments=tuple(substitute(x, replace) for x in self.arguments))
+
+    def with_shared(self, values: Floats) -> Self:
+        """It is the same object unless one of its own numbers differs."""
+        used = self.numbers()
+        is_same = np.array_equal(values[used], self.shared[used], equal_nan=True)
+        return self if is_same else self._replace(shared=values)
+
+    def signature(self) -> tuple[object, ...]:
+        """Equal for nodes with the same formulas and values, whatever their places and `let`s."""
+
+        def plain(part: Formula) -> object:
+            if isinstance(part, Operation | Chain):
+                return (part[0], *map(plain, part.operands))
+            if isinstance(part, Constant | Shared):
+                return float(evaluate(part, self.shared)) + 0.0
+            return part.names[0] if isinstance(part, NodeValue) else (part.node, part.state)
+
+        return (*self.distribution, *map(plain, self.arguments))
+
+    def values(self, read: NodeReader | None = None) -> list[Value]:
+        """Of the arguments, valid or not."""
+        return [evaluate(argument, self.shared, read) for argument in self.arguments]
+
+    def law(self, name: str, read: NodeReader | None = None) -> Law:
+        """Given its parents. Raises, naming the node, where an argument is not valid."""
+        values = self.values(read)
+        if invalid := self.distribution.invalid(values):
+            fault = first_fault(self.arguments[invalid.argument], self.shared, read)
+            span = self.spans[invalid.argument] if self.spans else None
+            where = " for some values of its parents" * bool(self.parents())
+            raise GbnError(
+                f"{spell(name)} is undefined{where}: {(fault or invalid).problem}",
+                (fault and fault.span) or span,
+                "keep it in range with max(...), exp(...) or if(...), or bound the parents",
+            )
+        return self.distribution.law(*values)
+
+    def constant_fault(self) -> str | None:
+        """What is wrong with the arguments whatever the parents are. A `?` is not wrong."""
+        values = self.values(lambda leaf: np.nan)
+        invalid = self.distribution.invalid(values, allow_unknown=True)
+        faults = (first_fault(each, self.shared, lambda leaf: np.nan) for each in self.arguments)
+        found = next(filter(None, faults), invalid)
+        return found.problem if found else None
+
+
+def reader(index: Mapping[str, int], values: Mapping[int, Value] | Sequence[Value]) -> NodeReader:
+    """`values` has each parent's number or state, by node."""
+
+    def read(leaf: NodeValue | InState) -> Value:
+        if isinstance(leaf, NodeValue):
+            return values[index[leaf.names[0]]]
+        return 1.0 * (values[index[leaf.node]] == leaf.state)
+
+    return read
+
+
+class Correlated(NamedTuple):
+    """Continuous nodes whose own normal scores have this correlation matrix. It may be singular.
+
+    `numbers` has the shared number that gives each cell, or -1; None if no cell has one.
+    """
+
+    nodes: tuple[int, ...]
+    matrix: Floats2D
+    numbers: Ints2D | None = None
+
+    def with_shared(self, values: Floats) -> Self:
+        if self.numbers is None or self.numbers.max() < 0:
+            return self
+        matrix = np.where(self.numbers < 0, self.matrix, values[self.numbers])
+        is_same = np.array_equal(matrix, self.matrix, equal_nan=True)
+        return self if is_same else self._replace(matrix=matrix)
+
+    def among(self, position: Mapping[int, int]) -> Self:
+        """On those of its nodes that have a new position."""
+        kept = [at for at, node in enumerate(self.nodes) if node in position]
+        cells = np.ix_(kept, kept)
+        nodes = tuple(position[self.nodes[at]] for at in kept)
+        return type(self)(
+            nodes, self.matrix[cells], None if self.numbers is None else self.numbers[cells]
+        )
+
+    def impossible(self) -> list[int]:
+        """A minimal set of nodes that cannot have these correlations; empty if there is none.
+
+        A `?` counts as possible: the nodes that have one are left out.
+        """
+
+        def is_possible(some: Sequence[int]) -> bool:
+            part = self.matrix[np.ix_(some, some)]
+            return len(some) < 2 or bool(np.linalg.eigvalsh(part)[0] >= -1e-14 * len(some) ** 2)
+
+        some = np.flatnonzero(~np.isnan(self.matrix).any(axis=0)).tolist()
+        if is_possible(some):
+            return []
+        step = len(some)
+        while step := step // 2:
+            for start in reversed(range(0, len(some), step)):
+                if not is_possible(fewer := some[:start] + some[start + step :]):
+                    some = fewer
+        return [self.nodes[at] for at in some]
