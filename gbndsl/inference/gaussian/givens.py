@@ -23,6 +23,7 @@ _BYTES_PER_ROTATION = 48
 _NO_ROW = -1.0
 _RECOMPUTED_GROWTH = 100.0
 _NEGLIGIBLE = 1e-17
+_UNDERFLOW = 1e-155  # a variance from smaller terms is 0 by underflow, not by cancellation
 
 
 class Factor:
@@ -53,6 +54,11 @@ class Factor:
             self._pivots == 0, np.inf, self._held / self._pivots / self._pivots
         )
         self.redundant: Ints = np.flatnonzero(self._leftover == 0)
+
+    @property
+    def has_underflowed(self) -> bool:
+        """Whether a pivot that has noise came out with a variance of 0."""
+        return bool(self._held[self.noise == 0].any())
 
     @property
     def log_spreads(self) -> Floats:
@@ -348,7 +354,7 @@ def _invert(
             later = columns[entry]
             entries[entry], weights[later] = -sums[later], 0.0
             variance += upper[entry] * sums[later]
-        if terms > _RECOMPUTED_GROWTH * math.sqrt(max(variance, 0.0)):
+        if terms > max(_RECOMPUTED_GROWTH * math.sqrt(max(variance, 0.0)), _UNDERFLOW):
             variance = _sum_of_squares(starts, columns, upper, noise, sds, weights, place)
             growth[place] = terms / math.sqrt(variance) if variance > 0 else math.inf
             for entry in range(high - 1, low - 1, -1):

@@ -37,6 +37,7 @@ from gbndsl.model import GaussianBlock
 
 _TOLERATED_GROWTH = 1e3
 _REORDERINGS = 12
+_FADED = 1e-30  # of the largest variance
 _SMALL_WORK = 1e9
 _TERMS_PER_SUM = 4
 
@@ -113,10 +114,12 @@ class SparseEquations:
         factor = Factor(rows, noise, pattern)
         inverse = invert(factor)
         best, most_work = (factor, inverse), max(10 * pattern.work, _SMALL_WORK)
+        has_faded = factor.has_underflowed or self._has_faded(inverse)
         for attempt in range(_REORDERINGS):
-            if _digits_lost(inverse) == 0:
+            restart = has_faded and attempt == 0
+            if _digits_lost(inverse) == 0 and not restart:
                 break
-            if attempt == _REORDERINGS // 3 or not np.isfinite(inverse.variances).all():
+            if restart or attempt == _REORDERINGS // 3 or not np.isfinite(inverse.variances).all():
                 keys = self._children_first().astype(np.float64)
             else:
                 delayed = inverse.growth > _TOLERATED_GROWTH
@@ -131,6 +134,17 @@ class SparseEquations:
             if _digits_lost(inverse) <= _digits_lost(best[1]):
                 best = factor, inverse
         return best
+
+    def _has_faded(self, inverse: SelectedInverse) -> bool:
+        """Whether an exact node's sd is lost beside others, as along a long, damped recursion.
+
+        Finding its ancestors from it would magnify the rounding of its mean without limit.
+        """
+        if self._model.variances.all():
+            return False
+        variances = inverse.variances[inverse.pattern.position[: len(self.free)]]
+        exact = variances[self._model.variances[self.free] == 0]
+        return bool(((exact > 0) & (exact < _FADED * variances.max(initial=0.0))).any())
 
     def _children_first(self) -> Ints:
         """Sorting keys for the variables. The partial sums go before all nodes."""

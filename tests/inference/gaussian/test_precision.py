@@ -13,7 +13,9 @@ import gbndsl
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.inference import Inference, inference_for, rows_for
 from gbndsl.inference.gaussian.batches import GaussianBatch
+from gbndsl.inference.gaussian.conditioning import sparse_only
 from gbndsl.inference.gaussian.equations import Forms
+from gbndsl.inference.gaussian.posterior import Findings, GaussianPosterior
 from gbndsl.inference.gaussian.rounding import accurate_sums
 from gbndsl.inference.gaussian.rows import condition_rows, sample_prior
 from gbndsl.model import NO_EVIDENCE, Evidence, Model
@@ -328,3 +330,19 @@ def test_a_common_unit_that_is_a_power_of_two_changes_no_bit(generator):
         moments = inference_for(Model.of(scaled)).marginals(np.arange(6), evidence)
         found.append([*moments.means / unit, *moments.variances / unit**2])
     assert found[0] == found[1] == found[2]
+
+
+@pytest.mark.parametrize("steps", [60, 150, 400, 900])
+@pytest.mark.parametrize("backwards", [False, True])
+def test_a_long_damped_exact_recursion_leaves_its_start_alone(steps, backwards):
+    """x = 0.3 x' + c forgets x0, so finding x0 from the last x would magnify its rounding."""
+    intercepts = np.append(0.0, np.random.default_rng(0).normal(size=steps))
+    families = [{}, *({node: 0.3} for node in range(steps - 1)), {0: 1.0}]
+    block = oracle.network(families, [1.0, *[0.0] * (steps - 1), 1.0], intercepts).gaussian
+    order = np.arange(steps + 1)[:: -1 if backwards else 1]
+    seen = Findings.of(Evidence({int(order[steps]): intercepts[steps] + 0.7}))
+    with sparse_only():
+        found = GaussianPosterior(block.renumbered(order), seen)
+    expected = block.means[:steps] + 0.35 * 0.3 ** np.arange(steps)
+    np.testing.assert_allclose(found.means[order][:steps], expected, 1e-12, 1e-14)
+    assert found.variances[order[0]] == approx(0.5, rel=1e-14)
