@@ -23,7 +23,7 @@ from gbndsl.syntax.statements import (
 class ArcEditor:
     """`reshaped` gathers the children whose arcs may now name other discrete parents.
 
-    The children `in_formulas` get no new lines: if their parents change, their formulas name all.
+    The children `in_formulas` get no new lines, since their formulas take their new parents.
     """
 
     def __init__(

@@ -65,7 +65,7 @@ class FormulaEditor:
         declared: Places,
     ) -> None:
         self._splice, self._numbers, self._places = splice, numbers, places
-        self._declared = declared
+        self._declared, self._edited_arcs = declared, changes.arcs
         self._old, self._new = changes.old, changes.new
 
     def edit(
@@ -73,7 +73,7 @@ class FormulaEditor:
     ) -> None:
         """The statement declares these nodes, which must all change alike.
 
-        Unless it `is_repeated` by a loop, a node whose parents change gets them all in its formula.
+        Unless it `is_repeated` by a loop, a node gets its new parents in its formula.
         """
         mean, spread = _arguments(statement)
         changes = [self._change(mean, node, is_repeated) for node in nodes]
@@ -108,8 +108,11 @@ class FormulaEditor:
                     key += f"\n{spell(self._old.model.names[parent])}"
                 pairs[key] = old.arcs[parent], new.arcs.get(parent)
         takes_arcs = not is_repeated and list(old.arcs) != list(new.arcs)
+        names = self._new.model.names
         for parent in (each for each in new.arcs if takes_arcs and each not in named):
-            pairs[spell(self._new.model.names[parent])] = None, new.arcs[parent]
+            # An `arc` line that need not change stays.
+            if parent not in old.arcs or (names[parent], names[node]) in self._edited_arcs:
+                pairs[spell(names[parent])] = None, new.arcs[parent]
         was, switches = self._discrete_parents(node, old=True), self._discrete_parents(node)
         change = _Change(pairs.keys() - {_CONSTANT, _SPREAD}, {}, set(), switches, was != switches)
         for key, (before, after) in pairs.items():

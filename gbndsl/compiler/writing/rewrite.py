@@ -44,6 +44,7 @@ from gbndsl.syntax.statements import (
     Name,
     NetworkName,
     NodeStatement,
+    NoisyNode,
     QuestionStatement,
     ScenarioBlock,
     Statement,
@@ -180,12 +181,16 @@ def _edit_blocks(
         if isinstance(statement, NodeStatement | WhenNode) and statement.name.text in changes.nodes:
             if isinstance(statement, WhenNode):
                 editor.edit_table(statement)
-            elif not editor.knows(statement.given):
+            elif not editor.knows([*statement.given, *_causes(statement)]):
                 continue
             elif isinstance(statement, GaussianNode):
                 editor.edit_equation(statement, statement.name.text in arcs.reshaped)
             else:
                 editor.edit_table(statement)
+
+
+def _causes(statement: NodeStatement) -> list[Name | None]:
+    return [link.parent for link in statement.links] if isinstance(statement, NoisyNode) else []
 
 
 def _splice_into_formulas(
