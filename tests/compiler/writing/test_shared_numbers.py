@@ -85,6 +85,11 @@ LOOP = "for t from 1 to 3 { node X@t ~ normal(%s, sd = %s) }"
         ("node B = A + k", "scale arc A -> B by 2", "node B = 2 * A + k"),
         ("node B = k * (A + 1)", "set intercept B = 7", "node B = 7 + 2 * A"),
         ("node B = k + A", "remove arc A -> B", "node B = k"),
+        (
+            "node B = A\nnode C = 1 + A\narc B -> C = k",
+            "remove arc A -> C",
+            "node B = A\nnode C = 1\narc B -> C = k",
+        ),
         ("node B = k", "add arc A -> B = -1", "node B = k - A"),
         ("node B = k * A", "set variance B = 2", "node B ~ normal(k * A, variance = 2)"),
         ("node B = 15 * (S = y)", "set intercept B [S = y] = 20", "node B = 20 * (S = y)"),
