@@ -69,7 +69,8 @@ class _Side:
             # Each value costs an inference, and the power makes the walk's strides longer.
             found = np.array([self.at(self.value_at(each)) for each in distances.tolist()]) ** 4
             # Not 0, so that the search can interpolate logarithms from the very start.
-            return np.maximum(found, np.minimum(distances / start, 1.0) ** 8 * _NO_COST**2)
+            least: Floats = np.minimum(distances / start, 1.0) ** 8 * _NO_COST**2
+            return np.where(found > least, found, least)
 
         limits, stations = np.array([limit]), np.array([[limit]])
         return bool(np.isfinite(first_crossings(progress, start, limits, stations)[0]))

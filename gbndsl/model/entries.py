@@ -204,14 +204,14 @@ class EntryNumbering:
                 changed[field or "coefficients"] = column
         tables, switches = {}, dict(model.switches)
         for node in np.unique(nodes[is_table | np.isin(local, list(switches))]).tolist():
-            own, at = int(model.local[node]), slice(*nodes.searchsorted([node, node + 1]))
+            own, run = int(model.local[node]), slice(*nodes.searchsorted([node, node + 1]))
             if model.is_discrete[node]:
                 conditional = _patched_table(
-                    model.discrete.conditionals[own], cells[at], values[at]
+                    model.discrete.conditionals[own], cells[run], values[run]
                 )
                 tables[own] = model.discrete.dag.parents_of(own).tolist(), conditional
             else:
-                switches[own] = _patched_switch(switches[own], cells[at], values[at])
+                switches[own] = _patched_switch(switches[own], cells[run], values[run])
         edited = model.with_blocks(
             model.discrete.with_families(tables) if tables else None,
             block.replace(**changed) if changed else None,

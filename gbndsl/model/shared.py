@@ -243,9 +243,10 @@ class SharedNumbers:
     def _used_by(self) -> tuple[dict[int, list[int]], dict[int, list[int]]]:
         """For each number, the numbers and the uses whose own formulas name it."""
         found: tuple[dict[int, list[int]], dict[int, list[int]]] = {}, {}
-        for users, formulas in zip(found, (self.numbers, self.uses), strict=True):
-            for at, each in enumerate(formulas):
-                for number in numbers_in(each.formula):
+        both = [each.formula for each in self.numbers], [each.formula for each in self.uses]
+        for users, formulas in zip(found, both, strict=True):
+            for at, formula in enumerate(formulas):
+                for number in numbers_in(formula):
                     users.setdefault(number, []).append(at)
         return found
 
@@ -324,7 +325,7 @@ def _summed(terms: Sequence[tuple[Ints, Floats]]) -> tuple[Ints, Floats]:
         return terms[0]
     targets, slopes = map(np.concatenate, zip(*terms, strict=True))
     distinct, places = np.unique(targets, return_inverse=True)
-    return distinct, np.bincount(places, slopes)
+    return distinct, np.bincount(places, slopes).astype(np.float64)
 
 
 def _is_distribution(row: Floats) -> bool:
