@@ -243,7 +243,8 @@ class SharedNumbers:
     def _used_by(self) -> tuple[dict[int, list[int]], dict[int, list[int]]]:
         """For each number, the numbers and the uses whose own formulas name it."""
         found: tuple[dict[int, list[int]], dict[int, list[int]]] = {}, {}
-        both = [each.formula for each in self.numbers], [each.formula for each in self.uses]
+        both: list[list[Formula | None]] = [[each.formula for each in self.numbers]]
+        both.append([each.formula for each in self.uses])
         for users, formulas in zip(found, both, strict=True):
             for at, formula in enumerate(formulas):
                 for number in numbers_in(formula):
