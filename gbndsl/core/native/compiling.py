@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -42,7 +43,7 @@ def object_files(
         _registered.add(helper)
     arguments = tuple(map(_numba_type, shapes_of(function)))
     dispatcher = numba.njit(arguments, **_OPTIONS)(function)
-    module = llvm.parse_assembly(dispatcher.inspect_llvm(arguments))
+    module = llvm.parse_assembly(_with_short_labels(dispatcher.inspect_llvm(arguments)))
     entry = entry_module(dispatcher.overloads[arguments])
     entry.triple, entry.data_layout = module.triple, module.data_layout
     module.link_in(llvm.parse_assembly(str(entry)))
@@ -62,6 +63,16 @@ def _numba_type(shape: Shape) -> Any:
         record = types.BaseTuple.from_types(list(map(_numba_type, shape.fields)), shape.record)
         return types.Optional(record) if shape.optional else record
     return {int: types.int64, float: types.float64, bool: types.boolean}[shape]
+
+
+def _with_short_labels(text: str) -> str:
+    """Inlining names blocks after their function's types, and LLVM reads only 1,024 characters."""
+    numbers: dict[str, int] = {}
+    return re.sub(
+        r'(?m)(^"?|%"?)(_Z[\w.$]{500,})',
+        lambda match: f"{match[1]}inlined.{numbers.setdefault(match[2], len(numbers))}",
+        text,
+    )
 
 
 def _keep_only_entry(module: Any) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.random import Generator
 
 from gbndsl.core.arrays import Bools, Bools2D, Floats, Ints, Ints2D
-from gbndsl.core.kernels import kernel, kernel_helper
+from gbndsl.core.kernels import inline_helper, kernel, kernel_helper
 from gbndsl.learning.scores.scorer import NO_NODE, ScoreBuffers, family_score
 from gbndsl.learning.search.execution import Search
 from gbndsl.learning.search.problem import SearchProblem, dag_of
@@ -273,7 +273,7 @@ def _wake(statuses: Ints, row: Ints) -> None:
             statuses[row[place]] = MAY_MOVE
 
 
-@kernel_helper
+@inline_helper
 def _walk(
     space: ScoreBuffers,
     rules: MoveRules,
@@ -313,7 +313,7 @@ def _walk(
     return int(best)
 
 
-@kernel_helper
+@inline_helper
 def _pass(
     space: ScoreBuffers, rules: MoveRules, ranks: Ints, trial: TrialFamilies, node: int, other: int
 ) -> None:
@@ -392,7 +392,7 @@ def _choose(
             return best
 
 
-@kernel_helper
+@inline_helper
 def _exchange(
     space: ScoreBuffers, rules: MoveRules, child: int, row: Ints, node: int, bar: float
 ) -> bool:
