@@ -1,7 +1,8 @@
 """Random histories in a real repository, against checkouts of base, target, branch and merge.
 
 Every model is one unit normal, so a shift d costs d² / 2. Comments give each file a lasting tag,
-by which the oracle knows it wherever it has moved.
+by which the oracle knows it wherever it has moved. Some write its mean through a `let` or a loop's
+table, and have a definition, which costs nothing and may not change unseen.
 """
 
 import copy
@@ -33,6 +34,7 @@ HOLDERS = st.sampled_from(["h0", "h1"])
 TARGETS = MODELS | st.just("link")
 LIMITS = st.sampled_from([0.1, 1.0, 3.0, None])
 MEANS = st.integers(0, 3)
+FORMS = ["plain", "table", "imports its limit", "let", "loop"]
 PLACES = st.sampled_from(["a", "b", "b/c"])
 GAP = ["# git merges edits", "# that stand apart"]
 
@@ -64,6 +66,11 @@ def texts_of(state):
             if file["form"] == "table":
                 texts[f"{folder}/nodes.csv"] = f"name,mean,sd\nX,{file['mean']},1\n"
                 node = 'nodes from "nodes.csv"'
+            if file["form"] == "let":
+                node = f"let mean = {file['mean']}\nnode X ~ normal(mean, sd = 1)"
+            if file["form"] == "loop":
+                texts[f"{folder}/nodes.csv"] = f"name,mean,sd\nX,{file['mean']},1\n"
+                node = 'for r in "nodes.csv" { node C@r = r.mean }\nnode X ~ normal(C@X, sd = 1)'
             if file["form"] == "imports its limit" and limit:
                 texts[f"{folder}/own.gbn"], limit = limit[0] + "\n", ['import "own.gbn"']
             if file["form"] == "split":
@@ -80,6 +87,7 @@ class Seen(NamedTuple):
     limit: float | None
     subject: str  # the tag of the file that it imports, or its own
     model: str  # the tag of the file that has the node
+    is_defined: bool  # whether a definition gives the mean
 
 
 def read(top, path):
@@ -94,12 +102,13 @@ def read(top, path):
     if tag.startswith("h"):
         imported = Path(os.path.normpath(path.parent / re.search('"(.*)"', text)[1]))
         model = read(top, imported)
-        return Seen(name, model.mean, limit, model.subject, model.model)
-    if "nodes from" in text:
+        return Seen(name, model.mean, limit, model.subject, model.model, model.is_defined)
+    if "nodes.csv" in text:
         mean = (path.parent / "nodes.csv").read_text("utf-8").split(",")[-2]
     else:
         mean = re.search(r"mean = (\d)", text)[1]
-    return Seen(name, float(mean), limit, "link" if path.parent.is_symlink() else tag, tag)
+    subject = "link" if path.parent.is_symlink() else tag
+    return Seen(name, float(mean), limit, subject, tag, "C@X" in text)
 
 
 def survey(top):
@@ -125,7 +134,7 @@ def loses_a_file(old, new):
 class Histories(RuleBasedStateMachine):
     @initialize(
         means=st.tuples(MEANS, MEANS, MEANS),
-        forms=st.permutations(["plain", "table", "imports its limit"]),
+        forms=st.permutations(FORMS),
         limit=LIMITS,
         imported=TARGETS,
     )
@@ -136,7 +145,7 @@ class Histories(RuleBasedStateMachine):
         os.chdir(self.repo.top)
         self.state = {
             f"m{number}": {"place": "a", "mean": mean, "form": form, "limit": None}
-            for number, (mean, form) in enumerate(zip(means, forms, strict=True))
+            for number, (mean, form) in enumerate(zip(means, forms, strict=False))
         }
         self.state |= {"link": "m0", "h0": {"place": "a", "target": imported, "limit": limit}}
         self.save(self.state)
@@ -273,7 +282,14 @@ class Histories(RuleBasedStateMachine):
         assert merged is None or "kept" in self.state or failed <= must | may, done.output
 
         is_deleted = any(file["status"] == "deleted" for file in files.values())
-        assert done.exit_code == bool(failed or is_deleted), done.output
+        is_stopped = any(file["failures"] for file in files.values())
+        assert done.exit_code == bool(failed or is_deleted or is_stopped), done.output
+        has_definitions = any(each.is_defined for each in (*base.values(), *tip.values()))
+        assert has_definitions or is_stopped == is_deleted, done.output
+        for tag in kl:
+            if kl[tag] and base[tag].is_defined and head[tag].is_defined:
+                is_limited = base[tag].limit or head[tag].limit
+                assert done.exit_code or not is_limited, done.output
         for tag in base.keys() - head.keys() if head.keys() <= base.keys() else ():
             heirs = [each for each in head.values() if each.model == base[tag].model]
             heirs += [base[self.state["kept"][0]]] if "kept" in self.state else []
