@@ -15,7 +15,7 @@ from gbndsl.core.diagnostics import Diagnostic, Span
 from gbndsl.syntax import statements as s
 from gbndsl.syntax.statements import Name, Number, Term
 from gbndsl.syntax.terms import TermBuilder
-from gbndsl.syntax.tokens import END, Token, tables
+from gbndsl.syntax.tokens import END, Token, scan, tables
 
 Names = tuple[Name, ...]
 Condition = tuple[Name, Name]
@@ -186,6 +186,11 @@ class Builder(TermBuilder):
     ) -> s.Arc:
         return s.Arc(parent, child, None, span, False, given, rows)
 
+    def correlate(
+        self, span: Span, nodes: Names, value: Term | None = None, fixed: bool = False
+    ) -> s.Correlate:
+        return s.Correlate(nodes, value, fixed, span)
+
     # Evidence
 
     def evidence(
@@ -247,6 +252,10 @@ class Builder(TermBuilder):
 
     def let_target(self, span: Span, name: Name) -> s.Target:
         return s.Target("let", name, span)
+
+    def argument_target(self, span: Span, node: Name, *others: Name) -> s.Target:
+        _, start, end = next(scan(span.source.text, span.start))
+        return s.Target("argument", node, span, key=span.source.text[start:end], others=others)
 
     # Queries and assertions
 

@@ -13,11 +13,13 @@ from gbndsl.core.sources import collector_paused
 from gbndsl.syntax.builder import Stack, advance, expected, initial
 from gbndsl.syntax.parser import parse
 from gbndsl.syntax.statements import (
+    ArcEdit,
     Declaration,
     DiscreteNode,
     GaussianNode,
     Loop,
     NoisyNode,
+    ScenarioBlock,
     Statement,
 )
 from gbndsl.syntax.tokens import (
@@ -33,6 +35,7 @@ from gbndsl.syntax.tokens import (
 )
 
 _INDENT = "  "
+_INNER_COMMA = "INNER_COMMA"
 _LAYOUT = (BREAK, COMMENT)
 _WORD = r"[\w.]++"
 _NUMBER = r"[-+]?[0-9.]++(?:[eE][-+]?[0-9]++)?"
@@ -188,6 +191,8 @@ def _write_loop(loop: Loop, above: list[Token], start: int, page: _Page) -> None
 def _write_block(statement: Statement, body: list[Token], page: _Page) -> None:
     kinds = {token[0] for token in body}
     has_rows = _has_rows(statement)
+    if isinstance(statement, ScenarioBlock):
+        body = _with_inner_commas(statement, body)
     is_numbers = isinstance(statement, GaussianNode) or (
         isinstance(statement, DiscreteNode) and "=" not in kinds
     )
@@ -201,6 +206,18 @@ def _write_block(statement: Statement, body: list[Token], page: _Page) -> None:
     else:
         separator = BREAK if has_rows and not _is_noisy_or(statement) else ","
         _write_lines(_split(body, separator), page)
+
+
+def _with_inner_commas(scenario: ScenarioBlock, body: list[Token]) -> list[Token]:
+    """The commas of `correlation A, B` end no item, so they get a kind of their own."""
+    targets = (each.target for each in scenario.edits if not isinstance(each, ArcEdit))
+    lists = [each.span for each in targets if each.others]
+    return [
+        (_INNER_COMMA, start, end)
+        if kind == "," and any(span.start < start < span.end for span in lists)
+        else (kind, start, end)
+        for kind, start, end in body
+    ]
 
 
 def _write_lines(parts: list[list[Token]], page: _Page) -> None:

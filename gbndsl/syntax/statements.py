@@ -208,6 +208,15 @@ class WhenNode(NamedTuple):
     span: Span
 
 
+class Correlate(NamedTuple):
+    """`correlate A, B = 0.4`. Without a number it is left to `fit`."""
+
+    nodes: tuple[Name, ...]
+    value: "Term | None"
+    fixed: bool
+    span: Span
+
+
 class Let(NamedTuple):
     """`let slope = 80`, `let k = ?` or `let k = 0.3 fixed`."""
 
@@ -271,15 +280,18 @@ class Target(NamedTuple):
 
     `when` holds the conditions: after `|`, or as in `intercept X [Sex = male]`. A `P` or `link`
     without a state is a whole row; a `link` without a condition is the leak. For a `let`, which is
-    written as its name alone, `node` is that name.
+    written as its name alone, `node` is that name. An `argument` is `p95 X`, or with `others`
+    `correlation A, B`; `key` is then its first word.
     """
 
-    kind: Literal["mean", "intercept", "variance", "sd", "arc", "P", "link", "let"]
+    kind: Literal["mean", "intercept", "variance", "sd", "arc", "P", "link", "let", "argument"]
     node: Name
     span: Span
     parent: Name | None = None
     state: Name | None = None
     when: tuple[tuple[Name, Name], ...] = ()
+    key: str = ""
+    others: tuple[Name, ...] = ()
 
 
 class Adjust(NamedTuple):
@@ -435,6 +447,7 @@ Statement: TypeAlias = (
     | Import
     | Declaration
     | FormulaNode
+    | Correlate
     | Let
     | Loop
     | EvidenceBlock

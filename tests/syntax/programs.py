@@ -367,6 +367,8 @@ class Programs:
             *(scenario, renamed, self.loop, self.loop, self.when),
             lambda: ["let", *self.name(), "=", *self.parameter(), *self.maybe("fixed")],
             lambda: ["node", *self.name(), "=", *self.formula(3)],
+            lambda: ["correlate", *self.name(), ",", *self.name(), *self.maybe("=", "0.4")],
+            lambda: ["correlate", *self.bracket(self.name), "=", *self.parameter()],
             lambda: ["evidence", *self.name(), "from", '"rows.csv"'],
             lambda: ["evidence", *self.name(), *self.block(self.finding, ITEM)],
             lambda: [*self.one("query", "assert"), *self.call(2)],

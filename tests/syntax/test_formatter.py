@@ -128,3 +128,11 @@ def test_statements_passed_over_as_tidy_are_what_the_full_layout_gives():
     texts += map(formatted, list(texts))
     untidy = [re.sub(r"(?m)^(node|arc) ", r"\1  ", text) for text in texts]
     assert list(map(formatted, texts)) == list(map(formatted, untidy))
+
+
+def test_the_commas_of_a_correlation_do_not_end_an_edit():
+    text = "correlate  [A,B]=0.4\nscenario s { set correlation A ,B=0.2, scale p95 X by 2\n}\n"
+    assert format_text(SourceText("", text)) == (
+        "correlate [A, B] = 0.4\n"
+        "scenario s {\n  set correlation A, B = 0.2\n  scale p95 X by 2\n}\n"
+    )

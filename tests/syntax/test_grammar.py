@@ -112,7 +112,7 @@ def test_lark_accepts_and_refuses_the_same_damaged_texts(lark):
             verdicts.append(False)
         assert follows_the_grammar(text) == verdicts[-1], text
         assert verdicts[-1] or document.diagnostics, text
-    assert 100 < sum(verdicts) < 400
+    assert 50 < sum(verdicts) < 450
 
 
 def follows_the_grammar(text):

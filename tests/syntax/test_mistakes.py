@@ -125,7 +125,7 @@ CASES = {
     "node Y given X ~ normal(X, sd = 1)": [("~", "remove `given`")],
     "node Y: normal(0, sd = 1)": [(":", "follows `~`")],
     "node Y ~ X + Z": [("+", "put the formula inside")],
-    "scenario s { set mena X = 1, set let k = 1 }": [("mena", "mean?"), ("let", "name alone")],
+    "scenario s { set Pr(X) = 1, set let k = 1 }": [("Pr", "P?"), ("let", "name alone")],
     "for t in 1..10 { node X@t }": [("1..10", "for t from 1 to 10")],
     "for t in range(10):\n  node X@t\n  node Y@t": [("range", "for t from 0 to 9")],
     "for (t in 1:T) {\n  node X@t\n}": [("(", "for t from 1 to T")],

@@ -10,7 +10,7 @@ syntax match gbnAttribute /\v<(mean|intercept|variance|sd)>\ze(\s*\=|\s+(\k|"))/
 syntax match gbnKeyword /\v<(add|arc|because|by|do|extends|from|given|link|offset|remove|reverse|scale|set|shift|steps|to|under|vary|when|within)\ze\s+(\k|["(+]|-[^>])/
 syntax match gbnKeyword /\v<(and|or|not)>\ze\s*(\k|["(])/
 syntax match gbnKeyword /\v<likelihood\ze\s*\[|<(else|leak)\ze\s*:|<(fixed|refit)\ze\s*([,}#]|$)/
-syntax match gbnStatement /\v(^|\{@1<=)\s*(network|let|for|node|nodes|arc|arcs|evidence|scenario|query|assert|import|renamed|accept)\ze\s+(\k|["(])/
+syntax match gbnStatement /\v(^|\{@1<=)\s*(network|let|for|node|nodes|arc|arcs|correlate|evidence|scenario|query|assert|import|renamed|accept)\ze\s+(\k|["(])/
 syntax match gbnKeyword /\v(<for\s+\k+\s+)@80<=(in)\ze\s*["[]/
 syntax match gbnIndex /\v\@(\k+|\*)?/
 syntax region gbnString start=/"/ skip=/\\./ end=/"/ end=/$/
