@@ -1,0 +1,1 @@
+"""Named numbers, formulas and loops, written out as the parts of a draft."""

@@ -1,0 +1,336 @@
+"""`~ normal`, `=`, and plain Gaussian nodes and arcs, for all the runs of a loop at once."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from operator import eq
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from gbndsl.compiler.expansion.binder import Binder
+from gbndsl.compiler.expansion.iterations import Iterations, Uneven
+from gbndsl.compiler.expansion.linear import ZERO, linear_terms
+from gbndsl.compiler.expansion.scope import Scope
+from gbndsl.compiler.expansion.slots import Slot, is_literal, make_slot
+from gbndsl.compiler.lowering.drafting import FIELD_OF, OTHER_WORDS
+from gbndsl.compiler.lowering.rows import within_limit
+from gbndsl.core import limits
+from gbndsl.core.arrays import Ints
+from gbndsl.core.diagnostics import ErrorCollector, GbnError, Span, already_reported, read_all
+from gbndsl.core.names import spell
+from gbndsl.model.formulas import Constant, Formula, InState, Leaf, NodeValue, leaves, substitute
+from gbndsl.syntax.statements import (
+    Arc,
+    Call,
+    Definition,
+    DistributedNode,
+    GaussianNode,
+    Name,
+    Observation,
+    Statement,
+    Term,
+    print_term,
+)
+
+Equational: TypeAlias = GaussianNode | Arc | DistributedNode | Definition
+_NORMAL = "normal(MEAN, sd = ...) or normal(MEAN, variance = ...)"
+_NORMAL_WORDS = ("n", "normal", "norm", "dnorm", "rnorm", "gaussian", "gauss")
+
+
+class Cases(NamedTuple):
+    """A slot's values are one for each configuration of the discrete parents in its events.
+
+    `rows` says which holds in each configuration of all the node's discrete parents.
+    """
+
+    given: Sequence[InState]
+    rows: Ints
+
+
+class Column(NamedTuple):
+    """One number of a statement, in each run."""
+
+    slot: Slot
+    cases: Cases | None = None
+
+
+class NodeColumns(NamedTuple):
+    names: Sequence[str]
+    location: Column
+    spread: Column
+    by_mean: bool
+    by_sd: bool
+
+
+class ArcColumns(NamedTuple):
+    parents: Sequence[str]
+    children: Sequence[str]
+    coefficient: Column
+    parent_span: Span
+    child_span: Span
+    span: Span
+
+
+class Equations(NamedTuple):
+    """What one statement declares in some of its runs."""
+
+    statement: Equational
+    runs: Iterations
+    nodes: NodeColumns | None
+    arcs: Sequence[ArcColumns]
+
+
+def is_equational(statement: Statement) -> bool:
+    """Any other declaration is copied for each run, and then drafted as if it were written so."""
+    if isinstance(statement, GaussianNode):
+        fields = sorted(FIELD_OF.get(each.key.text, "") for each in statement.attributes)
+        return not statement.given and fields == ["location", "spread"]
+    if isinstance(statement, Arc):
+        return not statement.given and statement.coefficient is not None
+    return isinstance(statement, DistributedNode | Definition)
+
+
+def expand_equations(
+    scope: Scope, statement: Equational, runs: Iterations, names: Sequence[str]
+) -> list[Equations]:
+    """`names` has the node's name in each run. After a mistake, a node is a stand-in."""
+    try:
+        return [_Reader(scope, statement, runs, names).read()]
+    except Uneven as uneven:
+        order = np.argsort(uneven.groups, kind="stable")
+        groups = np.split(order, np.flatnonzero(np.diff(uneven.groups[order])) + 1)
+    except GbnError as error:
+        scope.report(error.at(statement.span))
+        if isinstance(statement, Arc):
+            return []
+        scope.mistakes.broken.update(names)
+        one = Column(Slot(1.0, None, statement.span))
+        return [Equations(statement, runs, NodeColumns(names, one, one, False, False), ())]
+    return [
+        each
+        for rows in groups
+        for each in expand_equations(
+            scope, statement, runs.select(rows), [names[row] for row in rows] if names else ()
+        )
+    ]
+
+
+class _Argument(NamedTuple):
+    key: str
+    term: Term
+    fixed: bool
+
+
+class _Reader:
+    def __init__(
+        self, scope: Scope, statement: Equational, runs: Iterations, names: Sequence[str]
+    ) -> None:
+        self._scope = scope
+        self._statement = statement
+        self._runs = runs
+        self._names = names
+        self._given: dict[str, InState] = {}
+        self._repeated: set[Span | None] = set()
+
+    def read(self) -> Equations:
+        statement, runs = self._statement, self._runs
+        if isinstance(statement, Arc):
+            return Equations(statement, runs, None, [self._arc(statement)])
+        if isinstance(statement, GaussianNode):
+            return Equations(statement, runs, self._block(statement), ())
+        if isinstance(statement, Definition):
+            return self._regression(statement.name, _Argument("", statement.formula, False), None)
+        return self._regression(statement.name, *_normal_arguments(statement))
+
+    def _plain(self, term: Term, target: str, fixed: bool) -> Column:
+        """A mistake here leaves the rest of the statement to be checked."""
+        try:
+            formula = Binder(self._scope, self._runs).bind(term)
+        except GbnError as error:
+            self._scope.report(error.at(term.span))
+            return Column(Slot(1.0, None, term.span))
+        return self._column(formula, term.span, target, fixed)
+
+    def _arc(self, arc: Arc) -> ArcColumns:
+        assert arc.coefficient is not None
+        ends = arc.parent, arc.child
+        target = f"arc {print_term(arc.parent)} -> {print_term(arc.child)}"
+        coefficient = self._plain(arc.coefficient, target, arc.fixed)
+        parents, children = read_all(lambda end: self._scope.names(end, self._runs), ends)
+        return ArcColumns(parents, children, coefficient, arc.parent.span, arc.child.span, arc.span)
+
+    def _block(self, node: GaussianNode) -> NodeColumns:
+        pair = sorted(node.attributes, key=lambda each: FIELD_OF[each.key.text])
+        location, spread = (
+            self._plain(value, f"{key.text} {print_term(node.name)}", fixed)
+            for key, value, fixed in pair
+        )
+        forms = pair[0].key.text == "mean", pair[1].key.text == "sd"
+        return NodeColumns(self._names, location, spread, *forms)
+
+    def _regression(self, name: Name, mean: _Argument, spread: _Argument | None) -> Equations:
+        binder, written = Binder(self._scope, self._runs, allow_nodes=True), print_term(name)
+        terms = [mean.term, spread.term] if spread else [mean.term]
+        formula, noise = (*read_all(binder.bind, terms), ZERO)[:2]
+        both = [*leaves(formula), *leaves(noise)]
+        mistakes = ErrorCollector()
+        with mistakes:
+            self._check_parents([leaf for leaf in both if isinstance(leaf, NodeValue)])
+        with mistakes:
+            intercept, slopes = linear_terms(formula, f"the formula of {written}")
+        with mistakes:
+            if node := next((leaf for leaf in leaves(noise) if isinstance(leaf, NodeValue)), None):
+                raise GbnError(
+                    f"the spread of {written} depends on the continuous node `{node.span.text}`",
+                    node.span,
+                    "it may depend on named numbers, and on the states of discrete nodes",
+                )
+        mistakes.raise_any()
+        self._find_discrete_parents(both, name.span, 2 + len(slopes))
+        parts = (intercept, *(slope for _, slope in slopes))
+        uses = Counter(leaf.span for part in parts for leaf in leaves(part) if is_literal(leaf))  # type: ignore[union-attr]
+        self._repeated = {span for span, count in uses.items() if count > 1}
+        location = self._column(intercept, mean.term.span, f"intercept {written}", mean.fixed)
+        arcs = []
+        for parent, slope in slopes:
+            target = f"arc {' '.join(parent.span.text.split())} -> {written}"
+            column = self._column(slope, parent.span, target, mean.fixed)
+            arcs.append(
+                ArcColumns(parent.names, self._names, column, parent.span, name.span, parent.span)
+            )
+        key, term, fixed = spread or _Argument("variance", name, False)
+        width = self._column(noise, term.span, f"{key} {written}", fixed)
+        if self._given:  # both then have every parent, which fixes the order of the axes
+            location, width = (
+                each._replace(cases=each.cases or self._cases(())) for each in (location, width)
+            )
+        nodes = NodeColumns(self._names, location, width, False, key == "sd")
+        return Equations(self._statement, self._runs, nodes, arcs)
+
+    def _check_parents(self, parents: Sequence[NodeValue]) -> None:
+        for parent in parents:
+            if any(map(eq, parent.names, self._names)):
+                row = list(map(eq, parent.names, self._names)).index(True)
+                message = f"{spell(self._names[row])} cannot be its own parent"
+                hint = "a formula names other nodes; an earlier step is written as X@(t - 1)"
+                raise self._runs.error(message, parent.span, hint, row)
+        if len(parents) > 1 and self._runs.count > 1:
+            # Two terms that name one node in some runs only are one arc there.
+            distinct = {tuple(parent.names) for parent in parents}
+            sizes = np.array([len(set(run)) for run in zip(*distinct, strict=True)])
+            if (sizes < len(distinct)).any():
+                raise Uneven(np.where(sizes < len(distinct), np.arange(len(sizes)), -1))
+
+    def _find_discrete_parents(self, used: Sequence[Leaf], span: Span, width: int) -> None:
+        for leaf in used:
+            if isinstance(leaf, InState):
+                self._given.setdefault(leaf.node, leaf)
+        if self._given:
+            shape, span = (*self._shape(self._given), width), self._runs.place(span)
+            if not within_limit(self._names[0], shape, span, self._scope.mistakes):
+                raise already_reported()
+            self._scope.cells += math.prod(shape)
+            purpose = f"holding the tables as far as that of {spell(self._names[0])}"
+            limits.require_memory(32 * self._scope.cells, purpose, "use fewer events in a formula")
+
+    def _shape(self, nodes: Sequence[str] | dict[str, InState]) -> list[int]:
+        known = self._scope.nodes.states
+        return [len(states.names) for node in nodes if (states := known[node])]
+
+    def _cases(self, own: Sequence[str]) -> Cases:
+        shape = self._shape(self._given)
+        kept = [size if node in own else 1 for node, size in zip(self._given, shape, strict=True)]
+        rows = np.broadcast_to(np.arange(math.prod(kept)).reshape(kept), shape)
+        return Cases(list(self._given.values()), rows)
+
+    def _column(self, formula: Formula, span: Span, target: str, fixed: bool) -> Column:
+        used = list(leaves(formula))
+        named = {leaf.node for leaf in used if isinstance(leaf, InState)}
+        own = [node for node in self._given if node in named]
+        if own:
+            grid = np.indices(self._shape(own), dtype=np.int32).reshape(len(own), -1)
+            states = dict(zip(own, grid, strict=True))
+            formula = substitute(
+                formula,
+                lambda leaf: (
+                    Constant(1.0 * (states[leaf.node] == leaf.state))
+                    if isinstance(leaf, InState)
+                    else leaf
+                ),
+            )
+        repeats = any(isinstance(x, Constant) and x.span in self._repeated for x in used)
+        try:
+            slot = make_slot(
+                self._scope,
+                self._runs,
+                formula,
+                span,
+                target,
+                fixed=fixed,
+                shares=bool(own) or repeats,
+                is_definition=isinstance(self._statement, Definition),
+            )
+        except GbnError as error:
+            self._scope.report(error.at(span))
+            return Column(Slot(1.0, None, span))
+        return Column(slot, self._cases(own) if own else None)
+
+
+def _normal_arguments(node: DistributedNode) -> tuple[_Argument, _Argument]:
+    """The mean and the spread."""
+    call = node.distribution
+    mistakes = ErrorCollector()
+    with mistakes:
+        _require_normal(call, node)
+    if mistakes.failed and call.function.text.lower() not in _NORMAL_WORDS:
+        mistakes.raise_any()
+    found: dict[str, _Argument] = {}
+    is_sound = True
+    for position, term in enumerate(call.arguments):
+        is_sound, was_sound = False, is_sound
+        with mistakes:
+            argument = _argument(term, position, position in call.fixed)
+            field = FIELD_OF[argument.key]
+            if found.setdefault(field, argument) is not argument:
+                what = "mean" if field == "location" else "spread"
+                raise GbnError(f"the {what} is given twice", term.span, f"write {_NORMAL}")
+            is_sound = was_sound
+    if is_sound and len(found) < 2:
+        lacking = "neither `sd` nor `variance`" if "location" in found else "no mean"
+        mistakes.add(GbnError(f"this normal has {lacking}", call.span, f"write {_NORMAL}"))
+    if mistakes.failed and call.function.text != "normal":
+        raise GbnError(list(mistakes.found)[:1])  # its hint has the whole spelling
+    mistakes.raise_any()
+    return found["location"], found["spread"]
+
+
+def _require_normal(call: Call, node: DistributedNode) -> None:
+    if call.function.text != "normal":
+        message = f"there is no distribution {spell(call.function.text)}"
+        raise GbnError(message, call.function.span, f"write {_NORMAL}")
+    if node.states:
+        hint = "remove the states, or give the node a table"
+        raise GbnError("a normal node has no states", node.states[0].span, hint)
+    if call.given or call.under:
+        hint = "the nodes that the mean names are its parents"
+        raise GbnError("a distribution takes only its arguments", call.span, hint)
+
+
+def _argument(term: Term, position: int, fixed: bool) -> _Argument:
+    if isinstance(term, Observation) and not (term.forced or term.noise):
+        key = term.node.text
+        if key in ("mean", "sd", "variance"):
+            return _Argument(key, term.value, fixed)
+        is_event = position == 0 and key.lower() not in (*OTHER_WORDS, *FIELD_OF)
+        if not is_event:
+            meant = OTHER_WORDS.get(key.lower(), key.lower())
+            hint = f"write `{meant}`" if meant in ("mean", "sd", "variance") else f"write {_NORMAL}"
+            raise GbnError(f"normal has no argument {spell(key)}", term.node.span, hint)
+    if position == 0:
+        return _Argument("mean", term, fixed)
+    text = print_term(term)
+    hint = f"write `sd = {text}` or `variance = {text}`"
+    raise GbnError("say whether this is the sd or the variance", term.span, hint)

@@ -1,0 +1,268 @@
+"""The expansion pass: statements with `let`, formulas and loops become a draft's parts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from gbndsl.compiler.expansion.assembly import Assembly, Drafted
+from gbndsl.compiler.expansion.binder import NodeNames, base_of
+from gbndsl.compiler.expansion.copies import Copier
+from gbndsl.compiler.expansion.equations import (
+    Equational,
+    Equations,
+    expand_equations,
+    is_equational,
+)
+from gbndsl.compiler.expansion.iterations import OUTSIDE_LOOPS, Iterations
+from gbndsl.compiler.expansion.loops import Nest
+from gbndsl.compiler.expansion.scope import Scope
+from gbndsl.compiler.expansion.slots import Slot
+from gbndsl.compiler.lowering.drafting import Item, draft_parts
+from gbndsl.compiler.lowering.logic import when_part
+from gbndsl.compiler.lowering.rows import known_states
+from gbndsl.core.arrays import Ints, indices
+from gbndsl.core.diagnostics import GbnError, Label, Span
+from gbndsl.core.names import normalise, spell
+from gbndsl.model.draft import Arcs, Draft, GaussianNodes, Layout, LoopRecord, Part, TableNode
+from gbndsl.syntax import statements as s
+from gbndsl.syntax.statements import Declaration, Statement
+
+_Node: TypeAlias = s.NodeStatement | s.FormulaNode
+
+
+class Expansion(NamedTuple):
+    """`others` are the statements that declare no part of the network, written out."""
+
+    draft: Draft
+    others: list[Statement]
+    loops: tuple[LoopRecord, ...]
+
+
+class _Placed(NamedTuple):
+    """A statement with its runs, and in each its rank and the name of its node, if it has one."""
+
+    statement: Statement
+    runs: Iterations
+    ranks: Ints
+    names: Sequence[str] = ()
+    nest: Nest | None = None
+
+
+def expand(steps: Sequence[Statement | Part], is_flat: Sequence[bool], scope: Scope) -> Expansion:
+    """`is_flat` marks the steps that stand as they are. Mistakes go to the scope's."""
+    return _Expander(scope).run(steps, is_flat)
+
+
+class _Expander:
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self._mistakes = scope.mistakes
+        self._flat: list[tuple[int, list[Item]]] = []
+        self._others: list[tuple[int, Statement]] = []
+        self._placed: list[_Placed] = []
+
+    def run(self, steps: Sequence[Statement | Part], is_flat: Sequence[bool]) -> Expansion:
+        scope = self._scope
+        top = [Nest(step) if isinstance(step, s.Loop) else step for step in steps]
+        nests = [nest for step in top if isinstance(step, Nest) for nest in step.nests()]
+        self._declare(top, nests)
+        self._placed = list(filter(None, map(self._named, self._rank(top, is_flat))))
+        scope.nodes = NodeNames(self._node_names)
+        scope.report_deferred()
+        self._check_clashes()
+        copies = [copy for placed in self._placed for copy in self._copies(placed)]
+        items = [item for _, run in self._flat for item in run] + [copy for _, copy in copies]
+        known = scope.nodes.states = known_states(items, self._mistakes)
+        drafted = [Drafted(at, draft_parts(run, self._mistakes, known)) for at, run in self._flat]
+        for rank, copy in copies:
+            drafted.append(Drafted(rank, draft_parts([copy], self._mistakes, known), True))
+        assembly = Assembly(list(self._equations()), drafted)
+        defined = (
+            x.ranks for x in self._placed if isinstance(x.statement, s.Definition | s.WhenNode)
+        )
+        draft = Draft(
+            assembly.parts(),
+            shared=scope.shared,
+            computed=assembly.computed(),
+            definitions=np.sort(assembly.nodes_at(np.concatenate([indices(()), *defined]))),
+        )
+        others = [each for _, each in sorted(self._others, key=lambda pair: pair[0])]
+        return Expansion(draft, others, self._records(nests, assembly))
+
+    def _declare(self, top: Sequence[Statement | Part | Nest], nests: Sequence[Nest]) -> None:
+        """Every loop is sized up, and so held to the limit, before any is written out."""
+        scope = self._scope
+        for step in top:
+            if isinstance(step, s.Let):
+                scope.add(step, lambda: OUTSIDE_LOOPS)
+        for nest in nests:
+            for step in nest.body:
+                if isinstance(step, s.Let):
+                    scope.add(step, partial(nest.runs, scope))
+        for nest in nests:
+            nest.runs(scope)
+            for step in nest.body if nest.has_failed else ():
+                if name := getattr(step, "name", None):
+                    scope.excused.add(
+                        "" if name.text.partition(".")[0] in _words(nest) else base_of(name)
+                    )
+        scope.settle()
+
+    def _rank(
+        self, top: Sequence[Statement | Part | Nest], is_flat: Sequence[bool]
+    ) -> Iterator[_Placed]:
+        rank, run = 0, None
+        for step, flat in zip(top, is_flat, strict=True):
+            if isinstance(step, Nest):
+                for statement, nest, ranks in step.ranked(indices([rank])):
+                    yield _Placed(statement, nest.runs(self._scope), ranks, nest=nest)
+                rank, run = rank + int(step.sizes()[0]), None
+            elif not flat:
+                yield _Placed(step, OUTSIDE_LOOPS, np.array([rank]))  # type: ignore[arg-type]
+                run = None
+            elif not isinstance(step, Item):
+                self._others.append((rank, step))
+            elif run is None:
+                self._flat.append((rank, run := [step]))
+            else:
+                run.append(step)
+            rank += 1
+
+    def _named(self, placed: _Placed) -> _Placed | None:
+        """None if nothing more is to be made of the statement."""
+        statement, scope = placed.statement, self._scope
+        if isinstance(statement, s.Import | s.NetworkName | s.Accept):
+            self._mistakes.add("this cannot stand in a loop", statement.span, "move it outside")
+            return None
+        if not placed.runs.count or isinstance(statement, s.Let):
+            return None
+        if not isinstance(statement, _Node):
+            return placed
+        try:
+            return placed._replace(names=scope.names(statement.name, placed.runs))
+        except GbnError as error:
+            scope.report(error.at(statement.name.span))
+            scope.excused.add(
+                "" if placed.runs.is_variable(statement.name) else base_of(statement.name)
+            )
+            return None
+
+    def _node_names(self) -> list[str]:
+        groups: list[tuple[Iterable[int], Sequence[str]]] = []
+        for rank, run in self._flat:
+            names = [name for item in run for name in _names_in(item)]
+            groups.append(([rank] * len(names), names))
+        groups += [(each.ranks.tolist(), each.names) for each in self._placed if each.names]
+        flat = [name for _, names in groups for name in names]
+        order = np.argsort([rank for ranks, _ in groups for rank in ranks], kind="stable")
+        return [flat[at] for at in order.tolist()]
+
+    def _check_clashes(self) -> None:
+        lets = self._scope.let_names()
+        if not lets:
+            return
+        bases = self._scope.let_bases
+        found: list[tuple[str, Span | None]] = [
+            (name, item.name.span if isinstance(item, _Node) else None)
+            for _, run in self._flat
+            for item in run
+            for name in _names_in(item)
+            if name in lets
+        ]
+        for statement, runs, _, names, _ in self._placed:
+            if isinstance(statement, _Node) and (
+                base_of(statement.name) in bases or runs.is_variable(statement.name)
+            ):
+                place = partial(runs.place, statement.name.span)
+                found += [(name, place(row)) for row, name in enumerate(names) if name in lets]
+        for name, span in found:
+            self._mistakes.add(
+                f"{spell(name)} is both a `let` and a node",
+                self._scope.let_place(name),
+                "give one of the two another name",
+                *([Label(span, "the node is here")] if span else []),
+            )
+
+    def _copies(self, placed: _Placed) -> Iterator[tuple[int, Item]]:
+        """The declarations that are not equations. Other statements are set aside."""
+        statement, scope = placed.statement, self._scope
+        if is_equational(statement):
+            return
+        slots: dict[Span, Slot] = {}
+        for row, rank in enumerate(placed.ranks.tolist()):
+            run = placed.runs.one(row)
+            copier = Copier(scope, run, slots)
+            try:
+                if isinstance(statement, Declaration):
+                    yield rank, copier.declaration(statement)
+                elif isinstance(statement, s.WhenNode):
+                    yield rank, self._when(copier, statement, run)
+                else:
+                    self._others.append((rank, copier.copy(statement)))
+            except GbnError as error:
+                scope.report(error.at(statement.span))
+                if isinstance(statement, _Node):
+                    self._mistakes.broken.add(placed.names[row])
+                    yield rank, _stand_in(statement, placed.names[row], run)
+                elif name := getattr(statement, "name", None):
+                    scope.excused.add(base_of(name))
+
+    def _when(self, copier: Copier, node: s.WhenNode, run: Iterations) -> TableNode:
+        name, states, event, span = copier.copy(node)
+        outside = Copier(self._scope, OUTSIDE_LOOPS, {})
+        return when_part(
+            name,
+            states,
+            event,
+            span,
+            lambda written: [each.text for each in outside.several(written)],
+            lambda term: float(self._scope.shaping(term, OUTSIDE_LOOPS)),
+        )
+
+    def _equations(self) -> Iterator[tuple[Equations, Ints]]:
+        self._scope.can_split = True
+        for statement, runs, ranks, names, _ in self._placed:
+            if isinstance(statement, Equational) and is_equational(statement):
+                for each in expand_equations(self._scope, statement, runs, names):
+                    yield each, ranks[each.runs.rows]
+        self._scope.can_split = False
+
+    def _records(self, nests: Sequence[Nest], assembly: Assembly) -> tuple[LoopRecord, ...]:
+        nodes: dict[Nest | None, list[tuple[Span, Ints]]] = {}
+        for statement, _, ranks, names, nest in self._placed:
+            if names and nest:
+                nodes.setdefault(nest, []).append((statement.span, assembly.nodes_at(ranks)))
+        records = []
+        for nest in nests:
+            variable, runs = nest.loop.variable, nest.runs(self._scope)
+            values = runs.labels(variable.text, variable.span) if runs.count else []
+            records.append(
+                LoopRecord(variable.text, values, nodes.get(nest, []), nest.depth, nest.loop.span)
+            )
+        return tuple(records)
+
+
+def _words(nest: Nest | None) -> list[str]:
+    """The loop variables in scope."""
+    return [nest.loop.variable.text, *_words(nest.outer)] if nest else []
+
+
+def _names_in(item: Item) -> Sequence[str]:
+    if isinstance(item, s.Arc | Arcs):
+        return ()
+    if isinstance(item, GaussianNodes):
+        return list(map(normalise, item.names))
+    return [normalise(item.name) if isinstance(item.name, str) else item.name.text]
+
+
+def _stand_in(node: _Node, name: str, run: Iterations) -> Part:
+    """It keeps the node's place and states, so that its uses are no further mistakes."""
+    span = run.place(node.span)
+    if states := tuple(state.text for state in getattr(node, "states", ())):
+        return TableNode(name, states, (), np.empty((0, len(states))), span, layout=Layout(None))
+    no = np.zeros(1, dtype=np.bool_)
+    return GaussianNodes([name], np.zeros(1), np.ones(1), no, no, lambda position, field: span)
