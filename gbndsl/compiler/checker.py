@@ -30,7 +30,7 @@ def checked(network: Program) -> Program:
         mistakes.add(error)
     for renamed in program.unbound.renames:
         with mistakes:
-            _check_units(program.model, renamed)
+            _check_units(program, renamed)
     warnings = [warning for each in program.evidence.values() for warning in each.warnings]
     found = distinct([*mistakes.found, *warnings, *_mistakes_in_edits(program)])
     files = program.walk.labels if program.walk else ()
@@ -69,14 +69,15 @@ def _mistakes_in_edits(program: Program) -> Iterable[Diagnostic]:
     return by_cause.values()
 
 
-def _check_units(model: Model, renamed: Renamed) -> None:
+def _check_units(program: Program, renamed: Renamed) -> None:
     """Its names are not looked up, since a `renamed` that no longer applies is inert."""
+    model = program.model
     numbers = [number for number in (renamed.scale, renamed.offset) if number]
     node = model.index.get(renamed.new.text)
     if numbers and (renamed.node or (node is not None and model.states_of(node))):
         problem = "`scale` and `offset` change the units of a Gaussian node, and states have none"
         raise GbnError(problem, numbers[0].span, "leave them out")
-    if renamed.scale and renamed.scale.value == 0:
+    if renamed.scale and SymbolTable(program).constant(renamed.scale) == 0:
         hint = "the new value is the old one times the scale, plus the offset"
         raise GbnError("a scale of 0 is not a change of units", renamed.scale.span, hint)
 

@@ -12,9 +12,10 @@ from gbndsl.core.listing import has_gbn_suffix
 from gbndsl.core.sources import Folder, Source, decode, resolve
 from gbndsl.model.draft import Draft
 from gbndsl.syntax.parser import parse
-from gbndsl.syntax.statements import Document, EvidenceTable, Import, Name, Statement
+from gbndsl.syntax.statements import Document, EvidenceTable, Import, Loop, Name, Statement
 
 _CYCLE_LABELS = 10
+_WITH_TABLES = (EvidenceTable, Loop)
 
 
 class File(NamedTuple):
@@ -97,6 +98,17 @@ def _understand(
     return draft, tuple(draft.warnings)
 
 
+def tables_in(statement: Statement) -> Iterator[Name]:
+    """The path of each table that evidence or a loop reads."""
+    if isinstance(statement, EvidenceTable):
+        yield statement.path
+    elif isinstance(statement, Loop):
+        if isinstance(statement.over, Name):
+            yield statement.over
+        for each in statement.body:
+            yield from tables_in(each)
+
+
 class Walk:
     """Everything that a file brings in, depth first, as if each import were replaced by its text.
 
@@ -156,8 +168,9 @@ class Walk:
             for statement in stack[-1][2]:
                 if not isinstance(statement, Import):
                     self.steps.append(statement)
-                    if isinstance(statement, EvidenceTable):
-                        self._read_table(statement.path, stack[-1][0])
+                    if isinstance(statement, _WITH_TABLES):
+                        for path in tables_in(statement):
+                            self._read_table(path, stack[-1][0])
                 elif file := self._follow(statement, [(file, by) for file, by, _ in stack]):
                     stack.append((file, statement, iter(file.statements)))
                     break
@@ -228,20 +241,19 @@ def dependencies(path: str, source: Source | None = None) -> list[str]:
                 named = list(_imports(source.read(current, named_by=named_by)))
             except GbnError:
                 continue
-            pending += [
-                (
-                    resolve(each.path.text, current),
-                    current,
-                    isinstance(each, Import) and each.kind == "import",
-                )
-                for each in reversed(named)
-            ]
+            pending += [(resolve(x.text, current), current, is_one) for x, is_one in named[::-1]]
     return list(found.values())
 
 
-def _imports(data: bytes) -> Iterator[Import | EvidenceTable]:
-    """An import is a line of its own with a quoted path, so only such lines are parsed."""
+def _imports(data: bytes) -> Iterator[tuple[Name, bool]]:
+    """Each path, and whether it names a model.
+
+    Outside loops it is quoted on a line of its own, so without them only such lines are parsed.
+    """
     if b'"' not in data:
+        return
+    if re.search(rb"for\s[^{}]{1,200}?[\s\"](?:in|from)\b", data):
+        yield from _paths_in(data)
         return
     data = data.replace(b"\r", b"\n") + b"\n"
     starts = set()
@@ -252,7 +264,12 @@ def _imports(data: bytes) -> Iterator[Import | EvidenceTable]:
             if b'"' in data[found:position]:
                 starts.add((data.rfind(b"\n", 0, found) + 1, position))
     for start, end in sorted(starts):
-        line = SourceText("", data[start:end].decode("utf-8-sig", "replace"))
-        yield from (
-            each for each in parse(line).statements if isinstance(each, Import | EvidenceTable)
-        )
+        yield from _paths_in(data[start:end])
+
+
+def _paths_in(data: bytes) -> Iterator[tuple[Name, bool]]:
+    for each in parse(SourceText("", data.decode("utf-8-sig", "replace"))).statements:
+        if isinstance(each, Import):
+            yield each.path, each.kind == "import"
+        else:
+            yield from ((path, False) for path in tables_in(each))

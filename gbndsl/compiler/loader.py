@@ -10,18 +10,20 @@ import os
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import UnionType
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from gbndsl.compiler.checker import bound, checked
+from gbndsl.compiler.flatness import flat_marks
 from gbndsl.compiler.imports import File, FileCache, Visit, Walk
 from gbndsl.compiler.lowering.drafting import Item, draft_parts
 from gbndsl.compiler.lowering.lower import lower
-from gbndsl.compiler.lowering.mistakes import DraftMistakes, in_reading_order
+from gbndsl.compiler.lowering.mistakes import DraftMistakes, base_in, in_reading_order
 from gbndsl.compiler.program import AcceptLine, Program, RenameLine, Unbound
 from gbndsl.core.diagnostics import Diagnostic, GbnError, SourceText, Span, errors_among
-from gbndsl.core.names import spell
+from gbndsl.core.names import Wildcards, spell
 from gbndsl.core.sources import FilePath, Folder, Overlay, Source, collector_paused, decode, resolve
-from gbndsl.model.draft import Arcs, Draft, GaussianNodes, Part
+from gbndsl.model import Model
+from gbndsl.model.draft import Arcs, Draft, GaussianNodes, LoopRecord, Part
 from gbndsl.syntax.statements import (
     Accept,
     Arc,
@@ -31,15 +33,25 @@ from gbndsl.syntax.statements import (
     Edit,
     EvidenceBlock,
     EvidenceTable,
+    FormulaNode,
+    IndexedName,
+    Let,
+    Loop,
     Name,
     NetworkName,
     NodeStatement,
+    Number,
     QuestionStatement,
     Renamed,
     ScenarioBlock,
     Statement,
+    Term,
 )
 
+if TYPE_CHECKING:
+    from gbndsl.compiler.expansion.scope import Scope
+
+_NETWORK = Declaration | FormulaNode | Let
 Kind = TypeVar("Kind")
 Block = TypeVar("Block", EvidenceBlock | EvidenceTable, ScenarioBlock)
 
@@ -111,48 +123,101 @@ def format_bytes(data: bytes, path: str) -> bytes:
 @collector_paused()
 def assemble(cache: FileCache, entry: File, allow_unknown: bool = False) -> Program:
     """The network and its mistakes. Evidence, scenarios and questions are left `unbound`."""
-    walk, mistakes = Walk(cache, entry), DraftMistakes()
+    walk, mistakes = Walk(cache, entry), DraftMistakes(allow_unknown)
     documents = tuple(file.content for file in walk.files if isinstance(file.content, Document))
-    items, others = _separate(entry, walk)
-    broken = [(keyword, name.text) for each in documents for keyword, name in each.broken]
-    parts = draft_parts(items, mistakes)
+    broken = [(word, _excuse(name)) for each in documents for word, name in each.broken]
     partial = walk.partial or any(keyword in ("import", "nodes", "arcs") for keyword, _ in broken)
-    if not any(map(_has_nodes, parts)):
-        partial = True
-        if not errors_among(walk.diagnostics) and (items or not is_about_versions(others)):
-            mistakes.found.append(_no_nodes(walk.labels[0], documents))
     excused = {name for keyword, name in broken if keyword == "node"}
-    draft = Draft(parts, excused=excused, partial=partial)
+    bases = {base_in(name) for keyword, name in broken if keyword in ("node", "let")}
+    draft, others, loops, scope = _written_out(walk, documents, mistakes, bases, partial)
+    if scope:
+        excused.update(base + "@" for base in scope.excused)
+        partial |= "" in scope.excused
+    if not any(map(_has_nodes, draft.parts)):
+        partial = True
+        is_explained = errors_among(walk.diagnostics) or (scope and mistakes.found)
+        if not is_explained and (draft.parts or not is_about_versions(others)):
+            mistakes.found.append(_no_nodes(walk.labels[0], documents))
+    draft = draft._replace(excused=excused, partial=partial)
     model, diagnostics, broken_names, places = lower(draft, allow_unknown=allow_unknown)
     findings = [each for each in others if isinstance(each, EvidenceBlock | EvidenceTable)]
     evidence = _by_name(findings, "evidence", mistakes)
     scenarios = _by_name(_only(ScenarioBlock, others), "scenario", mistakes)
     name = _network_name(walk, _only(NetworkName, others), mistakes)
-    diagnostics += [*walk.diagnostics, *mistakes.found, *_empty_imports(documents[1:])]
     questions, renames = _questions(walk, _only(QuestionStatement, others)), _only(Renamed, others)
+    rename_lines = tuple(_rename_line(line, scope, mistakes) for line in renames)
+    diagnostics += [*walk.diagnostics, *mistakes.diagnostics(), *_empty_imports(documents[1:])]
     is_faulty = bool(errors_among(diagnostics))
     return Program(
         path=entry.path,
         model=model,
         places=places,
         name=name,
-        renames=tuple(map(_rename_line, renames)),
+        renames=rename_lines,
         accepts=_accept_lines(others),
         fixed=frozenset() if is_faulty else places.fixed_entries(),
         documents=documents,
         dependencies=tuple(dict.fromkeys(walk.paths)),
         broken_names=broken_names.union(
-            mistakes.broken, (name for _, name in broken), [""] * (partial and is_faulty)
+            mistakes.broken, excused, (name for _, name in broken), [""] * (partial and is_faulty)
         ),
         diagnostics=tuple(in_reading_order(diagnostics, walk.labels)),
         walk=walk,
         unbound=Unbound(evidence, scenarios, questions, renames),
+        loops=loops,
+        scope=scope,
     )
 
 
-def _rename_line(line: Renamed) -> RenameLine:
-    scale = line.scale.value if line.scale else 1.0
-    offset = line.offset.value if line.offset else 0.0
+class _WrittenOut(NamedTuple):
+    """`others` are the statements that declare no part of the network."""
+
+    draft: Draft
+    others: list[Statement]
+    loops: tuple[LoopRecord, ...] = ()
+    scope: Scope | None = None
+
+
+def _written_out(
+    walk: Walk,
+    documents: Sequence[Document],
+    mistakes: DraftMistakes,
+    excused: set[str],
+    partial: bool,
+) -> _WrittenOut:
+    """`excused` are the bases of the names in statements that could not be parsed."""
+    steps = _steps(walk)
+    marks = flat_marks(steps, documents)
+    if all(marks):
+        items = [step for step in steps if isinstance(step, Item)]
+        others = [step for step in steps if not isinstance(step, Item)]
+        return _WrittenOut(Draft(draft_parts(items, mistakes)), others)
+    from gbndsl.compiler.expansion.expander import expand
+    from gbndsl.compiler.expansion.scope import Scope
+
+    scope = Scope(walk, mistakes)
+    scope.excused |= excused | ({""} if partial else set())
+    return _WrittenOut(*expand(steps, marks, scope), scope)
+
+
+def _excuse(name: Name) -> str:
+    """A broken statement's indices are not worked out, so it excuses all names with its base."""
+    return base_in(name.text) + "@" if isinstance(name, IndexedName) else name.text
+
+
+def _rename_line(line: Renamed, scope: Scope | None, mistakes: DraftMistakes) -> RenameLine:
+    def number(term: Term | None, default: float) -> float:
+        if term is None or isinstance(term, Number):
+            return term.value if term else default
+        from gbndsl.compiler.expansion.scope import Scope
+
+        try:
+            return (scope or Scope()).number(term)
+        except GbnError as error:
+            mistakes.found += error.diagnostics
+            return default
+
+    scale, offset = number(line.scale, 1.0), number(line.offset, 0.0)
     node = line.node.text if line.node else None
     return RenameLine(node, line.old.text, line.new.text, scale, offset, line.span)
 
@@ -172,13 +237,20 @@ def accepts_in(file: File) -> tuple[AcceptLine, ...]:
 def network_files(program: Program) -> frozenset[str]:
     """The identity of each file that declares a part of the network."""
     files = program.walk.files if program.walk else ()
-    return frozenset(file.identity for file in files if _declares(file, Declaration))
+    return frozenset(file.identity for file in files if _declares(file, _NETWORK))
 
 
 def _declares(file: File, kinds: UnionType) -> bool:
     if isinstance(file.content, Document):
-        return any(isinstance(statement, kinds) for statement in file.statements)
+        return _holds(file.statements, kinds)
     return file.kind != "arcs" or issubclass(Arc, kinds)
+
+
+def _holds(statements: Iterable[Statement], kinds: UnionType) -> bool:
+    return any(
+        _holds(each.body, kinds) if isinstance(each, Loop) else isinstance(each, kinds)
+        for each in statements
+    )
 
 
 def _questions(walk: Walk, found: tuple[QuestionStatement, ...]) -> tuple[QuestionStatement, ...]:
@@ -189,7 +261,7 @@ def _questions(walk: Walk, found: tuple[QuestionStatement, ...]) -> tuple[Questi
     askers = {entry.text}
     for visit in walk.imports_of(entry):
         files = walk.reached_from(visit.file)
-        if not any(_declares(file, NodeStatement) for file in files):
+        if not any(_declares(file, NodeStatement | FormulaNode) for file in files):
             askers.update(file.text for file in files)
     return tuple(question for question in found if question.span.source in askers)
 
@@ -203,21 +275,18 @@ def is_about_versions(statements: Sequence[Statement]) -> bool:
     return bool(statements) and all(isinstance(each, Renamed | Accept) for each in statements)
 
 
-def _separate(entry: File, walk: Walk) -> tuple[list[Item], list[Statement]]:
-    """What declares the network, and the other statements."""
-    items: list[Item] = _parts_of(entry)
-    others: list[Statement] = []
+def _steps(walk: Walk) -> list[Statement | Part]:
+    """The statements, with the parts of each file in another format in place of its import."""
+    steps: list[Statement | Part] = [*_parts_of(walk.files[0])]
     for step in walk.steps:
-        if isinstance(step, Declaration):
-            items.append(step)
-        elif not isinstance(step, Visit):
-            others.append(step)
+        if not isinstance(step, Visit):
+            steps.append(step)
         elif not step.again:
-            items += _parts_of(step.file)
-    return items, others
+            steps += _parts_of(step.file)
+    return steps
 
 
-def _parts_of(file: File) -> list[Item]:
+def _parts_of(file: File) -> list[Part]:
     return list(file.content.parts) if isinstance(file.content, Draft) else []
 
 
@@ -298,7 +367,9 @@ def _is_complete(program: Program) -> bool:
     blocks = _only(EvidenceBlock, program.unbound.evidence.values())
     nodes = [item.node for block in blocks for item in block.items]
     nodes += [node for edit in edits for node in _nodes(edit)]
-    if any(node.text not in model.index for node in nodes):
+    lets = program.scope.let_names() if program.scope else ()
+    named = {node.text for node in nodes}.difference(lets)
+    if any(name not in model.index and not _has_matches(model, name) for name in named):
         return False
     if any(each.extends and each.extends.text not in scenarios for each in scenarios.values()):
         return False
@@ -308,8 +379,12 @@ def _is_complete(program: Program) -> bool:
     return all(
         model.dag.arc_index(*(model.index[name] for name in ends)) is not None
         for ends in map(_ends, edits)
-        if ends and ends not in made
+        if ends and ends not in made and all(name in model.index for name in ends)
     )
+
+
+def _has_matches(model: Model, pattern: str) -> bool:
+    return "@*" in pattern and bool(Wildcards(model.names).matching(pattern))
 
 
 def _nodes(edit: Edit) -> Iterator[Name]:

@@ -25,6 +25,7 @@ from gbndsl.model.formulas import Formula
 from gbndsl.syntax import statements
 
 if TYPE_CHECKING:
+    from gbndsl.compiler.expansion.scope import Scope
     from gbndsl.model.shared import SharedNumbers
 
 
@@ -356,6 +357,7 @@ class Program(NamedTuple):
     first_numbers: Sequence[SharedNumber] = ()  # that network's shared numbers
     lent: SharedNumbers | None = None  # the shared numbers of such another network
     loops: tuple[LoopRecord, ...] = ()
+    scope: Scope | None = None  # the named numbers, unless there was nothing to expand
 
     @property
     def numbers(self) -> Sequence[SharedNumber]:

@@ -95,7 +95,9 @@ class Diagnostic(NamedTuple):
 
 def distinct(diagnostics: Iterable[Diagnostic]) -> tuple[Diagnostic, ...]:
     """Each mistake once, however many files import the one that holds it."""
-    by_key = {(each.message, each.span and each.span.place): each for each in diagnostics}
+    by_key: dict[object, Diagnostic] = {}
+    for each in diagnostics:
+        by_key.setdefault((each.message, each.span and each.span.place), each)
     return tuple(by_key.values())
 
 

@@ -13,6 +13,7 @@ DECOMPRESSED_MODEL_BYTES = 256 * 2**20
 SYNTAX_MISTAKES = 10_000  # in one file, before the rest is left unread
 NESTING_DEPTH = 100
 IMPORT_DEPTH = 100
+EXPANDED_ITEMS = 10_000_000  # statements and arcs, once the loops are written out
 GRID_POINTS = 100_000
 SIMULATED_DRAWS = 1_000_000_000
 TABLE_CELLS = 50_000_000

@@ -5,27 +5,22 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from gbndsl.compiler.binding.symbols import SymbolTable
+from gbndsl.compiler.expansion.binder import FUNCTIONS as FORMULA_FUNCTIONS
+from gbndsl.compiler.expansion.binder import Binder
+from gbndsl.compiler.expansion.iterations import OUTSIDE_LOOPS
 from gbndsl.compiler.functions import FUNCTIONS
 from gbndsl.compiler.program import Calculation, Request
 from gbndsl.core.diagnostics import GbnError, Span, read_all
-from gbndsl.core.names import counted
-from gbndsl.model.formulas import Chain, Constant, Formula, Operation, Shared
+from gbndsl.model.formulas import Constant, Formula, Leaf, NodeValue, Shared, substitute
 from gbndsl.syntax.statements import (
-    Arithmetic,
     Call,
-    Logic,
-    Minus,
     Name,
-    Power,
-    Relation,
     Term,
     parts_of,
     print_term,
 )
 
-_FOLDS = {"min": "min", "max": "max", "sum": "+"}
-_ARITIES = {"exp": 1, "log": 1, "sqrt": 1, "abs": 1, "if": 3}
-MATHEMATICAL = (*_ARITIES, *_FOLDS)
+MATHEMATICAL = tuple(name for name in FORMULA_FUNCTIONS if name != "at_least")
 
 
 def is_query(term: Term) -> bool:
@@ -51,81 +46,67 @@ def compares_versions(term: Term) -> bool:
     return any(function and function.compares_versions for function in functions)
 
 
-class CalculationReader:
+class CalculationReader(Binder):
     """Reads the sides of one question. A call that is written twice is answered once."""
 
     def __init__(self, symbols: SymbolTable, bind_call: Callable[[Call], Request]) -> None:
+        super().__init__(symbols.scope, OUTSIDE_LOOPS)
         self._symbols, self._bind_call = symbols, bind_call
-        self._positions: dict[str, int] = {}
-        self._requests: list[Request] = []
+        self._requests: dict[str, Request] = {}
+        self._under: Name | None = None  # that of a function around the term being read
 
     def calculation(self, span: Span, value: Term, *limits: Term | None) -> Calculation:
         """`limits` are the limit and the gap of an assertion, if they rest on answers."""
-        first, *others = read_all(lambda side: side and self._formula(side, None), (value, *limits))
+        sides = read_all(lambda side: side and self.bind(side), (value, *limits))
+        positions = {text: position for position, text in enumerate(self._requests)}
+
+        def numbered(leaf: Leaf) -> Formula:
+            if isinstance(leaf, Shared):
+                return Constant(self._scope.values[leaf.position])
+            return Shared(positions[leaf.names[0]]) if isinstance(leaf, NodeValue) else leaf
+
+        first, *others = (side and substitute(side, numbered) for side in sides)
         limit, within = others or (None, None)
-        requests = tuple(self._requests)
+        requests = tuple(self._requests.values())
         axes = tuple(dict.fromkeys(axis for request in requests for axis in request.axes))
         assert first is not None
-        return Calculation(first, limit, within, requests, tuple(self._positions), axes, span)
+        return Calculation(first, limit, within, requests, tuple(positions), axes, span)
 
-    def _formula(self, term: Term, under: Name | None) -> Formula:
-        if isinstance(term, Call):
-            return self._answer(term, under) if is_query(term) else self._function(term, under)
-        if not isinstance(term, Arithmetic | Minus | Power):
+    def bind(self, term: Term) -> Formula:
+        if isinstance(term, Name):
             return Constant(self._symbols.constant(term))
-        operands = tuple(read_all(lambda part: self._formula(part, under), parts_of(term)))
-        if isinstance(term, Arithmetic):
-            return Chain(term.operators, operands, term.span)
-        return Operation("^" if isinstance(term, Power) else "negate", operands, term.span)
+        if not isinstance(term, Call):
+            return super().bind(term)
+        if self._under:
+            _require_one_scenario(term)
+        return self._answer(term) if is_query(term) else self._function(term)
 
-    def _answer(self, call: Call, under: Name | None) -> Formula:
-        if under:
-            _require_one_scenario(call)
-            call = call._replace(under=under)
-        if (text := print_term(call)) not in self._positions:
+    def _answer(self, call: Call) -> Formula:
+        call = call._replace(under=call.under or self._under)
+        if (text := print_term(call)) not in self._requests:
             request = self._bind_call(call)
             function = request.function
             if function.yields != "number":
                 kind = "a table" if function.yields == "table" else "true or false"
                 hint = "arithmetic takes calls such as mean(X), P(A = yes) or kl(s)"
                 raise GbnError(f"{function.name} gives {kind}, not a number", call.span, hint)
-            self._positions[text] = len(self._requests)
-            self._requests.append(request)
-        return Shared(self._positions[text])
+            self._requests[text] = request
+        return NodeValue((text,), call.span)
 
-    def _function(self, call: Call, under: Name | None) -> Formula:
-        name, count = call.function.text, len(call.arguments)
-        if under:
-            _require_one_scenario(call)
-        under = under or call.under
-        if not asks(call):
-            if call.under and call.under.start < call.span.end:
-                hint = "write it after the query, as in `mean(X) under softer < sqrt(2)`"
-                raise GbnError("`under` has no query to apply to", call.under.span, hint)
-            return Constant(self._symbols.constant(call._replace(under=None)))
+    def _function(self, call: Call) -> Formula:
+        name, outer = call.function.text, self._under
+        # One that follows a whole comparison is put on each outermost call, and stands outside it.
+        if call.under and call.under.start < call.span.end and not asks(call):
+            hint = "write it after the query, as in `mean(X) under softer < sqrt(2)`"
+            raise GbnError("`under` has no query to apply to", call.under.span, hint)
         if call.given:
             hint = f"evidence goes inside each query, as in `{name}(mean(X | e))`"
             raise GbnError(f"{name} takes nothing after a bar", call.given[0].span, hint)
-        if count != _ARITIES.get(name, count):
-            problem = f"{name} takes {counted(_ARITIES[name], 'argument')}, but has {count}"
-            raise GbnError(problem, call.span)
-        tests = [self._test(call.arguments[0], under)] if name == "if" else []
-        others = read_all(lambda part: self._formula(part, under), call.arguments[len(tests) :])
-        if name in _FOLDS:
-            return Chain((_FOLDS[name],) * (count - 1), tuple(others), call.span)
-        return Operation(name, (*tests, *others), call.span)
-
-    def _test(self, term: Term, under: Name | None) -> Formula:
-        if isinstance(term, Logic):
-            parts = tuple(read_all(lambda part: self._test(part, under), term.operands))
-            if term.connective == "not":
-                return Operation("not", parts, term.span)
-            return Chain((term.connective,) * (len(parts) - 1), parts, term.span)
-        if not isinstance(term, Relation) or term.within:
-            hint = "write one such as `mean(X) > 0`"
-            raise GbnError("a comparison of numbers is needed here", term.span, hint)
-        sides = read_all(lambda side: self._formula(side, under), (term.left, term.right))
-        return Operation(term.operator, tuple(sides), term.span)
+        self._under = outer or call.under
+        try:
+            return super().bind(call._replace(under=None))
+        finally:
+            self._under = outer
 
 
 def _require_one_scenario(call: Call) -> None:

@@ -200,7 +200,7 @@ def _amount(symbols: SymbolTable, term: Term) -> tuple[float, tuple[Formula, ...
     value = symbols.constant(term)
     if isinstance(term, Number):
         return value, ()
-    formula = symbols.program.scope.formula(term)
+    formula = symbols.scope.formula(term)
     return value, (formula,) * bool(numbers_in(formula))
 
 
@@ -273,7 +273,7 @@ def _adjust(symbols: SymbolTable, edit: Adjust, change: NumberEdit) -> NumberEdi
 def _set_row(symbols: SymbolTable, entries: Entries, change: NumberEdit) -> NumberEdit:
     if not entries.formulas:
         return change._replace(amount=symbols.by_state(change.node, entries))
-    written = [Constant(0.0), *read_all(symbols.program.scope.formula, entries.formulas)]
+    written = [Constant(0.0), *read_all(symbols.scope.formula, entries.formulas)]
     counted = entries._replace(values=tuple(range(1, len(written))), formulas=None)
     order = symbols.by_state(change.node, counted).astype(int).tolist()
     return change._replace(formulas=tuple(written[at] for at in order))

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
-from typing import TypeVar
+from functools import cached_property
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
+from gbndsl.compiler.lowering.mistakes import is_excused, missing_index_hint
 from gbndsl.compiler.program import NamedEvidence, Program, Scenario
 from gbndsl.core.arrays import Floats
 from gbndsl.core.diagnostics import GbnError, Suggester, already_reported, read_all
-from gbndsl.core.names import counted, spell, spell_list, spell_state
+from gbndsl.core.names import Wildcards, counted, spell, spell_list, spell_state
 from gbndsl.model.indexing import matching
 from gbndsl.syntax.statements import Entries, IndexedName, Name, Number, Term
+
+if TYPE_CHECKING:
+    from gbndsl.compiler.expansion.scope import Scope
 
 Block = TypeVar("Block", NamedEvidence, Scenario)
 
@@ -26,6 +30,7 @@ class SymbolTable:
         self.model = program.model
         self.is_incomplete = "" in program.broken_names  # a file could not be read
         self._suggesters: dict[str, Suggester] = {}
+        self._wildcards: dict[str, Wildcards] = {}
 
     def spelt(self, node: int) -> str:
         return spell(self.model.names[node])
@@ -73,7 +78,7 @@ class SymbolTable:
 
     def unknown(self, name: Name, wanted: str) -> GbnError:
         """`wanted` is "node", "evidence" or "scenario"."""
-        if name.text in self.program.broken_names or self.is_incomplete:
+        if is_excused(name.text, self.program.broken_names) or self.is_incomplete:
             return already_reported()
         declared: dict[str, tuple[Mapping[str, object], str, str]] = {
             "node": (self.model.index, "a node", "nodes"),
@@ -81,7 +86,10 @@ class SymbolTable:
             "scenario": (self.program.unbound.scenarios, "a scenario", "scenarios"),
         }
         choices, one, plural = declared[wanted]
-        hint = self._suggesters.setdefault(wanted, Suggester(choices, plural)).hint(name.text)
+        lets = self.program.scope.let_names() if self.program.scope else ()
+        indexed = self._wildcards.setdefault(wanted, Wildcards(choices))
+        suggester = self._suggesters.setdefault(wanted, Suggester(choices, plural))
+        hint = missing_index_hint(name.text, indexed, lets) or suggester.hint(name.text)
         spelt = spell(name.text)
         for kind, (others, other, _) in declared.items():
             if name.text in others:
@@ -113,14 +121,25 @@ class SymbolTable:
             )
         return self.constant(value)
 
+    @cached_property
+    def scope(self) -> Scope:
+        from gbndsl.compiler.expansion.scope import Scope
+
+        return self.program.scope or Scope.of_nodes(self.model.names)
+
     def is_named_number(self, name: Name) -> bool:
-        return False
+        return self.program.scope is not None and self.scope.is_let(name.text)
 
     def constant(self, term: Term) -> float:
         """A number, or a formula of named numbers."""
-        if isinstance(term, Number) and not math.isnan(term.value):
+        if isinstance(term, Number):
             return term.value
-        raise GbnError("a number is needed here", term.span)
+        if isinstance(term, Name) and term.text in self.model.index:
+            name, node = spell(term.text), self.model.index[term.text]
+            call = f"P({name} = STATE)" if self.is_discrete(node) else f"mean({name})"
+            problem = f"{name} is a node, but a number is needed here"
+            raise GbnError(problem, term.span, f"ask about it, as in `{call}`")
+        return self.scope.number(term)
 
     def by_state(self, node: int, entries: Entries) -> Floats:
         """One number for each state of the node, in its order, and none negative.

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gbndsl.compiler.expansion.iterations import Iterations, Uneven
-from gbndsl.compiler.lowering.mistakes import missing_index_hint
+from gbndsl.compiler.lowering.mistakes import base_in, missing_index_hint
 from gbndsl.compiler.lowering.rows import Known
 from gbndsl.core.diagnostics import GbnError, Span, Suggester, already_reported, read_all, suggest
 from gbndsl.core.names import Wildcards, counted, spell, spell_state
@@ -52,12 +52,13 @@ def base_of(name: Name) -> str:
     return base_in((name.base if isinstance(name, IndexedName) else name).text)
 
 
-def base_in(name: str) -> str:
-    return name.partition("@")[0].strip('"')
-
-
 def is_pattern(term: Term) -> bool:
     return isinstance(term, IndexedName) and any(index.kind == "all" for index in term.indices)
+
+
+def node_for_number(name: str, span: Span) -> GbnError:
+    hint = "only `~` and `=` take nodes, as in `node Y ~ normal(2 * X, sd = 1)`"
+    return GbnError(f"{spell(name)} is a node, and a number is needed here", span, hint)
 
 
 class NodeNames:
@@ -183,8 +184,8 @@ class Binder:
             return already_reported()
         lets = scope.let_names()
         if name in self._nodes.all:
-            hint = "only `~` and `=` take nodes, as in `node Y ~ normal(2 * X, sd = 1)`"
-            return GbnError(f"{spell(name)} is a node, and a number is needed here", span, hint)
+            return node_for_number(name, span)
+        scope.undeclared[written.span] = name
         choices = [*lets, *(self._nodes.all if self._allow_nodes else ())]
         hint = scope.hints.get(written.span) or missing_index_hint(name, Wildcards(choices), lets)
         if not hint and choices:

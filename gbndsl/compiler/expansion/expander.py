@@ -71,8 +71,7 @@ class _Expander:
         nests = [nest for step in top if isinstance(step, Nest) for nest in step.nests()]
         self._declare(top, nests)
         self._placed = list(filter(None, map(self._named, self._rank(top, is_flat))))
-        scope.nodes = NodeNames(self._node_names)
-        scope.report_deferred()
+        scope.set_nodes(NodeNames(self._node_names))
         self._check_clashes()
         copies = [copy for placed in self._placed for copy in self._copies(placed)]
         items = [item for _, run in self._flat for item in run] + [copy for _, copy in copies]
@@ -215,7 +214,7 @@ class _Expander:
         name, states, event, span = copier.copy(node)
         outside = Copier(self._scope, OUTSIDE_LOOPS, {})
         return when_part(
-            name,
+            name.text,
             states,
             event,
             span,

@@ -128,6 +128,12 @@ class Iterations:
                 self._spelt[word] = list(map(spell_index, self.texts(word, use)))
         return self._spelt[word]
 
+    def labels(self, word: str, use: Span) -> list[str]:
+        """As `spelt`, but a fraction is no mistake."""
+        if self._found(word)[1] is None:
+            return self.spelt(word, use)
+        return list(map(spell_index, self.texts(word, use)))
+
     def whole(self, numbers: Floats | float, use: Span, noun: str) -> Ints:
         """A number for each run. Rounding is forgiven, so that 0.1 * 30 is 3."""
         column = np.broadcast_to(numbers, self.count)

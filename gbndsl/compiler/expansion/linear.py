@@ -48,8 +48,9 @@ def _terms(formula: Formula, subject: str) -> _Terms:
             for key in a | b
         }
     assert formula.span is not None
+    written = " ".join(formula.span.text.split())
     raise GbnError(
-        f"{subject} is not linear in its continuous parents: `{' '.join(formula.span.text.split())}`",
+        f"{subject} is not linear in its continuous parents: `{written}`",
         formula.span,
         "a continuous node may be added, and multiplied or divided by numbers and by events",
     )

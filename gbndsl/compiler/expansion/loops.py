@@ -1,4 +1,4 @@
-"""Loops within loops: how often each body runs, and where each statement stands once written out."""
+"""Loops within loops: how often each body runs, and where each statement stands, written out."""
 
 from __future__ import annotations
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -10,13 +11,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from gbndsl.compiler.expansion.binder import Binder
+from gbndsl.compiler.expansion.binder import Binder, NodeNames, base_of, node_for_number
 from gbndsl.compiler.expansion.iterations import OUTSIDE_LOOPS, Iterations, spell_whole
 from gbndsl.compiler.imports import Walk
-from gbndsl.compiler.lowering.mistakes import DraftMistakes, missing_index_hint
+from gbndsl.compiler.lowering.mistakes import DraftMistakes
 from gbndsl.core import limits
 from gbndsl.core.arrays import Floats
-from gbndsl.core.diagnostics import GbnError, Span, Suggester, already_reported, read_all
+from gbndsl.core.diagnostics import GbnError, Span, already_reported, read_all
 from gbndsl.core.names import Wildcards, spell, spell_base, spell_count, spell_index
 from gbndsl.model.draft import Fitting, SharedNumber
 from gbndsl.model.formulas import Constant, Formula, Shared, Value, evaluate, first_fault, leaves
@@ -41,11 +42,6 @@ class _Needs(Exception):
         self.names = names
 
 
-def base_of(name: Name) -> str:
-    """What stands before any `@`, which is known before the indices are."""
-    return (name.base if isinstance(name, IndexedName) else name).text.partition("@")[0].strip('"')
-
-
 class Scope:
     """`shared` grows while the network is expanded. A number comes after those that it uses.
 
@@ -57,6 +53,11 @@ class Scope:
         self.shared: list[SharedNumber] = []
         self.values: Floats = np.empty(16)  # those of `shared`, then room for more
         self.excused: set[str] = set()
+        self.nodes = NodeNames(tuple)  # none until the loops are sized up
+        self.undeclared: dict[Span, str] = {}  # the unknown name at each place
+        self.hints: dict[Span, str] = {}  # for those places
+        self.can_split = False  # whether `Uneven` would be caught
+        self.cells = 0  # in the switches so far
         self._walk = walk
         self._waiting: dict[str, list[tuple[Let, Callable[[], Iterations]]]] = {}
         self._declared: dict[str, _Declared] = {}
@@ -64,12 +65,18 @@ class Scope:
         self._literals: dict[Span, int] = {}
         self._labels = Counter[str]()
         self._wildcards: dict[str, Wildcards] = {}
-        self._suggester = Suggester(self._declared, "named numbers")
         self._is_binding_let = False
         self._depth = 0
         self._spent = 0
 
     # For those who bind statements to the finished network
+
+    @classmethod
+    def of_nodes(cls, names: Sequence[str]) -> Scope:
+        """That of a program with no named numbers."""
+        scope = cls()
+        scope.set_nodes(NodeNames(lambda: names))
+        return scope
 
     def formula(self, term: Term) -> Formula:
         """A term of named numbers. Its `Shared` leaves are positions in `shared`."""
@@ -132,26 +139,26 @@ class Scope:
         found = self._declared.get(name)
         return found.runs.place(found.let.name.span, found.row) if found else None
 
-    @property
     def let_names(self) -> Collection[str]:
-        return self._declared
+        """Those in loops are all among them only after `settle`."""
+        waiting = [let.name.text for lets in self._waiting.values() for let, _ in lets]
+        return {**self._declared, **dict.fromkeys(waiting)} if waiting else self._declared
+
+    @property
+    def let_bases(self) -> Collection[str]:
+        return self._waiting
+
+    def set_nodes(self, nodes: NodeNames) -> None:
+        """A name that was unknown to a `let` or a loop's bound may now turn out to be a node."""
+        self.nodes, found = nodes, self.mistakes.found
+        for at, each in enumerate(found):
+            if each.span in self.undeclared and (name := self.undeclared[each.span]) in nodes.all:
+                found[at] = node_for_number(name, each.span).diagnostics[0]
 
     def matching(self, base: str, pattern: str) -> list[str]:
         if not self.has_lets(base):
             return []
         return self._wildcards.setdefault(base, Wildcards(self._declared)).matching(pattern)
-
-    def unknown(self, name: str, base: str, span: Span) -> GbnError:
-        if self.excused & {"", base}:
-            return already_reported()
-        for each in list(self._waiting):
-            self.has_lets(each)
-        hint = missing_index_hint(name, Wildcards(self._declared), self._declared)
-        if not self._declared:
-            hint = f"declare it, as in `let {spell(name)} = 1`"
-        return GbnError(
-            f"there is no `let` {spell(name)}", span, hint or self._suggester.hint(name)
-        )
 
     # Values
 
@@ -275,6 +282,11 @@ class Scope:
             return [prefix + index for index in columns[0]]
         return list(map("@".join, zip(repeat(base), *columns)))
 
+    def index_text(self, index: Index, run: Iterations) -> str:
+        """Its label or digits in one run, without quotes or parentheses."""
+        (spelt,) = self._index(index, run, allow_all=False)
+        return str(json.loads(spelt)) if spelt.startswith('"') else spelt.strip("()")
+
     def _index(self, index: Index, runs: Iterations, allow_all: bool) -> Iterable[str]:
         if index.formula is not None:
             term = index.formula
@@ -294,6 +306,10 @@ class Scope:
 
     def spend(self, count: int, span: Span) -> None:
         """Count statements and arcs against the limit, before they are made."""
+        self.require_room(count, span)
+        self._spent += count
+
+    def require_room(self, count: int, span: Span) -> None:
         if self._spent + count > limits.EXPANDED_ITEMS:
             raise GbnError(
                 f"written out, this would come to {spell_count(self._spent + count)} statements "
@@ -301,7 +317,6 @@ class Scope:
                 span,
                 "shorten the loops",
             )
-        self._spent += count
 
     def table(self, loop: Loop) -> LoopTable:
         from gbndsl.compiler.expansion.tables import LoopTable

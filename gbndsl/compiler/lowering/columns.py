@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.compiler.lowering.mistakes import DraftMistakes, repeats
+from gbndsl.compiler.lowering.mistakes import DraftMistakes, is_excused, missing_index_hint, repeats
 from gbndsl.core.arrays import AnyArray, Bools, Floats, Ints
 from gbndsl.core.diagnostics import Span, Suggester
-from gbndsl.core.names import normalise, spell
+from gbndsl.core.names import Wildcards, normalise, spell
 from gbndsl.model.draft import (
     Arcs,
     Draft,
@@ -184,6 +184,7 @@ class DeclaredNames:
         self._columns = columns
         self._mistakes = mistakes
         self._suggester = Suggester(columns.names, "nodes")
+        self._wildcards = Wildcards(columns.names)
         self._hints: dict[str, str] = {}
         self.kept = self._check_declarations()
         self.repeated = {columns.names[node] for node in np.flatnonzero(~self.kept).tolist()}
@@ -208,11 +209,13 @@ class DeclaredNames:
         return kept
 
     def is_excused(self, name: str) -> bool:
-        return self._draft.partial or name in self._draft.excused
+        return self._draft.partial or is_excused(name, self._draft.excused)
 
     def report_unknown(self, name: str, span: Span | None) -> None:
         if name not in self._hints:
-            self._hints[name] = self._suggester.hint(name)
+            lets = {each.label for each in self._draft.shared} if "@" in name else ()
+            hint = missing_index_hint(name, self._wildcards, lets)
+            self._hints[name] = hint or self._suggester.hint(name)
         self._mistakes.add(f"there is no node {spell(name)}", span, self._hints[name])
 
     def discrete_parents(

@@ -38,7 +38,7 @@ from gbndsl.syntax.statements import (
 
 KEYS = {"location": ("mean", "intercept"), "spread": ("variance", "sd")}
 FIELD_OF = {key: field for field, keys in KEYS.items() for key in keys}
-_OTHER_WORDS = {
+OTHER_WORDS = {
     **dict.fromkeys(("mu", "avg", "average", "loc"), "mean"),
     **dict.fromkeys(("std", "stdev", "stddev", "sigma", "scale"), "sd"),
     **dict.fromkeys(("var", "v", "sigma2"), "variance"),
@@ -55,9 +55,11 @@ Stated = dict[str, Attribute | None]
 """The attribute for each field; None where it is misspelt."""
 
 
-def draft_parts(items: Sequence[Item], mistakes: DraftMistakes) -> list[Part]:
+def draft_parts(
+    items: Sequence[Item], mistakes: DraftMistakes, known: Known | None = None
+) -> list[Part]:
     """Runs of Gaussian nodes, and of arcs, become blocks. Nodes keep their order, as do arcs."""
-    known = known_states(items, mistakes)
+    known = known_states(items, mistakes) if known is None else known
     parts: list[Part] = []
     nodes: list[GaussianNode] = []
     arcs: list[Arc] = []
@@ -236,7 +238,7 @@ def _by_field(attributes: Sequence[Attribute], mistakes: DraftMistakes) -> State
 
 
 def _report_unknown_key(key: Name, mistakes: DraftMistakes) -> str:
-    word = _OTHER_WORDS.get(key.text.lower(), key.text)
+    word = OTHER_WORDS.get(key.text.lower(), key.text)
     hint = suggest(word, FIELD_OF, "attributes")
     mistakes.add(f"a node has no attribute {spell(key.text)}", key.span, hint)
     return FIELD_OF.get(nearest_name(word, FIELD_OF) or "", "")

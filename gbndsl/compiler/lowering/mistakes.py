@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 
 from gbndsl.core.arrays import Bools, Ints
 from gbndsl.core.dag import Dag
 from gbndsl.core.diagnostics import Diagnostic, Label, Span
-from gbndsl.core.names import spell
+from gbndsl.core.names import Wildcards, index_number, spell, split_indexed
 
 MOST_OF_A_KIND = 1000
 _MOST_UNKNOWNS = 5
@@ -20,6 +20,55 @@ _CYCLES_SHORTENED = 20
 
 Describe = Callable[[int], tuple[str, Span | None]]
 """The subject and the place of the number at a position."""
+
+
+class LoopSpan(Span):
+    """A place in a loop, in the run `row` of its body. `describe` gives the variables' values."""
+
+    row: int = -1  # outside any loop
+    describe: Callable[[], str]
+
+    @classmethod
+    def of(cls, span: Span, row: int, describe: Callable[[], str]) -> LoopSpan:
+        place = cls(*span)
+        place.row, place.describe = row, describe
+        return place
+
+    def __reduce__(self) -> tuple[type[Span], tuple[object, ...]]:
+        return Span, tuple(self)
+
+
+def _run_of(span: Span | None) -> int:
+    return span.row if isinstance(span, LoopSpan) else -1
+
+
+def base_in(name: str) -> str:
+    """What stands before any `@`."""
+    return name.partition("@")[0].strip('"')
+
+
+def is_excused(name: str, excused: Collection[str]) -> bool:
+    """`Level@` stands for every name with that base."""
+    return name in excused or base_in(name) + "@" in excused
+
+
+def missing_index_hint(name: str, declared: Wildcards, lets: Collection[str] = ()) -> str:
+    """For an unknown name whose base is declared with indices; otherwise it is empty."""
+    base, *wanted = split_indexed(name) or [name]
+    if not (known := declared.indices(base)):
+        return ""
+    if word := next((index for index in wanted if index in lets), None):
+        return f"a `let` needs parentheses after `@`, as in {base}@({word})"
+    if not (alike := [indices for indices in known if len(indices) == len(wanted)]):
+        return f"its indices are written as in {'@'.join((base, *known[0]))}"
+    for at, index in enumerate(wanted):
+        column = {indices[at] for indices in alike}
+        numbers = [number for each in column if (number := index_number(each)) is not None]
+        if index not in column and len(numbers) == len(column):
+            which = f"index {at + 1}" if len(wanted) > 1 else "the index"
+            gaps = ", with gaps" * (max(numbers) - min(numbers) >= len(numbers))
+            return f"{which} of {base} runs from {min(numbers)} to {max(numbers)}{gaps}"
+    return ""
 
 
 class DraftMistakes:
@@ -43,15 +92,23 @@ class DraftMistakes:
         self.found.append(Diagnostic(message, span, hint, related))
 
     def each(self, wrong: Bools, locate: Callable[[int], Span | None]) -> Iterator[int]:
-        """The positions to report. A table that is wrong throughout is cut short with a count."""
+        """The positions to report. A table that is wrong throughout is cut short with a count.
+
+        Of the runs of a loop that are wrong at one place, only the first counts.
+        """
         positions = np.flatnonzero(wrong)
-        yield from positions[:MOST_OF_A_KIND].tolist()
-        if len(positions) > MOST_OF_A_KIND:
-            self.add(
-                f"{len(positions) - MOST_OF_A_KIND:,} more mistakes of the kind above start here",
-                locate(int(positions[MOST_OF_A_KIND])),
-                "correct the earlier ones, then check again",
-            )
+        first_runs: dict[Span | None, int] = {}
+        count = 0
+        for at, position in enumerate(positions.tolist()):
+            span = locate(position)
+            if (run := _run_of(span)) >= 0 and first_runs.setdefault(span, run) < run:
+                continue
+            if count == MOST_OF_A_KIND:
+                message = f"{len(positions) - at:,} more mistakes of the kind above start here"
+                self.add(message, span, "correct the earlier ones, then check again")
+                return
+            count += 1
+            yield position
 
     def numbers(self, wrong: Bools, describe: Describe, fault: str, hint: str) -> None:
         """Report the same fault of each of these numbers."""
@@ -103,7 +160,21 @@ def in_reading_order(
             return len(rank), "", 0
         return rank.get(span.source.path, len(rank)), span.source.path, span.start
 
-    return sorted(dict.fromkeys(diagnostics), key=place)
+    return sorted(dict.fromkeys(at_first_runs(list(diagnostics))), key=place)
+
+
+def at_first_runs(diagnostics: Sequence[Diagnostic]) -> Iterator[Diagnostic]:
+    """A place in a loop keeps the mistakes of its first faulty run, which they then name."""
+    first_runs: dict[Span | None, int] = {}
+    for each in diagnostics:
+        if (run := _run_of(each.span)) >= 0:
+            first_runs[each.span] = min(run, first_runs.get(each.span, run))
+    for each in diagnostics:
+        span = each.span
+        if not isinstance(span, LoopSpan) or span.row < 0:
+            yield each
+        elif span.row == first_runs[span]:
+            yield each._replace(message=f"{each.message} (at {span.describe()})", span=Span(*span))
 
 
 def describe_cycle(

@@ -46,12 +46,20 @@ class States:
         self.is_sound = 0 < len(self.names) == len(states)
         self._suggester = Suggester(self.names, f"states of {spell(node)}")
 
+    def position(self, label: str, span: Span) -> int:
+        if label not in self.index:
+            message = f"{spell(self.node)} has no state {spell_state(label)}"
+            raise GbnError(message, span, self._suggester.hint(label))
+        return self.index[label]
+
     def find(self, label: Name, mistakes: DraftMistakes) -> int | None:
-        position = self.index.get(label.text)
-        if position is None:
-            message = f"{spell(self.node)} has no state {spell_state(label.text)}"
-            mistakes.add(message, label.span, self._suggester.hint(label.text))
-        return position
+        if (position := self.index.get(label.text)) is not None:
+            return position
+        try:
+            return self.position(label.text, label.span)
+        except GbnError as error:
+            mistakes.found += error.diagnostics
+            return None
 
 
 Known = Mapping[str, States | None]
@@ -165,6 +173,10 @@ def locate_entries(entries: Entries, states: Sequence[str]) -> list[Span]:
     """The place of the number for each state. One `?` may stand for them all."""
     if len(entries.values) != len(states):
         return [entries.span] * len(states)
+    if entries.formulas:
+        keys = [label.text for label in entries.labels] if entries.labels else states
+        places = {key: term.span for key, term in zip(keys, entries.formulas, strict=True)}
+        return [places.get(state, entries.span) for state in states]
     (source, position, _), labels, spans = entries.span, entries.labels, {}
     match = re.compile(_NUMBER).match
     for at, state in enumerate(states):

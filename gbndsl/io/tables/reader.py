@@ -315,14 +315,14 @@ class CellTable:
             texts += found
         return texts
 
-    def numbers(self, column: str) -> tuple[Floats, list[Diagnostic]]:
-        """NaN where a cell is empty. An unreadable cell gives a diagnostic, and the number 1."""
+    def numbers(self, column: str, unreadable: float = 1.0) -> tuple[Floats, list[Diagnostic]]:
+        """NaN where a cell is empty. A cell with text gives a diagnostic, and `unreadable`."""
         position = self._positions[column]
         parts, mistakes = [np.empty(0)], []
         for block in self._blocks:
             cells = block.column(position)
             values, bad = self._numbers.read_marked(cells)
-            parts.append(np.where(bad, 1.0, values))
+            parts.append(np.where(bad, unreadable, values))
             for row in np.flatnonzero(bad)[:_MOST_REPORTED].tolist():
                 cell = self._numbers.explain(row, cell_text(cells, row), is_case=False)
                 mistakes.append(cell.diagnostic(self._sheet, block, position))

@@ -18,16 +18,37 @@ OLD = "node A { mean = 0, sd = 2 }\nnode B { mean = 1, sd = 1 }\n"
             True,
         ),
         ("change(mean(A) - mean(B)) < 1", OLD.replace("= 0", "= 5"), 5, False),
-        ("drift() < 2 * 0.1", OLD.replace("= 0", "= 1"), 0.125, True),
-        ("drift() < 2 * 0.1", OLD.replace("= 0", "= 2"), 0.5, False),
+        ("drift() < 2 * budget", OLD.replace("= 0", "= 1"), 0.125, True),
+        ("drift() < 2 * budget", OLD.replace("= 0", "= 2"), 0.5, False),
         ("change(mean(A)) / sd(A) < 0.1", OLD.replace("0, sd = 2", "1, sd = 100"), 0.5, False),
         ("0.1 * sd(A) > change(mean(A))", OLD.replace("0, sd = 2", "1, sd = 100"), 0.2, False),
     ],
 )
 def test_limits(compare, limit, new, value, passed):
-    lines = f"assert {limit}\n"
+    lines = f"let budget = 0.1\nassert {limit}\n"
     (result,) = compare(OLD + lines, new + lines, status=int(not passed))["results"]
     assert (result["value"], result["passed"]) == (approx(value), passed)
+
+
+def test_a_raised_budget_does_not_excuse_its_own_change(compare):
+    lines = "let budget = 0.1\nassert drift() < budget\n"
+    new = OLD.replace("= 0", "= 2") + lines.replace("0.1", "9")
+    results = compare(OLD + lines, new, status=1)["results"]
+    assert [(each["limit"], each["passed"]) for each in results] == [(0.1, False), (9, True)]
+
+
+def test_an_edited_let_edits_its_assertions(compare):
+    lines = "let base = 1\nlet most = 2 * base\nassert mean(A) < most\n"
+    new = OLD.replace("= 0", "= 3") + lines.replace("= 1", "= 9")
+    (result,) = compare(OLD + lines, new, "--strict", status=1)["dropped_assertions"]
+    assert (result["limit"], result["passed"]) == (2, False)
+    assert "edited `let`" in result["notes"][0]
+
+
+def test_naming_a_number_edits_nothing(compare):
+    old = "evidence e { B = 2 }\nassert mean(A | e) < 4\n"
+    new = "let k = 2\nevidence e { B = k }\nassert mean(A | e) < 2 * k\n"
+    assert not compare(OLD + old, OLD + new, "--strict").get("dropped_assertions")
 
 
 def test_division_by_zero_is_no_pass(repo):

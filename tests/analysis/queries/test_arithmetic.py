@@ -62,7 +62,7 @@ def test_values(ask, text, value):
         ("mean(B) under higher / mean(B) < 1.1", False, "(is 1.46154)"),
         ("mean(B) < 2 * mean(A)", False, "(is 13 against 8)"),
         ("3 < mean(A)", True, "(is 3 against 4)"),
-        ("mean(A) < 2 * 2.5 under higher", False, "(is 6 against 5)"),
+        ("mean(A) < sqrt(4) * 2.5 under higher", False, "(is 6 against 5)"),
         ("mean(B) - mean(A) > 12 under higher", True, "(is 13)"),
         ("mean(A) == 5 within sd(A) / 4", False, "(is 4 against 5 within 0.5)"),
         ("mean(A) == 5 within sd(A)", True, "(is 4 against 5 within 2)"),
@@ -158,3 +158,24 @@ def test_a_wildcard_lists_its_nodes_in_order(ask):
 def test_a_wildcard_is_a_key_of_evidence_in_python():
     found = gbndsl.loads(MODEL).network.posterior({"Pump@*": "ok"}, do={"X@*@*": 0})
     assert list(found) == ["A", "B"]
+
+
+def test_named_numbers_stand_wherever_a_number_does():
+    more = """
+let k = 2
+evidence seen { A = k + 1 sd k, Pump@1 likelihood [k / 4, 1 / 18] }
+evidence exact { A = -k }
+"""
+    ask = gbndsl.loads(MODEL + more).query
+    assert ask("mean(A | seen)").value == approx(3.5)
+    assert ask("P(Pump@1 = failed | seen)").value == approx(0.5)
+    assert ask("mean(B | exact) / k").value == approx(-2.5)
+    assert ask("P(A > k^2)").value == approx(0.5)
+    assert ask("P(at_least(k + 1, Pump@* = failed))").value == approx(0.006)
+    assert ask("k").value == 2
+    assert repr(ask("mean(A) < k")).splitlines()[0].endswith("(is 4 against 2)")
+    assert list(ask("tolerance(k / 20)").rows) == list(ask("tolerance(0.1)").rows)
+    assert list(ask("tune(mean(A) <= k)").rows) == list(ask("tune(mean(A) <= 2)").rows)
+    assert ask("simulate(50 * k)").to_dict()["draws"] == 100
+    with pytest.raises(GbnError, match=r"mean\(A\)"):
+        ask("A / sd(A)")
