@@ -3,7 +3,7 @@
     pip install atheris
     python -m fuzz.commands programs -max_total_time=60
 
-The target is programs, loops, model, fmt, rows, parquet, nodes or manifest; other options
+The target is programs, loops, model, formulas, fmt, rows, parquet, nodes or manifest; other options
 go to libFuzzer.
 An input that breaks a rule of tests/mutation is saved in the temporary folder shown.
 """

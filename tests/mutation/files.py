@@ -134,6 +134,7 @@ def _check_manifest(data):
 
 TARGETS = {
     "model": Target(models, _check_model),
+    "formulas": Target(lambda: [_FORMULAS.encode()], _check_model),
     "fmt": Target(models, _check_layout),
     "rows": Target(_texts, _check_rows),
     "parquet": Target(_parquet, _check_rows),

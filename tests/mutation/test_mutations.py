@@ -6,7 +6,7 @@ import pytest
 
 from gbndsl.core import kernels
 from tests.mutation.files import TARGETS, mutated
-from tests.mutation.trials import command, program_commands
+from tests.mutation.trials import command, loop_commands, program_commands
 
 
 @pytest.fixture(autouse=True)
@@ -15,11 +15,10 @@ def scratch(tmp_path, monkeypatch):
     monkeypatch.setattr(kernels, "interpreted", True)
 
 
-def test_extreme_programs_give_a_result_or_a_diagnostic():
+@pytest.mark.parametrize("commands", [program_commands, loop_commands])
+def test_extreme_programs_give_a_result_or_a_diagnostic(commands):
     statuses = [
-        command(*arguments)
-        for seed in range(25)
-        for arguments in program_commands(random.Random(seed))
+        command(*arguments) for seed in range(25) for arguments in commands(random.Random(seed))
     ]
     assert statuses.count(0) > statuses.count(2) > 0
 
