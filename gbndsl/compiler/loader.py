@@ -190,7 +190,7 @@ def _written_out(
     marks = flat_marks(steps, documents)
     if all(marks):
         items = [step for step in steps if isinstance(step, Item)]
-        others = [step for step in steps if not isinstance(step, Item)]
+        others: list[Statement] = [step for step in steps if not isinstance(step, Item)]
         return _WrittenOut(Draft(draft_parts(items, mistakes)), others)
     from gbndsl.compiler.expansion.expander import expand
     from gbndsl.compiler.expansion.scope import Scope

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
 from gbndsl.compiler.expansion.iterations import Iterations, Uneven
 from gbndsl.compiler.lowering.mistakes import base_in, missing_index_hint
 from gbndsl.compiler.lowering.rows import Known
+from gbndsl.core.arrays import Floats
 from gbndsl.core.diagnostics import GbnError, Span, Suggester, already_reported, read_all, suggest
 from gbndsl.core.names import Wildcards, counted, spell, spell_state
 from gbndsl.model.formulas import (
@@ -21,6 +22,7 @@ from gbndsl.model.formulas import (
     NodeValue,
     Operation,
     Shared,
+    Value,
     leaves,
 )
 from gbndsl.syntax.statements import (
@@ -37,9 +39,6 @@ from gbndsl.syntax.statements import (
     Term,
     print_term,
 )
-
-if TYPE_CHECKING:
-    from gbndsl.compiler.expansion.scope import Scope
 
 _ARITY = {"exp": 1, "log": 1, "sqrt": 1, "abs": 1, "if": 3}
 _FOLDS = {"sum": "+", "min": "min", "max": "max"}
@@ -77,13 +76,35 @@ class NodeNames:
         return Wildcards(self.all)
 
 
+class Declarations(Protocol):
+    """What a binder asks of the `Scope`, which in turn binds each `let` and index with one."""
+
+    nodes: NodeNames
+    values: Floats
+    excused: set[str]
+    undeclared: dict[Span, str]
+    hints: dict[Span, str]
+    can_split: bool
+
+    def has_lets(self, base: str) -> bool: ...
+    def is_let(self, name: str) -> bool: ...
+    def let_names(self) -> Collection[str]: ...
+    def matching(self, base: str, pattern: str) -> list[str]: ...
+    def positions(self, names: Sequence[str]) -> list[int]: ...
+    def names(self, name: Name, runs: Iterations, *, allow_all: bool = False) -> list[str]: ...
+    def evaluate(self, formula: Formula, runs: Iterations) -> Value: ...
+    def shaping(self, term: Term, runs: Iterations) -> Value: ...
+    def spend(self, count: int, span: Span) -> None: ...
+    def require_room(self, count: int, span: Span) -> None: ...
+
+
 class Binder:
     """For some runs of one statement. Nodes may be named only with `allow_nodes`.
 
     `varies` says whether anything bound so far may differ from run to run.
     """
 
-    def __init__(self, scope: Scope, runs: Iterations, *, allow_nodes: bool = False) -> None:
+    def __init__(self, scope: Declarations, runs: Iterations, *, allow_nodes: bool = False) -> None:
         self._scope = scope
         self._runs = runs
         self._nodes = scope.nodes

@@ -148,7 +148,8 @@ class Iterations:
             message = f"{noun} must be a whole number, and this is {spell_number(column[row])}"
             hint = "whole numbers go up to 1e15" if is_large[row] else "correct the formula"
             raise self.error(message, use, hint, row)
-        return rounded.astype(np.int64)
+        wholes: Ints = rounded.astype(np.int64)
+        return wholes
 
     def place(self, span: Span, row: int = 0) -> Span:
         """The span, which in a loop also says which run is meant."""

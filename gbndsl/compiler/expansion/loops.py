@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gbndsl.compiler.expansion.iterations import NEVER, OUTSIDE_LOOPS, Iterations, Listed, Variable
+from gbndsl.compiler.expansion.scope import Scope
 from gbndsl.core.arrays import Ints, offsets
 from gbndsl.core.diagnostics import GbnError, Label, already_reported, read_all
 from gbndsl.core.names import spell, spell_number
 from gbndsl.syntax.statements import Loop, Name, Range, Statement, Term, ValueList
-
-if TYPE_CHECKING:
-    from gbndsl.compiler.expansion.scope import Scope
 
 
 class Nest:
