@@ -125,7 +125,7 @@ class SymbolTable:
     def scope(self) -> Scope:
         from gbndsl.compiler.expansion.scope import Scope
 
-        return self.program.scope or Scope.of_nodes(self.model.names)
+        return self.program.scope or Scope.of_nodes(self.model.names, self.program.broken_names)
 
     def is_named_number(self, name: Name) -> bool:
         return self.program.scope is not None and self.scope.is_let(name.text)

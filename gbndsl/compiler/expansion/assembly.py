@@ -140,7 +140,7 @@ class Assembly:
         def locate(slot: int, field: str) -> Span:
             block, row = merged.origin(slot)
             each, nodes, _ = self._nodes[block]
-            return each.runs.place(_node_span(each, nodes, field), row)
+            return _node_span(each, nodes, field, row)
 
         return _stretches(GaussianNodes, merged, columns, locate, varying, fitting)
 
@@ -161,7 +161,7 @@ class Assembly:
         def locate(slot: int, field: str) -> Span:
             block, row = merged.origin(slot)
             each, arc, _ = self._arcs[block]
-            return each.runs.place(_arc_span(arc, field), row)
+            return _arc_span(arc, each.runs, field, row)
 
         return _stretches(Arcs, merged, columns, locate, varying, fitting)
 
@@ -193,7 +193,7 @@ class Assembly:
             for field, spans in _written_numbers(parts[0]) if is_copy else ():
                 for number, span in enumerate(spans):
                     if isinstance(span, SlotSpan) and span.formula is not None:
-                        use = span.formula, Span(*span), list[tuple[int, int]]()
+                        use = span.formula, span.written, list[tuple[int, int]]()
                         _, _, places = uses.setdefault((field, id(span.formula)), use)
                         places.append((arc if field == "coefficient" else node, number))
         return [
@@ -243,31 +243,26 @@ def _varying(column: Column, run: Iterations) -> Varying:
     assert cases is not None
 
     def locate(position: int, field: str) -> Span:
-        return run.place(cases.given[position].span if field == "given" else slot.span)
+        return run.place(cases.given[position].span) if field == "given" else slot.place(run)
 
     numbers = np.array(slot.values, dtype=np.float64, ndmin=1)
     given = tuple(event.node for event in cases.given)
     return Varying(given, numbers, Layout(cases.rows), locate, [_fitting(column)] * len(numbers))
 
 
-def _node_span(equations: Equations, nodes: NodeColumns, field: str) -> Span:
-    statement = equations.statement
+def _node_span(equations: Equations, nodes: NodeColumns, field: str, row: int) -> Span:
+    statement, runs = equations.statement, equations.runs
     assert not isinstance(statement, Arc)
-    spans = {
-        "name": statement.name.span,
-        "location": nodes.location.slot.span,
-        "spread": nodes.spread.slot.span,
-    }
-    return spans.get(field, statement.span)
+    if column := {"location": nodes.location, "spread": nodes.spread}.get(field):
+        return column.slot.place(runs, row)
+    return runs.place(statement.name.span if field == "name" else statement.span, row)
 
 
-def _arc_span(arc: ArcColumns, field: str) -> Span:
-    spans = {
-        "parent": arc.parent_span,
-        "child": arc.child_span,
-        "coefficient": arc.coefficient.slot.span,
-    }
-    return spans.get(field, arc.span)
+def _arc_span(arc: ArcColumns, runs: Iterations, field: str, row: int) -> Span:
+    if field == "coefficient":
+        return arc.coefficient.slot.place(runs, row)
+    spans = {"parent": arc.parent_span, "child": arc.child_span}
+    return runs.place(spans.get(field, arc.span), row)
 
 
 def _written_numbers(part: Part) -> Iterator[tuple[Field, Sequence[Span | None]]]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import re
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from typing import Protocol
@@ -58,6 +60,17 @@ def is_pattern(term: Term) -> bool:
 def node_for_number(name: str, span: Span) -> GbnError:
     hint = "only `~` and `=` take nodes, as in `node Y ~ normal(2 * X, sd = 1)`"
     return GbnError(f"{spell(name)} is a node, and a number is needed here", span, hint)
+
+
+def _meant_as_number(name: str, span: Span) -> GbnError | None:
+    """For a name that nothing declares."""
+    if name.lower() in ("nan", "inf", "infinity", "na", "null", "none"):
+        return GbnError(f"{name} is not a finite number", span, "write one; ? leaves it for fit")
+    if re.fullmatch(r"[-+]?[0-9.]+(?:[eE][-+]?[0-9]+)?", name):
+        return GbnError("a number takes no quotes", span, f"write {name}")
+    if value := {"pi": math.pi, "e": math.e}.get(name):
+        return GbnError(f"{name} is not built in", span, f"declare it: `let {name} = {value}`")
+    return None
 
 
 class NodeNames:
@@ -156,7 +169,7 @@ class Binder:
         numbers = runs.numbers(name.text, name.span)
         is_label = np.isnan(numbers)
         if not is_label.any():
-            return Constant(numbers if runs.count > 1 else float(numbers[0]))
+            return runs.constant(name.text, numbers, name.span)
         if runs.count > 1 and self._allow_nodes:
             raise Uneven(np.arange(runs.count))
         if not is_label.all():
@@ -207,6 +220,8 @@ class Binder:
         if name in self._nodes.all:
             return node_for_number(name, span)
         scope.undeclared[written.span] = name
+        if error := _meant_as_number(name, span):
+            return error
         choices = [*lets, *(self._nodes.all if self._allow_nodes else ())]
         hint = scope.hints.get(written.span) or missing_index_hint(name, Wildcards(choices), lets)
         if not hint and choices:
@@ -243,8 +258,7 @@ class Binder:
     def _call(self, call: Call) -> Formula:
         function, arguments, span = call.function.text, call.arguments, call.span
         if function not in FUNCTIONS:
-            word = _OTHER_WORDS.get(function.lower(), function)
-            hint = "write a ^ b" if word == "pow" else suggest(word, FUNCTIONS, "functions")
+            hint = self._function_hint(call)
             raise GbnError(f"a formula has no function {spell(function)}", call.function.span, hint)
         if call.fixed:
             hint = "put it after the whole number, or on a `let`"
@@ -268,6 +282,18 @@ class Binder:
             total = self._fold("+", arguments[1:], self._event, span)
             return Operation(">=", (total, Constant(np.rint(count))), span)
         return self._folded(self._fold(_FOLDS[function], arguments, self.bind, span))
+
+    def _function_hint(self, call: Call) -> str:
+        function = call.function.text
+        word = _OTHER_WORDS.get(function.lower(), function)
+        if word == "pow":
+            return "write a ^ b"
+        if word.lower() == "normal":
+            return "a distribution follows `~`, as in `node X ~ normal(0, sd = 1)`"
+        if call.arguments and function in map(base_in, self._nodes.all):
+            indices = (f"({print_term(each)})" for each in call.arguments)
+            return f"an index follows `@`, as in {'@'.join((function, *indices))}"
+        return suggest(word, FUNCTIONS, "functions")
 
     def _fold(
         self, operator: str, terms: Sequence[Term], bind: Callable[[Term], Formula], span: Span

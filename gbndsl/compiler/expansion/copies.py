@@ -30,6 +30,7 @@ class SlotSpan(LoopSpan):
     """The place of a number, through which the drafted part leads back to its formula."""
 
     formula: Formula | None
+    written: Span  # the formula's place, which for a table's cell is another
 
 
 class _PlacedName(Name):
@@ -143,6 +144,7 @@ class Copier:
             attributes = self._attributes(old.attributes, node)
             return s.GaussianNode(name, attributes, span, given, attributed)
         states = self.copy(old.states)
+        _require_numbers(old, self._scope, self._run)
         if isinstance(old, s.NoisyNode):
             links = tuple(each for link in old.links for each in self._links(link, old))
             return s.NoisyNode(name, states, given, old.gate, self.copy(old.levels), links, span)
@@ -193,7 +195,7 @@ class Copier:
             places = zip(entries.values, locate_entries(entries, keys), strict=True)
             terms = tuple(Number(value, *place) for value, place in places)
         numbers = [
-            self._try_slot(term, targets[min(at, len(targets) - 1)], fixed, shares)
+            self._try_slot(term, targets[min(at, len(targets) - 1)], fixed, shares, len(terms) > 1)
             for at, term in enumerate(terms)
         ]
         if not all(numbers):  # a sound row stands in, so that its sum is no further mistake
@@ -205,22 +207,45 @@ class Copier:
     def _slot(self, term: Term, target: str, fixed: bool) -> Number:
         return self._try_slot(term, target, fixed, False) or Number(1.0, *term.span)
 
-    def _try_slot(self, term: Term, target: str, fixed: bool, shares: bool) -> Number | None:
+    def _try_slot(
+        self, term: Term, target: str, fixed: bool, shares: bool, is_in_row: bool = False
+    ) -> Number | None:
         scope, run = self._scope, self._run
         if (slot := self._slots.get(term.span)) is None:
             binder = Binder(scope, run)
             try:
                 formula = binder.bind(term)
-                slot = make_slot(scope, run, formula, term.span, target, fixed=fixed, shares=shares)
+                slot = make_slot(
+                    scope,
+                    run,
+                    formula,
+                    term.span,
+                    target,
+                    fixed=fixed,
+                    shares=shares,
+                    is_in_row=is_in_row,
+                )
             except GbnError as error:
                 scope.report(error.at(term.span))
                 return None
             slot = slot._replace(values=float(np.ravel(slot.values)[0]))
             if not binder.varies:
                 self._slots[term.span] = slot
-        place = SlotSpan(*slot.span)
-        place.__dict__.update(getattr(run.place(slot.span), "__dict__", {}), formula=slot.formula)
+        found = slot.place(run)
+        place = SlotSpan(*found)
+        place.__dict__.update(getattr(found, "__dict__", {}))
+        place.formula, place.written = slot.formula, slot.span
         return _number(slot.values, spell_number(slot.values), place)
+
+
+def _require_numbers(node: s.NodeWithStates, scope: Scope, run: Iterations) -> None:
+    """`{ yes, no }` is one mistake, not an unknown name for each state."""
+    states = {state.text for state in node.states}
+    for row in (node.rows or ()) if isinstance(node, s.DiscreteNode) else ():
+        words = [term.text for term in row.entries.formulas or () if isinstance(term, Name)]
+        if set(words) == states and not any(scope.has_lets(x) or run.find(x) for x in words):
+            hint = "the states stand in the brackets, and their probabilities in the braces"
+            raise GbnError("a probability is needed for each state", row.entries.span, hint)
 
 
 def _conditions(given: Sequence[Name], labels: Sequence[Name] | None, form: str) -> str:

@@ -142,6 +142,7 @@ class _Expander:
         if not isinstance(statement, _Node):
             return placed
         try:
+            placed = self._once_unless_indexed(placed, statement)
             return placed._replace(names=scope.names(statement.name, placed.runs))
         except GbnError as error:
             scope.report(error.at(statement.name.span))
@@ -149,6 +150,19 @@ class _Expander:
                 "" if placed.runs.is_variable(statement.name) else base_of(statement.name)
             )
             return None
+
+    def _once_unless_indexed(self, placed: _Placed, node: _Node) -> _Placed:
+        """A name with no index is a mistake in a loop. The rest is still checked, in one run."""
+        name, runs, states = node.name, placed.runs, getattr(node, "states", ())
+        if len(states) == 1 and runs.is_variable(states[0]):
+            hint = f"write {s.print_term(name)}@{states[0].text}; brackets hold a node's states"
+            raise GbnError("an index follows `@`", states[0].span, hint)
+        if runs.count == 1 or isinstance(name, s.IndexedName) or runs.is_variable(name):
+            return placed
+        message = f"the node {spell(name.text)} is declared twice"
+        hint = f"give it an index, as in {'@'.join((spell(name.text), *runs.variables))}"
+        self._scope.report(runs.error(message, name.span, hint, 1))
+        return placed._replace(runs=runs.one(0), ranks=placed.ranks[:1])
 
     def _node_names(self) -> list[str]:
         groups: list[tuple[Iterable[int], Sequence[str]]] = []

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -11,6 +11,7 @@ from gbndsl.compiler.lowering.mistakes import LoopSpan
 from gbndsl.core.arrays import AnyArray, Floats, Ints
 from gbndsl.core.diagnostics import GbnError, Span
 from gbndsl.core.names import spell_index, spell_number
+from gbndsl.model.formulas import Constant
 from gbndsl.syntax.statements import IndexedName, Name
 
 LARGEST_INDEX = 10**15
@@ -27,6 +28,8 @@ class Values(Protocol):
         """Raises if a table's cell is no number. A label in a list is NaN."""
 
     def number_or_nan(self, column: str, item: int, use: Span) -> float: ...
+
+    def place(self, column: str, item: int, use: Span) -> Span: ...
 
 
 class Listed:
@@ -47,12 +50,24 @@ class Listed:
     def number_or_nan(self, column: str, item: int, use: Span) -> float:
         return float(self._numbers[item])
 
+    def place(self, column: str, item: int, use: Span) -> Span:
+        return use
+
 
 class Variable(NamedTuple):
     """Its item in each run. A range has no `values`: its items are the numbers themselves."""
 
     items: Ints
     values: Values | None = None
+
+
+class Cells(Constant):
+    """A table's numbers. `locate` finds that of each run."""
+
+    locate: Callable[[int], Span]
+
+    def __reduce__(self) -> tuple[type[Constant], tuple[object, ...]]:
+        return Constant, tuple(self)
 
 
 class Uneven(Exception):
@@ -109,6 +124,16 @@ class Iterations:
     def numbers(self, word: str, use: Span) -> Floats:
         items, values, column = self._found(word)
         return values.numbers(column, items, use) if values else items.astype(np.float64)
+
+    def constant(self, word: str, numbers: Floats, use: Span) -> Constant:
+        """A variable's `numbers` in a formula."""
+        items, values, column = self._found(word)
+        value = numbers if self.count > 1 else float(numbers[0])
+        if not (values and values.is_table):
+            return Constant(value)
+        cells = Cells(value)
+        cells.locate = lambda row: values.place(column, int(items[row]), use)
+        return cells
 
     def number_or_nan(self, word: str, use: Span) -> float:
         """In the first run."""

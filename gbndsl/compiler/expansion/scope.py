@@ -7,14 +7,14 @@ import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import repeat
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeGuard
 
 import numpy as np
 
 from gbndsl.compiler.expansion.binder import Binder, NodeNames, base_of, node_for_number
 from gbndsl.compiler.expansion.iterations import OUTSIDE_LOOPS, Iterations, spell_whole
 from gbndsl.compiler.imports import Walk
-from gbndsl.compiler.lowering.mistakes import DraftMistakes
+from gbndsl.compiler.lowering.mistakes import DraftMistakes, base_in
 from gbndsl.core import limits
 from gbndsl.core.arrays import Floats
 from gbndsl.core.diagnostics import GbnError, Span, already_reported, read_all
@@ -40,6 +40,10 @@ class _Needs(Exception):
 
     def __init__(self, names: list[str]) -> None:
         self.names = names
+
+
+def _is_unknown(leaf: Formula) -> TypeGuard[Constant]:
+    return isinstance(leaf, Constant) and leaf.span is not None and math.isnan(leaf.value)
 
 
 class Scope:
@@ -72,9 +76,10 @@ class Scope:
     # For those who bind statements to the finished network
 
     @classmethod
-    def of_nodes(cls, names: Sequence[str]) -> Scope:
+    def of_nodes(cls, names: Sequence[str], broken: Iterable[str]) -> Scope:
         """That of a program with no named numbers."""
         scope = cls()
+        scope.excused.update(map(base_in, broken))
         scope.set_nodes(NodeNames(lambda: names))
         return scope
 
@@ -208,6 +213,10 @@ class Scope:
         finally:
             self._is_binding_let = False
         uses_others = any(isinstance(leaf, Shared) for leaf in leaves(formula))
+        if uses_others and (gap := next(filter(_is_unknown, leaves(formula)), None)):
+            hint = "give it a `let` of its own, as in `let k = ?`"
+            self.mistakes.add("`?` cannot stand beside another `let`", gap.span, hint)
+            return -1
         if math.isnan(value) and let.fixed and not uses_others:
             self.mistakes.fixed_but_unknown(run.place(span))
             return -1

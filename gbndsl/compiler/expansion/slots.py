@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from gbndsl.compiler.expansion.iterations import Iterations
+from gbndsl.compiler.expansion.iterations import Cells, Iterations
 from gbndsl.compiler.expansion.scope import Scope
 from gbndsl.core.diagnostics import Span, already_reported
 from gbndsl.model.draft import Fitting
@@ -19,6 +19,12 @@ class Slot(NamedTuple):
     formula: Formula | None
     span: Span
     fixed: bool = False
+
+    def place(self, runs: Iterations, row: int = 0) -> Span:
+        """A number that is just a table's cell stands there."""
+        if isinstance(self.formula, Cells):
+            return self.formula.locate(row)
+        return runs.place(self.span, row)
 
 
 def is_literal(formula: Formula) -> bool:
@@ -35,10 +41,12 @@ def make_slot(
     fixed: bool = False,
     shares: bool = False,
     is_definition: bool = False,
+    is_in_row: bool = False,
 ) -> Slot:
     """Literals become shared numbers in a loop, or if the caller says that it `shares` them.
 
-    Beside a `let` they are constants. `target` labels them, as in `sd Level@t`.
+    They are constants beside a `let`, and within a formula that `is_in_row` of probabilities, as
+    the 1 of `1 - r.chance` is; but a `?` never is. `target` labels them, as in `sd Level@t`.
     """
     if isinstance(formula, Constant) and formula.span:
         span = formula.span
@@ -49,13 +57,18 @@ def make_slot(
             return Slot(formula.value, None, span, fixed)
     label = target if is_literal(formula) else f"number in {target}"
 
+    shares = (shares or bool(runs.variables)) and (is_literal(formula) or not is_in_row)
+    shares = shares and not any(isinstance(leaf, Shared) for leaf in leaves(formula))
+
     def share(leaf: Leaf) -> Formula:
-        if not (isinstance(leaf, Constant) and leaf.span):
+        if not (isinstance(leaf, Constant) and leaf.span and (shares or math.isnan(leaf.value))):
             return leaf
+        if fixed and math.isnan(leaf.value):
+            scope.mistakes.fixed_but_unknown(runs.place(leaf.span))
+            raise already_reported()
         is_kept = fixed or (is_definition and not math.isnan(leaf.value))
         return scope.literal(leaf, label, Fitting.FIXED if is_kept else Fitting.ONCE)
 
-    if (shares or runs.variables) and not any(isinstance(x, Shared) for x in leaves(formula)):
-        formula = substitute(formula, share)
+    formula = substitute(formula, share)
     # Adding 0 turns the -0 of a product into the 0 that the block form would have.
     return Slot(scope.evaluate(formula, runs) + 0.0, formula, span, fixed)

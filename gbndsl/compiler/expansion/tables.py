@@ -96,6 +96,9 @@ class LoopTable:
             raise GbnError(unreadable)
         return chosen
 
+    def place(self, column: str, item: int, use: Span) -> Span:
+        return self._cells.span(item, self._column(column, use)) or use
+
     def number_or_nan(self, column: str, item: int, use: Span) -> float:
         return float(self._read_numbers(self._column(column, use))[0][item])
 
