@@ -75,7 +75,7 @@ def test_an_accept_line_waives_one_formula(compare):
 
 
 COSTS = "for i from 1 to {} {{ node C@i ~ normal(1, sd = 1) }}\nnode Total = sum(C@*)\n"
-COUNT = "let k = {}\n" + cooling("at_least(k, Pump@* = failed)")
+COUNT = cooling("at_least(k, Pump@* = failed)")
 NOISY = PARTS + "node Total ~ normal(A + B, sd = 1)\n"
 
 
@@ -84,7 +84,7 @@ NOISY = PARTS + "node Total ~ normal(A + B, sd = 1)\n"
     [
         [f"let k = {k}\n{PARTS}node Total = k * A" for k in (1, 2)],
         [COSTS.format(n) for n in (3, 4)],
-        [COUNT.format(k) for k in (1, 2)],
+        [f"let k = {k}\n{COUNT}" for k in (1, 2)],
         (cooling(ANY), cooling(ANY, "ok, failed")),
         (SUM, NOISY),
         (NOISY, SUM),
@@ -135,7 +135,7 @@ def test_a_rewrite_is_no_change(compare, old, new):
 def test_a_subtotal_or_other_units_change_no_definition(compare):
     subtotal = PARTS + "node Sub = 2 * B\nnode Total = A + Sub\n"
     file = compare(DOUBLED + BILL, subtotal + BILL, "--max-kl", "1e-12")
-    assert [each["kind"] for each in file["changes"]] == ["node added"]
+    assert [each["kind"] for each in file["changes"]] == ["node added", "arc added"]
     cents = PARTS + "node Cents = 100 * (A + B)\nrenamed Total -> Cents scale 100"
     assert not compare(SUM, cents, "--max-kl", "0")["definitions"]
 

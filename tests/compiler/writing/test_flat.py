@@ -23,7 +23,7 @@ EDITS = st.sampled_from(
         "set P(Pump@a = failed) = p / 2",
         "scale link P(Alarm = on | Vote = yes) by 0.5",
         "remove arc Pump@b -> Vote refit",
-        "vary sd X@0 from 1 to v steps 2",
+        "vary sd X@0 from 1 to 2 * last steps 2",
     ]
 )
 
