@@ -42,4 +42,4 @@ def _has_only_literals(step: Statement | Part) -> bool:
         return not any(row.entries.formulas for row in step.rows or ())
     if type(step) is s.NoisyNode:
         return not any(link.entries.formulas for link in step.links)
-    return not isinstance(step, s.Let | s.Loop | s.FormulaNode)
+    return not isinstance(step, s.Let | s.Loop | s.FormulaNode | s.Correlate)

@@ -28,6 +28,7 @@ from gbndsl.syntax.statements import (
     Accept,
     Arc,
     ArcEdit,
+    Correlate,
     Declaration,
     Document,
     Edit,
@@ -51,7 +52,7 @@ from gbndsl.syntax.statements import (
 if TYPE_CHECKING:
     from gbndsl.compiler.expansion.scope import Scope
 
-_NETWORK = Declaration | FormulaNode | Let
+_NETWORK = Declaration | FormulaNode | Correlate | Let
 Kind = TypeVar("Kind")
 Block = TypeVar("Block", EvidenceBlock | EvidenceTable, ScenarioBlock)
 
@@ -165,6 +166,7 @@ def assemble(cache: FileCache, entry: File, allow_unknown: bool = False) -> Prog
         walk=walk,
         unbound=Unbound(evidence, scenarios, questions, renames),
         loops=loops,
+        percentiles=draft.percentiles,
         scope=scope,
     )
 

@@ -22,6 +22,7 @@ from gbndsl.model.draft import LoopRecord, SharedNumber
 from gbndsl.model.entries import Entry
 from gbndsl.model.evidence import INEQUALITIES
 from gbndsl.model.formulas import Formula
+from gbndsl.model.general import GeneralNode
 from gbndsl.syntax import statements
 
 if TYPE_CHECKING:
@@ -96,7 +97,8 @@ class NumberEdit(NamedTuple):
 
     For the kind "let", `node` is a shared number. `formulas` give the amount, from the shared
     numbers as they are at this step. With `@*`, it stands for `each`; or if that is in an arc, for
-    the arcs that there then are `between` two sets of nodes.
+    the arcs that there then are `between` two sets of nodes. An "argument" has a `key`, and a
+    "correlation" is of `parent`, the lower node, and `node`.
     """
 
     verb: str
@@ -111,6 +113,12 @@ class NumberEdit(NamedTuple):
     formulas: tuple[Formula, ...] = ()
     each: tuple[NumberEdit, ...] = ()
     between: tuple[tuple[int, ...], tuple[int, ...]] | None = None
+    key: str = ""
+
+    def label(self, model: Model) -> str:
+        """Of an argument or a correlation, as in `p95 Piling`."""
+        nodes = (each for each in (self.parent, self.node) if each >= 0)
+        return f"{self.key} {', '.join(spell(model.names[node]) for node in nodes)}"
 
     def applied_to(self, current: Any) -> Any:
         if self.verb == "set":
@@ -357,6 +365,7 @@ class Program(NamedTuple):
     first_numbers: Sequence[SharedNumber] = ()  # that network's shared numbers
     lent: SharedNumbers | None = None  # the shared numbers of such another network
     loops: tuple[LoopRecord, ...] = ()
+    percentiles: Mapping[str, GeneralNode] = MappingProxyType({})  # as in `Draft`
     scope: Scope | None = None  # the named numbers, unless there was nothing to expand
 
     @property

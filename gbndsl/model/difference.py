@@ -116,7 +116,7 @@ class Difference:
     @cached_property
     def gaussian_arcs_now(self) -> Ints:
         """As `arcs_now`, but from the old Gaussian block to the new."""
-        was, becomes = (~each.is_discrete[each.dag.parents] for each in (self.before, self.after))
+        was, becomes = self.before.is_linear_arc, self.after.is_linear_arc
         return np.append(np.cumsum(becomes) - 1, -1)[self.arcs_now[was]]
 
     def changed_arcs(self) -> tuple[Ints, Ints, Ints]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from itertools import pairwise
+from itertools import combinations, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -124,6 +124,16 @@ def percentile(key: str) -> float | None:
     return float(found[1]) if found else None
 
 
+def percentile_scores(keys: Sequence[str]) -> list[float]:
+    """The normal score of each. Those of p5 and p95 are exact opposites."""
+    from decimal import Decimal
+    from statistics import NormalDist
+
+    levels = (Decimal(repr(percentile(key))) / 100 for key in keys)
+    inverse = NormalDist().inv_cdf
+    return [inverse(float(p)) if 2 * p < 1 else -inverse(float(1 - p)) for p in levels]
+
+
 def cut_keys(count: int) -> tuple[str, ...]:
     return tuple(f"cut{number + 1}" for number in range(count))
 
@@ -180,9 +190,7 @@ class Distribution(NamedTuple):
 
     def _through_percentiles(self, low: Value, high: Value) -> Law:
         """sd = (high - low) / (z_high - z_low), and mean = low - z_low sd; lognormal: in logs."""
-        from statistics import NormalDist
-
-        first, second = (NormalDist().inv_cdf((percentile(key) or 0) / 100) for key in self.keys)
+        first, second = percentile_scores(self.keys)
         if self.family == "normal":
             sd = (high - low) / (second - first)
             return laws.Normal(low - first * sd, sd)
@@ -210,5 +218,6 @@ class Distribution(NamedTuple):
         is_range = self.keys[0] == "low"
         if is_range or self.family == "ordered" or percentile(self.keys[0]) is not None:
             test, words = (np.less_equal, "at least") if is_range else (np.less, "above")
-            for lower, at in pairwise(range(self.family == "ordered", len(values))):
+            ranks = range(self.family == "ordered", len(values))
+            for lower, at in combinations(ranks, 2) if is_range else pairwise(ranks):
                 yield test(values[lower], values[at]), at, f"{words} `{self.keys[lower]}`", lower

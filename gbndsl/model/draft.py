@@ -11,6 +11,7 @@ from gbndsl.core.arrays import Bools, Floats, Ints
 from gbndsl.core.diagnostics import Diagnostic, Span
 from gbndsl.model.discrete import Conditional
 from gbndsl.model.formulas import Formula
+from gbndsl.model.general import GeneralNode
 
 Locate: TypeAlias = Callable[[int, str], Span | None]
 """The place of (position in the block, field); the field "" is the whole declaration."""
@@ -169,10 +170,25 @@ class LoopRecord(NamedTuple):
     span: Span
 
 
+class Correlation(NamedTuple):
+    """One run of a `correlate`: each node's name and place, and the shared number or -1.
+
+    Where no number is written, `value_span` is empty, at the end of the statement.
+    """
+
+    nodes: Sequence[tuple[str, Span]]
+    value: float
+    number: int
+    value_span: Span
+    span: Span
+
+
 class Draft(NamedTuple):
     """Nodes keep the order of `parts`.
 
     The absence of a node is no further mistake if it is `excused`, or the draft is `partial`.
+    A `general` node has a stand-in among the parts. `percentiles` has the linear normal nodes
+    that are declared by two, as they are written.
     """
 
     parts: Sequence[Part]
@@ -183,3 +199,6 @@ class Draft(NamedTuple):
     shared: Sequence[SharedNumber] = ()
     computed: Sequence[Computed] = ()
     definitions: Sequence[int] | Ints = ()  # the positions of the `=` and `when` nodes
+    general: Mapping[str, GeneralNode] = MappingProxyType({})
+    percentiles: Mapping[str, GeneralNode] = MappingProxyType({})
+    correlations: Sequence[Correlation] = ()

@@ -98,7 +98,7 @@ def with_families(model: Model, families: Mapping[int, Family]) -> Model:
         return model
     equations = {node: each for node, each in families.items() if isinstance(each, Equation)}
     if not model.discrete:
-        return Model.of(_with_equations(model.gaussian, equations))
+        return model.with_blocks(gaussian=_with_equations(model.gaussian, equations))
     tables = {node: each for node, each in families.items() if isinstance(each, Probabilities)}
     return _with_local_families(model, equations, tables)
 
@@ -109,7 +109,7 @@ def without_arcs(model: Model, removed: Bools) -> Model:
     Every other number stays as declared. An arc from a discrete node can only go by a refit.
     """
     block, dag = model.gaussian, model.gaussian.dag
-    kept = ~removed[~model.is_discrete[model.dag.parents]]
+    kept = ~removed[model.is_linear_arc]
     if kept.all():
         return model
     starts = offsets(np.bincount(dag.children[kept], minlength=len(block)))

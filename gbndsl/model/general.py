@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from gbndsl.core.arrays import Floats, Floats2D, Ints2D
+from gbndsl.core import limits
+from gbndsl.core.arrays import Floats, Floats2D, Ints2D, indices, runs_of
+from gbndsl.core.dag import Dag, component_labels
 from gbndsl.core.diagnostics import GbnError, Span
 from gbndsl.core.names import spell
-from gbndsl.model.distributions import Distribution
+from gbndsl.model.distributions import Distribution, percentile_scores
 from gbndsl.model.formulas import (
     NO_SHARED,
     Chain,
@@ -30,6 +32,8 @@ from gbndsl.model.formulas import (
     substitute,
 )
 from gbndsl.model.laws import Law
+
+_COMMON_PARENT = "give them a common parent instead"
 
 
 class GeneralNode(NamedTuple):
@@ -67,6 +71,18 @@ class GeneralNode(NamedTuple):
         is_same = np.array_equal(values[used], self.shared[used], equal_nan=True)
         return self if is_same else self._replace(shared=values)
 
+    def moved(self, offset: int | None) -> Self:
+        """With this many shared numbers before its own, or with None, with constants for them."""
+
+        def move(leaf: Leaf) -> Formula:
+            if not isinstance(leaf, Shared):
+                return leaf
+            value = Constant(float(self.shared[leaf.position]))
+            return value if offset is None else Shared(leaf.position + offset)
+
+        shared = NO_SHARED if offset is None else np.append(np.zeros(offset), self.shared)
+        return self.with_leaves(move)._replace(shared=shared)
+
     def signature(self) -> tuple[object, ...]:
         """Equal for nodes with the same formulas and values, whatever their places and `let`s."""
 
@@ -96,6 +112,17 @@ class GeneralNode(NamedTuple):
                 "keep it in range with max(...), exp(...) or if(...), or bound the parents",
             )
         return self.distribution.law(*values)
+
+    def constant(self, argument: int) -> float | None:
+        """Its value, unless it depends on parents."""
+        formula = self.arguments[argument]
+        if any(isinstance(leaf, NodeValue | InState) for leaf in leaves(formula)):
+            return None
+        return float(evaluate(formula, self.shared))
+
+    def through(self, law: Law) -> list[float]:
+        """For one that is declared by percentiles, those of another law."""
+        return [float(law.quantile(z)) for z in percentile_scores(self.distribution.keys)]
 
     def constant_fault(self) -> str | None:
         """What is wrong with the arguments whatever the parents are. A `?` is not wrong."""
@@ -134,6 +161,12 @@ class Correlated(NamedTuple):
         is_same = np.array_equal(matrix, self.matrix, equal_nan=True)
         return self if is_same else self._replace(matrix=matrix)
 
+    def moved(self, offset: int | None) -> Self:
+        """As for a general node."""
+        if offset is None or self.numbers is None:
+            return self._replace(numbers=None)
+        return self._replace(numbers=np.where(self.numbers < 0, -1, self.numbers + offset))
+
     def among(self, position: Mapping[int, int]) -> Self:
         """On those of its nodes that have a new position."""
         kept = [at for at, node in enumerate(self.nodes) if node in position]
@@ -162,3 +195,43 @@ class Correlated(NamedTuple):
                 if not is_possible(fewer := some[:start] + some[start + step :]):
                     some = fewer
         return [self.nodes[at] for at in some]
+
+
+class Pair(NamedTuple):
+    """The correlation of two nodes, and the shared number that gives it, or -1."""
+
+    value: float
+    number: int
+
+
+def pairs_of(groups: Iterable[Correlated]) -> dict[tuple[int, int], Pair]:
+    """Those that are not 0, or have a shared number. The lower node comes first."""
+    found = {}
+    for nodes, matrix, numbers in groups:
+        numbers = np.full(matrix.shape, -1) if numbers is None else numbers
+        for row, column in np.argwhere(np.triu((matrix != 0) | (numbers >= 0), 1)).tolist():
+            low, high = sorted((nodes[row], nodes[column]))
+            found[low, high] = Pair(float(matrix[row, column]), int(numbers[row, column]))
+    return found
+
+
+def correlated_groups(pairs: Mapping[tuple[int, int], Pair]) -> list[Correlated]:
+    """The sets of nodes that these pairs join."""
+    if not pairs:
+        return []
+    nodes, ends = np.unique(np.array(list(pairs)).ravel(), return_inverse=True)
+    ones, others = ends[::2], ends[1::2]
+    dag = Dag.from_arcs(len(nodes), ones, others)[0]
+    labels = component_labels(dag, np.ones(len(nodes), dtype=np.bool_))
+    values = np.array([each.value for each in pairs.values()])
+    numbers, groups = indices(each.number for each in pairs.values()), []
+    for _, own in runs_of(labels[ones]):
+        members = np.union1d(ones[own], others[own])
+        size = len(members)
+        limits.require_memory(48 * size * size, f"correlating {size:,} nodes", _COMMON_PARENT)
+        matrix, sources = np.eye(size), np.full((size, size), -1)
+        rows, columns = members.searchsorted(ones[own]), members.searchsorted(others[own])
+        matrix[rows, columns] = matrix[columns, rows] = values[own]
+        sources[rows, columns] = sources[columns, rows] = numbers[own]
+        groups.append(Correlated(tuple(nodes[members].tolist()), matrix, sources))
+    return groups

@@ -12,7 +12,7 @@ import numpy as np
 from gbndsl.core.arrays import Bools, Floats, Ints, frozen, indices
 from gbndsl.core.dag import Dag
 from gbndsl.core.diagnostics import GbnError
-from gbndsl.core.names import spell
+from gbndsl.core.names import spell, spell_list
 from gbndsl.model.discrete import DiscreteBlock
 from gbndsl.model.formulas import Value
 from gbndsl.model.gaussian import GaussianBlock
@@ -126,6 +126,13 @@ class Model(Nodes):
         nodes = {node: each.with_shared(values) for node, each in self.general.items()}
         return self.with_general(nodes, [group.with_shared(values) for group in self.correlations])
 
+    def with_numbers_moved(self, offset: int | None) -> Self:
+        """For use beside other shared numbers, which come first. With None it keeps only values."""
+        if not self.is_general:
+            return self
+        nodes = {node: each.moved(offset) for node, each in self.general.items()}
+        return self.with_general(nodes, [group.moved(offset) for group in self.correlations])
+
     @property
     def is_general(self) -> bool:
         """Whether the blocks and the switches leave anything out."""
@@ -145,6 +152,17 @@ class Model(Nodes):
                 f"{purpose} needs independent noises, but {pair} are correlated", None, hint
             )
 
+    def why_uncorrelated(self, node: int) -> tuple[str, str] | None:
+        """A message and a hint, if the node cannot take part in a correlation."""
+        name = spell(self.names[node])
+        if self.is_discrete[node]:
+            hint = "give them a common parent, or make it a threshold of a correlated node"
+            return f"{name} is discrete, and only continuous nodes are correlated", hint
+        if self.definitions[node]:
+            hint = "correlate the nodes that its formula names"
+            return f"{name} is a definition, so it has no noise of its own to correlate", hint
+        return None
+
     def law(self, node: int, values: Mapping[int, Value] | Sequence[Value]) -> Law:
         """Of a general node, where its parents have these numbers or states. It may raise."""
         return self.general[node].law(self.names[node], reader(self.index, values))
@@ -160,6 +178,12 @@ class Model(Nodes):
         if self._only_block is not None:
             return frozen(np.full(len(self), bool(self.discrete)), np.bool_)
         return frozen([name in self.discrete.index for name in self.names], np.bool_)
+
+    @property
+    def is_linear_arc(self) -> Bools:
+        """For each arc of `dag`, whether the Gaussian block has it."""
+        mask: Bools = ~self.is_discrete[self.dag.parents]
+        return mask & ~np.isin(self.dag.children, list(self.general)) if self.general else mask
 
     @cached_property
     def discrete_nodes(self) -> Ints:
@@ -290,6 +314,6 @@ def general_fault(model: Model) -> str | None:
             return f"in {spell(model.names[node])}, {problem}"
     for group in model.correlations:
         if nodes := group.impossible():
-            names = ", ".join(spell(model.names[node]) for node in nodes)
-            return f"the correlations of {names} are impossible"
+            names = spell_list(model.names[node] for node in nodes)
+            return f"{names} cannot have these correlations"
     return None

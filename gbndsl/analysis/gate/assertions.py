@@ -45,7 +45,8 @@ class _Side:
             from gbndsl.analysis.gate.named_numbers import numbers_across
 
             declaring = self.declaring if model is other else None
-            program = program._replace(lent=numbers_across(program, declaring, model))
+            lent = numbers_across(program, declaring, model)
+            program, model = program._replace(lent=lent), lent.model
         return Evaluator(with_network(program, model))
 
     @cached_property

@@ -16,7 +16,7 @@ def numbers_across(own: Program, other: Program | None, model: Model) -> SharedN
     """
     numbers = [each._replace(name_span=None) for each in own.numbers]
     if other is None or not other.numbers:
-        return SharedNumbers(numbers, model)
+        return SharedNumbers(numbers, model.with_numbers_moved(None))
     theirs, count = other.shared, len(numbers)
 
     def moved(formula: Formula) -> Formula:
@@ -30,4 +30,5 @@ def numbers_across(own: Program, other: Program | None, model: Model) -> SharedN
     numbers += [x._replace(formula=x.formula and moved(x.formula)) for x in theirs.numbers]
     uses = [use._replace(formula=moved(use.formula)) for use in theirs.uses]
     rows = [[at + count for at in row] for row in theirs.rows]
+    model = model.with_numbers_moved(count)
     return SharedNumbers(numbers, model, theirs.entries, theirs.written, uses, rows)

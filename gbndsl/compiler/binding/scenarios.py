@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import combinations
 
 from gbndsl.compiler.binding.symbols import SymbolTable
 from gbndsl.compiler.program import (
@@ -25,10 +26,12 @@ from gbndsl.core.diagnostics import (
     Suggester,
     already_reported,
     read_all,
+    suggest,
 )
 from gbndsl.core.names import Wildcards, spell, spell_conditions, spell_count, spell_state
 from gbndsl.model.formulas import Constant, Formula, numbers_in
 from gbndsl.model.results import LazyColumn
+from gbndsl.syntax.hints import TARGET_WORDS, nearest
 from gbndsl.syntax.statements import (
     Adjust,
     ArcEdit,
@@ -138,12 +141,62 @@ def _targets(symbols: SymbolTable, target: Target, span: Span) -> list[NumberEdi
     if target.kind == "let":
         numbers = _named_numbers(symbols, target.node)
         return [NumberEdit("set", None, "let", x, -1, None, (), target.span, span) for x in numbers]
+    if target.key == "correlation":
+        return _correlations(symbols, target, span)
+    if target.others:
+        raise GbnError(f"`{target.key}` is of one node", target.span, "give each its own edit")
     if target.parent is None:
         nodes = symbols.names(target.node)
         return [_target(symbols, target._replace(node=node), span) for node in nodes]
     parent, child, between = _ends(symbols, target.parent, target.node)
     change = _target(symbols, target._replace(parent=parent, node=child), span)
     return [change._replace(between=between)]
+
+
+def _correlations(symbols: SymbolTable, target: Target, span: Span) -> list[NumberEdit]:
+    names = [x for group in read_all(symbols.names, (target.node, *target.others)) for x in group]
+    nodes = read_all(symbols.node, names)
+    for node, name in zip(nodes, names, strict=True):
+        if fault := symbols.model.why_uncorrelated(node):
+            raise GbnError(fault[0], name.span, fault[1])
+    if len(set(nodes)) < max(len(nodes), 2):
+        hint = "name each once, as in `set correlation A, B = 0.4`"
+        raise GbnError("a correlation is of two different nodes or more", target.span, hint)
+    edit = NumberEdit(
+        "set", None, "correlation", -1, -1, None, (), target.span, span, key=target.key
+    )
+    return [edit._replace(parent=a, node=b) for a, b in combinations(sorted(nodes), 2)]
+
+
+def _argument(symbols: SymbolTable, target: Target, node: int, span: Span) -> NumberEdit:
+    """An edit of a general node, or with a word that only a distribution has."""
+    model, name = symbols.model, symbols.spelt(node)
+    key = target.key or target.kind
+    declared = model.general.get(node)
+    if not (declared or symbols.is_discrete(node) or len(model.dag.parents_of(node))):
+        declared = symbols.program.percentiles.get(model.names[node])
+    if model.names[node] in symbols.program.broken_names:
+        raise already_reported()
+    if not declared:
+        meant = nearest(key, (*TARGET_WORDS, "correlation"))
+        own = (
+            "its table"
+            if symbols.is_discrete(node)
+            else "its mean, intercept, variance, sd or arcs"
+        )
+        hint = f"did you mean {meant}?" if meant else f"edit {own}"
+        raise GbnError(f"{name} has no argument {spell(key)}", target.span, hint)
+    distribution = declared.distribution
+    if distribution.is_definition or key not in distribution.keys or target.when:
+        lacks = {"P": "table", "link": "links", "arc": "coefficients"}.get(key, f"argument {key}")
+        hint = suggest(key, distribution.keys, "arguments")
+        if distribution.is_definition or key == "arc" or target.when:
+            hint = "give the number in its formula a `let`, and edit that"
+        problem = (
+            f"{name} is {distribution.in_words}, and has no {'rows' if target.when else lacks}"
+        )
+        raise GbnError(problem, target.span, hint)
+    return NumberEdit("set", None, "argument", node, -1, None, (), target.span, span, key=key)
 
 
 def _ends(
@@ -210,6 +263,8 @@ def _target(symbols: SymbolTable, target: Target, span: Span) -> NumberEdit:
     when = mistakes.each(lambda pair: _condition(symbols, *pair), target.when)
     mistakes.raise_any()
     node, parent = ends[-1], ends[0] if target.parent else -1
+    if target.kind == "argument" or node in symbols.model.general:
+        return _argument(symbols, target, node, span)
     _require_kind(symbols, target, ends)
     seen: set[int] = set()
     for condition in when:
@@ -305,6 +360,8 @@ def _label(target: Target) -> str:
     name = _spelt(target.node)
     if target.kind == "let":
         return name
+    if target.key:
+        return f"{target.key} {', '.join(map(_spelt, (target.node, *target.others)))}"
     when = spell_conditions((node.text, state.text) for node, state in target.when)
     if target.state:
         inside = f"{name} = {spell_state(target.state.text)}" + f" | {when}" * bool(when)
@@ -328,6 +385,14 @@ def _rewire(symbols: SymbolTable, edit: ArcEdit) -> ArcChange:
     if parent == child:
         raise GbnError(f"{arc} is an arc from a node to itself", edit.span, "name two nodes")
     tail, head = (child, parent) if edit.verb == "reverse" else (parent, child)
+    for node in (head, child, *(between[1] if between else ())):
+        if general := symbols.model.general.get(node):
+            raise GbnError(
+                f"{symbols.spelt(node)} is {general.distribution.in_words}, so its parents are "
+                "the nodes that its formulas name",
+                edit.span,
+                "to switch a term off, multiply it by a `let` and set that to 0",
+            )
     if edit.verb != "remove" and symbols.is_discrete(head) and not symbols.is_discrete(tail):
         raise GbnError(
             f"{symbols.spelt(tail)} is Gaussian, so it cannot be a parent of the discrete node "

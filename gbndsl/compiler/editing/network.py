@@ -9,7 +9,7 @@ from typing import Protocol, TypeAlias, cast
 import numpy as np
 
 from gbndsl.compiler.binding.symbols import SymbolTable
-from gbndsl.compiler.editing.numbers import EditedNumbers
+from gbndsl.compiler.editing.numbers import OTHER_VALUE, EditedNumbers
 from gbndsl.compiler.lowering.mistakes import describe_cycle
 from gbndsl.compiler.program import NumberEdit, Program, Scenario
 from gbndsl.core.arrays import Floats, Ints
@@ -20,6 +20,7 @@ from gbndsl.model import Evidence, GaussianBlock, Model
 from gbndsl.model.families import Equation, Family, Probabilities, family_of, with_families
 from gbndsl.model.gaussian import propagate_means
 from gbndsl.model.kinds import kind_of
+from gbndsl.model.network import general_fault
 from gbndsl.model.results import LazyColumn
 
 RowKey: TypeAlias = tuple[int, ...]
@@ -53,6 +54,7 @@ class EditedNetwork:
         self.uncertain: set[int] = set()  # nodes whose arcs a faulty edit meant to change
         self.shared = EditedNumbers(program, not inference) if program.numbers else None
         self._base = program.model
+        self._general_edit: Span | None = None  # the last
         self._families: dict[int, Family] = {}
         self._owned: set[int] = set()
         self._means: _RunningMeans | None = None
@@ -66,6 +68,7 @@ class EditedNetwork:
         twin.added, twin.removed = dict(self.added), dict(self.removed)
         twin.entries_set = {node: dict(rows) for node, rows in self.entries_set.items()}
         twin._base, twin._families = self._base, dict(self._families)
+        twin._general_edit = self._general_edit
         twin._graphs, twin.shared = self._graphs, self.shared and self.shared.fork()
         self._owned.clear()
         return twin
@@ -100,6 +103,14 @@ class EditedNetwork:
         """A shared number, and with it all that still follows it."""
         assert self.shared is not None
         self._base, self._means = self.shared.set(number, value, span, self.snapshot()), None
+
+    @property
+    def is_general(self) -> bool:
+        return self._base.is_general
+
+    def set_general(self, edited: Model, span: Span) -> None:
+        """The last snapshot, with other general nodes or correlations."""
+        self._base, self._means, self._general_edit = edited, None, span
 
     def states_by_parent(self, change: NumberEdit, parents: Sequence[int]) -> dict[int, int]:
         """The conditions of a change, each of which must be on one of these parents."""
@@ -143,11 +154,15 @@ class EditedNetwork:
         problems = list(self.pending.values())
         if self.shared and self.shared.changes:
             problems += self.shared.mistakes(self.snapshot())
+        if self._general_edit and not problems and (fault := general_fault(self._base)):
+            problems.append(
+                Diagnostic(f"after this edit, {fault}", self._general_edit, OTHER_VALUE)
+            )
         if self.added and not self.uncertain and not self._keeps_declared_order():
             model = self.snapshot()
             if cycle := model.dag.find_cycle():
                 problems.append(self._cycle(cycle))
-            elif kind_of(model) == "mixed":
+            elif model.general or kind_of(model) == "mixed":
                 problems += self._means_that_switch(model)
         if problems:
             raise GbnError(problems)
@@ -156,9 +171,14 @@ class EditedNetwork:
         """The network that the scenario makes, once all its edits are made."""
         self.require_valid()
         model = self.snapshot()
-        if not model.discrete and not np.isfinite(model.gaussian.means).all():
+        if model.discrete:
+            return model
+        is_sound = np.isfinite(model.gaussian.means)
+        if model.general:
+            is_sound |= model.dag.descendants(list(model.general))
+        if not is_sound.all():
             order = model.dag.order
-            first = model.names[order[np.argmin(np.isfinite(model.gaussian.means[order]))]]
+            first = model.names[order[np.argmin(is_sound[order])]]
             problem = f"the mean of {spell(first)} overflows in scenario {spell(scenario.name)}"
             raise GbnError(problem, scenario.name_span, "use larger units or smaller edits")
         return model
@@ -167,7 +187,8 @@ class EditedNetwork:
         """If so there is no cycle, and the graph need not be built to know it."""
         model = self.symbols.model
         position = model.derived("positions", lambda: np.argsort(model.dag.order))
-        return kind_of(model) != "mixed" and all(position[a] < position[b] for a, b in self.added)
+        is_simple = kind_of(model) != "mixed" and not model.general
+        return is_simple and all(position[a] < position[b] for a, b in self.added)
 
     def valid_for(self, need: str, span: Span) -> Model:
         """The network so far, for an edit that computes on it."""
@@ -219,12 +240,14 @@ class EditedNetwork:
         gaussian = model.gaussian
         stated = model.gaussian_nodes[gaussian.by_mean & (np.diff(gaussian.dag.starts) > 0)]
         problems = []
-        for node in stated[model.dag.descendants(model.discrete_nodes)[stated]].tolist():
+        below = model.dag.descendants([*model.discrete_nodes.tolist(), *model.general])
+        for node in stated[below[stated]].tolist():
             above = model.dag.ancestors([node])
             edits = [span for (_, child), span in self.added.items() if above[child]]
             name = self.symbols.spelt(node)
+            other = "discrete" if model.is_discrete[above].any() else "non-linear or non-normal"
             problem = (
-                f"after this edit {name} has a Gaussian parent and depends on a discrete node, "
+                f"after this edit {name} has a Gaussian parent and depends on a {other} node, "
                 "so it cannot be declared by its mean"
             )
             if edits:

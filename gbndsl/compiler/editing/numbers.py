@@ -12,10 +12,12 @@ from gbndsl.core.arrays import Bools, Ints
 from gbndsl.core.diagnostics import Diagnostic, GbnError, Span
 from gbndsl.model import Model
 from gbndsl.model.entries import Kind
+from gbndsl.model.network import general_fault
 
 if TYPE_CHECKING:
     from gbndsl.model.shared import SharedNumbers
 
+OTHER_VALUE = "choose another value"
 _KINDS = {
     "mean": (Kind.MEAN, Kind.INTERCEPT),
     "intercept": (Kind.MEAN, Kind.INTERCEPT),
@@ -66,6 +68,11 @@ class EditedNumbers:
             self._following = np.ones(len(columns.nodes), dtype=np.bool_)
         self._following[own] &= ~chosen
 
+    def follows(self, node: int) -> bool:
+        """Whether no edit has detached a number of this node."""
+        own = self.current.columns.nodes == node
+        return self._following is None or bool(self._following[own].all())
+
     def within(self, edited: Model) -> SharedNumbers:
         """On the network as it is edited."""
         current, following = self.current, self._following
@@ -87,7 +94,7 @@ class EditedNumbers:
             )
         values = before.values_with({number: value})
         if problem := before.undefined(values):
-            raise GbnError(f"after this edit, {problem}", span, "choose another value")
+            raise GbnError(f"after this edit, {problem}", span, OTHER_VALUE)
         is_same = before is self.current
         self._current, self._last = self.current.with_numbers({number: value}), span
         self.changes[number] = value
@@ -101,4 +108,5 @@ class EditedNumbers:
         if not (fault := shared.fault(shared.values)):
             return []
         hint = "spreads and probabilities cannot be negative, and each row sums to 1"
+        hint = OTHER_VALUE if general_fault(edited) else hint
         return [Diagnostic(f"after this edit, {fault}", self._last, hint)]

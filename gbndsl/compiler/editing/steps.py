@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from gbndsl.compiler.editing import general
 from gbndsl.compiler.editing.network import EditedNetwork, RowKey
 from gbndsl.compiler.program import ArcChange, Axis, FaultyEdit, NumberEdit, Program, Scenario
 from gbndsl.core.arrays import Floats, equal_within_rounding
@@ -51,6 +53,10 @@ def take_steps(network: EditedNetwork, steps: Iterable[NumberEdit | ArcChange]) 
                         _rewire(network, step)
                     elif step.kind == "let":
                         _change_shared(network, step)
+                    elif step.kind == "argument":
+                        general.change_argument(network, step, partial(_finite, step))
+                    elif step.kind == "correlation":
+                        general.change_correlation(network, step, partial(_finite, step))
                     elif step.kind in ("P", "link"):
                         _change_row(network, step)
                     else:
@@ -114,10 +120,15 @@ def _arcs_between(network: EditedNetwork, step: NumberEdit | ArcChange) -> list[
 
 def _change_shared(network: EditedNetwork, change: NumberEdit) -> None:
     assert network.shared is not None
-    value = _as_typed(change, float(network.shared.current.values[change.node]))
+    value = _finite(change, float(network.shared.current.values[change.node]))
+    network.set_number(change.node, value, change.span)
+
+
+def _finite(change: NumberEdit, current: float) -> float:
+    value = _as_typed(change, current)
     if math.isinf(value):
         raise _overflow(change.span)
-    network.set_number(change.node, value, change.span)
+    return value
 
 
 def _as_typed(change: NumberEdit, current: float) -> float:
@@ -276,6 +287,8 @@ def _inherited(network: EditedNetwork, edit: _Edit) -> Numbers:
     """The sum of coefficient times parent's mean; in a switched node, given each row's states."""
     change, equation = edit.change, edit.equation
     parents = list(equation.arcs)
+    if network.symbols.model.general:
+        general.plain_part(network.snapshot(), parents, f"finding the {change.kind}", change.span)
     if kind_of(network.symbols.model) == "gaussian":
         means = network.means(parents, change.span).tolist()
         network.replace(change.node, equation)
@@ -531,6 +544,10 @@ def _move_coefficient(network: EditedNetwork, step: ArcChange) -> None:
 
 
 def _refit(network: EditedNetwork, families: Mapping[int, list[int]], span: Span) -> None:
+    if network.is_general and (found := general.refitted_beside_general(network, families, span)):
+        for node, family in found.items():
+            network.replace(node, family)
+        return
     if network.inference is None:
         if network.pending:
             network.valid_for("`refit`", span)

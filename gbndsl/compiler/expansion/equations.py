@@ -1,43 +1,46 @@
-"""`~ normal`, `=`, and plain Gaussian nodes and arcs, for all the runs of a loop at once."""
+"""`~`, `=`, thresholds, and plain Gaussian nodes and arcs, for all the runs of a loop at once."""
 
 from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from operator import eq
+from types import MappingProxyType
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from gbndsl.compiler.expansion.arguments import Argument, read_distribution
 from gbndsl.compiler.expansion.binder import Binder
+from gbndsl.compiler.expansion.general import nodes_by_run, normal_through, shared_arguments
 from gbndsl.compiler.expansion.iterations import Iterations, Uneven
-from gbndsl.compiler.expansion.linear import ZERO, linear_terms
+from gbndsl.compiler.expansion.linear import ZERO, LinearTerms, linear_terms
 from gbndsl.compiler.expansion.scope import Scope
 from gbndsl.compiler.expansion.slots import Slot, is_literal, make_slot
-from gbndsl.compiler.lowering.drafting import FIELD_OF, OTHER_WORDS
+from gbndsl.compiler.lowering.drafting import FIELD_OF
 from gbndsl.compiler.lowering.rows import within_limit
 from gbndsl.core import limits
 from gbndsl.core.arrays import Ints
-from gbndsl.core.diagnostics import ErrorCollector, GbnError, Span, already_reported, read_all
+from gbndsl.core.diagnostics import GbnError, Span, already_reported, read_all
 from gbndsl.core.names import spell
-from gbndsl.model.formulas import Constant, Formula, InState, Leaf, NodeValue, leaves, substitute
+from gbndsl.model.distributions import DEFINITION, percentile
+from gbndsl.model.formulas import Constant, Formula, InState, NodeValue, leaves, substitute
+from gbndsl.model.general import GeneralNode
 from gbndsl.syntax.statements import (
     Arc,
-    Call,
     Definition,
     DistributedNode,
+    FormulaNode,
     GaussianNode,
     Name,
-    Observation,
     Statement,
     Term,
     print_term,
 )
 
-Equational: TypeAlias = GaussianNode | Arc | DistributedNode | Definition
-_NORMAL = "normal(MEAN, sd = ...) or normal(MEAN, variance = ...)"
-_NORMAL_WORDS = ("n", "normal", "norm", "dnorm", "rnorm", "gaussian", "gauss")
+Equational: TypeAlias = GaussianNode | Arc | FormulaNode
+_MOST_ROWS = 1024  # with more combinations of events, a linear node is kept as its formula
 
 
 class Cases(NamedTuple):
@@ -75,12 +78,14 @@ class ArcColumns(NamedTuple):
 
 
 class Equations(NamedTuple):
-    """What one statement declares in some of its runs."""
+    """What one statement declares in some of its runs. The last two are as in `Draft`."""
 
     statement: Equational
     runs: Iterations
     nodes: NodeColumns | None
     arcs: Sequence[ArcColumns]
+    general: Mapping[str, GeneralNode] = MappingProxyType({})
+    percentiles: Mapping[str, GeneralNode] = MappingProxyType({})
 
 
 def is_equational(statement: Statement) -> bool:
@@ -90,7 +95,9 @@ def is_equational(statement: Statement) -> bool:
         return not statement.given and fields == ["location", "spread"]
     if isinstance(statement, Arc):
         return not statement.given and statement.coefficient is not None
-    return isinstance(statement, DistributedNode | Definition)
+    if isinstance(statement, DistributedNode):
+        return not statement.states
+    return isinstance(statement, Definition)
 
 
 def expand_equations(
@@ -107,8 +114,7 @@ def expand_equations(
         if isinstance(statement, Arc):
             return []
         scope.mistakes.broken.update(names)
-        one = Column(Slot(1.0, None, statement.span))
-        return [Equations(statement, runs, NodeColumns(names, one, one, False, False), ())]
+        return [_stand_in(statement, runs, names)]
     return [
         each
         for rows in groups
@@ -118,10 +124,11 @@ def expand_equations(
     ]
 
 
-class _Argument(NamedTuple):
-    key: str
-    term: Term
-    fixed: bool
+def _stand_in(statement: Equational, runs: Iterations, names: Sequence[str]) -> Equations:
+    """A node with states has a table for its stand-in already."""
+    one = Column(Slot(1.0, None, statement.span))
+    nodes = NodeColumns(names, one, one, False, False) if is_equational(statement) else None
+    return Equations(statement, runs, nodes, ())
 
 
 class _Reader:
@@ -141,9 +148,7 @@ class _Reader:
             return Equations(statement, runs, None, [self._arc(statement)])
         if isinstance(statement, GaussianNode):
             return Equations(statement, runs, self._block(statement), ())
-        if isinstance(statement, Definition):
-            return self._regression(statement.name, _Argument("", statement.formula, False), None)
-        return self._regression(statement.name, *_normal_arguments(statement))
+        return self._formulas(statement)
 
     def _plain(self, term: Term, target: str, fixed: bool) -> Column:
         """A mistake here leaves the rest of the statement to be checked."""
@@ -171,25 +176,47 @@ class _Reader:
         forms = pair[0].key.text == "mean", pair[1].key.text == "sd"
         return NodeColumns(self._names, location, spread, *forms)
 
-    def _regression(self, name: Name, mean: _Argument, spread: _Argument | None) -> Equations:
-        binder, written = Binder(self._scope, self._runs, allow_nodes=True), print_term(name)
-        terms = [mean.term, spread.term] if spread else [mean.term]
-        formula, noise = (*read_all(binder.bind, terms), ZERO)[:2]
-        both = [*leaves(formula), *leaves(noise)]
-        mistakes = ErrorCollector()
-        with mistakes:
-            self._check_parents([leaf for leaf in both if isinstance(leaf, NodeValue)])
-        with mistakes:
-            intercept, slopes = linear_terms(formula, f"the formula of {written}")
-        with mistakes:
-            if node := next((leaf for leaf in leaves(noise) if isinstance(leaf, NodeValue)), None):
-                raise GbnError(
-                    f"the spread of {written} depends on the continuous node `{node.span.text}`",
-                    node.span,
-                    "it may depend on named numbers, and on the states of discrete nodes",
-                )
-        mistakes.raise_any()
-        self._find_discrete_parents(both, name.span, 2 + len(slopes))
+    def _formulas(self, node: FormulaNode) -> Equations:
+        """A node that is linear and normal becomes equations, and any other is general."""
+        scope, runs = self._scope, self._runs
+        distribution, arguments = read_distribution(node, scope.nodes)
+        binder = Binder(scope, runs, allow_nodes=True)
+        formulas = read_all(binder.bind, [each.term for each in arguments])
+        used = [leaf for formula in formulas for leaf in leaves(formula)]
+        parents = [leaf for leaf in used if isinstance(leaf, NodeValue)]
+        self._check_parents(parents)
+        for leaf in used:
+            if isinstance(leaf, InState):
+                self._given.setdefault(leaf.node, leaf)
+        is_normal = distribution.family in ("normal", DEFINITION)
+        by_percentiles = percentile(distribution.keys[0]) is not None
+        if is_normal and not by_percentiles and math.prod(self._shape(self._given)) <= _MOST_ROWS:
+            noise = (*formulas, ZERO)[1]
+            is_even = not any(isinstance(leaf, NodeValue) for leaf in leaves(noise))
+            if is_even and (terms := linear_terms(formulas[0])):
+                return self._regression(node.name, terms, noise, *arguments)
+        written = print_term(node.name)
+        formulas = shared_arguments(scope, runs, written, distribution, arguments, formulas)
+        spans = [each.term.span for each in arguments]
+        general = nodes_by_run(runs, distribution, formulas, spans)
+        if is_normal and by_percentiles and not (parents or self._given):
+            mean, sd = normal_through(distribution.keys, *formulas)
+            moments = arguments[0]._replace(fixed=False), Argument("sd", arguments[1].term)
+            equations = self._regression(node.name, (mean, []), sd, *moments)
+            return equations._replace(percentiles=dict(zip(self._names, general, strict=True)))
+        stand_in = _stand_in(node, runs, self._names)
+        return stand_in._replace(general=dict(zip(self._names, general, strict=True)))
+
+    def _regression(
+        self,
+        name: Name,
+        terms: LinearTerms,
+        noise: Formula,
+        mean: Argument,
+        spread: Argument | None = None,
+    ) -> Equations:
+        (intercept, slopes), written = terms, print_term(name)
+        self._require_room(name.span, 2 + len(slopes))
         parts = (intercept, *(slope for _, slope in slopes))
         uses = Counter(leaf.span for part in parts for leaf in leaves(part) if is_literal(leaf))  # type: ignore[union-attr]
         self._repeated = {span for span, count in uses.items() if count > 1}
@@ -201,7 +228,7 @@ class _Reader:
             arcs.append(
                 ArcColumns(parent.names, self._names, column, parent.span, name.span, parent.span)
             )
-        key, term, fixed = spread or _Argument("variance", name, False)
+        key, term, fixed = spread or Argument("variance", name, False)
         width = self._column(noise, term.span, f"{key} {written}", fixed)
         if self._given:  # both then have every parent, which fixes the order of the axes
             location, width = (
@@ -224,10 +251,7 @@ class _Reader:
             if (sizes < len(distinct)).any():
                 raise Uneven(np.where(sizes < len(distinct), np.arange(len(sizes)), -1))
 
-    def _find_discrete_parents(self, used: Sequence[Leaf], span: Span, width: int) -> None:
-        for leaf in used:
-            if isinstance(leaf, InState):
-                self._given.setdefault(leaf.node, leaf)
+    def _require_room(self, span: Span, width: int) -> None:
         if self._given:
             shape, span = (*self._shape(self._given), width), self._runs.place(span)
             if not within_limit(self._names[0], shape, span, self._scope.mistakes):
@@ -277,60 +301,3 @@ class _Reader:
             self._scope.report(error.at(span))
             return Column(Slot(1.0, None, span))
         return Column(slot, self._cases(own) if own else None)
-
-
-def _normal_arguments(node: DistributedNode) -> tuple[_Argument, _Argument]:
-    """The mean and the spread."""
-    call = node.distribution
-    mistakes = ErrorCollector()
-    with mistakes:
-        _require_normal(call, node)
-    if mistakes.failed and call.function.text.lower() not in _NORMAL_WORDS:
-        mistakes.raise_any()
-    found: dict[str, _Argument] = {}
-    is_sound = True
-    for position, term in enumerate(call.arguments):
-        is_sound, was_sound = False, is_sound
-        with mistakes:
-            argument = _argument(term, position, position in call.fixed)
-            field = FIELD_OF[argument.key]
-            if found.setdefault(field, argument) is not argument:
-                what = "mean" if field == "location" else "spread"
-                raise GbnError(f"the {what} is given twice", term.span, f"write {_NORMAL}")
-            is_sound = was_sound
-    if is_sound and len(found) < 2:
-        lacking = "neither `sd` nor `variance`" if "location" in found else "no mean"
-        mistakes.add(GbnError(f"this normal has {lacking}", call.span, f"write {_NORMAL}"))
-    if mistakes.failed and call.function.text != "normal":
-        raise GbnError(list(mistakes.found)[:1])  # its hint has the whole spelling
-    mistakes.raise_any()
-    return found["location"], found["spread"]
-
-
-def _require_normal(call: Call, node: DistributedNode) -> None:
-    if call.function.text != "normal":
-        message = f"there is no distribution {spell(call.function.text)}"
-        raise GbnError(message, call.function.span, f"write {_NORMAL}")
-    if node.states:
-        hint = "remove the states, or give the node a table"
-        raise GbnError("a normal node has no states", node.states[0].span, hint)
-    if call.given or call.under:
-        hint = "the nodes that the mean names are its parents"
-        raise GbnError("a distribution takes only its arguments", call.span, hint)
-
-
-def _argument(term: Term, position: int, fixed: bool) -> _Argument:
-    if isinstance(term, Observation) and not (term.forced or term.noise):
-        key = term.node.text
-        if key in ("mean", "sd", "variance"):
-            return _Argument(key, term.value, fixed)
-        is_event = position == 0 and key.lower() not in (*OTHER_WORDS, *FIELD_OF)
-        if not is_event:
-            meant = OTHER_WORDS.get(key.lower(), key.lower())
-            hint = f"write `{meant}`" if meant in ("mean", "sd", "variance") else f"write {_NORMAL}"
-            raise GbnError(f"normal has no argument {spell(key)}", term.node.span, hint)
-    if position == 0:
-        return _Argument("mean", term, fixed)
-    text = print_term(term)
-    hint = f"write `sd = {text}` or `variance = {text}`"
-    raise GbnError("say whether this is the sd or the variance", term.span, hint)

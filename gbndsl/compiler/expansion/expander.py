@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from gbndsl.compiler.expansion.assembly import Assembly, Drafted
-from gbndsl.compiler.expansion.binder import NodeNames, base_of
+from gbndsl.compiler.expansion.binder import Binder, NodeNames, base_of, is_pattern
 from gbndsl.compiler.expansion.copies import Copier
 from gbndsl.compiler.expansion.equations import (
     Equational,
@@ -17,6 +17,7 @@ from gbndsl.compiler.expansion.equations import (
     expand_equations,
     is_equational,
 )
+from gbndsl.compiler.expansion.general import expand_correlation
 from gbndsl.compiler.expansion.iterations import OUTSIDE_LOOPS, Iterations
 from gbndsl.compiler.expansion.loops import Nest
 from gbndsl.compiler.expansion.scope import Scope
@@ -27,7 +28,16 @@ from gbndsl.compiler.lowering.rows import known_states
 from gbndsl.core.arrays import Ints, indices
 from gbndsl.core.diagnostics import GbnError, Label, Span
 from gbndsl.core.names import normalise, spell
-from gbndsl.model.draft import Arcs, Draft, GaussianNodes, Layout, LoopRecord, Part, TableNode
+from gbndsl.model.draft import (
+    Arcs,
+    Correlation,
+    Draft,
+    GaussianNodes,
+    Layout,
+    LoopRecord,
+    Part,
+    TableNode,
+)
 from gbndsl.syntax import statements as s
 from gbndsl.syntax.statements import Declaration, Statement
 
@@ -64,6 +74,7 @@ class _Expander:
         self._flat: list[tuple[int, list[Item]]] = []
         self._others: list[tuple[int, Statement]] = []
         self._placed: list[_Placed] = []
+        self._general: list[_Placed] = []  # those with states, whose formulas are bound last
 
     def run(self, steps: Sequence[Statement | Part], is_flat: Sequence[bool]) -> Expansion:
         scope = self._scope
@@ -79,7 +90,8 @@ class _Expander:
         drafted = [Drafted(at, draft_parts(run, self._mistakes, known)) for at, run in self._flat]
         for rank, copy in copies:
             drafted.append(Drafted(rank, draft_parts([copy], self._mistakes, known), True))
-        assembly = Assembly(list(self._equations()), drafted)
+        equations = list(self._equations())
+        assembly = Assembly(equations, drafted)
         defined = (
             x.ranks for x in self._placed if isinstance(x.statement, s.Definition | s.WhenNode)
         )
@@ -88,6 +100,9 @@ class _Expander:
             shared=scope.shared,
             computed=assembly.computed(),
             definitions=np.sort(assembly.nodes_at(np.concatenate([indices(()), *defined]))),
+            general={name: x for each, _ in equations for name, x in each.general.items()},
+            percentiles={name: x for each, _ in equations for name, x in each.percentiles.items()},
+            correlations=list(self._correlations()),
         )
         others = [each for _, each in sorted(self._others, key=lambda pair: pair[0])]
         return Expansion(draft, others, self._records(nests, assembly))
@@ -203,17 +218,28 @@ class _Expander:
     def _copies(self, placed: _Placed) -> Iterator[tuple[int, Item]]:
         """The declarations that are not equations. Other statements are set aside."""
         statement, scope = placed.statement, self._scope
-        if is_equational(statement):
+        if is_equational(statement) or isinstance(statement, s.Correlate):
             return
         slots: dict[Span, Slot] = {}
+        general = []
         for row, rank in enumerate(placed.ranks.tolist()):
             run = placed.runs.one(row)
             copier = Copier(scope, run, slots)
             try:
                 if isinstance(statement, Declaration):
                     yield rank, copier.declaration(statement)
-                elif isinstance(statement, s.WhenNode):
+                elif isinstance(statement, s.WhenNode) and not self._compares(statement.event, run):
                     yield rank, self._when(copier, statement, run)
+                elif isinstance(statement, s.WhenNode | s.DistributedNode):
+                    yield (
+                        rank,
+                        _any_table(
+                            copier.copy(statement.states),
+                            placed.names[row],
+                            run.place(statement.span),
+                        ),
+                    )
+                    general.append(row)
                 else:
                     self._others.append((rank, copier.copy(statement)))
             except GbnError as error:
@@ -223,6 +249,45 @@ class _Expander:
                     yield rank, _stand_in(statement, placed.names[row], run)
                 elif name := getattr(statement, "name", None):
                     scope.excused.add(base_of(name))
+        if general:
+            names = [placed.names[row] for row in general]
+            runs = placed.runs.select(indices(general))
+            self._general.append(placed._replace(runs=runs, names=names))
+
+    @cached_property
+    def _with_states(self) -> set[str]:
+        items = (item for _, run in self._flat for item in run if hasattr(item, "states"))
+        placed = (each for each in self._placed if getattr(each.statement, "states", ()))
+        return {name for item in items for name in _names_in(item)}.union(
+            *(x.names for x in placed)
+        )
+
+    def _compares(self, event: s.Term, run: Iterations) -> bool:
+        """Whether the event compares numbers, and so is more than a test of states."""
+        if isinstance(event, s.Logic | s.Call):
+            return any(self._compares(part, run) for part in s.parts_of(event))
+        if not isinstance(event, s.Observation | s.Relation):
+            return False
+        left, scope = event[0], self._scope
+        if not isinstance(left, s.Name) or getattr(event, "operator", "==") not in ("==", "!="):
+            return True
+        patterned = is_pattern(left)
+        found = Binder(scope, run).matches(left) if patterned else [scope.names(left, run)]
+        return any(
+            name not in self._with_states
+            and (run.is_variable(left) or name in scope.nodes.all or scope.is_let(name))
+            for name, *_ in found
+        )
+
+    def _correlations(self) -> Iterator[Correlation]:
+        for statement, runs, *_ in self._placed:
+            if not isinstance(statement, s.Correlate):
+                continue
+            for row in range(runs.count):
+                try:
+                    yield expand_correlation(self._scope, statement, runs.one(row))
+                except GbnError as error:
+                    self._scope.report(error.at(statement.span))
 
     def _when(self, copier: Copier, node: s.WhenNode, run: Iterations) -> TableNode:
         name, states, event, span = copier.copy(node)
@@ -238,8 +303,9 @@ class _Expander:
 
     def _equations(self) -> Iterator[tuple[Equations, Ints]]:
         self._scope.can_split = True
-        for statement, runs, ranks, names, _ in self._placed:
-            if isinstance(statement, Equational) and is_equational(statement):
+        equational = [each for each in self._placed if is_equational(each.statement)]
+        for statement, runs, ranks, names, _ in equational + self._general:
+            if isinstance(statement, Equational):
                 for each in expand_equations(self._scope, statement, runs, names):
                     yield each, ranks[each.runs.rows]
         self._scope.can_split = False
@@ -270,6 +336,16 @@ def _names_in(item: Item) -> Sequence[str]:
     if isinstance(item, GaussianNodes):
         return list(map(normalise, item.names))
     return [normalise(item.name) if isinstance(item.name, str) else item.name.text]
+
+
+def _any_table(states: Sequence[s.Name], name: str, span: Span) -> TableNode:
+    """It holds the place of a general node with these states."""
+
+    def locate(position: int, field: str) -> Span | None:
+        return states[position].span if field == "state" else None
+
+    texts = tuple(state.text for state in states)
+    return TableNode(name, texts, (), np.full(len(texts), 1 / len(texts)), span, locate=locate)
 
 
 def _stand_in(node: _Node, name: str, run: Iterations) -> Part:

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from typing import TypeAlias
 
-from gbndsl.core.diagnostics import GbnError
 from gbndsl.model.formulas import Chain, Constant, Formula, NodeValue, Operation, leaves
 
 ZERO, ONE = Constant(0.0), Constant(1.0)
+LinearTerms: TypeAlias = tuple[Formula, list[tuple[NodeValue, Formula]]]
 _Terms: TypeAlias = dict[tuple[str, ...], Formula]
 """The factor of each node, by its names. The key () is the intercept's."""
 
 
-def linear_terms(formula: Formula, subject: str) -> tuple[Formula, list[tuple[NodeValue, Formula]]]:
+def linear_terms(formula: Formula) -> LinearTerms | None:
     """b and each (X, w) of formula = b + sum of w X, with the nodes in the order first named."""
-    terms = _terms(formula, subject)
+    if (terms := _terms(formula)) is None:
+        return None
     nodes: dict[tuple[str, ...], NodeValue] = {}
     for leaf in leaves(formula):
         if isinstance(leaf, NodeValue):
@@ -22,12 +23,14 @@ def linear_terms(formula: Formula, subject: str) -> tuple[Formula, list[tuple[No
     return terms.get((), ZERO), [(node, terms[key]) for key, node in nodes.items()]
 
 
-def _terms(formula: Formula, subject: str) -> _Terms:
+def _terms(formula: Formula) -> _Terms | None:
     if isinstance(formula, NodeValue):
         return {tuple(formula.names): ONE}
     if not isinstance(formula, Operation | Chain):
         return {(): formula}
-    parts = [_terms(operand, subject) for operand in formula.operands]
+    parts = list(filter(None, map(_terms, formula.operands)))
+    if len(parts) < len(formula.operands):
+        return None
     with_nodes = [at for at, part in enumerate(parts) if any(part)]
     if not with_nodes:
         return {(): formula}
@@ -47,13 +50,7 @@ def _terms(formula: Formula, subject: str) -> _Terms:
             key: formula._replace(operands=(event, a.get(key, ZERO), b.get(key, ZERO)))
             for key in a | b
         }
-    assert formula.span is not None
-    written = " ".join(formula.span.text.split())
-    raise GbnError(
-        f"{subject} is not linear in its continuous parents: `{written}`",
-        formula.span,
-        "a continuous node may be added, and multiplied or divided by numbers and by events",
-    )
+    return None
 
 
 def _sum(chain: Chain, parts: list[_Terms]) -> _Terms:

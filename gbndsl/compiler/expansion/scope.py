@@ -249,11 +249,23 @@ class Scope:
         """One shared number for each place in the text, however often it is asked for."""
         assert constant.span is not None
         if constant.span not in self._literals:
-            self._labels[label] += 1
-            label += f" ({self._labels[label]})" * (self._labels[label] > 1)
-            number = SharedNumber(label, constant.value, None, fitting, constant.span)
+            number = SharedNumber(self._unique(label), constant.value, None, fitting, constant.span)
             self._literals[constant.span] = self._share(number)
         return Shared(self._literals[constant.span])
+
+    def number_for(self, formula: Formula, label: str, span: Span, runs: Iterations) -> int:
+        """The shared number that a formula is, made if need be; -1 if it uses none."""
+        if isinstance(formula, Shared):
+            return int(formula.position)
+        if not any(isinstance(leaf, Shared) for leaf in leaves(formula)):
+            return -1
+        value = float(self.evaluate(formula, runs))
+        number = SharedNumber(self._unique(label), value, formula, Fitting.ONCE, span)
+        return self._share(number._replace(is_rewritable=not runs.variables))
+
+    def _unique(self, label: str) -> str:
+        self._labels[label] += 1
+        return label + f" ({self._labels[label]})" * (self._labels[label] > 1)
 
     def evaluate(self, formula: Formula, runs: Iterations) -> Value:
         """NaN only where it rests on a `?`."""

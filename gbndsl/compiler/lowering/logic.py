@@ -27,12 +27,7 @@ def when_part(
 
     The parents are the nodes that the event names, in that order. Raises `GbnError`.
     """
-    if len(states) != 2:
-        raise GbnError(
-            f"{spell(name)} has {counted(len(states), 'state')}, but a `when` node has two",
-            states[0].span if states else span,
-            "the first is for when the event holds, as in [yes, no]",
-        )
+    require_two_states(name, states, span)
     reader = _EventReader(names, count)
     conditional = When(reader.event(event), (2,))
     places = {"state": states, "given": reader.mentions, "tested": reader.tested}
@@ -49,6 +44,15 @@ def when_part(
         locate=locate,
         tested_states=[state.text for state in reader.tested],
     )
+
+
+def require_two_states(name: str, states: Sequence[Name], span: Span) -> None:
+    if len(states) != 2:
+        raise GbnError(
+            f"{spell(name)} has {counted(len(states), 'state')}, but a `when` node has two",
+            states[0].span if states else span,
+            "the first is for when the event holds, as in [yes, no]",
+        )
 
 
 class _EventReader:
@@ -79,12 +83,6 @@ class _EventReader:
             case Relation(left=Name() as node, operator="==" | "!=", within=None):
                 tests = self._tests(node, term.right)
                 return tests if term.operator == "==" else [Compound("not", (t,)) for t in tests]
-            case Relation(operator="<" | "<=" | ">" | ">="):
-                raise GbnError(
-                    "a `when` node cannot test a threshold",
-                    term.span,
-                    "its event tests the states of discrete nodes, with `=` and `!=`",
-                )
         raise GbnError("an event is needed here", term.span, _EXAMPLE)
 
     def _tests(self, node: Name, state: Term) -> list[Event]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from gbndsl.compiler.lowering.columns import Columns, Origins, by_configuration
+from gbndsl.compiler.lowering.general import mention
 from gbndsl.core.arrays import Bools, Floats, Ints, indices, offsets, runs_of
 from gbndsl.core.diagnostics import Span
 from gbndsl.model import Model
@@ -31,6 +32,7 @@ class Places:
     ) -> None:
         self.numbers = draft.shared
         self.computed = draft.computed if is_sound else ()
+        self.correlations = draft.correlations
         self._model = model
         self._columns = columns
         self._origins = origins
@@ -41,6 +43,8 @@ class Places:
     def arc(self, parent: int, child: int) -> Span | None:
         """The `arc` line, or for a discrete parent its name after `given`."""
         model, name = self._model, self._model.names[parent]
+        if child in model.general:
+            return mention(model.general[child], name)
         if table := self._columns.tables.get(self._declared(child)):
             if name not in table.parents:
                 return None
@@ -53,6 +57,8 @@ class Places:
 
     def else_rows(self, node: int) -> Bools:
         """For each configuration of the discrete parents, whether an `else` row gives it."""
+        if node in self._model.general:
+            return np.zeros(0, dtype=np.bool_)
         parents = self._model.discrete_parents(node).tolist()
         covered = np.zeros(self._model.cardinalities[parents].tolist(), dtype=np.bool_)
         if table := self._columns.tables.get(self._declared(node)):
@@ -148,6 +154,8 @@ class Places:
         """Those of these nodes. What other nodes share with them is in `shared`."""
         # Without mistakes, a node's index is its declaration's.
         model, columns, arcs = self._model, self._columns, self._origins.arcs
+        included = included.copy()
+        included[list(model.general)] = False
         table = _Tabulation(model, len(columns.coefficients))
         for node, declared in columns.tables.items():
             if included[node]:

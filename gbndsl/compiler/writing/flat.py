@@ -32,6 +32,7 @@ from gbndsl.model import Model
 from gbndsl.model.alignment import is_unedited
 from gbndsl.model.difference import differs
 from gbndsl.model.entries import EntryNumbering, Kind
+from gbndsl.model.general import pairs_of
 from gbndsl.syntax.statements import (
     Arithmetic,
     Call,
@@ -55,8 +56,9 @@ def flat_text(program: Program) -> str:
     """Raises `GbnError` if some line has no flat form that means the same."""
     model = program.model
     questions = list(_questions(program))
+    kept = set(np.flatnonzero(program.shared.is_fixed).tolist())
     sections = [
-        write_model(model, program.name, fixed=program.fixed).rstrip("\n"),
+        write_model(model, program.name, fixed=program.fixed, fixed_numbers=kept).rstrip("\n"),
         *(_evidence(model, block) for block in program.evidence.values()),
         *(_scenario(program, scenario) for scenario in program.scenarios.values()),
         "\n".join(questions),
@@ -105,22 +107,27 @@ def _scenario(program: Program, scenario: Scenario) -> str:
     network = _dry_run(program, program.scenarios.get(scenario.extends or ""))
     lines: list[str] = []
     # Edits of `let`s in a row are written together, since only then need a row sum to 1.
-    for edits_lets, steps in groupby(scenario.steps, _edits_let):
+    for edits_lets, steps in groupby(scenario.steps, partial(_is_written_by_effect, program.model)):
         before = network.snapshot() if edits_lets else program.model
         for step in steps:
             if isinstance(step, Axis):
-                lines.append(_axis(step))
+                lines.append(_axis(program.model, step))
             elif not edits_lets:
                 assert not isinstance(step, FaultyEdit)
                 lines += (_edit(program.model, each) for each in single_edits(network, step))
             _take(network, step)
         if edits_lets:
             lines += _changed_entries(before, network.snapshot())
+            lines += _changed_arguments(before, network.snapshot(), scenario)
     return _block(f"scenario {spell(scenario.name)}{base}", lines)
 
 
-def _edits_let(step: Step) -> bool:
-    return isinstance(step, NumberEdit) and step.kind == "let"
+def _is_written_by_effect(model: Model, step: Step) -> bool:
+    """A flat file has no `let`, and gives a linear normal node by its mean and sd."""
+    if not isinstance(step, NumberEdit):
+        return False
+    is_percentile = any(x.node not in model.general for x in step.each or (step,))
+    return step.kind == "let" or (step.kind == "argument" and is_percentile)
 
 
 def _dry_run(program: Program, scenario: Scenario | None, point: int = 0) -> EditedNetwork:
@@ -155,6 +162,28 @@ def _changed_entries(before: Model, after: Model) -> Iterator[str]:
             yield f"set {target} = {_listed(row)}"
 
 
+def _changed_arguments(before: Model, after: Model, scenario: Scenario) -> Iterator[str]:
+    """A `set` for each argument of a general node, and each correlation, that differs."""
+    for node, each in after.general.items():
+        name, old = spell(after.names[node]), before.general[node]
+        for at, key in enumerate(each.distribution.keys):
+            if each.signature()[2 + at] == old.signature()[2 + at]:
+                continue
+            value = each.constant(at)
+            if value is None or each.distribution.is_definition:
+                problem = (
+                    f"scenario {spell(scenario.name)} has no flat form: it changes a number "
+                    f"inside a formula of {name}"
+                )
+                raise GbnError(problem, scenario.name_span, _MOVE_IT)
+            yield f"set {key} {name} = {spell_number(value)}"
+    pairs = pairs_of(before.correlations)
+    for pair, (value, _) in pairs_of(after.correlations).items():
+        if differs(value, pairs[pair].value):
+            names = ", ".join(spell(after.names[node]) for node in pair)
+            yield f"set correlation {names} = {spell_number(value)}"
+
+
 def _require_same_scenarios(program: Program, flat: Program) -> None:
     """An entry that is set behaves otherwise in later edits than one that follows a `let`."""
     for name, scenario in program.scenarios.items():
@@ -175,8 +204,8 @@ def _agree(one: Model, other: Model) -> bool:
     return bool(np.all(is_unedited(own, others) | ~differs(own, others)))
 
 
-def _axis(axis: Axis) -> str:
-    if _edits_let(axis.change):
+def _axis(model: Model, axis: Axis) -> str:
+    if _is_written_by_effect(model, axis.change):
         raise GbnError(
             f"a grid over {axis.label} has no flat form, since a flat `vary` moves one entry",
             axis.change.span,
@@ -197,6 +226,8 @@ def _edit(model: Model, step: NumberEdit | ArcChange) -> str:
 
 
 def _target(model: Model, edit: NumberEdit) -> str:
+    if edit.key:
+        return edit.label(model)
     when = [(model.names[node], model.states_of(node)[state]) for node, state, _ in edit.when]
     if edit.kind in ("P", "link"):
         return _row(model, edit.kind == "link", edit.node, when, edit.state)
@@ -214,10 +245,19 @@ def _row(
     return "link " * is_link + f"P({inside})"
 
 
+def _shares_numbers(program: Program) -> bool:
+    """Whether a flat file would have other parameters."""
+    model = program.model
+    used = [number for each in model.general.values() for number in each.numbers()]
+    used += [pair.number for pair in pairs_of(model.correlations).values() if pair.number >= 0]
+    has_lets = any(program.numbers[number].name_span for number in used)
+    return has_lets or len(set(used)) < len(used) or len(program.shared.entries) > 0
+
+
 def _questions(program: Program) -> Iterator[str]:
     for statement in program.unbound.questions:
         for call in queries_in(statement.term):
-            if call.function.text in _OF_PARAMETERS and len(program.shared.entries):
+            if call.function.text in _OF_PARAMETERS and _shares_numbers(program):
                 raise GbnError(
                     f"`{call.function.text}` has no flat form: it would list each entry, in place "
                     "of the shared number that feeds it",

@@ -20,7 +20,7 @@ from gbndsl.compiler.writing.arcs import ArcEditor
 from gbndsl.compiler.writing.declarations import DeclarationEditor
 from gbndsl.compiler.writing.formulas import FormulaEditor
 from gbndsl.compiler.writing.numbers import NumberWriter
-from gbndsl.compiler.writing.shared import require_same, respelt_numbers
+from gbndsl.compiler.writing.shared import require_same, respelt_general, respelt_numbers
 from gbndsl.compiler.writing.splicing import EditedDeclarations, Splice
 from gbndsl.compiler.writing.stale import calls_in, stale_statements
 from gbndsl.compiler.writing.text import spell_arcs, spell_nodes, write_model
@@ -30,6 +30,7 @@ from gbndsl.core.sources import Folder, collector_paused, resolve
 from gbndsl.model import Model
 from gbndsl.model.draft import Arcs, Draft, GaussianNodes
 from gbndsl.model.parameters import ParameterTable
+from gbndsl.syntax.formatter import line_ending
 from gbndsl.syntax.parser import parse
 from gbndsl.syntax.statements import (
     Arc,
@@ -94,8 +95,16 @@ def rewrite(
     base, respelt = program.model, dict[Span, str]()
     if program.places.numbers:
         respelt, base = respelt_numbers(program.places.shared, numbers, edited_model)
+    added: list[str] = []
+    if base.is_general or edited_model.is_general or program.percentiles:
+        texts, added, base = respelt_general(program, base, edited_model)
+        outside = (x for x in respelt if not any(_is_within(x, whole) for whole in texts))
+        respelt = {span: respelt[span] for span in outside} | texts
     changes = EditedDeclarations(base, edited_model, program.fixed)
     text = _Inliner(program, changes, out_path, without_scenario, without, respelt).text()
+    if added:
+        ending = line_ending(text)
+        text = ending.join([text.rstrip("\r\n"), *added, ""])
     has_formulas = _has_formulas(program)
     if changes.nodes or changes.arcs or changes.rewired:
         document = program.documents[0]
@@ -110,6 +119,10 @@ def rewrite(
             written = _assembled(parse(SourceText(out_path, text)), program)
             require_same(written, edited_model, program)
     return "\ufeff" * program.walk.files[0].data.startswith(codecs.BOM_UTF8) + text
+
+
+def _is_within(part: Span, whole: Span) -> bool:
+    return part.source is whole.source and whole.start <= part.start <= part.end <= whole.end
 
 
 def _has_formulas(program: Program) -> bool:

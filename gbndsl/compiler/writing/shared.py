@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from itertools import combinations
 
 import numpy as np
 
 from gbndsl.compiler.program import Program
+from gbndsl.compiler.writing.general import spell_correlation, spell_formula
 from gbndsl.compiler.writing.numbers import refusal
 from gbndsl.core.arrays import Floats, Ints, equal_within_rounding, runs_of
 from gbndsl.core.diagnostics import Span
@@ -15,7 +17,9 @@ from gbndsl.core.names import spell, spell_number
 from gbndsl.model import Model
 from gbndsl.model.difference import Difference, differs
 from gbndsl.model.discrete import rows_of
-from gbndsl.model.families import Equation, Family, Probabilities, family_of
+from gbndsl.model.families import Equation, Family, Probabilities, family_of, with_families
+from gbndsl.model.general import Pair, pairs_of
+from gbndsl.model.laws import Normal
 from gbndsl.model.shared import SharedNumbers
 
 
@@ -34,8 +38,69 @@ def respelt_numbers(
             if not number.is_rewritable:
                 problem = f"the text of {shared.label(at)} is that of its whole loop"
                 raise refusal(problem, number.span)
-            texts[number.span] = spell_number(values[at])
+            texts[number.span] = _number_at(number.span, values[at])
     return texts, shared.model_at(values)
+
+
+def _number_at(span: Span, value: float) -> str:
+    """An empty place is that of a `correlate` with no number."""
+    return " = " * (span.start == span.end) + spell_number(value)
+
+
+def respelt_general(
+    program: Program, base: Model, edited: Model
+) -> tuple[dict[Span, str], list[str], Model]:
+    """The new text of each argument and correlation that differs, the lines of new correlations,
+    and the network that these give. A text that serves several must suit them all.
+    """
+    places = program.places
+    assert places is not None
+    uses: dict[Span, dict[str | None, str]] = {}  # who needs each text; None keeps the old one
+
+    def need(span: Span, text: str | None, user: str) -> None:
+        uses.setdefault(Span(*span), {}).setdefault(text, user)
+
+    for node, old in base.general.items():
+        name, new = spell(base.names[node]), edited.general.get(node)
+        if new is None or new.distribution != old.distribution:
+            raise refusal(f"{name} would have another distribution", places.node(node))
+        pairs = zip(old.signature()[2:], new.signature()[2:], strict=True)
+        for span, argument, (was, now) in zip(old.spans, new.arguments, pairs, strict=True):
+            is_same = new is old or repr(was) == repr(now)
+            need(
+                span,
+                None if is_same else spell_formula(edited, new, argument, places.numbers),
+                name,
+            )
+    normals = {}
+    for name, declared in program.percentiles.items():
+        node = base.index[name]
+        families = [family_of(model, node) for model in (base, edited)]
+        if all(isinstance(each, Equation) and not each.parents for each in families):
+            normals[node] = families[1]
+            ends = (declared.through(Normal(x.location, x.spread)) for x in families)  # type: ignore[union-attr]
+            for span, was, now in zip(declared.spans, *ends, strict=True):
+                is_same = not differs(was, now) or abs(was - now) <= 1e-13 * abs(now)
+                need(span, None if is_same else spell_number(float(f"{now:.15g}")), spell(name))
+    before, after = pairs_of(base.correlations), pairs_of(edited.correlations)
+    for stated in places.correlations:
+        for pair in combinations(sorted(base.index[name] for name, _ in stated.nodes), 2):
+            was, now = (each.pop(pair, Pair(0.0, -1)).value for each in (before, after))
+            text = _number_at(stated.value_span, now) if differs(was, now) else None
+            need(stated.value_span, text, " and ".join(spell(base.names[x]) for x in pair))
+    texts = {}
+    for span, wanted in uses.items():
+        if len(wanted) > 1:
+            needs = [f"{f'be {x}' if x else 'stay'} for {user}" for x, user in wanted.items()]
+            raise refusal(f"this would have to {needs[0]}, and {needs[1]}", span)
+        if text := next(iter(wanted)):
+            texts[span] = text
+    lines = [spell_correlation(edited, pair, each.value) for pair, each in after.items()]
+    return (
+        texts,
+        lines,
+        with_families(base, normals).with_general(edited.general, edited.correlations),
+    )
 
 
 def _implied(shared: SharedNumbers, edited: Model) -> dict[int, float]:
@@ -75,7 +140,9 @@ def require_same(written: Program, edited: Model, original: Program) -> None:
         raise refusal(f"the new text would have a mistake: {errors[0].message}", None)
     model = written.model
     for node in np.flatnonzero(Difference(model, edited).touched_nodes).tolist():
-        if not _is_alike(family_of(model, node), family_of(edited, node)):
+        if node not in model.general and not _is_alike(
+            family_of(model, node), family_of(edited, node)
+        ):
             raise refusal(
                 f"the declaration of {spell(model.names[node])} also serves other nodes or arcs, "
                 "and cannot say this of it alone",

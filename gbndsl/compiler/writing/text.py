@@ -9,6 +9,7 @@ from itertools import compress, product
 
 import numpy as np
 
+from gbndsl.compiler.writing.general import spell_correlations, spell_general
 from gbndsl.core.arrays import Bools, Floats
 from gbndsl.core.diagnostics import printable
 from gbndsl.core.names import spell, spell_number, spell_state
@@ -29,8 +30,12 @@ def write_model(
     fixed: Collection[Entry] = (),
     header: Sequence[str] = (),
     arc_comments: Mapping[tuple[int, int], str] | None = None,
+    fixed_numbers: Collection[int] = (),
 ) -> str:
-    """`header` holds lines of comment. `arc_comments` is keyed by (parent, child) indices."""
+    """`header` holds lines of comment. `arc_comments` is keyed by (parent, child) indices.
+
+    `fixed_numbers` are shared numbers, which general nodes and correlations have for entries.
+    """
     speller = Speller(model, fixed)
     gaussian, discrete = speller.gaussian, speller.discrete
     nodes, arcs = speller.gaussian_nodes(), speller.arcs()
@@ -42,6 +47,8 @@ def write_model(
             else nodes[gaussian.index[each]]
             for each in model.names
         ]
+    for node in model.general:
+        nodes[node] = spell_general(model, node, fixed_numbers)
     above: dict[int, list[str]] = {}
     for (parent, child), comment in sorted((arc_comments or {}).items()):
         ends = model.names[parent], model.names[child]
@@ -59,6 +66,7 @@ def write_model(
         f"network {spell(name)}" if name else "",
         _spaced(nodes),
         _spaced(compress(arcs, (~in_formulas).tolist())),
+        "\n".join(spell_correlations(model, fixed_numbers)),
     )
     return "\n\n".join(filter(None, sections)) + "\n"
 

@@ -73,6 +73,8 @@ def write(model: Model, path: str, name: str = "") -> tuple[bytes, list[Diagnost
     from gbndsl.model.kinds import kind_in_words
 
     found = _format_of(path)
+    if found and found.writer not in (None, "dot"):
+        model.require_plain(found.title, "write it as .gbn, or its graph alone as .dot")
     if found is None or found.writer is None or kind_of(model) not in found.kinds:
         suffixes = ", ".join(each.suffixes[0] for each in FORMATS if kind_of(model) in each.kinds)
         kind = kind_in_words(model)

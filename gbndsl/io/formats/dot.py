@@ -8,15 +8,17 @@ from typing import TypeAlias
 from gbndsl.core.diagnostics import Diagnostic
 from gbndsl.io.formats.notation import renamed, visible
 from gbndsl.model import Model
+from gbndsl.model.general import pairs_of
 
 Attributes: TypeAlias = Mapping[str, str]
 """Each value is a plain word, a number, or what `label` returns."""
+_UNDIRECTED = {"dir": "both", "style": "dashed", "constraint": "false"}
 
 
 def write(model: Model, name: str) -> tuple[str, list[Diagnostic]]:
     """The arcs of a Gaussian network are labelled with their coefficients.
 
-    A definition has a double outline.
+    A definition has a double outline, and a correlation is a dashed line with two heads.
     """
     names = renamed(model, "DOT", visible)
     nodes = [
@@ -26,11 +28,15 @@ def write(model: Model, name: str) -> tuple[str, list[Diagnostic]]:
     for defined in model.definitions.nonzero()[0].tolist():
         nodes[defined][1]["peripheries"] = "2"
     labels: list[Attributes] = [{}] * model.dag.arc_count
-    if not model.discrete:
+    if not (model.discrete or model.general):
         labels = [{"label": label(repr(value))} for value in model.gaussian.coefficients.tolist()]
     ends = zip(model.dag.parents.tolist(), model.dag.children.tolist(), labels, strict=True)
     arcs = ((names.nodes[parent], names.nodes[child], each) for parent, child, each in ends)
-    return digraph(visible(name or "network"), nodes, arcs, {}), names.warnings
+    links = (
+        (names.nodes[one], names.nodes[other], _UNDIRECTED | {"label": label(repr(pair.value))})
+        for (one, other), pair in pairs_of(model.correlations).items()
+    )
+    return digraph(visible(name or "network"), nodes, [*arcs, *links], {}), names.warnings
 
 
 def digraph(

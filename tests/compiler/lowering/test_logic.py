@@ -132,7 +132,6 @@ def test_a_wide_one_is_not_exported(tmp_path):
         ("[a, b] when Power = of", "Power has no state of", "of"),
         ("[a, b] when Pump@* = failed", "stands for 3 events", "Pump@* = failed"),
         ("[a, b] when at_least(2, Pump@* = worn)", "Pump@a has no state worn", "worn"),
-        ("[a, b] when Heat > 30", "cannot test a threshold", "Heat > 30"),
         ("[a, b] when Power", "an event is needed", "Power"),
         ("[a, b] when Powr = on", "no node Powr", "Powr"),
         ("[a, b] when New = a", "cannot be its own parent", "New"),
