@@ -47,6 +47,7 @@ class GeneralNode(NamedTuple):
     arguments: tuple[Formula, ...]
     shared: Floats = NO_SHARED
     spans: tuple[Span, ...] = ()
+    fixed: frozenset[int] = frozenset()  # the shared numbers that `fit` keeps
 
     def leaves(self) -> Iterator[Leaf]:
         return (leaf for argument in self.arguments for leaf in leaves(argument))
@@ -153,6 +154,7 @@ class Correlated(NamedTuple):
     nodes: tuple[int, ...]
     matrix: Floats2D
     numbers: Ints2D | None = None
+    fixed: frozenset[int] = frozenset()  # as in `GeneralNode`
 
     def with_shared(self, values: Floats) -> Self:
         if self.numbers is None or self.numbers.max() < 0:
@@ -172,9 +174,8 @@ class Correlated(NamedTuple):
         kept = [at for at, node in enumerate(self.nodes) if node in position]
         cells = np.ix_(kept, kept)
         nodes = tuple(position[self.nodes[at]] for at in kept)
-        return type(self)(
-            nodes, self.matrix[cells], None if self.numbers is None else self.numbers[cells]
-        )
+        numbers = None if self.numbers is None else self.numbers[cells]
+        return self._replace(nodes=nodes, matrix=self.matrix[cells], numbers=numbers)
 
     def impossible(self) -> list[int]:
         """A minimal set of nodes that cannot have these correlations; empty if there is none.
@@ -207,7 +208,7 @@ class Pair(NamedTuple):
 def pairs_of(groups: Iterable[Correlated]) -> dict[tuple[int, int], Pair]:
     """Those that are not 0, or have a shared number. The lower node comes first."""
     found = {}
-    for nodes, matrix, numbers in groups:
+    for nodes, matrix, numbers, _ in groups:
         numbers = np.full(matrix.shape, -1) if numbers is None else numbers
         for row, column in np.argwhere(np.triu((matrix != 0) | (numbers >= 0), 1)).tolist():
             low, high = sorted((nodes[row], nodes[column]))
@@ -215,7 +216,9 @@ def pairs_of(groups: Iterable[Correlated]) -> dict[tuple[int, int], Pair]:
     return found
 
 
-def correlated_groups(pairs: Mapping[tuple[int, int], Pair]) -> list[Correlated]:
+def correlated_groups(
+    pairs: Mapping[tuple[int, int], Pair], fixed: frozenset[int] = frozenset()
+) -> list[Correlated]:
     """The sets of nodes that these pairs join."""
     if not pairs:
         return []
@@ -233,5 +236,5 @@ def correlated_groups(pairs: Mapping[tuple[int, int], Pair]) -> list[Correlated]
         rows, columns = members.searchsorted(ones[own]), members.searchsorted(others[own])
         matrix[rows, columns] = matrix[columns, rows] = values[own]
         sources[rows, columns] = sources[columns, rows] = numbers[own]
-        groups.append(Correlated(tuple(nodes[members].tolist()), matrix, sources))
+        groups.append(Correlated(tuple(nodes[members].tolist()), matrix, sources, fixed))
     return groups

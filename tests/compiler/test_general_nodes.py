@@ -312,3 +312,10 @@ def test_dot_has_every_arc_and_correlation():
     text = formats.write(loaded(PROJECT).model, "out.dot")[0].decode()
     assert '"Days" -> "Late";' in text
     assert '"Piling" -> "Days" [dir=both, style=dashed, constraint=false, label="0.4"]' in text
+
+
+def test_python_gives_the_text_and_no_matrices():
+    text = "node A ~ pert(1, 2, 3 fixed)\nnode B ~ poisson(A)\n\ncorrelate A, B = 0.5 fixed\n"
+    network = gbndsl.loads(text).network
+    assert network.to_text() == text
+    assert not hasattr(network, "means")

@@ -166,6 +166,9 @@ class MatrixForm(NamedTuple):
 
 
 def matrix_form(model: Model, sigma: bool = False) -> MatrixForm:
+    model.require_plain(
+        "the matrix form", "ask for `covariance(...)`, or draw rows with gbnc sample"
+    )
     if model.discrete:
         raise GbnError(
             f"only a Gaussian network has a matrix form, and this one is {kind_in_words(model)}",

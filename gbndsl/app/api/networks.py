@@ -167,14 +167,17 @@ class DiscreteNetwork(Network):
 
 
 class MixedNetwork(Network):
-    """Discrete nodes, and Gaussian ones whose numbers may depend on them."""
+    """Discrete nodes, and Gaussian ones whose numbers may depend on them.
+
+    A network with other distributions, other formulas or correlations is one too.
+    """
 
 
 _CLASSES = {"gaussian": GaussianNetwork, "discrete": DiscreteNetwork, "mixed": MixedNetwork}
 
 
 def network_of(model: Model, name: str = "", fixed: frozenset[Entry] = frozenset()) -> Network:
-    return _CLASSES[kind_of(model)](model, name, fixed)
+    return _CLASSES["mixed" if model.is_general else kind_of(model)](model, name, fixed)
 
 
 class Spec:

@@ -87,7 +87,8 @@ def change_correlation(network: EditedNetwork, change: NumberEdit, new_value: Ne
     if is_alone and program.places and not program.numbers[number].name_span:
         network.set_number(number, new_value(value), change.span)
     else:
-        groups = correlated_groups({**pairs, pair: Pair(new_value(value), -1)})
+        fixed = frozenset[int]().union(*(group.fixed for group in model.correlations))
+        groups = correlated_groups({**pairs, pair: Pair(new_value(value), -1)}, fixed)
         network.set_general(model.with_general({}, groups), change.span)
 
 

@@ -9,11 +9,10 @@ import numpy as np
 
 from gbndsl.compiler.lowering.columns import Columns, DeclaredNames
 from gbndsl.compiler.lowering.mistakes import DraftMistakes, repeats, report_cycles
-from gbndsl.core.arrays import Floats
 from gbndsl.core.diagnostics import Label, Span
 from gbndsl.core.names import spell, spell_list
 from gbndsl.model import Model
-from gbndsl.model.draft import Correlation, Draft
+from gbndsl.model.draft import Correlation, Draft, Fitting
 from gbndsl.model.formulas import Chain, Formula, InState, NodeValue, Operation
 from gbndsl.model.general import GeneralNode, Pair, correlated_groups
 
@@ -25,8 +24,9 @@ def lower_general(
 ) -> Model:
     """After a mistake, a node stays its stand-in."""
     values = np.array([each.value for each in draft.shared], dtype=np.float64)
+    fixed = frozenset(at for at, x in enumerate(draft.shared) if x.fitting == Fitting.FIXED)
     nodes = {
-        plain.index[name]: each._replace(shared=values)
+        plain.index[name]: each._replace(shared=values, fixed=fixed)
         for name, each in draft.general.items()
         if name not in scope.repeated and _has_parents(name, each, plain, scope, mistakes)
     }
@@ -35,7 +35,7 @@ def lower_general(
     _check_means(plain, nodes, columns, mistakes)
     model = plain.with_general(nodes)
     _check_equalities(model, mistakes)
-    return _with_correlations(model, draft.correlations, values, scope, mistakes)
+    return _with_correlations(model, draft.correlations, fixed, scope, mistakes)
 
 
 def mention(node: GeneralNode, parent: str) -> Span | None:
@@ -141,15 +141,14 @@ def _check_equalities(model: Model, mistakes: DraftMistakes) -> None:
 def _with_correlations(
     model: Model,
     stated: Sequence[Correlation],
-    values: Floats,
+    fixed: frozenset[int],
     scope: DeclaredNames,
     mistakes: DraftMistakes,
 ) -> Model:
     pairs: dict[tuple[int, int], Pair] = {}
     places: dict[tuple[int, int], Span] = {}
     for each in stated:
-        nodes = _correlated_nodes(model, each, scope, mistakes)
-        for pair in combinations(sorted(nodes), 2):
+        for pair in combinations(sorted(_correlated_nodes(model, each, scope, mistakes)), 2):
             if pair in pairs:
                 names = " and ".join(spell(model.names[node]) for node in pair)
                 message = f"the correlation of {names} is declared twice"
@@ -157,7 +156,7 @@ def _with_correlations(
                 break
             pairs[pair], places[pair] = Pair(each.value, each.number), each.span
     groups = []
-    for group in correlated_groups(pairs):
+    for group in correlated_groups(pairs, fixed):
         if not (nodes := group.impossible()):
             groups.append(group)
             continue

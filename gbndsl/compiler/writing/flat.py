@@ -56,9 +56,8 @@ def flat_text(program: Program) -> str:
     """Raises `GbnError` if some line has no flat form that means the same."""
     model = program.model
     questions = list(_questions(program))
-    kept = set(np.flatnonzero(program.shared.is_fixed).tolist())
     sections = [
-        write_model(model, program.name, fixed=program.fixed, fixed_numbers=kept).rstrip("\n"),
+        write_model(model, program.name, fixed=program.fixed).rstrip("\n"),
         *(_evidence(model, block) for block in program.evidence.values()),
         *(_scenario(program, scenario) for scenario in program.scenarios.values()),
         "\n".join(questions),

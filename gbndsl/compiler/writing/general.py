@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from gbndsl.core.diagnostics import SourceText, Span
@@ -11,14 +11,14 @@ from gbndsl.model import Model
 from gbndsl.model.distributions import DEFINITION, THRESHOLD
 from gbndsl.model.draft import SharedNumber
 from gbndsl.model.formulas import Constant, Formula, InState, NodeValue, Shared, numbers_in
-from gbndsl.model.general import GeneralNode, pairs_of
+from gbndsl.model.general import GeneralNode, Pair, pairs_of
 from gbndsl.syntax import statements as s
 
 _NOWHERE = Span(SourceText("", ""), 0, 0)
 _COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 
 
-def spell_general(model: Model, node: int, fixed: Collection[int] = ()) -> str:
+def spell_general(model: Model, node: int) -> str:
     """The whole declaration. An argument is `fixed` if all its shared numbers are."""
     each, states = model.general[node], ", ".join(map(spell_state, model.states_of(node)))
     head = f"node {spell(model.names[node])}" + f" [{states}]" * bool(states)
@@ -35,7 +35,7 @@ def spell_general(model: Model, node: int, fixed: Collection[int] = ()) -> str:
     arguments = (
         f"{key} = " * (at >= each.distribution.form.bare)
         + text
-        + " fixed" * (bool(numbers) and all(number in fixed for number in numbers))
+        + " fixed" * (bool(numbers) and numbers <= each.fixed)
         for at, (key, text, numbers) in enumerate(zip(keys, texts, used, strict=True))
     )
     return f"{head} ~ {family}({', '.join(arguments)})"
@@ -50,20 +50,22 @@ def spell_formula(
     return f"({s.print_term(term)})" if is_event else s.print_term(term)
 
 
-def spell_correlation(model: Model, pair: tuple[int, int], value: float) -> str:
-    return f"correlate {', '.join(spell(model.names[x]) for x in pair)} = {spell_number(value)}"
+def spell_correlation(model: Model, nodes: Sequence[int], value: float) -> str:
+    return f"correlate {', '.join(spell(model.names[x]) for x in nodes)} = {spell_number(value)}"
 
 
-def spell_correlations(model: Model, fixed: Collection[int] = ()) -> list[str]:
+def spell_correlations(model: Model) -> list[str]:
     """A line for each pair; but one for a group in which all pairs have the same number."""
     lines = []
     for group in model.correlations:
         pairs, count = pairs_of([group]), len(group.nodes)
-        listed: dict[Any, Any] = pairs
+        listed: Iterable[tuple[Sequence[int], Pair]] = pairs.items()
         if len(pairs) == count * (count - 1) // 2 and len(set(pairs.values())) == 1:
-            listed = {group.nodes: next(iter(pairs.values()))}
-        for nodes, (value, number) in listed.items():
-            lines.append(spell_correlation(model, nodes, value) + " fixed" * (number in fixed))
+            listed = [(group.nodes, next(iter(pairs.values())))]
+        for nodes, (value, number) in listed:
+            lines.append(
+                spell_correlation(model, nodes, value) + " fixed" * (number in group.fixed)
+            )
     return lines
 
 

@@ -30,12 +30,8 @@ def write_model(
     fixed: Collection[Entry] = (),
     header: Sequence[str] = (),
     arc_comments: Mapping[tuple[int, int], str] | None = None,
-    fixed_numbers: Collection[int] = (),
 ) -> str:
-    """`header` holds lines of comment. `arc_comments` is keyed by (parent, child) indices.
-
-    `fixed_numbers` are shared numbers, which general nodes and correlations have for entries.
-    """
+    """`header` holds lines of comment. `arc_comments` is keyed by (parent, child) indices."""
     speller = Speller(model, fixed)
     gaussian, discrete = speller.gaussian, speller.discrete
     nodes, arcs = speller.gaussian_nodes(), speller.arcs()
@@ -48,7 +44,7 @@ def write_model(
             for each in model.names
         ]
     for node in model.general:
-        nodes[node] = spell_general(model, node, fixed_numbers)
+        nodes[node] = spell_general(model, node)
     above: dict[int, list[str]] = {}
     for (parent, child), comment in sorted((arc_comments or {}).items()):
         ends = model.names[parent], model.names[child]
@@ -66,7 +62,7 @@ def write_model(
         f"network {spell(name)}" if name else "",
         _spaced(nodes),
         _spaced(compress(arcs, (~in_formulas).tolist())),
-        "\n".join(spell_correlations(model, fixed_numbers)),
+        "\n".join(spell_correlations(model)),
     )
     return "\n\n".join(filter(None, sections)) + "\n"
 
