@@ -43,6 +43,7 @@ def rows():
     numpy_time, _ = process_time([sys.executable, "-c", "import numpy"], repeats=40)
     yield from machine_rows(numpy_time)
     yield from window_rows()
+    yield from loop_rows()
     alarm = [GBNC, "query", CORPUS / "discrete/alarm.bif.gz", "posterior(| BP = LOW, CVP = HIGH)"]
     ours, _ = process_time(alarm, repeats=40)
     yield Row("Whole process, posteriors on alarm", ours, "import numpy", numpy_time, 3, True)
@@ -114,6 +115,23 @@ def window_rows():
     work = "Whole process, Window(10,000) from text"
     yield Row(work, times[10_000], "pgmpy, only building it", theirs, 4)
     yield Row("The same, Window(100,000)", times[100_000], "at 10,000", times[10_000], 10, True)
+
+
+def loop_rows(steps=100_000):
+    """A random walk as a loop, and as the block-form text that it stands for."""
+    first = "node X@0 { intercept = 0, sd = 1 }\n"
+    loop = f"for t from 1 to {steps} {{ node X@t ~ normal(0.9 * X@(t - 1), sd = 1) }}\n"
+    flat = "".join(f"node X@{t} {{ intercept = 0, sd = 1 }}\n" for t in range(1, steps + 1))
+    flat += "".join(f"arc X@{t - 1} -> X@{t} = 0.9\n" for t in range(1, steps + 1))
+    times = []
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "walk.gbn")
+        for text in (loop, flat):
+            path.write_text(first + text)
+            times.append(process_time([GBNC, "check", path], repeats=5)[0])
+            _, output = process_time([GBNC, "query", path, "variance(X@99)", "--format", "json"], 1)
+            agree(json.loads(output)["results"][0]["value"], (1 - 0.81**100) / (1 - 0.81))
+    yield Row(f"Whole process, check of a {steps:,}-step loop", times[0], "flat text", times[1], 5)
 
 
 def build_in_pgmpy(model):

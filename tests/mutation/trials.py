@@ -47,6 +47,8 @@ def _empty_keys(value, key=""):
     elif isinstance(value, dict):
         # A table about a mixed network has columns for both kinds of node.
         unused = () if "state" not in value else _OF_NUMBERS if value["state"] else _OF_STATES
+        if value.get("kind") == "formula":  # it stands for numbers of several kinds
+            unused = {"old", "new"}
         for name in value.keys() - unused:
             yield from _empty_keys(value[name], name)
     elif isinstance(value, list):

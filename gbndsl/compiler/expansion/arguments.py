@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -150,7 +151,7 @@ def _keyed(family: str, term: Term, position: int, nodes: NodeNames) -> tuple[st
         key = term.node.text
         if key in known or (family in BY_PERCENTILES and percentile(key) is not None):
             return key, term.value
-        if not (isinstance(term.node, IndexedName) or key in nodes.all):
+        if not (isinstance(term.node, IndexedName) or key in nodes.all or _is_enclosed(term)):
             word = key.lower()
             meant = known & {word, OTHER_WORDS.get(word, ""), _OTHER_KEYS.get(word, "")}
             hint = f"write `{min(meant)}`" if meant and family != "lognormal" else hint
@@ -165,6 +166,12 @@ def _keyed(family: str, term: Term, position: int, nodes: NodeNames) -> tuple[st
     if len(keys) > 1:
         raise GbnError(f"say whether this is the {' or the '.join(keys)}", term.span, hint)
     raise GbnError(f"this argument of {family} needs its name", term.span, hint)
+
+
+def _is_enclosed(term: Term) -> bool:
+    """Whether an argument has parentheses of its own, as the event `(t = 1)` has."""
+    source, start, _ = term.span
+    return bool(re.search(r"[(,]\s*\(\s*\Z", source.text[max(0, start - 200) : start]))
 
 
 def _percentiles(arguments: Sequence[Argument], span: Span) -> list[Argument]:

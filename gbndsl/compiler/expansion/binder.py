@@ -342,11 +342,13 @@ class Binder:
         if not runs.is_variable(left):
             return self._test(names, left, operator, right, whole)
         is_label = np.isnan(runs.number_or_nan(left.text, left.span))
+        if isinstance(right, Name) and not self._scope.has_lets(base_of(right)):
+            is_label |= runs.has_labels(left.text, left.span)
         if not (is_label and operator in ("==", "!=") and isinstance(right, Name | Number)):
             return Operation(operator, self._all((left, right)), whole.span)
         if self._allow_nodes and names[0] in self._nodes.states:
             return self._test(names, left, operator, right, whole)
-        same = np.array([a == b for a, b in zip(names, self._labels(right), strict=True)])
+        same = runs.equals(left.text, self._labels(right), left.span)
         return Constant(1.0 * (same == (operator == "==")))
 
     def _labels(self, state: Name | Number) -> list[str]:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from operator import eq
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from gbndsl.compiler.lowering.mistakes import LoopSpan
-from gbndsl.core.arrays import AnyArray, Floats, Ints
+from gbndsl.core.arrays import AnyArray, Bools, Floats, Ints
 from gbndsl.core.diagnostics import GbnError, Span
-from gbndsl.core.names import spell_index, spell_number
+from gbndsl.core.names import quote, spell_index, spell_number
 from gbndsl.model.formulas import Constant
 from gbndsl.syntax.statements import IndexedName, Name
 
@@ -30,6 +31,8 @@ class Values(Protocol):
     def number_or_nan(self, column: str, item: int, use: Span) -> float: ...
 
     def place(self, column: str, item: int, use: Span) -> Span: ...
+
+    def has_labels(self, column: str, use: Span) -> bool: ...
 
 
 class Listed:
@@ -52,6 +55,9 @@ class Listed:
 
     def place(self, column: str, item: int, use: Span) -> Span:
         return use
+
+    def has_labels(self, column: str, use: Span) -> bool:
+        return bool(np.isnan(self._numbers).any())
 
 
 class Variable(NamedTuple):
@@ -140,6 +146,21 @@ class Iterations:
         items, values, column = self._found(word)
         return values.number_or_nan(column, int(items[0]), use) if values else float(items[0])
 
+    def has_labels(self, word: str, use: Span) -> bool:
+        """Whether any of its list or column is no number."""
+        _, values, column = self._found(word)
+        return values is not None and values.has_labels(column, use)
+
+    def equals(self, word: str, labels: Sequence[str], use: Span) -> Bools:
+        """A cell that all but matches is refused, since it would silently count as different."""
+        items, values, column = self._found(word)
+        texts = self.texts(word, use)
+        for item, text, label in zip(items.tolist(), texts, labels, strict=True):
+            if values and values.is_table and text != label and _loosely(text) == _loosely(label):
+                message = f"this is {quote(text)}, and the model compares it with {quote(label)}"
+                raise GbnError(message, values.place(column, item, use), "spell the two alike")
+        return np.array(list(map(eq, texts, labels)))
+
     def spelt(self, word: str, use: Span) -> list[str]:
         """As it stands after `@`."""
         if word not in self._spelt:
@@ -193,6 +214,12 @@ class Iterations:
 
 OUTSIDE_LOOPS = Iterations({}, np.zeros(1, dtype=np.int64))
 NEVER = Iterations({}, np.zeros(0, dtype=np.int64))
+
+
+def _loosely(label: str) -> str:
+    from gbndsl.io.tables.sheet import folded
+
+    return folded(label).rstrip(".")
 
 
 def spell_whole(numbers: Ints) -> list[str]:

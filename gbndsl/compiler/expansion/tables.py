@@ -99,6 +99,9 @@ class LoopTable:
     def place(self, column: str, item: int, use: Span) -> Span:
         return self._cells.span(item, self._column(column, use)) or use
 
+    def has_labels(self, column: str, use: Span) -> bool:
+        return bool(self._read_numbers(self._column(column, use))[1])
+
     def number_or_nan(self, column: str, item: int, use: Span) -> float:
         return float(self._read_numbers(self._column(column, use))[0][item])
 
