@@ -38,6 +38,7 @@ POSITIVE = Range("above 0", 0.0, is_open=True)
 NOT_NEGATIVE = Range("0 or more", 0.0)
 PROBABILITY = Range("from 0 to 1", 0.0, 1.0)
 WHOLE = Range("a whole number, from 0 to 1e15", 0.0, 1e15, is_whole=True)
+_LOGARITHM = Range("from -700 to 700, since it is the mean of the logarithm", -700.0, 700.0)
 _MEAN_COUNT = Range("from 0 to 1e15", 0.0, 1e15)
 
 
@@ -81,7 +82,7 @@ FAMILIES: dict[str, tuple[Form, ...]] = {
         Form({"mean": ANY, "variance": NOT_NEGATIVE}, 1, lambda m, v: laws.Normal(m, np.sqrt(v))),
     ),
     "lognormal": (
-        Form({"mu": ANY, "sigma": POSITIVE}, 1, laws.LogNormal),
+        Form({"mu": _LOGARITHM, "sigma": POSITIVE}, 1, laws.LogNormal),
         Form({"mean": POSITIVE, "sd": POSITIVE}, 0, _lognormal_by_moments),
     ),
     "uniform": (Form({"low": ANY, "high": ANY}, 2, lambda a, b: laws.Uniform(a, b - a)),),
@@ -102,7 +103,7 @@ FAMILIES: dict[str, tuple[Form, ...]] = {
     "student_t": (
         Form(
             {"df": POSITIVE, "location": ANY, "scale": POSITIVE},
-            2,
+            3,
             lambda df, location, scale: laws.StudentT(location, scale, df),
         ),
         Form({"df": POSITIVE}, 1, lambda df: laws.StudentT(0.0, 1.0, df)),
@@ -167,7 +168,7 @@ class Distribution(NamedTuple):
     def in_words(self) -> str:
         """What follows "X is" in a message."""
         words = {
-            DEFINITION: "a formula that no table or linear node holds",
+            DEFINITION: "a non-linear or very wide formula",
             THRESHOLD: "a threshold",
         }
         words["normal"] = "normal, but not linear"

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 
 import numpy as np
 
@@ -16,30 +17,34 @@ from gbndsl.model.formulas import Chain, Constant, Formula, Shared
 from gbndsl.model.general import Pair, correlated_groups, pairs_of
 from gbndsl.model.laws import Normal
 
-NewValue = Callable[[float], float]
+NewValue = Callable[[NumberEdit, float], float]
 
 
-def change_argument(network: EditedNetwork, change: NumberEdit, new_value: NewValue) -> None:
-    """One that depends on parents is still a formula after `shift` or `scale`."""
-    model = network.snapshot()
-    if change.node not in model.general:
-        return _change_percentile(network, change, new_value)
-    node = model.general[change.node]
-    at = node.distribution.keys.index(change.key)
-    formula = node.arguments[at]
-    if _moved_its_literal(network, change, formula, new_value):
-        return None
-    if (current := node.constant(at)) is not None:
-        formula = Constant(new_value(current))
-    elif change.verb == "set":
-        formula = Constant(change.amount)
-    else:
-        formula = Chain(
-            ("+" if change.verb == "shift" else "*",), (formula, Constant(change.amount))
-        )
-    arguments = (*node.arguments[:at], formula, *node.arguments[at + 1 :])
-    edited = model.with_general({change.node: node._replace(arguments=arguments)})
-    return network.set_general(edited, change.span)
+def change_arguments(
+    network: EditedNetwork, changes: Sequence[NumberEdit], new_value: NewValue
+) -> None:
+    """Those of one step, at once. One with parents stays a formula under `shift` and `scale`."""
+    general, edited = network.snapshot().general, {}
+    for change in changes:
+        if change.node not in general:
+            _change_percentile(network, change, new_value)
+            continue
+        node = general[change.node]
+        at = node.distribution.keys.index(change.key)
+        formula = node.arguments[at]
+        if len(changes) == 1 and _moved_its_literal(network, change, formula, new_value):
+            continue
+        if (current := node.constant(at)) is not None:
+            formula = Constant(new_value(change, current))
+        elif change.verb == "set":
+            formula = Constant(change.amount)
+        else:
+            operator = "+" if change.verb == "shift" else "*"
+            formula = Chain((operator,), (formula, Constant(change.amount)))
+        arguments = (*node.arguments[:at], formula, *node.arguments[at + 1 :])
+        edited[change.node] = node._replace(arguments=arguments)
+    if edited:
+        network.set_general(network.snapshot().with_general(edited), changes[0].span)
 
 
 def _moved_its_literal(
@@ -52,7 +57,9 @@ def _moved_its_literal(
     number = int(formula.position)
     if program.numbers[number].label != change.label(program.model):
         return False
-    network.set_number(number, new_value(float(network.shared.current.values[number])), change.span)
+    network.set_number(
+        number, new_value(change, float(network.shared.current.values[number])), change.span
+    )
     return True
 
 
@@ -65,7 +72,7 @@ def _change_percentile(network: EditedNetwork, change: NumberEdit, new_value: Ne
         return
     equation = network.equation(change.node)
     values = declared.through(Normal(equation.location, equation.spread))
-    values[at] = new_value(values[at])
+    values[at] = new_value(change, values[at])
     law = declared.distribution.law(*values)
     assert isinstance(law, Normal)
     network.detach(change.node)
@@ -77,19 +84,22 @@ def _change_percentile(network: EditedNetwork, change: NumberEdit, new_value: Ne
     network.flag((change.node,), problem)
 
 
-def change_correlation(network: EditedNetwork, change: NumberEdit, new_value: NewValue) -> None:
-    """A pair that is not listed has 0."""
-    model, pair = network.snapshot(), (change.parent, change.node)
+def change_correlations(
+    network: EditedNetwork, changes: Sequence[NumberEdit], new_value: NewValue
+) -> None:
+    """Those of one step, in one pass. A pair that is not listed has 0."""
+    model, program, span = network.snapshot(), network.symbols.program, changes[0].span
     pairs = pairs_of(model.correlations)
-    value, number = pairs.get(pair, Pair(0.0, -1))
-    is_alone = number >= 0 and sum(each.number == number for each in pairs.values()) == 1
-    program = network.symbols.program
-    if is_alone and program.places and not program.numbers[number].name_span:
-        network.set_number(number, new_value(value), change.span)
+    before = {(x.parent, x.node): pairs.get((x.parent, x.node), Pair(0.0, -1)) for x in changes}
+    moved = cache(partial(new_value, changes[0]))
+    value, number = next(iter(before.values()))
+    fed = {pair for pair, each in pairs.items() if each.number == number >= 0}
+    if fed == before.keys() and program.places and not program.numbers[number].name_span:
+        network.set_number(number, moved(value), span)  # so that it is still a parameter
     else:
+        pairs |= {pair: Pair(moved(each.value), -1) for pair, each in before.items()}
         fixed = frozenset[int]().union(*(group.fixed for group in model.correlations))
-        groups = correlated_groups({**pairs, pair: Pair(new_value(value), -1)}, fixed)
-        network.set_general(model.with_general({}, groups), change.span)
+        network.set_general(model.with_general({}, correlated_groups(pairs, fixed)), span)
 
 
 def plain_part(model: Model, nodes: list[int], purpose: str, span: Span) -> tuple[Model, list[int]]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -48,18 +47,19 @@ def take_steps(network: EditedNetwork, steps: Iterable[NumberEdit | ArcChange]) 
     with np.errstate(all="ignore"):  # each edit looks at what it made
         for whole in steps:
             try:
-                for step in single_edits(network, whole):
+                edits = single_edits(network, whole)
+                if keyed := [x for x in edits if isinstance(x, NumberEdit) and x.key]:
+                    is_pair = keyed[0].kind == "correlation"
+                    change = general.change_correlations if is_pair else general.change_arguments
+                    change(network, keyed, _finite)
+                for step in edits:
                     if isinstance(step, ArcChange):
                         _rewire(network, step)
                     elif step.kind == "let":
                         _change_shared(network, step)
-                    elif step.kind == "argument":
-                        general.change_argument(network, step, partial(_finite, step))
-                    elif step.kind == "correlation":
-                        general.change_correlation(network, step, partial(_finite, step))
                     elif step.kind in ("P", "link"):
                         _change_row(network, step)
-                    else:
+                    elif not step.key:
                         _change_equation(network, step)
             except GbnError as error:
                 raise error.at(whole.span) from None

@@ -48,7 +48,17 @@ _OTHER_NAMES = {
     "betapert": "pert",
     "ordered_logistic": "ordered",
 }
-_OTHER_KEYS = {"lambda": "mean", "min": "low", "max": "high", "loc": "location", "nu": "df"}
+_OTHER_KEYS = {
+    "mean": ("lambda", "rate", "scale"),
+    "location": ("loc", "mean", "mu"),
+    "df": ("nu",),
+    "low": ("min", "lower"),
+    "high": ("max", "upper"),
+    "alpha": ("a", "shape1"),
+    "beta": ("b", "shape2"),
+    "n": ("size", "trials"),
+    "p": ("prob", "probability"),
+}
 
 
 class Argument(NamedTuple):
@@ -153,7 +163,8 @@ def _keyed(family: str, term: Term, position: int, nodes: NodeNames) -> tuple[st
             return key, term.value
         if not (isinstance(term.node, IndexedName) or key in nodes.all or _is_enclosed(term)):
             word = key.lower()
-            meant = known & {word, OTHER_WORDS.get(word, ""), _OTHER_KEYS.get(word, "")}
+            meant = known & {word, OTHER_WORDS.get(word, "")}
+            meant = meant or {each for each in known if word in _OTHER_KEYS.get(each, ())}
             hint = f"write `{min(meant)}`" if meant and family != "lognormal" else hint
             raise GbnError(f"{family} has no argument {spell(key)}", term.node.span, hint)
     if position < forms[0].bare:

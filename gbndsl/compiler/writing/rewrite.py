@@ -239,6 +239,8 @@ def _splice_into_formulas(
     for statement in _within_loops(document.statements):
         start = statement.span.start
         if isinstance(statement, DistributedNode | Definition) and start in declared:
+            if model.names[declared[start][0]] in program.percentiles:  # its arcs have lines
+                continue
             editor.edit(
                 statement, made[start].tolist() if start in made else declared[start], start in made
             )

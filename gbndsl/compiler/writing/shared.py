@@ -75,10 +75,14 @@ def respelt_general(
     normals = {}
     for name, declared in program.percentiles.items():
         node = base.index[name]
-        families = [family_of(model, node) for model in (base, edited)]
-        if all(isinstance(each, Equation) and not each.parents for each in families):
-            normals[node] = families[1]
-            ends = (declared.through(Normal(x.location, x.spread)) for x in families)  # type: ignore[union-attr]
+        one, other = (family_of(model, node) for model in (base, edited))
+        if (
+            isinstance(one, Equation)
+            and isinstance(other, Equation)
+            and not (one.switching or other.switching)
+        ):
+            ends = [declared.through(Normal(x.location, x.spread)) for x in (one, other)]
+            one.location, one.spread, normals[node] = other.location, other.spread, one
             for span, was, now in zip(declared.spans, *ends, strict=True):
                 is_same = not differs(was, now) or abs(was - now) <= 1e-13 * abs(now)
                 need(span, None if is_same else spell_number(float(f"{now:.15g}")), spell(name))
