@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
 from itertools import combinations, pairwise
 from typing import NamedTuple
 
@@ -211,6 +212,10 @@ class Distribution(NamedTuple):
                 problem = f"`{self.keys[argument]}` is {own.flat[row]:.10g}, but must be {wording}"
                 return Invalid(problem, argument, row)
         return None
+
+    def valid(self, values: Sequence[Value]) -> Value:
+        """For each item of the columns."""
+        return reduce(np.logical_and, (holds for holds, *_ in self._tests(values)))
 
     def _tests(self, values: Sequence[Value]) -> Iterator[tuple[Value, int, str, int]]:
         """Where it holds, the argument, what that must be, and the one that it is compared with."""

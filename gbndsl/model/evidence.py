@@ -26,13 +26,15 @@ class Reading(NamedTuple):
 class Evidence(NamedTuple):
     """Values are numbers for Gaussian nodes and state indices for discrete ones.
 
-    No node is both `observed` and `forced`. A node may have several readings.
+    No node is both `observed` and `forced`. A node may have several readings. Each of the
+    `events` is known to hold; the exact engines never see them.
     """
 
     observed: Mapping[int, float] = MappingProxyType({})
     forced: Mapping[int, float] = MappingProxyType({})
     readings: tuple[Reading, ...] = ()
     likelihoods: Mapping[int, Floats] = MappingProxyType({})
+    events: tuple[Event, ...] = ()
 
     @property
     def is_empty(self) -> bool:
@@ -83,6 +85,16 @@ def all_of(events: tuple[Event, ...]) -> Event:
     return events[0] if len(events) == 1 else Compound("and", events)
 
 
+def conjuncts(event: Event, is_negated: bool = False) -> list[Event]:
+    """The smallest events that hold together exactly when this one does, or its negation."""
+    if isinstance(event, Compound):
+        if event.connective == "not":
+            return conjuncts(event.parts[0], not is_negated)
+        if event.bar == (1 if is_negated else len(event.parts)):
+            return [each for part in event.parts for each in conjuncts(part, is_negated)]
+    return [Compound("not", (event,)) if is_negated else event]
+
+
 def holds(event: Event, values: Mapping[int, Any] | Sequence[Any]) -> Bools:
     """Where the event holds, given each node's values or states as arrays that broadcast."""
     if isinstance(event, InState):
@@ -127,7 +139,7 @@ Asked = TypeVar("Asked", bound=Quantity)
 
 def evidence_within(evidence: Evidence, inside: Bools, position: Ints) -> Evidence:
     """The findings on the nodes inside, with each node at its position."""
-    observed, forced, readings, likelihoods = evidence
+    observed, forced, readings, likelihoods, events = evidence
     return Evidence(
         {int(position[node]): value for node, value in observed.items() if inside[node]},
         {int(position[node]): value for node, value in forced.items() if inside[node]},
@@ -135,6 +147,7 @@ def evidence_within(evidence: Evidence, inside: Bools, position: Ints) -> Eviden
             each._replace(node=int(position[each.node])) for each in readings if inside[each.node]
         ),
         {int(position[node]): each for node, each in likelihoods.items() if inside[node]},
+        tuple(quantity_within(each, position) for each in events if inside[nodes_of(each)].all()),
     )
 
 
@@ -147,4 +160,6 @@ def quantity_within(quantity: Asked, position: Ints) -> Asked:
 
 
 def nodes_in(evidence: Evidence) -> list[int]:
-    return [*evidence.settled, *evidence.likelihoods, *(each.node for each in evidence.readings)]
+    read = [each.node for each in evidence.readings]
+    bounded = [node for event in evidence.events for node in nodes_of(event)]
+    return [*evidence.settled, *evidence.likelihoods, *read, *bounded]

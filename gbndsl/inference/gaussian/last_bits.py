@@ -47,7 +47,7 @@ def require_resolved(
 
 
 def _moved_findings(models: Sequence[Model], evidence: Evidence) -> Iterator[tuple[int, Evidence]]:
-    observed, forced, readings, _ = evidence
+    observed, forced, readings, *_ = evidence
     for at, (node, value, variance) in enumerate(readings):
         if _are_coarse(value, variance**0.5):
             moved = readings[at]._replace(value=float(_next_doubles(value)))

@@ -1,0 +1,1 @@
+"""Randomised quasi-Monte Carlo, for the questions that have no exact answer."""

@@ -1,0 +1,296 @@
+"""Weighted averages over scrambled Sobol points, with their intervals."""
+
+from __future__ import annotations
+
+import math
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from contextvars import copy_context
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+
+from gbndsl.core import limits
+from gbndsl.core.arrays import Floats, Floats2D, indices
+from gbndsl.core.diagnostics import GbnError
+from gbndsl.core.effort import GROWTH, current_effort
+from gbndsl.core.names import spell_list
+from gbndsl.inference.sampling.forward import Draws
+from gbndsl.inference.sampling.proposal import Pilot, Proposal, adapted
+from gbndsl.inference.sampling.schedule import scheduled
+from gbndsl.inference.sampling.sobol import sobol_scores
+from gbndsl.model import NO_EVIDENCE, Evidence, Model
+from gbndsl.model.estimates import SCRAMBLES, UNSEEN, Estimate, combined
+from gbndsl.model.evidence import nodes_in
+
+FEWEST_EFFECTIVE = 200
+_WANTED_EFFECTIVE = 2000
+_MOST_GROWTH = 16  # of the draws, for the sake of effective ones
+_BLOCK_CELLS = 2**20
+_SMALLEST_BLOCK, _LARGEST_BLOCK = 2**8, 2**13
+_PILOT_DRAWS = 2**12
+_BYTES_PER_CELL = 64
+_NEGLIGIBLE = 12.0  # a draw with e^-12 of the usual weight may be undefined
+_QUIET_SECONDS = 0.5
+
+Features: TypeAlias = Callable[[Draws], Iterable[Any]]
+"""The quantities to average: for each, a number for every draw."""
+Found = TypeVar("Found")
+
+
+class Sums(NamedTuple):
+    """Of the weights w, of w^2 and of each w f; and the greatest w and w |f - centre|.
+
+    Weights are in units of exp(`unit`).
+    """
+
+    unit: float
+    weights: Any
+    squares: Any
+    features: Floats
+    heaviest: Any
+    extremes: Floats
+
+    def rescaled(self, unit: float) -> Sums:
+        by = math.exp(self.unit - unit) if self.unit > -math.inf else 0.0
+        _, weights, squares, features, heaviest, extremes = self
+        return Sums(
+            unit, weights * by, squares * by**2, features * by, heaviest * by, extremes * by
+        )
+
+    def plus(self, other: Sums) -> Sums:
+        unit = max(self.unit, other.unit)
+        a, b = self.rescaled(unit), other.rescaled(unit)
+        totals = a.weights + b.weights, a.squares + b.squares, a.features + b.features
+        return Sums(unit, *totals, max(a.heaviest, b.heaviest), np.maximum(a.extremes, b.extremes))
+
+
+class Averages(NamedTuple):
+    """Posterior `means` of the features, and the probability or density of the evidence.
+
+    That is `mass` times exp(`log_unit`). The draws are worth `effective` equally weighted ones.
+    """
+
+    means: Estimate
+    mass: Estimate
+    log_unit: float
+    effective: float
+
+    @property
+    def log_evidence(self) -> Estimate:
+        found: Estimate = combined(lambda mass: np.log(mass) + self.log_unit, self.mass)
+        return found
+
+
+class Sampler:
+    """Draws of the wanted nodes, all unless given, and of their ancestors, given the evidence.
+
+    Each noise has the coordinate of its node's name, among the names in order. `also` are further
+    names to give scores to, for another network that is to `run` on the same ones.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        evidence: Evidence = NO_EVIDENCE,
+        wanted: Iterable[int] | None = None,
+        also: Iterable[str] = (),
+    ) -> None:
+        self.model, self.evidence = model.intervened(evidence.forced), evidence._replace(forced={})
+        nodes = range(len(model)) if wanted is None else wanted
+        self.forward = scheduled(self.model, self.evidence, nodes)
+        self.sources = sorted({*self.forward.sources.values(), *also})
+        self._effort = current_effort()
+        everyone = sorted(self._effort.sources.union(self.sources))
+        places = {name: at + 1 for at, name in enumerate(everyone)}
+        self._coordinates = indices([0, *map(places.__getitem__, self.sources)])
+        cells = len(self.forward.order) + len(self.sources) + 1
+        fitting = 2 ** (_BLOCK_CELLS // cells).bit_length()
+        self._block = min(max(fitting, _SMALLEST_BLOCK), _LARGEST_BLOCK)
+        self._bytes = _BYTES_PER_CELL * cells * self._block
+        limits.require_memory(self._bytes, "one block of draws")
+        self.proposal, self._floor = Proposal(), -math.inf
+
+    def run(
+        self, noise: Mapping[str, Floats], count: int, log_ratios: Any = 0.0, strict: bool = True
+    ) -> Draws:
+        """The draws at these scores. Unless `strict`, those that are undefined have no weight."""
+        floor = self._floor if strict else math.inf
+        return self.forward.run(Draws(noise, count, log_ratios, floor))
+
+    def at(self, scores: Floats2D, log_ratios: Any = 0.0, strict: bool = True) -> Draws:
+        """As `run`, with a row for each of the `sources`."""
+        noise = dict(zip(self.sources, scores, strict=True))
+        return self.run(noise, scores.shape[1], log_ratios, strict)
+
+    def through_proposal(self, scores: Floats2D) -> Draws:
+        """From standard normal scores, with one row more than `sources`. They are overwritten."""
+        return self.at(scores[1:], self.proposal.move(scores[0], scores[1:]))
+
+    def scores(self, seed: object, first: int, count: int) -> Floats2D:
+        return sobol_scores(self._coordinates, f"{self._effort.seed} {seed}", first, count)
+
+    def pilot(self, seed: object = "pilot") -> Draws:
+        """A few draws that no estimate uses."""
+        return self.through_proposal(self.scores(seed, 0, min(_PILOT_DRAWS, 4 * self._block)))
+
+    def adapt(self) -> Sampler:
+        """Aims the draws at the evidence."""
+        if not self.evidence.is_empty:
+            self.proposal, mass = self._adapted(lambda draws: 0.0)
+            self._floor = min(mass, 0.0) - _NEGLIGIBLE
+        return self
+
+    def emphasise(self, log_size: Callable[[Draws], Any]) -> None:
+        """Aims half of the draws at where a quantity is large, if too few of them reach there."""
+        found, _ = self._adapted(log_size)
+        if found is not self.proposal:
+            self.proposal = self.proposal.blended(found, len(self.sources))
+            self._floor = self._floor if self._floor > -math.inf else -_NEGLIGIBLE
+
+    def _adapted(self, log_size: Callable[[Draws], Any]) -> tuple[Proposal, float]:
+        def logs(draws: Draws) -> Floats:
+            with np.errstate(all="ignore"):
+                found = draws.log_likelihoods + log_size(draws)
+            return np.where(found < np.inf, found, -np.inf)
+
+        def pilot(proposal: Proposal, number: int) -> Pilot:
+            scores = self.scores(f"round {number}", 0, min(_PILOT_DRAWS, 4 * self._block))
+            log_ratios = proposal.move(scores[0], scores[1:]) + np.zeros(scores.shape[1])
+            draws = self.at(scores[1:], log_ratios, strict=not number)
+            return Pilot(scores[1:], log_ratios, logs(draws), draws.shortfalls)
+
+        def target(scores: Floats2D) -> Floats:
+            return logs(self.at(scores, strict=False))
+
+        return adapted(pilot, target, self.proposal, len(self.sources))
+
+    def over_scrambles(
+        self, work: Callable[[Iterator[Draws]], Found], draws: int | None = None
+    ) -> list[Found]:
+        """`work` on each scramble's blocks of draws. The threads have no effect on the results."""
+        total = draws or self._effort.draws
+        done, is_stopped = [0] * SCRAMBLES, False
+
+        def blocks(scramble: int) -> Iterator[Draws]:
+            count = (total + scramble) // SCRAMBLES
+            for first in range(0, count, self._block):
+                if is_stopped:
+                    return
+                done[scramble] = first
+                size = min(self._block, count - first)
+                yield self.through_proposal(self.scores(scramble, first, size))
+            done[scramble] = count
+
+        def one(scramble: int) -> Found:
+            with np.errstate(all="ignore"):
+                return work(blocks(scramble))
+
+        if total * (len(self.forward.order) + 1) < 4 * _BLOCK_CELLS:
+            return list(map(one, range(SCRAMBLES)))
+        from concurrent.futures import ThreadPoolExecutor, wait
+
+        threads = min(os.cpu_count() or 1, limits.memory_budget() // self._bytes)
+        with ThreadPoolExecutor(threads) as pool, ExitStack() as stack:
+            try:
+                jobs = [pool.submit(copy_context().run, one, each) for each in range(SCRAMBLES)]
+                update, started = None, time.monotonic()
+                for job in jobs:
+                    while wait([job], 0.1).not_done or not job.done():
+                        if time.monotonic() - started > _QUIET_SECONDS:
+                            update = update or stack.enter_context(
+                                self._effort.progress("Sampling")
+                            )
+                            update(sum(done), total)
+                    job.result()
+                return [job.result() for job in jobs]
+            finally:
+                is_stopped = True
+
+    def averages(self, features: Features = lambda draws: (), draws: int | None = None) -> Averages:
+        """With exactly these draws, however few of them count. No weight at all gives a mass of 0.
+
+        A mean is m = sum w f / sum w, and a scramble's deviation is its own sum of w (f - m), over
+        the average sum of w.
+        """
+        total = draws or self._effort.draws
+        with np.errstate(all="ignore"):
+            trial = _sums(self.pilot(), features, None)
+        centres = trial.features / (trial.weights or 1.0)
+
+        def work(blocks: Iterator[Draws]) -> Sums:
+            found = trial._replace(unit=-math.inf).rescaled(-math.inf)
+            for block in blocks:
+                found = found.plus(_sums(block, features, centres))
+            return found
+
+        parts = self.over_scrambles(work, total)
+        unit = max(each.unit for each in parts)
+        columns = zip(*(each.rescaled(unit) for each in parts), strict=True)
+        _, weights, squares, sums, heaviest, extremes = map(np.array, columns)
+        whole = weights.sum() or 1.0
+        means = sums.sum(axis=0) / whole
+        deviations = (sums - weights[:, None] * means) * (SCRAMBLES / whole)
+        counts = (total + np.arange(SCRAMBLES)) // SCRAMBLES
+        mass = weights.sum() / total
+        spread = (weights - mass * counts) * (SCRAMBLES / total)
+        worth = float(weights.sum() ** 2 / (squares.sum() or 1.0))
+        # With equal weights there may still be a region of none.
+        return Averages(
+            Estimate(means, deviations, UNSEEN * extremes.max(axis=0) / whole, total),
+            Estimate(mass, spread, UNSEEN * heaviest.max() / total, total),
+            unit,
+            worth,
+        )
+
+    def expect(self, features: Features = lambda draws: (), may_miss: bool = False) -> Averages:
+        """As `averages`, with more draws while few are effective; too few is an error.
+
+        With `may_miss`, it is none that no draw meets the evidence.
+        """
+        draws = self._effort.draws
+        found = self.averages(features, draws)
+        most = draws * (1 if self._effort.asked or self._effort.growth > 1 else _MOST_GROWTH)
+        while found.effective < _WANTED_EFFECTIVE and draws < most:
+            draws *= GROWTH
+            found = self.averages(features, draws)
+        if found.effective or not may_miss:
+            self.require_effective(found.effective, draws)
+        return found
+
+    def require_effective(self, effective: float, draws: int) -> None:
+        if effective >= min(FEWEST_EFFECTIVE, draws / 20):
+            return
+        if not effective:
+            raise GbnError(
+                f"none of the {draws:,} draws agrees with the evidence on {self._named}, "
+                "which may be impossible",
+                hint="check it; for a formula's exact value, give a range or a noisy reading",
+            )
+        raise GbnError(
+            f"too few draws agree with what is asked of {self._named}: {draws:,} are worth only "
+            f"{effective:.0f}",
+            hint="raise --draws, or give less evidence; a posterior this hard needs an MCMC tool",
+        )
+
+    @cached_property
+    def _named(self) -> str:
+        nodes: Sequence[int] = list(dict.fromkeys(nodes_in(self.evidence)))
+        return spell_list(self.model.names[node] for node in nodes or self.forward.order)
+
+
+def _sums(draws: Draws, features: Features, centres: Floats | None) -> Sums:
+    logs = draws.log_weights
+    unit = float(logs.max())
+    weights = np.exp(logs - unit) if unit > -math.inf else np.zeros(draws.count)
+    has_gaps = not weights.all()
+    sums, extremes = [], []
+    for at, feature in enumerate(features(draws)):
+        terms = weights * (np.where(weights > 0, feature, 0.0) if has_gaps else feature)
+        sums.append(terms.sum())
+        extremes.append(0.0 if centres is None else np.abs(terms - centres[at] * weights).max())
+    squares = np.square(weights).sum()
+    return Sums(unit, weights.sum(), squares, np.array(sums), weights.max(), np.array(extremes))

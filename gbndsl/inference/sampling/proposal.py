@@ -1,0 +1,228 @@
+"""Importance sampling: where the scores are drawn from, when few plain draws would count.
+
+The proposal is a mixture of normals, fitted in rounds to pilot draws by the cross-entropy method.
+It always holds the scores' own distribution, so no weight is large, and a wide normal, which
+reaches regions that the pilots missed. Pilots never enter an estimate, so it stays unbiased.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from gbndsl.core.arrays import Floats, Floats2D, batches
+from gbndsl.inference.sampling.normal import normal_scores
+
+_ROUNDS = 24
+_ELITE = 0.05  # of the pilot draws: the fewest, in effect, that a round is fitted to
+_ENOUGH = 0.25  # effective draws for each draw, at which a proposal is left alone
+_MOST_SPLITS = 4
+_MOST_PEAKS = 24
+_MOST_AXES = 1500
+_AXIS = np.arange(1.5, 9.1, 0.5)
+_PARTS = 128  # shares are whole numbers of parts, so that each component gets a balanced set
+
+
+class Component(NamedTuple):
+    share: float
+    mean: Floats
+    sd: Floats
+
+
+class Proposal:
+    """A mixture of normals with independent coordinates. With no component, the standard normal."""
+
+    def __init__(self, components: Sequence[Component] = ()) -> None:
+        self.components = components
+        if not components:
+            return
+        shares, means, sds = map(np.array, zip(*components, strict=True))
+        parts = np.maximum(np.rint(shares / shares.sum() * _PARTS), 1)
+        parts[parts.argmax()] += max(_PARTS - parts.sum(), 1 - parts.max() // 2)
+        shares = parts / parts.sum()
+        self._cutoffs = normal_scores(shares.cumsum()[:-1])
+        self._moved = np.flatnonzero((means != 0).any(axis=0) | (sds != 1).any(axis=0))
+        self._means, self._sds = means[:, self._moved], sds[:, self._moved]
+        own = np.log(self._sds) + np.square(self._means / self._sds) / 2
+        self._constants = np.log(shares) - own.sum(axis=1)
+
+    def move(self, choices: Floats, scores: Floats2D) -> Floats | float:
+        """Turns standard scores into the mixture's, in place. Returns ln(phi(z) / q(z))."""
+        if not self.components:
+            return 0.0
+        chosen = np.searchsorted(self._cutoffs, choices)
+        z = scores[self._moved] * self._sds.T[:, chosen] + self._means.T[:, chosen]
+        scores[self._moved] = z
+        precisions = self._sds**-2
+        logs = (self._means * precisions) @ z + ((1 - precisions) / 2) @ (z * z)
+        return -log_sum(logs + self._constants[:, None])
+
+    def blended(self, other: Proposal, width: int) -> Proposal:
+        """Half of each."""
+        halves = [each.components or [_standard(1.0, width)] for each in (self, other)]
+        totals = [sum(each.share for each in half) for half in halves]
+        pairs = zip(halves, totals, strict=True)
+        return Proposal([x._replace(share=x.share / total) for half, total in pairs for x in half])
+
+    def centre(self, width: int) -> Floats:
+        return max(self.components or [_standard(1.0, width)], key=lambda each: each.share).mean
+
+
+class Pilot(NamedTuple):
+    """The target's density is phi(z) exp(`logs`). `shortfalls` lead towards where it is not 0."""
+
+    scores: Floats2D
+    log_ratios: Floats
+    logs: Floats
+    shortfalls: Floats
+
+
+Piloting: TypeAlias = Callable[[Proposal, int], Pilot]
+"""Draws from a proposal, for a round."""
+
+
+def log_sum(logs: Floats) -> Floats:
+    """ln sum exp, over the first axis."""
+    peak = logs.max(axis=0, initial=-1e308)
+    with np.errstate(divide="ignore"):
+        total: Floats = peak + np.log(np.exp(logs - peak).sum(axis=0))
+    return total
+
+
+def effective(log_weights: Floats) -> float:
+    """(sum w)^2 / sum w^2: the number of equally weighted draws that these are worth."""
+    if (peak := log_weights.max()) == -np.inf:
+        return 0.0
+    weights = np.exp(log_weights - peak)
+    return float(weights.sum() ** 2 / (weights @ weights))
+
+
+def on_axes(centre: Floats, steps: Floats, axes: slice) -> Floats2D:
+    """The centre, moved along each of these axes by each step. Steps may have a row for each."""
+    moved = np.arange(len(centre))[axes]
+    points = np.empty((len(centre), len(moved), steps.shape[-1]))
+    points[:] = centre[:, None, None]
+    points[moved, np.arange(len(moved))] += steps
+    return points.reshape(len(centre), -1)
+
+
+def adapted(
+    pilot: Piloting, target: Callable[[Floats2D], Floats], start: Proposal, width: int
+) -> tuple[Proposal, float]:
+    """A proposal for the target, and the log of the target's mass. `start` stays if it will do.
+
+    `target` gives `Pilot.logs` at any scores.
+    """
+    found, proposal = pilot(start, 0), start
+    count = len(found.logs)
+    heights, peaks = _peaks(target, start.centre(width))
+    best, best_worth, mass, settled = start, 0.0, -math.inf, 0
+    for number in range(1, _ROUNDS + 1):
+        log_weights = found.log_ratios + found.logs
+        worth = effective(log_weights) / count
+        own_mass = float(log_sum(log_weights)) - math.log(count)
+        seeds = peaks[heights > own_mass - 5]
+        if number == 1 and (not width or (worth >= _ENOUGH and not len(seeds))):
+            return start, own_mass
+        # A pilot that met more mass has found a region that the others missed.
+        if worth > best_worth or (number == 2 and worth > 0) or own_mass > mass + 0.5:
+            best, best_worth, mass = proposal, worth, own_mass
+        settled += worth >= _ELITE
+        if settled > 2 or (number > 1 and worth >= _ENOUGH):
+            break
+        proposal = _fitted(found.scores, _tempered(found), seeds)
+        found = pilot(proposal, number)
+    return best, mass
+
+
+def _peaks(target: Callable[[Floats2D], Floats], centre: Floats) -> tuple[Floats, Floats2D]:
+    """Far local maxima of the target along each axis, highest first, with their log heights.
+
+    One noise alone may bring about a rare event, and yet play no part in the pilots' lesser ones.
+    """
+    width, steps = len(centre), np.concatenate([-_AXIS, _AXIS])
+    if not 0 < width <= _MOST_AXES:
+        return np.empty(0), np.empty((0, width))
+    rows = []
+    for axes in batches(width, width * len(steps), 2**21):
+        points = on_axes(centre, steps, axes)
+        rows.append(target(points) - np.square(points).sum(axis=0) / 2)
+    heights = np.concatenate(rows).reshape(2 * width, len(_AXIS))
+    rising = np.where(heights[:, 1:] > heights[:, :-1], heights[:, 1:], -np.inf)[:, 1:]
+    tops, places = rising.max(axis=1), _AXIS[2:][rising.argmax(axis=1)]
+    lines = np.argsort(-tops, kind="stable")[: min(_MOST_PEAKS, int((tops > -np.inf).sum()))]
+    peaks = np.tile(centre, (len(lines), 1))
+    peaks[np.arange(len(lines)), lines // 2] += places[lines] * np.where(lines % 2, 1, -1)
+    return tops[lines], peaks
+
+
+def _tempered(pilot: Pilot) -> Floats:
+    """Log weights for a target on the way to the true one, which enough of the draws speak for."""
+    wanted, is_live = _ELITE * len(pilot.logs), pilot.logs > -np.inf
+    if is_live.sum() < wanted:
+        shortfalls = np.where(is_live, 0.0, np.nan_to_num(pilot.shortfalls, nan=np.inf))
+        bar = np.sort(shortfalls)[int(2 * wanted)]
+        nearer = is_live | (shortfalls < bar)
+        is_elite = nearer if nearer.sum() > 4 else shortfalls <= bar
+        return np.where(is_elite, pilot.log_ratios, -np.inf)
+    best, best_worth = pilot.logs, 0.0
+    for power in 0.6 ** np.arange(40):
+        log_weights = pilot.log_ratios + power * pilot.logs
+        if (worth := effective(log_weights)) >= wanted:
+            return log_weights
+        if worth > 1.2 * best_worth:
+            best, best_worth = log_weights, worth
+    return best
+
+
+def _standard(share: float, width: int) -> Component:
+    return Component(share, np.zeros(width), np.ones(width))
+
+
+def _fitted(scores: Floats2D, log_weights: Floats, seeds: Floats2D) -> Proposal:
+    weights = np.exp(log_weights - log_weights.max())
+    kept = weights > 1e-6
+    # No one draw may decide a fit.
+    weights = np.minimum(weights, np.sort(weights[kept])[-min(8, kept.sum())])
+    clusters = list(_clusters(scores[:, kept], weights[kept], _MOST_SPLITS))
+    width, total = len(scores), sum(math.sqrt(each.share) for each in clusters)
+    components = [_standard(0.06, width)]
+    for each in clusters:
+        share = 0.7 * math.sqrt(each.share) / total
+        if each.sd.min() < 1:  # with the usual spread too, for the tails of a narrow target
+            components.append(Component(share / 3, each.mean, np.maximum(each.sd, 1)))
+            share -= share / 3
+        components.append(each._replace(share=share))
+    reach = max(float(each.mean @ each.mean) for each in clusters)
+    components.append(Component(0.1, np.zeros(width), np.full(width, math.sqrt(1 + reach / width))))
+    share = min(0.1, 0.3 / max(len(seeds), 1))
+    return Proposal([*components, *(Component(share, seed, np.ones(width)) for seed in seeds)])
+
+
+def _clusters(scores: Floats2D, weights: Floats, splits: int) -> Iterator[Component]:
+    """One normal; or several, if the draws spread along some line more than one peak's can."""
+    total, width = weights.sum(), len(scores)
+    shares = weights / total
+    worth, mean = 1 / (shares @ shares), scores @ shares
+    gaps = scores - mean[:, None]
+    variances = np.square(gaps) @ shares
+    if splits and worth > 16:
+        line = 1.0 * (variances == variances.max())
+        for _ in range(8):
+            line = gaps @ (shares * (line @ gaps))
+            line /= np.linalg.norm(line) or 1.0
+        along = line @ gaps
+        if np.square(along) @ shares > 1.25 * (1 + math.sqrt(width / worth)) ** 2:
+            for side in (along < 0, along >= 0):
+                yield from _clusters(scores[:, side], weights[side], splits - 1)
+            return
+    # What chance alone could give is shrunk away, as by James and Stein: it would only add noise.
+    is_slight = np.square(mean) * worth < 12 * np.minimum(variances + 1 / worth, 1)
+    if squares := float(np.square(mean[is_slight]).sum()):
+        mean[is_slight] *= max(0.0, 1 - 1.2 * is_slight.sum() / (worth * squares))
+    differs = np.abs(np.log(variances + 1e-300)) > 0.3 + 6 / math.sqrt(worth)
+    sds = np.where(differs & (worth > 8), 1.2 * np.sqrt(variances) + 1e-9, 1.0)
+    yield Component(float(total), mean, sds)
