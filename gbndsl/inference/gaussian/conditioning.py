@@ -45,7 +45,7 @@ _BLAS_ADVANTAGE = 200
 _SWEEP_STEP = 5
 _LIGHT_WORK_EACH = 1_000
 _FRONT_ADVANTAGE = 30
-_NARROW_WORK_EACH = 600  # about what it costs to find a sparse order, and use it
+_NARROW_WORK_EACH = 300  # node and arc: about what it costs to find a sparse order, and use it
 _WIDEST_FAMILY = 500
 
 _sparse_only = ContextVar("sparse_only", default=False)
@@ -183,7 +183,7 @@ def _cheapest(
     """A narrow front; else a sparse factor, unless a covariance form would take less work."""
     count, seen = len(model), len(measured.nodes)
     front = _front_work(model, measured) if by_front else math.inf
-    if front <= _NARROW_WORK_EACH * count:
+    if front <= _NARROW_WORK_EACH * model.dag.size:
         return _over_front(model, measured)
     from gbndsl.inference.gaussian.sparse import TooMuchFill
 

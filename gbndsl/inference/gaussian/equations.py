@@ -24,6 +24,7 @@ from gbndsl.core.arrays import (
     unless_cancelled,
 )
 from gbndsl.core.dag import Dag
+from gbndsl.core.kernels import kernel
 from gbndsl.model import GaussianBlock
 
 WIDE = 32
@@ -177,8 +178,18 @@ def ancestral(model: GaussianBlock, nodes: Ints) -> tuple[GaussianBlock, Ints]:
 
 def inherited_sizes(model: GaussianBlock, sizes: Floats) -> Floats:
     """`sum |b| size(parent)` for each node."""
-    terms = np.abs(model.coefficients) * sizes[model.dag.parents]
-    return np.bincount(model.dag.children, terms, len(sizes)).astype(np.float64, copy=False)
+    totals = np.empty(len(sizes))
+    _sum_sizes(model.dag.starts, model.dag.parents, model.coefficients, sizes, totals)
+    return totals
+
+
+@kernel
+def _sum_sizes(starts: Ints, parents: Ints, weights: Floats, sizes: Floats, totals: Floats) -> None:
+    for node in range(len(totals)):
+        total = 0.0
+        for arc in range(np.uint64(starts[node]), np.uint64(starts[node + 1])):
+            total += abs(weights[arc]) * sizes[np.uint64(parents[arc])]
+        totals[node] = total
 
 
 class Measured(NamedTuple):

@@ -86,10 +86,11 @@ def _in_one_pass(
     means = unless_cancelled(before + moves, sizes, LAST_BITS)
     if redundant or _is_far(front.variances, prior, moves, findings.values):
         _refine(means, sizes + np.abs(moves), front, findings, *smoothed(), nodes)
-    if len(plan.settled):
+    if plan.sizes[:, QUESTIONS].sum() < len(nodes):
+        settled = plan.by_question(np.ones(len(front.variances))) == 0
         known = np.zeros(len(model))
         known[findings.nodes[findings.noise == 0]] = findings.values[findings.noise == 0]
-        means[plan.settled] = known[nodes[plan.settled]]
+        means[settled] = known[nodes[settled]]
     for what, numbers in (("variance", variances), ("posterior mean", means)):
         if not np.isfinite(numbers).all():
             require_finite(model, np.bincount(nodes, numbers, len(model)).astype(np.float64), what)

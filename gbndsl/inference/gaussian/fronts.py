@@ -13,6 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from gbndsl.core.arrays import Floats, Ints
+from gbndsl.core.kernels import kernel
 from gbndsl.inference.gaussian import kalman
 from gbndsl.inference.gaussian.equations import (
     Measured,
@@ -30,6 +31,12 @@ NOTHING: Floats = np.zeros(0)
 _NEGLIGIBLE = 1e-17  # in sds
 
 
+@kernel
+def _pick(numbers: Floats, places: Ints, otherwise: float, found: Floats) -> None:
+    for at, place in enumerate(places):
+        found[at] = numbers[place] if place >= 0 else otherwise
+
+
 class Front:
     """A schedule with a network's numbers in it, and the passes over them."""
 
@@ -37,8 +44,10 @@ class Front:
         self, model: GaussianBlock, measured: Measured, plan: Schedule, smoothing: bool
     ) -> None:
         def numbers() -> tuple[Floats, Floats]:
-            values = np.append(model.coefficients, 1.0)[plan.arcs]
-            return values, np.append(model.variances, 0.0)[plan.equations]
+            values, noise = np.empty(len(plan.arcs)), np.empty(len(plan.equations))
+            _pick(model.coefficients, plan.arcs, 1.0, values)
+            _pick(model.variances, plan.equations, 0.0, noise)
+            return values, noise
 
         self.model, self.plan, self._smoothing = model, plan, smoothing
         values, noise = remembered(model.derived(Front, dict), plan, numbers)

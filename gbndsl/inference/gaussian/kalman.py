@@ -13,7 +13,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from gbndsl.core.arrays import Floats, Floats2D, Ints
+from gbndsl.core.arrays import AnyArray, Floats, Floats2D, Ints
 from gbndsl.core.kernels import inline_helper, kernel, kernel_helper
 from gbndsl.inference.gaussian.blocks import (
     AT_ONCE,
@@ -57,37 +57,37 @@ class Record(NamedTuple):
     terms: Floats  # by row: the size of what its variance was summed from
 
 
+@inline_helper
+def _recurs(numbers: AnyArray, before: int, low: int, high: int, growth: int) -> bool:
+    """Whether `numbers[low:high]` are those from `before` on, each with `growth` added."""
+    earlier, later, differences = numbers[before:], numbers[low:high], 0
+    for at in range(len(later)):
+        differences += later[at] != earlier[at] + growth
+    return differences == 0
+
+
 @kernel_helper
-def _repeats(
-    rows: Rows,
-    stage: int,
-    period: int,
-) -> int:
+def _repeats(rows: Rows, stage: int, period: int) -> int:
     """How many stages from this one on are, in whole periods, the same as a period before."""
     bounds, widths, starts, slots, targets, values, noise, _ = rows
-    distance = bounds[PARTS * stage] - bounds[PARTS * (stage - period)]
-    entries = starts[bounds[PARTS * stage]] - starts[bounds[PARTS * (stage - period)]]
     end = stage
-    while end < len(widths) - 1:
-        at = PARTS * end
-        same = widths[end + 1] == widths[end + 1 - period]
-        for part in range(at + 1, at + PARTS + 1):
-            same &= bounds[part] - distance == bounds[part - PARTS * period]
+    while end + period < len(widths):
+        back, at, on = PARTS * (end - period), PARTS * end, PARTS * (end + period)
+        before, low, high = bounds[back], bounds[at], bounds[on]
+        same = (
+            _recurs(bounds, back, at, on + 1, low - before)
+            and _recurs(widths, end - period, end, end + period + 1, 0)
+            and _recurs(starts, before, low, high + 1, starts[low] - starts[before])
+            and _recurs(noise, before, low, high, 0)
+            and _recurs(slots, starts[before], starts[low], starts[high], 0)
+            and _recurs(values, starts[before], starts[low], starts[high], 0)
+        )
+        for each in range(at, on if same else at, PARTS):
+            same &= _recurs(targets, bounds[each - at + back], bounds[each], bounds[each + 1], 0)
         if not same:
             break
-        low, high = bounds[at], bounds[at + PARTS]
-        for row in range(low, bounds[at + FINDINGS]):
-            same &= targets[row] == targets[row - distance]
-        for row in range(low, high):
-            same &= starts[row + 1] - entries == starts[row + 1 - distance]
-            same &= noise[row] == noise[row - distance]
-        for entry in range(starts[low], starts[high]):
-            same &= slots[entry] == slots[entry - entries]
-            same &= values[entry] == values[entry - entries]
-        if not same:
-            break
-        end += 1
-    return (end - stage) // period * period
+        end += period
+    return end - stage
 
 
 @inline_helper

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gbndsl.core.arrays import Bools, Floats, Ints, offsets
+from gbndsl.core.arrays import Bools, Floats, Ints, Ints2D, offsets
 from gbndsl.core.dag import Dag
 from gbndsl.core.kernels import inline_helper, kernel
 from gbndsl.inference.gaussian.equations import Measured
@@ -42,59 +42,46 @@ class Schedule:
     def __init__(
         self, dag: Dag, is_state: Bools, rows: tuple[Ints, ...], keys: list[Ints], questions: int
     ) -> None:
-        """`rows` has each one's node, part, equation and target. `keys` sort them, last first."""
-        order = np.lexsort([rows[1], *keys])
+        """`rows` has each one's node, part, equation and target. `keys` sort them, last first.
+
+        The rows come part by part, and the first key is a level, up to the number of nodes.
+        """
+        order = np.empty(len(keys[0]), dtype=np.int64)
+        _sort_by_level(keys[0], np.zeros(int(keys[0].max(initial=0)) + 2, np.int64), order)
+        for key in keys[1:]:
+            order = order[key[order].argsort(kind="stable")]
         self.nodes, self.parts, self.equations, self.targets = (each[order] for each in rows)
-        breaks = np.zeros(len(order), dtype=np.bool_)
-        for key in keys:
-            breaks[1:] |= np.diff(key[order]) != 0
-        breaks &= self.parts == STATES
-        breaks[1:] |= self.parts[1:] < self.parts[:-1]
-        stages = breaks.cumsum() - breaks[:1]
-        count = int(stages[-1]) + 1 if len(order) else 0
-        sizes = np.bincount(PARTS * stages + self.parts, minlength=PARTS * count)
-        self.bounds = offsets(sizes)
-        self.starts = np.zeros(len(order) + 1, dtype=np.int64)
+        bounds = np.empty(PARTS * len(order) + 1, dtype=np.int64)
+        count, most = _cut_stages(dag.starts, self.nodes, self.parts, np.array(keys), order, bounds)
+        self.bounds = bounds[: PARTS * count + 1].copy()
+        self.starts = np.empty(len(order) + 1, dtype=np.int64)
         self.widths = np.zeros(count + 1, dtype=np.int64)
-        most = int(np.diff(dag.starts)[self.nodes].sum()) + len(order)
         slots, arcs = np.empty(most, dtype=np.uint32), np.empty(most, dtype=np.int64)
-        last_use, slot_of = np.zeros((2, dag.node_count), dtype=np.int64)
         given = dag.starts, dag.parents, is_state, self.bounds, self.nodes, self.equations
         found = self.targets, self.starts, slots, arcs, self.widths
-        self.width = _assign_slots(*given, *found, last_use, slot_of, np.zeros(WIDEST, np.int64))
+        self.width, has_constants = _assign_slots(*given, *found)
         self.slots, self.arcs = slots[: self.starts[-1]], arcs[: self.starts[-1]]
-        self.sizes = sizes.reshape(count, PARTS)
-        squares = (self.widths[1:] + 2.0) ** 2
-        self.work = float(self.sizes.sum(axis=1) @ squares) if self.width <= WIDEST else np.inf
-        self.constant_arcs = np.flatnonzero(~is_state[dag.parents])
+        self.sizes = np.diff(self.bounds).reshape(count, PARTS)
+        lengths, squares = np.diff(self.bounds[::PARTS]), (self.widths[1:] + 2.0) ** 2
+        self.work = float(lengths @ squares) if self.width <= WIDEST else np.inf
+        self.constant_arcs = np.flatnonzero(~is_state[dag.parents] if has_constants else ())
         self.question_count = questions
         # Where each stage's record starts: for a filter, and for a smoother, which keeps questions.
-        self.places = offsets(self.sizes[:, FINDINGS]), offsets(self.sizes[:, FINDINGS:].sum(1))
+        self.places = offsets(self.sizes[:, FINDINGS]), offsets(lengths - self.sizes[:, STATES])
         cells = (int(self.places[1][-1]) + 4 * self.width) * self.width
         self.memory = 8 * cells if self.width <= WIDEST else np.inf
 
-    def _rows_of(self, part: int, count: int) -> Ints:
-        rows, found = np.flatnonzero(self.parts == part), np.full(count, -1)
+    @cached_property
+    def finding_rows(self) -> Ints:
+        rows = np.flatnonzero(self.parts == FINDINGS)
+        found = np.empty_like(rows)
         found[self.targets[rows]] = rows
         return found
 
-    @cached_property
-    def finding_rows(self) -> Ints:
-        return self._rows_of(FINDINGS, int(self.places[0][-1]))
-
-    @cached_property
-    def _question_rows(self) -> Ints:
-        return self._rows_of(QUESTIONS, self.question_count)
-
-    @cached_property
-    def settled(self) -> Ints:
-        """The questions that have no row, since their nodes are observed."""
-        return np.flatnonzero(self._question_rows < 0)
-
     def by_question(self, by_row: Floats) -> Floats:
-        """With 0 for a settled one."""
-        found = by_row[self._question_rows]
-        found[self.settled] = 0.0
+        """With 0 for a question that has no row, since its node is observed."""
+        found = np.zeros(self.question_count)
+        _copy_answers(self.bounds, self.targets, by_row, found)
         return found
 
 
@@ -107,28 +94,14 @@ def schedule(
     """
     count, (seen, noise) = dag.node_count, measured
     seen_steps, asked_steps = steps or (np.zeros_like(seen), np.zeros_like(asked))
-    needed_by = np.full(count, NEVER)
-    np.minimum.at(needed_by, np.append(seen, asked), np.append(seen_steps, asked_steps))
-    is_state = np.zeros(count, dtype=np.bool_)
-    _pass_up(dag.order, dag.starts, dag.parents, needed_by, is_state)
-    direct = (noise == 0) & (seen_steps == needed_by[seen])
-    direct &= np.bincount(seen, minlength=count)[seen] == 1
-    is_state[seen[~direct]] = True
-    is_state[seen[direct]] = False
-    known_by = np.full(count, NEVER)
-    known_by[seen[noise == 0]] = seen_steps[noise == 0]
-    states, questions = np.flatnonzero(is_state), np.flatnonzero(asked_steps < known_by[asked])
-    nodes = np.concatenate([states, seen, asked[questions]])
-    parts = np.repeat(np.arange(PARTS), [len(states), len(seen), len(questions)])
-    as_equation = np.concatenate([is_state[states], direct, ~is_state[asked[questions]]])
-    targets = np.concatenate([states, np.arange(len(seen)), questions])
-    rows = nodes, parts, np.where(as_equation, nodes, -1), targets
-    components = np.arange(count)
-    _join(dag.starts, dag.parents, is_state, components)
-    outer = [components[nodes]]
-    if steps:
-        outer.insert(0, np.concatenate([needed_by[states], seen_steps, asked_steps[questions]]))
-    outer = [key for key in outer if len(key) and key.min() < key.max()]
+    is_state, needed_by = np.zeros(count, dtype=np.bool_), np.full(count, NEVER)
+    table = np.empty((5, count + len(seen) + len(asked)), dtype=np.int64)
+    given = dag.order, dag.starts, dag.parents, seen, noise, seen_steps, asked, asked_steps
+    length = _list_rows(*given, is_state, needed_by, table)
+    nodes, parts, equations, targets, row_steps = table[:, :length]
+    rows, components = (nodes, parts, equations, targets), np.arange(count)
+    _join(dag.order, dag.starts, dag.parents, is_state, components)
+    outer = [key for key in (row_steps, components[nodes]) if length and key.min() < key.max()]
     best = None
     for levels in _orders(dag, is_state):
         inner = np.where(parts == QUESTIONS, count, levels[nodes]) if steps else levels[nodes]
@@ -149,15 +122,58 @@ def _orders(dag: Dag, is_state: Bools) -> Iterator[Ints]:
         yield levels
 
 
+@inline_helper
+def _put(table: Ints2D, row: int, fields: tuple[int, int, bool, int, int]) -> int:
+    node, table[1, row], as_equation, table[3, row], table[4, row] = fields
+    table[0, row], table[2, row] = node, node if as_equation else -1
+    return row + 1
+
+
 @kernel
-def _pass_up(order: Ints, starts: Ints, parents: Ints, needed_by: Ints, has_child: Bools) -> None:
-    """A node is needed as soon as any of its children is."""
+def _list_rows(
+    order: Ints,
+    starts: Ints,
+    parents: Ints,
+    seen: Ints,
+    noise: Floats,
+    seen_steps: Ints,
+    asked: Ints,
+    asked_steps: Ints,
+    is_state: Bools,
+    needed_by: Ints,
+    table: Ints2D,
+) -> int:
+    """Mark the states, and list each row's node, part, equation, target and step.
+
+    A node is needed as soon as any of its children is. Returns the number of rows.
+    """
+    findings, exact = np.zeros(len(order), np.int32), np.full(len(order), -1, np.int32)
+    for at, node in enumerate(seen):
+        needed_by[node] = min(needed_by[node], seen_steps[at])
+        findings[node] += 1
+        if noise[at] == 0:
+            exact[node] = at
+    for at, node in enumerate(asked):
+        needed_by[node] = min(needed_by[node], asked_steps[at])
     for at in range(len(order) - 1, -1, -1):
         node = order[at]
-        if needed_by[node] < NEVER:
-            for arc in range(starts[node], starts[node + 1]):
-                needed_by[parents[arc]] = min(needed_by[parents[arc]], needed_by[node])
-                has_child[parents[arc]] = True
+        step = needed_by[node]
+        if step < NEVER:
+            for arc in range(np.uint64(starts[node]), np.uint64(starts[node + 1])):
+                parent = np.uint64(parents[arc])
+                needed_by[parent], is_state[parent] = min(needed_by[parent], step), True
+    for at, node in enumerate(seen):
+        is_state[node] = findings[node] > 1 or noise[at] > 0 or seen_steps[at] > needed_by[node]
+    row = 0
+    for node in range(len(order)):
+        if is_state[node]:
+            row = _put(table, row, (node, STATES, True, node, needed_by[node]))
+    for at, node in enumerate(seen):
+        row = _put(table, row, (node, FINDINGS, not is_state[node], at, seen_steps[at]))
+    for at, node in enumerate(asked):
+        if exact[node] < 0 or asked_steps[at] < seen_steps[exact[node]]:
+            row = _put(table, row, (node, QUESTIONS, not is_state[node], at, asked_steps[at]))
+    return row
 
 
 @inline_helper
@@ -169,24 +185,25 @@ def _leader(leaders: Ints, node: int) -> int:
 
 
 @kernel
-def _join(starts: Ints, parents: Ints, is_state: Bools, leaders: Ints) -> None:
-    """Label each node with the first that arcs from states join it to."""
-    for node in range(len(leaders)):
-        own = _leader(leaders, node)
-        for arc in range(starts[node], starts[node + 1]):
-            if is_state[parents[arc]]:
+def _join(order: Ints, starts: Ints, parents: Ints, is_state: Bools, leaders: Ints) -> None:
+    """Label the nodes that arcs from states join together with one of them."""
+    for node in order:
+        own = node
+        for arc in range(np.uint64(starts[node]), np.uint64(starts[node + 1])):
+            parent = np.uint64(parents[arc])
+            if leaders[parent] != own and is_state[parent]:
                 other = _leader(leaders, parents[arc])
-                leaders[max(own, other)] = min(own, other)
-                own = min(own, other)
-    for node in range(len(leaders)):
-        leaders[node] = leaders[leaders[node]]
+                leaders[own] = own = other
+        leaders[node] = own
+    for node in order:
+        leaders[node] = _leader(leaders, leaders[node])
 
 
 @inline_helper
 def _deepest_parent(starts: Ints, parents: Ints, levels: Ints, node: int) -> int:
     level = 0
-    for arc in range(starts[node], starts[node + 1]):
-        level = max(level, levels[parents[arc]])
+    for arc in range(np.uint64(starts[node]), np.uint64(starts[node + 1])):
+        level = max(level, levels[np.uint64(parents[arc])])
     return level
 
 
@@ -214,11 +231,55 @@ def _find_levels(
         if is_state[node] and latest[node] < NEVER:
             levels[node] = latest[node]
         if is_state[node] or starts[node + 1] - starts[node] > 1:
-            for arc in range(starts[node], starts[node + 1]):
-                latest[parents[arc]] = min(latest[parents[arc]], levels[node] - is_state[node])
+            level = levels[node] - is_state[node]
+            for arc in range(np.uint64(starts[node]), np.uint64(starts[node + 1])):
+                parent = np.uint64(parents[arc])
+                latest[parent] = min(latest[parent], level)
     for node in order:
         if not is_state[node]:
             levels[node] = _deepest_parent(starts, parents, levels, node)
+
+
+@kernel
+def _sort_by_level(levels: Ints, places: Ints, order: Ints) -> None:
+    """A stable counting sort."""
+    for level in levels:
+        places[level + 1] += 1
+    for level in range(1, len(places)):
+        places[level] += places[level - 1]
+    for row, level in enumerate(levels):
+        order[places[level]] = row
+        places[level] += 1
+
+
+@kernel
+def _cut_stages(
+    starts: Ints, nodes: Ints, parts: Ints, keys: Ints2D, order: Ints, bounds: Ints
+) -> tuple[int, int]:
+    """A stage starts where the part goes back, or at a state whose keys differ from the last row's.
+
+    Returns the number of stages, and a bound on the number of terms.
+    """
+    stage, filled, most = 0, 0, len(nodes)
+    for row, part in enumerate(parts):
+        most += starts[nodes[row] + 1] - starts[nodes[row]]
+        is_new = row > 0 and part < parts[row - 1]
+        for key in range(len(keys) if row > 0 and part == STATES else 0):
+            is_new |= keys[key, order[row]] != keys[key, order[row - 1]]
+        stage += is_new
+        while filled <= PARTS * stage + part:
+            bounds[filled] = row
+            filled += 1
+    stage += len(nodes) > 0
+    bounds[filled : PARTS * stage + 1] = len(nodes)
+    return stage, most
+
+
+@kernel
+def _copy_answers(bounds: Ints, targets: Ints, by_row: Floats, by_question: Floats) -> None:
+    for end in range(PARTS, len(bounds), PARTS):
+        for row in range(bounds[end - 1], bounds[end]):
+            by_question[targets[row]] = by_row[row]
 
 
 @kernel
@@ -234,22 +295,24 @@ def _assign_slots(
     slots: Slots,
     arcs: Ints,
     widths: Ints,
-    last_use: Ints,
-    slot_of: Ints,
-    busy_until: Ints,
-) -> int:
-    """Each state takes the lowest slot that no later stage reads. Returns the greatest width."""
-    used, widest = 0, 0
-    for row in range(len(nodes)):
-        node = nodes[row]
+) -> tuple[int, bool]:
+    """Each state takes the lowest slot that no later stage reads.
+
+    Returns the greatest width, and whether any row has a constant among its parents.
+    """
+    last_use, slot_of = np.zeros(len(is_state), np.uint32), np.empty(len(is_state), np.uint32)
+    busy_until, used, widest, has_constants = np.zeros(WIDEST, np.int64), 0, 0, False
+    starts[0] = 0
+    for row, node in enumerate(nodes):
         if equations[row] < 0:
             slots[used], arcs[used], last_use[node] = node, -1, row + 1
             used += 1
         else:
-            for arc in range(arc_starts[node], arc_starts[node + 1]):
-                if is_state[parents[arc]]:
-                    slots[used], arcs[used], last_use[parents[arc]] = parents[arc], arc, row + 1
-                    used += 1
+            for arc in range(np.uint64(arc_starts[node]), np.uint64(arc_starts[node + 1])):
+                parent, at = np.uint64(parents[arc]), np.uint64(used)
+                slots[at], arcs[at], last_use[parent] = parent, arc, row + 1
+                used += is_state[parent]
+                has_constants |= not is_state[parent]
         starts[row + 1] = used
     for stage in range(len(widths) - 1):
         low, high, slot = bounds[PARTS * stage], bounds[PARTS * stage + FINDINGS], 0
@@ -257,13 +320,13 @@ def _assign_slots(
             while slot < len(busy_until) and busy_until[slot] > high:
                 slot += 1
             if slot == len(busy_until):
-                return slot + 1
+                return slot + 1, has_constants
             targets[row] = slot_of[nodes[row]] = slot
             busy_until[slot] = max(last_use[nodes[row]], high + 1)
         width = max(widths[stage], slot + 1 if high > low else 0)
         while width > 0 and busy_until[width - 1] <= high:
             width -= 1
         widths[stage + 1], widest = width, max(widest, width)
-        for entry in range(starts[low], starts[bounds[PARTS * stage + PARTS]]):
+        for entry in range(np.uint64(starts[low]), np.uint64(starts[bounds[PARTS * (stage + 1)]])):
             slots[entry] = slot_of[slots[entry]]
-    return widest
+    return widest, has_constants
