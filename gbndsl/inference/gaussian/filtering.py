@@ -110,7 +110,7 @@ def _filter(front: Front, findings: Findings, offsets: Floats) -> tuple[Floats, 
     while (failed := front.filter_variances(begin, covariance)) < stages:
         begin = min(2 * failed + _FEWEST_STAGES + begin, stages)
         means, covariance, redundant = _by_rotations(front, offsets, shifts, moves, begin)
-    front.find_means((offsets, shifts, NOTHING), moves, start=(begin, means))
+    front.filter_means((offsets, shifts, NOTHING), moves, start=(begin, means))
     return moves, redundant
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from gbndsl.core.arrays import Floats, Ints
 from gbndsl.core.kernels import kernel
-from gbndsl.inference.gaussian import kalman
+from gbndsl.inference.gaussian import kalman, kalman_means
 from gbndsl.inference.gaussian.equations import (
     Measured,
     Solution,
@@ -23,8 +23,7 @@ from gbndsl.inference.gaussian.equations import (
     remembered,
     shared_by_graph,
 )
-from gbndsl.inference.gaussian.kalman_means import filter_means, smooth_means
-from gbndsl.inference.gaussian.schedule import PARTS, QUESTIONS, Schedule, schedule
+from gbndsl.inference.gaussian.schedule import FINDINGS, PARTS, QUESTIONS, Schedule, schedule
 from gbndsl.model import GaussianBlock
 
 NOTHING: Floats = np.zeros(0)
@@ -79,11 +78,10 @@ class Front:
         """After `filter_variances`. False if it would lose digits."""
         return kalman.smooth_variances(self.rows, self.record, *self._matrices(5))
 
-    def find_means(
+    def filter_means(
         self,
         sides: tuple[Floats, Floats, Floats],
         answers: Floats,
-        multipliers: Floats = NOTHING,
         start: tuple[int, Floats | float] = (0, 0.0),
         negligible: float = 0.0,
     ) -> tuple[Floats, float, int]:
@@ -91,15 +89,21 @@ class Front:
 
         Returns the findings' surprises, their misfit, and the first stage that was not needed.
         """
-        surprises, (means, scores, made) = np.empty(len(sides[0])), np.zeros((3, self.plan.width))
+        surprises, (means, made) = np.zeros(len(sides[0])), np.zeros((2, self.plan.width))
         begin, means[:] = start
-        both = self.rows, self.record
-        misfit, end = filter_means(
-            *both, begin, negligible, *sides, answers, surprises, means, made
+        misfit, end = kalman_means.filter_means(
+            self.rows, self.record, begin, negligible, *sides, answers, surprises, means, made
         )
-        if self._smoothing:
-            smooth_means(*both, end, sides[2], answers, surprises, multipliers, scores, made)
         return surprises, misfit, end
+
+    def smooth_means(
+        self, end: int, forms: Floats, answers: Floats, surprises: Floats, multipliers: Floats
+    ) -> None:
+        """After `filter_means`, whose answers and surprises it changes in place."""
+        work = np.zeros((2, self.plan.width))
+        kalman_means.smooth_means(
+            self.rows, self.record, end, forms, answers, surprises, multipliers, *work
+        )
 
     def with_constants(self, shifts: Floats, nodes: Ints, seen: Floats) -> Floats:
         """The intercepts, with the terms in those of these nodes that are constants."""
@@ -162,9 +166,8 @@ class FrontSolver(Solver):
             )
             seen = seen if len(seen) else np.zeros(len(nodes))
             moved = front.with_constants(moved, nodes[exact], seen[exact])
-            scores, misfit[at], _ = front.find_means(
-                (seen, moved, form), values[at], multipliers[at]
-            )
+            scores, misfit[at], end = front.filter_means((seen, moved, form), values[at])
+            front.smooth_means(end, form, values[at], scores, multipliers[at])
             values[at, nodes[exact]] = seen[exact]
             if adjoint:
                 gains[at] = self._gains(scores, multipliers[at], form)
@@ -182,23 +185,29 @@ class FrontSolver(Solver):
     def effects(self, nodes: Ints, sizes: Floats) -> tuple[Ints, Floats, Floats]:
         """What adding its size to each of these nodes' intercepts does, a line for each.
 
-        Returns the nodes whose means can move visibly, their moves, and these nodes' multipliers.
+        Returns the nodes whose means can move visibly, their moves, and the innovations, in sds,
+        of the findings that it reaches.
         """
-        front, count, reach = self._front, len(self.model), 0
+        front, plan, count, reach = self._front, self._front.plan, len(self.model), 0
         negligible = _NEGLIGIBLE * math.sqrt(
             front.variances.min(where=front.variances > 0, initial=1)
         )
         seen, shifts = np.zeros(len(self.measured.nodes)), np.zeros(count)
-        moves, scores = np.zeros((len(nodes), count)), np.empty((len(nodes), len(nodes)))
+        moves, surprises = np.zeros((len(nodes), count)), np.empty((len(nodes), len(seen)))
         for at, node in enumerate(nodes.tolist()):
-            multipliers, shifts[node] = np.zeros(count), sizes[at]
-            end = front.find_means(
-                (seen, shifts, NOTHING), moves[at], multipliers, (0, 0), negligible
-            )[2]
-            scores[at], shifts[node], reach = multipliers[nodes], 0.0, max(reach, end)
-        rows = slice(front.plan.bounds[PARTS * reach])
-        moved = front.plan.nodes[rows][front.plan.parts[rows] == QUESTIONS]
-        return moved, moves[:, moved], scores
+            shifts[node] = sizes[at]
+            found, _, end = front.filter_means(
+                (seen, shifts, NOTHING), moves[at], (0, 0), negligible
+            )
+            surprises[at], shifts[node], reach = found, 0.0, max(reach, end)
+            front.smooth_means(end, NOTHING, moves[at], found, NOTHING)
+        parts = plan.parts[: plan.bounds[PARTS * reach]]
+        moved, rows = (
+            plan.nodes[: len(parts)][parts == QUESTIONS],
+            np.flatnonzero(parts == FINDINGS),
+        )
+        innovations = surprises.take(plan.targets[rows], axis=1) * np.sqrt(front.variances[rows])
+        return moved, moves.take(moved, axis=1), innovations
 
     @cached_property
     def _factored(self) -> Solver:

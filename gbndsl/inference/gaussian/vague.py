@@ -42,7 +42,7 @@ def with_vague_roots(
     precisions = np.append(model.coefficients[arcs] ** 2 / below, 1 / noise[noise > 0])
     totals = np.bincount(np.append(dag.parents[arcs], seen[noise > 0]), precisions, len(model))
     roots = roots[variances[roots] * totals[roots] > 2 * _MODERATE]
-    fits = 24 * len(roots) * len(model) <= limits.memory_budget()
+    fits = 32 * len(roots) * len(model) <= limits.memory_budget()
     if not (fits and 0 < len(roots) <= _ROOTS_PER_SLOT * plan.width):
         return None
     moderate = variances.copy()
@@ -62,31 +62,30 @@ class VagueSolver(Solver):
 
     With D their effects on the inner solver's means, and J the findings' information about them,
     their posterior covariance is `W = (E^-1 + J)^-1`, and every covariance gains `D W D'`.
+    J is the square of their effects on the innovations. It is never formed, since that would cost
+    twice the digits in a direction that the findings hardly see.
     """
 
     def __init__(self, model: GaussianBlock, inner: FrontSolver, roots: Ints) -> None:
         self.model, self.measured, self._inner, self._roots = model, inner.measured, inner, roots
         moderate = inner.model.variances[roots]
         self._sds, self._excess = np.sqrt(moderate), model.variances[roots] / moderate - 1
-        moved, effects, scores = inner.effects(roots, self._sds)
-        precision = np.diag(1 / self._excess) - scores * self._sds
-        self.accurate = bool(np.isfinite(precision).all() and np.isfinite(self._excess).all())
+        moved, effects, innovations = inner.effects(roots, self._sds)
+        lines = np.concatenate([innovations.T, np.diag(1 / np.sqrt(self._excess))])
+        self.accurate = bool(np.isfinite(lines).all() and np.isfinite(self._excess).all())
         if self.accurate:
-            strengths, axes = np.linalg.eigh(precision)
-            self.accurate = bool(strengths[0] >= TRUSTED)
-            self._root = axes / np.sqrt(strengths)
+            factor = np.linalg.qr(lines, mode="r")
+            _, strengths, axes = np.linalg.svd(factor)
+            self.accurate = bool(strengths[-1] >= 10 * TRUSTED)
+            self._root, self._pivots = axes.T / strengths, np.abs(factor.diagonal())
             effects = self._root.T @ effects
             self.variances = inner.variances.copy()
             self.variances[moved] += np.einsum("ij,ij->j", effects, effects)
-            self._precision = precision
 
     def log_scale_terms(self) -> Floats:
         """The inner ones, less `ln det(I + E J) / 2` shared among the roots by its pivots."""
-        terms, pivots = (
-            self._inner.log_scale_terms(),
-            np.linalg.cholesky(self._precision).diagonal(),
-        )
-        terms[self._roots] -= np.log(pivots) + np.log(self._excess) / 2
+        terms = self._inner.log_scale_terms()
+        terms[self._roots] -= np.log(self._pivots) + np.log(self._excess) / 2
         return terms
 
     def solve(

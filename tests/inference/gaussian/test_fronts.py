@@ -206,6 +206,16 @@ def test_a_long_series_keeps_a_narrow_front_and_its_digits(options, monkeypatch)
     assert found.log_evidence == pytest.approx(expected.log_evidence, rel=1e-12)
 
 
+def test_vague_roots_keep_their_digits_in_a_direction_that_no_finding_sees():
+    families = [{}, {}, {}, {0: 1.0, 1: 0.7, 2: -0.3}, {0: 1.0, 1: 0.7001, 2: -0.3}]
+    model, evidence = oracle.network(families, [1e8, 1e8, 1e8, 1, 1]), Evidence({3: 2.0, 4: 3.0})
+    block, findings = model.gaussian, Findings.of(evidence)
+    plan = smoothing_schedule(block, findings.measured)
+    solver = with_vague_roots(block, findings.measured, plan, None)
+    means = find_means(solver, findings.values[:, None]).values[:, 0]
+    assert_moments(means, solver.variances, model, evidence, np.arange(len(model)))
+
+
 @pytest.mark.parametrize("field", ["coefficients", "spreads"])
 def test_repetition_stops_at_a_number_that_differs(field):
     model, evidence, _ = series(np.random.default_rng(2), 600)
