@@ -22,11 +22,11 @@ from gbndsl.model.draft import LoopRecord, SharedNumber
 from gbndsl.model.entries import Entry
 from gbndsl.model.evidence import INEQUALITIES
 from gbndsl.model.formulas import Formula
-from gbndsl.model.general import GeneralNode
 from gbndsl.syntax import statements
 
 if TYPE_CHECKING:
     from gbndsl.compiler.expansion.scope import Scope
+    from gbndsl.model.general import GeneralNode
     from gbndsl.model.shared import SharedNumbers
 
 

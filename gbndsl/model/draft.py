@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from enum import IntEnum
 from types import MappingProxyType
-from typing import Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 from gbndsl.core.arrays import Bools, Floats, Ints
 from gbndsl.core.diagnostics import Diagnostic, Span
 from gbndsl.model.discrete import Conditional
 from gbndsl.model.formulas import Formula
-from gbndsl.model.general import GeneralNode
+
+if TYPE_CHECKING:
+    from gbndsl.model.general import GeneralNode
 
 Locate: TypeAlias = Callable[[int, str], Span | None]
 """The place of (position in the block, field); the field "" is the whole declaration."""

@@ -59,6 +59,13 @@ class GeneralNode(NamedTuple):
         names += [leaf.names[0] for leaf in used if isinstance(leaf, NodeValue)]
         return list(dict.fromkeys(names))
 
+    def mention(self, parent: str) -> Span | None:
+        """Where its formulas first name this parent."""
+        for leaf in self.leaves():
+            if isinstance(leaf, NodeValue | InState) and leaf[0] in (parent, (parent,)):
+                return leaf.span
+        return None
+
     def numbers(self) -> list[int]:
         """The shared numbers that it names, in order."""
         return sorted(set[int]().union(*map(numbers_in, self.arguments)))

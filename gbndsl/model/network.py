@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from types import MappingProxyType
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
@@ -14,11 +14,13 @@ from gbndsl.core.dag import Dag
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell, spell_list
 from gbndsl.model.discrete import DiscreteBlock
-from gbndsl.model.formulas import Value
 from gbndsl.model.gaussian import GaussianBlock
-from gbndsl.model.general import Correlated, GeneralNode, reader
-from gbndsl.model.laws import Law
 from gbndsl.model.nodes import Nodes
+
+if TYPE_CHECKING:
+    from gbndsl.model.formulas import Value
+    from gbndsl.model.general import Correlated, GeneralNode
+    from gbndsl.model.laws import Law
 
 _NO_ARCS = Dag(np.zeros(1, dtype=np.int64), np.empty(0, dtype=np.int64))
 NO_DISCRETE_NODES = DiscreteBlock((), _NO_ARCS, (), ())
@@ -165,6 +167,8 @@ class Model(Nodes):
 
     def law(self, node: int, values: Mapping[int, Value] | Sequence[Value]) -> Law:
         """Of a general node, where its parents have these numbers or states. It may raise."""
+        from gbndsl.model.general import reader
+
         return self.general[node].law(self.names[node], reader(self.index, values))
 
     def reuse_graph(self, equal: Dag) -> None:

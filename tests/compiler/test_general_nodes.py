@@ -9,7 +9,9 @@ import pytest
 from scipy import special, stats
 
 import gbndsl
+from gbndsl.analysis.gate.named_numbers import numbers_across
 from gbndsl.analysis.queries.evaluator import Evaluator
+from gbndsl.compiler.checker import with_network
 from gbndsl.compiler.loader import load_text, load_valid
 from gbndsl.compiler.writing.flat import flat_text
 from gbndsl.compiler.writing.rewrite import rewrite
@@ -321,3 +323,12 @@ def test_python_gives_the_text_and_no_matrices():
     network = gbndsl.loads(text).network
     assert network.to_text() == text
     assert not hasattr(network, "means")
+
+
+def test_a_scenario_edits_the_named_numbers_of_another_version():
+    text = "node X ~ uniform(1, k)\nnode Y ~ uniform(0, 9)\ncorrelate X, Y = 1 / k\n"
+    own = loaded(f"let a = 7\nlet k = 2\n{text}scenario s {{ scale k by 2 }}")
+    other = loaded(f"let k = 5\n{text}")
+    lent = numbers_across(own, other, other.model)
+    model = Evaluator(with_network(own._replace(lent=lent), lent.model)).scenario("s")
+    assert content(model) == content(loaded(f"let k = 10\n{text}").model)

@@ -33,6 +33,12 @@ for p in [a, b, c] { node Pump@p [failed, ok] { seal, 1 - seal } }
 node Cooling [failed, ok] when at_least(2, Pump@* = failed) or
     Pump@a = failed
 node Total = Level@(last) + 15 * (Cooling = failed)
+node Delay ~ pert(1, 2, 3 + gain)
+node Cost ~ lognormal(p5 = 3, p95 = 18)
+node Late [yes, no] when Delay * Cost > 28
+node Wear [low, mid, high] ~ ordered(Delay + (Late = yes), cuts = [0.5, 2])
+correlate Delay, Cost = 0.4
+scenario dearer { set p95 Cost = 20, scale correlation Delay, Cost by 2 }
 evidence seen { Flow@1@a = 2 * gain }
 scenario stronger { set gain = 0.75 }
 assert mean(Total | seen) under stronger / mean(Total) < 9

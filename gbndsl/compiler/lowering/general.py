@@ -13,7 +13,7 @@ from gbndsl.core.diagnostics import Label, Span
 from gbndsl.core.names import spell, spell_list
 from gbndsl.model import Model
 from gbndsl.model.draft import Correlation, Draft, Fitting
-from gbndsl.model.formulas import Chain, Formula, InState, NodeValue, Operation
+from gbndsl.model.formulas import Chain, Formula, NodeValue, Operation
 from gbndsl.model.general import GeneralNode, Pair, correlated_groups
 
 _PLACES_SHOWN = 10
@@ -38,20 +38,12 @@ def lower_general(
     return _with_correlations(model, draft.correlations, fixed, scope, mistakes)
 
 
-def mention(node: GeneralNode, parent: str) -> Span | None:
-    """Where its formulas first name this parent."""
-    for leaf in node.leaves():
-        if isinstance(leaf, NodeValue | InState) and leaf[0] in (parent, (parent,)):
-            return leaf.span
-    return None
-
-
 def _has_parents(
     name: str, node: GeneralNode, model: Model, scope: DeclaredNames, mistakes: DraftMistakes
 ) -> bool:
     wrong = [each for each in node.parents() if each == name or each not in model.index]
     for parent in wrong:
-        span = _in_its_run(mention(node, parent), node)
+        span = _in_its_run(node.mention(parent), node)
         if parent == name:
             hint = "a formula names other nodes; an earlier step is written as X@(t - 1)"
             mistakes.add(f"{spell(name)} cannot be its own parent", span, hint)
@@ -90,7 +82,7 @@ def _without_cycles(
     def locate(arc: int) -> Span | None:
         parent, child = plain.names[dag.parents[arc]], int(dag.children[arc])
         if child in nodes:
-            return _in_its_run(mention(nodes[child], parent), nodes[child])
+            return _in_its_run(nodes[child].mention(parent), nodes[child])
         return columns.locate_node(columns.index[plain.names[child]], "name")
 
     report_cycles(dag, plain.names, np.arange(dag.arc_count), locate, mistakes)

@@ -10,7 +10,6 @@ import numpy as np
 from gbndsl.compiler.lowering.columns import Columns, DeclaredNames, Origins
 from gbndsl.compiler.lowering.discrete_block import lower_tables
 from gbndsl.compiler.lowering.gaussian_block import check_means, lower_equations, lower_switches
-from gbndsl.compiler.lowering.general import lower_general
 from gbndsl.compiler.lowering.mistakes import DraftMistakes, in_reading_order
 from gbndsl.compiler.lowering.places import Places
 from gbndsl.core.diagnostics import Diagnostic, GbnError, errors_among
@@ -42,6 +41,8 @@ def lower(draft: Draft, *, allow_unknown: bool = False) -> Lowered:
         defined = np.isin(origins.nodes, draft.definitions)
         model = model.with_blocks(gaussian=model.gaussian.replace(definitions=defined))
     if draft.general or draft.correlations:
+        from gbndsl.compiler.lowering.general import lower_general
+
         model = lower_general(model, draft, columns, names, mistakes)
     diagnostics = in_reading_order([*draft.warnings, *mistakes.diagnostics()])
     places = Places(model, columns, origins, draft, is_sound=not errors_among(diagnostics))

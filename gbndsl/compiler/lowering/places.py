@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from gbndsl.compiler.lowering.columns import Columns, Origins, by_configuration
-from gbndsl.compiler.lowering.general import mention
 from gbndsl.core.arrays import Bools, Floats, Ints, indices, offsets, runs_of
 from gbndsl.core.diagnostics import Span
 from gbndsl.model import Model
@@ -44,7 +43,7 @@ class Places:
         """The `arc` line, or for a discrete parent its name after `given`."""
         model, name = self._model, self._model.names[parent]
         if child in model.general:
-            return mention(model.general[child], name)
+            return model.general[child].mention(name)
         if table := self._columns.tables.get(self._declared(child)):
             if name not in table.parents:
                 return None
