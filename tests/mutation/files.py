@@ -39,7 +39,7 @@ node Late [yes, no] when Delay * Cost > 28
 node Wear [low, mid, high] ~ ordered(Delay + (Late = yes), cuts = [0.5, 2])
 correlate Delay, Cost = 0.4
 scenario dearer { set p95 Cost = 20, scale correlation Delay, Cost by 2 }
-evidence seen { Flow@1@a = 2 * gain }
+evidence seen { Flow@1@a = 2 * seal }
 scenario stronger { set gain = 0.75 }
 assert mean(Total | seen) under stronger / mean(Total) < 9
 """
