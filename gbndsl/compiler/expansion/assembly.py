@@ -35,11 +35,14 @@ _NO_RANKS = np.empty(0, dtype=np.int64)
 
 
 class Drafted(NamedTuple):
-    """Parts that stand together at one rank. Those of a copy may have computed numbers."""
+    """Parts that stand together at one rank.
+
+    Those of a copy may have computed numbers: the places of its `original` lead to their formulas.
+    """
 
     rank: int
     parts: Sequence[Part]
-    is_copy: bool = False
+    original: Part | None = None
 
 
 class _Merged:
@@ -189,13 +192,20 @@ class Assembly:
         uses: dict[tuple[Field, int], tuple[Formula, Span, list[tuple[int, int]]]] = {}
         nodes = self._node_order.position_of_rank(self._cuts).tolist()
         arcs = self._arc_order.position_of_rank(self._cuts).tolist()
-        for (_, parts, is_copy), node, arc in zip(self._drafted, nodes, arcs, strict=True):
-            for field, spans in _written_numbers(parts[0]) if is_copy else ():
-                for number, span in enumerate(spans):
-                    if isinstance(span, SlotSpan) and span.formula is not None:
-                        use = span.formula, span.written, list[tuple[int, int]]()
-                        _, _, places = uses.setdefault((field, id(span.formula)), use)
-                        places.append((arc if field == "coefficient" else node, number))
+        computed: dict[int, list[tuple[Field, int, SlotSpan]]] = {}
+        for (_, _, original), node, arc in zip(self._drafted, nodes, arcs, strict=True):
+            if original is not None and id(original) not in computed:
+                computed[id(original)] = [
+                    (field, number, span)
+                    for field, spans in _written_numbers(original)
+                    for number, span in enumerate(spans)
+                    if isinstance(span, SlotSpan)
+                ]
+            for field, number, span in computed.get(id(original), ()):
+                if span.formula is not None:
+                    use = span.formula, span.written, list[tuple[int, int]]()
+                    _, _, places = uses.setdefault((field, id(span.formula)), use)
+                    places.append((arc if field == "coefficient" else node, number))
         return [
             Computed(field, indices(x for x, _ in at), indices(x for _, x in at), formula, span)
             for (field, _), (formula, span, at) in uses.items()

@@ -105,10 +105,13 @@ def expand_equations(
 ) -> list[Equations]:
     """`names` has the node's name in each run. After a mistake, a node is a stand-in."""
     try:
-        return [_Reader(scope, statement, runs, names).read()]
-    except Uneven as uneven:
-        order = np.argsort(uneven.groups, kind="stable")
-        groups = np.split(order, np.flatnonzero(np.diff(uneven.groups[order])) + 1)
+        try:
+            return [_Reader(scope, statement, runs, names).read()]
+        except Uneven as uneven:
+            order = np.argsort(uneven.groups, kind="stable")
+            starts = np.flatnonzero(np.diff(uneven.groups[order])) + 1
+            scope.hold_copies(len(starts))
+            groups = np.split(order, starts)
     except GbnError as error:
         scope.report(error.at(statement.span))
         if isinstance(statement, Arc):

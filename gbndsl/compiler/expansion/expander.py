@@ -20,6 +20,7 @@ from gbndsl.compiler.expansion.equations import (
 from gbndsl.compiler.expansion.general import expand_correlation
 from gbndsl.compiler.expansion.iterations import OUTSIDE_LOOPS, Iterations
 from gbndsl.compiler.expansion.loops import Nest
+from gbndsl.compiler.expansion.repeats import RepeatedTable
 from gbndsl.compiler.expansion.scope import Scope
 from gbndsl.compiler.expansion.slots import Slot
 from gbndsl.compiler.lowering.drafting import Item, draft_parts
@@ -84,12 +85,7 @@ class _Expander:
         self._placed = list(filter(None, map(self._named, self._rank(top, is_flat))))
         scope.set_nodes(NodeNames(self._node_names))
         self._check_clashes()
-        copies = [copy for placed in self._placed for copy in self._copies(placed)]
-        items = [item for _, run in self._flat for item in run] + [copy for _, copy in copies]
-        known = scope.nodes.states = known_states(items, self._mistakes)
-        drafted = [Drafted(at, draft_parts(run, self._mistakes, known)) for at, run in self._flat]
-        for rank, copy in copies:
-            drafted.append(Drafted(rank, draft_parts([copy], self._mistakes, known), True))
+        drafted = self._drafted()
         equations = list(self._equations())
         assembly = Assembly(equations, drafted)
         defined = (
@@ -154,16 +150,18 @@ class _Expander:
             return None
         if not placed.runs.count or isinstance(statement, s.Let):
             return None
-        if not isinstance(statement, _Node):
-            return placed
         try:
+            if not is_equational(statement):
+                scope.hold_copies(placed.runs.count)
+            if not isinstance(statement, _Node):
+                return placed
             placed = self._once_unless_indexed(placed, statement)
             return placed._replace(names=scope.names(statement.name, placed.runs))
         except GbnError as error:
-            scope.report(error.at(statement.name.span))
-            scope.excused.add(
-                "" if placed.runs.is_variable(statement.name) else base_of(statement.name)
-            )
+            name = getattr(statement, "name", None)
+            scope.report(error.at((name or statement).span))
+            if name:
+                scope.excused.add("" if placed.runs.is_variable(name) else base_of(name))
             return None
 
     def _once_unless_indexed(self, placed: _Placed, node: _Node) -> _Placed:
@@ -214,6 +212,25 @@ class _Expander:
                 "give one of the two another name",
                 *([Label(span, "the node is here")] if span else []),
             )
+
+    def _drafted(self) -> list[Drafted]:
+        """All declarations but the equations, which need the states of these."""
+        scope, mistakes = self._scope, self._mistakes
+        copies: list[tuple[int, Item]] = []
+        tables = []
+        for placed in self._placed:
+            if table := RepeatedTable.of(scope, *placed[:4]):
+                tables.append(table)
+            else:
+                copies += self._copies(placed)
+        items = [item for _, run in self._flat for item in run] + [copy for _, copy in copies]
+        items += [outline for table in tables for outline in table.outlines()]
+        known = scope.nodes.states = known_states(items, mistakes)
+        drafted = [Drafted(at, draft_parts(run, mistakes, known)) for at, run in self._flat]
+        for rank, copy in copies:
+            parts = draft_parts([copy], mistakes, known)
+            drafted.append(Drafted(rank, parts, parts[0]))
+        return drafted + [each for table in tables for each in table.drafted(known)]
 
     def _copies(self, placed: _Placed) -> Iterator[tuple[int, Item]]:
         """The declarations that are not equations. Other statements are set aside."""

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from gbndsl.compiler.expansion.tables import LoopTable
 
 _CYCLE_SHOWN = 8
+_BYTES_PER_COPY = 8000
 
 
 class _Declared(NamedTuple):
@@ -72,6 +73,7 @@ class Scope:
         self._is_binding_let = False
         self._depth = 0
         self._spent = 0
+        self._copies = 0
 
     # For those who bind statements to the finished network
 
@@ -338,6 +340,12 @@ class Scope:
                 span,
                 "shorten the loops",
             )
+
+    def hold_copies(self, count: int) -> None:
+        """Count statements that are made run by run against the memory budget, before they are."""
+        size = _BYTES_PER_COPY * (self._copies + count)
+        limits.require_memory(size, "writing out this loop", "shorten it")
+        self._copies += count
 
     def table(self, loop: Loop) -> LoopTable:
         from gbndsl.compiler.expansion.tables import LoopTable

@@ -212,6 +212,25 @@ def test_a_wildcard_lists_parents_in_the_order_of_their_indices():
     )
 
 
+def test_a_repeated_table_follows_the_order_of_each_parents_states():
+    parents = [f"node P@{at} [{x}] {{ 0.5, 0.5 }}" for at, x in enumerate(["a, b", "b, a"] * 2)]
+    rows = "{\na: 0.25, 1 - 0.25\nb: 0.5, 0.5 }"
+    assert_same(
+        [*parents, f"for t from 0 to 3 {{ node Q@t [y, n] given P@t {rows} }}"],
+        [*parents, *(f"node Q@{t} [y, n] given P@{t} {rows}" for t in range(4))],
+    )
+
+
+def test_a_number_in_a_repeated_table_feeds_every_run(files):
+    text = """
+        let p = 0.1
+        for t from 1 to 3 { node X@t [y, n] { p, 1 - p } }
+        scenario more { set p = 0.3 }
+        for t from 1 to 3 { assert P(X@t = y) == 0.3 within 1e-12 under more }
+    """
+    holds(files, text)
+
+
 def test_a_number_left_to_fit_is_one_number():
     text = "let k = ?\nlet j = 1 fixed\nfor t from 1 to 3 { node X@t ~ normal(k + ?, sd = j) }\n"
     numbers = valid(load_text(text, allow_unknown=True)).numbers
