@@ -10,7 +10,7 @@ import numpy as np
 
 from gbndsl.compiler.expansion.assembly import Assembly, Drafted
 from gbndsl.compiler.expansion.binder import Binder, NodeNames, base_of, is_pattern
-from gbndsl.compiler.expansion.copies import Copier
+from gbndsl.compiler.expansion.copies import Copier, with_rows_at_cells
 from gbndsl.compiler.expansion.equations import (
     Equational,
     Equations,
@@ -228,7 +228,7 @@ class _Expander:
         known = scope.nodes.states = known_states(items, mistakes)
         drafted = [Drafted(at, draft_parts(run, mistakes, known)) for at, run in self._flat]
         for rank, copy in copies:
-            parts = draft_parts([copy], mistakes, known)
+            parts = list(map(with_rows_at_cells, draft_parts([copy], mistakes, known)))
             drafted.append(Drafted(rank, parts, parts[0]))
         return drafted + [each for table in tables for each in table.drafted(known)]
 
