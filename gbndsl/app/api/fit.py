@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from gbndsl.app.api.answers import Answer
 from gbndsl.app.api.files import Destination
@@ -22,23 +24,36 @@ from gbndsl.core.diagnostics import Diagnostic, GbnError
 from gbndsl.core.names import counted, spell_list
 from gbndsl.core.sources import FilePath
 from gbndsl.core.writing import require_apart
-from gbndsl.io.tables.reader import Batches, TableSource, read_batches
+from gbndsl.io.tables.frames import with_index
+from gbndsl.io.tables.reader import Batches, TableSource, open_table, read_batches
 from gbndsl.learning.fit import fitting
 from gbndsl.model import Result, Table
-from gbndsl.model.dataset import DataSet
+from gbndsl.model.dataset import MISSING_STATE, DataSet
+
+if TYPE_CHECKING:
+    from gbndsl.learning.fit.written import WrittenFit
+
+
+class _Read(NamedTuple):
+    """What reading the table showed. `cells` counts those of a table that is one case."""
+
+    warnings: Sequence[Diagnostic]
+    unused: Sequence[str]
+    empty_rows: int
+    cells: int | None = None
 
 
 class Fitted(Answer):
     """Prints as `gbnc fit` does. `rows` holds each estimate with its standard error."""
 
-    def __init__(self, program: Program, fit: fitting.Fit, batches: Batches, prior: float) -> None:
+    def __init__(self, program: Program, fit: fitting.Fit | WrittenFit, read: _Read, prior: float) -> None:
         self._program = program
         self._fit = fit
-        self._unused, self._empty_rows = batches.unused, batches.sheet.empty_rows
+        _, self._unused, self._empty_rows, self._cells = read
         self._prior = prior
         self.network: Network = network_of(fit.model, program.name, program.fixed)
         self.rows_used = fit.row_count
-        self.warnings = (*program.diagnostics, *batches.warnings)
+        self.warnings = (*program.diagnostics, *read.warnings)
 
     @cached_property
     def result(self) -> Result:  # type: ignore[override]
@@ -64,7 +79,9 @@ class Fitted(Answer):
 
         if not self._program.documents:
             return self.network.to_text()
-        return rewrite(self._program, self._fit.model, os.fspath(path or self._program.path))
+        fit, out = self._fit, os.fspath(path or self._program.path)
+        numbers = {} if isinstance(fit, fitting.Fit) else fit.numbers
+        return rewrite(self._program, fit.model, out, numbers=numbers)
 
     def save(self, path: FilePath) -> list[Diagnostic]:
         """Write .gbn text, or the format that the extension names. Returns any warnings."""
@@ -86,20 +103,17 @@ class Fitted(Answer):
 
     def _notes(self) -> Iterator[str]:
         fit = self._fit
-        yield f"Rows used: {fit.row_count:,}."
-        if fit.missing_cells:
-            outcome = "converged in" if fit.converged else "was still moving after"
-            yield (
-                f"{counted(fit.missing_cells, 'cell')} missing in "
-                f"{counted(fit.incomplete_rows, 'row')}; EM {outcome} "
-                f"{counted(fit.iterations, 'step')}. Errors and noise count only the rows that "
-                "have a node's whole family, so they lean high."
-            )
+        if self._cells is None:
+            yield f"Rows used: {fit.row_count:,}."
+        else:
+            yield f"The table is one case, with {counted(self._cells, 'cell')}."
+        if isinstance(fit, fitting.Fit):
+            yield from fit.em_notes
         if self._empty_rows:
             yield f"Empty rows skipped: {self._empty_rows:,}."
         if self._unused:
             yield f"Columns that are no node's: {spell_list(self._unused)}."
-        if fit.model.discrete:
+        if fit.has_counted_tables:
             method = f"a Dirichlet prior of weight {self._prior:g}" if self._prior else "no prior"
             yield f"Tables are counted with {method}."
         if self._program.fixed:
@@ -111,6 +125,7 @@ def fit(
     source: ModelSource,
     data: TableSource,
     *,
+    index: str | None = None,
     prior: float = fitting.DEFAULT_PRIOR,
     decimal: str | None = None,
     out: FilePath | None = None,
@@ -119,7 +134,8 @@ def fit(
     """Estimate every number that is not marked `fixed`, by EM where cells are missing.
 
     A file given by its path need have no numbers yet. `prior` is the number of imagined rows
-    spread evenly over each table; 0 gives maximum likelihood.
+    spread evenly over each table; 0 gives maximum likelihood. With `index`, the name of a column,
+    the table is one case: a column `Flow` observes `Flow@index`.
     """
     program = program_of(source, allow_unknown=True)
     if not len(program.model):
@@ -127,20 +143,72 @@ def fit(
     if out is not None:  # a refusal is better heard before the work
         require_apart(out, data)
         Destination(program, out)
-    with read_batches(data, program.model, decimal=decimal) as batches:
-        batches.require_every_node()
-        found = fitting.fit(
-            program.model,
-            _followed(batches, progress),
-            prior=prior,
-            fixed=program.fixed,
-            shared=program.places.tied_entries() if program.places else (),
-            on_iteration=lambda done: progress(done, None),
-        )
-    fitted = Fitted(program, found, batches, prior)
+    program.model.require_plain("fit")
+    if index is None:
+        found, read = _fit_rows(program, data, prior, decimal, progress)
+    else:
+        found, read = _fit_case(program, data, index, prior, decimal, progress)
+    fitted = Fitted(program, found, read, prior)
     if out is not None:
         fitted.warnings += tuple(fitted.save(out))
     return fitted
+
+
+def _fit_rows(
+    program: Program, data: TableSource, prior: float, decimal: str | None, progress: Progress
+) -> tuple[fitting.Fit | WrittenFit, _Read]:
+    model, places = program.model, program.places
+    found: fitting.Fit | WrittenFit
+    with read_batches(data, model, decimal=decimal) as batches:
+        batches.absent = [x for x in batches.absent if not model.definitions[model.index[x]]]
+        batches.require_every_node()
+        rows = _followed(batches, progress)
+        if model.definitions.any() or (places and (places.numbers or places.computed)):
+            found = _fit_written(program, rows, prior, False, progress)
+        else:
+            found = fitting.fit(
+                model,
+                rows,
+                prior=prior,
+                fixed=program.fixed,
+                shared=places.tied_entries() if places else (),
+                on_iteration=lambda done: progress(done, None),
+            )
+    return found, _Read(batches.warnings, batches.unused, batches.sheet.empty_rows)
+
+
+def _fit_case(
+    program: Program,
+    data: TableSource,
+    index: str,
+    prior: float,
+    decimal: str | None,
+    progress: Progress,
+) -> tuple[WrittenFit, _Read]:
+    from gbndsl.io.tables.indexed import read_indexed
+    from gbndsl.model.indexing import series_of
+
+    model = program.model
+    with open_table(with_index(data), [*series_of(model), index]) as sheet:
+        case = read_indexed(sheet, model, index, decimal)
+    if not len(case.nodes):
+        raise fitting.no_rows()
+    cells = np.full((len(model), 1), np.nan)
+    cells[case.nodes, 0] = case.values
+    codes = np.nan_to_num(cells, nan=MISSING_STATE).clip(-1, 2**30).astype(np.int32)
+    states = tuple(map(model.states_of, range(len(model))))
+    columns = tuple((codes if own else cells)[node] for node, own in enumerate(states))
+    found = _fit_written(program, [DataSet(model.names, states, columns)], prior, True, progress)
+    return found, _Read(case.warnings, [], sheet.empty_rows, len(case.nodes))
+
+
+def _fit_written(
+    program: Program, data: Iterable[DataSet], prior: float, is_one_case: bool, progress: Progress
+) -> WrittenFit:
+    from gbndsl.learning.fit.written import WrittenFit
+
+    places = program.places or loads(network_of(program.model, program.name, program.fixed).to_text()).places
+    return WrittenFit(places, data, prior, is_one_case, lambda done: progress(done, None))
 
 
 def _followed(batches: Batches, progress: Progress) -> Iterator[DataSet]:

@@ -170,6 +170,11 @@ def predict_command(file: str, output: str | None, output_format: str, **options
 @click.argument("data", type=FILE)
 @click.option("-o", "--output", type=FILE, metavar="OUT.gbn", help="Save the fitted model.")
 @click.option(
+    "--index",
+    metavar="COLUMN",
+    help="Read the table as one case: a column Flow observes Flow@index.",
+)
+@click.option(
     "--prior",
     type=float,
     default=1.0,

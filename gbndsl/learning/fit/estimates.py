@@ -24,8 +24,12 @@ class Estimates(NamedTuple):
 
     values: Floats
     errors: Floats
-    parameter: Callable[[int], Entry]
+    parameter: Callable[[int], Entry | str]  # a shared number is its label
     nodes: Ints | int  # of each parameter, for listing them in the network's order
+
+
+def label_of(parameter: Entry | str, model: Model) -> str:
+    return parameter if isinstance(parameter, str) else parameter.label(model)
 
 
 def estimates_table(model: Model, parts: Sequence[Estimates]) -> Table:
@@ -37,7 +41,7 @@ def estimates_table(model: Model, parts: Sequence[Estimates]) -> Table:
 
     def label(row: int) -> str:
         part = int(np.searchsorted(starts, order[row], side="right")) - 1
-        return parts[part].parameter(int(order[row] - starts[part])).label(model)
+        return label_of(parts[part].parameter(int(order[row] - starts[part])), model)
 
     def error(row: int) -> float | None:
         value = float(errors[order[row]])

@@ -11,12 +11,12 @@ import numpy as np
 from gbndsl.core import limits
 from gbndsl.core.arrays import AnyArray, Bools, Floats
 from gbndsl.core.diagnostics import GbnError
-from gbndsl.core.names import spell_list
+from gbndsl.core.names import counted, spell_list
 from gbndsl.core.pickling import Uncached
 from gbndsl.inference import rows_for
 from gbndsl.inference.protocol import Completions
 from gbndsl.learning.fit.equations import EquationFitter
-from gbndsl.learning.fit.estimates import SamplingNoise, estimates_table, total_noise
+from gbndsl.learning.fit.estimates import Estimates, SamplingNoise, estimates_table, total_noise
 from gbndsl.learning.fit.statistics import SufficientStatistics
 from gbndsl.learning.fit.tables import TableFitter
 from gbndsl.model import GaussianBlock, Model, Table
@@ -53,13 +53,35 @@ def fit(
     If cells of `data` were drawn, `observed` has it without them: they blur an exact relation.
     Only rows that lack a cell are held in memory.
     """
-    if not 0 <= prior < math.inf:
-        raise GbnError(f"the prior is {prior}", hint="give a number of imagined rows, from 0 up")
+    require_prior(prior)
     result = Fit(model, prior, fixed, shared, strict, allow_exact)
     for batch in [data] if isinstance(data, DataSet) else data:
         result.add(batch)
     result.finish(on_iteration, observed)
     return result
+
+
+def require_prior(prior: float) -> None:
+    if not 0 <= prior < math.inf:
+        raise GbnError(f"the prior is {prior}", hint="give a number of imagined rows, from 0 up")
+
+
+def no_rows() -> GbnError:
+    return GbnError("the data has no rows", hint="put the cases under the header")
+
+
+def joined(batches: Iterable[DataSet]) -> DataSet:
+    held, size = [], 0
+    for batch in batches:
+        held.append(batch)
+        size += sum(column.nbytes for column in batch.columns)
+        limits.require_memory(3 * size, "holding the rows")
+    if not size:
+        raise no_rows()
+    if len(held) == 1:
+        return held[0]
+    columns = zip(*(batch.columns for batch in held), strict=True)
+    return held[0]._replace(columns=tuple(map(np.concatenate, columns)))
 
 
 class Fit(Uncached):
@@ -76,7 +98,7 @@ class Fit(Uncached):
     ) -> None:
         self.model = model
         self.row_count = self.missing_cells = self.iterations = 0
-        self.converged = True
+        self.converged, self.has_counted_tables = True, bool(model.discrete)
         self._discrete, self._gaussian = model.discrete_nodes, model.gaussian_nodes
         self._tables = TableFitter(model.discrete, self._discrete, fixed, prior)
         self._equations = EquationFitter(model, fixed, shared, strict, allow_exact)
@@ -92,11 +114,14 @@ class Fit(Uncached):
     @cached_property
     def estimates(self) -> Table:
         """Each number that was estimated, with its standard error."""
-        parts = [
+        return estimates_table(self.model, self.parts)
+
+    @property
+    def parts(self) -> list[Estimates]:
+        return [
             *self._tables.estimates(self._informative[self._discrete]),
             *self._equations.estimates(self.model.gaussian, self._informative[self._gaussian]),
         ]
-        return estimates_table(self.model, parts)
 
     @cached_property
     def noise(self) -> SamplingNoise:
@@ -110,6 +135,18 @@ class Fit(Uncached):
     @property
     def notes(self) -> list[str]:
         return [*self._tables.notes(), *self._equations.notes()]
+
+    @property
+    def em_notes(self) -> list[str]:
+        if not self.missing_cells:
+            return []
+        outcome = "converged in" if self.converged else "was still moving after"
+        return [
+            f"{counted(self.missing_cells, 'cell')} missing in "
+            f"{counted(self.incomplete_rows, 'row')}; EM {outcome} "
+            f"{counted(self.iterations, 'step')}. Errors and noise count only the rows that "
+            "have a node's whole family, so they lean high."
+        ]
 
     @property
     def exact_functions(self) -> list[str]:
@@ -136,7 +173,7 @@ class Fit(Uncached):
     @np.errstate(all="ignore")  # every number is checked before it is kept
     def finish(self, on_iteration: Callable[[int], None], observed: DataSet | None = None) -> None:
         if not self.row_count:
-            raise GbnError("the data has no rows", hint="put the cases under the header")
+            raise no_rows()
         if not self._incomplete:
             if observed is None:
                 self._equations.prepare(self._moments, *self._moments.marginals())
@@ -144,10 +181,8 @@ class Fit(Uncached):
                 self._prepare_with_gaps(SufficientStatistics(self._equations.stacks), observed)
             self.model = self._maximise(None, self._moments)
             return
-        columns = tuple(
-            map(np.concatenate, zip(*(b.columns for b in self._incomplete), strict=True))
-        )
-        self._incomplete = [self._incomplete[0]._replace(columns=columns)]
+        self._incomplete = [joined(self._incomplete)]
+        columns = self._incomplete[0].columns
         self._weigh_families(~np.array([absent(column) for column in columns]))
         cells, states = self._prepare_with_gaps(self._moments, self._incomplete[0])
         expectation = EStep(self.model, self._incomplete[0], self._moments)

@@ -27,7 +27,7 @@ from gbndsl.learning.fit.estimates import (
     table_step,
 )
 from gbndsl.learning.fit.statistics import flat_index
-from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax, When, require_table_size
+from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax, require_table_size
 from gbndsl.model.entries import Entry, Kind
 
 _GROUP_CELLS = 2**13
@@ -62,7 +62,6 @@ class TableFitter:
         }
         plain = [n for n, each in enumerate(declared.conditionals) if isinstance(each, np.ndarray)]
         self._require_room(plain)
-        self._contradicted = dict.fromkeys(np.flatnonzero(declared.definitions).tolist(), 0)
         self._complete = {node: np.zeros(self._shape(self._families[node])) for node in plain}
         self._counts = self._complete
         self._tables: dict[int, Floats] = {}
@@ -92,11 +91,6 @@ class TableFitter:
                 self._complete[node] += np.einsum(joint, range(len(scope)), axes)
         for node, noisy in self._noisy.items():
             noisy.add([columns[member] for member in self._families[node]])
-        for node in self._contradicted:
-            when, parents = self._declared.conditionals[node], self._families[node][:-1]
-            assert isinstance(when, When)
-            defined = when.states([columns[parent] for parent in parents])
-            self._contradicted[node] += int(np.count_nonzero(defined != columns[node]))
 
     def start(self, columns: Sequence[AnyArray]) -> DiscreteBlock:
         """Where EM begins: the counts of each family's complete cases, with no zero."""
@@ -184,10 +178,6 @@ class TableFitter:
             yield f"Table rows with no numbers and no data are uniform: {unseen:,} of them."
         if contradicted:
             yield f"Fixed table rows give probability 0 to {contradicted:,} cases in the data."
-        for node, count in self._contradicted.items():
-            if count:
-                name = spell(self._declared.names[node])
-                yield f"The definition of {name} disagrees with {count:,} of the complete rows."
 
     def _entries(self, node: int, informative: float) -> Estimates:
         """The standard error is `sqrt(p (1 - p) / n)`, with n the row's real and imagined cases."""

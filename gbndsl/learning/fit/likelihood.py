@@ -1,0 +1,181 @@
+"""Maximum likelihood over shared and plain numbers together."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+from scipy import sparse
+
+from gbndsl.core.arrays import Bools, Floats
+from gbndsl.core.diagnostics import GbnError
+from gbndsl.inference.scores import Likelihood, Score
+from gbndsl.learning.fit.estimates import Estimates, label_of
+from gbndsl.learning.fit.optimiser import Maximum, NoMaximum, Point, maximise
+from gbndsl.learning.fit.starts import Typical, starts, valid_start
+from gbndsl.learning.fit.unknowns import Unknowns
+from gbndsl.model.dataset import DataSet, absent
+from gbndsl.model.entries import Kind
+
+_DIFFERENCE = 1e-2  # of a standard error
+_MOST_NAMED = 6
+
+
+class MaximumLikelihood:
+    """`pseudo_counts` are imagined uses of each entry, which add `a ln p` to the likelihood."""
+
+    def __init__(
+        self, unknowns: Unknowns, data: DataSet, typical: Typical, pseudo_counts: Floats
+    ) -> None:
+        self._unknowns, self._data, self._typical = unknowns, data, typical
+        self._likelihood = Likelihood(unknowns.numbering, data, typical.variances)
+        self._imagined = np.flatnonzero(pseudo_counts)
+        self._pseudo_counts = pseudo_counts[self._imagined]
+        self._failure: GbnError | None = None
+        if (valid := valid_start(unknowns, typical)) is None:
+            raise self._error(
+                "no values of {} were found that make a valid network",
+                "write a rough value in place of each ?, at which every row sums to 1 and every "
+                "spread is above 0",
+                unknowns.nodes < 0,
+            )
+        self._valid = valid
+
+    def unreached(self) -> Bools:
+        """The entries that no case can use."""
+        entries = self._unknowns.at(self._valid)
+        score = entries and self._score(entries.values)
+        return score.cases == 0 if score else np.zeros(len(self._typical.entries), dtype=np.bool_)
+
+    @np.errstate(all="ignore")
+    def solve(self, written: Floats, on_step: Callable[[], None]) -> None:
+        """`written` numbers, NaN for `?`, are one more start. It decides only between equals."""
+        unknowns, data = self._unknowns, self._data
+        if not len(unknowns.free):
+            nothing = np.empty((0, 0))
+            self._keep(unknowns.numbers(self._valid), nothing, 0)
+            return
+        tables = unknowns.numbering.model.discrete_nodes
+        hidden = tables[~unknowns.numbering.model.definitions[tables]].tolist()
+        scatter = any(absent(data.columns[node]).all() for node in hidden)
+        found = starts(unknowns, self._typical, self._valid, scatter)
+        if not np.isnan(given := written[unknowns.free]).all():
+            found.insert(0, np.where(np.isnan(given), found[0], given))
+        if not (points := list(filter(None, map(self._point, found)))):
+            raise self._failure or GbnError(
+                "the data is impossible, whatever the numbers that are fitted",
+                hint="it contradicts a definition, or a fixed probability or variance of 0",
+            )
+        try:
+            maximum = maximise(self._point, points, on_step)
+        except NoMaximum as failure:
+            named = abs(unknowns.basis) @ failure.parameters.astype(np.float64) > 0
+            if failure.is_flat:
+                problem = "the data cannot determine {}: other values fit it just as well"
+                hint = "give one a value and mark it `fixed`, or add data that bears on it"
+            else:
+                problem = "the fit did not converge: the likelihood has no clear maximum in {}"
+                hint = "a node may fit its data exactly; mark its spread `fixed`, or add data"
+            raise self._error(problem, hint, named) from None
+        self._keep(self._on_bounds(maximum), maximum.spread, maximum.steps)
+        if len(maximum.reached):
+            scales = abs(unknowns.basis) @ maximum.point.metric().diagonal() ** -0.5
+            self.errors[self.errors < 1e-6 * scales] = np.nan
+
+    def _keep(self, numbers: Floats, spread: Floats, steps: int) -> None:
+        entries = self._unknowns.values(numbers)
+        assert entries is not None
+        self.numbers, self.entries, self.steps = numbers + 0.0, entries + 0.0, steps
+        self.errors: Floats = np.linalg.norm(self._unknowns.basis @ spread, axis=1)
+
+    def estimates(self) -> Estimates:
+        """As for other fits, a link's chance of having no effect is not listed."""
+        unknowns, model = self._unknowns, self._unknowns.numbering.model
+
+        def is_listed(number: int) -> bool:
+            entry = unknowns.parameter(number)
+            if isinstance(entry, str) or entry.kind != Kind.LINK:
+                return True
+            noisy = model.discrete.conditionals[model.local[entry.node]]
+            return entry.state != getattr(noisy, "ranking")[0]  # noqa: B009
+
+        at = list(filter(is_listed, np.flatnonzero(abs(unknowns.basis).sum(axis=1)).tolist()))
+        return Estimates(
+            self.numbers[at],
+            self.errors[at],
+            lambda row: unknowns.parameter(at[row]),
+            unknowns.nodes[at],
+        )
+
+    def _on_bounds(self, maximum: Maximum) -> Floats:
+        """The numbers, moved the last of the way to the bounds that they have all but reached."""
+        unknowns, at = self._unknowns, maximum.point.at
+        if len(maximum.reached):
+            scales = maximum.point.metric().diagonal() ** -0.5
+            ones = np.ones(len(maximum.reached))
+            step = scales * np.linalg.lstsq(maximum.reached * scales, -ones)[0]
+            moved = unknowns.numbers(at + step)
+            moved[np.abs(moved) < 1e-6 * np.abs(unknowns.numbers(at))] = 0.0
+            moved = np.array([float(f"{each:.15g}") for each in moved])
+            if unknowns.values(moved) is not None:
+                return moved
+        return unknowns.numbers(at)
+
+    def _score(self, entries: Floats) -> Score | None:
+        try:
+            score = self._likelihood.at(self._unknowns.model(entries), entries)
+        except GbnError as error:  # perhaps only at these numbers
+            self._failure = error
+            return None
+        chances = entries[self._imagined]
+        score.gradient[self._imagined] += self._pseudo_counts / chances
+        value = score.value + float(self._pseudo_counts @ np.log(chances))
+        return score._replace(value=value) if math.isfinite(value) else None
+
+    def _point(self, free: Floats) -> Point | None:
+        """By the chain rule, the gradient is `J' g` and the metric `J' I J`."""
+        if not (entries := self._unknowns.at(free)) or not (score := self._score(entries.values)):
+            return None
+        jacobian = entries.jacobian
+
+        @cache
+        def metric() -> Floats:
+            imagined = self._pseudo_counts / entries.values[self._imagined] ** 2
+            cells = np.hstack([self._likelihood.cells, [self._imagined] * 2])
+            terms = np.append(score.information, imagined), tuple(cells)
+            information = sparse.csr_array(terms, shape=(jacobian.shape[0],) * 2)
+            return np.asarray((jacobian.T @ (information @ jacobian)).toarray())
+
+        is_lost = ~np.isfinite(score.gradient)
+        gradient = jacobian.T @ np.where(is_lost, 0.0, score.gradient)
+        for at in np.flatnonzero(abs(jacobian).T @ is_lost).tolist():
+            gradient[at] = self._difference(free, at, metric()[at, at])
+        if not (np.isfinite(gradient).all() and np.isfinite(score.information).all()):
+            return None
+        bounds = cache(lambda: self._unknowns.bounds(entries))
+        return Point(free, score.value, gradient, metric, bounds)
+
+    def _difference(self, free: Floats, at: int, information: float) -> float:
+        """A derivative that the score lacks, by a central difference."""
+        if not information:
+            return 0.0
+        for size in _DIFFERENCE / math.sqrt(information) * 0.1 ** np.arange(6):
+            step = size * (np.arange(len(free)) == at)
+            ends = [self._unknowns.at(free + side * step) for side in (1, -1)]
+            high, low = (end and self._score(end.values) for end in ends)
+            if high and low:
+                return float((high.value - low.value) / (2 * size))
+        return math.nan
+
+    def named(self, numbers: Bools) -> str:
+        model, at = self._unknowns.numbering.model, np.flatnonzero(numbers).tolist()
+        labels = [label_of(self._unknowns.parameter(each), model) for each in at[:_MOST_NAMED]]
+        return ", ".join(labels) + f" and {len(at) - _MOST_NAMED:,} more" * (len(at) > _MOST_NAMED)
+
+    def _error(self, problem: str, hint: str, numbers: Bools) -> GbnError:
+        chosen, shared = self._unknowns.chosen, self._unknowns.shared
+        first = int(numbers.argmax())
+        span = shared.numbers[chosen[first]].span if first < len(chosen) else None
+        return GbnError(problem.format(self.named(numbers)), span, hint)

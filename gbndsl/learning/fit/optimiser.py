@@ -1,0 +1,252 @@
+"""Maximising a log-likelihood, given its gradient, and the covariance of what is found.
+
+Every step and test is in units of a metric that the problem supplies, so none depends on the
+units of a parameter.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from gbndsl.core.arrays import Bools, Floats
+
+MOST_STEPS = 500
+_ROUGH, _FINE = 1e-4, 1e-13  # in nats that a further step should gain
+_STALLED = 1e-7  # the same, where rounding hides any gain
+_AT_BOUND = 1e-4  # nats between a quantity's value and 0
+_MOST_SHRINKAGE = 0.9
+_SCORING_STEPS = 8
+_SINGULAR = 1e-14
+_WEAK, _FLAT = 1e-3, 1e-7  # observed information, as a share of the metric
+_TIED = 1e-2
+
+
+class Point(NamedTuple):
+    """A log-likelihood at `at`, and what is known of it there.
+
+    `metric` gives a positive semidefinite matrix of the size of the negative Hessian, such as the
+    information of complete data. `bounds` gives a row `d ln q / d at` for each quantity q that
+    must not fall below 0.
+    """
+
+    at: Floats
+    value: float
+    gradient: Floats
+    metric: Callable[[], Floats]
+    bounds: Callable[[], Floats]
+
+
+Objective: TypeAlias = Callable[[Floats], Point | None]
+"""None where the parameters are invalid."""
+
+
+class Maximum(NamedTuple):
+    """`reached` are the rows of `bounds` whose quantities are best at 0; they count as known.
+
+    `spread` is a root S of the covariance `S S'`, the inverse of the observed information.
+    """
+
+    point: Point
+    spread: Floats
+    reached: Floats
+    steps: int
+
+
+class NoMaximum(Exception):
+    """The likelihood `is_flat` in these parameters, or else they were still moving."""
+
+    def __init__(self, parameters: Bools, is_flat: bool) -> None:
+        self.parameters, self.is_flat = parameters, is_flat
+
+
+def maximise(
+    objective: Objective, starts: Sequence[Point], on_step: Callable[[], None] = lambda: None
+) -> Maximum:
+    """Climb from each start, and refine the highest. Of several as high, that is the first."""
+    searches = [Search(objective, start, on_step) for start in starts]
+    for search in searches:
+        search.approach()
+    highest = max(search.point.value for search in searches)
+    return next(each for each in searches if each.point.value >= highest - _TIED).finish()
+
+
+class Search:
+    """Scoring steps, then BFGS, then Newton's method. `_inverse` stands for -Hessian^-1."""
+
+    def __init__(self, objective: Objective, start: Point, on_step: Callable[[], None]) -> None:
+        self.point, self._objective, self._on_step, self._steps = start, objective, on_step, 0
+        self._reached: Floats = np.empty((0, len(start.at)))
+        self._moved: Floats = np.ones(len(start.at))
+
+    def approach(self) -> None:
+        """Far from the maximum the metric changes too fast for BFGS to learn anything."""
+        self.scoring(_SCORING_STEPS, 1.0)
+        self._climb(40 + 3 * len(self.point.at), _ROUGH)
+
+    def scoring(self, most: int, enough: float) -> None:
+        """Steps of `metric^-1 gradient`, while they should gain more than `enough`."""
+        for _ in range(most):
+            before, root = self.point, _inverse_root(self.point.metric())[0]
+            self._inverse = root @ root.T
+            self._climb(1, enough)
+            if self.point is before:
+                break
+
+    def finish(self) -> Maximum:
+        """It ends where a Newton step gains nothing, and the likelihood falls in all directions."""
+        self._climb(20 + len(self.point.at), _STALLED)
+        while self._steps < MOST_STEPS:
+            measured, reached = self.point, self._reached
+            metric = measured.metric()
+            root, flat = _inverse_root(metric)
+            values, axes, across = self._curvature(root)
+            spread = axes / np.sqrt(np.maximum(np.abs(values), _FLAT))
+            self._inverse = spread @ spread.T + across @ across.T
+            gain = self._climb(10, _FINE)
+            self._steps += 1
+            if self.point.value - measured.value > _STALLED or len(self._reached) != len(reached):
+                continue
+            if values.min(initial=0) < -_FLAT and self._leave_saddle(spread[:, 0]):
+                continue
+            flat = np.column_stack([flat, axes[:, values <= _FLAT]])
+            if flat.size:
+                raise NoMaximum(_involved(flat, metric), True)
+            if gain > _STALLED:
+                break
+            return Maximum(self.point, spread, self._reached, self._steps)
+        raise NoMaximum(_involved(self._moved[:, None], self.point.metric()), False)
+
+    def _climb(self, most: int, enough: float) -> float:
+        """Returns what the last step that was planned should gain."""
+        gain = math.inf
+        for _ in range(most):
+            before = self.point
+            step = self._step()
+            gain = float(before.gradient @ step) / 2
+            if not gain > enough or not self._line_search(step):
+                break
+            self._steps += 1
+            self._on_step()
+            self._moved = self.point.at - before.at
+            self._update(self._moved, before.gradient - self.point.gradient)
+        return gain
+
+    def _update(self, s: Floats, y: Floats) -> None:
+        """BFGS: `H' = (I - s y' / s'y) H (I - y s' / s'y) + s s' / s'y`."""
+        if (curvature := s @ y) > 0:
+            turn = np.eye(len(s)) - np.outer(s, y) / curvature
+            self._inverse = turn @ self._inverse @ turn.T + np.outer(s, s) / curvature
+
+    def _step(self) -> Floats:
+        """No bounded quantity loses over 90%, and one with no more to gain by falling stays."""
+        bounds, free = self.point.bounds(), self._inverse @ self.point.gradient
+        room = np.full(len(bounds), _MOST_SHRINKAGE)
+        step, prices = _within(free, self._inverse, bounds, room)
+        if (reached := (prices > 0) & (prices < _AT_BOUND)).any():
+            step, _ = _within(free, self._inverse, bounds, room * ~reached)
+        self._reached = bounds[reached]
+        return step
+
+    def _line_search(self, step: Floats) -> bool:
+        """Back off until the value rises, or go on while the slope has hardly fallen."""
+        start, size, found = self.point, 1.0, None
+        slope, rounding = float(start.gradient @ step), 1e-13 * (1 + abs(start.value))
+        for attempt in range(40):
+            found = self._objective(start.at + size * step)
+            if found and found.value - start.value >= 1e-4 * size * slope - rounding:
+                break
+            size, found = size * (0.3 if attempt < 8 else 0.01), None
+            if size * slope < _FINE:
+                break
+        if found is None:
+            return False
+        shrinkage = -(start.bounds() @ step).min(initial=0)
+        while 1 <= size < 1e6 and found.gradient @ step > 0.8 * slope:
+            size *= 4
+            further = self._objective(start.at + size * step) if size * shrinkage < 1 else None
+            if further is None or further.value <= found.value:
+                break
+            found = further
+        self.point = found
+        return True
+
+    def _leave_saddle(self, axis: Floats) -> bool:
+        for size in (1.0, -1.0, 0.1, -0.1, 0.01, -0.01):
+            found = self._objective(self.point.at + size * axis)
+            if found and found.value > self.point.value + _STALLED:
+                self.point = found
+                return True
+        return False
+
+    def _curvature(self, root: Floats) -> tuple[Floats, Floats, Floats]:
+        """The eigenvalues and axes of -Hessian along the reached bounds, and axes across them.
+
+        It comes from differences of the gradient: central ones where it is too weak for others.
+        """
+        across = root[:, :0]
+        if len(self._reached):
+            normals = self._reached @ root
+            _, sizes, turn = np.linalg.svd(normals / np.linalg.norm(normals, axis=1)[:, None])
+            across, root = np.hsplit(root @ turn.T, [np.count_nonzero(sizes > 1e-8)])
+        changes = [self._change(axis, 1e-4) for axis in root.T]
+        values, turn = _eigen(np.reshape(changes, root.T.shape) @ root)
+        axes, weak = root @ turn, values < _WEAK
+        if weak.any():
+            own = axes[:, weak]
+            changes = [(self._change(x, 1e-3) + self._change(x, -1e-3)) / 2 for x in own.T]
+            values[weak], turn = _eigen(np.array(changes) @ own)
+            axes[:, weak] = own @ turn
+        return values, axes, across
+
+    def _change(self, axis: Floats, size: float) -> Floats:
+        """`-d gradient / d t` along `at + t axis`."""
+        for step in size * (-0.1) ** np.arange(8):
+            if found := self._objective(self.point.at + step * axis):
+                return np.asarray((self.point.gradient - found.gradient) / step)
+        raise NoMaximum(_involved(axis[:, None], self.point.metric()), False)
+
+
+def _within(free: Floats, inverse: Floats, bounds: Floats, room: Floats) -> tuple[Floats, Floats]:
+    """The step nearest `free` with `bounds step >= -room`, and the bounds' Lagrange multipliers.
+
+    This is coordinate ascent on the dual, taking the worst coordinate each time.
+    """
+    step, prices = free.copy(), np.zeros(len(bounds))
+    if not (bounds @ step < -room).any():
+        return step, prices
+    moves = bounds @ inverse
+    sizes = np.maximum(np.vecdot(moves, bounds), 1e-300)
+    for _ in range(100 + 20 * len(bounds)):
+        changes = np.maximum(-(bounds @ step + room) / sizes, -prices)
+        at = int(np.abs(changes * sizes).argmax())
+        if abs(changes[at] * sizes[at]) < 1e-10:
+            break
+        prices[at] += changes[at]
+        step += changes[at] * moves[at]
+    return step, prices
+
+
+def _eigen(matrix: Floats) -> tuple[Floats, Floats]:
+    values, vectors = np.linalg.eigh((matrix + matrix.T) / 2)
+    return values, vectors
+
+
+def _scales(metric: Floats) -> Floats:
+    return np.sqrt(np.where(metric.diagonal() > 0, metric.diagonal(), 1.0))
+
+
+def _inverse_root(metric: Floats) -> tuple[Floats, Floats]:
+    """R with `R' metric R = I`, and the directions in which the metric is 0."""
+    scales = _scales(metric)[:, None]
+    values, vectors = _eigen(metric / scales / scales.T)
+    known = values > _SINGULAR * max(values.max(initial=0), 1)
+    return vectors[:, known] / np.sqrt(values[known]) / scales, vectors[:, ~known] / scales
+
+
+def _involved(directions: Floats, metric: Floats) -> Bools:
+    moves = np.abs(directions) * _scales(metric)[:, None]
+    return np.asarray((moves >= 0.02 * moves.max(axis=0)).any(axis=1))

@@ -1,0 +1,149 @@
+"""Where the search for a maximum begins: at numbers that suit the data's own origins and units."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gbndsl.core.arrays import Floats, Ints
+from gbndsl.learning.fit.optimiser import Point, Search
+from gbndsl.learning.fit.unknowns import Entries, Unknowns
+from gbndsl.model import Model
+from gbndsl.model.dataset import DataSet
+from gbndsl.model.entries import EntryNumbering, Kind
+from gbndsl.model.indexing import series_of
+
+_GUESSES = (0.3, 0.1, 1.0, 2.0, 0.01, -0.3, 10.0, 1e-4, 1e3)
+_RANDOM_GUESSES = 300
+_SCATTERED = 5
+
+
+class Typical(NamedTuple):
+    """Entries that give each node about its moments in the data, and how far each might be off.
+
+    For a probability or a spread, that is in its logarithm. `variances` are by Gaussian node.
+    """
+
+    entries: Floats
+    scales: Floats
+    variances: Floats
+
+
+def typical_entries(numbering: EntryNumbering, data: DataSet, known: Floats) -> Typical:
+    """`known` has the entries that will not move, and NaN for the others."""
+    model, every = numbering.model, numbering.at(np.arange(len(known)))
+    means, sds = _moments(numbering, data, known)
+    nodes, kinds = every.nodes, every.kinds
+    entries, scales = 1 / numbering.widths[nodes], np.ones(len(known))
+    at = np.flatnonzero(kinds == Kind.ARC)
+    parents, scales[at] = every.parents[at], sds[nodes[at]] / sds[every.parents[at]]
+    # Not 0, which for an unseen parent is a saddle.
+    entries[at] = np.where(np.isnan(known[at]), scales[at] / numbering.widths[nodes[at]], known[at])
+    firsts = at - (at - numbering.starts[nodes[at]]) % numbering.widths[nodes[at]]
+    inherited = np.bincount(firsts, entries[at] * means[parents], len(known))
+    at = np.flatnonzero(np.isin(kinds, [Kind.MEAN, Kind.INTERCEPT]))
+    entries[at] = means[nodes[at]] - inherited[at] * (kinds[at] == Kind.INTERCEPT)
+    scales[at] = sds[nodes[at]]
+    for kind, power in ((Kind.SD, 1), (Kind.VARIANCE, 2)):
+        entries[kinds == kind] = (0.7 * sds[nodes[kinds == kind]]) ** power
+    return Typical(entries, scales, sds[model.gaussian_nodes] ** 2)
+
+
+def _moments(numbering: EntryNumbering, data: DataSet, known: Floats) -> tuple[Floats, Floats]:
+    """Means and sds: of a column, or in one case of a series. An unseen node takes a child's."""
+    model = numbering.model
+    means, sds = np.full((2, len(model)), np.nan)
+    for nodes in _alike(model, data):
+        cells = np.concatenate([data.columns[node] for node in nodes])
+        if len(cells := cells[~np.isnan(cells)]):
+            means[nodes] = cells.mean()
+            sds[nodes] = cells.std() or abs(cells[0]) or 1.0
+    dag, whole = model.gaussian.dag, model.gaussian_nodes.tolist()
+    for local in dag.order[::-1].tolist() if np.isnan(sds[whole]).any() else ():
+        child, first = whole[local], numbering.starts[whole[local]]
+        for at, parent in enumerate(dag.parents_of(local).tolist()):
+            if np.isnan(sds[whole[parent]]):
+                slope = known[first + 2 + at]
+                slope = slope if abs(slope) > 0 else 1.0
+                means[whole[parent]] = means[child] / slope
+                sds[whole[parent]] = sds[child] / abs(slope)
+    seen = sds[~np.isnan(sds)]
+    return np.nan_to_num(means), np.nan_to_num(sds, nan=float(np.median(seen)) if len(seen) else 1)
+
+
+def _alike(model: Model, data: DataSet) -> list[Ints]:
+    if data.row_count > 1:
+        return list(model.gaussian_nodes[:, None])
+    series = [np.array(each.nodes) for each in series_of(model).values()]
+    return [own for nodes in series if len(own := nodes[~model.is_discrete[nodes]])]
+
+
+def valid_start(unknowns: Unknowns, typical: Typical) -> Floats | None:
+    """Free coordinates that make a network. A formula may allow any range, so this tries some."""
+    shared, generator = unknowns.shared, np.random.default_rng(0)
+
+    def guesses() -> Iterator[Floats]:
+        for guess in _GUESSES:
+            yield np.full(len(shared), guess)
+            yield guess * generator.uniform(0.5, 1, len(shared))
+        yield np.nan_to_num(shared.values, nan=_GUESSES[0])
+        for attempt in range(_RANDOM_GUESSES):
+            signs = generator.choice([1, -1 if attempt % 2 else 1], len(shared))
+            yield signs * 10 ** generator.normal(-1, 1 + attempt / 60, len(shared))
+
+    for guess in guesses():
+        numbers = unknowns.of_entries(guess, typical.entries)
+        if unknowns.eliminate(numbers) and unknowns.at(numbers[unknowns.free]):
+            return numbers[unknowns.free]
+    return None
+
+
+def starts(unknowns: Unknowns, typical: Typical, valid: Floats, scatter: bool) -> list[Floats]:
+    """The coordinates whose entries are nearest the typical ones, by least squares.
+
+    More are scattered about them if asked, or if a formula is not linear: either may make
+    several maxima.
+    """
+    is_bounded = unknowns.is_bounded
+
+    def misses(entries: Entries) -> tuple[Floats, Floats]:
+        """In units of the scales, and their derivatives by the entries."""
+        values = np.where(is_bounded & (entries.values == 0), typical.entries, entries.values)
+        linear = (values - typical.entries) / typical.scales
+        found = np.where(is_bounded, np.log(values / typical.entries), linear)
+        return found, 1 / np.where(is_bounded, values, typical.scales)
+
+    def objective(free: Floats) -> Point | None:
+        if (entries := unknowns.at(free)) is None:
+            return None
+        found, slopes = misses(entries)
+        jacobian = entries.jacobian * slopes[:, None]
+        found *= abs(jacobian).sum(axis=1) > 0
+        return Point(
+            free,
+            -float(found @ found) / 2,
+            -(jacobian.T @ found),
+            lambda: (jacobian.T @ jacobian).toarray(),
+            lambda: unknowns.bounds(entries),
+        )
+
+    first = objective(valid)
+    assert first is not None
+    search = Search(objective, first, lambda: None)
+    search.scoring(40, 1e-2)
+    centre, found = search.point.at, [search.point.at]
+    here, generator = unknowns.at(centre), np.random.default_rng(0)
+    assert here is not None
+    uses = np.asarray((here.jacobian != 0).sum(axis=0))
+    sizes = np.sqrt(np.maximum(uses, 1) / np.where(uses, search.point.metric().diagonal(), 1.0))
+    for _ in range(_SCATTERED):
+        step = sizes * generator.standard_normal(len(centre))
+        for _ in range(40):
+            if there := unknowns.at(centre + step):
+                if scatter or (there.jacobian != here.jacobian).nnz:
+                    found.append(centre + step)
+                break
+            step *= generator.uniform(0.3, 1, len(step))
+    return found

@@ -1,0 +1,168 @@
+"""The numbers that a likelihood is maximised over, and the entries of the network that they give."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from gbndsl.core import limits
+from gbndsl.core.arrays import Bools, Floats, Ints
+from gbndsl.model.entries import Entry, EntryNumbering, Kind
+from gbndsl.model.shared import SharedNumbers
+
+if TYPE_CHECKING:
+    from gbndsl.model import Model
+
+_CANCELLED = 1e-9
+
+
+class PlainNumbers(NamedTuple):
+    """The entry at `positions[k]` is the number `owners[k]`. Both are in order of first use."""
+
+    positions: Ints
+    owners: Ints
+
+
+class Entries(NamedTuple):
+    """Every entry of a network, and its derivatives by the free coordinates."""
+
+    values: Floats
+    jacobian: sparse.csr_array
+
+
+class Unknowns:
+    """Some shared numbers, then some plain ones. Other entries stay as `base` has them.
+
+    Rows of probabilities must sum to 1, so some of these numbers follow from the others, which are
+    the free coordinates: `numbers = offset + basis free`.
+    """
+
+    def __init__(
+        self,
+        numbering: EntryNumbering,
+        base: Floats,
+        shared: SharedNumbers,
+        chosen: Sequence[int],
+        plain: PlainNumbers,
+    ) -> None:
+        self.numbering, self._base, self.chosen, self.plain = numbering, base, list(chosen), plain
+        # With no `rows`, a probability of a loop moves alone.
+        own = shared.numbers, shared.model, shared.entries, shared.written, shared.uses
+        self.shared = SharedNumbers(*own)
+        self._firsts = plain.positions[np.unique(plain.owners, return_index=True)[1]]
+        self.count = len(chosen) + len(self._firsts)
+        limits.require_memory(100 * self.count**2, f"fitting {self.count:,} numbers together")
+        self._columns = np.full(len(shared), -1)
+        self._columns[self.chosen] = np.arange(len(chosen))
+        self.entries = numbering.at(np.arange(len(base)))
+        self.is_bounded: Bools = ~np.isin(self.entries.kinds, [Kind.MEAN, Kind.INTERCEPT, Kind.ARC])
+        states = self.entries.states
+        at, rows = np.flatnonzero(states >= 0), np.cumsum(states == 0) - 1
+        shape = np.count_nonzero(states == 0), len(base)
+        self._row_sums = sparse.csr_array((np.ones(len(at)), (rows[at], at)), shape=shape)
+        self._offset, self.basis = np.zeros(self.count), sparse.csr_array(sparse.eye(self.count))
+        self.free: Ints = np.arange(self.count)
+
+    def of_entries(self, shared: Floats, entries: Floats) -> Floats:
+        """The numbers, from values of all the shared numbers and all the entries."""
+        return np.append(shared[self.chosen], entries[self._firsts])
+
+    def parameter(self, number: int) -> Entry | str:
+        if number < len(self.chosen):
+            return self.shared.label(self.chosen[number])
+        own = self.plain.positions[self.plain.owners == number - len(self.chosen)]
+        entry = self.entries.at(int(own[0]))
+        return entry._replace(row=-1) if len(own) > 1 else entry
+
+    @property
+    def nodes(self) -> Ints:
+        """That of each number, or -1 for a shared one."""
+        return np.append(np.full(len(self.chosen), -1), self.entries.nodes[self._firsts])
+
+    def numbers(self, free: Floats) -> Floats:
+        return np.asarray(self._offset + self.basis @ free)
+
+    def changes(self, numbers: Floats) -> dict[int, float]:
+        return dict(zip(self.chosen, numbers.tolist(), strict=False))
+
+    def model(self, entries: Floats) -> Model:
+        return self.numbering.with_values(np.arange(len(entries)), entries)
+
+    @np.errstate(all="ignore")
+    def at(self, free: Floats) -> Entries | None:
+        """None unless they make a network, in which each bounded entry that can move is above 0."""
+        values, jacobian = self._entries(self.numbers(free))
+        jacobian = jacobian @ self.basis
+        if not (self._are_valid(values) and np.isfinite(jacobian.data).all()):
+            return None
+        return Entries(values, jacobian) if (values[self._moving(jacobian)] > 0).all() else None
+
+    def values(self, numbers: Floats) -> Floats | None:
+        """The entries alone, which may lie on their bounds."""
+        values = self._entries(numbers)[0]
+        return values if self._are_valid(values) else None
+
+    def bounds(self, entries: Entries) -> Floats:
+        """The distinct rows `d ln entry / d free` of the probabilities and spreads."""
+        at = self._moving(entries.jacobian)
+        return _distinct(entries.jacobian[at] / entries.values[at, None])
+
+    @np.errstate(all="ignore")
+    def eliminate(self, numbers: Floats) -> bool:
+        """Solve the rows' sums for the last numbers in them, as if they were linear about these."""
+        values, jacobian = self._entries(numbers)
+        if not (np.isfinite(values).all() and np.isfinite(jacobian.data).all()):
+            return False
+        slopes = self._row_sums @ jacobian
+        slopes = slopes * (abs(slopes) > _CANCELLED * (self._row_sums @ abs(jacobian)))
+        sides = 1 - self._row_sums @ values + slopes @ numbers
+        system = _distinct(sparse.hstack([slopes, np.round(sides, 14)[:, None]]))
+        basis, offset = np.eye(self.count), np.zeros(self.count)
+        is_free = np.ones(self.count, dtype=np.bool_)
+        for row in system:
+            own, rest = row[:-1] @ basis, row[-1] - row[:-1] @ offset
+            if len(usable := np.flatnonzero(np.abs(own) > _CANCELLED * np.abs(row[:-1]).max())):
+                last = usable[-1]
+                users = np.flatnonzero(basis[:, last])
+                shares = basis[users, last] / own[last]
+                offset[users] += shares * rest
+                basis[users] -= np.outer(shares, own)
+                is_free[last] = False
+        self._offset, self.free = offset, np.flatnonzero(is_free)
+        self.basis = sparse.csr_array(basis[:, is_free])
+        return True
+
+    def _moving(self, jacobian: sparse.csr_array) -> Ints:
+        return np.flatnonzero(self.is_bounded & (abs(jacobian).sum(axis=1) > 0))
+
+    def _are_valid(self, values: Floats) -> bool:
+        if not np.isfinite(values).all() or (values[self.is_bounded] < 0).any():
+            return False
+        return bool((np.abs(self._row_sums @ values - 1) < _CANCELLED).all())
+
+    @np.errstate(all="ignore")
+    def _entries(self, numbers: Floats) -> Entries:
+        shared, (positions, owners) = self.shared, self.plain
+        values, all_shared = self._base.copy(), shared.values_with(self.changes(numbers))
+        values[shared.entries] = shared.entry_values(all_shared)
+        values[positions] = numbers[len(self.chosen) + owners]
+        rows, sources, slopes = shared.jacobian(all_shared)
+        kept = self._columns[sources] >= 0
+        rows = np.append(rows[kept], positions)
+        columns = np.append(self._columns[sources[kept]], len(self.chosen) + owners)
+        slopes = np.append(slopes[kept], np.ones(len(positions)))
+        shape = len(values), self.count
+        return Entries(values, sparse.csr_array((slopes, (rows, columns)), shape=shape))
+
+
+def _distinct(matrix: sparse.sparray) -> Floats:
+    """Its distinct rows. A loop repeats a few many times, so they are told apart while sparse."""
+    rows = sparse.csr_array(matrix)
+    sizes = np.maximum(abs(rows).sum(axis=0), np.finfo(np.float64).tiny)
+    keys = rows @ (np.random.default_rng(0).uniform(1, 2, rows.shape[1]) / sizes)
+    firsts = np.sort(np.unique(keys, return_index=True)[1])
+    limits.require_memory(24 * len(firsts) * rows.shape[1], "fitting the shared numbers")
+    return np.asarray(rows[firsts].toarray())

@@ -1,0 +1,263 @@
+"""Fitting the numbers as a file writes them, where formulas and definitions tie entries together.
+
+The likelihood is a product over nodes. Those that shared numbers feed, and those that missing
+cells join to them, are fitted together by maximum likelihood. The rest are fitted as ever.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from itertools import count
+
+import numpy as np
+
+from gbndsl.compiler.lowering.places import Places
+from gbndsl.core.arrays import Bools, Floats, Ints, indices, offsets
+from gbndsl.core.dag import Dag, component_labels
+from gbndsl.core.diagnostics import GbnError
+from gbndsl.core.names import counted
+from gbndsl.learning.fit import fitting
+from gbndsl.learning.fit.definitions import Definitions
+from gbndsl.learning.fit.estimates import (
+    Estimates,
+    SamplingNoise,
+    chi_square_noise,
+    estimates_table,
+    total_noise,
+)
+from gbndsl.model import Model
+from gbndsl.model.dataset import DataSet, absent
+from gbndsl.model.discrete import NoisyMax
+from gbndsl.model.draft import Fitting
+from gbndsl.model.entries import EntryNumbering, Kind
+from gbndsl.model.formulas import Constant, Formula, leaves, numbers_in
+
+_MOST_NAMED = 6
+
+
+class WrittenFit:
+    """It answers as a `Fit` does. `numbers` has the new values of the shared numbers.
+
+    With `is_one_case`, a written number that serves only one node is kept.
+    """
+
+    def __init__(
+        self,
+        places: Places,
+        data: Iterable[DataSet],
+        prior: float,
+        is_one_case: bool,
+        on_iteration: Callable[[int], None],
+    ) -> None:
+        fitting.require_prior(prior)
+        self._table, self._shared = places.parameters, places.shared
+        self.model, self._prior, self._on_iteration = self._shared.model, prior, on_iteration
+        self.numbers: dict[int, float] = {}
+        self.notes: list[str] = []
+        self.row_count = self.missing_cells = self.incomplete_rows = self.iterations = 0
+        self.converged = True
+        self._parts: list[Estimates] = []
+        self._noises: list[SamplingNoise] = []
+        self._every = self._table.numbering.at(np.arange(self._table.numbering.starts[-1]))
+        self._written = self._table.numbering.values(self.model)
+        self._parameter_of = np.zeros(len(self._written), dtype=np.int64)
+        self._parameter_of[self._table.jacobian.entries] = self._table.jacobian.parameters
+        self._is_plain = self._plain_entries(places)
+        self._chosen = self._shared_numbers()
+        if is_one_case:
+            self._keep_single_uses()
+        self._require_values()
+        data = map(self._counted, data)
+        self._is_joint = np.zeros(len(self.model), dtype=np.bool_)
+        if self._chosen or is_one_case:
+            data = [whole := fitting.joined(data)]
+            self._fit_jointly(whole, is_one_case)
+        self._fit_the_rest(data)
+        self.estimates = estimates_table(self.model, self._parts)
+        self.noise = total_noise(self._noises)
+        self.has_counted_tables = bool(self._imagined_entries(self._is_plain).any())
+
+    def _counted(self, batch: DataSet) -> DataSet:
+        noisy = np.flatnonzero(~self.model.definitions).tolist()
+        holes = np.array([absent(batch.columns[node]) for node in noisy])
+        self.row_count += batch.row_count
+        self.missing_cells += int(holes.sum())
+        self.incomplete_rows += int(holes.any(axis=0).sum())
+        return batch
+
+    def _plain_entries(self, places: Places) -> Bools:
+        """Those that literals of their own give, and that may move."""
+        table, every = self._table, self._every
+        is_own = [_has_own_literals(each.formula, len(each.owners)) for each in places.computed]
+        is_free = np.array([*is_own, True])[table.formulas] & (table.fitting != Fitting.FIXED)
+        found: Bools = is_free[self._parameter_of] & ~self.model.definitions[every.nodes]
+        for node, each in zip(self.model.discrete_nodes, self.model.discrete.conditionals, strict=True):
+            if isinstance(each, NoisyMax):  # a link that is absent stays absent
+                found[table.numbering.of_node(node)[each.rows()[:, each.ranking[0]] == 1]] = False
+        return found
+
+    def _shared_numbers(self) -> list[int]:
+        """Those that reach a node with noise, and nothing that is fixed or shapes the network."""
+        shared, numbers = self._shared, self._shared.numbers
+        is_noisy = ~self.model.definitions[self._every.nodes]
+        is_fixed = is_noisy & (self._table.fitting[self._parameter_of] == Fitting.FIXED)
+        self._fed: dict[int, Ints] = {}
+        for at, number in enumerate(numbers):
+            if number.formula is None and not (shared.is_fixed[at] or number.shapes):
+                fed = shared.fed_by(at)
+                is_held = is_fixed[fed].any() or shared.is_fixed[shared.followers([at])].any()
+                if not is_held and (is_noisy[fed].any() or (len(fed) and np.isnan(number.value))):
+                    self._fed[at] = fed
+        return list(self._fed)
+
+    def _keep_single_uses(self) -> None:
+        shared, nodes = self._shared, self._every.nodes
+        single = [
+            at
+            for at, fed in self._fed.items()
+            if nodes[fed[0]] == nodes[fed[-1]] and not np.isnan(shared.values[at])
+        ]
+        self._chosen = sorted(self._fed.keys() - single)
+        kept = np.flatnonzero(self._is_plain & ~np.isnan(self._written))
+        self._is_plain[kept] = False
+        labels = [shared.label(at) for at in single]
+        labels += [self._every.at(at).label(self.model) for at in kept[:_MOST_NAMED].tolist()]
+        if labels:
+            more = len(single) + len(kept) - _MOST_NAMED
+            self.notes.append(
+                "One case says too little of a number that serves one node, so these are kept as "
+                f"written: {', '.join(labels[:_MOST_NAMED])}{f' and {more:,} more' * (more > 0)}."
+            )
+
+    def _require_values(self) -> None:
+        for at, number in enumerate(self._shared.numbers):
+            if number.formula is None and np.isnan(number.value) and at not in self._chosen:
+                raise GbnError(
+                    f"the data cannot determine {self._shared.label(at)}: it gives no node a "
+                    "number that is free to move",
+                    number.span,
+                    "write its value",
+                )
+
+    def _joint_nodes(self, data: DataSet, fed: Ints) -> Bools:
+        """With every node that shares a missing cell, or sets a mean that one of them holds."""
+        model, dag, block = self.model, self.model.dag, self.model.gaussian
+        found = np.isin(np.arange(len(model)), fed)
+        has_gaps = np.array([absent(column).any() for column in data.columns])
+        moves = dag.descendants(np.flatnonzero(found)) & model.definitions
+        joins = (has_gaps | moves)[dag.parents]
+        graph = Dag(offsets(joins)[dag.starts], dag.parents[joins])
+        labels = component_labels(graph, np.ones(len(model), dtype=np.bool_))
+        by_mean = model.gaussian_nodes[block.by_mean & (np.diff(block.dag.starts) > 0)]
+        while True:
+            more = np.isin(labels, labels[found | dag.ancestors(by_mean[found[by_mean]])])
+            if np.array_equal(more, found):
+                return found
+            found = more
+
+    def _fit_jointly(self, data: DataSet, is_one_case: bool) -> None:
+        # These import scipy, which a file with only definitions does not need.
+        from gbndsl.learning.fit.likelihood import MaximumLikelihood
+        from gbndsl.learning.fit.starts import typical_entries
+        from gbndsl.learning.fit.unknowns import PlainNumbers, Unknowns
+
+        model, nodes, shared = self.model, self._every.nodes, self._shared
+        fed = np.concatenate([indices(()), *(self._fed[at] for at in self._chosen)])
+        known = np.where(self._is_plain, np.nan, self._written)
+        known[fed] = np.nan
+        # Which cells a definition decides does not depend on its numbers.
+        definitions = Definitions(self._with_entries(np.nan_to_num(self._written)))
+        self._is_joint[:] = is_one_case or self._joint_nodes(definitions.filled(data), nodes[fed])
+        data = definitions.emptied(data)
+        # The other nodes' factors must only stay constant, so they get any numbers that serve.
+        is_other = ~(self._is_joint | model.definitions)[nodes]
+        by_mean = model.gaussian.by_mean & self._is_joint[model.gaussian_nodes]
+        working = model.with_blocks(gaussian=model.gaussian.replace(by_mean=by_mean))
+        numbering = EntryNumbering(working)
+        typical = typical_entries(numbering, data, np.where(is_other, np.nan, known))
+        base = np.where(is_other, typical.entries, self._written)
+        is_plain = self._is_plain & ~is_other
+
+        def problem() -> tuple[Unknowns, MaximumLikelihood]:
+            plain = PlainNumbers(*self._plain_numbers(is_plain))
+            unknowns = Unknowns(numbering, base, shared, self._chosen, plain)
+            return unknowns, MaximumLikelihood(unknowns, data, typical, self._imagined(is_plain))
+
+        unknowns, found = problem()
+        if is_plain.any():
+            positions, owners = unknowns.plain
+            is_used = np.bincount(owners, ~found.unreached()[positions]) > 0
+            if len(kept := positions[~is_used[owners] & ~np.isnan(self._written[positions])]):
+                is_plain[kept] = False
+                self.notes.append(f"No data reaches {counted(len(kept), 'number')}, kept as written.")
+                unknowns, found = problem()
+        steps = count(1)
+        written = unknowns.of_entries(shared.values, self._written)
+        found.solve(written, lambda: self._on_iteration(next(steps)))
+        self.numbers, self.iterations = unknowns.changes(found.numbers), found.steps
+        self.model = self._with_entries(np.where(is_other, self._written, found.entries))
+        self._parts.append(found.estimates())
+        self._noises.append(chi_square_noise(len(unknowns.free), data.row_count))
+        self.notes.append(
+            f"Maximum likelihood found {counted(len(self._parts[0].values), 'number')} together, "
+            f"in {counted(found.steps, 'step')}."
+        )
+        if np.isnan(found.errors).any():
+            self.notes.append(
+                "These make a probability or a spread 0, so have no standard error: "
+                f"{found.named(np.isnan(found.errors))}."
+            )
+
+    def _with_entries(self, entries: Floats) -> Model:
+        return self._table.numbering.with_values(np.arange(len(entries)), entries)
+
+    def _plain_numbers(self, is_plain: Bools) -> tuple[Ints, Ints]:
+        """A number that is written once for all rows is one. Any other is one for each entry."""
+        positions = np.flatnonzero(is_plain)
+        parameters = self._parameter_of[positions]
+        is_once = self._table.fitting[parameters] == Fitting.ONCE
+        keys = np.where(is_once, -1 - parameters, positions)
+        _, firsts, owners = np.unique(keys, return_index=True, return_inverse=True)
+        return positions, np.argsort(np.argsort(firsts))[owners]
+
+    def _imagined(self, is_plain: Bools) -> Floats:
+        """The prior's cases, spread over each table. A row with a shared number gets none."""
+        sizes = np.diff(self._table.numbering.starts)[self._every.nodes]
+        return np.where(self._imagined_entries(is_plain), self._prior / sizes, 0.0)
+
+    def _imagined_entries(self, is_plain: Bools) -> Bools:
+        found = is_plain & np.isin(self._every.kinds, [Kind.PROBABILITY, Kind.LINK])
+        found[self._shared.entries] = False
+        return found
+
+    def _fit_the_rest(self, data: Iterable[DataSet]) -> None:
+        definitions, table = Definitions(self.model), self._table
+        data = map(definitions.filled, data)
+        is_left = self._is_plain & ~self._is_joint[self._every.nodes]
+        if is_left.any():
+            marks = np.full(len(table.values), Fitting.FIXED.value)
+            left = self._parameter_of[is_left]
+            marks[left] = table.fitting[left]
+            table = table._replace(fitting=marks)
+            rest = fitting.fit(
+                self.model,
+                data,
+                prior=self._prior,
+                fixed=table.fixed_entries(),
+                shared=table.tied_entries(),
+                on_iteration=self._on_iteration,
+            )
+            self.model, self.converged = rest.model, rest.converged
+            self.iterations += rest.iterations
+            self._parts += rest.parts
+            self._noises.append(rest.noise)
+            self.notes += [*rest.em_notes, *rest.notes]
+        elif not sum(batch.row_count for batch in data):
+            raise fitting.no_rows()
+        self.notes += definitions.notes()
+
+
+def _has_own_literals(formula: Formula, uses: int) -> bool:
+    """As the -2 of `X - 2 * Y` has, but not its 1, a cell of a table, or a formula with a `let`."""
+    written = (isinstance(leaf, Constant) and leaf.span is not None for leaf in leaves(formula))
+    return uses == 1 and not numbers_in(formula) and any(written)
