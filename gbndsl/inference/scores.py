@@ -60,7 +60,9 @@ class Likelihood:
             firsts = starts[model.gaussian_nodes[nodes]] + rows * (degree + 2)
             one, other = families[:, :, None], families[:, None]
             keys = np.minimum(one, other) * len(degrees) + np.maximum(one, other)
-            groups.append(_Equations(families, firsts[:, None] + [0, *range(2, degree + 2), 1], keys))
+            groups.append(
+                _Equations(families, firsts[:, None] + [0, *range(2, degree + 2), 1], keys)
+            )
         keys = np.unique(np.concatenate([indices(()), *(each.pairs.ravel() for each in groups)]))
         self._pairs = np.column_stack(np.divmod(keys, max(len(degrees), 1)))
         self._groups = [each._replace(pairs=keys.searchsorted(each.pairs)) for each in groups]
@@ -171,7 +173,10 @@ class Likelihood:
             return
         by_mean = np.zeros(len(block))  # the derivative by each node's mean, through those below
         for node in dag.order[dag.ancestors(held)[dag.order]][::-1].tolist():
-            first, parents = self._numbering.starts[model.gaussian_nodes[node]], dag.parents_of(node)
+            first, parents = (
+                self._numbering.starts[model.gaussian_nodes[node]],
+                dag.parents_of(node),
+            )
             passed = -gradient[first] if block.by_mean[node] else by_mean[node]
             gradient[first] += by_mean[node]
             if not block.by_mean[node]:
@@ -190,7 +195,9 @@ def _to_residuals(block: GaussianBlock, equations: _Equations, entries: Floats) 
     return maps
 
 
-def _add(sums: Floats, maps: Floats, lines: Ints, weights: Floats, means: Floats, covariances: Floats) -> None:
+def _add(
+    sums: Floats, maps: Floats, lines: Ints, weights: Floats, means: Floats, covariances: Floats
+) -> None:
     """Add components, each a weight and a family's means and covariances, to their lines."""
     linear = maps[lines, :, 1:]
     terms = linear @ means[..., None] + maps[lines, :, :1]

@@ -19,6 +19,7 @@ from gbndsl.app.api.networks import (
     no_progress,
     program_of,
 )
+from gbndsl.compiler.loader import load_text, valid
 from gbndsl.compiler.program import Program
 from gbndsl.core.diagnostics import Diagnostic, GbnError
 from gbndsl.core.names import counted, spell_list
@@ -46,7 +47,9 @@ class _Read(NamedTuple):
 class Fitted(Answer):
     """Prints as `gbnc fit` does. `rows` holds each estimate with its standard error."""
 
-    def __init__(self, program: Program, fit: fitting.Fit | WrittenFit, read: _Read, prior: float) -> None:
+    def __init__(
+        self, program: Program, fit: fitting.Fit | WrittenFit, read: _Read, prior: float
+    ) -> None:
         self._program = program
         self._fit = fit
         _, self._unused, self._empty_rows, self._cells = read
@@ -207,7 +210,11 @@ def _fit_written(
 ) -> WrittenFit:
     from gbndsl.learning.fit.written import WrittenFit
 
-    places = program.places or loads(network_of(program.model, program.name, program.fixed).to_text()).places
+    places = program.places
+    if places is None:  # a network's numbers are those that its text would have
+        text = network_of(program.model, program.name, program.fixed).to_text()
+        places = valid(load_text(text, allow_unknown=True)).places
+    assert places is not None
     return WrittenFit(places, data, prior, is_one_case, lambda done: progress(done, None))
 
 

@@ -49,7 +49,7 @@ class Definitions:
         wrong = +self._disagreements
         for node, count in wrong.most_common(_MOST_NAMED):
             name = spell(self._model.names[node])
-            yield f"The definition of {name} disagrees with {count:,} of its cells, and is used."
+            yield f"The definition of {name} disagrees with {count:,} of its cells in the data."
         if len(wrong) > _MOST_NAMED:
             yield f"The same goes for {counted(len(wrong) - _MOST_NAMED, 'more definition')}."
 

@@ -20,6 +20,7 @@ from gbndsl.model.dataset import DataSet, absent
 from gbndsl.model.entries import Kind
 
 _DIFFERENCE = 1e-2  # of a standard error
+_SLIGHT = 1e-2  # nats
 _MOST_NAMED = 6
 
 
@@ -53,9 +54,10 @@ class MaximumLikelihood:
     def solve(self, written: Floats, on_step: Callable[[], None]) -> None:
         """`written` numbers, NaN for `?`, are one more start. It decides only between equals."""
         unknowns, data = self._unknowns, self._data
-        if not len(unknowns.free):
-            nothing = np.empty((0, 0))
-            self._keep(unknowns.numbers(self._valid), nothing, 0)
+        self.steps, self._listed = 0, np.flatnonzero(unknowns.can_move).tolist()
+        self.freedom = len(unknowns.free)
+        if not self.freedom:
+            self._keep(self._valid, np.empty((0, 0)))
             return
         tables = unknowns.numbering.model.discrete_nodes
         hidden = tables[~unknowns.numbering.model.definitions[tables]].tolist()
@@ -68,7 +70,19 @@ class MaximumLikelihood:
                 "the data is impossible, whatever the numbers that are fitted",
                 hint="it contradicts a definition, or a fixed probability or variance of 0",
             )
+        while len((maximum := self._maximise(points, on_step)).reached):
+            free = unknowns.hold(maximum.reached, self._on_bounds(maximum))
+            if not len(free):
+                self._keep(free, np.empty((0, 0)))
+                return
+            points = list(filter(None, [self._point(free)]))
+        self._keep(maximum.point.at, maximum.spread)
+
+    def _maximise(self, points: list[Point], on_step: Callable[[], None]) -> Maximum:
+        unknowns = self._unknowns
         try:
+            if not points:
+                raise NoMaximum(np.ones(len(unknowns.free), dtype=np.bool_), False)
             maximum = maximise(self._point, points, on_step)
         except NoMaximum as failure:
             named = abs(unknowns.basis) @ failure.parameters.astype(np.float64) > 0
@@ -79,16 +93,17 @@ class MaximumLikelihood:
                 problem = "the fit did not converge: the likelihood has no clear maximum in {}"
                 hint = "a node may fit its data exactly; mark its spread `fixed`, or add data"
             raise self._error(problem, hint, named) from None
-        self._keep(self._on_bounds(maximum), maximum.spread, maximum.steps)
-        if len(maximum.reached):
-            scales = abs(unknowns.basis) @ maximum.point.metric().diagonal() ** -0.5
-            self.errors[self.errors < 1e-6 * scales] = np.nan
+        self.steps += maximum.steps
+        return maximum
 
-    def _keep(self, numbers: Floats, spread: Floats, steps: int) -> None:
-        entries = self._unknowns.values(numbers)
+    def _keep(self, free: Floats, spread: Floats) -> None:
+        unknowns = self._unknowns
+        self.numbers = unknowns.numbers(free) + 0.0
+        entries = unknowns.values(self.numbers)
         assert entries is not None
-        self.numbers, self.entries, self.steps = numbers + 0.0, entries + 0.0, steps
-        self.errors: Floats = np.linalg.norm(self._unknowns.basis @ spread, axis=1)
+        self.entries: Floats = entries + 0.0
+        self.errors: Floats = np.linalg.norm(unknowns.basis @ spread, axis=1)
+        self.errors[[at for at in self._listed if not self.errors[at]]] = np.nan
 
     def estimates(self) -> Estimates:
         """As for other fits, a link's chance of having no effect is not listed."""
@@ -101,7 +116,7 @@ class MaximumLikelihood:
             noisy = model.discrete.conditionals[model.local[entry.node]]
             return entry.state != getattr(noisy, "ranking")[0]  # noqa: B009
 
-        at = list(filter(is_listed, np.flatnonzero(abs(unknowns.basis).sum(axis=1)).tolist()))
+        at = list(filter(is_listed, self._listed))
         return Estimates(
             self.numbers[at],
             self.errors[at],
@@ -110,18 +125,18 @@ class MaximumLikelihood:
         )
 
     def _on_bounds(self, maximum: Maximum) -> Floats:
-        """The numbers, moved the last of the way to the bounds that they have all but reached."""
+        """The coordinates, moved the last of the way to the bounds that they have all but reached."""
         unknowns, at = self._unknowns, maximum.point.at
-        if len(maximum.reached):
-            scales = maximum.point.metric().diagonal() ** -0.5
-            ones = np.ones(len(maximum.reached))
-            step = scales * np.linalg.lstsq(maximum.reached * scales, -ones)[0]
-            moved = unknowns.numbers(at + step)
-            moved[np.abs(moved) < 1e-6 * np.abs(unknowns.numbers(at))] = 0.0
-            moved = np.array([float(f"{each:.15g}") for each in moved])
-            if unknowns.values(moved) is not None:
-                return moved
-        return unknowns.numbers(at)
+        scales = np.nan_to_num(maximum.point.metric().diagonal() ** -0.5, posinf=0.0)
+        ones = np.ones(len(maximum.reached))
+        step = scales * np.linalg.lstsq(maximum.reached * scales, -ones)[0]
+        moved = np.where(np.abs(at + step) < 1e-6 * np.abs(at), 0.0, at + step)
+        for nearer in (np.array([float(f"{each:.14g}") for each in moved]), at + (1 - 1e-6) * step):
+            entries = unknowns.values(unknowns.numbers(nearer))
+            score = None if entries is None else self._score(entries)
+            if score and score.value > maximum.point.value - _SLIGHT:
+                return nearer
+        return at
 
     def _score(self, entries: Floats) -> Score | None:
         try:

@@ -17,7 +17,8 @@ from gbndsl.core.arrays import Bools, Floats
 MOST_STEPS = 500
 _ROUGH, _FINE = 1e-4, 1e-13  # in nats that a further step should gain
 _STALLED = 1e-7  # the same, where rounding hides any gain
-_AT_BOUND = 1e-4  # nats between a quantity's value and 0
+_UNMOVED = 1e-5  # a gain after which the Hessian need not be measured again
+_AT_BOUND = 1e-2  # nats between a quantity's value and 0; nearer, gradients lose their digits
 _MOST_SHRINKAGE = 0.9
 _SCORING_STEPS = 8
 _SINGULAR = 1e-14
@@ -45,9 +46,10 @@ Objective: TypeAlias = Callable[[Floats], Point | None]
 
 
 class Maximum(NamedTuple):
-    """`reached` are the rows of `bounds` whose quantities are best at 0; they count as known.
+    """`reached` are the rows of `bounds` whose quantities are best at 0.
 
-    `spread` is a root S of the covariance `S S'`, the inverse of the observed information.
+    If there are any, the caller holds them there, and maximises again. Otherwise `spread` is a
+    root S of the covariance `S S'`, the inverse of the observed information.
     """
 
     point: Point
@@ -98,23 +100,25 @@ class Search:
 
     def finish(self) -> Maximum:
         """It ends where a Newton step gains nothing, and the likelihood falls in all directions."""
-        self._climb(20 + len(self.point.at), _STALLED)
+        self._climb(20 + len(self.point.at), _STALLED / 10)
         while self._steps < MOST_STEPS:
-            measured, reached = self.point, self._reached
-            metric = measured.metric()
+            if len(self._reached):
+                return Maximum(self.point, np.empty((0, 0)), self._reached, self._steps)
+            measured, metric = self.point, self.point.metric()
             root, flat = _inverse_root(metric)
-            values, axes, across = self._curvature(root)
+            values, axes = self._curvature(root)
             spread = axes / np.sqrt(np.maximum(np.abs(values), _FLAT))
-            self._inverse = spread @ spread.T + across @ across.T
+            self._inverse = spread @ spread.T
             gain = self._climb(10, _FINE)
             self._steps += 1
-            if self.point.value - measured.value > _STALLED or len(self._reached) != len(reached):
+            allowed = _STALLED if values.min(initial=1) < _WEAK else _UNMOVED
+            if self.point.value - measured.value > allowed or len(self._reached):
                 continue
             if values.min(initial=0) < -_FLAT and self._leave_saddle(spread[:, 0]):
                 continue
             flat = np.column_stack([flat, axes[:, values <= _FLAT]])
             if flat.size:
-                raise NoMaximum(_involved(flat, metric), True)
+                raise NoMaximum(_involved(flat, metric), values.min(initial=0) > -_WEAK)
             if gain > _STALLED:
                 break
             return Maximum(self.point, spread, self._reached, self._steps)
@@ -182,16 +186,11 @@ class Search:
                 return True
         return False
 
-    def _curvature(self, root: Floats) -> tuple[Floats, Floats, Floats]:
-        """The eigenvalues and axes of -Hessian along the reached bounds, and axes across them.
+    def _curvature(self, root: Floats) -> tuple[Floats, Floats]:
+        """The eigenvalues and axes of -Hessian, where `root` makes the metric I.
 
         It comes from differences of the gradient: central ones where it is too weak for others.
         """
-        across = root[:, :0]
-        if len(self._reached):
-            normals = self._reached @ root
-            _, sizes, turn = np.linalg.svd(normals / np.linalg.norm(normals, axis=1)[:, None])
-            across, root = np.hsplit(root @ turn.T, [np.count_nonzero(sizes > 1e-8)])
         changes = [self._change(axis, 1e-4) for axis in root.T]
         values, turn = _eigen(np.reshape(changes, root.T.shape) @ root)
         axes, weak = root @ turn, values < _WEAK
@@ -200,7 +199,7 @@ class Search:
             changes = [(self._change(x, 1e-3) + self._change(x, -1e-3)) / 2 for x in own.T]
             values[weak], turn = _eigen(np.array(changes) @ own)
             axes[:, weak] = own @ turn
-        return values, axes, across
+        return values, axes
 
     def _change(self, axis: Floats, size: float) -> Floats:
         """`-d gradient / d t` along `at + t axis`."""

@@ -119,7 +119,7 @@ def starts(unknowns: Unknowns, typical: Typical, valid: Floats, scatter: bool) -
         if (entries := unknowns.at(free)) is None:
             return None
         found, slopes = misses(entries)
-        jacobian = entries.jacobian * slopes[:, None]
+        jacobian = (entries.jacobian * slopes[:, None]).tocsr()
         found *= abs(jacobian).sum(axis=1) > 0
         return Point(
             free,

@@ -100,6 +100,10 @@ class Unknowns:
             return None
         return Entries(values, jacobian) if (values[self._moving(jacobian)] > 0).all() else None
 
+    @property
+    def can_move(self) -> Bools:
+        return np.asarray(abs(self.basis).sum(axis=1) > 0)
+
     def values(self, numbers: Floats) -> Floats | None:
         """The entries alone, which may lie on their bounds."""
         values = self._entries(numbers)[0]
@@ -120,20 +124,29 @@ class Unknowns:
         slopes = slopes * (abs(slopes) > _CANCELLED * (self._row_sums @ abs(jacobian)))
         sides = 1 - self._row_sums @ values + slopes @ numbers
         system = _distinct(sparse.hstack([slopes, np.round(sides, 14)[:, None]]))
-        basis, offset = np.eye(self.count), np.zeros(self.count)
-        is_free = np.ones(self.count, dtype=np.bool_)
-        for row in system:
-            own, rest = row[:-1] @ basis, row[-1] - row[:-1] @ offset
-            if len(usable := np.flatnonzero(np.abs(own) > _CANCELLED * np.abs(row[:-1]).max())):
+        self._offset, self.free = np.zeros(self.count), np.arange(self.count)
+        self._solve_for_last(np.eye(self.count), system[:, :-1], system[:, -1])
+        return True
+
+    def hold(self, rows: Floats, free: Floats) -> Floats:
+        """Keep `rows free` as it is at these coordinates. Returns the coordinates that are left."""
+        numbers, widened = self.numbers(free), np.zeros((len(rows), self.count))
+        widened[:, self.free] = rows / np.abs(rows).max(axis=1, keepdims=True)
+        self._solve_for_last(self.basis.toarray(), widened, widened @ numbers)
+        return numbers[self.free]
+
+    def _solve_for_last(self, basis: Floats, rows: Floats, sides: Floats) -> None:
+        """Gaussian elimination of `rows numbers = sides`."""
+        is_free = np.ones(len(self.free), dtype=np.bool_)
+        for row, side in zip(rows, sides, strict=True):
+            own, rest = row @ basis, side - row @ self._offset
+            if len(usable := np.flatnonzero(np.abs(own) > _CANCELLED * np.abs(row).max())):
                 last = usable[-1]
                 users = np.flatnonzero(basis[:, last])
-                shares = basis[users, last] / own[last]
-                offset[users] += shares * rest
-                basis[users] -= np.outer(shares, own)
+                self._offset[users] += basis[users, last] * (rest / own[last])
+                basis[users] -= np.outer(basis[users, last], own / own[last])
                 is_free[last] = False
-        self._offset, self.free = offset, np.flatnonzero(is_free)
-        self.basis = sparse.csr_array(basis[:, is_free])
-        return True
+        self.free, self.basis = self.free[is_free], sparse.csr_array(basis[:, is_free])
 
     def _moving(self, jacobian: sparse.csr_array) -> Ints:
         return np.flatnonzero(self.is_bounded & (abs(jacobian).sum(axis=1) > 0))

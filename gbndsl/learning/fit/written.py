@@ -91,7 +91,9 @@ class WrittenFit:
         is_own = [_has_own_literals(each.formula, len(each.owners)) for each in places.computed]
         is_free = np.array([*is_own, True])[table.formulas] & (table.fitting != Fitting.FIXED)
         found: Bools = is_free[self._parameter_of] & ~self.model.definitions[every.nodes]
-        for node, each in zip(self.model.discrete_nodes, self.model.discrete.conditionals, strict=True):
+        for node, each in zip(
+            self.model.discrete_nodes, self.model.discrete.conditionals, strict=True
+        ):
             if isinstance(each, NoisyMax):  # a link that is absent stays absent
                 found[table.numbering.of_node(node)[each.rows()[:, each.ranking[0]] == 1]] = False
         return found
@@ -189,7 +191,9 @@ class WrittenFit:
             is_used = np.bincount(owners, ~found.unreached()[positions]) > 0
             if len(kept := positions[~is_used[owners] & ~np.isnan(self._written[positions])]):
                 is_plain[kept] = False
-                self.notes.append(f"No data reaches {counted(len(kept), 'number')}, kept as written.")
+                self.notes.append(
+                    f"No data reaches {counted(len(kept), 'number')}, kept as written."
+                )
                 unknowns, found = problem()
         steps = count(1)
         written = unknowns.of_entries(shared.values, self._written)
@@ -197,7 +201,7 @@ class WrittenFit:
         self.numbers, self.iterations = unknowns.changes(found.numbers), found.steps
         self.model = self._with_entries(np.where(is_other, self._written, found.entries))
         self._parts.append(found.estimates())
-        self._noises.append(chi_square_noise(len(unknowns.free), data.row_count))
+        self._noises.append(chi_square_noise(found.freedom, data.row_count))
         self.notes.append(
             f"Maximum likelihood found {counted(len(self._parts[0].values), 'number')} together, "
             f"in {counted(found.steps, 'step')}."

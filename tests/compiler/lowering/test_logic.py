@@ -96,7 +96,7 @@ def test_fit_leaves_it_alone(tmp_path, gaps):
 def test_fit_says_when_the_data_contradicts_it(tmp_path):
     path = saved(tmp_path, "m.gbn", "node A [y, n]\nnode B [y, n] when A = n\n")
     done = gbnc("fit", path, saved(tmp_path, "d.csv", "A,B\ny,n\nn,y\ny,y\n"), "-o", path)
-    assert "The definition of B disagrees with 1 of the complete rows." in done.stdout
+    assert "The definition of B disagrees with 1 of its cells in the data." in done.stdout
 
 
 def test_it_survives_a_pickle(tmp_path):

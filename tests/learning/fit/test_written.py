@@ -1,0 +1,389 @@
+"""Shared numbers are fitted as one parameter. Each likelihood here is written out on its own."""
+
+import itertools
+
+import numpy as np
+import pytest
+from scipy import optimize, stats
+
+import gbndsl
+from gbndsl.core.diagnostics import GbnError
+from gbndsl.model.entries import EntryNumbering
+from tests.support import CORPUS, needs_corpus
+
+
+@pytest.fixture
+def fit(tmp_path):
+    """Fits a text, and checks that what is written compiles to the fitted network."""
+
+    def run(text, data, **options):
+        path, out = tmp_path / "model.gbn", tmp_path / "fitted.gbn"
+        path.write_text(text)
+        fitted = gbndsl.fit(path, data, out=out, **options)
+        numbering = EntryNumbering(model := fitted.network.program.model)
+        saved = numbering.values(gbndsl.load(out).program.model)
+        assert saved == pytest.approx(numbering.values(model), rel=1e-12)
+        rows = list(fitted.rows)
+        fitted.found = {row["parameter"]: row["estimate"] for row in rows}
+        fitted.errors = {row["parameter"]: row["standard_error"] for row in rows}
+        fitted.text = out.read_text()
+        assert len(fitted.found) == len(rows)
+        return fitted
+
+    return run
+
+
+def assert_maximum(fitted, names, log_likelihood, start):
+    """Against Nelder and Mead's search, and a Hessian from differences of values."""
+    assert sorted(fitted.found) == sorted(names)
+    names = names[: len(start)]
+    options = {"xatol": 1e-7, "fatol": 1e-11, "maxfev": 20_000, "adaptive": True}
+    with np.errstate(all="ignore"):
+        best = optimize.minimize(
+            lambda x: np.nan_to_num(-log_likelihood(*x), nan=np.inf),
+            start,
+            method="Nelder-Mead",
+            options=options,
+        ).x
+    steps = 2e-4 * np.diag(np.maximum(np.abs(best), 0.1))
+    signs = list(itertools.product((1, -1), repeat=2))
+    hessian = [
+        [
+            sum(i * j * log_likelihood(*(best + i * a + j * b)) for i, j in signs)
+            / (4 * a.sum() * b.sum())
+            for a in steps
+        ]
+        for b in steps
+    ]
+    errors = np.sqrt(np.linalg.inv(-np.array(hessian)).diagonal())
+    assert np.abs([fitted.found[name] for name in names] - best) / errors == pytest.approx(
+        0, abs=1e-3
+    )
+    assert [fitted.errors[name] for name in names] == pytest.approx(errors, rel=2e-3)
+
+
+def normal(x, mean, sd):
+    return -0.5 * ((x - mean) / sd) ** 2 - np.log(sd) - 0.5 * np.log(2 * np.pi)
+
+
+def dense(cells, mean, covariance):
+    """The log density of the cells that each row has."""
+    total, seen = 0.0, ~np.isnan(cells)
+    for pattern in np.unique(seen, axis=0):
+        gaps = (cells[(seen == pattern).all(axis=1)] - mean)[:, pattern]
+        own = covariance[np.ix_(pattern, pattern)]
+        total -= np.sum(gaps.T * np.linalg.solve(own, gaps.T)) / 2
+        total -= len(gaps) * np.linalg.slogdet(own)[1] / 2
+    return total
+
+
+def moments(intercepts, slopes, sds):
+    effects = np.linalg.inv(np.eye(len(sds)) - np.array(slopes))
+    return effects @ intercepts, effects * np.square(sds) @ effects.T
+
+
+def chain(missing=0.0, count=120):
+    random = np.random.default_rng(1)
+    x = random.normal(2, 1, count)
+    y = 1 + 0.7 * x + random.normal(0, 0.5, count)
+    z = 1.4 * y + random.normal(0, 1, count)
+    cells = np.column_stack([x, y, z])
+    cells[random.random(cells.shape) < missing] = np.nan
+    return cells[~np.isnan(cells).all(axis=1)]
+
+
+def columns(cells):
+    return dict(zip("XYZ", cells.T, strict=True))
+
+
+CHAIN = """let k = {k}   # gain
+let s = {s}
+let twice = 2 * k
+node X ~ normal(2 fixed, sd = 1 fixed)
+node Y ~ normal(? + k * X, sd = s)
+node Z ~ normal(twice * Y, sd = 2 * s)
+"""
+
+
+@pytest.mark.parametrize("missing", [0, 0.3])
+def test_lets_through_formulas_with_a_plain_number(fit, missing):
+    cells = chain(missing)
+    fitted = fit(CHAIN.format(k="?", s="?"), columns(cells))
+
+    def log_likelihood(k, s, c):
+        return dense(cells, *moments([2, c, 0], [[0] * 3, [k, 0, 0], [0, 2 * k, 0]], [1, s, 2 * s]))
+
+    assert_maximum(fitted, ["k", "s", "intercept Y"], log_likelihood, [0.7, 0.5, 1])
+    assert f"let k = {fitted.found['k']!r}   # gain\n" in fitted.text
+    assert "let twice = 2 * k\n" in fitted.text
+
+
+@pytest.mark.parametrize(("unit", "k", "s"), [(1e-9, 50, 1e4), (1e9, -3, 1e-6), (1, 0, 0)])
+def test_neither_units_nor_the_start_matter(fit, unit, k, s):
+    cells = chain(0.3)
+    usual = fit(CHAIN.format(k="?", s="?"), columns(cells))
+    text = CHAIN.format(k=k, s=s).replace("2 fixed", f"{2 * unit} fixed")
+    other = fit(text.replace("1 fixed", f"{unit} fixed"), columns(cells * unit))
+    for name, scale in (("k", 1), ("s", unit), ("intercept Y", unit)):
+        assert other.found[name] / scale == pytest.approx(usual.found[name], rel=1e-6)
+        assert other.errors[name] / scale == pytest.approx(usual.errors[name], rel=1e-3)
+
+
+def test_nodes_declared_by_their_means(fit):
+    cells = chain(0.2)
+    text = """let k = ?
+    node X { intercept = ?, sd = 1 fixed }
+    node Y { intercept = k, sd = 0.5 fixed }
+    node Z { mean = 5 * k, variance = ? }
+    arc X -> Y = k
+    arc Y -> Z"""
+
+    def log_likelihood(k, m, b, v):
+        slopes = [[0] * 3, [k, 0, 0], [0, b, 0]]
+        return dense(cells, *moments([m, k, 5 * k - b * (k + k * m)], slopes, [1, 0.5, v**0.5]))
+
+    names = ["k", "intercept X", "arc Y -> Z", "variance Z"]
+    assert_maximum(fit(text, columns(cells)), names, log_likelihood, [0.8, 2, 1.4, 1])
+
+
+def test_a_let_changes_no_node_that_it_does_not_reach(fit):
+    data = columns(chain())
+    plain = "node X\nnode Y\narc X -> Y\n"
+    alone = fit(plain, data)
+    both = fit(plain + "let k = ?\nnode Z ~ normal(k * Y, sd = k)", data)
+    assert both.found == {"k": both.found["k"], **alone.found}
+
+
+def test_literals_in_a_formula_move_but_unwritten_numbers_do_not(fit):
+    x, y, z = chain().T
+    text = """node X ~ normal(?, sd = ?)
+    node Y ~ normal(3 - 2 * X, sd = 1)
+    node Z ~ normal(Y, sd = ?)"""
+    fitted = fit(text, {"X": x, "Y": y, "Z": z})
+    assert [fitted.found[x] for x in ("arc X -> Y", "intercept Y")] == pytest.approx(
+        np.polyfit(x, y, 1)
+    )
+    assert fitted.found["sd Z"] == pytest.approx(np.sqrt(np.mean((z - y) ** 2)))
+    assert "node Z ~ normal(Y, sd = " in fitted.text
+
+
+def pumps(chance, count=200):
+    failed = np.random.default_rng(2).random((3, count)) < chance
+    states = np.where(failed, "failed", "ok").tolist()
+    return failed, {f"Pump@{p}": own for p, own in zip("abc", states, strict=True)}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "let seal = ?\nfor p in [a, b, c] { node Pump@p [failed, ok] { seal, 1 - seal } }",
+        "for p in [a, b, c] { node Pump@p [failed, ok] { 0.5, 0.5 } }",
+        "for p in [a, b, c] { node Pump@p [failed, ok] { ?, ? } }",
+    ],
+)
+def test_a_shared_probability_is_the_pooled_share(fit, text):
+    failed, data = pumps(0.1)
+    fitted = fit(text + "\nnode Off [yes, no] when at_least(2, Pump@* = failed)", data)
+    name, share = next(iter(fitted.found)), failed.mean()
+    assert fitted.found[name] == pytest.approx(share, rel=1e-7)
+    assert fitted.errors[name] == pytest.approx((share * (1 - share) / failed.size) ** 0.5, 1e-3)
+
+
+def test_a_probability_may_be_best_at_zero(fit):
+    text = "let seal = 0.2\nfor p in [a, b, c] { node Pump@p [failed, ok] { seal, 1 - seal } }"
+    fitted = fit(text, pumps(0)[1])
+    assert (fitted.found, fitted.errors) == ({"seal": 0}, {"seal": None})
+
+
+def test_a_mixed_network_with_missing_switches(fit):
+    random = np.random.default_rng(3)
+    on = random.random(150) < 0.3
+    y = random.normal(3 * on, 1 + on)
+    seen = random.random(150) < 0.6
+    text = """let s = ?
+    let jump = ?
+    node S [on, off]
+    node Y ~ normal(jump * (S = on), sd = if(S = on, 2 * s, s))"""
+    data = {"S": np.where(seen, np.where(on, "on", "off"), "").tolist(), "Y": y}
+
+    def log_likelihood(s, jump, p):
+        high, low = np.log(p) + normal(y, jump, 2 * s), np.log(1 - p) + normal(y, 0, s)
+        total = np.where(seen, np.where(on, high, low), np.logaddexp(high, low)).sum()
+        return total + 0.5 * np.log(p * (1 - p))  # the prior of the plain table
+
+    names = ["s", "jump", "P(S = on)", "P(S = off)"]
+    assert_maximum(fit(text, data), names, log_likelihood, [1, 3, 0.3])
+
+
+def test_a_shared_link_of_a_noisy_or(fit):
+    random = np.random.default_rng(4)
+    a, b = random.random((2, 400)) < 0.5
+    c = random.random(400) > 0.9 * 0.4 ** (1 * a + b)
+    text = """let link = ?
+    node A [yes, no] { 0.5, 0.5 fixed }
+    node B [yes, no] { 0.5, 0.5 fixed }
+    node C [yes, no] given A, B noisy_or(yes) { A = yes: link
+      B = yes: link
+      leak: ? }"""
+    data = {n: np.where(x, "yes", "no").tolist() for n, x in zip("ABC", (a, b, c), strict=True)}
+
+    def log_likelihood(link, leak):
+        return stats.bernoulli.logpmf(c, 1 - (1 - leak) * (1 - link) ** (1 * a + b)).sum()
+
+    names = ["link", "link P(C = yes)"]
+    assert_maximum(fit(text, data, prior=0), names, log_likelihood, [0.6, 0.1])
+
+
+def test_what_is_left_alone(fit):
+    text = """let n = 2
+    let price = 7
+    let limit = 9
+    let s = 0.4 fixed
+    for i from 1 to n { node X@i ~ normal(1, sd = n * s) }
+    node Cost = price * X@1 + 3 * X@2 + 5
+    assert mean(Cost) < 100 * limit
+    """
+    x = chain().T
+    fitted = fit(text, {"X@1": x[0], "X@2": x[1]})
+    (mean,) = fitted.found.values()
+    assert mean == pytest.approx(x[:2].mean())
+    assert fitted.text == text.replace("normal(1,", f"normal({mean!r},")
+
+
+def test_a_let_counts_through_a_definition_that_has_no_column(fit):
+    x, _, z = chain().T
+    text = """let k = ?
+    node X ~ normal(2 fixed, sd = 1 fixed)
+    node Y = k * X + 1
+    node Z ~ normal(k * Y, sd = ?)"""
+
+    def log_likelihood(k, sd):
+        return normal(z, k * (k * x + 1), sd).sum()
+
+    assert_maximum(fit(text, {"X": x, "Z": z}), ["k", "sd Z"], log_likelihood, [1, 1])
+
+
+@pytest.mark.parametrize("spread", ["?", "s"])
+def test_a_definition_stands_in_for_a_missing_parent_and_is_checked(fit, spread):
+    x, y, _ = chain().T
+    text = (
+        f"""node X ~ normal(?, sd = {spread})\nnode Y ~ normal(?, sd = {spread})
+    node Z = X + 2 * Y\n"""
+        + "let s = ?" * (spread == "s")
+    )
+    whole = fit(text, {"X": x, "Y": y})
+    z, gappy = x + 2 * y, np.where(np.arange(len(x)) % 3, x, np.nan)
+    z[1:3] = np.round(z[1], 3), 99
+    fitted = fit(text, {"X": gappy, "Y": y, "Z": z})
+    assert fitted.found == pytest.approx(whole.found, rel=1e-5)
+    assert "The definition of Z disagrees with 1 of its cells in the data." in str(fitted)
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("a * b * X, sd = 1", "cannot determine a, b: other values"),
+        ("a + b + X, sd = 1", "cannot determine a, b: other values"),
+        ("a * X, sd = 1", "cannot determine b: it gives no node"),
+        ("a, sd = -1 - b^2", "no values of a, b were found"),
+    ],
+)
+def test_numbers_that_cannot_be_fitted_are_named(fit, formula, message):
+    text = f"let a = ?\nlet b = ?\nnode X\nnode Y ~ normal({formula})"
+    with pytest.raises(GbnError, match=message):
+        fit(text, columns(chain()))
+
+
+def test_a_likelihood_without_a_maximum_is_an_error(fit):
+    text = "let s = ?\nnode X\nnode Y ~ normal(X, sd = s)"
+    with pytest.raises(GbnError, match=r"did not converge.* in s"):
+        fit(text, {"X": [1.0, 2, 4], "Y": [1.0, 2, 4]})
+
+
+LEVEL = """let drift = {0}
+let noise = {1}
+node Level@1 ~ normal(10, variance = 100)
+for t from 2 to 60 {{ node Level@t ~ normal(Level@(t - 1), variance = drift) }}
+for t from 1 to 60 {{ node Flow@t ~ normal(Level@t, variance = noise) }}
+"""
+
+
+@pytest.mark.parametrize("written", [("?", "?"), (1e-8, 1e6)])
+def test_a_local_level_with_gaps(fit, written):
+    random, steps = np.random.default_rng(5), np.arange(60)
+    flow = 10 + random.normal(0, 1, 60).cumsum() + random.normal(0, 1.5, 60)
+    flow[[7, 8, 30]] = np.nan
+    fitted = fit(LEVEL.format(*written), {"Flow": flow, "t": steps + 1}, index="t")
+
+    def log_likelihood(drift, noise):
+        covariance = 100 + drift * np.minimum.outer(steps, steps) + noise * np.eye(60)
+        return dense(flow[None], 10, covariance)
+
+    assert_maximum(fitted, ["drift", "noise"], log_likelihood, [1, 2])
+    assert "normal(10, variance = 100)" in fitted.text
+    assert "kept as written: intercept Level@1, variance Level@1." in str(fitted)
+
+
+def test_a_variance_may_be_best_at_zero(fit):
+    flow = 10 + (-1.0) ** np.arange(60)
+    fitted = fit(LEVEL.format("?", "?"), {"t": np.arange(60) + 1, "Flow": flow}, index="t")
+    best = optimize.minimize_scalar(
+        lambda noise: -dense(flow[None], 10, 100 + noise * np.eye(60)), bounds=(0.5, 2)
+    )
+    assert fitted.found == {"drift": 0, "noise": pytest.approx(best.x, rel=1e-4)}
+    assert fitted.errors["drift"] is None
+
+
+def test_a_ridge_that_only_hidden_nodes_make_is_named(fit):
+    text = """let a = ?\nlet b = ?
+    for t from 1 to 40 {
+      node H@t ~ normal(0 fixed, variance = a)
+      node Y@t ~ normal(H@t, variance = b)
+    }"""
+    with pytest.raises(GbnError, match="cannot determine a, b"):
+        fit(text, {"t": np.arange(40) + 1, "Y": chain()[:40, 0]}, index="t")
+
+
+@pytest.mark.parametrize("is_discrete", [False, True])
+def test_a_hidden_markov_model(fit, is_discrete):
+    random, count = np.random.default_rng(6), 80
+    high = (random.random(count) < 0.1).cumsum() % 2 == 1
+    y = random.normal(2.5 * high, 1)
+    emission = "node Y@t ~ normal(a * (S@t = high), sd = 1 fixed)"
+    if is_discrete:
+        emission = "node Y@t [up, down] given S@t { low: 0.1, 0.9 fixed\n high: a, 1 - a }"
+    text = f"""let stay = ?\nlet a = ?
+    node S@0 [low, high] {{ 0.5, 0.5 }}
+    for t from 1 to {count} {{
+      node S@t [low, high] given S@(t - 1) {{ low: stay, 1 - stay\n high: 1 - stay, stay }}
+      {emission}
+    }}"""
+    cells = np.where(y > 1.5, "up", "down").tolist() if is_discrete else y
+    fitted = fit(text, {"t": np.arange(count) + 1, "Y": cells}, index="t")
+
+    def log_likelihood(stay, a):
+        emissions = normal(y[:, None], np.array([0, a]), 1)
+        if is_discrete:
+            emissions = np.log(np.where(y[:, None] > 1.5, [0.1, a], [0.9, 1 - a]))
+        belief, total = np.full(2, 0.5), 0.0
+        for own in np.exp(emissions):
+            belief = (stay * belief + (1 - stay) * belief[::-1]) * own
+            belief, total = belief / belief.sum(), total + np.log(belief.sum())
+        return total
+
+    assert_maximum(fitted, ["stay", "a"], log_likelihood, [0.9, 0.8])
+
+
+@needs_corpus
+@pytest.mark.parametrize("written", [("?", "?"), (1500, 15000)])
+def test_the_nile_as_statsmodels_fits_it(fit, tmp_path, written):
+    (tmp_path / "nile.csv").write_bytes((CORPUS / "data" / "nile.csv").read_bytes())
+    text = """let drift = {0}
+    let noise = {1}
+    node Level@1871 ~ normal(1000, variance = 1e6)
+    for t from 1872 to 1970 {{ node Level@t ~ normal(Level@(t - 1), variance = drift) }}
+    for t from 1871 to 1970 {{ node Flow@t ~ normal(Level@t, variance = noise) }}
+    evidence record from "nile.csv"
+    query filter(Level@* | record)"""
+    fitted = fit(text.format(*written), tmp_path / "nile.csv", index="year")
+    assert fitted.found == pytest.approx({"drift": 1467.82, "noise": 15100.28}, abs=0.006)
