@@ -121,7 +121,8 @@ def series_rows(label: str, series: Series, first_query: bool = False) -> Iterat
 
     def named(readings: Any, new: bool = False) -> Any:
         asked = fresh(model) if new else network
-        asked.parents(names[0])  # a loaded model has its index of names
+        asked.parents(names[0])  # a loaded model has its index of names, its order and its means
+        _ = asked.model.gaussian.means
         return asked, dict(zip(names, readings[series.is_seen].tolist(), strict=True))
 
     def smoothed(given: Any) -> Any:

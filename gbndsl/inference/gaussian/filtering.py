@@ -81,11 +81,11 @@ def _in_one_pass(
 ) -> tuple[Floats, Floats]:
     """`smoothed` gives the posterior of all the findings, and refuses them if they conflict."""
     model, plan, prior = front.model, front.plan, front.model.means
-    moves, redundant = _filter(front, findings, findings.values - prior[findings.nodes])
+    moves, redundant, rotated = _filter(front, findings, findings.values - prior[findings.nodes])
     variances, sizes = plan.by_question(front.variances), np.abs(before := prior[nodes])
     means = unless_cancelled(before + moves, sizes, LAST_BITS)
     if redundant or _is_far(front.variances, prior, moves, findings.values):
-        _refine(means, sizes + np.abs(moves), front, findings, *smoothed(), nodes)
+        _refine(means, sizes + np.abs(moves), front, findings, *smoothed(), nodes, rotated)
     if plan.sizes[:, QUESTIONS].sum() < len(nodes):
         settled = plan.by_question(np.ones(len(front.variances))) == 0
         known = np.zeros(len(model))
@@ -97,8 +97,8 @@ def _in_one_pass(
     return means, variances
 
 
-def _filter(front: Front, findings: Findings, offsets: Floats) -> tuple[Floats, bool]:
-    """The means' moves from the prior, and whether any finding was redundant.
+def _filter(front: Front, findings: Findings, offsets: Floats) -> tuple[Floats, bool, int]:
+    """The means' moves from the prior, whether any finding was redundant, and the stages rotated.
 
     The covariance form is the faster. Where it would lose digits, as after a vague first step,
     the square-root form takes the stages up to well past that point.
@@ -111,7 +111,7 @@ def _filter(front: Front, findings: Findings, offsets: Floats) -> tuple[Floats, 
         begin = min(2 * failed + _FEWEST_STAGES + begin, stages)
         means, covariance, redundant = _by_rotations(front, offsets, shifts, moves, begin)
     front.filter_means((offsets, shifts, NOTHING), moves, start=(begin, means))
-    return moves, redundant
+    return moves, redundant, begin
 
 
 def _shifts(front: Front, findings: Findings, offsets: Floats, shifts: Floats) -> Floats:
@@ -151,18 +151,21 @@ def _refine(
     whole: GaussianPosterior,
     kept: Ints,
     nodes: Ints,
+    rotated: int,
 ) -> None:
     """Find the means again as moves from the smoothed ones, with residuals in twice the precision.
 
     Their rounding is then that of a node's sd times the largest residual so far, in sds. Where
     the first means had smaller `sizes` they stand, so a wild finding costs earlier steps nothing.
     """
-    plan, at, places = front.plan, whole.findings.nodes, kept.searchsorted(nodes)
+    plan, at = front.plan, whole.findings.nodes
+    places = nodes if len(kept) == len(front.model) else kept.searchsorted(nodes)
     shifts, moves = np.zeros(len(front.model)), np.zeros(len(nodes))
     shifts[kept] = residuals(whole.model, whole.means[:, None], whole.remainders[:, None])[:, 0]
     offsets = (findings.values - whole.means[at]) - whole.remainders[at]
     shifts = _shifts(front, findings, offsets, shifts)
-    _by_rotations(front, offsets, shifts, moves, front.stage_count)
+    start = rotated, _by_rotations(front, offsets, shifts, moves, rotated)[0]
+    front.filter_means((offsets, shifts, NOTHING), moves, start)
     misses = np.abs(np.append(shifts, 0.0)[plan.equations])
     misses[plan.finding_rows] += np.abs(offsets)
     rows, noise = np.flatnonzero(plan.parts == QUESTIONS), front.rows.noise

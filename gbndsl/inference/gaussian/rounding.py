@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from typing import TypeVar
 
 import numpy as np
 
-from gbndsl.core.arrays import ROUNDING, Floats, unless_cancelled
+from gbndsl.core.arrays import ROUNDING, Floats, Floats2D, Ints, unless_cancelled
 from gbndsl.core.diagnostics import GbnError
+from gbndsl.core.kernels import inline_helper, kernel
 from gbndsl.core.limits import overflow
 from gbndsl.core.names import spell
 from gbndsl.inference.gaussian.equations import Forms, Solution, Solver, equations, inherited_sizes
@@ -28,6 +30,7 @@ _ERRORS_IN_AN_EFFECT = 4
 _PRIOR_REACH = 1e6
 _UNSEEN_REACH = 1e3
 _HIGH_BITS = np.int64(-(2**27))
+_Numbers = TypeVar("_Numbers", float, Floats)
 
 
 def require_finite(model: GaussianBlock, values: Floats, what: str) -> Floats:
@@ -108,36 +111,54 @@ def equation_terms(model: GaussianBlock, points: Floats, variances: Floats) -> F
     return np.maximum(equations(model).absolute().at(sizes), _hidden_terms(model)[:, None])
 
 
-def two_sum(first: Floats, second: Floats) -> tuple[Floats, Floats]:
+@inline_helper
+def two_sum(first: _Numbers, second: _Numbers) -> tuple[_Numbers, _Numbers]:
     """The rounded sum, and exactly what the rounding left out (Knuth)."""
     total = first + second
     part = total - first
     return total, (first - (total - part)) + (second - part)
 
 
-def _halves(values: Floats) -> tuple[Floats, Floats]:
-    """Parts short enough that their products are exact, or all but."""
-    high = (values.view(np.int64) & _HIGH_BITS).view(np.float64)
-    return high, values - high
+def _high_half(values: Floats) -> Floats:
+    """This and the rest are short enough that their products are exact, or all but."""
+    return (values.view(np.int64) & _HIGH_BITS).view(np.float64)
 
 
 def accurate_sums(forms: Forms, constants: Floats, points: Floats, remainders: Floats) -> Floats:
     """`constants + forms . (points + remainders)` by column, as if in twice the precision.
 
-    Each product is split from its rounding error (Dekker). Its leading part is then cut to a
-    grid that its form shares, on which sums are exact (Rump, Ogita and Oishi).
+    Each product is split from its rounding error (Dekker), and so is each addition. The errors
+    are summed apart (Ogita, Rump and Oishi).
     """
-    weights, values = forms.values[:, None], points[forms.columns]
-    (a, b), (c, d), products = _halves(weights), _halves(values), weights * values
-    errors = ((a * c - products) + a * d + b * c) + b * d + weights * remainders[forms.columns]
-    total = Forms(forms.starts, np.arange(len(weights)), np.ones(len(weights))).at
-    exponents = np.frexp(total(np.abs(products)) + np.abs(constants))[1]
-    grid = np.ldexp(1.0, np.minimum(exponents + 1, 1022))
-    wide = grid[forms.owners]
-    leading, constant = (wide + products) - wide, (grid + constants) - grid
-    rest = total((products - leading) + errors) + (constants - constant)
-    sums: Floats = (total(leading) + constant) + rest
+    points, remainders = np.ascontiguousarray(points), np.ascontiguousarray(remainders)
+    sums = np.full((len(forms), points.shape[1]), constants, dtype=np.float64)
+    weights = forms.values, _high_half(forms.values)
+    _add_terms(forms.starts, forms.columns, *weights, points, _high_half(points), remainders, sums)
     return sums
+
+
+@kernel
+def _add_terms(
+    starts: Ints,
+    columns: Ints,
+    weights: Floats,
+    high_weights: Floats,
+    points: Floats2D,
+    high_points: Floats2D,
+    remainders: Floats2D,
+    sums: Floats2D,
+) -> None:
+    for form in range(len(sums)):
+        for at in range(sums.shape[1]):
+            total, errors = sums[form, at], 0.0
+            for entry in range(starts[form], starts[form + 1]):
+                node, weight, a = columns[entry], weights[entry], high_weights[entry]
+                value, c = points[node, at], high_points[node, at]
+                b, d, product = weight - a, value - c, weight * value
+                total, lost = two_sum(total, product)
+                error = ((a * c - product) + a * d + b * c) + b * d
+                errors += (error + lost) + weight * remainders[node, at]
+            sums[form, at] = total + errors
 
 
 def mean_remainders(model: GaussianBlock) -> Floats:

@@ -74,7 +74,7 @@ class VagueSolver(Solver):
         lines = np.concatenate([innovations.T, np.diag(1 / np.sqrt(self._excess))])
         self.accurate = bool(np.isfinite(lines).all() and np.isfinite(self._excess).all())
         if self.accurate:
-            factor = np.linalg.qr(lines, mode="r")
+            factor = np.asarray(np.linalg.qr(lines, mode="r"))
             _, strengths, axes = np.linalg.svd(factor)
             self.accurate = bool(strengths[-1] >= 10 * TRUSTED)
             self._root, self._pivots = axes.T / strengths, np.abs(factor.diagonal())
