@@ -6,8 +6,10 @@ import json
 import math
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import compress
 
 _WHOLE = r"0|[1-9][0-9]{0,17}"
 _PIECE = r'"(?:[^"\\]|\\.)*"|[^@"]+'
@@ -85,10 +87,19 @@ class Wildcards:
 
     @cached_property
     def _by_base(self) -> dict[str, list[list[str]]]:
-        found: dict[str, list[list[str]]] = {}
+        @cache  # series share their indices
+        def indices_in(rest: str) -> list[str]:
+            return (split_indexed(f"X@{rest}") or [])[1:]
+
+        found: dict[str, list[list[str]]] = defaultdict(list)
+        is_base = cache(is_bare)
         for name in self._names:
-            if "@" in name and (pieces := split_indexed(name)):
-                found.setdefault(pieces[0], []).append(pieces[1:])
+            base, at, rest = name.partition("@")
+            if at and base and is_base(base):
+                if indices := indices_in(rest):
+                    found[base].append(indices)
+            elif at and (pieces := split_indexed(name)):
+                found[pieces[0]].append(pieces[1:])
         return found
 
     def indices(self, base: str) -> Sequence[Sequence[str]]:
@@ -102,20 +113,21 @@ class Wildcards:
         if (base, is_fixed) not in self._groups:
             groups = self._groups[base, is_fixed] = {}
             for indices in _in_order([x for x in self.indices(base) if len(x) == len(wanted)]):
-                key = tuple(index for index, fixed in zip(indices, is_fixed, strict=True) if fixed)
+                key = tuple(compress(indices, is_fixed))
                 groups.setdefault(key, []).append("@".join((base, *indices)))
         return self._groups[base, is_fixed].get(tuple(x for x in wanted if x != "*"), [])
 
 
 def _in_order(rows: list[Sequence[str]]) -> list[Sequence[str]]:
-    ranks = [
-        {
+    columns = []
+    for column in zip(*rows, strict=True):
+        rank = {
             index: (1, first) if (number := index_number(index)) is None else (0, number)
             for first, index in enumerate(dict.fromkeys(column))
         }
-        for column in zip(*rows, strict=True)
-    ]
-    return sorted(rows, key=lambda row: [rank[x] for rank, x in zip(ranks, row, strict=True)])
+        columns.append(map(rank.__getitem__, column))
+    keys = list(zip(*columns, strict=True))
+    return [rows[at] for at in sorted(range(len(keys)), key=keys.__getitem__)]
 
 
 def spell_state(state: str) -> str:

@@ -114,8 +114,8 @@ def time_steps(model: Nodes, asked: Sequence[int], seen: Sequence[int]) -> Ints:
     # A label among numbers may be a later time, as `Level@start` or `Level@end` is.
     timed = (each for each in series if is_declared or steps[each.nodes].max() != NO_STEP)
     doubtful = indices(node for each in timed for node in each.nodes)
-    doubtful = np.intersect1d(doubtful[steps[doubtful] == NO_STEP], indices([*asked, *seen]))
-    if len(doubtful):
+    doubtful = doubtful[steps[doubtful] == NO_STEP]
+    if len(doubtful) and len(doubtful := np.intersect1d(doubtful, indices([*asked, *seen]))):
         raise GbnError(
             f"the first index of {spell(model.names[doubtful[0]])} has no place in the order "
             f"{spell_list(sorted(order, key=order.__getitem__), 4)}",

@@ -45,10 +45,12 @@ from gbndsl.model.evidence import (
     all_of,
     nodes_in,
 )
+from gbndsl.model.indexing import is_pattern, matching
 from gbndsl.model.kinds import kind_of
 from gbndsl.syntax.statements import (
     Arithmetic,
     Call,
+    IndexedName,
     Logic,
     Minus,
     Name,
@@ -127,6 +129,8 @@ def _read_arguments(
     slots = function.takes.split()
     repeats = function.takes.endswith(("*", "+"))
     terms: Sequence[Term] = call.arguments
+    if slots in (["node*"], ["node+"]) and not call.fixed and (nodes := reader.matched(terms)):
+        return nodes
     if repeats and slots[-1] not in ("event+", "finding+"):
         terms = [*terms[: len(slots) - 1], *reader.listed(terms[len(slots) - 1 :], mistakes)]
     elif repeats:
@@ -187,6 +191,24 @@ class Arguments:
         self.under = call.under
         self.findings: list[Term] = []
         self.nodes: list[int] = []
+
+    def matched(self, terms: Sequence[Term]) -> list[int]:
+        """The nodes of patterns such as `Level@*`, all at once.
+
+        It is empty unless there are only patterns and no mistake, which `listed` would word.
+        """
+        model, nodes = self._symbols.model, []
+        for term in terms:
+            if not (isinstance(term, IndexedName) and is_pattern(term.text)):
+                return []
+            try:
+                nodes += matching(model, term.text)
+            except GbnError:
+                return []
+        if self._symbols.program.broken_names or len(set(nodes)) < len(nodes):
+            return []
+        self.nodes += nodes
+        return nodes
 
     def listed(self, terms: Sequence[Term], mistakes: ErrorCollector) -> list[Term]:
         """Each node that a name, a [list] or a name with `@*` stands for."""

@@ -46,7 +46,11 @@ def numbers_in_call(
 
 
 def _named(symbols: SymbolTable, call: Call) -> Iterator[tuple[int, Name]]:
-    lets, waiting = symbols.program.shared.index, list(parts_of(call))
+    from gbndsl.model.shared import SharedNumbers
+
+    # `program.shared` would also trace what each number feeds, through every step of its loop.
+    lets = SharedNumbers(symbols.program.numbers, symbols.model).index
+    waiting = list(parts_of(call))
     for term in call.given:
         block = symbols.program.unbound.evidence.get(term.text) if isinstance(term, Name) else None
         waiting += block.items if isinstance(block, EvidenceBlock) else ()
