@@ -57,7 +57,13 @@ class ParameterTable(NamedTuple):
         if entry.kind == Kind.PROBABILITY and self.numbering.kinds[entry.node] == Kind.LINK:
             return None
         entries, parameters, _ = self.jacobian
-        return self.locate(int(parameters[entries.searchsorted(self.numbering.position(entry))]))
+        parameter = int(parameters[entries.searchsorted(self.numbering.position(entry))])
+        whole = self.locate(parameter)
+        if whole is None or self.formulas[parameter] < 0:
+            return whole
+        # A row such as `r.chance, 1 - r.chance` stands at the first table's cell that it reads.
+        spans = filter(None, self.locate_numbers(parameter))
+        return next((span for span in spans if span.source is not whole.source), whole)
 
     def fixed_entries(self) -> frozenset[Entry]:
         """What the `fixed` parameters feed. A row of probabilities is one entry, with state -1."""

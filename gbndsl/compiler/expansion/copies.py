@@ -9,14 +9,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gbndsl.compiler.expansion.binder import Binder, is_pattern
-from gbndsl.compiler.expansion.iterations import Cells, Iterations
+from gbndsl.compiler.expansion.iterations import Iterations
 from gbndsl.compiler.expansion.scope import Scope
 from gbndsl.compiler.expansion.slots import Slot, make_slot
 from gbndsl.compiler.lowering.mistakes import LoopSpan
 from gbndsl.compiler.lowering.rows import locate_entries
 from gbndsl.core.diagnostics import GbnError, Span, read_all
 from gbndsl.core.names import spell_number
-from gbndsl.model.draft import Part, TableNode
 from gbndsl.model.formulas import Formula
 from gbndsl.syntax import statements as s
 from gbndsl.syntax.statements import IndexedName, Name, Number, Term, print_term
@@ -237,20 +236,6 @@ class Copier:
         place.__dict__.update(getattr(found, "__dict__", {}))
         place.formula, place.written = slot.formula, slot.span
         return _number(slot.values, spell_number(slot.values), place)
-
-
-def with_rows_at_cells(part: Part) -> Part:
-    """A row such as `r.chance, 1 - r.chance` stands at the first cell that it reads."""
-    if not (isinstance(part, TableNode) and part.locate_row and part.locate_numbers):
-        return part
-    written, numbers = part.locate_row, part.locate_numbers
-
-    def locate_row(row: int) -> Span | None:
-        slots = [span for span in numbers(row) if isinstance(span, SlotSpan)]
-        cell = next((span for span in slots if isinstance(span.formula, Cells)), None)
-        return Span(*cell) if cell else written(row)
-
-    return part._replace(locate_row=locate_row)
 
 
 def _require_numbers(node: s.NodeWithStates, scope: Scope, run: Iterations) -> None:

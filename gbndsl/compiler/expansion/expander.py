@@ -10,7 +10,7 @@ import numpy as np
 
 from gbndsl.compiler.expansion.assembly import Assembly, Drafted
 from gbndsl.compiler.expansion.binder import Binder, NodeNames, base_of, is_pattern
-from gbndsl.compiler.expansion.copies import Copier, with_rows_at_cells
+from gbndsl.compiler.expansion.copies import Copier
 from gbndsl.compiler.expansion.equations import (
     Equational,
     Equations,
@@ -166,7 +166,8 @@ class _Expander:
 
     def _once_unless_indexed(self, placed: _Placed, node: _Node) -> _Placed:
         """A name with no index is a mistake in a loop. The rest is still checked, in one run."""
-        name, runs, states = node.name, placed.runs, getattr(node, "states", ())
+        name, runs = node.name, placed.runs
+        states: Sequence[s.Name] = getattr(node, "states", ())
         if len(states) == 1 and runs.is_variable(states[0]):
             hint = f"write {s.print_term(name)}@{states[0].text}; brackets hold a node's states"
             raise GbnError("an index follows `@`", states[0].span, hint)
@@ -228,7 +229,7 @@ class _Expander:
         known = scope.nodes.states = known_states(items, mistakes)
         drafted = [Drafted(at, draft_parts(run, mistakes, known)) for at, run in self._flat]
         for rank, copy in copies:
-            parts = list(map(with_rows_at_cells, draft_parts([copy], mistakes, known)))
+            parts = draft_parts([copy], mistakes, known)
             drafted.append(Drafted(rank, parts, parts[0]))
         return drafted + [each for table in tables for each in table.drafted(known)]
 

@@ -88,7 +88,7 @@ def _evidence(model: Model, block: NamedEvidence) -> str:
         spelt = spell_state(states[int(value)]) if states else spell_number(value)
         return f"{spell(model.names[node])} = {spelt}"
 
-    observed, forced, readings, likelihoods = block.evidence
+    observed, forced, readings, likelihoods, _ = block.evidence  # a block has no events
     lines = [
         *(finding(*each) for each in observed.items()),
         *(f"do {finding(*each)}" for each in forced.items()),

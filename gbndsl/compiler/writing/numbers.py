@@ -52,6 +52,9 @@ class NumberWriter:
             sharing: dict[Span, list[int]] = {}  # one `?` may stand for a whole row
             for parameter, span in enumerate(table.locate_numbers(first), first):
                 assert span is not None
+                if (formula := table.formulas[parameter]) >= 0 and self._formulas:
+                    text_span = self._formulas[formula]  # that of a table's cell is in this file
+                    span = span if span.source is text_span.source else text_span
                 sharing.setdefault(span, []).append(parameter)
             for span, parameters in sharing.items():
                 if span.start not in written and any(is_new[each] for each in parameters):

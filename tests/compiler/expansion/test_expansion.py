@@ -2,6 +2,7 @@
 
 import pickle
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -191,6 +192,14 @@ def test_a_loop_reads_a_table(files, table):
     assert [number.label for number in program.numbers if "Hit" in number.label] == []
     files({"risks.csv": ""})
     assert pickle.loads(pickle.dumps(program)).numbers[0].label == program.numbers[0].label
+
+
+def test_an_edit_to_a_number_from_a_table_is_written_in_the_loop(files):
+    loop = 'for r in "t.csv" {\n  node R@r [y, n] { %s }\n  node C@r { mean = %s, sd = 1 }\n}\n'
+    edits = "scenario s { set P(R@a = y) = 0.5, set mean C@a = 3 }\n"
+    files({"m.gbn": loop % ("r.p, 1 - r.p", "r.m") + edits, "t.csv": "name,p,m\na,0.1,7\n"})
+    assert gbnc("apply", "m.gbn", "s", "-o", "out.gbn").exit_code == 0
+    assert Path("out.gbn").read_text("utf-8") == loop % ("0.5, 0.5", "3")
 
 
 def test_lets_are_seen_in_any_order_and_across_imports(files):

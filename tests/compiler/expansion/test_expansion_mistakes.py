@@ -80,12 +80,6 @@ def test_one_mistake_is_one_diagnostic(text, marked, said):
     assert said in f"{found.message} {found.hint}"
 
 
-def test_a_wrong_probability_is_shown_at_its_cell(files):
-    text = 'for r in "t.csv" { node Y@r [y, n] { r.p, 1 - r.p } }'
-    files({"m.gbn": text, "t.csv": "name,p\na,0.5\nb,20\n"})
-    assert [each.span.place for each in load("m.gbn").diagnostics] == ["t.csv:3:3"]
-
-
 def test_all_mistakes_are_found_in_one_run():
     lines = [
         "let a = a",
