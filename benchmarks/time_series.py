@@ -92,7 +92,6 @@ def _row(
     ours: Callable[[Any], Any],
     prepare: Callable[[Any], Any],
     method: str,
-    target: float | None,
 ) -> Row:
     readings = series.readings()
     peer = series.peer(readings)
@@ -111,7 +110,7 @@ def _row(
         for _ in range(_ROUNDS)
     ]
     mine, theirs = np.min(times, axis=0)
-    return Row(label, mine, "statsmodels", theirs, target)
+    return Row(label, mine, "statsmodels", theirs, TARGET)
 
 
 def series_rows(label: str, series: Series, first_query: bool = False) -> Iterator[Row]:
@@ -132,12 +131,12 @@ def series_rows(label: str, series: Series, first_query: bool = False) -> Iterat
         values = readings[series.is_seen].tolist()
         return Evidence(dict(zip(series.sensors.tolist(), values, strict=True)))
 
-    yield _row(f"Smoother, {label}", series, smoothed, named, "smooth", TARGET)
+    yield _row(f"Smoother, {label}", series, smoothed, named, "smooth")
     if first_query:
         work = f"Smoother, {label}, first query"
-        yield _row(work, series, smoothed, partial(named, new=True), "smooth", None)
+        yield _row(work, series, smoothed, partial(named, new=True), "smooth")
     ours = partial(Filter(model, series.steps).marginals, series.states)
-    yield _row(f"Filter, {label}", series, ours, evidence, "filter", TARGET)
+    yield _row(f"Filter, {label}", series, ours, evidence, "filter")
 
 
 def rows() -> Iterator[Row]:

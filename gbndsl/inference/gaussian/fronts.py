@@ -27,7 +27,7 @@ from gbndsl.inference.gaussian.schedule import FINDINGS, PARTS, QUESTIONS, Sched
 from gbndsl.model import GaussianBlock
 
 NOTHING: Floats = np.zeros(0)
-_NEGLIGIBLE = 1e-17  # in sds
+_NEGLIGIBLE = 1e-13  # in sds: even 10,000 times this adds nothing to a variance
 
 
 @kernel
