@@ -8,6 +8,7 @@ from gbndsl.compiler.binding.evidence import bind_block, bind_evidence
 from gbndsl.compiler.binding.questions import bind_question
 from gbndsl.compiler.binding.scenarios import bind_scenarios
 from gbndsl.compiler.binding.symbols import SymbolTable
+from gbndsl.compiler.flatness import has_index_formula
 from gbndsl.compiler.lowering.mistakes import in_reading_order
 from gbndsl.compiler.program import Program, Question, Scenario, StatedEvidence
 from gbndsl.core.diagnostics import Diagnostic, ErrorCollector, GbnError, SourceText, Span, distinct
@@ -84,24 +85,37 @@ def _check_units(program: Program, renamed: Renamed) -> None:
 
 def compile_question(program: Program, text: str, label: str = "<query>") -> Question:
     """One expression. A syntax mistake raises, and any other is held by the question."""
-    return bind_question(SymbolTable(program), parse_question(SourceText(label, text)))
+    symbols = SymbolTable(program)
+    return bind_question(symbols, _parsed(symbols, label, text))
+
+
+def _parsed(symbols: SymbolTable, label: str, text: str) -> statements.QuestionStatement:
+    """With indices such as that of `X@(T - 1)` worked out, as they are in a file."""
+    question = parse_question(SourceText(label, text))
+    if not has_index_formula(text):
+        return question
+    from gbndsl.compiler.expansion.copies import Copier
+    from gbndsl.compiler.expansion.iterations import OUTSIDE_LOOPS
+
+    return Copier(symbols.scope, OUTSIDE_LOOPS, {}).copy(question)
 
 
 def compile_evidence(
     program: Program, observed: Iterable[str], forced: Iterable[str] = ()
 ) -> StatedEvidence:
     """Each text could follow a bar. The nodes in `forced` are as if `do` stood before them."""
-    terms = list(_terms(observed))
-    for term in _terms(forced):
+    symbols = SymbolTable(program)
+    terms = list(_terms(symbols, observed))
+    for term in _terms(symbols, forced):
         if not isinstance(term, Observation):
             raise GbnError("`do` takes a node and its value", term.span, "as in X4 = 3")
         terms.append(term._replace(forced=True))
-    return bind_evidence(SymbolTable(program), terms)
+    return bind_evidence(symbols, terms)
 
 
-def _terms(texts: Iterable[str]) -> Iterator[Term]:
+def _terms(symbols: SymbolTable, texts: Iterable[str]) -> Iterator[Term]:
     for text in texts:
-        call = parse_question(SourceText("<evidence>", f"posterior(| {text})")).term
+        call = _parsed(symbols, "<evidence>", f"posterior(| {text})").term
         if not isinstance(call, Call) or call.under:
             raise GbnError(f"cannot read the evidence {quote(text)}", hint="as in worn, or X1 = 2")
         yield from call.given

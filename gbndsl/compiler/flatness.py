@@ -25,6 +25,10 @@ def flat_marks(steps: Sequence[Statement | Part], documents: Iterable[Document])
     return marks
 
 
+def has_index_formula(text: str) -> bool:
+    return bool(_INDEX_FORMULA.search(text))
+
+
 def _has_only_literals(step: Statement | Part) -> bool:
     """Formulas in evidence, scenarios and questions are left to their binders."""
     if type(step) is s.Arc:

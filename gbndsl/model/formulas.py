@@ -229,6 +229,15 @@ def first_fault(
     return Fault(_problem(step.operator, operands), step.formula.span, row)
 
 
+def evaluate_checked(formula: Formula, shared: Floats) -> tuple[Value, Fault | None]:
+    """The value, and the first fault, even one that leaves it finite, as in min(1, 1 / 0)."""
+    if isinstance(formula, Constant):
+        return formula.value, None
+    steps = _trace(formula, shared, None)
+    is_sound = all(np.isfinite(step.value).all() for step in steps if step.operator)
+    return steps[-1].value, None if is_sound else first_fault(formula, shared)
+
+
 def _problem(operator: str, operands: Sequence[float]) -> str:
     if (operator == "/" and operands[1] == 0) or (operator == "^" and operands[0] == 0):
         return "this divides by zero"

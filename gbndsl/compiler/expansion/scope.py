@@ -20,7 +20,7 @@ from gbndsl.core.arrays import Floats
 from gbndsl.core.diagnostics import GbnError, Span, already_reported, read_all
 from gbndsl.core.names import Wildcards, spell, spell_base, spell_count, spell_index
 from gbndsl.model.draft import Fitting, SharedNumber
-from gbndsl.model.formulas import Constant, Formula, Shared, Value, evaluate, first_fault, leaves
+from gbndsl.model.formulas import Constant, Formula, Shared, Value, evaluate_checked, leaves
 from gbndsl.syntax.statements import Index, IndexedName, Let, Loop, Name, Term
 
 if TYPE_CHECKING:
@@ -271,9 +271,8 @@ class Scope:
 
     def evaluate(self, formula: Formula, runs: Iterations) -> Value:
         """NaN only where it rests on a `?`."""
-        value = evaluate(formula, self.values)
-        is_finite = math.isfinite(value) if isinstance(value, float) else np.isfinite(value).all()
-        if not is_finite and (fault := first_fault(formula, self.values)):
+        value, fault = evaluate_checked(formula, self.values)
+        if fault:
             span = fault.span and runs.place(fault.span, fault.row if runs.count > 1 else 0)
             raise GbnError(fault.problem, span, "correct the formula, or the numbers that it uses")
         return value

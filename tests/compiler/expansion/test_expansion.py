@@ -202,6 +202,13 @@ def test_an_edit_to_a_number_from_a_table_is_written_in_the_loop(files):
     assert Path("out.gbn").read_text("utf-8") == loop % ("0.5, 0.5", "3")
 
 
+def test_a_typed_question_may_have_a_formula_for_an_index(files):
+    files({"m.gbn": "let T = 3\nfor t from 1 to T { node X@t ~ normal(t, sd = 1) }\n"})
+    assert gbnc("query", "m.gbn", "mean(X@(T - 1)) == 2 within 0").exit_code == 0
+    drawn = gbnc("sample", "m.gbn", "-n", "1", "--seed", "1", "--evidence", "X@(T) = 7")
+    assert float(drawn.stdout.split(",")[-1]) == 7
+
+
 def test_lets_are_seen_in_any_order_and_across_imports(files):
     text = 'node A ~ normal(b, sd = c)\nimport "k.gbn"\nlet a = 3\nassert mean(A) == 2 * a within 0'
     holds(files, text, {"k.gbn": "let c = b / 2\nlet b = 2 * a\n"})

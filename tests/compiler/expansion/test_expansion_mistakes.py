@@ -32,6 +32,7 @@ CASES = [  # the text, the part that is marked, and what the message or the hint
     (loop("assert mean(X@t) < 1", 9), "X@t", "X@6 (at t = 6)"),
     (loop("node Y@(t / 2) = 1") + "\nquery mean(Y@1)", "(t / 2)", "0.5 (at t = 1)"),
     (loop("node Y@t = 1 / (t - 3)"), "1 / (t - 3)", "divides by zero (at t = 3)"),
+    (loop("node Y@t = min(1, 1 / (t - 3))"), "1 / (t - 3)", "divides by zero (at t = 3)"),
     (loop("for z in [u, v] { node Y@t@z = log(2 - t) }"), "log(2 - t)", "(at t = 2, z = u)"),
     (loop("node Y@t = Y@t - 1"), "Y@t", "own parent (at t = 1)"),
     (loop("node Y@t = Y@(if(t = 5, 1, t + 1))"), "Y@(if(t = 5, 1, t + 1))", "cycle"),
