@@ -398,7 +398,7 @@ def _rewire(symbols: SymbolTable, edit: ArcEdit) -> ArcChange:
             f"{symbols.spelt(tail)} is Gaussian, so it cannot be a parent of the discrete node "
             f"{symbols.spelt(head)}",
             edit.span,
-            "arcs may run from discrete nodes to Gaussian ones, but not back",
+            "a table has only discrete parents; declare the node with `when` or `~ logistic(...)`",
         )
     if not edit.refit and (symbols.is_discrete(parent) or symbols.is_discrete(child)):
         raise GbnError(

@@ -266,5 +266,6 @@ def gaussian_into_discrete(
         f"{spell(child)}",
         span,
         f"turn the arc round with `node {spell(parent)} given {spell(child)} {{ ... }}`, "
-        f"or give {spell(parent)} states",
+        f"give {spell(parent)} states, or declare {spell(child)} with `when {spell(parent)} > ...` "
+        "or `~ logistic(...)`",
     )
