@@ -216,7 +216,8 @@ def _residuals_among(
     )
     precision = csr_array(left[:, parents].T @ right)
     starts, columns = precision.indptr.astype(np.int64), precision.indices.astype(np.int64)
-    return variances, Forms(starts, columns, precision.data * variances.repeat(np.diff(starts)))
+    weights = np.asarray(precision.data * variances.repeat(np.diff(starts)), dtype=np.float64)
+    return variances, Forms(starts, columns, weights)
 
 
 def information(posterior: GaussianPosterior, targets: Ints) -> Floats:

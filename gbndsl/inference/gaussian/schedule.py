@@ -40,7 +40,7 @@ class Schedule:
     """
 
     def __init__(
-        self, dag: Dag, is_state: Bools, rows: tuple[Ints, ...], keys: list[Ints], questions: int
+        self, dag: Dag, is_state: Bools, rows: Ints2D, keys: list[Ints], questions: int
     ) -> None:
         """`rows` has each one's node, part, equation and target. `keys` sort them, last first.
 
@@ -50,7 +50,7 @@ class Schedule:
         _sort_by_level(keys[0], np.zeros(int(keys[0].max(initial=0)) + 2, np.int64), order)
         for key in keys[1:]:
             order = order[key[order].argsort(kind="stable")]
-        self.nodes, self.parts, self.equations, self.targets = (each[order] for each in rows)
+        self.nodes, self.parts, self.equations, self.targets = (each.take(order) for each in rows)
         bounds = np.empty(PARTS * len(order) + 1, dtype=np.int64)
         count, most = _cut_stages(dag.starts, self.nodes, self.parts, np.array(keys), order, bounds)
         self.bounds = bounds[: PARTS * count + 1].copy()
@@ -98,13 +98,17 @@ def schedule(
     table = np.empty((5, count + len(seen) + len(asked)), dtype=np.int64)
     given = dag.order, dag.starts, dag.parents, seen, noise, seen_steps, asked, asked_steps
     length = _list_rows(*given, is_state, needed_by, table)
-    nodes, parts, equations, targets, row_steps = table[:, :length]
-    rows, components = (nodes, parts, equations, targets), np.arange(count)
+    rows, row_steps, components = table[:4, :length], table[4, :length], np.arange(count)
+    nodes, parts = rows[:2]
     _join(dag.order, dag.starts, dag.parents, is_state, components)
-    outer = [key for key in (row_steps, components[nodes]) if length and key.min() < key.max()]
+    outer = [row_steps] if steps else []
+    if (components != components[:1]).any():
+        outer.append(components.take(nodes))
     best = None
     for levels in _orders(dag, is_state):
-        inner = np.where(parts == QUESTIONS, count, levels[nodes]) if steps else levels[nodes]
+        inner = levels.take(nodes)
+        if steps:
+            inner[parts == QUESTIONS] = count
         found = Schedule(dag, is_state, rows, [inner, *outer], len(asked))
         best = found if best is None or found.work < best.work else best
         if best.width <= _NARROW:
