@@ -231,7 +231,9 @@ class Batches:
         return DataSet(self._model.names, self._states, tuple(values))
 
     def _no_column(self, names: Sequence[str], hint: str) -> GbnError:
-        if self.unused:
+        if any(name.partition("@")[0] in self.unused for name in names):
+            hint = "to fit a table that has a row for each index, name its index with --index"
+        elif self.unused:
             if (near := nearest_name(names[0], self.unused)) is not None:
                 hint += f"; is {spell(near)} meant for {spell(names[0])}?"
             else:

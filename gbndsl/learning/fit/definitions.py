@@ -1,4 +1,4 @@
-"""Definitions in data: their cells follow from their parents', and any that are given are checked."""
+"""Definitions in data: their cells follow from their parents', and given ones are checked."""
 
 from __future__ import annotations
 

@@ -17,6 +17,7 @@ from gbndsl.learning.fit.optimiser import Maximum, NoMaximum, Point, maximise
 from gbndsl.learning.fit.starts import Typical, starts, valid_start
 from gbndsl.learning.fit.unknowns import Unknowns
 from gbndsl.model.dataset import DataSet, absent
+from gbndsl.model.discrete import NoisyMax
 from gbndsl.model.entries import Kind
 
 _DIFFERENCE = 1e-2  # of a standard error
@@ -54,7 +55,7 @@ class MaximumLikelihood:
     def solve(self, written: Floats, on_step: Callable[[], None]) -> None:
         """`written` numbers, NaN for `?`, are one more start. It decides only between equals."""
         unknowns, data = self._unknowns, self._data
-        self.steps, self._listed = 0, np.flatnonzero(unknowns.can_move).tolist()
+        self.steps, self.is_decided = 0, ~unknowns.can_move
         self.freedom = len(unknowns.free)
         if not self.freedom:
             self._keep(self._valid, np.empty((0, 0)))
@@ -102,8 +103,8 @@ class MaximumLikelihood:
         entries = unknowns.values(self.numbers)
         assert entries is not None
         self.entries: Floats = entries + 0.0
-        self.errors: Floats = np.linalg.norm(unknowns.basis @ spread, axis=1)
-        self.errors[[at for at in self._listed if not self.errors[at]]] = np.nan
+        self.errors: Floats = np.linalg.norm(np.asarray(unknowns.basis @ spread), axis=1)
+        self.errors[(self.errors == 0) & ~self.is_decided] = np.nan
 
     def estimates(self) -> Estimates:
         """As for other fits, a link's chance of having no effect is not listed."""
@@ -114,9 +115,10 @@ class MaximumLikelihood:
             if isinstance(entry, str) or entry.kind != Kind.LINK:
                 return True
             noisy = model.discrete.conditionals[model.local[entry.node]]
-            return entry.state != getattr(noisy, "ranking")[0]  # noqa: B009
+            assert isinstance(noisy, NoisyMax)
+            return entry.state != noisy.ranking[0]
 
-        at = list(filter(is_listed, self._listed))
+        at = list(filter(is_listed, np.flatnonzero(~self.is_decided).tolist()))
         return Estimates(
             self.numbers[at],
             self.errors[at],
@@ -125,7 +127,7 @@ class MaximumLikelihood:
         )
 
     def _on_bounds(self, maximum: Maximum) -> Floats:
-        """The coordinates, moved the last of the way to the bounds that they have all but reached."""
+        """The coordinates, moved the last of the way to the bounds that they are near."""
         unknowns, at = self._unknowns, maximum.point.at
         scales = np.nan_to_num(maximum.point.metric().diagonal() ** -0.5, posinf=0.0)
         ones = np.ones(len(maximum.reached))

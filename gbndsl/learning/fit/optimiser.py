@@ -7,7 +7,7 @@ units of a parameter.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -23,7 +23,8 @@ _MOST_SHRINKAGE = 0.9
 _SCORING_STEPS = 8
 _SINGULAR = 1e-14
 _WEAK, _FLAT = 1e-3, 1e-7  # observed information, as a share of the metric
-_TIED = 1e-2
+_TIED, _FAR_BELOW = 1e-2, 3.0  # nats
+_VAGUE = 0.3  # a standard error, as a share of the value
 
 
 class Point(NamedTuple):
@@ -72,8 +73,15 @@ def maximise(
     searches = [Search(objective, start, on_step) for start in starts]
     for search in searches:
         search.approach()
+    for start in _highest(searches).other_peaks():
+        searches.append(Search(objective, start, on_step))
+        searches[-1].approach()
+    return _highest(searches).finish()
+
+
+def _highest(searches: Sequence[Search]) -> Search:
     highest = max(search.point.value for search in searches)
-    return next(each for each in searches if each.point.value >= highest - _TIED).finish()
+    return next(each for each in searches if each.point.value >= highest - _TIED)
 
 
 class Search:
@@ -97,6 +105,27 @@ class Search:
             self._climb(1, enough)
             if self.point is before:
                 break
+
+    def other_peaks(self) -> Iterator[Point]:
+        """A variance that is poorly known may have another peak, at another order of magnitude."""
+        start = self.point
+        root = _inverse_root(start.metric())[0]
+        for row in start.bounds():
+            along, alone = self._inverse @ row, root @ (row @ root)
+            if not row @ along > _VAGUE**2:
+                continue
+            for factor, move in ((1 / 3, along), (3.0, alone)):
+                last, peak = start, None
+                for power in range(1, 30):
+                    found = self._objective(start.at + (factor**power - 1) * move / (row @ move))
+                    if found is None or found.value < start.value - _FAR_BELOW:
+                        break
+                    peak = found if found.value > last.value + _TIED else peak
+                    if factor < 1 and abs(found.value - last.value) < _TIED:
+                        break
+                    last = found
+                if peak:
+                    yield peak
 
     def finish(self) -> Maximum:
         """It ends where a Newton step gains nothing, and the likelihood falls in all directions."""

@@ -136,13 +136,13 @@ def starts(unknowns: Unknowns, typical: Typical, valid: Floats, scatter: bool) -
     centre, found = search.point.at, [search.point.at]
     here, generator = unknowns.at(centre), np.random.default_rng(0)
     assert here is not None
-    uses = np.asarray((here.jacobian != 0).sum(axis=0))
+    uses = np.bincount(here.jacobian.indices, minlength=len(centre))
     sizes = np.sqrt(np.maximum(uses, 1) / np.where(uses, search.point.metric().diagonal(), 1.0))
     for _ in range(_SCATTERED):
         step = sizes * generator.standard_normal(len(centre))
         for _ in range(40):
             if there := unknowns.at(centre + step):
-                if scatter or (there.jacobian != here.jacobian).nnz:
+                if scatter or (there.jacobian - here.jacobian).count_nonzero():
                     found.append(centre + step)
                 break
             step *= generator.uniform(0.3, 1, len(step))

@@ -1,9 +1,9 @@
-"""The numbers that a likelihood is maximised over, and the entries of the network that they give."""
+"""The numbers that a likelihood is maximised over, and the network's entries at them."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -122,7 +122,7 @@ class Unknowns:
             return False
         slopes = self._row_sums @ jacobian
         slopes = slopes * (abs(slopes) > _CANCELLED * (self._row_sums @ abs(jacobian)))
-        sides = 1 - self._row_sums @ values + slopes @ numbers
+        sides = 1 - np.asarray(self._row_sums @ values) + np.asarray(slopes @ numbers)
         system = _distinct(sparse.hstack([slopes, np.round(sides, 14)[:, None]]))
         self._offset, self.free = np.zeros(self.count), np.arange(self.count)
         self._solve_for_last(np.eye(self.count), system[:, :-1], system[:, -1])
@@ -154,7 +154,7 @@ class Unknowns:
     def _are_valid(self, values: Floats) -> bool:
         if not np.isfinite(values).all() or (values[self.is_bounded] < 0).any():
             return False
-        return bool((np.abs(self._row_sums @ values - 1) < _CANCELLED).all())
+        return bool((np.abs(np.asarray(self._row_sums @ values) - 1) < _CANCELLED).all())
 
     @np.errstate(all="ignore")
     def _entries(self, numbers: Floats) -> Entries:
@@ -171,7 +171,7 @@ class Unknowns:
         return Entries(values, sparse.csr_array((slopes, (rows, columns)), shape=shape))
 
 
-def _distinct(matrix: sparse.sparray) -> Floats:
+def _distinct(matrix: Any) -> Floats:
     """Its distinct rows. A loop repeats a few many times, so they are told apart while sparse."""
     rows = sparse.csr_array(matrix)
     sizes = np.maximum(abs(rows).sum(axis=0), np.finfo(np.float64).tiny)

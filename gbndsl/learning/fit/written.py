@@ -12,7 +12,7 @@ from itertools import count
 import numpy as np
 
 from gbndsl.compiler.lowering.places import Places
-from gbndsl.core.arrays import Bools, Floats, Ints, indices, offsets
+from gbndsl.core.arrays import Bools, Floats, Ints, offsets
 from gbndsl.core.dag import Dag, component_labels
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import counted
@@ -69,13 +69,20 @@ class WrittenFit:
         self._require_values()
         data = map(self._counted, data)
         self._is_joint = np.zeros(len(self.model), dtype=np.bool_)
-        if self._chosen or is_one_case:
+        # Neither least squares nor counting can find a `?` in a definition or beside a `let`.
+        is_tied = self.model.definitions[self._every.nodes]
+        is_tied[self._shared.entries] = True
+        fed = [np.flatnonzero(is_tied & self._is_plain), *map(self._fed.__getitem__, self._chosen)]
+        if any(map(len, fed)) or is_one_case:
             data = [whole := fitting.joined(data)]
-            self._fit_jointly(whole, is_one_case)
+            self._fit_jointly(whole, np.concatenate(fed), is_one_case)
         self._fit_the_rest(data)
         self.estimates = estimates_table(self.model, self._parts)
         self.noise = total_noise(self._noises)
         self.has_counted_tables = bool(self._imagined_entries(self._is_plain).any())
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
     def _counted(self, batch: DataSet) -> DataSet:
         noisy = np.flatnonzero(~self.model.definitions).tolist()
@@ -86,11 +93,16 @@ class WrittenFit:
         return batch
 
     def _plain_entries(self, places: Places) -> Bools:
-        """Those that literals of their own give, and that may move."""
+        """Those that literals of their own give, and that may move.
+
+        A literal in a definition does not, nor one in a row of probabilities that has a `let`.
+        """
         table, every = self._table, self._every
         is_own = [_has_own_literals(each.formula, len(each.owners)) for each in places.computed]
         is_free = np.array([*is_own, True])[table.formulas] & (table.fitting != Fitting.FIXED)
-        found: Bools = is_free[self._parameter_of] & ~self.model.definitions[every.nodes]
+        is_constant = self.model.definitions[every.nodes]
+        is_constant[self._shared.entries] = True
+        found: Bools = is_free[self._parameter_of] & (~is_constant | np.isnan(self._written))
         for node, each in zip(
             self.model.discrete_nodes, self.model.discrete.conditionals, strict=True
         ):
@@ -103,12 +115,14 @@ class WrittenFit:
         shared, numbers = self._shared, self._shared.numbers
         is_noisy = ~self.model.definitions[self._every.nodes]
         is_fixed = is_noisy & (self._table.fitting[self._parameter_of] == Fitting.FIXED)
+        is_above = self.model.dag.ancestors(np.flatnonzero(~self.model.definitions))
+        is_above = is_above[self._every.nodes]
         self._fed: dict[int, Ints] = {}
         for at, number in enumerate(numbers):
             if number.formula is None and not (shared.is_fixed[at] or number.shapes):
                 fed = shared.fed_by(at)
                 is_held = is_fixed[fed].any() or shared.is_fixed[shared.followers([at])].any()
-                if not is_held and (is_noisy[fed].any() or (len(fed) and np.isnan(number.value))):
+                if not is_held and (is_above if np.isnan(number.value) else is_noisy)[fed].any():
                     self._fed[at] = fed
         return list(self._fed)
 
@@ -135,8 +149,8 @@ class WrittenFit:
         for at, number in enumerate(self._shared.numbers):
             if number.formula is None and np.isnan(number.value) and at not in self._chosen:
                 raise GbnError(
-                    f"the data cannot determine {self._shared.label(at)}: it gives no node a "
-                    "number that is free to move",
+                    f"the data cannot determine {self._shared.label(at)}: no node with noise "
+                    "has a free number that rests on it",
                     number.span,
                     "write its value",
                 )
@@ -144,6 +158,8 @@ class WrittenFit:
     def _joint_nodes(self, data: DataSet, fed: Ints) -> Bools:
         """With every node that shares a missing cell, or sets a mean that one of them holds."""
         model, dag, block = self.model, self.model.dag, self.model.gaussian
+        if any(absent(column).all() for column in data.columns):  # EM has no start for it
+            return np.ones(len(model), dtype=np.bool_)
         found = np.isin(np.arange(len(model)), fed)
         has_gaps = np.array([absent(column).any() for column in data.columns])
         moves = dag.descendants(np.flatnonzero(found)) & model.definitions
@@ -157,14 +173,13 @@ class WrittenFit:
                 return found
             found = more
 
-    def _fit_jointly(self, data: DataSet, is_one_case: bool) -> None:
+    def _fit_jointly(self, data: DataSet, fed: Ints, is_one_case: bool) -> None:
         # These import scipy, which a file with only definitions does not need.
         from gbndsl.learning.fit.likelihood import MaximumLikelihood
         from gbndsl.learning.fit.starts import typical_entries
         from gbndsl.learning.fit.unknowns import PlainNumbers, Unknowns
 
         model, nodes, shared = self.model, self._every.nodes, self._shared
-        fed = np.concatenate([indices(()), *(self._fed[at] for at in self._chosen)])
         known = np.where(self._is_plain, np.nan, self._written)
         known[fed] = np.nan
         # Which cells a definition decides does not depend on its numbers.
@@ -206,6 +221,12 @@ class WrittenFit:
             f"Maximum likelihood found {counted(len(self._parts[0].values), 'number')} together, "
             f"in {counted(found.steps, 'step')}."
         )
+        if self.missing_cells and not is_one_case:
+            self.notes.append(f"It integrates out {counted(self.missing_cells, 'missing cell')}.")
+        if found.is_decided.any():
+            self.notes.append(
+                f"The sums of their rows leave one value for {found.named(found.is_decided)}."
+            )
         if np.isnan(found.errors).any():
             self.notes.append(
                 "These make a probability or a spread 0, so have no standard error: "
@@ -251,6 +272,8 @@ class WrittenFit:
                 shared=table.tied_entries(),
                 on_iteration=self._on_iteration,
             )
+            if rest.missing_cells:  # it counts a definition's too
+                rest.missing_cells = self.missing_cells
             self.model, self.converged = rest.model, rest.converged
             self.iterations += rest.iterations
             self._parts += rest.parts

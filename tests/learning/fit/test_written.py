@@ -1,6 +1,7 @@
 """Shared numbers are fitted as one parameter. Each likelihood here is written out on its own."""
 
 import itertools
+import pickle
 
 import numpy as np
 import pytest
@@ -127,6 +128,21 @@ def test_neither_units_nor_the_start_matter(fit, unit, k, s):
     for name, scale in (("k", 1), ("s", unit), ("intercept Y", unit)):
         assert other.found[name] / scale == pytest.approx(usual.found[name], rel=1e-6)
         assert other.errors[name] / scale == pytest.approx(usual.errors[name], rel=1e-3)
+
+
+def test_a_node_that_is_never_seen(fit):
+    cells = chain()
+    cells[:, 1] = np.nan
+    text = CHAIN.format(k="?", s="?") + "node W ~ normal(?, sd = 1 fixed)"
+    fitted = fit(text, {**columns(cells), "W": cells[:, 0]})
+
+    def log_likelihood(k, s, c, w):
+        slopes = [[0] * 3, [k, 0, 0], [0, 2 * k, 0]]
+        own = normal(cells[:, 0], w, 1).sum()
+        return own + dense(cells, *moments([2, c, 0], slopes, [1, s, 2 * s]))
+
+    start = [fitted.found["k"], 0.5, fitted.found["intercept Y"], 2]  # k has a twin, -k
+    assert_maximum(fitted, ["k", "s", "intercept Y", "intercept W"], log_likelihood, start)
 
 
 def test_nodes_declared_by_their_means(fit):
@@ -284,7 +300,7 @@ def test_a_definition_stands_in_for_a_missing_parent_and_is_checked(fit, spread)
     [
         ("a * b * X, sd = 1", "cannot determine a, b: other values"),
         ("a + b + X, sd = 1", "cannot determine a, b: other values"),
-        ("a * X, sd = 1", "cannot determine b: it gives no node"),
+        ("a * X, sd = 1", "cannot determine b: no node with noise"),
         ("a, sd = -1 - b^2", "no values of a, b were found"),
     ],
 )
@@ -332,6 +348,39 @@ def test_a_variance_may_be_best_at_zero(fit):
     )
     assert fitted.found == {"drift": 0, "noise": pytest.approx(best.x, rel=1e-4)}
     assert fitted.errors["drift"] is None
+
+
+def test_the_higher_of_two_peaks_is_found(fit):
+    flow = np.random.default_rng(28).normal(0, 1, (2, 500))
+    flow = 0.04 * flow[0].cumsum() + flow[1]
+    text = LEVEL.format("?", "?").replace("60", "500").replace("100", "1e6")
+    fitted = fit(text, {"t": np.arange(500) + 1, "Flow": flow}, index="t")
+    drift, noise = np.meshgrid(np.logspace(-7, -1, 60), np.linspace(0.85, 1.1, 40))
+    mean, variance, total = 10.0, 1e6, 0.0
+    for cell in flow:  # Kalman's filter, over the grid
+        total += normal(cell, mean, np.sqrt(variance + noise))
+        gain = variance / (variance + noise)
+        mean, variance = mean + gain * (cell - mean), gain * noise + drift
+    profile = total.max(axis=0)
+    assert np.count_nonzero(np.diff(np.sign(np.diff(profile))) < 0) == 2
+    assert fitted.found["drift"] == pytest.approx(drift[0, profile.argmax()], rel=0.2)
+
+
+def test_a_series_read_as_rows_gets_a_hint(fit):
+    with pytest.raises(GbnError, match="--index"):
+        fit(LEVEL.format(1, 1), {"t": [1, 2], "Flow": [1.0, 2.0]})
+
+
+def test_a_fit_can_be_pickled(fit):
+    fitted = fit(CHAIN.format(k="?", s="?"), columns(chain()))
+    copy = pickle.loads(pickle.dumps(fitted))
+    assert (str(copy), copy.to_text()) == (str(fitted), fitted.to_text())
+
+
+def test_an_unknown_in_a_definition(fit):
+    x, y, _ = chain().T
+    fitted = fit("node X\nnode D = ? * X\nnode Y ~ normal(D, sd = ?)", {"X": x, "Y": y})
+    assert fitted.found["arc X -> D"] == pytest.approx(x @ y / (x @ x), rel=1e-6)
 
 
 def test_a_ridge_that_only_hidden_nodes_make_is_named(fit):
