@@ -143,6 +143,10 @@ class ImpossibleEvidence(GbnError):
     """The network gives the evidence no probability."""
 
 
+class Intractable(GbnError):
+    """The question has an answer, but no exact method reaches it within the limits."""
+
+
 def printable(text: str) -> str:
     """Users' text with control characters escaped, so that it cannot drive a terminal or log."""
     if text.isprintable():

@@ -24,6 +24,7 @@ from gbndsl.inference.resolution import resolved
 from gbndsl.model import Evidence, Marginals, Model
 from gbndsl.model.evidence import evidence_within, nodes_in
 from gbndsl.model.indexing import NO_STEP
+from gbndsl.model.results import gathered
 
 _NEVER = np.iinfo(np.int64).max
 
@@ -49,7 +50,7 @@ class Filter:
             found.append(Inference(self.model).marginals(nodes[timeless], evidence))
         if len(timed := nodes[~timeless]):
             found += self._in_parts(timed, self._up_to(self.steps[timed].max(), evidence))
-        return _gathered(self.model, nodes, found)
+        return gathered(self.model, nodes, found)
 
     def _up_to(self, step: int, evidence: Evidence) -> Evidence:
         seen = evidence_within(evidence, self.steps <= step, np.arange(len(self.model)))
@@ -97,24 +98,7 @@ class Filter:
             inference.marginals(nodes[steps == step], self._up_to(step, evidence))
             for step in sorted(set(steps.tolist()))
         ]
-        return _gathered(self.model, nodes, found)
-
-
-def _gathered(model: Model, nodes: Ints, parts: Sequence[Marginals]) -> Marginals:
-    """The parts' numbers, in the order of `nodes`."""
-    sizes = model.cardinalities
-    starts = offsets(sizes)
-    means, variances, probabilities = (
-        np.empty(len(model)),
-        np.empty(len(model)),
-        np.empty(starts[-1]),
-    )
-    for part in parts:
-        gaussian = part.nodes[sizes[part.nodes] == 0]
-        means[gaussian], variances[gaussian] = part.means, part.variances
-        probabilities[runs(starts[part.nodes], sizes[part.nodes])] = part.probabilities
-    gaussian, cells = nodes[sizes[nodes] == 0], runs(starts[nodes], sizes[nodes])
-    return Marginals(model, nodes, means[gaussian], variances[gaussian], probabilities[cells])
+        return gathered(self.model, nodes, found)
 
 
 def _entry_steps(dag: Dag, steps: Ints, nodes: Ints, evidence: Evidence) -> Ints:

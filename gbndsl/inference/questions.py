@@ -18,8 +18,6 @@ from gbndsl.model.evidence import Event, nodes_in, nodes_of, quantity_within
 from gbndsl.model.kinds import kind_of
 
 if TYPE_CHECKING:
-    from numpy.random import Generator
-
     from gbndsl.inference.definitions import Comparable
     from gbndsl.inference.protocol import KlDecomposition
 
@@ -81,7 +79,7 @@ class Inference:
             from gbndsl.inference.mixed.engine import MixedInference
 
             return MixedInference(self.model).components(nodes, evidence)
-        mean, covariance, _ = self.joint(nodes, evidence)
+        mean, covariance, *_ = self.joint(nodes, evidence)
         assert mean is not None and covariance is not None
         return Components(np.ones(1), mean[None], covariance[None], {})
 
@@ -120,26 +118,6 @@ class Inference:
     def most_probable(self, nodes: Ints | None, evidence: Evidence) -> Explanation:
         """All the evidence counts in `log_joint`, so the network is not cut."""
         return inference_engine(self.model).most_probable(nodes, evidence)
-
-    def simulate(
-        self, nodes: Ints, evidence: Evidence, draws: int, generator: Generator
-    ) -> tuple[Floats, Floats, float]:
-        """Discrete nodes' marginals by likelihood weighting, end to end.
-
-        With their standard errors, and the effective number of draws.
-        """
-        from gbndsl.inference.discrete.rows import DiscreteRows
-
-        part = single(self.model, nodes if len(nodes) else self.model.discrete_nodes, evidence)
-        if part.model.gaussian:
-            raise GbnError(
-                "simulate cannot weigh evidence on a Gaussian node that discrete ones switch",
-                hint="use posterior",
-            )
-        found, errors, effective = DiscreteRows(part.model.discrete).weighted_marginals(
-            part.position[nodes], part.evidence, draws, generator
-        )
-        return found.probabilities, errors, effective
 
     def kl(self, other: Model) -> Divergence:
         """Over all nodes but the definitions, with shares."""

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from gbndsl.core.arrays import Floats
+from gbndsl.core.arrays import Floats, Ints
 
 SCRAMBLES = 32
 UNSEEN = 7.6
@@ -23,6 +23,7 @@ class Estimate(NamedTuple):
     `deviations` has a first axis more: each set's own estimate less `value`. Estimates from the
     same draws deviate together, so their difference is precise. `unseen` bounds the effect of a
     region that no draw fell in, which the deviations cannot show.
+    With 0 `draws`, `unseen` is a bound on a numerical method.
     """
 
     value: Any
@@ -52,6 +53,21 @@ class Estimate(NamedTuple):
         return Estimate(
             self.value[where], self.deviations[:, where], self.unseen[where], self.draws
         )
+
+    def sums(self, groups: Ints, count: int) -> Estimate:
+        """Of a row of numbers, by their groups."""
+        value, unseen, *deviations = (
+            np.bincount(groups, each, count) for each in (self.value, self.unseen, *self.deviations)
+        )
+        return Estimate(value, np.array(deviations), unseen, self.draws)
+
+    @staticmethod
+    def joined(parts: Sequence[Estimate | Floats]) -> Estimate:
+        """Rows of numbers, end to end."""
+        rows = [x if isinstance(x, Estimate) else Estimate.within(x, 0.0, 0) for x in parts]
+        *columns, draws = zip(*rows, strict=True)
+        value, deviations, unseen = (np.concatenate(each, axis=-1) for each in columns)
+        return Estimate(value, deviations, unseen, max(draws))
 
     def at_least(self, unseen: Any) -> Estimate:
         return self._replace(unseen=np.maximum(self.unseen, unseen))

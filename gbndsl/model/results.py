@@ -7,14 +7,15 @@ from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
 from types import MappingProxyType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
-from gbndsl.core.arrays import AnyArray, Floats, Ints
+from gbndsl.core.arrays import AnyArray, Floats, Ints, offsets, runs
 from gbndsl.core.diagnostics import Diagnostic, Span, errors_among
 from gbndsl.core.names import normalise
 from gbndsl.core.pickling import Uncached
+from gbndsl.model.estimates import Estimate, Number
 from gbndsl.model.nodes import Nodes
 
 _NOTHING: Floats = np.empty(0)
@@ -51,8 +52,10 @@ class Marginals(Uncached, Mapping[str, Distribution]):
     """Maps a node's name to its `Moments`, or to the probability of each of its states.
 
     `means` and `variances` follow the Gaussian ones among `nodes`; `probabilities` holds the
-    discrete ones' distributions end to end.
+    discrete ones' distributions end to end. If any are sampled, `estimates` has the same three.
     """
+
+    estimates: tuple[Estimate, ...] | None = None
 
     def __init__(
         self,
@@ -67,6 +70,25 @@ class Marginals(Uncached, Mapping[str, Distribution]):
         self.means = means
         self.variances = variances
         self.probabilities = probabilities
+
+    @staticmethod
+    def sampled(model: Nodes, nodes: Ints, estimates: tuple[Estimate, ...]) -> Marginals:
+        found = Marginals(model, nodes, *(each.value for each in estimates))
+        found.estimates = estimates
+        return found
+
+    def of(self, model: Nodes, nodes: Ints) -> Marginals:
+        """The same numbers, as those of these nodes."""
+        found = Marginals(model, nodes, self.means, self.variances, self.probabilities)
+        found.estimates = self.estimates
+        return found
+
+    @cached_property
+    def errors(self) -> Marginals | None:
+        """In place of each sampled number, the half-width of its interval; 0 for an exact one."""
+        if self.estimates is None:
+            return None
+        return Marginals(self.model, self.nodes, *(each.error for each in self.estimates))
 
     @cached_property
     def _starts(self) -> dict[str, tuple[int, int]]:
@@ -96,6 +118,24 @@ class Marginals(Uncached, Mapping[str, Distribution]):
         return len(self.nodes)
 
 
+def gathered(model: Nodes, nodes: Ints, parts: Sequence[Marginals]) -> Marginals:
+    """The parts' numbers, in the order of `nodes`."""
+    if len(parts) == 1 and np.array_equal(parts[0].nodes, nodes):
+        return parts[0]
+    sizes, listed = model.cardinalities, np.concatenate([each.nodes for each in parts])
+    starts = np.empty(len(model), dtype=np.int64)
+    starts[listed] = offsets(sizes[listed])[:-1]
+    continuous = listed[sizes[listed] == 0]
+    starts[continuous] = np.arange(len(continuous))
+    moments = starts[nodes[sizes[nodes] == 0]]
+    places = moments, moments, runs(starts[nodes], sizes[nodes])
+    columns = zip(*(x.estimates or (x.means, x.variances, x.probabilities) for x in parts), strict=True)
+    pairs = zip(columns, places, strict=True)
+    if any(each.estimates for each in parts):
+        return Marginals.sampled(model, nodes, tuple(Estimate.joined(x).at(at) for x, at in pairs))
+    return Marginals(model, nodes, *(np.concatenate(column)[at] for column, at in pairs))
+
+
 class LazyColumn(Sequence[Any]):
     """Cells made on demand, so that a million rows are not a million strings."""
 
@@ -122,10 +162,14 @@ class LazyColumn(Sequence[Any]):
 class Table(Sequence[dict[str, Any]]):
     """Named columns of one length, read as a sequence of rows.
 
-    Cells are raw names, numbers, truth values or None. Column keys are the JSON keys.
+    Cells are raw names, numbers, truth values or None. Column keys are the JSON keys. For a column
+    of sampled numbers, `errors` has the key of the column with their errors.
     """
 
-    def __init__(self, columns: Mapping[str, Column], title: str = "") -> None:
+    def __init__(
+        self, columns: Mapping[str, Column], title: str = "", errors: Mapping[str, str] | None = None
+    ) -> None:
+        self.errors = dict(errors or {})
         self.columns = dict(columns)
         self.title = title
 
@@ -134,7 +178,8 @@ class Table(Sequence[dict[str, Any]]):
 
     def __getitem__(self, row: int | slice) -> Any:
         if isinstance(row, slice):
-            return Table({key: column[row] for key, column in self.columns.items()}, self.title)
+            columns = {key: column[row] for key, column in self.columns.items()}
+            return Table(columns, self.title, self.errors)
         at = range(len(self))[row]
         return next(iter(self[at : at + 1]))
 
@@ -171,6 +216,26 @@ class Result(NamedTuple):
     span: Span | None = None
     within: float | None = None  # the gap that == allows, where it rests on other answers
     shows_limit: bool = False  # the limit is no plain number in the text
+    draws: int | None = None  # None unless it is sampled
+    error: float | None = None  # the half-width of a 99.9% interval; of a table, the widest
+    estimate: Estimate | None = None  # the value, as arithmetic needs it
+    doubt: float | None = None  # the error of value - limit, where the limit is sampled too
+
+    @property
+    def number(self) -> Number:
+        return self.estimate or cast(float, self.value)
+
+    def with_number(self, number: Number) -> Result:
+        if not isinstance(number, Estimate):
+            return self._replace(value=float(number))
+        return self.with_errors(number)._replace(value=float(number.value), estimate=number)
+
+    def with_errors(self, *estimates: Estimate | None) -> Result:
+        """With the draws and the widest error of these, if there are any."""
+        if not (found := [each for each in estimates if each is not None]):
+            return self
+        error = max(float(np.max(each.error, initial=0.0)) for each in found)
+        return self._replace(draws=max(each.draws for each in found) or None, error=error)
 
 
 def marginals_table(marginals: Marginals, most: int | None = None) -> Table:
@@ -185,7 +250,20 @@ def marginals_table(marginals: Marginals, most: int | None = None) -> Table:
     keys = [
         key for key in ("node", "state", "probability", "mean", "sd", "variance") if key in used
     ]
-    return Table({key: [row.get(key) for row in rows] for key in keys})
+    columns = {key: [row.get(key) for row in rows] for key in keys}
+    if marginals.errors is None:
+        return Table(columns)
+    own = marginals_table(marginals.errors, most).as_lists()
+    if "sd" in own:  # the wider side of the variance's interval, after the root
+        pairs = zip(columns["variance"], own["variance"], strict=True)
+        own["sd"] = [v if v is None else _error_of_root(v, error) for v, error in pairs]
+    errors = {key: f"{key}_error" for key in keys if key not in ("node", "state")}
+    return Table(columns | {name: own[key] for key, name in errors.items()}, errors=errors)
+
+
+def _error_of_root(square: float, error: float) -> float:
+    root = math.sqrt(square)
+    return max(root - math.sqrt(max(square - error, 0.0)), math.sqrt(square + error) - root)
 
 
 def unused_key(key: str, taken: Container[str]) -> str:

@@ -15,7 +15,7 @@ import numpy as np
 
 from gbndsl.core import limits
 from gbndsl.core.arrays import Floats, Floats2D, indices
-from gbndsl.core.diagnostics import GbnError
+from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.core.effort import GROWTH, current_effort
 from gbndsl.core.names import spell_list
 from gbndsl.inference.sampling.forward import Draws
@@ -26,7 +26,7 @@ from gbndsl.model import NO_EVIDENCE, Evidence, Model
 from gbndsl.model.estimates import SCRAMBLES, UNSEEN, Estimate, combined
 from gbndsl.model.evidence import nodes_in
 
-FEWEST_EFFECTIVE = 200
+_FEWEST_EFFECTIVE = 200
 _WANTED_EFFECTIVE = 2000
 _MOST_GROWTH = 16  # of the draws, for the sake of effective ones
 _BLOCK_CELLS = 2**20
@@ -112,7 +112,8 @@ class Sampler:
         self._block = min(max(fitting, _SMALLEST_BLOCK), _LARGEST_BLOCK)
         self._bytes = _BYTES_PER_CELL * cells * self._block
         limits.require_memory(self._bytes, "one block of draws")
-        self.proposal, self._floor = Proposal(), -math.inf
+        self.proposal = self._posterior = Proposal()
+        self._floor = -math.inf
 
     def run(
         self, noise: Mapping[str, Floats], count: int, log_ratios: Any = 0.0, strict: bool = True
@@ -141,14 +142,14 @@ class Sampler:
         """Aims the draws at the evidence."""
         if not self.evidence.is_empty:
             self.proposal, mass = self._adapted(lambda draws: 0.0)
-            self._floor = min(mass, 0.0) - _NEGLIGIBLE
+            self._posterior, self._floor = self.proposal, min(mass, 0.0) - _NEGLIGIBLE
         return self
 
     def emphasise(self, log_size: Callable[[Draws], Any]) -> None:
         """Aims half of the draws at where a quantity is large, if too few of them reach there."""
         found, _ = self._adapted(log_size)
         if found is not self.proposal:
-            self.proposal = self.proposal.blended(found, len(self.sources))
+            self.proposal = self._posterior.blended(found, len(self.sources))
             self._floor = self._floor if self._floor > -math.inf else -_NEGLIGIBLE
 
     def _adapted(self, log_size: Callable[[Draws], Any]) -> tuple[Proposal, float]:
@@ -249,7 +250,7 @@ class Sampler:
     def expect(self, features: Features = lambda draws: (), may_miss: bool = False) -> Averages:
         """As `averages`, with more draws while few are effective; too few is an error.
 
-        With `may_miss`, it is none that no draw meets the evidence.
+        With `may_miss`, the caller judges whether they are too few.
         """
         draws = self._effort.draws
         found = self.averages(features, draws)
@@ -257,21 +258,21 @@ class Sampler:
         while found.effective < _WANTED_EFFECTIVE and draws < most:
             draws *= GROWTH
             found = self.averages(features, draws)
-        if found.effective or not may_miss:
+        if not may_miss:
             self.require_effective(found.effective, draws)
         return found
 
     def require_effective(self, effective: float, draws: int) -> None:
-        if effective >= min(FEWEST_EFFECTIVE, draws / 20):
+        if are_enough(effective, draws):
             return
         if not effective:
-            raise GbnError(
-                f"none of the {draws:,} draws agrees with the evidence on {self._named}, "
-                "which may be impossible",
+            raise ImpossibleEvidence(
+                f"none of the {draws:,} draws agrees with what is known of {self._named}, "
+                "so that is impossible, or too rare to sample",
                 hint="check it; for a formula's exact value, give a range or a noisy reading",
             )
         raise GbnError(
-            f"too few draws agree with what is asked of {self._named}: {draws:,} are worth only "
+            f"too few draws agree with what is known of {self._named}: {draws:,} are worth only "
             f"{effective:.0f}",
             hint="raise --draws, or give less evidence; a posterior this hard needs an MCMC tool",
         )
@@ -280,6 +281,10 @@ class Sampler:
     def _named(self) -> str:
         nodes: Sequence[int] = list(dict.fromkeys(nodes_in(self.evidence)))
         return spell_list(self.model.names[node] for node in nodes or self.forward.order)
+
+
+def are_enough(effective: float, draws: int) -> bool:
+    return effective >= min(_FEWEST_EFFECTIVE, draws / 10)
 
 
 def _sums(draws: Draws, features: Features, centres: Floats | None) -> Sums:

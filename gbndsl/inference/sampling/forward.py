@@ -116,6 +116,11 @@ class Forward:
             left = 1 - sum(each * each for each in row.values())
             self._loadings[node] = row, math.sqrt(left) if left > _SINGULAR else 0.0
 
+    def score_weights(self, node: int) -> dict[str, float]:
+        """The node's own score is this sum of the independent ones. Their squares sum to 1."""
+        row, own = self._loadings.get(node, ({}, 1.0))
+        return {self.sources[each]: x for each, x in (row | {node: own}).items()}
+
     def partners(self, node: int) -> tuple[int, ...]:
         return self._groups[node].nodes if node in self._groups else ()
 

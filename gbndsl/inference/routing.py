@@ -1,0 +1,297 @@
+"""Chooses the method for each question: an exact engine, a closed form, or sampling."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from gbndsl.core.arrays import Floats, Ints, indices
+from gbndsl.core.diagnostics import GbnError, Intractable
+from gbndsl.core.effort import current_effort
+from gbndsl.inference.planner import single
+from gbndsl.inference.protocol import Components, Explanation, Joint
+from gbndsl.inference.questions import Inference
+from gbndsl.model import Evidence, Marginals
+from gbndsl.model.estimates import Estimate, Number, combined
+from gbndsl.model.evidence import Event, all_of, evidence_within, nodes_in, nodes_of, quantity_within
+from gbndsl.model.results import gathered
+
+if TYPE_CHECKING:
+    from gbndsl.inference.events import GivenEvents
+    from gbndsl.inference.relevance import Part
+
+Found = TypeVar("Found")
+_PRECISE = 1e-6  # a closed form with a wider bound than this gives way to sampling
+_OR_SAMPLE = "sample it with --draws 100000"
+
+
+def _sampling(module: str = "answers") -> Any:
+    return import_module(f"{__package__}.sampling.{module}")
+
+
+class Routing(Inference):
+    """An `Inference` on any network and any evidence.
+
+    A network of tables and linear, normal nodes is sampled only where `--draws` allows it.
+    """
+
+    def _is_simple(self, evidence: Evidence) -> bool:
+        return not (self.model.is_general or evidence.events or current_effort().asked)
+
+    def _exact(self, part: Part) -> GivenEvents:
+        from gbndsl.inference.events import GivenEvents
+
+        return GivenEvents(part.model, part.evidence, self.with_means)
+
+    def _part(self, targets: Ints, evidence: Evidence, always_cut: bool = False) -> Part:
+        from gbndsl.inference.relevance import Part, Relevance
+
+        if not (self.model.is_general or always_cut):
+            return Part.whole(self.model, evidence)
+        part, rest = Relevance(self.model, targets, evidence).split(targets)
+        if rest:
+            self._choose(
+                rest,
+                lambda exact: exact.log_evidence(),
+                lambda: None,
+                lambda: _sampling().require_possible(rest.model, rest.evidence),
+            )
+        return part
+
+    def _choose(
+        self,
+        part: Part,
+        exact: Callable[[GivenEvents], Found],
+        closed_form: Callable[[], Found | None],
+        sampled: Callable[[], Found],
+    ) -> Found:
+        if part.model.is_general:
+            found = None if part.evidence.events else closed_form()
+            return sampled() if found is None else found
+        try:
+            return exact(self._exact(part))
+        except Intractable as error:
+            if not (self.model.is_general or current_effort().asked):
+                raise _with_advice(error) from None
+        return sampled()
+
+    def marginals(self, nodes: Ints, evidence: Evidence, order: int = 2) -> Marginals:
+        """With an `order` of 1, only the means and the probabilities are to be read."""
+        if self._is_simple(evidence):
+            with _advising():
+                return super().marginals(nodes, evidence)
+        groups = [nodes]
+        if self.model.is_general and len(nodes) > 1:
+            from gbndsl.inference.relevance import Relevance
+
+            is_plain = Relevance(self.model, nodes, evidence).is_plain()[nodes]
+            groups = [each for each in (nodes[is_plain], nodes[~is_plain]) if len(each)]
+        return gathered(self.model, nodes, [self._marginals(x, evidence, order) for x in groups])
+
+    def _marginals(self, nodes: Ints, evidence: Evidence, order: int) -> Marginals:
+        part = self._part(nodes, evidence)
+        if not len(nodes):
+            return Marginals(self.model, nodes)
+        own = part.position[nodes]
+        found: Marginals = self._choose(
+            part,
+            lambda exact: exact.marginals(own),
+            lambda: _by_routes("marginals", part.model, own, part.evidence),
+            lambda: _sampling().marginals(part.model, own, part.evidence, order),
+        )
+        return found.of(self.model, nodes)
+
+    def joint(self, nodes: Ints, evidence: Evidence) -> Joint:
+        if self._is_simple(evidence):
+            with _advising():
+                return super().joint(nodes, evidence)
+        part = self._part(nodes, evidence)
+        own = part.position[nodes]
+        found: Joint = self._choose(
+            part,
+            lambda exact: exact.joint(own),
+            lambda: _by_routes("joint", part.model, own, part.evidence),
+            lambda: _sampling().joint(part.model, own, part.evidence),
+        )
+        return found
+
+    def chance(self, event: Event, evidence: Evidence) -> Number:
+        """As `probability`, which is only ever exact."""
+        if self._is_simple(evidence):
+            with _advising():
+                return self.probability(event, evidence)
+        part = self._part(indices(nodes_of(event)), evidence)
+        own, given = quantity_within(event, part.position), part.evidence
+
+        def closed_form(event: Event) -> Number | None:
+            rest = given._replace(events=())
+            return _bounded(_by_routes("probability", part.model, event, rest))
+
+        if part.model.is_general and given.events:
+            mass = closed_form(all_of(given.events))
+            both = mass and closed_form(all_of((own, *given.events)))
+            ratio: Number | None = None if both is None or not mass else combined(np.divide, both, mass)
+            if ratio is not None and getattr(ratio, "error", 0.0) < _PRECISE:
+                return ratio
+        found: Number = self._choose(
+            part,
+            lambda exact: exact.probability(own),
+            lambda: closed_form(own),
+            lambda: _sampling().probability(part.model, own, given),
+        )
+        return found
+
+    def log_chance(self, everything: Evidence, given: Evidence) -> Number:
+        """As `log_evidence_given`, which is only ever exact."""
+        if self._is_simple(everything):
+            with _advising():
+                return self.log_evidence_given(everything, given)
+        from gbndsl.inference.relevance import Part
+
+        part = Part.above(self.model, indices(()), everything)
+        if not len(part.nodes):
+            return 0.0
+        before = evidence_within(given, np.isin(np.arange(len(self.model)), part.nodes), part.position)
+
+        def exact(whole: GivenEvents) -> float:
+            earlier = self._exact(part._replace(evidence=before))
+            if everything.events:
+                return whole.log_evidence() - earlier.log_evidence()
+            return whole.inference.log_evidence_given(part.evidence, before)
+
+        def alone(evidence: Evidence) -> Number:
+            own = Part.above(part.model, indices(()), evidence)
+            if not len(own.nodes):
+                return 0.0
+            found: Number = self._choose(
+                own,
+                lambda exact: exact.log_evidence(),
+                lambda: _by_routes("log_evidence", own.model, own.evidence),
+                lambda: _sampling().log_evidence(own.model, own.evidence),
+            )
+            return found
+
+        found: Number = self._choose(
+            part,
+            exact,
+            lambda: None,
+            lambda: combined(np.subtract, alone(part.evidence), alone(before)),
+        )
+        return found
+
+    def quantile(self, node: int, level: float, evidence: Evidence) -> Number:
+        """The least x with P(X <= x) >= level."""
+        part = self._part(indices([node]), evidence)
+        own = int(part.position[node])
+
+        def closed_form() -> Number | None:
+            return _bounded(_by_routes("quantile", part.model, own, level, part.evidence))
+
+        def exact(given: GivenEvents) -> Number:
+            try:
+                return given.quantile(own, level)
+            except Intractable:
+                if part.evidence.events or (found := closed_form()) is None:
+                    raise
+                return found
+
+        found: Number = self._choose(
+            part,
+            exact,
+            closed_form,
+            lambda: _sampling("quantiles").quantile(part.model, own, level, part.evidence),
+        )
+        return found
+
+    def drivers(self, node: int, evidence: Evidence) -> tuple[Ints, Floats | Estimate]:
+        """Sources of noise, and the share of the node's variance that knowing each would remove."""
+        from gbndsl.inference.events import linear_drivers
+
+        targets = indices([node])
+        part = self._part(targets, evidence, always_cut=True)
+        model, own, given = part.model, int(part.position[node]), part.evidence
+
+        def closed_form() -> Any:
+            return _by_routes("drivers", model, own, given)
+
+        def exact(_: GivenEvents) -> Any:
+            if given.events:
+                raise Intractable("drivers have no closed form given an event")
+            linear = single(model, indices([own]), given)
+            if linear.model.discrete:
+                if (found := closed_form()) is None:
+                    raise Intractable("the drivers of this mixture have no closed form")
+                return found
+            if not (found := linear_drivers(linear.model, int(linear.named[0]), linear.evidence)):
+                raise _sampling().no_variance(self.model.names[node])
+            return linear.nodes[found[0]], found[1]
+
+        sources, shares = self._choose(
+            part, exact, closed_form, lambda: _sampling().drivers(model, own, given)
+        )
+        return part.nodes[sources], shares
+
+    def simulate(self, nodes: Ints, evidence: Evidence, draws: int) -> tuple[Estimate, float]:
+        """Discrete nodes' marginals from these draws, end to end, and the effective draws."""
+        found: tuple[Estimate, float] = _sampling().simulate(self.model, nodes, evidence, draws)
+        return found
+
+    def _plain(self, function: str, part: Part) -> GivenEvents:
+        part.model.require_plain(function, "ask for posterior, joint, P or quantile")
+        exact = self._exact(part)
+        exact.require_findings(function)
+        return exact
+
+    def is_mixture(self, nodes: Ints, evidence: Evidence) -> bool:
+        """Whether `components` has more than one to list."""
+        return self._is_simple(evidence) and super().is_mixture(nodes, evidence)
+
+    def components(self, nodes: Ints, evidence: Evidence) -> Components:
+        if not (self.model.is_general or evidence.events):
+            return Inference(self.model).components(nodes, evidence)
+        part = self._part(nodes, evidence)
+        found = self._plain("components", part).components(part.position[nodes])
+        states = {int(part.nodes[x]): each for x, each in found.states.items() if x < len(part.nodes)}
+        return found._replace(states=states)
+
+    def most_probable(self, nodes: Ints | None, evidence: Evidence) -> Explanation:
+        if not (self.model.is_general or evidence.events):
+            return super().most_probable(nodes, evidence)
+        from gbndsl.inference.relevance import Part
+
+        if nodes is None:
+            nodes = np.setdiff1d(self.model.discrete_nodes, evidence.settled)
+        part = Part.above(self.model, np.append(nodes, indices(nodes_in(evidence))), evidence)
+        exact = self._plain("the most probable state", part)
+        return exact.inference.most_probable(part.position[nodes], exact.rest)._replace(nodes=nodes)
+
+
+def _by_routes(question: str, *arguments: Any) -> Any:
+    """The closed form, or None."""
+    return None
+
+
+def _bounded(found: tuple[float, float] | None) -> Number | None:
+    """A value with a bound on its numerical error."""
+    if found is None:
+        return None
+    return Estimate.within(*found, 0) if found[1] else found[0]
+
+
+def _with_advice(error: Intractable) -> GbnError:
+    return GbnError(
+        each._replace(hint=f"{each.hint}; or {_OR_SAMPLE}" if each.hint else _OR_SAMPLE)
+        for each in error.diagnostics
+    )
+
+
+@contextmanager
+def _advising() -> Iterator[None]:
+    try:
+        yield
+    except Intractable as error:
+        raise _with_advice(error) from None

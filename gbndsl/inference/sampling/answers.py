@@ -1,0 +1,248 @@
+"""Each kind of question, from weighted draws."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import combinations_with_replacement
+from typing import Any
+
+import numpy as np
+
+from gbndsl.core.arrays import Floats, Ints, indices
+from gbndsl.core.diagnostics import GbnError
+from gbndsl.core.effort import current_effort
+from gbndsl.core.names import spell
+from gbndsl.inference.protocol import Joint
+from gbndsl.inference.sampling.engine import Averages, Sampler, are_enough
+from gbndsl.inference.sampling.forward import Draws
+from gbndsl.inference.sampling.moments import no_moment, require_moments
+from gbndsl.model import Evidence, Marginals, Model
+from gbndsl.model.estimates import UNSEEN, Estimate, combined
+from gbndsl.model.evidence import Compound, Event, holds, nodes_in, nodes_of
+
+_RARE = 0.05
+_MOST_CELLS = 4096
+
+
+def weights_of(draws: Draws) -> Floats:
+    """They sum to 1, unless all are 0."""
+    logs = draws.log_weights
+    weights: Floats = np.exp(logs - logs.max(initial=-1e308))
+    return weights / (weights.sum() or 1.0)
+
+
+class Centred:
+    """Continuous nodes less their rough means, so that a variance keeps its digits.
+
+    It makes sure that their moments of this order exist, and aims some draws at their tails.
+    """
+
+    def __init__(self, sampler: Sampler, nodes: Sequence[int], order: int) -> None:
+        self.sampler, self.nodes = sampler, nodes
+        self.centres, self.units = np.zeros(len(nodes)), np.ones(len(nodes))
+        if not nodes:
+            return
+        pilot = sampler.pilot()
+        weights = weights_of(pilot)
+        for at, node in enumerate(nodes):
+            values = np.where(weights > 0, pilot.column(node), 0.0)
+            first = values[weights.argmax()]
+            self.centres[at] = first + weights @ (values - first)
+            self.units[at] = weights @ np.abs(values - self.centres[at]) or 1.0
+        require_moments(sampler, nodes, order)
+        sampler.emphasise(
+            lambda draws: np.log(0.1 + sum(np.abs(x) ** order for x in self(draws)) / len(nodes))
+        )
+
+    def __call__(self, draws: Draws) -> list[Any]:
+        triples = zip(self.nodes, self.centres, self.units, strict=True)
+        return [(draws.values[node] - centre) / unit for node, centre, unit in triples]
+
+    def means(self, found: Estimate) -> Estimate:
+        means: Estimate = combined(lambda x: self.centres + self.units * x, found)
+        return means
+
+
+def _covariances(products: Estimate, first: Estimate, second: Estimate, units: Floats) -> Estimate:
+    found: Estimate = combined(lambda xy, x, y: (xy - x * y) * units, products, first, second)
+    return found
+
+
+def _chances(found: Averages, cells: slice) -> Estimate:
+    """A state that no draw has may still have a probability."""
+    chances = found.means.at(cells).at_least(UNSEEN / found.effective)
+    return chances._replace(value=np.clip(chances.value, 0.0, 1.0))
+
+
+def _last_noises(sampler: Sampler, nodes: Sequence[int]) -> set[int]:
+    """The general nodes whose own noise nothing else depends on, so that it can be averaged out."""
+    forward = sampler.forward
+    used = {parent for node in forward.order for parent in forward.nodes.parents(node)}
+    used.update(nodes_in(sampler.evidence))
+    free = (node for node in nodes if node not in used and not forward.partners(node))
+    return {node for node in free if forward.nodes.has_noise(node)}
+
+
+def _state_features(sampler: Sampler, nodes: Sequence[int], draws: Draws) -> Iterator[Any]:
+    for node in nodes:
+        yield from (draws.values[node] == x for x in range(sampler.forward.nodes.sizes[node]))
+
+
+def marginals(model: Model, nodes: Ints, evidence: Evidence, order: int = 2) -> Marginals:
+    """With an `order` of 1, the variances are not estimated, and need not exist."""
+    sampler = Sampler(model, evidence, nodes.tolist()).adapt()
+    continuous, discrete = (nodes[model.is_discrete[nodes] == x].tolist() for x in (False, True))
+    centred, last = Centred(sampler, continuous, order), _last_noises(sampler, continuous)
+
+    def features(draws: Draws) -> Iterator[Any]:
+        for at, (node, gap) in enumerate(zip(continuous, centred(draws), strict=True)):
+            left = 0.0
+            if node in last:
+                mean, variance = sampler.forward.nodes.law(node, draws.values)[0].moments()
+                gap = (mean - centred.centres[at]) / centred.units[at]
+                left = variance / centred.units[at] ** 2
+            yield from (gap, gap * gap + left if order == 2 else 0.0)
+        yield from _state_features(sampler, discrete, draws)
+
+    found, split = sampler.expect(features), 2 * len(continuous)
+    for at in np.flatnonzero(~np.isfinite(found.means.value[:split])).tolist():
+        name = model.names[continuous[at // 2]]
+        raise no_moment(name, at % 2 + 1, name)
+    gaps, squares = (found.means.at(slice(first, split, 2)) for first in (0, 1))
+    variances = _covariances(squares, gaps, gaps, centred.units**2)
+    variances = variances._replace(value=np.maximum(variances.value, 0.0))
+    parts = centred.means(gaps), variances, _chances(found, slice(split, None))
+    return Marginals.sampled(model, nodes, parts)
+
+
+def joint(model: Model, nodes: Ints, evidence: Evidence) -> Joint:
+    sampler = Sampler(model, evidence, nodes.tolist()).adapt()
+    continuous, discrete = (nodes[model.is_discrete[nodes] == x].tolist() for x in (False, True))
+    centred, count = Centred(sampler, continuous, 2), len(continuous)
+    pairs = list(combinations_with_replacement(range(count), 2))
+    shape = tuple(model.cardinalities[discrete].tolist())
+    if (cells := math.prod(shape) if discrete else 0) + len(pairs) > _MOST_CELLS:
+        problem = f"a sampled joint can have {_MOST_CELLS:,} numbers, not {cells + len(pairs):,}"
+        raise GbnError(problem, hint="ask about fewer nodes")
+
+    def features(draws: Draws) -> Iterator[Any]:
+        yield from (gaps := centred(draws))
+        yield from (gaps[one] * gaps[other] for one, other in pairs)
+        if discrete:
+            cell = np.ravel_multi_index([draws.column(node) for node in discrete], shape)
+            yield from (cell == each for each in range(cells))
+
+    found = sampler.expect(features)
+    mean = covariance = table = None
+    if continuous:
+        places = np.zeros((count, count), dtype=np.int64)
+        places[np.triu_indices(count)] = count + np.arange(len(pairs))
+        rows, columns = np.indices(places.shape)
+        mean = centred.means(found.means.at(slice(count)))
+        parts = map(found.means.at, (np.maximum(places, places.T), rows, columns))
+        covariance = _covariances(*parts, np.outer(centred.units, centred.units))
+    if discrete:
+        table = _chances(found, slice(count + len(pairs), None)).at(np.arange(cells).reshape(shape))
+    estimates = mean, covariance, table
+    return Joint(*(each and each.value for each in estimates), estimates)
+
+
+def probability(model: Model, event: Event, evidence: Evidence) -> Estimate:
+    """The rarer of the event and its opposite is taken as evidence, whose mass is then found."""
+    sampler = Sampler(model, evidence, nodes_of(event)).adapt()
+    pilot = sampler.pilot()
+    rough = float(weights_of(pilot) @ np.broadcast_to(holds(event, pilot.values), pilot.count))
+    rarer = event if rough <= 0.5 else Compound("not", (event,))
+
+    def plain() -> Averages:
+        return sampler.expect(lambda draws: [holds(rarer, draws.values)])
+
+    given = None if sampler.evidence.is_empty else plain()
+    found = None
+    if given is None or given.means.value[0] < _RARE:
+        both = Sampler(model, evidence._replace(events=(*evidence.events, rarer)), ()).adapt()
+        mass = both.expect(may_miss=True)
+        if are_enough(mass.effective, mass.mass.draws):
+            unit = math.exp(mass.log_unit - (given.log_unit if given else 0.0))
+            found = combined(lambda a, b: unit * a / b, mass.mass, given.mass if given else 1.0)
+    if found is None:
+        found = _chances(given or plain(), slice(1)).at(0)
+    if rarer is not event:
+        found = combined(lambda p: 1 - p, found)
+    return found._replace(value=np.clip(found.value, 0.0, 1.0))
+
+
+def log_evidence(model: Model, evidence: Evidence) -> Estimate:
+    return Sampler(model, evidence, ()).adapt().expect().log_evidence
+
+
+def require_possible(model: Model, evidence: Evidence) -> None:
+    sampler = Sampler(model, evidence, ())
+    if not weights_of(sampler.pilot()).any():
+        found = sampler.adapt().expect(may_miss=True)
+        if not found.effective:
+            sampler.require_effective(0.0, found.mass.draws)
+
+
+def simulate(model: Model, nodes: Ints, evidence: Evidence, draws: int) -> tuple[Estimate, float]:
+    """Discrete nodes' marginals from just these draws, and the effective number of them."""
+    sampler = Sampler(model, evidence, nodes.tolist()).adapt()
+    found = sampler.averages(partial(_state_features, sampler, nodes.tolist()), draws)
+    if not found.effective:
+        sampler.require_effective(0.0, draws)
+    return _chances(found, slice(None)), found.effective
+
+
+def drivers(model: Model, target: int, evidence: Evidence) -> tuple[Ints, Estimate]:
+    """Var(E[X | source]) / Var(X), for each node's own score or, if it is discrete, its state.
+
+    With two sets of scores A and B, and C that is B but for one node's score, which is A's, the
+    numerator is the mean of x(A) (x(C) - x(B)) (Saltelli 2010). For a state s it is the sum of
+    Cov(X, [s])^2 / P(s).
+    """
+    if not evidence._replace(forced={}).is_empty:
+        raise GbnError(
+            f"the drivers of {spell(model.names[target])} cannot be sampled given this evidence, "
+            "which ties the noises together",
+            hint="use `do`, or observe only nodes that have no parents",
+        )
+    sources = Sampler(model, evidence, [target]).forward.sources
+    twins = {name: f"{name}\nagain" for name in sources.values()}
+    sampler = Sampler(model, evidence, [target], twins.values())
+    nodes = [node for node in sorted(sources) if node not in evidence.forced]
+    discrete = [node for node in nodes if model.is_discrete[node]]
+    continuous = [node for node in nodes if not model.is_discrete[node]]
+    centred = Centred(sampler, [target], 2)
+
+    def features(draws: Draws) -> Iterator[Any]:
+        def value_at(noise: dict[str, Floats]) -> Any:
+            return centred(sampler.run(noise, draws.count, draws.log_ratios))[0]
+
+        (x,), other = centred(draws), {name: draws.noise[twin] for name, twin in twins.items()}
+        yield from (x, x * x)
+        unrelated = value_at(other)
+        for node in continuous:
+            line = sampler.forward.score_weights(node)
+            gap = sum(by * (draws.noise[name] - other[name]) for name, by in line.items())
+            moved = {name: other[name] + by * gap for name, by in line.items()}
+            yield x * (value_at(other | moved) - unrelated)
+        for is_in in _state_features(sampler, discrete, draws):
+            yield from (is_in, x * is_in)
+
+    found, first = sampler.expect(features).means, 2 + len(continuous)
+    mean, squares = found.at(indices([0])), found.at(indices([1]))
+    chances, sums = (found.at(slice(first + at, None, 2)) for at in (0, 1))
+    least = np.maximum(chances.error, UNSEEN / current_effort().draws ** 2)
+    terms = combined(lambda p, xs, m: (xs - p * m) ** 2 / np.maximum(p, least), chances, sums, mean)
+    owners = np.repeat(np.arange(len(discrete)), model.cardinalities[discrete])
+    parts = Estimate.joined([found.at(slice(2, first)), terms.sums(owners, len(discrete))])
+    if not squares.value[0] > mean.value[0] ** 2:
+        raise no_variance(model.names[target])
+    shares = combined(lambda part, xx, x: part / (xx - x * x), parts, squares, mean)
+    return indices([*continuous, *discrete]), shares._replace(value=np.clip(shares.value, 0, 1))
+
+
+def no_variance(name: str) -> GbnError:
+    return GbnError(f"{spell(name)} has variance 0 here, so nothing drives it")

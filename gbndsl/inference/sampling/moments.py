@@ -1,0 +1,131 @@
+"""Whether a node's mean or variance exists, which no average of draws can show.
+
+E |X|^k is the integral of |x(z)|^k w(z) phi(z) over the scores. It is infinite if that does not
+fall as one score grows, or if x has a pole. Both are looked for along each score's axis.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from gbndsl.core.arrays import Floats, Floats2D, batches
+from gbndsl.core.diagnostics import GbnError
+from gbndsl.core.names import spell
+from gbndsl.inference.sampling.engine import Sampler
+from gbndsl.inference.sampling.proposal import on_axes
+from gbndsl.model.formulas import Chain, Formula, NodeValue, Operation, leaves
+
+_RUNGS = np.array([4.0, 6.0, 9.0, 13.0, 19.0, 27.0])
+_TOO_FAST = 0.9  # growth as a share of that at which the integral diverges
+_POLE_REACH = 8.0  # a pole further out than this many sds has a probability under 1e-15
+_GRID = np.linspace(-1, 1, 64) + 0.001
+_ZOOM, _ZOOMS = 20.0, 6
+
+
+def require_moments(sampler: Sampler, nodes: Sequence[int], order: int) -> None:
+    """Of the first order, or of the first and second."""
+    forward, model = sampler.forward, sampler.model
+    general = {node: each for node, each in model.general.items() if node in forward.order}
+    is_suspect = (x.parents() or x.distribution.family == "student_t" for x in general.values())
+    if not sampler.sources or not any(is_suspect):
+        return
+    dividing = [node for node, each in general.items() if any(map(_divides, each.arguments))]
+    below = model.dag.descendants(dividing)
+    width = len(sampler.sources)
+    for centre in _centres(sampler, nodes):
+        for axes in batches(width, len(_GRID) * (width + len(forward.order)), 2**21):
+            tails = _tail_growth(sampler, nodes, centre, axes)
+            poles = np.zeros_like(tails)
+            for at in np.flatnonzero(below[list(nodes)]).tolist():
+                poles[:, at] = _pole_growth(sampler, nodes[at], centre, axes)
+            for cause, (sizes, weights) in (("pole", poles), ("tail", tails)):
+                for power in range(1, order + 1):
+                    if len(wrong := np.argwhere(power * sizes + weights >= _TOO_FAST)):
+                        source = sampler.sources[axes][wrong[0, 1]].partition("\n")[0]
+                        raise no_moment(model.names[nodes[wrong[0, 0]]], power, source, cause)
+
+
+def no_moment(name: str, order: int, source: str, cause: str = "tail") -> GbnError:
+    why = f"its tail is too heavy, through {spell(source)}"
+    if cause == "pole":
+        why = f"it divides by a number that the noise of {spell(source)} can bring to 0"
+    elif source == name:
+        why = "its tail is too heavy"
+    return GbnError(
+        f"the {'mean' if order == 1 else 'variance'} of {spell(name)} does not exist, or is "
+        f"beyond any number of draws: {why}",
+        hint=f"ask for `quantile({spell(name)}, 0.5)` or a probability, or bound it with min",
+    )
+
+
+def _divides(formula: Formula) -> bool:
+    if not isinstance(formula, Operation | Chain):
+        return False
+    operators = formula.operators if isinstance(formula, Chain) else (formula.operator,)
+    pairs = zip(operators, formula.operands, formula.operands[1:], strict=False)
+    risky = [b if operator == "/" else a for operator, a, b in pairs if operator in ("/", "^")]
+    has_node = any(isinstance(leaf, NodeValue) for part in risky for leaf in leaves(part))
+    return has_node or any(map(_divides, formula.operands))
+
+
+def _centres(sampler: Sampler, nodes: Sequence[int]) -> Iterator[Floats]:
+    """A heavy term may be switched off at the usual scores, so some unusual ones are tried too."""
+    width, pilot = len(sampler.sources), sampler.pilot()
+    yield sampler.proposal.centre(width)
+    with np.errstate(all="ignore"):
+        sizes = np.where(pilot.log_weights > -np.inf, np.abs(pilot.column(nodes[-1])), -1.0)
+    yield np.array([pilot.noise[name][sizes.argmax()] for name in sampler.sources])
+    states = {name for x, name in sampler.forward.sources.items() if sampler.forward.nodes.sizes[x]}
+    for score in (-5.0, 5.0) if states else ():
+        yield np.array([score if name in states else 0.3 for name in sampler.sources])
+
+
+def _along(
+    sampler: Sampler, nodes: Sequence[int], centre: Floats, places: Floats, axes: slice
+) -> tuple[Floats, Floats2D]:
+    """The nodes' values, by node, axis and place; and the log likelihoods, NaN for -inf."""
+    steps = places - centre[axes, None]
+    draws = sampler.at(on_axes(centre, steps, axes), strict=False)
+    logs = np.where(draws.log_likelihoods > -np.inf, draws.log_likelihoods, np.nan)
+    values = np.array([np.where(np.isnan(logs), np.nan, draws.column(node)) for node in nodes])
+    return values.reshape(len(nodes), *steps.shape), logs.reshape(steps.shape)
+
+
+@np.errstate(all="ignore")
+def _tail_growth(sampler: Sampler, nodes: Sequence[int], centre: Floats, axes: slice) -> Floats:
+    """The rise of ln |x|, and of ln w, for each unit of z^2 / 2, between the two furthest rungs
+    that have values. Both are by node and axis, for the side on which |x| rises faster.
+    """
+    found = []
+    for side in (-1, 1):
+        values, logs = _along(sampler, nodes, centre, side * _RUNGS, axes)
+        sizes = np.log(np.maximum.accumulate(np.abs(values), axis=-1))
+        both = np.array(np.broadcast_arrays(sizes, logs))
+        slopes = np.diff(both, axis=-1) / np.diff(_RUNGS**2 / 2)
+        # Where the next rung overflows or loses all its digits, the last slope is what is known.
+        last = np.maximum((~np.isnan(values[..., 1:])).cumprod(axis=-1).sum(axis=-1) - 1, 0)
+        slopes = np.take_along_axis(slopes, last[None, ..., None], axis=-1)[..., 0]
+        found.append(np.where(np.isfinite(slopes).all(axis=0), slopes, 0.0))
+    low, high = found
+    return np.where(2 * low[0] + low[1] > 2 * high[0] + high[1], low, high)
+
+
+@np.errstate(all="ignore")
+def _pole_growth(sampler: Sampler, node: int, centre: Floats, axes: slice) -> Floats:
+    """p and q by axis, where |x| ~ d^-p and w ~ d^-q at a distance d from its sharpest bend."""
+    middles, reach, sizes = np.zeros((len(centre[axes]), 1)), _POLE_REACH, []
+    for _ in range(_ZOOMS + 1):
+        places = middles + reach * _GRID
+        (values,), logs = _along(sampler, [node], centre, places, axes)
+        both = np.sort([np.log(np.abs(values)), np.where(np.isnan(values), np.nan, logs)], axis=-1)
+        sizes.append(both[..., len(_GRID) // 4])
+        # The values turn at a pole, which sets it apart from steep but smooth growth.
+        steps = np.diff(values, axis=-1)
+        bends = np.nan_to_num(np.abs(np.diff(steps, axis=-1)))
+        is_turn = steps[:, 1:] * steps[:, :-1] < 0
+        chosen = np.where(is_turn.any(axis=-1, keepdims=True), bends * is_turn, bends).argmax(-1)
+        middles, reach = np.take_along_axis(places, chosen[:, None] + 1, axis=-1), reach / _ZOOM
+    growth = (sizes[-1] - sizes[-4]) / (3 * np.log(_ZOOM))
+    return np.where(np.isfinite(growth).all(axis=0), growth, 0.0)
