@@ -114,6 +114,8 @@ class _MemberAnswers:
             except ImpossibleEvidence:
                 if member is members[-1] and not self.members:
                     raise
+        if any(result.draws for result in self.results):
+            raise GbnError("sampled answers are not combined over an ensemble", hint="ask a member")
         self.first = self.results[0]
         self.values: Floats = np.array([result.value or 0 for result in self.results], dtype=float)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import product
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from gbndsl.core.arrays import Floats, Ints
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.inference import inference_for
 from gbndsl.model import Evidence, Model, Result, Table
+from gbndsl.model.estimates import show_estimate
 from gbndsl.model.results import Column, marginals_table, unused_key
 
 Point: TypeAlias = Mapping[Axis, int]
@@ -134,6 +135,7 @@ class Grid:
         self._answer_at = answer_at
         self._shape = [axis.count for axis in axes]
         self._notes: tuple[str, ...] = ()  # those that are true of every point so far
+        self._draws, self._error = 0, 0.0
         self._coordinates: dict[str, Any] = {}
         for axis, positions in zip(axes, np.indices(self._shape), strict=True):
             values = np.array([axis.value(position) for position in range(axis.count)])
@@ -145,8 +147,12 @@ class Grid:
         values: list[Any] = []
         assignments: dict[str, list[str]] = {}
         moving: dict[str, list[float]] = {}
+        errors: list[float] = []
+        doubts: list[float] = []
         for last in self._answers():
             values.append(last.value)
+            errors.append(last.error or 0.0)
+            doubts.append(errors[-1] if last.doubt is None else last.doubt)
             for key, side in (("limit", last.limit), ("within", last.within)):
                 if side is not None:
                     moving.setdefault(key, []).append(side)
@@ -156,15 +162,22 @@ class Grid:
         for node, states in assignments.items():
             columns[unused_key(node, columns)] = states
         facts = {key: value for key, value in last.facts.items() if key == "direction"}
-        result = Result(unit=last.unit, rows=Table(columns), axes=tuple(self._coordinates))
+        rows = Table(columns).with_errors({"value": errors} if any(errors) else {})
+        result = self._result(last, rows)._replace(axes=tuple(self._coordinates), facts=facts)
         if assertion:
-            return self._judged(result._replace(facts=facts), assertion, columns)
-        return result._replace(facts=facts, notes=(*self._notes, *self._range(values)))
+            return self._judged(result, assertion, errors, doubts)
+        return result._replace(notes=(*self._notes, *self._range(values, errors)))
+
+    def _result(self, last: Result, rows: Table) -> Result:
+        return Result(
+            unit=last.unit, rows=rows, draws=self._draws or None, error=self._error or None
+        )
 
     def tables(self) -> Result:
         """For a function that gives a table: every point's rows, each led by its coordinates."""
         columns: dict[str, list[Any]] = {}
         counts: list[int] = []
+        errors: dict[str, str] = {}
         for last in self._answers():
             table = (
                 marginals_table(last.nodes) if last.nodes is not None else last.rows or Table({})
@@ -172,12 +185,17 @@ class Grid:
             cells = math.prod(self._shape) * len(table) * (len(table.columns) + len(self._axes))
             limits.require_memory(cells * _BYTES_PER_CELL, "this table at every point of the grid")
             for key, column in table.as_lists().items():
-                columns.setdefault(key, []).extend(column)
+                columns.setdefault(key, [0.0] * sum(counts)).extend(column)
             counts.append(len(table))
+            errors |= table.errors
+            for key in errors.values():  # an exact point has none
+                columns[key] += [0.0] * (sum(counts) - len(columns[key]))
         leading = {key: np.repeat(values, counts) for key, values in self._coordinates.items()}
         rest = {unused_key(key, leading): column for key, column in columns.items()}
         facts = {key: value for key, value in last.facts.items() if key == "approximate"}
-        return Result(unit=last.unit, rows=Table(leading | rest), facts=facts, notes=self._notes)
+        errors = {unused_key(key, leading): unused_key(x, leading) for key, x in errors.items()}
+        rows = Table(leading | rest, errors=errors)
+        return self._result(last, rows)._replace(facts=facts, notes=self._notes)
 
     def _answers(self) -> Iterator[Result]:
         for number, point in enumerate(points_of(self._axes)):
@@ -187,6 +205,8 @@ class Grid:
                 raise error.reworded(after=f" (at {self._describe(number)})") from None
             notes = dict.fromkeys(result.notes)
             self._notes = tuple(note for note in notes if number == 0 or note in self._notes)
+            self._draws = max(self._draws, result.draws or 0)
+            self._error = max(self._error, result.error or 0.0)
             yield result
 
     def _point(self, number: int) -> dict[str, float]:
@@ -195,25 +215,34 @@ class Grid:
     def _describe(self, number: int) -> str:
         return ", ".join(f"{label} = {value:.12g}" for label, value in self._point(number).items())
 
-    def _range(self, values: list[Any]) -> list[str]:
+    def _range(self, values: list[Any], errors: list[float]) -> list[str]:
         if isinstance(values[0], bool):
             return []
         return [
-            f"{word} {values[number]:.6g} at {self._describe(int(number))}."
+            f"{word} {show_estimate(values[number], errors[number])} at {self._describe(int(number))}."
             for word, number in (("Smallest:", np.argmin(values)), ("Largest:", np.argmax(values)))
         ]
 
-    def _judged(self, result: Result, assertion: Assertion, columns: Mapping[str, Any]) -> Result:
+    def _judged(
+        self, result: Result, assertion: Assertion, errors: list[float], doubts: list[float]
+    ) -> Result:
+        """The worst point is one that surely fails, or else one that is undecided."""
+        columns = cast(Table, result.rows).columns
         values = columns["value"]
-        judged = list(zip(assertion.by_row(columns), values, strict=True))
-        ranks = [(not own.holds(value), own.badness(value)) for own, value in judged]
+        judged = list(zip(assertion.by_row(columns), values, doubts, strict=True))
+        ranks = [
+            (2 * (not own.holds(value)) if own.is_decided(value, doubt) else 1, own.badness(value))
+            for own, value, doubt in judged
+        ]
         worst = max(range(len(ranks)), key=ranks.__getitem__)
-        failing = sum(fails for fails, _ in ranks)
+        failing = sum(rank == 2 for rank, _ in ranks)
         count = f"Fails at {failing:,} of" if failing else "Holds at all"
         note = f"{count} {len(values):,} points; the worst is {self._describe(worst)}."
         facts = {"worst": self._point(worst), "points": len(values), "failing": failing}
         return result._replace(
             value=values[worst],
+            error=errors[worst] if result.error else None,
+            doubt=doubts[worst],
             **{key: columns[key][worst] for key in ("limit", "within") if key in columns},
             facts={**result.facts, **facts},
             notes=(note, *self._notes) if failing else (note,),

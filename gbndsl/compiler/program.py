@@ -20,7 +20,7 @@ from gbndsl.core.names import spell
 from gbndsl.model import NO_EVIDENCE, Evidence, Model, Reading
 from gbndsl.model.draft import LoopRecord, SharedNumber
 from gbndsl.model.entries import Entry
-from gbndsl.model.evidence import INEQUALITIES
+from gbndsl.model.evidence import INEQUALITIES, Event
 from gbndsl.model.formulas import Formula
 from gbndsl.syntax import statements
 
@@ -52,7 +52,11 @@ class TableFindings(NamedTuple):
     span: Callable[[int], Span]
 
 
-Finding: TypeAlias = ExactFinding | LikelihoodFinding | Reading | TableFindings
+class EventFinding(NamedTuple):
+    event: Event
+
+
+Finding: TypeAlias = ExactFinding | EventFinding | LikelihoodFinding | Reading | TableFindings
 
 
 class StatedEvidence(NamedTuple):
@@ -269,6 +273,13 @@ class Assertion(NamedTuple):
         # 1.1 is within 0.1 of 1 as written, although in binary the gap is a little over 0.1.
         slack = min(math.ulp(abs(self.limit) + self.within), 1e-9 * self.within)
         return bool(abs(value - self.limit) <= self.within + slack)
+
+    def is_decided(self, value: float, error: float) -> bool:
+        """Whether it holds, or fails, for every value within the error of this one."""
+        if not error or self.limit is None:
+            return True
+        nearest = min(max(self.limit, value - error), value + error)
+        return len({self.holds(x) for x in (value - error, nearest, value + error)}) == 1
 
     def badness(self, value: float) -> float:
         """Over a grid, the point where this is greatest is the worst."""

@@ -17,13 +17,13 @@ import numpy as np
 from gbndsl.core import limits
 from gbndsl.core.arrays import Floats, Ints, indices
 from gbndsl.core.dag import Dag
-from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence, Intractable
+from gbndsl.core.diagnostics import ImpossibleEvidence, Intractable
 from gbndsl.core.names import spell_list
 from gbndsl.inference.gaussian import tails
-from gbndsl.inference.protocol import Components, Joint
+from gbndsl.inference.protocol import Joint
 from gbndsl.inference.questions import Inference
-from gbndsl.model import DiscreteBlock, Evidence, Marginals, Model
-from gbndsl.model.discrete import When
+from gbndsl.model import Evidence, Marginals, Model
+from gbndsl.model.discrete import DiscreteBlock, When
 from gbndsl.model.evidence import (
     Event,
     InState,
@@ -63,7 +63,9 @@ def with_event_nodes(model: Model, evidence: Evidence) -> tuple[Model, Evidence]
         return model, evidence
     block = DiscreteBlock(
         [*block.names, *names[len(model) :]],
-        Dag.from_parents([*(block.dag.parents_of(x).tolist() for x in range(len(block))), *families]),
+        Dag.from_parents(
+            [*(block.dag.parents_of(x).tolist() for x in range(len(block))), *families]
+        ),
         [*block.states, *[("holds", "fails")] * len(families)],
         [*block.conditionals, *conditionals],
     )
@@ -78,7 +80,9 @@ class GivenEvents:
         self.model, evidence = with_event_nodes(model, evidence)
         self.inference = Inference(self.model, with_means)
         self.events, self.rest = evidence.events, evidence._replace(events=())
-        self._mass = self.inference.probability(all_of(self.events), self.rest) if self.events else 1
+        self._mass = (
+            self.inference.probability(all_of(self.events), self.rest) if self.events else 1
+        )
         if self._mass < _SMALLEST:
             raise ImpossibleEvidence(
                 f"the event on {self._named} is impossible, or has a probability under {_SMALLEST}"
@@ -144,23 +148,12 @@ class GivenEvents:
         np.fill_diagonal(covariance, np.maximum(covariance.diagonal(), 0.0))
         return mean, covariance
 
-    def components(self, nodes: Ints) -> Components:
-        self.require_findings("components")
-        return self.inference.components(nodes, self.rest)
-
-    def require_findings(self, function: str) -> None:
-        if self.events:
-            raise GbnError(
-                f"{function} cannot take an event on {self._named} as evidence",
-                hint="ask for posterior, joint, P or quantile, which can",
-            )
-
     def quantile(self, node: int, level: float) -> float:
         """The least x with P(X <= x) >= level. The smaller tail is the one that is summed."""
         is_upper = level > 0.5
         mass: Callable[[Threshold], float] = self.probability
         if not self.events:
-            weights, means, covariances, _ = self.components(indices([node]))
+            weights, means, covariances, _ = self.inference.components(indices([node]), self.rest)
             means, variances = means[:, 0], covariances[:, 0, 0]
             if len(weights) == 1:
                 return float(means[0] + math.sqrt(variances[0]) * NormalDist().inv_cdf(level))

@@ -15,12 +15,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.core.arrays import Floats, Ints, indices, offsets, runs
+from gbndsl.core.arrays import Floats, Ints, indices
 from gbndsl.core.dag import Dag
 from gbndsl.inference.discrete.forward import ForwardPass, LogFactor, TooWide, ZeroProbability
 from gbndsl.inference.planner import plan
 from gbndsl.inference.questions import Inference
 from gbndsl.inference.resolution import resolved
+from gbndsl.inference.routing import Routing
 from gbndsl.model import Evidence, Marginals, Model
 from gbndsl.model.evidence import evidence_within, nodes_in
 from gbndsl.model.indexing import NO_STEP
@@ -40,8 +41,13 @@ class Filter:
         self.model = model
         self.steps = steps
 
-    @resolved
     def marginals(self, nodes: Ints, evidence: Evidence) -> Marginals:
+        if self.model.is_general or evidence.events:
+            return self._by_step(nodes, evidence)
+        return self._exact(nodes, evidence)
+
+    @resolved
+    def _exact(self, nodes: Ints, evidence: Evidence) -> Marginals:
         timeless = self.steps[nodes] == NO_STEP
         if not self.model.discrete and not timeless.any():
             return self._whole(nodes, evidence)
@@ -93,9 +99,11 @@ class Filter:
             return self._by_step(nodes, evidence)
 
     def _by_step(self, nodes: Ints, evidence: Evidence) -> Marginals:
-        inference, steps = Inference(self.model), self.steps[nodes]
+        inference, steps = Routing(self.model), self.steps[nodes]
         found = [
-            inference.marginals(nodes[steps == step], self._up_to(step, evidence))
+            inference.marginals(
+                nodes[steps == step], evidence if step == NO_STEP else self._up_to(step, evidence)
+            )
             for step in sorted(set(steps.tolist()))
         ]
         return gathered(self.model, nodes, found)

@@ -20,7 +20,7 @@ import numpy as np
 from gbndsl.core.arrays import Bools, Ints, indices, offsets
 from gbndsl.core.dag import Dag, component_labels
 from gbndsl.model import Evidence, GaussianBlock, Model
-from gbndsl.model.evidence import evidence_within, nodes_in
+from gbndsl.model.evidence import evidence_within, nodes_in, require_findings
 from gbndsl.model.kinds import kind_of
 
 if TYPE_CHECKING:
@@ -121,6 +121,7 @@ def plan(
     No targets means all nodes; of two networks, all that differ, since the rest add nothing.
     A question that also depends on the prior, as a refit does, must not `cut` at the evidence.
     """
+    require_findings(evidence, "this")
     whole, model = [_whole(models, targets, evidence)], models[0]
     if kind_of(model) != "mixed" or (targets is not None and _is_open(model, targets, evidence)):
         return whole

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from gbndsl.model import Evidence, Marginals, Model
     from gbndsl.model.dataset import DataSet
     from gbndsl.model.discrete import Conditional
+    from gbndsl.model.estimates import Estimate
     from gbndsl.model.evidence import Constraint, Event, Quantity
 
 Measure: TypeAlias = Literal["kl", "hellinger", "wasserstein"]
@@ -33,6 +34,11 @@ class Joint(NamedTuple):
     mean: Floats | None = None
     covariance: Floats | None = None
     table: Floats | None = None
+
+
+class SampledJoint(Joint):
+    estimates: tuple[Estimate | None, ...]
+    """Of the same three."""
 
 
 class Components(NamedTuple):

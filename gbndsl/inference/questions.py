@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gbndsl.core.arrays import CANCELLED, Floats, Ints, indices
-from gbndsl.core.diagnostics import GbnError
 from gbndsl.inference.planner import inference_engine, plan, single
 from gbndsl.inference.protocol import Components, Divergence, Explanation, Joint, Measure
 from gbndsl.inference.resolution import resolved
@@ -79,7 +78,7 @@ class Inference:
             from gbndsl.inference.mixed.engine import MixedInference
 
             return MixedInference(self.model).components(nodes, evidence)
-        mean, covariance, *_ = self.joint(nodes, evidence)
+        mean, covariance, _ = self.joint(nodes, evidence)
         assert mean is not None and covariance is not None
         return Components(np.ones(1), mean[None], covariance[None], {})
 

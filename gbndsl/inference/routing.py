@@ -17,7 +17,15 @@ from gbndsl.inference.protocol import Components, Explanation, Joint
 from gbndsl.inference.questions import Inference
 from gbndsl.model import Evidence, Marginals
 from gbndsl.model.estimates import Estimate, Number, combined
-from gbndsl.model.evidence import Event, all_of, evidence_within, nodes_in, nodes_of, quantity_within
+from gbndsl.model.evidence import (
+    Event,
+    all_of,
+    evidence_within,
+    nodes_in,
+    nodes_of,
+    quantity_within,
+    require_findings,
+)
 from gbndsl.model.results import gathered
 
 if TYPE_CHECKING:
@@ -94,7 +102,7 @@ class Routing(Inference):
 
     def _marginals(self, nodes: Ints, evidence: Evidence, order: int) -> Marginals:
         part = self._part(nodes, evidence)
-        if not len(nodes):
+        if not len(nodes) and self.model.is_general:
             return Marginals(self.model, nodes)
         own = part.position[nodes]
         found: Marginals = self._choose(
@@ -134,7 +142,9 @@ class Routing(Inference):
         if part.model.is_general and given.events:
             mass = closed_form(all_of(given.events))
             both = mass and closed_form(all_of((own, *given.events)))
-            ratio: Number | None = None if both is None or not mass else combined(np.divide, both, mass)
+            ratio: Number | None = (
+                None if both is None or not mass else combined(np.divide, both, mass)
+            )
             if ratio is not None and getattr(ratio, "error", 0.0) < _PRECISE:
                 return ratio
         found: Number = self._choose(
@@ -155,7 +165,9 @@ class Routing(Inference):
         part = Part.above(self.model, indices(()), everything)
         if not len(part.nodes):
             return 0.0
-        before = evidence_within(given, np.isin(np.arange(len(self.model)), part.nodes), part.position)
+        before = evidence_within(
+            given, np.isin(np.arange(len(self.model)), part.nodes), part.position
+        )
 
         def exact(whole: GivenEvents) -> float:
             earlier = self._exact(part._replace(evidence=before))
@@ -243,19 +255,24 @@ class Routing(Inference):
     def _plain(self, function: str, part: Part) -> GivenEvents:
         part.model.require_plain(function, "ask for posterior, joint, P or quantile")
         exact = self._exact(part)
-        exact.require_findings(function)
+        require_findings(exact.rest._replace(events=exact.events), function)
         return exact
 
     def is_mixture(self, nodes: Ints, evidence: Evidence) -> bool:
         """Whether `components` has more than one to list."""
-        return self._is_simple(evidence) and super().is_mixture(nodes, evidence)
+        return not (self.model.is_general or evidence.events) and super().is_mixture(
+            nodes, evidence
+        )
 
     def components(self, nodes: Ints, evidence: Evidence) -> Components:
         if not (self.model.is_general or evidence.events):
             return Inference(self.model).components(nodes, evidence)
         part = self._part(nodes, evidence)
-        found = self._plain("components", part).components(part.position[nodes])
-        states = {int(part.nodes[x]): each for x, each in found.states.items() if x < len(part.nodes)}
+        exact = self._plain("components", part)
+        found = exact.inference.components(part.position[nodes], exact.rest)
+        states = {
+            int(part.nodes[x]): each for x, each in found.states.items() if x < len(part.nodes)
+        }
         return found._replace(states=states)
 
     def most_probable(self, nodes: Ints | None, evidence: Evidence) -> Explanation:

@@ -117,6 +117,7 @@ FAMILIES: dict[str, tuple[Form, ...]] = {
     THRESHOLD: (Form({"event": PROBABILITY}, 1, _threshold),),
 }
 BY_PERCENTILES = {"normal": ANY, "lognormal": POSITIVE}
+COUNTS = ("poisson", "binomial")
 WITH_STATES = ("logistic", "ordered", THRESHOLD)
 
 

@@ -50,9 +50,9 @@ class Estimate(NamedTuple):
 
     def at(self, where: Any) -> Estimate:
         """Some of an array's numbers."""
-        return Estimate(
-            self.value[where], self.deviations[:, where], self.unseen[where], self.draws
-        )
+        axes = where if isinstance(where, tuple) else (where,)
+        deviations = self.deviations[:, *axes]
+        return Estimate(self.value[where], deviations, self.unseen[where], self.draws)
 
     def sums(self, groups: Ints, count: int) -> Estimate:
         """Of a row of numbers, by their groups."""
@@ -119,3 +119,16 @@ def combined(function: Callable[..., Any], *numbers: Any) -> Any:
     return Estimate(
         value, np.where(is_defined, deviations, 0.0), np.where(is_defined, unseen, np.inf), draws
     )
+
+
+def show_estimate(value: float, error: float | None) -> str:
+    """The error has two digits, rounded up, and the value ends at the same place."""
+    if not error or not math.isfinite(error + value):
+        return f"{value + 0.0:.6g}"
+    error = max(error, abs(value) * 1e-15)
+    place = math.floor(math.log10(error)) - 1
+    error, value = math.ceil(error / 10.0**place) * 10.0**place, round(value, -place) + 0.0
+    if place >= -8 and max(abs(value), error) < 1e12:
+        return f"{value:.{max(-place, 0)}f} ± {error:.{max(-place, 0)}f}"
+    digits = math.floor(math.log10(abs(value))) - place if value else 0
+    return f"{value:.{max(digits, 0)}e} ± {error:.1e}" if value else f"0 ± {error:.1e}"

@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, cast
 import numpy as np
 
 from gbndsl.core.arrays import Bools, Floats, Ints
+from gbndsl.core.diagnostics import GbnError
 
 Inequality: TypeAlias = Literal["<", "<=", ">", ">="]
 INEQUALITIES: dict[str, Callable[[Any, Any], Any]] = {"<": lt, "<=": le, ">": gt, ">=": ge}
@@ -157,6 +158,15 @@ def quantity_within(quantity: Asked, position: Ints) -> Asked:
         parts = tuple(quantity_within(part, position) for part in own.parts)
         return cast(Asked, own._replace(parts=parts))
     return cast(Asked, own._replace(node=int(position[own.node])))
+
+
+def require_findings(evidence: Evidence, purpose: str) -> None:
+    """Refuse events, which the exact engines would pass over. `purpose` is a subject."""
+    if evidence.events:
+        raise GbnError(
+            f"{purpose} cannot take a threshold, or an event on several nodes, as evidence",
+            hint="posterior, joint, the moments, P, log_evidence and quantile can",
+        )
 
 
 def nodes_in(evidence: Evidence) -> list[int]:

@@ -129,7 +129,9 @@ def gathered(model: Nodes, nodes: Ints, parts: Sequence[Marginals]) -> Marginals
     starts[continuous] = np.arange(len(continuous))
     moments = starts[nodes[sizes[nodes] == 0]]
     places = moments, moments, runs(starts[nodes], sizes[nodes])
-    columns = zip(*(x.estimates or (x.means, x.variances, x.probabilities) for x in parts), strict=True)
+    columns = zip(
+        *(x.estimates or (x.means, x.variances, x.probabilities) for x in parts), strict=True
+    )
     pairs = zip(columns, places, strict=True)
     if any(each.estimates for each in parts):
         return Marginals.sampled(model, nodes, tuple(Estimate.joined(x).at(at) for x, at in pairs))
@@ -167,7 +169,10 @@ class Table(Sequence[dict[str, Any]]):
     """
 
     def __init__(
-        self, columns: Mapping[str, Column], title: str = "", errors: Mapping[str, str] | None = None
+        self,
+        columns: Mapping[str, Column],
+        title: str = "",
+        errors: Mapping[str, str] | None = None,
     ) -> None:
         self.errors = dict(errors or {})
         self.columns = dict(columns)
@@ -186,6 +191,14 @@ class Table(Sequence[dict[str, Any]]):
     def __iter__(self) -> Iterator[dict[str, Any]]:
         lists = self.as_lists()
         return (dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True))
+
+    def with_errors(self, errors: Mapping[str, Column]) -> Table:
+        """With the errors of these columns, under `error` or, if there are several, `KEY_error`."""
+        columns, keys = dict(self.columns), {}
+        for key, column in errors.items():
+            keys[key] = unused_key("error" if len(errors) == 1 else f"{key}_error", columns)
+            columns[keys[key]] = column
+        return Table(columns, self.title, keys)
 
     def as_lists(self) -> dict[str, list[Any]]:
         """The columns, holding plain Python values."""
@@ -223,12 +236,18 @@ class Result(NamedTuple):
 
     @property
     def number(self) -> Number:
-        return self.estimate or cast(float, self.value)
+        return (
+            self.estimate._replace(value=self.value) if self.estimate else cast(float, self.value)
+        )
 
     def with_number(self, number: Number) -> Result:
         if not isinstance(number, Estimate):
             return self._replace(value=float(number))
         return self.with_errors(number)._replace(value=float(number.value), estimate=number)
+
+    def with_nodes(self, nodes: Marginals) -> Result:
+        """A variance's error is in other units, and so is not among those compared."""
+        return self._replace(nodes=nodes).with_errors(*(nodes.estimates or ())[::2])
 
     def with_errors(self, *estimates: Estimate | None) -> Result:
         """With the draws and the widest error of these, if there are any."""
@@ -257,8 +276,9 @@ def marginals_table(marginals: Marginals, most: int | None = None) -> Table:
     if "sd" in own:  # the wider side of the variance's interval, after the root
         pairs = zip(columns["variance"], own["variance"], strict=True)
         own["sd"] = [v if v is None else _error_of_root(v, error) for v, error in pairs]
-    errors = {key: f"{key}_error" for key in keys if key not in ("node", "state")}
-    return Table(columns | {name: own[key] for key, name in errors.items()}, errors=errors)
+    return Table(columns).with_errors(
+        {key: own[key] for key in keys if key not in ("node", "state")}
+    )
 
 
 def _error_of_root(square: float, error: float) -> float:

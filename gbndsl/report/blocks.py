@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -23,6 +23,7 @@ from gbndsl.core.diagnostics import (
 )
 from gbndsl.core.names import counted
 from gbndsl.model import Result, Table
+from gbndsl.model.estimates import show_estimate
 from gbndsl.model.results import Outcome, marginals_table
 
 Status: TypeAlias = Literal["", "pass", "fail", "skip", "waived"]
@@ -40,7 +41,7 @@ _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 # Hosts turn these into mentions, references and links even when escaped; a word joiner stops it.
 _AUTOLINK = re.compile(r"(@|#|:(?=//)|www(?=\.))", re.IGNORECASE)
 _ROWS_UNDER_A_FAILURE = 25  # a longer grid would bury the note that names its worst point
-_RANKINGS = ("rank_arcs", "sensitivity", "tolerance", "tune", "information")
+_RANKINGS = ("rank_arcs", "sensitivity", "tolerance", "tune", "information", "drivers")
 
 
 class Heading(NamedTuple):
@@ -83,9 +84,11 @@ def show_number(value: float, digits: int = 6) -> str:
     return f"{value + 0.0:.{digits}g}"  # adding 0 turns -0 into 0
 
 
-def show_value(value: Any) -> str:
+def show_value(value: Any, error: float | None = None) -> str:
     if value is None or value != value:
         return ""
+    if error and error > 1e-7 * abs(value):
+        return show_estimate(value, error)
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
     if isinstance(value, float):
@@ -98,10 +101,11 @@ def show_value(value: Any) -> str:
 def grid_of(table: Table, most: int | None, total: int | None = None) -> TableBlock:
     """The first rows of a table, which may itself be the start of `total` rows."""
     shown = table[:most]
-    columns = [
-        Cells(printable(_HEADERS.get(key, key)), list(map(show_value, cells)), _is_numeric(cells))
-        for key, cells in shown.as_lists().items()
-    ]
+    lists, columns = shown.as_lists(), []
+    errors = {key: lists.pop(own) for key, own in table.errors.items()}
+    for key, cells in lists.items():
+        texts = list(map(show_value, cells, errors.get(key, repeat(None))))
+        columns.append(Cells(printable(_HEADERS.get(key, key)), texts, _is_numeric(cells)))
     return TableBlock(printable(table.title), columns, (total or len(table)) - len(shown))
 
 
@@ -266,15 +270,17 @@ def headline(result: Result) -> str:
     expression = printable(result.expression)
     if result.skipped and not result.notes:
         return f"{expression}  (compares two versions: see gbnc diff)"
+    sampled = f"{result.draws:,} draws" if result.draws else ""
     if result.value is None:
-        return expression
+        return expression + f"  ({sampled})" * bool(sampled)
     value = f"{_distinct_from_limit(result)} {result.unit}".rstrip()
     if result.passed is None:
-        return f"{expression} = {value}"
+        return f"{expression} = {value}" + f"  ({sampled})" * bool(sampled)
     if result.shows_limit and result.limit is not None:
-        mirrored = result._replace(value=result.limit, limit=result.value)
+        mirrored = result._replace(value=result.limit, limit=result.value, error=result.doubt)
         value += f" against {_distinct_from_limit(mirrored)}"
         value += "" if result.within is None else f" within {show_number(result.within)}"
+    value += f", from {sampled}" * bool(sampled)
     return expression if isinstance(result.value, bool) else f"{expression}  (is {value})"
 
 
@@ -306,7 +312,8 @@ def main_table(result: Result) -> Table:
         return _assignment_table(result.assignment)
     if result.by_node:
         return shares_table(result.by_node, math.inf)
-    return Table({"expression": [result.expression], "value": [result.value]})
+    table = Table({"expression": [result.expression], "value": [result.value]})
+    return table.with_errors({"value": [result.error]} if result.draws else {})
 
 
 def _tables(result: Result, limits: RowLimits) -> Iterator[Block]:
@@ -336,9 +343,11 @@ def _assignment_table(assignment: Mapping[str, str]) -> Table:
 def _distinct_from_limit(result: Result) -> str:
     """A failure must not print as equal to its limit when it is not."""
     value, limit = result.value, result.limit
+    if result.draws and result.error:
+        return show_value(value, result.error)
     if result.passed is False and limit is not None and value is not None and value != limit:
         for digits in (6, 9, 12, 17):
             if show_number(value, digits) != show_number(limit, digits):
                 return show_number(value, digits)
         return repr(value)
-    return show_value(value)
+    return show_value(value, result.error)

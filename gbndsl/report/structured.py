@@ -17,6 +17,7 @@ from gbndsl.model.results import Outcome
 from gbndsl.report.blocks import headline, render_text, result_blocks, status_of
 
 _OPTIONAL_FIELDS = ("value", "nodes", "by_node", "assignment", "rows", "passed", "limit", "within")
+_ESTIMATE_FIELDS = ("draws", "error")
 _FIELDS_IF_SET = ("unit", "axes", "notes", "skipped")
 _GITHUB_LEVELS = {
     "error": "error",
@@ -52,6 +53,8 @@ def result_record(result: Result) -> dict[str, Any]:
         "expression": result.expression,
         **{key: fields[key] for key in _OPTIONAL_FIELDS if fields[key] is not None},
         **{key: fields[key] for key in _FIELDS_IF_SET if fields[key]},
+        **{key: fields[key] for key in _ESTIMATE_FIELDS if fields[key] is not None},
+        **({"errors": result.nodes.errors} if result.nodes and result.nodes.errors else {}),
         **result.tables,
         **result.facts,
         **({"line": result.span.line} if result.span and result.span.source.text else {}),

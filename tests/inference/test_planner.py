@@ -81,7 +81,6 @@ def test_tolerance_lists_every_number_and_bounds_those_that_bear(own, target, el
         "wasserstein(s, Prize)",
         "wasserstein(s)",
         "wasserstein(s, Coin)",
-        "simulate(100, Coin | Prize = 1)",
     ],
 )
 def test_a_switch_that_bears_on_the_question_still_refuses(question):

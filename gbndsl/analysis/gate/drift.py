@@ -19,7 +19,7 @@ from gbndsl.inference.protocol import Divergence
 from gbndsl.model import NO_EVIDENCE, Evidence, GaussianBlock, Model, Reading
 from gbndsl.model.alignment import all_states, with_states, without_rounding
 from gbndsl.model.discrete import DiscreteBlock
-from gbndsl.model.evidence import nodes_in
+from gbndsl.model.evidence import Compound, Event, InState, nodes_in
 from gbndsl.model.network import in_order, shared_names
 
 _WIDEST_REFITTED_FAMILY = 64
@@ -209,6 +209,13 @@ def _reindexed(evidence: Evidence, source: Model, target: Model) -> Evidence:
         states = source.states_of(node)
         return target.state(node_of(node), states[int(value)]) if states else value
 
+    def event_of(event: Event) -> Event:
+        if isinstance(event, Compound):
+            return event._replace(parts=tuple(map(event_of, event.parts)))
+        if isinstance(event, InState):
+            return InState(node_of(event.node), int(value_of(event.node, event.state)))
+        return event._replace(node=node_of(event.node))
+
     likelihoods = {}
     for node, weights in evidence.likelihoods.items():
         by_state = dict(zip(source.states_of(node), weights.tolist(), strict=True))
@@ -219,6 +226,7 @@ def _reindexed(evidence: Evidence, source: Model, target: Model) -> Evidence:
         {node_of(node): value_of(node, value) for node, value in evidence.forced.items()},
         tuple(Reading(node_of(node), value, noise) for node, value, noise in evidence.readings),
         likelihoods,
+        tuple(map(event_of, evidence.events)),
     )
 
 

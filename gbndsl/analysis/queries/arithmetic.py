@@ -5,15 +5,24 @@ One network, an ensemble and the gate differ only in how they answer a call.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeAlias, cast
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
 
 from gbndsl.compiler.program import Assertion, Calculation, Question, Request
-from gbndsl.core.diagnostics import GbnError
+from gbndsl.core.diagnostics import GbnError, Span
+from gbndsl.core.effort import growing
 from gbndsl.model import Result
-from gbndsl.model.formulas import evaluate, first_fault
+from gbndsl.model.estimates import Estimate, Number, combined, show_estimate
+from gbndsl.model.formulas import (
+    Chain,
+    Formula,
+    Operation,
+    evaluate,
+    first_fault,
+)
 
 if TYPE_CHECKING:
     from gbndsl.analysis.scenarios import Point
@@ -26,11 +35,32 @@ _MOST_CALLS_SHOWN = 8
 
 def evaluated(question: Question, answer: Answerer) -> Result:
     assertion = question.assertion
-    result = answered(question.request, answer, assertion)
-    if assertion:
-        passed = assertion.at(result.limit, result.within).holds(cast(float, result.value))
-        result = result._replace(passed=passed)
-    return labelled(question, result)
+    attempt = partial(answered, question.request, answer, assertion)
+    return labelled(
+        question, decided(attempt, assertion, question.span) if assertion else attempt()
+    )
+
+
+def decided(
+    attempt: Callable[[], Result], assertion: Assertion, span: Span | None = None
+) -> Result:
+    """With `passed`. Draws grow until the whole interval is on one side of the limit."""
+    for more_draws in growing():
+        with more_draws:
+            result = attempt()
+        own, value = assertion.at(result.limit, result.within), cast(float, result.value)
+        doubt = (result.error if result.doubt is None else result.doubt) or 0.0
+        if own.is_decided(value, doubt):
+            return result._replace(passed=own.holds(value))
+        if not result.draws:
+            break
+    after = f" after {result.draws:,} draws" if result.draws else ""
+    raise GbnError(
+        f"this is undecided{after}: the value is {show_estimate(value, doubt)}, "
+        f"and the limit is {cast(float, own.limit):.6g}",
+        span,
+        "leave more room between the two, or raise --draws",
+    )
 
 
 def labelled(question: Question, result: Result) -> Result:
@@ -98,7 +128,27 @@ class _Calculator:
         if answers:
             notes.insert(0, f"Here {_values(texts, answers)}.")
         facts = {"calls": dict(zip(texts, values.tolist(), strict=True))}
-        return Result(value=value, limit=limit, within=within, facts=facts, notes=tuple(notes))
+        result = Result(value=value, limit=limit, within=within, facts=facts, notes=tuple(notes))
+        if any(each.estimate for each in answers):
+            return self._with_intervals(result, answers)
+        return result
+
+    def _with_intervals(self, result: Result, answers: Sequence[Result]) -> Result:
+        calculation, numbers = self._calculation, [each.number for each in answers]
+        value = _through(calculation.value, numbers)
+        gap, limit, within = value, calculation.limit, calculation.within
+        if limit is not None:
+            gap = _through(Operation("-", (calculation.value, limit)), numbers)
+        doubt = float(gap.error + (0.0 if within is None else _through(within, numbers).error))
+        parts = (
+            x for side in (calculation.value, limit) if side is not None for x in _divisors(side)
+        )
+        if any(abs((x := _through(each, numbers)).value) <= x.error for each in parts):
+            doubt = np.inf
+        if not np.isfinite(doubt):
+            problem = "this is undefined, or divides by zero, within the error of its answers"
+            raise GbnError(problem, calculation.span, _values(calculation.texts, answers))
+        return result.with_number(value)._replace(doubt=doubt)
 
     def _call(self, position: int, point: Point) -> Result:
         request = self._calculation.requests[position]
@@ -109,11 +159,33 @@ class _Calculator:
                 found = self._answer(request, own)
             except GbnError as error:
                 raise error.at(request.span) from None
-            self._known[key] = Result(value=found.value, notes=found.notes)
+            self._known[key] = Result(
+                value=found.value, notes=found.notes, error=found.error, estimate=found.estimate
+            )
         return self._known[key]
+
+
+def _through(formula: Formula, numbers: Sequence[Number]) -> Estimate:
+    """The formula of these answers, some of which are sampled."""
+
+    def value(*answers: Any) -> Any:
+        return evaluate(formula, np.array(np.broadcast_arrays(*answers), dtype=np.float64))
+
+    return cast(Estimate, combined(value, *numbers))
+
+
+def _divisors(formula: Formula) -> Iterator[Formula]:
+    if isinstance(formula, Operation | Chain):
+        operators = formula.operators if isinstance(formula, Chain) else (formula.operator,)
+        pairs = zip(operators, formula.operands[1:], strict=False)
+        yield from (operand for operator, operand in pairs if operator == "/")
+        for operand in formula.operands:
+            yield from _divisors(operand)
 
 
 def _values(texts: Sequence[str], answers: Sequence[Result]) -> str:
     pairs = zip(texts[:_MOST_CALLS_SHOWN], answers, strict=False)
-    shown = ", ".join(f"{text} is {cast(float, each.value) + 0.0:.6g}" for text, each in pairs)
+    shown = ", ".join(
+        f"{text} is {show_estimate(cast(float, each.value), each.error)}" for text, each in pairs
+    )
     return shown + ", ..." * (len(texts) > _MOST_CALLS_SHOWN)

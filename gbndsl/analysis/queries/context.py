@@ -10,7 +10,7 @@ import numpy as np
 from gbndsl.core.arrays import Floats, Ints, indices
 from gbndsl.core.limits import overflow
 from gbndsl.core.names import spell, spell_list
-from gbndsl.inference import Inference, inference_for
+from gbndsl.inference import Routing, inference_for
 from gbndsl.model import NO_EVIDENCE, Evidence, Model
 from gbndsl.model.entries import Entry
 from gbndsl.model.results import LazyColumn
@@ -33,7 +33,7 @@ class Context(NamedTuple):
     shared: Callable[[], tuple[SharedNumbers, Collection[int]]] | None = None
 
     @property
-    def inference(self) -> Inference:
+    def inference(self) -> Routing:
         return inference_for(self.model)
 
     def named_or_unsettled(self, nodes: Sequence[int]) -> Ints:

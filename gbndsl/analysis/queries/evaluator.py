@@ -24,7 +24,8 @@ from gbndsl.core.diagnostics import (
 )
 from gbndsl.core.limits import overflow
 from gbndsl.core.names import spell
-from gbndsl.model import Model, Result
+from gbndsl.model import Evidence, Model, Result
+from gbndsl.model.evidence import require_findings
 from gbndsl.model.parameters import carried_marks
 from gbndsl.model.results import FileResults, Outcome
 
@@ -93,6 +94,8 @@ class Evaluator:
             else each
             for each in request.arguments
         ]
+        if request.function.home.startswith(("rankings", "divergence")):
+            require_findings(request.evidence, request.function.name)
         try:
             result = implementation(request.function)(context, *arguments)
         except ImpossibleEvidence as error:
@@ -157,7 +160,7 @@ def _is_brief(asked: Request | Calculation) -> bool:
 
 def _is_possible(context: Context) -> bool:
     try:
-        context.inference.log_evidence(context.evidence)
+        context.inference.log_chance(context.evidence, Evidence(forced=context.evidence.forced))
     except GbnError as error:
         return not isinstance(error, ImpossibleEvidence)
     return True

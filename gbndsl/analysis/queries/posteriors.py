@@ -13,12 +13,13 @@ from gbndsl.core.arrays import Floats, Ints, indices
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.independence import minimal_imap, open_path
 from gbndsl.core.names import counted, spell
-from gbndsl.inference import Inference
+from gbndsl.inference import inference_for
+from gbndsl.inference.protocol import SampledJoint
 from gbndsl.model import Evidence, Marginals, Result, Table
+from gbndsl.model.estimates import UNSEEN, Estimate, Number, combined, value_of
 from gbndsl.model.evidence import Event, all_of, nodes_in
 from gbndsl.model.results import Column, LazyColumn, unused_key
 
-_SEED = 0
 _FEW_DRAWS = 100
 _ENDS_SHOWN = 12
 
@@ -26,7 +27,7 @@ _ENDS_SHOWN = 12
 def posterior(context: Context, *nodes: int) -> Result:
     wanted = context.named_or_unsettled(nodes)
     notes = () if len(wanted) else ("Every node is observed or forced.",)
-    return Result(nodes=_marginals(context, wanted), notes=notes)
+    return Result(notes=notes).with_nodes(_marginals(context, wanted))
 
 
 def filtered(context: Context, *nodes: int) -> Result:
@@ -37,46 +38,69 @@ def filtered(context: Context, *nodes: int) -> Result:
     if not len(wanted):
         return posterior(context)
     steps = time_steps(model, wanted.tolist(), nodes_in(evidence._replace(forced={})))
-    return Result(nodes=_finite(context, wanted, Filter(model, steps).marginals(wanted, evidence)))
+    found = Filter(model, steps).marginals(wanted, evidence)
+    return Result().with_nodes(_finite(context, wanted, found))
 
 
 def mean(context: Context, node: int) -> Result:
-    return Result(value=float(_marginals(context, indices([node])).means[0]))
+    found = _marginals(context, indices([node]), order=1)
+    return Result().with_number(found.estimates[0].at(0) if found.estimates else found.means[0])
 
 
 def variance(context: Context, node: int) -> Result:
-    return Result(value=float(_marginals(context, indices([node]), with_means=False).variances[0]))
+    found = _marginals(context, indices([node]), with_means=False)
+    return Result().with_number(found.estimates[1].at(0) if found.estimates else found.variances[0])
 
 
 def sd(context: Context, node: int) -> Result:
-    return Result(
-        value=math.sqrt(_marginals(context, indices([node]), with_means=False).variances[0])
-    )
+    square = variance(context, node).number
+    return Result().with_number(combined(lambda x: np.sqrt(np.maximum(x, 0.0)), square))
 
 
 def covariance(context: Context, first: int, second: int) -> Result:
-    return Result(value=float(_covariances(context, first, second)[0, -1]))
+    return Result().with_number(_covariances(context, first, second)[0])
 
 
 def correlation(context: Context, first: int, second: int) -> Result:
-    matrix = _covariances(context, first, second)
-    for node, spread in ((first, matrix[0, 0]), (second, matrix[-1, -1])):
-        if spread == 0:
+    shared, *spreads = _covariances(context, first, second)
+    for node, spread in zip((first, second), spreads, strict=True):
+        if value_of(spread) <= 0:
             name = spell(context.model.names[node])
             problem = f"{name} has variance 0 here, so its correlation is not defined"
             raise GbnError(problem, hint="ask for the covariance, or leave it unobserved")
-    value = matrix[0, -1] / math.sqrt(matrix[0, 0]) / math.sqrt(matrix[-1, -1])
-    return Result(value=1.0 if first == second else float(np.clip(value, -1, 1)))
+    if first == second:
+        return Result(value=1.0)
+    found = combined(lambda xy, x, y: xy / np.sqrt(x) / np.sqrt(y), shared, *spreads)
+    return Result().with_number(found)._replace(value=float(np.clip(value_of(found), -1, 1)))
 
 
 def probability(context: Context, *events: Event) -> Result:
-    return Result(value=float(context.inference.probability(all_of(events), context.evidence)))
+    return Result().with_number(context.inference.chance(all_of(events), context.evidence))
 
 
 def log_evidence(context: Context, everything: Evidence) -> Result:
     """`everything` takes in what follows the bar, so this is a conditional probability."""
     given = context.evidence._replace(forced=everything.forced)
-    return Result(value=float(context.inference.log_evidence_given(everything, given)))
+    return Result().with_number(context.inference.log_chance(everything, given))
+
+
+def quantile(context: Context, node: int, level: float) -> Result:
+    return Result().with_number(context.inference.quantile(node, level, context.evidence))
+
+
+def drivers(context: Context, node: int) -> Result:
+    sources, found = context.inference.drivers(node, context.evidence)
+    estimate = found if isinstance(found, Estimate) else None
+    shares = cast(Floats, estimate.value if estimate else found)
+    context.require_finite(np.full(len(shares), node), "variance", shares)
+    order = np.argsort(-shares.round(12), kind="stable")
+    rows = Table({"node": context.names(sources[order]), "share": shares[order]})
+    name, total = spell(context.model.names[node]), f"{shares.sum():.2f}"
+    note = f"The part of the variance of {name} that knowing each source would remove."
+    if total != "1.00":
+        note += f" They sum to {total}, since sources overlap or act together."
+    rows = rows.with_errors({"share": estimate.error[order]} if estimate else {})
+    return Result(rows=rows, notes=(note,)).with_errors(estimate)
 
 
 def mpe(context: Context) -> Result:
@@ -101,11 +125,13 @@ def joint(context: Context, *nodes: int) -> Result:
     wanted = indices(nodes)
     is_discrete = context.model.cardinalities[wanted] > 0
     answer = context.inference.joint(wanted, context.evidence)
-    table = None
+    estimates = answer.estimates if isinstance(answer, SampledJoint) else (None,) * 3
+    (means, covariances, cells), table = estimates, None
     if answer.table is not None and is_discrete.any():
         table = _joint_table(context, wanted[is_discrete], answer.table)
+        table = table.with_errors({"probability": cells.error.ravel()} if cells else {})
     if answer.mean is None or answer.covariance is None or is_discrete.all():
-        return Result(rows=table)
+        return Result(rows=table).with_errors(cells)
     gaussian = wanted[~is_discrete]
     context.require_finite(gaussian, "mean", answer.mean)
     context.require_finite(gaussian, "covariance", answer.covariance)
@@ -113,15 +139,16 @@ def joint(context: Context, *nodes: int) -> Result:
     columns: dict[str, Column] = {"node": names, "mean": answer.mean}
     for name, column in zip(names, answer.covariance, strict=True):
         columns[unused_key(name, columns)] = column
+    errors = [means.error, *covariances.error] if means and covariances else []
     note = "The columns after the mean are the covariance matrix."
     if context.inference.is_mixture(gaussian, context.evidence):
         note += " These are the moments of a mixture, which `components` lists."
     return Result(
-        rows=Table(columns),
+        rows=Table(columns).with_errors(dict(zip(list(columns)[1:], errors, strict=False))),
         tables={"table": table} if table else {},
         facts={"order": names, "mean": answer.mean, "covariance": answer.covariance},
         notes=(note,),
-    )
+    ).with_errors(means, cells)
 
 
 def components(context: Context, *nodes: int) -> Result:
@@ -148,9 +175,12 @@ def components(context: Context, *nodes: int) -> Result:
     return Result(rows=Table(columns | numbers))
 
 
-def _marginals(context: Context, nodes: Ints, with_means: bool = True) -> Marginals:
-    inference = Inference(context.model, with_means)
-    return _finite(context, nodes, inference.marginals(nodes, context.evidence))
+def _marginals(context: Context, nodes: Ints, with_means: bool = True, order: int = 2) -> Marginals:
+    found = inference_for(context.model, with_means).marginals(nodes, context.evidence, order)
+    if order == 1 and context.model.is_general:  # the variance need not exist
+        context.require_finite(nodes, "mean", found.means)
+        return found
+    return _finite(context, nodes, found)
 
 
 def _finite(context: Context, nodes: Ints, marginals: Marginals) -> Marginals:
@@ -161,13 +191,15 @@ def _finite(context: Context, nodes: Ints, marginals: Marginals) -> Marginals:
     return marginals
 
 
-def _covariances(context: Context, first: int, second: int) -> Floats:
-    nodes = indices(dict.fromkeys((first, second)))
-    matrix = cast(
-        Floats, Inference(context.model, with_means=False).joint(nodes, context.evidence).covariance
-    )
+def _covariances(context: Context, first: int, second: int) -> list[Number]:
+    """That of the two nodes, and then the variance of each."""
+    nodes, cells = indices(dict.fromkeys((first, second))), [(0, -1), (0, 0), (-1, -1)]
+    found = inference_for(context.model, with_means=False).joint(nodes, context.evidence)
+    matrix = cast(Floats, found.covariance)
     context.require_finite(nodes, "covariance", matrix)
-    return matrix
+    if isinstance(found, SampledJoint) and (estimate := found.estimates[1]):
+        return [estimate.at(cell) for cell in cells]
+    return [matrix[cell] for cell in cells]
 
 
 def _joint_table(context: Context, nodes: Ints, table: Floats) -> Table:
@@ -185,23 +217,22 @@ def _joint_table(context: Context, nodes: Ints, table: Floats) -> Table:
 def simulate(context: Context, draws: int, *nodes: int) -> Result:
     model, wanted = context.model, context.named_or_unsettled(nodes)
     wanted = wanted[model.cardinalities[wanted] > 0]
-    estimates, errors, effective = context.inference.simulate(
-        wanted, context.evidence, draws, np.random.default_rng(_SEED)
-    )
+    found, effective = context.inference.simulate(wanted, context.evidence, draws)
     notes = [
-        f"Approximate: likelihood weighting with {draws:,} draws, worth {effective:,.0f} "
-        "independent ones. The seed is fixed."
+        f"Approximate: {draws:,} draws, weighted by the evidence and worth {effective:,.0f} "
+        "equal ones. The seed is fixed."
     ]
     if effective < _FEW_DRAWS:
         notes.append("With so few effective draws, the standard errors themselves are unreliable.")
     columns: dict[str, Column] = {
         "node": context.names(np.repeat(wanted, model.cardinalities[wanted])),
         "state": [state for node in wanted.tolist() for state in model.states_of(node)],
-        "estimate": estimates,
-        "standard_error": errors,
+        "estimate": found.value,
+        "standard_error": np.hypot(found.standard_error, found.unseen / UNSEEN),
     }
-    facts = {"approximate": True, "draws": draws, "effective_draws": float(effective)}
-    return Result(rows=Table(columns), facts=facts, notes=tuple(notes))
+    facts = {"approximate": True, "effective_draws": float(effective)}
+    rows = Table(columns).with_errors({"estimate": found.error})
+    return Result(rows=rows, facts=facts, notes=tuple(notes)).with_errors(found)
 
 
 def independent(context: Context, first: list[int], second: list[int], given: list[int]) -> Result:

@@ -56,6 +56,22 @@ class Answer(Shown):
     def passed(self) -> bool | None:
         return self.result.passed
 
+    @property
+    def draws(self) -> int | None:
+        """None unless the answer is sampled."""
+        return self.result.draws
+
+    @property
+    def error(self) -> float | None:
+        """The half-width of a 99.9% interval; for a table, the widest."""
+        return self.result.error
+
+    @cached_property
+    def errors(self) -> LabelledMarginals | None:
+        """The error of each number in `nodes`, if any is sampled."""
+        errors = self.result.nodes.errors if self.result.nodes else None
+        return None if errors is None else LabelledMarginals(errors)
+
     @cached_property
     def nodes(self) -> LabelledMarginals | None:
         return None if self.result.nodes is None else LabelledMarginals(self.result.nodes)
@@ -136,7 +152,7 @@ class Posterior(Answer, Mapping[Any, Distribution]):
     """Maps each node to its mean and variance, or to the probability of each of its states."""
 
     def __init__(self, marginals: Marginals) -> None:
-        super().__init__(Result("posterior", "posterior", nodes=marginals))
+        super().__init__(Result("posterior", "posterior").with_nodes(marginals))
         self._marginals = LabelledMarginals(marginals)
 
     def __getitem__(self, node: Any) -> Distribution:

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stdout
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from typing import Any, BinaryIO
 
 import click
@@ -19,6 +19,7 @@ from gbndsl.app.cli.group import (
     emit,
     example,
     format_option,
+    progress_bar,
     warn,
 )
 from gbndsl.core.diagnostics import GbnError
@@ -83,30 +84,15 @@ output_option = click.option(
 scenario_option = click.option("--scenario", metavar="NAME", help="Make this scenario's edits.")
 
 
-@contextmanager
-def _progress(description: str) -> Iterator[Callable[[float, float | None], None]]:
-    """Yields `update(done, total)`, which draws a bar on a terminal and nothing elsewhere."""
-    if not sys.stderr.isatty():
-        yield lambda done, total: None
-        return
-    from rich.console import Console
-    from rich.markup import escape
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(escape(description), total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
-
-
 def _rows_target(output: str | None) -> str | BinaryIO:
     return sys.stdout.buffer if output is None else output
 
 
-def _rows_progress(description: str, output: str | None) -> AbstractContextManager[Any]:
+def _rowsprogress_bar(description: str, output: str | None) -> AbstractContextManager[Any]:
     """No bar is drawn among rows that go to the same terminal."""
     if output is None and sys.stdout.isatty():
         return nullcontext(lambda done, total: None)
-    return _progress(description)
+    return progress_bar(description)
 
 
 @click.command(
@@ -133,7 +119,7 @@ def sample_command(
     spec = Spec(load_valid(file))
     warn(spec.warnings)
     used = int.from_bytes(os.urandom(4)) if seed is None else seed
-    with _rows_progress("Sampling", output) as update:
+    with _rowsprogress_bar("Sampling", output) as update:
         sample(spec, rows, seed=used, out=_rows_target(output), progress=update, **options)
     if seed is None:
         click.echo(f"To draw these rows again, give --seed {used}", err=True)
@@ -158,7 +144,7 @@ def predict_command(file: str, output: str | None, output_format: str, **options
     """
     from gbndsl.app.api.rows import predict
 
-    with _rows_progress("Predicting", output) as update:
+    with _rowsprogress_bar("Predicting", output) as update:
         prediction = predict(file, out=_rows_target(output), progress=update, **options)
     warn(prediction.warnings)
     with redirect_stdout(sys.stderr if output is None else sys.stdout):
@@ -190,7 +176,7 @@ def fit_command(
     """Estimate a model's numbers from a table, and change nothing else in its text."""
     from gbndsl.app.api.fit import fit
 
-    with _progress("Fitting") as update:
+    with progress_bar("Fitting") as update:
         fitted = fit(file, out=output, progress=update, **options)
     warn(fitted.warnings)
     emit(fitted.result, output_format, show_all)
@@ -233,7 +219,7 @@ def learn_command(
             if types.setdefault(name, kind) != kind:
                 problem = f"{spell(name)} is given both --{types[name]} and --{kind}"
                 raise GbnError(problem, hint="keep one of the two")
-    with _progress("Learning") as update:
+    with progress_bar("Learning") as update:
         learned = learn(data, out=output, types=types, progress=update, **options)
     warn(learned.warnings)
     emit(learned.result, output_format, show_all)

@@ -6,14 +6,15 @@ import os
 import re
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from gbndsl import __version__
-from gbndsl.core import limits
+from gbndsl.core import effort, limits
 from gbndsl.core.diagnostics import Diagnostic, GbnError, errors_among, render_diagnostic, suggest
 from gbndsl.core.writing import OUTPUT_HINT, discard_output
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from gbndsl.report.structured import Finding
 
 _DATA_COMMANDS = ("sample", "predict", "fit", "learn")
+_SAMPLING_COMMANDS = ("run", "query", "diff", "report")
 COMMANDS = (
     *("run", "query", "check", "diff", "fmt", "apply", "prune", "compile", "convert"),
     *(*_DATA_COMMANDS, "report", "draw", "lsp"),
@@ -55,6 +57,8 @@ class Commands(click.Group):
             module = import_module(f"{__package__}.{home}")
             command: click.Command = getattr(module, f"{cmd_name}_command")
             command.name = cmd_name
+            if cmd_name in _SAMPLING_COMMANDS:
+                command = draws_option(command)
             self.add_command(command if cmd_name == "lsp" else memory_option(command))
         return self.commands.get(cmd_name)
 
@@ -133,6 +137,38 @@ memory_option = click.option(
     expose_value=False,
     help="The memory that one computation may take; 4G unless given.",
 )
+
+
+def _set_draws(ctx: click.Context, _: click.Parameter, text: str | None) -> None:
+    ctx.with_resource(effort.effort(progress=progress_bar))
+    if text is not None:
+        if not re.fullmatch(r"\d[\d_]{0,15}(?<!_)(e\d)?", text) or "__" in text:
+            raise click.BadParameter("give a whole number such as 100000 or 1e6")
+        ctx.with_resource(effort.draws(int(float(text))))
+
+
+draws_option = click.option(
+    "--draws",
+    metavar="N",
+    callback=_set_draws,
+    expose_value=False,
+    help="Sample with N draws whatever has no exact answer; 65,536 for a model that needs them.",
+)
+
+
+@contextmanager
+def progress_bar(description: str) -> Iterator[Callable[[float, float | None], None]]:
+    """Yields `update(done, total)`, which draws a bar on a terminal and nothing elsewhere."""
+    if not sys.stderr.isatty():
+        yield lambda done, total: None
+        return
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(escape(description), total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
 def paint(text: str, role: str) -> str:

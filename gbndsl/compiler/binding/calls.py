@@ -296,6 +296,12 @@ class Arguments:
             raise GbnError("a budget above 0 is needed here", term.span, hint)
         return value
 
+    def level(self, term: Term) -> float:
+        if (value := self._constant(term)) is None or not 0 < value < 1:
+            hint = f"write 80% as in `{self._function}(X, 0.8)`"
+            raise GbnError("a probability above 0 and below 1 is needed here", term.span, hint)
+        return value
+
     def _constant(self, term: Term) -> float | None:
         """None if it is not meant as a number."""
         is_name = isinstance(term, Name) and not self._symbols.is_named_number(term)

@@ -9,9 +9,11 @@ from itertools import chain
 
 import numpy as np
 
+from gbndsl.compiler.binding.events import bind_events
 from gbndsl.compiler.binding.symbols import SymbolTable
 from gbndsl.compiler.program import (
     NOTHING_STATED,
+    EventFinding,
     ExactFinding,
     Finding,
     LikelihoodFinding,
@@ -21,9 +23,11 @@ from gbndsl.compiler.program import (
 )
 from gbndsl.core.diagnostics import Diagnostic, ErrorCollector, GbnError, Label, Span
 from gbndsl.model import NO_EVIDENCE, Evidence, Reading
+from gbndsl.model.evidence import Event, InState, conjuncts, holds, nodes_of
 from gbndsl.model.results import LazyColumn
 from gbndsl.syntax.statements import (
     Attribute,
+    Call,
     EvidenceBlock,
     EvidenceTable,
     Likelihood,
@@ -78,18 +82,33 @@ def _texts(terms: Sequence[Term]) -> Sequence[str]:
 
 def _findings(symbols: SymbolTable, term: Term) -> list[Finding]:
     """One for each node that a name with `@*` stands for."""
+    is_count = isinstance(term, Call) and term.function.text == "at_least"
+    if is_count or isinstance(term, Relation | Logic):
+        events = [each for x in bind_events(symbols, term, []) for each in conjuncts(x)]
+        return [_event_finding(symbols, event, term.span) for event in events]
     if isinstance(term, Observation | Likelihood) and type(term.node) is not Name:
         return [_finding(symbols, term._replace(node=name)) for name in symbols.names(term.node)]
     return [_finding(symbols, term)]
+
+
+def _event_finding(symbols: SymbolTable, event: Event, span: Span) -> Finding:
+    """One on a single discrete node is a likelihood, which every function takes."""
+    node, *others = nodes_of(event)
+    if isinstance(event, InState):
+        return ExactFinding(node, event.state, False, span)
+    if others or not symbols.is_discrete(node):
+        return EventFinding(event)
+    weights = 1.0 * holds(event, {node: np.arange(len(symbols.model.states_of(node)))})
+    if not weights.any():
+        raise GbnError(f"this rules out every state of {symbols.spelt(node)}", span)
+    return LikelihoodFinding(node, weights, span)
 
 
 def _finding(symbols: SymbolTable, term: Term) -> Finding:
     if isinstance(term, Likelihood):
         return _likelihood(symbols, term)
     if not isinstance(term, Observation):
-        hint = "give the name of an evidence block, or an observation such as `X = 2`"
-        if isinstance(term, Relation | Logic):
-            hint += "; to condition on an event E, divide P(A and E) by P(E)"
+        hint = "give the name of an evidence block, or a finding such as `X = 2` or `X > 2`"
         raise GbnError("evidence is needed here", term.span, hint)
     node = symbols.node(term.node)
     if not symbols.is_discrete(node):
@@ -146,6 +165,7 @@ def _combined(symbols: SymbolTable, findings: list[Finding], mistakes: ErrorColl
         {node: each.value for node, each in exact.items() if each.forced},
         tuple(each for each in findings if isinstance(each, Reading)),
         {node: each.weights for node, each in weighed.items()},
+        tuple(each.event for each in findings if isinstance(each, EventFinding)),
     )
 
 

@@ -15,12 +15,11 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from gbndsl.core import limits
-from gbndsl.core.arrays import AnyArray, Bools, Floats, Floats2D, Ints, Ints2D, offsets
-from gbndsl.core.diagnostics import GbnError
+from gbndsl.core.arrays import AnyArray, Bools, Floats, Floats2D, Ints, Ints2D
 from gbndsl.core.kernels import kernel, kernel_helper
 from gbndsl.inference.discrete.factor_graph import FactorGraph
 from gbndsl.inference.discrete.factors import Factors, Restriction, Scopes
-from gbndsl.inference.discrete.junction_tree import TooLarge, buckets, cutset
+from gbndsl.inference.discrete.junction_tree import TooLarge, cutset
 from gbndsl.inference.discrete.sum_product import Impossible, SumProduct, TreePlan
 from gbndsl.model import Evidence
 
@@ -183,48 +182,6 @@ def _blocks(variables: int, count: int, generator: Generator) -> Iterator[tuple[
     for first in range(0, count, step):
         rows = min(step, count - first)
         yield first, generator.random((rows, variables)), np.zeros((variables, rows), np.int64)
-
-
-def weighted_marginals(
-    network: FactorGraph, evidence: Evidence, nodes: Ints, draws: int, generator: Generator
-) -> tuple[Floats, Floats, float]:
-    """Marginals by likelihood weighting, their standard errors, and the effective draws.
-
-    An observed table weighs in as soon as its last parent is drawn.
-    With weights w, p = sum w [x] / sum w, and its variance is sum w^2 ([x] - p)^2 / (sum w)^2.
-    The effective number of draws is (sum w)^2 / sum w^2.
-    """
-    problem = network.problem(evidence, nodes).narrowed()
-    case = Restriction(network.sizes, problem.allowed)
-    factors = case.cut(problem.factors)
-    with np.errstate(divide="ignore"):
-        factors = factors._replace(values=np.log(factors.values))
-    backward = network.dag.order[::-1]
-    order = backward[case.sizes[backward] > 1]
-    members = buckets(len(case.sizes), factors.scopes, order)
-    starts = offsets(network.sizes[nodes])
-    mass, squares, unit = np.zeros(starts[-1]), np.zeros(starts[-1]), -math.inf
-    total = total_squares = 0.0
-    for _, uniforms, states in _blocks(len(case.sizes), draws, generator):
-        log_weights = _choose_states(factors, order, members, True, uniforms, states)
-        heaviest = max(unit, float(log_weights.max()))
-        if heaviest == -math.inf:
-            continue
-        shrink, weights, unit = math.exp(unit - heaviest), np.exp(log_weights - heaviest), heaviest
-        cells = (case.original_states(states)[nodes] + starts[:-1, None]).ravel()
-        spread = np.tile(weights, len(nodes))
-        mass = mass * shrink + np.bincount(cells, spread, len(mass))
-        squares = squares * shrink**2 + np.bincount(cells, spread**2, len(mass))
-        total = total * shrink + weights.sum()
-        total_squares = total_squares * shrink**2 + weights @ weights
-    if not total:
-        raise GbnError(
-            f"none of the {draws:,} draws agrees with the evidence, which may be impossible",
-            hint="ask for more draws, or for the exact answer",
-        )
-    found = np.minimum(mass / total, 1.0)
-    variances = squares * (1 - found) ** 2 + np.maximum(total_squares - squares, 0) * found**2
-    return found, np.sqrt(variances) / total, float(total**2 / total_squares)
 
 
 def _choose_states(

@@ -8,6 +8,7 @@ only what it changes, however many neighbours a hub has.
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ import numpy as np
 
 from gbndsl.core import limits
 from gbndsl.core.arrays import Bools, Floats, Floats2D, Ints, Ints2D
-from gbndsl.core.diagnostics import GbnError
+from gbndsl.core.diagnostics import Diagnostic, Intractable
 from gbndsl.core.kernels import kernel, kernel_helper
 from gbndsl.inference.discrete.factors import Scopes, grouped
 
@@ -56,14 +57,13 @@ class JunctionTree(NamedTuple):
         return float(self.separators.cells(sizes)[:-1] @ sizes[self.order])
 
 
-class TooLarge(GbnError):
+class TooLarge(Intractable):
     """A question that is beyond exact inference."""
 
-    def __init__(self, need: str) -> None:
+    def __init__(self, need: str | Iterable[Diagnostic]) -> None:
         super().__init__(
-            f"exact inference {need}",
-            hint="ask about fewer nodes, observe more, raise the budget with --memory, "
-            "or estimate marginals with simulate()",
+            f"exact inference {need}" if isinstance(need, str) else need,
+            hint="ask about fewer nodes, observe more, or raise the budget with --memory",
         )
 
 

@@ -23,7 +23,7 @@ from gbndsl.inference.discrete.posterior import flat_posteriors, given
 from gbndsl.inference.discrete.sum_product import Impossible, Schedule
 from gbndsl.inference.distances import ratio
 from gbndsl.inference.protocol import Predictions, RowExpectations
-from gbndsl.model import Evidence, Marginals
+from gbndsl.model import Evidence
 from gbndsl.model.dataset import MISSING_STATE, DataSet
 from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax
 
@@ -171,16 +171,6 @@ class DiscreteRows:
         with given(evidence, self.model) as model:
             assignments.sample(factor_graph_of(model), evidence, generator, states)
         return DataSet(self.model.names, self.model.states, tuple(states))
-
-    def weighted_marginals(
-        self, nodes: Ints, evidence: Evidence, draws: int, generator: Generator
-    ) -> tuple[Marginals, Floats, float]:
-        """Estimates by likelihood weighting, their standard errors, and the effective draws."""
-        with given(evidence, self.model) as model:
-            found, errors, effective = assignments.weighted_marginals(
-                factor_graph_of(model), evidence, nodes, draws, generator
-            )
-        return Marginals(self.model, nodes, probabilities=found), errors, effective
 
     def predict(self, data: DataSet, targets: Ints) -> Predictions:
         hidden = set(targets.tolist())

@@ -11,7 +11,7 @@ import numpy as np
 from gbndsl.core import limits
 from gbndsl.core.arrays import CANCELLED, Bools, Floats, Ints, equal_within_rounding
 from gbndsl.core.dag import same_arcs
-from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
+from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence, Intractable
 from gbndsl.core.limits import overflow
 from gbndsl.core.names import spell_list
 from gbndsl.inference.gaussian import tails
@@ -90,9 +90,9 @@ class GaussianInference:
             return float(tails.one_node(event, free[0], means, variances, fixed)[0])
         if len(free) > 2:
             names = spell_list(self.model.names[node] for node in free)
-            raise GbnError(
+            raise Intractable(
                 f"a probability can involve at most two uncertain Gaussian nodes, not {names}",
-                hint="add a node for the combination that matters, or count rows from gbnc sample",
+                hint="add a node for the combination that matters",
             )
         sd = math.sqrt(variances[0])
         slope = posterior.solver.covariance_matrix(places)[0, 1] / sd

@@ -19,7 +19,7 @@ from gbndsl.core.arrays import (
     unless_cancelled,
 )
 from gbndsl.core.dag import Dag
-from gbndsl.core.diagnostics import GbnError
+from gbndsl.core.diagnostics import Intractable
 from gbndsl.inference.gaussian.equations import (
     WIDE,
     Forms,
@@ -42,7 +42,7 @@ _SMALL_WORK = 1e9
 _TERMS_PER_SUM = 4
 
 
-class TooMuchFill(GbnError):
+class TooMuchFill(Intractable):
     """No sparse factor fits the memory, or the work, that was allowed."""
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from gbndsl.core import limits
 from gbndsl.core.arrays import AnyArray, Floats, Ints, offsets, runs, unless_cancelled
 from gbndsl.core.dag import Dag
-from gbndsl.core.diagnostics import GbnError
+from gbndsl.core.diagnostics import Intractable
 from gbndsl.core.names import spell_list
 from gbndsl.inference.distances import aligned
 from gbndsl.inference.gaussian.batches import GaussianBatch
@@ -161,7 +161,7 @@ def shape_of(model: Model, scope: Sequence[int]) -> tuple[int, ...]:
     count = math.prod(shape)
     if count > limits.MIXTURE_COMPONENTS:
         size = f"{count:,}" if len(scope) <= _LONGEST_SCOPE else "more than 1e19"
-        raise GbnError(
+        raise Intractable(
             f"this needs {size} configurations of the discrete nodes "
             f"{spell_list(model.discrete.names[node] for node in scope)}; "
             f"the limit is {limits.MIXTURE_COMPONENTS:,}",

@@ -9,7 +9,7 @@ from itertools import combinations
 import numpy as np
 
 from gbndsl.core.arrays import Floats, Ints, runs_of
-from gbndsl.core.diagnostics import GbnError
+from gbndsl.core.diagnostics import GbnError, Intractable
 from gbndsl.core.mixtures import mixture_moments
 from gbndsl.core.names import spell_list
 from gbndsl.inference.discrete.engine import DiscreteInference
@@ -205,12 +205,12 @@ def component_probabilities(model: Model, mixture: Mixture, event: Event) -> Flo
                 )
         else:
             names = spell_list(model.names[gaussian[at]] for at in free)
-            raise GbnError(
+            raise Intractable(
                 f"a probability can involve at most two uncertain Gaussian nodes, not {names}"
                 if len(free) > 2
                 else f"a probability of both {names} needs an integral for each of "
                 f"{len(means):,} components; the limit is {_MOST_INTEGRALS:,}",
-                hint="add a node for the combination that matters, or count rows from gbnc sample",
+                hint="add a node for the combination that matters",
             )
     return chances
 

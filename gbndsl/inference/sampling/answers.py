@@ -14,7 +14,7 @@ from gbndsl.core.arrays import Floats, Ints, indices
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.effort import current_effort
 from gbndsl.core.names import spell
-from gbndsl.inference.protocol import Joint
+from gbndsl.inference.protocol import SampledJoint
 from gbndsl.inference.sampling.engine import Averages, Sampler, are_enough
 from gbndsl.inference.sampling.forward import Draws
 from gbndsl.inference.sampling.moments import no_moment, require_moments
@@ -117,7 +117,7 @@ def marginals(model: Model, nodes: Ints, evidence: Evidence, order: int = 2) -> 
     return Marginals.sampled(model, nodes, parts)
 
 
-def joint(model: Model, nodes: Ints, evidence: Evidence) -> Joint:
+def joint(model: Model, nodes: Ints, evidence: Evidence) -> SampledJoint:
     sampler = Sampler(model, evidence, nodes.tolist()).adapt()
     continuous, discrete = (nodes[model.is_discrete[nodes] == x].tolist() for x in (False, True))
     centred, count = Centred(sampler, continuous, 2), len(continuous)
@@ -145,8 +145,9 @@ def joint(model: Model, nodes: Ints, evidence: Evidence) -> Joint:
         covariance = _covariances(*parts, np.outer(centred.units, centred.units))
     if discrete:
         table = _chances(found, slice(count + len(pairs), None)).at(np.arange(cells).reshape(shape))
-    estimates = mean, covariance, table
-    return Joint(*(each and each.value for each in estimates), estimates)
+    whole = SampledJoint(*(each and each.value for each in (mean, covariance, table)))
+    whole.estimates = mean, covariance, table
+    return whole
 
 
 def probability(model: Model, event: Event, evidence: Evidence) -> Estimate:

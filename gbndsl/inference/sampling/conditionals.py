@@ -13,7 +13,7 @@ from gbndsl.core.kernels import kernel
 from gbndsl.inference.sampling.normal import normal_scores
 from gbndsl.model import Model, Reading, laws
 from gbndsl.model.discrete import NoisyMax, When
-from gbndsl.model.distributions import DEFINITION, Distribution
+from gbndsl.model.distributions import COUNTS, DEFINITION, Distribution
 from gbndsl.model.formulas import Formula, Value
 from gbndsl.model.general import GeneralNode, reader
 from gbndsl.model.laws import Law
@@ -174,9 +174,6 @@ class Conditionals:
             self._cutoffs[node] = _cutoffs(self.table(node).reshape(-1, self.sizes[node]))
         row = self._row(self.parents(node), values)
         return _count_below((each[row] for each in self._cutoffs[node]), scores)
-
-
-COUNTS = "poisson", "binomial"
 
 
 def _cutoffs(weights: Floats) -> Floats:

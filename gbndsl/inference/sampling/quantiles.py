@@ -89,7 +89,9 @@ class _Tail:
                 heaviest = max(heaviest, weights.max(initial=0.0))
             return np.concatenate(kept), np.concatenate(sums), heaviest
 
-        own_values, own_weights, heaviest = zip(*self.sampler.over_scrambles(work, draws), strict=True)
+        own_values, own_weights, heaviest = zip(
+            *self.sampler.over_scrambles(work, draws), strict=True
+        )
         owners = np.repeat(np.arange(SCRAMBLES), list(map(len, own_values)))
         values, weights = np.concatenate(own_values), np.concatenate(own_weights)
         order, whole = np.argsort(values), weights.sum()
@@ -112,5 +114,7 @@ class _Tail:
         lower, upper = value - at(self.mass - doubt), at(self.mass + doubt) - value
         if not math.isfinite(lower + upper):
             return Estimate.within(value, math.inf, draws)
-        found = Estimate(value, masses.deviations[:, 1] * -(lower + upper) / (2 * doubt), 0.0, draws)
+        found = Estimate(
+            value, masses.deviations[:, 1] * -(lower + upper) / (2 * doubt), 0.0, draws
+        )
         return found.at_least(math.sqrt(max(max(lower, upper) ** 2 - found.error**2, 0.0)))

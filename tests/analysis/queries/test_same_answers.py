@@ -28,6 +28,8 @@ QUESTIONS = {
     "covariance": ["covariance({X}, {Y} | {e})"],
     "correlation": ["correlation({X}, {Y})"],
     "P": ["P({event} | {e})", "P({event} or {other_event} | {e})"],
+    "quantile": ["quantile({X}, 0.8 | {e})"],
+    "drivers": ["drivers({X})"],
     "log_evidence": ["log_evidence({e})"],
     "mpe": ["mpe(| {e})"],
     "map": ["map({D} | {e})"],

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 
 from gbndsl.core import limits
 from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
-from gbndsl.inference import rows_for
+from gbndsl.inference import inference_for, rows_for
 from gbndsl.model import NO_EVIDENCE, Evidence, Model
 from gbndsl.model.dataset import DataSet
 from gbndsl.model.discrete import NoisyMax
@@ -149,24 +149,28 @@ def test_a_wide_noisy_or_is_sampled_given_its_effect():
     assert (np.array(data.columns[:50]) == 0).any(axis=0).all()
 
 
+def simulated(block, nodes, evidence, draws):
+    return inference_for(Model.of(block)).simulate(nodes, evidence, draws)
+
+
 def test_impossible_evidence_is_an_error():
     rows, evidence = rows_for(oracle.asia()), Evidence({1: 0, 5: 1})
     with pytest.raises(ImpossibleEvidence):
         rows.sample(1, evidence, np.random.default_rng(0))
     with pytest.raises(GbnError, match="impossible"):
-        rows.weighted_marginals(np.array([0]), evidence, 10, np.random.default_rng(0))
+        simulated(oracle.asia(), np.array([0]), evidence, 10)
 
 
 @settings(max_examples=15)
 @given(generators)
-def test_likelihood_weighting_is_within_its_standard_errors(kernel_mode, generator):
+def test_simulation_is_within_its_errors(generator):
     model = oracle.random_network(generator)
     evidence, nodes = oracle.random_evidence(generator, model), np.arange(len(model))
-    draws = 20_000 if kernel_mode == "compiled" else 400
-    found, errors, effective = rows_for(model).weighted_marginals(nodes, evidence, draws, generator)
+    draws = 20_000
+    found, effective = simulated(model, nodes, evidence, draws)
     expected = np.concatenate([oracle.posterior(model, evidence, [node]) for node in nodes])
-    assert np.all(np.abs(found.probabilities - expected) <= 4.5 * errors + 4 / effective)
-    assert errors.max() <= 1 / np.sqrt(effective) and effective <= draws * (1 + 1e-9)
+    assert np.all(np.abs(found.value - expected) <= 1.2 * found.error)
+    assert found.standard_error.max() <= 1 / np.sqrt(effective) and effective <= draws * (1 + 1e-9)
 
 
 @pytest.mark.parametrize("budget", [limits.DEFAULT_MEMORY_BYTES, 40])
@@ -183,14 +187,5 @@ def test_likelihood_weights_too_small_for_a_float_give_their_estimate_and_error(
     model = build(
         a=([], chance(0.5)), b=(["a"], chance([1, 0])), test=(["b"], chance([0.9, 0.3])), **rare
     )
-    evidence, draws = Evidence(dict.fromkeys(range(2, 6), 0)), 1500
-    found, errors, effective = rows_for(model).weighted_marginals(
-        np.array([0]), evidence, draws, np.random.default_rng(0)
-    )
-    p = found.probabilities[0]
-    heavy = draws * p / (3 - 2 * p)  # the draws of weight 3; the others have 1
-    assert heavy == pytest.approx(round(heavy))
-    assert abs(heavy - draws / 2) < 80
-    total, light = 2 * heavy + draws, draws - heavy
-    assert effective == pytest.approx(total**2 / (9 * heavy + light))
-    assert errors == pytest.approx(np.sqrt(9 * heavy * (1 - p) ** 2 + light * p**2) / total)
+    found, _ = simulated(model, np.array([0]), Evidence(dict.fromkeys(range(2, 6), 0)), 1500)
+    assert abs(found.value[0] - 0.75) < found.error[0] < 0.02
