@@ -149,8 +149,8 @@ def test_a_wide_noisy_or_is_sampled_given_its_effect():
     assert (np.array(data.columns[:50]) == 0).any(axis=0).all()
 
 
-def simulated(block, nodes, evidence, draws):
-    return inference_for(Model.of(block)).simulate(nodes, evidence, draws)
+def simulated(model, nodes, evidence, draws):
+    return inference_for(model).simulate(nodes, evidence, draws)
 
 
 def test_impossible_evidence_is_an_error():
