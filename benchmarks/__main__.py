@@ -14,6 +14,7 @@ AREAS = (
     "data",
     "learning",
     "mixed",
+    "sampling",
     "gate",
     "editor",
 )

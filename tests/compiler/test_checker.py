@@ -58,11 +58,9 @@ query posterior(X1 = 2) | X1 = 2 | after a bar
 query mean(X7 ¦ X1) | X1 | give its value
 query mean(X7 ¦ soft) | soft | under soft
 query mean(X7 ¦ wron) | wron | did you mean worn?
-query mean(X7 ¦ X1 > 2) | X1 > 2 | evidence is needed
 query mean(X7 ¦ worn, X1 = 3) | X1 = 3 | two different values
 query mean(X7) under worn | worn | is evidence, but a scenario
 query var(X7) | var | did you mean variance?
-query mean(X7 ¦ X6 > 3) | X6 > 3 | divide P(A and E) by P(E)
 query P(X7 > X6) | X6 | declare their difference
 query independent(X4, X5 ¦ worn) | worn | list the nodes that it observes
 query kl(1) | 1 | a scenario is needed

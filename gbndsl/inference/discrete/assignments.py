@@ -186,13 +186,11 @@ def _blocks(variables: int, count: int, generator: Generator) -> Iterator[tuple[
 
 def _choose_states(
     tables: Factors, order: Ints, members: Scopes, logs: bool, uniforms: Floats, states: Ints
-) -> Floats:
+) -> None:
     """Draw the variables of `order`, last first, each in proportion to its members' product.
 
-    `states` is variables by rows, and `uniforms` rows by variables. On logarithms, it gives each
-    row's log of the product of the sums drawn from: its importance weight.
+    `states` is variables by rows, and `uniforms` rows by variables.
     """
-    log_weights = np.zeros(states.shape[1])
     scopes = tables.scopes
     _choose(
         tables.sizes,
@@ -207,9 +205,7 @@ def _choose_states(
         uniforms,
         states,
         np.empty((int(tables.sizes.max(initial=1)), states.shape[1])),
-        log_weights,
     )
-    return log_weights
 
 
 @kernel_helper
@@ -222,16 +218,14 @@ def _pick_best(weights: Floats, size: int, chosen: Ints) -> None:
 
 
 @kernel_helper
-def _leave_logs(weights: Floats, size: int, log_weights: Floats) -> None:
-    """Turn each row's logarithms into plain weights, and add the log of their sum to its own."""
-    for row in range(len(log_weights)):
-        peak, total = -math.inf, 0.0
+def _leave_logs(weights: Floats, size: int) -> None:
+    """Turn each row's logarithms into plain weights."""
+    for row in range(weights.shape[1]):
+        peak = -math.inf
         for state in range(size):
             peak = max(peak, weights[state, row])
         for state in range(size):
             weights[state, row] = math.exp(weights[state, row] - peak) if peak > -math.inf else 1.0
-            total += weights[state, row]
-        log_weights[row] += peak + math.log(total)
 
 
 @kernel_helper
@@ -264,7 +258,6 @@ def _choose(
     uniforms: Floats2D,
     states: Ints2D,
     weights: Floats2D,
-    log_weights: Floats,
 ) -> None:
     rows = states.shape[1]
     positions = np.empty(rows, dtype=np.int64)
@@ -295,5 +288,5 @@ def _choose(
             _pick_best(weights, size, states[variable])
             continue
         if logs:
-            _leave_logs(weights, size, log_weights)
+            _leave_logs(weights, size)
         _pick(weights, size, uniforms[:, variable], states[variable])

@@ -201,6 +201,7 @@ def quantiles(law: Law, scores: Floats) -> Value:
         if table is not None:
             found = np.empty(len(scores))
             _interpolate(table, scores, found)
+            found = np.sinh(found) if law.ends[0] < 0 else np.exp(found)
             if (far := np.isnan(found)).any():
                 found[far] = type(law)(0.0, 1.0, *law.shapes).quantile(scores[far])
             return law.location + law.scale * found
@@ -209,13 +210,18 @@ def quantiles(law: Law, scores: Floats) -> Value:
 
 @lru_cache(maxsize=256)
 def _quantile_table(family: type[laws.Continuous], *shapes: float) -> Floats | None:
-    """None unless every other entry alone gives the rest to within 2^6 times the error allowed."""
+    """Their logarithms or, if they may be negative, their asinh, which are smooth in the score.
+
+    None unless every other entry alone gives the rest to within 2^6 times the error allowed.
+    """
     scores = np.arange(-_REACH * _STEPS, _REACH * _STEPS + 1) / _STEPS
     table: Floats = family(0.0, 1.0, *shapes).quantile(scores)
+    with np.errstate(divide="ignore"):
+        table = np.arcsinh(table) if family.ends[0] < 0 else np.log(table)
+    if not np.isfinite(table).all():
+        return None
     rough = sum(w * table[2 * at :: 2][: len(table) // 2 - 4] for at, w in enumerate(_MIDPOINT))
-    true = table[5:-5:2]
-    size = np.abs(true) + (np.abs(table[len(table) // 2 + _STEPS]) if table[0] < 0 else 0.0)
-    return table if (np.abs(rough - true) <= 2**6 * _TABLE_ERROR * size).all() else None
+    return table if np.abs(rough - table[5:-5:2]).max() <= 2**6 * _TABLE_ERROR else None
 
 
 _MIDPOINT = np.array([3, -25, 150, 150, -25, 3]) / 256

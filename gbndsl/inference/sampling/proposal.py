@@ -19,6 +19,8 @@ from gbndsl.inference.sampling.normal import normal_scores
 _ROUNDS = 24
 _ELITE = 0.05  # of the pilot draws: the fewest, in effect, that a round is fitted to
 _ENOUGH = 0.25  # effective draws for each draw, at which a proposal is left alone
+_POOLED = 3
+_CAPPED = 16
 _MOST_SPLITS = 4
 _MOST_PEAKS = 24
 _MOST_AXES = 1500
@@ -119,23 +121,23 @@ def adapted(
     found, proposal = pilot(start, 0), start
     count = len(found.logs)
     heights, peaks = _peaks(target, start.centre(width))
-    best, best_worth, mass, settled = start, 0.0, -math.inf, 0
+    pool, finals = [found], 0
     for number in range(1, _ROUNDS + 1):
         log_weights = found.log_ratios + found.logs
-        worth = effective(log_weights) / count
-        own_mass = float(log_sum(log_weights)) - math.log(count)
-        seeds = peaks[heights > own_mass - 5]
-        if number == 1 and (not width or (worth >= _ENOUGH and not len(seeds))):
-            return start, own_mass
-        # A pilot that met more mass has found a region that the others missed.
-        if worth > best_worth or (number == 2 and worth > 0) or own_mass > mass + 0.5:
-            best, best_worth, mass = proposal, worth, own_mass
-        settled += worth >= _ELITE
-        if settled > 2 or (number > 1 and worth >= _ENOUGH):
+        mass = float(log_sum(log_weights)) - math.log(count)
+        seeds, worth = peaks[heights > mass - 5], effective(log_weights) / count
+        if not width or (worth >= _ENOUGH and (number > 1 or not len(seeds))):
             break
-        proposal = _fitted(found.scores, _tempered(found), seeds)
+        # Each pilot is a weighted sample of the same target, so the last few are fitted together.
+        pooled = Pilot(*(np.concatenate(each, axis=-1) for each in zip(*pool, strict=True)))
+        tempered, is_final = _tempered(pooled, _ELITE * count)
+        finals = finals + 1 if is_final else 0
+        proposal = _fitted(pooled.scores, tempered, seeds)
+        if finals == _POOLED:
+            break
         found = pilot(proposal, number)
-    return best, mass
+        pool = [*pool[1 - _POOLED :], found] if is_final else [found]
+    return (proposal, mass) if mass > -math.inf else (start, mass)
 
 
 def _peaks(target: Callable[[Floats2D], Floats], centre: Floats) -> tuple[Floats, Floats2D]:
@@ -159,23 +161,37 @@ def _peaks(target: Callable[[Floats2D], Floats], centre: Floats) -> tuple[Floats
     return tops[lines], peaks
 
 
-def _tempered(pilot: Pilot) -> Floats:
-    """Log weights for a target on the way to the true one, which enough of the draws speak for."""
-    wanted, is_live = _ELITE * len(pilot.logs), pilot.logs > -np.inf
+def _tempered(pilot: Pilot, wanted: float) -> tuple[Floats, bool]:
+    """Log weights for a target on the way to the true one, which enough of the draws speak for.
+
+    And whether it is the true one.
+    """
+    is_live = pilot.logs > -np.inf
     if is_live.sum() < wanted:
         shortfalls = np.where(is_live, 0.0, np.nan_to_num(pilot.shortfalls, nan=np.inf))
         bar = np.sort(shortfalls)[int(2 * wanted)]
         nearer = is_live | (shortfalls < bar)
         is_elite = nearer if nearer.sum() > 4 else shortfalls <= bar
-        return np.where(is_elite, pilot.log_ratios, -np.inf)
-    best, best_worth = pilot.logs, 0.0
-    for power in 0.6 ** np.arange(40):
-        log_weights = pilot.log_ratios + power * pilot.logs
-        if (worth := effective(log_weights)) >= wanted:
-            return log_weights
-        if worth > 1.2 * best_worth:
-            best, best_worth = log_weights, worth
-    return best
+        return _capped(np.where(is_elite, pilot.log_ratios, -np.inf)), False
+
+    def at(steps: float) -> Floats:
+        return _capped(pilot.log_ratios + 0.5**steps * pilot.logs)
+
+    worths: list[float] = []
+    while len(worths) < 40 and max(worths, default=0) < wanted:
+        worths.append(effective(at(len(worths))))
+    wanted = min(wanted, 0.8 * max(worths))
+    enough = float(np.argmax(np.array(worths) >= wanted))
+    for step in (0.5, 0.25, 0.125, 0.0625) if enough else ():
+        enough -= step * (effective(at(enough - step)) >= wanted)
+    return at(enough), not enough
+
+
+def _capped(log_weights: Floats) -> Floats:
+    """No few draws may decide a fit."""
+    live = log_weights[log_weights > -np.inf]
+    place = max(len(live) - _CAPPED, 0)
+    return np.minimum(log_weights, np.partition(live, place)[place])
 
 
 def _standard(share: float, width: int) -> Component:
@@ -185,9 +201,7 @@ def _standard(share: float, width: int) -> Component:
 def _fitted(scores: Floats2D, log_weights: Floats, seeds: Floats2D) -> Proposal:
     weights = np.exp(log_weights - log_weights.max())
     kept = weights > 1e-6
-    # No one draw may decide a fit.
-    weights = np.minimum(weights, np.sort(weights[kept])[-min(8, kept.sum())])
-    clusters = list(_clusters(scores[:, kept], weights[kept], _MOST_SPLITS))
+    clusters = list(_clusters(scores[:, kept], weights[kept], _MOST_SPLITS, np.zeros(len(scores))))
     width, total = len(scores), sum(math.sqrt(each.share) for each in clusters)
     components = [_standard(0.06, width)]
     for each in clusters:
@@ -202,27 +216,30 @@ def _fitted(scores: Floats2D, log_weights: Floats, seeds: Floats2D) -> Proposal:
     return Proposal([*components, *(Component(share, seed, np.ones(width)) for seed in seeds)])
 
 
-def _clusters(scores: Floats2D, weights: Floats, splits: int) -> Iterator[Component]:
-    """One normal; or several, if the draws spread along some line more than one peak's can."""
+def _clusters(scores: Floats2D, weights: Floats, splits: int, usual: Floats) -> Iterator[Component]:
+    """One normal; or several, if the draws spread along some line more than one peak's can.
+
+    Where the mean differs from the `usual` one by no more than chance could, it is shrunk towards
+    that, as by James and Stein: the difference would only add noise.
+    """
     total, width = weights.sum(), len(scores)
     shares = weights / total
     worth, mean = 1 / (shares @ shares), scores @ shares
     gaps = scores - mean[:, None]
-    variances = np.square(gaps) @ shares
-    if splits and worth > 16:
+    variances, shift = np.square(gaps) @ shares, mean - usual
+    is_slight = np.square(shift) * worth < 12 * np.minimum(variances + 1 / worth, 1)
+    if squares := float(np.square(shift[is_slight]).sum()):
+        shift[is_slight] *= max(0.0, 1 - is_slight.sum() / (worth * squares))
+    if splits and worth > 32:
         line = 1.0 * (variances == variances.max())
         for _ in range(8):
             line = gaps @ (shares * (line @ gaps))
             line /= np.linalg.norm(line) or 1.0
         along = line @ gaps
-        if np.square(along) @ shares > 1.25 * (1 + math.sqrt(width / worth)) ** 2:
+        if np.square(along) @ shares > 1.1 * (1 + math.sqrt(width / worth)) ** 2:
             for side in (along < 0, along >= 0):
-                yield from _clusters(scores[:, side], weights[side], splits - 1)
+                yield from _clusters(scores[:, side], weights[side], splits - 1, usual + shift)
             return
-    # What chance alone could give is shrunk away, as by James and Stein: it would only add noise.
-    is_slight = np.square(mean) * worth < 12 * np.minimum(variances + 1 / worth, 1)
-    if squares := float(np.square(mean[is_slight]).sum()):
-        mean[is_slight] *= max(0.0, 1 - 1.2 * is_slight.sum() / (worth * squares))
     differs = np.abs(np.log(variances + 1e-300)) > 0.3 + 6 / math.sqrt(worth)
-    sds = np.where(differs & (worth > 8), 1.2 * np.sqrt(variances) + 1e-9, 1.0)
-    yield Component(float(total), mean, sds)
+    sds = np.sqrt(variances) * np.where(variances < 1, 1.15, 1.0) + 1e-9
+    yield Component(float(total), usual + shift, np.where(differs & (worth > 8), sds, 1.0))
