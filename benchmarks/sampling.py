@@ -1,11 +1,13 @@
 """A tail probability of a cost model, beside Monte Carlo written by hand in NumPy."""
 
 import math
+from functools import partial
 
 import numpy as np
 
 import gbndsl
 from benchmarks.harness import Row, agree, best_time
+from gbndsl.core.effort import effort
 
 ITEMS = [(100 + 25 * at, (100 + 25 * at) * (2 + at % 4)) for at in range(14)]  # p5 and p95
 RISKS = [(0.03 + 0.02 * at, 1500 - 90 * at) for at in range(13)]  # chance and cost
@@ -42,13 +44,21 @@ def by_hand(draws):
 
 
 def rows():
-    """NumPy runs to our standard error, which is taken as our whole interval over 3.29."""
-    ours, answer = best_time(
-        lambda spec: spec.query(f"P(Total > {LIMIT})"), lambda: gbndsl.loads(MODEL)
-    )
-    error = answer.error / 3.29
-    draws = round(answer.value * (1 - answer.value) / error**2, -5)
-    theirs, estimate = best_time(by_hand, lambda: int(draws), repeats=1)
-    agree(answer.value, estimate, 0, 5 * math.sqrt(2) * error)
-    work = f"P(Total > limit) = {answer.value:.2g}, 29 sources, to a standard error of {error:.1g}"
-    yield Row(work, ours, f"NumPy, {draws:,.0f} draws", theirs, 3)
+    """NumPy takes the draws that reach our standard error, which is averaged over several seeds."""
+    spec, question = gbndsl.loads(MODEL), f"P(Total > {LIMIT})"
+    for count in (2**16, 2**19):
+        squares = []
+        for seed in range(8):
+            with effort(asked=count, seed=seed):
+                squares.append(spec.query(question).result.estimate.standard_error ** 2)
+        error = math.sqrt(np.mean(squares))
+        with gbndsl.draws(count):
+            ours, answer = best_time(lambda own: own.query(question), lambda: gbndsl.loads(MODEL))
+        p = answer.value
+        draws = int(round(p * (1 - p) / error**2, -5))
+        theirs, estimate = best_time(partial(by_hand, draws))
+        agree(p, estimate, 0, 5 * math.sqrt(2) * error)
+        work = (
+            f"A tail of {p:.2g} in a cost model of 29 sources, to a standard error of {error:.1g}"
+        )
+        yield Row(work, ours, f"NumPy, {draws:,} draws", theirs, 3)

@@ -42,7 +42,11 @@ def gamma_sum(generator, count):
 def moments(generator):
     lines, s = lognormal_product(generator, 0.5)
     mean, variance = math.exp(s * s / 2), math.exp(s * s) * math.expm1(s * s)
-    asked = [("mean(X)", mean), ("variance(X)", variance), ("sd(X) / mean(X)", variance**0.5 / mean)]
+    asked = [
+        ("mean(X)", mean),
+        ("variance(X)", variance),
+        ("sd(X) / mean(X)", variance**0.5 / mean),
+    ]
     return lines, *asked[generator.integers(3)]
 
 

@@ -224,13 +224,11 @@ class Forward:
 
     def _lines(self, pivot: int, path: Sequence[int], draws: Draws) -> dict[int, tuple[Any, Any]]:
         """(a, b) of each node on the path, which is a + b x where the pivot is x."""
-        ends, step = [], self.scales[pivot]
-        for x in (0.0, step):
-            values = draws.values | {pivot: x}
-            for node in path:
-                values[node] = self._value(node, self.law(node, draws, values), draws)
-            ends.append(values)
-        return {n: (ends[0][n], (ends[1][n] - ends[0][n]) / step) for n in (pivot, *path)}
+        step = self.scales[pivot]
+        values = draws.values | {pivot: np.array([[0.0], [step]])}
+        for node in path:
+            values[node] = self._value(node, self.nodes.law(node, values)[0], draws)
+        return {n: (values[n][0], (values[n][1] - values[n][0]) / step) for n in (pivot, *path)}
 
     def solve(self, pivot: int, path: Sequence[int], draws: Draws) -> None:
         """The path ends at a known y = a + b x. The weight is p(x) / |b| at x = (y - a) / b."""

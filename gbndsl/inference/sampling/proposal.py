@@ -236,7 +236,7 @@ def _clusters(scores: Floats2D, weights: Floats, splits: int, usual: Floats) -> 
             line = gaps @ (shares * (line @ gaps))
             line /= np.linalg.norm(line) or 1.0
         along = line @ gaps
-        if np.square(along) @ shares > 1.1 * (1 + math.sqrt(width / worth)) ** 2:
+        if np.square(along) @ shares > 1.25 * (1 + math.sqrt(width / worth)) ** 2:
             for side in (along < 0, along >= 0):
                 yield from _clusters(scores[:, side], weights[side], splits - 1, usual + shift)
             return
