@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from gbndsl.model.draft import Part
 from gbndsl.syntax import statements as s
+from gbndsl.syntax.shortcuts import PlainRows
 from gbndsl.syntax.statements import Document, Number, Statement
 
 _OPEN_INDEX = re.compile(r"@\s*[(*]")
@@ -43,7 +44,8 @@ def _has_only_literals(step: Statement | Part) -> bool:
             type(each.value) is Number for row in step.rows for each in row.attributes
         )
     if type(step) is s.DiscreteNode:
-        return not any(row.entries.formulas for row in step.rows or ())
+        rows = step.rows or ()
+        return type(rows) is PlainRows or not any(row.entries.formulas for row in rows)
     if type(step) is s.NoisyNode:
         return not any(link.entries.formulas for link in step.links)
     return not isinstance(step, s.Let | s.Loop | s.FormulaNode | s.Correlate)

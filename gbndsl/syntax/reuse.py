@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gbndsl.core.diagnostics import SourceText, Span
-from gbndsl.syntax.shortcuts import Shortcuts
+from gbndsl.syntax.shortcuts import PlainRows, Shortcuts
 from gbndsl.syntax.statements import (
     Arc,
     Attribute,
@@ -116,6 +116,11 @@ def _discrete_node(node: DiscreteNode, source: SourceText, by: int) -> Any:
 
     if IndexedName in map(type, (node.name, *node.given)):
         return None
+    (name,), span = moved((node.name,)), Span(source, node.span.start + by, node.span.end + by)
+    heading = name, moved(node.states), moved(node.given)
+    if type(plain := node.rows) is PlainRows:
+        table = PlainRows(source, plain.start + by, plain.labels, plain.values)
+        return DiscreteNode(*heading, table, span)
     rows = []
     for labels, (values, named, (_, a, b), formulas), fixed, (_, start, end) in node.rows or ():
         if formulas:
@@ -123,17 +128,9 @@ def _discrete_node(node: DiscreteNode, source: SourceText, by: int) -> Any:
         entries = _new(
             Entries, (values, named and moved(named), _new(Span, (source, a + by, b + by)), None)
         )
-        span = _new(Span, (source, start + by, end + by))
-        if labels:  # as `moved`, without its two calls for each row
-            shifted = []
-            for text, _, a, b in labels:
-                shifted.append(_new(Name, (text, source, a + by, b + by)))
-            labels = tuple(shifted)
-        rows.append(_new(Row, (labels, entries, fixed, span)))
-    (name,), span = moved((node.name,)), Span(source, node.span.start + by, node.span.end + by)
-    return DiscreteNode(
-        name, moved(node.states), moved(node.given), node.rows and tuple(rows), span
-    )
+        place = _new(Span, (source, start + by, end + by))
+        rows.append(_new(Row, (moved(labels), entries, fixed, place)))
+    return DiscreteNode(*heading, node.rows and tuple(rows), span)
 
 
 _MOVERS: dict[type, Callable[[Any, SourceText, int], Any]] = {

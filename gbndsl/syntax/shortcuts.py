@@ -8,8 +8,9 @@ the same records.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, cached_property
+from itertools import islice, repeat
 from typing import Any
 
 from gbndsl.core.diagnostics import GbnError, SourceText, Span
@@ -18,6 +19,7 @@ from gbndsl.syntax.statements import (
     Arc,
     Arithmetic,
     Attribute,
+    AttributeRow,
     Call,
     DiscreteNode,
     DistributedNode,
@@ -73,6 +75,8 @@ def _pattern(form: str) -> re.Pattern[str]:
     states = f"{state}(?:{_COMMA}{state})*+"
     numbers = f"{_NUMBER}(?:{_COMMA}{_NUMBER})*+"
     attribute = rf"(mean|intercept|variance|sd)[ \t]*+=[ \t]*+({_NUMBER})"
+    given = rf"given[ \t]++({name}(?:{_COMMA}{name})*+)[ \t]*+"
+    label, row_end = rf"({states}|else):[ \t]*+", rf"(?:{_LINE_END}{_GAP}|[ \t]*+(?=\}}))"
     forms = {
         "arc": rf"arc[ \t]++({name})[ \t]*+->[ \t]*+({name})(?:[ \t]*+=[ \t]*+({_NUMBER}))?"
         + _STATEMENT_END,
@@ -83,13 +87,62 @@ def _pattern(form: str) -> re.Pattern[str]:
         rf"(?:[ \t]++([+-])[ \t]++|{_COMMA})",
         "spread": rf"(sd|variance)[ \t]*+=[ \t]*+({_NUMBER})\){_STATEMENT_END}",
         "heading": rf"node[ \t]++({name})[ \t]*+\[({states})\][ \t]*+"
-        rf"(?:given[ \t]++({name}(?:{_COMMA}{name})*+)[ \t]*+)?\{{{_GAP}",
+        rf"(?:{given})?\{{{_GAP}",
+        "switched node": rf"node[ \t]++({name})[ \t]++{given}\{{{_GAP}",
+        "switched arc": rf"arc[ \t]++({name})[ \t]*+->[ \t]*+({name})[ \t]++{given}\{{{_GAP}",
+        "attributes": rf"{label}{attribute}(?:{_COMMA}{attribute})?{row_end}",
         "prior": rf"({numbers})\s*+(?=\}})",
-        "row": rf"(?:({states})|else):[ \t]*+({numbers})(?:{_LINE_END}{_GAP}|[ \t]*+(?=\}}))",
+        "row": rf"{label}({numbers}){row_end}|((?s:.+))",  # a row, or else all the rest
         "closing": rf"\}}{_STATEMENT_END}",
         "label": f"[0-9]++|{name}",
     }
     return re.compile(forms[form])
+
+
+class PlainRows(Sequence[Row]):
+    """The rows of a table as two columns. Their records are made only if they are asked for.
+
+    `labels` has each row's as written, and `values` has the rows end to end, all of one length.
+    """
+
+    __slots__ = ("_ends", "_records", "labels", "source", "start", "values")
+
+    def __init__(
+        self, source: SourceText, start: int, labels: tuple[str, ...], values: list[float]
+    ) -> None:
+        self.source, self.start, self.labels, self.values = source, start, labels, values
+        self._records: tuple[Row, ...] = ()
+        self._ends: Sequence[tuple[int, int]] = ()
+
+    def span(self, row: int) -> Span:
+        """That of a row, which costs less than its record."""
+        if not self._ends:
+            found = islice(_pattern("row").finditer(self.source.text, self.start), len(self))
+            self._ends = [(each.start(), each.end(2)) for each in found]
+        span: Span = _new(Span, (self.source, *self._ends[row]))
+        return span
+
+    def _read(self) -> tuple[Row, ...]:
+        self._records = self._records or Shortcuts(self.source, []).rows(self.start, len(self))
+        return self._records
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, position: Any) -> Any:
+        return self._read()[position]
+
+    def __iter__(self) -> Iterator[Row]:
+        return iter(self._read())
+
+    def __eq__(self, other: object) -> bool:
+        return self._read() == other
+
+    def __hash__(self) -> int:
+        return hash(self._read())
+
+    def __repr__(self) -> str:
+        return repr(self._read())
 
 
 class Shortcuts:
@@ -98,7 +151,15 @@ class Shortcuts:
         self._add = statements.append
         self._spellings = _Spellings()
         self._layouts: dict[str, list[tuple[str, int, int]]] = {}
-        self._has_distributions = "~" in source.text
+        self._labels: dict[tuple[str, ...], tuple[str, ...]] = {}
+
+    @cached_property
+    def _has_given(self) -> bool:
+        return "given" in self._source.text
+
+    @cached_property
+    def _has_distributions(self) -> bool:
+        return "~" in self._source.text
 
     def read(self, position: int) -> int:
         """Add the run of plain statements that starts here; returns where it stops."""
@@ -107,11 +168,16 @@ class Shortcuts:
             start = position
             if text.startswith("arc", position):
                 position = self._arcs(position)
+                if position == start and self._has_given:
+                    position = self._each("switched arc", self._switched_arc, position)
             elif text.startswith("node", position):
                 position = self._gaussian_nodes(position)
                 if position == start and self._has_distributions:
                     position = self._normal_nodes(position)
-                position = self._discrete_nodes(position)
+                if position == start:
+                    position = self._each("heading", self._discrete_node, position)
+                if position == start and self._has_given:
+                    position = self._each("switched node", self._switched_node, position)
             if position == start:
                 return position
 
@@ -223,55 +289,116 @@ class Shortcuts:
         name.base, name.indices = base, tuple(indices)
         return name
 
-    def _discrete_nodes(self, position: int) -> int:
-        while heading := _pattern("heading").match(self._source.text, position):
+    def _each(self, form: str, read: Callable[[re.Match[str]], int], position: int) -> int:
+        """Add the run of statements with rows that have this form of heading."""
+        text, match = self._source.text, _pattern(form).match
+        while heading := match(text, position):
             try:
-                position = self._discrete_node(heading)
+                position = read(heading)
             except _NotPlainError:
                 break
         return position
 
-    def _discrete_node(self, heading: re.Match[str]) -> int:
-        (name,), states = self._names(heading, 1), self._names(heading, 2)
-        given = self._names(heading, 3) if heading[3] else ()
-        rows, end = (self._rows if given else self._prior)(heading.end())
-        closing = _pattern("closing").match(self._source.text, end)
-        if not closing or any(len(row[1][0]) > len(states) for row in rows):
+    def _closed(self, heading: re.Match[str], brace: int) -> tuple[Span, int]:
+        """The span of the statement that ends at this brace, and where the next one starts."""
+        closing = _pattern("closing").match(self._source.text, brace)
+        if not closing:
             raise _NotPlainError
-        span = Span(self._source, heading.start(), end + 1)
-        self._add(DiscreteNode(name, states, given, tuple(rows), span))
-        return closing.end()
+        return _new(Span, (self._source, heading.start(), brace + 1)), closing.end()
 
-    def _prior(self, position: int) -> tuple[list[Row], int]:
+    def _discrete_node(self, heading: re.Match[str]) -> int:
+        name, states = self._name(heading[1], heading.start(1)), self._names(heading, 2)
+        given = self._parents(heading) if heading[3] else ()
+        rows, end = (self._table if given else self._prior)(heading.end(), len(states))
+        span, following = self._closed(heading, end)
+        self._add(_new(DiscreteNode, (name, states, given, rows, span)))
+        return following
+
+    def _parents(self, heading: re.Match[str]) -> tuple[Name, ...]:
+        """Unlike lists of states, these seldom recur."""
+        labels = _pattern("label").finditer(self._source.text, *heading.span(3))
+        return tuple([self._name(each[0], each.start()) for each in labels])
+
+    def _switched_arc(self, heading: re.Match[str]) -> int:
+        parent, child = (self._name(heading[at], heading.start(at)) for at in (1, 2))
+        rows, end = self._table(heading.end(), 1)
+        span, following = self._closed(heading, end)
+        given, records = self._names(heading, 3), self.rows(rows.start, len(rows))
+        self._add(_new(Arc, (parent, child, None, span, False, given, records)))
+        return following
+
+    def _switched_node(self, heading: re.Match[str]) -> int:
+        source, match, position = self._source, _pattern("attributes").match, heading.end()
+        rows = []
+        while found := match(source.text, position):
+            attributes = []
+            for at in (2, 4) if found[4] else (2,):
+                key = _new(Name, (self._spellings[found[at]], source, *found.span(at)))
+                number = _new(Number, (float(found[at + 1]), source, *found.span(at + 1)))
+                attributes.append(_new(Attribute, (key, number, False)))
+            span = _new(Span, (source, position, number.end))
+            labels = None if found[1] == "else" else self._names(found, 1)
+            rows.append(_new(AttributeRow, (labels, tuple(attributes), span)))
+            position = found.end()
+        if not rows:
+            raise _NotPlainError
+        span, following = self._closed(heading, position)
+        name, given = self._name(heading[1], heading.start(1)), self._names(heading, 2)
+        self._add(_new(GaussianNode, (name, (), span, given, tuple(rows))))
+        return following
+
+    def _prior(self, position: int, width: int) -> tuple[Sequence[Row], int]:
         found = _pattern("prior").match(self._source.text, position)
-        if not found:
+        if not found or found[1].count(",") >= width:
             raise _NotPlainError
         span = Span(self._source, *found.span(1))
         entries = Entries(tuple(map(float, found[1].split(","))), None, span)
-        return [Row((), entries, False, span)], found.end()
+        return (Row((), entries, False, span),), found.end()
 
-    def _rows(self, position: int) -> tuple[list[Row], int]:
+    def _table(self, start: int, width: int) -> tuple[PlainRows, int]:
+        """Rows of `width` numbers, and the offset of the brace after them."""
+        text = self._source.text
+        brace = text.find("}", start)
+        found = _pattern("row").findall(text, start, brace + 1)
+        if len(found) < 2 or found.pop()[2] != "}":
+            raise _NotPlainError
+        written, numbers, _ = zip(*found, strict=True)
+        if set(map(str.count, numbers, repeat(","))) != {width - 1}:
+            raise _NotPlainError
+        labels = self._labels.get(written)
+        if labels is None:
+            for each in written:
+                self._layout(each)  # refuses what is no name
+            labels = self._labels[written] = written
+        values = list(map(float, ",".join(numbers).split(",")))
+        return PlainRows(self._source, start, labels, values), brace
+
+    def rows(self, position: int, count: int) -> tuple[Row, ...]:
+        """The records of rows that are known to be plain."""
         source, match = self._source, _pattern("row").match
         rows = []
-        while found := match(source.text, position):
+        for _ in range(count):
+            found = match(source.text, position)
+            assert found is not None
             start, end = found.span(2)
             values = tuple(map(float, found[2].split(",")))
             entries = _new(Entries, (values, None, _new(Span, (source, start, end)), None))
-            labels = self._names(found, 1) if found[1] else None
+            labels = None if found[1] == "else" else self._names(found, 1)
             rows.append(_new(Row, (labels, entries, False, _new(Span, (source, position, end)))))
             position = found.end()
-        return rows, position
+        return tuple(rows)
 
     def _names(self, found: re.Match[str], group: int) -> tuple[Name, ...]:
-        """The names in a list. The same lists recur all through a file, so each is split once."""
         listed, source, at = found[group], self._source, found.start(group)
         if "@" in listed:
             labels = _pattern("label").finditer(listed)
             return tuple([self._name(each[0], at + each.start()) for each in labels])
-        layout = self._layouts.get(listed)
-        if layout is None:
-            layout = self._layouts[listed] = [
-                (self._spellings[each[0]], *each.span())
-                for each in _pattern("label").finditer(listed)
-            ]
+        layout = self._layouts.get(listed) or self._layout(listed)
         return tuple([_new(Name, (name, source, at + a, at + b)) for name, a, b in layout])
+
+    def _layout(self, listed: str) -> list[tuple[str, int, int]]:
+        """The names in a list. The same lists recur all through a file, so each is split once."""
+        if listed not in self._layouts:
+            labels = _pattern("label").finditer(listed)
+            self._layouts[listed] = [(self._spellings[each[0]], *each.span()) for each in labels]
+        return self._layouts[listed]

@@ -1,7 +1,7 @@
 """What a .gbn file says, as written and not yet checked for meaning; and terms as text again."""
 
 # Annotations are not postponed here, since NamedTuple would compile each one at start-up.
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from gbndsl.core.diagnostics import Diagnostic, SourceText, Span
@@ -162,7 +162,7 @@ class DiscreteNode(NamedTuple):
     name: Name
     states: tuple[Name, ...]
     given: tuple[Name, ...]
-    rows: tuple[Row, ...] | None
+    rows: Sequence[Row] | None
     span: Span
 
 

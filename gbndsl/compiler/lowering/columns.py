@@ -63,12 +63,11 @@ class Columns:
             for block in _unpack(part):
                 self._add(block)
         elif isinstance(part, TableNode):
-            self.tables[len(self.names)] = part._replace(
-                name=normalise(part.name),
-                states=tuple(_in_nfc(part.states)),
-                parents=tuple(_in_nfc(part.parents)),
-            )
-            self.names.append(normalise(part.name))
+            if not "".join((part.name, *part.states, *part.parents)).isascii():
+                states, parents = tuple(_in_nfc(part.states)), tuple(_in_nfc(part.parents))
+                part = part._replace(name=normalise(part.name), states=states, parents=parents)
+            self.tables[len(self.names)] = part
+            self.names.append(part.name)
         elif isinstance(part, GaussianNodes):
             start = len(self.names)
             self._node_blocks.append((start, part))
@@ -224,6 +223,8 @@ class DeclaredNames:
         """The nodes that a `given` list names, or None if any of them cannot be a parent."""
         columns, mistakes = self._columns, self._mistakes
         parents = [columns.index.get(name, -1) for name in given]
+        if len({child, *given}) > len(given) and all(map(columns.tables.__contains__, parents)):
+            return parents
         sound = True
         for position, first in repeats(given):
             sound = False

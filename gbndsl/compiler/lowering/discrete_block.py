@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -10,42 +11,98 @@ from gbndsl.compiler.lowering.columns import Columns, DeclaredNames
 from gbndsl.compiler.lowering.logic import lower_when
 from gbndsl.compiler.lowering.mistakes import DraftMistakes, repeats, report_cycles
 from gbndsl.compiler.lowering.rows import within_limit
-from gbndsl.core.arrays import Floats, offsets
+from gbndsl.core.arrays import Bools, Floats, offsets
 from gbndsl.core.dag import Dag
 from gbndsl.core.diagnostics import Span
 from gbndsl.core.names import spell, spell_conditions, spell_state
 from gbndsl.model.discrete import Conditional, DiscreteBlock, NoisyMax, When, rounding, sums_to_one
 from gbndsl.model.draft import TableNode
 
-_FEW_ENTRIES = 32
+_FEW_ENTRIES = 512  # up to which a table is checked along with the others
+_FEW_AXES, _AT_A_GLANCE = 16, 32
 
 _ParentsAndTable = tuple[list[int], Conditional]
 
 
 def lower_tables(columns: Columns, scope: DeclaredNames, mistakes: DraftMistakes) -> DiscreteBlock:
     tables = columns.tables
-    states = {node: _check_states(table, mistakes) for node, table in tables.items()}
+    sound = {states for states in {t.states for t in tables.values()} if _are_distinct(states)}
+    states = {node: table.states for node, table in tables.items()}
+    doubted = {node for node, own in states.items() if own not in sound}
+    states |= {node: _check_states(tables[node], mistakes) for node in sorted(doubted)}
+    checked, kept = _checked_together(tables), scope.kept.tolist()
     families: dict[int, _ParentsAndTable | None] = {}
     for node, table in tables.items():
         parents = scope.discrete_parents(table.name, table.parents, table.locate, table.span)
-        axes = None if parents is None else [tables[parent].states for parent in parents]
-        conditional = _lower_conditional(table, axes, mistakes)
-        if parents is not None and any(states[at] != tables[at].states for at in (*parents, node)):
+        conditional: Conditional | None = checked.get(node)
+        if conditional is None or table.layout is None:  # a layout was made for these parents
+            axes = None if parents is None else [tables[parent].states for parent in parents]
+            if conditional is None or conditional.shape[:-1] != tuple(map(len, axes or ())):
+                conditional = _lower_conditional(table, axes, mistakes)
+        if doubted and not doubted.isdisjoint((*(parents or ()), node)):
             conditional = None
-        if scope.kept[node]:
+        if kept[node]:
             families[node] = (
                 None if parents is None or conditional is None else (parents, conditional)
             )
     local = {node: position for position, node in enumerate(families)}
     names = [tables[node].name for node in families]
-    for node in _nodes_on_cycles(columns, local, names, mistakes):
-        families[node] = None
-    mistakes.broken.update(tables[node].name for node, family in families.items() if not family)
-    repaired = [family or ([], _uniform(len(states[node]))) for node, family in families.items()]
-    dag = Dag.from_parents([[local[parent] for parent in parents] for parents, _ in repaired])
-    return DiscreteBlock(
-        names, dag, [states[node] for node in families], [each for _, each in repaired]
-    )
+
+    def graph() -> Dag:
+        lists = [family[0] if family else () for family in families.values()]
+        return Dag.from_parents([[local[parent] for parent in parents] for parents in lists])
+
+    if not all(families.values()) or (dag := graph()).find_cycle():
+        families |= dict.fromkeys(_nodes_on_cycles(columns, local, names, mistakes))
+        mistakes.broken.update(tables[node].name for node, family in families.items() if not family)
+        dag = graph()
+    repaired = [each[1] if each else _uniform(len(states[node])) for node, each in families.items()]
+    return DiscreteBlock(names, dag, [states[node] for node in families], repaired)
+
+
+def _checked_together(tables: Mapping[int, TableNode]) -> dict[int, Floats]:
+    """The small tables whose rows are all distributions, normalised and laid out.
+
+    Those of one shape and layout are one array, since a call of numpy costs more than a table.
+    """
+    alike: dict[tuple[int, int, tuple[int, ...]], list[int]] = {}
+    for node, table in tables.items():
+        if isinstance(written := table.conditional, np.ndarray) and written.size <= _FEW_ENTRIES:
+            alike.setdefault((id(table.layout), len(table.states), written.shape), []).append(node)
+    checked: dict[int, Floats] = {}
+    for (_, width, shape), nodes in alike.items():
+        layout = tables[nodes[0]].layout
+        if len(nodes) < 2 or shape[-1:] != (width,) or 0 in shape or len(shape) > _FEW_AXES:
+            continue
+        if layout and (layout.rows is None or layout.rows.size > _FEW_ENTRIES):
+            continue
+        if layout and layout.rows is not None and layout.rows.ndim > _FEW_AXES:
+            continue
+        stack = np.array([tables[node].conditional for node in nodes], dtype=np.float64)
+        passes = _normalise(stack.reshape(-1, width)).reshape(len(nodes), -1).all(axis=1)
+        if layout and layout.rows is not None:
+            stack = stack.take(layout.rows, axis=1)
+        stack.flags.writeable = False
+        checked.update(compress(zip(nodes, stack, strict=True), passes.tolist()))
+    return checked
+
+
+def _normalise(rows: Floats) -> Bools:
+    """Which rows are distributions. Those that miss 1 by their rounding are scaled, in place."""
+    with np.errstate(all="ignore"):
+        sums = rows.sum(axis=1)
+    passes: Bools = np.abs(sums - 1) <= rounding(rows.shape[1])
+    if passes.all() and rows.min() >= 0:
+        return passes
+    is_positive = (rows >= 0).all(axis=1) & np.isfinite(sums)
+    near = is_positive & ~passes
+    near[near] = sums_to_one(rows[near])
+    rows[near] /= sums[near, None]
+    return (passes & is_positive) | near
+
+
+def _are_distinct(states: tuple[str, ...]) -> bool:
+    return 0 < len(set(states)) == len(states)
 
 
 def _uniform(count: int) -> Floats:
@@ -127,7 +184,7 @@ def _lower_conditional(
 def _plainly_sound(rows: Floats) -> bool:
     """A look at a small table that costs less than calling numpy, with half the usual margin."""
     margin = rounding(rows.shape[1]) / 2
-    return rows.size <= _FEW_ENTRIES and all(
+    return rows.size <= _AT_A_GLANCE and all(
         min(row) >= 0 and abs(sum(row) - 1) <= margin for row in rows.tolist()
     )
 
@@ -141,13 +198,10 @@ def _check_rows(
     """A copy of the rows, each a distribution. An unknown entry stays NaN if that is allowed."""
     rows = np.array(written, dtype=np.float64, order="C")
     width = rows.shape[1]
-    if _plainly_sound(rows):
+    if _plainly_sound(rows) or (passes := _normalise(rows)).all():
         return rows
     with np.errstate(all="ignore"):
         sums = rows.sum(axis=1)
-    errors = np.abs(sums - 1)
-    if errors.max() <= rounding(width) and rows.min() >= 0:
-        return rows
 
     def locate(row: int) -> Span | None:
         return (table.locate_row(row) if table.locate_row else None) or table.span
@@ -161,8 +215,7 @@ def _check_rows(
         mistakes.add(f"{subject(row)} has {fault} entry", locate(row), "entries lie from 0 to 1")
     gaps = np.isnan(sums) & ~invalid
     mistakes.unknown(gaps, lambda row: (subject(row), locate(row)))
-    off = ~(invalid | gaps)
-    off[off] = ~sums_to_one(rows[off])
+    off = ~(passes | invalid | gaps)
     for row in mistakes.each(off, locate):
         mistakes.add(
             f"{subject(row)} sums to {sums[row]:.10g}, not 1",
@@ -170,8 +223,6 @@ def _check_rows(
             _sum_hint(float(sums[row])),
         )
     wrong = invalid | off if mistakes.allow_unknown else invalid | off | gaps
-    near = (errors > rounding(width)) & ~wrong
-    rows[near] /= sums[near, None]
     rows[wrong] = 1 / width
     return rows
 

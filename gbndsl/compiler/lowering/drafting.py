@@ -4,12 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
 from gbndsl.compiler.lowering.mistakes import DraftMistakes, repeats
-from gbndsl.compiler.lowering.rows import Known, States, known_states, lay_out, locate_entries
+from gbndsl.compiler.lowering.rows import (
+    Known,
+    States,
+    TableLayouts,
+    known_states,
+    lay_out,
+    locate_entries,
+)
 from gbndsl.core import limits
 from gbndsl.core.arrays import Floats, offsets
 from gbndsl.core.diagnostics import Label, Span, nearest_name, suggest
@@ -24,6 +32,7 @@ from gbndsl.model.draft import (
     TableNode,
     Varying,
 )
+from gbndsl.syntax.shortcuts import PlainRows
 from gbndsl.syntax.statements import (
     Arc,
     Attribute,
@@ -34,6 +43,7 @@ from gbndsl.syntax.statements import (
     Name,
     NodeWithStates,
     NoisyNode,
+    Row,
 )
 
 KEYS = {"location": ("mean", "intercept"), "spread": ("variance", "sd")}
@@ -60,6 +70,7 @@ def draft_parts(
 ) -> list[Part]:
     """Runs of Gaussian nodes, and of arcs, become blocks. Nodes keep their order, as do arcs."""
     known = known_states(items, mistakes) if known is None else known
+    layouts = TableLayouts(known, mistakes)
     parts: list[Part] = []
     nodes: list[GaussianNode] = []
     arcs: list[Arc] = []
@@ -69,11 +80,12 @@ def draft_parts(
         elif isinstance(item, GaussianNode):
             nodes.append(item)
         else:
-            parts += [_nodes_part(nodes, known, mistakes)] if nodes else []
-            parts += [_arcs_part(arcs, known, mistakes)] if arcs else []
-            nodes, arcs = [], []
+            if nodes or arcs:
+                parts += [_nodes_part(nodes, known, mistakes)] if nodes else []
+                parts += [_arcs_part(arcs, known, mistakes)] if arcs else []
+                nodes, arcs = [], []
             if isinstance(item, NodeWithStates):
-                parts.append(_table_part(item, known, mistakes))
+                parts.append(_table_part(item, known, layouts, mistakes))
             elif item is not None:
                 parts.append(item)
     return parts
@@ -276,37 +288,46 @@ def _varying(
     return Varying(names, np.array(numbers), layout, locate, fitting)
 
 
-def _table_part(node: NodeWithStates, known: Known, mistakes: DraftMistakes) -> TableNode:
-    names = tuple(state.text for state in node.states)
-    states = States(node.name.text, names)
-    written = {"name": (node.name,), "state": node.states, "given": node.given}
-    part = TableNode(
-        node.name.text,
-        names,
-        tuple(parent.text for parent in node.given),
-        np.empty((0, len(names))),
-        node.span,
-        locate=lambda position, field: written[field][position].span,
-        layout=Layout(None),
-    )
-    if not states.is_sound:
+def _table_part(
+    node: NodeWithStates, known: Known, layouts: TableLayouts, mistakes: DraftMistakes
+) -> TableNode:
+    name, names = node.name.text, tuple([state.text for state in node.states])
+    parents, width = tuple([parent.text for parent in node.given]), len(names)
+    states, locate = known.get(name) or States(name, names), partial(_locate_word, node)
+    if not states.is_sound or isinstance(node, NoisyNode):
+        empty = np.empty((0, width))
+        part = TableNode(name, names, parents, empty, node.span, None, locate, Layout(None))
+        if states.is_sound and isinstance(node, NoisyNode):
+            return _with_links(part, node, states, known, mistakes)
         return part
-    if isinstance(node, NoisyNode):
-        return _with_links(part, node, states, known, mistakes)
-    rows = node.rows or None
-    layout = lay_out(node.name, node.given, rows, len(names), known, mistakes)
-    if rows is None:
-        return part._replace(conditional=np.full((1, len(names)), np.nan), layout=layout)
-    if len(rows) * len(names) > limits.TABLE_CELLS:  # many short rows; each is then a mistake
-        rows, layout = rows[: limits.TABLE_CELLS // len(names)], Layout(None)
-    values = [_distribution(row.entries, row.fixed, states, mistakes) for row in rows]
-    return part._replace(
-        conditional=np.array(values),
-        layout=layout,
-        locate_row=lambda row: rows[row].span,
-        locate_numbers=lambda row: locate_entries(rows[row].entries, names),
-        fixed_rows=[position for position, row in enumerate(rows) if row.fixed],
+    rows, layout = node.rows, layouts.of(node, parents)
+    if not rows:
+        unknown = np.full((1, width), np.nan)
+        return TableNode(name, names, parents, unknown, node.span, None, locate, layout)
+    if len(rows) * width > limits.TABLE_CELLS:  # many short rows; each is then a mistake
+        rows, layout = rows[: limits.TABLE_CELLS // width], Layout(None)
+    fixed: Sequence[int] = ()
+    if type(rows) is PlainRows:
+        values = np.array(rows.values).reshape(-1, width)
+    else:
+        values = np.array([_distribution(row.entries, row.fixed, states, mistakes) for row in rows])
+        fixed = [position for position, row in enumerate(rows) if row.fixed]
+    in_row, in_numbers = partial(_locate_row, rows), partial(_locate_numbers, rows, names)
+    return TableNode(
+        name, names, parents, values, node.span, in_row, locate, layout, fixed, False, in_numbers
     )
+
+
+def _locate_word(node: NodeWithStates, position: int, field: str) -> Span:
+    return {"name": (node.name,), "state": node.states, "given": node.given}[field][position].span
+
+
+def _locate_row(rows: Sequence[Row], row: int) -> Span:
+    return rows.span(row) if type(rows) is PlainRows else rows[row].span
+
+
+def _locate_numbers(rows: Sequence[Row], states: Sequence[str], row: int) -> list[Span]:
+    return locate_entries(rows[row].entries, states)
 
 
 def _distribution(

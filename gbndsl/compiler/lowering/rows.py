@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, lru_cache
 from itertools import chain, product
 from typing import TypeAlias
 
@@ -17,6 +18,7 @@ from gbndsl.core.diagnostics import Diagnostic, GbnError, Span, Suggester
 from gbndsl.core.names import and_more, counted, normalise, spell, spell_list, spell_state
 from gbndsl.model.discrete import require_table_size
 from gbndsl.model.draft import Layout, Part, TableNode
+from gbndsl.syntax.shortcuts import PlainRows
 from gbndsl.syntax.statements import (
     Arc,
     AttributeRow,
@@ -41,10 +43,12 @@ class States:
 
     def __init__(self, node: str, states: Sequence[str]) -> None:
         self.node = node
-        self.names = tuple(dict.fromkeys(states))
-        self.index = {state: position for position, state in enumerate(self.names)}
+        self.names, self.index = _distinct(tuple(states))
         self.is_sound = 0 < len(self.names) == len(states)
-        self._suggester = Suggester(self.names, f"states of {spell(node)}")
+
+    @cached_property
+    def _suggester(self) -> Suggester:
+        return Suggester(self.names, f"states of {spell(self.node)}")
 
     def position(self, label: str, span: Span) -> int:
         if label not in self.index:
@@ -60,6 +64,12 @@ class States:
         except GbnError as error:
             mistakes.found += error.diagnostics
             return None
+
+
+@lru_cache(maxsize=256)  # most nodes have the states of some other
+def _distinct(states: tuple[str, ...]) -> tuple[tuple[str, ...], Mapping[str, int]]:
+    names = tuple(dict.fromkeys(states))
+    return names, {state: position for position, state in enumerate(names)}
 
 
 Known = Mapping[str, States | None]
@@ -167,6 +177,31 @@ def lay_out(
         message, hint = "`else` covers no row, since all are listed", "remove it"
         mistakes.found.append(Diagnostic(message, rows[otherwise].span, hint, severity="warning"))
     return Layout(owners.reshape(shape), otherwise)
+
+
+class TableLayouts:
+    """Tables that have the same labels over the same states are laid out once, if all is well."""
+
+    def __init__(self, known: Known, mistakes: DraftMistakes) -> None:
+        self._known, self._mistakes = known, mistakes
+        self._found: dict[Hashable, Layout] = {}
+
+    def of(self, node: DiscreteNode, parents: tuple[str, ...]) -> Layout:
+        name, states, given, rows, _ = node
+        known, mistakes, key = self._known, self._mistakes, None
+        if len({name.text, *parents}) > len(parents):
+            axes = [axis and axis.names for axis in map(known.get, parents)]
+            if type(rows) is PlainRows:
+                key = (rows.labels, len(states), *axes)
+            elif rows and not parents and len(rows) == 1 and rows[0].labels == ():
+                key = (len(states),)
+        if layout := self._found.get(key):
+            return layout
+        before = len(mistakes.found)
+        layout = lay_out(name, given, rows or None, len(states), known, mistakes)
+        if key and len(mistakes.found) == before:
+            self._found[key] = layout
+        return layout
 
 
 def locate_entries(entries: Entries, states: Sequence[str]) -> list[Span]:
