@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Self, TypeAlias
+import math
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import zip_longest
+from typing import TYPE_CHECKING, Annotated, Any, Protocol, Self, TypeAlias
 
 import numpy as np
 
@@ -30,6 +32,7 @@ CANCELLED = 1e-13
 """A sum this small beside its terms is their rounding error: the sum is 0."""
 
 BATCH_CELLS = 2**22
+_STACKED_CELLS = 2**15
 
 
 def unless_cancelled(total: Floats, terms: Floats, level: float = CANCELLED) -> Floats:
@@ -158,3 +161,26 @@ def coarse(values: Floats, bits: int) -> Floats:
     fraction, exponent = np.frexp(values)
     rounded: Floats = np.ldexp(np.rint(np.ldexp(fraction, bits)), exponent - bits)
     return rounded
+
+
+def stacked(tables: Sequence[Floats]) -> Floats:
+    """Arrays of one shape along a new first axis. One alone, which may be large, is not copied."""
+    return tables[0][None] if len(tables) == 1 else np.array(tables)
+
+
+class Shaped(Protocol):
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+
+def alike(tables: Sequence[Shaped], keys: Iterable[Hashable] = ()) -> Iterator[list[int]]:
+    """The positions of tables of one shape and key, as many at a time as are best `stacked`.
+
+    A call of numpy costs more than the arithmetic on a small table.
+    """
+    groups: dict[Hashable, list[int]] = {}
+    for position, key in enumerate(zip_longest([table.shape for table in tables], keys)):
+        groups.setdefault(key, []).append(position)
+    for group in groups.values():
+        step = _STACKED_CELLS // max(math.prod(tables[group[0]].shape), 1) or 1
+        yield from (group[start : start + step] for start in range(0, len(group), step))

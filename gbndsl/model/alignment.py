@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import cache
+from itertools import pairwise
 
 import numpy as np
 
-from gbndsl.core.arrays import EPSILON, Bools, Floats, Ints
+from gbndsl.core.arrays import EPSILON, Bools, Floats, Ints, alike, frozen, stacked
 from gbndsl.core.dag import matching_arcs
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell, spell_list
@@ -27,17 +29,15 @@ def state_positions(states: tuple[str, ...], among: tuple[str, ...]) -> Ints:
 def with_states(model: Model, wanted: Mapping[str, tuple[str, ...]]) -> Model:
     """Reorder some nodes' states, and add states that never occur."""
     discrete, gaussian, switches = model.discrete, model.gaussian, model.switches
+    positions = cache(state_positions)  # so that equal picks are one array
     picks = {
-        node: state_positions(wanted[name], own)
+        node: positions(wanted[name], own)
         for node, (name, own) in enumerate(zip(discrete.names, discrete.states, strict=True))
         if wanted.get(name, own) != own
     }
     if not picks:
         return model
-    conditionals = [
-        _picked_conditional(conditional, discrete.dag.parents_of(node).tolist(), node, picks)
-        for node, conditional in enumerate(discrete.conditionals)
-    ]
+    conditionals = _picked_conditionals(discrete, picks)
     states = [
         wanted.get(name, own) for name, own in zip(discrete.names, discrete.states, strict=True)
     ]
@@ -57,6 +57,27 @@ def all_states(guest: Model, host: Model) -> dict[str, tuple[str, ...]]:
         for name, states in zip(ours.names, ours.states, strict=True)
         if name in theirs.index
     }
+
+
+def _picked_conditionals(block: DiscreteBlock, picks: Mapping[int, Ints]) -> list[Conditional]:
+    """Tables whose axes have the same picks go together, as one with a further parent."""
+    found, listed = list(block.conditionals), block.dag.parents.tolist()
+    parents = [listed[start:end] for start, end in pairwise(block.dag.starts.tolist())]
+    kinds = [id(picks.get(node)) for node in range(len(block))]
+    keys = [
+        (kinds[node], *map(kinds.__getitem__, parents[node])) if type(each) is np.ndarray else node
+        for node, each in enumerate(found)
+    ]
+    for group in alike(found, keys):
+        node = group[0]
+        if len(group) == 1:
+            found[node] = _picked_conditional(found[node], parents[node], node, picks)
+            continue
+        stack = stacked([block.table(each) for each in group])
+        picked = _picked_conditional(stack, [-1, *parents[node]], node, picks)
+        for each, table in zip(group, frozen(picked, np.float64), strict=True):
+            found[each] = table
+    return found
 
 
 def _picked_conditional(
@@ -111,9 +132,11 @@ def aligned(model: Model, like: Model) -> Model:
     if model.names is not like.names and model.names != like.names:
         _require_same_nodes(like, model)
         model = in_order(model, like.names)
-    if not model.discrete and not like.discrete:
+    if (
+        model.discrete.names == like.discrete.names
+        and model.discrete.states == like.discrete.states
+    ):
         return model
-
     wanted = {name: like.states_of(node) for node, name in enumerate(like.names)}
     for node, (name, states) in enumerate(wanted.items()):
         if set(states) != set(model.states_of(node)):

@@ -7,13 +7,14 @@ change of meaning, which rounding, a change of form or another order of rows is 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from functools import cached_property
+import math
+from collections.abc import Iterator, Sequence
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.core.arrays import Bools, Floats, Ints, indices
+from gbndsl.core.arrays import Bools, Floats, Ints, alike, frozen, indices, stacked
 from gbndsl.core.dag import matching_arcs, same_arcs
 from gbndsl.model.alignment import in_forms_of, is_unedited, state_positions
 from gbndsl.model.discrete import Compact, Conditional, NoisyMax, When, require_table_size
@@ -40,6 +41,11 @@ class RowMatching(NamedTuple):
         return table.reshape(-1, *table.shape[self.old_axes :])[self.old_positions]
 
 
+def _same_rows(shape: tuple[int, ...]) -> RowMatching:
+    rows = frozen(np.arange(math.prod(shape)), np.int64)
+    return RowMatching(rows, rows, len(shape))
+
+
 class ChangedEntry(NamedTuple):
     """A Gaussian number; `is_throughout` if it is the same change in all of several rows."""
 
@@ -50,9 +56,12 @@ class ChangedEntry(NamedTuple):
 
 
 class ChangedRows(NamedTuple):
-    """Rows of a discrete node's table, by their new and old positions, over its new states."""
+    """Rows of some nodes' tables, by their new and old positions, over the new states.
 
-    node: int
+    Each field has an item for each row. A node's rows are together, and in order.
+    """
+
+    nodes: Ints
     rows: Ints
     old_rows: Ints
     old: Floats
@@ -69,6 +78,7 @@ class Difference:
         self.before = before
         self.after = after
         self.shared = shared_names(before, after)
+        self._same_rows = cache(_same_rows)  # one matching for all the tables of a shape
         self._has_same_nodes = len(self.shared) == len(after) and before.names == after.names
 
     @cached_property
@@ -130,9 +140,32 @@ class Difference:
         is_known = np.isin(np.arange(new.arc_count), np.append(self.arcs_now, reverses))
         return gone, reverses, np.flatnonzero(~is_known)
 
+    @cached_property
+    def restated_nodes(self) -> Bools:
+        """For each node, whether it is shared and has other states, or another order of them."""
+        restated = np.zeros(len(self.after), dtype=np.bool_)
+        if not (self._has_same_nodes and self._has_same_states):
+            shared = np.flatnonzero(self.after.is_discrete & (self.formerly >= 0)).tolist()
+            restated[shared] = [not self._has_same_own_states(node) for node in shared]
+        return restated
+
+    @cached_property
+    def _keeps_its_axes(self) -> list[bool]:
+        """For each node, whether it is shared and has the same parents, order and states."""
+        before, after, formerly = self.before, self.after, self.formerly
+        old, new = before.dag, after.dag
+        keeps = np.append(np.diff(old.starts), -1)[formerly] == np.diff(new.starts)
+        arcs = np.flatnonzero(keeps[new.children])
+        parents, children = new.parents[arcs], new.children[arcs]
+        former = old.parents[arcs - new.starts[children] + old.starts[formerly[children]]]
+        keeps[children[(formerly[parents] != former) | self.restated_nodes[parents]]] = False
+        return list(keeps.tolist())
+
     def _has_same_rows(self, node: int) -> bool:
         """Whether the discrete parents and their states are the same, and in the same order."""
         if self._has_same_graph and self._has_same_states:
+            return True
+        if self._keeps_its_axes[node]:
             return True
         before, after = self.before, self.after
         old, new = before.discrete_parents(self.formerly[node]), after.discrete_parents(node)
@@ -161,20 +194,34 @@ class Difference:
         edited = np.zeros(len(after), dtype=np.bool_)
         for field in ("locations", "spreads", "by_mean", "by_sd"):
             edited[plain] |= differs(getattr(old, field)[theirs], getattr(new, field)[ours])
-        for node in np.flatnonzero(
-            self.switched | after.is_discrete & (self.formerly >= 0)
-        ).tolist():
-            edited[node] = not (self._has_same_rows(node) and self._has_same_numbers(node))
+        tabled = np.flatnonzero(self.switched | after.is_discrete & (self.formerly >= 0)).tolist()
+        edited[tabled] = [
+            not (self._has_same_rows(node) and self._has_same_numbers(node)) for node in tabled
+        ]
         return edited
+
+    @cached_property
+    def _locals(self) -> tuple[list[int], list[int]]:
+        """Each shared node's index in its old block, and in its new."""
+        earlier = np.append(self.before.local, -1)[self.formerly]
+        return earlier.tolist(), self.after.local.tolist()
+
+    def conditionals(self, node: int) -> tuple[Conditional, Conditional]:
+        """The old and the new of a shared discrete node."""
+        theirs, ours = self._locals
+        old, new = self.before.discrete.conditionals, self.after.discrete.conditionals
+        return old[theirs[node]], new[ours[node]]
+
+    def _has_same_own_states(self, node: int) -> bool:
+        theirs, ours = self._locals
+        return self.before.discrete.states[theirs[node]] == self.after.discrete.states[ours[node]]
 
     def _has_same_numbers(self, node: int) -> bool:
         """For a node that has rows, the same ones in both versions."""
         before, after = self.before, self.after
-        theirs, ours = before.local[self.formerly[node]], after.local[node]
         if after.is_discrete[node]:
-            return before.discrete.states[theirs] == after.discrete.states[ours] and _is_identical(
-                before.discrete.conditionals[theirs], after.discrete.conditionals[ours]
-            )
+            return self._has_same_own_states(node) and _is_identical(*self.conditionals(node))
+        theirs, ours = (each[node] for each in self._locals)
         old, new = before.switches[theirs], after.switches[ours]
         return not (
             before.gaussian.by_mean[theirs] != after.gaussian.by_mean[ours]
@@ -248,6 +295,11 @@ class Difference:
     def rows(self, node: int) -> RowMatching | None:
         """None if the node lost a discrete parent. A new parent's states share one old row."""
         before, after = self.before, self.after
+        if self._has_same_rows(node):
+            if not after.is_discrete[node]:
+                return self._same_rows(after.numbers_of(self._locals[1][node])[1].shape)
+            if isinstance(table := self.conditionals(node)[1], np.ndarray):
+                return self._same_rows(table.shape[:-1])
         earlier = before.discrete_parents(self.formerly[node]).tolist()
         later = after.discrete_parents(node).tolist()
         if not set(self.now[earlier].tolist()) <= set(later):
@@ -298,16 +350,24 @@ class Difference:
                 entry = Entry(kind, node, parent, int(matching.rows[at]))
                 yield ChangedEntry(entry, float(was[at]), float(becomes[at]), is_throughout)
 
-    def changed_table(self, node: int, matching: RowMatching) -> ChangedRows:
-        """A noisy-MAX is compared as the table that it stands for."""
-        old = self.before.discrete.table(self.before.local[self.formerly[node]])
-        new = self.after.discrete.table(self.after.local[node])
-        was = self._in_new_states(node, matching.old_rows(old))
-        becomes = new.reshape(-1, new.shape[-1])[matching.rows]
-        at = np.flatnonzero(~is_unedited(was, becomes).all(axis=1))
-        return ChangedRows(
-            node, matching.rows[at], matching.old_positions[at], was[at], becomes[at]
-        )
+    def changed_tables(self, matched: Sequence[tuple[int, RowMatching]]) -> Iterator[ChangedRows]:
+        """For these nodes, in any order. A noisy-MAX is compared as the table it stands for."""
+        before, after, (theirs, ours) = self.before.discrete, self.after.discrete, self._locals
+        nodes = [node for node, _ in matched]
+        kinds = [
+            (id(matching), before.states[theirs[node]], after.states[ours[node]])
+            for node, matching in matched
+        ]
+        for group in alike([after.conditionals[ours[node]] for node in nodes], kinds):
+            some, (node, matching) = [nodes[at] for at in group], matched[group[0]]
+            old = stacked([before.table(theirs[each]) for each in some])
+            new = stacked([after.table(ours[each]) for each in some])
+            was = old.reshape(len(some), -1, old.shape[-1])[:, matching.old_positions]
+            was = self._in_new_states(node, was)
+            becomes = new.reshape(len(some), -1, new.shape[-1])[:, matching.rows]
+            at = which, row = np.nonzero(~is_unedited(was, becomes).all(axis=2))
+            positions = matching.rows[row], matching.old_positions[row]
+            yield ChangedRows(indices(some)[which], *positions, was[at], becomes[at])
 
     def changed_links(
         self, node: int, old: NoisyMax, new: NoisyMax
@@ -354,4 +414,7 @@ def _is_identical(old: Conditional, new: Conditional) -> bool:
         return old == new
     if isinstance(old, Compact) or isinstance(new, Compact):
         return False
-    return old is new or not differs(old, new).any()
+    if old is new or old.tobytes() == new.tobytes():
+        return True
+    # Only unknowns can be alike with other bits, and the first entry most often tells.
+    return not (abs(old.item(0) - new.item(0)) > 0 or differs(old, new).any())

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import suppress
+from functools import lru_cache
+from itertools import repeat
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from gbndsl.analysis.gate.records import Change
 from gbndsl.analysis.gate.versions import Rename, Versions
 from gbndsl.compiler.program import Program
 from gbndsl.compiler.writing.text import Speller
-from gbndsl.core.arrays import Floats, Ints
+from gbndsl.core.arrays import Floats, stacked
 from gbndsl.core.diagnostics import GbnError, Span
 from gbndsl.core.names import spell, spell_conditions, spell_state
 from gbndsl.inference import inference_for
@@ -74,7 +76,7 @@ def rename_hints(versions: Versions) -> Iterator[str]:
     """One name gone and another come is most often a rename that lacks its line."""
     before, after = versions.before, versions.after
     choices = [("", before.names, after.names)]
-    for earlier in np.flatnonzero(before.is_discrete & (versions.now >= 0)).tolist():
+    for earlier in _restated(versions):
         node = int(versions.now[earlier])
         states = before.states_of(earlier), after.states_of(node)
         choices.append((f"{spell(after.names[node])} = ", *states))
@@ -85,6 +87,11 @@ def rename_hints(versions: Versions) -> Iterator[str]:
             if len(gone) == len(come) == 1:
                 pair = f"{spelled(gone.pop())} -> {spelled(come.pop())}"
             yield f"If this is a rename, say so with the line `renamed {owner}{pair}`."
+
+
+def _restated(versions: Versions) -> list[int]:
+    """The old indices of the nodes that stay with other states, or another order of them."""
+    return sorted(versions.formerly[versions.restated_nodes].tolist())
 
 
 def _node_place(program: Program, node: int) -> Span | None:
@@ -160,11 +167,9 @@ def _state_changes(versions: Versions) -> Iterator[Change]:
         name = versions.renaming.name_of(former)
         for state, rename in renames.items():
             yield Change("state renamed", spell(name), name, state, rename.name, rename.span)
-    for earlier in np.flatnonzero(versions.before.is_discrete & (versions.now >= 0)).tolist():
+    for earlier in _restated(versions):
         node = int(versions.now[earlier])
         before, after = versions.before.states_of(earlier), versions.after.states_of(node)
-        if before == after:
-            continue
         name, span = versions.after.names[node], _node_place(versions.new, node)
         for kind, states, others in (("removed", before, after), ("added", after, before)):
             for state in (each for each in states if each not in others):
@@ -235,36 +240,38 @@ def _equation_changes(versions: Versions) -> Iterator[Change]:
 
 
 def _table_changes(versions: Versions) -> Iterator[Change]:
-    found = list(_table_differences(versions))
-    tables = [each for each in found if isinstance(each, ChangedRows)]
+    matched: list[tuple[int, RowMatching]] = []
+    others = list(_table_differences(versions, matched))
+    tables = [each for each in versions.changed_tables(matched) if len(each.rows)]
     weights: dict[int, Floats] = {}
-    if len(found) > 1 or any(len(each.rows) > 1 for each in tables):  # a lone row costs the whole
+    if len(others) + sum(len(each.rows) for each in tables) > 1:  # a lone row costs the whole
+        nodes = sorted({node for each in tables for node in each.nodes.tolist()})
         with suppress(GbnError):  # the rows are listed even so
-            weights = _row_probabilities(versions, [each.node for each in tables])
-    for each in found:
-        if isinstance(each, ChangedRows):
-            yield from _row_changes(versions, each, weights.get(each.node))
-        else:
-            yield each
+            weights = _row_probabilities(versions, nodes)
+    found = [change for each in tables for change in _row_changes(versions, each, weights)]
+    index = versions.after.index
+    yield from sorted([*found, *others], key=lambda change: index[change.node])
 
 
-def _table_differences(versions: Versions) -> Iterator[Change | ChangedRows]:
-    before, after, places = versions.before, versions.after, versions.new.places
+def _table_differences(
+    versions: Versions, matched: list[tuple[int, RowMatching]]
+) -> Iterator[Change]:
+    """All but the changed rows. The nodes that may have some are added to `matched`."""
+    after, places, edited = versions.after, versions.new.places, versions.edited_nodes.tolist()
     tables = after.is_discrete & (versions.formerly >= 0) & ~versions.defined_nodes
     for node in np.flatnonzero(tables).tolist():
-        was = before.discrete.conditionals[before.local[versions.formerly[node]]]
-        becomes = after.discrete.conditionals[after.local[node]]
+        was, becomes = versions.conditionals(node)
+        has_else = places is not None and places.has_else(node)
         if isinstance(was, NoisyMax) and isinstance(becomes, NoisyMax):
             yield from _link_changes(versions, node, was, becomes)
-        elif not (table_fits(was.shape) and table_fits(becomes.shape)):
+        elif not all(type(each) is np.ndarray or table_fits(each.shape) for each in (was, becomes)):
             form = "noisy" if isinstance(becomes, NoisyMax) else "a plain table"
             yield _whole_table(versions, node, f"it is now {form}; too many rows to list")
-        elif not (versions.edited_nodes[node] or (places and places.else_rows(node).any())):
+        elif not (edited[node] or has_else):
             continue
         elif matching := versions.rows(node):
-            if len((changed := versions.changed_table(node, matching)).rows):
-                yield changed
-            yield from _else_changes(versions, node, matching)
+            matched += [(node, matching)] * edited[node]
+            yield from _else_changes(versions, node, matching) if has_else else ()
         else:
             yield _whole_table(versions, node, "it has other parents")
 
@@ -275,30 +282,37 @@ def _whole_table(versions: Versions, node: int, remark: str) -> Change:
 
 
 def _row_changes(
-    versions: Versions, changed: ChangedRows, weights: Floats | None
+    versions: Versions, changed: ChangedRows, weights: Mapping[int, Floats]
 ) -> Iterator[Change]:
-    """The costliest rows one by one, and the rest as one. A row costs P(row) KL(was ‖ becomes)."""
-    node, rows, old_rows, was, becomes = changed
-    model, name = versions.after, versions.after.names[node]
-    costs = np.zeros(len(rows))
-    if weights is not None:
-        costs = weighted(weights[old_rows], kl_terms(was, becomes).sum(axis=1))
+    """Each node's costliest rows one by one, and the rest as one.
 
-    def place(at: int) -> Span | None:
-        return _entry_place(versions.new, Entry(Kind.PROBABILITY, node, row=int(rows[at])))
-
-    def cost(some: Ints | int) -> float | None:
-        return None if weights is None else float(costs[some].sum())
-
-    order = np.argsort(-costs, kind="stable")
-    count = len(rows) if len(rows) <= _ROWS_NAMED + 1 else _ROWS_NAMED
-    for at in order[:count].tolist():
-        values = tuple(was[at].tolist()), tuple(becomes[at].tolist())
-        subject = _row_subject(model, node, int(rows[at]))
-        yield Change("table row", subject, name, *values, place(at), kl=cost(at))
-    if len(rest := order[count:]):
-        remark = f"{len(rest):,} more changed rows"
-        yield Change("table", spell(name), name, span=place(rest[0]), remark=remark, kl=cost(rest))
+    A row costs P(row) KL(was ‖ becomes).
+    """
+    model, places, nodes = versions.after, versions.new.places, changed.nodes
+    is_first = np.append(True, nodes[1:] != nodes[:-1])
+    owners, starts = np.cumsum(is_first) - 1, np.flatnonzero(is_first).tolist()
+    listed, costs = nodes[is_first].tolist(), np.zeros(len(nodes))
+    if weights:
+        chances = stacked([weights[node] for node in listed])[owners, changed.old_rows]
+        costs = weighted(chances, kl_terms(changed.old, changed.new).sum(axis=1))
+    order = np.lexsort((-costs, owners))
+    ends, costs = [*starts[1:], len(nodes)], costs[order]
+    counts = np.subtract(ends, starts)
+    named = np.where(counts <= _ROWS_NAMED + 1, counts, _ROWS_NAMED)
+    is_named = np.arange(len(nodes)) - np.take(starts, owners) < named[owners]
+    was, becomes = (map(tuple, each[order[is_named]].tolist()) for each in changed[3:])
+    each_cost = iter(costs[is_named].tolist()) if weights else repeat(None)
+    rows = changed.rows[order]
+    for node, start, end, count in zip(listed, starts, ends, named.tolist(), strict=True):
+        name, own = model.names[node], rows[start : min(start + count + 1, end)].tolist()
+        spans = places.rows(node, own) if places else [None] * len(own)
+        for subject, span in zip(_row_subjects(model, node, own[:count]), spans, strict=False):
+            values = next(was), next(becomes)
+            yield Change("table row", subject, name, *values, span, kl=next(each_cost))
+        if rest := end - start - count:
+            cost = float(costs[start + count : end].sum()) if weights else None
+            remark = f"{rest:,} more changed rows"
+            yield Change("table", spell(name), name, span=spans[-1], remark=remark, kl=cost)
 
 
 def _row_probabilities(versions: Versions, nodes: list[int]) -> dict[int, Floats]:
@@ -354,6 +368,18 @@ def _link_changes(
         yield Change("link", subject, name, *values, span, parent=parent, row=entry.row)
 
 
-def _row_subject(model: Model, node: int, row: int) -> str:
-    name, conditions = spell(model.names[node]), spell_conditions(model.row_states(node, row))
-    return f"P({name} | {conditions})" if conditions else f"P({name})"
+def _row_subjects(model: Model, node: int, rows: list[int]) -> list[str]:
+    name, parents = spell(model.names[node]), model.dag.parents_of(node).tolist()
+    texts, stride = [")"] * len(rows), 1
+    for at, parent in reversed(list(enumerate(parents))):
+        states = _spelled(model.states_of(parent))
+        lead, count = f"{', ' if at else ' | '}{spell(model.names[parent])} = ", len(states)
+        pairs = zip(rows, texts, strict=True)
+        texts = [f"{lead}{states[row // stride % count]}{text}" for row, text in pairs]
+        stride *= count
+    return [f"P({name}{text}" for text in texts]
+
+
+@lru_cache(maxsize=256)
+def _spelled(states: tuple[str, ...]) -> list[str]:
+    return list(map(spell_state, states))

@@ -6,6 +6,7 @@ import hashlib
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -14,11 +15,11 @@ from gbndsl.analysis.gate.versions import added_lines, renaming_between
 from gbndsl.compiler.imports import File, FileCache, is_gbn
 from gbndsl.compiler.loader import accepts_in, is_about_versions, network_files
 from gbndsl.compiler.program import AcceptLine, Program
-from gbndsl.core.arrays import AnyArray
+from gbndsl.core.arrays import AnyArray, alike, stacked
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.model import Model
 from gbndsl.model.alignment import with_states
-from gbndsl.model.discrete import NoisyMax, When
+from gbndsl.model.discrete import DiscreteBlock, NoisyMax, When
 from gbndsl.model.equivalence import normal_form
 from gbndsl.model.network import in_order
 
@@ -71,20 +72,35 @@ def _declared(model: Model) -> Iterator[bytes]:
         yield _bytes(np.array([node, *sorted(switch.parents)]))
         yield _bytes(coefficients.transpose([*axes, len(axes)]))
         yield from (_bytes(part.transpose(axes)) for part in (switch.intercepts, switch.spreads))
+    starts, arcs = discrete.dag.starts, np.lexsort((discrete.dag.parents, discrete.dag.children))
+    parents, places = _bytes(discrete.dag.parents[arcs]), starts[discrete.dag.children]
+    order, bounds = (arcs - places).tolist(), list(pairwise(starts.tolist()))
+    orders = [tuple(order[start:end]) for start, end in bounds]
+    tables = _table_bytes(discrete, orders)
     for node, conditional in enumerate(discrete.conditionals):
-        parents = discrete.dag.parents_of(node)
-        axes = np.argsort(parents).tolist()
-        yield _bytes(parents[axes])
+        yield parents[8 * bounds[node][0] : 8 * bounds[node][1]]
         if isinstance(conditional, When):
             form = normal_form(model, int(model.discrete_nodes[node]))
             yield json.dumps([conditional.true, conditional.false, form]).encode()
         elif isinstance(conditional, NoisyMax):
-            yield from (_bytes(conditional.links[axis]) for axis in axes)
+            yield from (_bytes(conditional.links[axis]) for axis in orders[node])
             yield from map(_bytes, (conditional.leak, np.array(conditional.ranking)))
         else:
-            yield _bytes(conditional.transpose([*axes, len(axes)]))
+            yield tables[node]
     if gaussian.definitions.any():  # a network without them keeps its fingerprint
         yield _bytes(gaussian.definitions)
+
+
+def _table_bytes(block: DiscreteBlock, orders: Sequence[tuple[int, ...]]) -> dict[int, bytes]:
+    """Each plain table, with the axes of its parents in this order."""
+    nodes = [node for node, each in enumerate(block.conditionals) if type(each) is np.ndarray]
+    tables, found = list(map(block.table, nodes)), {}
+    for group in alike(tables, map(orders.__getitem__, nodes)):
+        stack = stacked([tables[at] for at in group])
+        axes = [axis + 1 for axis in orders[nodes[group[0]]]]
+        data, size = _bytes(stack.transpose([0, *axes, len(axes) + 1])), stack[0].nbytes
+        found |= {nodes[at]: data[size * k : size * (k + 1)] for k, at in enumerate(group)}
+    return found
 
 
 def _bytes(values: AnyArray) -> bytes:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -53,6 +53,20 @@ class Places:
             return next((each.locate(each.given.index(name), "given") for each in naming), None)
         arc = model.gaussian.dag.arc_index(model.local[parent], model.local[child])
         return None if arc is None else self._columns.locate_arc(int(self._origins.arcs[arc]))
+
+    def rows(self, node: int, rows: Iterable[int]) -> list[Span | None]:
+        """Where these rows of a discrete node's table are written; for a noisy node, the node."""
+        table = self._columns.tables[self._declared(node)]
+        if not (table.locate_row and isinstance(table.conditional, np.ndarray)):
+            return [table.span for _ in rows]
+        if table.layout and table.layout.rows is not None:
+            rows = map(table.layout.rows.item, rows)
+        return [table.locate_row(row) or table.span for row in rows]
+
+    def has_else(self, node: int) -> bool:
+        """For a discrete node."""
+        table = self._columns.tables.get(self._declared(node))
+        return bool(table and table.layout and table.layout.otherwise >= 0)
 
     def else_rows(self, node: int) -> Bools:
         """For each configuration of the discrete parents, whether an `else` row gives it."""

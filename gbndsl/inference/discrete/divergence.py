@@ -14,7 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gbndsl.core import limits
-from gbndsl.core.arrays import Floats, Ints, offsets, unless_cancelled
+from gbndsl.core.arrays import Floats, Ints, alike, offsets, stacked, unless_cancelled
+from gbndsl.core.dag import same_arcs
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell
 from gbndsl.inference.discrete.factor_graph import after_do, factor_graph_of, family_of
@@ -40,6 +41,7 @@ class KlShare(NamedTuple):
     node: int
     parents: list[int]
     rows: Floats
+    total: float
 
 
 def joint_kl(model: DiscreteBlock, other: DiscreteBlock) -> Divergence:
@@ -47,7 +49,7 @@ def joint_kl(model: DiscreteBlock, other: DiscreteBlock) -> Divergence:
     found, parts = kl(model, other)
     by_node = np.zeros(len(model))
     if found.value:
-        by_node[[part.node for part in parts]] = [part.rows.sum() for part in parts]
+        by_node[[part.node for part in parts]] = [part.total for part in parts]
     return found._replace(shares=by_node, notes=_notes(model, parts))
 
 
@@ -94,9 +96,9 @@ def _between_targets(
 
 def _notes(model: DiscreteBlock, parts: list[KlShare]) -> tuple[str, ...]:
     """The rows that make the KL infinite, or else the worst row of the most changed nodes."""
-    ranked = sorted(parts, key=lambda part: -part.rows.sum())[:_NODES_WITH_NOTES]
+    ranked = sorted(parts, key=lambda part: -part.total)[:_NODES_WITH_NOTES]
     notes = []
-    for node, parents, rows in ranked:
+    for node, parents, rows, _ in ranked:
         worst = float(rows.max())
         states = [int(state) for state in np.unravel_index(rows.argmax(), rows.shape)]
         name, row = spell(model.names[node]), describe(model, parents, states)
@@ -110,7 +112,7 @@ def _notes(model: DiscreteBlock, parts: list[KlShare]) -> tuple[str, ...]:
 
 def changed_nodes(model: DiscreteBlock, other: DiscreteBlock) -> list[int]:
     """The nodes whose parents or numbers differ."""
-    same_graph = model.dag is other.dag
+    same_graph = same_arcs(model.dag, other.dag)
     return [
         node
         for node, (one, two) in enumerate(zip(model.conditionals, other.conditionals, strict=True))
@@ -128,7 +130,7 @@ def _equal(one: Conditional, two: Conditional) -> bool:
         return alike and all(np.array_equal(*pair) for pair in pairs)
     if isinstance(one, When) and isinstance(two, When):
         return one == two
-    return isinstance(one, np.ndarray) and isinstance(two, np.ndarray) and np.array_equal(one, two)
+    return isinstance(one, np.ndarray) and isinstance(two, np.ndarray) and one.data == two.data
 
 
 def shares(
@@ -139,7 +141,7 @@ def shares(
     found = _row_shares(model, other, sorted(set(nodes) - set(wide)), evidence)
     for node in wide:
         own, others = (expected_log(model, each, node, evidence) for each in (model, other))
-        found.append(KlShare(node, [], np.array(own - others)))
+        found.append(KlShare(node, [], np.array(own - others), float(own - others)))
     return found
 
 
@@ -155,24 +157,28 @@ def _row_shares(
 
     The sum is a difference of two KLs from Pr(x | u, e). The second is 0 where that is p's own row.
     """
-    tables = [(model.table(node), other.table(node)) for node in nodes]
-    scopes = []
-    for node in nodes:
-        either = dict.fromkeys([*family_of(model, node)[:-1], *family_of(other, node)[:-1]])
-        scopes.append([*either, node])
-    found, chances = [], joints(factor_graph_of(model), evidence, scopes)
-    for scope, (p, q), joint in zip(scopes, tables, chances, strict=True):
-        node = scope[-1]
-        is_own_row = evidence.is_empty and p.ndim == len(scope)
-        p, q = aligned(p, family_of(model, node), scope), aligned(q, family_of(other, node), scope)
-        if is_own_row:
+    ours, theirs = ([each.table(node) for node in nodes] for each in (model, other))
+    families = [(family_of(model, node), family_of(other, node)) for node in nodes]
+    scopes = [
+        own if own == others else [*dict.fromkeys([*own[:-1], *others[:-1]]), own[-1]]
+        for own, others in families
+    ]
+    chances, found = joints(factor_graph_of(model), evidence, scopes), {}
+    for group in alike(chances, [own != others and own[-1] + 1 for own, others in families]):
+        p, q, joint = (stacked([each[at] for at in group]) for each in (ours, theirs, chances))
+        scope, (own, others) = scopes[group[0]], families[group[0]]
+        p, q = aligned(p, [-1, *own], [-1, *scope]), aligned(q, [-1, *others], [-1, *scope])
+        if evidence.is_empty and len(own) == len(scope):
             rows = kl_terms(p, q).sum(axis=-1)
         else:
             # `actual` is itself rounded, so it cannot tell apart entries that are this close.
             actual, q = conditional(joint), np.where(np.abs(q - p) <= _ROUNDING * p, p, q)
             rows = kl_terms(actual, q).sum(axis=-1) - kl_terms(actual, p).sum(axis=-1)
-        found.append(KlShare(node, scope[:-1], np.asarray(weighted(joint.sum(axis=-1), rows))))
-    return found
+        rows = weighted(joint.sum(axis=-1), rows)
+        totals = rows.reshape(len(group), -1).sum(axis=1).tolist()
+        for position, (at, total) in enumerate(zip(group, totals, strict=True)):
+            found[at] = KlShare(nodes[at], scopes[at][:-1], rows[position, ...], total)
+    return [found[at] for at in range(len(nodes))]
 
 
 def kl(
@@ -181,7 +187,7 @@ def kl(
     """The KL between the posteriors of all nodes, and the shares that it is made of."""
     changed = changed_nodes(model, other)
     parts = shares(model, other, changed, evidence)
-    terms = [float(part.rows.sum()) for part in parts]
+    terms = [part.total for part in parts]
     scale = sum(map(abs, terms))
     if not evidence.is_empty and changed:
         own, others = (log_evidence(factor_graph_of(each), evidence) for each in (model, other))

@@ -122,9 +122,10 @@ def joints(
     largest = cells.max(initial=0)
     limits.require_memory(_BYTES_PER_RESULT_CELL * largest, f"a table of {largest:,.0f} entries")
     found, starts = flat_posteriors(network, evidence, queries)[0], offsets(cells).tolist()
+    sizes, firsts = network.sizes[queries.variables].tolist(), queries.starts.tolist()
     return [
-        found[start:end].reshape(network.sizes[list(scope)])
-        for scope, start, end in zip(scopes, starts, starts[1:], strict=False)
+        found[starts[at] : starts[at + 1]].reshape(sizes[firsts[at] : firsts[at + 1]])
+        for at in range(len(scopes))
     ]
 
 
