@@ -26,16 +26,52 @@ runs:
       with:
         python-version: "3.12"
         update-environment: false
+    # Building compiles the kernels, which takes about half a minute, so the wheel is kept.
+    - name: Name the wheel
+      id: wheel
+      shell: bash
+      env:
+        PYTHON: ${{ steps.python.outputs.python-path }}
+      # By content, since a branch or a tag may move.
+      run: |
+        cd -- "$GITHUB_ACTION_PATH"
+        "$PYTHON" -I - >> "$GITHUB_OUTPUT" << 'END'
+        import hashlib, pathlib, sys
+        here, digest = pathlib.Path(), hashlib.sha256()
+        sources = [*here.glob("gbndsl/**/*"), *here.glob("grammar/*")]
+        for path in sorted([*sources, here / "pyproject.toml", here / "setup.py"]):
+            if path.is_file() and "__pycache__" not in path.parts:
+                digest.update(path.as_posix().encode() + hashlib.sha256(path.read_bytes()).digest())
+        print(f"version={sys.implementation.cache_tag}-{digest.hexdigest()}")
+        END
+    - id: restore
+      uses: actions/cache/restore@v5
+      with:
+        path: ${{ runner.temp }}/gbnc-wheel
+        key: gbnc-${{ runner.os }}-${{ runner.arch }}-${{ steps.wheel.outputs.version }}
     - name: Install gbnc
       id: install
       shell: bash
       env:
         PYTHON: ${{ steps.python.outputs.python-path }}
+        RESTORED: ${{ steps.restore.outputs.cache-hit }}
       run: |
         "$PYTHON" -m venv "$RUNNER_TEMP/gbnc"
         if [ "$RUNNER_OS" = Windows ]; then programs=Scripts; else programs=bin; fi
         echo "gbnc=$RUNNER_TEMP/gbnc/$programs/gbnc" >> "$GITHUB_OUTPUT"
-        "$RUNNER_TEMP/gbnc/$programs/python" -m pip install --quiet "$GITHUB_ACTION_PATH"
+        python=$RUNNER_TEMP/gbnc/$programs/python
+        wheels=$RUNNER_TEMP/gbnc-wheel
+        if [ "$RESTORED" != true ]; then
+          rm -rf -- "$wheels"
+          "$python" -m pip wheel --quiet --no-deps --wheel-dir "$wheels" "$GITHUB_ACTION_PATH"
+        fi
+        "$python" -m pip install --quiet "$wheels"/*.whl
+    # Saved at once: actions/cache itself saves only after a job that passes.
+    - if: steps.restore.outputs.cache-hit != 'true'
+      uses: actions/cache/save@v5
+      with:
+        path: ${{ runner.temp }}/gbnc-wheel
+        key: ${{ steps.restore.outputs.cache-primary-key }}
     - name: Gate
       shell: bash
       # Inputs travel as variables, so that a branch's name is never read as a command.

@@ -228,14 +228,18 @@ def _number(value: float) -> float | None:
 
 
 def _equation_changes(versions: Versions) -> Iterator[Change]:
-    model = versions.after
-    for entry, old, new, is_throughout in versions.changed_equations():
+    model, places, found = versions.after, versions.new.places, list(versions.changed_equations())
+    edited = np.zeros(len(model), dtype=np.bool_)
+    edited[[each.entry.node for each in found]] = True
+    table = places.parameters_of(edited) if places and found else None
+    for entry, old, new, is_throughout in found:
         if versions.defined_nodes[entry.node]:
             continue
         named = entry._replace(row=-1) if is_throughout else entry
         kind, _, subject = named.label(model).partition(" ")
         kind, parent = ("coefficient", model.names[entry.parent]) if kind == "arc" else (kind, None)
-        name, span = model.names[entry.node], _entry_place(versions.new, entry)
+        name = model.names[entry.node]
+        span = (table and table.place(entry)) or _node_place(versions.new, entry.node)
         yield Change(kind, subject, name, old, new, span, parent=parent, row=named.row)
 
 

@@ -12,9 +12,9 @@ made alone, such as a table and its new parent, are costed together, by their no
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -106,13 +106,20 @@ class _Costs:
         """None for an edit that cannot be made alone, or is past the limit on copies."""
         reshaped = {name for each in edits if self._reshapes(each) for name in each.altered}
         costs = [None if each.node in reshaped else each.kl for each in edits]
-        batches: dict[str | None, list[int]] = {}
+        batches: dict[Hashable, list[int]] = {}
         copied = []
+
+        @cache
+        def switches_of(name: str) -> tuple[int, ...] | None:
+            if name not in self.switched:
+                return None
+            return tuple(self.old.discrete_parents(self.old.index[name]).tolist())
+
         for at, edit in enumerate(edits):
             if edit.node in reshaped or edit.kind in ("table", "table row"):
                 continue
             if edit.kind in _NUMBERS or self._is_one_coefficient(edit):
-                batches.setdefault(edit.node if edit.node in self.switched else None, []).append(at)
+                batches.setdefault(switches_of(edit.node), []).append(at)
             elif not self.switched.intersection(edit.altered):
                 copied.append(at)
 
@@ -122,8 +129,8 @@ class _Costs:
                 for at, cost in zip(positions, found.tolist(), strict=True):
                     costs[at] = None if np.isnan(cost) else cost
 
-        for node, positions in batches.items():
-            fill(positions, _plain_costs if node is None else _switched_costs)
+        for switches, positions in batches.items():
+            fill(positions, _plain_costs if switches is None else _switched_costs)
         copied.sort(key=lambda at: -self.by_node.get(edits[at].node, 0.0))
         for at in copied[: most_copies(self.old)]:
             with suppress(GbnError):
@@ -269,14 +276,27 @@ def _plain_costs(versions: Versions, changes: Sequence[Change]) -> Floats:
 
 @np.errstate(all="ignore")
 def _switched_costs(versions: Versions, changes: Sequence[Change]) -> Floats:
-    """For edits to one node, which has the same discrete parents in both versions."""
+    """For edits to nodes with the same discrete parents, in both versions: one inference serves."""
+    parents = list(dict.fromkeys(each.parent for each in changes if each.parent is not None))
+    moments = _row_moments(versions.before, changes[0].node, parents)
+    by_node: dict[str, list[int]] = {}
+    for at, change in enumerate(changes):
+        by_node.setdefault(change.node, []).append(at)
+    costs = np.empty(len(changes))
+    for positions in by_node.values():
+        costs[positions] = _costs_in_rows(versions, [changes[at] for at in positions], *moments)
+    return costs
+
+
+def _costs_in_rows(
+    versions: Versions, changes: Sequence[Change], weights: Floats, squares: Mapping[str, Floats]
+) -> Floats:
+    """For edits to one node, given its `_row_moments`."""
     before, after, name = versions.before, versions.after, changes[0].node
     matching = versions.rows(after.index[name])
     assert matching is not None
     earlier, later = (numbers_by_row(model, name, by_sd=False) for model in (before, after))
     noises = matching.old_rows(earlier[Kind.VARIANCE, ""])
-    parents = list(dict.fromkeys(each.parent for each in changes if each.parent is not None))
-    weights, squares = _row_moments(before, name, parents)
     weights, costs = weights[matching.old_positions], np.empty(len(changes))
     for at, change in enumerate(changes):
         rows = slice(None) if change.row < 0 else np.searchsorted(matching.rows, [change.row])

@@ -169,8 +169,10 @@ def by_configuration(written: AnyArray, varying: Varying, given: Sequence[str]) 
 
     An axis has length 1 where the number does not vary.
     """
+    chosen: AnyArray = written[varying.layout.rows]
+    if varying.given == tuple(given):
+        return chosen
     axes = [given.index(parent) for parent in varying.given]
-    chosen = written[varying.layout.rows]
     padded = chosen.reshape(chosen.shape + (1,) * (len(given) - len(axes)))
     return np.moveaxis(padded, range(len(axes)), axes)
 

@@ -15,6 +15,7 @@ from tests.support import ROOT
 ZEROS = "0" * 40
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text("utf-8"))
 PROGRAMS = Path(sys.executable).parent
+STEPS = {step.get("id"): step for step in ACTION["runs"]["steps"]}
 
 
 def model(mean, claims="assert drift() < 1\n"):
@@ -205,7 +206,7 @@ def test_the_action_installs_where_the_system_keeps_programs(tmp_path, system, p
         'else cp "$0" "$(dirname "$0")/gbnc"; fi\n'
     )
     python.chmod(0o755)
-    step, output = ACTION["runs"]["steps"][1], tmp_path / "output"
+    step, output = STEPS["install"], tmp_path / "output"
     done = bash(
         step["run"],
         tmp_path,
@@ -218,9 +219,62 @@ def test_the_action_installs_where_the_system_keeps_programs(tmp_path, system, p
     assert Path(output.read_text().strip().removeprefix("gbnc=")).is_file()
 
 
-def gitlab_job(runner, **variables):
+def stand_in(path, log):
+    """For Python or pip: it logs each command of pip's, and builds a wheel where it is told to."""
+    path.write_text(
+        '#!/bin/sh\nif [ "$2" = venv ]; then mkdir -p "$3/bin"; exec cp "$0" "$3/bin"; fi\n'
+        f'if [ "$1" = -m ]; then shift 2; fi\necho "$1" >> "{log}"\n'
+        'for word; do case $last in -w | --wheel-dir) mkdir -p "$word"; touch "$word/g.whl"; esac\n'
+        'last=$word; done\n[ "$1" != install ] || [ -f "$last" ]\n'
+    )
+    path.chmod(0o755)
+
+
+def test_the_action_builds_only_without_a_cached_wheel(tmp_path):
+    stand_in(python := tmp_path / "python", log := tmp_path / "log")
+    step, places = STEPS["install"], {"RUNNER_TEMP": str(tmp_path), "GITHUB_OUTPUT": os.devnull}
+    for hit in ("", "true"):
+        context = {"steps.python.outputs.python-path": str(python)}
+        context["steps.restore.outputs.cache-hit"] = hit
+        done = bash(step["run"], tmp_path, **places, **step_variables(step, context))
+        assert done.returncode == 0, done.stdout
+    assert log.read_text().split() == ["wheel", "install", "install"]
+
+
+def test_the_wheels_key_follows_the_sources_alone(tmp_path):
+    def key_after(name, text):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+        places = {"GITHUB_ACTION_PATH": str(tmp_path), "GITHUB_OUTPUT": str(tmp_path / "output")}
+        done = bash(STEPS["wheel"]["run"], ROOT, PYTHON=sys.executable, **places)
+        assert done.returncode == 0, done.stdout
+        return (tmp_path / "output").read_text().splitlines()[-1]
+
+    first = key_after("gbndsl/core/a.py", "1")
+    assert key_after("gbndsl/__pycache__/a.pyc", "1") == key_after("docs/a.md", "1") == first
+    edited = [key_after(name, "2") for name in ("gbndsl/core/a.py", "setup.py", "grammar/g")]
+    assert len({first, *edited}) == 4
+
+
+def test_gitlab_builds_once_for_each_commit(tmp_path):
+    stand_in(tmp_path / "pip", log := tmp_path / "log")
+    job = gitlab_recipe()
+    script = "\n".join([f'PATH="{tmp_path}:$PATH"', *job["before_script"]])
+    for commit in "aab":
+        done = bash(script, tmp_path, GBNC_COMMIT=commit)
+        assert done.returncode == 0, done.stdout
+    assert log.read_text().split() == ["wheel", "install", "install", "wheel", "install"]
+    assert len(list((tmp_path / job["cache"]["paths"][0]).glob("*/*.whl"))) == 2
+
+
+def gitlab_recipe():
     blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/recipes.md").read_text("utf-8"), re.S)
     (job,) = (each["gate"] for each in map(yaml.safe_load, blocks) if "gate" in each)
+    return job
+
+
+def gitlab_job(runner, **variables):
+    job = gitlab_recipe()
     variables = {"TARGET_BRANCH_NAME": "main", "PROJECT_ID": "1", **variables}
     variables = {f"CI_MERGE_REQUEST_{key}": value for key, value in variables.items()}
     done = bash("\n".join(job["script"]), runner.workspace, CI_PROJECT_ID="1", **variables)
