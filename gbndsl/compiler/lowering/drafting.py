@@ -15,7 +15,6 @@ from gbndsl.compiler.lowering.rows import (
     States,
     TableLayouts,
     known_states,
-    lay_out,
     locate_entries,
 )
 from gbndsl.core import limits
@@ -81,8 +80,8 @@ def draft_parts(
             nodes.append(item)
         else:
             if nodes or arcs:
-                parts += [_nodes_part(nodes, known, mistakes)] if nodes else []
-                parts += [_arcs_part(arcs, known, mistakes)] if arcs else []
+                parts += [_nodes_part(nodes, layouts, mistakes)] if nodes else []
+                parts += [_arcs_part(arcs, layouts, mistakes)] if arcs else []
                 nodes, arcs = [], []
             if isinstance(item, NodeWithStates):
                 parts.append(_table_part(item, known, layouts, mistakes))
@@ -92,7 +91,7 @@ def draft_parts(
 
 
 def _nodes_part(
-    nodes: Sequence[GaussianNode], known: Known, mistakes: DraftMistakes
+    nodes: Sequence[GaussianNode], layouts: TableLayouts, mistakes: DraftMistakes
 ) -> GaussianNodes:
     numbers: list[tuple[float, float, bool, bool]] = []
     varying, fitting = {}, {}
@@ -108,7 +107,7 @@ def _nodes_part(
                     (location.value, spread.value, first.text == "mean", second.text == "sd")
                 )
                 continue
-        pair, by_mean, by_sd = _read_node(node, known, mistakes)
+        pair, by_mean, by_sd = _read_node(node, layouts, mistakes)
         if node.given:
             varying[len(numbers)] = pair
             numbers.append((0.0, 1.0, by_mean, by_sd))
@@ -129,14 +128,14 @@ def _nodes_part(
     return GaussianNodes(names, locations, spreads, by_means, by_sds, locate, varying, fitting)
 
 
-def _arcs_part(arcs: Sequence[Arc], known: Known, mistakes: DraftMistakes) -> Arcs:
+def _arcs_part(arcs: Sequence[Arc], layouts: TableLayouts, mistakes: DraftMistakes) -> Arcs:
     coefficients = np.array([arc.coefficient.value if arc.coefficient else np.nan for arc in arcs])
     varying = {}
     fitting = {position: Fitting.FIXED for position, arc in enumerate(arcs) if arc.fixed}
     for position in np.flatnonzero(np.isnan(coefficients)).tolist():
         arc = arcs[position]
         if arc.given:
-            varying[position], coefficients[position] = _read_arc(arc, known, mistakes), 0.0
+            varying[position], coefficients[position] = _read_arc(arc, layouts, mistakes), 0.0
         elif arc.fixed:
             mistakes.fixed_but_unknown(arc.span)
             coefficients[position] = 0.0
@@ -153,12 +152,12 @@ def _arcs_part(arcs: Sequence[Arc], known: Known, mistakes: DraftMistakes) -> Ar
 
 
 def _read_node(
-    node: GaussianNode, known: Known, mistakes: DraftMistakes
+    node: GaussianNode, layouts: TableLayouts, mistakes: DraftMistakes
 ) -> tuple[tuple[Varying, Varying], bool, bool]:
     """The location and the spread in each row, and whether they are a mean and an sd."""
     layout = Layout(None)
     if node.given:
-        layout = lay_out(node.name, node.given, node.rows or None, 2, known, mistakes)
+        layout = layouts.of(node.name, node.given, node.rows, 2)
     if not node.attributes and not node.rows:
         location, spread = (_left_out(node.given, node.name.span, layout) for _ in KEYS)
         return (location, spread), False, False
@@ -210,7 +209,7 @@ def _written_once_each(
 ) -> Varying:
     """From the attribute that holds in each row. One above the rows may hold in several."""
     distinct = list({id(each): each for each in attributes}.values())
-    if layout.rows is not None:
+    if layout.rows is not None and (node.attributes or len(distinct) < len(attributes)):
         position = {id(each): at for at, each in enumerate(distinct)}
         chosen = np.array([position[id(each)] for each in attributes])
         has_else = layout.otherwise >= 0 and attributes[layout.otherwise] not in node.attributes
@@ -256,8 +255,8 @@ def _report_unknown_key(key: Name, mistakes: DraftMistakes) -> str:
     return FIELD_OF.get(nearest_name(word, FIELD_OF) or "", "")
 
 
-def _read_arc(arc: Arc, known: Known, mistakes: DraftMistakes) -> Varying:
-    layout = lay_out(arc.child, arc.given, arc.rows or None, 1, known, mistakes)
+def _read_arc(arc: Arc, layouts: TableLayouts, mistakes: DraftMistakes) -> Varying:
+    layout = layouts.of(arc.child, arc.given, arc.rows, 1)
     if not arc.rows:
         return _left_out(arc.given, arc.span, layout)
     written = []
@@ -300,7 +299,7 @@ def _table_part(
         if states.is_sound and isinstance(node, NoisyNode):
             return _with_links(part, node, states, known, mistakes)
         return part
-    rows, layout = node.rows, layouts.of(node, parents)
+    rows, layout = node.rows, layouts.of(node.name, node.given, node.rows, width)
     if not rows:
         unknown = np.full((1, width), np.nan)
         return TableNode(name, names, parents, unknown, node.span, None, locate, layout)

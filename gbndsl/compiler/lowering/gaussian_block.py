@@ -283,16 +283,26 @@ def _check_varying(
     def describe(subject: str, varying: Varying) -> Describe:
         return lambda row: (subject, varying.locate(row, "number"))
 
+    pairs, slopes = columns.varying_nodes.values(), columns.varying_arcs.values()
+    written = [each.numbers for each in chain(*pairs, slopes)]
+    spreads = np.concatenate([np.ones(1), *(spread.numbers for _, spread in pairs)])
+    # One look at all the numbers clears most networks.
+    are_plain = (
+        np.isfinite(np.concatenate(written)).all()
+        and (((spreads > 1e-150) & (spreads < 1e150)) | (spreads == 0)).all()
+    )
     for node, (location, spread) in columns.varying_nodes.items():
         check_layout(columns.names[node], location, columns.locate_node(node))
-        subject = _location_subject(columns, node)
-        _check_finite(location.numbers, describe(subject, location), mistakes)
-        subject, by_sd = _spread_subject(columns, node), columns.by_sd[node]
-        _check_spreads(spread.numbers, by_sd, describe(subject, spread), mistakes)
+        if not are_plain:
+            subject = _location_subject(columns, node)
+            _check_finite(location.numbers, describe(subject, location), mistakes)
+            subject, by_sd = _spread_subject(columns, node), columns.by_sd[node]
+            _check_spreads(spread.numbers, by_sd, describe(subject, spread), mistakes)
     for arc, slope in columns.varying_arcs.items():
         check_layout(columns.arc_names(arc)[1], slope, columns.locate_arc(arc))
-        subject = _coefficient_subject(columns, arc)
-        _check_finite(slope.numbers, describe(subject, slope), mistakes)
+        if not are_plain:
+            subject = _coefficient_subject(columns, arc)
+            _check_finite(slope.numbers, describe(subject, slope), mistakes)
     return unsound
 
 

@@ -15,7 +15,7 @@ from gbndsl.core.diagnostics import Span
 from gbndsl.model import Model
 from gbndsl.model.discrete import NoisyMax, rows_of
 from gbndsl.model.draft import Computed, Draft, Fitting, TableNode, Varying
-from gbndsl.model.entries import Entry, EntryNumbering
+from gbndsl.model.entries import Entry, EntryNumbering, Kind
 from gbndsl.model.formulas import Shared, evaluate, numbers_in
 from gbndsl.model.parameters import Jacobian, ParameterTable
 
@@ -57,6 +57,9 @@ class Places:
     def rows(self, node: int, rows: Iterable[int]) -> list[Span | None]:
         """Where these rows of a discrete node's table are written; for a noisy node, the node."""
         table = self._columns.tables[self._declared(node)]
+        if self.computed:  # a number may then stand elsewhere, as in a table's cell
+            entries = (Entry(Kind.PROBABILITY, node, row=row) for row in rows)
+            return [self.parameters.place(entry) or table.span for entry in entries]
         if not (table.locate_row and isinstance(table.conditional, np.ndarray)):
             return [table.span for _ in rows]
         if table.layout and table.layout.rows is not None:

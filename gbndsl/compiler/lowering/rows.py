@@ -33,6 +33,7 @@ from gbndsl.syntax.statements import (
 
 _MISSING_SHOWN = 3
 _WITH_STATES: TypeAlias = NodeWithStates | TableNode
+Rows: TypeAlias = Sequence[Row | AttributeRow]
 SMALL_TABLE = 10_000  # cells, up to which a table does not count against the memory budget
 GAP = r"(?:[\s,=]|#[^\r\n]*+)*+"  # what may stand between the items of a list
 _NUMBER = rf"{GAP}([^\s,#/}}]++(?:\s*+/\s*+[^\s,#}}]++)?)"
@@ -180,28 +181,30 @@ def lay_out(
 
 
 class TableLayouts:
-    """Tables that have the same labels over the same states are laid out once, if all is well."""
+    """Rows that have the same labels over the same states are laid out once, if all is well."""
 
     def __init__(self, known: Known, mistakes: DraftMistakes) -> None:
         self._known, self._mistakes = known, mistakes
         self._found: dict[Hashable, Layout] = {}
 
-    def of(self, node: DiscreteNode, parents: tuple[str, ...]) -> Layout:
-        name, states, given, rows, _ = node
+    def of(self, child: Name, given: Sequence[Name], rows: Rows | None, width: int) -> Layout:
+        """As `lay_out`."""
         known, mistakes, key = self._known, self._mistakes, None
-        if len({name.text, *parents}) > len(parents):
+        parents = [parent.text for parent in given]
+        if rows and len({child.text, *parents}) > len(parents):
             axes = [axis and axis.names for axis in map(known.get, parents)]
-            if type(rows) is PlainRows:
-                key = (rows.labels, len(states), *axes)
-            elif rows and not parents and len(rows) == 1 and rows[0].labels == ():
-                key = (len(states),)
+            key = (rows.labels if type(rows) is PlainRows else _labels(rows), width, *axes)
         if layout := self._found.get(key):
             return layout
         before = len(mistakes.found)
-        layout = lay_out(name, given, rows or None, len(states), known, mistakes)
+        layout = lay_out(child, given, rows or None, width, known, mistakes)
         if key and len(mistakes.found) == before:
             self._found[key] = layout
         return layout
+
+
+def _labels(rows: Rows) -> Hashable:
+    return tuple([row.labels and tuple([label.text for label in row.labels]) for row in rows])
 
 
 def locate_entries(entries: Entries, states: Sequence[str]) -> list[Span]:

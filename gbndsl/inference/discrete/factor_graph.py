@@ -9,6 +9,7 @@ import numpy as np
 
 from gbndsl.core.arrays import Bools, Floats, Ints, offsets
 from gbndsl.core.dag import Dag
+from gbndsl.core.kernels import kernel
 from gbndsl.inference.discrete.factors import Factors, Scopes
 from gbndsl.inference.discrete.gates import Circuit, Gate
 from gbndsl.inference.discrete.sum_product import SumProduct
@@ -58,12 +59,7 @@ class FactorGraph:
         if len(weighted):
             weights = [np.asarray(each, dtype=np.float64) for each in evidence.likelihoods.values()]
             factors = factors.joined(Factors.of(self.sizes, Scopes.singles(weighted), weights))
-        relevant[nodes] = False
-        allowed = relevant.repeat(self.sizes)
-        firsts = self.state_starts[:-1].copy()  # a variable that is left out keeps one state
-        firsts[nodes] += states
-        allowed[firsts] = True
-        return SumProduct(factors, allowed)
+        return SumProduct(factors, _allowed(self.state_starts, relevant, nodes, states))
 
     def with_event(self, event: Event) -> tuple[FactorGraph, int]:
         """The network with a further variable, whose state 1 means that the event holds."""
@@ -90,6 +86,20 @@ class FactorGraph:
         for (inputs, _), variable in self.gates.items():
             known[variable] = found[variable] = all(known[parent] for parent, _ in inputs)
         return found
+
+
+@kernel
+def _allowed(state_starts: Ints, relevant: Bools, nodes: Ints, states: Ints) -> Bools:
+    """Observed nodes keep their state, and a variable that is left out keeps its first."""
+    allowed = np.empty(state_starts[-1], dtype=np.bool_)
+    for variable in range(len(relevant)):
+        for state in range(state_starts[variable], state_starts[variable + 1]):
+            allowed[state] = relevant[variable] or state == state_starts[variable]
+    for at in range(len(nodes)):
+        first = state_starts[nodes[at]]
+        for state in range(first, state_starts[nodes[at] + 1]):
+            allowed[state] = state == first + states[at]
+    return allowed
 
 
 def factor_graph_of(model: DiscreteBlock) -> FactorGraph:

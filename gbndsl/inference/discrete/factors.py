@@ -42,20 +42,37 @@ class Scopes(Ragged):
         """As for any `Ragged`, but directly: a small question joins scopes several times."""
         if not len(other):
             return self
-        starts = np.concatenate((self.starts, other.starts[1:] + len(self.variables)))
-        return Scopes(starts, np.concatenate((self.variables, other.variables)))
+        return Scopes(*_joined(self.starts, self.variables, other.starts, other.variables))
 
     def __getitem__(self, scope: int) -> Ints:
         return self.variables[self.starts[scope] : self.starts[scope + 1]]
 
-    @np.errstate(over="ignore")
     def cells(self, sizes: Ints) -> Floats:
         """The size of a table over each scope; floats, since it may be astronomical."""
-        extents = np.empty(len(self.variables) + 1)
-        extents[:-1], extents[-1] = sizes[self.variables], 1.0
-        products = np.multiply.reduceat(extents, self.starts)[:-1]
-        products[self.starts[1:] == self.starts[:-1]] = 1.0
-        return products
+        return _cells(self.starts, self.variables, sizes)
+
+
+@kernel
+def _joined(starts: Ints, variables: Ints, more_starts: Ints, more: Ints) -> tuple[Ints, Ints]:
+    all_starts = np.empty(len(starts) + len(more_starts) - 1, dtype=np.int64)
+    both = np.empty(len(variables) + len(more), dtype=np.int64)
+    for at in range(len(all_starts)):
+        later = at - len(starts) + 1
+        all_starts[at] = more_starts[later] + len(variables) if later > 0 else starts[at]
+    for at in range(len(both)):
+        both[at] = variables[at] if at < len(variables) else more[at - len(variables)]
+    return all_starts, both
+
+
+@kernel
+def _cells(starts: Ints, variables: Ints, sizes: Ints) -> Floats:
+    products = np.empty(len(starts) - 1)
+    for scope in range(len(products)):
+        product = 1.0
+        for at in range(starts[scope], starts[scope + 1]):
+            product *= float(sizes[variables[at]])
+        products[scope] = product
+    return products
 
 
 NO_SCOPES = Scopes(np.zeros(1, dtype=np.int64), np.zeros(0, dtype=np.int64))

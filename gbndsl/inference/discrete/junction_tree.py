@@ -18,7 +18,7 @@ from gbndsl.core import limits
 from gbndsl.core.arrays import Bools, Floats, Floats2D, Ints, Ints2D
 from gbndsl.core.diagnostics import Diagnostic, Intractable
 from gbndsl.core.kernels import kernel, kernel_helper
-from gbndsl.inference.discrete.factors import Scopes, grouped
+from gbndsl.inference.discrete.factors import Scopes
 
 _CELLS_WORTH_COUNTING = 1e24
 _CELLS_PER_ORDERING_STEP = 100
@@ -97,27 +97,50 @@ def _tree_for(size_bytes: bytes, starts: bytes, variables: bytes, flags: bytes) 
 def _connected(
     count: int, scopes: Scopes, order: Ints, separators: Scopes, cells: float
 ) -> JunctionTree:
-    # With the next variable to go varying fastest, cliques read their messages in sequence.
-    steps = _steps(count, order)
-    sorting = (separators.owners * count - steps[separators.variables]).argsort()
-    separators = Scopes(separators.starts, separators.variables[sorting])
-    members = buckets(count, scopes + separators, order)
-    rooted = Scopes(np.append(separators.starts, separators.starts[-1]), separators.variables)
-    return JunctionTree(order, rooted, members, cells)
+    starts, variables = separators.starts, separators.variables
+    member_starts, members, rooted = _connect(
+        count, order, scopes.starts, scopes.variables, starts, variables
+    )
+    return JunctionTree(order, Scopes(rooted, variables), Scopes(member_starts, members), cells)
 
 
-def buckets(count: int, scopes: Scopes, order: Ints) -> Scopes:
-    """For each variable of `order`, the scopes in which it comes first; then all the others."""
-    steps = np.append(_steps(count, order)[scopes.variables], len(order))
-    homes = np.minimum.reduceat(steps, scopes.starts)[:-1]
-    homes[scopes.lengths == 0] = len(order)
-    return Scopes(*grouped(homes, len(order) + 1))
+@kernel
+def _connect(
+    count: int, order: Ints, starts: Ints, variables: Ints, ends: Ints, separators: Ints
+) -> tuple[Ints, Ints, Ints]:
+    """The starts and the members of the cliques, and `ends` with the root's added.
 
-
-def _steps(count: int, order: Ints) -> Ints:
+    A table or a message belongs to the clique of its variable that goes first, or to the root.
+    Each separator is sorted in place: with the next variable to go varying fastest, cliques read
+    their messages in sequence.
+    """
     steps = np.full(count, len(order))
-    steps[order] = np.arange(len(order))
-    return steps
+    for step in range(len(order)):
+        steps[order[step]] = step
+    tables, messages = len(starts) - 1, len(ends) - 1
+    homes = np.full(tables + messages, len(order))
+    for table in range(tables):
+        for at in range(starts[table], starts[table + 1]):
+            homes[table] = min(homes[table], steps[variables[at]])
+    rooted = np.full(messages + 2, ends[messages])
+    for message in range(messages):
+        rooted[message] = ends[message]
+        for at in range(ends[message], ends[message + 1]):
+            variable, place = separators[at], at
+            while place > ends[message] and steps[separators[place - 1]] < steps[variable]:
+                separators[place] = separators[place - 1]
+                place -= 1
+            separators[place] = variable
+            homes[tables + message] = min(homes[tables + message], steps[variable])
+    firsts, members = np.zeros(len(order) + 2, dtype=np.int64), np.empty(len(homes), dtype=np.int64)
+    for home in homes:
+        firsts[home] += 1
+    for clique in range(1, len(firsts)):
+        firsts[clique] += firsts[clique - 1]
+    for member in range(len(homes) - 1, -1, -1):
+        firsts[homes[member]] -= 1
+        members[firsts[homes[member]]] = member
+    return firsts, members, rooted
 
 
 def fits(tree: JunctionTree, sizes: Ints) -> bool:
@@ -177,20 +200,13 @@ def eliminate(
 ) -> Elimination:
     """One greedy order, in which `late` variables come last. Each attempt scores differently."""
     count = len(sizes)
-    sums = np.zeros((count, 7))
-    sums[:, _OWN_BITS] = sums[:, _BITS] = np.log2(sizes)
-    sums[:, _WEIGHT] = 1.0 if attempt % 2 else sizes
-    if attempt == _SWEEP:
-        sums[:, _RANK] = np.arange(1, count + 1)
-    else:
-        sums[:, _BIAS] = 1.0 if attempt < _SWEEP else _scatter(count, attempt)
     room = 1 << (8 * len(scopes.variables) + 64).bit_length()
     while True:
         order, starts = np.empty(count, dtype=np.int64), np.zeros(count + 1, dtype=np.int64)
         neighbours = np.empty(room, dtype=np.int64)
         graph = _Graph(
             np.zeros((count, 4), dtype=np.int64),
-            sums.copy(),
+            _first_sums(sizes, attempt),
             np.empty((room, 2), dtype=np.int64),
             np.zeros(2 * room, dtype=np.int64),
             np.empty(count, dtype=np.int64),
@@ -206,10 +222,20 @@ def eliminate(
         room *= 4
 
 
-def _scatter(count: int, attempt: int) -> Floats:
-    """Factors from 1 to 2 that look random, and are the same on every run."""
-    mixed = (np.arange(count) + 7919 * attempt) * 48271 % 2147483647
-    return 1.0 + mixed * mixed % 2147483647 / 2147483647
+@kernel
+def _first_sums(sizes: Ints, attempt: int) -> Floats2D:
+    """Late attempts are biased by factors from 1 to 2 that look random, but never change."""
+    sums = np.zeros((len(sizes), 7))
+    for variable in range(len(sizes)):
+        sums[variable, _OWN_BITS] = sums[variable, _BITS] = math.log2(sizes[variable])
+        sums[variable, _WEIGHT] = 1.0 if attempt % 2 else sizes[variable]
+        if attempt == _SWEEP:
+            sums[variable, _RANK] = variable + 1
+        else:
+            mixed = (variable + 7919 * attempt) * 48271 % 2147483647
+            scatter = mixed * mixed % 2147483647 / 2147483647
+            sums[variable, _BIAS] = 1.0 if attempt < _SWEEP else 1.0 + scatter
+    return sums
 
 
 class _Graph(NamedTuple):

@@ -28,8 +28,8 @@ class PreparedQuestion:
 
     def __init__(self, plan: TreePlan, known: Ints) -> None:
         self._factors, self._case = plan.problem.factors, plan.restriction
-        cut = self._case.cut(self._factors)
-        self._schedule, self._entries = Schedule(plan.tree, cut, plan.queries), len(cut.values)
+        self._schedule = Schedule(plan.tree, self._factors._replace(sizes=plan.sizes), plan.queries)
+        self._entries = int(self._schedule.layout.places[len(self._factors.scopes)])
         self._firsts = self._case.state_starts[known]
         self._unobserved = self._case.allowed.copy()
         self._unobserved[self._firsts] = False

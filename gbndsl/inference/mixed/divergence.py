@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from gbndsl.core.arrays import CANCELLED, Floats, Ints, indices
+from gbndsl.core.dag import same_arcs
 from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.inference.discrete import divergence as tables
 from gbndsl.inference.discrete.factor_graph import after_do, family_of
@@ -48,6 +49,7 @@ from gbndsl.inference.mixed.distances import (
 from gbndsl.inference.mixed.posterior import MixedPosterior, Subnetwork, connected, posterior_of
 from gbndsl.inference.protocol import Divergence, Measure
 from gbndsl.model import NO_EVIDENCE, Evidence, Model, Reading
+from gbndsl.model.network import Switch
 
 _WELL_CONDITIONED = 1e-6
 _MOST_MOMENTS = 60
@@ -302,10 +304,12 @@ def changed_nodes(first: Model, second: Model) -> dict[int, list[int]]:
     found = {
         node: columns[starts[at] : starts[at + 1]] for at, node in enumerate(change.nodes.tolist())
     }
-    same_graph = first.gaussian.dag is second.gaussian.dag
+    same_graph = same_arcs(first.gaussian.dag, second.gaussian.dag)
+    same_forms = first.gaussian.by_sd == second.gaussian.by_sd
     for node in first.switches.keys() | second.switches.keys():
         untouched = found.pop(node, None) is None and same_graph
-        if untouched and first.switches.get(node) is second.switches.get(node):
+        one, other = first.switches.get(node), second.switches.get(node)
+        if untouched and (one is other or (same_forms[node] and _are_equal(one, other))):
             continue
         scope = tuple(sorted({*switches_of(first, node), *switches_of(second, node)}))
         shape_of(first, scope)
@@ -319,6 +323,12 @@ def changed_nodes(first: Model, second: Model) -> dict[int, list[int]]:
         if moved or differs:
             found[node] = moved
     return found
+
+
+def _are_equal(one: Switch | None, other: Switch | None) -> bool:
+    if one is None or other is None or one.parents != other.parents:
+        return False
+    return all(ours.data == theirs.data for ours, theirs in zip(one[1:], other[1:], strict=True))
 
 
 def _require_few(count: int, model: Model, nodes: Iterable[int]) -> None:
