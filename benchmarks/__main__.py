@@ -16,6 +16,7 @@ AREAS = (
     "mixed",
     "sampling",
     "gate",
+    "tables",
     "editor",
 )
 

@@ -6,6 +6,7 @@ A wheel is built from this tree, and installed with pyAgrum into an environment 
 import gzip
 import json
 import math
+import random
 import sys
 import tempfile
 import time
@@ -42,24 +43,28 @@ AGRUM_SERVICE = """
 import pyagrum as gum
 gum.setNumberOfThreads(1)
 engine = getattr(gum, sys.argv[3])(gum.loadBN(sys.argv[1]))
-engine.addTarget("PULMEMBOLUS")
-def answer(evidence):
-    engine.updateEvidence(evidence)
-    return engine.posterior("PULMEMBOLUS")[0]
+asked, seen = None, None
+def answer(target, evidence):
+    global asked, seen
+    if target != asked:
+        engine.setTargets({target})
+    (engine.updateEvidence if evidence.keys() == seen else engine.setEvidence)(evidence)
+    asked, seen = target, evidence.keys()
+    return engine.posterior(target)[0]
 """
 OUR_SERVICE = """
 import gbndsl
 network = gbndsl.load(sys.argv[1]).network
-def answer(evidence):
-    return network.posterior(evidence, nodes=["PULMEMBOLUS"])["PULMEMBOLUS"]["TRUE"]
+def answer(target, evidence):
+    return next(iter(network.posterior(evidence, nodes=[target])[target].values()))
 """
 SERVE = """
 import json, sys, time
 {}
 times, answers = [], []
-for evidence in json.loads(open(sys.argv[2]).read()):
+for target, evidence in json.loads(open(sys.argv[2]).read()):
     start = time.perf_counter()
-    answers.append(answer(evidence))
+    answers.append(answer(target, evidence))
     times.append(time.perf_counter() - start)
 print(json.dumps([times, answers]))
 """
@@ -142,17 +147,26 @@ def request_rows(install):
     path, cases = install.unpacked("discrete/alarm.bif.gz"), install.folder / "cases.json"
     network = gbndsl.load(path).network
     seen = json.loads((CORPUS / "expected/discrete/alarm.json").read_text())["evidence"]
-    drawn = gbndsl.sample(network, REQUESTS, seed=1).select(list(seen)).iter_rows(named=True)
-    cases.write_text(json.dumps([spelt(network.model, case) for case in drawn]))
+    rows = gbndsl.sample(network, REQUESTS, seed=1).iter_rows(named=True)
+    drawn, chance = [spelt(network.model, row) for row in rows], random.Random(1)
+    choices = {
+        "the same nodes": [["PULMEMBOLUS", *seen]] * REQUESTS,
+        "nodes that vary": [chance.sample(list(row), chance.randint(2, 9)) for row in drawn],
+    }
 
     def serve(service, *more):
         command = [install.python, "-c", SERVE.format(service), path, cases, *more]
         runs = [json.loads(install.run(command)[1]) for _ in range(5)]
         return min((sum(times), max(times), answers) for times, answers in runs)
 
-    install.renew()
-    ours, slowest, found = serve(OUR_SERVICE)
-    theirs, _, expected = min(serve(AGRUM_SERVICE, engine) for engine in ENGINES)
-    agree(found, expected, absolute=1e-5)
-    work, note = f"{REQUESTS:,} single requests on alarm", f"the slowest: {1000 * slowest:.2g} ms"
-    yield Row(work, ours, "pyAgrum", theirs, 2, note=note)
+    for kind, chosen in choices.items():
+        pairs = zip(chosen, drawn, strict=True)
+        asked = [(target, {name: row[name] for name in rest}) for (target, *rest), row in pairs]
+        cases.write_text(json.dumps(asked))
+        install.renew()
+        ours, slowest, found = serve(OUR_SERVICE)
+        engines = (*ENGINES, "VariableElimination")
+        theirs, _, expected = min(serve(AGRUM_SERVICE, engine) for engine in engines)
+        agree(found, expected, absolute=1e-5)
+        work = f"{REQUESTS:,} single requests on alarm, {kind}"
+        yield Row(work, ours, "pyAgrum", theirs, 2, note=f"the slowest: {1000 * slowest:.2g} ms")

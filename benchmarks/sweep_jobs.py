@@ -156,7 +156,7 @@ def write_files(kind, shape, size, jobs):
     files = {
         "model": lambda: text + questions,
         "overview": lambda: text + f"evidence seen {{\n{seen}}}\nscenario edit {{ {edit} }}\n",
-        "one": lambda: _one_edit(text, words["x"]) + questions,
+        "one": lambda: one_edit(text, words["x"]) + questions,
         "every": lambda: write_model(nudged(model)) + questions,
         "grown": lambda: text + added + questions,
         "untidy": lambda: text.replace(" {", "{").replace(", ", " ,"),
@@ -239,6 +239,6 @@ def _added(model, node):
     return f"node After{name} {{ intercept = 0, sd = 1 }}\narc {name} -> After{name} = 1\n"
 
 
-def _one_edit(text, name):
+def one_edit(text, name):
     """Add a digit to the first number of this node; a table's row is normalised again."""
     return re.sub(rf"(node {name} [^.]*\.\d+)", r"\g<1>001", text, count=1)

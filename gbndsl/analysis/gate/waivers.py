@@ -94,7 +94,8 @@ def _declared(model: Model) -> Iterator[bytes]:
 def _table_bytes(block: DiscreteBlock, orders: Sequence[tuple[int, ...]]) -> dict[int, bytes]:
     """Each plain table, with the axes of its parents in this order."""
     nodes = [node for node, each in enumerate(block.conditionals) if type(each) is np.ndarray]
-    tables, found = list(map(block.table, nodes)), {}
+    tables = list(map(block.table, nodes))
+    found: dict[int, bytes] = {}
     for group in alike(tables, map(orders.__getitem__, nodes)):
         stack = stacked([tables[at] for at in group])
         axes = [axis + 1 for axis in orders[nodes[group[0]]]]

@@ -79,7 +79,7 @@ def _checked_together(tables: Mapping[int, TableNode]) -> dict[int, Floats]:
         if layout and layout.rows is not None and layout.rows.ndim > _FEW_AXES:
             continue
         stack = np.array([tables[node].conditional for node in nodes], dtype=np.float64)
-        passes = _normalise(stack.reshape(-1, width)).reshape(len(nodes), -1).all(axis=1)
+        passes = np.asarray(_normalise(stack.reshape(-1, width)).reshape(len(nodes), -1).all(1))
         if layout and layout.rows is not None:
             stack = stack.take(layout.rows, axis=1)
         stack.flags.writeable = False
@@ -98,7 +98,7 @@ def _normalise(rows: Floats) -> Bools:
     near = is_positive & ~passes
     near[near] = sums_to_one(rows[near])
     rows[near] /= sums[near, None]
-    return (passes & is_positive) | near
+    return np.asarray((passes & is_positive) | near)
 
 
 def _are_distinct(states: tuple[str, ...]) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 
@@ -42,6 +42,7 @@ from gbndsl.syntax.statements import (
     Name,
     NodeWithStates,
     NoisyNode,
+    Number,
     Row,
 )
 
@@ -97,7 +98,8 @@ def _nodes_part(
     varying, fitting = {}, {}
     for node in nodes:
         if len(node.attributes) == 2 and not node.given:
-            (first, location, fixed), (second, spread, also_fixed) = node.attributes
+            stated = cast("Sequence[tuple[Name, Number, bool]]", node.attributes)
+            (first, location, fixed), (second, spread, also_fixed) = stated
             if (
                 first.text in KEYS["location"]
                 and second.text in KEYS["spread"]
@@ -129,7 +131,8 @@ def _nodes_part(
 
 
 def _arcs_part(arcs: Sequence[Arc], layouts: TableLayouts, mistakes: DraftMistakes) -> Arcs:
-    coefficients = np.array([arc.coefficient.value if arc.coefficient else np.nan for arc in arcs])
+    numbers = cast("list[Number | None]", [arc.coefficient for arc in arcs])
+    coefficients = np.array([number.value if number else np.nan for number in numbers])
     varying = {}
     fitting = {position: Fitting.FIXED for position, arc in enumerate(arcs) if arc.fixed}
     for position in np.flatnonzero(np.isnan(coefficients)).tolist():
@@ -215,12 +218,17 @@ def _written_once_each(
         has_else = layout.otherwise >= 0 and attributes[layout.otherwise] not in node.attributes
         layout = Layout(chosen[layout.rows], int(chosen[layout.otherwise]) if has_else else -1)
     written = [
-        (each.value.value, each.value.span, _fitting(each.fixed, each not in node.attributes))
+        (_literal(each), each.value.span, _fitting(each.fixed, each not in node.attributes))
         if each
         else (1.0, node.name.span, Fitting.BY_ROW)
         for each in distinct
     ]
     return _varying(node.given, written, layout)
+
+
+def _literal(attribute: Attribute) -> float:
+    """Expansion has left no formulas."""
+    return cast("Number", attribute.value).value
 
 
 def _fitting(is_fixed: bool, is_in_row: bool) -> Fitting:
@@ -240,7 +248,7 @@ def _by_field(attributes: Sequence[Attribute], mistakes: DraftMistakes) -> State
             both = f"`{earlier.key.text}` and `{key.text}` are both given"
             message = f"`{key.text}` is given twice" if same else both
             mistakes.twice(message, key.span, earlier.key.span, f"keep one: {_MEANINGS[field]}")
-        elif attribute.fixed and math.isnan(attribute.value.value):
+        elif attribute.fixed and math.isnan(_literal(attribute)):
             mistakes.fixed_but_unknown(attribute.value.span)
             stated[field] = None
         else:

@@ -51,12 +51,13 @@ class FactorGraph:
         known = {**evidence.observed, **evidence.forced}
         nodes = np.fromiter(known, dtype=np.int64, count=len(known))
         states = np.fromiter(known.values(), dtype=np.int64, count=len(known))
-        weighted = np.fromiter(evidence.likelihoods, dtype=np.int64)
-        seeds = np.concatenate((nodes, weighted, np.asarray(asked, dtype=np.int64)))
+        weighted = list(evidence.likelihoods)
+        seeds = np.concatenate((nodes, np.asarray(asked, dtype=np.int64)))
+        seeds = np.append(seeds, weighted) if weighted else seeds
         relevant = self.dag.ancestors(seeds)
         kept = relevant.nonzero()[0]
         factors = self.factors if len(kept) == len(relevant) else self.factors.take(kept)
-        if len(weighted):
+        if weighted:
             weights = [np.asarray(each, dtype=np.float64) for each in evidence.likelihoods.values()]
             factors = factors.joined(Factors.of(self.sizes, Scopes.singles(weighted), weights))
         return SumProduct(factors, _allowed(self.state_starts, relevant, nodes, states))

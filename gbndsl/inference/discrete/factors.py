@@ -44,6 +44,9 @@ class Scopes(Ragged):
             return self
         return Scopes(*_joined(self.starts, self.variables, other.starts, other.variables))
 
+    def take(self, chosen: Ints) -> Scopes:
+        return Scopes(*_taken(self.starts, self.variables, chosen))
+
     def __getitem__(self, scope: int) -> Ints:
         return self.variables[self.starts[scope] : self.starts[scope + 1]]
 
@@ -62,6 +65,18 @@ def _joined(starts: Ints, variables: Ints, more_starts: Ints, more: Ints) -> tup
     for at in range(len(both)):
         both[at] = variables[at] if at < len(variables) else more[at - len(variables)]
     return all_starts, both
+
+
+@kernel
+def _taken(starts: Ints, variables: Ints, chosen: Ints) -> tuple[Ints, Ints]:
+    firsts = np.zeros(len(chosen) + 1, dtype=np.int64)
+    for at in range(len(chosen)):
+        firsts[at + 1] = firsts[at] + starts[chosen[at] + 1] - starts[chosen[at]]
+    found = np.empty(firsts[-1], dtype=np.int64)
+    for at in range(len(chosen)):
+        for place in range(firsts[at + 1] - firsts[at]):
+            found[firsts[at] + place] = variables[starts[chosen[at]] + place]
+    return firsts, found
 
 
 @kernel

@@ -72,15 +72,21 @@ def junction_tree(sizes: Ints, scopes: Scopes, late: Bools | None = None) -> Jun
 
     Trees are kept by their shape, so networks that differ only in numbers share them.
     """
-    flags = bytes(len(sizes)) if late is None else late.tobytes()
-    return _tree_for(sizes.tobytes(), scopes.starts.tobytes(), scopes.variables.tobytes(), flags)
+    late = np.zeros(len(sizes), dtype=np.bool_) if late is None else late
+    shape = _Shape(each.tobytes() for each in (sizes, scopes.starts, scopes.variables, late))
+    shape.arrays = sizes, scopes, late
+    return _tree_for(shape)
+
+
+class _Shape(tuple[bytes, ...]):
+    """The bytes of some arrays, as a key that brings them along."""
+
+    arrays: tuple[Ints, Scopes, Bools]
 
 
 @lru_cache(maxsize=16)
-def _tree_for(size_bytes: bytes, starts: bytes, variables: bytes, flags: bytes) -> JunctionTree:
-    sizes = np.frombuffer(size_bytes, dtype=np.int64)
-    scopes = Scopes(*(np.frombuffer(each, dtype=np.int64).copy() for each in (starts, variables)))
-    late = np.frombuffer(flags, dtype=np.bool_)
+def _tree_for(shape: _Shape) -> JunctionTree:
+    sizes, scopes, late = vars(shape).pop("arrays")  # the cache need not hold them
     best = eliminate(sizes, scopes, late, 0, _CELLS_WORTH_COUNTING)
     for attempt in range(1, _MOST_ATTEMPTS):
         unrepaid = attempt * best.steps * _CELLS_PER_ORDERING_STEP > best.cells

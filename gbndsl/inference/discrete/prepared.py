@@ -1,6 +1,6 @@
 """Marginals of a small network, laid out once for any states of the observed nodes.
 
-There, laying a question out costs ten times what answering it does, and a service asks the same
+There, laying a question out costs twice what answering it does, and a service asks the same
 one again and again. The first asking takes this route too, so no answer depends on earlier ones.
 """
 
@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from gbndsl.core import limits
-from gbndsl.core.arrays import Floats, Ints, indices, offsets
+from gbndsl.core.arrays import Floats, Ints, indices
 from gbndsl.inference.discrete.factor_graph import FactorGraph
 from gbndsl.inference.discrete.factors import Scopes
 from gbndsl.inference.discrete.junction_tree import TooLarge
@@ -34,7 +34,7 @@ class PreparedQuestion:
         self._unobserved = self._case.allowed.copy()
         self._unobserved[self._firsts] = False
         self._sizes = plan.sizes[plan.queries.variables]
-        self._starts = offsets(self._sizes)[:-1]
+        self._starts = self._sizes.cumsum() - self._sizes
 
     def marginals(self, states: Ints) -> Floats | None:
         allowed, factors = self._unobserved.copy(), self._factors

@@ -37,7 +37,8 @@ class Schedule:
         sizes, count = factors.sizes, len(factors.scopes)
         self.scopes = factors.scopes + queries + tree.separators
         cells = self.scopes.cells(sizes)
-        cells[count - batched :] *= batch_size
+        if batch_size != 1:
+            cells[count - batched :] *= batch_size
         self.layout = CliqueLayout(
             sizes,
             self.scopes.starts,
