@@ -91,6 +91,7 @@ class Search:
         self.point, self._objective, self._on_step, self._steps = start, objective, on_step, 0
         self._reached: Floats = np.empty((0, len(start.at)))
         self._moved: Floats = np.ones(len(start.at))
+        self._at_bound = _AT_BOUND
 
     def approach(self) -> None:
         """Far from the maximum the metric changes too fast for BFGS to learn anything."""
@@ -131,7 +132,7 @@ class Search:
         """It ends where a Newton step gains nothing, and the likelihood falls in all directions."""
         self._climb(20 + len(self.point.at), _STALLED / 10)
         while self._steps < MOST_STEPS:
-            if len(self._reached):
+            if len(self._reached) and self._bounds_hold():
                 return Maximum(self.point, np.empty((0, 0)), self._reached, self._steps)
             measured, metric = self.point, self.point.metric()
             root, flat = _inverse_root(metric)
@@ -179,7 +180,7 @@ class Search:
         bounds, free = self.point.bounds(), self._inverse @ self.point.gradient
         room = np.full(len(bounds), _MOST_SHRINKAGE)
         step, prices = _within(free, self._inverse, bounds, room)
-        if (reached := (prices > 0) & (prices < _AT_BOUND)).any():
+        if (reached := (prices > 0) & (prices < self._at_bound)).any():
             step, _ = _within(free, self._inverse, bounds, room * ~reached)
         self._reached = bounds[reached]
         return step
@@ -205,6 +206,19 @@ class Search:
                 break
             found = further
         self.point = found
+        return True
+
+    def _bounds_hold(self) -> bool:
+        """Whether the likelihood rises all the way to each. If not, the search must go nearer."""
+        start, root = self.point, _inverse_root(self.point.metric())[0]
+        for row in self._reached:
+            move, values = root @ (row @ root), [start.value]
+            for share in (0.9, 0.1, 1e-3):
+                if found := self._objective(start.at + (share - 1) * move / (row @ move)):
+                    values.append(found.value)
+            if np.diff(values).min(initial=0) < -_STALLED:
+                self._at_bound /= 30
+                return False
         return True
 
     def _leave_saddle(self, axis: Floats) -> bool:
