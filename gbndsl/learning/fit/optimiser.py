@@ -76,7 +76,13 @@ def maximise(
     for start in _highest(searches).other_peaks():
         searches.append(Search(objective, start, on_step))
         searches[-1].approach()
-    return _highest(searches).finish()
+    best = _highest(searches)
+    try:
+        return best.finish()
+    except NoMaximum:
+        if best.on_bounds is None:
+            raise
+        return best.on_bounds  # the peak is nearer to a bound than rounding lets it be found
 
 
 def _highest(searches: Sequence[Search]) -> Search:
@@ -92,6 +98,7 @@ class Search:
         self._reached: Floats = np.empty((0, len(start.at)))
         self._moved: Floats = np.ones(len(start.at))
         self._at_bound = _AT_BOUND
+        self.on_bounds: Maximum | None = None
 
     def approach(self) -> None:
         """Far from the maximum the metric changes too fast for BFGS to learn anything."""
@@ -132,8 +139,11 @@ class Search:
         """It ends where a Newton step gains nothing, and the likelihood falls in all directions."""
         self._climb(20 + len(self.point.at), _STALLED / 10)
         while self._steps < MOST_STEPS:
-            if len(self._reached) and self._bounds_hold():
-                return Maximum(self.point, np.empty((0, 0)), self._reached, self._steps)
+            self._step()  # for the bounds of this very point
+            if len(self._reached):
+                self.on_bounds = Maximum(self.point, np.empty((0, 0)), self._reached, self._steps)
+                if self._bounds_hold():
+                    return self.on_bounds
             measured, metric = self.point, self.point.metric()
             root, flat = _inverse_root(metric)
             values, axes = self._curvature(root)
@@ -216,7 +226,7 @@ class Search:
             for share in (0.9, 0.1, 1e-3):
                 if found := self._objective(start.at + (share - 1) * move / (row @ move)):
                     values.append(found.value)
-            if np.diff(values).min(initial=0) < -_STALLED:
+            if self._at_bound == _AT_BOUND and max(values) - values[-1] > _ROUGH:
                 self._at_bound /= 30
                 return False
         return True
