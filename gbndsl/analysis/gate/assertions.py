@@ -14,7 +14,7 @@ from gbndsl.analysis.queries.evaluator import Evaluator
 from gbndsl.compiler.checker import with_network
 from gbndsl.compiler.program import Program, Question, Request
 from gbndsl.compiler.restatement import dropped_assertions
-from gbndsl.core.diagnostics import Diagnostic, GbnError, Span
+from gbndsl.core.diagnostics import Diagnostic, GbnError
 from gbndsl.core.names import spell, spell_list, spell_state
 from gbndsl.model import Model, Result
 from gbndsl.model.alignment import all_states, with_states
@@ -50,8 +50,13 @@ class _Side:
         return Evaluator(with_network(program, model))
 
     @cached_property
-    def asked_of_other(self) -> dict[Span, Question]:
-        return {each.span: each for each in self.other.program.questions}
+    def _twins(self) -> dict[int, Question]:
+        pairs = zip(self.own.program.questions, self.other.program.questions, strict=True)
+        return {id(own): other for own, other in pairs}
+
+    def asked_of_other(self, question: Question) -> Question:
+        """Its place does not tell it from the rest of its loop."""
+        return self._twins[id(question)]
 
 
 class _NotShared(Exception):
@@ -81,8 +86,8 @@ def version_assertions(versions: Versions) -> tuple[list[Result], list[Diagnosti
                 errors += [each._replace(hint=hint or each.hint) for each in error.diagnostics]
     results = [old for old in results if not any(_agree(old, new) for new in current)]
     # A limit is measured twice if nodes came from another model, and holds only if both do.
-    failed = {each.span for each in current if each.passed is False}
-    results += [each for each in current if each.passed is False or each.span not in failed]
+    failed = {(each.span, each.expression) for each in current if each.passed is False}
+    results += [x for x in current if x.passed is False or (x.span, x.expression) not in failed]
     return results, errors
 
 
@@ -116,7 +121,7 @@ def former_assertions(versions: Versions) -> Iterator[Result]:
             if question.compares_versions:
                 continue
             try:
-                result, notes = side.other.evaluate(side.asked_of_other[question.span]), []
+                result, notes = side.other.evaluate(side.asked_of_other(question)), []
             except GbnError as error:
                 result = Result(question.text, passed=False, span=question.span)
                 notes = [f"It cannot be evaluated on the new version: {error.reason}."]
@@ -161,7 +166,7 @@ def _answer(side: _Side, question: Question, request: Request) -> Result:
 
 
 def _in_other(side: _Side, question: Question, request: Request) -> Request:
-    there = side.asked_of_other[question.span].bound
+    there = side.asked_of_other(question).bound
     if isinstance(there, GbnError):
         raise _NotShared(there.reason)
     return next(each for each in there.requests if each.span == request.span)

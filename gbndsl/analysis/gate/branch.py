@@ -21,7 +21,7 @@ from gbndsl.analysis.gate.waivers import Waivers
 from gbndsl.compiler.loader import load_network, network_files
 from gbndsl.compiler.program import Program, RenameLine
 from gbndsl.compiler.restatement import dropped_assertions
-from gbndsl.core.diagnostics import Diagnostic, GbnError, Span
+from gbndsl.core.diagnostics import Diagnostic, GbnError
 from gbndsl.core.trees import Tree
 
 
@@ -277,17 +277,17 @@ class Branch:
         Such a line has only moved, or come into another file's sight.
         """
         pairing = self._pairing
-        before: dict[str, dict[Span, RenameLine]] = {}
-        after: dict[str, dict[Span, RenameLine]] = {}
+        before: dict[str, set[RenameLine]] = {}
+        after: dict[str, set[RenameLine]] = {}
         sides = [(before, old, old) for old in pairing.former.values()]
         for old, new, *_ in map(self._pair, pairing.current):
             sides += [(after, new, each) for each in (old, new) if each]
         for lines, program, reader in sides:
             for file in network_files(reader) if program.renames else ():
-                lines.setdefault(file, {}).update((line.span, line) for line in program.renames)
+                lines.setdefault(file, set()).update(program.renames)
         return {
-            file: {line[:-1] for line in old.values()}
-            - {line[:-1] for line in added_lines(old.values(), after.get(file, {}).values())}
+            file: {line[:-1] for line in old}
+            - {line[:-1] for line in added_lines(old, after.get(file, ()))}
             for file, old in before.items()
         }
 

@@ -71,11 +71,11 @@ def _changed(versions: Versions) -> Iterator[ChangedDefinition]:
 
 def _calls(stated: AssertionSet, limits: Iterable[Result]) -> Iterator[Request]:
     """Those that compare the versions, in assertions. One that was skipped names nothing."""
-    skipped = {each.span for each in limits if each.skipped}
+    skipped = {(each.span, each.expression) for each in limits if each.skipped}
     for question in stated.program.questions:
         if question.keyword == "assert" and question.compares_versions:
             for call in question.request.requests:
-                is_live = _is_whole(call) or question.span not in skipped
+                is_live = _is_whole(call) or (question.span, question.text) not in skipped
                 if call.function.compares_versions and is_live:
                     yield call
 

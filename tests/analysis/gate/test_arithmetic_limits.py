@@ -75,3 +75,35 @@ assert mean(Level | record) < 2
     assert done.exit_code == 1
     assert "mean(Level | record) < 2  (is 10)" in done.stdout
     assert "edited evidence record" in done.stdout
+
+
+LOOP = """let last = 3
+for t from 1 to last { node X@t ~ normal(if(t = 1, 7, 5), sd = 1) }
+"""
+
+
+def test_each_limit_of_a_loop_measures_its_own_node(compare):
+    old = LOOP + "for t from 1 to last { assert change(mean(X@t)) < 0.1 }"
+    # X@1 takes the value that the last run has.
+    results = compare(old.replace("7", "5"), old, status=1)["results"]
+    assert [each["value"] for each in results] == [2, 0, 0]
+    assert [each["value"] for each in compare(old, old)["results"]] == [0, 0, 0]
+
+
+def test_a_longer_loop_skips_only_its_new_limits(compare):
+    old = LOOP + "for t from 1 to last { assert change(mean(X@t)) < 0.1 }"
+    results = compare(old, old.replace("last = 3", "last = 4"))["results"]
+    assert [each.get("value") for each in results] == [0, 0, 0, None]
+
+
+def test_each_removed_assertion_of_a_loop_is_evaluated(compare):
+    old = LOOP + "for t from 1 to last { assert mean(X@t) < 8 }"
+    file = compare(old, LOOP.replace("7", "9"), "--strict", status=1)
+    assert [each["value"] for each in file["dropped_assertions"]] == [9, 5, 5]
+
+
+def test_a_skipped_limit_leaves_the_rest_of_its_loop_naming_definitions(compare):
+    old = LOOP + "for t from 1 to last { node Y@t = X@t + 1 }\nassert drift() < 1\n"
+    new = old.replace("+ 1", "+ 1.5").replace("last = 3", "last = 4")
+    compare(old, new, status=1)
+    compare(old, new + "for t from 1 to last { assert change(mean(Y@t)) < 1 }")
