@@ -9,11 +9,24 @@ from gbndsl.inference.questions import Inference
 from gbndsl.inference.routing import Routing
 
 if TYPE_CHECKING:
+    from numpy.random import Generator
+
+    from gbndsl.inference.protocol import RowDraws, Rows
+    from gbndsl.inference.sampling.predictions import GeneralPredictor
     from gbndsl.inference.sensitivity import Analysis
     from gbndsl.inference.shared import SharedRows
-    from gbndsl.model import Model
+    from gbndsl.model import Evidence, Model
+    from gbndsl.model.dataset import DataSet
 
-__all__ = ["Inference", "Routing", "analysis_for", "inference_for", "rows_for"]
+__all__ = [
+    "Inference",
+    "Routing",
+    "analysis_for",
+    "inference_for",
+    "predictor_for",
+    "row_draws",
+    "rows_for",
+]
 
 
 def inference_for(model: Model, with_means: bool = True) -> Routing:
@@ -26,3 +39,31 @@ def analysis_for(model: Model, shared: SharedRows | None = None) -> Analysis:
     from gbndsl.inference.sensitivity import Analysis
 
     return Analysis(model, shared)
+
+
+def row_draws(model: Model, evidence: Evidence, generator: Generator) -> RowDraws:
+    """Random rows from any network, given any evidence."""
+    if model.is_general or evidence.events:
+        from gbndsl.inference.sampling.rows import general_draws
+
+        return general_draws(model, evidence, generator)
+    return _EngineDraws(rows_for(model), evidence, generator)
+
+
+class _EngineDraws:
+    note = None
+
+    def __init__(self, engine: Rows, evidence: Evidence, generator: Generator) -> None:
+        self._engine, self._evidence, self._generator = engine, evidence, generator
+
+    def take(self, count: int) -> DataSet:
+        return self._engine.sample(count, self._evidence, self._generator)
+
+
+def predictor_for(model: Model) -> Rows | GeneralPredictor:
+    """Posteriors for the rows of a table, in any network."""
+    if model.is_general:
+        from gbndsl.inference.sampling.predictions import GeneralPredictor
+
+        return GeneralPredictor(model)
+    return rows_for(model)

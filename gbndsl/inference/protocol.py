@@ -202,6 +202,21 @@ class Predictions(NamedTuple):
     log_likelihood: Floats
 
 
+class GeneralPredictions(NamedTuple):
+    """As `Predictions`, with the half-width of each number's 99.9% interval, or 0 if it is exact.
+
+    A row `is_outside` if a cell is outside its node's support. One that `is_unanswered` has NaN for
+    its log-likelihood, and for any posterior that could not be found.
+    """
+
+    posteriors: tuple[Floats, ...]
+    log_likelihood: Floats
+    errors: tuple[Floats, ...]
+    log_errors: Floats
+    is_outside: Bools
+    is_unanswered: Bools
+
+
 class Completions(NamedTuple):
     """The Gaussian nodes given some rows, each taken once for every state of its missing switches.
 
@@ -224,6 +239,16 @@ class RowExpectations(NamedTuple):
     log_likelihood: float
     counts: Sequence[Conditional]  # for each discrete node, the expected uses of each entry
     completions: Completions | None  # if there are Gaussian nodes
+
+
+class RowDraws(Protocol):
+    """Independent rows, a batch at a time."""
+
+    @property
+    def note(self) -> str | None:
+        """How far the rows so far are from exact, unless they are."""
+
+    def take(self, count: int) -> DataSet: ...
 
 
 class Rows(Protocol):

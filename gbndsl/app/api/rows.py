@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict, Unpack, overload
 
 import numpy as np
@@ -27,7 +28,8 @@ from gbndsl.core.arrays import AnyArray, Floats
 from gbndsl.core.diagnostics import Diagnostic, GbnError
 from gbndsl.core.names import counted, spell, spell_list, spell_state
 from gbndsl.core.writing import require_apart
-from gbndsl.inference import rows_for
+from gbndsl.inference import predictor_for, row_draws
+from gbndsl.inference.protocol import GeneralPredictions, RowDraws
 from gbndsl.io.ensembles import is_ensemble
 from gbndsl.io.tables.frames import FrameSheet, header_text, row_labels, with_index
 from gbndsl.io.tables.reader import TableSource, TolerantBatches, open_table
@@ -52,8 +54,19 @@ if TYPE_CHECKING:
 
 _BATCH_CELLS = 2**22
 _FEWEST_ROWS, _MOST_ROWS = 16, 2**16
-_STATUSES = ("ok", "impossible truth", "impossible", "unknown state")
+_STATUSES = (
+    "ok",
+    "impossible truth",
+    "impossible",
+    "unknown state",
+    "outside support",
+    "unanswered",
+)
 _ROWS_NAMED = 5
+
+
+def _as_warning(found: Diagnostic) -> None:
+    warnings.warn(found.message, stacklevel=1)
 
 
 class _Options(TypedDict, total=False):
@@ -62,6 +75,7 @@ class _Options(TypedDict, total=False):
     do: Given
     scenario: str | None
     progress: Progress
+    warn: Callable[[Diagnostic], None]
 
 
 @overload
@@ -108,8 +122,11 @@ def sample(
     out: TableTarget | None = None,
     library: FrameLibrary = "polars",
     progress: Progress = no_progress,
+    warn: Callable[[Diagnostic], None] = _as_warning,
 ) -> Any:
-    """`n` exact, independent draws of every node, as a data frame, or streamed to `out`.
+    """`n` independent draws of every node, as a data frame, or streamed to `out`.
+
+    They are exact, unless the evidence needs weighted draws. Then `warn` is told so.
 
     `evidence` and `do` are mappings from nodes to values, or text as after a query's `|`, such
     as "worn" or "X1 = 2". A seed gives the same rows here and on the command line.
@@ -118,7 +135,8 @@ def sample(
     generator = np.random.Generator(np.random.SFC64(None if seed is None else _whole(seed, "seed")))
     spec = spec_of(source)
     model = model_under(spec, scenario)
-    batches = _batches(model, count, _evidence(spec, evidence, do), generator, progress)
+    draws = row_draws(model, _evidence(spec, evidence, do), generator)
+    batches = _batches(model, count, draws, progress, warn)
     if out is None:
         limits.require_memory(8 * count * len(model), f"holding {count:,} rows")
         return collect(batches, library, FrameLayout(_types(model), {}))
@@ -136,17 +154,22 @@ def _types(model: Model) -> dict[str, StateType]:
 
 
 def _batches(
-    model: Model, count: int, evidence: Evidence, generator: np.random.Generator, progress: Progress
+    model: Model,
+    count: int,
+    draws: RowDraws,
+    progress: Progress,
+    warn: Callable[[Diagnostic], None],
 ) -> Iterator[Columns]:
-    engine = rows_for(model)
     step = min(max(_BATCH_CELLS // len(model), _FEWEST_ROWS), _MOST_ROWS)
     for start in range(0, max(count, 1), step):
-        data = engine.sample(min(step, count - start), evidence, generator)
+        data = draws.take(min(step, count - start))
         yield {
             name: Coded(states, column, declared=True) if states else column
             for name, states, column in zip(*data, strict=True)
         }
         progress(start + data.row_count, count)
+    if draws.note:
+        warn(Diagnostic(draws.note, severity="warning"))
 
 
 def _whole(number: Any, subject: str) -> int:
@@ -246,7 +269,7 @@ def _predictor(
     spec = spec_of(source)
     require_apart(out, *spec.program.dependencies)
     model = model_under(spec, scenario)
-    return model, rows_for(model), spec.warnings
+    return model, predictor_for(model), spec.warnings
 
 
 class _PredictionRun:
@@ -266,7 +289,8 @@ class _PredictionRun:
         self._scores = [StateScore() if model.states_of(node) else ErrorScore() for node in targets]
         self.row_count = self._impossible = self._unknown = 0
         self._first_impossible: list[int] = []
-        self._log_likelihood = 0.0
+        self._log_likelihood = self._log_error = 0.0
+        self._outside = self._unanswered = self._sampled = 0
 
     def outputs(self, progress: Progress) -> Iterator[Columns]:
         for data in self._batches:
@@ -282,22 +306,34 @@ class _PredictionRun:
         status = np.where(self._batches.unknown, np.int32(3), np.int32(0))
         status[impossible] = 1 if self._targets else 2
         columns: list[tuple[str, Coded | AnyArray]] = list(self._batches.kept.items())
-        for node, posteriors, score in zip(
-            self._targets, found.posteriors, self._scores, strict=True
-        ):
-            columns += _posterior_columns(self._model, node, posteriors)
+        general = found if isinstance(found, GeneralPredictions) else None
+        for place, (node, score) in enumerate(zip(self._targets, self._scores, strict=True)):
+            posteriors, errors = found.posteriors[place], general and general.errors[place]
+            columns += _posterior_columns(self._model, node, posteriors, errors)
             score.add(posteriors, data.columns[node])
             status[np.isnan(posteriors[:, 0])] = 2
         columns += getattr(found, "extras", {}).items()
         columns.append(("log_likelihood", found.log_likelihood))
+        if general:
+            columns.append(("error(log_likelihood)", general.log_errors))
+            status[general.is_outside], status[general.is_unanswered] = 4, 5
+            self._count(general)
         columns.append(("status", Coded(_STATUSES, status, declared=True)))
         for row in np.flatnonzero(impossible)[: _ROWS_NAMED - len(self._first_impossible)]:
             self._first_impossible.append(self._batches.row_number(int(row)))
         self.row_count += data.row_count
         self._impossible += int(impossible.sum())
         self._unknown += int(self._batches.unknown.sum())
-        self._log_likelihood += float(found.log_likelihood[~impossible].sum())
+        self._log_likelihood += float(np.nansum(found.log_likelihood[~impossible]))
         return _named_apart(columns)
+
+    def _count(self, found: GeneralPredictions) -> None:
+        self._outside += int(found.is_outside.sum())
+        self._unanswered += int(found.is_unanswered.sum())
+        errors = np.column_stack([found.log_errors, *found.errors])
+        self._sampled += int((errors > 0).any(axis=1).sum())
+        # Rows share their draws, so their errors may all lean one way.
+        self._log_error += float(np.nansum(found.log_errors))
 
     def layout(self, headers: Sequence[str], index: Any) -> FrameLayout:
         """How the output with these headers, of which the kept ones are first, follows the data."""
@@ -328,10 +364,19 @@ class _PredictionRun:
             rows = [{"target": name, **row} for name, row in self.scores().items() if marker in row]
             if rows:
                 tables[key] = Table({field: [row[field] for row in rows] for field in rows[0]})
-        possible = self.row_count - self._impossible
-        of = f" of the {possible:,} possible ones" if self._impossible else ""
-        total = f"log-likelihood{of} {self._log_likelihood:.8g}"
+        summed = self.row_count - self._impossible - self._unanswered
+        kind = "that have one" if self._unanswered else "possible ones"
+        of = f" of the {summed:,} {kind}" if summed < self.row_count else ""
+        error = f" ± {self._log_error:.2g}" if self._log_error else ""
+        total = f"log-likelihood{of} {self._log_likelihood:.8g}{error}"
         notes = [f"{counted(self.row_count, 'row')}; {total}."]
+        general = {
+            "sampled_rows": self._sampled,
+            "unanswered_rows": self._unanswered,
+            "log_likelihood_error": self._log_error,
+        }
+        if self._sampled:
+            notes.append(f"Sampled rows: {self._sampled:,}. The `error` columns are 99.9% bounds.")
         if self._unknown:
             notes.append(f"Rows with an unknown state, taken as missing: {self._unknown:,}.")
         targets = ", ".join(spell(self._model.names[node]) for node in self._targets)
@@ -344,6 +389,7 @@ class _PredictionRun:
                 "impossible_rows": self._impossible,
                 "unknown_state_rows": self._unknown,
                 "log_likelihood": self._log_likelihood,
+                **(general if self._model.is_general else {}),
             },
             notes=tuple(notes),
         )
@@ -374,6 +420,16 @@ class _PredictionRun:
                 hint="the column `status` marks them",
                 severity="warning",
             )
+        for key, count, problem in (
+            ("outside", self._outside, "a cell is outside its distribution's support in"),
+            ("unanswered", self._unanswered, "there is no full answer for"),
+        ):
+            if count:
+                yield Diagnostic(
+                    f"{problem} {counted(count, 'row')}; in one, {self._engine.problems[key]}",
+                    hint="the column `status` marks them",
+                    severity="warning",
+                )
 
 
 def _best_header(name: str) -> str:
@@ -381,7 +437,7 @@ def _best_header(name: str) -> str:
 
 
 def _posterior_columns(
-    model: Model, node: int, posteriors: Floats
+    model: Model, node: int, posteriors: Floats, errors: Floats | None
 ) -> Iterator[tuple[str, Coded | AnyArray]]:
     """Each is headed by the expression that it answers."""
     name, states = spell(model.names[node]), model.states_of(node)
@@ -392,6 +448,9 @@ def _posterior_columns(
     else:
         headers = [f"mean({name})", f"variance({name})"]
     yield from zip(headers, np.ascontiguousarray(posteriors.T), strict=True)
+    if errors is not None:
+        headers = [f"error({header})" for header in headers]
+        yield from zip(headers, np.ascontiguousarray(errors.T), strict=True)
 
 
 def _named_apart(columns: list[tuple[str, Coded | AnyArray]]) -> Columns:

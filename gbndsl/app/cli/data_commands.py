@@ -22,7 +22,7 @@ from gbndsl.app.cli.group import (
     progress_bar,
     warn,
 )
-from gbndsl.core.diagnostics import GbnError
+from gbndsl.core.diagnostics import Diagnostic, GbnError
 from gbndsl.core.names import spell
 
 _TYPES = ("discrete", "gaussian", "ignore")
@@ -111,7 +111,7 @@ def _rowsprogress_bar(description: str, output: str | None) -> AbstractContextMa
 def sample_command(
     file: str, rows: int, seed: int | None, output: str | None, **options: Any
 ) -> None:
-    """Draw random rows from a network, exactly, under any evidence."""
+    """Draw random rows from a network, under any evidence."""
     from gbndsl.app.api.networks import Spec
     from gbndsl.app.api.rows import sample
     from gbndsl.compiler.loader import load_valid
@@ -119,8 +119,11 @@ def sample_command(
     spec = Spec(load_valid(file))
     warn(spec.warnings)
     used = int.from_bytes(os.urandom(4)) if seed is None else seed
+    notes: list[Diagnostic] = []
+    options["warn"] = notes.append
     with _rowsprogress_bar("Sampling", output) as update:
         sample(spec, rows, seed=used, out=_rows_target(output), progress=update, **options)
+    warn(notes)
     if seed is None:
         click.echo(f"To draw these rows again, give --seed {used}", err=True)
 

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from gbndsl.report.structured import Finding
 
 _DATA_COMMANDS = ("sample", "predict", "fit", "learn")
-_SAMPLING_COMMANDS = ("run", "query", "diff", "report")
+_SAMPLING_COMMANDS = ("run", "query", "diff", "report", "predict")
 COMMANDS = (
     *("run", "query", "check", "diff", "fmt", "apply", "prune", "compile", "convert"),
     *(*_DATA_COMMANDS, "report", "draw", "lsp"),
@@ -152,7 +152,7 @@ draws_option = click.option(
     metavar="N",
     callback=_set_draws,
     expose_value=False,
-    help="Sample with N draws whatever has no exact answer; 65,536 for a model that needs them.",
+    help="Sample with N draws whatever has no exact answer; 65,536, or 4,096 a row in predict.",
 )
 
 

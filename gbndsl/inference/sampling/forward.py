@@ -171,7 +171,7 @@ class Forward:
         for child in children:
             family = {parent: values.get(parent) for parent in nodes.parents(child)}
             columns = [
-                self._chances(child, draws, family | {node: state})[..., values[child]]
+                _of_state(self._chances(child, draws, family | {node: state}), values[child])
                 for state in range(nodes.sizes[node])
             ]
             chances = chances * np.stack(np.broadcast_arrays(*columns), axis=-1)
@@ -193,7 +193,7 @@ class Forward:
         value = draws.values[node]
         if self.nodes.sizes[node]:
             weight = self.findings.weights[node][value] if node in self.findings.weights else 1.0
-            draws.weigh(np.log(self._chances(node, draws, draws.values)[..., value] * weight))
+            draws.weigh(np.log(_of_state(self._chances(node, draws, draws.values), value) * weight))
         else:
             self._weigh_value(node, self.law(node, draws), value, draws)
 
@@ -285,6 +285,12 @@ class Forward:
     @staticmethod
     def _rows(rows: Iterable[Any], draws: Draws) -> Floats:
         return np.array([np.broadcast_to(row, draws.count) for row in rows])
+
+
+def _of_state(chances: Any, state: Any) -> Any:
+    """The state may differ from draw to draw, as where they stand for the rows of a table."""
+    is_paired = np.ndim(state) and chances.ndim > 1
+    return chances[np.arange(len(state)), state] if is_paired else chances[..., state]
 
 
 def _no_density(name: str) -> GbnError:

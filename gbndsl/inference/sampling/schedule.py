@@ -23,10 +23,16 @@ _MOST_LINEAR = 3000
 _DEPENDENT = 1e-7  # the part of a finding's sd that others leave, when it only repeats them
 
 
-def scheduled(model: Model, evidence: Evidence, wanted: Iterable[int]) -> Forward:
-    """Steps for the evidence, which has no `do`, and then for the wanted nodes."""
+def scheduled(
+    model: Model, evidence: Evidence, wanted: Iterable[int], given: Iterable[int] = ()
+) -> Forward:
+    """Steps for the evidence, which has no `do`, and then for the wanted nodes.
+
+    The `given` nodes get no step: the caller has their values.
+    """
     nodes = Conditionals(model)
     schedule = _Schedule(nodes, Findings(nodes, evidence))
+    schedule.forward.order.update(dict.fromkeys(given))
     schedule.meet_findings()
     schedule.draw(wanted)
     return schedule.forward
