@@ -9,6 +9,7 @@ this engine's network to the other.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -64,6 +65,8 @@ class Divergence(NamedTuple):
     shares: Floats | None = None  # one for each node, where the measure has shares
     notes: tuple[str, ...] = ()  # such as the node or table row that makes it infinite
     error: float = 0.0  # a bound, where the value is integrated numerically
+    estimate: Estimate | None = None  # the value again, where it is sampled or only bounded
+    share_errors: Mapping[int, float] = MappingProxyType({})
 
     def by_node(self, names: Sequence[str]) -> dict[str, float] | None:
         """The shares that are not 0, largest first."""

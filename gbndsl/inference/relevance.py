@@ -39,6 +39,12 @@ class Part(NamedTuple):
         return Part(own, evidence_within(evidence, inside, position), nodes, position)
 
 
+def below_general(model: Model) -> Bools:
+    """The general and the correlated nodes, and their descendants."""
+    correlated = (node for group in model.correlations for node in group.nodes)
+    return model.dag.descendants([*model.general, *correlated])
+
+
 class Relevance:
     """The components of one question."""
 

@@ -13,9 +13,9 @@ from gbndsl.core.arrays import Floats, Ints, indices
 from gbndsl.core.diagnostics import GbnError, Intractable
 from gbndsl.core.effort import current_effort
 from gbndsl.inference.planner import single
-from gbndsl.inference.protocol import Components, Explanation, Joint
+from gbndsl.inference.protocol import Components, Divergence, Explanation, Joint, Measure
 from gbndsl.inference.questions import Inference
-from gbndsl.model import Evidence, Marginals
+from gbndsl.model import NO_EVIDENCE, Evidence, Marginals, Model
 from gbndsl.model.estimates import Estimate, Number, combined
 from gbndsl.model.evidence import (
     Event,
@@ -126,6 +126,36 @@ class Routing(Inference):
             lambda: _sampling().joint(part.model, own, part.evidence),
         )
         return found
+
+    def exact_joint(self, nodes: Ints, evidence: Evidence) -> Joint | None:
+        """None if it would have to be sampled."""
+        part = self._part(nodes, evidence)
+        own = part.position[nodes]
+        found: Joint | None = self._choose(
+            part,
+            lambda exact: exact.joint(own),
+            lambda: _by_routes("joint", part.model, own, part.evidence),
+            lambda: None,
+        )
+        return found
+
+    def kl(self, other: Model) -> Divergence:
+        if self.model.is_general or other.is_general:
+            return self.divergence("kl", other, None, NO_EVIDENCE)
+        return super().kl(other)
+
+    def divergence(
+        self, measure: Measure, other: Model, targets: Ints | None, evidence: Evidence
+    ) -> Divergence:
+        if not (self.model.is_general or other.is_general or evidence.events):
+            return super().divergence(measure, other, targets, evidence)
+        measured = _sampling("marginal_kl").divergence
+        found: Divergence = measured(measure, self.model, other, targets, evidence)
+        return found
+
+    def prior_marginals(self, nodes: Ints) -> Marginals:
+        is_general = self.model.is_general
+        return self.marginals(nodes, NO_EVIDENCE) if is_general else super().prior_marginals(nodes)
 
     def chance(self, event: Event, evidence: Evidence) -> Number:
         """As `probability`, which is only ever exact."""

@@ -46,7 +46,16 @@ def with_states(model: Model, wanted: Mapping[str, tuple[str, ...]]) -> Model:
         for node, each in switches.items()
     }
     widened = DiscreteBlock(discrete.names, discrete.dag, states, conditionals)
-    return Model(model.names, widened, gaussian, switches)
+    general = model.general
+    if general:
+        from gbndsl.model.conversions import with_picked_states
+
+        named = {discrete.names[node]: each.tolist() for node, each in picks.items()}
+        general = {
+            node: with_picked_states(each, named.get(model.names[node]), named)
+            for node, each in general.items()
+        }
+    return Model(model.names, widened, gaussian, switches, general, model.correlations)
 
 
 def all_states(guest: Model, host: Model) -> dict[str, tuple[str, ...]]:
@@ -165,7 +174,9 @@ def _require_same_nodes(first: Model, second: Model) -> None:
         )
 
 
-def is_unedited(first: Floats, second: Floats, scale: Floats | float = 0.0) -> Bools:
+def is_unedited(
+    first: Floats | float, second: Floats | float, scale: Floats | float = 0.0
+) -> Bools:
     """|first - second| <= 16 eps (max(|first|, |second|) + scale): one number in two versions.
 
     It allows only for converting between forms, such as an sd and a variance, so it is stricter
@@ -180,6 +191,7 @@ def is_unedited(first: Floats, second: Floats, scale: Floats | float = 0.0) -> B
 def _inherited_size(model: GaussianBlock) -> Floats:
     """The size of the terms that lie between each node's intercept and its mean."""
     terms = np.abs(model.coefficients * model.means[model.dag.parents])
+    terms[np.isnan(terms)] = 0.0  # below a general node, no mean is known
     return np.bincount(model.dag.children, terms, len(model)).astype(np.float64)
 
 
@@ -213,6 +225,19 @@ def snapped(values: Floats, onto: Floats, scale: Floats | float = 0.0) -> Floats
     return np.where(is_unedited(values, onto, scale), onto, values)
 
 
+def _with_arguments_of(guest: Model, host: Model) -> Model:
+    """Wherever an argument of a general node is the same function in both."""
+    from gbndsl.model.normal_forms import same_arguments
+
+    nodes = {}
+    for node, own in guest.general.items():
+        if (same := same_arguments(guest, node, host, node)) and any(same):
+            nodes[node] = (
+                host.general[node] if all(same) else own.borrowing(host.general[node], same)
+            )
+    return guest.with_general(nodes)
+
+
 def without_rounding(guest: Model, host: Model) -> Model:
     """The guest, over the same nodes, with whatever differs only by rounding made equal.
 
@@ -220,11 +245,22 @@ def without_rounding(guest: Model, host: Model) -> Model:
     with a discrete ancestor has no one mean to convert by, and keeps its location and spread.
     """
     old, new, nodes = guest.gaussian, host.gaussian, np.arange(len(host.gaussian))
+    if guest.general and host.general:
+        guest = _with_arguments_of(guest, host)
     if not old:
         return guest
     locations, spreads = in_forms_of(old, nodes, new, nodes)
     match = matching_arcs(old.dag.parents, old.dag.children, new.dag.parents, new.dag.children)
-    keeps = old.dag.descendants(list(guest.switches)) if guest.switches else False
+    mixed = [*guest.switches, *(guest.local[x] for x in guest.general if not guest.is_discrete[x])]
+    keeps = old.dag.descendants(mixed) if mixed else False
+    if guest.general or host.general:  # a general node has no numbers here, and no mean
+        keeps = keeps | np.isnan(new.locations)
+        plain = keeps & ~old.by_mean & ~new.by_mean, keeps & (old.by_sd == new.by_sd)
+        old = old.replace(
+            locations=np.where(plain[0], snapped(old.locations, new.locations), old.locations),
+            spreads=np.where(plain[1], snapped(old.spreads, new.spreads), old.spreads),
+        )
+        guest = guest.with_blocks(gaussian=old)
     fields = {
         "coefficients": snapped(old.coefficients, np.append(new.coefficients, np.nan)[match]),
         "locations": np.where(keeps, old.locations, locations),

@@ -10,16 +10,25 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from gbndsl.core.arrays import Bools, Floats, Ints, alike, frozen, indices, stacked
 from gbndsl.core.dag import matching_arcs, same_arcs
-from gbndsl.model.alignment import in_forms_of, is_unedited, state_positions
+from gbndsl.model.alignment import (
+    all_states,
+    in_forms_of,
+    is_unedited,
+    state_positions,
+    with_states,
+)
 from gbndsl.model.discrete import Compact, Conditional, NoisyMax, When, require_table_size
 from gbndsl.model.entries import Entry, Kind
 from gbndsl.model.network import Model, shared_names
+
+if TYPE_CHECKING:
+    from gbndsl.model.general import Pair
 
 
 def differs(first: Floats | float, second: Floats | float) -> Bools:
@@ -262,7 +271,51 @@ class Difference:
         """For each node, whether it is shared and has other numbers, forms or parents."""
         touched = self.edited_nodes | self.rewired_nodes
         touched[self._children(self.edited_coefficients)] = True
+        touched[list(self.changed_general)] = True
         return touched
+
+    @cached_property
+    def general_nodes(self) -> Bools:
+        """For each node, whether it is shared, and general in either version."""
+        general = np.zeros(len(self.after) + 1, dtype=np.bool_)  # the last is for removed nodes
+        general[list(self.after.general)] = general[self.now[list(self.before.general)]] = True
+        return general[:-1] & (self.formerly >= 0)
+
+    @cached_property
+    def with_all_states(self) -> tuple[Model, Model]:
+        """Both versions, each with the other's states too, in one order."""
+        states = all_states(self.before, self.after)
+        return with_states(self.before, states), with_states(self.after, states)
+
+    @cached_property
+    def changed_general(self) -> dict[int, list[int] | None]:
+        """The changed arguments of `general_nodes`; None for one that has another form."""
+        found: dict[int, list[int] | None] = {}
+        for node in np.flatnonzero(self.general_nodes).tolist():
+            from gbndsl.model.normal_forms import same_arguments
+
+            old, new = self.with_all_states
+            same = same_arguments(old, int(self.formerly[node]), new, node)
+            if same is None or not all(same):
+                is_alike = same and new.general[node].distribution == self.after.general[node][0]
+                found[node] = [at for at, x in enumerate(same or ()) if not x] if is_alike else None
+        return found
+
+    @cached_property
+    def changed_correlations(self) -> dict[tuple[int, int], tuple[Pair, Pair]]:
+        """The old and the new, for pairs of shared nodes."""
+        if not (self.before.correlations or self.after.correlations):
+            return {}
+        from gbndsl.model.general import Pair, pairs_of
+
+        now = dict(zip(*(each.tolist() for each in self.shared_nodes), strict=True))
+        kept = dict(zip(now.values(), now.values(), strict=True))
+        old = pairs_of(group.among(now) for group in self.before.correlations)
+        new = pairs_of(group.among(kept) for group in self.after.correlations)
+        both = {
+            x: (old.get(x, Pair(0.0, -1)), new.get(x, Pair(0.0, -1))) for x in sorted(old | new)
+        }
+        return {x: (a, b) for x, (a, b) in both.items() if not is_unedited(a.value, b.value)}
 
     def _children(self, arcs: Bools | Ints) -> Ints:
         """The nodes that these arcs of the old Gaussian block now lead to."""
@@ -290,7 +343,9 @@ class Difference:
         changed = self.touched_nodes.copy()
         changed[plain] = (locations != new.locations[ours]) | (spreads != new.spreads[ours])
         changed[self._children(self._changed_arcs)] = True
-        return changed | self.rewired_nodes
+        changed = (changed | self.rewired_nodes) & ~self.general_nodes
+        changed[list(self.changed_general)] = True
+        return changed
 
     def rows(self, node: int) -> RowMatching | None:
         """None if the node lost a discrete parent. A new parent's states share one old row."""
@@ -323,7 +378,7 @@ class Difference:
             (locations, new.locations[ours], new.by_mean[ours], (Kind.INTERCEPT, Kind.MEAN)),
             (spreads, new.spreads[ours], new.by_sd[ours], (Kind.VARIANCE, Kind.SD)),
         ):
-            for at in np.flatnonzero(was != becomes).tolist():
+            for at in np.flatnonzero((was != becomes) & ~self.general_nodes[plain]).tolist():
                 entry = Entry(kinds[int(forms[at])], int(plain[at]))
                 yield ChangedEntry(entry, float(was[at]), float(becomes[at]))
         whole, arcs_now = self.after.gaussian_nodes, self.gaussian_arcs_now
@@ -333,7 +388,7 @@ class Difference:
             if not self.switched[child]:
                 numbers = float(old.coefficients[former]), float(new.coefficients[arc])
                 yield ChangedEntry(Entry(Kind.ARC, child, parent), *numbers)
-        for node in np.flatnonzero(self.switched).tolist():
+        for node in np.flatnonzero(self.switched & ~self.general_nodes).tolist():
             if matching := self.rows(node):
                 yield from self._changed_in_rows(node, matching)
 

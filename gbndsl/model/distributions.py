@@ -15,6 +15,8 @@ from gbndsl.model.formulas import Value
 from gbndsl.model.laws import Law
 
 DEFINITION, THRESHOLD = "=", "when"
+# No text has these. They give each state's probability, so that states can be put in any order.
+LISTED, SELECTED = "listed", "selected"
 _PERCENTILE = re.compile(r"p(\d+(?:\.\d+)?)")
 
 
@@ -72,8 +74,12 @@ def _triangular(low: Value, mode: Value, high: Value) -> Law:
     return laws.Triangular(low, high - low, _mode(low, mode, high))
 
 
+def _listed(*chances: Value) -> Law:
+    return laws.Categorical(np.stack(np.broadcast_arrays(*chances), axis=-1))
+
+
 def _threshold(event: Value) -> Law:
-    return laws.Categorical(np.stack([1.0 * event, 1.0 - event], axis=-1))
+    return _listed(1.0 * event, 1.0 - event)
 
 
 _THREE_POINTS = {"low": ANY, "mode": ANY, "high": ANY}
@@ -160,11 +166,11 @@ class Distribution(NamedTuple):
 
     @property
     def is_definition(self) -> bool:
-        return self.family in (DEFINITION, THRESHOLD)
+        return self.family in (DEFINITION, THRESHOLD, SELECTED)
 
     @property
     def has_states(self) -> bool:
-        return self.family in WITH_STATES
+        return self.family in (*WITH_STATES, LISTED, SELECTED)
 
     @property
     def in_words(self) -> str:
@@ -178,6 +184,8 @@ class Distribution(NamedTuple):
 
     @property
     def form(self) -> Form:
+        if self.family in (LISTED, SELECTED):
+            return Form(dict.fromkeys(self.keys, PROBABILITY), 0, _listed)
         forms = FAMILIES[self.family]
         if self.family == "ordered":
             return forms[0]._replace(arguments=dict.fromkeys(self.keys, ANY))

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gbndsl.core.arrays import Bools, Floats, Ints
-from gbndsl.model.alignment import all_states, is_unedited, with_states
+from gbndsl.model.alignment import is_unedited
 from gbndsl.model.difference import Difference
 from gbndsl.model.discrete import When, rows_of
 from gbndsl.model.evidence import Event, InState, Threshold, holds
@@ -87,8 +87,8 @@ def redefined_nodes(difference: Difference) -> Ints:
         return np.empty(0, dtype=np.int64)
     nodes = np.flatnonzero(difference.defined_nodes & difference.touched_nodes)
     changed = ~(are_exact(before, formerly[nodes]) & are_exact(after, nodes))
-    is_rewired = difference.rewired_nodes[nodes]
-    is_plain = ~(after.is_discrete | difference.switched)[nodes] & ~is_rewired
+    is_rewired, is_general = difference.rewired_nodes[nodes], difference.general_nodes[nodes]
+    is_plain = ~(after.is_discrete | difference.switched)[nodes] & ~is_rewired | is_general
     changed |= is_plain & difference.changed_nodes[nodes]
     if len(rest := np.flatnonzero(~changed & ~is_plain)):
         comparison = _Comparison(difference)
@@ -99,9 +99,7 @@ def redefined_nodes(difference: Difference) -> Ints:
 
 class _Comparison:
     def __init__(self, difference: Difference) -> None:
-        before, after = difference.before, difference.after
-        states = all_states(before, after)
-        self.models = with_states(before, states), with_states(after, states)
+        self.models = difference.with_all_states
         self.shared = set(difference.shared)
         self.substituted = 0
 
@@ -185,7 +183,7 @@ class _Values:
 
     def _input(self, node: int, depth: int) -> dict[str | None, Any]:
         model, name = self.model, self.model.names[node]
-        if model.definitions[node] and self.is_substituted(name):
+        if model.definitions[node] and node not in model.general and self.is_substituted(name):
             if node not in self.known:
                 self.comparison.substituted += 1 + len(model.dag.parents_of(node))
                 if depth > _MOST_DEPTH or self.comparison.substituted > _MOST_SUBSTITUTED:

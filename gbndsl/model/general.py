@@ -91,6 +91,11 @@ class GeneralNode(NamedTuple):
         shared = NO_SHARED if offset is None else np.append(np.zeros(offset), self.shared)
         return self.with_leaves(move)._replace(shared=shared)
 
+    def borrowing(self, other: GeneralNode, chosen: Sequence[bool]) -> Self:
+        """With the chosen arguments as another network's node has them."""
+        pairs = zip(self.arguments, other.moved(None).arguments, chosen, strict=True)
+        return self._replace(arguments=tuple(b if is_chosen else a for a, b, is_chosen in pairs))
+
     def signature(self) -> tuple[object, ...]:
         """Equal for nodes with the same formulas and values, whatever their places and `let`s."""
 

@@ -275,13 +275,13 @@ def marginals_table(marginals: Marginals, most: int | None = None) -> Table:
     own = marginals_table(marginals.errors, most).as_lists()
     if "sd" in own:  # the wider side of the variance's interval, after the root
         pairs = zip(columns["variance"], own["variance"], strict=True)
-        own["sd"] = [v if v is None else _error_of_root(v, error) for v, error in pairs]
+        own["sd"] = [v if v is None else error_of_root(v, error) for v, error in pairs]
     return Table(columns).with_errors(
         {key: own[key] for key in keys if key not in ("node", "state")}
     )
 
 
-def _error_of_root(square: float, error: float) -> float:
+def error_of_root(square: float, error: float) -> float:
     root = math.sqrt(square)
     return max(root - math.sqrt(max(square - error, 0.0)), math.sqrt(square + error) - root)
 

@@ -11,6 +11,7 @@ from gbndsl.analysis.gate.records import Change, ChangedDefinition, FileVerdict,
 from gbndsl.core.diagnostics import printable
 from gbndsl.core.names import and_more, counted, spell, spell_list, spell_state
 from gbndsl.model import Result, Table
+from gbndsl.model.estimates import show_estimate
 from gbndsl.report.blocks import (
     USUAL_ROWS,
     Block,
@@ -79,12 +80,18 @@ def summary_of(file: FileVerdict) -> str:
         return _STATUS_NOTES[file.status]
     if file.kl is None:
         return "the KL could not be computed"
-    return f"KL(old ‖ new) = {show_number(file.kl)} nats"
+    return f"KL(old ‖ new) = {_shown(file.kl, file.error)} nats"
+
+
+def _shown(value: float, error: float | None) -> str:
+    return show_estimate(value, error) if error else show_number(value)
 
 
 def describe(change: Change) -> str:
     kind = "" if change.kind == "let" else change.kind
-    if change.kind == "definition":
+    if change.kind == "definition" or (
+        type(change.old) is type(change.new) is str and change.row >= 0
+    ):
         old, new = _abridged(change)
         change = change._replace(old=old, new=new)
     return " ".join(filter(None, (kind, printable(change.subject), _detail(change))))
@@ -119,19 +126,32 @@ def _abridged(change: Change | ChangedDefinition) -> tuple[str, str]:
 def _definition_note(each: ChangedDefinition) -> str:
     old, new = _abridged(each)
     moved, state = each.moved, spell_state(each.moved.get("state", ""))
+
+    def shown(key: str) -> str:
+        return _shown(moved[key], moved.get(f"{key}_error"))
+
     moves = [
-        f"{label} from {show_number(moved[f'old {key}'])} to {show_number(moved[f'new {key}'])}"
-        for key, label in (("mean", "mean"), ("sd", "sd"), ("P", f"P({state})"))
+        f"{label} from {shown(f'old {key}')} to {shown(f'new {key}')}"
+        for key, label in {
+            "mean": "mean",
+            "sd": "sd",
+            "median": "median",
+            "P": f"P({state})",
+        }.items()
         if f"old {key}" in moved
     ]
     note = f"Definition of {spell_list(each.nodes, most=1)} was `{old}`, and is `{new}`"
     return printable(f"{note}: {', '.join(moves)}." if moves else f"{note}.")
 
 
-def _naming_hint(each: ChangedDefinition) -> str:
+def _naming_hint(each: ChangedDefinition, file: FileVerdict) -> str:
+    name = each.unnamed[-1]
+    call = f"drift({spell(name)})"
+    if file.models and file.models[1].general and name in file.models[1].gaussian.index:
+        call = f"change(quantile({spell(name)}, 0.9))"
     return (
         "The KL leaves definitions out. Accept the change, or limit this node or one below it, "
-        f"as in `assert drift({spell(each.unnamed[-1])}) < LIMIT`."
+        f"as in `assert {call} < LIMIT`."
     )
 
 
@@ -213,13 +233,15 @@ def _explanation(group: Sequence[FileVerdict], limits: RowLimits) -> Iterator[Bl
 
 
 def _changes_table(changes: Sequence[Change]) -> Table:
-    return Table(
+    table = Table(
         {
             "change": list(map(describe, changes)),
             "own KL": [change.kl for change in changes],
             "at": [_line_of(change) for change in changes],
         }
     )
+    errors = [change.error or 0.0 for change in changes]
+    return table.with_errors({"own KL": errors}) if any(errors) else table
 
 
 def _line_of(change: Change) -> str:
@@ -238,7 +260,7 @@ def _decision(group: Sequence[FileVerdict], strict: bool) -> Iterator[Block]:
         yield Heading(printable(failure), "fail" if accepted is None else "waived")
     waiting = (each for each in group if each.accepted is None)
     if unchecked := [one for each in waiting for one in each.unchecked_definitions]:
-        yield Sentence(_naming_hint(unchecked[0]))
+        yield Sentence(_naming_hint(unchecked[0], file))
     limits = {
         (limit.expression, limit.value, limit.notes): (limit, each.accepted is not None)
         for each in waived_first
@@ -298,6 +320,7 @@ def change_record(change: Change) -> dict[str, Any]:
     keys = ("kind", "subject", "node", "old", "new", "share")
     fields = {key: getattr(change, key) for key in keys}
     fields["own_kl"] = change.kl
+    fields |= {"own_kl_error": change.error} if change.error else {}
     return {**fields, "description": describe(change), **place_record(change.span)}
 
 
@@ -321,6 +344,7 @@ def _file_record(file: FileVerdict, strict: bool) -> dict[str, Any]:
         "status": file.status,
         "passed": file.passed,
         "kl": file.kl,
+        **{key: x for key, x in (("draws", file.draws), ("error", file.error)) if x is not None},
         "by_node": file.by_node,
         "changes": list(map(change_record, file.changes)),
         "moved": file.moved or [],
@@ -366,7 +390,9 @@ def _change_findings(group: Sequence[FileVerdict]) -> Iterator[Finding]:
     for change in changes[:_MOST_ANNOTATED_CHANGES]:
         message = describe(change)
         if change.kl is not None and file.kl is not None:
-            message += f"\nIts own KL is {show_number(change.kl)}; in all, {summary_of(file)}"
+            message += (
+                f"\nIts own KL is {_shown(change.kl, change.error)}; in all, {summary_of(file)}"
+            )
         yield Finding(
             "warning" if failed else "notice", file.path, change.kind, message, change.span
         )

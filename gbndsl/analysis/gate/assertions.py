@@ -3,21 +3,28 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Iterator
 from functools import cached_property
 from typing import cast
+
+import numpy as np
 
 from gbndsl.analysis.gate.drift import drift
 from gbndsl.analysis.gate.versions import AssertionSet, Versions
 from gbndsl.analysis.queries.arithmetic import evaluated, labelled
 from gbndsl.analysis.queries.evaluator import Evaluator
 from gbndsl.compiler.checker import with_network
-from gbndsl.compiler.program import Program, Question, Request
+from gbndsl.compiler.program import Calculation, Program, Question, Request
 from gbndsl.compiler.restatement import dropped_assertions
+from gbndsl.core.arrays import indices
 from gbndsl.core.diagnostics import Diagnostic, GbnError
+from gbndsl.core.effort import effort
 from gbndsl.core.names import spell, spell_list, spell_state
 from gbndsl.model import Model, Result
 from gbndsl.model.alignment import all_states, with_states
+from gbndsl.model.difference import Difference
+from gbndsl.model.estimates import Estimate, Number, combined, show_estimate, value_of
 from gbndsl.model.evidence import nodes_in
 
 _ORIGINS = {
@@ -151,18 +158,16 @@ def _answer(side: _Side, question: Question, request: Request) -> Result:
     """A call that compares nothing is asked of the old version, so no edit moves its own limit."""
     try:
         if request.function.name == "drift":
-            value, unit, notes = _drift(side, request)
-        elif request.function.compares_versions:
-            value, unit, notes = _movement(side, request, _in_other(side, question, request))
-        elif side.is_old:
+            return _drift(side, request)
+        if request.function.compares_versions:
+            return _movement(side, request, _in_other(side, question, request))
+        if side.is_old:
             return side.own.answer(request, brief=True)
-        else:
-            return side.other.answer(_in_other(side, question, request), brief=True)
+        return side.other.answer(_in_other(side, question, request), brief=True)
     except GbnError:
         if missing := _missing_state(side, request):
             raise _NotShared(missing) from None
         raise
-    return Result(value=value, unit=unit, notes=notes)
 
 
 def _in_other(side: _Side, question: Question, request: Request) -> Request:
@@ -183,31 +188,61 @@ def _missing_state(side: _Side, request: Request) -> str:
     return ""
 
 
-def _drift(side: _Side, request: Request) -> tuple[float, str, tuple[str, ...]]:
+def _drift(side: _Side, request: Request) -> Result:
     own, other = side.own.program.model, side.other_as_declared
     _require_shared(own, other, [*request.arguments, *nodes_in(request.evidence)])
     targets = [own.names[node] for node in request.arguments] or None
     old, new = (own, other) if side.is_old else (other, own)
-    value, _, notes = drift(old, new, targets, request.evidence, own)
-    return value, "nats", notes if targets or not request.evidence.is_empty else ()
+    found = drift(old, new, targets, request.evidence, own).result
+    return found if targets or not request.evidence.is_empty else found._replace(notes=())
 
 
-def _movement(side: _Side, request: Request, there: Request) -> tuple[float, str, tuple[str, ...]]:
-    own = cast(float, side.own.answer(request.arguments[0], brief=True).value)
-    other = cast(float, side.other.answer(there.arguments[0], brief=True).value)
+def _movement(side: _Side, request: Request, there: Request) -> Result:
+    asked = (side.own, request.arguments[0]), (side.other, there.arguments[0])
+    with effort(sources=frozenset[str]().union(*(each.sources(call) for each, call in asked))):
+        own, other = (each.answer(call, brief=True) for each, call in asked)
     old, new = (own, other) if side.is_old else (other, own)
-    value = 0.0 if old == new else abs(new - old)
-    if request.function.name == "ratio":
-        value = _ratio(old, new)
-    return value, "", (f"It moved from {old:.6g} to {new:.6g}.",)
+    first, last = (show_estimate(cast(float, each.value), each.error) for each in (old, new))
+    numbers = old.number, new.number
+    if old.error and old.value == new.value and not _can_move(side, request.arguments[0]):
+        numbers = (cast(float, old.value),) * 2
+    measure = _ratio if request.function.name == "ratio" else _change
+    return Result(notes=(f"It moved from {first} to {last}.",)).with_number(measure(*numbers))
 
 
-def _ratio(old: float, new: float) -> float:
+def _can_move(side: _Side, asked: Request | Calculation) -> bool:
+    """Whether an edit bears on it. Equal estimates do not show that none does."""
+    own = side.own.program.model
+    difference = Difference(side.other_as_declared, own)
+    edited = difference.changed_nodes | (difference.formerly < 0)
+    edited[indices(x for pair in difference.changed_correlations for x in pair)] = True
+    if any(each.under or each.function.home.startswith("div") for each in asked.requests):
+        return bool(edited.any())
+    return bool(edited[[own.index[name] for name in side.own.sources(asked)]].any())
+
+
+def _change(old: Number, new: Number) -> Number:
+    if not (isinstance(old, Estimate) or isinstance(new, Estimate)):
+        return 0.0 if old == new else abs(new - old)
+    if math.isinf(value_of(old) - value_of(new)):
+        return math.inf
+    step: Number = combined(np.subtract, *sorted((old, new), key=value_of, reverse=True))
+    return step
+
+
+def _ratio(old: Number, new: Number) -> Number:
     """The larger size over the smaller. No factor leads to 0, or to the other sign."""
-    if old == new:
+    smaller, larger = sorted((old, new), key=lambda each: abs(value_of(each)))
+    low, high = value_of(smaller), value_of(larger)
+    sampled = [each for each in (old, new) if isinstance(each, Estimate)]
+    if any(abs(each.value) <= each.error for each in sampled):  # its sign is not known
+        return Estimate.within(abs(high / low) if low else 1.0, math.inf, sampled[0].draws)
+    if low == high and not sampled:
         return 1.0
-    smaller, larger = sorted((abs(old), abs(new)))
-    return larger / smaller if smaller > 0 and (old > 0) == (new > 0) else math.inf
+    if not low or (low > 0) != (high > 0) or math.isinf(high):
+        return math.inf
+    factor: Number = combined(operator.truediv, larger, smaller)
+    return factor
 
 
 def _require_shared(own: Model, other: Model, nodes: list[int]) -> None:

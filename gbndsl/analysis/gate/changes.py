@@ -32,9 +32,13 @@ _PARTS_OF_FORMULAS = ("arc added", "arc removed", "fixed mark added", "fixed mar
 def changes_between(versions: Versions) -> list[Change]:
     finders = (_node_changes, _state_changes, _arc_changes, _equation_changes, _table_changes)
     changes = [change for find in (*finders, _mark_changes) for change in find(versions)]
-    if (nodes := np.flatnonzero(versions.defined_nodes)).size:  # each is told by its formula
-        defined = {versions.after.names[node] for node in nodes.tolist()}
-        changes = [e for e in changes if e.node not in defined or e.kind not in _PARTS_OF_FORMULAS]
+    if (nodes := np.flatnonzero(versions.defined_nodes | versions.general_nodes)).size:
+        told = {versions.after.names[node] for node in nodes.tolist()}  # each by its formulas
+        changes = [e for e in changes if e.node not in told or e.kind not in _PARTS_OF_FORMULAS]
+    if versions.before.is_general or versions.after.is_general:
+        from gbndsl.analysis.gate.general import general_changes
+
+        changes += general_changes(versions)
     return [*changes, *definition_changes(versions)]
 
 
@@ -57,6 +61,10 @@ def _formula(speller: Speller, name: str) -> str:
     model = speller.model
     node = model.index[name]
     local = int(model.local[node])
+    if node in model.general:
+        from gbndsl.analysis.gate.general import spell_distribution
+
+        return spell_distribution(model, node)
     if not model.is_discrete[node]:
         if not are_exact(model, np.array([node]))[0]:
             return "a noisy node"
@@ -217,9 +225,7 @@ def _coefficients(model: Model) -> Floats:
     gaussian, switches = model.gaussian, model.switches
     values = np.full(model.dag.arc_count, np.nan)
     switched = np.isin(gaussian.dag.children, list(switches))
-    values[~model.is_discrete[model.dag.parents]] = np.where(
-        switched, np.nan, gaussian.coefficients
-    )
+    values[model.is_linear_arc] = np.where(switched, np.nan, gaussian.coefficients)
     return values
 
 
@@ -262,7 +268,8 @@ def _table_differences(
 ) -> Iterator[Change]:
     """All but the changed rows. The nodes that may have some are added to `matched`."""
     after, places, edited = versions.after, versions.new.places, versions.edited_nodes.tolist()
-    tables = after.is_discrete & (versions.formerly >= 0) & ~versions.defined_nodes
+    tables = after.is_discrete & (versions.formerly >= 0)
+    tables &= ~(versions.defined_nodes | versions.general_nodes)
     for node in np.flatnonzero(tables).tolist():
         was, becomes = versions.conditionals(node)
         has_else = places is not None and places.has_else(node)
@@ -296,6 +303,7 @@ def _row_changes(
     is_first = np.append(True, nodes[1:] != nodes[:-1])
     owners, starts = np.cumsum(is_first) - 1, np.flatnonzero(is_first).tolist()
     listed, costs = nodes[is_first].tolist(), np.zeros(len(nodes))
+    weights = weights if all(node in weights for node in listed) else {}
     if weights:
         chances = stacked([weights[node] for node in listed])[owners, changed.old_rows]
         costs = weighted(chances, kl_terms(changed.old, changed.new).sum(axis=1))
@@ -324,6 +332,10 @@ def _row_probabilities(versions: Versions, nodes: list[int]) -> dict[int, Floats
     if not nodes:
         return {}
     before, names = versions.before, versions.after.names
+    if before.general:  # the rows below a general node have no exact probabilities
+        below = before.dag.descendants(list(before.general))
+        nodes = [node for node in nodes if not below[versions.formerly[node]]]
+        before = before.renumbered(np.flatnonzero(~below))
     found = inference_for(before).row_probabilities([before.index[names[node]] for node in nodes])
     return dict(zip(nodes, found, strict=True))
 

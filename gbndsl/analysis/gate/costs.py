@@ -14,53 +14,57 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
+from itertools import compress
 
 import numpy as np
 
-from gbndsl.analysis.gate.drift import drift
+from gbndsl.analysis.gate.drift import Drift, drift
 from gbndsl.analysis.gate.records import Change
 from gbndsl.analysis.gate.versions import Rename, Renaming, Versions, translated
+from gbndsl.compiler.program import Program
 from gbndsl.core.arrays import Bools, Floats, Ints, indices
 from gbndsl.core.dag import Dag
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.inference import inference_for, rows_for
 from gbndsl.inference.distances import excess_over_log
+from gbndsl.inference.relevance import below_general
 from gbndsl.model import GaussianBlock, Model
 from gbndsl.model.alignment import state_positions
 from gbndsl.model.dataset import MISSING_STATE, DataSet
 from gbndsl.model.difference import numbers_by_row
 from gbndsl.model.discrete import NoisyMax
 from gbndsl.model.entries import Kind
-from gbndsl.model.families import without_arcs
+from gbndsl.model.families import Equation, family_of, with_families, without_arcs
 
 _SPREADS = ("variance", "sd")
 _NUMBERS = ("mean", "intercept", "variance", "sd", "coefficient")
 _TABLE_SHAPES = ("state added", "state removed", "levels")
 # Each copy takes a pass over the network, so a large network is given fewer.
 _MOST_COPIES, _FEWEST_COPIES, _MOST_COPIED = 100, 4, 1_000_000
+_MOST_SAMPLED = 30
 
 
-def worst_first(
-    versions: Versions, changes: Sequence[Change], total: float, by_node: Mapping[str, float]
-) -> tuple[Change, ...]:
+def worst_first(versions: Versions, changes: Sequence[Change], found: Drift) -> tuple[Change, ...]:
     """With `kl` and `share` filled in. Of edits costed together, the first has their KL."""
-    shared = set(versions.shared)
+    shared, total, by_node = set(versions.shared), found.value, found.by_node
     edits = [each for each in changes if each.has_effect]
-    alone = _Costs(versions, shared, by_node)
     gated = [each for each in edits if each.node in shared and not each.nodes]
-    costs = [total] if len(edits) == len(gated) == 1 else alone.of(gated)
+    if len(edits) == len(gated) == 1:
+        costed = [gated[0]._replace(kl=total, error=found.error)]
+    elif versions.before.is_general or versions.after.is_general:
+        costed = _with_general_costs(versions, gated, by_node)
+    else:
+        costs = _Costs(versions, shared, by_node).of(gated)
+        costed = [each._replace(kl=cost) for each, cost in zip(gated, costs, strict=True)]
     whole = [each for each in edits if each.node in shared and each.nodes]
-    costed = [
-        each._replace(kl=cost, share=by_node.get(each.node))
-        for each, cost in zip(gated, costs, strict=True)
-    ]
-    groups = list(_grouped(costed, by_node))
+    costed = [each._replace(share=by_node.get(each.node)) for each in costed]
+    groups = list(_grouped(costed, found))
     for each in whole:  # they come with their own KL
         shares = [by_node[name] for name in each.nodes if name in by_node]
         groups.append([each._replace(share=sum(shares) if shares else None)])
     if len(groups) == 1 and groups[0][0].kl is None:  # the KL has no shares, but one cause
-        groups[0][0] = groups[0][0]._replace(kl=total)
+        groups[0][0] = groups[0][0]._replace(kl=total, error=found.error)
     groups += [[each] for each in changes if not (each.has_effect and each.node in shared)]
     groups.sort(key=lambda group: (not group[0].is_removal, -(group[0].kl or 0)))
     return tuple(each for group in groups for each in group)
@@ -70,9 +74,74 @@ def most_copies(model: Model) -> int:
     return min(_MOST_COPIES, max(_FEWEST_COPIES, _MOST_COPIED // max(model.dag.size, 1)))
 
 
-def _grouped(edits: Sequence[Change], by_node: Mapping[str, float]) -> Iterator[list[Change]]:
+def cost_of(edit: Change, networks: Callable[[], tuple[Model, Model] | None]) -> Change:
+    """With the KL between these two, if there are any."""
+    with suppress(GbnError):  # costs explain the verdict, and do not decide it
+        if pair := networks():
+            found = drift(*pair)
+            return edit._replace(kl=found.value, error=found.error)
+    return edit._replace(kl=None)
+
+
+def fits(versions: Versions, node: int) -> bool:
+    """Whether the old version has this node and its new parents, with the same states."""
+    before, after, formerly = versions.before, versions.after, versions.formerly
+    return all(
+        formerly[each] >= 0 and before.states_of(formerly[each]) == after.states_of(each)
+        for each in (node, *after.dag.parents_of(node).tolist())
+    )
+
+
+def _with_general_costs(
+    versions: Versions, edits: Sequence[Change], by_node: Mapping[str, float]
+) -> list[Change]:
+    """The closed forms hold only where no general node or correlation lies above."""
+    before, after = versions.before, versions.after
+    masks = [below_general(each) for each in (before, after)]
+    below = {*compress(before.names, masks[0]), *compress(after.names, masks[1])}
+    parts = (
+        x.renumbered(np.flatnonzero(~mask)) for x, mask in zip((before, after), masks, strict=True)
+    )
+    plain = Versions(*(Program("", each) for each in parts))
+    some = [at for at, each in enumerate(edits) if below.isdisjoint((*each.altered, each.parent))]
+    costs = _Costs(plain, set(plain.shared), by_node).of([edits[at] for at in some])
+    found = [each._replace(kl=None) for each in edits]
+    for at, cost in zip(some, costs, strict=True):
+        found[at] = edits[at]._replace(kl=cost)
+    rest = sorted(set(range(len(edits))) - set(some), key=lambda x: -by_node.get(edits[x].node, 0))
+    for at in rest[: min(most_copies(before), _MOST_SAMPLED)]:
+        found[at] = cost_of(edits[at], partial(_with_edit, versions, edits[at]))
+    return found
+
+
+def _with_edit(versions: Versions, edit: Change) -> tuple[Model, Model] | None:
+    """The old network, without an edit and with it, if it is to a number, argument or family."""
+    before, after = versions.before, versions.after
+    node, earlier = after.index[edit.node], before.index[edit.node]
+    if node in versions.changed_general and node in after.general and fits(versions, node):
+        own = after.general[node]
+        if edit.kind != "distribution":
+            chosen = [at == edit.row for at in range(len(own.arguments))]
+            own = before.general[earlier].borrowing(own, chosen) if any(chosen) else own
+        edited = before.with_general({earlier: own})
+        return None if edited.dag.find_cycle() or own.constant_fault() else (before, edited)
+    if edit.kind not in _NUMBERS or versions.general_nodes[node] or versions.switched[node]:
+        return None
+    family = family_of(before.with_blocks(gaussian=_in_new_forms(versions)), earlier)
+    assert isinstance(family, Equation)
+    if edit.parent is not None:
+        family.arcs[before.index[edit.parent]] = edit.new
+    elif edit.kind in _SPREADS:
+        family.spread, family.by_sd = edit.new, edit.kind == "sd"
+    else:
+        family.location = edit.new
+    return before, with_families(before, {earlier: family})
+
+
+def _grouped(edits: Sequence[Change], found: Drift) -> Iterator[list[Change]]:
     """An edit without a cost draws in all the edits to the nodes that it alters."""
     joined: dict[str, list[str]] = {}
+    by_node = found.by_node
     for edit in (each for each in edits if each.kl is None):
         smaller, larger = sorted(
             (joined.setdefault(name, [name]) for name in (edit.node, edit.altered[-1])), key=len
@@ -83,13 +152,14 @@ def _grouped(edits: Sequence[Change], by_node: Mapping[str, float]) -> Iterator[
     groups: dict[str, list[Change]] = {}
     for edit in edits:
         if edit.node in joined:
-            groups.setdefault(joined[edit.node][0], []).append(edit._replace(kl=None))
+            groups.setdefault(joined[edit.node][0], []).append(edit._replace(kl=None, error=None))
         else:
             yield [edit]
     for name, group in groups.items():
         first, *rest = sorted(group, key=lambda each: not each.is_removal)
         cost = sum(by_node.get(each, 0.0) for each in joined[name]) if by_node else None
-        yield [first._replace(kl=cost), *rest]
+        error = sum(found.errors.get(each, 0.0) for each in joined[name]) or None
+        yield [first._replace(kl=cost, error=error), *rest]
 
 
 class _Costs:
@@ -248,6 +318,8 @@ def _in_new_forms(versions: Versions) -> GaussianBlock:
         by_mean = np.append(by_mean, False)[now]
     if switches:
         by_mean = by_mean & ~old.dag.descendants(list(switches))
+    if versions.before.general:
+        by_mean = by_mean & ~np.isnan(old.means)
     if np.array_equal(by_mean, old.by_mean):
         return old
     return old.replace(locations=np.where(by_mean, old.means, old.intercepts), by_mean=by_mean)

@@ -22,6 +22,8 @@ from gbndsl.core.trees import Tree
 from gbndsl.model import Model
 from gbndsl.model.alignment import all_states, with_states
 from gbndsl.model.draft import Arcs, Draft, GaussianNodes, Part, SwitchedNode, TableNode, nowhere
+from gbndsl.model.general import GeneralNode, Pair, correlated_groups, pairs_of
+from gbndsl.model.network import general_fault
 
 _READERS = 12  # asked for each file, so that the work grows only as the number of models does
 
@@ -146,8 +148,13 @@ def other_version(program: Program, sources: Mapping[Relative, Collection[str]])
 
     parts: list[Part] = []
     definitions: list[int] = []
+    general = {}
     for at, name in enumerate(names):
         model = theirs[taken[name]] if name in taken else own
+        if (node := model.index[name]) in model.general:
+            general[name] = model.general[node].moved(None)
+            parts.append(_stand_in(name, model.states_of(node)))
+            continue
         if not _is_plain(model, name):
             parts.append(_declaration(model, name))
         elif name in taken and _is_plain(own, name):
@@ -156,7 +163,10 @@ def other_version(program: Program, sources: Mapping[Relative, Collection[str]])
             parts += _plain_declaration(model, name, _coefficients(model, name))
         definitions += [at] * bool(model.definitions[model.index[name]])
     try:
-        return valid_model(Draft(parts, definitions=definitions))
+        model = valid_model(Draft(parts, definitions=definitions))
+        if general or any(each.correlations for each in (own, *theirs.values())):
+            model = _with_general(model, general, _correlations(own, taken))
+        return model
     except GbnError as error:
         raise GbnError(
             f"the limits of {program.path} cannot be evaluated, since its nodes do not fit the "
@@ -165,12 +175,52 @@ def other_version(program: Program, sources: Mapping[Relative, Collection[str]])
         ) from None
 
 
+def _stand_in(name: str, states: tuple[str, ...]) -> Part:
+    if states:
+        return TableNode(name, states, (), np.full(len(states), 1 / len(states)), None)
+    unset = np.zeros(1, dtype=np.bool_)
+    return GaussianNodes([name], np.zeros(1), np.ones(1), unset, unset, nowhere)
+
+
+def _correlations(own: Model, taken: Mapping[str, Relative]) -> dict[frozenset[str], float]:
+    """As with arcs, a line may stand in a file that a relative does not read."""
+
+    def by_name(model: Model) -> dict[frozenset[str], float]:
+        pairs = pairs_of(model.correlations).items()
+        return {frozenset(model.names[x] for x in pair): each.value for pair, each in pairs}
+
+    found = by_name(own)
+    for relative in dict.fromkeys(taken.values()):
+        here, there = by_name(relative.here.model), by_name(relative.there)
+        for pair in here | there:
+            if any(taken.get(x) is relative for x in pair) and (pair in found or pair not in here):
+                found[pair] = there.get(pair, 0.0)
+    return found
+
+
+def _with_general(
+    model: Model, nodes: Mapping[str, GeneralNode], correlations: Mapping[frozenset[str], float]
+) -> Model:
+    pairs = {}
+    for names, value in correlations.items():
+        if value and all(name in model.index for name in names):
+            low, high = sorted(model.index[name] for name in names)
+            pairs[low, high] = Pair(value, -1)
+    general = {model.index[name]: each for name, each in nodes.items()}
+    model = model.with_general(general, correlated_groups(pairs))
+    if problem := "they would form a cycle" if model.dag.find_cycle() else general_fault(model):
+        raise GbnError(problem)
+    return model
+
+
 def _parents(model: Model, name: str) -> list[str]:
     return [model.names[parent] for parent in model.dag.parents_of(model.index[name]).tolist()]
 
 
 def _is_plain(model: Model, name: str) -> bool:
-    """Whether it is a Gaussian node with no discrete parent."""
+    """Whether it is a linear, normal node with no discrete parent."""
+    if model.index.get(name) in model.general:
+        return False
     return name in model.gaussian.index and model.gaussian.index[name] not in model.switches
 
 

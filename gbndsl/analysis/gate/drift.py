@@ -3,24 +3,29 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from itertools import compress
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
 
+from gbndsl.analysis.gate.versions import Rename, Renaming, translated
+from gbndsl.core.arrays import indices
 from gbndsl.core.dag import Dag
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell
 from gbndsl.inference import inference_for
 from gbndsl.inference.definitions import reached_through
 from gbndsl.inference.protocol import Divergence
-from gbndsl.model import NO_EVIDENCE, Evidence, GaussianBlock, Model, Reading
+from gbndsl.model import NO_EVIDENCE, Evidence, GaussianBlock, Model, Reading, Result
 from gbndsl.model.alignment import all_states, with_states, without_rounding
 from gbndsl.model.discrete import DiscreteBlock
+from gbndsl.model.estimates import Estimate
 from gbndsl.model.evidence import Compound, Event, InState, nodes_in
 from gbndsl.model.network import in_order, shared_names
+from gbndsl.model.splicing import with_copies
 
 _WIDEST_REFITTED_FAMILY = 64
 
@@ -29,6 +34,16 @@ class Drift(NamedTuple):
     value: float
     by_node: dict[str, float]
     notes: tuple[str, ...]
+    estimate: Estimate | None = None
+    errors: Mapping[str, float] = MappingProxyType({})  # of the shares that are sampled
+
+    @property
+    def result(self) -> Result:
+        return Result(unit="nats", notes=self.notes).with_number(self.estimate or self.value)
+
+    @property
+    def error(self) -> float | None:
+        return self.result.error
 
 
 def drift(
@@ -74,7 +89,10 @@ def drift(
         if not (targets := [name for name in shared if name not in left_out]):
             return Drift(0.0, {}, ())
     found = _divergence(first, second, targets, known)
-    return Drift(found.value, found.by_node(second.names) or {}, found.all_notes)
+    errors = {second.names[node]: error for node, error in found.share_errors.items()}
+    return Drift(
+        found.value, found.by_node(second.names) or {}, found.all_notes, found.estimate, errors
+    )
 
 
 def _without_idle_definitions(
@@ -105,7 +123,11 @@ def _without_idle_definitions(
 def _over_the_same_nodes(old: Model, new: Model, shared: list[str]) -> tuple[Model, Model]:
     """Networks on the shared nodes where they exist; else each with the other's extra nodes."""
     old, new = _marginal(old, shared), _marginal(new, shared)
-    if len(old) > len(shared) or len(new) > len(shared):
+    if (old.is_general or new.is_general) and len(old) + len(new) > 2 * len(shared):
+        clashing = set(old.names).intersection(new.names).difference(shared)
+        old = translated(old, Renaming({name: Rename(f"{name} (old)") for name in clashing}, {}))
+        old, new = _with_nodes_of(old, new), _with_nodes_of(new, old)
+    elif len(old) > len(shared) or len(new) > len(shared):
         old, new = _padded(old, new, shared, "old"), _padded(new, old, shared, "new")
     return in_order(old, new.names), new
 
@@ -145,6 +167,22 @@ def _families_without(model: Model, hidden: set[int]) -> dict[int, list[int]] | 
                 children[parent].add(child)
             carried[child] = None
     return {child: list(parents) for child, parents in families.items()}
+
+
+def _with_nodes_of(model: Model, other: Model) -> Model:
+    """With the nodes that the other alone has, as it has them, so that they add nothing."""
+    extra = [name for name in other.names if name not in model.index]
+    names = [*model.names, *extra]
+    index = dict(zip(names, range(len(names)), strict=True))
+    copied, position = (
+        indices(map(other.index.__getitem__, extra)),
+        indices(map(index.__getitem__, other.names)),
+    )
+    places = {node: int(position[node]) for node in copied.tolist()}
+    return with_copies(model, names, other, copied, position).with_general(
+        model.general | {places[x]: each for x, each in other.general.items() if x in places},
+        [*model.correlations, *(group.among(places) for group in other.correlations)],
+    )
 
 
 def _padded(model: Model, other: Model, shared: list[str], side: str) -> Model:
@@ -193,8 +231,6 @@ def _padded(model: Model, other: Model, shared: list[str], side: str) -> Model:
 def _divergence(
     first: Model, second: Model, targets: Sequence[str] | None, evidence: Evidence
 ) -> Divergence:
-    if targets is None and evidence.is_empty:
-        return inference_for(first).kl(second)
     nodes = None if targets is None else np.array([second.index[name] for name in targets])
     return inference_for(first).divergence("kl", second, nodes, evidence)
 

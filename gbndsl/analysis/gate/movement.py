@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from itertools import chain, compress
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,15 +15,20 @@ from gbndsl.analysis.gate.records import Change
 from gbndsl.analysis.gate.versions import Versions
 from gbndsl.core.arrays import Floats, Ints
 from gbndsl.core.diagnostics import GbnError
+from gbndsl.core.effort import effort
 from gbndsl.core.names import spell, spell_state
 from gbndsl.inference import inference_for
-from gbndsl.model import Marginals, Table
+from gbndsl.model import NO_EVIDENCE, Marginals, Result, Table
 from gbndsl.model.alignment import snapped
 from gbndsl.model.equivalence import are_exact
+from gbndsl.model.results import error_of_root
 
 _FEW = 32
 _MOST_SHOWN = 5
+_MOST_SAMPLED = 64
 _NEGLIGIBLE = 1e-12
+
+_Ranked = list[tuple[float, dict[str, Any]]]
 
 
 def moved_marginals(versions: Versions, changes: Iterable[Change]) -> Table:
@@ -33,24 +39,73 @@ def moved_marginals(versions: Versions, changes: Iterable[Change]) -> Table:
     if not sources:
         return Table({})
     chosen = np.flatnonzero(after.dag.descendants(sources)[versions.shared_nodes[1]])
-    was, now = _likeliest(versions, chosen)
-    ours = now.nodes
-    is_discrete = after.cardinalities[ours] > 0
-    ranked = _moments(was, now, ours[~is_discrete]) + _probabilities(was, now, ours[is_discrete])
+    if versions.before.is_general or after.is_general:
+        ours = versions.shared_nodes[1][chosen]
+        is_inner = np.isin(ours, after.dag.parents) & ~np.isin(ours, sources)
+        ranked = _sampled(
+            versions, np.sort(ours[np.argsort(is_inner, kind="stable")[:_MOST_SAMPLED]])
+        )
+    else:
+        ranked = _rows(*_likeliest(versions, chosen), _MOST_SHOWN)
     ranked.sort(key=lambda pair: -pair[0])
     rows = [row for distance, row in ranked[:_MOST_SHOWN] if distance > _NEGLIGIBLE]
     keys = dict.fromkeys(key for row in rows for key in row)
-    return Table({key: [row.get(key) for row in rows] for key in keys}, "Marginals that moved most")
+    columns = {key: [row.get(key) for row in rows] for key in keys}
+    errors = {key: f"{key}_error" for key in keys if f"{key}_error" in keys}
+    return Table(columns, "Marginals that moved most", errors)
 
 
 def movements(versions: Versions, names: Sequence[str]) -> dict[str, dict[str, Any]]:
     """How each of these shared nodes moved, as a row of `moved_marginals`."""
     after = versions.after
     ours = np.sort([after.index[name] for name in names])
-    was = inference_for(versions.before).prior_marginals(versions.formerly[ours])
-    now, is_discrete = inference_for(after).prior_marginals(ours), after.is_discrete[ours]
-    ranked = _moments(was, now, ours[~is_discrete], len(ours))
-    return {row.pop("node"): row for _, row in ranked + _probabilities(was, now, ours[is_discrete])}
+    is_general = versions.before.is_general or after.is_general
+    ranked = (_sampled if is_general else _measured)(versions, ours)
+    return {row.pop("node"): row for _, row in ranked}
+
+
+def _measured(versions: Versions, nodes: Ints) -> _Ranked:
+    was = inference_for(versions.before).prior_marginals(versions.formerly[nodes])
+    return _rows(was, inference_for(versions.after).prior_marginals(nodes), len(nodes))
+
+
+def _rows(was: Marginals, now: Marginals, most: int) -> _Ranked:
+    nodes, is_discrete = now.nodes, now.model.cardinalities[now.nodes] > 0
+    ranked = _moments(was, now, nodes[~is_discrete], most) + _probabilities(
+        was, now, nodes[is_discrete]
+    )
+    for version, found in (("old", was), ("new", now)):
+        for _, row in ranked if found.errors else ():
+            errors: Any = cast(Marginals, found.errors)[row["node"]]
+            if "state" in row:
+                row[f"{version} P_error"] = errors.get(row["state"], 0.0)
+            else:
+                row[f"{version} mean_error"] = errors.mean
+                row[f"{version} sd_error"] = error_of_root(
+                    row[f"{version} sd"] ** 2, errors.variance
+                )
+    return ranked
+
+
+def _sampled(versions: Versions, nodes: Ints) -> _Ranked:
+    """From the same draws in both versions. A node with no variance is told by its median."""
+    pairs = (versions.before, versions.formerly[nodes]), (versions.after, nodes)
+    above = (compress(model.names, model.dag.ancestors(own)) for model, own in pairs)
+    with effort(sources=frozenset(chain(*above))):
+        try:
+            return _measured(versions, nodes)
+        except GbnError:
+            if len(nodes) == 1 and versions.after.is_discrete[nodes[0]]:
+                raise
+        if len(nodes) > 1:
+            return [x for half in np.array_split(nodes, 2) for x in _sampled(versions, half)]
+        was, now = (
+            Result().with_number(inference_for(model).quantile(int(own[0]), 0.5, NO_EVIDENCE))
+            for model, own in pairs
+        )
+    row = {"node": versions.after.names[nodes[0]], "old median": was.value, "new median": now.value}
+    row |= {f"{k} median_error": x.error for k, x in (("old", was), ("new", now)) if x.error}
+    return [(math.inf if was.value != now.value else 0.0, row)]
 
 
 def limit_that_measures(versions: Versions, by_node: Mapping[str, float]) -> Iterator[str]:
@@ -66,14 +121,16 @@ def limit_that_measures(versions: Versions, by_node: Mapping[str, float]) -> Ite
     with suppress(GbnError):  # it explains the verdict, and does not decide it
         call, value = f"drift({name})", math.inf
         with suppress(GbnError):
-            value = drift(versions.before, after, names[:1]).value
+            found = drift(versions.before, after, names[:1])
+            value = math.inf if found.estimate else found.value
         if value == math.inf:
             row = movements(versions, names[:1])[names[0]]
             if after.is_discrete[node]:
                 asked, key = f"P({name} = {spell_state(row['state'])})", "P"
             else:
-                key = max(("mean", "sd"), key=lambda k: abs(row[f"new {k}"] - row[f"old {k}"]))
-                asked = f"{key}({name})"
+                keys = ("median",) if "old median" in row else ("mean", "sd")
+                key = max(keys, key=lambda k: abs(row[f"new {k}"] - row[f"old {k}"]))
+                asked = f"quantile({name}, 0.5)" if key == "median" else f"{key}({name})"
             call, value = f"change({asked})", abs(row[f"new {key}"] - row[f"old {key}"])
         if value > _NEGLIGIBLE:
             yield f"To measure this change, use `assert {call} < LIMIT`: it is {value:.6g}."

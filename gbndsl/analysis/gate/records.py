@@ -41,6 +41,7 @@ class Change(NamedTuple):
     parent: str | None = None
     row: int = -1
     nodes: tuple[str, ...] = ()
+    error: float | None = None  # of `kl`, where that is sampled
 
     @property
     def has_effect(self) -> bool:
@@ -103,6 +104,8 @@ class FileVerdict(NamedTuple):
     strict: bool = False  # those must hold too
     home: str = ""  # where its accept line goes, if `path` is not a file of the branch
     definitions: tuple[ChangedDefinition, ...] = ()
+    draws: int | None = None  # these two are of `kl`, as in a `Result`
+    error: float | None = None
     limits_all_nodes: bool = False  # by `--max-kl` or `drift()`, which leave definitions out
 
     @property

@@ -24,14 +24,16 @@ from gbndsl.analysis.gate.records import Change, FileVerdict, Verdict
 from gbndsl.analysis.gate.summary import summarised_changes
 from gbndsl.analysis.gate.versions import AssertionSet, Versions, added_lines
 from gbndsl.analysis.gate.waivers import fingerprint
+from gbndsl.analysis.queries.arithmetic import decided
 from gbndsl.compiler.loader import load
-from gbndsl.compiler.program import AcceptLine, Program
-from gbndsl.core.diagnostics import Diagnostic, GbnError, distinct
+from gbndsl.compiler.program import AcceptLine, Assertion, Program
+from gbndsl.core.diagnostics import Diagnostic, GbnError, Intractable, distinct, whole_file
 from gbndsl.core.git import Repository
 from gbndsl.core.names import spell_number
 from gbndsl.core.sources import Source
 from gbndsl.core.trees import Checkout, Merge, Revision, Tree, WorkTree, combined
 from gbndsl.model import Result
+from gbndsl.model.estimates import show_estimate
 
 if TYPE_CHECKING:
     from gbndsl.analysis.gate.branch import Branch, Pair
@@ -270,7 +272,9 @@ def _with_arrivals(verdict: FileVerdict, stated: AssertionSet) -> FileVerdict:
         if edits:
             measured = _measured(verdict._replace(changes=edits), versions, None)
             edits = measured.changes
-            notes += (f"With the nodes from other models, the KL is {measured.kl:.6g} nats.",)
+            if measured.kl is not None:
+                shown = show_estimate(measured.kl, measured.error)
+                notes += (f"With the nodes from other models, the KL is {shown} nats.",)
     own = (e for e in verdict.changes if e.node not in arrived or e.is_addition)
     return verdict._replace(
         changes=(*edits, *own),
@@ -335,15 +339,33 @@ def _with_acceptance(
 
 
 def _measured(verdict: FileVerdict, versions: Versions, max_kl: float | None) -> FileVerdict:
-    kl, by_node, notes = drift(versions.before, versions.after)
-    limits = verdict.limits
+    limits, found = verdict.limits, None
+
+    def measure() -> Result:
+        nonlocal found
+        found = drift(versions.before, versions.after)
+        return found.result._replace(notes=found.notes * bool(found.error))
+
+    if max_kl is not None:
+        limit = decided(measure, Assertion("<=", max_kl), whole_file(verdict.path))
+        expression = f"--max-kl {spell_number(max_kl)}"
+        limits = (
+            limit._replace(expression=expression, function="drift", limit=max_kl, notes=()),
+            *limits,
+        )
+    else:
+        try:
+            measure()
+        except Intractable as error:  # with no limit on it, it only explains the verdict
+            if not (versions.before.is_general or versions.after.is_general):
+                raise
+            return verdict._replace(notes=(f"There is no KL: {error.reason}.",))
+    assert found is not None
+    kl, by_node, notes = found[:3]
     if math.isinf(kl) or any(each.unit == "nats" and each.value == math.inf for each in limits):
         notes += tuple(limit_that_measures(versions, by_node))
-    if max_kl is not None:
-        expression = f"--max-kl {spell_number(max_kl)}"
-        limit = Result(expression, "drift", kl, "nats", passed=kl <= max_kl, limit=max_kl)
-        limits = (limit, *limits)
-    changes = worst_first(versions, verdict.changes, kl, by_node)
+    changes = worst_first(versions, verdict.changes, found)
+    verdict = verdict._replace(draws=found.result.draws, error=found.error)
     return verdict._replace(kl=kl, by_node=by_node, notes=notes, limits=limits, changes=changes)
 
 

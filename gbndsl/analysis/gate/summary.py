@@ -4,18 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import suppress
 from functools import partial
 
 import numpy as np
 
 from gbndsl.analysis.gate.changes import changes_between
-from gbndsl.analysis.gate.costs import most_copies
-from gbndsl.analysis.gate.drift import drift
+from gbndsl.analysis.gate.costs import cost_of, fits, most_copies
 from gbndsl.analysis.gate.records import Change
 from gbndsl.analysis.gate.versions import Loops, Versions
 from gbndsl.compiler.program import Program
-from gbndsl.core.diagnostics import GbnError, Span
+from gbndsl.core.diagnostics import Span
 from gbndsl.core.names import counted, spell
 from gbndsl.model import Model
 from gbndsl.model.alignment import is_unedited
@@ -39,29 +37,29 @@ def summarised_changes(versions: Versions) -> list[Change]:
         changes = [each for each in changes_between(versions) if _slot(each) in unexplained]
     if versions.old.loops or versions.new.loops:
         changes = _with_statements_folded(versions, _with_lengths_folded(versions, changes))
-    edits = Counter(name for each in changes for name in each.altered)
+    edits = Counter(name for x in changes if x.kind != "correlation" for name in x.altered)
     costly = [each for each in changes if each.nodes and not (each.is_addition or each.is_removal)]
     others = [each for each in changes if not each.nodes or each.is_addition or each.is_removal]
     for each in costly:
+        if each.kind == "correlation":
+            from gbndsl.analysis.gate.general import with_correlation
+
+            numbers.append((each, partial(with_correlation, reverted, each)))
+            continue
         is_apart = all(edits[name] == 1 for name in each.nodes)
         numbers.append((each, partial(_transplanted, reverted, each.nodes if is_apart else ())))
     if len(numbers) == 1 and not any(each.has_effect for each in others):
         return [numbers[0][0], *others]
     most = most_copies(versions.before)
-    costed = [change._replace(kl=_cost(pair)) for change, pair in numbers[:most]]
+    costed = [cost_of(change, pair) for change, pair in numbers[:most]]
     return [*costed, *(change for change, _ in numbers[most:]), *others]
-
-
-def _cost(networks: Callable[[], tuple[Model, Model] | None]) -> float | None:
-    with suppress(GbnError):  # costs explain the verdict, and do not decide it
-        if pair := networks():
-            return drift(*pair).value
-    return None
 
 
 def _slot(change: Change) -> Hashable:
     if change.kind == "definition":
         return change.span or change.node
+    if change.kind == "correlation":
+        return change.kind, change.nodes
     return change.node if change.kind in _ROWS else (change.kind, change.node, change.parent)
 
 
@@ -80,6 +78,11 @@ def _edited_numbers(versions: Versions) -> tuple[list[_Edit], Versions]:
     """Those that moved the network, and the versions as they would be without those edits."""
     earlier, later = _written_numbers(versions.old), _written_numbers(versions.new)
     partners = {at: earlier[key] for key, at in later.items() if key in earlier}
+    if versions.after.is_general:
+        from gbndsl.analysis.gate.general import own_literals
+
+        own = own_literals(versions.new)
+        partners = {at: each for at, each in partners.items() if at not in own}
     old_places, new_places = versions.old.places, versions.new.places
     if old_places is None or new_places is None:
         return [], versions
@@ -106,7 +109,12 @@ def _edited_numbers(versions: Versions) -> tuple[list[_Edit], Versions]:
     for at in edited:
         fed = np.unique(new.numbering.at(new.fed_by(at)).nodes)
         was, number = float(values[at]), new.numbers[at]
-        if nodes := tuple(names[node] for node in fed[versions.changed_nodes[fed]].tolist()):
+        fed = fed[versions.changed_nodes[fed]]
+        if versions.after.is_general:
+            from gbndsl.analysis.gate.general import changed_through
+
+            fed = np.union1d(fed, changed_through(versions, new.followers([at])))
+        if nodes := tuple(names[node] for node in fed.tolist()):
             kind, subject = "let", new.label(at)
             if not number.name_span:
                 kind, _, subject = subject.partition(" ")
@@ -121,13 +129,15 @@ def _edited_numbers(versions: Versions) -> tuple[list[_Edit], Versions]:
 def _transplanted(versions: Versions, names: Sequence[str]) -> tuple[Model, Model] | None:
     """The old network with these nodes as they are now, if they fit into it."""
     before, after, formerly = versions.before, versions.after, versions.formerly.tolist()
-    families = {}
+    families, general = {}, {}
     for node in map(after.index.__getitem__, names):
+        if versions.general_nodes[node]:
+            if node not in after.general or not fits(versions, node):
+                return None
+            general[formerly[node]] = after.general[node]
+            continue
         family = family_of(after, node)
-        if after.definitions[node] > before.definitions[formerly[node]] or any(
-            formerly[each] < 0 or before.states_of(formerly[each]) != after.states_of(each)
-            for each in (node, *family.parents)
-        ):
+        if after.definitions[node] > before.definitions[formerly[node]] or not fits(versions, node):
             return None
         if isinstance(family, Equation):
             family.arcs = {formerly[each]: value for each, value in family.arcs.items()}
@@ -136,7 +146,8 @@ def _transplanted(versions: Versions, names: Sequence[str]) -> tuple[Model, Mode
             family.parents = [formerly[each] for each in family.parents]
         families[formerly[node]] = family
     edited = with_families(before, families)
-    return (before, edited) if families and not edited.dag.find_cycle() else None
+    edited = edited.with_general(general) if general else edited
+    return (before, edited) if (families or general) and not edited.dag.find_cycle() else None
 
 
 def _with_lengths_folded(versions: Versions, changes: Sequence[Change]) -> list[Change]:

@@ -6,20 +6,23 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import takewhile
-from typing import Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
 from gbndsl.compiler.program import AcceptLine, Program, RenameLine
 from gbndsl.core.arrays import Floats, Ints
-from gbndsl.core.diagnostics import Span
-from gbndsl.core.names import Wildcards, split_indexed
+from gbndsl.core.diagnostics import GbnError, Span
+from gbndsl.core.names import Wildcards, spell, split_indexed
 from gbndsl.model import GaussianBlock, Model
 from gbndsl.model.difference import Difference
 from gbndsl.model.discrete import DiscreteBlock
 from gbndsl.model.draft import LoopRecord
 from gbndsl.model.equivalence import redefined_nodes
 from gbndsl.model.network import Switch
+
+if TYPE_CHECKING:
+    from gbndsl.model.general import GeneralNode
 
 Line = TypeVar("Line", AcceptLine, RenameLine)
 
@@ -199,12 +202,40 @@ def translated(model: Model, renaming: Renaming) -> Model:
             for node, switch in switches.items()
         }
     discrete_names = [rename[name] for name in discrete.names]
+    signs = np.ones(len(model))
+    signs[model.gaussian_nodes] = np.sign(scales)
     return Model(
         [rename[name] for name in model.names],
         DiscreteBlock(discrete_names, discrete.dag, states, discrete.conditionals),
         converted.replace(names=[rename[name] for name in gaussian.names]),
         switches,
+        _converted_general(model, renaming, rename) if model.general else {},
+        [
+            group._replace(matrix=group.matrix * np.outer(*[signs[list(group.nodes)]] * 2))
+            for group in model.correlations
+        ],
     )
+
+
+def _converted_general(
+    model: Model, renaming: Renaming, names: Mapping[str, str]
+) -> dict[int, GeneralNode]:
+    from gbndsl.model.conversions import in_units, with_parents_renamed
+
+    renames = {old: (new, 1.0, 0.0) for old, new in names.items() if old != new}
+    renames |= {old: each[:3] for old, each in renaming.nodes.items()}
+    found = {}
+    for node, each in model.general.items():
+        line = renaming.nodes.get(model.names[node], Rename(""))
+        if (converted := in_units(with_parents_renamed(each, renames), *line[1:3])) is None:
+            raise GbnError(
+                f"{spell(model.names[node])} is {each.distribution.in_words}, and in these units "
+                "it would be another distribution",
+                line.span,
+                "keep the node as it is, and define one in the new units with `=`",
+            )
+        found[node] = converted
+    return found
 
 
 def _unique_names(names: Sequence[str], renaming: Renaming) -> dict[str, str]:

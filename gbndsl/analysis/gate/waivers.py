@@ -7,6 +7,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -22,6 +23,9 @@ from gbndsl.model.alignment import with_states
 from gbndsl.model.discrete import DiscreteBlock, NoisyMax, When
 from gbndsl.model.equivalence import normal_form
 from gbndsl.model.network import in_order
+
+if TYPE_CHECKING:
+    from gbndsl.model.formulas import Leaf
 
 _DIGITS = 12
 
@@ -54,6 +58,9 @@ def _digest(pieces: Iterable[bytes]) -> bytes:
 
 def _declared(model: Model) -> Iterator[bytes]:
     """Only numbers as declared, since derived ones may round differently; in no declared order."""
+    if model.is_general:  # a network without them keeps its fingerprint
+        yield from _general_parts(model)
+        model = Model(model.names, model.discrete, model.gaussian, model.switches)
     own = model.discrete
     states = {name: tuple(sorted(each)) for name, each in zip(own.names, own.states, strict=True)}
     model = in_order(with_states(model, states), sorted(model.names))
@@ -102,6 +109,25 @@ def _table_bytes(block: DiscreteBlock, orders: Sequence[tuple[int, ...]]) -> dic
         data, size = _bytes(stack.transpose([0, *axes, len(axes) + 1])), stack[0].nbytes
         found |= {nodes[at]: data[size * k : size * (k + 1)] for k, at in enumerate(group)}
     return found
+
+
+def _general_parts(model: Model) -> Iterator[bytes]:
+    from gbndsl.model.formulas import InState
+    from gbndsl.model.general import pairs_of
+
+    def sorted_state(leaf: Leaf) -> Leaf:
+        if not isinstance(leaf, InState):
+            return leaf
+        states = model.states_of(model.index[leaf.node])
+        return leaf._replace(state=sorted(states).index(states[leaf.state]))
+
+    names = model.names
+    for node in sorted(model.general, key=names.__getitem__):
+        signature = model.general[node].with_leaves(sorted_state).signature()
+        yield json.dumps([names[node], model.states_of(node), signature]).encode()
+    pairs = pairs_of(model.correlations).items()
+    values = [(sorted(names[x] for x in pair), each.value) for pair, each in pairs if each.value]
+    yield json.dumps(sorted(values)).encode()
 
 
 def _bytes(values: AnyArray) -> bytes:

@@ -59,7 +59,9 @@ def decided(
         f"this is undecided{after}: the value is {show_estimate(value, doubt)}, "
         f"and the limit is {cast(float, own.limit):.6g}",
         span,
-        "leave more room between the two, or raise --draws",
+        " ".join(["leave more room between the two, or raise --draws.", *result.notes])
+        if result.unit == "nats" and result.notes
+        else "leave more room between the two, or raise --draws",
     )
 
 

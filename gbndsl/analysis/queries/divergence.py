@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 
 from gbndsl.analysis.queries.context import Context, Edited, scope
@@ -13,6 +14,7 @@ from gbndsl.inference import inference_for
 from gbndsl.inference.protocol import Divergence, KlDecomposition, Measure
 from gbndsl.model import Model, Result, Table
 from gbndsl.model.alignment import aligned
+from gbndsl.model.estimates import combined
 from gbndsl.model.results import LazyColumn
 
 _PARTS = ("means", "coefficients", "variances")
@@ -33,7 +35,11 @@ def jeffreys(context: Context, edited: Edited, *targets: int) -> Result:
         shares=None if there.shares is None or back.shares is None else there.shares + back.shares,
         notes=tuple(dict.fromkeys((*there.notes, *back.notes))),
         error=there.error + back.error,
+        estimate=None,
     )
+    if (there.estimate or back.estimate) and math.isfinite(both.value):
+        numbers = (each.estimate or each.value for each in (there, back))
+        both = both._replace(estimate=combined(operator.add, *numbers))
     direction = f"KL({context.name} ‖ {edited.name}) + KL({edited.name} ‖ {context.name})"
     sentence = f"{direction} {scope(context, targets)}, in nats"
     if not context.brief:
@@ -83,9 +89,14 @@ def _explained(context: Context, edited: Edited, targets: Sequence[int], result:
     result = _described(result, direction, f"{direction} {scope(context, targets)}, in nats.")
     if context.brief:
         return result
-    if coin := coin_reading(float(result.value or 0)):
+    if not result.error and (coin := coin_reading(float(result.value or 0))):
         result = result._replace(notes=(*result.notes, coin))
-    if targets or not context.evidence.is_empty:
+    if (
+        targets
+        or not context.evidence.is_empty
+        or context.model.is_general
+        or edited.model.is_general
+    ):
         return result
     found = context.inference.kl_decomposition(edited.model, float(result.value or 0))
     return result if found is None else _with_decomposition(result, found)
@@ -144,7 +155,8 @@ def _result(context: Context, divergence: Divergence, unit: str) -> Result:
     value = _number(divergence)
     by_node = None if context.brief else divergence.by_node(context.model.names)
     facts = {"error": float(divergence.error)} if divergence.error else {}
-    return Result(value=value, unit=unit, by_node=by_node, notes=divergence.all_notes, facts=facts)
+    result = Result(unit=unit, by_node=by_node, notes=divergence.all_notes, facts=facts)
+    return result.with_number(divergence.estimate or value)
 
 
 def _distance(

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from functools import cached_property, partial
 from importlib import import_module
-from itertools import islice
+from itertools import compress, islice
 from typing import TYPE_CHECKING, cast
 
 from gbndsl.analysis.queries.arithmetic import answered, evaluated, labelled
@@ -22,10 +23,11 @@ from gbndsl.core.diagnostics import (
     distinct,
     whole_file,
 )
+from gbndsl.core.effort import current_effort, effort
 from gbndsl.core.limits import overflow
 from gbndsl.core.names import spell
 from gbndsl.model import Evidence, Model, Result
-from gbndsl.model.evidence import require_findings
+from gbndsl.model.evidence import nodes_in, require_findings
 from gbndsl.model.parameters import carried_marks
 from gbndsl.model.results import FileResults, Outcome
 
@@ -54,7 +56,20 @@ class Evaluator:
         asked = question.request
         if question.compares_versions:
             return labelled(question, Result(skipped=True))
-        return evaluated(question, partial(self.at, brief=_is_brief(asked)))
+        is_varied = len({id(each.under) for each in asked.requests}) > 1
+        is_varied |= len({frozenset(each.evidence.settled) for each in asked.requests}) > 1
+        with effort(sources=self.sources(asked)) if is_varied else nullcontext():
+            return evaluated(question, partial(self.at, brief=_is_brief(asked)))
+
+    def sources(self, asked: Request | Calculation) -> frozenset[str]:
+        """The nodes that it may draw. Answers with the same `sources` share their draws."""
+        model, calls = self.program.model, asked.requests
+        if not (
+            model.is_general or current_effort().asked or any(x.evidence.events for x in calls)
+        ):
+            return frozenset()
+        named = [node for each in calls for node in (*each.nodes, *nodes_in(each.evidence))]
+        return frozenset(compress(model.names, model.dag.ancestors(named).tolist()))
 
     def run(self) -> Outcome:
         """The file's own questions, and an overview if none of them is a query."""
@@ -94,7 +109,7 @@ class Evaluator:
             else each
             for each in request.arguments
         ]
-        if request.function.home.startswith(("rankings", "divergence")):
+        if request.function.home.startswith("rankings") and request.function.name != "sensitivity":
             require_findings(request.evidence, request.function.name)
         try:
             result = implementation(request.function)(context, *arguments)

@@ -24,15 +24,17 @@ _GRID = np.linspace(-1, 1, 64) + 0.001
 _ZOOM, _ZOOMS = 20.0, 6
 
 
-def require_moments(sampler: Sampler, nodes: Sequence[int], order: int) -> None:
-    """Of the first order, or of the first and second."""
+def require_moments(
+    sampler: Sampler, nodes: Sequence[int], order: int, may_divide: bool = False
+) -> None:
+    """Of the first order, or of the first and second. With `may_divide`, seek poles anyway."""
     forward, model = sampler.forward, sampler.model
     general = {node: each for node, each in model.general.items() if node in forward.order}
     is_suspect = (x.parents() or x.distribution.family == "student_t" for x in general.values())
-    if not sampler.sources or not any(is_suspect):
+    if not sampler.sources or not (may_divide or any(is_suspect)):
         return
     dividing = [node for node, each in general.items() if any(map(_divides, each.arguments))]
-    below = model.dag.descendants(dividing)
+    below = model.dag.descendants(dividing) | may_divide
     width = len(sampler.sources)
     for centre in _centres(sampler, nodes):
         for axes in batches(width, len(_GRID) * (width + len(forward.order)), 2**21):
