@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
@@ -25,7 +26,10 @@ def convert(source: FilePath, out: FilePath, *, expand: bool = False) -> list[Di
     From .gbn to .gbn the text is kept. With `expand` it is written flat instead: one file with
     no `let`, loop or import, which gives the same answers.
     """
-    program, path = load_valid(source), os.fspath(out)
+    path = os.fspath(out)
+    program = load_valid(source, allow_unknown=expand and has_gbn_suffix(path))
+    if any(each.name_span and math.isnan(each.value) for each in program.numbers):
+        program = load_valid(source)  # an unknown `let` has no flat form, and this says where
     require_apart(out, *program.dependencies)
     if program.documents and has_gbn_suffix(path):
         from gbndsl.compiler.writing.flat import flat_text

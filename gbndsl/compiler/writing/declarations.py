@@ -19,7 +19,7 @@ from gbndsl.compiler.writing.numbers import NumberWriter
 from gbndsl.compiler.writing.splicing import EditedDeclarations, Splice
 from gbndsl.compiler.writing.text import is_uniform, spell_numbers, spell_strength
 from gbndsl.core.arrays import Bools, Floats, Ints
-from gbndsl.core.names import spell, spell_number, spell_state
+from gbndsl.core.names import Wildcards, spell, spell_number, spell_state
 from gbndsl.model.difference import differs
 from gbndsl.model.discrete import NoisyMax
 from gbndsl.syntax.statements import (
@@ -30,6 +30,7 @@ from gbndsl.syntax.statements import (
     GaussianNode,
     Link,
     Name,
+    NodeStatement,
     NodeWithStates,
     NoisyNode,
     Row,
@@ -50,6 +51,29 @@ class DeclarationEditor:
     def knows(self, names: Iterable[Name | None]) -> bool:
         """Whether each names one node as it stands, with no `*` or formula in an index."""
         return all(name is None or name.text in self._old.model.index for name in names)
+
+    def edit_through_patterns(self, statement: NodeStatement, must_name_parents: bool) -> None:
+        """For one whose parents or links have `@*` or a formula. Those stay if the body can."""
+        old, new = self._old.discrete, self._new.discrete
+        if isinstance(statement, GaussianNode):
+            wildcards = Wildcards(old.names)
+            matches = tuple(
+                Name(text, *name.span)
+                for name in statement.given
+                for text in (wildcards.matching(name.text) if "@*" in name.text else [name.text])
+            )
+            if self.knows(matches):
+                self.edit_equation(statement._replace(given=matches), must_name_parents)
+            return
+        node = old.index[statement.name.text]
+        parents = old.dag.parents_of(node).tolist()
+        if isinstance(statement, DiscreteNode):
+            given = (Name(old.names[each], *statement.name.span) for each in parents)
+            self.edit_table(statement._replace(given=tuple(given)))
+        elif parents != new.dag.parents_of(node).tolist() or not (
+            statement.links and isinstance(new.conditionals[node], NoisyMax)
+        ):
+            self.edit_table(statement._replace(links=()))
 
     def edit_table(self, statement: NodeWithStates | WhenNode) -> None:
         old, new = self._old.discrete, self._new.discrete

@@ -22,12 +22,13 @@ from gbndsl.compiler.writing.formulas import FormulaEditor
 from gbndsl.compiler.writing.numbers import NumberWriter
 from gbndsl.compiler.writing.shared import require_same, respelt_general, respelt_numbers
 from gbndsl.compiler.writing.splicing import EditedDeclarations, Splice
-from gbndsl.compiler.writing.stale import calls_in, stale_statements
+from gbndsl.compiler.writing.stale import calls_in, is_named_by_index, stale_statements
 from gbndsl.compiler.writing.text import spell_arcs, spell_nodes, write_model
 from gbndsl.core.diagnostics import Diagnostic, GbnError, SourceText, Span, printable
 from gbndsl.core.names import quote
 from gbndsl.core.sources import Folder, collector_paused, resolve
 from gbndsl.model import Model
+from gbndsl.model.difference import Difference
 from gbndsl.model.draft import Arcs, Draft, GaussianNodes
 from gbndsl.model.parameters import ParameterTable
 from gbndsl.syntax.formatter import line_ending
@@ -36,6 +37,7 @@ from gbndsl.syntax.statements import (
     Arc,
     Declaration,
     Definition,
+    DiscreteNode,
     DistributedNode,
     Document,
     EvidenceTable,
@@ -64,8 +66,10 @@ def rewrite_file(
 ) -> tuple[str, list[Diagnostic]]:
     """The file's text for the edited network, and a warning for each statement commented out.
 
-    `applied` is the scenario that made `edited`, if one did. It goes in any case.
+    `applied` is the scenario that made `edited`, if one did. It goes, unless a loop names it.
     """
+    if applied is not None and is_named_by_index(program, applied):
+        applied = None
     stale, warnings = stale_statements(program, edited, applied)
     text = rewrite(program, edited, path, numbers=numbers, without_scenario=applied, without=stale)
     return text, warnings
@@ -107,6 +111,7 @@ def rewrite(
         text = ending.join([text.rstrip("\r\n"), *added, ""])
     has_formulas = _has_formulas(program)
     if changes.nodes or changes.arcs or changes.rewired:
+        _require_numbers_in_loops(program)
         document = program.documents[0]
         if text != document.source.text:
             document = parse(SourceText(out_path, text))
@@ -119,6 +124,28 @@ def rewrite(
             written = _assembled(parse(SourceText(out_path, text)), program)
             require_same(written, edited_model, program)
     return "\ufeff" * program.walk.files[0].data.startswith(codecs.BOM_UTF8) + text
+
+
+def _require_numbers_in_loops(program: Program) -> None:
+    """A line of a loop that has no numbers leaves each run its own, which it cannot hold."""
+    loops = (x for each in program.documents for x in each.statements if isinstance(x, Loop))
+    for statement in _within_loops(loops) if program.loops else ():
+        match statement:
+            case GaussianNode(attributes=(), rows=()):
+                example = "{ intercept = ?, sd = ? }"
+            case Arc(coefficient=None, rows=()):
+                example = "= ?"
+            case DiscreteNode(rows=None):
+                row = ", ".join("?" * len(statement.states))
+                example = f"{{ STATE: {row} }}" if statement.given else f"{{ {row} }}"
+            case _:
+                continue
+        raise GbnError(
+            "the numbers cannot be written back, since each run of this loop has its own",
+            statement.span,
+            f"for numbers that all runs share, add `{example}`; for separate ones, first write "
+            "the loop out with `gbnc convert IN.gbn OUT.gbn --expand`",
+        )
 
 
 def _is_within(part: Span, whole: Span) -> bool:
@@ -195,7 +222,7 @@ def _edit_blocks(
             if isinstance(statement, WhenNode):
                 editor.edit_table(statement)
             elif not editor.knows([*statement.given, *_causes(statement)]):
-                continue
+                editor.edit_through_patterns(statement, statement.name.text in arcs.reshaped)
             elif isinstance(statement, GaussianNode):
                 editor.edit_equation(statement, statement.name.text in arcs.reshaped)
             else:
@@ -245,9 +272,36 @@ def _splice_into_formulas(
                 statement, made[start].tolist() if start in made else declared[start], start in made
             )
             in_formulas.update([] if start in made else [model.names[declared[start][0]]])
+    _remove_repeated_arcs(document, places, changes, splice, numbers)
     _edit_blocks(DeclarationEditor(splice, changes, numbers), document, changes, in_formulas)
     numbers.write(splice)
     return splice.result()
+
+
+def _remove_repeated_arcs(
+    document: Document,
+    places: Places,
+    changes: EditedDeclarations,
+    splice: Splice,
+    numbers: NumberWriter,
+) -> None:
+    """An `arc` line in a loop goes if the arcs of all its runs do."""
+    loops = (each for each in document.statements if isinstance(each, Loop))
+    lines = {each.span.start: each for each in _within_loops(loops) if isinstance(each, Arc)}
+    if not (lines and changes.rewired):
+        return
+    old, new = changes.old.model, changes.new.model
+    dag, nodes = old.gaussian.dag, old.gaussian_nodes
+    made: dict[int, list[int]] = {}
+    for arc, ends in enumerate(zip(nodes[dag.parents], nodes[dag.children], strict=True)):
+        if (span := places.arc(*map(int, ends))) and span.source is document.source:
+            made.setdefault(span.start, []).append(arc)
+    is_gone = Difference(old, new).gaussian_arcs_now < 0
+    for start in lines.keys() & made.keys():
+        if is_gone[made[start]].all():
+            splice.remove(lines[start].span)
+            for arc in made[start]:
+                numbers.detach(numbers.numbering.of_arc(arc))
 
 
 def _within_loops(statements: Iterable[Statement]) -> Iterator[Statement]:
@@ -272,7 +326,7 @@ class _Inliner:
         walk = program.walk
         assert walk is not None
         self._walk, self._entry = walk, walk.files[0]
-        self._asked = {question.span for question in program.questions}
+        self._askers = {self._entry.text, *(each.span.source for each in program.questions)}
         self._changes, self._respelt, self._places = changes, respelt, program.places
         self._has_formulas = _has_formulas(program)
         self._out_path = out_path
@@ -291,8 +345,10 @@ class _Inliner:
             assert content is not None
             return self._declarations(file, content)
         splice = Splice(content.source)
-        for statement in content.statements:
-            if (isinstance(statement, QuestionStatement) and statement.span not in self._asked) or (
+        for statement in _within_loops(content.statements):
+            if (
+                isinstance(statement, QuestionStatement) and content.source not in self._askers
+            ) or (
                 isinstance(statement, NetworkName) and not self._claims_name(statement.name.text)
             ):
                 splice.remove(statement.span)
@@ -338,7 +394,7 @@ class _Inliner:
         names: list[Name | None] = []
         if isinstance(statement, ScenarioBlock):
             names = [statement.name, statement.extends]
-        elif isinstance(statement, QuestionStatement) and statement.span in self._asked:
+        elif isinstance(statement, QuestionStatement) and statement.span.source in self._askers:
             names = [call.under for call in calls_in(statement.term)]
         return [name for name in names if name and name.text == self._scenario]
 
@@ -387,7 +443,8 @@ class _Inliner:
             if self._has_formulas and content.source in self._edited_texts:
                 return True
             return touch(nodes, arcs) or any(
-                each.span in self._without or self._uses_of_scenario(each) for each in statements
+                each.span in self._without or self._uses_of_scenario(each)
+                for each in _within_loops(statements)
             )
         assert content is not None
         if file.kind == "import":

@@ -95,7 +95,8 @@ class Splice:
     def comment_out(self, span: Span) -> None:
         lines = LINE_BREAK.split(span.text)
         text = "\n".join(f"# {line}".rstrip() for line in lines)
-        self.replace(span.start, span.end, text)
+        ends_line = _REST_OF_LINE.match(self.text, span.end)  # a loop's `}` may follow
+        self.replace(span.start, span.end, text if ends_line else f"{text}\n")
 
     def replace_body(self, statement: Span, start: int, body: str) -> None:
         """Replace a statement from `start` on. The comments that were inside move above it."""

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 
+from gbndsl.compiler.binding.calculations import queries_in
 from gbndsl.compiler.checker import with_network
 from gbndsl.compiler.editing.steps import dry_run
 from gbndsl.compiler.functions import FUNCTIONS
 from gbndsl.compiler.program import Program, Unbound
+from gbndsl.compiler.writing.numbers import refusal
 from gbndsl.core.diagnostics import Diagnostic
 from gbndsl.core.names import spell, spell_list
 from gbndsl.model import Model
@@ -20,6 +23,19 @@ from gbndsl.syntax.statements import (
     Term,
     parts_of,
 )
+
+
+def is_named_by_index(program: Program, scenario: str) -> bool:
+    """Whether some text, such as `s@t`, stands for it and may for others. It then has to stay."""
+    names: list[Name | None] = []
+    if "@" in scenario:
+        names += [
+            x for each in program.unbound.scenarios.values() for x in (each.name, each.extends)
+        ]
+        for question in program.unbound.questions:
+            for call in queries_in(question.term):
+                names += [call.under, *(each for each in call.arguments if isinstance(each, Name))]
+    return any(x and x.text == scenario and x.span.text != spell(scenario) for x in names)
 
 
 def stale_statements(
@@ -50,11 +66,28 @@ def stale_statements(
             dropped.append(question)
             subject = "this query" if question.keyword == "query" else "this assertion"
             warnings.append(_commented_out(subject, reason, question))
+    _require_all_runs(program, dropped)
+    warnings = list({each.span: each for each in reversed(warnings)}.values())[::-1]
     if rebased := [name for name in others if name not in stale and name not in heirs]:
         note = f"these scenarios now start from the edited network: {spell_list(rebased)}"
         hint = "a shift or scale that is already part of it will be made a second time"
         warnings.append(Diagnostic(note, hint=hint, severity="warning"))
     return dropped, warnings
+
+
+def _require_all_runs(
+    program: Program,
+    dropped: Sequence[ScenarioBlock | QuestionStatement],
+) -> None:
+    """A statement in a loop is commented out for all its runs, so all must be stale."""
+    stale = Counter(each.span for each in dropped)
+    runs = Counter(
+        x.span for x in (*program.unbound.scenarios.values(), *program.unbound.questions)
+    )
+    for span in (span for span, count in stale.items() if count < runs[span]):
+        raise refusal(
+            "this would no longer fit in some runs of its loop, but would in others", span
+        )
 
 
 def _base(block: ScenarioBlock) -> str | None:
@@ -114,6 +147,9 @@ def _why_stale(
             return f"it compares with {spell(applied)}, which is now the declared network"
         if applied is not None and compared and under == applied and compared not in heirs:
             return f"{spell(compared)} no longer starts from the network that it did"
+    unders = {call.under and call.under.text for call in queries_in(question.term)}
+    if applied is not None and applied in unders and None in unders:
+        return f"it compares with {spell(applied)}, which is now the declared network"
     return ""
 
 

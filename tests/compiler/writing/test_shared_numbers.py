@@ -159,3 +159,84 @@ def test_unknown_numbers_are_filled_in():
     filled = "let k = 2\nnode A ~ normal(1, sd = k)\nnode B ~ normal(3 - 4 * A, sd = 5)\n"
     program = load_text(text, allow_unknown=True)
     assert rewrite(program, load_text(filled).model, "out.gbn", numbers={0: 2.0}) == filled
+
+
+CHAIN = HEAD + LOOP % ("k * A", "1") + "\n"
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (
+            "for t in [1, 2] { assert sd(X@t) under s < 9 }",
+            "for t in [1, 2] { assert sd(X@t) < 9 }",
+        ),
+        ("for t in [1, 2] { query kl(s, X@t) }", "for t in [1, 2] { # query kl(s, X@t)\n }"),
+        (
+            "for t in [1, 2] { scenario u@t extends s { set k = t } }",
+            "for t in [1, 2] { scenario u@t { set k = t } }",
+        ),
+        ("for t from 1 to 0 { query sd(X@t) }", "for t from 1 to 0 { query sd(X@t) }"),
+        ("assert sd(X@1) under s / sd(X@1) > 1.1", "# assert sd(X@1) under s / sd(X@1) > 1.1"),
+        ("assert sd(X@1) / sd(A) > 1.1 under s", "assert sd(X@1) / sd(A) > 1.1"),
+    ],
+)
+def test_what_names_the_applied_scenario_follows_it(before, after):
+    assert applied(CHAIN + before, "set k = 3") == CHAIN.replace("k = 2", "k = 3") + after
+
+
+def test_a_scenario_that_a_loop_names_stays(tmp_path):
+    rest = "scenario s@1 { set k = 1 }\nscenario s@2 { set k = 5 }\n"
+    rest += "for t in [1, 2] { query kl(s@t) }\n"
+    (tmp_path / "in.gbn").write_text(CHAIN + rest, "utf-8")
+    gbndsl.apply(tmp_path / "in.gbn", "s@2", tmp_path / "out.gbn")
+    assert (tmp_path / "out.gbn").read_text("utf-8") == CHAIN.replace("k = 2", "k = 5") + rest
+
+
+def test_a_loop_that_is_stale_in_some_runs_is_refused():
+    text = "node B ~ normal(A, sd = 1)\nnode C ~ normal(A, sd = 1)\n"
+    text = text.replace("B", "X@1").replace("C", "X@2")
+    text += "for t in [1, 2] { scenario u@t { scale arc A -> X@t by 2 } }"
+    with pytest.raises(gbndsl.GbnError, match="in some runs of its loop"):
+        applied(HEAD + text, "remove arc A -> X@1")
+
+
+def test_the_looped_assertions_of_an_import_do_not_come_along(tmp_path):
+    (tmp_path / "lib.gbn").write_text(CHAIN + "for t in [1, 2] { assert sd(X@t) < 0 }", "utf-8")
+    (tmp_path / "in.gbn").write_text('import "lib.gbn"\nscenario s { set k = 3 }', "utf-8")
+    gbndsl.apply(tmp_path / "in.gbn", "s", tmp_path / "out.gbn")
+    assert load_valid(tmp_path / "out.gbn").questions == ()
+
+
+def test_an_arc_line_goes_with_the_arcs_of_all_its_runs():
+    loop = "for t from 1 to 2 {\n  node X@t { mean = 0, sd = 1 }\n%s}"
+    assert applied(HEAD + loop % "  arc A -> X@t = k\n", "remove arc A -> X@*") == HEAD + loop % ""
+
+
+@pytest.mark.parametrize(
+    ("node", "edit"),
+    [
+        ("[y, n] given C@* { else: 0.5, 0.5 }", "set P(B = y | C@1 = h, C@2 = t) = 0.1"),
+        ("[y, n] given C@* noisy_or(y) { C@* = h: 0.5 }", "remove arc C@1 -> B refit"),
+        ("given C@* { else: intercept = 0, sd = 1 }", "set intercept B [C@1 = h, C@2 = t] = 3"),
+    ],
+)
+def test_a_node_whose_parents_are_a_pattern_is_edited(node, edit):
+    coins = "for i in [2, 1] { node C@i [h, t] { 0.5, 0.5 } }\n"
+    assert "node B" in applied(f"{coins}node B {node}", edit)
+
+
+@pytest.mark.parametrize("line", ["node X@t", "node X@t [h, u] given S", "arc A -> X@t\n node X@t"])
+def test_a_loop_with_no_numbers_is_fitted_once_it_is_written_out(tmp_path, line):
+    source, flat, data = (tmp_path / name for name in ("in.gbn", "flat.gbn", "rows.csv"))
+    source.write_text(f"node A\nnode S [y, n]\nfor t from 1 to 2 {{ {line} }}", "utf-8")
+    cells = "hu" if "[" in line else "14"
+    rows = (f"{i},{'yn'[i % 2]},{cells[i % 3 > 0]},{cells[i % 5 > 0]}\n" for i in range(30))
+    data.write_text("A,S,X@1,X@2\n" + "".join(rows), "utf-8")
+    fitted = gbndsl.fit(source, data)
+    with pytest.raises(gbndsl.GbnError, match="each run of this loop has its own"):
+        fitted.save(tmp_path / "out.gbn")
+    gbndsl.convert(source, flat, expand=True)
+    gbndsl.fit(flat, data).save(tmp_path / "out.gbn")
+    written = gbndsl.load(tmp_path / "out.gbn").network
+    assert written.to_text() == fitted.network.to_text()
