@@ -28,6 +28,8 @@ def state_positions(states: tuple[str, ...], among: tuple[str, ...]) -> Ints:
 
 def with_states(model: Model, wanted: Mapping[str, tuple[str, ...]]) -> Model:
     """Reorder some nodes' states, and add states that never occur."""
+    if not wanted:
+        return model
     discrete, gaussian, switches = model.discrete, model.gaussian, model.switches
     positions = cache(state_positions)  # so that equal picks are one array
     picks = {

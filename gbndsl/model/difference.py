@@ -235,8 +235,8 @@ class Difference:
         return not (
             before.gaussian.by_mean[theirs] != after.gaussian.by_mean[ours]
             or before.gaussian.by_sd[theirs] != after.gaussian.by_sd[ours]
-            or differs(old.intercepts, new.intercepts).any()
-            or differs(old.spreads, new.spreads).any()
+            or not _is_identical(old.intercepts, new.intercepts)
+            or not _is_identical(old.spreads, new.spreads)
         )
 
     @cached_property
@@ -246,7 +246,11 @@ class Difference:
         old, new = before.gaussian, after.gaussian
         edited = differs(old.coefficients, np.append(new.coefficients, 0.0)[arcs_now])
         for node in np.flatnonzero(self.switched).tolist():
-            theirs, ours = before.local[self.formerly[node]], after.local[node]
+            theirs, ours = (each[node] for each in self._locals)
+            if self._has_same_graph and self._has_same_rows(node):
+                pair = before.switches[theirs].coefficients, after.switches[ours].coefficients
+                if _is_identical(*pair):
+                    continue  # as is its first row, which the block holds
             arcs = np.arange(*old.dag.starts[theirs : theirs + 2])
             stays = arcs_now[arcs] >= 0
             edited[arcs] = True
@@ -388,7 +392,8 @@ class Difference:
             if not self.switched[child]:
                 numbers = float(old.coefficients[former]), float(new.coefficients[arc])
                 yield ChangedEntry(Entry(Kind.ARC, child, parent), *numbers)
-        for node in np.flatnonzero(self.switched & ~self.general_nodes).tolist():
+        with_rows = self.switched & self.touched_nodes & ~self.general_nodes
+        for node in np.flatnonzero(with_rows).tolist():
             if matching := self.rows(node):
                 yield from self._changed_in_rows(node, matching)
 

@@ -316,8 +316,15 @@ class Shortcuts:
 
     def _parents(self, heading: re.Match[str]) -> tuple[Name, ...]:
         """Unlike lists of states, these seldom recur."""
-        labels = _pattern("label").finditer(self._source.text, *heading.span(3))
-        return tuple([self._name(each[0], each.start()) for each in labels])
+        listed, at, source, names = heading[3], heading.start(3), self._source, []
+        if "@" in listed or '"' in listed:
+            return self._names(heading, 3)
+        for piece in listed.split(","):
+            word = piece.strip()
+            start = at + piece.index(word)
+            names.append(_new(Name, (self._spellings[word], source, start, start + len(word))))
+            at += len(piece) + 1
+        return tuple(names)
 
     def _switched_arc(self, heading: re.Match[str]) -> int:
         parent, child = (self._name(heading[at], heading.start(at)) for at in (1, 2))

@@ -62,7 +62,7 @@ def drift(
     if not shared:
         return Drift(math.inf, {}, ("The versions have no node in common.",))
     asked_of = evidence_of or new
-    states = all_states(old, new)
+    states = {} if _have_same_states(old, new) else all_states(old, new)
     remaining = {name: set(new.states_of(new.index[name])) for name in states}
     for name, kept in remaining.items():
         if kept.isdisjoint(old.states_of(old.index[name])):
@@ -264,6 +264,10 @@ def _reindexed(evidence: Evidence, source: Model, target: Model) -> Evidence:
         likelihoods,
         tuple(map(event_of, evidence.events)),
     )
+
+
+def _have_same_states(old: Model, new: Model) -> bool:
+    return old.discrete.names == new.discrete.names and old.discrete.states == new.discrete.states
 
 
 def _without_removed_states(

@@ -62,7 +62,8 @@ def _declared(model: Model) -> Iterator[bytes]:
         yield from _general_parts(model)
         model = Model(model.names, model.discrete, model.gaussian, model.switches)
     own = model.discrete
-    states = {name: tuple(sorted(each)) for name, each in zip(own.names, own.states, strict=True)}
+    ordered = {each: tuple(sorted(each)) for each in set(own.states)}
+    states = dict(zip(own.names, map(ordered.__getitem__, own.states), strict=True))
     model = in_order(with_states(model, states), sorted(model.names))
     discrete, gaussian, switches = model.discrete, model.gaussian, model.switches
     yield json.dumps([discrete.names, discrete.states, gaussian.names]).encode()

@@ -91,7 +91,9 @@ def known_states(items: Sequence[Declaration | Part], mistakes: DraftMistakes) -
         earlier = known.setdefault(states.node, states)
         if not states.is_sound or earlier is None or earlier.names != states.names:
             known[states.node] = None
-    return known if _fit_in_memory(_tables(items), known, mistakes) else dict.fromkeys(known)
+    most = max((len(each.names) for each in known.values() if each), default=0)
+    wide = (each for each in _tables(items) if most ** len(each[1]) * each[2] > SMALL_TABLE)
+    return known if _fit_in_memory(wide, known, mistakes) else dict.fromkeys(known)
 
 
 def _tables(items: Sequence[Declaration | Part]) -> Iterator[tuple[Name, Sequence[Name], int]]:

@@ -50,7 +50,7 @@ def flat_posteriors(
     if len(scopes) > 1 and whole.tree.cells > _CELLS_WORTH_SPLITTING:
         parts = AncestralParts(network, evidence, scopes)
         cost = whole.tree.cells if whole.tree.cells <= limits.INFERENCE_CELLS else math.inf
-        if parts.expected_cost() < cost:
+        if parts.cost_less_than(cost):
             return parts.solve(cost)
     return whole.solve()
 
@@ -80,17 +80,18 @@ class AncestralParts:
         among[self.scopes.owners[outside]] = False
         return among
 
-    def expected_cost(self) -> float:
-        """The cells that all the parts would visit, estimated from a few of the leaves."""
+    def cost_less_than(self, cells: float) -> bool:
+        """Whether all the parts would visit fewer cells, judging by a few of the leaves."""
         dag = self.network.dag
         asked = dag.ancestors(self.scopes.variables) & ~dag.ancestors(self.seen)
         asked[dag.parents[asked[dag.children]]] = False
         leaves = np.flatnonzero(asked)
-        if len(leaves) < 2:
-            return math.inf
+        if len(leaves) < 2 or len(leaves) * self.overhead >= cells:
+            return False
         tried = leaves[:: -(-len(leaves) // _LEAVES_TRIED)].tolist()
         plans = (_plan(self.network, self.evidence, Scopes.singles([leaf])) for leaf in tried)
-        return len(leaves) * (self.overhead + sum(plan.tree.cells for plan in plans) / len(tried))
+        each = self.overhead + sum(plan.tree.cells for plan in plans) / len(tried)
+        return len(leaves) * each < cells
 
     def solve(self, budget: float) -> tuple[Floats, float]:
         """Once the parts have cost `budget` cells, all that are left go together."""
