@@ -13,7 +13,7 @@ import numpy as np
 from gbndsl.analysis.gate.drift import drift
 from gbndsl.analysis.gate.records import Change
 from gbndsl.analysis.gate.versions import Versions
-from gbndsl.core.arrays import Floats, Ints
+from gbndsl.core.arrays import Floats, Ints, offsets
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.effort import effort
 from gbndsl.core.names import spell, spell_state
@@ -69,11 +69,18 @@ def _measured(versions: Versions, nodes: Ints) -> _Ranked:
     return _rows(was, inference_for(versions.after).prior_marginals(nodes), len(nodes))
 
 
+def _states(found: Marginals) -> list[tuple[str, ...]]:
+    return list(map(found.model.states_of, found.nodes.tolist()))
+
+
 def _rows(was: Marginals, now: Marginals, most: int) -> _Ranked:
     nodes, is_discrete = now.nodes, now.model.cardinalities[now.nodes] > 0
-    ranked = _moments(was, now, nodes[~is_discrete], most) + _probabilities(
-        was, now, nodes[is_discrete]
-    )
+    tabled = nodes[is_discrete]
+    if len(tabled) > most and _states(was) == _states(now):
+        steps = np.abs(now.probabilities - was.probabilities)
+        largest = np.maximum.reduceat(steps, offsets(now.model.cardinalities[tabled])[:-1])
+        tabled = tabled[np.sort(np.argsort(-largest, kind="stable")[:most])]
+    ranked = _moments(was, now, nodes[~is_discrete], most) + _probabilities(was, now, tabled)
     for version, found in (("old", was), ("new", now)):
         for _, row in ranked if found.errors else ():
             errors: Any = cast(Marginals, found.errors)[row["node"]]

@@ -19,12 +19,14 @@ from gbndsl.core.diagnostics import Intractable
 from gbndsl.core.names import spell_list
 from gbndsl.inference.distances import aligned
 from gbndsl.inference.gaussian.batches import GaussianBatch
+from gbndsl.inference.gaussian.equations import shared_by_graph
 from gbndsl.inference.gaussian.rounding import LAST_BITS, intercept_terms
 from gbndsl.model import Model
 from gbndsl.model.network import Switch
 
 Scope: TypeAlias = tuple[int, ...]
 NO_NODES: Ints = np.empty(0, dtype=np.int64)
+_MANY_NODES = 1000
 _LONGEST_SCOPE = 64  # far past the limit, so a scope need not be followed further
 
 States: TypeAlias = Mapping[int, AnyArray | int]
@@ -64,8 +66,14 @@ def batch_of(
     if constants is not None and whole.by_mean[nodes].any() and not spreads.all():
         hidden = whole.derived(intercept_terms, lambda: intercept_terms(whole) * whole.by_mean)
         terms = np.maximum(terms, hidden[nodes])
-    names = tuple(whole.names[node] for node in nodes.tolist())
-    dag = Dag(starts, np.searchsorted(nodes, parents))
+
+    def graph() -> Dag:
+        return Dag(starts, np.searchsorted(nodes, parents))
+
+    # A large network goes a few configurations at a time, which share the work on their graph.
+    is_large = len(nodes) > _MANY_NODES
+    dag = shared_by_graph(whole.dag, (nodes, starts, parents), graph) if is_large else graph()
+    names = tuple(map(whole.names.__getitem__, nodes.tolist()))
     return GaussianBatch(
         names, dag, coefficients, locations, spreads, by_mean, whole.by_sd[nodes], terms
     )
