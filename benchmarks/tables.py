@@ -9,7 +9,7 @@ from benchmarks.sweep_jobs import one_edit
 from benchmarks.sweep_networks import KINDS, network
 from gbndsl.compiler.writing.text import write_model
 
-NETWORKS = (("polytree", 100_000), ("sliced", 30_000), ("layered", 10_000), ("ladder", 1000))
+NETWORKS = (("polytree", 100_000), ("layered", 10_000), ("ladder", 1000))
 
 
 def rows():

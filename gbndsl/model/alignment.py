@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from functools import cache
 from itertools import pairwise
+from typing import cast
 
 import numpy as np
 
@@ -86,7 +87,7 @@ def _picked_conditionals(block: DiscreteBlock, picks: Mapping[int, Ints]) -> lis
             continue
         stack = stacked([block.table(each) for each in group])
         picked = _picked_conditional(stack, [-1, *parents[node]], node, picks)
-        for each, table in zip(group, frozen(picked, np.float64), strict=True):
+        for each, table in zip(group, frozen(cast("Floats", picked), np.float64), strict=True):
             found[each] = table
     return found
 

@@ -206,7 +206,8 @@ class TableLayouts:
 
 
 def _labels(rows: Rows) -> Hashable:
-    return tuple([row.labels and tuple([label.text for label in row.labels]) for row in rows])
+    lists = [row.labels for row in rows]
+    return tuple([None if own is None else tuple([each.text for each in own]) for own in lists])
 
 
 def locate_entries(entries: Entries, states: Sequence[str]) -> list[Span]:
