@@ -344,7 +344,7 @@ def _distinct_from_limit(result: Result) -> str:
     """A failure must not print as equal to its limit when it is not."""
     value, limit = result.value, result.limit
     if result.draws and result.error:
-        return show_value(value, result.error)
+        return show_estimate(float(value or 0), result.error)
     if result.passed is False and limit is not None and value is not None and value != limit:
         for digits in (6, 9, 12, 17):
             if show_number(value, digits) != show_number(limit, digits):

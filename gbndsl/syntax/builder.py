@@ -193,9 +193,7 @@ class Builder(TermBuilder):
 
     # Evidence
 
-    def evidence(
-        self, span: Span, name: Name, *items: s.Observation | s.Likelihood
-    ) -> s.EvidenceBlock:
+    def evidence(self, span: Span, name: Name, *items: Term) -> s.EvidenceBlock:
         self.refuse_unknowns(span)
         return s.EvidenceBlock(name, items, span)
 

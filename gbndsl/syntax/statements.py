@@ -263,7 +263,7 @@ class Likelihood(NamedTuple):
 
 class EvidenceBlock(NamedTuple):
     name: Name
-    items: tuple[Observation | Likelihood, ...]
+    items: tuple["Term", ...]
     span: Span
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gbndsl.core.arrays import Floats, Ints, indices
+from gbndsl.core.arrays import EPSILON, Floats, Ints, indices
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.effort import current_effort
 from gbndsl.core.names import spell
@@ -171,7 +171,7 @@ def probability(model: Model, event: Event, evidence: Evidence) -> Estimate:
     if found is None:
         found = _chances(given or plain(), slice(1)).at(0)
     if rarer is not event:
-        found = combined(lambda p: 1 - p, found)
+        found = combined(lambda p: 1 - p, found).at_least(EPSILON)
     return found._replace(value=np.clip(found.value, 0.0, 1.0))
 
 

@@ -45,6 +45,7 @@ class Draws:
         self.scores: dict[int, Any] = {}  # the noise, once the evidence has had its say
         self.log_likelihoods = np.zeros(count)
         self.shortfalls = np.zeros(count)
+        self.undefined = np.zeros(count, dtype=np.bool_)
 
     @property
     def log_weights(self) -> Floats:
@@ -53,6 +54,15 @@ class Draws:
 
     def column(self, node: int) -> Any:
         return np.broadcast_to(self.values[node], self.count)
+
+    def drop(self, faulty: Any) -> int | None:
+        """Takes the weight from undefined draws; but returns the first that is an error, if any."""
+        faulty = faulty & (self.log_likelihoods > -np.inf)
+        if (counts := faulty & (self.log_ratios > self.floor)).any():
+            return int(counts.argmax())
+        self.undefined |= faulty
+        self.log_likelihoods = np.where(faulty, -np.inf, self.log_likelihoods)
+        return None
 
     def weigh(self, logs: Any) -> None:
         total = self.log_likelihoods + logs
@@ -132,11 +142,8 @@ class Forward:
     def law(self, node: int, draws: Draws, values: Mapping[int, Any] | None = None) -> Law:
         values = draws.values if values is None else values
         law, invalid = self.nodes.law(node, values)
-        if invalid is not None:
-            counts = invalid & (draws.log_likelihoods > -np.inf) & (draws.log_ratios > draws.floor)
-            if counts.any():
-                self.nodes.refuse(node, values, int(counts.argmax()))
-            draws.weigh(np.where(invalid, -np.inf, 0.0))
+        if invalid is not None and (draw := draws.drop(invalid)) is not None:
+            self.nodes.refuse(node, values, draw)
         return law
 
     def _value(self, node: int, law: Law, draws: Draws) -> Any:
@@ -153,11 +160,8 @@ class Forward:
     def draw(self, node: int, draws: Draws) -> None:
         """A continuous node, from its own noise."""
         value = draws.values[node] = self._value(node, self.law(node, draws), draws)
-        if not np.isfinite(value).all():
-            lost = ~np.isfinite(value) & (draws.log_likelihoods > -np.inf)
-            if (lost & (draws.log_ratios > draws.floor)).any():
-                raise overflow(f"a draw of {spell(self.nodes.names[node])}")
-            draws.weigh(np.where(lost, -np.inf, 0.0))
+        if not (is_finite := np.isfinite(value)).all() and draws.drop(~is_finite) is not None:
+            raise overflow(f"a draw of {spell(self.nodes.names[node])}")
 
     def pick(self, node: int, children: Sequence[int], draws: Draws) -> None:
         """A discrete node, in proportion to its likelihood and that of these observed children."""
@@ -200,7 +204,7 @@ class Forward:
     def _weigh_value(self, node: int, law: Law, value: Any, draws: Draws) -> None:
         """With a score s ~ N(m, sd^2) given partners, the density gains N(s; m, sd) / phi(s)."""
         logs = law.log_density(value)
-        if np.any(logs == np.inf):
+        if np.any(logs == np.inf) and draws.drop(logs == np.inf) is not None:
             raise _no_density(self.nodes.names[node])
         if node in self._loadings:
             (mean, sd), score = self._given_partners(node, draws), law.score(value)
@@ -215,7 +219,8 @@ class Forward:
         """A known node that nothing can be solved for: only the draws that give its value count."""
         value, found = draws.values[node], self._value(node, self.law(node, draws), draws)
         draws.weigh(np.where(equal_within_rounding(found, value, 100 * abs(value)), 0.0, -np.inf))
-        draws.shortfalls += np.abs(found - value) / self.scales[node]
+        if node in self.scales:
+            draws.shortfalls += np.abs(found - value) / self.scales[node]
 
     def require(self, event: Event, is_met: bool, draws: Draws) -> None:
         if not is_met:
@@ -234,7 +239,7 @@ class Forward:
         """The path ends at a known y = a + b x. The weight is p(x) / |b| at x = (y - a) / b."""
         law, seen = self.law(pivot, draws), draws.values[path[-1]]
         a, b = self._lines(pivot, path, draws)[path[-1]]
-        if np.any((b == 0) & (a == seen) & (draws.log_likelihoods > -np.inf)):
+        if draws.drop((b == 0) & (a == seen)) is not None:
             raise _no_density(self.nodes.names[path[-1]])
         x = np.divide(seen - a, b)
         self._weigh_value(pivot, law, x, draws)

@@ -10,14 +10,15 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from gbndsl.core.arrays import Floats, Floats2D, batches
+from gbndsl.core.arrays import Bools, Floats, Floats2D, batches
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell
 from gbndsl.inference.sampling.engine import Sampler
 from gbndsl.inference.sampling.proposal import on_axes
 from gbndsl.model.formulas import Chain, Formula, NodeValue, Operation, leaves
 
-_RUNGS = np.array([4.0, 6.0, 9.0, 13.0, 19.0, 27.0])
+_RUNGS = np.array([3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 13.0, 19.0, 27.0])
+_STEADY = slice(2, 5)  # the slopes from 5 to 8
 _TOO_FAST = 0.9  # growth as a share of that at which the integral diverges
 _POLE_REACH = 8.0  # a pole further out than this many sds has a probability under 1e-15
 _GRID = np.linspace(-1, 1, 64) + 0.001
@@ -44,7 +45,9 @@ def require_moments(
                 poles[:, at] = _pole_growth(sampler, nodes[at], centre, axes)
             for cause, (sizes, weights) in (("pole", poles), ("tail", tails)):
                 for power in range(1, order + 1):
-                    if len(wrong := np.argwhere(power * sizes + weights >= _TOO_FAST)):
+                    # The weights alone have a finite integral, however fast they rise here.
+                    growth = power * sizes + np.minimum(weights, power * sizes)
+                    if len(wrong := np.argwhere(growth >= _TOO_FAST)):
                         source = sampler.sources[axes][wrong[0, 1]].partition("\n")[0]
                         raise no_moment(model.names[nodes[wrong[0, 0]]], power, source, cause)
 
@@ -86,13 +89,17 @@ def _centres(sampler: Sampler, nodes: Sequence[int]) -> Iterator[Floats]:
 
 def _along(
     sampler: Sampler, nodes: Sequence[int], centre: Floats, places: Floats, axes: slice
-) -> tuple[Floats, Floats2D]:
-    """The nodes' values, by node, axis and place; and the log likelihoods, NaN for -inf."""
+) -> tuple[Floats, Floats2D, Bools]:
+    """The nodes' values, by node, axis and place; the log likelihoods; and where it is undefined.
+
+    The first two are NaN where a draw has no weight.
+    """
     steps = places - centre[axes, None]
     draws = sampler.at(on_axes(centre, steps, axes), strict=False)
     logs = np.where(draws.log_likelihoods > -np.inf, draws.log_likelihoods, np.nan)
     values = np.array([np.where(np.isnan(logs), np.nan, draws.column(node)) for node in nodes])
-    return values.reshape(len(nodes), *steps.shape), logs.reshape(steps.shape)
+    shape = steps.shape
+    return values.reshape(len(nodes), *shape), logs.reshape(shape), draws.undefined.reshape(shape)
 
 
 @np.errstate(all="ignore")
@@ -102,14 +109,19 @@ def _tail_growth(sampler: Sampler, nodes: Sequence[int], centre: Floats, axes: s
     """
     found = []
     for side in (-1, 1):
-        values, logs = _along(sampler, nodes, centre, side * _RUNGS, axes)
+        values, logs, undefined = _along(sampler, nodes, centre, side * _RUNGS, axes)
         sizes = np.log(np.maximum.accumulate(np.abs(values), axis=-1))
-        both = np.array(np.broadcast_arrays(sizes, logs))
-        slopes = np.diff(both, axis=-1) / np.diff(_RUNGS**2 / 2)
-        # Where the next rung overflows or loses all its digits, the last slope is what is known.
-        last = np.maximum((~np.isnan(values[..., 1:])).cumprod(axis=-1).sum(axis=-1) - 1, 0)
-        slopes = np.take_along_axis(slopes, last[None, ..., None], axis=-1)[..., 0]
-        found.append(np.where(np.isfinite(slopes).all(axis=0), slopes, 0.0))
+        slopes = np.diff(np.broadcast_arrays(sizes, logs), axis=-1) / np.diff(_RUNGS**2 / 2)
+        reached = (~np.isnan(logs)).cumprod(axis=-1).sum(axis=-1)
+        lines = np.arange(len(logs))
+        last = slopes[:, :, lines, np.maximum(reached - 2, 0)]
+        # A line that the evidence cuts short has no tail. One that overflows has.
+        is_cut = (reached < len(_RUNGS)) & ~undefined[lines, np.minimum(reached, len(_RUNGS) - 1)]
+        last = np.where(np.isfinite(last).all(axis=0) & ~is_cut, last, 0.0)
+        # A steady power counts even if it stops further out, which is where rounding stops it.
+        first, *_, third = middle = np.moveaxis(slopes[..., _STEADY], -1, 0)
+        is_steady = (third[0] >= 0.9 * first[0]) & (middle[:, 0].min(axis=0) >= 0.9 * third[0])
+        found.append(np.where(is_steady & (third[0] > last[0]) & ~is_cut, third, last))
     low, high = found
     return np.where(2 * low[0] + low[1] > 2 * high[0] + high[1], low, high)
 
@@ -120,7 +132,7 @@ def _pole_growth(sampler: Sampler, node: int, centre: Floats, axes: slice) -> Fl
     middles, reach, sizes = np.zeros((len(centre[axes]), 1)), _POLE_REACH, []
     for _ in range(_ZOOMS + 1):
         places = middles + reach * _GRID
-        (values,), logs = _along(sampler, [node], centre, places, axes)
+        (values,), logs, _ = _along(sampler, [node], centre, places, axes)
         both = np.sort([np.log(np.abs(values)), np.where(np.isnan(values), np.nan, logs)], axis=-1)
         sizes.append(both[..., len(_GRID) // 4])
         # The values turn at a pole, which sets it apart from steep but smooth growth.

@@ -18,7 +18,7 @@ from gbndsl.inference.sampling.normal import normal_scores
 
 _ROUNDS = 24
 _ELITE = 0.05  # of the pilot draws: the fewest, in effect, that a round is fitted to
-_ENOUGH = 0.25  # effective draws for each draw, at which a proposal is left alone
+_PLENTY, _ENOUGH = 0.5, 0.25  # the effective share of draws that needs no proposal; and no better
 _POOLED = 3
 _CAPPED = 16
 _MOST_SPLITS = 4
@@ -126,7 +126,7 @@ def adapted(
         log_weights = found.log_ratios + found.logs
         mass = float(log_sum(log_weights)) - math.log(count)
         seeds, worth = peaks[heights > mass - 5], effective(log_weights) / count
-        if not width or (worth >= _ENOUGH and (number > 1 or not len(seeds))):
+        if not width or (worth >= _ENOUGH if number > 1 else worth >= _PLENTY and not len(seeds)):
             break
         # Each pilot is a weighted sample of the same target, so the last few are fitted together.
         pooled = Pilot(*(np.concatenate(each, axis=-1) for each in zip(*pool, strict=True)))

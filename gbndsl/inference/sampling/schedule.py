@@ -8,6 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from gbndsl.core.arrays import Floats, equal_within_rounding
+from gbndsl.core.diagnostics import GbnError
+from gbndsl.core.names import spell
 from gbndsl.inference.sampling.conditionals import Conditionals
 from gbndsl.inference.sampling.conditions import Findings, is_affine, margin, thresholds_in
 from gbndsl.inference.sampling.forward import Draws, Forward, LinearFindings
@@ -141,8 +143,20 @@ class _Schedule:
             if nodes.has_noise(node):
                 forward.add(forward.observe, node)
             else:
-                self._measure([node])
-                forward.add(forward.match, node)
+                self._match(node, bool(pending))
+
+    def _match(self, node: int, is_uncertain: bool) -> None:
+        """Draws are steered only to a whole number: near any other, they would meet rounding."""
+        values, name = self._trial.column(node), spell(self.nodes.names[node])
+        if is_uncertain and len(np.unique(values)) == len(values):
+            raise GbnError(
+                f"the value of {name} cannot be evidence, since its formula cannot be solved for "
+                "any one noise",
+                hint=f"give a range, or a noisy reading such as `{name} = 4 sd 0.1`",
+            )
+        if (values == np.rint(values)).all():
+            self._measure([node])
+        self.forward.add(self.forward.match, node)
 
     def _is_atom(self, node: int) -> bool:
         """Whether the observed value has a probability, which outweighs any density."""
