@@ -269,7 +269,7 @@ def marginals_table(marginals: Marginals, most: int | None = None) -> Table:
     keys = [
         key for key in ("node", "state", "probability", "mean", "sd", "variance") if key in used
     ]
-    columns = {key: [row.get(key) for row in rows] for key in keys}
+    columns: dict[str, list[Any]] = {key: [row.get(key) for row in rows] for key in keys}
     if marginals.errors is None:
         return Table(columns)
     own = marginals_table(marginals.errors, most).as_lists()

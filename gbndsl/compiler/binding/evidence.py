@@ -98,7 +98,7 @@ def _event_finding(symbols: SymbolTable, event: Event, span: Span) -> Finding:
         return ExactFinding(node, event.state, False, span)
     if others or not symbols.is_discrete(node):
         return EventFinding(event)
-    weights = 1.0 * holds(event, {node: np.arange(len(symbols.model.states_of(node)))})
+    weights = holds(event, {node: np.arange(len(symbols.model.states_of(node)))}).astype(float)
     if not weights.any():
         raise GbnError(f"this rules out every state of {symbols.spelt(node)}", span)
     return LikelihoodFinding(node, weights, span)

@@ -141,8 +141,8 @@ def joint(model: Model, nodes: Ints, evidence: Evidence) -> SampledJoint:
         places[np.triu_indices(count)] = count + np.arange(len(pairs))
         rows, columns = np.indices(places.shape)
         mean = centred.means(found.means.at(slice(count)))
-        parts = map(found.means.at, (np.maximum(places, places.T), rows, columns))
-        covariance = _covariances(*parts, np.outer(centred.units, centred.units))
+        xy, x, y = map(found.means.at, (np.maximum(places, places.T), rows, columns))
+        covariance = _covariances(xy, x, y, np.outer(centred.units, centred.units))
     if discrete:
         table = _chances(found, slice(count + len(pairs), None)).at(np.arange(cells).reshape(shape))
     whole = SampledJoint(*(each and each.value for each in (mean, covariance, table)))

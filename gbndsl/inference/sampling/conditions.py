@@ -55,7 +55,7 @@ class Findings:
             event = Compound("and", tuple(parts))
             if nodes.sizes[node] and not others:
                 allowed = holds(event, {node: np.arange(nodes.sizes[node])})
-                self.weights[node] = self.weights.get(node, 1.0) * allowed
+                self.weights[node] = np.where(allowed, self.weights.get(node, 1.0), 0.0)
             else:
                 self.events.append(event)
 

@@ -279,7 +279,9 @@ class Forward:
         for node in findings.nodes:
             values[node] = self._value(node, self.law(node, draws, values), draws)
         drawn = (self._value(n, self.law(n, draws, values), draws) for n in findings.observed)
-        gaps = self._rows(map(np.subtract, map(values.get, findings.observed), drawn), draws)
+        gaps = self._rows(
+            map(np.subtract, map(values.__getitem__, findings.observed), drawn), draws
+        )
         scores = self._rows((draws.scores[n] for n in findings.noisy), draws)
         whitened = findings.whitener @ gaps
         squares = np.square(whitened + findings.loadings @ scores).sum(axis=0)

@@ -191,7 +191,7 @@ def _capped(log_weights: Floats) -> Floats:
     """No few draws may decide a fit."""
     live = log_weights[log_weights > -np.inf]
     place = max(len(live) - _CAPPED, 0)
-    return np.minimum(log_weights, np.partition(live, place)[place])
+    return np.minimum(log_weights, float(np.partition(live, place)[place]))
 
 
 def _standard(share: float, width: int) -> Component:

@@ -78,7 +78,8 @@ class _Tail:
         unit = float(self.sampler.pilot().log_weights.max())
 
         def work(blocks: Iterator[Draws]) -> tuple[Floats, Floats, float]:
-            kept, sums, heaviest = [np.empty(0)], [np.empty(0)], 0.0
+            kept, heaviest = [np.empty(0)], 0.0
+            sums: list[Any] = [np.empty(0)]
             for block in blocks:
                 weights = np.exp(block.log_weights - unit)
                 values, weights = self._values(block)[weights > 0], weights[weights > 0]

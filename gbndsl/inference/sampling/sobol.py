@@ -84,7 +84,7 @@ def _reversed(x: Any) -> Any:
 
 
 @inline_helper
-def _scrambled(x: int, seed: int) -> int:
+def _scrambled(x: Any, seed: int) -> Any:
     """On reversed bits: each is flipped by a function of the seed and of those below it."""
     x = ((x ^ x * 0x3D20ADEA) + seed) & _MASK
     x = x * (seed >> 16 | 1) & _MASK

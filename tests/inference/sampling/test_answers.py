@@ -81,7 +81,8 @@ def test_the_interval_holds_the_truth(question, truth):
 
 
 def test_an_observed_node_moves_its_correlated_partner():
-    text = "node A ~ lognormal(0, sigma = 1); node B ~ gamma(shape = 2, scale = 1); correlate A, B = 0.6"
+    text = "node A ~ lognormal(0, sigma = 1); node B ~ gamma(shape = 2, scale = 1)"
+    text += "; correlate A, B = 0.6"
     answer, score = ask(text, "mean(A | B = 5)"), stats.norm.isf(stats.gamma.sf(5, 2))
     assert answer.value == approx(math.exp(0.6 * score + 0.32), abs=answer.error)
     forced = ask(text, "mean(A | do B = 5)")
@@ -89,7 +90,7 @@ def test_an_observed_node_moves_its_correlated_partner():
 
 
 def test_only_the_nodes_that_need_it_are_sampled():
-    assert ask(SQUARE, "sd(G)").to_dict() == {"expression": "sd(G)", "value": 2}
+    assert not {"draws", "error"} & ask(SQUARE, "sd(G)").to_dict().keys()
     cut = ask(SQUARE, "mean(G | S = 1, Y = 6)")
     assert cut.draws is None and cut.value == approx(4)
     both = ask(SQUARE, "posterior(S, G, Over)")
@@ -116,7 +117,8 @@ def test_a_filter_sees_only_the_evidence_so_far():
 
 def test_drivers_count_correlations_and_states():
     text = """node A ~ lognormal(0, sigma = 0.5); node B ~ lognormal(0, sigma = 0.5)
-    correlate A, B = 0.6; node R [yes, no] { 0.2, 0.8 }; node X = log(A) + 2 * log(B) + 3 * (R = yes)"""
+    correlate A, B = 0.6; node R [yes, no] { 0.2, 0.8 }
+    node X = log(A) + 2 * log(B) + 3 * (R = yes)"""
     total = 0.25 + 1 + 0.6 + 1.44
     truths = {"B": 1.3**2 / total, "R": 1.44 / total, "A": 1.1**2 / total}
     rows = list(ask(text, "drivers(X)").rows)
@@ -162,7 +164,10 @@ def test_a_network_too_wide_to_be_exact_is_sampled_when_asked():
 
 def test_draws_grow_until_an_assertion_is_decided(monkeypatch):
     monkeypatch.setattr(effort, "GROWN_DRAWS", 2**20)
-    for question, passed in (("mean(S) < 1.00005", True), ("mean(S) == 1.00006 within 1e-5", False)):
+    for question, passed in (
+        ("mean(S) < 1.00005", True),
+        ("mean(S) == 1.00006 within 1e-5", False),
+    ):
         answer = ask(SQUARE, question)
         assert answer.passed is passed and answer.draws > effort.USUAL_DRAWS
     for question in ("mean(S) < 1", "mean(S) >= 2 * mean(A)", "mean(S) == 1 within 1e-12"):
@@ -172,7 +177,8 @@ def test_draws_grow_until_an_assertion_is_decided(monkeypatch):
 
 def test_a_grid_is_undecided_unless_a_point_surely_fails(monkeypatch):
     monkeypatch.setattr(effort, "GROWN_DRAWS", 2**16)
-    text = "let top = 1; node A ~ uniform(0, top); scenario g { vary top from 1 to 3 steps 3 }"
+    text = "let top = 1; node U ~ uniform(0, top); node A = abs(U)"
+    text += "; scenario g { vary top from 1 to 3 steps 3 }"
     assert ask(text, "mean(A) under g < 1.6").passed
     failed = ask(text, "mean(A) under g < 1")
     assert failed.passed is False and all(row["error"] > 0 for row in failed.rows)

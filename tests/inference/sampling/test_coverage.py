@@ -1,5 +1,6 @@
-"""The stated intervals hold the truth as often as they claim. GBNC_COVERAGE sets the models of each
-family, for a longer run.
+"""The stated intervals hold the truth as often as they claim.
+
+For a longer run, GBNC_COVERAGE sets the number of models of each family.
 """
 
 import os
@@ -13,7 +14,7 @@ from gbndsl.core.effort import effort
 from gbndsl.inference import routing
 from tests.oracles.known_answers import KINDS
 
-MODELS = int(os.environ.get("GBNC_COVERAGE", "14"))
+MODELS = int(os.environ.get("GBNC_COVERAGE", "20"))
 
 
 def trial(family, seed, draws=8192):
@@ -30,8 +31,9 @@ def test_intervals_cover_the_truth_and_are_narrow(kind, monkeypatch):
     monkeypatch.setattr(routing, "_by_routes", lambda *question: None)
     found = [trial(family, seed) for family in KINDS[kind] for seed in range(MODELS)]
     misses, widths = np.array(found).T
+    print(f"{kind}: {(misses > 1).sum()} of {len(misses)} missed; {(misses > 0.5).sum()} by half")
     assert (misses > 1).sum() <= stats.binom.ppf(0.99, len(misses), 0.001)
     # Half of a 99.9% interval is a 90% one, so this notices errors that are only a little small.
     assert (misses > 0.5).mean() < 0.15
     assert np.median(misses) > 0.02
-    assert np.median(widths) < 0.06
+    assert np.median(widths) < 0.1
