@@ -219,8 +219,8 @@ class Grid:
         if isinstance(values[0], bool):
             return []
         return [
-            f"{word} {show_estimate(values[number], errors[number])} at {self._describe(int(number))}."
-            for word, number in (("Smallest:", np.argmin(values)), ("Largest:", np.argmax(values)))
+            f"{word} {show_estimate(values[at], errors[at])} at {self._describe(int(at))}."
+            for word, at in (("Smallest:", np.argmin(values)), ("Largest:", np.argmax(values)))
         ]
 
     def _judged(

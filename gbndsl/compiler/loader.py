@@ -28,6 +28,7 @@ from gbndsl.syntax.statements import (
     Accept,
     Arc,
     ArcEdit,
+    Call,
     Correlate,
     Declaration,
     Document,
@@ -37,6 +38,7 @@ from gbndsl.syntax.statements import (
     FormulaNode,
     IndexedName,
     Let,
+    Logic,
     Loop,
     Name,
     NetworkName,
@@ -47,6 +49,7 @@ from gbndsl.syntax.statements import (
     ScenarioBlock,
     Statement,
     Term,
+    parts_of,
 )
 
 if TYPE_CHECKING:
@@ -367,7 +370,7 @@ def _is_complete(program: Program) -> bool:
         return False
     edits = [edit for scenario in scenarios.values() for edit in scenario.edits]
     blocks = _only(EvidenceBlock, program.unbound.evidence.values())
-    nodes = [item.node for block in blocks for item in block.items]
+    nodes = [node for block in blocks for item in block.items for node in _tested(item)]
     nodes += [node for edit in edits for node in _nodes(edit)]
     lets = program.scope.let_names() if program.scope else ()
     named = {node.text for node in nodes}.difference(lets)
@@ -387,6 +390,14 @@ def _is_complete(program: Program) -> bool:
 
 def _has_matches(model: Model, pattern: str) -> bool:
     return "@*" in pattern and bool(Wildcards(model.names).matching(pattern))
+
+
+def _tested(finding: Term) -> Iterator[Name]:
+    if isinstance(finding, Logic | Call):
+        for part in parts_of(finding):
+            yield from _tested(part)
+    elif isinstance(finding[0], Name):
+        yield finding[0]
 
 
 def _nodes(edit: Edit) -> Iterator[Name]:

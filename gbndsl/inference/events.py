@@ -207,37 +207,3 @@ def _cut_normals(event: Event, node: int, means: Floats, sds: Floats) -> Floats:
         found.append([mass, np.where(mass > 0, low + shift, 0.0), np.where(mass > 0, spread, 0.0)])
     found.append([1.0 * (is_exact & holds(event, {node: means})), 0 * means, 0 * means])
     return np.array(found).swapaxes(0, 1)
-
-
-def linear_drivers(model: Model, target: int, evidence: Evidence) -> tuple[Ints, Floats] | None:
-    """For a Gaussian network, Cov(X, e)^2 / (Var(e) Var(X)) for each node's noise e.
-
-    With no evidence that is (total effect)^2 Var(e) / Var(X). None if X has no variance.
-    """
-    block = model.gaussian.intervened(evidence.forced)
-    dag, above = block.dag, block.dag.ancestors([target])
-    if evidence._replace(forced={}).is_empty:
-        effects = np.zeros(len(block))
-        effects[target] = 1.0
-        with np.errstate(all="ignore"):
-            for node in dag.order[above[dag.order]][::-1].tolist():
-                arcs = dag.arcs_into(node)
-                effects[dag.parents[arcs]] += effects[node] * block.coefficients[arcs]
-            nodes = np.flatnonzero(above & (block.variances > 0))
-            parts = effects[nodes] ** 2 * block.variances[nodes]
-            return (nodes, parts / parts.sum()) if parts.any() else None
-    seen = [*evidence.observed, *(each.node for each in evidence.readings)]
-    kept = np.flatnonzero(above | dag.ancestors(seen))
-    covariance = Inference(model, with_means=False).joint(kept, evidence).covariance
-    assert covariance is not None
-    own, nodes = kept.searchsorted(target), kept[block.variances[kept] > 0]
-    if not covariance[own, own]:
-        return None
-    shares = np.zeros(len(nodes))
-    for at, node in enumerate(nodes.tolist()):
-        family = kept.searchsorted(np.append(dag.parents_of(node), node))
-        form = np.append(-block.coefficients[dag.arcs_into(node)], 1.0)
-        cells = covariance[np.ix_(family, family)]
-        if (variance := form @ cells @ form) > 1e-13 * (abs(form) @ abs(cells) @ abs(form)):
-            shares[at] = (form @ covariance[family, own]) ** 2 / variance / covariance[own, own]
-    return nodes, np.minimum(shares, 1.0)

@@ -251,7 +251,7 @@ class Routing(Inference):
 
     def drivers(self, node: int, evidence: Evidence) -> tuple[Ints, Floats | Estimate]:
         """Sources of noise, and the share of the node's variance that knowing each would remove."""
-        from gbndsl.inference.events import linear_drivers
+        from gbndsl.inference.drivers import linear_drivers, mixture_drivers
 
         targets = indices([node])
         part = self._part(targets, evidence, always_cut=True)
@@ -264,11 +264,10 @@ class Routing(Inference):
             if given.events:
                 raise Intractable("drivers have no closed form given an event")
             linear = single(model, indices([own]), given)
-            if linear.model.discrete:
-                if (found := closed_form()) is None:
-                    raise Intractable("the drivers of this mixture have no closed form")
+            if linear.model.discrete and (found := closed_form()) is not None:
                 return found
-            if not (found := linear_drivers(linear.model, int(linear.named[0]), linear.evidence)):
+            method = mixture_drivers if linear.model.discrete else linear_drivers
+            if not (found := method(linear.model, int(linear.named[0]), linear.evidence)):
                 raise _sampling().no_variance(self.model.names[node])
             return linear.nodes[found[0]], found[1]
 

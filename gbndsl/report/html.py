@@ -135,7 +135,7 @@ class Bars(NamedTuple):
 def bars_for(grid: TableBlock, function: str) -> Bars | None:
     """The chart that suits a table of this function's, if there is one."""
     numbers = {
-        column.header: [float(text or 0) for text in column.texts]
+        column.header: [float(text.partition(" ±")[0] or 0) for text in column.texts]
         for column in grid.columns
         if column.numeric and any(column.texts)
     }

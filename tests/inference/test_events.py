@@ -97,3 +97,27 @@ def test_linear_drivers(question, shares):
 def test_an_event_is_never_passed_over(question, words):
     with pytest.raises(GbnError, match=words):
         CHAIN.query(question)
+
+
+def test_drivers_of_a_mixture():
+    spec = gbndsl.loads("""
+    node D [a, b] { 0.25, 0.75 }
+    node G ~ normal(3, sd = 2)
+    node X ~ normal(G * (1 + 2 * (D = a)), sd = 1 + (D = a))
+    """)
+    between, slope = 36 * 0.25 * 0.75, 2 * 1.5
+    total = between + 0.25 * (36 + 4) + 0.75 * (4 + 1)
+    found = {row["node"]: row["share"] * total for row in spec.query("drivers(X)").rows}
+    assert found == approx({"G": slope**2, "D": between, "X": 1.25**2})
+
+
+def test_flat_text_keeps_the_events_of_a_block(tmp_path):
+    (path := tmp_path / "m.gbn").write_text("""
+    node A ~ normal(0, sd = 1)
+    node D [a, b] { 0.25, 0.75 }
+    node B ~ normal(A + (D = a), sd = 1)
+    evidence e { not B > 2, at_least(1, A > -0.5, D = b) }
+    """)
+    gbndsl.convert(path, tmp_path / "flat.gbn", expand=True)
+    first, second = (gbndsl.load(x).query("P(B > 0 | e)") for x in (path, tmp_path / "flat.gbn"))
+    assert first.value == second.value != gbndsl.load(path).query("P(B > 0)").value

@@ -24,7 +24,7 @@ from gbndsl.compiler.program import (
     Scenario,
     Step,
 )
-from gbndsl.compiler.writing.text import braced, spell_numbers, write_model
+from gbndsl.compiler.writing.text import Speller, braced, spell_numbers, write_model
 from gbndsl.core.arrays import Floats
 from gbndsl.core.diagnostics import GbnError, SourceText
 from gbndsl.core.names import Wildcards, quote, spell, spell_conditions, spell_number, spell_state
@@ -88,7 +88,7 @@ def _evidence(model: Model, block: NamedEvidence) -> str:
         spelt = spell_state(states[int(value)]) if states else spell_number(value)
         return f"{spell(model.names[node])} = {spelt}"
 
-    observed, forced, readings, likelihoods, _ = block.evidence  # a block has no events
+    observed, forced, readings, likelihoods, events = block.evidence
     lines = [
         *(finding(*each) for each in observed.items()),
         *(f"do {finding(*each)}" for each in forced.items()),
@@ -97,6 +97,7 @@ def _evidence(model: Model, block: NamedEvidence) -> str:
             f"{spell(model.names[node])} likelihood {_listed(weights)}"
             for node, weights in likelihoods.items()
         ),
+        *(Speller(model).event(event, model.local.tolist()) for event in events),
     ]
     return _block(f"evidence {spell(block.name)}", lines)
 

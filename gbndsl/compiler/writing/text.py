@@ -17,7 +17,7 @@ from gbndsl.model import Model
 from gbndsl.model.difference import differs
 from gbndsl.model.discrete import NoisyMax, When
 from gbndsl.model.entries import Entry, Kind
-from gbndsl.model.evidence import Compound, Event, InState
+from gbndsl.model.evidence import Compound, Event, InState, Threshold
 
 _FEWEST_ROWS_FOR_ELSE = 8
 _BINDING = {"or": 0, "and": 1}
@@ -193,7 +193,9 @@ class Speller:
         """The event's node i is `nodes[i]`. `around` is how tightly its context binds."""
         if isinstance(event, InState):
             return self._test(event, nodes, "=")
-        assert isinstance(event, Compound)
+        if isinstance(event, Threshold):  # only in evidence, whose nodes are the network's own
+            name = spell(self.model.names[event.node])
+            return f"{name} {event.operator} {spell_number(event.value)}"
         connective, parts, needed = event
         if connective == "at_least":
             listed = (self.event(part, nodes) for part in parts)

@@ -23,13 +23,15 @@ from gbndsl.inference.distances import (
     normal_kl_terms,
 )
 from gbndsl.inference.protocol import Divergence, Measure
+from gbndsl.inference.sampling.normal import normal_scores
+from gbndsl.inference.sampling.sobol import sobol_scores
+from gbndsl.model.estimates import SCRAMBLES, Estimate
 
 _STEPS = np.arange(-6.0, 7.0)  # each of 2 to 4 sds: what lies beyond is under 1e-20
 _TOLERANCE = 1e-11
 _HALVINGS = 24
 _MOST_PANELS = 200_000
-_SCRAMBLES, _POINTS = 16, 2**13
-_STANDARD_ERRORS = 4
+_POINTS = 2**12  # in each scramble
 SAMPLED = (
     "These mixtures are too rich for quadrature, so the integral is over quasi-random "
     "points, and its error is four standard errors, not a bound."
@@ -336,21 +338,18 @@ def _rounding(value: float) -> float:
 def _by_sampling(integrand: Integrand, normals: WeightedNormals) -> tuple[float, float]:
     """Importance sampling: the mean of f(p / r, q / r), on scrambled Sobol points from a mixture r.
 
-    The error is a few standard errors over the scrambles, and so not a bound.
+    The error is the half-width of a 99.9% interval, and so not a bound.
     """
-    from scipy.special import ndtri
-    from scipy.stats import qmc
-
     logs, means, covariances = normals
     roots, (count, width) = np.linalg.cholesky(covariances), means.shape
     inverses, scales = np.linalg.inv(roots), np.log(roots.diagonal(axis1=1, axis2=2)).sum(axis=1)
     chances = np.exp(logs - logs.max()).sum(axis=0)
     chances = (chances / chances.sum() + 1 / count) / 2  # so that rare components are seen too
     estimates = []
-    for seed in range(_SCRAMBLES):
-        uniform = qmc.Sobol(1 + width, seed=seed).random(_POINTS) + 2.0**-31
-        chosen = np.searchsorted(chances.cumsum()[:-1], uniform[:, 0])
-        points = means[chosen] + np.einsum("nij,nj->ni", roots[chosen], ndtri(uniform[:, 1:]))
+    for seed in range(SCRAMBLES):
+        drawn = sobol_scores(np.arange(1 + width), str(seed), 0, _POINTS)
+        chosen = np.searchsorted(normal_scores(chances.cumsum()[:-1]), drawn[0])
+        points = means[chosen] + np.einsum("nij,nj->ni", roots[chosen], drawn[1:].T)
         total = 0.0
         for some in batches(_POINTS, 4 * count * width):
             scores = inverses @ (points[some].T - means[:, :, None])
@@ -360,8 +359,8 @@ def _by_sampling(integrand: Integrand, normals: WeightedNormals) -> tuple[float,
                 *(_log_sum_exp(densities + side[:, None]) - proposal for side in logs)
             ).sum()
         estimates.append(total / _POINTS)
-    spread = float(np.std(estimates, ddof=1)) / math.sqrt(_SCRAMBLES)
-    return float(np.mean(estimates)), _STANDARD_ERRORS * spread
+    mean = float(np.mean(estimates))
+    return mean, float(Estimate(mean, np.array(estimates) - mean, 0.0, SCRAMBLES * _POINTS).error)
 
 
 def _log_normal(gaps: Floats, sds: Floats) -> Floats:
