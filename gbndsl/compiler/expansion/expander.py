@@ -11,6 +11,7 @@ import numpy as np
 from gbndsl.compiler.expansion.assembly import Assembly, Drafted
 from gbndsl.compiler.expansion.binder import Binder, NodeNames, base_of, is_pattern
 from gbndsl.compiler.expansion.copies import Copier
+from gbndsl.compiler.expansion.decided import without_decided_tests
 from gbndsl.compiler.expansion.equations import (
     Equational,
     Equations,
@@ -246,8 +247,8 @@ class _Expander:
             try:
                 if isinstance(statement, Declaration):
                     yield rank, copier.declaration(statement)
-                elif isinstance(statement, s.WhenNode) and not self._compares(statement.event, run):
-                    yield rank, self._when(copier, statement, run)
+                elif isinstance(statement, s.WhenNode) and (logic := self._logic(statement, run)):
+                    yield rank, self._when(copier, logic, run)
                 elif isinstance(statement, s.WhenNode | s.DistributedNode):
                     yield (
                         rank,
@@ -279,6 +280,14 @@ class _Expander:
         return {name for item in items for name in _names_in(item)}.union(
             *(x.names for x in placed)
         )
+
+    def _logic(self, node: s.WhenNode, run: Iterations) -> s.WhenNode | None:
+        """The node with an event that only tests states, if it comes to that in this run."""
+        compares = partial(self._compares, run=run)
+        if not compares(node.event):
+            return node
+        event = without_decided_tests(node.event, self._scope, run, compares)
+        return None if compares(event) else node._replace(event=event)
 
     def _compares(self, event: s.Term, run: Iterations) -> bool:
         """Whether the event compares numbers, and so is more than a test of states."""
