@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -22,6 +22,7 @@ from gbndsl.model.families import Equation, family_of, with_families
 from gbndsl.model.formulas import evaluate
 
 _MOST_NUMBERS = 200  # past this many edited, they are told by their statements
+_ARCS = {"arc added": True, "arc removed": False}
 _ROWS = ("table", "table row", "link")
 
 _Edit = tuple[Change, Callable[[], tuple[Model, Model] | None]]
@@ -163,8 +164,8 @@ def _with_lengths_folded(versions: Versions, changes: Sequence[Change]) -> list[
                 continue
         others.append(each)
     folded = {(added, each.node) for (added, _), group in groups.items() for each in group}
-    arcs = {"arc added": True, "arc removed": False}
-    others = [each for each in others if (arcs.get(each.kind), each.node) not in folded]
+    others = [each for each in others if (_ARCS.get(each.kind), each.node) not in folded]
+    others = _with_fans_folded(versions, others, folded)
     for (is_added, loop), group in groups.items():
         nodes = tuple(each.node for each in group)
         own, verb = sides[is_added], "added" if is_added else "removed"
@@ -182,6 +183,26 @@ def _with_lengths_folded(versions: Versions, changes: Sequence[Change]) -> list[
             )
             break
         others.append(change)
+    return others
+
+
+def _with_fans_folded(
+    versions: Versions, changes: Sequence[Change], folded: Collection[tuple[bool, str]]
+) -> list[Change]:
+    """The arcs from those nodes to one outside the loops, as `sum(X@*)` makes, are one change."""
+    fans: dict[tuple[str, str], list[Change]] = {}
+    others = []
+    for each in changes:
+        is_fanned = (_ARCS.get(each.kind), each.parent) in folded
+        if is_fanned and versions.loops[1].statement(each.node) is None:
+            fans.setdefault((each.kind, each.node), []).append(each)
+        else:
+            others.append(each)
+    for first, *rest in fans.values():
+        if rest:
+            remark = f"and {len(rest):,} more, up to that from {spell(rest[-1].parent or '')}"
+            first = first._replace(remark=remark, nodes=(first.node,))
+        others.append(first)
     return others
 
 

@@ -132,3 +132,11 @@ def test_a_table_of_evidence_is_among_a_models_files(repo, start):
     start({"m.gbn": text, "e.csv": "t,Flow\n1,0\n"})
     repo.edit("e.csv", "1,0", "1,99")
     repo.gate(status=1)
+
+
+def test_a_sum_over_a_longer_loop_gains_its_arcs_in_one_line(compare):
+    old = "for t from 1 to 3 { node X@t ~ normal(0, sd = 1) }\nnode T ~ normal(sum(X@*), sd = 1)\n"
+    file = compare(old, old.replace("to 3", "to 200"))
+    assert [each["kind"] for each in file["changes"]] == ["arc added", "loop lengthened"]
+    assert file["changes"][0]["own_kl"] == approx((1 / 198 - 1 + math.log(198)) / 2)
+    assert len(compare(old.replace("to 3", "to 200"), old, status=1)["changes"]) == 2
