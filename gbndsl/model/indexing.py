@@ -64,6 +64,11 @@ def _unquoted(piece: str) -> str:
     return str(json.loads(piece)) if piece[0] == '"' else piece.strip("()")
 
 
+def whole_indices(labels: Sequence[str]) -> list[int]:
+    """The labels as numbers, ascending; empty unless all are whole numbers."""
+    return sorted(map(int, labels)) if all(map(_WHOLE.fullmatch, labels)) else []
+
+
 def is_pattern(text: str) -> bool:
     return "@*" in text and "*" in re.findall(_PIECE, text)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict, Unpack, overload
 
 import numpy as np
@@ -32,6 +32,7 @@ from gbndsl.inference import predictor_for, row_draws
 from gbndsl.inference.protocol import GeneralPredictions, RowDraws
 from gbndsl.io.ensembles import is_ensemble
 from gbndsl.io.tables.frames import FrameSheet, header_text, row_labels, with_index
+from gbndsl.io.tables.indexed import indexed_columns
 from gbndsl.io.tables.reader import TableSource, TolerantBatches, open_table
 from gbndsl.io.tables.sheet import Coded, match_columns
 from gbndsl.io.tables.writer import (
@@ -47,6 +48,7 @@ from gbndsl.io.tables.writer import (
 )
 from gbndsl.model import Evidence, Model, Result, Table
 from gbndsl.model.dataset import DataSet
+from gbndsl.model.indexing import series_of
 
 if TYPE_CHECKING:
     import pandas
@@ -74,6 +76,8 @@ class _Options(TypedDict, total=False):
     evidence: Given
     do: Given
     scenario: str | None
+    only: Labels
+    index: str | None
     progress: Progress
     warn: Callable[[Diagnostic], None]
 
@@ -119,6 +123,8 @@ def sample(
     evidence: Given = None,
     do: Given = None,
     scenario: str | None = None,
+    only: Labels = (),
+    index: str | None = None,
     out: TableTarget | None = None,
     library: FrameLibrary = "polars",
     progress: Progress = no_progress,
@@ -130,26 +136,33 @@ def sample(
 
     `evidence` and `do` are mappings from nodes to values, or text as after a query's `|`, such
     as "worn" or "X1 = 2". A seed gives the same rows here and on the command line.
+
+    `only` names the nodes to keep, and may use `@*`. With `index`, the one case is laid out as
+    `fit` and `evidence ... from` read it: a row for each index, in a first column of that name.
     """
     count = _whole(n, "the number of rows")
     generator = np.random.Generator(np.random.SFC64(None if seed is None else _whole(seed, "seed")))
     spec = spec_of(source)
     model = model_under(spec, scenario)
     draws = row_draws(model, _evidence(spec, evidence, do), generator)
-    batches = _batches(model, count, draws, progress, warn)
+    chosen = nodes_of(model, only)
+    batches: Iterable[Columns] = _batches(model, count, draws, chosen, progress, warn)
+    states = {name: model.states_of(node) for node, name in enumerate(model.names)}
+    if index is not None:
+        case = _one_case(model, count, batches, chosen, index)
+        coded = {name: each for name, each in case.items() if isinstance(each, Coded)}
+        batches, states = [case], {name: tuple(each.labels) for name, each in coded.items()}
     if out is None:
         limits.require_memory(8 * count * len(model), f"holding {count:,} rows")
-        return collect(batches, library, FrameLayout(_types(model), {}))
+        return collect(batches, library, FrameLayout(_types(states), {}))
     require_apart(out, *spec.program.dependencies)
     write_batches(batches, out)
     return None
 
 
-def _types(model: Model) -> dict[str, StateType]:
+def _types(states: Mapping[str, Sequence[str]]) -> dict[str, StateType]:
     return {
-        name: StateType(plain_values(states, any_case=False))
-        for node, name in enumerate(model.names)
-        if (states := model.states_of(node))
+        name: StateType(plain_values(own, any_case=False)) for name, own in states.items() if own
     }
 
 
@@ -157,19 +170,41 @@ def _batches(
     model: Model,
     count: int,
     draws: RowDraws,
+    chosen: Sequence[int],
     progress: Progress,
     warn: Callable[[Diagnostic], None],
 ) -> Iterator[Columns]:
     step = min(max(_BATCH_CELLS // len(model), _FEWEST_ROWS), _MOST_ROWS)
     for start in range(0, max(count, 1), step):
         data = draws.take(min(step, count - start))
+        columns = list(zip(*data, strict=True))
         yield {
             name: Coded(states, column, declared=True) if states else column
-            for name, states, column in zip(*data, strict=True)
+            for name, states, column in [columns[node] for node in chosen] or columns
         }
         progress(start + data.row_count, count)
     if draws.note:
         warn(Diagnostic(draws.note, severity="warning"))
+
+
+def _one_case(
+    model: Model, count: int, batches: Iterable[Columns], chosen: Sequence[int], index: str
+) -> Columns:
+    if count != 1:
+        hint = "leave out -n or --index"
+        raise GbnError(
+            f"a table with a row for each index holds one case, not {count:,}", hint=hint
+        )
+    indexed = {node for series in series_of(model).values() for node in series.nodes}
+    if plain := [model.names[node] for node in chosen if node not in indexed]:
+        problem = f"a table with a row for each index has no place for {spell_list(plain)}"
+        raise GbnError(problem, hint="name only nodes that have an index")
+    [drawn] = batches
+    case = {
+        model.index[name]: (column.codes if isinstance(column, Coded) else column)[0]
+        for name, column in drawn.items()
+    }
+    return indexed_columns(model, case, index)
 
 
 def _whole(number: Any, subject: str) -> int:

@@ -99,17 +99,22 @@ def _rowsprogress_bar(description: str, output: str | None) -> AbstractContextMa
     epilog=example(
         "gbnc sample machine.gbn -n 10000 --seed 1 -o rows.csv",
         'gbnc sample scenario.gbn -n 5 --evidence worn --do "X4 = 3" --scenario softer',
+        "gbnc sample river.gbn --index day --only 'Gauge@*@*' -o readings.csv",
     )
 )
 @click.argument("file", type=FILE)
-@click.option("-n", "--rows", type=click.IntRange(0), default=1000, help="1000 unless given.")
+@click.option("-n", "--rows", type=click.IntRange(0), help="1000 unless given.")
 @click.option("--seed", type=click.IntRange(0), help="Unless given, one is drawn and reported.")
 @click.option("--evidence", multiple=True, help='A name, or observations such as "X1 = 2".')
 @click.option("--do", multiple=True, help='An intervention, such as "X4 = 3".')
+@click.option("--only", metavar="NODE", multiple=True, help="Write only these, such as 'Flow@*'.")
+@click.option(
+    "--index", metavar="COLUMN", help="Write one case, with a row for each index in this column."
+)
 @scenario_option
 @output_option
 def sample_command(
-    file: str, rows: int, seed: int | None, output: str | None, **options: Any
+    file: str, rows: int | None, seed: int | None, output: str | None, **options: Any
 ) -> None:
     """Draw random rows from a network, under any evidence."""
     from gbndsl.app.api.networks import Spec
@@ -119,6 +124,8 @@ def sample_command(
     spec = Spec(load_valid(file))
     warn(spec.warnings)
     used = int.from_bytes(os.urandom(4)) if seed is None else seed
+    if rows is None:
+        rows = 1000 if options["index"] is None else 1
     notes: list[Diagnostic] = []
     options["warn"] = notes.append
     with _rowsprogress_bar("Sampling", output) as update:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.core.arrays import Floats, Ints, indices, offsets
+from gbndsl.core.arrays import AnyArray, Floats, Ints, indices, offsets
 from gbndsl.core.diagnostics import Diagnostic, GbnError, Label, Span, nearest_name
 from gbndsl.core.names import counted, quote, spell, spell_list
 from gbndsl.io.tables.numbers import NumberReader
@@ -16,8 +16,9 @@ from gbndsl.io.tables.sheet import BadCell, Coded, Sheet, match_columns, require
 from gbndsl.io.tables.states import StateReader, coded
 from gbndsl.model import Model
 from gbndsl.model.dataset import MISSING_STATE
-from gbndsl.model.indexing import Series, series_of
+from gbndsl.model.indexing import Series, series_of, whole_indices
 
+_MOST_SUGGESTED = 4
 _DAY = re.compile(r"([0-9]{4})[-/.]([0-9]{1,2})[-/.]([0-9]{1,2})(?:[ T]0?0:00(?::00(?:\.0+)?)?Z?)?")
 _LOCAL_DAY = re.compile(r"[0-9]{1,2}[-/.][0-9]{1,2}[-/.][0-9]{2,4}\b")
 
@@ -39,6 +40,46 @@ def read_indexed(
     Open the sheet with `series_of(model)` as the names that are wanted.
     """
     return _Reader(sheet, model, index, decimal).case()
+
+
+def indexed_columns(
+    model: Model, case: Mapping[int, float], index: str
+) -> dict[str, Coded | AnyArray]:
+    """The table that `read_indexed` reads as this case, less its nodes that have no index."""
+    cells = {
+        name: own
+        for name, series in series_of(model).items()
+        if (own := {label: node for node, label in zip(*series, strict=True) if node in case})
+    }
+    if not cells:
+        raise GbnError("none of these nodes has an index", hint="leave out --index")
+    if index in cells or not index.strip():
+        hint = "give it a name of its own, such as step"
+        raise GbnError(f"the column of indices cannot be called {quote(index)}", hint=hint)
+    longest_first = sorted(cells.values(), key=len, reverse=True)
+    labels = list(dict.fromkeys(label for own in longest_first for label in own))
+    columns: dict[str, Coded | AnyArray] = {}
+    columns[index] = Coded(labels, np.arange(len(labels)), declared=True)
+    if numbers := whole_indices(labels):
+        labels = list(map(str, numbers))
+        columns[index] = indices(numbers)
+    for name, own in cells.items():
+        columns[name] = _column(model, case, name, [own.get(label) for label in labels])
+    return columns
+
+
+def _column(
+    model: Model, case: Mapping[int, float], name: str, nodes: Sequence[int | None]
+) -> Coded | AnyArray:
+    kinds = dict.fromkeys(model.states_of(node) for node in nodes if node is not None)
+    if not any(kinds):
+        return np.array([np.nan if node is None else case[node] for node in nodes])
+    if not all(kinds):
+        problem = f"some of {_all(name)} have states and some numbers, so they make no one column"
+        raise GbnError(problem, hint="leave some out with --only")
+    states = list(dict.fromkeys(state for kind in kinds for state in kind))
+    codes = (-1 if n is None else states.index(model.states_of(n)[int(case[n])]) for n in nodes)
+    return Coded(states, indices(codes), declared=True)
 
 
 class _Reader:
@@ -117,8 +158,9 @@ class _Reader:
             if header in self._model.index:
                 problem = f"the node {spell(header)} is one value, so it cannot have a column"
                 raise GbnError(problem, span, "observe it in an evidence block of its own")
-            if header and (near := nearest_name(header, lacking)) is not None:
-                hint = f"did you mean {spell(near)}? If not, remove the column or rename it"
+            if header and (near := _meant(header, lacking)):
+                names = " or ".join(map(spell, near[:_MOST_SUGGESTED]))
+                hint = f"did you mean {names}? If not, remove the column or rename it"
                 raise GbnError(f"no node matches the column {spell(header)}", span, hint)
         if not self._columns:
             hint = "a column `Flow` observes `Flow@index`, but no node has an index"
@@ -213,6 +255,12 @@ class _Reader:
     def _span(self, row: int, position: int) -> Span | None:
         block, row = self._locate(row)
         return self._blocks[block].place(row, position).span
+
+
+def _meant(header: str, series: Sequence[str]) -> list[str]:
+    """A header that is only a second index fits a hidden series as well as its readings."""
+    ending = [name for name in series if name.casefold().endswith(f"@{header.casefold()}")]
+    return ending or list(filter(None, [nearest_name(header, series)]))
 
 
 def _all(name: str) -> str:
