@@ -316,6 +316,19 @@ def main_table(result: Result) -> Table:
     return table.with_errors({"value": [result.error]} if result.draws else {})
 
 
+def stacked_table(results: Sequence[Result]) -> Table:
+    """Their main tables, one under another, after a column that says whose each row is."""
+    tables = [main_table(result).as_lists() for result in results]
+    sizes = [len(next(iter(table.values()), ())) for table in tables]
+    columns: dict[str, list[Any]] = {"expression": []}
+    for result, size in zip(results, sizes, strict=True):
+        columns["expression"] += [result.expression] * size
+    for key in dict.fromkeys(key for table in tables for key in table if key != "expression"):
+        parts = (table.get(key, [None] * size) for table, size in zip(tables, sizes, strict=True))
+        columns[key] = [cell for part in parts for cell in part]
+    return Table(columns)
+
+
 def _tables(result: Result, limits: RowLimits) -> Iterator[Block]:
     if result.nodes:
         table = marginals_table(result.nodes, limits.listed)

@@ -12,6 +12,7 @@ from gbndsl.compiler.program import Program
 from gbndsl.core.diagnostics import Diagnostic, GbnError, distinct
 from gbndsl.core.listing import model_files
 from gbndsl.core.sources import FilePath
+from gbndsl.core.writing import require_apart
 from gbndsl.io.ensembles import is_ensemble
 from gbndsl.model import Result
 from gbndsl.model.results import FileResults, Outcome
@@ -56,7 +57,8 @@ def run_files(paths: Iterable[FilePath]) -> Outcome:
     return _over_files(paths, lambda program: Evaluator(program).run())
 
 
-def query_file(path: str, expressions: Sequence[str]) -> Outcome:
+def query_file(path: str, expressions: Sequence[str], out: FilePath | None = None) -> Outcome:
+    """`out` gets the answers as one table, unless some question has none."""
     warnings: Sequence[Diagnostic] = ()
     try:
         if is_ensemble(path):
@@ -66,6 +68,7 @@ def query_file(path: str, expressions: Sequence[str]) -> Outcome:
         else:
             program = load_valid(path)
             ask, warnings = Evaluator(program).ask, program.diagnostics
+            require_apart(out, *program.dependencies)
     except GbnError as error:
         return Outcome((), error.diagnostics)
 
@@ -74,7 +77,13 @@ def query_file(path: str, expressions: Sequence[str]) -> Outcome:
         return ask(expressions[position], name)
 
     jobs = [partial(answer, position) for position in range(len(expressions))]
-    return outcome_of(path, jobs, warnings)
+    outcome = outcome_of(path, jobs, warnings)
+    if out is not None and outcome.exit_status != 2:
+        from gbndsl.io.tables.writer import columns_of, write_batches
+        from gbndsl.report.blocks import stacked_table
+
+        write_batches([columns_of(stacked_table(outcome.results))], out)
+    return outcome
 
 
 def _over_files(paths: Iterable[FilePath], work: Callable[[Program], Outcome]) -> Outcome:

@@ -58,10 +58,17 @@ def run_command(files: tuple[str, ...], output_format: str, show_all: bool) -> N
 )
 @click.argument("file", type=FILE)
 @click.argument("expressions", nargs=-1, required=True)
+@click.option(
+    "-o",
+    "--output",
+    type=FILE,
+    metavar="OUT.csv",
+    help="Also write every row of the answers to a .csv, .tsv or .parquet file.",
+)
 @format_option(*CI_FORMATS)
 @all_option
 def query_command(
-    file: str, expressions: tuple[str, ...], output_format: str, show_all: bool
+    file: str, expressions: tuple[str, ...], output: str | None, output_format: str, show_all: bool
 ) -> None:
     """Evaluate expressions on a model in any readable format.
 
@@ -69,7 +76,7 @@ def query_command(
     """
     from gbndsl.app.api.run import query_file
 
-    finish(query_file(file, expressions), output_format, show_all)
+    finish(query_file(file, expressions, output), output_format, show_all)
 
 
 @click.command(epilog=example("gbnc check scenario.gbn", "gbnc check models/ --format github"))

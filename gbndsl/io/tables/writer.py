@@ -23,6 +23,7 @@ from gbndsl.core.sources import FilePath
 from gbndsl.core.writing import replacing
 from gbndsl.io.tables.frames import StateFinder, enum_codes, instant_of, is_a, is_missing, unboxed
 from gbndsl.io.tables.sheet import Coded, escaped
+from gbndsl.model import Table
 
 TableTarget: TypeAlias = FilePath | IO[bytes]
 _SEPARATORS = {"": ",", ".csv": ",", ".txt": ",", ".tsv": "\t", ".tab": "\t"}
@@ -56,6 +57,20 @@ def write_batches(batches: Iterable[Columns], destination: TableTarget) -> None:
         packed = gzip.GzipFile("", "wb", 3, file, mtime=0) if name.endswith(".gz") else None
         with packed or nullcontext(file) as stream:
             _write_text(batches, stream, _SEPARATORS[suffix])
+
+
+def columns_of(table: Table) -> Columns:
+    """A column that holds anything but finite numbers is text, so that `inf` is not lost."""
+
+    def column(cells: list[Any]) -> Coded | AnyArray:
+        filled = [cell for cell in cells if cell is not None]
+        if all(type(cell) in (int, float) and not math.isinf(cell) for cell in filled):
+            return np.array([np.nan if cell is None else cell for cell in cells])
+        codes: dict[str, int] = {}
+        found = [-1 if cell is None else codes.setdefault(str(cell), len(codes)) for cell in cells]
+        return Coded(list(codes), np.array(found))
+
+    return {key: column(cells) for key, cells in table.as_lists().items()}
 
 
 def _write_text(batches: Iterable[Columns], stream: Any, separator: str) -> None:
