@@ -17,6 +17,7 @@ BARE_DECLARATION = (
 CONTINUATION = r"(?:[-+*/^]|and|or)[ \t]"
 _BOUND = r"(-?\d++|[^\W\d]\w*+)"
 _RANGE = rf"[\[(]?{_BOUND}\s*(?:\.\.[.=]?|:|to\b)\s*{_BOUND}"
+_INDEX_RANGE = r"[\[(]?(\d++) ?(?:\.\.[.=]?|:|to\b) ?(\d++)"
 _PYTHON_RANGE = rf"range\s*\((?:{_BOUND},\s*)?{_BOUND}\)"
 _LOGIC = {"&": "and", "&&": "and", "||": "or", "!": "not", "<>": "!=", "=<": "<=", "=>": ">="}
 _ARITHMETIC = {"×": "*", "·": "*", "⋅": "*", "÷": "/", "**": "^"}
@@ -82,8 +83,30 @@ def _loop_in_block(mistake: Mistake) -> Diagnostic | None:
     place = mistake.before[-1] if mistake.previous == "for" else mistake.token
     if mistake.block and mistake.ahead(r"for \w+ (?:from|in)\b", place[1]):
         hint = 'a loop holds whole statements; for many findings, write evidence e from "data.csv"'
+        if mistake.keyword == "scenario":
+            hint = "edit every index with @*, as in scale sd X@* by 2, or a `let` that they share"
         return mistake.says("a loop cannot stand inside these braces", hint, place)
     return None
+
+
+def _range_of_indices(mistake: Mistake) -> Diagnostic | None:
+    for token in reversed(mistake.before[-4:]):
+        found = token[0] == "@" and mistake.ahead(_INDEX_RANGE, token[2])
+        if found and found.end() > mistake.token[1]:
+            hint = "@* is every index; for some, loop the statement: for t from {} to {} {{ ... }}"
+            return mistake.says("an index cannot be a range", hint.format(*found.groups()), found)
+    return None
+
+
+def _quoted_column(mistake: Mistake) -> Diagnostic | None:
+    row = mistake.text_of(mistake.before[-1]) if mistake.previous == NAME else ""
+    if mistake.kind != STRING or not row.endswith(".") or not mistake.touches_previous:
+        return None
+    column = re.sub(r"[ .-]+", "_", mistake.text_of(mistake.token)[1:-1])
+    hint = f"write {row}{column}; `_` matches a space"
+    if not re.fullmatch(r"\w+", column):
+        hint = "rename the column, with only letters, digits, spaces and `_`"
+    return mistake.says("a column's name takes no quotes", hint)
 
 
 def _index(mistake: Mistake) -> Diagnostic | None:
@@ -217,6 +240,8 @@ _RULES: tuple[Callable[[Mistake], Diagnostic | None], ...] = (
     _opening,
     _loop_heading,
     _loop_in_block,
+    _range_of_indices,
+    _quoted_column,
     _index,
     _operator,
     _declaration,

@@ -229,6 +229,8 @@ class Arguments:
                 hint = "d-separation does not depend on values, so write the name alone"
         elif isinstance(term, Number):
             hint = f'a name that looks like a number is quoted: "{term.text}"'
+        elif isinstance(term, Arithmetic | Minus | Power | Call) and not asks(term):
+            hint = f"name the formula in the model, and ask about that: node N = {print_term(term)}"
         raise GbnError("a node is needed here", term.span, hint)
 
     def gaussian(self, term: Term) -> int:

@@ -152,8 +152,9 @@ class NumberReader:
         cell = text.strip()
         if re.match(_either_way(".,"), cell):
             whole, decimal = re.sub("[.,]", "", cell), cell.replace(",", ".")
-            other = "give --decimal point or --decimal comma" if is_case else f"write {cell}0"
-            hint = f"write it without a thousands mark, or {other}"
+            hint = "write it without a thousands mark, or give --decimal point or --decimal comma"
+            if not is_case:
+                hint = f"write {whole}; or if those are decimals, add one more: {cell}0"
             return BadCell(row, cell, f"could be {whole} or {decimal}", hint)
         if re.fullmatch(r"[+-]?(inf(inity)?|[0-9]+([.,][0-9]*)?(e[+]?[0-9]+)?)", cell.lower()):
             hint = "leave the cell empty if it is unknown" if is_case else "write a finite number"

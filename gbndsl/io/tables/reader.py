@@ -43,6 +43,7 @@ from gbndsl.io.tables.summaries import (
 )
 from gbndsl.model import Model
 from gbndsl.model.dataset import MISSING_STATE, DataSet
+from gbndsl.model.indexing import series_of
 
 _OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
 _MOST_REPORTED = 100
@@ -231,8 +232,11 @@ class Batches:
         return DataSet(self._model.names, self._states, tuple(values))
 
     def _no_column(self, names: Sequence[str], hint: str) -> GbnError:
-        if any(name.partition("@")[0] in self.unused for name in names):
-            hint = "to fit a table that has a row for each index, name its index with --index"
+        if not series_of(self._model).keys().isdisjoint(self.unused):
+            hint = (
+                "this table has a row for each index: name that column with --index to fit it, "
+                'or ask about it with evidence NAME from "FILE"'
+            )
         elif self.unused:
             if (near := nearest_name(names[0], self.unused)) is not None:
                 hint += f"; is {spell(near)} meant for {spell(names[0])}?"
