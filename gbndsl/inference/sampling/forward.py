@@ -227,7 +227,7 @@ class Forward:
             draws.weigh(np.where(holds(event, draws.values), 0.0, -np.inf))
         draws.shortfalls += np.maximum(-margin(event, draws.values, self.scales), 0.0)
 
-    def _lines(self, pivot: int, path: Sequence[int], draws: Draws) -> dict[int, tuple[Any, Any]]:
+    def lines(self, pivot: int, path: Sequence[int], draws: Draws) -> dict[int, tuple[Any, Any]]:
         """(a, b) of each node on the path, which is a + b x where the pivot is x."""
         step = self.scales[pivot]
         values = draws.values | {pivot: np.array([[0.0], [step]])}
@@ -238,7 +238,7 @@ class Forward:
     def solve(self, pivot: int, path: Sequence[int], draws: Draws) -> None:
         """The path ends at a known y = a + b x. The weight is p(x) / |b| at x = (y - a) / b."""
         law, seen = self.law(pivot, draws), draws.values[path[-1]]
-        a, b = self._lines(pivot, path, draws)[path[-1]]
+        a, b = self.lines(pivot, path, draws)[path[-1]]
         if draws.drop((b == 0) & (a == seen)) is not None:
             raise _no_density(self.nodes.names[path[-1]])
         x = np.divide(seen - a, b)
@@ -250,7 +250,7 @@ class Forward:
 
     def confine(self, pivot: int, path: Sequence[int], event: Event, draws: Draws) -> None:
         """The event's thresholds cut the pivot's line into cells; it is drawn in those allowed."""
-        law, lines = self.law(pivot, draws), self._lines(pivot, path, draws)
+        law, lines = self.law(pivot, draws), self.lines(pivot, path, draws)
         cuts = {(each.node, each.value) for each in thresholds_in(event) if each.node in lines}
         crossings = np.empty((len(cuts), draws.count))
         for row, (node, value) in enumerate(cuts):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 
 import numpy as np
@@ -18,7 +18,8 @@ from gbndsl.model import NO_EVIDENCE, Evidence, Model
 from gbndsl.model.evidence import Event, nodes_of
 
 _TRIAL_DRAWS = 512
-_CANDIDATES = 12
+_RARE_STATES = 4.0
+_CANDIDATES = 64
 _OWN_NOISE = 3.0  # another noise must move an observed node this many times as much as its own
 _MOST_CUTS = 16
 _MOST_LINEAR = 3000
@@ -85,11 +86,23 @@ class _Schedule:
     @cached_property
     def _trial(self) -> Draws:
         """A few draws that ignore the evidence, to show what moves each finding."""
+        return self._unweighted(1.0)
+
+    @cached_property
+    def _extremes(self) -> Draws:
+        """As the trial, but rare states are common, and the known nodes have their values."""
+        draws = self._unweighted(_RARE_STATES)
+        draws.values.update(self.known)
+        return draws
+
+    def _unweighted(self, spread_of_states: float) -> Draws:
         plain = _Schedule(self.nodes, Findings(self.nodes, NO_EVIDENCE))
         plain.draw([*self.known, *(x for each in self.findings.events for x in nodes_of(each))])
         names = sorted(plain.forward.sources.values())
         scores = sobol_scores(np.arange(len(names)), "trial", 0, _TRIAL_DRAWS)
         noise = dict(zip(names, scores, strict=True))
+        for node, name in plain.forward.sources.items():
+            noise[name] *= 1.0 if self.nodes.has_density(node) else spread_of_states
         return plain.forward.run(Draws(noise, _TRIAL_DRAWS, floor=np.inf))
 
     def _measure(self, nodes: Iterable[int]) -> None:
@@ -130,8 +143,15 @@ class _Schedule:
         pending = self._pending(nodes.parents(node))
         if not nodes.sizes[node] and pending and not self._is_atom(node):
             has_noise = nodes.has_noise(node)
-            if found := self._pivot([*pending, node], [node], self._trial.column(node), has_noise):
-                pivot, path = found
+            moved, family = self._trial.column(node), [*pending, node]
+            is_sole = (
+                sum(nodes.has_noise(x) if nodes.linear(x) else nodes.has_density(x) for x in family)
+                == 1
+            )
+            for pivot, path in self._pivots(family, [node], moved, has_noise):
+                # Where the slope is 0, another noise would give the density, and be overlooked.
+                if not is_sole and not self._has_slope(pivot, path):
+                    continue
                 self._prepare(pending, pivot, path, takes_score=False)
                 forward.add(forward.solve, pivot, path)
                 for each in path[:-1]:
@@ -158,6 +178,11 @@ class _Schedule:
             self._measure([node])
         self.forward.add(self.forward.match, node)
 
+    def _has_slope(self, pivot: int, path: list[int]) -> bool:
+        self._measure([pivot])
+        with np.errstate(all="ignore"):
+            return bool(np.all(self.forward.lines(pivot, path, self._extremes)[path[-1]][1] != 0))
+
     def _is_atom(self, node: int) -> bool:
         """Whether the observed value has a probability, which outweighs any density."""
         return bool(equal_within_rounding(self._trial.column(node), self.known[node]).any())
@@ -171,7 +196,8 @@ class _Schedule:
                 # The first threshold stands in for a band, whose margin rises and falls.
                 first = next(thresholds_in(event), event) if len(named) == 1 else event
                 margins = margin(first, self._trial.values, forward.scales)
-            found = self._pivot(pending, named, np.broadcast_to(margins, _TRIAL_DRAWS), False)
+            moved = np.broadcast_to(margins, _TRIAL_DRAWS)
+            found = next(self._pivots(pending, named, moved, False), None)
         if found:
             self._prepare(pending, *found, takes_score=True)
             forward.add(forward.confine, *found, event)
@@ -189,12 +215,12 @@ class _Schedule:
         for node in path:
             forward.place(node, self.nodes.has_noise(node))
 
-    def _pivot(
+    def _pivots(
         self, pending: list[int], ends: Collection[int], moved: Floats, has_noise: bool
-    ) -> tuple[int, list[int]] | None:
-        """The noise that most moves the trial draws, among those in which the ends are affine.
+    ) -> Iterator[tuple[int, list[int]]]:
+        """The noises in which the ends are affine, with those that most move the trial first.
 
-        With it, the nodes that hang on it. With `has_noise`, the one end may do better alone.
+        With each, the nodes that hang on it. With `has_noise`, the one end may do better alone.
         """
         nodes, scores = self.nodes, self._trial.scores
         ranks = np.argsort(np.argsort(moved, kind="stable")) - (_TRIAL_DRAWS - 1) / 2
@@ -212,8 +238,7 @@ class _Schedule:
                     moving[node] = None
             else:
                 if any(end in moving for end in ends):
-                    return pivot, list(moving)[1:]
-        return None
+                    yield pivot, list(moving)[1:]
 
     def _is_tied(self, node: int) -> bool:
         """Whether its correlations may leave it no noise of its own."""

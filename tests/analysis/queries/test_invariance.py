@@ -29,6 +29,8 @@ QUESTIONS = {
     "covariance": ["covariance({X}, {Y} | {e})"],
     "correlation": ["correlation({X}, {Y} | {e})"],
     "P": ["P({X} <= {x} | {e})", "P({X} < {x} | {e})", "P({X} >= {x} and {Y} <= {y} | {e})"],
+    "quantile": ["quantile({X}, 0.9 | {e})"],
+    "drivers": ["drivers({X})"],
     "log_evidence": ["log_evidence({X} = {x} | {e})", "log_evidence({X} = {above} | {e})"],
     "components": ["components({X}, {Y} | {e})"],
     "independent": ["independent({X}, {Y} | {seen})"],

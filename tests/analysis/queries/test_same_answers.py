@@ -243,7 +243,7 @@ def in_first_units(function, question, found, case, units):
     for (labels, column), value in found.items():
         node = next(iter(re.findall(r"G\d", " ".join(labels))), None)
         if column == "value":
-            if function == "mean":
+            if function in ("mean", "quantile"):
                 value = units.back(named[0], value)
             elif function in ("sd", "wasserstein", "variance", "covariance"):
                 value /= size * (scale[named[-1]] if "variance" in function else 1)

@@ -89,6 +89,15 @@ def test_an_observed_node_moves_its_correlated_partner():
     assert forced.value == approx(math.exp(0.5), abs=forced.error)
 
 
+@pytest.mark.parametrize("chance", [0.5, 0.999999])
+@pytest.mark.parametrize("node", ["= A + B * (R = yes)", "~ normal(A + B * (R = yes), sd = 1e-3)"])
+def test_a_total_is_not_solved_for_a_term_that_may_be_absent(chance, node):
+    text = f"""node A ~ uniform(0, 1); node B ~ uniform(0, 1000); node T {node}
+    node R [yes, no] {{ {chance}, 1 - {chance} }}"""
+    answer, present = ask(text, "P(R = no | T = 0.5)"), chance * 0.5 / 1000
+    assert answer.value == approx((1 - chance) / (1 - chance + present), abs=answer.error)
+
+
 def test_only_the_nodes_that_need_it_are_sampled():
     assert not {"draws", "error"} & ask(SQUARE, "sd(G)").to_dict().keys()
     cut = ask(SQUARE, "mean(G | S = 1, Y = 6)")
