@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
-from itertools import takewhile
+from itertools import accumulate, takewhile
 from typing import Any
 
 from gbndsl.analysis.gate.records import Change, ChangedDefinition, FileVerdict, Verdict
@@ -46,6 +47,7 @@ _STATUS_NOTES = {
 _MOST_ANNOTATED_CHANGES = 10
 _NAMES_SHOWN = 8
 _FORMULA_WIDTH, _WORDS_AROUND = 72, 4
+_WORD = re.compile(r'(?:"(?:[^"\\]|\\.)*+"|[^ ])++')  # a quoted name may hold spaces
 
 
 def verdict_blocks(verdict: Verdict, limits: RowLimits = USUAL_ROWS) -> Iterator[Block]:
@@ -107,7 +109,7 @@ def _abridged(change: Change | ChangedDefinition) -> tuple[str, str]:
     """Two formulas. Long ones lose most of what they share at either end, and then their middle."""
     if max(len(change.old), len(change.new)) <= _FORMULA_WIDTH:
         return change.old, change.new
-    old, new = change.old.split(" "), change.new.split(" ")
+    old, new = _WORD.findall(change.old), _WORD.findall(change.new)
 
     def spared(one: list[str], other: list[str]) -> int:
         return max(len(list(takewhile(bool, map(str.__eq__, one, other)))) - _WORDS_AROUND, 0)
@@ -116,11 +118,18 @@ def _abridged(change: Change | ChangedDefinition) -> tuple[str, str]:
     end = spared(old[start:][::-1], new[start:][::-1])
 
     def cut(words: list[str]) -> str:
-        text = "... " * (start > 0) + " ".join(words[start : len(words) - end]) + " ..." * (end > 0)
-        half = _FORMULA_WIDTH // 2
-        return text if len(text) <= _FORMULA_WIDTH else f"{text[:half]} ... {text[-half:]}"
+        words = ["..."] * (start > 0) + words[start : len(words) - end] + ["..."] * (end > 0)
+        if len(" ".join(words)) > _FORMULA_WIDTH:
+            head, tail = _words_in_half(words), _words_in_half(words[::-1])
+            words[head : len(words) - tail] = ["..."]
+        return " ".join(words)
 
     return cut(old), cut(new)
+
+
+def _words_in_half(words: list[str]) -> int:
+    ends = accumulate(len(word) + 1 for word in words)
+    return sum(end <= _FORMULA_WIDTH // 2 + 1 for end in ends)
 
 
 def _definition_note(each: ChangedDefinition) -> str:

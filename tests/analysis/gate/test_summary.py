@@ -140,3 +140,14 @@ def test_a_sum_over_a_longer_loop_gains_its_arcs_in_one_line(compare):
     assert [each["kind"] for each in file["changes"]] == ["arc added", "loop lengthened"]
     assert file["changes"][0]["own_kl"] == approx((1 / 198 - 1 + math.log(198)) / 2)
     assert len(compare(old.replace("to 3", "to 200"), old, status=1)["changes"]) == 2
+
+
+def test_a_long_formula_is_cut_between_names(compare):
+    parts = ", ".join(f'"spare part {number}"' for number in range(9))
+    old = f"for p in [{parts}] {{ node C@p ~ normal(1, sd = 1) }}\nnode Total = sum(C@*)\n"
+    [change] = compare(old, old.replace("sum(", "2 * sum("))["changes"]
+    assert change["description"] == (
+        'definition Total from C@"spare part 0" + C@"spare part 1" ... '
+        'C@"spare part 7" + C@"spare part 8" to 2 * C@"spare part 0" + 2 * ... '
+        '+ 2 * C@"spare part 8"'
+    )
