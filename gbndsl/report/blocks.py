@@ -17,6 +17,7 @@ from gbndsl.core.diagnostics import (
     Diagnostic,
     Paint,
     display_width,
+    errors_among,
     printable,
     render_diagnostic,
     unpainted,
@@ -244,6 +245,8 @@ def outcome_blocks(outcome: Outcome, limits: RowLimits = USUAL_ROWS) -> Iterator
         for result in file.results:
             yield from result_blocks(result, limits)
     if summary := assertion_summary(outcome.results):
+        if errors := errors_among(outcome.diagnostics):  # else it may fail though all of them held
+            summary += f"; {counted(len(errors), 'error')}"
         yield Heading(summary, "pass" if outcome.passed else "fail", level=1)
     elif outcome.files and not outcome.results and outcome.passed:
         yield Heading(f"No mistakes in {counted(len(outcome.files), 'file')}.", "pass", level=1)

@@ -124,3 +124,8 @@ def test_mistakes_in_a_model(text, message):
     result = gbnc("sample", "bad.gbn", "--index", "day")
     assert result.exit_code == 2
     assert message in result.stderr
+
+
+def test_a_run_that_fails_only_by_an_error_says_so():
+    printed = gbnc("query", "m.gbn", "mean(Bias) < 1", "mean(Bais)").stdout
+    assert printed.endswith("FAIL  1 assertion: 1 held; 1 error\n")
