@@ -172,6 +172,10 @@ class _Expander:
         if len(states) == 1 and runs.is_variable(states[0]):
             hint = f"write {s.print_term(name)}@{states[0].text}; brackets hold a node's states"
             raise GbnError("an index follows `@`", states[0].span, hint)
+        for state in (each for each in states if each.text in runs.variables):
+            if runs.is_variable(state) and not np.isnan(runs.number_or_nan(state.text, state.span)):
+                message = f"{state.text} is a loop's variable, so this state would be a number"
+                raise GbnError(message, state.span, "give the variable another name")
         if runs.count == 1 or isinstance(name, s.IndexedName) or runs.is_variable(name):
             return placed
         message = f"the node {spell(name.text)} is declared twice"

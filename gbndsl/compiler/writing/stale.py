@@ -81,9 +81,8 @@ def _require_all_runs(
 ) -> None:
     """A statement in a loop is commented out for all its runs, so all must be stale."""
     stale = Counter(each.span for each in dropped)
-    runs = Counter(
-        x.span for x in (*program.unbound.scenarios.values(), *program.unbound.questions)
-    )
+    runs = Counter(each.span for each in program.unbound.scenarios.values())
+    runs.update(each.span for each in program.unbound.questions)
     for span in (span for span, count in stale.items() if count < runs[span]):
         raise refusal(
             "this would no longer fit in some runs of its loop, but would in others", span

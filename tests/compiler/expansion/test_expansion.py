@@ -264,3 +264,10 @@ def test_a_gaussian_loop_makes_no_call_for_each_step():
 
     calls(10)
     assert calls(5000) < calls(1000) + 100
+
+
+def test_a_counter_does_not_take_the_place_of_a_declared_state():
+    text = "for n from 1 to 2 { node S@n [y, n] { 0.1, 0.9 } }\nnode T [y, n] when S@1 = n"
+    (mistake,) = load_text(text).errors
+    assert "n is a loop's variable" in mistake.message
+    assert model_of(text.replace("[y, n] {", '[y, "n"] {')).states_of(0) == ("y", "n")

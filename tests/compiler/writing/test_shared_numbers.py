@@ -126,8 +126,8 @@ def test_a_let_is_written_in_its_place():
             "for t from 1 to 2 { node X@t { mean = 0, sd = 1 }\n arc A -> X@t = 1 }",
             "remove arc A -> X@2",
         ),
-        ("for t from 1 to 2 { node C@t [h, t] { 0.5, 0.5 } }", "set P(C@1 = h) = 0.7"),
-        ("for t from 1 to 2 { node C@t [h, t] when S = y }", "remove arc S -> C@1 refit"),
+        ("for i from 1 to 2 { node C@i [h, t] { 0.5, 0.5 } }", "set P(C@1 = h) = 0.7"),
+        ("for i from 1 to 2 { node C@i [h, t] when S = y }", "remove arc S -> C@1 refit"),
         ("for t from 1 to 2 { let j@t = t }", "set j@1 = 5"),
     ],
 )
