@@ -91,7 +91,10 @@ def version_assertions(versions: Versions) -> tuple[list[Result], list[Diagnosti
             except GbnError as error:
                 hint = "merge the target into this branch" * (stated.origin == "target")
                 errors += [each._replace(hint=hint or each.hint) for each in error.diagnostics]
-    results = [old for old in results if not any(_agree(old, new) for new in current)]
+    alike: dict[str, list[Result]] = {}
+    for each in current:
+        alike.setdefault(each.expression, []).append(each)
+    results = [x for x in results if not any(_agree(x, new) for new in alike.get(x.expression, ()))]
     # A limit is measured twice if nodes came from another model, and holds only if both do.
     failed = {(each.span, each.expression) for each in current if each.passed is False}
     results += [x for x in current if x.passed is False or (x.span, x.expression) not in failed]

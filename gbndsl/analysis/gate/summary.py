@@ -23,6 +23,7 @@ from gbndsl.model.formulas import evaluate
 
 _MOST_NUMBERS = 200  # past this many edited, they are told by their statements
 _ARCS = {"arc added": True, "arc removed": False}
+_LABELS = ("state renamed", "states reordered", "fixed mark added", "fixed mark removed")
 _ROWS = ("table", "table row", "link")
 
 _Edit = tuple[Change, Callable[[], tuple[Model, Model] | None]]
@@ -231,16 +232,25 @@ def spell_range(nodes: Sequence[str]) -> str:
 def _with_statements_folded(versions: Versions, changes: Sequence[Change]) -> list[Change]:
     """Edits to several nodes of one statement are one change, as are those of one table's cell."""
     groups: dict[Span, list[Change]] = {}
+    alike: dict[Hashable, list[Change]] = {}
     others = []
     for each in changes:
         statement = versions.loops[1].statement(each.node)
         is_edit = each.has_effect and not (each.nodes or each.is_addition or each.is_removal)
-        if statement is None or not is_edit or each.kind == "arc reversed":
+        if statement and each.kind in _LABELS:
+            what = each.subject.replace(spell(each.node), "", 1)
+            alike.setdefault((statement, each.kind, what, repr((each.old, each.new))), []).append(
+                each
+            )
+        elif statement is None or not is_edit or each.kind == "arc reversed":
             others.append(each)
         elif each.span and each.span.source.path != statement.source.path and each.new is not None:
             groups.setdefault(each.span, []).append(each)
         else:
             groups.setdefault(statement, []).append(each)
+    for first, *rest in alike.values():
+        remark = rest and f"and {len(rest):,} more, to {spell(rest[-1].node)}"
+        others.append(first._replace(remark=remark or first.remark))
     for span, group in groups.items():
         first, nodes = group[0], tuple(dict.fromkeys(each.node for each in group))
         if len(nodes) == 1:

@@ -151,3 +151,16 @@ def test_a_long_formula_is_cut_between_names(compare):
         'C@"spare part 7" + C@"spare part 8" to 2 * C@"spare part 0" + 2 * ... '
         '+ 2 * C@"spare part 8"'
     )
+
+
+@pytest.mark.parametrize(
+    "new",
+    [
+        "for i from 1 to 50 { node S@i [n, y] { 0.9, 0.1 } }",
+        "for i from 1 to 50 { node S@i [y, n] { 0.1, 0.9 fixed } }",
+        "for i from 1 to 50 { node S@i [yes, n] { 0.1, 0.9 } }\nrenamed S@* = y -> yes",
+    ],
+)
+def test_an_edit_of_labels_in_a_loop_is_one_change(compare, new):
+    (change,) = compare("for i from 1 to 50 { node S@i [y, n] { 0.1, 0.9 } }", new)["changes"]
+    assert "and 49 more, to S@50" in change["description"]
