@@ -38,6 +38,7 @@ class Pruning(NamedTuple):
 
 
 def prune(model: Model, budget: float, refit: bool, keep_connected: bool) -> Pruning:
+    model.require_plain("pruning", "an arc into such a node is a part of its formula; edit that")
     removals = Removals(model, refit)
     removable = np.isfinite(removals.alone)
     if keep_connected:

@@ -197,7 +197,7 @@ class Analysis:
         A definition has no noise. There and in loops, `A - B` has no intercept or coefficient.
         """
         entries, current = table.entries, table.columns["current"]
-        is_implied = np.where(entries.kinds == Kind.ARC, np.abs(current) == 1, current == 0)
+        is_implied = (current == 0) | (entries.kinds == Kind.ARC) & (np.abs(current) == 1)
         hidden = self.model.definitions[entries.nodes] & is_implied
         if self._shared:
             hidden |= self._shared.places_of(entries) >= 0

@@ -37,7 +37,7 @@ class SharedRows:
         self.has_fixed = bool(fixed)
         for number in self._triples:
             if number not in fixed and number not in repeats:
-                reason = self._reason_to_leave_out(number, asked)
+                reason = self.reason_to_leave_out(number, asked)
                 (reasons.setdefault(reason, []) if reason else self.numbers).append(number)
         self.notes = tuple(
             f"Left out, since {reason}: {self._listed(numbers)}."
@@ -50,13 +50,13 @@ class SharedRows:
         is_defining = not shared.numbers[number].name_span and shared.model.definitions[node]
         return bool(shared.is_fixed[number] and not is_defining)
 
-    def _reason_to_leave_out(self, number: int, asked: Collection[int]) -> str:
+    def reason_to_leave_out(self, number: int, asked: Collection[int]) -> str:
         shared = self.shared
         if shared.numbers[number].shapes:
             return "the network's shape rests on them"
         if asked and any(each in asked for each in shared.followers([number])):
             return "they also stand in the question or its evidence"
-        if len(shared.row_bounds[0]):
+        if len(shared.row_bounds[0]) and number in self._triples:
             targets, slopes = self._column(number)
             moves = np.zeros(len(shared.entries))
             moves[targets] = slopes

@@ -54,6 +54,20 @@ class Estimate(NamedTuple):
         deviations = self.deviations[:, *axes]
         return Estimate(self.value[where], deviations, self.unseen[where], self.draws)
 
+    def in_common(self) -> Estimate:
+        """One number, with `unseen` among its deviations, where it cancels in a difference.
+
+        The pattern is the same for all. It is widened, since it may oppose the true deviations.
+        """
+        size = 1.25 * self.unseen * math.sqrt(SCRAMBLES - 1) / _STUDENT
+        pattern = (-1.0) ** np.arange(SCRAMBLES)
+        return self._replace(deviations=self.deviations + size * pattern, unseen=0.0)
+
+    def as_row(self) -> Estimate:
+        """One number, as a row of one."""
+        value, deviations, unseen, draws = self
+        return Estimate(np.ravel(value), deviations[:, None], np.ravel(unseen), draws)
+
     def sums(self, groups: Ints, count: int) -> Estimate:
         """Of a row of numbers, by their groups."""
         value, unseen, *deviations = (

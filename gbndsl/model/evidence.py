@@ -114,8 +114,9 @@ def with_states_of(event: Event, replace: Callable[[InState], Event]) -> Event:
 
 
 class Moment(NamedTuple):
-    statistic: Literal["mean", "variance", "sd"]
+    statistic: Literal["mean", "variance", "sd", "quantile"]
     node: int
+    level: float = 0.0  # of a quantile, which the exact analyses never see
 
 
 Quantity: TypeAlias = Event | Moment

@@ -13,7 +13,7 @@ import numpy as np
 from gbndsl.analysis.gate.drift import drift
 from gbndsl.analysis.gate.versions import AssertionSet, Versions
 from gbndsl.analysis.queries.arithmetic import evaluated, labelled
-from gbndsl.analysis.queries.evaluator import Evaluator
+from gbndsl.analysis.queries.evaluator import Evaluator, is_of_one_moment, paired
 from gbndsl.compiler.checker import with_network
 from gbndsl.compiler.program import Calculation, Program, Question, Request
 from gbndsl.compiler.restatement import dropped_assertions
@@ -203,14 +203,38 @@ def _drift(side: _Side, request: Request) -> Result:
 def _movement(side: _Side, request: Request, there: Request) -> Result:
     asked = (side.own, request.arguments[0]), (side.other, there.arguments[0])
     with effort(sources=frozenset[str]().union(*(each.sources(call) for each, call in asked))):
-        own, other = (each.answer(call, brief=True) for each, call in asked)
-    old, new = (own, other) if side.is_old else (other, own)
-    first, last = (show_estimate(cast(float, each.value), each.error) for each in (old, new))
-    numbers = old.number, new.number
-    if old.error and old.value == new.value and not _can_move(side, request.arguments[0]):
-        numbers = (cast(float, old.value),) * 2
-    measure = _ratio if request.function.name == "ratio" else _change
-    return Result(notes=(f"It moved from {first} to {last}.",)).with_number(measure(*numbers))
+        found = [each.answer(call, brief=True) for each, call in asked]
+        numbers = _paired(side, request.arguments[0], *found)
+    order = 1 if side.is_old else -1
+    first, last = (show_estimate(cast(float, each.value), each.error) for each in found[::order])
+    value = (_ratio if request.function.name == "ratio" else _change)(*numbers)
+    return Result(notes=(f"It moved from {first} to {last}.",)).with_number(value)
+
+
+def _paired(
+    side: _Side, call: Request | Calculation, own: Result, other: Result
+) -> tuple[Number, Number]:
+    """The two numbers, without the errors that they have in common."""
+    if not (own.estimate and other.estimate):
+        return own.number, other.number
+    if own.value == other.value and not _can_move(side, call):
+        return 1.0, 1.0
+    models = side.own.program.model, side.other.program.model
+    if isinstance(call, Request) and not call.under and is_of_one_moment(call):
+        own, other = (paired(each, call, *models) for each in (own, other))
+    elif (
+        isinstance(call, Request)
+        and not call.under
+        and call.function.name == "quantile"
+        and call.evidence.is_empty
+    ):
+        from gbndsl.inference.sampling.smoothness import moves_smoothly, narrowed
+
+        name = models[0].names[call.nodes[0]]
+        is_smooth = own.draws and moves_smoothly(*models, name, call.evidence)
+        if is_smooth and (found := narrowed(*models, name, own.estimate, other.estimate)):
+            return value_of(own.estimate), found
+    return own.number, other.number
 
 
 def _can_move(side: _Side, asked: Request | Calculation) -> bool:

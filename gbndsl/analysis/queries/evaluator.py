@@ -59,7 +59,13 @@ class Evaluator:
         is_varied = len({id(each.under) for each in asked.requests}) > 1
         is_varied |= len({frozenset(each.evidence.settled) for each in asked.requests}) > 1
         with effort(sources=self.sources(asked)) if is_varied else nullcontext():
-            return evaluated(question, partial(self.at, brief=_is_brief(asked)))
+            answer = self._paired if is_varied and is_of_one_moment(asked) else self.at
+            return evaluated(question, partial(answer, brief=_is_brief(asked)))
+
+    def _paired(self, request: Request, point: Point, brief: bool) -> Result:
+        found, declared = self.at(request, point, brief), self.program.model
+        edited = self.networks.at(request.under, point) if request.under else declared
+        return paired(found, request, declared, edited)
 
     def sources(self, asked: Request | Calculation) -> frozenset[str]:
         """The nodes that it may draw. Answers with the same `sources` share their draws."""
@@ -144,6 +150,24 @@ class Evaluator:
             each._replace(message=f"evidence {shown}{where}: {each.message}", related=related)
             for each in error.diagnostics
         )
+
+
+def is_of_one_moment(asked: Request | Calculation) -> bool:
+    """Whether its calls differ only in their scenarios."""
+    first = asked.requests[0]
+    calls = ((each.function, each.nodes, each.given.terms) for each in asked.requests)
+    is_moment = first.function.name in ("mean", "variance", "sd")
+    return is_moment and all(x == (first.function, first.nodes, first.given.terms) for x in calls)
+
+
+def paired(found: Result, request: Request, first: Model, second: Model) -> Result:
+    """A moment in one of two networks, ready to be set against that in the other."""
+    if found.draws and found.estimate:
+        from gbndsl.inference.sampling.smoothness import moves_smoothly
+
+        if moves_smoothly(first, second, first.names[request.nodes[0]], request.evidence):
+            return found._replace(estimate=found.estimate.in_common())
+    return found
 
 
 def outcome_of(

@@ -10,28 +10,37 @@ import numpy as np
 from gbndsl.analysis.queries import posteriors
 from gbndsl.analysis.queries.context import Context, scope
 from gbndsl.core.arrays import Floats, Ints, coarse, equal_within_rounding, indices
+from gbndsl.core.dag import matching_arcs
 from gbndsl.core.limits import overflow
 from gbndsl.core.names import spell_list
 from gbndsl.inference import analysis_for
 from gbndsl.inference.sensitivity import Ranking
 from gbndsl.model import Result, Table
 from gbndsl.model.entries import Kind
-from gbndsl.model.evidence import INEQUALITIES, Constraint, Moment, Quantity
+from gbndsl.model.evidence import INEQUALITIES, Constraint, Moment, Quantity, nodes_of
 from gbndsl.model.parameters import are_fixed
 from gbndsl.model.results import Column, LazyColumn
 
 if TYPE_CHECKING:
     from gbndsl.inference.shared import SharedRows
+    from gbndsl.model.estimates import Estimate
 
 _BITS_THAT_RANK = 40
 _NO_EFFECT = "Parameters with no effect are left out."
 _FIXED = "Numbers marked fixed are left out."
+_NO_BEARING = (
+    "Nodes that are neither tables nor linear and normal have no bearing, and are left out."
+)
 _AT_BOUND = "It equals the bound but for rounding, which an assertion does not allow for."
 
 
 def rank_arcs(context: Context, *targets: int) -> Result:
     dag = context.model.dag
-    plain, refitted = analysis_for(context.model).arc_costs(_or_all(targets), context.evidence)
+    exact = _exact_part(context, targets, "rank_arcs").model
+    plain, refitted = analysis_for(exact).arc_costs(_or_all(targets), context.evidence)
+    if exact is not context.model:  # the arcs into general nodes have no bearing
+        places = matching_arcs(dag.parents, dag.children, exact.dag.parents, exact.dag.children)
+        plain, refitted = (np.append(each, 0.0)[places] for each in (plain, refitted))
     at_tables = context.model.cardinalities[dag.children] > 0
     _require_numbers(plain[~at_tables], refitted[~at_tables])
     order = ranked(-plain)
@@ -59,6 +68,14 @@ def rank_arcs(context: Context, *targets: int) -> Result:
 
 
 def sensitivity(context: Context, target: int | Quantity) -> Result:
+    is_quantile = isinstance(target, Moment) and target.statistic == "quantile"
+    nodes = nodes_of(target) if isinstance(target, tuple) else [target]
+    if is_quantile or context.model.is_general or context.evidence.events:
+        from gbndsl.analysis.queries import general_rankings
+
+        if is_quantile or not general_rankings.is_exact(context, nodes):
+            return general_rankings.sensitivity(context, target, _FIXED)
+    context = _exact_part(context, nodes, "sensitivity")
     shared = _shared_rows(context)
     ranking = analysis_for(context.model, shared).sensitivity(target, context.evidence)
     ranking = _without_fixed(context, ranking, shared)
@@ -66,9 +83,13 @@ def sensitivity(context: Context, target: int | Quantity) -> Result:
 
 
 def tolerance(context: Context, budget: float, *targets: int) -> Result:
+    general, context = list(context.model.general), _exact_part(context, targets, "tolerance")
     shared = _shared_rows(context)
     analysis = analysis_for(context.model, shared)
     ranking = analysis.tolerance(budget, _or_all(targets), context.evidence)
+    if general:
+        ranking = ranking.take(np.flatnonzero(~np.isin(ranking.parameters.nodes, general)))
+        ranking = ranking._replace(notes=(*ranking.notes, _NO_BEARING))
     ranking = _without_fixed(context, ranking, shared)
     note = (
         f"With one parameter anywhere from low to high, KL({context.name} ‖ edited) "
@@ -78,6 +99,7 @@ def tolerance(context: Context, budget: float, *targets: int) -> Result:
 
 
 def tune(context: Context, constraint: Constraint) -> Result:
+    whole, context = context, _exact_part(context, nodes_of(constraint.quantity), "tune")
     now = _value_of(context, constraint.quantity)
     rounding: tuple[str, ...] = ()
     if now != constraint.bound and _is_at_bound(context, constraint, now):
@@ -91,22 +113,44 @@ def tune(context: Context, constraint: Constraint) -> Result:
     shared = _shared_rows(context)
     ranking = analysis_for(context.model, shared).tune(constraint, context.evidence)
     ranking = _without_fixed(context, ranking, shared)
+    costs: Sequence[Estimate] = ()
+    if whole is not context:
+        from gbndsl.analysis.queries.general_rankings import with_whole_kl
+
+        ranking, costs = with_whole_kl(whole, ranking)
     note = f"The value is now {now:.6g}. " + (
         f"Each change alone meets the constraint; kl is KL({context.name} ‖ changed), in nats."
         if len(ranking.key)
         else "No change to a single parameter meets the constraint."
     )
-    return Result(rows=_table(context, ranking, shared), facts=facts, notes=(note, *ranking.notes))
+    rows = _table(context, ranking, shared)
+    rows.errors = {"kl": "error"} if costs else {}
+    return Result(rows=rows, facts=facts, notes=(note, *ranking.notes)).with_errors(*costs)
 
 
 def information(context: Context, *targets: int) -> Result:
-    values = analysis_for(context.model).information(indices(targets), context.evidence)
+    exact, notes = _exact_part(context, targets, "information").model, []
+    values = analysis_for(exact).information(indices(targets), context.evidence)
     nodes = np.setdiff1d(context.named_or_unsettled(()), targets, assume_unique=True)
+    if exact is not context.model:
+        from gbndsl.inference.relevance import below_general
+
+        is_below = below_general(context.model.intervened(context.evidence.forced))[nodes]
+        names, nodes = spell_list(context.names(nodes[is_below])), nodes[~is_below]
+        notes += [f"Left out, since they have no exact answer: {names}."] * bool(is_below.any())
     _require_numbers(values[nodes])
     nodes = nodes[ranked(-values[nodes])]
     rows = Table({"node": context.names(nodes), "information": values[nodes]})
     note = f"Each node's mutual information with the value {scope(context, targets)}, in nats."
-    return Result(rows=rows, unit="nats", notes=(note,))
+    return Result(rows=rows, unit="nats", notes=(note, *notes))
+
+
+def _exact_part(context: Context, targets: Sequence[int], purpose: str) -> Context:
+    if not context.model.is_general:
+        return context
+    from gbndsl.analysis.queries.general_rankings import with_stand_ins
+
+    return with_stand_ins(context, targets, purpose)
 
 
 def ranked(key: Floats) -> Ints:

@@ -356,8 +356,11 @@ class Arguments:
             raise GbnError("this names a second scenario", call.under.span, "keep one `under`")
         self.given += call.given
         self.under = self.under or call.under
-        if name in ("mean", "variance", "sd"):
-            return Moment(cast(Any, name), arguments[0])
+        if name in ("mean", "variance", "sd") or (name, self._function) == (
+            "quantile",
+            "sensitivity",
+        ):
+            return Moment(cast(Any, name), *arguments)
         if name == "P":
             return all_of(arguments)
         problem = f"{self._function} cannot work on {name}"

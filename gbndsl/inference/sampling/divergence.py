@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gbndsl.core.arrays import Bools, Floats, Floats2D, indices
+from gbndsl.core.arrays import Bools, Floats2D, indices
 from gbndsl.core.diagnostics import GbnError, Intractable
 from gbndsl.core.effort import effort
 from gbndsl.core.names import spell, spell_list
@@ -161,7 +161,7 @@ class NodeSum:
         if math.inf not in (value_of(each) for _, each in self.shares):
             self._add_sampled()
         owners = indices(node for node, _ in self.shares)
-        rows = [_as_row(each) for _, each in self.shares]
+        rows = [x.as_row() if isinstance(x, Estimate) else np.array([x]) for _, x in self.shares]
         shares = Estimate.joined([np.empty(0), *rows]).sums(owners, len(names))
         whole = shares.sums(np.zeros(len(names), dtype=np.int64), 1).at(0)
         value = max(float(whole.value), 0.0)
@@ -349,7 +349,11 @@ class NodeSum:
         edits = self.edits
         old = Ranges(edits.old, {})
         new = Ranges(edits.new, {x: each for x, each in old.of.items() if not edits.redefined[x]})
-        return [x for x in self._nodes if not keeps_support(old, new, x, set(self._twins))]
+        return [
+            x
+            for x in self._nodes
+            if not keeps_support(old, new, x, set(self._twins), self.evidence)
+        ]
 
     def _add_sampled(self) -> None:
         owners = [*self._nodes, *map(self._owner, self._groups)]
@@ -404,13 +408,6 @@ class NodeSum:
         with np.errstate(all="ignore"):
             floor = 0.1 * np.mean(size(sampler.pilot())) or 1.0
         sampler.emphasise(lambda draws: np.log(size(draws) + floor))
-
-
-def _as_row(number: Number) -> Estimate | Floats:
-    if not isinstance(number, Estimate):
-        return np.array([number])
-    value, deviations, unseen, draws = number
-    return Estimate(np.ravel(value), deviations[:, None], np.ravel(unseen), draws)
 
 
 def _with_partners(edits: Edits, nodes: list[int]) -> Bools:

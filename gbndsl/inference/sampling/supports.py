@@ -9,11 +9,12 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Mapping
 from itertools import product
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from gbndsl.inference.sampling.conditionals import COUNTS, Conditionals
+from gbndsl.model import Evidence
 from gbndsl.model.discrete import NoisyMax, rows_of
 from gbndsl.model.distributions import DEFINITION, LISTED
 from gbndsl.model.formulas import OPERATORS, Chain, Formula, InState, NodeValue, Operation, evaluate
@@ -108,12 +109,12 @@ class Ranges:
             else _ALL
         )
 
-    def is_spread(self, node: int) -> bool:
-        """Whether it never has just one value, nor loses a state."""
+    def is_spread(self, node: int, states: Any = slice(None)) -> bool:
+        """Whether it never has just one value, nor loses one of these states."""
         if linear := self.nodes.linear(node):
             return bool(linear.sds.all())
         if (table := self.nodes.table(node)) is not None:
-            return bool((table.leak if isinstance(table, NoisyMax) else table).all())
+            return bool((table.leak if isinstance(table, NoisyMax) else table)[..., states].all())
         family, arguments = self.family(node), self.arguments(node)
         if "low" in arguments:
             forms = forms_of(self.nodes.model, self.nodes.general[node])
@@ -124,7 +125,7 @@ class Ranges:
         if family == "binomial":
             return arguments["p"][0] > 0 and arguments["p"][1] < 1
         if family == LISTED:
-            return all(high > 0 for _, high in arguments.values())
+            return bool(np.array([high > 0 for _, high in arguments.values()])[states].all())
         keys = {"normal": ("sd", "variance"), "poisson": ("mean",)}.get(family, ())
         return all(arguments[key][0] > 0 for key in keys if key in arguments)
 
@@ -142,7 +143,9 @@ class Ranges:
         return total
 
 
-def keeps_support(old: Ranges, new: Ranges, node: int, redefined: Collection[int]) -> bool:
+def keeps_support(
+    old: Ranges, new: Ranges, node: int, redefined: Collection[int], evidence: Evidence
+) -> bool:
     """True only if that is so. The `redefined` nodes have other values in the new network."""
     reads_the_same = all(
         x not in redefined for each in (old, new) for x in each.nodes.parents(node)
@@ -154,7 +157,9 @@ def keeps_support(old: Ranges, new: Ranges, node: int, redefined: Collection[int
             was, now = (rows_of(each) > 0 for each in tables)
             if np.array_equal(was, now) and len({getattr(x, "ranking", ()) for x in tables}) == 1:
                 return True
-        return new.is_spread(node)
+        return new.is_spread(
+            node, evidence.likelihoods.get(node, np.ones(old.nodes.sizes[node])) > 0
+        )
     families = old.family(node), new.family(node)
     if (families[0] in COUNTS) != (families[1] in COUNTS) or not new.is_spread(node):
         return False

@@ -1,0 +1,166 @@
+"""Rankings on a network with general nodes or correlations, and the sensitivity of a quantile."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from itertools import chain, compress, islice
+
+import numpy as np
+
+from gbndsl.analysis.queries import posteriors
+from gbndsl.analysis.queries.context import Context
+from gbndsl.core.arrays import indices
+from gbndsl.core.effort import effort
+from gbndsl.inference import inference_for
+from gbndsl.inference.relevance import Part
+from gbndsl.inference.sampling import sensitivity as sampled
+from gbndsl.inference.sampling.answers import weights_of
+from gbndsl.inference.sampling.engine import Sampler
+from gbndsl.inference.sampling.smoothness import moves_smoothly
+from gbndsl.inference.sensitivity import Ranking, effect_of
+from gbndsl.model import Model, Result, Table
+from gbndsl.model.entries import EntryNumbering
+from gbndsl.model.estimates import Estimate, Number, value_of
+from gbndsl.model.evidence import InState, Moment, Quantity, nodes_of
+from gbndsl.model.shared import SharedNumbers
+
+_MOST_PARAMETERS = 150
+_LONGEST_LIST = 8
+_INSTEAD = "name nodes that have only such nodes above them, or use sensitivity or a grid"
+
+
+def is_exact(context: Context, targets: Sequence[int]) -> bool:
+    part = Part.above(context.model, indices(targets), context.evidence)
+    return not (part.model.is_general or context.evidence.events)
+
+
+def with_stand_ins(context: Context, targets: Sequence[int], purpose: str) -> Context:
+    """With a plain root for each general node. Refused if one bears on the question."""
+    model = context.model
+    part = Part.above(model, indices(targets or range(len(model))), context.evidence)
+    part.model.require_plain(purpose, _INSTEAD)
+    numbering = EntryNumbering(Model(model.names, model.discrete, model.gaussian, model.switches))
+    general = sorted(model.general)
+    positions = np.concatenate([indices(()), *(numbering.of_node(x).ravel() for x in general)])
+    sizes = model.cardinalities[numbering.at(positions).nodes]
+    plain = numbering.with_values(positions, 1 / sizes.clip(1))
+
+    def shared() -> tuple[SharedNumbers, Collection[int]]:
+        assert context.shared is not None
+        own, asked = context.shared()
+        return own.carried_to(plain, np.ones(len(own.entries), dtype=np.bool_)), asked
+
+    return context._replace(model=plain, shared=context.shared and shared)
+
+
+def with_whole_kl(context: Context, ranking: Ranking) -> tuple[Ranking, list[Estimate]]:
+    """A change that `tune` found on the exact part may cost more in the general nodes below."""
+    model, numbering = context.model, EntryNumbering(context.model)
+    values, positions = numbering.values(model), numbering.positions(ranking.parameters)
+    costs: list[Number] = []
+    for at, suggested in enumerate(ranking.columns["suggested"].tolist()):
+        if (number := int(ranking.numbers[at])) >= 0 and context.shared:
+            shared = context.shared()[0]
+            moved = shared.values_with({number: suggested})
+            edited = None if shared.fault(moved) else shared.model_at(moved)
+        else:
+            edited = sampled.with_entry(numbering, values, int(positions[at]), suggested)
+        found = edited and inference_for(model).kl(edited)
+        costs.append((found.estimate or found.value) if found else math.nan)
+    key = np.array(list(map(value_of, costs)))
+    kept = np.flatnonzero(~np.isnan(key))
+    ranking = ranking._replace(columns={**ranking.columns, "kl": key}, key=key)
+    errors = np.array([float(x.error) if isinstance(x, Estimate) else 0.0 for x in costs])
+    if errors.any():
+        ranking = ranking._replace(columns={**ranking.columns, "error": errors})
+    return ranking.take(kept), [x for x in costs if isinstance(x, Estimate) and x.error]
+
+
+def sensitivity(context: Context, target: int | Quantity, fixed_note: str) -> Result:
+    model, evidence = context.model, context.evidence
+    quantities = _quantities(model, target)
+    nodes = nodes_of(next(iter(quantities.values())))
+    first, name = next(iter(quantities.values())), model.names[nodes[0]]
+    is_moment = isinstance(first, Moment) and first.statistic != "quantile"
+    shared, asked = context.shared() if context.shared else (None, ())
+    listing = sampled.Parameters(model, nodes, evidence)
+    every = chain(
+        listing.numbers(shared, asked) if shared else (),
+        listing.cells(),
+        listing.entries(shared, context.fixed),
+    )
+    parameters = list(islice(every, _MOST_PARAMETERS))
+    too_many = [each.label for each in islice(every, _LONGEST_LIST + 1)]
+
+    def answer(edited: Model) -> list[Number]:
+        found = [number_of(context._replace(model=edited), each) for each in quantities.values()]
+        if is_moment and edited is not model and moves_smoothly(model, edited, name, evidence):
+            return [x.in_common() if isinstance(x, Estimate) and x.draws else x for x in found]
+        return found
+
+    rows = []
+    with effort(sources=frozenset(compress(model.names, listing.relevant))):
+        base = answer(model)
+        for each in parameters:
+            step = sampled.natural_step(model, each, evidence)
+            if (slopes := sampled.derivatives(each, step, answer, base)) is None:
+                listing.left_out.setdefault("they cannot move alone", []).append(each.label)
+            elif any(slope.value or slope.draws for slope in slopes):
+                rows.append((each, step, slopes))
+    columns = [
+        Estimate.joined([np.empty(0), *(row[2][at].as_row() for row in rows)])
+        for at in range(len(base))
+    ]
+    steps = np.array([step for _, step, _ in rows])
+    is_event = not isinstance(first, Moment)
+    effect = effect_of(
+        target, [x.value for x in columns], steps, None if is_event else _spread(context, nodes[0])
+    )
+    order = np.argsort(-effect, kind="stable")
+    table = Table(
+        {
+            "parameter": [rows[at][0].label for at in order],
+            "current": [rows[at][0].current for at in order],
+            **{key: each.value[order] + 0.0 for key, each in zip(quantities, columns, strict=True)},
+            "effect": effect[order],
+        }
+    ).with_errors({key: each.error[order] for key, each in zip(quantities, columns, strict=True)})
+    if too_many:
+        listing.left_out[f"only {_MOST_PARAMETERS} are tried"] = too_many
+    notes = [
+        f"Left out, since {reason}: {_listed(labels)}."
+        for reason, labels in listing.left_out.items()
+    ]
+    notes = ["By finite differences.", *notes, *[fixed_note] * listing.has_fixed]
+    return Result(rows=table, notes=tuple(notes)).with_errors(*columns)
+
+
+def _listed(labels: Sequence[str]) -> str:
+    return ", ".join(labels[:_LONGEST_LIST]) + ", ..." * (len(labels) > _LONGEST_LIST)
+
+
+def number_of(context: Context, quantity: Quantity) -> Number:
+    if not isinstance(quantity, Moment):
+        return posteriors.probability(context, quantity).number
+    if quantity.statistic == "quantile":
+        return posteriors.quantile(context, quantity.node, quantity.level).number
+    found: Result = getattr(posteriors, quantity.statistic)(context, quantity.node)
+    return found.number
+
+
+def _quantities(model: Model, target: int | Quantity) -> dict[str, Quantity]:
+    """By the keys of their columns."""
+    if isinstance(target, tuple):
+        return {"derivative": target}
+    if states := model.states_of(target):
+        return {f"d_{state}": InState(target, at) for at, state in enumerate(states)}
+    return {"d_mean": Moment("mean", target), "d_variance": Moment("variance", target)}
+
+
+def _spread(context: Context, node: int) -> float:
+    """It only scales the effects, so a few draws will do, and a variance need not exist."""
+    pilot = Sampler(context.model, context.evidence, [node]).adapt().pilot()
+    weights = weights_of(pilot)
+    values = np.where(weights > 0, pilot.column(node), 0.0)
+    return math.sqrt(weights @ np.square(values - weights @ values)) or 1.0
