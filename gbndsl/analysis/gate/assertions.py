@@ -221,8 +221,8 @@ def _paired(
         return 1.0, 1.0
     models = side.own.program.model, side.other.program.model
     if isinstance(call, Request) and not call.under and is_of_one_moment(call):
-        own, other = (paired(each, call, *models) for each in (own, other))
-    elif (
+        return paired(own, call, *models).number, paired(other, call, *models).number
+    if (
         isinstance(call, Request)
         and not call.under
         and call.function.name == "quantile"

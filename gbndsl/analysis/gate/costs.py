@@ -102,7 +102,7 @@ def _with_general_costs(
     parts = (
         x.renumbered(np.flatnonzero(~mask)) for x, mask in zip((before, after), masks, strict=True)
     )
-    plain = Versions(*(Program("", each) for each in parts))
+    plain = Versions(Program("", next(parts)), Program("", next(parts)))
     some = [at for at, each in enumerate(edits) if below.isdisjoint((*each.altered, each.parent))]
     costs = _Costs(plain, set(plain.shared), by_node).of([edits[at] for at in some])
     found = [each._replace(kl=None) for each in edits]

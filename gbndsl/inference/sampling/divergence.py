@@ -12,31 +12,28 @@ import operator
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from gbndsl.core.arrays import Bools, Floats2D, indices
+from gbndsl.core.arrays import Bools, indices
 from gbndsl.core.diagnostics import GbnError, Intractable
 from gbndsl.core.effort import effort
 from gbndsl.core.names import spell, spell_list
 from gbndsl.inference import Inference, inference_for
-from gbndsl.inference.definitions import reached_through
 from gbndsl.inference.protocol import Divergence
 from gbndsl.inference.relevance import below_general
 from gbndsl.inference.sampling import quadrature
 from gbndsl.inference.sampling.conditionals import Conditionals
+from gbndsl.inference.sampling.edits import Edits, Group
 from gbndsl.inference.sampling.engine import Sampler
 from gbndsl.inference.sampling.forward import Draws
 from gbndsl.inference.sampling.moments import require_moments
 from gbndsl.inference.sampling.supports import Ranges, keeps_support
-from gbndsl.model import NO_EVIDENCE, Evidence, Model, laws
-from gbndsl.model.alignment import is_unedited
-from gbndsl.model.difference import Difference
+from gbndsl.model import NO_EVIDENCE, Evidence, laws
 from gbndsl.model.equivalence import are_exact
 from gbndsl.model.estimates import Estimate, Number, combined, value_of
 from gbndsl.model.evidence import InState, all_of, nodes_in
-from gbndsl.model.general import Pair, correlated_groups, pairs_of
 
 _MOST_CELLS = 1024
 _CELLS_TRIED = 4
@@ -44,89 +41,8 @@ _NEGLIGIBLE = 1e-9  # a quadrature's error, as a share of its value
 _ROUNDING = 1e-14
 
 
-def unmeasurable(reason: str, name: str, is_discrete: bool = False) -> Intractable:
-    calls = f"`change(quantile({spell(name)}, 0.9))` or `change(mean({spell(name)}))`"
-    calls = f"`change(P({spell(name)} = STATE))`" if is_discrete else calls
-    return Intractable(reason, hint=f"compare a number instead; in a gate, limit {calls}")
-
-
-class Group(NamedTuple):
-    """Nodes that either network correlates, with the matrix of each."""
-
-    nodes: tuple[int, ...]
-    old: Floats2D
-    new: Floats2D
-
-
 class _Infinite(Exception):
     """A draw has shown that this node's share is."""
-
-
-class Edits:
-    """What differs between two networks over the same nodes and states."""
-
-    def __init__(self, first: Model, second: Model) -> None:
-        self.first, self.second = first, second
-        self.dag = first.dag.union(second.dag)
-        self.old, self.new = Conditionals(first), Conditionals(second)
-        self.defined = first.definitions | second.definitions
-        found = Difference(first, second)
-        self._pairs, self.edited = found.changed_correlations, found.changed_nodes.copy()
-        # A node that holds its mean has another intercept if its parents' means have moved.
-        held = first.gaussian.by_mean | second.gaussian.by_mean
-        intercepts = first.gaussian.intercepts[held], second.gaussian.intercepts[held]
-        is_moved = ~is_unedited(*intercepts) & ~np.isnan(intercepts).any(axis=0)
-        self.edited[first.gaussian_nodes[held][is_moved]] = True
-        sources = self.edited & self.defined
-        self.redefined: Bools = reached_through(first, sources, self.defined)
-        self.redefined |= reached_through(second, sources, self.defined)
-        self.changed = self.edited.copy()
-        self.changed[self.dag.children[self.redefined[self.dag.parents]]] = True
-        self.changed &= ~self.defined
-
-    @cached_property
-    def groups(self) -> list[Group]:
-        """Those in which a correlation or a node has changed."""
-        both = [pairs_of(each.correlations) for each in (self.first, self.second)]
-        joined = {x: Pair(1.0, -1) for pairs in both for x, each in pairs.items() if each.value}
-        touched, found = {x for pair in self._pairs for x in pair}, []
-        for nodes, *_ in correlated_groups(joined):
-            if self.changed[list(nodes)].any() or not touched.isdisjoint(nodes):
-                matrices = np.array([np.eye(len(nodes))] * 2)
-                place = {node: at for at, node in enumerate(nodes)}
-                for matrix, pairs in zip(matrices, both, strict=True):
-                    for (a, b), each in pairs.items():
-                        if a in place and b in place:
-                            matrix[place[a], place[b]] = matrix[place[b], place[a]] = each.value
-                found.append(Group(nodes, *matrices))
-        return found
-
-    def inputs(self, nodes: Iterable[int], through: Bools) -> list[int]:
-        """Their parents in either network; one among `through` gives way to its own."""
-        pending, seen = list(nodes), dict[int, None]()
-        while pending:
-            new = [x for x in self.dag.parents_of(pending.pop()).tolist() if x not in seen]
-            seen.update(dict.fromkeys(new))
-            pending += [x for x in new if through[x]]
-        return sorted(x for x in seen if not through[x])
-
-    def has_fixed_gap(self, node: int) -> bool:
-        """Whether its two laws differ in the same way whatever its parents are."""
-        if self.redefined[self.dag.parents_of(node)].any():
-            return not self.inputs([node], self.redefined)
-        old, new = self.old.linear(node), self.new.linear(node)
-        if old and new and not (old.switches or new.switches):
-            arcs = [
-                dict(zip(x.parents, x.coefficients[0].tolist(), strict=True)) for x in (old, new)
-            ]
-            return all(
-                is_unedited(arcs[0].get(x, 0.0), arcs[1].get(x, 0.0)) for x in arcs[0] | arcs[1]
-            )
-        return not len(self.dag.parents_of(node))
-
-    def refusal(self, reason: str, node: int) -> Intractable:
-        name = self.first.names[node]
-        return unmeasurable(reason.replace("{}", spell(name)), name, self.first.is_discrete[node])
 
 
 class NodeSum:
@@ -137,7 +53,7 @@ class NodeSum:
         self.shares: list[tuple[int, Number]] = []
         self.error, self.notes = 0.0, list[str]()
         self._twins = [x for x in edits.second.dag.order.tolist() if edits.redefined[x]]
-        self._informed = _with_partners(edits, nodes_in(evidence))
+        self._informed = edits.with_partners(nodes_in(evidence))
         self._nodes: list[int] = []  # these two are left to the draws
         self._groups: list[Group] = []
 
@@ -191,10 +107,13 @@ class NodeSum:
 
     def _laws(self, node: int, values: dict[int, Any]) -> tuple[laws.Law, laws.Law]:
         """From the values of its inputs."""
-        edits, above = self.edits, self.edits.dag.ancestors([node])
-        order = (x for x in self.first.dag.order.tolist() if above[x] and edits.redefined[x])
-        own = _defined(edits.old, dict(values), order)
-        theirs = _defined(edits.new, dict(values), (x for x in self._twins if above[x]))
+        edits, own, theirs = self.edits, dict(values), dict(values)
+        if edits.redefined[edits.dag.parents_of(node)].any():
+            between = edits.above([node], edits.redefined)
+            for nodes, known in ((edits.old, own), (edits.new, theirs)):
+                order = nodes.model.dag.order
+                order = order[np.isin(order, between) & edits.redefined[order]]
+                _defined(nodes, known, order.tolist())
         return _law(edits.old, node, own), _law(edits.new, node, theirs)
 
     def _fixed_laws(self, node: int) -> tuple[laws.Law, laws.Law]:
@@ -347,13 +266,9 @@ class NodeSum:
     @cached_property
     def _unproved(self) -> list[int]:
         edits = self.edits
-        old = Ranges(edits.old, {})
+        old, twins = Ranges(edits.old, {}), set(self._twins)
         new = Ranges(edits.new, {x: each for x, each in old.of.items() if not edits.redefined[x]})
-        return [
-            x
-            for x in self._nodes
-            if not keeps_support(old, new, x, set(self._twins), self.evidence)
-        ]
+        return [x for x in self._nodes if not keeps_support(old, new, x, twins, self.evidence)]
 
     def _add_sampled(self) -> None:
         owners = [*self._nodes, *map(self._owner, self._groups)]
@@ -408,15 +323,6 @@ class NodeSum:
         with np.errstate(all="ignore"):
             floor = 0.1 * np.mean(size(sampler.pilot())) or 1.0
         sampler.emphasise(lambda draws: np.log(size(draws) + floor))
-
-
-def _with_partners(edits: Edits, nodes: list[int]) -> Bools:
-    """These nodes, their ancestors, and the same of any node that is correlated with one."""
-    inside = edits.dag.ancestors(nodes)
-    groups = [list(x.nodes) for each in (edits.first, edits.second) for x in each.correlations]
-    while more := [x for group in groups if inside[group].any() for x in group if not inside[x]]:
-        inside |= edits.dag.ancestors(more)
-    return inside
 
 
 def _law(nodes: Conditionals, node: int, values: dict[int, Any], matter: Any = True) -> laws.Law:

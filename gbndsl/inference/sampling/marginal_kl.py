@@ -20,7 +20,8 @@ from gbndsl.inference import Inference, inference_for
 from gbndsl.inference.distances import kl_terms
 from gbndsl.inference.protocol import Divergence, Measure
 from gbndsl.inference.sampling.answers import weights_of
-from gbndsl.inference.sampling.divergence import Edits, NodeSum, unmeasurable
+from gbndsl.inference.sampling.divergence import NodeSum
+from gbndsl.inference.sampling.edits import Edits, unmeasurable
 from gbndsl.inference.sampling.engine import Sampler
 from gbndsl.inference.sampling.forward import Draws
 from gbndsl.model import Evidence, Model
@@ -141,7 +142,7 @@ def _at_least(edits: Edits, node: int, evidence: Evidence) -> float:
         places = np.searchsorted(weights_of(pilot)[order].cumsum(), _LEVELS)
         edges = np.unique(values[order[places.clip(max=len(order) - 1)]])
 
-    def bins(draws: Draws) -> Ints:
+    def bins(draws: Draws) -> Any:
         return np.searchsorted(edges, draws.column(node))
 
     def is_in_each(draws: Draws) -> Iterator[Any]:

@@ -158,7 +158,7 @@ def natural_step(model: Model, parameter: Parameter, evidence: Evidence) -> floa
             with suppress(GbnError):  # a draw is undefined there
                 if edited := parameter.model_at(value):
                     other = Sampler(edited, forced, nodes, also=sampler.sources)
-                    now = other.run(other.pilot().noise | dict(was.noise), was.count)
+                    now = other.run({**other.pilot().noise, **was.noise}, was.count)
                     return max(_distance(model, x, was.column(x), now.column(x)) for x in nodes)
         return math.inf
 

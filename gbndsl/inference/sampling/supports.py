@@ -8,15 +8,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping
+from functools import cached_property
 from itertools import product
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from gbndsl.inference.sampling.conditionals import COUNTS, Conditionals
+from gbndsl.inference.sampling.conditionals import Conditionals
 from gbndsl.model import Evidence
 from gbndsl.model.discrete import NoisyMax, rows_of
-from gbndsl.model.distributions import DEFINITION, LISTED
+from gbndsl.model.distributions import COUNTS, DEFINITION, LISTED
 from gbndsl.model.formulas import OPERATORS, Chain, Formula, InState, NodeValue, Operation, evaluate
 from gbndsl.model.normal_forms import difference, forms_of
 
@@ -129,10 +130,13 @@ class Ranges:
         keys = {"normal": ("sd", "variance"), "poisson": ("mean",)}.get(family, ())
         return all(arguments[key][0] > 0 for key in keys if key in arguments)
 
+    @cached_property
+    def _factors(self) -> dict[str, Interval]:
+        return {repr(self.nodes.names[node]): each for node, each in self.of.items()}
+
     def least(self, form: Mapping[tuple[str, ...], float]) -> float:
         """A lower bound on a polynomial."""
-        known = {repr(self.nodes.names[node]): each for node, each in self.of.items()}
-        total = 0.0
+        known, total = self._factors, 0.0
         for factors, coefficient in form.items():
             term = coefficient, coefficient
             for factor in factors:

@@ -136,7 +136,7 @@ def _coefficients(model: Model) -> Floats:
         ends = switch.coefficients.min(axis=rows), switch.coefficients.max(axis=rows)
         own[gaussian.dag.arcs_into(node)] = np.column_stack(ends)
     ranges = np.full((model.dag.arc_count, 2), np.nan)
-    ranges[model.cardinalities[model.dag.parents] == 0] = own
+    ranges[model.is_linear_arc] = own
     return ranges
 
 

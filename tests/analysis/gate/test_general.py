@@ -366,7 +366,8 @@ def test_a_small_edit_is_not_lost_in_noise(compare):
 
 
 def test_nor_is_one_to_a_quantile(compare):
-    text = "node A ~ lognormal(0, sigma = %s)\nnode B ~ lognormal(0, sigma = 0.4)\nnode T = sqrt(A * B)\n"
+    text = "node A ~ lognormal(0, sigma = %s)\nnode B ~ lognormal(0, sigma = 0.4)\n"
+    text += "node T = sqrt(A * B)\n"
     (change,) = compare(text % 0.3, text % 0.30001 + "query change(quantile(T, 0.9))")["results"]
     was, now = (math.exp(special.ndtri(0.9) * math.hypot(x, 0.4) / 2) for x in (0.3, 0.30001))
     assert covers(change, now - was, "value") and change["error"] < 20 * (now - was)
@@ -378,7 +379,7 @@ def test_an_edit_where_no_draw_falls_is_within_the_error(compare):
     assert change["value"] == approx(LOG_A.sf(12), abs=change["error"])
 
 
-@pytest.mark.parametrize("seed", range(int(__import__("os").environ.get("SEEDS", 5))))
+@pytest.mark.parametrize("seed", range(5))
 def test_noise_never_passes_a_limit(compare, monkeypatch, seed):
     """The limits lie a quarter of the first interval to either side of the truth."""
     monkeypatch.setattr("gbndsl.core.effort.GROWN_DRAWS", 2**14)
@@ -429,3 +430,5 @@ def test_the_cost_model_and_its_gate(repo, start):
     file = repo.gate(status=1)["project_cost.gbn"]
     failed = [each["expression"] for each in file["results"] if not each["passed"]]
     assert failed == ["change(quantile(Total, 0.8)) < 100"]
+    page = gbnc("diff", "--against", "main", "--format", "html")
+    assert page.exit_code == 1 and "deadline from 34 to 32" in page.output
