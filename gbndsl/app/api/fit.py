@@ -146,7 +146,6 @@ def fit(
     if out is not None:  # a refusal is better heard before the work
         require_apart(out, data)
         Destination(program, out)
-    program.model.require_plain("fit")
     if index is None:
         found, read = _fit_rows(program, data, prior, decimal, progress)
     else:
@@ -166,7 +165,8 @@ def _fit_rows(
         batches.absent = [x for x in batches.absent if not model.definitions[model.index[x]]]
         batches.require_every_node()
         rows = _followed(batches, progress)
-        if model.definitions.any() or (places and (places.numbers or places.computed)):
+        has_formulas = places and (places.numbers or places.computed)
+        if model.is_general or model.definitions.any() or has_formulas:
             found = _fit_written(program, rows, prior, False, progress)
         else:
             found = fitting.fit(
@@ -208,14 +208,19 @@ def _fit_case(
 def _fit_written(
     program: Program, data: Iterable[DataSet], prior: float, is_one_case: bool, progress: Progress
 ) -> WrittenFit:
-    from gbndsl.learning.fit.written import WrittenFit
+    from gbndsl.learning.fit.written import Written, WrittenFit
 
     places = program.places
     if places is None:  # a network's numbers are those that its text would have
         text = network_of(program.model, program.name, program.fixed).to_text()
         places = valid(load_text(text, allow_unknown=True)).places
     assert places is not None
-    return WrittenFit(places, data, prior, is_one_case, lambda done: progress(done, None))
+    written, kind = Written(places.parameters, places.shared, places.computed), WrittenFit
+    if program.model.is_general:
+        from gbndsl.learning.fit.general import GeneralFit
+
+        kind = GeneralFit
+    return kind(written, data, prior, is_one_case, lambda done: progress(done, None))
 
 
 def _followed(batches: Batches, progress: Progress) -> Iterator[DataSet]:

@@ -9,10 +9,10 @@ import numpy as np
 
 from gbndsl.core.arrays import AnyArray, Bools
 from gbndsl.core.names import counted, spell
-from gbndsl.learning.fit.statistics import flat_index
+from gbndsl.inference.sampling.cells import defined_cells
+from gbndsl.inference.sampling.conditionals import Conditionals
 from gbndsl.model import Model
 from gbndsl.model.dataset import MISSING_STATE, DataSet, absent
-from gbndsl.model.discrete import When
 
 _OF_SD, _OF_VALUE = 0.01, 1e-5  # a saved column may be rounded by this much
 _MOST_NAMED = 5
@@ -55,26 +55,9 @@ class Definitions:
 
     def _decided(self, columns: list[AnyArray]) -> Iterator[tuple[int, Bools, AnyArray]]:
         """Each definition, the rows that decide it, and its values there, which it fills in."""
+        network = Conditionals(self._model)
         for node in self._nodes:
-            parents = self._model.dag.parents_of(node).tolist()
-            decided = np.ones(len(columns[node]), dtype=np.bool_)
-            for parent in parents:
-                decided &= ~absent(columns[parent])
-            if count := int(decided.sum()):
-                values = self._values(node, [columns[parent][decided] for parent in parents])
-                columns[node] = columns[node].copy()
-                columns[node][decided] = values = np.broadcast_to(values, count)
-                yield node, decided, values
-
-    def _values(self, node: int, parents: list[AnyArray]) -> AnyArray:
-        model, local = self._model, int(self._model.local[node])
-        if model.is_discrete[node]:
-            when = model.discrete.conditionals[local]
-            assert isinstance(when, When)
-            return when.states(parents)
-        switches, intercepts, slopes, _ = model.numbers_of(local)
-        rows = flat_index(parents[: len(switches)], intercepts.shape) if switches else 0
-        values: AnyArray = intercepts.ravel()[rows]
-        for at, column in enumerate(parents[len(switches) :]):
-            values = values + slopes[..., at].ravel()[rows] * column
-        return values
+            cells = defined_cells(network, node, columns)
+            if (decided := ~absent(cells)).any():
+                columns[node] = np.where(decided, cells, columns[node])
+                yield node, decided, cells[decided]

@@ -6,12 +6,12 @@ cells join to them, are fitted together by maximum likelihood. The rest are fitt
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 
-from gbndsl.compiler.lowering.places import Places
 from gbndsl.core.arrays import Bools, Floats, Ints, offsets
 from gbndsl.core.dag import Dag, component_labels
 from gbndsl.core.diagnostics import GbnError
@@ -28,11 +28,21 @@ from gbndsl.learning.fit.estimates import (
 from gbndsl.model import Model
 from gbndsl.model.dataset import DataSet, absent
 from gbndsl.model.discrete import NoisyMax
-from gbndsl.model.draft import Fitting
+from gbndsl.model.draft import Computed, Fitting
 from gbndsl.model.entries import EntryNumbering, Kind
 from gbndsl.model.formulas import Constant, Formula, leaves, numbers_in
+from gbndsl.model.parameters import ParameterTable
+from gbndsl.model.shared import SharedNumbers
 
 _MOST_NAMED = 6
+
+
+class Written(NamedTuple):
+    """A network's numbers as its text has them."""
+
+    parameters: ParameterTable
+    shared: SharedNumbers
+    computed: Sequence[Computed]
 
 
 class WrittenFit:
@@ -43,14 +53,14 @@ class WrittenFit:
 
     def __init__(
         self,
-        places: Places,
+        places: Written,
         data: Iterable[DataSet],
         prior: float,
         is_one_case: bool,
         on_iteration: Callable[[int], None],
     ) -> None:
         fitting.require_prior(prior)
-        self._table, self._shared = places.parameters, places.shared
+        self._table, self._shared, self._computed = places
         self.model, self._prior, self._on_iteration = self._shared.model, prior, on_iteration
         self.numbers: dict[int, float] = {}
         self.notes: list[str] = []
@@ -62,7 +72,13 @@ class WrittenFit:
         self._written = self._table.numbering.values(self.model)
         self._parameter_of = np.zeros(len(self._written), dtype=np.int64)
         self._parameter_of[self._table.jacobian.entries] = self._table.jacobian.parameters
-        self._is_plain = self._plain_entries(places)
+        self._is_plain = self._plain_entries()
+        self._fit(data, is_one_case)
+        self.estimates = estimates_table(self.model, self._parts)
+        self.noise = total_noise(self._noises)
+        self.has_counted_tables = bool(self._imagined_entries(self._is_plain).any())
+
+    def _fit(self, data: Iterable[DataSet], is_one_case: bool) -> None:
         self._chosen = self._shared_numbers()
         if is_one_case:
             self._keep_single_uses()
@@ -77,9 +93,6 @@ class WrittenFit:
             data = [whole := fitting.joined(data)]
             self._fit_jointly(whole, np.concatenate(fed), is_one_case)
         self._fit_the_rest(data)
-        self.estimates = estimates_table(self.model, self._parts)
-        self.noise = total_noise(self._noises)
-        self.has_counted_tables = bool(self._imagined_entries(self._is_plain).any())
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
@@ -92,13 +105,13 @@ class WrittenFit:
         self.incomplete_rows += int(holes.any(axis=0).sum())
         return batch
 
-    def _plain_entries(self, places: Places) -> Bools:
+    def _plain_entries(self) -> Bools:
         """Those that literals of their own give, and that may move.
 
         A literal in a definition does not, nor one in a row of probabilities that has a `let`.
         """
         table, every = self._table, self._every
-        is_own = [_has_own_literals(each.formula, len(each.owners)) for each in places.computed]
+        is_own = [_has_own_literals(each.formula, len(each.owners)) for each in self._computed]
         is_free = np.array([*is_own, True])[table.formulas] & (table.fitting != Fitting.FIXED)
         is_constant = self.model.definitions[every.nodes]
         is_constant[self._shared.entries] = True
@@ -217,10 +230,11 @@ class WrittenFit:
         self.model = self._with_entries(np.where(is_other, self._written, found.entries))
         self._parts.append(found.estimates())
         self._noises.append(chi_square_noise(found.freedom, data.row_count))
-        self.notes.append(
-            f"Maximum likelihood found {counted(len(self._parts[0].values), 'number')} together, "
-            f"in {counted(found.steps, 'step')}."
-        )
+        if size := len(self._parts[0].values):
+            self.notes.append(
+                f"Maximum likelihood found {counted(size, 'number')} together, "
+                f"in {counted(found.steps, 'step')}."
+            )
         if self.missing_cells and not is_one_case:
             self.notes.append(f"It integrates out {counted(self.missing_cells, 'missing cell')}.")
         if found.is_decided.any():

@@ -1,0 +1,265 @@
+"""Maximum likelihood for general nodes, correlations, and the nodes that share their numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from itertools import combinations_with_replacement, count
+
+import numpy as np
+
+from gbndsl.core.arrays import Bools, Floats
+from gbndsl.core.diagnostics import GbnError
+from gbndsl.core.names import spell, spell_list
+from gbndsl.inference.sampling.conditionals import Conditionals
+from gbndsl.learning.fit.arguments import Rough
+from gbndsl.learning.fit.densities import Densities, Differences
+from gbndsl.learning.fit.estimates import Estimates, label_of
+from gbndsl.learning.fit.optimiser import Maximum, NoMaximum, Point, Search, maximise
+from gbndsl.learning.fit.starts import Typical
+from gbndsl.learning.fit.unknowns import Unknowns
+from gbndsl.model.distributions import Distribution
+from gbndsl.model.formulas import first_fault
+from gbndsl.model.general import reader
+
+_GUESSES = (0.0, 0.1, 1.0, 0.01, -0.1, 1e-4, 10.0, -1.0, 1e3)
+_STARTS, _MOST_TRIES = 2, 1000
+_STRIDE = 0.05  # of a standard error
+_LEVEL = 1e-4  # nats: the least that two standard errors must cost
+_CERTAIN = -1e-6  # the log probability of a cell that a node all but decides
+_MOST_NAMED = 6
+_NORMAL = Distribution("normal", ("mean", "sd"))
+
+
+class JointLikelihood:
+    """`pseudo_counts` are imagined uses of each entry, which add `a ln p` to the likelihood."""
+
+    def __init__(
+        self, unknowns: Unknowns, densities: Densities, typical: Typical, pseudo_counts: Floats
+    ) -> None:
+        self._unknowns, self._densities, self._typical = unknowns, densities, typical
+        self._model, self._pseudo_counts = unknowns.numbering.model, pseudo_counts
+        self._has_entries = bool(len(unknowns.shared.entries) or len(unknowns.plain.positions))
+        self._differences = Differences(self._terms)
+
+    @np.errstate(all="ignore")
+    def solve(self, written: Floats, on_step: Callable[[], None]) -> None:
+        """`written` numbers, NaN for `?`, are one of the starts."""
+        unknowns, starts = self._unknowns, list(self._starts(written))
+        if not starts:
+            self._require_defined()
+            raise self._error(
+                "no values of {numbers} were found at which {nodes} can have the data's cells",
+                "write a rough value in place of each ?, at which every argument is in range",
+                np.ones(unknowns.count, dtype=np.bool_),
+            )
+        best, tries = starts[0], count()
+
+        def objective(free: Floats) -> Point | None:
+            nonlocal best
+            if next(tries) > _MOST_TRIES + 30 * len(free):
+                raise NoMaximum(np.ones(len(free), dtype=np.bool_), False)
+            found = self._point(free)
+            best = found if found and found.value > best.value else best
+            return found
+
+        try:
+            maximum = maximise(objective, starts, on_step)
+            maximum = maximum._replace(spread=self._spread(maximum))
+            self._require_peak(maximum)
+        except NoMaximum as failure:
+            raise self._explained(failure, best) from None
+        self.steps, self.freedom = maximum.steps, len(unknowns.free)
+        self.numbers = unknowns.numbers(maximum.point.at) + 0.0
+        self.entries = unknowns.values(self.numbers) if self._has_entries else None
+        errors = np.linalg.norm(np.asarray(unknowns.basis @ maximum.spread), axis=1)
+        at = np.flatnonzero(unknowns.can_move).tolist()
+        labels = [unknowns.parameter(each) for each in at]
+        nodes = np.where(unknowns.nodes < 0, self._densities.nodes[0], unknowns.nodes)
+        self.estimates = Estimates(self.numbers[at], errors[at], labels.__getitem__, nodes[at])
+
+    def _require_defined(self) -> None:
+        """Raises where a formula fails on the parents' cells before any unknown number counts."""
+        unknowns, model = self._unknowns, self._model
+        blank = unknowns.shared.values_with(dict.fromkeys(unknowns.chosen, np.nan))
+        for node, parents in self._densities.parents(Conditionals(model)).items():
+            for argument in model.general[node].arguments if node in model.general else ():
+                if fault := first_fault(argument, blank, reader(model.index, parents)):
+                    name = spell(model.names[node])
+                    problem = f"{name} is undefined in some rows of the data: {fault.problem}"
+                    raise GbnError(problem, fault.span, "mend those rows, or the formula")
+
+    def _network(self, free: Floats) -> tuple[Conditionals, Floats] | None:
+        """With its entries, if any can move."""
+        unknowns, model, entries = self._unknowns, self._model, np.empty(0)
+        numbers = unknowns.numbers(free)
+        values = unknowns.shared.values_with(unknowns.changes(numbers))
+        if self._has_entries:
+            if (found := unknowns.values(numbers)) is None:
+                return None
+            model, entries = unknowns.model(found), found
+        return Conditionals(model.with_shared(values)), entries
+
+    def _terms(self, free: Floats) -> Floats | None:
+        if not (found := self._network(free)) or not (terms := self._densities.terms(found[0])):
+            return None
+        at = np.flatnonzero(self._pseudo_counts)
+        every: Floats = np.concatenate([*terms, self._pseudo_counts[at] * np.log(found[1][at])])
+        return every if np.isfinite(every).all() else None
+
+    def _point(self, free: Floats) -> Point | None:
+        """The metric is the sum of the outer products of the terms' gradients."""
+        terms = self._terms(free)
+        if terms is None or (slopes := self._differences.jacobian(free, terms)) is None:
+            return None
+        return _point(free, float(terms.sum()), slopes.sum(axis=1), slopes)
+
+    def _starts(self, written: Floats) -> Iterator[Point]:
+        """The written numbers, and those whose arguments are nearest to the rough ones."""
+        unknowns, found = self._unknowns, 0
+        for guess in _GUESSES:
+            guesses = np.full(len(unknowns.shared), guess)
+            numbers = unknowns.of_entries(guesses, self._typical.entries)
+            if self._has_entries and not unknowns.eliminate(numbers):
+                continue
+            free = self._nearest(numbers[unknowns.free])
+            if free is None or not (point := self._point(free)):
+                continue
+            if not found and not np.isnan(given := written[unknowns.free]).all():
+                yield from filter(None, [self._point(np.where(np.isnan(given), free, given))])
+            yield point
+            if (found := found + 1) == _STARTS:
+                return
+        if not found and (not self._has_entries or unknowns.eliminate(written)):
+            yield from filter(None, [self._point(written[unknowns.free])])
+
+    def _nearest(self, free: Floats) -> Floats | None:
+        densities, model, typical = self._densities, self._model, self._typical
+        kinds = {x: _NORMAL for x in densities.nodes if not model.is_discrete[x]}
+        kinds |= {x: model.general[x].distribution for x in densities.nodes if x in model.general}
+        roughs = {}
+        for node, kind in kinds.items():
+            cells = densities.cells[node]
+            alike = (x for x in kinds if kinds[x] == kind) if len(cells) == 1 else [node]
+            roughs[node] = Rough(kind, cells, np.concatenate([densities.cells[x] for x in alike]))
+        is_table = self._unknowns.entries.states >= 0
+
+        def arguments(network: Conditionals, node: int, parents: dict[int, Floats]) -> list[Floats]:
+            if node in model.general:
+                return network.general[node].values(reader(model.index, parents))
+            law = network.law(node, parents)[0]
+            return [law.moments()[0], np.sqrt(law.moments()[1])]
+
+        def misses(at: Floats) -> Floats | None:
+            if not (found := self._network(at)):
+                return None
+            network, entries = found
+            parents = densities.parents(network)
+            parts = [y for x in roughs for y in roughs[x].misses(arguments(network, x, parents[x]))]
+            parts += [np.nan_to_num(group.matrix).ravel() for group in network.model.correlations]
+            if len(entries):
+                parts.append(np.log((entries[is_table] + 1e-9) / typical.entries[is_table]))
+            every: Floats = np.concatenate(parts)
+            return every if np.isfinite(every).all() else None
+
+        differences = Differences(misses)
+
+        def objective(at: Floats) -> Point | None:
+            here = misses(at)
+            if here is None or (slopes := differences.jacobian(at, here)) is None:
+                return None
+            return _point(at, -float(here @ here) / 2, -slopes @ here, slopes)
+
+        for _ in range(2):
+            if (start := objective(free)) is None:
+                return None
+            search = Search(objective, start, lambda: None)
+            search.scoring(40, 1e-3)
+            free, found = search.point.at, self._network(search.point.at)
+            assert found is not None
+            parents = densities.parents(found[0])
+            for node, rough in roughs.items():
+                rough.narrow(arguments(found[0], node, parents[node]))
+        return free
+
+    def _spread(self, maximum: Maximum) -> Floats:
+        """The curvature again, from values: differences of differences lose digits in a ridge.
+
+        With g(u) = 2 f(0) - f(u) - f(-u), the information u' I v is (g(u + v) - g(u) - g(v)) / 2.
+        """
+        (at, value, *_), spread = maximum.point, maximum.spread
+        for _ in range(4):
+            falls = np.zeros((len(at), len(at)))
+            for i, j in combinations_with_replacement(range(len(at)), 2):
+                move = _STRIDE * (spread[:, i] + spread[:, j] * (i != j))
+                ends = [self._terms(at + move), self._terms(at - move)]
+                falls[i, j] = falls[j, i] = sum(
+                    np.nan if x is None else value - x.sum() for x in ends
+                )
+            own = falls.diagonal()
+            information = (falls - own - own[:, None]) / 2 + np.diag(1.5 * own)
+            if not np.isfinite(information).all():
+                break
+            values, axes = np.linalg.eigh(information / _STRIDE**2)
+            spread = spread @ axes / np.sqrt(np.maximum(np.abs(values), 1e-4))
+            if 0.5 < values[0] <= values[-1] < 2:
+                break
+        return spread
+
+    def _require_peak(self, maximum: Maximum) -> None:
+        """A likelihood that only levels off, as a number grows without end, also gains no more."""
+        point, spread = maximum.point, maximum.spread
+        is_level = np.zeros(len(point.at), dtype=np.bool_)
+        for at, row in enumerate(spread):
+            move = 2 * spread @ row / np.linalg.norm(row)
+            ends = (self._terms(point.at + side * move) for side in (1, -1))
+            is_level[at] = any(x is not None and x.sum() > point.value - _LEVEL for x in ends)
+        if is_level.any():
+            raise NoMaximum(is_level, False)
+
+    def _explained(self, failure: NoMaximum, best: Point) -> GbnError:
+        model, densities, found = self._model, self._densities, self._network(best.at)
+        named = abs(self._unknowns.basis) @ failure.parameters.astype(np.float64) > 0
+        assert found is not None
+        for node, terms in zip(densities.nodes, densities.terms(found[0]) or (), strict=False):
+            if node not in model.general:
+                continue
+            name, states = spell(model.names[node]), model.states_of(node)
+            if unseen := [x for at, x in enumerate(states) if at not in densities.cells[node]]:
+                problem = f"{name} is never {spell_list(unseen)} in the data, so the likelihood"
+                hint = "add such rows, join the state to another, or mark the numbers `fixed`"
+                return self._error(_literal(problem) + " has no maximum in {numbers}", hint, named)
+            if states and (certain := int((terms > _CERTAIN).sum())):
+                problem = f"the parents of {name} separate its states: they decide {certain:,} rows"
+                hint = "drop the parent that decides them, or mark its coefficient `fixed`"
+                return self._error(
+                    _literal(problem) + ", so the likelihood has no maximum in {numbers}",
+                    hint,
+                    named,
+                )
+        if failure.is_flat:
+            problem = "in {nodes}, the data cannot determine {numbers}: other values fit as well"
+            hint = "make one a `let` that is `fixed`, or add data that bears on it"
+        else:
+            problem = "the fit of {nodes} did not converge: there is no clear maximum in {numbers}"
+            hint = "the best value may be infinite or at the edge of its range; mark it `fixed`"
+        return self._error(problem, hint, named)
+
+    def _error(self, problem: str, hint: str, numbers: Bools) -> GbnError:
+        unknowns, model, at = self._unknowns, self._model, np.flatnonzero(numbers).tolist()
+        labels = [label_of(unknowns.parameter(each), model) for each in at[:_MOST_NAMED]]
+        more = f" and {len(at) - _MOST_NAMED:,} more" * (len(at) > _MOST_NAMED)
+        nodes = spell_list(model.names[node] for node in self._densities.nodes)
+        spans = (unknowns.shared.numbers[x].span for x in unknowns.chosen[numbers.argmax() :])
+        message = problem.format(numbers=", ".join(labels) + more, nodes=nodes)
+        return GbnError(message, next(spans, None), hint)
+
+
+def _literal(text: str) -> str:
+    return text.replace("{", "{{").replace("}", "}}")
+
+
+def _point(at: Floats, value: float, gradient: Floats, slopes: Floats) -> Point | None:
+    metric = slopes @ slopes.T
+    if not np.isfinite(metric).all():
+        return None
+    return Point(at, value, gradient, lambda: metric, lambda: np.empty((0, len(at))))
