@@ -11,8 +11,8 @@ from gbndsl.inference.routing import Routing
 if TYPE_CHECKING:
     from numpy.random import Generator
 
+    from gbndsl.inference.predictions import GeneralPredictor
     from gbndsl.inference.protocol import RowDraws, Rows
-    from gbndsl.inference.sampling.predictions import GeneralPredictor
     from gbndsl.inference.sensitivity import Analysis
     from gbndsl.inference.shared import SharedRows
     from gbndsl.model import Evidence, Model
@@ -44,7 +44,7 @@ def analysis_for(model: Model, shared: SharedRows | None = None) -> Analysis:
 def row_draws(model: Model, evidence: Evidence, generator: Generator) -> RowDraws:
     """Random rows from any network, given any evidence."""
     if model.is_general or evidence.events:
-        from gbndsl.inference.sampling.rows import general_draws
+        from gbndsl.inference.draws import general_draws
 
         return general_draws(model, evidence, generator)
     return _EngineDraws(rows_for(model), evidence, generator)
@@ -63,7 +63,7 @@ class _EngineDraws:
 def predictor_for(model: Model) -> Rows | GeneralPredictor:
     """Posteriors for the rows of a table, in any network."""
     if model.is_general:
-        from gbndsl.inference.sampling.predictions import GeneralPredictor
+        from gbndsl.inference.predictions import GeneralPredictor
 
         return GeneralPredictor(model)
     return rows_for(model)

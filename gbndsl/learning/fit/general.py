@@ -16,7 +16,7 @@ from gbndsl.core.dag import Dag, component_labels
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import counted, spell, spell_list
 from gbndsl.inference.sampling.cells import as_roots, defined_cells, outside_support
-from gbndsl.inference.sampling.conditionals import COUNTS, Conditionals
+from gbndsl.inference.sampling.conditionals import Conditionals
 from gbndsl.learning.fit import fitting
 from gbndsl.learning.fit.arguments import scaling_literals, stepwise_numbers
 from gbndsl.learning.fit.definitions import Definitions
@@ -28,6 +28,7 @@ from gbndsl.learning.fit.unknowns import PlainNumbers, Unknowns
 from gbndsl.learning.fit.written import Written, WrittenFit
 from gbndsl.model import Model
 from gbndsl.model.dataset import DataSet, absent
+from gbndsl.model.distributions import COUNTS
 from gbndsl.model.draft import Fitting
 from gbndsl.model.entries import EntryNumbering
 from gbndsl.model.formulas import Shared, numbers_in
@@ -77,14 +78,14 @@ class GeneralFit(WrittenFit):
             return bool(shared.numbers[at].name_span or np.isnan(shared.values[at]))
 
         for node, own in model.general.items():
-            for number in own.numbers():
-                users.setdefault(number, []).append(node)
+            for at in own.numbers():
+                users.setdefault(at, []).append(node)
             held |= own.fixed.intersection(own.numbers()) | stepwise_numbers(own)
             held.update(*(scaling_literals(each, is_named) for each in own.arguments))
         for group in model.correlations:
             held |= group.fixed
-            for number in () if group.numbers is None else np.unique(group.numbers).tolist():
-                users.setdefault(number, []).extend(group.nodes)
+            for at in () if group.numbers is None else np.unique(group.numbers).tolist():
+                users.setdefault(at, []).extend(group.nodes)
         is_fixed = self._table.fitting[self._parameter_of] == Fitting.FIXED
         is_fixed &= ~model.definitions[nodes]
         found = {}

@@ -197,8 +197,10 @@ class JointLikelihood:
                 )
             own = falls.diagonal()
             information = (falls - own - own[:, None]) / 2 + np.diag(1.5 * own)
-            if not np.isfinite(information).all():
-                break
+            if not np.isfinite(information).all():  # the edge of what is valid is that near
+                is_lost = np.isnan(own) if np.isnan(own).any() else np.isnan(falls).any(axis=0)
+                shares = np.square(spread[:, is_lost]).sum(axis=1) / np.square(spread).sum(axis=1)
+                raise NoMaximum(shares >= shares.max() / 2, False)
             values, axes = np.linalg.eigh(information / _STRIDE**2)
             spread = spread @ axes / np.sqrt(np.maximum(np.abs(values), 1e-4))
             if 0.5 < values[0] <= values[-1] < 2:
@@ -210,8 +212,9 @@ class JointLikelihood:
         point, spread = maximum.point, maximum.spread
         is_level = np.zeros(len(point.at), dtype=np.bool_)
         for at, row in enumerate(spread):
-            move = 2 * spread @ row / np.linalg.norm(row)
-            ends = (self._terms(point.at + side * move) for side in (1, -1))
+            together = spread @ row / np.linalg.norm(row)
+            moves = together, together * (np.arange(len(together)) == at)
+            ends = (self._terms(point.at + side * move) for move in moves for side in (2, -2))
             is_level[at] = any(x is not None and x.sum() > point.value - _LEVEL for x in ends)
         if is_level.any():
             raise NoMaximum(is_level, False)

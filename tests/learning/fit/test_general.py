@@ -139,7 +139,11 @@ def states(is_first):
         ("node Y ~ binomial(?, ?)", {"Y": COIN}, "cannot estimate n Y"),
         ("node X\nnode Y ~ uniform(0 fixed, ? * X)", {"X": Z + 9, "Y": Z + 5}, "uniform Y"),
         ("node X\nnode Y ~ poisson(? * log(X))", {"X": Z, "Y": COIN}, "Y is undefined.*logarithm"),
-        ("node Y ~ exponential(mean = ? * ?)", {"Y": Z * Z}, "in Y, the data cannot determine"),
+        (
+            "let k = ?\nnode Y ~ exponential(mean = k * ?)",
+            {"Y": Z * Z},
+            "in Y, the data cannot determine",
+        ),
     ],
 )
 def test_what_has_no_estimate_is_an_error_that_names_the_node(fit, text, data, message):

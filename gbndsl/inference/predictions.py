@@ -284,7 +284,7 @@ class _Rows:
             for column, (value, error) in enumerate(pairs):
                 self.found.posteriors[place][done, column] = value
                 self.found.errors[place][done, column] = error
-        return rows[~good]
+        return np.compress(~good, rows)
 
     def _outcome(self, node: int, forward: Forward, draws: Draws) -> Sequence[Any]:
         """For each draw, the chance of each state, or the mean and the variance."""
