@@ -122,6 +122,11 @@ class Reader:
     def _mean(self, found, _):
         yield "at", self._position(self.first, found["value"])
 
+    _quantile = _mean
+
+    def _drivers(self, found, _):
+        return ((row["node"], row["share"]) for row in found["rows"])
+
     def _log_evidence(self, found, _):
         """A density is per unit of X. If the evidence fixes X there is none."""
         yield "value", found["value"] + self.is_free() * math.log(self.units[self.first])
