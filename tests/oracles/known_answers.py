@@ -135,6 +135,21 @@ def rare_cost(generator):
     return [*lines, total], f"P(X > {edges[at + 1]:.17g})", above[at]
 
 
+def rare_risk(generator):
+    """Each way to the tail needs both a state and a far score."""
+    chances = [number(generator, 0.002, 0.2) for _ in range(5)]
+    sigmas, limit = [number(generator, 0.8, 1.2) for _ in chances], number(generator, 20, 200)
+    lines = []
+    for at, (p, s) in enumerate(zip(chances, sigmas, strict=True)):
+        lines += [
+            f"node R{at} [yes, no] {{ {p}, 1 - {p} }}",
+            f"node C{at} ~ lognormal(0, sigma = {s})",
+        ]
+    lines.append(f"node X = max({', '.join(f'C{at} * (R{at} = yes)' for at in range(5))})")
+    each = chances * stats.lognorm.sf(limit, sigmas)
+    return lines, f"P(X > {limit})", -math.expm1(np.log1p(-each).sum())
+
+
 def rare_jump(generator):
     """A small chance of a large loss, which carries much of the mean."""
     p = 10 ** -number(generator, 2, 7)
@@ -202,6 +217,13 @@ def observed_state(generator):
 KINDS = {
     "plain": (moments, probability, quantile),
     "heavy tails": (heavy_lognormal, heavy_student, rare_jump),
-    "rare events": (rare_sum, rare_cost, rare_product, rare_in_several_ways, rare_on_both_sides),
+    "rare events": (
+        rare_sum,
+        rare_cost,
+        rare_risk,
+        rare_product,
+        rare_in_several_ways,
+        rare_on_both_sides,
+    ),
     "evidence": (conjugate_counts, observed_total, given_a_tail, linear_findings, observed_state),
 }

@@ -29,10 +29,10 @@ from gbndsl.model.evidence import nodes_in
 _FEWEST_EFFECTIVE = 200
 _WANTED_EFFECTIVE = 2000
 _MOST_GROWTH = 16  # of the draws, for the sake of effective ones
-_BLOCK_CELLS = 2**20
+_BLOCK_CELLS = 2**22
 _SMALLEST_BLOCK, _LARGEST_BLOCK = 2**8, 2**13
 _PILOT_DRAWS = 2**12
-_BYTES_PER_CELL = 64
+_BYTES_PER_CELL = 32
 _NEGLIGIBLE = 12.0  # a draw with e^-12 of the usual weight may be undefined
 _QUIET_SECONDS = 0.5
 
@@ -167,7 +167,10 @@ class Sampler:
         def target(scores: Floats2D) -> Floats:
             return logs(self.at(scores, strict=False))
 
-        return adapted(pilot, target, self.proposal, len(self.sources))
+        sizes = self.forward.nodes.sizes
+        discrete = {name for node, name in self.forward.sources.items() if sizes[node]}
+        states = np.array([name in discrete for name in self.sources], dtype=np.bool_)
+        return adapted(pilot, target, self.proposal, states)
 
     def over_scrambles(
         self, work: Callable[[Iterator[Draws]], Found], draws: int | None = None
@@ -190,7 +193,7 @@ class Sampler:
             with np.errstate(all="ignore"):
                 return work(blocks(scramble))
 
-        if total * (len(self.forward.order) + 1) < 4 * _BLOCK_CELLS:
+        if total * (len(self.forward.order) + 1) < _BLOCK_CELLS:
             return list(map(one, range(SCRAMBLES)))
         from concurrent.futures import ThreadPoolExecutor, wait
 

@@ -15,7 +15,8 @@ from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell
 from gbndsl.inference.sampling.engine import Sampler
 from gbndsl.inference.sampling.proposal import on_axes
-from gbndsl.model.formulas import Chain, Formula, NodeValue, Operation, leaves
+from gbndsl.model.formulas import Chain, Constant, Formula, Operation, Shared, leaves
+from gbndsl.model.general import GeneralNode
 
 _RUNGS = np.array([3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 13.0, 19.0, 27.0])
 _STEADY = slice(2, 5)  # the slopes from 5 to 8
@@ -31,14 +32,14 @@ def require_moments(
     """Of the first order, or of the first and second. With `may_divide`, seek poles anyway."""
     forward, model = sampler.forward, sampler.model
     general = {node: each for node, each in model.general.items() if node in forward.order}
-    is_suspect = (x.parents() or x.distribution.family == "student_t" for x in general.values())
-    if not sampler.sources or not (may_divide or any(is_suspect)):
+    if not sampler.sources or not any(map(_may_be_heavy, general.values())):
         return
-    dividing = [node for node, each in general.items() if any(map(_divides, each.arguments))]
+    dividing = [node for node, each in general.items() if _applies(each.arguments, ("/", "^"))]
+    places = len(_GRID if dividing else _RUNGS)
     below = model.dag.descendants(dividing) | may_divide
     width = len(sampler.sources)
     for centre in _centres(sampler, nodes):
-        for axes in batches(width, len(_GRID) * (width + len(forward.order)), 2**21):
+        for axes in batches(width, places * (width + len(forward.order)), 2**22):
             tails = _tail_growth(sampler, nodes, centre, axes)
             poles = np.zeros_like(tails)
             for at in np.flatnonzero(below[list(nodes)]).tolist():
@@ -65,14 +66,28 @@ def no_moment(name: str, order: int, source: str, cause: str = "tail") -> GbnErr
     )
 
 
-def _divides(formula: Formula) -> bool:
-    if not isinstance(formula, Operation | Chain):
-        return False
-    operators = formula.operators if isinstance(formula, Chain) else (formula.operator,)
-    pairs = zip(operators, formula.operands, formula.operands[1:], strict=False)
-    risky = [b if operator == "/" else a for operator, a, b in pairs if operator in ("/", "^")]
-    has_node = any(isinstance(leaf, NodeValue) for part in risky for leaf in leaves(part))
-    return has_node or any(map(_divides, formula.operands))
+def _may_be_heavy(node: GeneralNode) -> bool:
+    """Sums, products and bounds of numbers that have all their moments have them too."""
+    if node.distribution.is_definition or node.distribution.family == "normal":
+        return _applies(node.arguments, ("/", "^", "exp"))
+    return node.distribution.family == "student_t" or bool(node.parents())
+
+
+def _applies(formulas: Sequence[Formula], operators: tuple[str, ...]) -> bool:
+    """Whether one of these operators is applied to a node; for a division, as its divisor."""
+    for formula in formulas:
+        if isinstance(formula, Operation | Chain):
+            own = formula.operators if isinstance(formula, Chain) else (formula.operator,)
+            for at, operator in enumerate(own):
+                used = formula.operands[at + 1 : at + 2] if operator == "/" else formula.operands
+                named = (leaf for part in used for leaf in leaves(part))
+                if operator in operators and not all(
+                    isinstance(x, Constant | Shared) for x in named
+                ):
+                    return True
+            if _applies(formula.operands, operators):
+                return True
+    return False
 
 
 def _centres(sampler: Sampler, nodes: Sequence[int]) -> Iterator[Floats]:

@@ -13,16 +13,19 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from gbndsl.core.arrays import Floats, Floats2D, batches
+from gbndsl.core.arrays import Bools, Floats, Floats2D, batches
 from gbndsl.inference.sampling.normal import normal_scores
 
 _ROUNDS = 24
 _ELITE = 0.05  # of the pilot draws: the fewest, in effect, that a round is fitted to
 _PLENTY, _ENOUGH = 0.5, 0.25  # the effective share of draws that needs no proposal; and no better
+_TELLING, _PATIENCE = 12, 4  # a pilot worth this many draws is kept, if so many rounds do no better
 _POOLED = 3
 _CAPPED = 16
 _MOST_SPLITS = 4
 _MOST_PEAKS = 24
+_MINOR = 11.0  # a peak this many nats below the whole mass is left out
+_SWITCHED = np.array([0.0, 1.0, 1.5, 2.0, 2.5, 3.0, 3.5, 4.5])
 _MOST_AXES = 1500
 _AXIS = np.arange(1.5, 9.1, 0.5)
 _PARTS = 128  # shares are whole numbers of parts, so that each component gets a balanced set
@@ -112,22 +115,32 @@ def on_axes(centre: Floats, steps: Floats, axes: slice) -> Floats2D:
 
 
 def adapted(
-    pilot: Piloting, target: Callable[[Floats2D], Floats], start: Proposal, width: int
+    pilot: Piloting, target: Callable[[Floats2D], Floats], start: Proposal, states: Bools
 ) -> tuple[Proposal, float]:
     """A proposal for the target, and the log of the target's mass. `start` stays if it will do.
 
-    `target` gives `Pilot.logs` at any scores.
+    `target` gives `Pilot.logs` at any scores. `states` marks the scores of discrete nodes.
     """
     found, proposal = pilot(start, 0), start
-    count = len(found.logs)
-    heights, peaks = _peaks(target, start.centre(width))
+    count, width = len(found.logs), len(states)
+    heights, peaks = _switched_peaks(target, start.centre(width), states)
     pool, finals = [found], 0
+    best, best_worth, best_round = start, _TELLING / count, _ROUNDS
     for number in range(1, _ROUNDS + 1):
         log_weights = found.log_ratios + found.logs
         mass = float(log_sum(log_weights)) - math.log(count)
-        seeds, worth = peaks[heights > mass - 5], effective(log_weights) / count
-        if not width or (worth >= _ENOUGH if number > 1 else worth >= _PLENTY and not len(seeds)):
+        seeds = [
+            Component(math.exp(min(height - mass + 2, 0) / 2), peak, np.ones(width))
+            for height, peak in zip(heights.tolist(), peaks, strict=True)
+            if height > mass - _MINOR
+        ]
+        worth = effective(log_weights) / count
+        if not width or (worth >= _ENOUGH if number > 1 else worth >= _PLENTY and not seeds):
             break
+        if worth > 1.2 * best_worth:
+            best, best_worth, best_round = proposal, worth, number
+        elif number >= best_round + _PATIENCE and not finals:
+            return best, mass
         # Each pilot is a weighted sample of the same target, so the last few are fitted together.
         pooled = Pilot(*(np.concatenate(each, axis=-1) for each in zip(*pool, strict=True)))
         tempered, is_final = _tempered(pooled, _ELITE * count)
@@ -138,6 +151,31 @@ def adapted(
         found = pilot(proposal, number)
         pool = [*pool[1 - _POOLED :], found] if is_final else [found]
     return (proposal, mass) if mass > -math.inf else (start, mass)
+
+
+def _switched_peaks(
+    target: Callable[[Floats2D], Floats], centre: Floats, states: Bools
+) -> tuple[Floats, Floats2D]:
+    """As `_peaks`, with those that need a state too, as the cost of a rare risk does.
+
+    They are sought with all nodes in their first states, or their last. Each state that a peak
+    can do without is then let go.
+    """
+    found, switches = [_peaks(target, centre)], np.flatnonzero(states)
+    for steps in (-_SWITCHED, _SWITCHED) if 0 < len(switches) < len(states) else ():
+        _, peaks = _peaks(target, np.where(states, steps[-1], centre))
+        heights = np.empty(len(peaks))
+        for at, peak in enumerate(peaks):
+            points = np.tile(peak[:, None, None], (1, len(switches), len(steps)))
+            points[switches, np.arange(len(switches))] = steps
+            logs = target(points.reshape(len(peak), -1)).reshape(len(switches), -1)
+            peak[switches] = steps[(logs - steps**2 / 2).argmax(axis=1)]
+            heights[at] = target(peak[:, None])[0] - peak @ peak / 2
+        is_new = peaks[:, switches].any(axis=1) & (heights > -np.inf)
+        found.append((heights[is_new], peaks[is_new]))
+    heights, peaks = map(np.concatenate, zip(*found, strict=True))
+    order = np.argsort(-heights, kind="stable")[:_MOST_PEAKS]
+    return heights[order], peaks[order]
 
 
 def _peaks(target: Callable[[Floats2D], Floats], centre: Floats) -> tuple[Floats, Floats2D]:
@@ -198,7 +236,7 @@ def _standard(share: float, width: int) -> Component:
     return Component(share, np.zeros(width), np.ones(width))
 
 
-def _fitted(scores: Floats2D, log_weights: Floats, seeds: Floats2D) -> Proposal:
+def _fitted(scores: Floats2D, log_weights: Floats, seeds: list[Component]) -> Proposal:
     weights = np.exp(log_weights - log_weights.max())
     kept = weights > 1e-6
     clusters = list(_clusters(scores[:, kept], weights[kept], _MOST_SPLITS, np.zeros(len(scores))))
@@ -212,8 +250,8 @@ def _fitted(scores: Floats2D, log_weights: Floats, seeds: Floats2D) -> Proposal:
         components.append(each._replace(share=share))
     reach = max(float(each.mean @ each.mean) for each in clusters)
     components.append(Component(0.1, np.zeros(width), np.full(width, math.sqrt(1 + reach / width))))
-    share = min(0.1, 0.3 / max(len(seeds), 1))
-    return Proposal([*components, *(Component(share, seed, np.ones(width)) for seed in seeds)])
+    unit = 0.3 / max(sum(each.share for each in seeds), 3)
+    return Proposal([*components, *(each._replace(share=unit * each.share) for each in seeds)])
 
 
 def _clusters(scores: Floats2D, weights: Floats, splits: int, usual: Floats) -> Iterator[Component]:
