@@ -65,6 +65,20 @@ class Project:
         self.buffers[identity(path)] = SourceText(path, text)
         self._library.source = self._overlay()
 
+    def edited(self, edits: Iterable[tuple[Span, str]]) -> Project:
+        """Another project, in which these replacements are made."""
+        pieces: dict[SourceText, list[str]] = {}
+        reached: dict[SourceText, int] = {}
+        for span, text in sorted(edits, key=lambda edit: edit[0].start):
+            kept = span.source.text[reached.get(span.source, 0) : span.start]
+            pieces.setdefault(span.source, []).extend((kept, text))
+            reached[span.source] = span.end
+        other = Project(self.roots)
+        other.buffers = dict(self.buffers)
+        for source, parts in pieces.items():
+            other.edit(source.path, "".join(parts) + source.text[reached[source] :])
+        return other
+
     def close(self, path: str) -> None:
         self.buffers.pop(identity(path), None)
         self._library = FileCache(self._overlay())

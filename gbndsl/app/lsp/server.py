@@ -18,6 +18,7 @@ from pygls.uris import from_fs_path, to_fs_path
 from gbndsl import __version__
 from gbndsl.app.lsp import navigation
 from gbndsl.app.lsp.completion import complete
+from gbndsl.app.lsp.hover import hover
 from gbndsl.app.lsp.project import Project, identity
 from gbndsl.core.diagnostics import Diagnostic, GbnError, SourceText, Span
 from gbndsl.report.blocks import fenced
@@ -33,6 +34,17 @@ _COMPLETION_KINDS = {
     "evidence": lsp.CompletionItemKind.Constant,
     "scenario": lsp.CompletionItemKind.Class,
     "function": lsp.CompletionItemKind.Function,
+    "let": lsp.CompletionItemKind.Constant,
+    "variable": lsp.CompletionItemKind.TypeParameter,
+    "index": lsp.CompletionItemKind.Value,
+}
+_SYMBOL_KINDS = {
+    "network": lsp.SymbolKind.Module,
+    "node": lsp.SymbolKind.Variable,
+    "let": lsp.SymbolKind.Constant,
+    "for": lsp.SymbolKind.Array,
+    "evidence": lsp.SymbolKind.Object,
+    "scenario": lsp.SymbolKind.Class,
 }
 
 
@@ -240,14 +252,34 @@ def formatting(ls: Server, params: lsp.DocumentFormattingParams) -> list[lsp.Tex
     return None
 
 
+def symbols(ls: Server, params: lsp.DocumentSymbolParams) -> list[lsp.DocumentSymbol]:
+    def symbol(heading: navigation.Heading) -> lsp.DocumentSymbol:
+        text, kind, span, name_span, children = heading
+        places, inner = (ls.range(span), ls.range(name_span)), list(map(symbol, children))
+        return lsp.DocumentSymbol(text, _SYMBOL_KINDS[kind], *places, children=inner or None)
+
+    with suppress(GbnError):
+        document = navigation.document_of(ls.project, path_of(params.text_document.uri))
+        return list(map(symbol, navigation.outline(document.statements)))
+    return []
+
+
+def folding(ls: Server, params: lsp.FoldingRangeParams) -> list[lsp.FoldingRange]:
+    with suppress(GbnError):
+        document = navigation.document_of(ls.project, path_of(params.text_document.uri))
+        lines = navigation.folds(document.statements)
+        return [lsp.FoldingRange(first - 1, last - 1) for first, last in lines]
+    return []
+
+
 async def hovered(ls: Server, params: lsp.HoverParams) -> lsp.Hover | None:
     with suppress(GbnError):
         path, offset = ls.cursor(params)
         document = navigation.document_of(ls.project, path)
-        if found := navigation.hover(document, offset, ls.project.contexts(path)[0]):
+        if found := hover(document, offset, ls.project.contexts(path)[0]):
             text = await asyncio.get_running_loop().run_in_executor(ls.arithmetic, found.text)
             content = lsp.MarkupContent(lsp.MarkupKind.Markdown, fenced(text))
-            return lsp.Hover(content, ls.range(found.span))
+            return lsp.Hover(content, ls.range(found.span)) if text else None
     return None
 
 
@@ -266,10 +298,12 @@ def create_server() -> Server:
         lsp.TEXT_DOCUMENT_PREPARE_RENAME: prepare_rename,
         lsp.TEXT_DOCUMENT_RENAME: rename,
         lsp.TEXT_DOCUMENT_FORMATTING: formatting,
+        lsp.TEXT_DOCUMENT_DOCUMENT_SYMBOL: symbols,
+        lsp.TEXT_DOCUMENT_FOLDING_RANGE: folding,
         lsp.TEXT_DOCUMENT_HOVER: hovered,
     }
     for method, handler in handlers.items():
         server.feature(method)(handler)
-    triggers = lsp.CompletionOptions(trigger_characters=["(", "|", '"'])
+    triggers = lsp.CompletionOptions(trigger_characters=["(", "|", '"', "@", "~"])
     server.feature(lsp.TEXT_DOCUMENT_COMPLETION, triggers)(completion)
     return server
