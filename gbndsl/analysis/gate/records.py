@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
 from gbndsl.core.diagnostics import Diagnostic, Span, errors_among
 from gbndsl.model import Model, Result, Table
+from gbndsl.model.draft import LoopRecord
 
 _WITHOUT_EFFECT = (
     "node renamed",
@@ -106,6 +107,7 @@ class FileVerdict(NamedTuple):
     definitions: tuple[ChangedDefinition, ...] = ()
     draws: int | None = None  # these two are of `kl`, as in a `Result`
     error: float | None = None
+    loops: tuple[Sequence[LoopRecord], Sequence[LoopRecord]] = ((), ())  # those of `models`
     limits_all_nodes: bool = False  # by `--max-kl` or `drift()`, which leave definitions out
 
     @property

@@ -249,6 +249,7 @@ def judge_change(
         dropped_assertions=tuple(former_assertions(versions)),
         fingerprint=fingerprint(old.model, new.model),
         models=(versions.before, versions.after),
+        loops=(versions.old.loops, versions.new.loops),
     )
     verdict = with_definitions(verdict, versions, max_kl)
     try:

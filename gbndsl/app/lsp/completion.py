@@ -197,7 +197,11 @@ def _names(
         return
     if symbol.kind == "distribution":
         yield from (Offer(each, "function", " or ".join(signatures(each))) for each in FAMILIES)
-    if isinstance(statement, DistributedNode) and typed.endswith(", ") and typed.count("(") - typed.count(")") == 1:
+    if (
+        isinstance(statement, DistributedNode)
+        and typed.endswith(", ")
+        and typed.count("(") - typed.count(")") == 1
+    ):
         forms = FAMILIES.get(statement.distribution.function.text, ())
         yield from (Offer(key, "keyword") for x in forms for key in list(x.arguments)[x.bare :])
     if symbol.kind == "state":  # the node that is being typed is not in the model yet

@@ -14,6 +14,7 @@ from gbndsl.app.lsp.mentions import Mention, mention_at, statement_at
 from gbndsl.compiler.expansion.binder import Binder
 from gbndsl.compiler.expansion.iterations import OUTSIDE_LOOPS, Iterations
 from gbndsl.compiler.expansion.loops import Nest
+from gbndsl.compiler.expansion.scope import Scope
 from gbndsl.compiler.functions import FUNCTIONS
 from gbndsl.compiler.program import Program
 from gbndsl.core import limits
@@ -118,7 +119,7 @@ class _Glance:
 
     def __init__(self, program: Program, loops: Sequence[Loop]) -> None:
         self._program, self._loops = program, loops
-        self._scope = copy(program.scope)  # so that looking does not count against the size limit
+        self._scope = copy(program.scope or Scope())  # looking must not count against the limit
 
     def describe(self, mention: Mention, statement: s.Statement, call: Term | None) -> list[str]:
         kind, word, _ = mention.symbol
@@ -154,7 +155,11 @@ class _Glance:
         if found := [name for name in names if name in lets]:
             return [f"let {spell(name)} = {_shown(lets[name])}" for name in found]
         nodes = [name for name in names if name in model.index]
-        if mention.subject and nodes and mention.place.text not in model.states_of(model.index[nodes[0]]):
+        if (
+            mention.subject
+            and nodes
+            and mention.place.text not in model.states_of(model.index[nodes[0]])
+        ):
             return []
         heading = [f"{counted(len(nodes), 'node')}; the first and the last:"] * (len(nodes) > 2)
         return heading + [line for node in _ends(nodes) for line in _marginal(node, program)]
@@ -214,7 +219,9 @@ def _loop(variable: Name, program: Program) -> list[str]:
     inside = [each for each in inside if own.span.start <= each.span.start < own.span.end]
     made = [nodes for each in inside for _, nodes in each.nodes]
     count = sum(map(len, made))
-    lines.append(counted(len(own.indices), "run") + f", making {counted(count, 'node')}" * bool(count))
+    lines.append(
+        counted(len(own.indices), "run") + f", making {counted(count, 'node')}" * bool(count)
+    )
     for nodes in made:
         lines.append(" to ".join(_ends([spell(program.model.names[nodes[at]]) for at in (0, -1)])))
     return lines

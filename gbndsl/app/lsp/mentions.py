@@ -195,7 +195,9 @@ class _Reader:
             elif use and use.subject:
                 yield from self._states(use.subject, [item], use.declares)
             else:
-                yield from self._name(item, use.role if use else "index", bool(use and use.declares))
+                yield from self._name(
+                    item, use.role if use else "index", bool(use and use.declares)
+                )
         yield from (each._replace(declares=False) if each.symbol == own else each for each in body)
 
     def _as_variable(self, name: Name | Number, role: Role) -> Mention | None:

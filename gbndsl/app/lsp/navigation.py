@@ -79,7 +79,9 @@ def _mention(project: Project, path: str, offset: int) -> Mention | None:
 def definition(project: Project, path: str, offset: int) -> Span | None:
     statement, _ = statement_at(document_of(project, path), offset)
     named = getattr(statement, "path", None) or getattr(statement, "over", None)
-    if isinstance(named, Name) and (isinstance(statement, s.Import) or named.start <= offset <= named.end):
+    if isinstance(named, Name) and (
+        isinstance(statement, s.Import) or named.start <= offset <= named.end
+    ):
         target = resolve(named.text, path)
         return whole_file(target) if isfile(target) else None
     if mention := _mention(project, path, offset):
@@ -152,7 +154,9 @@ def _declaration(program: Program, symbol: Symbol, name: str = "") -> Span | Non
         model, is_state = program.model, symbol.kind == "state"
         nodes = families(program).get(symbol.owner if is_state else symbol.name, [])
         nodes = [model.index[name]] if name in model.index else nodes
-        node = next((n for n in nodes[::-1] if not is_state or symbol.name in model.states_of(n)), -1)
+        node = next(
+            (n for n in nodes[::-1] if not is_state or symbol.name in model.states_of(n)), -1
+        )
         if node >= 0 and program.places:
             place = program.places.node(node) or whole_file(program.path)
         elif not is_state:
@@ -243,7 +247,9 @@ def _require_editable(project: Project, program: Program, symbol: Symbol) -> Non
         if isinstance(file.content, Document) and file.diagnostics:
             raise GbnError(f"{basename(file.path)} has a syntax mistake, which could hide a use")
         if isinstance(file.content, Draft) and _may_mention(file, symbol, program):
-            message = f"{spell(symbol.name)} is also in {basename(file.path)}, which is not .gbn text"
+            message = (
+                f"{spell(symbol.name)} is also in {basename(file.path)}, which is not .gbn text"
+            )
             raise GbnError(message, hint=_BY_HAND)
     if program.walk and program.walk.partial:
         raise GbnError(f"{basename(program.path)} names a file that cannot be read")

@@ -201,12 +201,12 @@ class Iterations:
         """The span, which in a loop also says which run is meant."""
         if not self.variables:
             return span
-        return LoopSpan.of(span, int(self.rows[row]), lambda: self._describe(row, span))
+        return LoopSpan.of(span, int(self.rows[row]), lambda: self.describe(row, span))
 
     def error(self, message: str, span: Span, hint: str, row: int = 0) -> GbnError:
         return GbnError(message, self.place(span, row), hint)
 
-    def _describe(self, row: int, use: Span) -> str:
+    def describe(self, row: int, use: Span) -> str:
         run = self.one(row)
         texts = {name: run.texts(name, use)[0] for name in self.variables}
         return ", ".join(f"{name} = {text}" for name, text in texts.items())

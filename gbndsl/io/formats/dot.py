@@ -44,10 +44,12 @@ def digraph(
     nodes: Iterable[tuple[str, Attributes]],
     arcs: Iterable[tuple[str, str, Attributes]],
     whole: Attributes,
+    clusters: Iterable[str] = (),
 ) -> str:
     lines = [f"digraph {_quoted(name)} {{"]
     lines += [f"  graph{_listed(whole)};"] * bool(whole)
     lines += [f"  {_quoted(node)}{_listed(each)};" for node, each in nodes]
+    lines += [f"  {line}" for line in clusters]
     lines += [f"  {_quoted(tail)} -> {_quoted(head)}{_listed(each)};" for tail, head, each in arcs]
     return "\n".join([*lines, "}", ""])
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -32,8 +32,8 @@ from gbndsl.report.markup import (
     tag,
     text_width,
 )
-from gbndsl.report.pictures.layered import STUB, Point, layered
-from gbndsl.report.pictures.scene import ArcMark, NodeMark, Scene
+from gbndsl.report.pictures.layered import STUB, Nesting, Point, layered
+from gbndsl.report.pictures.scene import ArcMark, NodeMark, Plate, Scene
 
 LABEL_SIZE = 11
 _LABEL_HEIGHT = 15
@@ -47,6 +47,8 @@ _NAME_SIZE, _NAME_LINE, _DETAIL_LINE = 13, 15, 14
 _TEXT_WIDTH = 150
 _MARGIN = 14
 _FIT = 1080
+_LOOP_REACH, _LOOP_STEP = 24, 12  # of an arc that returns to its node, and of each further one
+_DOTS = "2 3"
 _LEAST_WIDTH = 500
 # Mermaid finds formulas, line breaks and icons even among codes; a word joiner stops it.
 _STILL_MARKUP = re.compile(r"\$(?=\$)|\\(?=n)|<(?=/?br)|:(?=fa-)", re.IGNORECASE)
@@ -114,12 +116,30 @@ class Curve:
                 yield (x, y), (x + dx, y + dy), (u - dx, v - dy), (u, v)
 
 
+class ReturningCurve(Curve):
+    """From a node's right side back to it. `rank` is its place among the node's such arcs."""
+
+    def __init__(self, box: Box, rank: int) -> None:
+        x, half = box.x + box.width / 2, min(7 + 7 * rank, box.height / 2)
+        super().__init__([(x + STUB, box.y + half), (x, box.y + half)], True)
+        far = x + (_LOOP_REACH + _LOOP_STEP * rank) * 4 / 3
+        top, bottom = box.y - half, box.y + half
+        self._piece = (x - 1, top), (far, top - 6), (far, bottom), self.neck
+
+    def path(self) -> str:
+        numbers = (number for point in self._piece[1:] for number in point)
+        return f"{polyline(self._piece[:1])}C{' '.join(map(coordinate, numbers))}"
+
+    def _pieces(self) -> Iterator[tuple[Point, ...]]:
+        yield self._piece
+
+
 def arc_shape(arc: ArcMark, curve: Curve) -> list[Markup]:
     colour, path = SIGNS[arc.sign], curve.path()
     (x, y), (dx, dy), half = curve.neck, curve.heading, 2.8 + arc.width / 2
     tip = curve.tip[0] - 1.5 * dx, curve.tip[1] - 1.5 * dy
     head = polyline([(x - half * dy, y + half * dx), tip, (x + half * dy, y - half * dx)]) + "Z"
-    dashes = "5 4" if arc.edit == "removed" else None
+    dashes = "5 4" if arc.edit == "removed" else _DOTS if arc.lag else None
     shapes = [
         tag("path", d=path, stroke=colour, stroke_width=arc.width, stroke_dasharray=dashes),
         tag("path", d=head, stroke=colour, fill=None if arc.sign == "negative" else colour),
@@ -134,16 +154,17 @@ def label_width(label: str) -> float:
     return text_width(label, LABEL_SIZE) + 8
 
 
-def label_boxes(arcs: list[ArcMark], curves: list[Curve], nodes: list[Box]) -> dict[int, Box]:
-    """Edits choose first. A label with no free place is left to the arc's tooltip."""
-    labelled = sorted(
-        (n for n, arc in enumerate(arcs) if arc.label), key=lambda n: not arcs[n].edit
-    )
+def label_boxes(
+    arcs: list[ArcMark], curves: list[Curve], nodes: list[Box], placed: dict[int, Box]
+) -> dict[int, Box]:
+    """Lags, then edits, choose first. Any but a lag's is left to the tooltip if there is no room."""
+    labelled = [n for n, arc in enumerate(arcs) if arc.label and n not in placed]
+    labelled.sort(key=lambda n: (not arcs[n].lag, not arcs[n].edit))
     if not labelled:
-        return {}
+        return placed
     samples = [curve.samples() for curve in curves]
     heads = [Box(*curve.neck, 6, 6) for curve in curves]
-    boxes: dict[int, Box] = {}
+    boxes = dict(placed)
     for number in labelled:
         own, width = samples[number], label_width(arcs[number].label)
         middle_first = sorted(range(len(own)), key=lambda at: abs(at - 1.5 * _SAMPLES))
@@ -152,6 +173,8 @@ def label_boxes(arcs: list[ArcMark], curves: list[Curve], nodes: list[Box]) -> d
         if free := [box for box in tried if not any(map(box.meets, taken))]:
             others = [each for n, each in enumerate(samples) if n != number]
             boxes[number] = _clearest(free, others, heads)
+        elif arcs[number].lag:
+            boxes[number] = Box(*own[len(own) // 2], width, _LABEL_HEIGHT)
     return boxes
 
 
@@ -203,6 +226,10 @@ def _entries(scene: Scene) -> Iterator[tuple[list[Markup], str]]:
         yield _arrow("none", 0.2), "no one sign"
     if any(arc.weight is not None for arc in scene.arcs):
         yield _arrow("none", 0.9), "wider: costs more KL to remove"
+    if any(arc.lag for arc in scene.arcs):
+        yield _arrow("none", 0.2, lag="t"), "from another step"
+    if any(node.is_definition for node in scene.nodes):
+        yield [*_swatch("", 4), _inner_outline(Box(14, 0, 24, 12), 4, "")], "definition"
     if len({node.is_discrete for node in scene.nodes}) > 1:
         yield _swatch("", 2), "discrete"
         yield _swatch("", 6), "Gaussian"
@@ -214,8 +241,8 @@ def _entries(scene: Scene) -> Iterator[tuple[list[Markup], str]]:
         yield [], "+n: arcs not drawn"
 
 
-def _arrow(sign: str, weight: float) -> list[Markup]:
-    return arc_shape(ArcMark("", "", sign, weight, "", "", ""), Curve([(0, 0), (28, 0)], True))
+def _arrow(sign: str, weight: float, lag: str = "") -> list[Markup]:
+    return arc_shape(ArcMark("", "", sign, weight, "", "", "", lag), Curve([(0, 0), (28, 0)], True))
 
 
 def _swatch(role: str, rounding: float) -> list[Markup]:
@@ -238,21 +265,39 @@ class SharedLayout:
             sizes[node.name] = max(width, known[0]), max(height, known[1])
         index = {name: number for number, name in enumerate(sizes)}
         arcs = [arc for scene in scenes for arc in scene.arcs]
-        links: dict[tuple[str, str], int] = {}
-        for arc in sorted(arcs, key=lambda arc: arc.edit == "removed"):
-            if (arc.child, arc.parent) not in links:
-                links.setdefault((arc.parent, arc.child), len(links))
+        links: dict[tuple[str, str, str], int] = {}
+        self._returns: dict[str, dict[str, float]] = {}  # for each node and lag, the label's width
+        for arc in sorted(arcs, key=lambda arc: (arc.edit == "removed", bool(arc.lag))):
+            if arc.parent == arc.child:
+                own = self._returns.setdefault(arc.child, {})
+                own[arc.lag] = max(own.get(arc.lag, 0), label_width(arc.label))
+            elif arc.lag or (arc.child, arc.parent, "") not in links:
+                links.setdefault((arc.parent, arc.child, arc.lag), len(links))
         widest = max((label_width(arc.label) for arc in arcs if arc.label), default=0)
         gaps = 64 if widest else 46, max(50, widest + 28)
-        pairs = [(index[parent], index[child]) for parent, child in links]
-        self._layout = layout = layered(list(sizes.values()), pairs, gaps, _FIT)
+        pairs = [(index[parent], index[child]) for parent, child, _ in links]
+        plates = {node.name: node.plates for scene in scenes for node in scene.nodes}
+        nesting = Nesting(
+            [tuple(plate.number for plate in plates[name]) for name in sizes],
+            [self._reach(name) + max(self._returns.get(name, {"": 0}).values()) for name in sizes],
+            {x.number: label_width(_caption(x)) + 12 for each in plates.values() for x in each},
+        )
+        self._layout = layout = layered(list(sizes.values()), pairs, gaps, _FIT, nesting)
         self._links = links
         self._boxes = {name: Box(*layout.centres[n], *layout.sizes[n]) for name, n in index.items()}
 
     def svg(self, scene: Scene) -> Markup:
         nodes = {node.name: node for node in scene.nodes}
         curves = [self._curve(arc, nodes) for arc in scene.arcs]
-        labels = label_boxes(scene.arcs, curves, [self._boxes[name] for name in nodes])
+        beside = {
+            number: self._beside(arc)
+            for number, arc in enumerate(scene.arcs)
+            if arc.parent == arc.child and arc.label
+        }
+        plates = list(dict.fromkeys(plate for node in scene.nodes for plate in node.plates))
+        captions = [self._caption_box(plate, curves) for plate in plates]
+        taken = [*(self._boxes[name] for name in nodes), *captions]
+        labels = label_boxes(scene.arcs, curves, taken, beside)
         layout = self._layout
         overhang = max(
             [0.0, *(abs(box.x - layout.width / 2) + box.width / 2 for box in labels.values())]
@@ -273,7 +318,9 @@ class SharedLayout:
         )
         drawing = tag(
             "g",
+            (_plate_shape(*self._layout.plates[plate.number]) for plate in plates),
             tag("g", arcs, fill="none", stroke_linejoin="round"),
+            map(_caption_shape, plates, captions),
             (label_shape(scene.arcs[number], box) for number, box in labels.items()),
             (_node_shape(node, self._boxes[node.name]) for node in scene.nodes),
             transform=_moved((width - layout.width) / 2, _MARGIN),
@@ -294,11 +341,37 @@ class SharedLayout:
             class_="network wide" if width > 1.5 * _FIT else "network",
         )
 
+    def _reach(self, name: str) -> float:
+        """How far the arcs that return to a node stand out from it."""
+        count = len(self._returns.get(name, ()))
+        return count and _LOOP_REACH + _LOOP_STEP * (count - 1) + 6
+
+    def _beside(self, arc: ArcMark) -> Box:
+        box, lags, width = (
+            self._boxes[arc.child],
+            list(self._returns[arc.child]),
+            label_width(arc.label),
+        )
+        y = box.y + (lags.index(arc.lag) - (len(lags) - 1) / 2) * (_LABEL_HEIGHT + 2)
+        x = box.x + box.width / 2 + self._reach(arc.child) + width / 2
+        return Box(x, y, width, _LABEL_HEIGHT)
+
+    def _caption_box(self, plate: Plate, curves: list[Curve]) -> Box:
+        """At the plate's foot, as far to the right as the arcs allow."""
+        (left, _), (right, bottom) = self._layout.plates[plate.number]
+        width = label_width(_caption(plate))
+        xs = range(int(right - width / 2 - 4), int(left + width / 2), -12)
+        boxes = [Box(x, bottom - 11, width, _LABEL_HEIGHT) for x in xs]
+        return _clearest(boxes, [curve.samples() for curve in curves], [])
+
     def _curve(self, arc: ArcMark, nodes: dict[str, NodeMark]) -> Curve:
-        if (arc.parent, arc.child) in self._links:
-            route = list(self._layout.routes[self._links[arc.parent, arc.child]])
+        if arc.parent == arc.child:
+            rank = list(self._returns[arc.child]).index(arc.lag)
+            return ReturningCurve(self._boxes[arc.child], rank)
+        if (key := (arc.parent, arc.child, arc.lag)) in self._links:
+            route = list(self._layout.routes[self._links[key]])
         else:
-            route = self._layout.routes[self._links[arc.child, arc.parent]][::-1]
+            route = self._layout.routes[self._links[arc.child, arc.parent, ""]][::-1]
         for end, name in ((0, arc.parent), (-1, arc.child)):
             route[end] = self._on_outline(route[end], self._boxes[name], _rounding(nodes[name]))
         return Curve(route, self._layout.sideways)
@@ -313,6 +386,27 @@ class SharedLayout:
         return (point[0], moved) if across else (moved, point[1])
 
 
+def _caption(plate: Plate) -> str:
+    return clipped(printable(plate.label), LABEL_SIZE, 2 * _TEXT_WIDTH)
+
+
+def _plate_shape(first: Point, last: Point) -> Markup:
+    (x, y), (u, v) = first, last
+    box, grey = Box((x + u) / 2, (y + v) / 2, u - x, v - y), SIGNS["none"]
+    return box.rectangle(8, fill=grey, fill_opacity=0.08, stroke=grey, class_="plate")
+
+
+def _caption_shape(plate: Plate, box: Box) -> Markup:
+    text = tag("text", _caption(plate), x=box.x, y=box.y + 4, fill=CAPTION, font_weight="bold")
+    return tag("g", tag("title", printable(plate.label)), text, class_="range")
+
+
+def _inner_outline(box: Box, rounding: float, role: str) -> Markup:
+    inner = box._replace(width=box.width - 6, height=box.height - 6)
+    shape = inner.rectangle(max(1, rounding - 3), fill="none", stroke=TINTS[role].line)
+    return tag("g", shape, class_="definition")
+
+
 def _lines(node: NodeMark) -> tuple[list[str], str]:
     name = folded(printable(node.name), _NAME_SIZE, _TEXT_WIDTH, 3)
     return name, clipped(printable(node.remark.detail), LABEL_SIZE, _TEXT_WIDTH)
@@ -321,7 +415,7 @@ def _lines(node: NodeMark) -> tuple[list[str], str]:
 def _size(node: NodeMark) -> Point:
     name, detail = _lines(node)
     widths = [text_width(detail, LABEL_SIZE), *(text_width(line, _NAME_SIZE) for line in name)]
-    height = 13 + _NAME_LINE * len(name) + _DETAIL_LINE * bool(detail)
+    height = 13 + _NAME_LINE * len(name) + _DETAIL_LINE * bool(detail) + 4 * node.is_definition
     return max(44, math.ceil(max(widths)) + (18 if node.is_discrete else 24)), height
 
 
@@ -345,6 +439,7 @@ def _node_shape(node: NodeMark, box: Box) -> Markup:
         "g",
         tag("title", "\n".join(told)),
         outline,
+        _inner_outline(box, _rounding(node), role) if node.is_definition else None,
         _node_text(node, box),
         _badge(node.hidden, box) if node.hidden else None,
         class_=f"node {role}".strip(),
@@ -378,23 +473,32 @@ def render_dot(scene: Scene) -> str:
     """Nodes are numbered, since two names may print alike."""
     ids = _ids(scene)
     caption = {"label": label(*map(printable, scene.notes))} if scene.notes else {}
+
+    def cluster(plate: Plate, inside: list[str]) -> list[str]:
+        heading = f"label={label(printable(plate.label))}; labelloc=b; labeljust=r; style=rounded;"
+        return [f'subgraph "cluster {plate.number}" {{', f"  {heading}", *inside, "}"]
+
+    plated = [(node.plates, f'"{ids[node.name]}";') for node in scene.nodes if node.plates]
     return digraph(
         printable(scene.title),
         [(ids[node.name], _dot_node(node)) for node in scene.nodes],
         [(ids[arc.parent], ids[arc.child], _dot_arc(arc)) for arc in scene.arcs],
         caption,
+        _nested(plated, cluster),
     )
 
 
 def render_mermaid(scene: Scene) -> str:
     ids = _ids(scene)
-    lines = []
-    for node in scene.nodes:
-        text = "<br>".join(map(_inert, _node_lines(node)))
-        lines.append(ids[node.name] + (f'["{text}"]' if node.is_discrete else f'(["{text}"])'))
+
+    def subgraph(plate: Plate, inside: list[str]) -> list[str]:
+        name = f"p{plate.number}".replace("-", "_")
+        return [f'subgraph {name}["{_inert(plate.label)}"]', *inside, "end"]
+
+    lines = _nested([(x.plates, ids[x.name] + _mermaid_node(x)) for x in scene.nodes], subgraph)
     for arc in scene.arcs:
         text = f'|"{_inert(arc.label)}"|' if arc.label else ""
-        arrow = "-.->" if arc.edit == "removed" else "-->"
+        arrow = "-.->" if arc.edit == "removed" or arc.lag else "-->"
         lines.append(f"{ids[arc.parent]} {arrow}{text} {ids[arc.child]}")
     for number, arc in enumerate(scene.arcs):
         lines.append(f"linkStyle {number} stroke:{_colour(arc)},stroke-width:{arc.width:.1f}px")
@@ -406,6 +510,28 @@ def render_mermaid(scene: Scene) -> str:
         lines.append(f'note["{"<br>".join(map(_inert, scene.notes))}"]')
         lines.append("style note fill:none,stroke:none")
     return "\n  ".join(["flowchart TD", *lines]) + "\n"
+
+
+def _mermaid_node(node: NodeMark) -> str:
+    text = "<br>".join(map(_inert, _node_lines(node)))
+    if node.is_definition:
+        return f'[["{text}"]]'
+    return f'["{text}"]' if node.is_discrete else f'(["{text}"])'
+
+
+def _nested(
+    lines: Iterable[tuple[tuple[Plate, ...], str]], wrap: Callable[[Plate, list[str]], list[str]]
+) -> list[str]:
+    """Each line within its plates."""
+    own, inner = [], dict[Plate, list[tuple[tuple[Plate, ...], str]]]()
+    for plates, line in lines:
+        if plates:
+            inner.setdefault(plates[0], []).append((plates[1:], line))
+        else:
+            own.append(line)
+    for plate, held in inner.items():
+        own += wrap(plate, [f"  {line}" for line in _nested(held, wrap)])
+    return own
 
 
 def _ids(scene: Scene) -> dict[str, str]:
@@ -429,6 +555,7 @@ def _dot_node(node: NodeMark) -> Attributes:
         "style": label("filled,dashed" if node.remark.role in DASHED else "filled"),
         "fillcolor": label(fill),
         "color": label(line),
+        **({"peripheries": "2"} if node.is_definition else {}),
     }
 
 
@@ -438,8 +565,8 @@ def _dot_arc(arc: ArcMark) -> Attributes:
         attributes["label"] = label(arc.label)
     if arc.sign == "negative":
         attributes["arrowhead"] = "empty"
-    if arc.edit == "removed":
-        attributes["style"] = "dashed"
+    if arc.edit == "removed" or arc.lag:
+        attributes["style"] = "dashed" if arc.edit == "removed" else "dotted"
     return attributes
 
 

@@ -6,9 +6,11 @@ Each node gets a level; each level is ordered for few crossings; then boxes and 
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
 from random import Random
+from types import MappingProxyType
 from typing import NamedTuple, TypeAlias
 
 from gbndsl.core.dag import Dag
@@ -24,6 +26,7 @@ _PART_GAP = 28.0
 _MOST_STRETCH = 70.0
 _ROOMY, _MOST_SPREAD = 460.0, 1.5  # a drawing narrower than the first is spread out
 _SIDEWAYS_GAIN = 1.15
+_PLATE_MARGIN, _PLATE_FOOT = 14.0, 24.0  # the foot holds the label
 Link: TypeAlias = tuple[int, int]
 Lists: TypeAlias = list[list[int]]
 # The effort is counted in slots, not seconds, so that a drawing is the same on every machine.
@@ -48,9 +51,11 @@ def spaced(wishes: Sequence[float], weights: Sequence[float], gaps: Sequence[flo
     return [centre + offset for centre, offset in zip(centres, offsets, strict=True)]
 
 
-def positions(slots: Slots, rows: Lists, breadths: Sequence[float]) -> list[float]:
+def positions(
+    slots: Slots, rows: Lists, breadths: Sequence[float], beside: Sequence[float]
+) -> list[float]:
     """The middle of each slot: near its neighbours, clear of the rest, and long arcs straight."""
-    placer = _Placer(slots, rows, breadths)
+    placer = _Placer(slots, rows, breadths, beside)
     for turn in range(_ROUNDS):
         for row in rows[:: 1 if turn % 2 else -1]:
             placer.relax(row)
@@ -59,8 +64,11 @@ def positions(slots: Slots, rows: Lists, breadths: Sequence[float]) -> list[floa
 
 
 class _Placer:
-    def __init__(self, slots: Slots, rows: Lists, breadths: Sequence[float]) -> None:
+    def __init__(
+        self, slots: Slots, rows: Lists, breadths: Sequence[float], beside: Sequence[float]
+    ) -> None:
         self._slots, self._rows = slots, rows
+        self._beside = [*beside, *[0.0] * (len(slots.levels) - len(beside))]
         self._passing = [slot >= slots.node_count for slot in range(len(slots.levels))]
         self._breadths = [*breadths, *[0.0] * (len(slots.levels) - len(breadths))]
         self._linked = [up + down for up, down in zip(slots.above, slots.below, strict=True)]
@@ -129,7 +137,7 @@ class _Placer:
 
     def _gap(self, left: int, right: int) -> float:
         clear = _GAPS[self._passing[left] + self._passing[right]]
-        return (self._breadths[left] + self._breadths[right]) / 2 + clear
+        return (self._breadths[left] + self._breadths[right]) / 2 + clear + self._beside[left]
 
 
 def _median(values: list[float]) -> float:
@@ -149,6 +157,31 @@ class LayeredDrawing(NamedTuple):
     width: float
     height: float
     sideways: bool
+    plates: Mapping[int, tuple[Point, Point]] = MappingProxyType({})  # two corners of each
+
+
+class Nesting(NamedTuple):
+    """For each node, its plates from the outermost in, and the room to keep free on its right.
+
+    `widths` has the least width of each plate.
+    """
+
+    plates: Sequence[tuple[int, ...]]
+    beside: Sequence[float]
+    widths: Mapping[int, float]
+
+    def of(self, nodes: Sequence[int]) -> Nesting:
+        return Nesting(
+            [self.plates[n] for n in nodes], [self.beside[n] for n in nodes], self.widths
+        )
+
+    def members(self) -> dict[int, list[int]]:
+        """The nodes of each plate, inner plates first."""
+        found: dict[tuple[int, int], list[int]] = {}
+        for node, plates in enumerate(self.plates):
+            for depth, plate in enumerate(plates):
+                found.setdefault((-depth, plate), []).append(node)
+        return {plate: nodes for (_, plate), nodes in sorted(found.items())}
 
 
 class _Part(NamedTuple):
@@ -158,39 +191,48 @@ class _Part(NamedTuple):
     arcs: list[int]
     slots: Slots
     rows: Lists
+    nesting: Nesting
 
 
 def layered(
-    sizes: Sequence[Point], arcs: Sequence[Link], gaps: Point, fit: float
+    sizes: Sequence[Point],
+    arcs: Sequence[Link],
+    gaps: Point,
+    fit: float,
+    nesting: Nesting | None = None,
 ) -> LayeredDrawing:
-    """A drawing wider than `fit` is turned sideways, if that narrows it.
+    """A drawing wider than `fit` is turned sideways, if that narrows it and it has no plates.
 
     `gaps` is the least room between rows, upright and sideways. A box grows if its arcs need the
     room. There may be cycles: of the arcs in one, the last is drawn against the flow.
     """
+    nesting = nesting or Nesting([()] * len(sizes), [0.0] * len(sizes), {})
     links = downward(len(sizes), arcs)
-    parts = list(_parts(len(sizes), links))
+    parts = list(_parts(len(sizes), links, nesting))
     layout = _packed(parts, sizes, gaps[0], fit, sideways=False)
-    if layout.width > fit:
+    if layout.width > fit and not any(nesting.plates):
         turned = _packed(parts, sizes, gaps[1], fit, sideways=True)
         if max(turned.width, fit) * _SIDEWAYS_GAIN < layout.width:
             layout = turned
-    for route, arc, link in zip(layout.routes, arcs, links, strict=True):
-        if arc != link:
-            route.reverse()
+    for part in parts:
+        for arc, chain in zip(part.arcs, part.slots.chains, strict=True):
+            if part.nodes[chain[0]] != arcs[arc][0]:
+                layout.routes[arc].reverse()
     return layout
 
 
-def _parts(count: int, links: Sequence[Link]) -> Iterator[_Part]:
-    joined = [up + down for up, down in zip(*adjacency(count, links), strict=True)]
+def _parts(count: int, links: Sequence[Link], nesting: Nesting) -> Iterator[_Part]:
+    together = [pair for nodes in nesting.members().values() for pair in pairwise(nodes)]
+    joined = [up + down for up, down in zip(*adjacency(count, [*links, *together]), strict=True)]
     seen: set[int] = set()
     for start in (node for node in range(count) if node not in seen):
         nodes = sorted(reachable([start], joined))
         seen.update(nodes)
         local = {node: number for number, node in enumerate(nodes)}
         arcs = [arc for arc, (top, _) in enumerate(links) if top in local]
-        slots = slots_of(len(nodes), [(local[links[a][0]], local[links[a][1]]) for a in arcs])
-        yield _Part(nodes, arcs, slots, ordered_rows(slots))
+        own, pairs = nesting.of(nodes), [(local[links[a][0]], local[links[a][1]]) for a in arcs]
+        slots = slots_of(len(nodes), pairs, own.plates)
+        yield _Part(nodes, arcs, slots, ordered_rows(slots), own)
 
 
 def _packed(
@@ -201,6 +243,7 @@ def _packed(
     shelf = max([fit, *(each.width for _, each in drawn)])
     centres, grown = list(sizes), list(sizes)
     routes: list[list[Point]] = [[] for part in parts for _ in part.arcs]
+    plates = {}
     left = top = width = height = 0.0
     for part, each in sorted(drawn, key=lambda pair: -pair[1].height):
         if left and left + each.width > shelf:
@@ -209,9 +252,11 @@ def _packed(
             centres[node], grown[node] = (left + x, top + y), size
         for arc, route in zip(part.arcs, each.routes, strict=True):
             routes[arc] = [(left + x, top + y) for x, y in route]
+        for plate, ((x, y), (u, v)) in each.plates.items():
+            plates[plate] = (left + x, top + y), (left + u, top + v)
         width, height = max(width, left + each.width), max(height, top + each.height)
         left += each.width + _PART_GAP
-    return LayeredDrawing(centres, grown, routes, width, height, sideways)
+    return LayeredDrawing(centres, grown, routes, width, height, sideways, plates)
 
 
 def _drawn(part: _Part, sizes: list[Point], gap: float, sideways: bool) -> LayeredDrawing:
@@ -227,40 +272,74 @@ def _drawn(part: _Part, sizes: list[Point], gap: float, sideways: bool) -> Layer
         for node, (breadth, depth) in enumerate(turned(sizes))
     ]
     halves = [breadth / 2 for breadth, _ in sizes] + [0.0] * (len(ports) - len(sizes))
-    xs = positions(slots, part.rows, [breadth for breadth, _ in sizes])
+    xs = positions(slots, part.rows, [breadth for breadth, _ in sizes], part.nesting.beside)
     stretch = min(max(_ROOMY / (max(xs) - min(xs) + 1), 1.0), _MOST_SPREAD)
     xs = [x * stretch for x in xs]
-    left = min(x - half for x, half in zip(xs, halves, strict=True))
-    xs = [x - left for x in xs]
     bands = _bands(part, sizes, xs, gap)
+    plates = _plates(part, xs, halves, bands)
+    corners = [corner for each in plates.values() for corner in each]
+    left = min([*(x - half for x, half in zip(xs, halves, strict=True)), *(x for x, _ in corners)])
+    xs = [x - left for x in xs]
+    plates = {plate: ((x - left, y), (u - left, v)) for plate, ((x, y), (u, v)) in plates.items()}
     centres = [(xs[node], sum(bands[slots.levels[node]]) / 2) for node in range(len(sizes))]
     exits, entries = (_ports(side, xs, halves) for side in (slots.below, slots.above))
     routes = []
     for first, *passed, last in slots.chains:
-        start, end = exits[first, [*passed, last][0]], entries[last, [first, *passed][-1]]
+        start = exits[first, [*passed, last][0]].pop()
+        end = entries[last, [first, *passed][-1]].pop()
         route = [(start, centres[first][1] + sizes[first][1] / 2)]
         route += [(start, bands[slots.levels[first]][1] + STUB)]
         route += [(xs[slot], y) for slot in passed for y in bands[slots.levels[slot]]]
         route += [(end, bands[slots.levels[last]][0] - STUB)]
         routes.append(turned([*route, (end, centres[last][1] - sizes[last][1] / 2)]))
-    extent = max(x + half for x, half in zip(xs, halves, strict=True)), bands[-1][1]
-    return LayeredDrawing(turned(centres), turned(sizes), routes, *turned([extent])[0], sideways)
+    ends = [(x + half, bands[-1][1]) for x, half in zip(xs, halves, strict=True)]
+    ends += [corner for _, corner in plates.values()]
+    extent = turned([(max(x for x, _ in ends), max(y for _, y in ends))])[0]
+    return LayeredDrawing(turned(centres), turned(sizes), routes, *extent, sideways, plates)
+
+
+def _plates(
+    part: _Part, xs: list[float], halves: list[float], bands: list[Point]
+) -> dict[int, tuple[Point, Point]]:
+    """Each surrounds its nodes, the arcs between them, and the plates within it."""
+    found: dict[int, tuple[Point, Point]] = {}
+    nesting, levels = part.nesting, part.slots.levels
+    for plate, nodes in nesting.members().items():
+        inner = {each for node in nodes for each in nesting.plates[node]} & found.keys()
+        points = [corner for each in inner for corner in found[each]]
+        for node in nodes:
+            top, bottom = bands[levels[node]]
+            right = xs[node] + halves[node] + nesting.beside[node]
+            points += (xs[node] - halves[node], top), (right, bottom)
+        for first, *passed, last in part.slots.chains:
+            if first in nodes and last in nodes:
+                points += [(xs[slot], bands[levels[slot]][0]) for slot in passed]
+        across, down = zip(*points, strict=True)
+        left, right = min(across) - _PLATE_MARGIN, max(across) + _PLATE_MARGIN
+        corner = max(right, left + nesting.widths[plate]), max(down) + _PLATE_FOOT
+        found[plate] = (left, min(down) - _PLATE_MARGIN), corner
+    return found
 
 
 def _bands(part: _Part, sizes: list[Point], xs: list[float], gap: float) -> list[Point]:
     """Where each row starts and ends. Arcs that go far along the rows get more room to turn."""
     bands, start = [], 0.0
-    for row in part.rows:
+    levels = part.slots.levels
+    spans = [[levels[node] for node in nodes] for nodes in part.nesting.members().values()]
+    opening, closing = Counter(map(min, spans)), Counter(map(max, spans))
+    for level, row in enumerate(part.rows):
+        start += opening[level] * _PLATE_MARGIN
         end = start + max((sizes[slot][1] for slot in row if slot < len(sizes)), default=0.0)
         bands.append((start, end))
         runs = [abs(xs[slot] - xs[other]) for slot in row for other in part.slots.below[slot]]
         start = end + gap + min(_MOST_STRETCH, max(runs, default=0.0) / 12)
+        start += closing[level] * _PLATE_FOOT
     return bands
 
 
-def _ports(linked: Lists, xs: list[float], halves: list[float]) -> dict[Link, float]:
+def _ports(linked: Lists, xs: list[float], halves: list[float]) -> dict[Link, list[float]]:
     """Where each link meets its node: apart from the others, and on the side that it goes to."""
-    ports = {}
+    ports: dict[Link, list[float]] = {}
     for node, half in enumerate(halves):
         if not half or not linked[node]:
             continue
@@ -271,7 +350,8 @@ def _ports(linked: Lists, xs: list[float], halves: list[float]) -> dict[Link, fl
         offsets = spaced(wishes, [1.0] * len(others), [step for _ in pairwise(others)])
         for place, (other, offset) in enumerate(zip(others, offsets, strict=True)):
             lowest, highest = place * step - reach, reach - (len(others) - 1 - place) * step
-            ports[node, other] = xs[node] + min(max(offset, lowest), highest)
+            port = xs[node] + min(max(offset, lowest), highest)
+            ports.setdefault((node, other), []).append(port)
     return ports
 
 
@@ -327,15 +407,47 @@ def adjacency(count: int, links: Sequence[Link]) -> tuple[Lists, Lists]:
     return above, below
 
 
-def slots_of(node_count: int, links: Sequence[Link]) -> Slots:
-    levels = _short_levels(*adjacency(node_count, links))
+def slots_of(
+    node_count: int, links: Sequence[Link], plates: Sequence[tuple[int, ...]] = ()
+) -> Slots:
+    if any(plates):
+        level_of = {
+            node: at
+            for at, row in enumerate(_nested_rows(range(node_count), links, plates))
+            for node in row
+        }
+        levels = [level_of[node] for node in range(node_count)]
+    else:
+        levels = _short_levels(*adjacency(node_count, links))
     chains = []
-    for top, bottom in links:
+    for link in links:
+        top, bottom = sorted(link, key=levels.__getitem__)
         passed = range(levels[top] + 1, levels[bottom])
         chains.append([top, *range(len(levels), len(levels) + len(passed)), bottom])
         levels += passed
     steps = [step for chain in chains for step in pairwise(chain)]
     return Slots(node_count, levels, *adjacency(len(levels), steps), chains)
+
+
+def _nested_rows(
+    nodes: Iterable[int], links: Sequence[Link], plates: Sequence[tuple[int, ...]], depth: int = 0
+) -> Lists:
+    """Each plate gets a run of rows to itself, so that no other node can fall within it."""
+    groups: dict[tuple[bool, int], list[int]] = {}
+    for node in nodes:
+        is_plate = len(plates[node]) > depth
+        groups.setdefault((is_plate, plates[node][depth] if is_plate else node), []).append(node)
+    item = {node: number for number, group in enumerate(groups.values()) for node in group}
+    inside = [(top, bottom) for top, bottom in links if top in item and bottom in item]
+    between = [(item[top], item[bottom]) for top, bottom in inside if item[top] != item[bottom]]
+    levels = _short_levels(*adjacency(len(groups), downward(len(groups), between)))
+    rows: Lists = []
+    for level in sorted(set(levels)):
+        here = [each for each, at in zip(groups.items(), levels, strict=True) if at == level]
+        rows.append([node for (is_plate, node), _ in here if not is_plate])
+        for (is_plate, _), group in here:
+            rows += _nested_rows(group, inside, plates, depth + 1) if is_plate else []
+    return list(filter(None, rows))
 
 
 def _short_levels(parents: Lists, children: Lists) -> list[int]:
@@ -407,7 +519,7 @@ def _starts(slots: Slots) -> Iterator[list[int]]:
     draw = Random(0).random
     for _ in range(min(_MOST_STARTS, _EFFORT // len(both))):
         shuffled = [sorted(each, key=lambda _: draw()) for each in both]
-        yield reachable([int(draw() * len(nodes))], shuffled)
+        yield reachable([int(draw() * len(nodes)), *nodes], shuffled)
 
 
 class _Order:

@@ -48,6 +48,7 @@ from gbndsl.report.markup import (
     ticks,
 )
 from gbndsl.report.pictures.drawings import SharedLayout, render_svg
+from gbndsl.report.pictures.plates import Loops, folded
 from gbndsl.report.pictures.scene import (
     EXCERPT_NODES,
     READABLE_NODES,
@@ -230,11 +231,18 @@ def _picture(file: FileVerdict) -> Markup | None:
     attempts = Attempts()
     costs = arc_costs(before, attempts)
     sketch = overlaid(sketch_of(before, costs.plain if costs else None), after, file.changes)
+    whole, sketch = (
+        sketch,
+        folded(sketch, *map(Loops, file.loops[::-1], (after.names, before.names))),
+    )
+    shares = np.bincount(
+        sketch.drawn(range(len(whole.names))), [file.by_node.get(name, 0) for name in whole.names]
+    )
     frame = frame_of(sketch, Framing(), sketch.edited_nodes[:_MOST_SEEDS], "the costliest changes")
     remarks = dict(sketch.remarks)
     for node in frame.nodes.tolist():
         remark = remarks.get(node, Remark())
-        if share := file.by_node.get(sketch.names[node]):
+        if share := float(shares[node]):
             remarks[node] = remark._replace(detail=f"KL {short_number(share)}")
     scene = scene_of(f"Changes to {file.path}", sketch._replace(remarks=remarks), frame)
     notes = (tag("p", each, class_="notice") for each in (*scene.notes, *attempts.sentences()))
@@ -360,13 +368,13 @@ def panels_of(
     views = [viewer.view(Framing())]
     views += [viewer.view(Framing(), stated) for _, stated, _ in chosen]
     views += [viewer.view(Framing(), scenario=name) for name in scenarios]
-    is_whole = len(program.model) <= READABLE_NODES
-    draw = SharedLayout([view.scene for view in views]).svg if is_whole else render_svg
+    draw = SharedLayout([view.scene for view in views]).svg if viewer.is_whole else render_svg
 
     def pictured(view: View) -> tuple[tuple[str, ...], Markup]:
         return view.scene.notes, draw(view.scene._replace(notes=()))
 
-    most, prior = READABLE_NODES if is_whole else EXCERPT_NODES, views[0].marginals
+    most = READABLE_NODES if len(program.model) <= READABLE_NODES else EXCERPT_NODES
+    prior = views[0].marginals
     panels = [Panel("", "prior", [], *pictured(views[0]), ("prior",), *_priors(views[0]))]
     for (name, _, items), view in zip(chosen, views[1:], strict=False):
         lines, cards = _first(items), _compared(prior, view, most, False)
@@ -382,7 +390,7 @@ def panels_of(
 def _priors(view: View) -> tuple[list[Markup], str]:
     if view.marginals is None:
         return [], ""
-    cards = [card(node.name, None, view.marginals) for node in view.scene.nodes]
+    cards = [card(name, None, view.marginals) for name in view.nodes]
     return cards, "Of the nodes drawn." * (len(cards) < len(view.marginals.model))
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gbndsl.analysis.gate.records import Change
-from gbndsl.core.arrays import Floats, Ints
+from gbndsl.core.arrays import Bools, Floats, Ints
 from gbndsl.core.dag import Dag, matching_arcs
 from gbndsl.core.diagnostics import printable
 from gbndsl.core.names import counted, spell_list
@@ -41,22 +41,55 @@ class Remark(NamedTuple):
     hint: str = ""
 
 
+class Plate(NamedTuple):
+    """One loop. `number` tells apart those with the same `label`."""
+
+    number: int
+    label: str
+
+
+class Repeated(NamedTuple):
+    """A node of a sketch that stands for several `nodes`, on `plates` from the outermost in."""
+
+    plates: tuple[Plate, ...]
+    nodes: Ints
+
+
+class Bundle(NamedTuple):
+    """An arc that stands for `size` arcs. `step` is its lag, or the one step that it touches."""
+
+    step: str = ""
+    is_lagged: bool = False
+    size: int = 1
+    edited: int = 0
+
+
 class Sketch(NamedTuple):
     """`dag` may have cycles, since it holds the arcs of both versions.
 
     For each arc, `coefficients` and `former` hold the least and greatest over the states of any
     discrete parents, and NaN for an arc from a discrete node. `costs` is the KL of removing it
     from the first version, and NaN where that is not known.
+
+    Once loops are folded, `drawn_as` has the node here for each node of the network.
     """
 
     names: tuple[str, ...]
     cardinalities: Ints
+    definitions: Bools
     dag: Dag
     coefficients: Floats
     former: Floats
     edits: Ints
     costs: Floats
     remarks: Mapping[int, Remark] = MappingProxyType({})
+    repeated: Mapping[int, Repeated] = MappingProxyType({})
+    bundles: Mapping[int, Bundle] = MappingProxyType({})
+    drawn_as: Ints | None = None
+
+    def drawn(self, nodes: Sequence[int]) -> list[int]:
+        """The nodes here that stand for these of the network."""
+        return list(nodes if self.drawn_as is None else self.drawn_as[list(nodes)].tolist())
 
     @property
     def edited_nodes(self) -> list[int]:
@@ -70,9 +103,8 @@ def sketch_of(model: Model, costs: Floats | None) -> Sketch:
     count, coefficients = model.dag.arc_count, _coefficients(model)
     costs = np.full(count, np.nan) if costs is None else costs
     edits = np.full(count, UNEDITED)
-    return Sketch(
-        model.names, model.cardinalities, model.dag, coefficients, coefficients, edits, costs
-    )
+    nodes = model.names, model.cardinalities, model.definitions
+    return Sketch(*nodes, model.dag, coefficients, coefficients, edits, costs)
 
 
 def overlaid(old: Sketch, after: Model, changes: Iterable[Change]) -> Sketch:
@@ -96,6 +128,7 @@ def overlaid(old: Sketch, after: Model, changes: Iterable[Change]) -> Sketch:
     return Sketch(
         tuple(index),
         np.append(new.cardinalities, old.cardinalities[now >= len(after)]),
+        np.append(new.definitions, old.definitions[now >= len(after)]),
         dag,
         np.concatenate([new.coefficients, old.coefficients[gone]])[origin],
         np.concatenate([former, old.coefficients[gone]])[origin],
@@ -147,10 +180,15 @@ class NodeMark(NamedTuple):
     is_discrete: bool
     remark: Remark
     hidden: int
+    is_definition: bool = False
+    plates: tuple[Plate, ...] = ()
 
 
 class ArcMark(NamedTuple):
-    """`sign` is positive, negative or none. `weight` runs from 0 to 1; None if it is not known."""
+    """`sign` is positive, negative or none. `weight` runs from 0 to 1; None if it is not known.
+
+    `lag` is the parent's step, such as `t - 1`, if that is not the child's.
+    """
 
     parent: str
     child: str
@@ -159,6 +197,7 @@ class ArcMark(NamedTuple):
     edit: str
     label: str
     hint: str
+    lag: str = ""
 
     @property
     def width(self) -> float:
@@ -266,6 +305,8 @@ def scene_of(title: str, sketch: Sketch, frame: Frame) -> Scene:
             bool(sketch.cardinalities[node]),
             sketch.remarks.get(node, Remark()),
             int(hidden[node]),
+            bool(sketch.definitions[node]),
+            sketch.repeated[node].plates if node in sketch.repeated else (),
         )
         for node in frame.nodes.tolist()
     ]
@@ -291,11 +332,24 @@ def _arc_mark(sketch: Sketch, arc: int, weight: float | None, is_labelled: bool)
     sign = "positive" if low >= 0 < high else "negative" if low < 0 >= high else "none"
     was, value = _told_apart(sketch.former[arc], sketch.coefficients[arc])
     label = f"{was} → {value}" if edit == CHANGED else value if edit == VARIED else EDITS[edit]
-    facts = [printable(f"{parent} → {child}"), label, value and f"coefficient {value}"]
+    if edit == CHANGED and was == value:  # of a bundle, whose range stays or is not known
+        label = "changed"
+    step, is_lagged, size, edited = sketch.bundles.get(arc, Bundle())
+    label += f" ({edited:,} of {size:,})" * (0 < edited < size)
+    ends = f"{parent} → {child}" + f" ({step})" * bool(step)
+    facts = [
+        printable(ends),
+        label,
+        value and f"coefficient {value}",
+        f"{size:,} arcs" * (size > 1),
+    ]
     if not math.isnan(cost):
-        facts.append(f"removing it costs {show_number(cost, 4)} nats")
+        subject = "removing it costs" if size == 1 else "the costs of removing each add up to"
+        facts.append(f"{subject} {show_number(cost, 4)} nats")
     label = label or value * is_labelled
-    return ArcMark(parent, child, sign, weight, EDITS[edit], label, "\n".join(filter(None, facts)))
+    label = ": ".join(filter(None, (printable(step) * bool(is_lagged or is_labelled), label)))
+    hint = "\n".join(filter(None, facts))
+    return ArcMark(parent, child, sign, weight, EDITS[edit], label, hint, step * is_lagged)
 
 
 def _told_apart(old: Floats, new: Floats) -> tuple[str, str]:

@@ -7,7 +7,7 @@ from __future__ import annotations
 import math
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
@@ -19,6 +19,7 @@ from gbndsl.analysis.queries.evaluator import Evaluator
 from gbndsl.compiler.checker import compile_question, overview_questions, scenario_named
 from gbndsl.compiler.program import (
     NOTHING_STATED,
+    Axis,
     Program,
     Question,
     Scenario,
@@ -26,20 +27,22 @@ from gbndsl.compiler.program import (
 )
 from gbndsl.core import limits
 from gbndsl.core.arrays import Ints
+from gbndsl.core.dag import matching_arcs
 from gbndsl.core.diagnostics import Diagnostic, GbnError, ImpossibleEvidence, distinct, printable
 from gbndsl.core.names import spell
 from gbndsl.inference import analysis_for, inference_for
 from gbndsl.model import NO_EVIDENCE, Evidence, Marginals, Model, Result
+from gbndsl.model.draft import LoopRecord
 from gbndsl.model.results import FileResults, Moments, Outcome
 from gbndsl.report.blocks import show_number
 from gbndsl.report.markup import percentage, short_number
 from gbndsl.report.pictures.drawings import render_svg
+from gbndsl.report.pictures.plates import Loops, folded, merged_remarks
 from gbndsl.report.pictures.scene import (
     CHANGED,
     READABLE_NODES,
     UNEDITED,
     VARIED,
-    Frame,
     Framing,
     Remark,
     Scene,
@@ -88,11 +91,15 @@ class Attempts:
 
 
 class View(NamedTuple):
-    """`marginals` is None for a grid, and where the scene's notes say why."""
+    """`marginals` is None for a grid, and where the scene's notes say why.
+
+    `nodes` names the node whose numbers each drawn node shows: of those in a loop, the last.
+    """
 
     scene: Scene
     marginals: Marginals | None
     evidence: Evidence
+    nodes: list[str]
 
 
 class Viewer:
@@ -124,17 +131,37 @@ class Viewer:
                 f"Scenario {spell(chosen.name)}", lambda: self._edited(chosen), vital=True
             )
             model, sketch = edited or (None, sketch)
-        findings = dict(_findings(self._model, evidence))
+        loops = self._evaluator.program.loops
+        if not _is_repeated(framing.focus, loops):  # else the steps around the focus are wanted
+            sketch = self._plated if sketch is self.sketch else self._folded(sketch)
+        names = self._model.names
+        findings = merged_remarks(dict(_findings(self._model, evidence)), sketch.drawn_as, names)
         seeds = [*sketch.edited_nodes[: 2 * _MOST_SEEDS], *list(findings)[:_MOST_SEEDS]]
+        framing = framing._replace(focus=sketch.drawn(framing.focus))
         frame = frame_of(sketch, framing, seeds, "the edits" if chosen else "the evidence")
+        shown = frame.nodes if sketch.drawn_as is None else _last(sketch.drawn_as)[frame.nodes]
         marginals = None
         if model is not None:
-            work = partial(self._marginals, model, frame.nodes, evidence)
+            work = partial(self._marginals, model, np.sort(shown), evidence)
             marginals = self.attempts.make(_subject(given.terms, scenario), work)
-        remarks = _remarks(sketch, frame, framing, findings, marginals)
+        nodes = [names[node] for node in shown.tolist()]
+        pairs = zip(frame.nodes.tolist(), nodes, strict=True)
+        remarks = _remarks(sketch, pairs, framing, findings, marginals)
         scene = scene_of(self.title, sketch._replace(remarks=remarks), frame)
         notes = (*scene.notes, *self._standing_notes, *self.attempts.sentences(known))
-        return View(scene._replace(notes=notes), marginals, evidence)
+        return View(scene._replace(notes=notes), marginals, evidence, nodes)
+
+    @cached_property
+    def _plated(self) -> Sketch:
+        return self._folded(self.sketch)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether a picture has room for all of the network."""
+        return len(self._plated.names) <= READABLE_NODES
+
+    def _folded(self, sketch: Sketch) -> Sketch:
+        return folded(sketch, Loops(self._evaluator.program.loops, self._model.names))
 
     def _marginals(self, model: Model, drawn: Ints, evidence: Evidence) -> Marginals:
         nodes = np.arange(len(model)) if self._thorough else drawn
@@ -146,12 +173,31 @@ class Viewer:
     def _edited(self, scenario: Scenario) -> tuple[Model | None, Sketch]:
         """A grid is drawn at its last point, with what it varies marked, and is no one network."""
         program = self._evaluator.program._replace(places=None, renames=())
-        model = self._evaluator.networks.at(
-            scenario, {axis: axis.count - 1 for axis in scenario.axes}
-        )
+        at = partial(self._evaluator.networks.at, scenario)
+        last = {axis: axis.count - 1 for axis in scenario.axes}
+        model = at(last)
         changes = changes_between(Versions(program, program._replace(model=model)))
         sketch = overlaid(self.sketch, model, changes)
-        return (None, _with_axes(sketch, scenario)) if scenario.axes else (model, sketch)
+        for axis in scenario.axes:
+            change = axis.change
+            if change.kind == "let" or change.each or change.between:
+                first = program._replace(model=at(last | {axis: 0}))
+                moved = changes_between(Versions(first, program._replace(model=model)))
+                reach = overlaid(sketch_of(first.model, None), model, moved)
+                sketch = _with_shared_axis(sketch, axis, reach)
+            else:
+                sketch = _with_axis(sketch, axis)
+        return None if scenario.axes else model, sketch
+
+
+def _is_repeated(nodes: Sequence[int], loops: Sequence[LoopRecord]) -> bool:
+    return any(np.isin(nodes, made).any() for loop in loops for _, made in loop.nodes)
+
+
+def _last(drawn_as: Ints) -> Ints:
+    nodes = np.zeros(drawn_as.max() + 1, dtype=np.int64)
+    np.maximum.at(nodes, drawn_as, np.arange(len(drawn_as)))
+    return nodes
 
 
 def notebook_svg(evaluator: Evaluator) -> str:
@@ -193,19 +239,40 @@ def _title_of(program: Program) -> str:
     return printable(program.name or ("network" if stem.startswith("<") else stem))
 
 
-def _with_axes(sketch: Sketch, scenario: Scenario) -> Sketch:
+def _ends(axis: Axis) -> tuple[list[float], str]:
+    ends = sorted([axis.value(0), axis.value(axis.count - 1)])
+    return ends, " to ".join(map(short_number, ends))
+
+
+def _with_axis(sketch: Sketch, axis: Axis) -> Sketch:
     edits, ranges, remarks = sketch.edits.copy(), sketch.coefficients.copy(), dict(sketch.remarks)
-    for axis in scenario.axes:
-        change, ends = axis.change, sorted([axis.value(0), axis.value(axis.count - 1)])
-        arc = sketch.dag.arc_index(change.parent, change.node) if change.kind == "arc" else None
-        if arc is None:
-            span = " to ".join(map(short_number, ends))
-            remarks[change.node] = Remark("varied", f"{change.kind} {span}", f"{axis.label} {span}")
-        else:
-            ranges[arc] = ends
-            edits[arc] = VARIED if edits[arc] in (UNEDITED, CHANGED) else edits[arc]
-            remarks[change.node] = remarks.get(change.node, Remark())._replace(hint="")
+    change, (ends, span) = axis.change, _ends(axis)
+    arc = sketch.dag.arc_index(change.parent, change.node) if change.kind == "arc" else None
+    if arc is None:
+        remarks[change.node] = Remark("varied", f"{change.kind} {span}", f"{axis.label} {span}")
+    else:
+        ranges[arc] = ends
+        edits[arc] = VARIED if edits[arc] in (UNEDITED, CHANGED) else edits[arc]
+        remarks[change.node] = remarks.get(change.node, Remark())._replace(hint="")
     return sketch._replace(edits=edits, coefficients=ranges, remarks=remarks)
+
+
+def _with_shared_axis(sketch: Sketch, axis: Axis, reach: Sketch) -> Sketch:
+    """For an axis that moves many numbers. `reach` lays its last point over its first."""
+    edits, ranges = sketch.edits.copy(), sketch.coefficients.copy()
+    moved, text = np.flatnonzero(reach.edits == CHANGED), f"{axis.label} {_ends(axis)[1]}"
+    pairs = reach.dag.parents[moved], reach.dag.children[moved]
+    arcs = matching_arcs(*pairs, sketch.dag.parents, sketch.dag.children)
+    ends = np.hstack([reach.former[moved], reach.coefficients[moved]])
+    ranges[arcs] = np.column_stack([ends.min(axis=1), ends.max(axis=1)])
+    edits[arcs] = np.where(np.isin(edits[arcs], (UNEDITED, CHANGED)), VARIED, edits[arcs])
+    remarks = {
+        node: Remark("varied", text, text)
+        if each.role
+        else sketch.remarks.get(node, Remark())._replace(hint="")
+        for node, each in reach.remarks.items()
+    }
+    return sketch._replace(edits=edits, coefficients=ranges, remarks={**sketch.remarks, **remarks})
 
 
 def _findings(model: Model, evidence: Evidence) -> Iterator[tuple[int, Remark]]:
@@ -223,16 +290,18 @@ def _findings(model: Model, evidence: Evidence) -> Iterator[tuple[int, Remark]]:
 
 def _remarks(
     sketch: Sketch,
-    frame: Frame,
+    shown: Iterable[tuple[int, str]],
     framing: Framing,
     findings: dict[int, Remark],
     marginals: Marginals | None,
 ) -> dict[int, Remark]:
     """A node that nothing else is said of shows its distribution."""
     remarks = {}
-    for node in frame.nodes.tolist():
+    for node, name in shown:
         edit, finding = sketch.remarks.get(node, Remark()), findings.get(node, Remark())
-        distribution = summary(marginals[sketch.names[node]]) if marginals else ""
+        distribution = summary(marginals[name]) if marginals else ""
+        if distribution and node in sketch.repeated:
+            distribution = f"{name[max(0, name.find('@')) :]}: {distribution}"
         remarks[node] = Remark(
             edit.role or finding.role or "focus" * (node in framing.focus),
             finding.detail or edit.detail or distribution,

@@ -6,7 +6,7 @@ import pytest
 import gbndsl
 from gbndsl.app.lsp import navigation
 from gbndsl.app.lsp.completion import complete
-from gbndsl.app.lsp.navigation import hover
+from gbndsl.app.lsp.hover import hover
 from gbndsl.app.lsp.project import Project, identity
 from gbndsl.core.diagnostics import GbnError
 from tests.support import SPECS
