@@ -52,7 +52,7 @@ from gbndsl.syntax.tokens import (
 
 _PLACEHOLDER = "_"
 # In order of preference: taking the first that fits always reaches the end of a statement.
-_ENDINGS = (END, "}", ")", "]", "->", ":", "by", "from", "to", "steps", "=", NUMBER, NAME, "{")
+_ENDINGS = (END, "}", ")", "]", "->", ":", "by", "from", "to", "steps", "=", NUMBER, NAME, "{", "(")
 _SPELLINGS = {NUMBER: "1", NAME: _PLACEHOLDER, END: ""}
 _LONGEST_ENDING = 300
 _MOST_INDICES = 200
@@ -264,7 +264,8 @@ def _lets(program: Program) -> Iterator[Offer]:
 
 def _indices(mention: Mention, program: Program) -> Iterator[Offer]:
     """Those that the names with this base have at this position."""
-    assert isinstance(mention.whole, IndexedName)
+    if not isinstance(mention.whole, IndexedName):  # a word in a loop's list
+        return iter(())
     at = [index.span.start for index in mention.whole.indices].index(mention.place.start)
     base, lets = mention.symbol.owner, (each.label for each in program.numbers)
     nodes = (program.model.names[node] for node in families(program).get(base, ()))

@@ -228,7 +228,7 @@ class _Reader:
                 word = Name(index.text, *index.span[:3])
                 if index.formula is not None:
                     yield from self._numbers(index.formula)
-                elif variable := index.kind == "word" and self._as_variable(word, "index"):
+                elif index.kind == "word" and (variable := self._as_variable(word, "index")):
                     yield variable
                 else:
                     yield Mention(Symbol("index", index.text, name.base.text), word, name, role)

@@ -157,7 +157,7 @@ def label_width(label: str) -> float:
 def label_boxes(
     arcs: list[ArcMark], curves: list[Curve], nodes: list[Box], placed: dict[int, Box]
 ) -> dict[int, Box]:
-    """Lags, then edits, choose first. Any but a lag's is left to the tooltip if there is no room."""
+    """Lags, then edits, choose first. With no room, any but a lag's is left to the tooltip."""
     labelled = [n for n, arc in enumerate(arcs) if arc.label and n not in placed]
     labelled.sort(key=lambda n: (not arcs[n].lag, not arcs[n].edit))
     if not labelled:
@@ -232,7 +232,7 @@ def _entries(scene: Scene) -> Iterator[tuple[list[Markup], str]]:
         yield [*_swatch("", 4), _inner_outline(Box(14, 0, 24, 12), 4, "")], "definition"
     if len({node.is_discrete for node in scene.nodes}) > 1:
         yield _swatch("", 2), "discrete"
-        yield _swatch("", 6), "Gaussian"
+        yield _swatch("", 6), "continuous"
     used = {node.remark.role for node in scene.nodes} | {arc.edit for arc in scene.arcs}
     for role in TINTS:
         if role and role in used:

@@ -173,17 +173,20 @@ class _Folder:
         plain = np.flatnonzero(~is_bundled)
         firsts = np.append(plain, indices(arcs[0] for arcs, _, _ in groups))
         dag, origin = Dag.from_arcs(len(leaders), parents[firsts], children[firsts])
-        columns = [x[firsts] for x in (whole.coefficients, whole.former, whole.edits, whole.costs)]
-        for at, (_, *numbers) in enumerate(merged, len(plain)):
-            for column, number in zip(columns, numbers, strict=True):
-                column[at] = number
+        coefficients, former = whole.coefficients[firsts], whole.former[firsts]
+        edits, costs = whole.edits[firsts], whole.costs[firsts]
+        for at, each in enumerate(merged, len(plain)):
+            _, coefficients[at], former[at], edits[at], costs[at] = each
         places = np.argsort(origin)[len(plain) :].tolist()
         return Sketch(
             tuple(names),
             whole.cardinalities[leaders],
             whole.definitions[leaders],
             dag,
-            *(column[origin] for column in columns),
+            coefficients[origin],
+            former[origin],
+            edits[origin],
+            costs[origin],
             remarks=merged_remarks(whole.remarks, drawn, whole.names),
             repeated={node: Repeated(x.plates, x.nodes) for node, x in self._families.items()},
             bundles=dict(zip(places, (each[0] for each in merged), strict=True)),
@@ -224,7 +227,7 @@ class _Folder:
     def _merged(
         self, arcs: Ints, step: str, is_lag: bool
     ) -> tuple[Bundle, Floats, Floats, int, float]:
-        """If some are edited, the numbers are theirs. Arcs that only follow a loop's length are not."""
+        """The numbers are those of any edited arcs. To follow a loop's length is no edit."""
         whole = self._whole
         edits, dag = whole.edits[arcs], whole.dag
         if not (edits == edits[0]).all():

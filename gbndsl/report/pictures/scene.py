@@ -134,12 +134,12 @@ def overlaid(old: Sketch, after: Model, changes: Iterable[Change]) -> Sketch:
         np.concatenate([former, old.coefficients[gone]])[origin],
         np.append(edits, np.full(len(gone), REMOVED))[origin],
         np.append(np.append(old.costs, np.nan)[source], old.costs[gone])[origin],
-        _remarks(after, index, changes),
+        _remarks(after, index, set(now.tolist()), changes),
     )
 
 
 def _remarks(
-    after: Model, index: Mapping[str, int], changes: Iterable[Change]
+    after: Model, index: Mapping[str, int], earlier: set[int], changes: Iterable[Change]
 ) -> dict[int, Remark]:
     """A change that an arc shows in full does not mark its node as well."""
     by_node: dict[int, list[Change]] = {}
@@ -153,8 +153,8 @@ def _remarks(
         if "coefficient" in kinds and not len(after.discrete_parents(node)):
             del kinds["coefficient"]
         words = [kind.removeprefix("node ").removesuffix(" row") for kind in kinds]
-        words = ["added"] if any(each.is_addition for each in own) else words
-        role = "added" if words == ["added"] else "changed" if words else ""
+        words = words if node in earlier else ["added"]
+        role = "added" if node not in earlier else "changed" if words else ""
         detail = "new " * (role == "changed" and kinds.keys() <= _NUMBERS) + ", ".join(words)
         hint = "\n".join(map(describe, own[:_CHANGES_TOLD]))
         remarks[node] = Remark(role, detail, hint)

@@ -58,6 +58,7 @@ if TYPE_CHECKING:
 
 Found = TypeVar("Found")
 _MOST_SEEDS = 12
+_MOST_DEFINED_ARCS = 40  # each takes a divergence of its own, so more go without a cost
 _ANALYSES = ("sensitivity", "tolerance")
 _BUDGET = 0.05
 _NOTEBOOK_BYTES = 128 * 2**20
@@ -136,7 +137,7 @@ class Viewer:
             sketch = self._plated if sketch is self.sketch else self._folded(sketch)
         names = self._model.names
         findings = merged_remarks(dict(_findings(self._model, evidence)), sketch.drawn_as, names)
-        seeds = [*sketch.edited_nodes[: 2 * _MOST_SEEDS], *list(findings)[:_MOST_SEEDS]]
+        seeds = [*sketch.edited_nodes[: 2 * _MOST_SEEDS], *sorted(findings)[:_MOST_SEEDS]]
         framing = framing._replace(focus=sketch.drawn(framing.focus))
         frame = frame_of(sketch, framing, seeds, "the edits" if chosen else "the evidence")
         shown = frame.nodes if sketch.drawn_as is None else _last(sketch.drawn_as)[frame.nodes]
@@ -209,9 +210,16 @@ def notebook_svg(evaluator: Evaluator) -> str:
 def arc_costs(model: Model, attempts: Attempts) -> ArcCosts | None:
     if not model.dag.arc_count:
         return None
-    return attempts.make(
-        "The cost of removing each arc", lambda: analysis_for(model).arc_costs(None, NO_EVIDENCE)
-    )
+    into_definitions = model.definitions[model.dag.children]
+
+    def costs() -> ArcCosts:
+        analysis = analysis_for(model)
+        if into_definitions.sum() <= _MOST_DEFINED_ARCS:
+            return analysis.arc_costs(None, NO_EVIDENCE)
+        found = analysis.joint_arc_costs(None, NO_EVIDENCE)
+        return found._make(np.where(into_definitions, np.nan, found))
+
+    return attempts.make("The cost of removing each arc", costs)
 
 
 def summary(distribution: dict[str, float]) -> str:

@@ -1,7 +1,8 @@
 import pytest
 
 from gbndsl.app.lsp.completion import complete
-from gbndsl.compiler.functions import FUNCTIONS
+from gbndsl.compiler.expansion.binder import FUNCTIONS as IN_FORMULAS
+from gbndsl.compiler.functions import FUNCTIONS as QUERIES
 from gbndsl.compiler.loader import load_text
 from gbndsl.core.diagnostics import SourceText
 from gbndsl.syntax.hints import KEYWORDS
@@ -14,6 +15,7 @@ node "Age band" [1, "<5"] { 0.5, 0.5 }
 evidence seen { Sex = male }
 scenario wider { scale sd Größe by 2 }
 """
+FUNCTIONS = {*QUERIES, *IN_FORMULAS}
 NODES = {"Größe", "Sex", '"Age band"'}
 GAUSSIAN, DISCRETE = {"Größe"}, {"Sex", '"Age band"'}
 ATTRIBUTES = {"mean", "intercept", "variance", "sd"}
