@@ -170,6 +170,8 @@ class LoopRecord(NamedTuple):
     nodes: Sequence[tuple[Span, Ints]]
     depth: int
     span: Span
+    is_range: bool = False
+    written: Sequence[tuple[str, Sequence[str]]] = ()  # each name, and the variable in each index
 
 
 class Correlation(NamedTuple):

@@ -88,7 +88,7 @@ def definition(project: Project, path: str, offset: int) -> Span | None:
         symbol, name = mention.symbol, (mention.subject or mention.whole).text
         if symbol.kind == "index":
             kind = mention.role if mention.role in ("evidence", "scenario") else "node"
-            symbol = Symbol(kind, symbol.owner)  # type: ignore[arg-type]
+            symbol = Symbol(kind, symbol.owner)
         places = (_declaration(each, symbol, name) for each in project.contexts(path))
         return next(filter(None, places), None)
     return None

@@ -343,17 +343,41 @@ class _Expander:
 
     def _records(self, nests: Sequence[Nest], assembly: Assembly) -> tuple[LoopRecord, ...]:
         nodes: dict[Nest | None, list[tuple[Span, Ints]]] = {}
+        written: dict[Nest, list[tuple[str, list[str]]]] = {}
         for statement, _, ranks, names, nest in self._placed:
             if names and nest:
                 nodes.setdefault(nest, []).append((statement.span, assembly.nodes_at(ranks)))
+                written.setdefault(nest, []).append(_as_written(statement, _words(nest)))
         records = []
         for nest in nests:
             variable, runs = nest.loop.variable, nest.runs(self._scope)
             values = runs.labels(variable.text, variable.span) if runs.count else []
             records.append(
-                LoopRecord(variable.text, values, nodes.get(nest, []), nest.depth, nest.loop.span)
+                LoopRecord(
+                    variable.text,
+                    values,
+                    nodes.get(nest, []),
+                    nest.depth,
+                    nest.loop.span,
+                    isinstance(nest.loop.over, s.Range),
+                    written.get(nest, []),
+                )
             )
         return tuple(records)
+
+
+def _as_written(node: Statement, variables: Sequence[str]) -> tuple[str, list[str]]:
+    """A node's name, and for each of its indices the first loop variable in it, or ""."""
+
+    def words(term: s.Term) -> list[str]:
+        inner = (word for part in s.parts_of(term) for word in words(part))
+        return [term.text] if type(term) is s.Name else list(inner)
+
+    assert isinstance(node, _Node)
+    name = node.name
+    after = name.indices if isinstance(name, s.IndexedName) else ()
+    found = (words(index.formula) if index.formula else [index.text] for index in after)
+    return s.print_term(name), [next((x for x in each if x in variables), "") for each in found]
 
 
 def _words(nest: Nest | None) -> list[str]:

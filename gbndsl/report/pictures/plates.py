@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,7 +10,6 @@ import numpy as np
 
 from gbndsl.core.arrays import Bools, Floats, Ints, indices
 from gbndsl.core.dag import Dag
-from gbndsl.core.diagnostics import SourceText
 from gbndsl.core.names import index_number, split_indexed
 from gbndsl.model.draft import LoopRecord
 from gbndsl.report.markup import MINUS
@@ -24,17 +23,6 @@ from gbndsl.report.pictures.scene import (
     Remark,
     Repeated,
     Sketch,
-)
-from gbndsl.syntax.parser import parse
-from gbndsl.syntax.statements import (
-    IndexedName,
-    Loop,
-    Name,
-    Range,
-    Statement,
-    Term,
-    parts_of,
-    print_term,
 )
 
 _MOST_LAGS = 2  # between two nodes; more are drawn as one arc
@@ -51,13 +39,9 @@ class Loops(NamedTuple):
 class _Family:
     """The nodes that one statement made. `variables` has the one in each index of its name."""
 
-    def __init__(self, name: Name, plates: tuple[Plate, ...], words: Sequence[str]) -> None:
-        self.text, self.plates = print_term(name), plates
+    def __init__(self, text: str, variables: Sequence[str], plates: tuple[Plate, ...]) -> None:
+        self.text, self.variables, self.plates = text, variables, plates
         self.nodes: Ints = indices(())
-        self.variables = [
-            next((word for word in _words(x.formula) or [x.text] if word in words), "")
-            for x in (name.indices if isinstance(name, IndexedName) else ())
-        ]
 
     def steps(self, names: Sequence[str]) -> dict[str, Ints]:
         """For each variable whose index is a whole number, that number in each node."""
@@ -71,39 +55,17 @@ class _Family:
         return found
 
 
-def _words(term: Term | None) -> list[str]:
-    if type(term) is Name:
-        return [term.text]
-    return [word for part in parts_of(term) for word in _words(part)] if term else []
-
-
 def _families(records: Sequence[LoopRecord]) -> Iterator[tuple[_Family, Ints]]:
-    """The records do not say how a name was written, so each outer loop is parsed again."""
-    path: list[tuple[Plate, str]] = []
-    written: dict[int, Statement] = {}
+    plates: tuple[Plate, ...] = ()
     for number, record in enumerate(records):
-        if not record.depth:
-            loop = parse(SourceText("", record.span.text)).statements
-            written = {record.span.start + each.span.start: each for each in _within(loop)}
-        own = written[record.span.start]
-        assert isinstance(own, Loop)
-        path[record.depth :] = [(Plate(number, _range(own, record.indices)), record.variable)]
-        plates, words = zip(*path, strict=True)
-        for span, nodes in record.nodes:
-            yield _Family(getattr(written[span.start], "name"), plates, words), nodes  # noqa: B009
+        plates = (*plates[: record.depth], Plate(number, _range(record)))
+        for (_, nodes), (text, variables) in zip(record.nodes, record.written, strict=True):
+            yield _Family(text, variables, plates), nodes
 
 
-def _within(statements: Iterable[Statement]) -> Iterator[Statement]:
-    for each in statements:
-        yield each
-        yield from _within(each.body if isinstance(each, Loop) else ())
-
-
-def _range(loop: Loop, values: Sequence[str]) -> str:
-    word, distinct = loop.variable.text, list(dict.fromkeys(values))
-    if isinstance(loop.over, Name):
-        return f"{word} in {loop.over.text} ({len(distinct):,})"
-    if isinstance(loop.over, Range) and distinct:
+def _range(loop: LoopRecord) -> str:
+    word, distinct = loop.variable, list(dict.fromkeys(loop.indices))
+    if loop.is_range and distinct:
         numbers = [int(each.strip("()")) for each in distinct]
         return f"{word} from {min(numbers)} to {max(numbers)}"
     if len(distinct) > 4:

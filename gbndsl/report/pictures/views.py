@@ -217,7 +217,7 @@ def arc_costs(model: Model, attempts: Attempts) -> ArcCosts | None:
         if into_definitions.sum() <= _MOST_DEFINED_ARCS:
             return analysis.arc_costs(None, NO_EVIDENCE)
         found = analysis.joint_arc_costs(None, NO_EVIDENCE)
-        return found._make(np.where(into_definitions, np.nan, found))
+        return type(found)(*np.where(into_definitions, np.nan, found))
 
     return attempts.make("The cost of removing each arc", costs)
 
