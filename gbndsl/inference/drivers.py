@@ -70,7 +70,8 @@ def mixture_drivers(model: Model, target: int, evidence: Evidence) -> tuple[Ints
             chances = exact.marginals(indices([node]), evidence).probabilities
             if len(states := np.flatnonzero(chances).tolist()) > 1:
                 cases = (evidence._replace(observed={**evidence.observed, node: x}) for x in states)
-                parts[node] = chances[states] @ np.square([gain(model, case) for case in cases])
+                gains = [gain(model, case) for case in cases]
+                parts[node] = float(chances[states] @ np.square(gains))
         elif (own := model.numbers_of(local)).spreads.any():
             sds = own.spreads if block.by_sd[local] else np.sqrt(own.spreads)
             if own.parents:

@@ -264,7 +264,10 @@ class Forward:
         allowed = np.ascontiguousarray(holds(event, draws.values | moved))
         mean, sd = self._given_partners(pivot, draws)
         ends = np.full(draws.count, np.inf)
-        edges = np.vstack([-ends, (law.score(crossings) - mean) / sd, ends])
+        # A distribution function is slow, and a threshold on the pivot itself needs it only once.
+        distinct = crossings if np.ptp(crossings, axis=1).any() else crossings[:, :1]
+        inner = np.broadcast_to((law.score(distinct) - mean) / sd, crossings.shape)
+        edges = np.vstack([-ends, inner, ends])
         scores, masses = draws.scores[pivot].copy(), np.empty(draws.count)
         truncate(edges, allowed, scores, masses)
         draws.scores[pivot] = scores
