@@ -231,7 +231,7 @@ class MixedPosterior:
         """ln p(a subnetwork's findings | d); -inf where a point mass in another d dominates it."""
         found = [self._potential(scope, each.log_density) for (_, scope), each in self.likelihoods]
         if any(each.certain.any() for _, each in self.likelihoods):
-            with self._naming_the_impossible():
+            with self.naming_the_impossible():
                 for potential, dominated in zip(found, self._dominated(), strict=True):
                     potential.logs.ravel()[dominated] = -math.inf
         return found
@@ -244,7 +244,7 @@ class MixedPosterior:
         """Pr(d | e). Refuses evidence that is impossible."""
         if not self.subnetworks:
             return self.weighted_by([])
-        with self._naming_the_impossible():
+        with self.naming_the_impossible():
             weights, own = self.weighted_by(self.potentials), self.discrete_evidence
             has_zeros = (np.isinf(each.logs).any() for each in self.potentials)
             if own.observed or own.likelihoods or any(has_zeros):
@@ -285,7 +285,7 @@ class MixedPosterior:
         return dominated
 
     @contextmanager
-    def _naming_the_impossible(self) -> Iterator[None]:
+    def naming_the_impossible(self) -> Iterator[None]:
         try:
             yield
         except Impossible:
@@ -306,7 +306,7 @@ class MixedPosterior:
     def tables(self, scopes: Sequence[Sequence[int]]) -> list[Floats]:
         """Pr(scope | e) for each scope."""
         weights = self.discrete_posterior
-        with self._naming_the_impossible():
+        with self.naming_the_impossible():
             return weights.tables(scopes)
 
     def mixture(self, targets: Ints, also: Iterable[int] = ()) -> Mixture:
