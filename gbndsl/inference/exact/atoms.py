@@ -35,9 +35,6 @@ class Atoms(NamedTuple):
     def total(self) -> float:
         return float(self.masses.sum())
 
-    def at(self, x: float) -> float:
-        return float(self.masses[equal_within_rounding(self.values, x, self.size)].sum())
-
     def tail(self, x: float, upper: bool, closed: bool) -> float:
         is_equal = equal_within_rounding(self.values, x, self.size)
         return float(self.masses[np.where(is_equal, closed, (self.values > x) == upper)].sum())
@@ -54,7 +51,9 @@ def atoms_of(cliques: Cliques, tables: Mapping[Scope, Floats], size: float) -> A
     own = [np.zeros(clique.joint.shape) for clique in cliques.steps]
     for scope, table in varying.items():
         step = cliques.home(scope)
-        own[step] += widened(np.round(table * per_one) / multiple, scope, cliques.steps[step].variables)
+        own[step] += widened(
+            np.round(table * per_one) / multiple, scope, cliques.steps[step].variables
+        )
     convolver = _Convolver()
     received: list[list[tuple[Scope, dict[Scope, _Masses]]]] = [[] for _ in own]
 

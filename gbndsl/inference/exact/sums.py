@@ -196,7 +196,9 @@ class Sums:
     def _general(self, node: int) -> Polynomial:
         local, algebra = self.posterior.model.local, self.algebra
         given = algebra.conditional(self.general[node], lambda each: self._values[local[each]])
-        mean, variance = (np.broadcast_to(x, algebra.shape(given.scope)) for x in given.law.moments())
+        mean, variance = (
+            np.broadcast_to(x, algebra.shape(given.scope)) for x in given.law.moments()
+        )
         centre = np.where(np.isfinite(mean), mean, 0.0)
         spread = np.sqrt(np.where(np.isfinite(variance), variance, 1.0))
         if not is_normal(given.law):

@@ -46,6 +46,13 @@ class Bounded(NamedTuple):
     error: float = 0.0
 
 
+class End(NamedTuple):
+    """Of an interval, which holds it if it is `closed`."""
+
+    value: float
+    closed: bool
+
+
 class Term(NamedTuple):
     """Over one scope: a shift, a normal noise, and factors times draws that are not normal."""
 
@@ -165,29 +172,26 @@ class SumDistribution:
         if best and level is not None and best.error < abs(best.value - level):
             return best
         tilt, period, logs = self._tilt_for(x - self.mean)
-        if all(abs(math.log2(abs(each.tilt / tilt))) > 0.6 or each.tilt * tilt < 0 for each in self._inversions):
+        if all(
+            abs(math.log2(abs(each.tilt / tilt))) > 0.6 or each.tilt * tilt < 0
+            for each in self._inversions
+        ):
             self._inversions.append(self._invert(tilt, period, *logs))
         return min(map(by, self._inversions), key=lambda each: each.error)
 
-    def between(self, low: float, high: float) -> Bounded:
-        """P(low < X < high), as the difference of the smaller tails. Either end may be infinite."""
-        if math.isinf(low) or math.isinf(high):
-            if math.isinf(low) and math.isinf(high):
-                return Bounded(1.0)
-            return self.tail(high if math.isinf(low) else low, math.isinf(high), False)
-        outer = self.tail(low, True, False)
+    def between(self, low: End, high: End) -> Bounded:
+        """The mass of an interval, as the difference of the smaller tails."""
+        if math.isinf(high.value):
+            return Bounded(1.0) if math.isinf(low.value) else self.tail(low.value, True, low.closed)
+        if math.isinf(low.value):
+            return self.tail(high.value, False, high.closed)
+        outer = self.tail(low.value, True, low.closed)
         if outer.value < 0.5:
-            inner = self.tail(high, True, True)
+            inner = self.tail(high.value, True, not high.closed)
         else:
-            outer, inner = self.tail(high, False, False), self.tail(low, False, True)
+            outer = self.tail(high.value, False, high.closed)
+            inner = self.tail(low.value, False, not low.closed)
         return Bounded(max(outer.value - inner.value, 0.0), outer.error + inner.error)
-
-    def at(self, x: float) -> Bounded:
-        """P(X = x)."""
-        if self._components is None:
-            return Bounded(self._atoms.at(x), self._atoms.lost)
-        upper = self.tail(x, True, True).value < 0.5
-        return Bounded(self.tail(x, upper, True).value - self.tail(x, upper, False).value)
 
     @np.errstate(all="ignore")
     def quantile(self, level: float) -> Bounded:
@@ -245,7 +249,7 @@ class SumDistribution:
         return float(near.min()) + 0.0 if len(near) else None
 
     def _mixture(self) -> list[tuple[Floats, Floats, Floats, Law]]:
-        """Weights, shifts, factors and laws, if the configurations are few and each has one draw."""
+        """Weights, shifts, factors and laws, if configurations are few and each has one draw."""
         algebra = self.sums.algebra
         scope = algebra.union(self.terms)
         weights = self.sums.posterior.tables([scope])[0]
@@ -275,7 +279,9 @@ class SumDistribution:
             own = np.where(is_whole, whole - 0.5 * (above == closed), own)
         is_equal = equal_within_rounding(shift, x, self._size)
         constant = np.where(is_equal, closed, (shift > x) == up)
-        return float(weights @ np.where(k == 0, constant, np.where(above, law.sf(own), law.cdf(own))))
+        return float(
+            weights @ np.where(k == 0, constant, np.where(above, law.sf(own), law.cdf(own)))
+        )
 
     @cached_property
     def _atoms(self) -> Atoms:
@@ -310,7 +316,9 @@ class SumDistribution:
             reach = np.where(term.variance > 0, np.inf, 0.0)
             ends = np.stack([term.shift - reach, term.shift + reach], axis=-1)
             for row, each in self._transforms[scope]:
-                ends[row] += each.shift + np.sort([0, each.scale * (1 if each.is_bounded else np.inf)])
+                ends[row] += each.shift + np.sort(
+                    [0, each.scale * (1 if each.is_bounded else np.inf)]
+                )
             ends = ends[self.cliques.marginal(scope) > 0]
             total += ends[:, 0].min(), ends[:, 1].max()
         return float(total[0]), float(total[1])
@@ -345,7 +353,7 @@ class SumDistribution:
         return tilts, logs.reshape(tilts.shape)
 
     def _tilt_for(self, x: float) -> tuple[float, float, tuple[float, float]]:
-        """Near the saddle point, the tilt that needs the shortest period; that; and the two ln M."""
+        """Near the saddle point, the tilt with the shortest period; that; and the two ln M."""
         tilts, logs = self._real_logs
         tilts, own, doubled = tilts[:, :-2].ravel(), logs[:, :-2].ravel(), logs[:, 2:].ravel()
         heights = own - tilts * x

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import combinations
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -34,6 +36,10 @@ from gbndsl.model.evidence import (
     quantity_within,
 )
 
+if TYPE_CHECKING:
+    from gbndsl.inference.exact.sums import Sums
+
+_WORTH_SUMMING, _WORTH_INVERTING = 2**10, 2**13  # configurations
 _CELLS_IN_ONE_CALL = 200  # cheaper than a second call, however little that would solve
 _CONFIGURATIONS_PER_PAIR = 256
 _MOST_INTEGRALS = 5_000
@@ -49,6 +55,8 @@ class MixedInference:
         discrete, gaussian = split_nodes(self.model, nodes)
         means, variances = posterior.constants[gaussian], np.zeros(len(gaussian))
         free = np.isnan(means).nonzero()[0]
+        if summed := _as_sums(posterior, gaussian[free], lambda sums: sums.moments()):
+            (means[free], variances[free]), free = summed, free[:0]
         groups = _grouped(posterior, gaussian[free])
         tables = posterior.tables([*groups, *discrete[:, None].tolist()])
         for (scope, members), table in zip(groups.items(), tables, strict=False):
@@ -75,6 +83,8 @@ class MixedInference:
         table = posterior.tables([discrete.tolist()])[0] if len(discrete) else None
         if not len(gaussian):
             return Joint(table=table)
+        if summed := _as_sums(posterior, gaussian, lambda sums: sums.covariances()):
+            return Joint(*summed, table)
         scope = posterior.scope(posterior.relevant_to(gaussian))
         count = math.prod(self.model.discrete.cardinalities[list(scope)].tolist())
         groups = [list(range(len(gaussian)))]
@@ -107,6 +117,13 @@ class MixedInference:
         if not len(gaussian):
             weights, own = posterior.discrete_posterior, quantity_within(event, model.local)
             return DiscreteInference(weights.model).probability(own, weights.evidence)
+        if posterior.configurations(gaussian) > _WORTH_INVERTING:
+            from gbndsl.inference.exact import events, polynomials
+
+            with suppress(polynomials.Inapplicable):
+                value, error = events.probability(model, event, evidence)
+                if error <= events.NEGLIGIBLE * value:
+                    return value
         mixture = posterior.mixture(gaussian, discrete.tolist())
         chances = component_probabilities(model, onto_thresholds(posterior, mixture, event), event)
         return 1.0 if chances.min() == 1 else min(float(mixture.weights @ chances), 1.0)
@@ -149,6 +166,24 @@ class MixedInference:
                 f"the variance of {names} overflows: it is too large for double precision",
                 hint="use larger units",
             )
+
+
+def _as_sums(
+    posterior: MixedPosterior, targets: Ints, moments: Callable[[Sums], tuple[Floats, Floats]]
+) -> tuple[Floats, Floats] | None:
+    """Moments with no enumeration, if a target has too many switches for that to be quick."""
+    if not len(targets) or posterior.configurations(targets) <= _WORTH_SUMMING:
+        return None
+    sizes = posterior.model.discrete.cardinalities.tolist()
+    scopes = posterior.scopes(targets)
+    if max(math.prod(sizes[node] for node in scope) for scope in scopes) <= _WORTH_SUMMING:
+        return None
+    from gbndsl.inference.exact.polynomials import Inapplicable
+    from gbndsl.inference.exact.sums import Sums
+
+    with suppress(Inapplicable):
+        return moments(Sums(posterior, targets))
+    return None
 
 
 def _grouped(posterior: MixedPosterior, targets: Ints) -> dict[Scope, list[int]]:

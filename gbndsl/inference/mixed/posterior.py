@@ -162,6 +162,11 @@ class MixedPosterior:
             inside[self.subnetworks[number].nodes] = True
         return inside.nonzero()[0]
 
+    def configurations(self, targets: Ints) -> int:
+        """How many the targets' joint posterior would be enumerated over."""
+        scope = self.scope(self.relevant_to(targets))
+        return math.prod(len(self.model.discrete.states[node]) for node in scope)
+
     def scopes(self, targets: Ints) -> list[Scope]:
         """For each of these free nodes, the discrete ones that its distribution depends on."""
         own = {node: self.scope(np.array([node])) for node in self.model.switches}
