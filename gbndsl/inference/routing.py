@@ -318,7 +318,11 @@ class Routing(Inference):
 
 def _by_routes(question: str, *arguments: Any) -> Any:
     """The closed form, or None."""
-    return None
+    from gbndsl.inference.exact import routes
+
+    if arguments[-1].events:
+        return None
+    return getattr(routes, question)(*arguments)
 
 
 def _bounded(found: tuple[float, float] | None) -> Number | None:
