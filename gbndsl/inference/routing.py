@@ -318,7 +318,7 @@ class Routing(Inference):
 
 def _by_routes(question: str, *arguments: Any) -> Any:
     """The closed form, or None."""
-    from gbndsl.inference.exact import routes
+    from gbndsl.inference import routes
 
     if arguments[-1].events:
         return None

@@ -37,7 +37,7 @@ from gbndsl.model.evidence import (
 )
 
 if TYPE_CHECKING:
-    from gbndsl.inference.exact.sums import Sums
+    from gbndsl.inference.mixed.exact.sums import Sums
 
 _WORTH_SUMMING, _WORTH_INVERTING = 2**10, 2**13  # configurations
 _CELLS_IN_ONE_CALL = 200  # cheaper than a second call, however little that would solve
@@ -118,7 +118,7 @@ class MixedInference:
             weights, own = posterior.discrete_posterior, quantity_within(event, model.local)
             return DiscreteInference(weights.model).probability(own, weights.evidence)
         if posterior.configurations(gaussian) > _WORTH_INVERTING:
-            from gbndsl.inference.exact import events, polynomials
+            from gbndsl.inference.mixed.exact import events, polynomials
 
             with suppress(polynomials.Inapplicable):
                 value, error = events.probability(model, event, evidence)
@@ -178,8 +178,8 @@ def _as_sums(
     scopes = posterior.scopes(targets)
     if max(math.prod(sizes[node] for node in scope) for scope in scopes) <= _WORTH_SUMMING:
         return None
-    from gbndsl.inference.exact.polynomials import Inapplicable
-    from gbndsl.inference.exact.sums import Sums
+    from gbndsl.inference.mixed.exact.polynomials import Inapplicable
+    from gbndsl.inference.mixed.exact.sums import Sums
 
     with suppress(Inapplicable):
         return moments(Sums(posterior, targets))

@@ -11,12 +11,12 @@ import numpy as np
 
 from gbndsl.core import limits
 from gbndsl.core.arrays import Floats, Ints, indices
-from gbndsl.inference.exact import events, thresholds
-from gbndsl.inference.exact.correlations import uncorrelated
-from gbndsl.inference.exact.events import sums_of
-from gbndsl.inference.exact.polynomials import Inapplicable, by_monomial
-from gbndsl.inference.exact.reduction import Reduced, reduced
-from gbndsl.inference.exact.tails import Bounded, SumDistribution
+from gbndsl.inference.mixed.exact import events, thresholds
+from gbndsl.inference.mixed.exact.correlations import uncorrelated
+from gbndsl.inference.mixed.exact.events import sums_of
+from gbndsl.inference.mixed.exact.polynomials import Inapplicable, by_monomial
+from gbndsl.inference.mixed.exact.reduction import Reduced, reduced
+from gbndsl.inference.mixed.exact.tails import Bounded, SumDistribution
 from gbndsl.inference.mixed.posterior import posterior_of
 from gbndsl.inference.planner import inference_engine
 from gbndsl.inference.protocol import Joint

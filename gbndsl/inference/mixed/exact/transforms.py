@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gbndsl.core.arrays import AnyArray, Floats
-from gbndsl.inference.exact.polynomials import Inapplicable
+from gbndsl.inference.mixed.exact.polynomials import Inapplicable
 from gbndsl.model import laws
 
 _STEPS = 42.0  # 2 pi psi / h

@@ -18,9 +18,9 @@ from gbndsl.inference.discrete.junction_tree import TooLarge
 from gbndsl.inference.discrete.posterior import joints
 from gbndsl.inference.discrete.sum_product import TreePlan
 from gbndsl.inference.distances import aligned, conditional
-from gbndsl.inference.exact.polynomials import Inapplicable, widened
 from gbndsl.inference.mixed.configurations import Scope
 from gbndsl.inference.mixed.discrete_posterior import DiscretePosterior
+from gbndsl.inference.mixed.exact.polynomials import Inapplicable, widened
 from gbndsl.model.formulas import Value
 
 _MOST_CELLS = 2**23

@@ -17,8 +17,10 @@ from gbndsl.core.arrays import Bools, Ints, offsets
 from gbndsl.core.dag import Dag, component_labels
 from gbndsl.core.diagnostics import ImpossibleEvidence
 from gbndsl.core.names import spell
-from gbndsl.inference.exact.correlations import by_intercepts, uncorrelated
-from gbndsl.inference.exact.polynomials import (
+from gbndsl.inference.mixed.configurations import switch_of
+from gbndsl.inference.mixed.discrete_posterior import WIDEST_RANGE, Potential, with_children
+from gbndsl.inference.mixed.exact.correlations import by_intercepts, uncorrelated
+from gbndsl.inference.mixed.exact.polynomials import (
     Algebra,
     Conditional,
     Inapplicable,
@@ -27,8 +29,6 @@ from gbndsl.inference.exact.polynomials import (
     by_monomial,
     is_normal,
 )
-from gbndsl.inference.mixed.configurations import switch_of
-from gbndsl.inference.mixed.discrete_posterior import WIDEST_RANGE, Potential, with_children
 from gbndsl.model import Evidence, Model
 from gbndsl.model.evidence import evidence_within, nodes_in
 from gbndsl.model.families import Equation, Family, Probabilities, with_families

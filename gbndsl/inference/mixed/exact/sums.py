@@ -15,8 +15,9 @@ import numpy as np
 
 from gbndsl.core import limits
 from gbndsl.core.arrays import Floats, Ints, indices
-from gbndsl.inference.exact.cliques import Cliques
-from gbndsl.inference.exact.polynomials import (
+from gbndsl.inference.mixed.configurations import Scope, switch_of
+from gbndsl.inference.mixed.exact.cliques import Cliques
+from gbndsl.inference.mixed.exact.polynomials import (
     Algebra,
     Conditional,
     Inapplicable,
@@ -26,7 +27,6 @@ from gbndsl.inference.exact.polynomials import (
     by_monomial,
     is_normal,
 )
-from gbndsl.inference.mixed.configurations import Scope, switch_of
 from gbndsl.inference.mixed.posterior import MixedPosterior
 from gbndsl.model.distributions import Distribution
 from gbndsl.model.formulas import Value

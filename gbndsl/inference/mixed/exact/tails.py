@@ -21,11 +21,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gbndsl.core.arrays import AnyArray, Floats, equal_within_rounding
-from gbndsl.inference.exact.atoms import Atoms, atoms_of
-from gbndsl.inference.exact.polynomials import Inapplicable, by_monomial, widened
-from gbndsl.inference.exact.sums import Noise, Sums
-from gbndsl.inference.exact.transforms import Transform
 from gbndsl.inference.mixed.configurations import Scope
+from gbndsl.inference.mixed.exact.atoms import Atoms, atoms_of
+from gbndsl.inference.mixed.exact.polynomials import Inapplicable, by_monomial, widened
+from gbndsl.inference.mixed.exact.sums import Noise, Sums
+from gbndsl.inference.mixed.exact.transforms import Transform
 from gbndsl.model.formulas import Value
 from gbndsl.model.laws import Count, Law, Normal
 

@@ -16,8 +16,8 @@ import numpy as np
 from gbndsl.core import limits
 from gbndsl.core.arrays import Floats
 from gbndsl.core.dag import Dag
-from gbndsl.inference.exact.polynomials import Algebra, Inapplicable
 from gbndsl.inference.mixed.configurations import rows_of, switches_of
+from gbndsl.inference.mixed.exact.polynomials import Algebra, Inapplicable
 from gbndsl.model import Model
 from gbndsl.model.families import Equation, with_families
 from gbndsl.model.general import Correlated

@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gbndsl.core.arrays import Floats, Ints, equal_within_rounding
-from gbndsl.inference.exact.cliques import Cliques
-from gbndsl.inference.exact.polynomials import Inapplicable, widened
 from gbndsl.inference.mixed.configurations import Scope
+from gbndsl.inference.mixed.exact.cliques import Cliques
+from gbndsl.inference.mixed.exact.polynomials import Inapplicable, widened
 
 _NEGLIGIBLE = 1e-60
 _MOST_ATOMS, _MOST_WORK = 2**22, 2**29

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from gbndsl.compiler.loader import load_text, valid
-from gbndsl.inference.exact import routes
+from gbndsl.inference import routes
 from gbndsl.inference.mixed import engine
 from gbndsl.model import NO_EVIDENCE, Evidence
 from gbndsl.model.evidence import Threshold

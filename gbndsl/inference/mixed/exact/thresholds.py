@@ -9,8 +9,8 @@ from typing import cast
 import numpy as np
 
 from gbndsl.core.arrays import Ints
-from gbndsl.inference.exact.polynomials import Inapplicable
-from gbndsl.inference.exact.reduction import cut_at, replaced
+from gbndsl.inference.mixed.exact.polynomials import Inapplicable
+from gbndsl.inference.mixed.exact.reduction import cut_at, replaced
 from gbndsl.model import Evidence, Model, formulas
 from gbndsl.model.distributions import THRESHOLD
 from gbndsl.model.evidence import (

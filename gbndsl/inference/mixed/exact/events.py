@@ -9,11 +9,11 @@ from itertools import product
 import numpy as np
 
 from gbndsl.core.arrays import Ints, indices
-from gbndsl.inference.exact.polynomials import Inapplicable
-from gbndsl.inference.exact.reduction import cut_at, without
-from gbndsl.inference.exact.sums import Sums
-from gbndsl.inference.exact.tails import ACCEPTED, Bounded, End, SumDistribution
 from gbndsl.inference.gaussian import tails
+from gbndsl.inference.mixed.exact.polynomials import Inapplicable
+from gbndsl.inference.mixed.exact.reduction import cut_at, without
+from gbndsl.inference.mixed.exact.sums import Sums
+from gbndsl.inference.mixed.exact.tails import ACCEPTED, Bounded, End, SumDistribution
 from gbndsl.inference.mixed.posterior import posterior_of
 from gbndsl.model import Evidence, Model
 from gbndsl.model.evidence import Event, holds, nodes_in, nodes_of
