@@ -94,7 +94,20 @@ def redefined_nodes(difference: Difference) -> Ints:
         comparison = _Comparison(difference)
         for at in rest.tolist():
             changed[at] = not comparison.agree(after.names[nodes[at]], bool(is_rewired[at]))
+    if (doubtful := changed & is_general).any():
+        changed[doubtful] = ~_agree_written_out(difference, nodes[doubtful])
     return nodes[changed]
+
+
+def _agree_written_out(difference: Difference, nodes: Ints) -> Bools:
+    """With the definitions that only one version has, such as a new subtotal, in their places."""
+    from gbndsl.model.normal_forms import definition_forms, text_of
+
+    before, after = difference.with_all_states
+    old = definition_forms(before, difference.formerly[nodes].tolist(), difference.now < 0)
+    new = definition_forms(after, nodes.tolist(), difference.formerly < 0)
+    names = [after.names[node] for node in nodes.tolist()]
+    return np.array([x in old and x in new and text_of(old[x]) == text_of(new[x]) for x in names])
 
 
 class _Comparison:

@@ -6,13 +6,13 @@ Equal forms are one function, to 14 digits. Different forms may be too, but coun
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
 from typing import TypeAlias
 
 import numpy as np
 
-from gbndsl.core.arrays import EPSILON
+from gbndsl.core.arrays import EPSILON, Bools
 from gbndsl.model.formulas import (
     OPERATORS,
     Chain,
@@ -29,18 +29,22 @@ Polynomial: TypeAlias = dict[tuple[str, ...], float]
 """Each product of factors, in order, with its coefficient. A factor is known by its text."""
 
 _MOST_TERMS, _HIGHEST_POWER = 4096, 4
+_MOST_ROWS, _LONGEST_TEXT = 256, 1_000_000
 
 
-def forms_of(model: Model, node: GeneralNode) -> list[Polynomial]:
-    """Of each argument. States are known by position, so two networks must have the same ones."""
+def forms_of(
+    model: Model, node: GeneralNode, known: Mapping[str, Polynomial] | None = None
+) -> list[Polynomial]:
+    """Of each argument. States are known by position, so two networks must have the same ones.
+
+    The `known` nodes give way to their own forms.
+    """
 
     def form(part: Formula) -> Polynomial:
         if isinstance(part, NodeValue):
-            return {(repr(part.names[0]),): 1.0}
+            return _node(part.names[0], known or {})
         if isinstance(part, InState):
-            if part.state == 1 and model.cardinalities[model.index[part.node]] == 2:
-                return _complement(form(part._replace(state=0)))
-            return {(f"{part.node!r}={part.state}",): 1.0}
+            return _state(model, model.index[part.node], part.state, known or {})
         if isinstance(part, Operation):
             return _applied(part.operator, list(map(form, part.operands)))
         if not isinstance(part, Chain):
@@ -56,6 +60,53 @@ def forms_of(model: Model, node: GeneralNode) -> list[Polynomial]:
         return first
 
     return list(map(form, node.arguments))
+
+
+def _node(name: str, known: Mapping[str, Polynomial]) -> Polynomial:
+    return known.get(name, {(repr(name),): 1.0})
+
+
+def _state(model: Model, node: int, state: int, known: Mapping[str, Polynomial]) -> Polynomial:
+    if state == 1 and model.cardinalities[node] == 2:
+        return _complement(_state(model, node, 0, known))
+    return known.get(model.names[node], {(f"{model.names[node]!r}={state}",): 1.0})
+
+
+def definition_forms(model: Model, nodes: Sequence[int], opened: Bools) -> dict[str, Polynomial]:
+    """Of these definitions, with the `opened` ones written out in them; a threshold's is its event.
+
+    Those that are too large, or are events on discrete nodes alone, have none.
+    """
+    found: dict[str, Polynomial] = {}
+    known: dict[str, Polynomial] = {}
+    wanted = model.dag.ancestors(list(nodes)) & model.definitions & opened
+    wanted[list(nodes)] = model.definitions[list(nodes)]
+    for node in model.dag.order[wanted[model.dag.order]].tolist():
+        own, form = model.general.get(node), None
+        if own and len(own.arguments) == 1:
+            (form,) = forms_of(model, own, known)
+        elif not model.is_discrete[node]:
+            form = _linear(model, node, known)
+        if form is not None and len(text_of(form)) <= _LONGEST_TEXT:
+            found[model.names[node]] = form
+            known |= {model.names[node]: form} if opened[node] else {}
+    return found
+
+
+def _linear(model: Model, node: int, known: Mapping[str, Polynomial]) -> Polynomial | None:
+    local, block = int(model.local[node]), model.gaussian
+    switches, intercepts, coefficients, _ = model.numbers_of(local)
+    intercepts = intercepts if switches else block.intercepts[local, ...]
+    if intercepts.size > _MOST_ROWS:
+        return None
+    parents = [_node(block.names[x], known) for x in block.dag.parents_of(local).tolist()]
+    rows = []
+    for row in np.ndindex(intercepts.shape):
+        terms = zip([intercepts[row], *coefficients[row]], [_constant(1.0), *parents], strict=True)
+        pairs = zip(model.discrete_nodes[list(switches)].tolist(), row, strict=True)
+        states = (_state(model, *each, known) for each in pairs)
+        rows.append((1.0, reduce(_product, states, _sum(terms))))
+    return _sum(rows)
 
 
 def text_of(form: Polynomial) -> str:

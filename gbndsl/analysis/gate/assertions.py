@@ -18,7 +18,7 @@ from gbndsl.compiler.checker import with_network
 from gbndsl.compiler.program import Calculation, Program, Question, Request
 from gbndsl.compiler.restatement import dropped_assertions
 from gbndsl.core.arrays import indices
-from gbndsl.core.diagnostics import Diagnostic, GbnError
+from gbndsl.core.diagnostics import Diagnostic, GbnError, Intractable
 from gbndsl.core.effort import effort
 from gbndsl.core.names import spell, spell_list, spell_state
 from gbndsl.model import Model, Result
@@ -80,7 +80,12 @@ def version_assertions(versions: Versions) -> tuple[list[Result], list[Diagnosti
             continue
         side = _Side(stated)
         if not stated.is_old:
-            found = [_evaluate(side, question) for question in questions]
+            found = []
+            for question in questions:
+                try:
+                    found.append(_evaluate(side, question))
+                except Intractable as error:  # no mistake in the file, so it can be accepted
+                    errors += error.diagnostics
             if stated.other is not versions.before:
                 found = [each._replace(notes=(*each.notes, _FROM_ELSEWHERE)) for each in found]
             current += found

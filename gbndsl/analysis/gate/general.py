@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator, Sequence
 
 import numpy as np
 
@@ -37,6 +37,29 @@ def general_changes(versions: Versions) -> Iterator[Change]:
             place = own.spans[at] if own.spans else span
             yield Change(own.distribution.keys[at], spell(name), name, *values, place, row=at)
     yield from _correlation_changes(versions)
+    yield from _mark_changes(versions)
+
+
+def _mark_changes(versions: Versions) -> Iterator[Change]:
+    """A `fixed` mark on an argument or a correlation that both versions have."""
+
+    def marks(model: Model, names: Sequence[str]) -> dict[tuple[str, ...], bool]:
+        found: dict[tuple[str, ...], bool] = {}
+        for node, own in model.general.items():
+            for key, formula in zip(own.distribution.keys, own.arguments, strict=True):
+                if (numbers := numbers_in(formula)) and not own.distribution.is_definition:
+                    found[key, names[node]] = numbers <= own.fixed
+        for group in model.correlations:
+            for pair, (_, number) in pairs_of([group]).items():
+                found["correlation", *sorted(names[x] for x in pair)] = number in group.fixed
+        return found
+
+    after, places = versions.after, versions.new.places
+    old, new = marks(versions.old.model, versions.before.names), marks(after, after.names)
+    for key, *names in (each for each in new if old.get(each, new[each]) != new[each]):
+        kind = "fixed mark added" if new[key, *names] else "fixed mark removed"
+        span = places.node(after.index[names[0]]) if places else None
+        yield Change(kind, f"{key} {', '.join(map(spell, names))}", names[0], span=span)
 
 
 def spell_distribution(model: Model, node: int) -> str:

@@ -41,10 +41,8 @@ def moved_marginals(versions: Versions, changes: Iterable[Change]) -> Table:
     chosen = np.flatnonzero(after.dag.descendants(sources)[versions.shared_nodes[1]])
     if versions.before.is_general or after.is_general:
         ours = versions.shared_nodes[1][chosen]
-        is_inner = np.isin(ours, after.dag.parents) & ~np.isin(ours, sources)
-        ranked = _sampled(
-            versions, np.sort(ours[np.argsort(is_inner, kind="stable")[:_MOST_SAMPLED]])
-        )
+        ranks = np.isin(ours, after.dag.parents) * (2 - np.isin(ours, sources))  # outputs first
+        ranked = _sampled(versions, np.sort(ours[np.argsort(ranks, kind="stable")[:_MOST_SAMPLED]]))
     else:
         ranked = _rows(*_likeliest(versions, chosen), _MOST_SHOWN)
     ranked.sort(key=lambda pair: -pair[0])

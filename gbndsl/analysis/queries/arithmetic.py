@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, cast
 import numpy as np
 
 from gbndsl.compiler.program import Assertion, Calculation, Question, Request
-from gbndsl.core.diagnostics import GbnError, Span
+from gbndsl.core.diagnostics import GbnError, Intractable, Span
 from gbndsl.core.effort import growing
 from gbndsl.model import Result
 from gbndsl.model.estimates import Estimate, Number, combined, show_estimate
@@ -55,7 +55,7 @@ def decided(
         if not result.draws:
             break
     after = f" after {result.draws:,} draws" if result.draws else ""
-    raise GbnError(
+    raise Intractable(
         f"this is undecided{after}: the value is {show_estimate(value, doubt)}, "
         f"and the limit is {cast(float, own.limit):.6g}",
         span,

@@ -86,7 +86,7 @@ class NodeSum:
         error = self.error * (self.error > _NEGLIGIBLE * value + _ROUNDING)
         if not (error or whole.draws or whole.unseen):
             return Divergence(value, shares.value, tuple(self.notes))
-        whole = whole._replace(value=value, unseen=whole.unseen + error)
+        whole = whole._replace(value=value, unseen=whole.unseen + error + _NEGLIGIBLE * value)
         errors = {node: float(shares.at(node).error) for node in owners.tolist()}
         return Divergence(value, shares.value, tuple(self.notes), 0.0, whole, errors)
 

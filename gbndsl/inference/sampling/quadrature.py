@@ -50,6 +50,11 @@ def is_singular(old: Law, new: Law) -> Any:
 @np.errstate(all="ignore")
 def closed_kl(old: Law, new: Law) -> Any:
     """None if there is no closed form."""
+    if {type(old), type(new)} == {laws.Uniform, laws.Beta}:
+        old, new = (
+            laws.Beta(x.location, x.scale, 1.0, 1.0) if isinstance(x, laws.Uniform) else x
+            for x in (old, new)
+        )
     if (found := old.kl(new)) is None:
         return None
     found = np.where(is_point(old) & is_point(new), 0.0, found)

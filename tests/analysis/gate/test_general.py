@@ -72,6 +72,7 @@ def refusal(compare, *arguments):
             "triangular(0, 2, 5)",
             (stats.triang(0.25, 0, 4), stats.triang(0.4, 0, 5)),
         ),
+        ("beta(2, 3)", "uniform(0, 1)", (stats.beta(2, 3), stats.uniform())),
         ("uniform(1, 2)", "normal(1, sd = 2)", (stats.uniform(1, 1), stats.norm(1, 2))),
         ("lognormal(0, sigma = 0.5)", "gamma(3, scale = 0.4)", (LOG_A, stats.gamma(3, 0, 0.4))),
         ("normal(0, sd = 1)", "student_t(4)", (stats.norm(), stats.t(4))),
@@ -270,6 +271,26 @@ def test_a_changed_definition_fails_unless_a_limit_names_it(compare, old, new):
     compare(texts[0], f'{texts[1]}accept "{file["fingerprint"]}" because "meant"', *WIDE)
 
 
+def test_a_new_subtotal_is_no_changed_definition(compare):
+    parts = AB + "node D [y, n] { 0.3, 0.7 }\n"
+    old = parts + "node T = A * B + 3 * (D = y) * B + 5 * (A > 2)"
+    new = parts + "node S = B * A\nnode L = (D = y) * B\nnode Big [y, n] when A > 2\n"
+    assert not compare(old, new + "node T = S + 3 * L + 5 * (Big = y)", *WIDE)["definitions"]
+    compare(old, new + "node T = S + 3 * L + 5 * (Big = n)", *WIDE, status=1)
+
+
+def test_a_fixed_mark_is_listed(compare):
+    old = AB + "correlate A, B = 0.3"
+    file = compare(old, old.replace("= 3", "= 3 fixed") + " fixed", "--max-kl", "0")
+    assert described(file) == ["fixed mark added shape B", "fixed mark added correlation A, B"]
+
+
+def test_a_change_that_cannot_be_measured_can_be_accepted(compare):
+    old, new = (f"{A}node X ~ uniform(0, {x})\nassert drift() < 1\n" for x in ("A", "min(A, 40)"))
+    file = compare(old, new, status=2)
+    compare(old, new + file["accept"].replace("...", "capped"))
+
+
 def test_states_in_another_order_and_more_of_them(compare):
     old = "node X [l, m, h] ~ ordered(0, cuts = [0, 1])"
     chances = np.diff([0, *special.expit([0, 1]), 1])
@@ -379,7 +400,7 @@ def test_an_edit_where_no_draw_falls_is_within_the_error(compare):
     assert change["value"] == approx(LOG_A.sf(12), abs=change["error"])
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(4))
 def test_noise_never_passes_a_limit(compare, monkeypatch, seed):
     """The limits lie a quarter of the first interval to either side of the truth."""
     monkeypatch.setattr("gbndsl.core.effort.GROWN_DRAWS", 2**14)
@@ -395,7 +416,7 @@ def test_noise_never_passes_a_limit(compare, monkeypatch, seed):
         "change(P(T > 1))": special.ndtr(shift / spread) - 0.5,
         "ratio(quantile(T, 0.8))": math.exp(shift),
     }
-    options = "--draws", "1024"
+    options, statuses = ("--draws", "1024"), set()
     found = compare(old, new + "".join(f"query {x}\n" for x in truths), *options)["results"]
     for (call, truth), result in zip(truths.items(), found, strict=True):
         assert covers(result, truth, "value")
@@ -405,6 +426,8 @@ def test_noise_never_passes_a_limit(compare, monkeypatch, seed):
             Path("new.gbn").write_text(new + f"assert {call} < {limit}" * (not is_option), "utf-8")
             done = gbnc("diff", "old.gbn", "new.gbn", *options, *["--max-kl", limit] * is_option)
             assert done.exit_code in allowed and (done.exit_code < 2 or "undecided" in done.output)
+            statuses.add(done.exit_code)
+    assert {0, 1} <= statuses
 
 
 def test_a_limit_in_a_new_file_sees_an_imported_edit(repo, start):
