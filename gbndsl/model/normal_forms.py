@@ -102,7 +102,11 @@ def _linear(model: Model, node: int, known: Mapping[str, Polynomial]) -> Polynom
     parents = [_node(block.names[x], known) for x in block.dag.parents_of(local).tolist()]
     rows = []
     for row in np.ndindex(intercepts.shape):
-        terms = zip([intercepts[row], *coefficients[row]], [_constant(1.0), *parents], strict=True)
+        terms = zip(
+            [float(intercepts[row]), *coefficients[row].tolist()],
+            [_constant(1.0), *parents],
+            strict=True,
+        )
         pairs = zip(model.discrete_nodes[list(switches)].tolist(), row, strict=True)
         states = (_state(model, *each, known) for each in pairs)
         rows.append((1.0, reduce(_product, states, _sum(terms))))

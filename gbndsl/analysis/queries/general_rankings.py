@@ -12,9 +12,8 @@ from gbndsl.analysis.queries import posteriors
 from gbndsl.analysis.queries.context import Context
 from gbndsl.core.arrays import indices
 from gbndsl.core.effort import effort
-from gbndsl.inference import inference_for
+from gbndsl.inference import finite_differences, inference_for
 from gbndsl.inference.relevance import Part
-from gbndsl.inference.sampling import sensitivity as sampled
 from gbndsl.inference.sampling.answers import weights_of
 from gbndsl.inference.sampling.engine import Sampler
 from gbndsl.inference.sampling.smoothness import moves_smoothly
@@ -65,7 +64,7 @@ def with_whole_kl(context: Context, ranking: Ranking) -> tuple[Ranking, list[Est
             moved = shared.values_with({number: suggested})
             edited = None if shared.fault(moved) else shared.model_at(moved)
         else:
-            edited = sampled.with_entry(numbering, values, int(positions[at]), suggested)
+            edited = finite_differences.with_entry(numbering, values, int(positions[at]), suggested)
         found = edited and inference_for(model).kl(edited)
         costs.append((found.estimate or found.value) if found else math.nan)
     key = np.array(list(map(value_of, costs)))
@@ -84,7 +83,7 @@ def sensitivity(context: Context, target: int | Quantity, fixed_note: str) -> Re
     first, name = next(iter(quantities.values())), model.names[nodes[0]]
     is_moment = isinstance(first, Moment) and first.statistic != "quantile"
     shared, asked = context.shared() if context.shared else (None, ())
-    listing = sampled.Parameters(model, nodes, evidence)
+    listing = finite_differences.Parameters(model, nodes, evidence)
     every = chain(
         listing.numbers(shared, asked) if shared else (),
         listing.cells(),
@@ -103,8 +102,8 @@ def sensitivity(context: Context, target: int | Quantity, fixed_note: str) -> Re
     with effort(sources=frozenset(compress(model.names, listing.relevant))):
         base = answer(model)
         for each in parameters:
-            step = sampled.natural_step(model, each, evidence)
-            if (slopes := sampled.derivatives(each, step, answer, base)) is None:
+            step = finite_differences.natural_step(model, each, evidence)
+            if (slopes := finite_differences.derivatives(each, step, answer, base)) is None:
                 listing.left_out.setdefault("they cannot move alone", []).append(each.label)
             elif any(slope.value or slope.draws for slope in slopes):
                 rows.append((each, step, slopes))
