@@ -44,12 +44,16 @@ class _Equations(NamedTuple):
 class Likelihood:
     """Of one set of cases, in networks that differ only in their numbers.
 
-    `variances`, by Gaussian node, stand in the information for any that are 0.
+    `variances`, by Gaussian node, stand in the information for any that are 0. A coefficient b
+    moves about its parent's origin o, with `c + b o` held, so that large means cost no digits.
     """
 
-    def __init__(self, numbering: EntryNumbering, data: DataSet, variances: Floats) -> None:
+    def __init__(
+        self, numbering: EntryNumbering, data: DataSet, origins: Floats, variances: Floats
+    ) -> None:
         model, dag = numbering.model, numbering.model.gaussian.dag
         self._numbering, self._data, self._variances = numbering, data, variances
+        self._origins = origins
         starts, counts = numbering.starts, numbering.row_counts[model.gaussian_nodes]
         degrees, groups = np.diff(dag.starts), []
         for degree in np.unique(degrees).tolist():
@@ -81,7 +85,7 @@ class Likelihood:
     def at(self, model: Model, entries: Floats) -> Score:
         """`entries` are the network's own. Impossible cases give -inf, or raise a `GbnError`."""
         block = model.gaussian
-        maps = [_to_residuals(block, each, entries) for each in self._groups]
+        maps = [_to_residuals(block, each, entries, self._origins) for each in self._groups]
         is_chain = model.switches and self._data.row_count == 1
         value, counts, moments = (self._of_case if is_chain else self._of_rows)(model, maps)
         gradient, cases = np.zeros((2, len(entries)))
@@ -180,15 +184,19 @@ class Likelihood:
             passed = -gradient[first] if block.by_mean[node] else by_mean[node]
             gradient[first] += by_mean[node]
             if not block.by_mean[node]:
-                gradient[first + 2 : first + 2 + len(parents)] += passed * block.means[parents]
+                levers = block.means[parents] - self._origins[parents]
+                gradient[first + 2 : first + 2 + len(parents)] += passed * levers
             by_mean[parents] += passed * block.coefficients[dag.arcs_into(node)]
 
 
-def _to_residuals(block: GaussianBlock, equations: _Equations, entries: Floats) -> Floats:
-    """Matrices that take (1, x, y) to (1, x, r), with x centred for a node declared by its mean."""
+def _to_residuals(
+    block: GaussianBlock, equations: _Equations, entries: Floats, origins: Floats
+) -> Floats:
+    """Matrices that take (1, x, y) to (1, x - o, r). For a node declared by its mean, o is E[x]."""
     families, positions, _ = equations
     maps = np.tile(np.eye(positions.shape[1]), (len(families), 1, 1))
     maps[:, -1, :-1] = -entries[positions[:, :-1]]
+    maps[:, 1:-1, 0] = -origins[families[:, :-1]]
     if families.shape[1] > 1 and (held := block.by_mean[families[:, -1]]).any():
         maps[held, 1:-1, 0] = -block.means[families[held, :-1]]
         maps[held, -1, 0] = -block.intercepts[families[held, -1]]

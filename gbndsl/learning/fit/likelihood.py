@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 from scipy import sparse
 
-from gbndsl.core.arrays import Bools, Floats
+from gbndsl.core.arrays import ROUNDING, Bools, Floats
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.inference.scores import Likelihood, Score
 from gbndsl.learning.fit.estimates import Estimates, label_of
@@ -32,7 +32,7 @@ class MaximumLikelihood:
         self, unknowns: Unknowns, data: DataSet, typical: Typical, pseudo_counts: Floats
     ) -> None:
         self._unknowns, self._data, self._typical = unknowns, data, typical
-        self._likelihood = Likelihood(unknowns.numbering, data, typical.variances)
+        self._likelihood = Likelihood(unknowns.numbering, data, typical.means, typical.variances)
         self._imagined = np.flatnonzero(pseudo_counts)
         self._pseudo_counts = pseudo_counts[self._imagined]
         self._failure: GbnError | None = None
@@ -43,7 +43,7 @@ class MaximumLikelihood:
                 "spread is above 0",
                 unknowns.nodes < 0,
             )
-        self._valid = valid
+        self._valid = unknowns.centre(typical.centring, typical.scales, valid)
 
     def unreached(self) -> Bools:
         """The entries that no case can use."""
@@ -64,8 +64,11 @@ class MaximumLikelihood:
         hidden = tables[~unknowns.numbering.model.definitions[tables]].tolist()
         scatter = any(absent(data.columns[node]).all() for node in hidden)
         found = starts(unknowns, self._typical, self._valid, scatter)
-        if not np.isnan(given := written[unknowns.free]).all():
-            found.insert(0, np.where(np.isnan(given), found[0], given))
+        if not np.isnan(written[unknowns.free]).all():
+            given = unknowns.coordinates(
+                np.where(np.isnan(written), unknowns.numbers(found[0]), written)
+            )
+            found.insert(0, np.where(np.isnan(written[unknowns.free]), found[0], given))
         if not (points := list(filter(None, map(self._point, found)))):
             raise self._failure or GbnError(
                 "the data is impossible, whatever the numbers that are fitted",
@@ -103,7 +106,9 @@ class MaximumLikelihood:
         entries = unknowns.values(self.numbers)
         assert entries is not None
         self.entries: Floats = entries + 0.0
-        self.errors: Floats = np.linalg.norm(np.asarray(unknowns.basis @ spread), axis=1)
+        self.errors: Floats = np.linalg.norm(
+            np.asarray(unknowns.tangent(self.numbers) @ spread), axis=1
+        )
         self.errors[(self.errors == 0) & ~self.is_decided] = np.nan
 
     def estimates(self) -> Estimates:
@@ -172,7 +177,10 @@ class MaximumLikelihood:
         if not (np.isfinite(gradient).all() and np.isfinite(score.information).all()):
             return None
         bounds = cache(lambda: self._unknowns.bounds(entries))
-        return Point(free, score.value, gradient, metric, bounds)
+        rows, columns = self._likelihood.cells
+        sizes = (abs(self._unknowns.centring) @ np.abs(entries.values))[rows]
+        noise = ROUNDING * math.sqrt((score.information * sizes**2)[rows == columns].sum())
+        return Point(free, score.value, gradient, metric, bounds, min(noise, _SLIGHT))
 
     def _difference(self, free: Floats, at: int, information: float) -> float:
         """A derivative that the score lacks, by a central difference."""

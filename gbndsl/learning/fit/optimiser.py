@@ -32,7 +32,7 @@ class Point(NamedTuple):
 
     `metric` gives a positive semidefinite matrix of the size of the negative Hessian, such as the
     information of complete data. `bounds` gives a row `d ln q / d at` for each quantity q that
-    must not fall below 0.
+    must not fall below 0. `noise` is the rounding of the value, and of the gradient in the metric.
     """
 
     at: Floats
@@ -40,6 +40,7 @@ class Point(NamedTuple):
     gradient: Floats
     metric: Callable[[], Floats]
     bounds: Callable[[], Floats]
+    noise: float = 0.0
 
 
 Objective: TypeAlias = Callable[[Floats], Point | None]
@@ -147,16 +148,17 @@ class Search:
             measured, metric = self.point, self.point.metric()
             root, flat = _inverse_root(metric)
             values, axes = self._curvature(root)
-            spread = axes / np.sqrt(np.maximum(np.abs(values), _FLAT))
+            is_flat = np.array(list(map(self._is_flat, values, axes.T)), dtype=np.bool_)
+            spread = axes / np.sqrt(np.maximum(np.abs(values), _FLAT * is_flat))
             self._inverse = spread @ spread.T
             gain = self._climb(10, _FINE)
             self._steps += 1
             allowed = _STALLED if values.min(initial=1) < _WEAK else _UNMOVED
-            if self.point.value - measured.value > allowed or len(self._reached):
+            if self.point.value - measured.value > allowed + measured.noise or len(self._reached):
                 continue
             if values.min(initial=0) < -_FLAT and self._leave_saddle(spread[:, 0]):
                 continue
-            flat = np.column_stack([flat, axes[:, values <= _FLAT]])
+            flat = np.column_stack([flat, axes[:, is_flat]])
             if flat.size:
                 raise NoMaximum(_involved(flat, metric), values.min(initial=0) > -_WEAK)
             if gain > _STALLED:
@@ -198,7 +200,7 @@ class Search:
     def _line_search(self, step: Floats) -> bool:
         """Back off until the value rises, or go on while the slope has hardly fallen."""
         start, size, found = self.point, 1.0, None
-        slope, rounding = float(start.gradient @ step), 1e-13 * (1 + abs(start.value))
+        slope, rounding = float(start.gradient @ step), 1e-13 * (1 + abs(start.value)) + start.noise
         for attempt in range(40):
             found = self._objective(start.at + size * step)
             if found and found.value - start.value >= 1e-4 * size * slope - rounding:
@@ -223,13 +225,24 @@ class Search:
         start, root = self.point, _inverse_root(self.point.metric())[0]
         for row in self._reached:
             move, values = root @ (row @ root), [start.value]
-            for share in (0.9, 0.1, 1e-3):
+            for share in (0.9, 0.3, 0.1, 0.03, 0.01, 1e-3, 1e-6):
                 if found := self._objective(start.at + (share - 1) * move / (row @ move)):
                     values.append(found.value)
-            if self._at_bound == _AT_BOUND and max(values) - values[-1] > _ROUGH:
+            if self._at_bound > _STALLED and max(values) - values[-1] > _STALLED + start.noise:
                 self._at_bound /= 30
                 return False
         return True
+
+    def _is_flat(self, curvature: float, axis: Floats) -> bool:
+        """Near a bound the metric dwarfs a true curvature. The values then bear it out."""
+        start = self.point
+        if 0 < curvature <= _FLAT and (rate := np.abs(start.bounds() @ axis).max(initial=0)):
+            step = 0.3 / rate
+            ends = [self._objective(start.at + side * step * axis) for side in (1, -1)]
+            fall = sum(start.value - end.value if end else math.inf for end in ends)
+            if fall > _FINE * (1 + abs(start.value)) + start.noise:
+                return bool(abs(curvature * step**2 / fall - 1) > 0.1)
+        return curvature <= _FLAT
 
     def _leave_saddle(self, axis: Floats) -> bool:
         for size in (1.0, -1.0, 0.1, -0.1, 0.01, -0.01):
@@ -244,12 +257,15 @@ class Search:
 
         It comes from differences of the gradient: central ones where it is too weak for others.
         """
-        changes = [self._change(axis, 1e-4) for axis in root.T]
+        size = max(1e-4, math.sqrt(self.point.noise))
+        changes = [self._change(axis, size) for axis in root.T]
         values, turn = _eigen(np.reshape(changes, root.T.shape) @ root)
         axes, weak = root @ turn, values < _WEAK
         if weak.any():
             own = axes[:, weak]
-            changes = [(self._change(x, 1e-3) + self._change(x, -1e-3)) / 2 for x in own.T]
+            changes = [
+                (self._change(x, 10 * size) + self._change(x, -10 * size)) / 2 for x in own.T
+            ]
             values[weak], turn = _eigen(np.array(changes) @ own)
             axes[:, weak] = own @ turn
         return values, axes

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from gbndsl.core.arrays import Floats, Ints
 from gbndsl.learning.fit.optimiser import Point, Search
@@ -23,12 +24,15 @@ _SCATTERED = 5
 class Typical(NamedTuple):
     """Entries that give each node about its moments in the data, and how far each might be off.
 
-    For a probability or a spread, that is in its logarithm. `variances` are by Gaussian node.
+    For a probability or a spread, that is in its logarithm. `means` and `variances` are by
+    Gaussian node. `centring` takes each intercept c to `c + b' means`, and keeps other entries.
     """
 
     entries: Floats
     scales: Floats
+    means: Floats
     variances: Floats
+    centring: sparse.csr_array
 
 
 def typical_entries(numbering: EntryNumbering, data: DataSet, known: Floats) -> Typical:
@@ -42,17 +46,22 @@ def typical_entries(numbering: EntryNumbering, data: DataSet, known: Floats) -> 
     # Not 0, which for an unseen parent is a saddle.
     entries[at] = np.where(np.isnan(known[at]), scales[at] / numbering.widths[nodes[at]], known[at])
     firsts = at - (at - numbering.starts[nodes[at]]) % numbering.widths[nodes[at]]
-    inherited = np.bincount(firsts, entries[at] * means[parents], len(known))
+    origins = means[parents] * (kinds[firsts] == Kind.INTERCEPT)
+    levers = sparse.csr_array((origins, (firsts, at)), shape=(len(known),) * 2)
     at = np.flatnonzero(np.isin(kinds, [Kind.MEAN, Kind.INTERCEPT]))
-    entries[at] = means[nodes[at]] - inherited[at] * (kinds[at] == Kind.INTERCEPT)
+    entries[at] = means[nodes[at]] - (levers @ entries)[at]
     scales[at] = sds[nodes[at]]
     for kind, power in ((Kind.SD, 1), (Kind.VARIANCE, 2)):
         entries[kinds == kind] = (0.7 * sds[nodes[kinds == kind]]) ** power
-    return Typical(entries, scales, sds[model.gaussian_nodes] ** 2)
+    own, centring = model.gaussian_nodes, sparse.csr_array(sparse.eye(len(known)) + levers)
+    return Typical(entries, scales, means[own], sds[own] ** 2, centring)
 
 
 def _moments(numbering: EntryNumbering, data: DataSet, known: Floats) -> tuple[Floats, Floats]:
-    """Means and sds: of a column, or in one case of a series. An unseen node takes a child's."""
+    """Means and sds: of a column, or in one case of a series. An unseen node takes a child's.
+
+    A child whose location is free says nothing of its mean.
+    """
     model = numbering.model
     means, sds = np.full((2, len(model)), np.nan)
     for nodes in _alike(model, data):
@@ -64,11 +73,12 @@ def _moments(numbering: EntryNumbering, data: DataSet, known: Floats) -> tuple[F
     for local in dag.order[::-1].tolist() if np.isnan(sds[whole]).any() else ():
         child, first = whole[local], numbering.starts[whole[local]]
         for at, parent in enumerate(dag.parents_of(local).tolist()):
+            slope = known[first + 2 + at] if abs(known[first + 2 + at]) > 0 else 1.0
+            if np.isnan(means[whole[parent]]):
+                means[whole[parent]] = (means[child] - known[first]) / slope
             if np.isnan(sds[whole[parent]]):
-                slope = known[first + 2 + at]
-                slope = slope if abs(slope) > 0 else 1.0
-                means[whole[parent]] = means[child] / slope
                 sds[whole[parent]] = sds[child] / abs(slope)
+    means[whole] = np.where(np.isnan(means[whole]), known[numbering.starts[whole]], means[whole])
     seen = sds[~np.isnan(sds)]
     return np.nan_to_num(means), np.nan_to_num(sds, nan=float(np.median(seen)) if len(seen) else 1)
 
@@ -111,7 +121,7 @@ def starts(unknowns: Unknowns, typical: Typical, valid: Floats, scatter: bool) -
     def misses(entries: Entries) -> tuple[Floats, Floats]:
         """In units of the scales, and their derivatives by the entries."""
         values = np.where(is_bounded & (entries.values == 0), typical.entries, entries.values)
-        linear = (values - typical.entries) / typical.scales
+        linear = unknowns.centring @ (values - typical.entries) / typical.scales
         found = np.where(is_bounded, np.log(values / typical.entries), linear)
         return found, 1 / np.where(is_bounded, values, typical.scales)
 

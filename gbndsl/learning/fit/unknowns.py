@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from gbndsl.model import Model
 
 _CANCELLED = 1e-9
+_FAR = 10.0  # sds between a parent's mean and 0
 
 
 class PlainNumbers(NamedTuple):
@@ -27,7 +28,10 @@ class PlainNumbers(NamedTuple):
 
 
 class Entries(NamedTuple):
-    """Every entry of a network, and its derivatives by the free coordinates."""
+    """Every entry of a network, and its derivatives by the free coordinates.
+
+    An intercept's derivatives are those of `c + b' o`, at the origins o given to `Unknowns.centre`.
+    """
 
     values: Floats
     jacobian: sparse.csr_array
@@ -37,7 +41,7 @@ class Unknowns:
     """Some shared numbers, then some plain ones. Other entries stay as `base` has them.
 
     Rows of probabilities must sum to 1, so some of these numbers follow from the others, which are
-    the free coordinates: `numbers = offset + basis free`.
+    the free coordinates: `numbers = offset + basis free`, but for those that `centre` changes.
     """
 
     def __init__(
@@ -65,6 +69,9 @@ class Unknowns:
         self._row_sums = sparse.csr_array((np.ones(len(at)), (rows[at], at)), shape=shape)
         self._offset, self.basis = np.zeros(self.count), sparse.csr_array(sparse.eye(self.count))
         self.free: Ints = np.arange(self.count)
+        self.centring = sparse.csr_array(sparse.eye(len(base)))
+        self._follows: Bools = np.zeros(self.count, dtype=np.bool_)
+        self._levels, self._idle = self.centring[:0], np.eye(0)
 
     def of_entries(self, shared: Floats, entries: Floats) -> Floats:
         """The numbers, from values of all the shared numbers and all the entries."""
@@ -83,7 +90,53 @@ class Unknowns:
         return np.append(np.full(len(self.chosen), -1), self.entries.nodes[self._firsts])
 
     def numbers(self, free: Floats) -> Floats:
+        if (follows := self._follows[self.free]).any():
+            values, slopes = self._entries(self._offset + self.basis @ (free * ~follows))
+            gaps, free = free[follows] - self._levels @ values, free.copy()
+            free[follows] = self._solved((self._levels @ slopes @ self.basis).toarray(), gaps)
         return np.asarray(self._offset + self.basis @ free)
+
+    def coordinates(self, numbers: Floats) -> Floats:
+        found = numbers.copy()
+        levels = self._levels @ self._entries(numbers)[0]
+        found[self._follows] = levels + self._idle @ numbers[self._follows]
+        return found[self.free]
+
+    def tangent(self, numbers: Floats) -> sparse.csr_array:
+        """d numbers / d free."""
+        if not (follows := self._follows[self.free]).any():
+            return self.basis
+        slopes = (self._levels @ self._entries(numbers)[1] @ self.basis).toarray()
+        turn = np.eye(len(follows))
+        turn[follows] = self._solved(slopes, turn[follows] - slopes * ~follows)
+        return self.basis @ sparse.csr_array(turn)
+
+    def centre(self, centring: sparse.csr_array, scales: Floats, free: Floats) -> Floats:
+        """Change coordinates, so that a slope turns about its parent's mean. Returns these ones.
+
+        Otherwise it is collinear with its intercept, by (mean / sd)^2. The numbers p that feed only
+        locations, linearly, get the coordinates `S+ centring entries + (I - S+ S) p`, where S has
+        the centred entries' derivatives by p, and S+ is its weighted pseudoinverse.
+        """
+        self.centring, numbers = centring, self.numbers(free)
+        slopes = self._entries(numbers)[1]
+        is_location = np.isin(self.entries.kinds, [Kind.MEAN, Kind.INTERCEPT])
+        is_far = abs(centring) @ scales > _FAR * scales
+        follows = (abs(slopes).T @ ~is_location == 0) & (abs(slopes).T @ is_far > 0)
+        follows &= abs(self._entries(numbers * ~follows)[1] - slopes).sum(axis=0) == 0
+        own = sparse.csr_array(slopes[:, follows] / scales[:, None])
+        gram = (own.T @ own).toarray()
+        sizes = np.sqrt(np.outer(gram.diagonal(), gram.diagonal()))
+        inverse = np.linalg.pinv(gram / sizes, hermitian=True) / sizes
+        self._levels = sparse.csr_array(inverse) @ own.T @ (centring / scales[:, None])
+        self._follows, self._idle = follows, np.eye(len(gram)) - inverse @ gram
+        return self.coordinates(numbers)
+
+    def _solved(self, slopes: Floats, sides: Floats) -> Floats:
+        try:
+            return np.linalg.solve(slopes[:, self._follows[self.free]] + self._idle, sides)
+        except np.linalg.LinAlgError:
+            return sides * np.nan
 
     def changes(self, numbers: Floats) -> dict[int, float]:
         return dict(zip(self.chosen, numbers.tolist(), strict=False))
@@ -94,8 +147,8 @@ class Unknowns:
     @np.errstate(all="ignore")
     def at(self, free: Floats) -> Entries | None:
         """None unless they make a network, in which each bounded entry that can move is above 0."""
-        values, jacobian = self._entries(self.numbers(free))
-        jacobian = jacobian @ self.basis
+        values, jacobian = self._entries(numbers := self.numbers(free))
+        jacobian = self.centring @ (jacobian @ self.tangent(numbers))
         if not (self._are_valid(values) and np.isfinite(jacobian.data).all()):
             return None
         return Entries(values, jacobian) if (values[self._moving(jacobian)] > 0).all() else None
@@ -131,9 +184,10 @@ class Unknowns:
     def hold(self, rows: Floats, free: Floats) -> Floats:
         """Keep `rows free` as it is at these coordinates. Returns the coordinates that are left."""
         numbers, widened = self.numbers(free), np.zeros((len(rows), self.count))
-        widened[:, self.free] = rows / np.abs(rows).max(axis=1, keepdims=True)
+        before = self.free
+        widened[:, before] = rows / np.abs(rows).max(axis=1, keepdims=True)
         self._solve_for_last(self.basis.toarray(), widened, widened @ numbers)
-        return numbers[self.free]
+        return free[np.isin(before, self.free)]
 
     def _solve_for_last(self, basis: Floats, rows: Floats, sides: Floats) -> None:
         """Gaussian elimination of `rows numbers = sides`."""

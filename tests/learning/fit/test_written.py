@@ -436,3 +436,52 @@ def test_the_nile_as_statsmodels_fits_it(fit, tmp_path, written):
     query filter(Level@* | record)"""
     fitted = fit(text.format(*written), tmp_path / "nile.csv", index="year")
     assert fitted.found == pytest.approx({"drift": 1467.82, "noise": 15100.28}, abs=0.006)
+
+
+@pytest.mark.parametrize("missing", [0.0, 0.2])
+@pytest.mark.parametrize(
+    ("k", "mean"), [("?", "c + k * X"), ("3", "c + X / k"), ("?", "c + k / 2 * (X - c)")]
+)
+def test_origins_do_not_matter(fit, missing, k, mean):
+    text = f"""let k = {k}
+        let c = ?
+        node X ~ normal(?, sd = ?)
+        node Y ~ normal({mean}, sd = ?)
+        node Z ~ normal(? + 2 * k * Y, sd = ?)"""
+    random = np.random.default_rng(2)
+    cells = (random.normal(size=(200, 3)) @ np.triu(np.ones((3, 3)))).round(3)
+    cells[random.random(cells.shape) < missing] = np.nan
+    near, far = (
+        fit(text, dict(zip("XYZ", (cells + shift).T, strict=True)))
+        for shift in (0, [1e9, -3e9, 2e8])
+    )
+    for name in ("k", "sd Y", "sd Z"):
+        assert far.found[name] == pytest.approx(near.found[name], rel=1e-5)
+        assert far.errors[name] == pytest.approx(near.errors[name], rel=5e-3)
+
+
+def test_nor_do_those_of_a_hidden_node_s_children(fit):
+    text = "let k = ?\nnode H ~ normal(0 fixed, sd = 1 fixed)\n"
+    text += "".join(f"node {name} ~ normal(? + k * H, sd = ?)\n" for name in "XYZ")
+    cells = np.random.default_rng(3).normal(size=(4, 200))
+    near, far = (
+        fit(
+            text,
+            dict(zip("HXYZ", [cells[0] * np.nan, *(cells[0] + cells[1:] + shift)], strict=True)),
+        )
+        for shift in (0, 1e9)
+    )
+    assert abs(far.found["k"]) == pytest.approx(abs(near.found["k"]), rel=1e-5)
+
+
+@pytest.mark.parametrize("gain", [8e-3, 3e-5, 1e-6])
+@pytest.mark.parametrize("count", [30, 3000])
+@pytest.mark.parametrize("spread", ["sd", "variance"])
+def test_a_peak_just_above_zero_is_found(fit, gain, count, spread):
+    """The variance of Y is 1 + v, and the peak is about `count v^2 / 4` above the value at 0."""
+    y, v = np.random.default_rng(4).normal(size=count), 2 * np.sqrt(gain / count)
+    text = f"""let s = ?
+        node H ~ normal(0 fixed, {spread} = s)
+        node Y ~ normal(? + H, sd = 1 fixed)"""
+    found = fit(text, {"H": y * np.nan, "Y": (y - y.mean()) / y.std() * np.sqrt(1 + v)}).found["s"]
+    assert found ** (2 if spread == "sd" else 1) == pytest.approx(v, rel=1e-2)
