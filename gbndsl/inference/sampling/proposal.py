@@ -165,12 +165,12 @@ def _switched_peaks(
     for steps in (-_SWITCHED, _SWITCHED) if 0 < len(switches) < len(states) else ():
         _, peaks = _peaks(target, np.where(states, steps[-1], centre))
         heights = np.empty(len(peaks))
-        for at, peak in enumerate(peaks):
-            points = np.tile(peak[:, None, None], (1, len(switches), len(steps)))
-            points[switches, np.arange(len(switches))] = steps
-            logs = target(points.reshape(len(peak), -1)).reshape(len(switches), -1)
-            peak[switches] = steps[(logs - steps**2 / 2).argmax(axis=1)]
-            heights[at] = target(peak[:, None])[0] - peak @ peak / 2
+        for some in batches(len(peaks), len(states) * len(switches) * len(steps), 2**21):
+            points = np.tile(peaks[some].T[:, :, None, None], (1, 1, len(switches), len(steps)))
+            points[switches, :, np.arange(len(switches))] = steps
+            logs = target(points.reshape(len(states), -1)).reshape(points.shape[1:])
+            peaks[some, switches] = steps[(logs - steps**2 / 2).argmax(axis=-1)]
+            heights[some] = target(peaks[some].T.copy()) - np.square(peaks[some]).sum(axis=1) / 2
         is_new = peaks[:, switches].any(axis=1) & (heights > -np.inf)
         found.append((heights[is_new], peaks[is_new]))
     heights, peaks = map(np.concatenate, zip(*found, strict=True))
