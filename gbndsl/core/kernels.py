@@ -24,6 +24,12 @@ interpreted = os.environ.get("GBNC_KERNELS") == "interpreted"
 _helpers: dict[Callable[..., Any], bool] = {}  # whether each is inlined
 _checksums: dict[Callable[..., Any], bytes] = {}
 _preparing = allocate_lock()
+if hasattr(os, "register_at_fork"):  # a child has no thread that would finish, and release it
+    os.register_at_fork(
+        before=_preparing.acquire,
+        after_in_parent=_preparing.release,
+        after_in_child=_preparing.release,
+    )
 
 
 class Kernel(Generic[Arguments, Returned]):

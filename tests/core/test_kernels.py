@@ -1,10 +1,12 @@
 """Kernels as machine code: calling them, and that stored code never gives a wrong answer."""
 
 import importlib
+import multiprocessing
 import os
 import shutil
 import sys
 import threading
+import time
 import weakref
 from pathlib import Path
 from typing import NamedTuple
@@ -200,6 +202,34 @@ def test_with_no_code_and_no_compiler_a_kernel_is_interpreted(cache, without_num
     shutil.rmtree(cache)
     with pytest.warns(RuntimeWarning, match="interpreted"):
         assert _run_afresh(3) == 6
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_forked_while_a_kernel_loads_can_load_its_own(cache, monkeypatch):
+    loading_now, load = threading.Event(), loading.load
+
+    def slowly(name, code):
+        loading_now.set()
+        time.sleep(0.2)
+        return load(name, code)
+
+    monkeypatch.setattr(loading, "load", slowly)
+    thread = threading.Thread(target=_run_afresh, args=(1,))
+    thread.start()
+    loading_now.wait()
+    child = multiprocessing.get_context("fork").Process(target=_run_afresh, args=(3,), daemon=True)
+    child.start()
+    child.join(60)
+    thread.join()
+    assert child.exitcode == 0
+
+
+@pytest.mark.parametrize("kept", [0, 5, 8, 80])
+def test_truncated_code_is_made_again(cache, kept):
+    (path,) = cache.glob(f"*.{loading.instruction_set()}")
+    path.write_bytes(path.read_bytes()[:kept])
+    assert _run_afresh(3) == 6
 
 
 def test_damaged_code_is_made_again(cache):

@@ -351,10 +351,13 @@ def remembered(memory: dict[Hashable, Value], key: Any, build: Callable[[], Valu
     """Build a value, or take it from the last few that were used. A tuple may hold arrays."""
     if isinstance(key, tuple):
         key = tuple([_Contents(part) if isinstance(part, np.ndarray) else part for part in key])
-    value = memory.pop(key) if key in memory else build()
+    # Threads share the memory, so no step relies on what an earlier one found there.
+    value = memory.pop(key, None)
+    if value is None:
+        value = build()
     memory[key] = value
-    if len(memory) > _REMEMBERED:
-        del memory[next(iter(memory))]
+    for old in list(memory)[:-_REMEMBERED]:
+        memory.pop(old, None)
     return value
 
 
