@@ -30,13 +30,15 @@ from gbndsl.inference.gaussian.equations import (
     equations,
     shared_by_graph,
 )
-from gbndsl.inference.gaussian.givens import Factor, SelectedInverse, invert
+from gbndsl.inference.gaussian.givens import Factor
+from gbndsl.inference.gaussian.inversion import TOLERATED_ERROR, SelectedInverse, far_ends, invert
 from gbndsl.inference.gaussian.minimum_degree import Pattern, find_pattern
-from gbndsl.inference.gaussian.rounding import require_finite
+from gbndsl.inference.gaussian.rounding import require_finite, unresolved
 from gbndsl.model import GaussianBlock
 
 _TOLERATED_GROWTH = 1e3
 _REORDERINGS = 12
+_REFUSED_ERROR = 1e-4
 _FADED = 1e-30  # of the largest variance
 _SMALL_WORK = 1e9
 _TERMS_PER_SUM = 4
@@ -107,6 +109,8 @@ class SparseEquations:
 
         Such a variable is delayed until the large one is gone. If that is slow to help, the order
         starts again from children before parents, in which the prior needs no rotation at all.
+        Then the far end of each recursion that magnifies rounding goes last, so that the mode
+        which grows along it is found from that end, from which it decays.
         """
         rows, noise = self.rows, self.noise
         if chosen is not None:
@@ -114,6 +118,15 @@ class SparseEquations:
         factor = Factor(rows, noise, pattern)
         inverse = invert(factor)
         best, most_work = (factor, inverse), max(10 * pattern.work, _SMALL_WORK)
+
+        def refactor(keys: Floats, old: Pattern) -> tuple[Factor, SelectedInverse] | None:
+            order = np.argsort(keys, kind="stable") if last is None else np.lexsort((keys, last))
+            found = find_pattern(cliques, len(order), order=order, most_work=most_work)
+            if found is None or np.array_equal(found.position, old.position):
+                return None
+            factor = Factor(rows, noise, found)
+            return factor, invert(factor)
+
         has_faded = factor.has_underflowed or self._has_faded(inverse)
         for attempt in range(_REORDERINGS):
             restart = has_faded and attempt == 0
@@ -122,17 +135,22 @@ class SparseEquations:
             if restart or attempt == _REORDERINGS // 3 or not np.isfinite(inverse.variances).all():
                 keys = self._children_first().astype(np.float64)
             else:
-                delayed = inverse.growth > _TOLERATED_GROWTH
-                keys = np.where(delayed, inverse.better_after + 0.5, np.arange(len(delayed)))
-                keys = keys[inverse.pattern.position]
-            order = np.argsort(keys, kind="stable") if last is None else np.lexsort((keys, last))
-            found = find_pattern(cliques, len(order), order=order, most_work=most_work)
-            if found is None or np.array_equal(found.position, inverse.pattern.position):
+                keys = _delayed(inverse)[inverse.pattern.position]
+            if (found := refactor(keys, inverse.pattern)) is None:
                 break
-            factor = Factor(rows, noise, found)
-            inverse = invert(factor)
+            inverse = found[1]
             if _digits_lost(inverse) <= _digits_lost(best[1]):
-                best = factor, inverse
+                best = found
+        found = best if best[1].errors.max(initial=0.0) > TOLERATED_ERROR else None
+        for attempt in range(3 * _REORDERINGS):
+            if found is None:
+                break
+            factor, inverse = found
+            ends = far_ends(factor, inverse.errors)
+            keys = (_delayed(inverse) if attempt else np.arange(len(ends))) + 1.0 * len(ends) * ends
+            found = refactor(keys[factor.pattern.position], factor.pattern)
+            if found and _faults(found[1]) < _faults(best[1]):
+                best = found
         return best
 
     def _has_faded(self, inverse: SelectedInverse) -> bool:
@@ -150,6 +168,18 @@ class SparseEquations:
         """Sorting keys for the variables. The partial sums go before all nodes."""
         depth = np.argsort(self._model.dag.order)[self.free]
         return np.concatenate([-depth, np.arange(self.sum_count) - self.count - len(self._model)])
+
+
+def _delayed(inverse: SelectedInverse) -> Floats:
+    """Sorting keys by position, which put each pivot with much growth after its large term."""
+    places = np.arange(len(inverse.growth))
+    return np.where(inverse.growth > _TOLERATED_GROWTH, inverse.better_after + 0.5, places)
+
+
+def _faults(inverse: SelectedInverse) -> tuple[bool, float, float]:
+    """What an order is judged by, the gravest first."""
+    worst = float(inverse.errors.max(initial=TOLERATED_ERROR))
+    return not np.isfinite(inverse.variances).all(), worst, _digits_lost(inverse)
 
 
 def _digits_lost(inverse: SelectedInverse) -> float:
@@ -190,6 +220,8 @@ class SparseSolver(Solver):
             pattern = order()
         self._factor, self._inverse = system.stable_factor(links, pattern)
         places = self._inverse.pattern.position[: len(self._free)]
+        if (errors := self._inverse.errors[places]).max(initial=0.0) > _REFUSED_ERROR:
+            raise unresolved("the variances", model.names[self._free[errors.argmax()]])
         self.variances = np.zeros(len(model))
         self.variances[self._free] = self._inverse.variances[places]
         self.redundancies = len(self._factor.redundant)

@@ -13,6 +13,7 @@ import gbndsl
 from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.inference.gaussian import filtering
 from gbndsl.inference.gaussian.conditioning import condition, sparse_only
+from gbndsl.inference.gaussian.equations import remembered
 from gbndsl.inference.gaussian.filtering import filtered
 from gbndsl.inference.gaussian.fronts import FrontSolver, smoothing_schedule
 from gbndsl.inference.gaussian.posterior import Findings, GaussianPosterior, find_means
@@ -282,6 +283,66 @@ def test_large_values_cost_the_filter_no_digits(first, start, values):
     for step in range(6):
         now = np.flatnonzero(steps == step)
         assert_moments(means[now], variances[now], model, up_to(step, evidence, steps), now)
+
+
+def exact_recursion(transition, steps, first_seen=0):
+    """Only the first step's states have noise. A sensor reads the first state."""
+    width, generator = len(transition), np.random.default_rng(0)
+    families, variances = [], []
+    for step in range(steps):
+        base = len(families)
+        for row in transition:
+            earlier = {base - width - 1 + at: b for at, b in enumerate(row) if b}
+            families.append(earlier if step else {})
+        families.append({base: 1.0})
+        variances += [0.0 if step else 1.0] * width + [1.0]
+    sensors = range(width, len(families), width + 1)[first_seen:]
+    evidence = Evidence({node: generator.normal() for node in sensors})
+    return oracle.network(families, variances), evidence, np.arange(len(families)) // (width + 1)
+
+
+def regression_variances(transition, steps, first_seen=0):
+    """Every state is a linear function of the first ones, so this is a Bayesian regression."""
+    with mpmath.workdps(200):
+        powers = [mpmath.matrix(transition) ** step for step in range(steps)]
+        information = (each[0, :].T * each[0, :] for each in powers[first_seen:])
+        start = sum(information, mpmath.eye(len(transition))) ** -1
+        covariances = [each * start * each.T for each in powers]
+        return np.array([np.diag(each.tolist()) for each in covariances], dtype=float)
+
+
+GROWING = [
+    ([[1.0, 1.0], [1.0, 0.0]], 80),
+    ([[0.43, 1.55], [0.74, 0.43]], 120),
+    ([[0.0, 1.6, 1.2], [0.6, 0.0, 0.0], [0.0, 0.7, 0.0]], 200),
+    ([[1.4, 0.3, 0.1], [0.2, 1.1, -0.4], [0.3, 0.1, 0.5]], 100),
+]
+
+
+@pytest.mark.parametrize(("transition", "steps"), GROWING)
+def test_exact_recursions_with_growing_and_fading_modes_keep_their_digits(transition, steps):
+    model, evidence, _ = exact_recursion(transition, steps)
+    found = GaussianPosterior(model.gaussian, Findings.of(evidence)).variances.reshape(steps, -1)
+    np.testing.assert_allclose(found[:, :-1], regression_variances(transition, steps), 1e-7)
+
+
+def test_variances_that_no_order_rescues_are_refused(monkeypatch):
+    monkeypatch.setattr("gbndsl.inference.gaussian.sparse._REORDERINGS", 0)
+    model, evidence, _ = exact_recursion(*GROWING[1])
+    with pytest.raises(GbnError, match="cannot give the variances"):
+        GaussianPosterior(model.gaussian, Findings.of(evidence))
+
+
+def test_work_is_remembered_though_another_thread_takes_it_meanwhile():
+    class Shared(dict):
+        def pop(self, *given):
+            self.clear()
+            return super().pop(*given)
+
+    assert remembered(Shared(key=1), "key", lambda: 1) == 1
+    memory = dict.fromkeys(range(9), 1)  # as several threads can leave it
+    assert remembered(memory, 0, lambda: 2) == 1
+    assert list(memory) == [6, 7, 8, 0]
 
 
 def test_the_filter_takes_redundant_findings_and_refuses_impossible_ones():
