@@ -78,7 +78,8 @@ def _moments(numbering: EntryNumbering, data: DataSet, known: Floats) -> tuple[F
                 means[whole[parent]] = (means[child] - known[first]) / slope
             if np.isnan(sds[whole[parent]]):
                 sds[whole[parent]] = sds[child] / abs(slope)
-    means[whole] = np.where(np.isnan(means[whole]), known[numbering.starts[whole]], means[whole])
+    unseen = [node for node in whole if np.isnan(means[node]) and node not in model.general]
+    means[unseen] = known[numbering.starts[unseen]]
     seen = sds[~np.isnan(sds)]
     return np.nan_to_num(means), np.nan_to_num(sds, nan=float(np.median(seen)) if len(seen) else 1)
 
