@@ -143,6 +143,9 @@ def bars_for(grid: TableBlock, function: str) -> Bars | None:
         return _tornado(numbers)
     if function == "tolerance" and {"low", "current", "high"} <= numbers.keys():
         return _intervals(numbers)
+    if function == "drivers" and "share" in numbers:
+        cells = [strip(_track(), bar(0, min(max(x, 0.0), 1.0), _UP)) for x in numbers["share"]]
+        return Bars("of the variance, from 0 to 100%", cells)
     measure = next((each for each in _MEASURES if each in numbers), None)
     if measure is None or len(numbers[measure]) < 2:
         return None

@@ -33,7 +33,7 @@ from gbndsl.report.markup import (
     text_width,
 )
 from gbndsl.report.pictures.layered import STUB, Nesting, Point, layered
-from gbndsl.report.pictures.scene import ArcMark, NodeMark, Plate, Scene
+from gbndsl.report.pictures.scene import SAMPLED, ArcMark, NodeMark, Plate, Scene
 
 LABEL_SIZE = 11
 _LABEL_HEIGHT = 15
@@ -237,6 +237,8 @@ def _entries(scene: Scene) -> Iterator[tuple[list[Markup], str]]:
     for role in TINTS:
         if role and role in used:
             yield _swatch(role, 4), _ROLES.get(role, role)
+    if any(SAMPLED in node.remark.detail for node in scene.nodes):
+        yield [], f"{SAMPLED}sampled"
     if any(node.hidden for node in scene.nodes):
         yield [], "+n: arcs not drawn"
 

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import base64
 import hashlib
-import math
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from itertools import islice
 from typing import Any, NamedTuple
@@ -19,12 +18,11 @@ from gbndsl import __version__
 from gbndsl.analysis.gate.records import FileVerdict, Verdict
 from gbndsl.analysis.queries.rankings import ranked
 from gbndsl.compiler.program import Program, StatedEvidence
-from gbndsl.core.arrays import Floats, Ints, offsets
-from gbndsl.core.diagnostics import Diagnostic, printable, render_diagnostic
+from gbndsl.core.diagnostics import Diagnostic, render_diagnostic
 from gbndsl.core.names import and_more, counted, spell
-from gbndsl.model import Marginals, Result, Table
+from gbndsl.model import Result, Table
 from gbndsl.model.kinds import kind_in_words
-from gbndsl.model.results import Column, Moments
+from gbndsl.model.results import Column
 from gbndsl.report.blocks import (
     USUAL_ROWS,
     Block,
@@ -35,18 +33,14 @@ from gbndsl.report.blocks import (
     row_limits,
     shares_table,
 )
-from gbndsl.report.html import bar, element, render_result, strip, swatch
+from gbndsl.report.html import element, render_result, swatch
 from gbndsl.report.markup import (
-    SIGNS,
     as_text,
-    coordinate,
     joined,
-    percentage,
-    polyline,
     short_number,
     tag,
-    ticks,
 )
+from gbndsl.report.pictures.cards import AFTER, BEFORE, Side, card, most_moved
 from gbndsl.report.pictures.drawings import SharedLayout, render_svg
 from gbndsl.report.pictures.plates import Loops, folded
 from gbndsl.report.pictures.scene import (
@@ -66,7 +60,6 @@ from gbndsl.report.pictures.views import (
     View,
     Viewer,
     arc_costs,
-    summary,
 )
 from gbndsl.report.verdict import closing_line, same_changes, verdict_blocks
 
@@ -74,14 +67,13 @@ _UNASKED_ROWS = USUAL_ROWS._replace(ranked=12)
 _SHARES_NAMED = 3
 _MOST_PICTURES = 24
 _MOST_SEEDS = 24
-BEFORE, AFTER = SIGNS["none"], SIGNS["positive"]
-_WIDTH, _HEIGHT = 200, 46
-_REACH = 3.2  # in standard deviations
-_MOST_STATES = 8
-_UNMOVED = 1e-9
 MOST_EVIDENCE, MOST_SCENARIOS = 12, 24
 _MOST_LINES = 20
 _MOVED_CARDS = 15
+_KEYS = {
+    'class="whiskers"': "Bars reach one and two sd.",
+    'class="sampled"': "What is marked sampled comes from random draws, and is not exact.",
+}
 
 
 def render_page(template: str, diagnostics: Iterable[Diagnostic], **context: Any) -> str:
@@ -123,12 +115,12 @@ def render_model_page(answers: ReportAnswers) -> str:
     assertions = [each for each in answers.asked if each.question.assertion]
     assertions.sort(key=lambda each: each.result is not None and each.result.passed is not False)
     sizes = f"{counted(len(model), 'node')} and {counted(model.dag.arc_count, 'arc')}"
-    kind, outcome = kind_in_words(model), answers.outcome
+    kind, outcome = f"{kind_in_words(model)} " * (not model.general), answers.outcome
     return render_page(
         "report.html",
         outcome.diagnostics,
         title=answers.viewer.title,
-        subtitle=f"{os.path.basename(program.path)}: a {kind} network of {sizes}",
+        subtitle=f"{os.path.basename(program.path)}: a {kind}network of {sizes}",
         has_moments=len(model.gaussian) > 0,
         has_states=len(model.discrete) > 0,
         status=outcome.exit_status,
@@ -177,6 +169,8 @@ def _scenario_table(replies: Mapping[str, Reply]) -> Markup | None:
         return None
     remarks, values = zip(*(_cost(each.result) for each in replies.values()), strict=True)
     table = Table({"scenario": list(replies), "shares": remarks, "kl": values})
+    errors = [(each.result and each.result.error) or 0.0 for each in replies.values()]
+    table = table.with_errors({"kl": errors} if any(errors) else {})
     return element(grid_of(table, USUAL_ROWS.listed))
 
 
@@ -249,101 +243,6 @@ def _picture(file: FileVerdict) -> Markup | None:
     return joined([notes, tag("div", render_svg(scene._replace(notes=())), class_="picture")])
 
 
-def most_moved(before: Marginals, after: Marginals) -> tuple[Ints, int]:
-    """All nodes by the Hellinger distance between their marginals, and how many moved at all."""
-    sizes = before.model.cardinalities
-    distances = np.zeros(len(sizes))
-    distances[sizes == 0] = _between_normals(before, after)
-    if sizes.any():
-        gaps = (np.sqrt(before.probabilities) - np.sqrt(after.probabilities)) ** 2
-        distances[sizes > 0] = np.add.reduceat(gaps, offsets(sizes[sizes > 0])[:-1]) / 2
-    moved = distances > _UNMOVED**2
-    ranks = np.where(moved, distances, 0).astype(np.float32)  # rounding does not reorder equals
-    return np.argsort(-ranks, kind="stable"), int(moved.sum())
-
-
-def card(name: str, before: Marginals | None, after: Marginals, role: str = "") -> Markup:
-    shown = [each[name] for each in (before, after) if each is not None]
-    moments = [each for each in shown if isinstance(each, Moments)]
-    if moments:
-        words = tag("p", " → ".join(map(summary, shown)))
-        body = [_moments_chart(moments, not after.model.cardinalities.any()), words]
-    else:
-        body = [tag("div", _state_rows(shown), class_="states")]
-    mark = tag("span", role, class_="role") if role else None
-    return tag("figure", tag("figcaption", printable(name), mark), body, class_="card")
-
-
-def _between_normals(before: Marginals, after: Marginals) -> Floats:
-    """The squared Hellinger distance `1 - exp(-shift - stretch)`, without cancellation.
-
-    `shift = (m - n)^2 / (4 (s^2 + t^2))` and `stretch = ln(1 + (s - t)^2 / (2 s t)) / 2`, for the
-    means m, n and the standard deviations s, t.
-    """
-    with np.errstate(all="ignore"):
-        first, second = np.sqrt(before.variances), np.sqrt(after.variances)
-        shift = ((before.means - after.means) / np.hypot(first, second)) ** 2 / 4
-        stretch = np.log1p((first - second) / first * (first - second) / second / 2) / 2
-        distances = -np.expm1(-np.nan_to_num(shift) - np.nan_to_num(stretch))
-    return np.asarray(distances)
-
-
-def _state_rows(shown: Sequence[dict[str, float]]) -> Iterator[Markup]:
-    states = list(shown[0])
-    likeliest = sorted(states, key=lambda state: -max(each[state] for each in shown))
-    kept = set(likeliest[: _MOST_STATES - (len(states) > _MOST_STATES)])
-    for state in (each for each in states if each in kept):
-        *earlier, now = (each[state] for each in shown)
-        bars = [bar(0, each, BEFORE, 1, 4) for each in earlier]
-        yield tag("span", printable(state))
-        yield strip(bars, bar(0, now, AFTER, 6, 7) if earlier else bar(0, now, AFTER))
-        yield tag(
-            "span", [tag("small", percentage(each), " → ") for each in earlier], percentage(now)
-        )
-    if len(kept) < len(states):
-        yield tag("small", f"and {len(states) - len(kept):,} less likely states", class_="rest")
-
-
-def _moments_chart(shown: list[Moments], is_normal: bool) -> Markup:
-    """A mixture's shape is not known from its moments, so it is drawn as one and two sd."""
-    low = min(each.mean - _REACH * each.sd for each in shown)
-    high = max(each.mean + _REACH * each.sd for each in shown)
-    margin = (high / 25 - low / 25) or abs(low) / 2 or 1.0
-    low, high = low - margin, high + margin
-    unit = _WIDTH / 2 / (high / 2 - low / 2)
-    narrowest = min((each.sd for each in shown if each.sd), default=0.0)
-    shapes = []
-    for level, (each, colour) in enumerate(zip(shown, (BEFORE, AFTER)[-len(shown) :], strict=True)):
-        x, spread = each.mean * unit - low * unit, each.sd * unit
-        if is_normal:
-            peak = narrowest / each.sd if each.sd else 1.0
-            shapes.append(_bell(x, spread, max(0.06, peak) * (_HEIGHT - 2), colour))
-        else:
-            shapes.append(_whiskers(x, spread, 16 + 16 * level + 8 * (len(shown) == 1), colour))
-    axis = [tag("path", d=f"M0 {_HEIGHT}H{_WIDTH}", stroke=BEFORE)]
-    for value, text in ticks(low, high, 3):
-        if 12 < (x := value * unit - low * unit) < _WIDTH - 12:
-            axis.append(tag("path", d=f"M{coordinate(x)} {_HEIGHT}v3", stroke=BEFORE))
-            axis.append(tag("text", text, x=x, y=_HEIGHT + 13))
-    return tag("svg", shapes, axis, viewBox=f"0 0 {_WIDTH} {_HEIGHT + 15}", aria_hidden="true")
-
-
-def _bell(x: float, spread: float, peak: float, colour: str) -> Markup:
-    steps = np.linspace(-_REACH, _REACH, 33).tolist() if spread else []
-    points = [(x + z * spread, _HEIGHT - peak * math.exp(-z * z / 2)) for z in steps]
-    path = polyline(points or [(x, _HEIGHT), (x, _HEIGHT - peak)])
-    width = 1.3 if spread else 2.5
-    return tag("path", d=path, fill=colour, fill_opacity=0.3, stroke=colour, stroke_width=width)
-
-
-def _whiskers(x: float, spread: float, y: float, colour: str) -> Markup:
-    lines = (
-        tag("path", d=polyline([(x - half, y), (x + half, y)]), stroke_width=width)
-        for half, width in ((2 * spread, 1.5), (spread, 6), (1, 13))
-    )
-    return tag("g", lines, stroke=colour)
-
-
 class Panel(NamedTuple):
     """`lines` are its findings or edits as written. `sides` names the two colours of its cards."""
 
@@ -356,6 +255,11 @@ class Panel(NamedTuple):
     cards: list[Markup]
     remark: str
     cost: Markup | None = None
+
+    @property
+    def keys(self) -> list[str]:
+        """Sentences for the marks that its cards have."""
+        return [text for mark, text in _KEYS.items() if any(mark in each for each in self.cards)]
 
 
 def panels_of(
@@ -374,7 +278,7 @@ def panels_of(
         return view.scene.notes, draw(view.scene._replace(notes=()))
 
     most = READABLE_NODES if len(program.model) <= READABLE_NODES else EXCERPT_NODES
-    prior = views[0].marginals
+    prior = views[0]
     panels = [Panel("", "prior", [], *pictured(views[0]), ("prior",), *_priors(views[0]))]
     for (name, _, items), view in zip(chosen, views[1:], strict=False):
         lines, cards = _first(items), _compared(prior, view, most, False)
@@ -387,25 +291,33 @@ def panels_of(
     return panels
 
 
+def _side(view: View, names: list[str]) -> Side:
+    assert view.marginals is not None
+    return Side(view.marginals, view.shapes(names))
+
+
 def _priors(view: View) -> tuple[list[Markup], str]:
     if view.marginals is None:
         return [], ""
-    cards = [card(name, None, view.marginals) for name in view.nodes]
+    sides = [_side(view, view.nodes)]
+    cards = [card(name, sides) for name in view.nodes]
     return cards, "Of the nodes drawn." * (len(cards) < len(view.marginals.model))
 
 
-def _compared(
-    prior: Marginals | None, view: View, most: int, only_moved: bool
-) -> tuple[list[Markup], str]:
+def _compared(prior: View, view: View, most: int, only_moved: bool) -> tuple[list[Markup], str]:
     """The nodes that moved most come first, and those that the evidence settles last."""
     after, evidence = view.marginals, view.evidence
-    if prior is None or after is None:
+    if prior.marginals is None or after is None:
         return _priors(view)
-    order, moved = most_moved(prior, after)
+    order, moved = most_moved(prior.marginals, after)
     roles = dict.fromkeys(evidence.observed, "observed") | dict.fromkeys(evidence.forced, "forced")
     wanted = order[: moved if only_moved else None].tolist()
     nodes = [*(node for node in wanted if node not in roles), *roles][:most]
-    cards = [card(after.model.names[node], prior, after, roles.get(node, "")) for node in nodes]
+    names = [after.model.names[node] for node in nodes]
+    sides = [_side(each, names) for each in (prior, view)]
+    cards = [
+        card(name, sides, roles.get(node, "")) for node, name in zip(nodes, names, strict=True)
+    ]
     if not moved:
         return cards, "No node's own distribution moves."
     if len(nodes) < len(wanted):

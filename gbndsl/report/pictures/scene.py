@@ -25,6 +25,7 @@ EDITS = ("", "changed", "added", "removed", "reversed", "varied")
 UNEDITED, CHANGED, ADDED, REMOVED, REVERSED, VARIED = range(len(EDITS))
 _CHANGES_TOLD = 4
 _NUMBERS = {"mean", "intercept", "variance", "sd", "coefficient", "table", "table row", "link"}
+SAMPLED = "≈ "  # before a node's numbers
 MOST_NODES = 1_000
 READABLE_NODES = 120
 EXCERPT_NODES = 40

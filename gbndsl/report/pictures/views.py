@@ -9,6 +9,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
+from textwrap import shorten
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
@@ -26,14 +27,15 @@ from gbndsl.compiler.program import (
     StatedEvidence,
 )
 from gbndsl.core import limits
-from gbndsl.core.arrays import Ints
+from gbndsl.core.arrays import Ints, indices
 from gbndsl.core.dag import matching_arcs
 from gbndsl.core.diagnostics import Diagnostic, GbnError, ImpossibleEvidence, distinct, printable
-from gbndsl.core.names import spell
+from gbndsl.core.names import counted, spell, spell_list
 from gbndsl.inference import analysis_for, inference_for
 from gbndsl.model import NO_EVIDENCE, Evidence, Marginals, Model, Result
 from gbndsl.model.draft import LoopRecord
-from gbndsl.model.results import FileResults, Moments, Outcome
+from gbndsl.model.evidence import nodes_of
+from gbndsl.model.results import FileResults, Moments, Outcome, gathered
 from gbndsl.report.blocks import show_number
 from gbndsl.report.markup import percentage, short_number
 from gbndsl.report.pictures.drawings import render_svg
@@ -41,6 +43,7 @@ from gbndsl.report.pictures.plates import Loops, folded, merged_remarks
 from gbndsl.report.pictures.scene import (
     CHANGED,
     READABLE_NODES,
+    SAMPLED,
     UNEDITED,
     VARIED,
     Framing,
@@ -55,11 +58,13 @@ from gbndsl.report.pictures.scene import (
 
 if TYPE_CHECKING:
     from gbndsl.inference.protocol import ArcCosts
+    from gbndsl.inference.shapes import Shape
 
 Found = TypeVar("Found")
 _MOST_SEEDS = 12
 _MOST_DEFINED_ARCS = 40  # each takes a divergence of its own, so more go without a cost
 _ANALYSES = ("sensitivity", "tolerance")
+_GROUPS_TOLD, _DECLARATION_LENGTH = 3, 200
 _BUDGET = 0.05
 _NOTEBOOK_BYTES = 128 * 2**20
 
@@ -101,6 +106,20 @@ class View(NamedTuple):
     marginals: Marginals | None
     evidence: Evidence
     nodes: list[str]
+    known_shapes: dict[str, Shape | None]
+
+    def shapes(self, names: Sequence[str]) -> dict[str, Shape] | None:
+        """Of the continuous nodes among these, where they can be found. None if all are normal."""
+        model = self.marginals and self.marginals.model
+        assert isinstance(model, Model)
+        if not (model.general or model.switches or self.evidence.events):
+            return None
+        from gbndsl.inference.shapes import shapes_of
+
+        new = [model.index[name] for name in names if name not in self.known_shapes]
+        found = shapes_of(model, [x for x in new if not model.is_discrete[x]], self.evidence)
+        self.known_shapes.update({model.names[node]: found.get(node) for node in new})
+        return {name: shape for name, shape in self.known_shapes.items() if shape}
 
 
 class Viewer:
@@ -149,8 +168,9 @@ class Viewer:
         pairs = zip(frame.nodes.tolist(), nodes, strict=True)
         remarks = _remarks(sketch, pairs, framing, findings, marginals)
         scene = scene_of(self.title, sketch._replace(remarks=remarks), frame)
+        scene = scene._replace(notes=(*scene.notes, *_correlation_notes(model or self._model)))
         notes = (*scene.notes, *self._standing_notes, *self.attempts.sentences(known))
-        return View(scene._replace(notes=notes), marginals, evidence, nodes)
+        return View(scene._replace(notes=notes), marginals, evidence, nodes, {})
 
     @cached_property
     def _plated(self) -> Sketch:
@@ -166,7 +186,12 @@ class Viewer:
 
     def _marginals(self, model: Model, drawn: Ints, evidence: Evidence) -> Marginals:
         nodes = np.arange(len(model)) if self._thorough else drawn
-        found = inference_for(model).marginals(nodes, evidence)
+        try:
+            found = inference_for(model).marginals(nodes, evidence)
+        except GbnError:
+            if not model.general or not (partly := _where_moments_exist(model, nodes, evidence)):
+                raise
+            return partly
         if not (np.isfinite(found.means).all() and np.isfinite(found.variances).all()):
             raise limits.overflow("a mean or variance")
         return found
@@ -191,6 +216,34 @@ class Viewer:
         return None if scenario.axes else model, sketch
 
 
+def _where_moments_exist(model: Model, nodes: Ints, evidence: Evidence) -> Marginals | None:
+    """With NaN for a node that has no variance, so that it does not cost the others theirs."""
+    from gbndsl.inference.shapes import without_moments
+
+    heavy = indices(without_moments(model, nodes[~model.is_discrete[nodes]].tolist(), evidence))
+    if not len(heavy):
+        return None
+    parts = [Marginals(model, heavy, *np.full((2, len(heavy)), np.nan))]
+    if len(others := np.setdiff1d(nodes, heavy)):
+        parts.append(inference_for(model).marginals(others, evidence))
+    return gathered(model, nodes, parts)
+
+
+def is_sampled(marginals: Marginals, name: str) -> bool:
+    return marginals.errors is not None and any(x > 0 for x in marginals.errors[name].values())
+
+
+def _correlation_notes(model: Model) -> Iterator[str]:
+    """Correlations are no arcs, so they are told in words."""
+    for group in model.correlations[:_GROUPS_TOLD]:
+        cells = group.matrix[np.triu_indices(len(group.nodes), 1)]
+        ends = dict.fromkeys(map(short_number, (cells.min(), cells.max())))
+        names = spell_list(model.names[node] for node in group.nodes)
+        yield f"The noises of {names} are correlated: {' to '.join(ends)}."
+    if (more := len(model.correlations) - _GROUPS_TOLD) > 0:
+        yield f"So are those of {counted(more, 'more group')}."
+
+
 def _is_repeated(nodes: Sequence[int], loops: Sequence[LoopRecord]) -> bool:
     return any(np.isin(nodes, made).any() for loop in loops for _, made in loop.nodes)
 
@@ -208,7 +261,7 @@ def notebook_svg(evaluator: Evaluator) -> str:
 
 
 def arc_costs(model: Model, attempts: Attempts) -> ArcCosts | None:
-    if not model.dag.arc_count:
+    if not model.dag.arc_count or model.is_general:
         return None
     into_definitions = model.definitions[model.dag.children]
 
@@ -228,6 +281,8 @@ def summary(distribution: dict[str, float]) -> str:
         state = max(distribution, key=distribution.__getitem__)
         return f"{state}: {percentage(distribution[state])}"
     mean, sd = distribution.mean, distribution.sd
+    if math.isnan(sd):
+        return "no sd"
     if not sd:
         return short_number(mean, 6)
     if abs(mean) < 1e-9 * sd:  # the remains of terms that cancel
@@ -284,6 +339,8 @@ def _with_shared_axis(sketch: Sketch, axis: Axis, reach: Sketch) -> Sketch:
 
 
 def _findings(model: Model, evidence: Evidence) -> Iterator[tuple[int, Remark]]:
+    for node in (node for event in evidence.events for node in nodes_of(event)):
+        yield node, Remark("uncertain", hint="in an event that is known to hold")
     for node in evidence.likelihoods:
         yield node, Remark("uncertain", hint="weighted by a likelihood")
     for node, value, variance in evidence.readings:
@@ -308,14 +365,26 @@ def _remarks(
     for node, name in shown:
         edit, finding = sketch.remarks.get(node, Remark()), findings.get(node, Remark())
         distribution = summary(marginals[name]) if marginals else ""
+        distribution = SAMPLED * bool(marginals and is_sampled(marginals, name)) + distribution
         if distribution and node in sketch.repeated:
             distribution = f"{name[max(0, name.find('@')) :]}: {distribution}"
+        told = finding.detail or distribution, _declaration(marginals, name)
         remarks[node] = Remark(
             edit.role or finding.role or "focus" * (node in framing.focus),
             finding.detail or edit.detail or distribution,
-            "\n".join(filter(None, (finding.detail or distribution, finding.hint, edit.hint))),
+            "\n".join(filter(None, (*told, finding.hint, edit.hint))),
         )
     return remarks
+
+
+def _declaration(marginals: Marginals | None, name: str) -> str:
+    """Of a general node, whose arcs have no coefficients to show."""
+    model = marginals and marginals.model
+    if not isinstance(model, Model) or model.index[name] not in model.general:
+        return ""
+    from gbndsl.compiler.writing.general import spell_general
+
+    return printable(shorten(spell_general(model, model.index[name]), _DECLARATION_LENGTH))
 
 
 class Reply(NamedTuple):
@@ -369,7 +438,8 @@ class ReportAnswers:
         program = self.program
         if len(program.model) > READABLE_NODES:
             return []
-        if any(each.question.function in _ANALYSES for each in self.asked):
+        offered = ("drivers",) if program.model.is_general else _ANALYSES
+        if any(each.question.function in offered for each in self.asked):
             return []
         first = next((each.stated for each in program.evidence.values()), self.given)
         evidence, terms, _ = self.given if self.given.terms else first
@@ -378,6 +448,9 @@ class ReportAnswers:
             return []
         inside = spell(target) + " | " * bool(terms) + ", ".join(terms)
         ask = partial(compile_question, program, label="<report>")
+        if program.model.is_general or evidence.events:  # the rankings need exact answers
+            is_discrete = program.model.is_discrete[program.model.index[target]]
+            return [] if is_discrete else [self._offer(ask(f"drivers({spell(target)})"))]
         sensitivity = self._offer(ask(f"sensitivity({inside})"))
         tolerance = self._reply(ask(f"tolerance({_BUDGET}, {inside})"), Attempts())
         if tolerance.result is None:  # the KL of a mixture has no closed form, but the joint's has

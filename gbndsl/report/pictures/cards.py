@@ -1,0 +1,194 @@
+"""A card for each node of a report: its distribution, or two laid over each other."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from markupsafe import Markup
+
+from gbndsl.core.arrays import Bools, Floats, Ints, offsets
+from gbndsl.core.diagnostics import printable
+from gbndsl.model import Marginals
+from gbndsl.model.results import Moments
+from gbndsl.report.html import bar, strip
+from gbndsl.report.markup import SIGNS, coordinate, percentage, polyline, short_number, tag, ticks
+from gbndsl.report.pictures.views import is_sampled, summary
+
+if TYPE_CHECKING:
+    from gbndsl.inference.shapes import Shape
+
+BEFORE, AFTER = SIGNS["none"], SIGNS["positive"]
+_WIDTH, _HEIGHT = 200, 46
+_REACH = 3.2  # in standard deviations
+_BINS = 100
+_SMOOTHING = np.array([1, 2, 1]) / 4
+_MOST_STATES = 8
+_UNMOVED = 1e-9
+
+
+class Side(NamedTuple):
+    """`shapes` go by name, and are None where every continuous node is normal."""
+
+    marginals: Marginals
+    shapes: Mapping[str, Shape] | None
+
+
+def most_moved(before: Marginals, after: Marginals) -> tuple[Ints, int]:
+    """All nodes by the Hellinger distance between their marginals, and how many moved at all."""
+    sizes = before.model.cardinalities
+    distances = np.zeros(len(sizes))
+    distances[sizes == 0] = _between_normals(before, after)
+    if sizes.any():
+        gaps = (np.sqrt(before.probabilities) - np.sqrt(after.probabilities)) ** 2
+        distances[sizes > 0] = np.add.reduceat(gaps, offsets(sizes[sizes > 0])[:-1]) / 2
+    moved = (distances > _UNMOVED**2) & _beyond_errors(before, after)
+    ranks = np.where(moved, distances, 0).astype(np.float32)  # rounding does not reorder equals
+    return np.argsort(-ranks, kind="stable"), int(moved.sum())
+
+
+def card(name: str, sides: Sequence[Side], role: str = "") -> Markup:
+    shown = [each.marginals[name] for each in sides]
+    shapes = [each.shapes[name] for each in sides if each.shapes and name in each.shapes]
+    if moments := [each for each in shown if isinstance(each, Moments)]:
+        words = list(map(summary, shown))
+        chart = None
+        if len(shapes) == len(sides):
+            chart = _shapes_chart(shapes)
+            for at, shape in enumerate(shapes):
+                if math.isnan(moments[at].variance):
+                    words[at] = f"median {short_number(shape.median)}, no sd"
+        elif not any(math.isnan(each.variance) for each in moments):
+            chart = _moments_chart(moments, all(each.shapes is None for each in sides))
+        body = [chart, tag("p", " → ".join(words))]
+    else:
+        body = [tag("div", _state_rows(shown), class_="states")]
+    marks = [tag("span", role, class_="role")] * bool(role)
+    has_numbers = any(is_sampled(each.marginals, name) for each in sides)
+    if has_numbers or any(each.is_sampled for each in shapes):
+        marks.append(tag("span", "sampled" if has_numbers else "sampled curve", class_="sampled"))
+    return tag("figure", tag("figcaption", printable(name), marks), body, class_="card")
+
+
+def _beyond_errors(before: Marginals, after: Marginals) -> Bools:
+    """The nodes with a number that moves by more than the draws alone could move it."""
+    sizes = before.model.cardinalities
+    found = np.ones(len(sizes), dtype=np.bool_)
+    if errors := [x.errors for x in (before, after) if x.errors is not None]:
+        means, variances, chances = (
+            np.abs(getattr(before, key) - getattr(after, key))
+            > sum(getattr(x, key) for x in errors)
+            for key in ("means", "variances", "probabilities")
+        )
+        found[sizes == 0] = means | variances
+        owners = np.arange(len(sizes)).repeat(sizes)
+        found[sizes > 0] = np.bincount(owners, chances, len(sizes))[sizes > 0] > 0
+    return found
+
+
+def _between_normals(before: Marginals, after: Marginals) -> Floats:
+    """The squared Hellinger distance `1 - exp(-shift - stretch)`, without cancellation.
+
+    `shift = (m - n)^2 / (4 (s^2 + t^2))` and `stretch = ln(1 + (s - t)^2 / (2 s t)) / 2`, for the
+    means m, n and the standard deviations s, t.
+    """
+    with np.errstate(all="ignore"):
+        first, second = np.sqrt(before.variances), np.sqrt(after.variances)
+        shift = ((before.means - after.means) / np.hypot(first, second)) ** 2 / 4
+        stretch = np.log1p((first - second) / first * (first - second) / second / 2) / 2
+        distances = -np.expm1(-np.nan_to_num(shift) - np.nan_to_num(stretch))
+    return np.asarray(distances)
+
+
+def _state_rows(shown: Sequence[dict[str, float]]) -> Iterator[Markup]:
+    states = list(shown[0])
+    likeliest = sorted(states, key=lambda state: -max(each[state] for each in shown))
+    kept = set(likeliest[: _MOST_STATES - (len(states) > _MOST_STATES)])
+    for state in (each for each in states if each in kept):
+        *earlier, now = (each[state] for each in shown)
+        bars = [bar(0, each, BEFORE, 1, 4) for each in earlier]
+        yield tag("span", printable(state))
+        yield strip(bars, bar(0, now, AFTER, 6, 7) if earlier else bar(0, now, AFTER))
+        yield tag(
+            "span", [tag("small", percentage(each), " → ") for each in earlier], percentage(now)
+        )
+    if len(kept) < len(states):
+        yield tag("small", f"and {len(states) - len(kept):,} less likely states", class_="rest")
+
+
+def _moments_chart(shown: list[Moments], is_normal: bool) -> Markup:
+    """Where the shape is not known, it is drawn as one and two sd."""
+    ends = [each.mean + sign * _REACH * each.sd for each in shown for sign in (-1, 1)]
+    low, high, unit = _frame(ends)
+    narrowest = min((each.sd for each in shown if each.sd), default=0.0)
+    shapes = []
+    for level, (each, colour) in enumerate(zip(shown, (BEFORE, AFTER)[-len(shown) :], strict=True)):
+        x, spread = each.mean * unit - low * unit, each.sd * unit
+        if is_normal:
+            peak = narrowest / each.sd if each.sd else 1.0
+            shapes.append(_bell(x, spread, max(0.06, peak) * (_HEIGHT - 2), colour))
+        else:
+            shapes.append(_whiskers(x, spread, 16 + 16 * level + 8 * (len(shown) == 1), colour))
+    return _with_axis(shapes, low, high, unit)
+
+
+def _shapes_chart(shown: list[Shape]) -> Markup:
+    """Densities share one scale. A value that has a probability is a stem, on another."""
+    low, high, unit = _frame([end for each in shown for end in (each.low, each.high)])
+    edges = np.linspace(low, high, _BINS + 1)
+    shares = [np.diff(each.below(edges)) for each in shown]
+    for at, each in enumerate(shown):
+        shares[at] = np.convolve(shares[at], _SMOOTHING, "same") if each.is_sampled else shares[at]
+    peak = max(each.max() for each in shares)
+    room = max(0.35, 1 - min(sum(each.atoms.values()) for each in shown))  # lower beside stems
+    tallest = 1.0 if peak > 1e-3 else max(max(x.atoms.values(), default=0.0) for x in shown)
+    middles, parts = ((np.arange(_BINS) + 0.5) * (_WIDTH / _BINS)).tolist(), []
+    for each, own, colour in zip(shown, shares, (BEFORE, AFTER)[-len(shown) :], strict=True):
+        if own.max() > 1e-3 * max(each.atoms.values(), default=0.0):
+            scale = (_HEIGHT - 2) * max(room / peak, 0.06 / own.max())
+            points = zip(middles, (_HEIGHT - own * scale).tolist(), strict=True)
+            parts.append(_area([(0, _HEIGHT), *points, (_WIDTH, _HEIGHT)], colour, 1.3))
+        aside = (len(shown) - 1) * (1 if colour == AFTER else -1)  # so that neither hides the other
+        for value, chance in each.atoms.items():
+            if low <= value <= high:
+                x, height = value * unit - low * unit + aside, (_HEIGHT - 2) * chance / tallest
+                parts.append(_area([(x, _HEIGHT), (x, _HEIGHT - height)], colour, 2))
+    return _with_axis(parts, low, high, unit)
+
+
+def _frame(ends: list[float]) -> tuple[float, float, float]:
+    """The least and the greatest value in a chart that holds these, and the width of 1."""
+    low, high = min(ends), max(ends)
+    margin = (high / 25 - low / 25) or abs(low) / 2 or 1.0
+    low, high = low - margin, high + margin
+    return low, high, _WIDTH / 2 / (high / 2 - low / 2)
+
+
+def _with_axis(shapes: list[Markup], low: float, high: float, unit: float) -> Markup:
+    axis = [tag("path", d=f"M0 {_HEIGHT}H{_WIDTH}", stroke=BEFORE)]
+    for value, text in ticks(low, high, 3):
+        if 12 < (x := value * unit - low * unit) < _WIDTH - 12:
+            axis.append(tag("path", d=f"M{coordinate(x)} {_HEIGHT}v3", stroke=BEFORE))
+            axis.append(tag("text", text, x=x, y=_HEIGHT + 13))
+    return tag("svg", shapes, axis, viewBox=f"0 0 {_WIDTH} {_HEIGHT + 15}", aria_hidden="true")
+
+
+def _bell(x: float, spread: float, peak: float, colour: str) -> Markup:
+    steps = np.linspace(-_REACH, _REACH, 33).tolist() if spread else []
+    points = [(x + z * spread, _HEIGHT - peak * math.exp(-z * z / 2)) for z in steps]
+    return _area(points or [(x, _HEIGHT), (x, _HEIGHT - peak)], colour, 1.3 if spread else 2.5)
+
+
+def _area(points: list[tuple[float, float]], colour: str, width: float) -> Markup:
+    path = polyline(points)
+    return tag("path", d=path, fill=colour, fill_opacity=0.3, stroke=colour, stroke_width=width)
+
+
+def _whiskers(x: float, spread: float, y: float, colour: str) -> Markup:
+    lines = (
+        tag("path", d=polyline([(x - half, y), (x + half, y)]), stroke_width=width)
+        for half, width in ((2 * spread, 1.5), (spread, 6), (1, 13))
+    )
+    return tag("g", lines, stroke=colour, class_="whiskers")
