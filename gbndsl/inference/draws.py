@@ -40,8 +40,10 @@ def general_draws(model: Model, evidence: Evidence, generator: Generator) -> Exa
 
 def _as_rows(model: Model, columns: list[Any]) -> DataSet:
     states = tuple(map(model.states_of, range(len(model))))
+    # Adding 0 turns -0.0 into 0.0.
     kinds = (np.int32 if own else np.float64 for own in states)
-    return DataSet(model.names, states, tuple(map(np.ascontiguousarray, columns, kinds)))
+    cells = (np.array(column + 0, kind) for column, kind in zip(columns, kinds, strict=True))
+    return DataSet(model.names, states, tuple(cells))
 
 
 class ExactDraws:

@@ -204,7 +204,12 @@ class _Rows:
             states = dict(zip(noisy, np.indices(sizes).reshape(-1, count), strict=True))
         seen, parents = self._evidence(int(rows[0]))[:2]
         evidence = Evidence({**seen, **parents, **dict.fromkeys(states, 0)})
-        forward = scheduled(self.model.intervened(parents), evidence, self.inner, self.parents)
+        try:
+            forward = scheduled(self.model.intervened(parents), evidence, self.inner, self.parents)
+        except GbnError:  # perhaps only for the first row's values
+            for row in rows.tolist():
+                self._alone(row)
+            return
         names = sorted(forward.sources.values())
         count = self.draws if names else count or 1
         scores = dict(zip(names, _scores(len(names), count), strict=True))
@@ -307,7 +312,11 @@ class _Rows:
             if not np.isfinite(found.posteriors[place][rows, 0]).all():
                 raise no_moment(names[node], 1, names[node])
             if len(drawn := rows[found.errors[place][rows, 0] != 0]):
-                sampler = Sampler(self.model, self._evidence(int(drawn[0])), [node]).adapt()
+                evidence = self._evidence(int(drawn[0]))
+                try:
+                    sampler = Sampler(self.model, evidence, [node]).adapt()
+                except GbnError:  # the row's own schedule may fail where its neighbours' served
+                    sampler = Sampler(self.model, evidence._replace(observed={}), [node])
                 require_moments(sampler, [node], 2)
 
 
