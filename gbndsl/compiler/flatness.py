@@ -44,8 +44,8 @@ def _has_only_literals(step: Statement | Part) -> bool:
             type(each.value) is Number for row in step.rows for each in row.attributes
         )
     if type(step) is s.DiscreteNode:
-        rows = step.rows or ()
-        return type(rows) is PlainRows or not any(row.entries.formulas for row in rows)
+        rows = step.rows
+        return type(rows) is PlainRows or not any(row.entries.formulas for row in rows or ())
     if type(step) is s.NoisyNode:
         return not any(link.entries.formulas for link in step.links)
     return not isinstance(step, s.Let | s.Loop | s.FormulaNode | s.Correlate)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -55,7 +55,7 @@ def _name_styles(statements: tuple[object, ...]) -> dict[int, Any]:
             styles.update((index.span.start, style.Name) for index in words)
         elif isinstance(part, Name):
             styles.setdefault(part.start, style.Name)
-        elif isinstance(part, tuple):
+        elif isinstance(part, Sequence) and not isinstance(part, str):
             pending += part
             if isinstance(part, Call):
                 styles[part.function.start] = style.Name.Function

@@ -6,11 +6,11 @@ The tests hold this route to the records of a fresh parse.
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from gbndsl.core.diagnostics import SourceText, Span
-from gbndsl.syntax.shortcuts import PlainRows, Shortcuts
+from gbndsl.syntax.shortcuts import PlainNames, PlainRows, Shortcuts
 from gbndsl.syntax.statements import (
     Arc,
     Attribute,
@@ -109,17 +109,20 @@ def _gaussian_node(node: GaussianNode, source: SourceText, by: int) -> Any:
 
 
 def _discrete_node(node: DiscreteNode, source: SourceText, by: int) -> Any:
-    def moved(names: tuple[Name, ...] | None) -> Any:
+    def moved(names: Sequence[Name] | None) -> Any:
+        if type(names) is PlainNames:
+            return PlainNames(source, names.start + by, names.texts)
         return names and tuple(
             [_new(Name, (text, source, a + by, b + by)) for text, _, a, b in names]
         )
 
-    if IndexedName in map(type, (node.name, *node.given)):
+    made = () if type(node.given) is PlainNames else node.given
+    if IndexedName in map(type, (node.name, *made)):
         return None
     (name,), span = moved((node.name,)), Span(source, node.span.start + by, node.span.end + by)
     heading = name, moved(node.states), moved(node.given)
     if type(plain := node.rows) is PlainRows:
-        table = PlainRows(source, plain.start + by, plain.labels, plain.values)
+        table = PlainRows(source, plain.start + by, plain.labels, plain.numbers)
         return DiscreteNode(*heading, table, span)
     rows = []
     for labels, (values, named, (_, a, b), formulas), fixed, (_, start, end) in node.rows or ():

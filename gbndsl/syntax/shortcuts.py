@@ -8,10 +8,11 @@ the same records.
 from __future__ import annotations
 
 import re
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, cached_property
 from itertools import islice, repeat
-from typing import Any
+from typing import Any, TypeVar
 
 from gbndsl.core.diagnostics import GbnError, SourceText, Span
 from gbndsl.core.names import is_bare, normalise
@@ -43,6 +44,8 @@ _STATEMENT_END = rf"{_LINE_END}{_GAP}(?!\{{|given)"
 # So few digits and so small an exponent that the value cannot leave the range of a float.
 _NUMBER = r"-?[0-9]{1,20}+(?:\.[0-9]{1,24}+)?+(?:[eE](?:-[12][0-9]{2}|[+-]?[0-9]{1,2}))?"
 _COMMA = r"[ \t]*+,[ \t]*+"
+_NO_LABELS = ("",)
+Record = TypeVar("Record")
 
 
 class _NotPlainError(Exception):
@@ -92,47 +95,34 @@ def _pattern(form: str) -> re.Pattern[str]:
         "switched arc": rf"arc[ \t]++({name})[ \t]*+->[ \t]*+({name})[ \t]++{given}\{{{_GAP}",
         "attributes": rf"{label}{attribute}(?:{_COMMA}{attribute})?{row_end}",
         "prior": rf"({numbers})\s*+(?=\}})",
-        "row": rf"{label}({numbers}){row_end}|((?s:.+))",  # a row, or else all the rest
+        # A row, or else all the rest. Labels recur, so each is held to "labels" just once.
+        "row": rf'((?:[^:"]++|{string})++):[ \t]*+({numbers}){row_end}|((?s:.+))',
+        "labels": f"{states}|else",
         "closing": rf"\}}{_STATEMENT_END}",
         "label": f"[0-9]++|{name}",
     }
     return re.compile(forms[form])
 
 
-class PlainRows(Sequence[Row]):
-    """The rows of a table as two columns. Their records are made only if they are asked for.
+class _OnDemand(Sequence[Record]):
+    """Stands for a tuple of records, which are made only if they are asked for."""
 
-    `labels` has each row's as written, and `values` has the rows end to end, all of one length.
-    """
+    __slots__ = ("_records", "source", "start")
+    _records: tuple[Record, ...]
+    source: SourceText
+    start: int
 
-    __slots__ = ("_ends", "_records", "labels", "source", "start", "values")
+    @abstractmethod
+    def _make(self, reader: Shortcuts) -> tuple[Record, ...]: ...
 
-    def __init__(
-        self, source: SourceText, start: int, labels: tuple[str, ...], values: list[float]
-    ) -> None:
-        self.source, self.start, self.labels, self.values = source, start, labels, values
-        self._records: tuple[Row, ...] = ()
-        self._ends: Sequence[tuple[int, int]] = ()
-
-    def span(self, row: int) -> Span:
-        """That of a row, which costs less than its record."""
-        if not self._ends:
-            found = islice(_pattern("row").finditer(self.source.text, self.start), len(self))
-            self._ends = [(each.start(), each.end(2)) for each in found]
-        span: Span = _new(Span, (self.source, *self._ends[row]))
-        return span
-
-    def _read(self) -> tuple[Row, ...]:
-        self._records = self._records or Shortcuts(self.source, []).rows(self.start, len(self))
+    def _read(self) -> tuple[Record, ...]:
+        self._records = self._records or self._make(Shortcuts(self.source, []))
         return self._records
-
-    def __len__(self) -> int:
-        return len(self.labels)
 
     def __getitem__(self, position: Any) -> Any:
         return self._read()[position]
 
-    def __iter__(self) -> Iterator[Row]:
+    def __iter__(self) -> Iterator[Record]:
         return iter(self._read())
 
     def __eq__(self, other: object) -> bool:
@@ -145,12 +135,67 @@ class PlainRows(Sequence[Row]):
         return repr(self._read())
 
 
+class PlainNames(_OnDemand[Name]):
+    """A list of states or parents, as the text of each."""
+
+    __slots__ = ("texts",)
+
+    def __init__(self, source: SourceText, start: int, texts: tuple[str, ...]) -> None:
+        self.source, self.start, self.texts, self._records = source, start, texts, ()
+
+    def _make(self, reader: Shortcuts) -> tuple[Name, ...]:
+        return reader.names(self.start, len(self.texts))
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+
+def texts_of(names: Sequence[Name]) -> tuple[str, ...]:
+    return names.texts if type(names) is PlainNames else tuple([name.text for name in names])
+
+
+class PlainRows(_OnDemand[Row]):
+    """Rows of one length: each one's labels as written, and all `numbers`, between commas.
+
+    The one row of a node without parents has the label "".
+    """
+
+    __slots__ = ("_ends", "labels", "numbers")
+
+    def __init__(
+        self, source: SourceText, start: int, labels: tuple[str, ...], numbers: str
+    ) -> None:
+        self.source, self.start, self.labels, self.numbers = source, start, labels, numbers
+        self._records = ()
+        self._ends: Sequence[tuple[int, int]] = ()
+
+    def span(self, row: int) -> Span:
+        """That of a row, which costs less than its record."""
+        if self.labels == _NO_LABELS:
+            return Span(self.source, self.start, self.start + len(self.numbers))
+        if not self._ends:
+            found = islice(_pattern("row").finditer(self.source.text, self.start), len(self))
+            self._ends = [(each.start(), each.end(2)) for each in found]
+        span: Span = _new(Span, (self.source, *self._ends[row]))
+        return span
+
+    def _make(self, reader: Shortcuts) -> tuple[Row, ...]:
+        if self.labels != _NO_LABELS:
+            return reader.rows(self.start, len(self))
+        entries = Entries(tuple(map(float, self.numbers.split(","))), None, self.span(0))
+        return (Row((), entries, False, entries.span),)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+
 class Shortcuts:
     def __init__(self, source: SourceText, statements: list[Statement]) -> None:
         self._source = source
         self._add = statements.append
         self._spellings = _Spellings()
         self._layouts: dict[str, list[tuple[str, int, int]]] = {}
+        self._states: dict[str, tuple[str, ...]] = {}
         self._labels: dict[tuple[str, ...], tuple[str, ...]] = {}
 
     @cached_property
@@ -175,7 +220,7 @@ class Shortcuts:
                 if position == start and self._has_distributions:
                     position = self._normal_nodes(position)
                 if position == start:
-                    position = self._each("heading", self._discrete_node, position)
+                    position = self._discrete_nodes(position)
                 if position == start and self._has_given:
                     position = self._each("switched node", self._switched_node, position)
             if position == start:
@@ -306,25 +351,33 @@ class Shortcuts:
             raise _NotPlainError
         return _new(Span, (self._source, heading.start(), brace + 1)), closing.end()
 
-    def _discrete_node(self, heading: re.Match[str]) -> int:
-        name, states = self._name(heading[1], heading.start(1)), self._names(heading, 2)
-        given = self._parents(heading) if heading[3] else ()
-        rows, end = (self._table if given else self._prior)(heading.end(), len(states))
-        span, following = self._closed(heading, end)
-        self._add(_new(DiscreteNode, (name, states, given, rows, span)))
-        return following
+    def _discrete_nodes(self, position: int) -> int:
+        source, known, add = self._source, self._states, self._add
+        text, match, close = source.text, _pattern("heading").match, _pattern("closing").match
+        while found := match(text, position):
+            name, listed, given = found.groups()
+            (_, body), (a, b), (c, _), (d, _) = found.regs
+            try:
+                if name.isascii() and name.isidentifier():
+                    name = _new(Name, (name, source, a, b))
+                else:
+                    name = self._name(name, a)
+                states = known.get(listed) or known.setdefault(listed, self._texts(listed))
+                given = PlainNames(source, d, self._texts(given)) if given else ()
+                rows, brace = (self._table if given else self._prior)(body, len(states))
+            except _NotPlainError:
+                break
+            if not (closing := close(text, brace)):
+                break
+            span = _new(Span, (source, position, brace + 1))
+            add(_new(DiscreteNode, (name, PlainNames(source, c, states), given, rows, span)))
+            position = closing.end()
+        return position
 
-    def _parents(self, heading: re.Match[str]) -> tuple[Name, ...]:
-        """Unlike lists of states, these seldom recur."""
-        listed, at, source, names = heading[3], heading.start(3), self._source, []
-        if "@" in listed or '"' in listed:
-            return self._names(heading, 3)
-        for piece in listed.split(","):
-            word = piece.strip()
-            start = at + piece.index(word)
-            names.append(_new(Name, (self._spellings[word], source, start, start + len(word))))
-            at += len(piece) + 1
-        return tuple(names)
+    def _texts(self, listed: str) -> tuple[str, ...]:
+        if listed.isascii() and '"' not in listed:
+            return tuple(listed.replace(",", " ").split())
+        return tuple([self._name(each, 0).text for each in _pattern("label").findall(listed)])
 
     def _switched_arc(self, heading: re.Match[str]) -> int:
         parent, child = (self._name(heading[at], heading.start(at)) for at in (1, 2))
@@ -354,13 +407,11 @@ class Shortcuts:
         self._add(_new(GaussianNode, (name, (), span, given, tuple(rows))))
         return following
 
-    def _prior(self, position: int, width: int) -> tuple[Sequence[Row], int]:
-        found = _pattern("prior").match(self._source.text, position)
-        if not found or found[1].count(",") >= width:
+    def _prior(self, start: int, width: int) -> tuple[PlainRows, int]:
+        found = _pattern("prior").match(self._source.text, start)
+        if not found or found[1].count(",") != width - 1:
             raise _NotPlainError
-        span = Span(self._source, *found.span(1))
-        entries = Entries(tuple(map(float, found[1].split(","))), None, span)
-        return (Row((), entries, False, span),), found.end()
+        return PlainRows(self._source, start, _NO_LABELS, found[1]), found.end()
 
     def _table(self, start: int, width: int) -> tuple[PlainRows, int]:
         """Rows of `width` numbers, and the offset of the brace after them."""
@@ -375,10 +426,16 @@ class Shortcuts:
         labels = self._labels.get(written)
         if labels is None:
             for each in written:
+                if not _pattern("labels").fullmatch(each):
+                    raise _NotPlainError
                 self._layout(each)  # refuses what is no name
             labels = self._labels[written] = written
-        values = list(map(float, ",".join(numbers).split(",")))
-        return PlainRows(self._source, start, labels, values), brace
+        return PlainRows(self._source, start, labels, ",".join(numbers)), brace
+
+    def names(self, position: int, count: int) -> tuple[Name, ...]:
+        """The records of a list that is known to be plain."""
+        found = islice(_pattern("label").finditer(self._source.text, position), count)
+        return tuple([self._name(each[0], each.start()) for each in found])
 
     def rows(self, position: int, count: int) -> tuple[Row, ...]:
         """The records of rows that are known to be plain."""
@@ -398,8 +455,7 @@ class Shortcuts:
     def _names(self, found: re.Match[str], group: int) -> tuple[Name, ...]:
         listed, source, at = found[group], self._source, found.start(group)
         if "@" in listed:
-            labels = _pattern("label").finditer(listed)
-            return tuple([self._name(each[0], at + each.start()) for each in labels])
+            return self.names(at, len(self._texts(listed)))
         layout = self._layouts.get(listed) or self._layout(listed)
         return tuple([_new(Name, (name, source, at + a, at + b)) for name, a, b in layout])
 

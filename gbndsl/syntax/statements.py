@@ -160,8 +160,8 @@ class DiscreteNode(NamedTuple):
     """`node S [a, b] given P { ... }`; without braces `rows` is None: no numbers yet."""
 
     name: Name
-    states: tuple[Name, ...]
-    given: tuple[Name, ...]
+    states: Sequence[Name]
+    given: Sequence[Name]
     rows: Sequence[Row] | None
     span: Span
 

@@ -5,7 +5,7 @@ import random
 
 from gbndsl.core.diagnostics import SourceText, Span
 from gbndsl.syntax.parser import parse
-from gbndsl.syntax.shortcuts import PlainRows
+from gbndsl.syntax.shortcuts import PlainNames, PlainRows
 from gbndsl.syntax.statements import IndexedName, Name, Number
 from gbndsl.syntax.tokens import tables
 
@@ -43,7 +43,11 @@ def placed(value):
     """A record with its types and offsets, to compare across parses."""
     if isinstance(value, PlainRows):
         assert [value.span(at) for at in range(len(value))] == [row.span for row in value]
-        assert value.values == [value for row in value for value in row.entries.values]
+        numbers = list(map(float, value.numbers.split(",")))
+        assert numbers == [value for row in value for value in row.entries.values]
+        value = tuple(value)
+    if isinstance(value, PlainNames):
+        assert value.texts == tuple(name.text for name in value)
         value = tuple(value)
     if isinstance(value, IndexedName):
         return placed((*value, value.base, *value.indices))

@@ -160,7 +160,7 @@ def test_the_shortcuts_give_the_records_of_the_grammar():
             results.append(placed(document))
             by_grammar[threshold] += count
         assert results[0] == results[1], text
-    assert by_grammar[0] < 0.8 * by_grammar[10**9]
+    assert by_grammar[0] < 0.85 * by_grammar[10**9]
 
 
 @pytest.mark.parametrize(

@@ -56,3 +56,9 @@ def test_the_extension_names_the_grammar():
     (entry,) = extension["contributes"]["grammars"]
     grammar = json.loads((ROOT / "grammar" / entry["path"]).read_text("utf-8"))
     assert grammar["scopeName"] == entry["scopeName"]
+
+
+def test_a_large_file_is_styled_like_a_small_one():
+    text = "node given [node, arc] given query {\n  let: 0.5, 0.5\n  else: 1, 0\n}\n"
+    small = list(GbnLexer().get_tokens(text))
+    assert list(GbnLexer().get_tokens(text * 100)) == small * 100

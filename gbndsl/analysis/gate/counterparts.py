@@ -11,9 +11,9 @@ from functools import cached_property
 
 import numpy as np
 
+from gbndsl.analysis.gate.fingerprints import same_network
 from gbndsl.analysis.gate.pairing import declaring_file, spellings
 from gbndsl.analysis.gate.versions import Versions
-from gbndsl.analysis.gate.waivers import same_network
 from gbndsl.compiler.loader import network_files
 from gbndsl.compiler.lowering.lower import valid_model
 from gbndsl.compiler.program import Program

@@ -14,11 +14,11 @@ from itertools import compress
 from gbndsl.analysis.gate.assertions import has_version_assertions
 from gbndsl.analysis.gate.branch import Branch, Pair
 from gbndsl.analysis.gate.definitions import with_limits_pooled
+from gbndsl.analysis.gate.fingerprints import same_network
 from gbndsl.analysis.gate.pairing import declaring_file, load_models
 from gbndsl.analysis.gate.records import FileVerdict, Verdict
 from gbndsl.analysis.gate.selection import ModelIndex
 from gbndsl.analysis.gate.versions import Versions
-from gbndsl.analysis.gate.waivers import same_network
 from gbndsl.compiler.loader import network_files
 from gbndsl.compiler.program import AcceptLine, Program
 from gbndsl.compiler.restatement import dropped_assertions

@@ -19,11 +19,11 @@ from gbndsl.analysis.gate.changes import changes_between, rename_hints
 from gbndsl.analysis.gate.costs import worst_first
 from gbndsl.analysis.gate.definitions import with_definitions, with_limits_pooled
 from gbndsl.analysis.gate.drift import drift
+from gbndsl.analysis.gate.fingerprints import fingerprint
 from gbndsl.analysis.gate.movement import limit_that_measures, moved_marginals
 from gbndsl.analysis.gate.records import Change, FileVerdict, Verdict
 from gbndsl.analysis.gate.summary import summarised_changes
 from gbndsl.analysis.gate.versions import AssertionSet, Versions, added_lines
-from gbndsl.analysis.gate.waivers import fingerprint
 from gbndsl.analysis.queries.arithmetic import decided
 from gbndsl.compiler.loader import load
 from gbndsl.compiler.program import AcceptLine, Assertion, Program

@@ -143,7 +143,7 @@ class Copier:
             )
             attributes = self._attributes(old.attributes, node)
             return s.GaussianNode(name, attributes, span, given, attributed)
-        states = self.copy(old.states)
+        states = self.copy(tuple(old.states))
         _require_numbers(old, self._scope, self._run)
         if isinstance(old, s.NoisyNode):
             links = tuple(each for link in old.links for each in self._links(link, old))

@@ -12,7 +12,7 @@ from gbndsl.compiler.expansion.copies import Copier
 from gbndsl.compiler.expansion.iterations import Iterations
 from gbndsl.compiler.expansion.scope import Scope
 from gbndsl.compiler.lowering.drafting import draft_parts
-from gbndsl.compiler.lowering.rows import Known
+from gbndsl.compiler.lowering.rows import KnownStates
 from gbndsl.core.arrays import Ints
 from gbndsl.core.diagnostics import GbnError, Span
 from gbndsl.model.draft import TableNode
@@ -57,12 +57,12 @@ class RepeatedTable:
         states = tuple(state.text for state in self._node.states)
         return [TableNode(name, states, (), _NO_ROWS, None) for name in self._names]
 
-    def drafted(self, known: Known) -> Iterator[Drafted]:
+    def drafted(self, known: KnownStates) -> Iterator[Drafted]:
         """Rows are matched to the parents' states, so each set of those has a draft of its own."""
         mistakes, firsts = self._scope.mistakes, dict[object, TableNode]()
         runs = zip(self._ranks.tolist(), self._names, self._parents, strict=True)
         for row, (rank, name, parents) in enumerate(runs):
-            axes = [states and states.names for states in map(known.get, parents)]
+            axes = map(known.texts.get, parents)
             key = *axes, len({name, *parents})
             if (first := firsts.get(key)) is None:
                 (part,) = draft_parts([self._copy(row)], mistakes, known)

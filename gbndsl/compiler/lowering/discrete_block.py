@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from itertools import compress
+from collections.abc import Sequence
+from itertools import chain, compress
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from gbndsl.compiler.lowering.columns import Columns, DeclaredNames
 from gbndsl.compiler.lowering.logic import lower_when
 from gbndsl.compiler.lowering.mistakes import DraftMistakes, repeats, report_cycles
-from gbndsl.compiler.lowering.rows import within_limit
-from gbndsl.core.arrays import Bools, Floats, offsets
+from gbndsl.compiler.lowering.rows import are_distinct, within_limit
+from gbndsl.core.arrays import Bools, Floats, Ints, offsets
 from gbndsl.core.dag import Dag
 from gbndsl.core.diagnostics import Span
 from gbndsl.core.names import spell, spell_conditions, spell_state
@@ -21,69 +22,110 @@ from gbndsl.model.draft import TableNode
 _FEW_ENTRIES = 512  # up to which a table is checked along with the others
 _FEW_AXES, _AT_A_GLANCE = 16, 32
 
-_ParentsAndTable = tuple[list[int], Conditional]
-
 
 def lower_tables(columns: Columns, scope: DeclaredNames, mistakes: DraftMistakes) -> DiscreteBlock:
-    tables = columns.tables
-    sound = {states for states in {t.states for t in tables.values()} if _are_distinct(states)}
-    states = {node: table.states for node, table in tables.items()}
-    doubted = {node for node, own in states.items() if own not in sound}
-    states |= {node: _check_states(tables[node], mistakes) for node in sorted(doubted)}
-    checked, kept = _checked_together(tables), scope.kept.tolist()
-    families: dict[int, _ParentsAndTable | None] = {}
-    for node, table in tables.items():
+    """A look at all tables clears most of them. The rest are examined one by one."""
+    nodes, tables = np.flatnonzero(columns.is_discrete), list(columns.tables.values())
+    names, states = [table.name for table in tables], [table.states for table in tables]
+    written, is_doubted = _written_parents(columns, nodes, tables)
+    if unsound := {own for own in set(states) if not are_distinct(own)}:
+        is_doubted[:] = True
+        states = [_check_states(table, mistakes) for table in tables]
+    conditionals, kept = _checked_together(tables), scope.kept[nodes]
+    is_doubted |= np.array([each is None for each in conditionals]) | ~kept
+    is_doubted |= np.array([table.layout is None for table in tables])
+    is_broken = np.zeros(len(tables), dtype=np.bool_)
+    for at in np.flatnonzero(is_doubted).tolist():
+        table, conditional = tables[at], conditionals[at]
         parents = scope.discrete_parents(table.name, table.parents, table.locate, table.span)
-        conditional: Conditional | None = checked.get(node)
-        if conditional is None or table.layout is None:  # a layout was made for these parents
-            axes = None if parents is None else [tables[parent].states for parent in parents]
-            if conditional is None or conditional.shape[:-1] != tuple(map(len, axes or ())):
-                conditional = _lower_conditional(table, axes, mistakes)
-        if doubted and not doubted.isdisjoint((*(parents or ()), node)):
-            conditional = None
-        if kept[node]:
-            families[node] = (
-                None if parents is None or conditional is None else (parents, conditional)
+        axes = None if parents is None else [columns.tables[parent].states for parent in parents]
+        if (
+            conditional is None
+            or (
+                table.layout is None  # a layout was made for these parents
+                and conditional.shape[:-1] != tuple(map(len, axes or ()))
             )
-    local = {node: position for position, node in enumerate(families)}
-    names = [tables[node].name for node in families]
+        ):
+            conditional = conditionals[at] = _lower_conditional(table, axes, mistakes)
+        if axes is None or conditional is None or not unsound.isdisjoint((*axes, table.states)):
+            is_broken[at] = True
+    local = np.full(len(columns.names) + 1, -1)  # the last is for a name that is not declared
+    local[nodes[kept]] = np.arange(np.count_nonzero(kept))
+    tails, heads = local[written.parents], local[nodes[written.children]]
 
-    def graph() -> Dag:
-        lists = [family[0] if family else () for family in families.values()]
-        return Dag.from_parents([[local[parent] for parent in parents] for parents in lists])
+    def graph(arcs: Ints | Bools) -> tuple[Dag, Ints]:
+        return Dag.from_arcs(int(np.count_nonzero(kept)), tails[arcs], heads[arcs])
 
-    if not all(families.values()) or (dag := graph()).find_cycle():
-        families |= dict.fromkeys(_nodes_on_cycles(columns, local, names, mistakes))
-        mistakes.broken.update(tables[node].name for node, family in families.items() if not family)
-        dag = graph()
-    repaired = [each[1] if each else _uniform(len(states[node])) for node, each in families.items()]
-    return DiscreteBlock(names, dag, [states[node] for node in families], repaired)
+    # Cycles are sought among the parents as written, so that a wrong table does not hide one.
+    arcs = np.flatnonzero((tails >= 0) & (heads >= 0) & (tails != heads))
+    (dag, origin), names = graph(arcs), list(compress(names, kept.tolist()))
+    if dag.find_cycle():
+
+        def locate(arc: int) -> Span | None:
+            at = int(written.children[arcs[arc]])
+            return (
+                tables[at].locate(int(arcs[arc] - written.starts[at]), "given") or tables[at].span
+            )
+
+        dropped = report_cycles(dag, names, origin, locate, mistakes)
+        is_broken[written.children[arcs[origin[dropped]]]] = True
+    if is_broken.any():
+        for at in np.flatnonzero(is_broken & kept).tolist():
+            mistakes.broken.add(tables[at].name)
+            conditionals[at] = np.full(len(states[at]), 1 / len(states[at]))
+        dag, _ = graph((kept & ~is_broken)[written.children])
+    repaired = cast("list[Conditional]", list(compress(conditionals, kept.tolist())))
+    return DiscreteBlock(names, dag, list(compress(states, kept.tolist())), repaired)
 
 
-def _checked_together(tables: Mapping[int, TableNode]) -> dict[int, Floats]:
-    """The small tables whose rows are all distributions, normalised and laid out.
+class _Written(NamedTuple):
+    """The `given` lists end to end: each parent's declaration or -1, and the table naming it."""
+
+    starts: Ints
+    parents: Ints
+    children: Ints
+
+
+def _written_parents(
+    columns: Columns, nodes: Ints, tables: Sequence[TableNode]
+) -> tuple[_Written, Bools]:
+    """Also which tables list a name that is unknown, Gaussian, repeated or their own."""
+    lists = [table.parents for table in tables]
+    starts, parents = offsets(list(map(len, lists))), columns.look_up(list(chain(*lists)))
+    children = np.repeat(np.arange(len(tables)), np.diff(starts))
+    is_wrong = (parents < 0) | ~columns.is_discrete[parents] | (parents == nodes[children])
+    keys = np.sort(children * (len(columns.names) + 1) + parents)
+    is_wrong[1:] |= keys[1:] == keys[:-1]  # sorting leaves each table's arcs in their range
+    is_doubted = np.zeros(len(tables), dtype=np.bool_)
+    is_doubted[children[is_wrong]] = True
+    return _Written(starts, parents, children), is_doubted
+
+
+def _checked_together(tables: Sequence[TableNode]) -> list[Conditional | None]:
+    """The small tables whose rows are all distributions, normalised and laid out; else None.
 
     Those of one shape and layout are one array, since a call of numpy costs more than a table.
     """
     alike: dict[tuple[int, int, tuple[int, ...]], list[int]] = {}
-    for node, table in tables.items():
+    for at, table in enumerate(tables):
         if isinstance(written := table.conditional, np.ndarray) and written.size <= _FEW_ENTRIES:
-            alike.setdefault((id(table.layout), len(table.states), written.shape), []).append(node)
-    checked: dict[int, Floats] = {}
-    for (_, width, shape), nodes in alike.items():
-        layout = tables[nodes[0]].layout
-        if len(nodes) < 2 or shape[-1:] != (width,) or 0 in shape or len(shape) > _FEW_AXES:
+            alike.setdefault((id(table.layout), len(table.states), written.shape), []).append(at)
+    checked: list[Conditional | None] = [None] * len(tables)
+    for (_, width, shape), group in alike.items():
+        layout = tables[group[0]].layout
+        if len(group) < 2 or shape[-1:] != (width,) or 0 in shape or len(shape) > _FEW_AXES:
             continue
         if layout and (layout.rows is None or layout.rows.size > _FEW_ENTRIES):
             continue
         if layout and layout.rows is not None and layout.rows.ndim > _FEW_AXES:
             continue
-        stack = np.array([tables[node].conditional for node in nodes], dtype=np.float64)
-        passes = np.asarray(_normalise(stack.reshape(-1, width)).reshape(len(nodes), -1).all(1))
+        stack = np.array([tables[at].conditional for at in group], dtype=np.float64)
+        passes = np.asarray(_normalise(stack.reshape(-1, width)).reshape(len(group), -1).all(1))
         if layout and layout.rows is not None:
             stack = stack.take(layout.rows, axis=1)
         stack.flags.writeable = False
-        checked.update(compress(zip(nodes, stack, strict=True), passes.tolist()))
+        for at, conditional in compress(zip(group, stack, strict=True), passes.tolist()):
+            checked[at] = conditional
     return checked
 
 
@@ -99,37 +141,6 @@ def _normalise(rows: Floats) -> Bools:
     near[near] = sums_to_one(rows[near])
     rows[near] /= sums[near, None]
     return np.asarray((passes & is_positive) | near)
-
-
-def _are_distinct(states: tuple[str, ...]) -> bool:
-    return 0 < len(set(states)) == len(states)
-
-
-def _uniform(count: int) -> Floats:
-    return np.full(count, 1 / count)
-
-
-def _nodes_on_cycles(
-    columns: Columns, local: dict[int, int], names: Sequence[str], mistakes: DraftMistakes
-) -> list[int]:
-    """Cycles are sought among the parents as written, so that a wrong table does not hide one."""
-    written = [
-        (local[parent], child, node, position)
-        for node, child in local.items()
-        for position, name in enumerate(columns.tables[node].parents)
-        if (parent := columns.index.get(name, -1)) in local and parent != node
-    ]
-    parents, children, nodes, positions = np.array(written, dtype=np.int64).reshape(-1, 4).T
-    dag, origin = Dag.from_arcs(len(local), parents, children)
-    if not dag.find_cycle():
-        return []
-
-    def locate(arc: int) -> Span | None:
-        table = columns.tables[int(nodes[arc])]
-        return table.locate(int(positions[arc]), "given") or table.span
-
-    dropped = report_cycles(dag, names, origin, locate, mistakes)
-    return list(map(int, nodes[origin[dropped]]))
 
 
 def _check_states(table: TableNode, mistakes: DraftMistakes) -> tuple[str, ...]:

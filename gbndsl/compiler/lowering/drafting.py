@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
+from types import MethodType
 from typing import TypeAlias, cast
 
 import numpy as np
@@ -12,8 +12,10 @@ import numpy as np
 from gbndsl.compiler.lowering.mistakes import DraftMistakes, repeats
 from gbndsl.compiler.lowering.rows import (
     Known,
+    KnownStates,
     States,
     TableLayouts,
+    are_distinct,
     known_states,
     locate_entries,
 )
@@ -31,11 +33,12 @@ from gbndsl.model.draft import (
     TableNode,
     Varying,
 )
-from gbndsl.syntax.shortcuts import PlainRows
+from gbndsl.syntax.shortcuts import PlainRows, texts_of
 from gbndsl.syntax.statements import (
     Arc,
     Attribute,
     Declaration,
+    DiscreteNode,
     Entries,
     GaussianNode,
     Link,
@@ -66,11 +69,12 @@ Stated = dict[str, Attribute | None]
 
 
 def draft_parts(
-    items: Sequence[Item], mistakes: DraftMistakes, known: Known | None = None
+    items: Sequence[Item], mistakes: DraftMistakes, known: KnownStates | None = None
 ) -> list[Part]:
     """Runs of Gaussian nodes, and of arcs, become blocks. Nodes keep their order, as do arcs."""
     known = known_states(items, mistakes) if known is None else known
     layouts = TableLayouts(known, mistakes)
+    plain = _plain_numbers(items if known else ())
     parts: list[Part] = []
     nodes: list[GaussianNode] = []
     arcs: list[Arc] = []
@@ -85,7 +89,9 @@ def draft_parts(
                 parts += [_arcs_part(arcs, layouts, mistakes)] if arcs else []
                 nodes, arcs = [], []
             if isinstance(item, NodeWithStates):
-                parts.append(_table_part(item, known, layouts, mistakes))
+                is_plain = type(item) is DiscreteNode and type(item.rows) is PlainRows
+                values = next(plain) if is_plain else None
+                parts.append(_table_part(item, values, known, layouts, mistakes))
             elif item is not None:
                 parts.append(item)
     return parts
@@ -295,31 +301,51 @@ def _varying(
     return Varying(names, np.array(numbers), layout, locate, fitting)
 
 
+def _plain_numbers(items: Sequence[Item]) -> Iterator[Floats]:
+    """Those of each table with plain rows, in turn. Tables of one shape are read at once."""
+    alike: dict[tuple[int, int], list[str]] = {}
+    shapes = []
+    for item in items:
+        if type(item) is DiscreteNode and type(rows := item.rows) is PlainRows:
+            shapes.append(shape := (len(rows.labels), len(item.states)))
+            alike.setdefault(shape, []).append(rows.numbers)
+    stacks = {
+        shape: iter(np.fromstring(",".join(texts), sep=",").reshape(-1, *shape))
+        for shape, texts in alike.items()
+    }
+    return map(next, map(stacks.__getitem__, shapes))
+
+
 def _table_part(
-    node: NodeWithStates, known: Known, layouts: TableLayouts, mistakes: DraftMistakes
+    node: NodeWithStates,
+    values: Floats | None,
+    known: KnownStates,
+    layouts: TableLayouts,
+    mistakes: DraftMistakes,
 ) -> TableNode:
-    name, names = node.name.text, tuple([state.text for state in node.states])
-    parents, width = tuple([parent.text for parent in node.given]), len(names)
-    states, locate = known.get(name) or States(name, names), partial(_locate_word, node)
-    if not states.is_sound or isinstance(node, NoisyNode):
+    """`values` are those of its rows, if they are plain."""
+    name, names, parents = node.name.text, texts_of(node.states), texts_of(node.given)
+    width, locate = len(names), MethodType(_locate_word, node)
+    is_sound = known.texts.get(name) is not None or are_distinct(names)
+    if not is_sound or isinstance(node, NoisyNode):
         empty = np.empty((0, width))
         part = TableNode(name, names, parents, empty, node.span, None, locate, Layout(None))
-        if states.is_sound and isinstance(node, NoisyNode):
-            return _with_links(part, node, states, known, mistakes)
+        if is_sound and isinstance(node, NoisyNode):
+            return _with_links(part, node, States(name, names), known, mistakes)
         return part
     rows, layout = node.rows, layouts.of(node.name, node.given, node.rows, width)
-    if not rows:
-        unknown = np.full((1, width), np.nan)
-        return TableNode(name, names, parents, unknown, node.span, None, locate, layout)
-    if len(rows) * width > limits.TABLE_CELLS:  # many short rows; each is then a mistake
-        rows, layout = rows[: limits.TABLE_CELLS // width], Layout(None)
     fixed: Sequence[int] = ()
-    if type(rows) is PlainRows:
-        values = np.array(rows.values).reshape(-1, width)
-    else:
+    if values is None or values.size > limits.TABLE_CELLS:
+        if not rows:
+            unknown = np.full((1, width), np.nan)
+            return TableNode(name, names, parents, unknown, node.span, None, locate, layout)
+        if len(rows) * width > limits.TABLE_CELLS:  # many short rows; each is then a mistake
+            rows, layout = rows[: limits.TABLE_CELLS // width], Layout(None)
+        states = States(name, names)
         values = np.array([_distribution(row.entries, row.fixed, states, mistakes) for row in rows])
         fixed = [position for position, row in enumerate(rows) if row.fixed]
-    in_row, in_numbers = partial(_locate_row, rows), partial(_locate_numbers, rows, names)
+    # A bound method is a third the size of a `partial`.
+    in_row, in_numbers = MethodType(_locate_row, rows), MethodType(_locate_numbers, node)
     return TableNode(
         name, names, parents, values, node.span, in_row, locate, layout, fixed, False, in_numbers
     )
@@ -333,8 +359,8 @@ def _locate_row(rows: Sequence[Row], row: int) -> Span:
     return rows.span(row) if type(rows) is PlainRows else rows[row].span
 
 
-def _locate_numbers(rows: Sequence[Row], states: Sequence[str], row: int) -> list[Span]:
-    return locate_entries(rows[row].entries, states)
+def _locate_numbers(node: DiscreteNode, row: int) -> list[Span]:
+    return locate_entries((node.rows or ())[row].entries, texts_of(node.states))
 
 
 def _distribution(

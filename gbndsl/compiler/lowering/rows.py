@@ -18,7 +18,7 @@ from gbndsl.core.diagnostics import Diagnostic, GbnError, Span, Suggester
 from gbndsl.core.names import and_more, counted, normalise, spell, spell_list, spell_state
 from gbndsl.model.discrete import require_table_size
 from gbndsl.model.draft import Layout, Part, TableNode
-from gbndsl.syntax.shortcuts import PlainRows
+from gbndsl.syntax.shortcuts import PlainRows, texts_of
 from gbndsl.syntax.statements import (
     Arc,
     AttributeRow,
@@ -27,12 +27,11 @@ from gbndsl.syntax.statements import (
     Entries,
     GaussianNode,
     Name,
-    NodeWithStates,
+    NoisyNode,
     Row,
 )
 
 _MISSING_SHOWN = 3
-_WITH_STATES: TypeAlias = NodeWithStates | TableNode
 Rows: TypeAlias = Sequence[Row | AttributeRow]
 SMALL_TABLE = 10_000  # cells, up to which a table does not count against the memory budget
 GAP = r"(?:[\s,=]|#[^\r\n]*+)*+"  # what may stand between the items of a list
@@ -77,32 +76,63 @@ Known = Mapping[str, States | None]
 """The states of each discrete node; None where they are themselves in doubt."""
 
 
-def known_states(items: Sequence[Declaration | Part], mistakes: DraftMistakes) -> Known:
+class KnownStates(Mapping[str, States | None]):
+    """A `Known` that holds just the names of the states, until a node is looked up."""
+
+    def __init__(self, texts: dict[str, tuple[str, ...] | None]) -> None:
+        self.texts = texts
+        self._made: dict[str, States] = {}
+
+    def __getitem__(self, node: str) -> States | None:
+        if (texts := self.texts[node]) is None:
+            return None
+        return self._made.get(node) or self._made.setdefault(node, States(node, texts))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.texts)
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+
+def known_states(items: Sequence[Declaration | Part], mistakes: DraftMistakes) -> KnownStates:
     """None throughout if the tables would not fit in memory."""
-    discrete = [item for item in items if isinstance(item, _WITH_STATES)]
-    if not discrete:
-        return {}
-    known: dict[str, States | None] = {}
-    for node in discrete:
-        if isinstance(node, TableNode):
-            states = States(normalise(node.name), list(map(normalise, node.states)))
-        else:
-            states = States(node.name.text, [state.text for state in node.states])
-        earlier = known.setdefault(states.node, states)
-        if not states.is_sound or earlier is None or earlier.names != states.names:
-            known[states.node] = None
-    most = max((len(each.names) for each in known.values() if each), default=0)
-    wide = (each for each in _tables(items) if most ** len(each[1]) * each[2] > SMALL_TABLE)
-    return known if _fit_in_memory(wide, known, mistakes) else dict.fromkeys(known)
-
-
-def _tables(items: Sequence[Declaration | Part]) -> Iterator[tuple[Name, Sequence[Name], int]]:
+    names, lists = [], []
     for item in items:
-        if isinstance(item, DiscreteNode):
-            yield item.name, item.given, len(item.states)
-        elif isinstance(item, GaussianNode) and item.given:
+        if type(item) is DiscreteNode or type(item) is NoisyNode:
+            names.append(item.name.text)
+            lists.append(texts_of(item.states))
+        elif type(item) is TableNode:
+            names.append(normalise(item.name))
+            lists.append(tuple(map(normalise, item.states)))
+    texts: dict[str, tuple[str, ...] | None] = dict(zip(names, lists, strict=True))
+    if not texts:
+        return KnownStates(texts)
+    sound = set(filter(are_distinct, distinct := set(lists)))
+    if len(texts) < len(names) or sound != distinct:
+        for name, own in zip(names, lists, strict=True):
+            if own not in sound or texts[name] != own:
+                texts[name] = None
+    known, wide = KnownStates(texts), _wide_tables(items, max(map(len, sound), default=0))
+    return known if _fit_in_memory(wide, known, mistakes) else KnownStates(dict.fromkeys(texts))
+
+
+def are_distinct(states: tuple[str, ...]) -> bool:
+    return 0 < len(set(states)) == len(states)
+
+
+def _wide_tables(
+    items: Sequence[Declaration | Part], most: int
+) -> Iterator[tuple[Name, Sequence[Name], int]]:
+    """Those that may not be small, where no node has over `most` states."""
+    few = sum(max(most, 2) ** count <= SMALL_TABLE for count in range(2, limits.TABLE_AXES))
+    for item in items:
+        if type(item) is DiscreteNode:
+            if len(item.given) > few or not few:
+                yield item.name, item.given, len(item.states)
+        elif type(item) is GaussianNode and len(item.given) > few:
             yield item.name, item.given, 2
-        elif isinstance(item, Arc) and item.given:
+        elif type(item) is Arc and len(item.given) > few:
             yield item.child, item.given, 1
 
 
@@ -185,22 +215,22 @@ def lay_out(
 class TableLayouts:
     """Rows that have the same labels over the same states are laid out once, if all is well."""
 
-    def __init__(self, known: Known, mistakes: DraftMistakes) -> None:
+    def __init__(self, known: KnownStates, mistakes: DraftMistakes) -> None:
         self._known, self._mistakes = known, mistakes
         self._found: dict[Hashable, Layout] = {}
 
     def of(self, child: Name, given: Sequence[Name], rows: Rows | None, width: int) -> Layout:
         """As `lay_out`."""
         known, mistakes, key = self._known, self._mistakes, None
-        parents = [parent.text for parent in given]
-        if rows and len({child.text, *parents}) > len(parents):
-            axes = [axis and axis.names for axis in map(known.get, parents)]
+        parents = texts_of(given)
+        if rows is not None and len({child.text, *parents}) > len(parents):
+            axes = map(known.texts.get, parents)
             key = (rows.labels if type(rows) is PlainRows else _labels(rows), width, *axes)
         if layout := self._found.get(key):
             return layout
         before = len(mistakes.found)
         layout = lay_out(child, given, rows or None, width, known, mistakes)
-        if key and len(mistakes.found) == before:
+        if key and rows and len(mistakes.found) == before:
             self._found[key] = layout
         return layout
 

@@ -10,8 +10,8 @@ from pytest import approx
 
 import gbndsl
 from gbndsl.analysis.gate.drift import drift
+from gbndsl.analysis.gate.fingerprints import fingerprint
 from gbndsl.analysis.gate.versions import Rename, Renaming, translated
-from gbndsl.analysis.gate.waivers import fingerprint
 from gbndsl.inference import inference_for
 from gbndsl.inference.gaussian.total_effects import few_marginals
 from gbndsl.model import NO_EVIDENCE, Evidence, Model

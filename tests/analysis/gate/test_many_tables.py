@@ -2,11 +2,42 @@
 
 import math
 
+import numpy as np
 import pytest
 
+import gbndsl
 from gbndsl.analysis.gate import costs
+from gbndsl.analysis.gate.fingerprints import fingerprint
+from gbndsl.model.alignment import with_states
 
 ROOT = "node S [a, b] { 0.25, 0.75 }\n"
+EVERY_FORM = """
+node Z [z, a, m] { 0.2, 0.3, 0.5 }
+node B [y, n] { 0.25, 0.75 }
+node T [q, c, k] given Z, B {
+  z, y: 0.1, 0.2, 0.7
+  a, n: 0.6, 0.4, 0
+  else: 0.3, 0.45, 0.25
+}
+node F [none, severe, mild] given Z, B noisy_max(none < mild < severe) {
+  Z = a: 0.1, 0.2, 0.7
+  B = y: 0.5, 0.125, 0.375
+  leak: 0.9, 0.04, 0.06
+}
+node C [yes, no] when Z = m or B = n
+node V { intercept = 1, sd = 2 }
+node U given T {
+  q: intercept = -0.0, sd = 1
+  else: intercept = 2, sd = 3
+}
+node A { intercept = 0, sd = 1 }
+arc V -> A given Z, B {
+  z, n: 4
+  m, y: 5
+  else: 6
+}
+arc U -> A = 7
+"""
 
 
 def test_each_changed_row_has_its_cost_and_line(repo):
@@ -40,3 +71,12 @@ def test_nodes_with_the_same_switches_share_one_inference(repo, monkeypatch):
     found = {each["node"]: each["own_kl"] for each in repo.gate(status=0)["m.gbn"]["changes"]}
     assert found == pytest.approx({f"X{k}": 0.25 * (k * k + 1) / 2 for k in range(5)})
     assert len(calls) == 1
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_stored_fingerprint_holds_in_any_order_of_nodes_and_states(seed):
+    model, generator = gbndsl.loads(EVERY_FORM).network.model, np.random.default_rng(seed)
+    states = zip(model.discrete.names, model.discrete.states, strict=True)
+    shuffled = {name: tuple(generator.permutation(own).tolist()) for name, own in states}
+    model = with_states(model, shuffled).renumbered(generator.permutation(len(model)))
+    assert fingerprint([b"a\r\n"], model) == "01e59512f3af"

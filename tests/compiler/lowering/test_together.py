@@ -44,7 +44,7 @@ def test_tables_and_mistakes_are_those_of_each_alone(monkeypatch, seed, faults):
     together = outcome(text)
     assert isinstance(together[0], tuple) == bool(faults)
     monkeypatch.setattr(parser, "_shortcut", lambda *_: None)
-    monkeypatch.setattr(discrete_block, "_checked_together", lambda _: {})
+    monkeypatch.setattr(discrete_block, "_checked_together", lambda tables: [None] * len(tables))
     monkeypatch.setattr(rows, "_labels", lambda _: object())
     assert outcome(text) == together
 
