@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from gbndsl.model.draft import Part
 from gbndsl.syntax import statements as s
-from gbndsl.syntax.shortcuts import PlainRows
+from gbndsl.syntax.shortcuts import PlainAttributeRows, PlainRows
 from gbndsl.syntax.statements import Document, Number, Statement
 
 _OPEN_INDEX = re.compile(r"@\s*[(*]")
@@ -35,14 +35,14 @@ def _has_only_literals(step: Statement | Part) -> bool:
     if type(step) is s.Arc:
         if step.coefficient is not None:
             return type(step.coefficient) is Number
-        return not any(row.entries.formulas for row in step.rows)
+        return type(step.rows) is PlainRows or not any(row.entries.formulas for row in step.rows)
     if type(step) is s.GaussianNode:
         for attribute in step.attributes:
             if type(attribute.value) is not Number:
                 return False
-        return not step.rows or all(
-            type(each.value) is Number for row in step.rows for each in row.attributes
-        )
+        if not step.rows or type(step.rows) is PlainAttributeRows:
+            return True
+        return all(type(each.value) is Number for row in step.rows for each in row.attributes)
     if type(step) is s.DiscreteNode:
         rows = step.rows
         return type(rows) is PlainRows or not any(row.entries.formulas for row in rows or ())

@@ -79,7 +79,7 @@ def _pattern(form: str) -> re.Pattern[str]:
     numbers = f"{_NUMBER}(?:{_COMMA}{_NUMBER})*+"
     attribute = rf"(mean|intercept|variance|sd)[ \t]*+=[ \t]*+({_NUMBER})"
     given = rf"given[ \t]++({name}(?:{_COMMA}{name})*+)[ \t]*+"
-    label, row_end = rf"({states}|else):[ \t]*+", rf"(?:{_LINE_END}{_GAP}|[ \t]*+(?=\}}))"
+    label, row_end = rf'((?:[^:"]++|{string})++):[ \t]*+', rf"(?:{_LINE_END}{_GAP}|[ \t]*+(?=\}}))"
     forms = {
         "arc": rf"arc[ \t]++({name})[ \t]*+->[ \t]*+({name})(?:[ \t]*+=[ \t]*+({_NUMBER}))?"
         + _STATEMENT_END,
@@ -93,10 +93,10 @@ def _pattern(form: str) -> re.Pattern[str]:
         rf"(?:{given})?\{{{_GAP}",
         "switched node": rf"node[ \t]++({name})[ \t]++{given}\{{{_GAP}",
         "switched arc": rf"arc[ \t]++({name})[ \t]*+->[ \t]*+({name})[ \t]++{given}\{{{_GAP}",
-        "attributes": rf"{label}{attribute}(?:{_COMMA}{attribute})?{row_end}",
         "prior": rf"({numbers})\s*+(?=\}})",
         # A row, or else all the rest. Labels recur, so each is held to "labels" just once.
-        "row": rf'((?:[^:"]++|{string})++):[ \t]*+({numbers}){row_end}|((?s:.+))',
+        "row": rf"{label}({numbers}){row_end}|((?s:.+))",
+        "attributes": rf"{label}{attribute}(?:{_COMMA}{attribute})?{row_end}|((?s:.+))",
         "labels": f"{states}|else",
         "closing": rf"\}}{_STATEMENT_END}",
         "label": f"[0-9]++|{name}",
@@ -184,6 +184,29 @@ class PlainRows(_OnDemand[Row]):
             return reader.rows(self.start, len(self))
         entries = Entries(tuple(map(float, self.numbers.split(","))), None, self.span(0))
         return (Row((), entries, False, entries.span),)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+
+class PlainAttributeRows(_OnDemand[AttributeRow]):
+    """Rows that all state the same two `keys`, with a column of `numbers` for each key."""
+
+    __slots__ = ("keys", "labels", "numbers")
+
+    def __init__(
+        self,
+        source: SourceText,
+        start: int,
+        labels: tuple[str, ...],
+        keys: tuple[str, str],
+        numbers: tuple[tuple[str, ...], tuple[str, ...]],
+    ) -> None:
+        self.source, self.start, self._records = source, start, ()
+        self.labels, self.keys, self.numbers = labels, keys, numbers
+
+    def _make(self, reader: Shortcuts) -> tuple[AttributeRow, ...]:
+        return reader.attribute_rows(self.start, len(self))
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -383,29 +406,39 @@ class Shortcuts:
         parent, child = (self._name(heading[at], heading.start(at)) for at in (1, 2))
         rows, end = self._table(heading.end(), 1)
         span, following = self._closed(heading, end)
-        given, records = self._names(heading, 3), self.rows(rows.start, len(rows))
-        self._add(_new(Arc, (parent, child, None, span, False, given, records)))
+        given = PlainNames(self._source, heading.start(3), self._texts(heading[3]))
+        self._add(_new(Arc, (parent, child, None, span, False, given, rows)))
         return following
 
     def _switched_node(self, heading: re.Match[str]) -> int:
-        source, match, position = self._source, _pattern("attributes").match, heading.end()
-        rows = []
-        while found := match(source.text, position):
+        source, start = self._source, heading.end()
+        (labels, keys, numbers, others, other_numbers, _), brace = self._columns(
+            "attributes", start
+        )
+        span, following = self._closed(heading, brace)
+        rows: Sequence[AttributeRow]
+        if others[0] and len({*keys}) == len({*others}) == 1:
+            columns = numbers, other_numbers
+            rows = PlainAttributeRows(source, start, labels, (keys[0], others[0]), columns)
+        else:
+            rows = self.attribute_rows(start, len(labels))
+        name = self._name(heading[1], heading.start(1))
+        given = PlainNames(source, heading.start(2), self._texts(heading[2]))
+        self._add(_new(GaussianNode, (name, (), span, given, rows)))
+        return following
+
+    def attribute_rows(self, position: int, count: int) -> tuple[AttributeRow, ...]:
+        """The records of rows that are known to be plain."""
+        source, rows = self._source, []
+        for found in islice(_pattern("attributes").finditer(source.text, position), count):
             attributes = []
             for at in (2, 4) if found[4] else (2,):
                 key = _new(Name, (self._spellings[found[at]], source, *found.span(at)))
                 number = _new(Number, (float(found[at + 1]), source, *found.span(at + 1)))
                 attributes.append(_new(Attribute, (key, number, False)))
-            span = _new(Span, (source, position, number.end))
-            labels = None if found[1] == "else" else self._names(found, 1)
-            rows.append(_new(AttributeRow, (labels, tuple(attributes), span)))
-            position = found.end()
-        if not rows:
-            raise _NotPlainError
-        span, following = self._closed(heading, position)
-        name, given = self._name(heading[1], heading.start(1)), self._names(heading, 2)
-        self._add(_new(GaussianNode, (name, (), span, given, tuple(rows))))
-        return following
+            span = _new(Span, (source, found.start(), number.end))
+            rows.append(_new(AttributeRow, (self._row_labels(found), tuple(attributes), span)))
+        return tuple(rows)
 
     def _prior(self, start: int, width: int) -> tuple[PlainRows, int]:
         found = _pattern("prior").match(self._source.text, start)
@@ -415,22 +448,27 @@ class Shortcuts:
 
     def _table(self, start: int, width: int) -> tuple[PlainRows, int]:
         """Rows of `width` numbers, and the offset of the brace after them."""
-        text = self._source.text
-        brace = text.find("}", start)
-        found = _pattern("row").findall(text, start, brace + 1)
-        if len(found) < 2 or found.pop()[2] != "}":
-            raise _NotPlainError
-        written, numbers, _ = zip(*found, strict=True)
+        (labels, numbers, _), brace = self._columns("row", start)
         if set(map(str.count, numbers, repeat(","))) != {width - 1}:
             raise _NotPlainError
-        labels = self._labels.get(written)
-        if labels is None:
-            for each in written:
-                if not _pattern("labels").fullmatch(each):
+        return PlainRows(self._source, start, labels, ",".join(numbers)), brace
+
+    def _columns(self, form: str, start: int) -> tuple[list[tuple[str, ...]], int]:
+        """Each group of the pattern for all the rows, and the offset of the brace after them."""
+        text = self._source.text
+        brace = text.find("}", start)
+        found = _pattern(form).findall(text, start, brace + 1)
+        if len(found) < 2 or found.pop()[-1] != "}":
+            raise _NotPlainError
+        columns = [*zip(*found)]  # noqa: B905 (a keyword would double the cost)
+        if (labels := self._labels.get(columns[0])) is None:
+            for each in columns[0]:
+                if each not in self._layouts and not _pattern("labels").fullmatch(each):
                     raise _NotPlainError
                 self._layout(each)  # refuses what is no name
-            labels = self._labels[written] = written
-        return PlainRows(self._source, start, labels, ",".join(numbers)), brace
+            labels = self._labels[columns[0]] = columns[0]
+        columns[0] = labels
+        return columns, brace
 
     def names(self, position: int, count: int) -> tuple[Name, ...]:
         """The records of a list that is known to be plain."""
@@ -447,16 +485,15 @@ class Shortcuts:
             start, end = found.span(2)
             values = tuple(map(float, found[2].split(",")))
             entries = _new(Entries, (values, None, _new(Span, (source, start, end)), None))
-            labels = None if found[1] == "else" else self._names(found, 1)
+            labels = self._row_labels(found)
             rows.append(_new(Row, (labels, entries, False, _new(Span, (source, position, end)))))
             position = found.end()
         return tuple(rows)
 
-    def _names(self, found: re.Match[str], group: int) -> tuple[Name, ...]:
-        listed, source, at = found[group], self._source, found.start(group)
-        if "@" in listed:
-            return self.names(at, len(self._texts(listed)))
-        layout = self._layouts.get(listed) or self._layout(listed)
+    def _row_labels(self, row: re.Match[str]) -> tuple[Name, ...] | None:
+        if row[1] == "else":
+            return None
+        source, at, layout = self._source, row.start(), self._layout(row[1])
         return tuple([_new(Name, (name, source, at + a, at + b)) for name, a, b in layout])
 
     def _layout(self, listed: str) -> list[tuple[str, int, int]]:

@@ -137,8 +137,8 @@ class GaussianNode(NamedTuple):
     name: Name
     attributes: tuple[Attribute, ...]
     span: Span
-    given: tuple[Name, ...] = ()
-    rows: tuple[AttributeRow, ...] = ()
+    given: Sequence[Name] = ()
+    rows: Sequence[AttributeRow] = ()
 
 
 class Arc(NamedTuple):
@@ -152,8 +152,8 @@ class Arc(NamedTuple):
     coefficient: "Term | None"
     span: Span
     fixed: bool = False
-    given: tuple[Name, ...] = ()
-    rows: tuple[Row, ...] = ()
+    given: Sequence[Name] = ()
+    rows: Sequence[Row] = ()
 
 
 class DiscreteNode(NamedTuple):

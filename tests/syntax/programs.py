@@ -5,7 +5,7 @@ import random
 
 from gbndsl.core.diagnostics import SourceText, Span
 from gbndsl.syntax.parser import parse
-from gbndsl.syntax.shortcuts import PlainNames, PlainRows
+from gbndsl.syntax.shortcuts import PlainAttributeRows, PlainNames, PlainRows
 from gbndsl.syntax.statements import IndexedName, Name, Number
 from gbndsl.syntax.tokens import tables
 
@@ -45,6 +45,11 @@ def placed(value):
         assert [value.span(at) for at in range(len(value))] == [row.span for row in value]
         numbers = list(map(float, value.numbers.split(",")))
         assert numbers == [value for row in value for value in row.entries.values]
+        value = tuple(value)
+    if isinstance(value, PlainAttributeRows):
+        stated = [[(key.text, number.value) for key, number, _ in row.attributes] for row in value]
+        rows = (map(float, row) for row in zip(*value.numbers, strict=True))
+        assert stated == [list(zip(value.keys, row, strict=True)) for row in rows]
         value = tuple(value)
     if isinstance(value, PlainNames):
         assert value.texts == tuple(name.text for name in value)

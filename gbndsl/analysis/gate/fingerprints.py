@@ -94,8 +94,8 @@ def _declared(model: Model) -> Iterator[bytes]:
     gaussian = model.gaussian.renumbered(equations) if len(equations) else model.gaussian
     states = list(map(discrete.states.__getitem__, tabled))
     ordered = {each: sorted(each) for each in set(states)}
-    heading = map(discrete.names.__getitem__, tabled), map(ordered.__getitem__, states)
-    yield _piece(json.dumps([*map(list, heading), gaussian.names], check_circular=False).encode())
+    heading = [*map(discrete.names.__getitem__, tabled)], [*map(ordered.__getitem__, states)]
+    yield _piece(json.dumps([*heading, gaussian.names], check_circular=False).encode())
     dag = gaussian.dag
     arcs = _sorted_arcs(dag)
     switched = np.flatnonzero(np.isin(equations, list(model.switches)))

@@ -253,7 +253,7 @@ class _Reader:
         yield from self._states(node, entries.labels)
         yield from self._numbers(*entries.formulas or ())
 
-    def _rows(self, given: tuple[Name, ...], rows: Iterable[s.Row | s.AttributeRow]) -> Mentions:
+    def _rows(self, given: Sequence[Name], rows: Iterable[s.Row | s.AttributeRow]) -> Mentions:
         yield from self._nodes(*given)
         for row in rows:
             for parent, label in zip(given, row.labels or (), strict=False):

@@ -167,13 +167,13 @@ class Origins(NamedTuple):
 def by_configuration(written: AnyArray, varying: Varying, given: Sequence[str]) -> AnyArray:
     """An item for each written number, as an array with an axis for each of the parents `given`.
 
-    An axis has length 1 where the number does not vary.
+    An axis has length 1 where the number does not vary. Further axes of `written` come last.
     """
     chosen: AnyArray = written[varying.layout.rows]
     if varying.given == tuple(given):
         return chosen
     axes = [given.index(parent) for parent in varying.given]
-    padded = chosen.reshape(chosen.shape + (1,) * (len(given) - len(axes)))
+    padded = np.expand_dims(chosen, tuple(range(len(axes), len(given))))
     return np.moveaxis(padded, range(len(axes)), axes)
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from types import MethodType
 from typing import TypeAlias, cast
 
@@ -33,7 +34,7 @@ from gbndsl.model.draft import (
     TableNode,
     Varying,
 )
-from gbndsl.syntax.shortcuts import PlainRows, texts_of
+from gbndsl.syntax.shortcuts import PlainAttributeRows, PlainRows, texts_of
 from gbndsl.syntax.statements import (
     Arc,
     Attribute,
@@ -61,6 +62,7 @@ _MEANINGS = {
     "location": "`mean` is the node's overall mean; `intercept` is its mean when its parents are 0",
     "spread": "`variance` and `sd` are both given the node's parents",
 }
+_BY_ROW = (Fitting.BY_ROW,)
 Item: TypeAlias = Declaration | Part
 
 
@@ -127,6 +129,8 @@ def _nodes_part(
         node = nodes[position]
         if not field:
             return node.span
+        if field == "name":
+            return node.name.span
         attributes = (*node.attributes, *(each for row in node.rows for each in row.attributes))
         stated = (each.value for each in attributes if FIELD_OF.get(each.key.text) == field)
         return next(stated, node.name).span
@@ -167,6 +171,12 @@ def _read_node(
     layout = Layout(None)
     if node.given:
         layout = layouts.of(node.name, node.given, node.rows, 2)
+    if type(plain := node.rows) is PlainAttributeRows:
+        first, second = plain.keys
+        if first in KEYS["location"] and second in KEYS["spread"]:
+            location = _in_plain_rows(node, plain.numbers[0], layout, _locate_location)
+            spread = _in_plain_rows(node, plain.numbers[1], layout, _locate_spread)
+            return (location, spread), first == "mean", second == "sd"
     if not node.attributes and not node.rows:
         location, spread = (_left_out(node.given, node.name.span, layout) for _ in KEYS)
         return (location, spread), False, False
@@ -271,6 +281,8 @@ def _report_unknown_key(key: Name, mistakes: DraftMistakes) -> str:
 
 def _read_arc(arc: Arc, layouts: TableLayouts, mistakes: DraftMistakes) -> Varying:
     layout = layouts.of(arc.child, arc.given, arc.rows, 1)
+    if type(arc.rows) is PlainRows:
+        return _in_plain_rows(arc, arc.rows.numbers.split(","), layout, _locate_coefficient)
     if not arc.rows:
         return _left_out(arc.given, arc.span, layout)
     written = []
@@ -284,6 +296,26 @@ def _read_arc(arc: Arc, layouts: TableLayouts, mistakes: DraftMistakes) -> Varyi
             number = 0.0
         written.append((number, row.entries.span, _fitting(row.fixed, is_in_row=True)))
     return _varying(arc.given, written, layout)
+
+
+def _in_plain_rows(
+    owner: GaussianNode | Arc, numbers: Sequence[str], layout: Layout, locate: Callable[..., Span]
+) -> Varying:
+    values, fitting = np.array([*map(float, numbers)]), _BY_ROW * len(numbers)
+    return Varying(texts_of(owner.given), values, layout, MethodType(locate, owner), fitting)
+
+
+def _locate_attribute(column: int, node: GaussianNode, position: int, field: str) -> Span:
+    if field == "given":
+        return node.given[position].span
+    return node.rows[position].attributes[column].value.span
+
+
+_locate_location, _locate_spread = partial(_locate_attribute, 0), partial(_locate_attribute, 1)
+
+
+def _locate_coefficient(arc: Arc, position: int, field: str) -> Span:
+    return arc.given[position].span if field == "given" else arc.rows[position].entries.span
 
 
 def _left_out(given: Sequence[Name], declaration: Span, layout: Layout) -> Varying:

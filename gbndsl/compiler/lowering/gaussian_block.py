@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from itertools import chain, compress
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache, partial
+from itertools import chain, compress, repeat
 
 import numpy as np
 
@@ -22,11 +23,12 @@ from gbndsl.core.dag import Dag
 from gbndsl.core.diagnostics import Span
 from gbndsl.core.names import spell
 from gbndsl.model import GaussianBlock
-from gbndsl.model.discrete import DiscreteBlock
+from gbndsl.model.discrete import DiscreteBlock, table_fits
 from gbndsl.model.draft import Varying
 from gbndsl.model.network import Switch
 
 _RESCALE = "change the units, so that the numbers are nearer to 1"
+_Plan = tuple[tuple[str, ...], list[Varying | float]]  # a node's discrete parents and numbers
 
 
 def lower_equations(
@@ -64,28 +66,29 @@ def lower_switches(
     unsound = _check_varying(columns, scope, discrete, mistakes)
     switched = np.isin(nodes, list(columns.varying_nodes))
     switched[gaussian.dag.children[np.isin(arcs, list(columns.varying_arcs))]] = True
-    planned: dict[int, tuple[list[str], list[Varying | float]]] = {}
-    total = 0
+    planned: dict[int, _Plan] = {}
+    total, starts, origin = 0, gaussian.dag.starts.tolist(), arcs.tolist()
+    shape_of = cache(partial(_shape, discrete))
     for local in np.flatnonzero(switched).tolist():
         node, name = int(nodes[local]), gaussian.names[local]
         if name in unsound:
             continue
-        numbers = _numbers_of(columns, node, arcs[gaussian.dag.arcs_into(local)])
-        lists = (each.given for each in numbers if isinstance(each, Varying))
-        given = list(dict.fromkeys(chain.from_iterable(lists)))
-        shape, span = (*_shape(discrete, given), len(numbers)), columns.locate_node(node, "name")
-        if not within_limit(name, shape, span, mistakes):
-            continue
-        total += 16 * math.prod(shape) * (math.prod(shape) > SMALL_TABLE)
-        if not within_budget(total, name, span, mistakes):
-            planned.clear()
-            break
+        numbers = _numbers_of(columns, node, origin[starts[local] : starts[local + 1]])
+        lists = [each.given for each in numbers if type(each) is Varying]
+        given = tuple(dict.fromkeys(chain(*lists)))
+        shape = (*shape_of(given), len(numbers))
+        if math.prod(shape) > SMALL_TABLE or not table_fits(shape):
+            span = columns.locate_node(node, "name")
+            if not within_limit(name, shape, span, mistakes):
+                continue
+            total += 16 * math.prod(shape)
+            if not within_budget(total, name, span, mistakes):
+                planned.clear()
+                break
         planned[local] = given, numbers
-    switches = {local: _switch(discrete, *plan) for local, plan in planned.items()}
-    mistakes.broken.update(
-        gaussian.names[at] for at in np.flatnonzero(switched) if at not in planned
-    )
-    gaussian = _with_first_rows(gaussian, switches)
+    gaussian, switches = _switches(gaussian, discrete, planned)
+    switched[list(planned)] = False
+    mistakes.broken.update(gaussian.names[at] for at in np.flatnonzero(switched))
     return _check_forms(columns, nodes, gaussian, switches, mistakes), switches
 
 
@@ -247,13 +250,10 @@ def _without_repeats(columns: Columns, arcs: Ints, mistakes: DraftMistakes) -> I
     return distinct
 
 
-def _numbers_of(columns: Columns, node: int, arcs: Ints) -> list[Varying | float]:
+def _numbers_of(columns: Columns, node: int, arcs: Sequence[int]) -> list[Varying | float]:
     """The location, the spread, then the coefficients."""
     own = columns.varying_nodes.get(node) or (columns.locations[node], columns.spreads[node])
-    return [
-        *own,
-        *(columns.varying_arcs.get(arc) or columns.coefficients[arc] for arc in arcs.tolist()),
-    ]
+    return [*own, *[columns.varying_arcs.get(arc) or columns.coefficients[arc] for arc in arcs]]
 
 
 def _shape(discrete: DiscreteBlock, given: Sequence[str]) -> tuple[int, ...]:
@@ -265,6 +265,11 @@ def _check_varying(
 ) -> set[str]:
     """Check the written numbers in place, and name the nodes whose rows cannot be laid out."""
     unsound = set()
+
+    cleared: set[tuple[tuple[str, ...], int]] = set()
+
+    def is_cleared(child: str, varying: Varying) -> bool:
+        return (varying.given, id(varying.layout)) in cleared and child not in varying.given
 
     def check_layout(child: str, varying: Varying, whole: Span | None) -> None:
         rows = varying.layout.rows
@@ -279,6 +284,8 @@ def _check_varying(
             unsound.add(child)
             message = f"the numbers of {spell(child)} have the shape {rows.shape}, not {shape}"
             mistakes.add(message, whole, "they need one axis for each discrete parent, in order")
+        else:
+            cleared.add((varying.given, id(varying.layout)))
 
     def describe(subject: str, varying: Varying) -> Describe:
         return lambda row: (subject, varying.locate(row, "number"))
@@ -292,41 +299,53 @@ def _check_varying(
         and (((spreads > 1e-150) & (spreads < 1e150)) | (spreads == 0)).all()
     )
     for node, (location, spread) in columns.varying_nodes.items():
-        check_layout(columns.names[node], location, columns.locate_node(node))
+        if not is_cleared(columns.names[node], location):
+            check_layout(columns.names[node], location, columns.locate_node(node))
         if not are_plain:
             subject = _location_subject(columns, node)
             _check_finite(location.numbers, describe(subject, location), mistakes)
             subject, by_sd = _spread_subject(columns, node), columns.by_sd[node]
             _check_spreads(spread.numbers, by_sd, describe(subject, spread), mistakes)
+    children = columns.ends[1].tolist()
     for arc, slope in columns.varying_arcs.items():
-        check_layout(columns.arc_names(arc)[1], slope, columns.locate_arc(arc))
+        child = columns.names[children[arc]] if children[arc] >= 0 else columns.arc_names(arc)[1]
+        if not is_cleared(child, slope):
+            check_layout(child, slope, columns.locate_arc(arc))
         if not are_plain:
             subject = _coefficient_subject(columns, arc)
             _check_finite(slope.numbers, describe(subject, slope), mistakes)
     return unsound
 
 
-def _switch(discrete: DiscreteBlock, given: list[str], numbers: list[Varying | float]) -> Switch:
-    parents = tuple(discrete.index[parent] for parent in given)
-    table = np.empty((*_shape(discrete, given), len(numbers)))
-    for column, each in enumerate(numbers):
-        table[..., column] = (
-            by_configuration(each.numbers, each, given) if isinstance(each, Varying) else each
-        )
-    locations, coefficients, spreads = table[..., 0], table[..., 2:], table[..., 1]
-    return Switch(
-        parents, *(frozen(part, np.float64) for part in (locations, coefficients, spreads))
-    )
-
-
-def _with_first_rows(gaussian: GaussianBlock, switches: dict[int, Switch]) -> GaussianBlock:
+def _switches(
+    gaussian: GaussianBlock, discrete: DiscreteBlock, planned: dict[int, _Plan]
+) -> tuple[GaussianBlock, dict[int, Switch]]:
+    """Nodes whose numbers are laid out alike are filled in together. The block gets first rows."""
+    alike: dict[Hashable, list[int]] = {}
+    for node, (given, numbers) in planned.items():
+        layouts = [
+            type(x) is Varying and (x.given, id(x.layout.rows), len(x.numbers)) for x in numbers
+        ]
+        alike.setdefault((given, *layouts), []).append(node)
     locations, spreads = gaussian.locations.copy(), gaussian.spreads.copy()
-    coefficients = gaussian.coefficients.copy()
-    for node, switch in switches.items():
-        first = (0,) * len(switch.parents)
-        locations[node], spreads[node] = switch.intercepts[first], switch.spreads[first]
-        coefficients[gaussian.dag.arcs_into(node)] = switch.coefficients[first]
-    return gaussian.replace(locations=locations, spreads=spreads, coefficients=coefficients)
+    coefficients, found = gaussian.coefficients.copy(), dict[int, Switch]()
+    for nodes in alike.values():
+        given, first = planned[nodes[0]]
+        table = np.empty((*_shape(discrete, given), len(nodes), len(first)))
+        for at, column in enumerate(zip(*[planned[node][1] for node in nodes], strict=True)):
+            if isinstance(varying := first[at], Varying):
+                written = np.array([each.numbers for each in column]).T
+                table[..., at] = by_configuration(written, varying, given)
+            else:
+                table[..., at] = column
+        rows = table[(0,) * len(given)]
+        locations[nodes], spreads[nodes] = rows[:, 0], rows[:, 1]
+        coefficients[gaussian.dag.starts[nodes][:, None] + np.arange(len(first) - 2)] = rows[:, 2:]
+        table, parents = np.moveaxis(table, -2, 0), tuple(map(discrete.index.__getitem__, given))
+        parts = [frozen(x, np.float64) for x in (table[..., 0], table[..., 2:], table[..., 1])]
+        found.update(zip(nodes, map(Switch, repeat(parents), *parts), strict=True))
+    block = gaussian.replace(locations=locations, spreads=spreads, coefficients=coefficients)
+    return block, {node: found[node] for node in planned}
 
 
 def _check_forms(

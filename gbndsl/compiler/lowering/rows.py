@@ -18,7 +18,7 @@ from gbndsl.core.diagnostics import Diagnostic, GbnError, Span, Suggester
 from gbndsl.core.names import and_more, counted, normalise, spell, spell_list, spell_state
 from gbndsl.model.discrete import require_table_size
 from gbndsl.model.draft import Layout, Part, TableNode
-from gbndsl.syntax.shortcuts import PlainRows, texts_of
+from gbndsl.syntax.shortcuts import PlainAttributeRows, PlainRows, texts_of
 from gbndsl.syntax.statements import (
     Arc,
     AttributeRow,
@@ -225,7 +225,7 @@ class TableLayouts:
         parents = texts_of(given)
         if rows is not None and len({child.text, *parents}) > len(parents):
             axes = map(known.texts.get, parents)
-            key = (rows.labels if type(rows) is PlainRows else _labels(rows), width, *axes)
+            key = (_labels(rows), width, *axes)
         if layout := self._found.get(key):
             return layout
         before = len(mistakes.found)
@@ -236,6 +236,8 @@ class TableLayouts:
 
 
 def _labels(rows: Rows) -> Hashable:
+    if type(rows) is PlainRows or type(rows) is PlainAttributeRows:
+        return rows.labels
     lists = [row.labels for row in rows]
     return tuple([None if own is None else tuple([each.text for each in own]) for own in lists])
 
