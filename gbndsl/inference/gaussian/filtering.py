@@ -18,11 +18,12 @@ from gbndsl.inference.gaussian.rounding import (
     residuals,
     terms_before_do,
 )
-from gbndsl.inference.gaussian.schedule import NEVER, QUESTIONS, schedule
+from gbndsl.inference.gaussian.schedule import FINDINGS, NEVER, PARTS, QUESTIONS, schedule
 from gbndsl.inference.gaussian.square_root import filter_roots
 from gbndsl.model import Evidence, GaussianBlock
 
 _FEWEST_STAGES = 4
+_MOST_GROWTH = 1e8
 _WORK_OF_A_QUERY = 5_000  # for each node and arc, in multiplications of the front's kind
 
 
@@ -130,10 +131,25 @@ def _by_rotations(
     count, redundant, sound = filter_roots(
         front.rows, end, offsets, shifts, moves, front.variances, *state
     )
-    if not sound:
+    if not sound or _has_outgrown(front, end):
         raise _LostDigits
     weights, means = roots[:count, :width], roots[:count, -1]
     return constants + means @ weights, weights.T @ weights, redundant
+
+
+def _has_outgrown(front: Front, end: int) -> bool:
+    """Whether a finding before this stage met a variance that arcs had blown up beyond 16 digits.
+
+    A vague prior keeps a noise to itself, which the finding drops. A growing mode mixes into every
+    noise, and what the finding leaves of the other modes is then rounding.
+    """
+    last = front.plan.bounds[PARTS * end]
+    rows = np.flatnonzero(front.plan.parts[:last] == FINDINGS)
+    variances, noise = front.variances[rows], front.rows.noise[rows]
+    sharp = variances[(noise > 0) & (variances > _MOST_GROWTH**2 * noise)]
+    if front.plan.width == 1 or not len(sharp):
+        return False
+    return bool(sharp.max() > _MOST_GROWTH * front.rows.noise[:last].max())
 
 
 def _is_far(variances: Floats, *values: Floats) -> bool:
@@ -172,6 +188,8 @@ def _refine(
     worst = np.maximum.accumulate(misses / np.sqrt(np.where(noise, noise, np.inf)))
     asked, worst, sds = plan.targets[rows], worst[rows], np.sqrt(front.variances[rows])
     terms = np.maximum(worst * sds, np.abs(moves[asked]))
-    better = asked[terms <= np.maximum(np.maximum.accumulate(sizes[asked]), FAR * sds)]
+    farthest = np.maximum.accumulate(sizes[asked] / np.where(sds, sds, np.inf))  # units may differ
+    first = np.where(sds, np.maximum(farthest, FAR) * sds, np.maximum.accumulate(sizes[asked]))
+    better = asked[terms <= first]
     refined = whole.means[places] + (whole.remainders[places] + moves)
     means[better] = unless_cancelled(refined, np.abs(moves), LAST_BITS)[better]

@@ -44,6 +44,7 @@ ALLOWED_OF_MISFIT = 1e-5
 _SAFE_IN_SDS = 1e-3  # under twice the geometric mean of those two
 FAR = 1e4  # in sds: the rounding of a larger value can show
 _REFINEMENTS = 8
+_SETTLED = 1e-6
 _MANY = 2_000  # nodes, past which a quick bound repays its cost
 
 
@@ -295,7 +296,18 @@ def find_means(solver: Solver, seen: Floats, adjoint: bool = False) -> Means:
         step, misfit, _, _ = solution = solver.solve(offsets, shifts, adjoint=adjoint)
         values, remainders = two_sum(values, remainders + step)
         values, sizes = unless_cancelled(values, np.abs(step), LAST_BITS), largest_by_line(step)
+    else:
+        _require_settled(solver, values, step)
     return Means(values, remainders, misfit, offsets, shifts, solution if adjoint else None)
+
+
+def _require_settled(solver: Solver, values: Floats, step: Floats) -> None:
+    """Refuse means whose last correction still shows, beside both their sds and their terms."""
+    model, sds = solver.model, np.sqrt(solver.variances)[:, None]
+    terms = equations(model).absolute().at(np.abs(values))
+    moving = ((sds > 0) & (np.abs(step) > np.maximum(sds, _SETTLED * terms))).any(axis=1)
+    if moving.any():
+        raise unresolved("the posterior means", model.names[moving.argmax()])
 
 
 def least_sds(solver: Solver) -> Floats:

@@ -326,6 +326,40 @@ def test_exact_recursions_with_growing_and_fading_modes_keep_their_digits(transi
     np.testing.assert_allclose(found[:, :-1], regression_variances(transition, steps), 1e-7)
 
 
+def test_the_filter_keeps_the_fading_modes_that_a_long_gap_has_dwarfed():
+    transition, steps, first_seen = [[1.7, 0.6], [0.4, 1.3]], 80, 76
+    model, evidence, times = exact_recursion(transition, steps, first_seen)
+    nodes = np.flatnonzero(times == steps - 1)[:-1]
+    variances = filtered(model.gaussian, nodes, times[nodes], evidence, times)[1]
+    expected = regression_variances(transition, steps, first_seen)[-1]
+    np.testing.assert_allclose(variances, expected, 1e-7)
+
+
+def test_a_wild_finding_costs_earlier_steps_nothing_beside_larger_units():
+    block = local_level(6, 1.0).gaussian
+    families = [{}] + [
+        {parent + 1: b for parent, b in block.coefficients_into(node).items()} for node in range(12)
+    ]
+    model = oracle.network(families, [1e60] + [1.0] * 12, [1e30] + [0.0] * 12)
+    evidence = Evidence(dict(zip(range(2, 13, 2), [0.1, 0.2, 0.3, 0.4, 0.5, 1e20], strict=True)))
+    steps = (np.arange(13) + 1) // 2
+    means, variances = filtered(model.gaussian, np.arange(13), steps, evidence, steps)
+    now = np.flatnonzero(steps == 5)
+    assert_moments(means[now], variances[now], model, up_to(5, evidence, steps), now)
+
+
+def test_means_that_refinement_does_not_settle_are_refused():
+    class Overshooting(FrontSolver):
+        def solve(self, *sides, adjoint):
+            found = super().solve(*sides, adjoint=adjoint)
+            return found._replace(values=3 * found.values)
+
+    block, findings = local_level(2, 1.0, 1e9).gaussian, Findings.of(Evidence({3: 0.0}))
+    plan = smoothing_schedule(block, findings.measured)
+    with pytest.raises(GbnError, match="cannot give the posterior means"):
+        find_means(Overshooting(block, findings.measured, plan, None), findings.values[:, None])
+
+
 def test_variances_that_no_order_rescues_are_refused(monkeypatch):
     monkeypatch.setattr("gbndsl.inference.gaussian.sparse._REORDERINGS", 0)
     model, evidence, _ = exact_recursion(*GROWING[1])
