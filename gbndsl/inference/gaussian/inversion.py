@@ -62,10 +62,8 @@ def _errors(factor: Factor, variances: Floats) -> Floats:
     """
     if not (variances > TOLERATED_ERROR / _LAST_BIT * factor.noise).any():
         return np.zeros(len(variances))
-    upper, noise = (
-        each * (1 + 2 * _LAST_BIT * np.cos(np.arange(len(each)) ** 2.0))
-        for each in (factor.upper, factor.noise)
-    )
+    nudges = 1 + 2 * _LAST_BIT * np.cos(np.arange(1021) ** 2.0)  # a prime, to fit no series
+    upper, noise = (each * np.resize(nudges, len(each)) for each in (factor.upper, factor.noise))
     again = _invert(factor.pattern.starts, factor.pattern.columns, upper, noise)[0]
     with np.errstate(all="ignore"):
         changes = np.abs(again - variances) / (np.abs(again) + np.abs(variances) + _DENORMAL)
