@@ -55,20 +55,32 @@ def combine(
 
 
 @inline_helper
+def add_line(into: Floats2D, at: int, weight: float, lines: Floats2D, line: int, w: int) -> None:
+    for j in range(w):
+        into[at, j] += weight * lines[line, j]
+
+
+@inline_helper
+def add_lines(
+    into: Floats2D, at: int, weights: Floats, matrix: Floats2D, count: int, w: int
+) -> None:
+    """Add `sum weights[i] matrix[i]`, over the first `count` lines, to `into[at]`."""
+    for quarter in range(count >> 2):
+        i = 4 * quarter
+        a, b, c, d = weights[i], weights[i + 1], weights[i + 2], weights[i + 3]
+        for j in range(w):
+            first = a * matrix[i, j] + b * matrix[i + 1, j]
+            into[at, j] += first + (c * matrix[i + 2, j] + d * matrix[i + 3, j])
+    for i in range(count & ~3, count):
+        add_line(into, at, weights[i], matrix, i, w)
+
+
+@inline_helper
 def multiply(matrix: Floats2D, record: Floats2D, at: int, product: Floats2D, w: int) -> float:
     """`product[0] = N p` for a symmetric N and `p = record[at]`. Returns `p' N p`."""
     for j in range(w):
         product[0, j] = 0.0
-    for quarter in range(w >> 2):
-        i = 4 * quarter
-        a, b, c, d = record[at, i], record[at, i + 1], record[at, i + 2], record[at, i + 3]
-        for j in range(w):
-            first = a * matrix[i, j] + b * matrix[i + 1, j]
-            product[0, j] += first + (c * matrix[i + 2, j] + d * matrix[i + 3, j])
-    for i in range(w & ~3, w):
-        a = record[at, i]
-        for j in range(w):
-            product[0, j] += a * matrix[i, j]
+    add_lines(product, 0, record[at], matrix, w, w)
     return dot(record, at, product[0], w)
 
 

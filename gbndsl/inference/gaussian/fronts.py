@@ -23,11 +23,10 @@ from gbndsl.inference.gaussian.equations import (
     remembered,
     shared_by_graph,
 )
-from gbndsl.inference.gaussian.schedule import FINDINGS, PARTS, QUESTIONS, Schedule, schedule
+from gbndsl.inference.gaussian.schedule import Schedule, schedule
 from gbndsl.model import GaussianBlock
 
 NOTHING: Floats = np.zeros(0)
-_NEGLIGIBLE = 1e-13  # in sds: even 10,000 times this adds nothing to a variance
 
 
 @kernel
@@ -83,26 +82,25 @@ class Front:
         sides: tuple[Floats, Floats, Floats],
         answers: Floats,
         start: tuple[int, Floats | float] = (0, 0.0),
-        negligible: float = 0.0,
-    ) -> tuple[Floats, float, int]:
+    ) -> tuple[Floats, float]:
         """The sides are values seen, shifts and forms. `start` is a stage and the means before it.
 
-        Returns the findings' surprises, their misfit, and the first stage that was not needed.
+        Returns the findings' surprises, and their misfit.
         """
         surprises, (means, made) = np.zeros(len(sides[0])), np.zeros((2, self.plan.width))
         begin, means[:] = start
-        misfit, end = kalman_means.filter_means(
-            self.rows, self.record, begin, negligible, *sides, answers, surprises, means, made
+        misfit = kalman_means.filter_means(
+            self.rows, self.record, begin, *sides, answers, surprises, means, made
         )
-        return surprises, misfit, end
+        return surprises, misfit
 
     def smooth_means(
-        self, end: int, forms: Floats, answers: Floats, surprises: Floats, multipliers: Floats
+        self, forms: Floats, answers: Floats, surprises: Floats, multipliers: Floats
     ) -> None:
         """After `filter_means`, whose answers and surprises it changes in place."""
         work = np.zeros((2, self.plan.width))
         kalman_means.smooth_means(
-            self.rows, self.record, end, forms, answers, surprises, multipliers, *work
+            self.rows, self.record, forms, answers, surprises, multipliers, *work
         )
 
     def with_constants(self, shifts: Floats, nodes: Ints, seen: Floats) -> Floats:
@@ -166,8 +164,8 @@ class FrontSolver(Solver):
             )
             seen = seen if len(seen) else np.zeros(len(nodes))
             moved = front.with_constants(moved, nodes[exact], seen[exact])
-            scores, misfit[at], end = front.filter_means((seen, moved, form), values[at])
-            front.smooth_means(end, form, values[at], scores, multipliers[at])
+            scores, misfit[at] = front.filter_means((seen, moved, form), values[at])
+            front.smooth_means(form, values[at], scores, multipliers[at])
             values[at, nodes[exact]] = seen[exact]
             if adjoint:
                 gains[at] = self._gains(scores, multipliers[at], form)
@@ -182,32 +180,21 @@ class FrontSolver(Solver):
         gains[self._exact] += rest[nodes[self._exact]]
         return gains
 
-    def effects(self, nodes: Ints, sizes: Floats) -> tuple[Ints, Floats, Floats]:
-        """What adding its size to each of these nodes' intercepts does, a line for each.
+    def effects(self, roots: Ints, sizes: Floats, sds: float) -> tuple[Ints, Floats, Floats]:
+        """What adding its size to each of these roots' intercepts does, a column for each.
 
-        Returns the nodes whose means can move visibly, their moves, and the innovations, in sds,
-        of the findings that it reaches.
+        Returns the nodes whose means can move by that many `sds`, their moves, and the
+        innovations, in sds and up to sign, of the findings that it reaches.
         """
-        front, plan, count, reach = self._front, self._front.plan, len(self.model), 0
-        negligible = _NEGLIGIBLE * math.sqrt(
-            front.variances.min(where=front.variances > 0, initial=1)
+        front, plan, count = self._front, self._front.plan, len(self.model)
+        negligible = sds * math.sqrt(front.variances.min(where=front.variances > 0, initial=1))
+        columns = np.full(count, -1)
+        columns[roots] = np.arange(len(roots))
+        moves, innovations = (np.empty((n, len(roots))) for n in (count, len(self.measured.nodes)))
+        asked, found = kalman_means.root_effects(
+            front.rows, front.record, columns, sizes, negligible, moves, innovations
         )
-        seen, shifts = np.zeros(len(self.measured.nodes)), np.zeros(count)
-        moves, surprises = np.zeros((len(nodes), count)), np.empty((len(nodes), len(seen)))
-        for at, node in enumerate(nodes.tolist()):
-            shifts[node] = sizes[at]
-            found, _, end = front.filter_means(
-                (seen, shifts, NOTHING), moves[at], (0, 0), negligible
-            )
-            surprises[at], shifts[node], reach = found, 0.0, max(reach, end)
-            front.smooth_means(end, NOTHING, moves[at], found, NOTHING)
-        parts = plan.parts[: plan.bounds[PARTS * reach]]
-        moved, rows = (
-            plan.nodes[: len(parts)][parts == QUESTIONS],
-            np.flatnonzero(parts == FINDINGS),
-        )
-        innovations = surprises.take(plan.targets[rows], axis=1) * np.sqrt(front.variances[rows])
-        return moved, moves.take(moved, axis=1), innovations
+        return plan.asked_nodes[:asked], moves[:asked], innovations[:found]
 
     @cached_property
     def _factored(self) -> Solver:

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from gbndsl.core.arrays import Floats
+import math
+
+import numpy as np
+
+from gbndsl.core.arrays import Floats, Floats2D, Ints
 from gbndsl.core.kernels import kernel
-from gbndsl.inference.gaussian.blocks import dot
+from gbndsl.inference.gaussian.blocks import add_line, add_lines, combine, dot
 from gbndsl.inference.gaussian.kalman import Record, Rows
 from gbndsl.inference.gaussian.schedule import FINDINGS, PARTS, QUESTIONS
 
@@ -14,7 +18,6 @@ def filter_means(
     rows: Rows,
     kept: Record,
     begin: int,
-    negligible: float,
     seen: Floats,
     shifts: Floats,
     forms: Floats,
@@ -22,17 +25,16 @@ def filter_means(
     surprises: Floats,
     means: Floats,
     made: Floats,
-) -> tuple[float, int]:
+) -> float:
     """Each question's mean, and each finding's innovation e over its f.
 
     A finding moves the front's means by `p e / f`, and a question with the weight g in `forms`
     by `p g`. `shifts` are the equations' intercepts. Either may be empty, for all 0.
-    It stops early once the means have risen above `negligible`, if that is positive, and have all
-    fallen below it again. Returns `sum e^2 / f`, and the number of the first stage not taken.
+    Returns `sum e^2 / f`.
     """
     bounds, widths, starts, slots, targets, values, noise, equations = rows
     places, origins, record, variances, _ = kept
-    misfit, has_risen = 0.0, False
+    misfit = 0.0
     for stage in range(begin, len(origins)):
         origin, w = origins[stage], widths[stage + 1]
         low, high = bounds[PARTS * origin], bounds[PARTS * origin + FINDINGS]
@@ -63,21 +65,13 @@ def filter_means(
                 continue
             for j in range(w):
                 means[j] += weight * record[at, j]
-        if negligible > 0:
-            largest = 0.0
-            for j in range(w):
-                largest = max(largest, abs(means[j]))
-            if has_risen and largest < negligible:
-                return misfit, stage + 1
-            has_risen = largest >= negligible
-    return misfit, len(origins)
+    return misfit
 
 
 @kernel
 def smooth_means(
     rows: Rows,
     kept: Record,
-    end: int,
     forms: Floats,
     answers: Floats,
     surprises: Floats,
@@ -92,7 +86,7 @@ def smooth_means(
     """
     bounds, widths, starts, slots, targets, values, _, equations = rows
     places, origins, record, variances, _ = kept
-    for stage in range(end - 1, -1, -1):
+    for stage in range(len(origins) - 1, -1, -1):
         origin, w = origins[stage], widths[stage + 1]
         low, high = bounds[PARTS * origin], bounds[PARTS * origin + FINDINGS]
         questions, shift = bounds[PARTS * origin + QUESTIONS], bounds[PARTS * stage] - low
@@ -117,3 +111,76 @@ def smooth_means(
                 multipliers[equations[row + shift]] = made[row - low]
             for entry in range(starts[row], starts[row + 1]):
                 scores[slots[entry]] += made[row - low] * values[entry]
+
+
+@kernel
+def root_effects(
+    rows: Rows,
+    kept: Record,
+    columns: Ints,
+    sizes: Floats,
+    negligible: float,
+    moves: Floats2D,
+    innovations: Floats2D,
+) -> tuple[int, int]:
+    """Both passes for shifts of many roots' intercepts side by side, with every finding at 0.
+
+    A node's root is `columns[node]`, or -1. `moves` gets a line for each question, and
+    `innovations` one of `-e / sqrt(f)` for each finding, in the order of the rows. The passes turn
+    once every move in the front is negligible. Returns how many lines of each they filled.
+    """
+    bounds, widths, starts, slots, targets, values, _, equations = rows
+    places, origins, record, variances, _ = kept
+    w, count = record.shape[1], moves.shape[1]
+    means, made = np.zeros((w, count)), np.zeros((w, count))
+    asked, found, end, waiting, is_visible = 0, 0, 0, len(sizes), True
+    while end < len(origins) and is_visible:
+        origin, w = origins[end], widths[end + 1]
+        low, high = bounds[PARTS * origin], bounds[PARTS * origin + FINDINGS]
+        questions, shift = bounds[PARTS * origin + QUESTIONS], bounds[PARTS * end] - low
+        for row in range(low, high):
+            combine(made, row - low, means, slots, values, starts[row], starts[row + 1], count)
+            root = columns[equations[row + shift]]
+            if root >= 0:
+                made[row - low, root], waiting = sizes[root], waiting - 1
+        for row in range(low, high):
+            for k in range(count):
+                means[targets[row], k] = made[row - low, k]
+        for row in range(high, questions):
+            combine(innovations, found, means, slots, values, starts[row], starts[row + 1], count)
+            scale, at = 1 / math.sqrt(variances[row]), places[origin] + row - high
+            for k in range(count):
+                innovations[found, k] *= scale
+            for j in range(w):
+                add_line(means, j, -scale * record[at, j], innovations, found, count)
+            found += 1
+        for row in range(questions, bounds[PARTS * origin + PARTS]):
+            combine(moves, asked, means, slots, values, starts[row], starts[row + 1], count)
+            asked += 1
+        is_visible, end = waiting > 0, end + 1
+        for j in range(w):
+            for k in range(0 if is_visible else count):
+                is_visible |= not abs(means[j, k]) < negligible
+    filled, scores = (asked, found), np.zeros_like(means)
+    for stage in range(end - 1, -1, -1):
+        origin, w = origins[stage], widths[stage + 1]
+        low, high = bounds[PARTS * origin], bounds[PARTS * origin + FINDINGS]
+        for row in range(bounds[PARTS * origin + PARTS] - 1, high - 1, -1):
+            line = record[places[origin] + row - high]
+            if row >= bounds[PARTS * origin + QUESTIONS]:
+                asked -= 1
+                add_lines(moves, asked, line, scores, w, count)
+                continue
+            found, sd = found - 1, math.sqrt(variances[row])
+            for k in range(count):
+                made[0, k] = innovations[found, k] * sd
+            add_lines(made, 0, line, scores, w, count)
+            for entry in range(starts[row], starts[row + 1]):
+                add_line(scores, slots[entry], -values[entry] / variances[row], made, 0, count)
+        for row in range(low, high):
+            for k in range(count):
+                made[row - low, k], scores[targets[row], k] = scores[targets[row], k], 0.0
+        for row in range(low, high):
+            for entry in range(starts[row], starts[row + 1]):
+                add_line(scores, slots[entry], values[entry], made, row - low, count)
+    return filled

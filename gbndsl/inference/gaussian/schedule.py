@@ -78,6 +78,12 @@ class Schedule:
         found[self.targets[rows]] = rows
         return found
 
+    @cached_property
+    def asked_nodes(self) -> Ints:
+        """Those of the questions that have rows, in the rows' order."""
+        found: Ints = self.nodes[self.parts == QUESTIONS]
+        return found
+
     def by_question(self, by_row: Floats) -> Floats:
         """With 0 for a question that has no row, since its node is observed."""
         found = np.zeros(self.question_count)

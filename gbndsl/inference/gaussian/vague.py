@@ -6,6 +6,7 @@ an unknown addition to the root's intercept, which is estimated on top (de Jong'
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -26,6 +27,7 @@ from gbndsl.model import GaussianBlock
 
 _MODERATE = 10  # times what the root's children and readings would leave of its variance
 _ROOTS_PER_SLOT = 8
+_NEGLIGIBLE = 1e-7  # in sds, so 1e-14 of a variance
 
 
 def with_vague_roots(
@@ -70,17 +72,19 @@ class VagueSolver(Solver):
         self.model, self.measured, self._inner, self._roots = model, inner.measured, inner, roots
         moderate = inner.model.variances[roots]
         self._sds, self._excess = np.sqrt(moderate), model.variances[roots] / moderate - 1
-        moved, effects, innovations = inner.effects(roots, self._sds)
-        lines = np.concatenate([innovations.T, np.diag(1 / np.sqrt(self._excess))])
+        # W is at most the excess, and is refused past 1 / weakest^2. It magnifies what is left out.
+        weakest = max(10 * TRUSTED, 1 / math.sqrt(self._excess.max()))
+        moved, effects, innovations = inner.effects(roots, self._sds, _NEGLIGIBLE * weakest)
+        lines = np.concatenate([innovations, np.diag(1 / np.sqrt(self._excess))])
         self.accurate = bool(np.isfinite(lines).all() and np.isfinite(self._excess).all())
         if self.accurate:
             factor = np.asarray(np.linalg.qr(lines, mode="r"))
             _, strengths, axes = np.linalg.svd(factor)
             self.accurate = bool(strengths[-1] >= 10 * TRUSTED)
             self._root, self._pivots = axes.T / strengths, np.abs(factor.diagonal())
-            effects = self._root.T @ effects
+            effects = effects @ self._root
             self.variances = inner.variances.copy()
-            self.variances[moved] += np.einsum("ij,ij->j", effects, effects)
+            self.variances[moved] += np.einsum("ij,ij->i", effects, effects)
 
     def log_scale_terms(self) -> Floats:
         """The inner ones, less `ln det(I + E J) / 2` shared among the roots by its pivots."""
