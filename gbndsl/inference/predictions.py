@@ -159,6 +159,7 @@ class _Rows:
         used.update(x for group in self.model.correlations for x in group.nodes)
         # The noise of a target that nothing depends on is averaged out exactly.
         self.inner = [node for node in self.missing if node in used]
+        self.wanted = [*self.inner, *self.seen]  # a `when` node is drawn even where it is seen
         self.draws = (current_effort().asked or _DRAWS) // SCRAMBLES * SCRAMBLES
 
     def answer(self, rows: Ints) -> None:
@@ -205,7 +206,7 @@ class _Rows:
         seen, parents = self._evidence(int(rows[0]))[:2]
         evidence = Evidence({**seen, **parents, **dict.fromkeys(states, 0)})
         try:
-            forward = scheduled(self.model.intervened(parents), evidence, self.inner, self.parents)
+            forward = scheduled(self.model.intervened(parents), evidence, self.wanted, self.parents)
         except GbnError:  # perhaps only for the first row's values
             for row in rows.tolist():
                 self._alone(row)
@@ -239,7 +240,7 @@ class _Rows:
 
     def _alone(self, row: int) -> None:
         try:
-            sampler = Sampler(self.model, self._evidence(row), self.inner).adapt()
+            sampler = Sampler(self.model, self._evidence(row), self.wanted).adapt()
             for growth in _GROWTHS:
                 count = min(self.draws * growth, max(self.draws, 2**23 // len(self.model)))
                 scores = _scores(len(sampler.sources) + 1, count)

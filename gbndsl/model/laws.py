@@ -433,7 +433,7 @@ class Poisson(Count):
         return self.mean, self.mean
 
     def support(self) -> tuple[Value, Value]:
-        return 0.0, np.where(self.mean > 0, np.inf, 0.0)
+        return 0.0, np.where(self.mean == 0, 0.0, np.inf)
 
     def _kl(self, other: Self) -> Value:
         return _relative_entropy(self.mean, other.mean)

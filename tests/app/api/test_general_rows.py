@@ -126,6 +126,7 @@ def test_sampled_rows_lie_within_their_errors():
         "variance(Rate)": (2 + hits) * 0.75**2,
         "log_likelihood": stats.nbinom(2, 0.25).logpmf(hits),
     }
+    assert model.query("mean(Rate | Hits = 3)").value == pytest.approx(3.75, abs=0.01)
     for column, truth in truths.items():
         errors = found[f"error({column})"].to_numpy()
         assert (np.abs(found[column].to_numpy() - truth) <= errors).all()
@@ -142,6 +143,12 @@ def test_a_threshold_and_a_partner_inform_a_target(project):
         assert (gaps <= found[f"error(mean({name}))"].to_numpy()).all()
     logs = np.log([DAYS.sf(28) / 20, DAYS.cdf(28) / 20])
     assert found["log_likelihood"].to_numpy() == pytest.approx(logs, abs=1e-3)
+
+
+def test_a_target_below_a_seen_threshold(project):
+    found = predicted(project, {"Late": ["yes"], "Rate": [90.0], "Piling": [400.0]}, "Total")
+    truth = 1900 + 90 * DAYS.expect(lb=28, conditional=True)
+    assert abs(found["mean(Total)"][0] - truth) <= found["error(mean(Total))"][0] < 5
 
 
 def test_rows_without_an_answer_say_why(project):
