@@ -34,8 +34,13 @@ _Ranked = list[tuple[float, dict[str, Any]]]
 def moved_marginals(versions: Versions, changes: Iterable[Change]) -> Table:
     """Ranked by the change in a probability, or in a mean and sd as a part of the old sd."""
     after = versions.after
-    edited = {name for change in changes for name in change.altered}
-    sources = [after.index[name] for name in edited if name in after.index]
+    edited: set[int] = set()
+    for change in changes:
+        own = [after.index[name] for name in change.altered if name in after.index]
+        if change.kind == "correlation":  # it moves only marginals that rest on both noises
+            own = [child for node in own for child in after.dag.children_of(node).tolist()]
+        edited.update(own)
+    sources = sorted(edited)
     if not sources:
         return Table({})
     chosen = np.flatnonzero(after.dag.descendants(sources)[versions.shared_nodes[1]])

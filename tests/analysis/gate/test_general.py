@@ -455,3 +455,16 @@ def test_the_cost_model_and_its_gate(repo, start):
     assert failed == ["change(quantile(Total, 0.8)) < 100"]
     page = gbnc("diff", "--against", "main", "--format", "html")
     assert page.exit_code == 1 and "deadline from 34 to 32" in page.output
+
+
+@pytest.mark.parametrize(
+    ("below", "moved"),
+    [
+        ("node B ~ gamma(3, scale = 2)", []),
+        ("node B ~ gamma(3, scale = 2)\nnode T = A + B", ["T"]),
+        ("node B ~ gamma(3, scale = A)", ["B"]),
+    ],
+)
+def test_a_correlation_moves_only_what_rests_on_both_noises(compare, below, moved):
+    old, new = (f"{A}{below}\ncorrelate A, B = {value}\n" for value in (0.5, 0.7))
+    assert [row["node"] for row in compare(old, new, *WIDE)["moved"]] == moved
