@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, cast
@@ -63,6 +64,8 @@ from gbndsl.syntax.statements import (
     print_term,
 )
 
+_PERCENTILE_WORD = re.compile(r"median|percentile|p\d+", re.IGNORECASE)
+
 
 def bind_call(symbols: SymbolTable, call: Call) -> Request:
     """Raises one `GbnError` with every mistake in the call."""
@@ -119,6 +122,8 @@ def function_of(call: Call) -> Function:
     name = call.function
     if name.text not in FUNCTIONS:
         hint = suggest(name.text, [*FUNCTIONS, *MATHEMATICAL], "functions")
+        if _PERCENTILE_WORD.fullmatch(name.text):
+            hint = "write `quantile(X, 0.5)` for the median, and `quantile(X, 0.8)` for p80"
         raise GbnError(f"there is no function {spell(name.text)}", name.span, hint)
     return FUNCTIONS[name.text]
 

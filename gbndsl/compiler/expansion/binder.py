@@ -11,11 +11,13 @@ from typing import Protocol
 import numpy as np
 
 from gbndsl.compiler.expansion.iterations import Iterations, Uneven
+from gbndsl.compiler.functions import FUNCTIONS as QUERIES
 from gbndsl.compiler.lowering.mistakes import base_in, missing_index_hint
 from gbndsl.compiler.lowering.rows import Known
 from gbndsl.core.arrays import Floats
 from gbndsl.core.diagnostics import GbnError, Span, Suggester, already_reported, read_all, suggest
 from gbndsl.core.names import Wildcards, counted, spell, spell_state
+from gbndsl.model.distributions import FAMILIES
 from gbndsl.model.formulas import (
     Chain,
     Constant,
@@ -293,6 +295,11 @@ class Binder:
         if call.arguments and function in map(base_in, self._nodes.all):
             indices = (f"({print_term(each)})" for each in call.arguments)
             return f"an index follows `@`, as in {'@'.join((function, *indices))}"
+        if word in FAMILIES:
+            return f"a distribution needs a node of its own: `node X ~ {word}(...)`"
+        if word in QUERIES:
+            average = "; an average is sum(...) / N" * (word == "mean")
+            return f"a query cannot stand here: write its answer as a number{average}"
         return suggest(word, FUNCTIONS, "functions")
 
     def _fold(

@@ -223,7 +223,8 @@ def _check_rows(
     invalid = np.count_nonzero((rows < 0) | np.isinf(rows), axis=1) > 0
     for row in mistakes.each(invalid, locate):
         fault = "a negative" if (rows[row] < 0).any() else "an infinite"
-        mistakes.add(f"{subject(row)} has {fault} entry", locate(row), "entries lie from 0 to 1")
+        hint = "entries lie from 0 to 1" + "; write 5% as 0.05" * bool((rows[row] > 1).any())
+        mistakes.add(f"{subject(row)} has {fault} entry", locate(row), hint)
     gaps = np.isnan(sums) & ~invalid
     mistakes.unknown(gaps, lambda row: (subject(row), locate(row)))
     off = ~(passes | invalid | gaps)

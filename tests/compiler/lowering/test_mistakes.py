@@ -58,6 +58,7 @@ CASES = [
     ("node S [y, n] { »0.5, 0.503 }", "sums to 1.003"),
     ("node S [y, n] { »60, 40 }", "not percentages"),
     ("node S [y, n] { »1.5, -0.5 }", "negative entry"),
+    ("node S [y, n] { »5, 1 - 5 }", "write 5% as 0.05"),
     ("node S [y, n] { »0.5, 0.25, 0.25 }", "3 numbers here, but S has 2 states"),
     ("node S [y, n] { »y = 1 }", "no entry for n"),
     ("node S [y, n] { y = 1, »y = 0 }", "given twice"),
