@@ -30,7 +30,7 @@ class Inference:
     """
 
     def __init__(self, model: Model, with_means: bool = True) -> None:
-        self.model = model
+        self.model = model.decided()
         self.with_means = with_means
 
     @resolved

@@ -140,6 +140,7 @@ class Routing(Inference):
         return found
 
     def kl(self, other: Model) -> Divergence:
+        other = other.decided()
         if self.model.is_general or other.is_general:
             return self.divergence("kl", other, None, NO_EVIDENCE)
         return super().kl(other)
@@ -147,6 +148,7 @@ class Routing(Inference):
     def divergence(
         self, measure: Measure, other: Model, targets: Ints | None, evidence: Evidence
     ) -> Divergence:
+        other = other.decided()
         if not (self.model.is_general or other.is_general or evidence.events):
             return super().divergence(measure, other, targets, evidence)
         measured = _sampling("marginal_kl").divergence

@@ -1,4 +1,4 @@
-"""A general node with its states in another order, or in other names and units."""
+"""A general node with its states in another order, in other names and units, or as logic."""
 
 from __future__ import annotations
 
@@ -6,9 +6,23 @@ import math
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
+from gbndsl.model import evidence
+from gbndsl.model.discrete import When
 from gbndsl.model.distributions import LISTED, SELECTED, THRESHOLD, Distribution, percentile
-from gbndsl.model.formulas import Constant, Formula, InState, Leaf, NodeValue, Operation
+from gbndsl.model.formulas import (
+    Chain,
+    Constant,
+    Formula,
+    InState,
+    Leaf,
+    NodeValue,
+    Operation,
+    Shared,
+    evaluate,
+    leaves,
+)
 from gbndsl.model.general import GeneralNode
+from gbndsl.model.network import Model
 
 _ONE = Constant(1.0)
 _POSITIVE = "lognormal", "gamma", "exponential", "weibull"
@@ -105,3 +119,47 @@ def in_units(node: GeneralNode, scale: float, offset: float) -> GeneralNode | No
         keys = tuple(f"p{100 - (percentile(key) or 0):.14g}" for key in keys[::-1])
         arguments = arguments[::-1]
     return GeneralNode(Distribution(family, keys), arguments, node.shared)
+
+
+def with_logic(model: Model) -> Model:
+    """With a `When` for each event that only tests states, now that its `let`s have values."""
+    families, general = {}, dict(model.general)
+    for node, each in model.general.items():
+        if each.distribution.family == THRESHOLD:
+            positions = {name: at for at, name in enumerate(each.parents())}
+            if event := _logic(each.arguments[0], each, positions):
+                parents = [model.index[name] for name in positions]
+                when = When(event, tuple(model.cardinalities[[*parents, node]].tolist()))
+                families[int(model.local[node])] = model.local[parents].tolist(), when
+                del general[node]
+    if not families:
+        return model
+    blocks = model.discrete.with_families(families), model.gaussian, model.switches
+    return Model(model.names, *blocks, general, model.correlations)
+
+
+def _logic(part: Formula, node: GeneralNode, parents: Mapping[str, int]) -> evidence.Event | None:
+    """Of no events at all, at least 0 always hold, and at least 1 never does."""
+    if isinstance(part, InState):
+        return evidence.InState(parents[part.node], part.state)
+    if all(isinstance(leaf, Constant | Shared) for leaf in leaves(part)):
+        value = float(evaluate(part, node.shared))
+        return evidence.Compound("at_least", (), 1 - int(value)) if value in (0, 1) else None
+    if not isinstance(part, Operation | Chain):
+        return None
+    operators, operands = _operators(part), part.operands
+    if operators == {">="} and isinstance(total := operands[0], Chain):  # as `at_least` is bound
+        if not (_operators(total) <= {"+"} and isinstance(count := operands[1], Constant)):
+            return None
+        needed, operands = math.ceil(count.value), total.operands
+    elif operators in ({"and"}, {"or"}, {"not"}, set()):
+        needed = len(operands) if operators == {"and"} else 1
+    else:
+        return None
+    events = tuple(filter(None, (_logic(each, node, parents) for each in operands)))
+    found = evidence.Compound("not" if operators == {"not"} else "at_least", events, needed)
+    return found if len(events) == len(operands) else None
+
+
+def _operators(part: Operation | Chain) -> set[str]:
+    return set(part.operators) if isinstance(part, Chain) else {part.operator}

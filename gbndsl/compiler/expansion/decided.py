@@ -1,4 +1,4 @@
-"""A `when` event without the tests that a loop's variables decide, so that it stays pure logic."""
+"""A `when` event without the tests that constants or a loop decide, so that it stays pure logic."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ def without_decided_tests(
         if isinstance(term, Call) and term.function.text == "at_least":
             counted = (as_term(each, term) for each in term.arguments[1:])
             return term._replace(arguments=(*term.arguments[:1], *counted))
-        if isinstance(term, Observation | Relation) and _names_variable(term, run):
+        if isinstance(term, Observation | Relation):
             is_single = not (isinstance(term[0], Name) and is_pattern(term[0]))
             if is_single and compares(term):
                 formula = Binder(scope, run, allow_nodes=True).bind(term)
@@ -73,9 +73,3 @@ def _tests_in(term: Term) -> Iterator[Term]:
     else:
         for part in parts_of(term):
             yield from _tests_in(part)
-
-
-def _names_variable(term: Term, run: Iterations) -> bool:
-    if isinstance(term, Name):
-        return run.is_variable(term)
-    return any(_names_variable(part, run) for part in parts_of(term))

@@ -43,3 +43,22 @@ def test_a_cell_decides(tmp_path):
     text = 'for r in "parts.csv" {\nnode S@r [a, b] { 0.2, 0.8 }\n'
     text += "node W@r [y, n] when S@r = a and r.kind = main or r.age > 5\n}"
     assert chances(tmp_path, text) == approx([0, 0.2, 1])
+
+
+@pytest.mark.parametrize(
+    ("event", "on", "off"),
+    [
+        ("S@1 = a and k > 1", 0.2, 0),
+        ("k > 1", 1, 0),
+        ("not k = 2 or at_least(2, S@* = a, k > 1)", 0.488, 1),
+        ("S@1 != a and 2 > 1", 0.8, 0.8),
+    ],
+)
+def test_a_let_decides_and_a_scenario_can_set_it(tmp_path, event, on, off):
+    text = "let k = 2\nfor t from 1 to 3 { node S@t [a, b] { 0.2, 0.8 } }\n"
+    text += f"node W [y, n] when {event}\nscenario off {{ set k = 0 }}\n"
+    (path := tmp_path / "in.gbn").write_text(text, "utf-8")
+    done = gbnc("query", path, "P(W = y)", "P(W = y) under off", "--format", "json")
+    results = json.loads(done.stdout)["results"]
+    assert [each["value"] for each in results] == approx([on, off])
+    assert not any("draws" in each for each in results)
