@@ -95,6 +95,7 @@ def narrowed_brackets(
     if not len(active):
         return ends
     below, above = np.log(progress(active, short)), np.log(progress(active, past))
+    short = np.where(np.abs(above) < TOLERANCE, past, short)
     last_crossed = np.zeros(len(active), dtype=np.bool_)
     for step in range(_MOST_STEPS):
         bits = short.view(np.int64), past.view(np.int64)

@@ -46,3 +46,9 @@ def test_two_stations_close_together_hide_no_peak_beyond_them(gap):
     stations = np.array([[1.0, 1.0 + gap]])
     found = first_crossings(progress, 0.05, np.array([100.0]), stations)
     assert found == pytest.approx([1.3 - 0.5 * np.sqrt(np.log(1.1))])
+
+
+def test_an_end_that_is_a_root_needs_no_other_point():
+    tried = set()
+    narrowed_brackets(lambda _, x: tried.update(x) or x, np.array([0.3]), np.ones(1))
+    assert tried == {0.3, 1.0}
