@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from enum import IntEnum
 from types import MappingProxyType
@@ -21,6 +22,9 @@ Locate: TypeAlias = Callable[[int, str], Span | None]
 
 def nowhere(position: int, field: str) -> None:
     """The `Locate` of a network that comes from no file."""
+
+
+_BARE = re.compile(r"\?|[-+]?[\d.]+([eE][-+]?\d+)?")
 
 
 class Fitting(IntEnum):
@@ -139,6 +143,12 @@ class SharedNumber(NamedTuple):
     name_span: Span | None = None  # only a `let` has one
     shapes: bool = False
     is_rewritable: bool = True
+
+    @property
+    def is_open(self) -> bool:
+        """Whether a new value can be written. A loop's `let` then gets a line for each run."""
+        is_bare = self.name_span and self.formula is None and _BARE.fullmatch(self.span.text)
+        return self.is_rewritable or bool(is_bare)
 
 
 class Computed(NamedTuple):

@@ -1,7 +1,7 @@
 """What a .gbn file says, as written and not yet checked for meaning; and terms as text again."""
 
 # Annotations are not postponed here, since NamedTuple would compile each one at start-up.
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from gbndsl.core.diagnostics import Diagnostic, SourceText, Span
@@ -611,3 +611,10 @@ def _entries(entries: Entries) -> str:
         return ", ".join(numbers)
     pairs = zip(entries.labels, numbers, strict=True)
     return ", ".join(f"{spell_state(label.text)} = {number}" for label, number in pairs)
+
+
+def within_loops(statements: Iterable[Statement]) -> Iterator[Statement]:
+    for statement in statements:
+        yield statement
+        if isinstance(statement, Loop):
+            yield from within_loops(statement.body)

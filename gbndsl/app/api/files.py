@@ -28,8 +28,9 @@ def convert(source: FilePath, out: FilePath, *, expand: bool = False) -> list[Di
     """
     path = os.fspath(out)
     program = load_valid(source, allow_unknown=expand and has_gbn_suffix(path))
-    if any(each.name_span and math.isnan(each.value) for each in program.numbers):
-        program = load_valid(source)  # an unknown `let` has no flat form, and this says where
+    for each in (each for each in program.numbers if each.name_span and math.isnan(each.value)):
+        hint = "fit the file as it is with `gbnc fit`, and expand the result; or write a value"
+        raise GbnError(f"{each.label} is not given, so it has no flat form", each.span, hint)
     require_apart(out, *program.dependencies)
     if program.documents and has_gbn_suffix(path):
         from gbndsl.compiler.writing.flat import flat_text

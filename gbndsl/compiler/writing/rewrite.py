@@ -5,7 +5,7 @@ from __future__ import annotations
 import codecs
 import os
 from bisect import bisect_right
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from types import MappingProxyType
 
@@ -43,6 +43,7 @@ from gbndsl.syntax.statements import (
     EvidenceTable,
     FormulaNode,
     GaussianNode,
+    Let,
     Loop,
     Name,
     NetworkName,
@@ -52,6 +53,7 @@ from gbndsl.syntax.statements import (
     ScenarioBlock,
     Statement,
     WhenNode,
+    within_loops,
 )
 
 _NO_NUMBERS: Mapping[int, float] = MappingProxyType({})
@@ -129,7 +131,7 @@ def rewrite(
 def _require_numbers_in_loops(program: Program) -> None:
     """A line of a loop that has no numbers leaves each run its own, which it cannot hold."""
     loops = (x for each in program.documents for x in each.statements if isinstance(x, Loop))
-    for statement in _within_loops(loops) if program.loops else ():
+    for statement in within_loops(loops) if program.loops else ():
         match statement:
             case GaussianNode(attributes=(), rows=()):
                 example = "{ intercept = ?, sd = ? }"
@@ -263,7 +265,7 @@ def _splice_into_formulas(
         if (span := places.node(node))
     }
     editor, in_formulas = FormulaEditor(splice, changes, numbers, places, original), set()
-    for statement in _within_loops(document.statements):
+    for statement in within_loops(document.statements):
         start = statement.span.start
         if isinstance(statement, DistributedNode | Definition) and start in declared:
             if model.names[declared[start][0]] in program.percentiles:  # its arcs have lines
@@ -287,7 +289,7 @@ def _remove_repeated_arcs(
 ) -> None:
     """An `arc` line in a loop goes if the arcs of all its runs do."""
     loops = (each for each in document.statements if isinstance(each, Loop))
-    lines = {each.span.start: each for each in _within_loops(loops) if isinstance(each, Arc)}
+    lines = {each.span.start: each for each in within_loops(loops) if isinstance(each, Arc)}
     if not (lines and changes.rewired):
         return
     old, new = changes.old.model, changes.new.model
@@ -302,13 +304,6 @@ def _remove_repeated_arcs(
             splice.remove(lines[start].span)
             for arc in made[start]:
                 numbers.detach(numbers.numbering.of_arc(arc))
-
-
-def _within_loops(statements: Iterable[Statement]) -> Iterator[Statement]:
-    for statement in statements:
-        yield statement
-        if isinstance(statement, Loop):
-            yield from _within_loops(statement.body)
 
 
 class _Inliner:
@@ -345,7 +340,7 @@ class _Inliner:
             assert content is not None
             return self._declarations(file, content)
         splice = Splice(content.source)
-        for statement in _within_loops(content.statements):
+        for statement in within_loops(content.statements):
             if (
                 isinstance(statement, QuestionStatement) and content.source not in self._askers
             ) or (
@@ -354,10 +349,17 @@ class _Inliner:
                 splice.remove(statement.span)
             else:
                 self._drop_if_asked(statement, splice)
-        for span, text in self._respelt.items():
-            if span.source is content.source:
-                splice.replace(span.start, span.end, text)
-        for statement in _within_loops(content.statements):
+        texts = {
+            x.start: (x, text) for x, text in self._respelt.items() if x.source is content.source
+        }
+        for loop in (each for each in content.statements if isinstance(each, Loop)):
+            for let in (each for each in within_loops(loop.body) if isinstance(each, Let)):
+                if "let " in texts.get(start := let.formula.span.start, (None, ""))[1]:
+                    splice.insert_before(loop.span, texts.pop(start)[1])
+                    splice.remove(let.span)
+        for span, text in texts.values():
+            splice.replace(span.start, span.end, text)
+        for statement in within_loops(content.statements):
             written = statement.over if isinstance(statement, Loop) else None
             written = statement.path if isinstance(statement, EvidenceTable) else written
             if (
@@ -444,7 +446,7 @@ class _Inliner:
                 return True
             return touch(nodes, arcs) or any(
                 each.span in self._without or self._uses_of_scenario(each)
-                for each in _within_loops(statements)
+                for each in within_loops(statements)
             )
         assert content is not None
         if file.kind == "import":

@@ -29,16 +29,23 @@ def respelt_numbers(
     """The new text at the place of each number that changes, and the network that this gives.
 
     Beside those `given`, a literal changes if that alone gives all its uses their edited values.
+    A `let` in a loop gets a whole line for each run.
     """
     numbers = dict(given) | _implied(shared.with_numbers(given) if given else shared, edited)
     values, texts = shared.values_with(numbers), {}
     for at, number in enumerate(shared.numbers):
         is_new = bool(differs(values[at], number.value))
         if is_new if number.formula is None else at in numbers:
-            if not number.is_rewritable:
+            if not number.is_open:
                 problem = f"the text of {shared.label(at)} is that of its whole loop"
                 raise refusal(problem, number.span)
             texts[number.span] = _number_at(number.span, values[at])
+    lines: dict[Span, list[str]] = {}
+    for at, number in enumerate(shared.numbers):
+        if number.span in texts and not number.is_rewritable:
+            line = f"let {shared.label(at)} = {spell_number(values[at])}"
+            lines.setdefault(number.span, []).append(line + " fixed" * bool(shared.is_fixed[at]))
+    texts |= {span: "\n".join(each) for span, each in lines.items()}
     return texts, shared.model_at(values)
 
 

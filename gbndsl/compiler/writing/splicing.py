@@ -17,6 +17,7 @@ from gbndsl.model.entries import Entry
 from gbndsl.model.parameters import carried_marks
 from gbndsl.syntax.tokens import COMMENT, scan
 
+_NEGATIVE, _SIGN = re.compile(r"-[\d.]+(e[-+]?\d+)?"), re.compile(r"([-+])( *)\Z")
 _REST_OF_LINE = re.compile(r"[^\S\r\n]*+,?[^\S\r\n]*+(#[^\r\n]*+)?(\r\n?|\n|\Z)")
 _BLANK_LINE = re.compile(r"[^\S\r\n]*+(?:\r\n?|\n)")
 Ends = tuple[str, str]
@@ -45,6 +46,10 @@ class Splice:
         return "".join([*pieces, self.text[position:]])
 
     def replace(self, start: int, end: int, text: str) -> None:
+        """A negative number after a sign turns that sign, so `a + ?` becomes `a - 1.5`."""
+        sign = _NEGATIVE.fullmatch(text) and _SIGN.search(self.text, max(start - 9, 0), start)
+        if sign:
+            start, text = sign.start(), {"+": "-", "-": "+"}[sign[1]] + sign[2] + text[1:]
         self._edits.append((start, end, text))
 
     def insert_before(self, span: Span, lines: str) -> None:

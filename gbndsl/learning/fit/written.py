@@ -132,7 +132,8 @@ class WrittenFit:
         is_above = is_above[self._every.nodes]
         self._fed: dict[int, Ints] = {}
         for at, number in enumerate(numbers):
-            if number.formula is None and not (shared.is_fixed[at] or number.shapes):
+            is_kept = shared.is_fixed[at] or number.shapes or not number.is_open
+            if number.formula is None and not is_kept:
                 fed = shared.fed_by(at)
                 is_held = is_fixed[fed].any() or shared.is_fixed[shared.followers([at])].any()
                 if not is_held and (is_above if np.isnan(number.value) else is_noisy)[fed].any():

@@ -2,6 +2,7 @@
 
 import itertools
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -485,3 +486,23 @@ def test_a_peak_just_above_zero_is_found(fit, gain, count, spread):
         node Y ~ normal(? + H, sd = 1 fixed)"""
     found = fit(text, {"H": y * np.nan, "Y": (y - y.mean()) / y.std() * np.sqrt(1 + v)}).found["s"]
     assert found ** (2 if spread == "sd" else 1) == pytest.approx(v, rel=1e-2)
+
+
+@pytest.mark.parametrize("written", ["?", "1"])
+def test_a_let_in_a_loop_is_written_for_each_run(fit, written):
+    cells = np.random.default_rng(5).normal(size=(3, 50)) - 2
+    text = f"for t from 1 to 3 {{\n  let b@t = {written}\n  node X@t ~ normal(b@t, sd = ?)\n}}\n"
+    fitted = fit(text, {f"X@{t}": column for t, column in enumerate(cells, 1)})
+    lines = [line.split(" = ") for line in fitted.text.splitlines()[:3]]
+    assert [name for name, _ in lines] == ["let b@1", "let b@2", "let b@3"]
+    assert [float(value) for _, value in lines] == pytest.approx(cells.mean(axis=1))
+
+
+@pytest.mark.parametrize(("sign", "turned"), ["+-", "-+"])
+@pytest.mark.parametrize("frame", ["%s", "for t in [a, b] { %s }"])
+def test_a_negative_number_turns_the_sign_before_it(fit, sign, turned, frame):
+    x, noise = np.random.default_rng(6).normal(size=(2, 50))
+    y, name = float(f"{turned}1.5") * x + noise / 100, "Y" if frame == "%s" else "Y@t"
+    line = frame % f"node {name} ~ normal(? {sign} ? * X, sd = ?)"
+    fitted = fit(f"node X ~ normal(0, sd = 1)\n{line}", {"X": x, "Y": y, "Y@a": y, "Y@b": y})
+    assert re.search(rf"\d \{turned} 1\.[45]\d* \* X", fitted.text)
