@@ -16,7 +16,7 @@ from gbndsl.compiler.imports import Walk
 from gbndsl.compiler.lowering.places import Places
 from gbndsl.core.arrays import Floats
 from gbndsl.core.diagnostics import Diagnostic, GbnError, Span, errors_among
-from gbndsl.core.names import spell
+from gbndsl.core.names import spell, spell_state
 from gbndsl.model import NO_EVIDENCE, Evidence, Model, Reading
 from gbndsl.model.draft import LoopRecord, SharedNumber
 from gbndsl.model.entries import Entry
@@ -393,6 +393,17 @@ class Program(NamedTuple):
         if self.places:
             return self.places.shared
         return self.lent or SharedNumbers(self.first_numbers, self.model)
+
+    def written_definitions(self) -> dict[tuple[object, ...], str]:
+        """Each definition's formula or event, by its statement's source and start."""
+        found: dict[tuple[object, ...], str] = {}
+        for each in statements.within_loops(x for own in self.documents for x in own.statements):
+            if isinstance(each, statements.Definition):
+                found[each.span[:2]] = statements.print_term(each.formula)
+            elif isinstance(each, statements.WhenNode):
+                event = statements.print_term(each.event)
+                found[each.span[:2]] = f"{spell_state(each.states[0].text)} when {event}"
+        return found
 
     @property
     def errors(self) -> list[Diagnostic]:

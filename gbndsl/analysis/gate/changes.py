@@ -43,15 +43,23 @@ def changes_between(versions: Versions) -> list[Change]:
 
 
 def definition_changes(versions: Versions) -> Iterator[Change]:
-    """One for each statement, with the old and the new formula of its first changed node."""
+    """One for each statement, with the old and the new formula as they are written.
+
+    If those are the same, they are written out for its first changed node.
+    """
     after, groups = versions.after, dict[Hashable, list[str]]()
     for node in versions.redefined.tolist():
         name = after.names[node]
         groups.setdefault(versions.loops[1].statement(name) or name, []).append(name)
     spellers = [Speller(model) for model in (versions.before, after)] if groups else []
+    texts = [each.written_definitions() for each in (versions.old, versions.new) if groups]
     for name, *rest in groups.values():
-        old, new = (_formula(speller, name) for speller in spellers)
-        span = _node_place(versions.new, after.index[name])
+        span = _node_place(versions.new, node := after.index[name])
+        places = _node_place(versions.old, int(versions.formerly[node])), span
+        old, new = (own.get(x[:2]) if x else None for own, x in zip(texts, places, strict=True))
+        if old == new:
+            old = new = None
+        old, new = old or _formula(spellers[0], name), new or _formula(spellers[1], name)
         remark = f"and {len(rest):,} more, to {spell(rest[-1])}" if rest else ""
         yield Change("definition", spell(name), name, old, new, span, remark, nodes=(name, *rest))
 

@@ -87,16 +87,16 @@ def _is_whole(call: Request) -> bool:
 def _above(stated: AssertionSet, call: Request) -> Iterator[str]:
     """The nodes that the call names, and those above them in either version.
 
-    `do` cuts a node off from its own definition, and from all above it.
+    `do` or a finding cuts a node off from its own definition, and from all above it.
     """
     own = stated.program.model
     for request in [call] if call.function.name == "drift" else call.arguments[0].requests:
         names = {own.names[node] for node in request.nodes}
-        forced = {own.names[node] for node in request.evidence.forced}
+        settled = {own.names[node] for node in request.evidence.settled}
         for model in (own, stated.other):
-            cut = model.dag.with_parents(dict.fromkeys(_nodes(model, forced), ()))[0]
+            cut = model.dag.with_parents(dict.fromkeys(_nodes(model, settled), ()))[0]
             above = cut.ancestors(_nodes(model, names))
-            above[_nodes(model, forced)] = False
+            above[_nodes(model, settled)] = False
             yield from (model.names[node] for node in np.flatnonzero(above).tolist())
 
 

@@ -23,7 +23,7 @@ from gbndsl.model.formulas import evaluate
 
 _MOST_NUMBERS = 200  # past this many edited, they are told by their statements
 _ARCS = {"arc added": True, "arc removed": False}
-_LABELS = ("state renamed", "states reordered", "fixed mark added", "fixed mark removed")
+_LABELS = ("state", "fixed mark")
 _ROWS = ("table", "table row", "link")
 
 _Edit = tuple[Change, Callable[[], tuple[Model, Model] | None]]
@@ -237,7 +237,7 @@ def _with_statements_folded(versions: Versions, changes: Sequence[Change]) -> li
     for each in changes:
         statement = versions.loops[1].statement(each.node)
         is_edit = each.has_effect and not (each.nodes or each.is_addition or each.is_removal)
-        if statement and each.kind in _LABELS:
+        if statement and each.kind.startswith(_LABELS):
             what = each.subject.replace(spell(each.node), "", 1)
             alike.setdefault((statement, each.kind, what, repr((each.old, each.new))), []).append(
                 each
@@ -250,7 +250,8 @@ def _with_statements_folded(versions: Versions, changes: Sequence[Change]) -> li
             groups.setdefault(statement, []).append(each)
     for first, *rest in alike.values():
         remark = rest and f"and {len(rest):,} more, to {spell(rest[-1].node)}"
-        others.append(first._replace(remark=remark or first.remark))
+        nodes = tuple(each.node for each in (first, *rest)) if rest and first.has_effect else ()
+        others.append(first._replace(remark=remark or first.remark, nodes=nodes))
     for span, group in groups.items():
         first, nodes = group[0], tuple(dict.fromkeys(each.node for each in group))
         if len(nodes) == 1:

@@ -180,3 +180,24 @@ def test_a_table_that_a_loop_reads_changes_a_definition(repo, start):
     start({"m.gbn": text, "t.csv": "name,rate\na,1\nb,2\n"})
     repo.edit("t.csv", "b,2", "b,3")
     assert repo.gate(status=1)["m.gbn"]["failures"] == ["definition changed: T@b"]
+
+
+def test_an_edited_formula_is_shown_as_written(compare):
+    text = "for t from 1 to 30 { node X@t ~ normal(0, sd = 1) }\nnode Total = %s\n"
+    (found,) = compare(text % "sum(X@*)", text % "2 * sum(X@*)")["definitions"]
+    assert (found["old"], found["new"]) == ("sum(X@*)", "2 * sum(X@*)")
+
+
+@pytest.mark.parametrize(("limit", "status"), [("Bill | A = 1", 0), ("Bill | Total = 3", 1)])
+def test_a_limit_that_observes_it_does_not_see_it(compare, limit, status):
+    compare(*(f"{text}{BILL}assert drift({limit}) < 9\n" for text in (SUM, DOUBLED)))
+    assert gbnc("diff", "old.gbn", "new.gbn", *WIDE).exit_code == status
+
+
+def test_a_state_of_a_loop_is_listed_once(compare):
+    more = PUMPS.replace("ok]", "ok, worn]").replace("0.9", "0.8, 0.1")
+    for file, kind in (
+        (compare(PUMPS, more), "added"),
+        (compare(more, PUMPS, status=1), "removed"),
+    ):
+        assert [each["kind"] for each in file["changes"]].count(f"state {kind}") == 1

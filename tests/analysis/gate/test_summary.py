@@ -145,7 +145,9 @@ def test_a_sum_over_a_longer_loop_gains_its_arcs_in_one_line(compare):
 def test_a_long_formula_is_cut_between_names(compare):
     parts = ", ".join(f'"spare part {number}"' for number in range(9))
     old = f"for p in [{parts}] {{ node C@p ~ normal(1, sd = 1) }}\nnode Total = sum(C@*)\n"
-    [change] = compare(old, old.replace("sum(", "2 * sum("))["changes"]
+    terms = [f'C@"spare part {number}"' for number in range(9)]
+    texts = (old.replace("sum(C@*)", " + ".join(k + x for x in terms)) for k in ("", "2 * "))
+    [change] = compare(*texts)["changes"]
     assert change["description"] == (
         'definition Total from C@"spare part 0" + C@"spare part 1" ... '
         'C@"spare part 7" + C@"spare part 8" to 2 * C@"spare part 0" + 2 * ... '
