@@ -54,7 +54,8 @@ def without_decided_tests(
             return term._replace(arguments=(*term.arguments[:1], *counted))
         if isinstance(term, Observation | Relation):
             is_single = not (isinstance(term[0], Name) and is_pattern(term[0]))
-            if is_single and compares(term):
+            names = list(_names_in(term))
+            if is_single and (not names or any(map(run.is_variable, names))) and compares(term):
                 formula = Binder(scope, run, allow_nodes=True).bind(term)
                 if all(isinstance(leaf, Constant) for leaf in leaves(formula)):
                     return bool(scope.evaluate(formula, run) == 1)
@@ -73,3 +74,11 @@ def _tests_in(term: Term) -> Iterator[Term]:
     else:
         for part in parts_of(term):
             yield from _tests_in(part)
+
+
+def _names_in(term: Term) -> Iterator[Name]:
+    if isinstance(term, Name):
+        yield term
+    else:
+        for part in parts_of(term):
+            yield from _names_in(part)

@@ -169,7 +169,7 @@ def test_a_child_bears_the_cost_of_a_threshold(compare):
     text = A + "node Big [y, n] when A > %s\nnode C [y, n] given Big { y: 0.9, 0.1\n n: 0.2, 0.8 }"
     file = compare(text % 1, text % 2)
     assert covers(file, (LOG_A.cdf(2) - 0.5) * bernoulli_kl(0.9, 0.2))
-    assert described(file) == ["definition Big from [y, n] when A > 1 to [y, n] when A > 2"]
+    assert described(file) == ["definition Big from y when A > 1 to y when A > 2"]
 
 
 def copula_kl(old, new):
