@@ -107,8 +107,14 @@ def probability(model: Model, event: Event, evidence: Evidence) -> Bounded:
 
 
 def _probability(model: Model, event: Event, evidence: Evidence) -> Bounded:
-    if model.general:
-        event = thresholds.spelt_out(model, event, evidence)
+    """A threshold is tried as its own event first, and then as a node with a table."""
+    if model.general and (spelt := thresholds.spelt_out(model, event, evidence)) != event:
+        with suppress(Inapplicable):
+            return _as_written(model, spelt, evidence)
+    return _as_written(model, event, evidence)
+
+
+def _as_written(model: Model, event: Event, evidence: Evidence) -> Bounded:
     model, evidence, _ = simplified(model, indices(nodes_of(event)), evidence)
     if model.is_general:
         return events.probability(model, event, evidence)
@@ -176,4 +182,4 @@ def _noisy(model: Model) -> Ints:
     has_noise = model.gaussian.spreads != 0
     for node, switch in model.switches.items():
         has_noise[node] = switch.spreads.any()
-    return model.gaussian_nodes[has_noise]
+    return model.gaussian_nodes.compress(has_noise)

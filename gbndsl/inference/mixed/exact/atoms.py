@@ -119,4 +119,4 @@ class _Convolver:
         self.lost += float(masses[~kept].sum())
         if np.count_nonzero(kept) > _MOST_ATOMS:
             raise Inapplicable
-        return values[kept], masses[kept]
+        return values[kept], np.asarray(masses[kept], dtype=np.float64)

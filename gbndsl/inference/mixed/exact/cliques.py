@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Callable, Iterable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -76,7 +76,8 @@ class Cliques:
         table = joint if weights is None else joint * weights
         if variables == scope:
             return table
-        found: Floats = np.einsum(table, range(table.ndim), list(map(variables.index, scope)))
+        operands: list[Any] = [table, range(table.ndim), list(map(variables.index, scope))]
+        found: Floats = np.einsum(*operands)
         return found
 
     def differences(self, terms: Mapping[Scope, Value]) -> tuple[float, dict[int, Floats]]:

@@ -9,13 +9,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import reduce
 
 import numpy as np
 
 from gbndsl.core import limits
 from gbndsl.core.arrays import Floats
-from gbndsl.core.dag import Dag
 from gbndsl.inference.mixed.configurations import rows_of, switches_of
 from gbndsl.inference.mixed.exact.polynomials import Algebra, Inapplicable
 from gbndsl.model import Model
@@ -29,15 +27,7 @@ def uncorrelated(model: Model) -> Model:
     """Any `do` must come first. A group stays if it has a general node, or very many switches."""
     if not model.correlations:
         return model
-    return model.derived(uncorrelated, lambda: _uncorrelated(model, model.dag))
-
-
-def uncorrelated_alike(*models: Model) -> list[Model]:
-    """With their nodes in one order if they have one, so that equal groups stay equal."""
-    dag = reduce(Dag.union, (each.dag for each in models))
-    if dag.find_cycle():
-        return list(map(uncorrelated, models))
-    return [_uncorrelated(each, dag) if each.correlations else each for each in models]
+    return model.derived(uncorrelated, lambda: _uncorrelated(model))
 
 
 def by_intercepts(model: Model) -> Model:
@@ -48,7 +38,8 @@ def by_intercepts(model: Model) -> Model:
     return model.with_blocks(gaussian=block.replace(locations=block.intercepts, by_mean=None))
 
 
-def _uncorrelated(model: Model, dag: Dag) -> Model:
+def _uncorrelated(model: Model) -> Model:
+    dag = model.dag
     is_above = dag.ancestors([node for group in model.correlations for node in group.nodes])
     depths = np.zeros(len(model), dtype=np.int64)
     for node in dag.order[is_above[dag.order]].tolist():
