@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gbndsl.analysis.gate.versions import Rename, Renaming, translated
+from gbndsl.analysis.queries.arithmetic import integrated
 from gbndsl.core.arrays import indices
 from gbndsl.core.dag import Dag
 from gbndsl.core.diagnostics import GbnError
@@ -36,10 +37,12 @@ class Drift(NamedTuple):
     notes: tuple[str, ...]
     estimate: Estimate | None = None
     errors: Mapping[str, float] = MappingProxyType({})  # of the shares that are sampled
+    integration_error: float = 0.0
 
     @property
     def result(self) -> Result:
-        return Result(unit="nats", notes=self.notes).with_number(self.estimate or self.value)
+        found = Result(unit="nats", notes=self.notes).with_number(self.estimate or self.value)
+        return integrated(found, self.integration_error)
 
     @property
     def error(self) -> float | None:
@@ -90,9 +93,8 @@ def drift(
             return Drift(0.0, {}, ())
     found = _divergence(first, second, targets, known)
     errors = {second.names[node]: error for node, error in found.share_errors.items()}
-    return Drift(
-        found.value, found.by_node(second.names) or {}, found.all_notes, found.estimate, errors
-    )
+    shares = found.by_node(second.names) or {}
+    return Drift(found.value, shares, found.all_notes, found.estimate, errors, found.error)
 
 
 def _without_idle_definitions(

@@ -55,14 +55,20 @@ def decided(
         if not result.draws:
             break
     after = f" after {result.draws:,} draws" if result.draws else ""
+    hint = "leave more room between the two" + ", or raise --draws" * bool(result.draws)
     raise Intractable(
         f"this is undecided{after}: the value is {show_estimate(value, doubt)}, "
         f"and the limit is {cast(float, own.limit):.6g}",
         span,
-        " ".join(["leave more room between the two, or raise --draws.", *result.notes])
-        if result.unit == "nats" and result.notes
-        else "leave more room between the two, or raise --draws",
+        " ".join([f"{hint}.", *result.notes]) if result.unit == "nats" and result.notes else hint,
     )
+
+
+def integrated(result: Result, error: float) -> Result:
+    """With the error of a numerical integral, for limits and arithmetic. A note shows it."""
+    if result.estimate or not error or not np.isfinite(cast(float, result.value)):
+        return result
+    return result._replace(estimate=Estimate.within(result.value, error, 0), doubt=float(error))
 
 
 def labelled(question: Question, result: Result) -> Result:

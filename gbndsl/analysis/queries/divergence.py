@@ -6,6 +6,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 
+from gbndsl.analysis.queries.arithmetic import integrated
 from gbndsl.analysis.queries.context import Context, Edited, scope
 from gbndsl.core.arrays import Ints, indices
 from gbndsl.core.limits import overflow
@@ -156,7 +157,7 @@ def _result(context: Context, divergence: Divergence, unit: str) -> Result:
     by_node = None if context.brief else divergence.by_node(context.model.names)
     facts = {"error": float(divergence.error)} if divergence.error else {}
     result = Result(unit=unit, by_node=by_node, notes=divergence.all_notes, facts=facts)
-    return result.with_number(divergence.estimate or value)
+    return integrated(result.with_number(divergence.estimate or value), divergence.error)
 
 
 def _distance(

@@ -1,3 +1,4 @@
+import json
 import math
 
 import numpy as np
@@ -19,6 +20,7 @@ from tests.oracles.mixed import (
     restructured,
 )
 from tests.oracles.networks import generators
+from tests.support import gbnc
 
 
 def another(generator, model):
@@ -84,6 +86,37 @@ def test_mixtures_in_two_and_three_dimensions():
         assert abs(found["value"] - count * each) <= found["error"] + 1e-13 < accuracy
     overlap = quad(lambda x: math.sqrt(density(x, 0) * density(x, -1)), -15, 15)[0]
     assert spec.query("hellinger(s, R0)").value == pytest.approx(math.sqrt(1 - overlap))
+
+
+@pytest.mark.parametrize(
+    "asked", ["kl(s, {})", "2 * kl(s, {})", "hellinger(s, {})", "jeffreys(s, {})", "kl(grid, {})"]
+)
+def test_a_limit_within_the_error_of_an_integral_is_undecided(asked):
+    edits = "\n".join(f"shift intercept R{at} [S{at} = a] by -1" for at in range(3))
+    grid = "scenario grid extends s { vary intercept R0 [S0 = b] from 2 to 2.001 steps 2 }"
+    spec = gbndsl.loads(f"{pairs(3)}\nscenario s {{\n{edits}\n}}\n{grid}")
+    call = asked.format("R0, R1, R2")
+    found = spec.query(f"{call} < 9")
+    assert found.passed and found.draws is None
+    with pytest.raises(GbnError, match=r"undecided: the value is .* ±"):
+        spec.query(f"{call} < {found.value + 1e-9!r}")
+
+
+def test_the_error_of_an_integral_passes_no_gate(tmp_path):
+    old, new = tmp_path / "old.gbn", tmp_path / "new.gbn"
+    old.write_text("".join(f"node X{at} {{ mean = 0, sd = 1 }}\n" for at in range(3)))
+    mixture = "node S [a, b] { 0.5, 0.5 }\n" + "".join(
+        f"node X{at} ~ normal((S = a), sd = 1 + {at} * (S = a))\n" for at in range(3)
+    )
+    new.write_text(mixture)
+    (file,) = json.loads(gbnc("diff", old, new, "--max-kl", "9", "--format", "json").stdout)[
+        "files"
+    ]
+    limit = repr(file["kl"] + 1e-9)
+    by_option = gbnc("diff", old, new, "--max-kl", limit)
+    new.write_text(f"{mixture}assert drift() < {limit}")
+    for done in (by_option, gbnc("diff", old, new)):
+        assert done.exit_code == 2 and "undecided" in done.output
 
 
 def test_equal_moments_are_not_an_equal_distribution():
