@@ -1,12 +1,14 @@
-"""A tail probability of a cost model, beside Monte Carlo written by hand in NumPy."""
+"""A cost model's tail beside Monte Carlo by hand in NumPy, and a risk register's exact moments."""
 
 import math
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
 import gbndsl
-from benchmarks.harness import Row, agree, best_time
+from benchmarks.harness import GBNC, Row, agree, best_time, process_time
 from gbndsl.core.effort import effort
 
 ITEMS = [(100 + 25 * at, (100 + 25 * at) * (2 + at % 4)) for at in range(14)]  # p5 and p95
@@ -27,6 +29,13 @@ MODEL = "\n".join(
     ]
 )
 
+REGISTER = """for r in "risks.csv" {
+  node Hit@r [yes, no] { r.chance, 1 - r.chance }
+  node Loss@r = r.cost * (Hit@r = yes)
+}
+node Total = sum(Loss@*)
+"""
+
 
 def by_hand(draws):
     generator, hits, block = np.random.default_rng(1), 0, 50_000
@@ -44,6 +53,26 @@ def by_hand(draws):
 
 
 def rows():
+    yield from tail_rows()
+    yield register_row(1000)
+
+
+def register_row(count):
+    chances, costs = (1 + np.arange(count) % 30) / 100, 10 + np.arange(count) * 7 % 500
+    with TemporaryDirectory() as folder:
+        lines = (f"r{at},{chances[at]},{costs[at]}\n" for at in range(count))
+        Path(folder, "risks.csv").write_text("risk,chance,cost\n" + "".join(lines), "utf-8")
+        Path(folder, "register.gbn").write_text(REGISTER, "utf-8")
+        check, _ = process_time([GBNC, "check", "register.gbn"], cwd=folder)
+        command = [GBNC, "query", "register.gbn", "mean(Total)", "sd(Total)"]
+        ours, printed = process_time(command, cwd=folder)
+    truths = [chances @ costs, math.sqrt((chances * (1 - chances)) @ costs**2)]
+    agree([float(line.split(" = ")[1]) for line in printed.splitlines()], truths, 1e-5)
+    work = f"The exact mean and sd of a register of {count:,} risks"
+    return Row(work, ours, "gbnc check", check, 2, at_most=True)
+
+
+def tail_rows():
     """NumPy takes the draws that reach our standard error, which is averaged over several seeds."""
     spec, question = gbndsl.loads(MODEL), f"P(Total > {LIMIT})"
     for count in (2**16, 2**19):
