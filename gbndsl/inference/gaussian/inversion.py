@@ -67,7 +67,8 @@ def _errors(factor: Factor, variances: Floats) -> Floats:
     again = _invert(factor.pattern.starts, factor.pattern.columns, upper, noise)[0]
     with np.errstate(all="ignore"):
         changes = np.abs(again - variances) / (np.abs(again) + np.abs(variances) + _DENORMAL)
-    return np.nan_to_num(changes)
+    errors: Floats = np.nan_to_num(changes)
+    return errors
 
 
 def far_ends(factor: Factor, errors: Floats) -> Bools:

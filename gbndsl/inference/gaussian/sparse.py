@@ -33,7 +33,7 @@ from gbndsl.inference.gaussian.equations import (
 from gbndsl.inference.gaussian.givens import Factor
 from gbndsl.inference.gaussian.inversion import TOLERATED_ERROR, SelectedInverse, far_ends, invert
 from gbndsl.inference.gaussian.minimum_degree import Pattern, find_pattern
-from gbndsl.inference.gaussian.rounding import require_finite, unresolved
+from gbndsl.inference.gaussian.rounding import LAST_BITS, require_finite, unresolved
 from gbndsl.model import GaussianBlock
 
 _TOLERATED_GROWTH = 1e3
@@ -141,16 +141,21 @@ class SparseEquations:
             inverse = found[1]
             if _digits_lost(inverse) <= _digits_lost(best[1]):
                 best = found
-        found = best if best[1].errors.max(initial=0.0) > TOLERATED_ERROR else None
-        for attempt in range(3 * _REORDERINGS):
-            if found is None:
-                break
-            factor, inverse = found
-            ends = far_ends(factor, inverse.errors)
-            keys = (_delayed(inverse) if attempt else np.arange(len(ends))) + 1.0 * len(ends) * ends
-            found = refactor(keys[factor.pattern.position], factor.pattern)
-            if found and _faults(found[1]) < _faults(best[1]):
-                best = found
+        for delays_from in (1, _REORDERINGS, 0):  # delays rescue some recursions and spoil others
+            found = best if best[1].errors.max(initial=0.0) > TOLERATED_ERROR else None
+            for attempt in range(_REORDERINGS):
+                if found is None:
+                    break
+                factor, inverse = found
+                ends = far_ends(factor, inverse.errors)
+                keys = (
+                    _delayed(inverse)
+                    if attempt >= delays_from
+                    else np.arange(len(ends), dtype=float)
+                )
+                found = refactor((keys + len(ends) * ends)[factor.pattern.position], factor.pattern)
+                if found and _faults(found[1]) < _faults(best[1]) and _agree(found[0], best[0]):
+                    best = found
         return best
 
     def _has_faded(self, inverse: SelectedInverse) -> bool:
@@ -174,6 +179,13 @@ def _delayed(inverse: SelectedInverse) -> Floats:
     """Sorting keys by position, which put each pivot with much growth after its large term."""
     places = np.arange(len(inverse.growth))
     return np.where(inverse.growth > _TOLERATED_GROWTH, inverse.better_after + 0.5, places)
+
+
+def _agree(first: Factor, second: Factor) -> bool:
+    """Whether their determinants match, as in any two orders whose rotations kept their digits."""
+    logs, others = first.log_spreads, second.log_spreads
+    allowed = TOLERATED_ERROR + LAST_BITS * (np.abs(logs) + np.abs(others)).sum()
+    return bool(abs((logs - others).sum()) <= allowed)
 
 
 def _faults(inverse: SelectedInverse) -> tuple[bool, float, float]:
