@@ -82,7 +82,7 @@ def without_definitions(first: Model, second: Model, evidence: Evidence) -> Comp
     count = len(nodes)
     swap = np.arange(count + len(twins))
     swap[twins], swap[count:] = swap[count:].copy(), twins
-    names = [*first.names, *_fresh_names(first, twins, "edited")]
+    names = [*first.names, *fresh_names(first, twins, "edited")]
     one = with_copies(first, names, second, twins, swap[:count])
     other = with_copies(second, [names[at] for at in swap.tolist()], first, twins, swap[:count])
     return _with_findings_below(Comparable(one, in_order(other, names), evidence, nodes), swap)
@@ -97,7 +97,7 @@ def _sufficient(first: Model, second: Model, touched: Bools, hidden: Bools) -> I
     return np.flatnonzero(differs & ~hidden)
 
 
-def _fresh_names(model: Model, nodes: Ints, tag: str) -> list[str]:
+def fresh_names(model: Model, nodes: Ints, tag: str) -> list[str]:
     names: dict[str, None] = {}
     for node in nodes.tolist():
         name = f"{model.names[node]} ({tag})"
@@ -115,7 +115,7 @@ def _with_findings_below(pair: Comparable, twin_of: Ints) -> Comparable:
     seen = indices([*(each.node for each in readings), *weighted])
     if not len(seen):
         return pair
-    count, names = len(first), [*first.names, *_fresh_names(first, seen, "seen")]
+    count, names = len(first), [*first.names, *fresh_names(first, seen, "seen")]
 
     def with_children(model: Model, parents: list[int]) -> Model:
         families: list[Family] = [

@@ -59,18 +59,8 @@ class GaussianAnalysis:
         part = AncestralPart(self.model, targets, evidence)
         if targets is None and evidence.is_empty:
             return _prior_arc_costs(part.prior)
-        model, adjoints = part.model, part.adjoints()
-        removals = -model.coefficients
         costs = np.zeros((2, self.model.dag.arc_count))
-        costs[0, part.arcs] = _costs(adjoints.arcs(), removals, np.zeros(len(removals)), part)
-        for arcs, variances, forms in parent_residuals(model, part.prior.solver, with_forms=True):
-            assert forms is not None
-            children = model.dag.children[arcs]
-            t = removals[arcs]
-            found = _costs(adjoints.centred(children, forms), t, t * variances * t, part)
-            if part.forced:  # `do` may part parents that are collinear without it
-                found[np.isin(children, children[variances == 0])] = np.nan
-            costs[1, part.arcs[arcs]] = found
+        costs[:, part.arcs] = rank_two_arc_costs(part, part.adjoints())
         engine, whole = GaussianInference(self.model), Model.of(self.model)
         for refit, arc in np.argwhere(np.isnan(costs)).tolist():  # the closed form is singular
             cost = kl_without_arc(engine, whole, arc, bool(refit), targets, evidence)
@@ -153,6 +143,23 @@ class GaussianAnalysis:
     def information(self, targets: Ints, evidence: Evidence) -> Floats:
         posterior, _ = GaussianInference(self.model).posterior(np.arange(len(self.model)), evidence)
         return information(posterior, targets)
+
+
+def rank_two_arc_costs(part: AncestralPart, adjoints: Adjoints) -> Floats:
+    """A row of plain costs for the part's arcs, and one of refitted; NaN where singular."""
+    model = part.model
+    removals = -model.coefficients
+    costs = np.zeros((2, model.dag.arc_count))
+    costs[0] = _costs(adjoints.arcs(), removals, np.zeros(len(removals)), part)
+    for arcs, variances, forms in parent_residuals(model, part.prior.solver, with_forms=True):
+        assert forms is not None
+        children = model.dag.children[arcs]
+        t = removals[arcs]
+        found = _costs(adjoints.centred(children, forms), t, t * variances * t, part)
+        if part.forced:  # `do` may part parents that are collinear without it
+            found[np.isin(children, children[variances == 0])] = np.nan
+        costs[1, arcs] = found
+    return costs
 
 
 def _costs(

@@ -62,7 +62,6 @@ if TYPE_CHECKING:
 
 Found = TypeVar("Found")
 _MOST_SEEDS = 12
-_MOST_DEFINED_ARCS = 40  # each takes a divergence of its own, so more go without a cost
 _ANALYSES = ("sensitivity", "tolerance")
 _GROUPS_TOLD, _DECLARATION_LENGTH = 3, 200
 _BUDGET = 0.05
@@ -263,16 +262,8 @@ def notebook_svg(evaluator: Evaluator) -> str:
 def arc_costs(model: Model, attempts: Attempts) -> ArcCosts | None:
     if not model.dag.arc_count or model.is_general:
         return None
-    into_definitions = model.definitions[model.dag.children]
-
-    def costs() -> ArcCosts:
-        analysis = analysis_for(model)
-        if into_definitions.sum() <= _MOST_DEFINED_ARCS:
-            return analysis.arc_costs(None, NO_EVIDENCE)
-        found = analysis.joint_arc_costs(None, NO_EVIDENCE)
-        return type(found)(*np.where(into_definitions, np.nan, found))
-
-    return attempts.make("The cost of removing each arc", costs)
+    subject = "The cost of removing each arc"
+    return attempts.make(subject, lambda: analysis_for(model).arc_costs(None, NO_EVIDENCE))
 
 
 def summary(distribution: dict[str, float]) -> str:

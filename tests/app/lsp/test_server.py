@@ -245,3 +245,43 @@ async def test_a_missing_extra_is_named(monkeypatch):
     result = gbnc("lsp")
     assert result.exit_code == 2
     assert "pip install pygls" in result.stderr
+
+
+LOOPED = """\
+let n = 3
+node X@0 ~ normal(0, sd = 1)
+for t from 1 to n {
+  node D@t = 2 * X@(t - 1)
+  node X@t ~ normal(D@t, sd = 1)
+}
+scenario wider {
+  set variance X@0 = 4
+}
+"""
+CORRELATED = """\
+node Piling ~ normal(10, sd = 2)
+node Days ~ normal(5, sd = 1)
+correlate Piling, Days = 0.4
+scenario rock { set correlation Piling, Days = 0.6 }
+"""
+
+
+async def test_a_loop_is_outlined_and_folded(client, opened):
+    buffer = opened("looped.gbn", LOOPED)
+    assert await buffer.marks() == []
+    symbols = await client.text_document_document_symbol_async(lsp.DocumentSymbolParams(buffer.id))
+    outline = {each.name: [child.name for child in each.children or ()] for each in symbols}
+    assert outline == {"n": [], "X@0": [], "for t from 1 to n": ["D@t", "X@t"], "wider": []}
+    folds = await client.text_document_folding_range_async(lsp.FoldingRangeParams(buffer.id))
+    assert [(each.start_line, each.end_line) for each in folds] == [(2, 4), (6, 7)]
+
+
+async def test_hover_and_rename_reach_correlations(client, opened):
+    buffer = opened("correlated.gbn", CORRELATED)
+    assert await buffer.marks() == []
+    assert "marginal of Days" in await buffer.hover("Days = 0.4")
+    assert "marginal of Piling" in await buffer.hover("Piling, Days = 0.6")
+    asked = lsp.RenameParams(buffer.id, buffer.at("Days = 0.4"), "Weeks")
+    edits = (await client.text_document_rename_async(asked)).changes[buffer.uri]
+    places = sorted((each.range.start.line, each.range.start.character) for each in edits)
+    assert places == [(1, 5), (2, 18), (3, 40)]
