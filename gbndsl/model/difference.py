@@ -203,7 +203,10 @@ class Difference:
         edited = np.zeros(len(after), dtype=np.bool_)
         for field in ("locations", "spreads", "by_mean", "by_sd"):
             edited[plain] |= differs(getattr(old, field)[theirs], getattr(new, field)[ours])
-        tabled = np.flatnonzero(self.switched | after.is_discrete & (self.formerly >= 0)).tolist()
+        has_rows = self.switched | after.is_discrete & (self.formerly >= 0)
+        if self._has_same_graph and self._has_same_states:
+            has_rows[after.discrete_nodes[after.discrete.equal_tables(before.discrete)]] = False
+        tabled = np.flatnonzero(has_rows).tolist()
         edited[tabled] = [
             not (self._has_same_rows(node) and self._has_same_numbers(node)) for node in tabled
         ]

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self, TypeAlias
 import numpy as np
 
 from gbndsl.core import limits
-from gbndsl.core.arrays import AnyArray, Bools, Floats, Ints, frozen
+from gbndsl.core.arrays import AnyArray, Bools, Floats, Ints, frozen, offsets
 from gbndsl.core.dag import Dag
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell, spell_count
@@ -26,6 +26,7 @@ _POWERS = 10.0 ** np.arange(_MOST_DIGITS)
 _CELLS_AT_ONCE = 2**12
 _PRINTED_DIGITS = 6  # what C's %g keeps, before it drops the zeros at the end
 
+_NO_ENTRIES = np.empty(0)
 _SMALL_TABLE_CELLS = 4096
 _FEWER_PARENTS = "give the node fewer parents, or keep it as a noisy-OR or noisy-MAX"
 _SPLIT_THE_EVENT = "this needs a `when` node as a table; split its event among several nodes"
@@ -124,6 +125,26 @@ class DiscreteBlock(Nodes):
     @cached_property
     def definitions(self) -> Bools:
         return frozen([isinstance(each, When) for each in self.conditionals], np.bool_)
+
+    @cached_property
+    def flat(self) -> tuple[Ints, Floats]:
+        """Where each table starts, and the tables end to end. A compact one has no entries."""
+        tables = [each if type(each) is np.ndarray else _NO_ENTRIES for each in self.conditionals]
+        starts = offsets([table.size for table in tables])
+        return starts, np.concatenate([_NO_ENTRIES, *tables], axis=None)
+
+    @cached_property
+    def is_compact(self) -> Bools:
+        return frozen([type(each) is not np.ndarray for each in self.conditionals], np.bool_)
+
+    def equal_tables(self, other: DiscreteBlock) -> Bools:
+        """Which plain tables have the entries of the other's at the same index, all being known."""
+        (starts, entries), (others, other_entries) = self.flat, other.flat
+        if not np.array_equal(starts, others):
+            return np.zeros(len(self), dtype=np.bool_)
+        equal: Bools = np.diff(starts) > 0
+        equal[starts.searchsorted(np.flatnonzero(entries != other_entries), "right") - 1] = False
+        return equal
 
     def table(self, node: int) -> Floats:
         """The node's full table; a compact conditional is expanded if it is within the limit."""

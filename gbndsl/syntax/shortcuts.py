@@ -76,10 +76,15 @@ def _pattern(form: str) -> re.Pattern[str]:
     name = f"(?:{word}(?:@(?:0|[1-9][0-9]{{0,17}}+|{word}))*+|{string})"
     state = rf"(?:[0-9]++|(?!else(?![\w.])){word}|{string})"
     states = f"{state}(?:{_COMMA}{state})*+"
-    numbers = f"{_NUMBER}(?:{_COMMA}{_NUMBER})*+"
+    # The spelling that `fmt` and `fit` write is tried first, since it takes fewer steps.
+    usual = r"(?:0\.[0-9]{1,24}+, )*+0\.[0-9]{1,24}+(?=\n| \})"
+    numbers = f"(?>{usual}|{_NUMBER}(?:{_COMMA}{_NUMBER})*+)"
     attribute = rf"(mean|intercept|variance|sd)[ \t]*+=[ \t]*+({_NUMBER})"
     given = rf"given[ \t]++({name}(?:{_COMMA}{name})*+)[ \t]*+"
-    label, row_end = rf'((?:[^:"]++|{string})++):[ \t]*+', rf"(?:{_LINE_END}{_GAP}|[ \t]*+(?=\}}))"
+    label, row_end = (
+        rf'((?:[^:"]++|{string})++):[ \t]*+',
+        rf"(?>\n\s*+(?!#)|{_LINE_END}{_GAP}|[ \t]*+(?=\}}))",
+    )
     forms = {
         "arc": rf"arc[ \t]++({name})[ \t]*+->[ \t]*+({name})(?:[ \t]*+=[ \t]*+({_NUMBER}))?"
         + _STATEMENT_END,
@@ -151,7 +156,9 @@ class PlainNames(_OnDemand[Name]):
 
 
 def texts_of(names: Sequence[Name]) -> tuple[str, ...]:
-    return names.texts if type(names) is PlainNames else tuple([name.text for name in names])
+    if type(names) is PlainNames:
+        return names.texts
+    return tuple([name.text for name in names]) if names else ()
 
 
 class PlainRows(_OnDemand[Row]):

@@ -278,9 +278,11 @@ def _table_differences(
     after, places, edited = versions.after, versions.new.places, versions.edited_nodes.tolist()
     tables = after.is_discrete & (versions.formerly >= 0)
     tables &= ~(versions.defined_nodes | versions.general_nodes)
-    for node in np.flatnonzero(tables).tolist():
-        was, becomes = versions.conditionals(node)
-        has_else = places is not None and places.has_else(node)
+    with_else = set() if places is None else places.tables_with_else()
+    is_noted = versions.edited_nodes.copy()
+    is_noted[[*with_else, *after.discrete_nodes[after.discrete.is_compact]]] = True
+    for node in np.flatnonzero(tables & is_noted).tolist():
+        (was, becomes), has_else = versions.conditionals(node), node in with_else
         if isinstance(was, NoisyMax) and isinstance(becomes, NoisyMax):
             yield from _link_changes(versions, node, was, becomes)
         elif not all(type(each) is np.ndarray or table_fits(each.shape) for each in (was, becomes)):

@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from gbndsl.model.formulas import Leaf
 
 _DIGITS = 12
-_NO_ENTRIES = np.empty(0)
 
 
 class _Lists(NamedTuple):
@@ -93,9 +92,10 @@ def _declared(model: Model) -> Iterator[bytes]:
     tabled, equations = _sorting(discrete.names), indices(_sorting(model.gaussian.names))
     gaussian = model.gaussian.renumbered(equations) if len(equations) else model.gaussian
     states = list(map(discrete.states.__getitem__, tabled))
-    ordered = {each: sorted(each) for each in set(states)}
-    heading = [*map(discrete.names.__getitem__, tabled)], [*map(ordered.__getitem__, states)]
-    yield _piece(json.dumps([*heading, gaussian.names], check_circular=False).encode())
+    ordered = {each: json.dumps(sorted(each)) for each in set(states)}
+    names = json.dumps([*map(discrete.names.__getitem__, tabled)]), json.dumps(gaussian.names)
+    listed = ", ".join(map(ordered.__getitem__, states))
+    yield _piece(f"[{names[0]}, [{listed}], {names[1]}]".encode())
     dag = gaussian.dag
     arcs = _sorted_arcs(dag)
     switched = np.flatnonzero(np.isin(equations, list(model.switches)))
@@ -137,7 +137,8 @@ def _switches(
     one = _Lists(np.arange(count + 1), np.zeros(count, dtype=np.int64))
     by_arc = _Lists(offsets(degrees), places)
     for tables, last in ((coefficients, by_arc), (intercepts, one), (spreads, one)):
-        columns.append(_sorted_tables(tables, np.arange(count), given, picks, last))
+        flat = _Lists(offsets([each.size for each in tables]), np.concatenate(tables, axis=None))
+        columns.append(_sorted_tables(flat, np.arange(count), given, picks, last))
     return _pieces(*columns)[0].tobytes()
 
 
@@ -145,15 +146,14 @@ def _conditionals(model: Model, nodes: Ints, picks: _Lists) -> Iterator[bytes]:
     """For each discrete node: its parents, then its table or the parts of its compact form."""
     block = model.discrete
     dag, tables = block.dag.renumbered(nodes)[0], block.conditionals
-    plain = [each if type(each) is np.ndarray else _NO_ENTRIES for each in tables]
-    entries = _sorted_tables(plain, nodes, dag, picks, picks)
+    entries = _sorted_tables(_Lists(*block.flat), nodes, dag, picks, picks)
     words, starts = _pieces(_Lists(dag.starts, dag.parents[_sorted_arcs(dag)]), entries)
 
     def sorting(rank: int) -> Ints:
         return picks.values[picks.starts[rank] : picks.starts[rank + 1]]
 
     done = 0
-    for rank in np.flatnonzero(np.diff(entries.starts) == 0).tolist():
+    for rank in np.flatnonzero(block.is_compact[nodes]).tolist():
         yield words[done : starts[2 * rank + 1]].tobytes()
         done, conditional, own = starts[2 * rank + 2], tables[nodes[rank]], sorting(rank)
         places, parents = np.argsort(own), dag.parents_of(rank)
@@ -168,19 +168,17 @@ def _conditionals(model: Model, nodes: Ints, picks: _Lists) -> Iterator[bytes]:
     yield words[done:].tobytes()
 
 
-def _sorted_tables(
-    tables: Sequence[Floats], chosen: Ints, dag: Dag, picks: _Lists, last: _Lists
-) -> _Lists:
+def _sorted_tables(tables: _Lists, chosen: Ints, dag: Dag, picks: _Lists, last: _Lists) -> _Lists:
     """The entries of the chosen tables, with their parents' axes sorted, and each axis permuted.
 
     Table `chosen[k]` has the parents `dag.parents_of(k)`. The order along a parent's axis is its
     list in `picks`, and along the last axis it is list k of `last`.
     """
-    firsts = offsets([table.size for table in tables])
+    firsts = tables.starts
     starts = offsets(np.diff(firsts)[chosen])
     axes = dag.starts, dag.parents, _sorted_arcs(dag)
     sources = _sources(firsts[chosen], starts, *axes, *picks, *last)
-    return _Lists(starts, np.concatenate(tables, axis=None)[sources])
+    return _Lists(starts, tables.values[sources])
 
 
 @kernel

@@ -66,10 +66,11 @@ class Places:
             rows = map(table.layout.rows.item, rows)
         return [table.locate_row(row) or table.span for row in rows]
 
-    def has_else(self, node: int) -> bool:
-        """For a discrete node."""
-        table = self._columns.tables.get(self._declared(node))
-        return bool(table and table.layout and table.layout.otherwise >= 0)
+    def tables_with_else(self) -> set[int]:
+        """The discrete nodes that have an `else` row."""
+        tables = self._columns.tables.values()
+        names = [each.name for each in tables if each.layout and each.layout.otherwise >= 0]
+        return {self._model.index[name] for name in names}
 
     def else_rows(self, node: int) -> Bools:
         """For each configuration of the discrete parents, whether an `else` row gives it."""

@@ -7,7 +7,8 @@ under p, and only nodes that differ have a term.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -113,10 +114,14 @@ def _notes(model: DiscreteBlock, parts: list[KlShare]) -> tuple[str, ...]:
 def changed_nodes(model: DiscreteBlock, other: DiscreteBlock) -> list[int]:
     """The nodes whose parents or numbers differ."""
     same_graph = same_arcs(model.dag, other.dag)
+    ours, theirs = model.conditionals, other.conditionals
+    nodes: Iterable[int] = range(len(model))
+    if same_graph and not any(map(operator.is_, ours, theirs)):  # else most are shared
+        nodes = np.flatnonzero(~model.equal_tables(other)).tolist()
     return [
         node
-        for node, (one, two) in enumerate(zip(model.conditionals, other.conditionals, strict=True))
-        if not (one is two or _equal(one, two))
+        for node in nodes
+        if not (ours[node] is theirs[node] or _equal(ours[node], theirs[node]))
         or not (
             same_graph or np.array_equal(model.dag.parents_of(node), other.dag.parents_of(node))
         )

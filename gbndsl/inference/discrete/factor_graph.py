@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gbndsl.core.arrays import Bools, Floats, Ints, offsets
+from gbndsl.core.arrays import Bools, Floats, Ints, indices, offsets
 from gbndsl.core.dag import Dag
 from gbndsl.core.kernels import kernel
 from gbndsl.inference.discrete.factors import Factors, Scopes
@@ -166,6 +166,11 @@ def structural_zeros(model: DiscreteBlock) -> Floats:
 
 
 def _flatten(model: DiscreteBlock) -> FactorGraph:
+    if not model.is_compact.any():
+        starts, entries = model.flat
+        counts = indices(map(len, model.states))
+        factors = Factors(counts, _families(model.dag, 0), starts[:-1], entries)
+        return FactorGraph(model.dag, factors, {}, {})
     circuit = Circuit([each.shape[-1] for each in model.conditionals], {})
     sizes, tables, chains = circuit.sizes, circuit.tables, {}
     for node, each in enumerate(model.conditionals):

@@ -80,3 +80,12 @@ def test_the_stored_fingerprint_holds_in_any_order_of_nodes_and_states(seed):
     shuffled = {name: tuple(generator.permutation(own).tolist()) for name, own in states}
     model = with_states(model, shuffled).renumbered(generator.permutation(len(model)))
     assert fingerprint([b"a\r\n"], model) == "01e59512f3af"
+
+
+@pytest.mark.parametrize("name", ["Z", "T", "F"])
+def test_one_edited_entry_is_found_among_tables_of_every_form(repo, name):
+    row = {"Z": "0.2, 0.3, 0.5", "T": "0.6, 0.4, 0", "F": "0.5, 0.125, 0.375"}[name]
+    first, second, third = row.split(", ")
+    repo.commit({"m.gbn": EVERY_FORM})
+    repo.write({"m.gbn": EVERY_FORM.replace(row, f"{second}, {first}, {third}")})
+    assert {each["node"] for each in repo.gate(status=0)["m.gbn"]["changes"]} == {name}
