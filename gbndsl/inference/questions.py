@@ -23,6 +23,15 @@ if TYPE_CHECKING:
 _LARGE = 1000  # nodes, past which the prior of a few is worth finding without a factorisation
 
 
+def decided(model: Model) -> Model:
+    """The same distribution, with exact logic for any `when` that compares only `let`s."""
+    if not model.general:
+        return model
+    from gbndsl.model.conversions import with_logic
+
+    return with_logic(model)
+
+
 class Inference:
     """Everything that an `InferenceEngine` answers, and what needs more than one such answer.
 
@@ -30,7 +39,7 @@ class Inference:
     """
 
     def __init__(self, model: Model, with_means: bool = True) -> None:
-        self.model = model.decided()
+        self.model = decided(model)
         self.with_means = with_means
 
     @resolved

@@ -14,7 +14,7 @@ from gbndsl.core.diagnostics import GbnError, Intractable
 from gbndsl.core.effort import current_effort
 from gbndsl.inference.planner import single
 from gbndsl.inference.protocol import Components, Divergence, Explanation, Joint, Measure
-from gbndsl.inference.questions import Inference
+from gbndsl.inference.questions import Inference, decided
 from gbndsl.model import NO_EVIDENCE, Evidence, Marginals, Model
 from gbndsl.model.estimates import Estimate, Number, combined
 from gbndsl.model.evidence import (
@@ -140,7 +140,7 @@ class Routing(Inference):
         return found
 
     def kl(self, other: Model) -> Divergence:
-        other = other.decided()
+        other = decided(other)
         if self.model.is_general or other.is_general:
             return self.divergence("kl", other, None, NO_EVIDENCE)
         return super().kl(other)
@@ -148,7 +148,7 @@ class Routing(Inference):
     def divergence(
         self, measure: Measure, other: Model, targets: Ints | None, evidence: Evidence
     ) -> Divergence:
-        other = other.decided()
+        other = decided(other)
         if not (self.model.is_general or other.is_general or evidence.events):
             return super().divergence(measure, other, targets, evidence)
         measured = _sampling("marginal_kl").divergence

@@ -140,14 +140,6 @@ class Model(Nodes):
         """Whether the blocks and the switches leave anything out."""
         return bool(self.general or self.correlations)
 
-    def decided(self) -> Model:
-        """The same distribution, with exact logic for any `when` that compares only `let`s."""
-        if not any(self.is_discrete[node] for node in self.general):
-            return self
-        from gbndsl.model.conversions import with_logic
-
-        return with_logic(self)
-
     def require_plain(self, purpose: str, hint: str = "") -> None:
         """Refuse what needs only tables and linear, normal nodes. `purpose` is a subject."""
         if self.general:
