@@ -23,6 +23,7 @@ from gbndsl.model.entries import Entry
 from gbndsl.model.evidence import INEQUALITIES, Event
 from gbndsl.model.formulas import Formula
 from gbndsl.syntax import statements
+from gbndsl.syntax.printing import print_term
 
 if TYPE_CHECKING:
     from gbndsl.compiler.expansion.scope import Scope
@@ -399,9 +400,9 @@ class Program(NamedTuple):
         found: dict[tuple[object, ...], str] = {}
         for each in statements.within_loops(x for own in self.documents for x in own.statements):
             if isinstance(each, statements.Definition):
-                found[each.span[:2]] = statements.print_term(each.formula)
+                found[each.span[:2]] = print_term(each.formula)
             elif isinstance(each, statements.WhenNode):
-                event = statements.print_term(each.event)
+                event = print_term(each.event)
                 found[each.span[:2]] = f"{spell_state(each.states[0].text)} when {event}"
         return found
 

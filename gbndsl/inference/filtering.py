@@ -90,7 +90,9 @@ class Filter:
         return self._by_step(nodes, evidence)
 
     def _forward(self, nodes: Ints, evidence: Evidence) -> Marginals:
-        schedule = _Schedule(self.model.intervened(evidence.forced), self.steps, nodes, evidence)
+        schedule = _ForwardSteps(
+            self.model.intervened(evidence.forced), self.steps, nodes, evidence
+        )
         try:
             return schedule.run()
         except ZeroProbability:
@@ -137,7 +139,7 @@ class _Conditional(NamedTuple):
     variances: Floats
 
 
-class _Schedule:
+class _ForwardSteps:
     """Which factors the forward algorithm takes in at each step, and what it is asked there.
 
     Variables are those of the discrete block's factor graph. One that is observed by the first

@@ -41,7 +41,7 @@ class _Equations(NamedTuple):
     pairs: Ints  # for each two members of a family, their place among all such pairs
 
 
-class Likelihood:
+class CaseLikelihood:
     """Of one set of cases, in networks that differ only in their numbers.
 
     `variances`, by Gaussian node, stand in the information for any that are 0. A coefficient b

@@ -33,7 +33,7 @@ class Movable(NamedTuple):
     is_valid: Callable[[float], bool]
 
 
-class _Side:
+class _Direction:
     """A function of the network along one direction of a parameter, at distances in steps.
 
     Past the `edge` of the valid values it stays as it is there. `seen` is by value.
@@ -107,7 +107,7 @@ def budget_range(
 
     ends, room, start = [], math.inf, min(_FIRST_TRY, math.sqrt(budget) or 1.0)
     for sign in (-1, 1):
-        side = _Side(movable, sign, share, math.inf)
+        side = _Direction(movable, sign, share, math.inf)
         end = _end_of_range(side, start) if budget else _end_at_no_cost(side)
         if end is not None:
             room = min(room, abs(end - movable.current) / movable.step)
@@ -115,14 +115,14 @@ def budget_range(
     return ends[0], ends[1], room
 
 
-def _end_at_no_cost(side: _Side) -> float | None:
+def _end_at_no_cost(side: _Direction) -> float | None:
     is_free = not any(side.at(side.value_at(each)) for each in (_FIRST_TRY, 1.0, 1e3))
     if is_free:
         side.value_at(_FARTHEST)
     return None if is_free else side.movable.current
 
 
-def _end_of_range(side: _Side, start: float) -> float | None:
+def _end_of_range(side: _Direction, start: float) -> float | None:
     """None if it stays within the budget. A KL is nearly quadratic, which says where to look."""
     if 0 < (first := side.at(side.value_at(start))) < math.inf:
         start = min(start / math.sqrt(first), 1.0)
@@ -145,7 +145,7 @@ def _end_of_range(side: _Side, start: float) -> float | None:
     return inside
 
 
-def _last_within(side: _Side) -> tuple[float, float]:
+def _last_within(side: _Direction) -> tuple[float, float]:
     """The farthest value seen with none over the budget before it, and the next one."""
     values = side.outwards()
     for inside, outside in pairwise(values):
@@ -156,7 +156,7 @@ def _last_within(side: _Side) -> tuple[float, float]:
 
 def widest_range(movable: Movable) -> tuple[float, float, float]:
     """The range of a parameter that has no bearing on the question."""
-    sides = [_Side(movable, sign, lambda _: 0.0, 0.0) for sign in (-1, 1)]
+    sides = [_Direction(movable, sign, lambda _: 0.0, 0.0) for sign in (-1, 1)]
     for side in sides:
         for distance in np.geomspace(1.0, _FARTHEST, 13).tolist():
             side.value_at(distance)
@@ -196,7 +196,7 @@ def nearest_solutions(
 
     found = np.full((2, 2), math.nan)
     for column, sign in enumerate((-1, 1)):
-        side, start = _Side(movable, sign, share, 0.0), _FIRST_TRY
+        side, start = _Direction(movable, sign, share, 0.0), _FIRST_TRY
         if 0 < (first := side.at(side.value_at(start))) < math.inf:
             start = min(start / first * (1 + _MET), 1.0)  # as if it were linear
         if side.at(side.value_at(start)) == 1 or side.search(start, _FARTHEST_SOLUTION):

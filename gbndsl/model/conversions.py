@@ -8,12 +8,12 @@ from itertools import pairwise
 
 from gbndsl.model import evidence
 from gbndsl.model.discrete import When
-from gbndsl.model.distributions import LISTED, SELECTED, THRESHOLD, Distribution, percentile
+from gbndsl.model.distributions import LISTED, SELECTED, THRESHOLD, DistributionForm, percentile
 from gbndsl.model.formulas import (
     Chain,
     Constant,
     Formula,
-    InState,
+    Indicator,
     Leaf,
     NodeValue,
     Operation,
@@ -39,7 +39,7 @@ def with_picked_states(
     """Each list has, for every new state, the old position or -1."""
 
     def moved(leaf: Leaf) -> Formula:
-        if isinstance(leaf, InState) and leaf.node in parents:
+        if isinstance(leaf, Indicator) and leaf.node in parents:
             return leaf._replace(state=parents[leaf.node].index(leaf.state))
         return leaf
 
@@ -53,7 +53,7 @@ def with_picked_states(
         return node._replace(arguments=tuple(turned))
     chances = [*_chances(node), Constant(0.0)]
     keys = tuple(f"state{at + 1}" for at in range(len(own)))
-    distribution = Distribution(SELECTED if node.distribution.is_definition else LISTED, keys)
+    distribution = DistributionForm(SELECTED if node.distribution.is_definition else LISTED, keys)
     return GeneralNode(distribution, tuple(chances[at] for at in own), node.shared)
 
 
@@ -83,7 +83,7 @@ def with_parents_renamed(
     """Each gives a new name, whose value is scale x + offset."""
 
     def renamed(leaf: Leaf) -> Formula:
-        if isinstance(leaf, InState) and leaf.node in renames:
+        if isinstance(leaf, Indicator) and leaf.node in renames:
             return leaf._replace(node=renames[leaf.node][0])
         if not (isinstance(leaf, NodeValue) and leaf.names[0] in renames):
             return leaf
@@ -118,7 +118,7 @@ def in_units(node: GeneralNode, scale: float, offset: float) -> GeneralNode | No
     elif scale < 0 and percentile(keys[0]) is not None:
         keys = tuple(f"p{100 - (percentile(key) or 0):.14g}" for key in keys[::-1])
         arguments = arguments[::-1]
-    return GeneralNode(Distribution(family, keys), arguments, node.shared)
+    return GeneralNode(DistributionForm(family, keys), arguments, node.shared)
 
 
 def with_logic(model: Model) -> Model:
@@ -140,7 +140,7 @@ def with_logic(model: Model) -> Model:
 
 def _logic(part: Formula, node: GeneralNode, parents: Mapping[str, int]) -> evidence.Event | None:
     """Of no events at all, at least 0 always hold, and at least 1 never does."""
-    if isinstance(part, InState):
+    if isinstance(part, Indicator):
         return evidence.InState(parents[part.node], part.state)
     if all(isinstance(leaf, Constant | Shared) for leaf in leaves(part)):
         value = float(evaluate(part, node.shared))

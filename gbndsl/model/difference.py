@@ -28,7 +28,7 @@ from gbndsl.model.entries import Entry, Kind
 from gbndsl.model.network import Model, shared_names
 
 if TYPE_CHECKING:
-    from gbndsl.model.general import Pair
+    from gbndsl.model.general import CorrelatedPair
 
 
 def differs(first: Floats | float, second: Floats | float) -> Bools:
@@ -309,18 +309,19 @@ class Difference:
         return found
 
     @cached_property
-    def changed_correlations(self) -> dict[tuple[int, int], tuple[Pair, Pair]]:
+    def changed_correlations(self) -> dict[tuple[int, int], tuple[CorrelatedPair, CorrelatedPair]]:
         """The old and the new, for pairs of shared nodes."""
         if not (self.before.correlations or self.after.correlations):
             return {}
-        from gbndsl.model.general import Pair, pairs_of
+        from gbndsl.model.general import CorrelatedPair, pairs_of
 
         now = dict(zip(*(each.tolist() for each in self.shared_nodes), strict=True))
         kept = dict(zip(now.values(), now.values(), strict=True))
         old = pairs_of(group.among(now) for group in self.before.correlations)
         new = pairs_of(group.among(kept) for group in self.after.correlations)
         both = {
-            x: (old.get(x, Pair(0.0, -1)), new.get(x, Pair(0.0, -1))) for x in sorted(old | new)
+            x: (old.get(x, CorrelatedPair(0.0, -1)), new.get(x, CorrelatedPair(0.0, -1)))
+            for x in sorted(old | new)
         }
         return {x: (a, b) for x, (a, b) in both.items() if not is_unedited(a.value, b.value)}
 

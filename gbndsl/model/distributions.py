@@ -20,7 +20,7 @@ LISTED, SELECTED = "listed", "selected"
 _PERCENTILE = re.compile(r"p(\d+(?:\.\d+)?)")
 
 
-class Range(NamedTuple):
+class Domain(NamedTuple):
     """The values that an argument may have. `wording` follows "must be"."""
 
     wording: str
@@ -36,19 +36,19 @@ class Range(NamedTuple):
         )
 
 
-ANY = Range("a finite number")
-POSITIVE = Range("above 0", 0.0, is_open=True)
-NOT_NEGATIVE = Range("0 or more", 0.0)
-PROBABILITY = Range("from 0 to 1", 0.0, 1.0)
-WHOLE = Range("a whole number, from 0 to 1e15", 0.0, 1e15, is_whole=True)
-_LOGARITHM = Range("from -700 to 700, since it is the mean of the logarithm", -700.0, 700.0)
-_MEAN_COUNT = Range("from 0 to 1e15", 0.0, 1e15)
+ANY = Domain("a finite number")
+POSITIVE = Domain("above 0", 0.0, is_open=True)
+NOT_NEGATIVE = Domain("0 or more", 0.0)
+PROBABILITY = Domain("from 0 to 1", 0.0, 1.0)
+WHOLE = Domain("a whole number, from 0 to 1e15", 0.0, 1e15, is_whole=True)
+_LOGARITHM = Domain("from -700 to 700, since it is the mean of the logarithm", -700.0, 700.0)
+_MEAN_COUNT = Domain("from 0 to 1e15", 0.0, 1e15)
 
 
 class Form(NamedTuple):
     """One way to give a family's arguments. The first `bare` of them need no name."""
 
-    arguments: dict[str, Range]
+    arguments: dict[str, Domain]
     bare: int
     law: Callable[..., Law]
 
@@ -119,7 +119,7 @@ FAMILIES: dict[str, tuple[Form, ...]] = {
     "binomial": (Form({"n": WHOLE, "p": PROBABILITY}, 2, laws.Binomial),),
     "logistic": (Form({"logit": ANY}, 1, lambda logit: laws.ordered_logit(-logit, 0.0)),),
     "ordered": (Form({"score": ANY, "cuts": ANY}, 1, laws.ordered_logit),),
-    DEFINITION: (Form({"value": ANY}, 1, laws.Point),),
+    DEFINITION: (Form({"value": ANY}, 1, laws.PointMass),),
     THRESHOLD: (Form({"event": PROBABILITY}, 1, _threshold),),
 }
 BY_PERCENTILES = {"normal": ANY, "lognormal": POSITIVE}
@@ -155,7 +155,7 @@ class Invalid(NamedTuple):
     row: int
 
 
-class Distribution(NamedTuple):
+class DistributionForm(NamedTuple):
     """A family, and the names of its arguments: those of a form, in its order.
 
     Two percentiles come lowest first. The cuts of `ordered` are an argument each: cut1, cut2, ...

@@ -36,7 +36,7 @@ class NodeValue(NamedTuple):
     span: Span
 
 
-class InState(NamedTuple):
+class Indicator(NamedTuple):
     """1 if a discrete node is in this state, and otherwise 0."""
 
     node: str
@@ -60,9 +60,9 @@ class Chain(NamedTuple):
     span: Span | None = None
 
 
-Leaf: TypeAlias = Constant | Shared | NodeValue | InState
+Leaf: TypeAlias = Constant | Shared | NodeValue | Indicator
 Formula: TypeAlias = Leaf | Operation | Chain
-NodeReader: TypeAlias = Callable[[NodeValue | InState], Value]
+NodeReader: TypeAlias = Callable[[NodeValue | Indicator], Value]
 
 
 class Operator(NamedTuple):

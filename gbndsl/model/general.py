@@ -12,13 +12,13 @@ from gbndsl.core.arrays import Floats, Floats2D, Ints2D, indices, runs_of
 from gbndsl.core.dag import Dag, component_labels
 from gbndsl.core.diagnostics import GbnError, Span
 from gbndsl.core.names import spell
-from gbndsl.model.distributions import Distribution, percentile_scores
+from gbndsl.model.distributions import DistributionForm, percentile_scores
 from gbndsl.model.formulas import (
     NO_SHARED,
     Chain,
     Constant,
     Formula,
-    InState,
+    Indicator,
     Leaf,
     NodeReader,
     NodeValue,
@@ -43,7 +43,7 @@ class GeneralNode(NamedTuple):
     values that their `Shared` leaves index, and `spans` the place of each argument, if it has one.
     """
 
-    distribution: Distribution
+    distribution: DistributionForm
     arguments: tuple[Formula, ...]
     shared: Floats = NO_SHARED
     spans: tuple[Span, ...] = ()
@@ -55,14 +55,14 @@ class GeneralNode(NamedTuple):
     def parents(self) -> list[str]:
         """The discrete ones first, and otherwise in the order in which they are named."""
         used = list(self.leaves())
-        names = [leaf.node for leaf in used if isinstance(leaf, InState)]
+        names = [leaf.node for leaf in used if isinstance(leaf, Indicator)]
         names += [leaf.names[0] for leaf in used if isinstance(leaf, NodeValue)]
         return list(dict.fromkeys(names))
 
     def mention(self, parent: str) -> Span | None:
         """Where its formulas first name this parent."""
         for leaf in self.leaves():
-            if isinstance(leaf, NodeValue | InState) and leaf[0] in (parent, (parent,)):
+            if isinstance(leaf, NodeValue | Indicator) and leaf[0] in (parent, (parent,)):
                 return leaf.span
         return None
 
@@ -129,7 +129,7 @@ class GeneralNode(NamedTuple):
     def constant(self, argument: int) -> float | None:
         """Its value, unless it depends on parents."""
         formula = self.arguments[argument]
-        if any(isinstance(leaf, NodeValue | InState) for leaf in leaves(formula)):
+        if any(isinstance(leaf, NodeValue | Indicator) for leaf in leaves(formula)):
             return None
         return float(evaluate(formula, self.shared))
 
@@ -149,7 +149,7 @@ class GeneralNode(NamedTuple):
 def reader(index: Mapping[str, int], values: Mapping[int, Value] | Sequence[Value]) -> NodeReader:
     """`values` has each parent's number or state, by node."""
 
-    def read(leaf: NodeValue | InState) -> Value:
+    def read(leaf: NodeValue | Indicator) -> Value:
         if isinstance(leaf, NodeValue):
             return values[index[leaf.names[0]]]
         return 1.0 * (values[index[leaf.node]] == leaf.state)
@@ -210,26 +210,26 @@ class Correlated(NamedTuple):
         return [self.nodes[at] for at in some]
 
 
-class Pair(NamedTuple):
+class CorrelatedPair(NamedTuple):
     """The correlation of two nodes, and the shared number that gives it, or -1."""
 
     value: float
     number: int
 
 
-def pairs_of(groups: Iterable[Correlated]) -> dict[tuple[int, int], Pair]:
+def pairs_of(groups: Iterable[Correlated]) -> dict[tuple[int, int], CorrelatedPair]:
     """Those that are not 0, or have a shared number. The lower node comes first."""
     found = {}
     for nodes, matrix, numbers, _ in groups:
         numbers = np.full(matrix.shape, -1) if numbers is None else numbers
         for row, column in np.argwhere(np.triu((matrix != 0) | (numbers >= 0), 1)).tolist():
             low, high = sorted((nodes[row], nodes[column]))
-            found[low, high] = Pair(float(matrix[row, column]), int(numbers[row, column]))
+            found[low, high] = CorrelatedPair(float(matrix[row, column]), int(numbers[row, column]))
     return found
 
 
 def correlated_groups(
-    pairs: Mapping[tuple[int, int], Pair], fixed: frozenset[int] = frozenset()
+    pairs: Mapping[tuple[int, int], CorrelatedPair], fixed: frozenset[int] = frozenset()
 ) -> list[Correlated]:
     """The sets of nodes that these pairs join."""
     if not pairs:

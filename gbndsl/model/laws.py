@@ -80,7 +80,7 @@ class Law(ABC):
         return None
 
 
-class Point(Law):
+class PointMass(Law):
     """A definition's value."""
 
     def __init__(self, value: Value) -> None:

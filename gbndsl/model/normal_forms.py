@@ -17,7 +17,7 @@ from gbndsl.model.formulas import (
     OPERATORS,
     Chain,
     Formula,
-    InState,
+    Indicator,
     NodeValue,
     Operation,
     evaluate,
@@ -43,7 +43,7 @@ def forms_of(
     def form(part: Formula) -> Polynomial:
         if isinstance(part, NodeValue):
             return _node(part.names[0], known or {})
-        if isinstance(part, InState):
+        if isinstance(part, Indicator):
             return _state(model, model.index[part.node], part.state, known or {})
         if isinstance(part, Operation):
             return _applied(part.operator, list(map(form, part.operands)))

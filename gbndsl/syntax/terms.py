@@ -12,6 +12,7 @@ from gbndsl.core.diagnostics import Diagnostic, GbnError, SourceText, Span
 from gbndsl.core.names import normalise
 from gbndsl.syntax import statements as s
 from gbndsl.syntax import tokens as literals
+from gbndsl.syntax.printing import print_term
 from gbndsl.syntax.statements import Name, Number, Term
 
 Value = TypeVar("Value")
@@ -108,7 +109,7 @@ class TermBuilder:
 
     def formula_index(self, span: Span, formula: Term) -> s.Index:
         self.refuse_unknowns(span)
-        text = "" if self._is_too_deep else s.print_term(formula)
+        text = "" if self._is_too_deep else print_term(formula)
         return s.Index("formula", f"({text})", span, formula)
 
     # Formulas

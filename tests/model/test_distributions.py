@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from scipy import integrate, special, stats
 
-from gbndsl.model.distributions import FAMILIES, Distribution
+from gbndsl.model.distributions import FAMILIES, DistributionForm
 
 
 def law(family, **arguments):
-    distribution = Distribution(family, tuple(arguments))
+    distribution = DistributionForm(family, tuple(arguments))
     assert distribution.invalid([np.asarray(each) for each in arguments.values()]) is None
     return distribution.law(*arguments.values())
 

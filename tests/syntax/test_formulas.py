@@ -9,6 +9,7 @@ import pytest
 from gbndsl.core import limits
 from gbndsl.core.names import spell, split_indexed
 from gbndsl.syntax import statements as s
+from gbndsl.syntax.printing import print_term
 from tests.syntax.programs import Programs, meaning, parsed
 from tests.syntax.test_parser import only
 
@@ -55,7 +56,7 @@ def test_precedence_is_that_of_python_and_survives_printing():
         compared += 1
         term = formula(typed)
         assert value(term) == pytest.approx(expected, rel=1e-12), typed
-        assert value(formula(s.print_term(term))) == pytest.approx(expected, rel=1e-12), typed
+        assert value(formula(print_term(term))) == pytest.approx(expected, rel=1e-12), typed
     assert compared > 900
 
 
@@ -108,7 +109,7 @@ def test_an_indexed_name_reads_back_from_its_text(typed):
 def test_entries_keep_their_formulas():
     (row,) = only("node S [a, b, c] { (seal), 0.5, (1 - seal) / 2 }").rows
     assert [math.isnan(each) for each in row.entries.values] == [True, False, True]
-    assert list(map(s.print_term, row.entries.formulas)) == ["seal", "0.5", "(1 - seal) / 2"]
+    assert list(map(print_term, row.entries.formulas)) == ["seal", "0.5", "(1 - seal) / 2"]
     assert row.entries.span.text == "(seal), 0.5, (1 - seal) / 2"
     assert only("node S [a, b] { -0, 1/2 }").rows[0].entries.formulas is None
 
@@ -134,7 +135,7 @@ def test_loops_nest_and_hold_any_declarations():
         }"""
     )
     middle, table, *others = outer.body
-    assert s.print_term(outer.over.last) == "T - 1"
+    assert print_term(outer.over.last) == "T - 1"
     assert (len(middle.over.items), middle.body[0].over.text) == (2, "r.csv")
     assert [each.text for each in table.given] == ["Pump@*", "Z"]
     assert [type(each) for each in others] == [s.DiscreteNode, s.EvidenceBlock]
@@ -180,6 +181,6 @@ def test_a_printed_formula_parses_to_itself():
     for seed in range(300):
         programs = Programs(seed)
         term = formula(programs.spell(programs.formula(3)))
-        printed = s.print_term(term)
-        assert s.print_term(formula(f"({printed})")) == printed
+        printed = print_term(term)
+        assert print_term(formula(f"({printed})")) == printed
         assert not parsed(f"query {printed}").diagnostics

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from gbndsl.core.diagnostics import SourceText
 from gbndsl.syntax.parser import parse_question
-from gbndsl.syntax.statements import print_term, spell_number
+from gbndsl.syntax.printing import print_term
+from gbndsl.syntax.statements import spell_number
 from tests.syntax.programs import Programs, meaning, parsed
 
 

@@ -22,7 +22,7 @@ from gbndsl.core.trees import Tree
 from gbndsl.model import Model
 from gbndsl.model.alignment import all_states, with_states
 from gbndsl.model.draft import Arcs, Draft, GaussianNodes, Part, SwitchedNode, TableNode, nowhere
-from gbndsl.model.general import GeneralNode, Pair, correlated_groups, pairs_of
+from gbndsl.model.general import CorrelatedPair, GeneralNode, correlated_groups, pairs_of
 from gbndsl.model.network import general_fault
 
 _READERS = 12  # asked for each file, so that the work grows only as the number of models does
@@ -205,7 +205,7 @@ def _with_general(
     for names, value in correlations.items():
         if value and all(name in model.index for name in names):
             low, high = sorted(model.index[name] for name in names)
-            pairs[low, high] = Pair(value, -1)
+            pairs[low, high] = CorrelatedPair(value, -1)
     general = {model.index[name]: each for name, each in nodes.items()}
     model = model.with_general(general, correlated_groups(pairs))
     if problem := "they would form a cycle" if model.dag.find_cycle() else general_fault(model):

@@ -217,11 +217,11 @@ def _sources(
 
 
 def _general_parts(model: Model) -> Iterator[bytes]:
-    from gbndsl.model.formulas import InState
+    from gbndsl.model.formulas import Indicator
     from gbndsl.model.general import pairs_of
 
     def sorted_state(leaf: Leaf) -> Leaf:
-        if not isinstance(leaf, InState):
+        if not isinstance(leaf, Indicator):
             return leaf
         states = model.states_of(model.index[leaf.node])
         return leaf._replace(state=sorted(states).index(states[leaf.state]))

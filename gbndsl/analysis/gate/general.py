@@ -15,7 +15,7 @@ from gbndsl.core.arrays import Ints, indices
 from gbndsl.core.names import spell, spell_list
 from gbndsl.model import Model
 from gbndsl.model.formulas import numbers_in
-from gbndsl.model.general import Pair, correlated_groups, pairs_of
+from gbndsl.model.general import CorrelatedPair, correlated_groups, pairs_of
 from gbndsl.model.network import general_fault
 
 
@@ -99,7 +99,7 @@ def with_correlation(versions: Versions, change: Change) -> tuple[Model, Model] 
     for pair, (old, new) in versions.changed_correlations.items():
         if named.issuperset(pair) and (old.value, new.value) == (change.old, change.new):
             low, high = sorted(formerly[node] for node in pair)
-            pairs[low, high] = Pair(new.value, -1)
+            pairs[low, high] = CorrelatedPair(new.value, -1)
     edited = before.with_general({}, correlated_groups(pairs))
     is_barred = any(before.why_uncorrelated(formerly[node]) for node in named)
     return None if is_barred or general_fault(edited) else (before, edited)

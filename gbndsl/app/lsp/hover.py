@@ -26,6 +26,7 @@ from gbndsl.model.distributions import FAMILIES
 from gbndsl.model.results import Moments
 from gbndsl.report.blocks import show_number, show_value
 from gbndsl.syntax import statements as s
+from gbndsl.syntax.printing import print_term
 from gbndsl.syntax.statements import Arc, ArcEdit, Document, Loop, Name, ScenarioBlock, Term
 
 MEMORY_BYTES = 512 * 2**20  # a glance must not take over the machine
@@ -173,7 +174,7 @@ class _Glance:
             found = self._scope.evaluate(Binder(self._scope, runs).bind(formula), runs)
         except GbnError:
             return []
-        values, text = np.broadcast_to(found, runs.count), s.print_term(formula)
+        values, text = np.broadcast_to(found, runs.count), print_term(formula)
         if len(np.unique(values)) == 1:
             return [f"{text} = {_shown(values[0])}"]
         rows = range(runs.count) if runs.count <= _MOST_RUNS else (0, 1, None, runs.count - 1)

@@ -115,7 +115,7 @@ def mentions(
             return not program.model.states_of(nodes[0])
         return any(base_of(each.label) == base for each in program.numbers)
 
-    reader = _Reader(is_continuous, loops)
+    reader = _MentionReader(is_continuous, loops)
     return (each for statement in statements for each in reader.statement(statement))
 
 
@@ -124,7 +124,7 @@ def _variable(loop: Loop) -> Symbol:
     return Symbol("variable", name.text, f"{name.source.path}:{name.start}")
 
 
-class _Reader:
+class _MentionReader:
     def __init__(self, is_continuous: Callable[[str], bool], loops: Sequence[Loop]) -> None:
         self._is_continuous = is_continuous
         self._loops = list(loops)

@@ -24,6 +24,7 @@ from gbndsl.core.names import is_bare, normalise, spell
 from gbndsl.core.sources import resolve
 from gbndsl.model.draft import Arcs, Draft, GaussianNodes, TableNode
 from gbndsl.syntax import statements as s
+from gbndsl.syntax.printing import print_term
 from gbndsl.syntax.statements import Document, Name, Statement
 from gbndsl.syntax.tokens import read_string
 
@@ -37,27 +38,27 @@ def document_of(project: Project, path: str) -> Document:
     return documents[0]
 
 
-class Heading(NamedTuple):
+class OutlineEntry(NamedTuple):
     """An entry of the outline. `kind` is its statement's keyword."""
 
     text: str
     kind: str
     span: Span
     name_span: Span
-    children: list[Heading]
+    children: list[OutlineEntry]
 
 
-def outline(statements: Iterable[Statement]) -> list[Heading]:
+def outline(statements: Iterable[Statement]) -> list[OutlineEntry]:
     """The statements that have a name, and the loops, which hold their own."""
     found = []
     for each in statements:
         if isinstance(each, s.Loop):
             head = each.span._replace(end=each.over.span.end)
             text = " ".join(head.text.split())
-            found.append(Heading(text, "for", each.span, head, outline(each.body)))
+            found.append(OutlineEntry(text, "for", each.span, head, outline(each.body)))
         elif name := getattr(each, "name", None):
             kind = "".join(takewhile(str.isalpha, each.span.text))
-            found.append(Heading(s.print_term(name), kind, each.span, name.span, []))
+            found.append(OutlineEntry(print_term(name), kind, each.span, name.span, []))
     return found
 
 

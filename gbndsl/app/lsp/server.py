@@ -253,7 +253,7 @@ def formatting(ls: Server, params: lsp.DocumentFormattingParams) -> list[lsp.Tex
 
 
 def symbols(ls: Server, params: lsp.DocumentSymbolParams) -> list[lsp.DocumentSymbol]:
-    def symbol(heading: navigation.Heading) -> lsp.DocumentSymbol:
+    def symbol(heading: navigation.OutlineEntry) -> lsp.DocumentSymbol:
         text, kind, span, name_span, children = heading
         places, inner = (ls.range(span), ls.range(name_span)), list(map(symbol, children))
         return lsp.DocumentSymbol(text, _SYMBOL_KINDS[kind], *places, children=inner or None)

@@ -12,13 +12,8 @@ from gbndsl.compiler.functions import FUNCTIONS
 from gbndsl.compiler.program import Calculation, Request
 from gbndsl.core.diagnostics import GbnError, Span, read_all
 from gbndsl.model.formulas import Constant, Formula, Leaf, NodeValue, Shared, substitute
-from gbndsl.syntax.statements import (
-    Call,
-    Name,
-    Term,
-    parts_of,
-    print_term,
-)
+from gbndsl.syntax.printing import print_term
+from gbndsl.syntax.statements import Call, Name, Term, parts_of
 
 MATHEMATICAL = tuple(name for name in FORMULA_FUNCTIONS if name != "at_least")
 

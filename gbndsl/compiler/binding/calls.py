@@ -48,6 +48,7 @@ from gbndsl.model.evidence import (
 )
 from gbndsl.model.indexing import is_pattern, matching
 from gbndsl.model.kinds import kind_of
+from gbndsl.syntax.printing import print_term
 from gbndsl.syntax.statements import (
     Arithmetic,
     Call,
@@ -61,7 +62,6 @@ from gbndsl.syntax.statements import (
     Power,
     Relation,
     Term,
-    print_term,
 )
 
 _PERCENTILE_WORD = re.compile(r"median|percentile|p\d+", re.IGNORECASE)

@@ -25,6 +25,7 @@ from gbndsl.core.diagnostics import Diagnostic, ErrorCollector, GbnError, Label,
 from gbndsl.model import NO_EVIDENCE, Evidence, Reading
 from gbndsl.model.evidence import Event, InState, conjuncts, holds, nodes_of
 from gbndsl.model.results import LazyColumn
+from gbndsl.syntax.printing import print_term
 from gbndsl.syntax.statements import (
     Attribute,
     Call,
@@ -36,7 +37,6 @@ from gbndsl.syntax.statements import (
     Observation,
     Relation,
     Term,
-    print_term,
 )
 
 

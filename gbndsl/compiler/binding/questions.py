@@ -12,6 +12,7 @@ from gbndsl.compiler.program import Assertion, Calculation, Question, Request
 from gbndsl.core.diagnostics import ErrorCollector, GbnError
 from gbndsl.model.formulas import evaluate, first_fault
 from gbndsl.syntax import statements
+from gbndsl.syntax.printing import print_term
 from gbndsl.syntax.statements import (
     Arithmetic,
     Call,
@@ -22,7 +23,6 @@ from gbndsl.syntax.statements import (
     Power,
     Relation,
     Term,
-    print_term,
 )
 
 

@@ -14,7 +14,7 @@ from gbndsl.core.diagnostics import Diagnostic, GbnError, Span
 from gbndsl.model import Model
 from gbndsl.model.families import Equation, Family, family_of
 from gbndsl.model.formulas import Chain, Constant, Formula, Shared
-from gbndsl.model.general import Pair, correlated_groups, pairs_of
+from gbndsl.model.general import CorrelatedPair, correlated_groups, pairs_of
 from gbndsl.model.laws import Normal
 
 NewValue = Callable[[NumberEdit, float], float]
@@ -90,14 +90,16 @@ def change_correlations(
     """Those of one step, in one pass. A pair that is not listed has 0."""
     model, program, span = network.snapshot(), network.symbols.program, changes[0].span
     pairs = pairs_of(model.correlations)
-    before = {(x.parent, x.node): pairs.get((x.parent, x.node), Pair(0.0, -1)) for x in changes}
+    before = {
+        (x.parent, x.node): pairs.get((x.parent, x.node), CorrelatedPair(0.0, -1)) for x in changes
+    }
     moved = cache(partial(new_value, changes[0]))
     value, number = next(iter(before.values()))
     fed = {pair for pair, each in pairs.items() if each.number == number >= 0}
     if fed == before.keys() and program.places and not program.numbers[number].name_span:
         network.set_number(number, moved(value), span)  # so that it is still a parameter
     else:
-        pairs |= {pair: Pair(moved(each.value), -1) for pair, each in before.items()}
+        pairs |= {pair: CorrelatedPair(moved(each.value), -1) for pair, each in before.items()}
         fixed = frozenset[int]().union(*(group.fixed for group in model.correlations))
         network.set_general(model.with_general({}, correlated_groups(pairs, fixed)), span)
 

@@ -17,10 +17,11 @@ from gbndsl.model.distributions import (
     FAMILIES,
     THRESHOLD,
     WITH_STATES,
-    Distribution,
+    DistributionForm,
     cut_keys,
     percentile,
 )
+from gbndsl.syntax.printing import print_term
 from gbndsl.syntax.statements import (
     Definition,
     DistributedNode,
@@ -31,7 +32,6 @@ from gbndsl.syntax.statements import (
     Term,
     ValueList,
     WhenNode,
-    print_term,
 )
 
 _WRITTEN = [family for family in FAMILIES if family not in (DEFINITION, THRESHOLD)]
@@ -67,7 +67,9 @@ class Argument(NamedTuple):
     fixed: bool = False
 
 
-def read_distribution(node: FormulaNode, nodes: NodeNames) -> tuple[Distribution, list[Argument]]:
+def read_distribution(
+    node: FormulaNode, nodes: NodeNames
+) -> tuple[DistributionForm, list[Argument]]:
     """The arguments are in the order of its keys. `X = a` is an event if X is among `nodes`."""
     if isinstance(node, Definition):
         family, arguments = DEFINITION, [Argument("value", node.formula)]
@@ -82,7 +84,7 @@ def read_distribution(node: FormulaNode, nodes: NodeNames) -> tuple[Distribution
         with mistakes:
             arguments = _arguments(node, family, nodes)
         mistakes.raise_any()
-    return Distribution(family, tuple(each.key for each in arguments)), arguments
+    return DistributionForm(family, tuple(each.key for each in arguments)), arguments
 
 
 def spellings(family: str) -> str:

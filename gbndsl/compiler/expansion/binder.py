@@ -22,13 +22,14 @@ from gbndsl.model.formulas import (
     Chain,
     Constant,
     Formula,
-    InState,
+    Indicator,
     NodeValue,
     Operation,
     Shared,
     Value,
     leaves,
 )
+from gbndsl.syntax.printing import print_term
 from gbndsl.syntax.statements import (
     Arithmetic,
     Call,
@@ -41,7 +42,6 @@ from gbndsl.syntax.statements import (
     Power,
     Relation,
     Term,
-    print_term,
 )
 
 _ARITY = {"exp": 1, "log": 1, "sqrt": 1, "abs": 1, "if": 3}
@@ -382,5 +382,5 @@ class Binder:
             hint = f"as in {spell(names[0])} = {spell_state(states.names[0])}, or with !="
             raise runs.error(message, whole.span, hint)
         state = states.position(self._labels(right)[0], runs.place(right.span))
-        event = InState(names[0], state, left.span)
+        event = Indicator(names[0], state, left.span)
         return event if operator == "==" else Operation("not", (event,), whole.span)

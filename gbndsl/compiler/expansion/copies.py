@@ -18,7 +18,8 @@ from gbndsl.core.diagnostics import GbnError, Span, read_all
 from gbndsl.core.names import spell_number
 from gbndsl.model.formulas import Formula
 from gbndsl.syntax import statements as s
-from gbndsl.syntax.statements import IndexedName, Name, Number, Term, print_term
+from gbndsl.syntax.printing import print_term
+from gbndsl.syntax.statements import IndexedName, Name, Number, Term
 
 Record = TypeVar("Record")
 _NUMERIC_FIELDS = frozenset(

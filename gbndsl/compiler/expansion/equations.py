@@ -25,8 +25,9 @@ from gbndsl.core.arrays import Ints
 from gbndsl.core.diagnostics import GbnError, Span, already_reported, read_all
 from gbndsl.core.names import spell
 from gbndsl.model.distributions import DEFINITION, percentile
-from gbndsl.model.formulas import Constant, Formula, InState, NodeValue, leaves, substitute
+from gbndsl.model.formulas import Constant, Formula, Indicator, NodeValue, leaves, substitute
 from gbndsl.model.general import GeneralNode
+from gbndsl.syntax.printing import print_term
 from gbndsl.syntax.statements import (
     Arc,
     Definition,
@@ -36,7 +37,6 @@ from gbndsl.syntax.statements import (
     Name,
     Statement,
     Term,
-    print_term,
 )
 
 Equational: TypeAlias = GaussianNode | Arc | FormulaNode
@@ -49,7 +49,7 @@ class Cases(NamedTuple):
     `rows` says which holds in each configuration of all the node's discrete parents.
     """
 
-    given: Sequence[InState]
+    given: Sequence[Indicator]
     rows: Ints
 
 
@@ -106,7 +106,7 @@ def expand_equations(
     """`names` has the node's name in each run. After a mistake, a node is a stand-in."""
     try:
         try:
-            return [_Reader(scope, statement, runs, names).read()]
+            return [_EquationReader(scope, statement, runs, names).read()]
         except Uneven as uneven:
             order = np.argsort(uneven.groups, kind="stable")
             starts = np.flatnonzero(np.diff(uneven.groups[order])) + 1
@@ -134,7 +134,7 @@ def _stand_in(statement: Equational, runs: Iterations, names: Sequence[str]) -> 
     return Equations(statement, runs, nodes, ())
 
 
-class _Reader:
+class _EquationReader:
     def __init__(
         self, scope: Scope, statement: Equational, runs: Iterations, names: Sequence[str]
     ) -> None:
@@ -142,7 +142,7 @@ class _Reader:
         self._statement = statement
         self._runs = runs
         self._names = names
-        self._given: dict[str, InState] = {}
+        self._given: dict[str, Indicator] = {}
         self._repeated: set[Span | None] = set()
 
     def read(self) -> Equations:
@@ -189,7 +189,7 @@ class _Reader:
         parents = [leaf for leaf in used if isinstance(leaf, NodeValue)]
         self._check_parents(parents)
         for leaf in used:
-            if isinstance(leaf, InState):
+            if isinstance(leaf, Indicator):
                 self._given.setdefault(leaf.node, leaf)
         is_normal = distribution.family in ("normal", DEFINITION)
         by_percentiles = percentile(distribution.keys[0]) is not None
@@ -263,7 +263,7 @@ class _Reader:
             purpose = f"holding the tables as far as that of {spell(self._names[0])}"
             limits.require_memory(32 * self._scope.cells, purpose, "use fewer events in a formula")
 
-    def _shape(self, nodes: Sequence[str] | dict[str, InState]) -> list[int]:
+    def _shape(self, nodes: Sequence[str] | dict[str, Indicator]) -> list[int]:
         known = self._scope.nodes.states
         return [len(states.names) for node in nodes if (states := known[node])]
 
@@ -275,7 +275,7 @@ class _Reader:
 
     def _column(self, formula: Formula, span: Span, target: str, fixed: bool) -> Column:
         used = list(leaves(formula))
-        named = {leaf.node for leaf in used if isinstance(leaf, InState)}
+        named = {leaf.node for leaf in used if isinstance(leaf, Indicator)}
         own = [node for node in self._given if node in named]
         if own:
             grid = np.indices(self._shape(own), dtype=np.int32).reshape(len(own), -1)
@@ -284,7 +284,7 @@ class _Reader:
                 formula,
                 lambda leaf: (
                     Constant(1.0 * (states[leaf.node] == leaf.state))
-                    if isinstance(leaf, InState)
+                    if isinstance(leaf, Indicator)
                     else leaf
                 ),
             )

@@ -41,6 +41,7 @@ from gbndsl.model.draft import (
     TableNode,
 )
 from gbndsl.syntax import statements as s
+from gbndsl.syntax.printing import print_term
 from gbndsl.syntax.statements import Declaration, Statement
 
 _Node: TypeAlias = s.NodeStatement | s.FormulaNode
@@ -170,7 +171,7 @@ class _Expander:
         name, runs = node.name, placed.runs
         states: Sequence[s.Name] = getattr(node, "states", ())
         if len(states) == 1 and runs.is_variable(states[0]):
-            hint = f"write {s.print_term(name)}@{states[0].text}; brackets hold a node's states"
+            hint = f"write {print_term(name)}@{states[0].text}; brackets hold a node's states"
             raise GbnError("an index follows `@`", states[0].span, hint)
         for state in (each for each in states if each.text in runs.variables):
             if runs.is_variable(state) and not np.isnan(runs.number_or_nan(state.text, state.span)):
@@ -377,7 +378,7 @@ def _as_written(node: Statement, variables: Sequence[str]) -> tuple[str, list[st
     name = node.name
     after = name.indices if isinstance(name, s.IndexedName) else ()
     found = (words(index.formula) if index.formula else [index.text] for index in after)
-    return s.print_term(name), [next((x for x in each if x in variables), "") for each in found]
+    return print_term(name), [next((x for x in each if x in variables), "") for each in found]
 
 
 def _words(nest: Nest | None) -> list[str]:

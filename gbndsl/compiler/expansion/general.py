@@ -14,13 +14,13 @@ from gbndsl.compiler.expansion.iterations import Iterations
 from gbndsl.compiler.expansion.scope import Scope
 from gbndsl.core.diagnostics import GbnError, Span, already_reported, read_all
 from gbndsl.core.names import spell
-from gbndsl.model.distributions import Distribution, percentile_scores
+from gbndsl.model.distributions import DistributionForm, percentile_scores
 from gbndsl.model.draft import Correlation, Fitting
 from gbndsl.model.formulas import (
     Chain,
     Constant,
     Formula,
-    InState,
+    Indicator,
     Leaf,
     NodeValue,
     Operation,
@@ -30,7 +30,8 @@ from gbndsl.model.formulas import (
     substitute,
 )
 from gbndsl.model.general import GeneralNode
-from gbndsl.syntax.statements import Correlate, print_term
+from gbndsl.syntax.printing import print_term
+from gbndsl.syntax.statements import Correlate
 
 _SMOOTH = {"+", "-", "*", "/", "^", "negate", "exp", "log", "sqrt", "abs", "if"}
 
@@ -39,7 +40,7 @@ def shared_arguments(
     scope: Scope,
     runs: Iterations,
     written: str,
-    distribution: Distribution,
+    distribution: DistributionForm,
     arguments: Sequence[Argument],
     formulas: Sequence[Formula],
 ) -> list[Formula]:
@@ -62,7 +63,7 @@ def shared_arguments(
     return shared
 
 
-def _unknown(leaf: NodeValue | InState) -> float:
+def _unknown(leaf: NodeValue | Indicator) -> float:
     return math.nan
 
 
@@ -115,7 +116,7 @@ def normal_through(keys: Sequence[str], low: Formula, high: Formula) -> tuple[Fo
 
 def nodes_by_run(
     runs: Iterations,
-    distribution: Distribution,
+    distribution: DistributionForm,
     formulas: Sequence[Formula],
     spans: Sequence[Span],
 ) -> list[GeneralNode]:

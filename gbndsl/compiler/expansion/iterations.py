@@ -60,14 +60,14 @@ class Listed:
         return bool(np.isnan(self._numbers).any())
 
 
-class Variable(NamedTuple):
+class LoopVariable(NamedTuple):
     """Its item in each run. A range has no `values`: its items are the numbers themselves."""
 
     items: Ints
     values: Values | None = None
 
 
-class Cells(Constant):
+class CellColumn(Constant):
     """A table's numbers. `locate` finds that of each run."""
 
     locate: Callable[[int], Span]
@@ -86,7 +86,7 @@ class Uneven(Exception):
 class Iterations:
     """Some runs of one body. `rows` are their positions among all of its runs."""
 
-    def __init__(self, variables: Mapping[str, Variable], rows: Ints) -> None:
+    def __init__(self, variables: Mapping[str, LoopVariable], rows: Ints) -> None:
         self.variables = variables
         self.rows = rows
         self.count = len(rows)
@@ -94,7 +94,7 @@ class Iterations:
 
     def select(self, chosen: Ints | slice) -> Iterations:
         variables = {
-            name: Variable(items[chosen], values)
+            name: LoopVariable(items[chosen], values)
             for name, (items, values) in self.variables.items()
         }
         return Iterations(variables, self.rows[chosen])
@@ -102,7 +102,7 @@ class Iterations:
     def one(self, row: int) -> Iterations:
         return self if self.count == 1 else self.select(slice(row, row + 1))
 
-    def find(self, word: str) -> tuple[Variable, str] | None:
+    def find(self, word: str) -> tuple[LoopVariable, str] | None:
         """The variable that a word names, and for `r.chance` the column."""
         if word in self.variables:
             return self.variables[word], ""
@@ -137,7 +137,7 @@ class Iterations:
         value = numbers if self.count > 1 else float(numbers[0])
         if not (values and values.is_table):
             return Constant(value)
-        cells = Cells(value)
+        cells = CellColumn(value)
         cells.locate = lambda row: values.place(column, int(items[row]), use)
         return cells
 

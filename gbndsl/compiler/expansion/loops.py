@@ -6,7 +6,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from gbndsl.compiler.expansion.iterations import NEVER, OUTSIDE_LOOPS, Iterations, Listed, Variable
+from gbndsl.compiler.expansion.iterations import (
+    NEVER,
+    OUTSIDE_LOOPS,
+    Iterations,
+    Listed,
+    LoopVariable,
+)
 from gbndsl.compiler.expansion.scope import Scope
 from gbndsl.core.arrays import Ints, offsets
 from gbndsl.core.diagnostics import GbnError, Label, already_reported, read_all
@@ -80,7 +86,7 @@ class Nest:
         items = np.arange(total) + (firsts - offsets(counts)[:-1])[owners]
         listed = _listed(over.items, outer, scope) if isinstance(over, ValueList) else values
         self._counts = counts
-        variables = {**outer.select(owners).variables, name.text: Variable(items, listed)}
+        variables = {**outer.select(owners).variables, name.text: LoopVariable(items, listed)}
         return Iterations(variables, np.arange(total))
 
     def _require_new(self, name: Name, scope: Scope) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from gbndsl.compiler.expansion.iterations import Cells, Iterations
+from gbndsl.compiler.expansion.iterations import CellColumn, Iterations
 from gbndsl.compiler.expansion.scope import Scope
 from gbndsl.core.diagnostics import Span, already_reported
 from gbndsl.model.draft import Fitting
@@ -22,7 +22,7 @@ class Slot(NamedTuple):
 
     def place(self, runs: Iterations, row: int = 0) -> Span:
         """A number that is just a table's cell stands there."""
-        if isinstance(self.formula, Cells):
+        if isinstance(self.formula, CellColumn):
             return self.formula.locate(row)
         return runs.place(self.span, row)
 

@@ -14,7 +14,7 @@ from gbndsl.core.names import spell, spell_list
 from gbndsl.model import Model
 from gbndsl.model.draft import Correlation, Draft, Fitting
 from gbndsl.model.formulas import Chain, Formula, NodeValue, Operation
-from gbndsl.model.general import GeneralNode, Pair, correlated_groups
+from gbndsl.model.general import CorrelatedPair, GeneralNode, correlated_groups
 
 _PLACES_SHOWN = 10
 
@@ -137,7 +137,7 @@ def _with_correlations(
     scope: DeclaredNames,
     mistakes: DraftMistakes,
 ) -> Model:
-    pairs: dict[tuple[int, int], Pair] = {}
+    pairs: dict[tuple[int, int], CorrelatedPair] = {}
     places: dict[tuple[int, int], Span] = {}
     for each in stated:
         for pair in combinations(sorted(_correlated_nodes(model, each, scope, mistakes)), 2):
@@ -146,7 +146,7 @@ def _with_correlations(
                 message = f"the correlation of {names} is declared twice"
                 mistakes.twice(message, each.span, places[pair], "keep one of the two")
                 break
-            pairs[pair], places[pair] = Pair(each.value, each.number), each.span
+            pairs[pair], places[pair] = CorrelatedPair(each.value, each.number), each.span
     groups = []
     for group in correlated_groups(pairs, fixed):
         if not (nodes := group.impossible()):

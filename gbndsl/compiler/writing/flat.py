@@ -33,6 +33,7 @@ from gbndsl.model.alignment import is_unedited
 from gbndsl.model.difference import differs
 from gbndsl.model.entries import EntryNumbering, Kind
 from gbndsl.model.general import pairs_of
+from gbndsl.syntax.printing import print_term
 from gbndsl.syntax.statements import (
     Arithmetic,
     Call,
@@ -45,7 +46,6 @@ from gbndsl.syntax.statements import (
     Power,
     Relation,
     Term,
-    print_term,
 )
 
 _OF_PARAMETERS = ("sensitivity", "tolerance", "tune")

@@ -16,6 +16,7 @@ from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell
 from gbndsl.model.difference import differs
 from gbndsl.model.families import Equation, family_of
+from gbndsl.syntax.printing import print_term
 from gbndsl.syntax.statements import (
     Arithmetic,
     Call,
@@ -27,7 +28,6 @@ from gbndsl.syntax.statements import (
     Observation,
     Term,
     parts_of,
-    print_term,
 )
 
 _CONSTANT, _SPREAD = "", "~"  # among the keys, which are otherwise parents as the text names them

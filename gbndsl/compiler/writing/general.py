@@ -10,9 +10,10 @@ from gbndsl.core.names import spell, spell_number, spell_state
 from gbndsl.model import Model
 from gbndsl.model.distributions import DEFINITION, THRESHOLD
 from gbndsl.model.draft import SharedNumber
-from gbndsl.model.formulas import Constant, Formula, InState, NodeValue, Shared, numbers_in
-from gbndsl.model.general import GeneralNode, Pair, pairs_of
+from gbndsl.model.formulas import Constant, Formula, Indicator, NodeValue, Shared, numbers_in
+from gbndsl.model.general import CorrelatedPair, GeneralNode, pairs_of
 from gbndsl.syntax import statements as s
+from gbndsl.syntax.printing import print_term
 
 _NOWHERE = Span(SourceText("", ""), 0, 0)
 _COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
@@ -24,7 +25,7 @@ def spell_general(model: Model, node: int) -> str:
     head = f"node {spell(model.names[node])}" + f" [{states}]" * bool(states)
     (family, keys), terms = each.distribution, _Terms(model, each)
     if family == THRESHOLD:
-        return f"{head} when {s.print_term(terms.event(each.arguments[0]))}"
+        return f"{head} when {print_term(terms.event(each.arguments[0]))}"
     texts = [spell_formula(model, each, argument) for argument in each.arguments]
     if family == DEFINITION:
         return f"{head} = {texts[0]}"
@@ -47,7 +48,7 @@ def spell_formula(
     """Without `lets`, every shared number is written as its value."""
     term = _Terms(model, node, lets).term(formula)
     is_event = isinstance(term, s.Observation | s.Relation | s.Logic)
-    return f"({s.print_term(term)})" if is_event else s.print_term(term)
+    return f"({print_term(term)})" if is_event else print_term(term)
 
 
 def spell_correlation(model: Model, nodes: Sequence[int], value: float) -> str:
@@ -59,7 +60,7 @@ def spell_correlations(model: Model) -> list[str]:
     lines = []
     for group in model.correlations:
         pairs, count = pairs_of([group]), len(group.nodes)
-        listed: Iterable[tuple[Sequence[int], Pair]] = pairs.items()
+        listed: Iterable[tuple[Sequence[int], CorrelatedPair]] = pairs.items()
         if len(pairs) == count * (count - 1) // 2 and len(set(pairs.values())) == 1:
             listed = [(group.nodes, next(iter(pairs.values())))]
         for nodes, (value, number) in listed:
@@ -88,7 +89,7 @@ class _Terms:
             return s.Number(float(self._values[formula.position]), *_NOWHERE)
         if isinstance(formula, NodeValue):
             return _name(formula.names[0])
-        if isinstance(formula, InState):
+        if isinstance(formula, Indicator):
             state = self._model.states_of(self._model.index[formula.node])[formula.state]
             return s.Observation(_name(formula.node), _name(state), _NOWHERE)
         operators, operands = formula[0], formula.operands

@@ -18,7 +18,7 @@ from gbndsl.model import Model
 from gbndsl.model.difference import Difference, differs
 from gbndsl.model.discrete import rows_of
 from gbndsl.model.families import Equation, Family, Probabilities, family_of, with_families
-from gbndsl.model.general import Pair, pairs_of
+from gbndsl.model.general import CorrelatedPair, pairs_of
 from gbndsl.model.laws import Normal
 from gbndsl.model.shared import SharedNumbers
 
@@ -96,7 +96,7 @@ def respelt_general(
     before, after = pairs_of(base.correlations), pairs_of(edited.correlations)
     for stated in places.correlations:
         for pair in combinations(sorted(base.index[name] for name, _ in stated.nodes), 2):
-            was, now = (each.pop(pair, Pair(0.0, -1)).value for each in (before, after))
+            was, now = (each.pop(pair, CorrelatedPair(0.0, -1)).value for each in (before, after))
             text = _number_at(stated.value_span, now) if differs(was, now) else None
             need(stated.value_span, text, " and ".join(spell(base.names[x]) for x in pair))
     texts = {}

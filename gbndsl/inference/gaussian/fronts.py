@@ -23,7 +23,7 @@ from gbndsl.inference.gaussian.equations import (
     remembered,
     shared_by_graph,
 )
-from gbndsl.inference.gaussian.schedule import Schedule, schedule
+from gbndsl.inference.gaussian.schedule import FrontSchedule, schedule
 from gbndsl.model import GaussianBlock
 
 NOTHING: Floats = np.zeros(0)
@@ -39,7 +39,7 @@ class Front:
     """A schedule with a network's numbers in it, and the passes over them."""
 
     def __init__(
-        self, model: GaussianBlock, measured: Measured, plan: Schedule, smoothing: bool
+        self, model: GaussianBlock, measured: Measured, plan: FrontSchedule, smoothing: bool
     ) -> None:
         def numbers() -> tuple[Floats, Floats]:
             values, noise = np.empty(len(plan.arcs)), np.empty(len(plan.equations))
@@ -53,7 +53,7 @@ class Front:
             noise = noise.copy()
             noise[plan.finding_rows] += measured.noise
         structure = plan.bounds, plan.widths, plan.starts, plan.slots, plan.targets
-        self.rows = kalman.Rows(*structure, values, noise, plan.equations)
+        self.rows = kalman.WeightedRows(*structure, values, noise, plan.equations)
         self.stage_count, places = len(plan.sizes), plan.places[smoothing]
         self.variances, terms = np.empty(len(noise)), np.empty(len(noise))
         origins = np.empty(self.stage_count, dtype=np.int64)
@@ -115,9 +115,9 @@ class Front:
         return added + shifts if len(shifts) else added
 
 
-def smoothing_schedule(model: GaussianBlock, measured: Measured) -> Schedule:
+def smoothing_schedule(model: GaussianBlock, measured: Measured) -> FrontSchedule:
     """For a question about every node."""
-    key = Schedule, measured.nodes, measured.noise == 0
+    key = FrontSchedule, measured.nodes, measured.noise == 0
     return shared_by_graph(
         model.dag, key, lambda: schedule(model.dag, measured, np.arange(len(model)))
     )
@@ -130,7 +130,7 @@ class FrontSolver(Solver):
         self,
         model: GaussianBlock,
         measured: Measured,
-        plan: Schedule,
+        plan: FrontSchedule,
         factored: Callable[[], Solver],
     ) -> None:
         self.model, self.measured, self._factor = model, measured, factored

@@ -34,7 +34,7 @@ _SMALLEST, _LARGEST = 1e-140, 1e140  # products of two neither underflow nor ove
 _SHORTEST_PERIOD = 8  # a matrix that moves slowly has moved visibly over this many stages
 
 
-class Rows(NamedTuple):
+class WeightedRows(NamedTuple):
     """A `Schedule`'s rows, with each term's coefficient and the variance of each row's noise."""
 
     bounds: Ints
@@ -67,7 +67,7 @@ def _recurs(numbers: AnyArray, before: int, low: int, high: int, growth: int) ->
 
 
 @kernel_helper
-def _repeats(rows: Rows, stage: int, period: int) -> int:
+def _repeats(rows: WeightedRows, stage: int, period: int) -> int:
     """How many stages from this one on are, in whole periods, the same as a period before."""
     bounds, widths, starts, slots, targets, values, noise, _ = rows
     end = stage
@@ -112,7 +112,7 @@ def _is_sound(variance: float, terms: float) -> bool:
 
 @kernel
 def filter_covariances(
-    rows: Rows,
+    rows: WeightedRows,
     smoothing: bool,
     begin: int,
     kept: Record,
@@ -211,7 +211,7 @@ def filter_covariances(
 
 @inline_helper
 def _unmake(
-    rows: Rows,
+    rows: WeightedRows,
     low: int,
     high: int,
     old: int,
@@ -270,7 +270,7 @@ def _unmake(
 
 @kernel
 def smooth_variances(
-    rows: Rows,
+    rows: WeightedRows,
     kept: Record,
     information: Floats2D,
     later: Floats2D,

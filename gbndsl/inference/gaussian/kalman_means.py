@@ -9,13 +9,13 @@ import numpy as np
 from gbndsl.core.arrays import Floats, Floats2D, Ints
 from gbndsl.core.kernels import kernel
 from gbndsl.inference.gaussian.blocks import add_line, add_lines, combine, dot
-from gbndsl.inference.gaussian.kalman import Record, Rows
+from gbndsl.inference.gaussian.kalman import Record, WeightedRows
 from gbndsl.inference.gaussian.schedule import FINDINGS, PARTS, QUESTIONS
 
 
 @kernel
 def filter_means(
-    rows: Rows,
+    rows: WeightedRows,
     kept: Record,
     begin: int,
     seen: Floats,
@@ -70,7 +70,7 @@ def filter_means(
 
 @kernel
 def smooth_means(
-    rows: Rows,
+    rows: WeightedRows,
     kept: Record,
     forms: Floats,
     answers: Floats,
@@ -115,7 +115,7 @@ def smooth_means(
 
 @kernel
 def root_effects(
-    rows: Rows,
+    rows: WeightedRows,
     kept: Record,
     columns: Ints,
     sizes: Floats,

@@ -25,7 +25,7 @@ WIDEST = 2048
 _NARROW = 64  # no other order is tried for a front this narrow
 
 
-class Schedule:
+class FrontSchedule:
     """Rows in stages. Each stage makes states, then takes in findings, then answers questions.
 
     Part p of stage s is the rows `bounds[PARTS * s + p]` up to the next bound. A row is a sum over
@@ -93,7 +93,7 @@ class Schedule:
 
 def schedule(
     dag: Dag, measured: Measured, asked: Ints, steps: tuple[Ints, Ints] | None = None
-) -> Schedule:
+) -> FrontSchedule:
     """With `steps` for the findings and the questions, each question follows those up to its own.
 
     A question about a node that is observed by then gets no row.
@@ -115,7 +115,7 @@ def schedule(
         inner = levels.take(nodes)
         if steps:
             inner[parts == QUESTIONS] = count
-        found = Schedule(dag, is_state, rows, [inner, *outer], len(asked))
+        found = FrontSchedule(dag, is_state, rows, [inner, *outer], len(asked))
         best = found if best is None or found.work < best.work else best
         if best.width <= _NARROW:
             break

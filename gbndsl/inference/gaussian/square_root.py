@@ -11,7 +11,7 @@ import math
 
 from gbndsl.core.arrays import CANCELLED, Floats, Floats2D
 from gbndsl.core.kernels import inline_helper, kernel
-from gbndsl.inference.gaussian.kalman import Rows
+from gbndsl.inference.gaussian.kalman import WeightedRows
 from gbndsl.inference.gaussian.schedule import FINDINGS, PARTS, QUESTIONS
 
 _MOST_LOSS = 1e6  # of an sd, beside the terms that it was summed from
@@ -24,7 +24,9 @@ def _kept(value: float, size: float) -> tuple[float, float]:
 
 
 @inline_helper
-def _weight(rows: Rows, row: int, roots: Floats2D, sizes: Floats2D, at: int) -> tuple[float, float]:
+def _weight(
+    rows: WeightedRows, row: int, roots: Floats2D, sizes: Floats2D, at: int
+) -> tuple[float, float]:
     """A row's weight on one noise, and its size.
 
     Sizes that passed along every arc would grow without bound, so only a copy inherits them.
@@ -64,7 +66,7 @@ def _isolate(roots: Floats2D, sizes: Floats2D, pivot: int, count: int, slot: int
 
 @kernel
 def filter_roots(
-    rows: Rows,
+    rows: WeightedRows,
     end: int,
     seen: Floats,
     shifts: Floats,

@@ -22,7 +22,7 @@ from gbndsl.inference.gaussian.equations import (
     remembered,
 )
 from gbndsl.inference.gaussian.fronts import FrontSolver
-from gbndsl.inference.gaussian.schedule import Schedule
+from gbndsl.inference.gaussian.schedule import FrontSchedule
 from gbndsl.model import GaussianBlock
 
 _MODERATE = 10  # times what the root's children and readings would leave of its variance
@@ -31,7 +31,7 @@ _NEGLIGIBLE = 1e-7  # in sds, so 1e-14 of a variance
 
 
 def with_vague_roots(
-    model: GaussianBlock, measured: Measured, plan: Schedule, factored: Callable[[], Solver]
+    model: GaussianBlock, measured: Measured, plan: FrontSchedule, factored: Callable[[], Solver]
 ) -> Solver | None:
     """None if no root is vague, or very many are, or if this way loses digits too."""
     dag, variances, (seen, noise) = model.dag, model.variances, measured

@@ -13,7 +13,7 @@ from gbndsl.core.kernels import kernel
 from gbndsl.inference.sampling.normal import normal_scores
 from gbndsl.model import Model, Reading, laws
 from gbndsl.model.discrete import NoisyMax, When
-from gbndsl.model.distributions import COUNTS, DEFINITION, Distribution
+from gbndsl.model.distributions import COUNTS, DEFINITION, DistributionForm
 from gbndsl.model.formulas import Formula, Value
 from gbndsl.model.general import GeneralNode, reader
 from gbndsl.model.laws import Law
@@ -73,7 +73,7 @@ class Conditionals:
     def add_formula(self, owner: int, formula: Formula) -> int:
         """A part of this general node's formula, as a definition of its own."""
         own = GeneralNode(
-            Distribution(DEFINITION, ("value",)), (formula,), self.general[owner].shared
+            DistributionForm(DEFINITION, ("value",)), (formula,), self.general[owner].shared
         )
         node = self._added(self.names[owner], [self.model.index[x] for x in own.parents()])
         self.general[node] = own

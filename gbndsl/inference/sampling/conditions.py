@@ -29,7 +29,7 @@ _DEEPEST = 30  # definitions within definitions; a deeper one is just a node wit
 _MOST_OPENED = 2000
 
 
-class Findings:
+class Conditions:
     """`known` has values, `weights` the likelihoods of discrete nodes, and `events` the rest.
 
     A finding on a `when` node becomes an event on what defines it, which draws can be steered to.
@@ -79,7 +79,7 @@ class Findings:
 
     def _event_of(self, owner: int, formula: Formula) -> Event:
         nodes = self._nodes
-        if isinstance(formula, formulas.InState):
+        if isinstance(formula, formulas.Indicator):
             return InState(nodes.model.index[formula.node], formula.state)
         operators = set(_operators(formula))
         if isinstance(formula, Operation | Chain) and len(operators) == 1:

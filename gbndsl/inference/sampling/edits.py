@@ -16,7 +16,7 @@ from gbndsl.inference.sampling.conditionals import Conditionals
 from gbndsl.model import Model
 from gbndsl.model.alignment import is_unedited
 from gbndsl.model.difference import Difference
-from gbndsl.model.general import Pair, correlated_groups, pairs_of
+from gbndsl.model.general import CorrelatedPair, correlated_groups, pairs_of
 
 
 def unmeasurable(reason: str, name: str, is_discrete: bool = False) -> Intractable:
@@ -59,7 +59,9 @@ class Edits:
     def groups(self) -> list[Group]:
         """Those in which a correlation or a node has changed."""
         both = [pairs_of(each.correlations) for each in (self.first, self.second)]
-        joined = {x: Pair(1.0, -1) for pairs in both for x, each in pairs.items() if each.value}
+        joined = {
+            x: CorrelatedPair(1.0, -1) for pairs in both for x, each in pairs.items() if each.value
+        }
         touched, found = {x for pair in self._pairs for x in pair}, []
         for nodes, *_ in correlated_groups(joined):
             if self.changed[list(nodes)].any() or not touched.isdisjoint(nodes):

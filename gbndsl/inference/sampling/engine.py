@@ -41,7 +41,7 @@ Features: TypeAlias = Callable[[Draws], Iterable[Any]]
 Found = TypeVar("Found")
 
 
-class Sums(NamedTuple):
+class WeightedSums(NamedTuple):
     """Of the weights w, of w^2 and of each w f; and the greatest w and w |f - centre|.
 
     Weights are in units of exp(`unit`).
@@ -54,18 +54,20 @@ class Sums(NamedTuple):
     heaviest: Any
     extremes: Floats
 
-    def rescaled(self, unit: float) -> Sums:
+    def rescaled(self, unit: float) -> WeightedSums:
         by = math.exp(self.unit - unit) if self.unit > -math.inf else 0.0
         _, weights, squares, features, heaviest, extremes = self
-        return Sums(
+        return WeightedSums(
             unit, weights * by, squares * by**2, features * by, heaviest * by, extremes * by
         )
 
-    def plus(self, other: Sums) -> Sums:
+    def plus(self, other: WeightedSums) -> WeightedSums:
         unit = max(self.unit, other.unit)
         a, b = self.rescaled(unit), other.rescaled(unit)
         totals = a.weights + b.weights, a.squares + b.squares, a.features + b.features
-        return Sums(unit, *totals, max(a.heaviest, b.heaviest), np.maximum(a.extremes, b.extremes))
+        return WeightedSums(
+            unit, *totals, max(a.heaviest, b.heaviest), np.maximum(a.extremes, b.extremes)
+        )
 
 
 class Averages(NamedTuple):
@@ -225,7 +227,7 @@ class Sampler:
             trial = _sums(self.pilot(), features, None)
         centres = trial.features / (trial.weights or 1.0)
 
-        def work(blocks: Iterator[Draws]) -> Sums:
+        def work(blocks: Iterator[Draws]) -> WeightedSums:
             found = trial._replace(unit=-math.inf).rescaled(-math.inf)
             for block in blocks:
                 found = found.plus(_sums(block, features, centres))
@@ -290,7 +292,7 @@ def are_enough(effective: float, draws: int) -> bool:
     return effective >= min(_FEWEST_EFFECTIVE, draws / 10)
 
 
-def _sums(draws: Draws, features: Features, centres: Floats | None) -> Sums:
+def _sums(draws: Draws, features: Features, centres: Floats | None) -> WeightedSums:
     logs = draws.log_weights
     unit = float(logs.max())
     weights = np.exp(logs - unit) if unit > -math.inf else np.zeros(draws.count)
@@ -301,4 +303,6 @@ def _sums(draws: Draws, features: Features, centres: Floats | None) -> Sums:
         sums.append(terms.sum())
         extremes.append(0.0 if centres is None else np.abs(terms - centres[at] * weights).max())
     squares = np.square(weights).sum()
-    return Sums(unit, weights.sum(), squares, np.array(sums), weights.max(), np.array(extremes))
+    return WeightedSums(
+        unit, weights.sum(), squares, np.array(sums), weights.max(), np.array(extremes)
+    )

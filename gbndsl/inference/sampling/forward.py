@@ -19,7 +19,7 @@ from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.limits import overflow
 from gbndsl.core.names import spell
 from gbndsl.inference.sampling.conditionals import Conditionals, quantiles, states_at
-from gbndsl.inference.sampling.conditions import Findings, margin, thresholds_in
+from gbndsl.inference.sampling.conditions import Conditions, margin, thresholds_in
 from gbndsl.inference.sampling.normal import truncate
 from gbndsl.model import laws
 from gbndsl.model.evidence import Event, holds, nodes_of
@@ -90,7 +90,7 @@ class Forward:
     `sources` names the score of each node that takes one. `order` has the nodes as drawn.
     """
 
-    def __init__(self, nodes: Conditionals, findings: Findings) -> None:
+    def __init__(self, nodes: Conditionals, findings: Conditions) -> None:
         self.nodes, self.findings = nodes, findings
         self.steps: list[Callable[[Draws], None]] = []
         self.sources: dict[int, str] = {}
@@ -147,7 +147,7 @@ class Forward:
         return law
 
     def _value(self, node: int, law: Law, draws: Draws) -> Any:
-        if isinstance(law, laws.Point):
+        if isinstance(law, laws.PointMass):
             return law.value
         if node not in draws.scores:
             return law.quantile(0.0)

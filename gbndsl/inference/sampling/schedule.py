@@ -11,7 +11,7 @@ from gbndsl.core.arrays import Floats, equal_within_rounding
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell
 from gbndsl.inference.sampling.conditionals import Conditionals
-from gbndsl.inference.sampling.conditions import Findings, is_affine, margin, thresholds_in
+from gbndsl.inference.sampling.conditions import Conditions, is_affine, margin, thresholds_in
 from gbndsl.inference.sampling.forward import Draws, Forward, LinearFindings
 from gbndsl.inference.sampling.sobol import sobol_scores
 from gbndsl.model import NO_EVIDENCE, Evidence, Model
@@ -34,7 +34,7 @@ def scheduled(
     The `given` nodes get no step: the caller has their values.
     """
     nodes = Conditionals(model)
-    schedule = _Schedule(nodes, Findings(nodes, evidence))
+    schedule = _Schedule(nodes, Conditions(nodes, evidence))
     schedule.forward.order.update(dict.fromkeys(given))
     schedule.meet_findings()
     schedule.draw(wanted)
@@ -42,7 +42,7 @@ def scheduled(
 
 
 class _Schedule:
-    def __init__(self, nodes: Conditionals, findings: Findings) -> None:
+    def __init__(self, nodes: Conditionals, findings: Conditions) -> None:
         self.nodes, self.findings, self.known = nodes, findings, findings.known
         self.forward = Forward(nodes, findings)
         self._seen_children: dict[int, list[int]] = {}
@@ -96,7 +96,7 @@ class _Schedule:
         return draws
 
     def _unweighted(self, spread_of_states: float) -> Draws:
-        plain = _Schedule(self.nodes, Findings(self.nodes, NO_EVIDENCE))
+        plain = _Schedule(self.nodes, Conditions(self.nodes, NO_EVIDENCE))
         plain.draw([*self.known, *(x for each in self.findings.events for x in nodes_of(each))])
         names = sorted(plain.forward.sources.values())
         scores = sobol_scores(np.arange(len(names)), "trial", 0, _TRIAL_DRAWS)
@@ -134,7 +134,7 @@ class _Schedule:
                 self.draw([node])
 
     def _depth_order(self, targets: list[int]) -> list[int]:
-        return _Schedule(self.nodes, Findings(self.nodes, NO_EVIDENCE))._pending(targets)
+        return _Schedule(self.nodes, Conditions(self.nodes, NO_EVIDENCE))._pending(targets)
 
     def _observe(self, node: int) -> None:
         forward, nodes = self.forward, self.nodes

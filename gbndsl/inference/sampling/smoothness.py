@@ -19,7 +19,7 @@ from gbndsl.inference.sampling.forward import Draws
 from gbndsl.model import Evidence, Model
 from gbndsl.model.difference import Difference
 from gbndsl.model.estimates import Estimate, combined
-from gbndsl.model.formulas import Chain, Formula, InState, NodeValue, Operation, leaves
+from gbndsl.model.formulas import Chain, Formula, Indicator, NodeValue, Operation, leaves
 
 _FEWEST_NEAR, _WIDENING = 100, 1.25
 _SMOOTH = frozenset(("+", "-", "*", "/", "^", "negate", "exp", "log", "sqrt"))
@@ -81,7 +81,7 @@ def _is_smooth(difference: Difference, name: str, forced: set[str]) -> bool:
         if isinstance(part, NodeValue):
             node = model.index[part.names[0]]
             return bool(moved[node] or nodes.has_density(node))
-        return not isinstance(part, InState)
+        return not isinstance(part, Indicator)
 
     def passes_on(part: Formula) -> bool:
         if not any(

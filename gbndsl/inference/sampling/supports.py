@@ -18,7 +18,15 @@ from gbndsl.inference.sampling.conditionals import Conditionals
 from gbndsl.model import Evidence
 from gbndsl.model.discrete import NoisyMax, rows_of
 from gbndsl.model.distributions import COUNTS, DEFINITION, LISTED
-from gbndsl.model.formulas import OPERATORS, Chain, Formula, InState, NodeValue, Operation, evaluate
+from gbndsl.model.formulas import (
+    OPERATORS,
+    Chain,
+    Formula,
+    Indicator,
+    NodeValue,
+    Operation,
+    evaluate,
+)
 from gbndsl.model.normal_forms import difference, forms_of
 
 Interval: TypeAlias = tuple[float, float]
@@ -63,7 +71,7 @@ class Ranges:
     def formula(self, node: int, part: Formula) -> Interval:
         if isinstance(part, NodeValue):
             return self.of[self.nodes.model.index[part.names[0]]]
-        if isinstance(part, InState):
+        if isinstance(part, Indicator):
             return 0.0, 1.0
         if not isinstance(part, Operation | Chain):
             value = float(evaluate(part, self.nodes.general[node].shared))

@@ -39,7 +39,7 @@ def read_indexed(
 
     Open the sheet with `series_of(model)` as the names that are wanted.
     """
-    return _Reader(sheet, model, index, decimal).case()
+    return _IndexedReader(sheet, model, index, decimal).case()
 
 
 def indexed_columns(
@@ -82,7 +82,7 @@ def _column(
     return Coded(states, indices(codes), declared=True)
 
 
-class _Reader:
+class _IndexedReader:
     def __init__(self, sheet: Sheet, model: Model, index: str | None, decimal: str | None) -> None:
         self._sheet, self._model, self._series = sheet, model, series_of(model)
         self._columns = match_columns(sheet, list(self._series))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from gbndsl.core.arrays import AnyArray, Floats
-from gbndsl.model.distributions import ANY, Distribution, percentile, percentile_scores
+from gbndsl.model.distributions import ANY, DistributionForm, percentile, percentile_scores
 from gbndsl.model.formulas import Chain, Formula, Operation, Shared, Value, numbers_in
 from gbndsl.model.general import GeneralNode
 
@@ -67,7 +67,7 @@ class Rough:
     kind. A location aims at each cell, so that least squares on the `misses` is a regression.
     """
 
-    def __init__(self, distribution: Distribution, cells: AnyArray, pool: AnyArray) -> None:
+    def __init__(self, distribution: DistributionForm, cells: AnyArray, pool: AnyArray) -> None:
         self._family, self._keys = distribution
         self._is_positive = [each is not ANY for each in distribution.form.arguments.values()]
         self._in_logs = self._family == "lognormal" and self._keys[0] != "mean"

@@ -14,10 +14,10 @@ from gbndsl.inference.sampling.conditionals import Conditionals
 from gbndsl.learning.fit.arguments import Rough
 from gbndsl.learning.fit.densities import Densities, Differences
 from gbndsl.learning.fit.estimates import Estimates, label_of
-from gbndsl.learning.fit.optimiser import Maximum, NoMaximum, Point, Search, maximise
+from gbndsl.learning.fit.optimiser import Ascent, Maximum, NoMaximum, Point, maximise
 from gbndsl.learning.fit.starts import Typical
 from gbndsl.learning.fit.unknowns import Unknowns
-from gbndsl.model.distributions import Distribution
+from gbndsl.model.distributions import DistributionForm
 from gbndsl.model.formulas import first_fault
 from gbndsl.model.general import reader
 
@@ -27,7 +27,7 @@ _STRIDE = 0.05  # of a standard error
 _LEVEL = 1e-4  # nats: the least that two standard errors must cost
 _CERTAIN = -1e-6  # the log probability of a cell that a node all but decides
 _MOST_NAMED = 6
-_NORMAL = Distribution("normal", ("mean", "sd"))
+_NORMAL = DistributionForm("normal", ("mean", "sd"))
 
 
 class JointLikelihood:
@@ -172,7 +172,7 @@ class JointLikelihood:
         for _ in range(2):
             if (start := objective(free)) is None:
                 return None
-            search = Search(objective, start, lambda: None)
+            search = Ascent(objective, start, lambda: None)
             search.scoring(40, 1e-3)
             free, found = search.point.at, self._network(search.point.at)
             assert found is not None

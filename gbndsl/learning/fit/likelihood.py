@@ -11,7 +11,7 @@ from scipy import sparse
 
 from gbndsl.core.arrays import ROUNDING, Bools, Floats
 from gbndsl.core.diagnostics import GbnError
-from gbndsl.inference.scores import Likelihood, Score
+from gbndsl.inference.scores import CaseLikelihood, Score
 from gbndsl.learning.fit.estimates import Estimates, label_of
 from gbndsl.learning.fit.optimiser import Maximum, NoMaximum, Point, maximise
 from gbndsl.learning.fit.starts import Typical, starts, valid_start
@@ -32,7 +32,9 @@ class MaximumLikelihood:
         self, unknowns: Unknowns, data: DataSet, typical: Typical, pseudo_counts: Floats
     ) -> None:
         self._unknowns, self._data, self._typical = unknowns, data, typical
-        self._likelihood = Likelihood(unknowns.numbering, data, typical.means, typical.variances)
+        self._likelihood = CaseLikelihood(
+            unknowns.numbering, data, typical.means, typical.variances
+        )
         self._imagined = np.flatnonzero(pseudo_counts)
         self._pseudo_counts = pseudo_counts[self._imagined]
         self._failure: GbnError | None = None

@@ -71,11 +71,11 @@ def maximise(
     objective: Objective, starts: Sequence[Point], on_step: Callable[[], None] = lambda: None
 ) -> Maximum:
     """Climb from each start, and refine the highest. Of several as high, that is the first."""
-    searches = [Search(objective, start, on_step) for start in starts]
+    searches = [Ascent(objective, start, on_step) for start in starts]
     for search in searches:
         search.approach()
     for start in _highest(searches).other_peaks():
-        searches.append(Search(objective, start, on_step))
+        searches.append(Ascent(objective, start, on_step))
         searches[-1].approach()
     best = _highest(searches)
     try:
@@ -86,12 +86,12 @@ def maximise(
         return best.on_bounds  # the peak is nearer to a bound than rounding lets it be found
 
 
-def _highest(searches: Sequence[Search]) -> Search:
+def _highest(searches: Sequence[Ascent]) -> Ascent:
     highest = max(search.point.value for search in searches)
     return next(each for each in searches if each.point.value >= highest - _TIED)
 
 
-class Search:
+class Ascent:
     """Scoring steps, then BFGS, then Newton's method. `_inverse` stands for -Hessian^-1."""
 
     def __init__(self, objective: Objective, start: Point, on_step: Callable[[], None]) -> None:

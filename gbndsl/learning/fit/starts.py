@@ -9,8 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from gbndsl.core.arrays import Floats, Ints
-from gbndsl.learning.fit.optimiser import Point, Search
-from gbndsl.learning.fit.unknowns import Entries, Unknowns
+from gbndsl.learning.fit.optimiser import Ascent, Point
+from gbndsl.learning.fit.unknowns import EntryValues, Unknowns
 from gbndsl.model import Model
 from gbndsl.model.dataset import DataSet
 from gbndsl.model.entries import EntryNumbering, Kind
@@ -119,7 +119,7 @@ def starts(unknowns: Unknowns, typical: Typical, valid: Floats, scatter: bool) -
     """
     is_bounded = unknowns.is_bounded
 
-    def misses(entries: Entries) -> tuple[Floats, Floats]:
+    def misses(entries: EntryValues) -> tuple[Floats, Floats]:
         """In units of the scales, and their derivatives by the entries."""
         values = np.where(is_bounded & (entries.values == 0), typical.entries, entries.values)
         linear = unknowns.centring @ (values - typical.entries) / typical.scales
@@ -142,7 +142,7 @@ def starts(unknowns: Unknowns, typical: Typical, valid: Floats, scatter: bool) -
 
     first = objective(valid)
     assert first is not None
-    search = Search(objective, first, lambda: None)
+    search = Ascent(objective, first, lambda: None)
     search.scoring(40, 1e-2)
     centre, found = search.point.at, [search.point.at]
     here, generator = unknowns.at(centre), np.random.default_rng(0)

@@ -27,7 +27,7 @@ class PlainNumbers(NamedTuple):
     owners: Ints
 
 
-class Entries(NamedTuple):
+class EntryValues(NamedTuple):
     """Every entry of a network, and its derivatives by the free coordinates.
 
     An intercept's derivatives are those of `c + b' o`, at the origins o given to `Unknowns.centre`.
@@ -145,13 +145,13 @@ class Unknowns:
         return self.numbering.with_values(np.arange(len(entries)), entries)
 
     @np.errstate(all="ignore")
-    def at(self, free: Floats) -> Entries | None:
+    def at(self, free: Floats) -> EntryValues | None:
         """None unless they make a network, in which each bounded entry that can move is above 0."""
         values, jacobian = self._entries(numbers := self.numbers(free))
         jacobian = self.centring @ (jacobian @ self.tangent(numbers))
         if not (self._are_valid(values) and np.isfinite(jacobian.data).all()):
             return None
-        return Entries(values, jacobian) if (values[self._moving(jacobian)] > 0).all() else None
+        return EntryValues(values, jacobian) if (values[self._moving(jacobian)] > 0).all() else None
 
     @property
     def can_move(self) -> Bools:
@@ -162,7 +162,7 @@ class Unknowns:
         values = self._entries(numbers)[0]
         return values if self._are_valid(values) else None
 
-    def bounds(self, entries: Entries) -> Floats:
+    def bounds(self, entries: EntryValues) -> Floats:
         """The distinct rows `d ln entry / d free` of the probabilities and spreads."""
         at = self._moving(entries.jacobian)
         return _distinct(entries.jacobian[at] / entries.values[at, None])
@@ -211,7 +211,7 @@ class Unknowns:
         return bool((np.abs(np.asarray(self._row_sums @ values) - 1) < _CANCELLED).all())
 
     @np.errstate(all="ignore")
-    def _entries(self, numbers: Floats) -> Entries:
+    def _entries(self, numbers: Floats) -> EntryValues:
         shared, (positions, owners) = self.shared, self.plain
         values, all_shared = self._base.copy(), shared.values_with(self.changes(numbers))
         values[shared.entries] = shared.entry_values(all_shared)
@@ -222,7 +222,7 @@ class Unknowns:
         columns = np.append(self._columns[sources[kept]], len(self.chosen) + owners)
         slopes = np.append(slopes[kept], np.ones(len(positions)))
         shape = len(values), self.count
-        return Entries(values, sparse.csr_array((slopes, (rows, columns)), shape=shape))
+        return EntryValues(values, sparse.csr_array((slopes, (rows, columns)), shape=shape))
 
 
 def _distinct(matrix: Any) -> Floats:

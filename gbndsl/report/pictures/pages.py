@@ -42,7 +42,7 @@ from gbndsl.report.markup import (
 )
 from gbndsl.report.pictures.cards import AFTER, BEFORE, Side, card, most_moved
 from gbndsl.report.pictures.drawings import SharedLayout, render_svg
-from gbndsl.report.pictures.plates import Loops, folded
+from gbndsl.report.pictures.plates import DrawnLoops, folded
 from gbndsl.report.pictures.scene import (
     EXCERPT_NODES,
     READABLE_NODES,
@@ -227,7 +227,7 @@ def _picture(file: FileVerdict) -> Markup | None:
     sketch = overlaid(sketch_of(before, costs.plain if costs else None), after, file.changes)
     whole, sketch = (
         sketch,
-        folded(sketch, *map(Loops, file.loops[::-1], (after.names, before.names))),
+        folded(sketch, *map(DrawnLoops, file.loops[::-1], (after.names, before.names))),
     )
     shares = np.bincount(
         sketch.drawn(range(len(whole.names))), [file.by_node.get(name, 0) for name in whole.names]

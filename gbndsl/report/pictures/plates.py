@@ -29,7 +29,7 @@ _MOST_LAGS = 2  # between two nodes; more are drawn as one arc
 _MOST_TOLD = 2
 
 
-class Loops(NamedTuple):
+class DrawnLoops(NamedTuple):
     """Those of one version, and the names of the nodes that they number."""
 
     records: Sequence[LoopRecord]
@@ -73,14 +73,14 @@ def _range(loop: LoopRecord) -> str:
     return f"{word} in {', '.join(distinct)}"
 
 
-def folded(sketch: Sketch, *versions: Loops) -> Sketch:
+def folded(sketch: Sketch, *versions: DrawnLoops) -> Sketch:
     """The newest version comes first. An older one places the nodes that only it has."""
     if not any(record.nodes for version in versions for record in version.records):
         return sketch
     return _Folder(sketch, _gathered(sketch.names, versions)).sketch()
 
 
-def _gathered(names: Sequence[str], versions: Sequence[Loops]) -> list[_Family]:
+def _gathered(names: Sequence[str], versions: Sequence[DrawnLoops]) -> list[_Family]:
     families: list[_Family] = []
     for age, (records, own_names) in enumerate(versions):
         renumbered = None

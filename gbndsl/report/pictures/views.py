@@ -39,7 +39,7 @@ from gbndsl.model.results import FileResults, Moments, Outcome, gathered
 from gbndsl.report.blocks import show_number
 from gbndsl.report.markup import percentage, short_number
 from gbndsl.report.pictures.drawings import render_svg
-from gbndsl.report.pictures.plates import Loops, folded, merged_remarks
+from gbndsl.report.pictures.plates import DrawnLoops, folded, merged_remarks
 from gbndsl.report.pictures.scene import (
     CHANGED,
     READABLE_NODES,
@@ -181,7 +181,7 @@ class Viewer:
         return len(self._plated.names) <= READABLE_NODES
 
     def _folded(self, sketch: Sketch) -> Sketch:
-        return folded(sketch, Loops(self._evaluator.program.loops, self._model.names))
+        return folded(sketch, DrawnLoops(self._evaluator.program.loops, self._model.names))
 
     def _marginals(self, model: Model, drawn: Ints, evidence: Evidence) -> Marginals:
         nodes = np.arange(len(model)) if self._thorough else drawn

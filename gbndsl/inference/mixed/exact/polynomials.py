@@ -19,14 +19,14 @@ from gbndsl.model.formulas import (
     OPERATORS,
     Chain,
     Formula,
-    InState,
+    Indicator,
     NodeValue,
     Operation,
     Value,
     evaluate,
 )
 from gbndsl.model.general import GeneralNode
-from gbndsl.model.laws import Law, Normal, Point
+from gbndsl.model.laws import Law, Normal, PointMass
 
 Monomial: TypeAlias = tuple[int, ...]
 Polynomial: TypeAlias = dict[tuple[Monomial, Scope], Value]
@@ -133,7 +133,7 @@ class Algebra:
         def visit(part: Formula) -> Polynomial:
             if isinstance(part, NodeValue):
                 return dict(value_of(model.index[part.names[0]]))
-            if isinstance(part, InState):
+            if isinstance(part, Indicator):
                 node = model.discrete.index[part.node]
                 return self.term(1.0 * (np.arange(self.sizes[node]) == part.state), (node,))
             if isinstance(part, Operation):
@@ -182,4 +182,4 @@ class Algebra:
 
 def is_normal(law: Law) -> bool:
     """A definition counts, with a variance of 0."""
-    return isinstance(law, Normal | Point)
+    return isinstance(law, Normal | PointMass)

@@ -32,9 +32,9 @@ from gbndsl.inference.mixed.exact.polynomials import (
 from gbndsl.model import Evidence, Model
 from gbndsl.model.evidence import evidence_within, nodes_in
 from gbndsl.model.families import Equation, Family, Probabilities, with_families
-from gbndsl.model.formulas import InState, NodeValue
+from gbndsl.model.formulas import Indicator, NodeValue
 from gbndsl.model.general import reader
-from gbndsl.model.laws import Categorical, Point
+from gbndsl.model.laws import Categorical, PointMass
 
 _MOST_ROWS = 256
 
@@ -117,7 +117,7 @@ def _require_supported(model: Model, node: int, evidence: Evidence) -> None:
     known, own = {**evidence.observed, **evidence.forced}, model.general[node]
     read = reader(model.index, known)
 
-    def value(leaf: NodeValue | InState) -> float:
+    def value(leaf: NodeValue | Indicator) -> float:
         with suppress(KeyError):
             return float(read(leaf))
         return math.nan
@@ -126,7 +126,7 @@ def _require_supported(model: Model, node: int, evidence: Evidence) -> None:
     if own.distribution.invalid(values, allow_unknown=True):
         return
     law, seen = own.distribution.law(*values), known[node]
-    if isinstance(law, Point):
+    if isinstance(law, PointMass):
         return  # its value is compared within rounding, which takes an engine
     if np.isnan(values).any():
         low, high = law.support()

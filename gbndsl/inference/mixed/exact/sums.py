@@ -28,7 +28,7 @@ from gbndsl.inference.mixed.exact.polynomials import (
     is_normal,
 )
 from gbndsl.inference.mixed.posterior import MixedPosterior
-from gbndsl.model.distributions import Distribution
+from gbndsl.model.distributions import DistributionForm
 from gbndsl.model.formulas import Value
 from gbndsl.model.general import GeneralNode
 
@@ -42,7 +42,7 @@ class Noise(NamedTuple):
     Where Y has no mean or no variance, 0 or 1 stands in for it.
     """
 
-    distribution: Distribution
+    distribution: DistributionForm
     given: Conditional
     centre: Floats
     spread: Floats

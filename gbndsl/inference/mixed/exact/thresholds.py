@@ -50,12 +50,12 @@ def _event_of(model: Model, node: int) -> Event:
     general = model.general[node]
 
     def number(part: Formula) -> float:
-        if any(isinstance(leaf, NodeValue | formulas.InState) for leaf in leaves(part)):
+        if any(isinstance(leaf, NodeValue | formulas.Indicator) for leaf in leaves(part)):
             raise Inapplicable
         return float(evaluate(part, general.shared))
 
     def visit(part: Formula) -> Event:
-        if isinstance(part, formulas.InState):
+        if isinstance(part, formulas.Indicator):
             return InState(model.index[part.node], part.state)
         if not isinstance(part, Operation | Chain):
             raise Inapplicable
