@@ -83,13 +83,18 @@ def test_linear_drivers(question, shares):
     assert [row["node"] for row in rows] == list(shares)
 
 
+def test_sensitivity_given_a_band():
+    """B's intercept b moves mean(A | band) = (mean(B | band) - b) / 2 by var / 4 - 1 / 2."""
+    rows = {row["parameter"]: row for row in CHAIN.query("sensitivity(mean(A | band))").rows}
+    assert rows["intercept B"]["derivative"] == pytest.approx(BAND.var() / 4 - 0.5, abs=1e-6)
+
+
 @pytest.mark.parametrize(
     ("question", "words"),
     [
         ("mean(A | A > 1, A < 0)", "event on A is impossible"),
         ("mean(A | B > 0, C > 0)", "--draws"),
         ("rank_arcs(| band)", "cannot take a threshold"),
-        ("sensitivity(mean(A | band))", "cannot take a threshold"),
         ("components(A | band)", "cannot take a threshold"),
         ("drivers(A | A = 1)", "A has variance 0"),
     ],
