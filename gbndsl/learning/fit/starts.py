@@ -122,7 +122,7 @@ def starts(unknowns: Unknowns, typical: Typical, valid: Floats, scatter: bool) -
     def misses(entries: EntryValues) -> tuple[Floats, Floats]:
         """In units of the scales, and their derivatives by the entries."""
         values = np.where(is_bounded & (entries.values == 0), typical.entries, entries.values)
-        linear = unknowns.centring @ (values - typical.entries) / typical.scales
+        linear = np.asarray(unknowns.centring @ (values - typical.entries)) / typical.scales
         found = np.where(is_bounded, np.log(values / typical.entries), linear)
         return found, 1 / np.where(is_bounded, values, typical.scales)
 

@@ -134,7 +134,9 @@ class Unknowns:
 
     def _solved(self, slopes: Floats, sides: Floats) -> Floats:
         try:
-            return np.linalg.solve(slopes[:, self._follows[self.free]] + self._idle, sides)
+            return np.asarray(
+                np.linalg.solve(slopes[:, self._follows[self.free]] + self._idle, sides), np.float64
+            )
         except np.linalg.LinAlgError:
             return sides * np.nan
 
