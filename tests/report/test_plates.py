@@ -53,3 +53,20 @@ def test_the_picture_in_the_manual_is_what_draw_gives():
     assert gbndsl.draw(SPECS / "pumps.gbn").svg == (ROOT / "docs/images/pumps.svg").read_text(
         "utf-8"
     )
+
+
+def test_a_changed_let_is_named_on_the_nodes_that_it_feeds(tmp_path):
+    text = (
+        (SPECS / "plant.gbn").read_text(encoding="utf-8").replace("minutes = 200", "minutes = 12")
+    )
+    (tmp_path / "old.gbn").write_text(text, encoding="utf-8")
+    edited = text.replace("heating = 0.05", "heating = 0.06")
+    (tmp_path / "new.gbn").write_text(edited, encoding="utf-8")
+    page = gbndsl.diff(tmp_path / "old.gbn", tmp_path / "new.gbn").to_html()
+    svg = page[page.index("<svg xmlns") :].partition("</svg>")[0] + "</svg>"
+    assert "new heating" in words(drawn(svg, "node")["Heat@t"])
+
+
+def test_arcs_from_other_steps_do_not_rank_the_nodes_in_dot():
+    arcs = [x for x in gbndsl.draw(gbndsl.load(SPECS / "plant.gbn")).dot.splitlines() if "->" in x]
+    assert [x for x in arcs if "constraint" in x] == [x for x in arcs if "dotted" in x] != []

@@ -255,7 +255,7 @@ def _removal(parent: str, child: str, program: Program) -> list[str]:
     costs = model.derived(_removal, lambda: analysis_for(model).arc_costs(None, NO_EVIDENCE))
     plain, refitted = (show_value(float(each[arc])) for each in costs)
     if not plain:
-        return [f"without {spell(parent)}, the table of {spell(child)} would be too large to hold"]
+        return [f"without {spell(parent)}, a refit of {spell(child)} would take too large a table"]
     return [
         f"cost of removing {spell(parent)} -> {spell(child)}",
         f"KL             {plain} nats",

@@ -569,6 +569,8 @@ def _dot_arc(arc: ArcMark) -> Attributes:
         attributes["arrowhead"] = "empty"
     if arc.edit == "removed" or arc.lag:
         attributes["style"] = "dashed" if arc.edit == "removed" else "dotted"
+    if arc.lag:  # it may close a cycle, which would turn an arc within the step upside down
+        attributes["constraint"] = "false"
     return attributes
 
 

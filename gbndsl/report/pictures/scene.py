@@ -153,10 +153,12 @@ def _remarks(
         kinds = dict.fromkeys(each.kind for each in own if not each.kind.startswith("arc "))
         if "coefficient" in kinds and not len(after.discrete_parents(node)):
             del kinds["coefficient"]
-        words = [kind.removeprefix("node ").removesuffix(" row") for kind in kinds]
+        words = [each.subject for each in own if each.kind == "let"]
+        words += [k.removeprefix("node ").removesuffix(" row") for k in kinds if k != "let"]
         words = words if node in earlier else ["added"]
         role = "added" if node not in earlier else "changed" if words else ""
-        detail = "new " * (role == "changed" and kinds.keys() <= _NUMBERS) + ", ".join(words)
+        is_number = kinds.keys() <= {"let", *_NUMBERS}
+        detail = "new " * (role == "changed" and is_number) + printable(", ".join(words))
         hint = "\n".join(map(describe, own[:_CHANGES_TOLD]))
         remarks[node] = Remark(role, detail, hint)
     return remarks | dict.fromkeys(range(len(after), len(index)), Remark("removed", "removed"))
