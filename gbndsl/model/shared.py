@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -17,8 +17,12 @@ from gbndsl.model.discrete import rounding, sums_to_one
 from gbndsl.model.draft import Fitting, SharedNumber
 from gbndsl.model.entries import EntryColumns, EntryNumbering, Kind
 from gbndsl.model.formulas import (
+    Chain,
+    Constant,
     Formula,
+    Operation,
     Shared,
+    Value,
     differentiate,
     evaluate,
     first_fault,
@@ -313,6 +317,47 @@ class SharedNumbers:
     def _shares(rest: Floats) -> Floats:
         total = rest.sum()
         return rest / total if total > 0 else np.ones(len(rest)) / max(len(rest), 1)
+
+
+def merged(uses: Iterable[Use]) -> list[Use]:
+    """One use for all whose formulas differ only in their constants, to be evaluated at once.
+
+    A loop with a wildcard has a use for each iteration, as a file with no loops has for each line.
+    """
+    groups: dict[Hashable, list[Use]] = {}
+    for use in uses:
+        groups.setdefault(_form(use.formula), []).append(use)
+    found = []
+    for group in groups.values():
+        targets = np.concatenate([use.targets for use in group])
+        signs = np.concatenate([use.signs for use in group])
+        formula = _stacked([use.formula for use in group], group)
+        found.append(Use(formula, np.arange(len(targets)), targets, signs))
+    return found
+
+
+def _form(formula: Formula) -> Hashable:
+    """All of it but its constants, its columns and its places in the text."""
+    if isinstance(formula, Operation | Chain):
+        operators = formula.operators if isinstance(formula, Chain) else formula.operator
+        return operators, *map(_form, formula.operands)
+    if isinstance(formula, Shared):
+        return -1 if np.ndim(formula.position) else int(formula.position)
+    return None
+
+
+def _stacked(parts: Sequence[Formula], uses: Sequence[Use]) -> Formula:
+    """Parts of one form, one from each use, as a formula with an item for each of their targets."""
+    first = parts[0]
+    if isinstance(first, Operation | Chain):
+        operands = [each.operands for each in parts if isinstance(each, Operation | Chain)]
+        stacked = tuple(_stacked(each, uses) for each in zip(*operands, strict=True))
+        return first._replace(operands=stacked)
+    items: list[Value] = [each[0] for each in parts]  # a constant's value, or a number's position
+    if all(np.isscalar(each) and each == items[0] for each in items):
+        return first
+    column = np.concatenate([_picked(*each) for each in zip(items, uses, strict=True)])
+    return Shared(column) if isinstance(first, Shared) else Constant(column)
 
 
 def _picked(column: Floats | Ints | Bools | float, use: Use) -> AnyArray:

@@ -11,7 +11,7 @@ from scipy import sparse
 from gbndsl.core import limits
 from gbndsl.core.arrays import Bools, Floats, Ints
 from gbndsl.model.entries import Entry, EntryNumbering, Kind
-from gbndsl.model.shared import SharedNumbers
+from gbndsl.model.shared import SharedNumbers, merged
 
 if TYPE_CHECKING:
     from gbndsl.model import Model
@@ -54,7 +54,7 @@ class Unknowns:
     ) -> None:
         self.numbering, self._base, self.chosen, self.plain = numbering, base, list(chosen), plain
         # With no `rows`, a probability of a loop moves alone.
-        own = shared.numbers, shared.model, shared.entries, shared.written, shared.uses
+        own = shared.numbers, shared.model, shared.entries, shared.written, merged(shared.uses)
         self.shared = SharedNumbers(*own)
         self._firsts = plain.positions[np.unique(plain.owners, return_index=True)[1]]
         self.count = len(chosen) + len(self._firsts)
