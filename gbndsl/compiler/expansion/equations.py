@@ -134,6 +134,12 @@ def _stand_in(statement: Equational, runs: Iterations, names: Sequence[str]) -> 
     return Equations(statement, runs, nodes, ())
 
 
+def _repeats(names: Sequence[str]) -> tuple[int, ...]:
+    """Where each name first stands."""
+    firsts: dict[str, int] = {}
+    return tuple(firsts.setdefault(name, at) for at, name in enumerate(names))
+
+
 class _EquationReader:
     def __init__(
         self, scope: Scope, statement: Equational, runs: Iterations, names: Sequence[str]
@@ -250,9 +256,10 @@ class _EquationReader:
         if len(parents) > 1 and self._runs.count > 1:
             # Two terms that name one node in some runs only are one arc there.
             distinct = {tuple(parent.names) for parent in parents}
-            sizes = np.array([len(set(run)) for run in zip(*distinct, strict=True)])
-            if (sizes < len(distinct)).any():
-                raise Uneven(np.where(sizes < len(distinct), np.arange(len(sizes)), -1))
+            runs = list(zip(*distinct, strict=True))
+            if any(len(set(run)) < len(distinct) for run in runs):
+                seen: dict[tuple[int, ...], int] = {}
+                raise Uneven(np.array([seen.setdefault(_repeats(run), len(seen)) for run in runs]))
 
     def _require_room(self, span: Span, width: int) -> None:
         if self._given:

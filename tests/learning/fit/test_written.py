@@ -11,6 +11,7 @@ from scipy import optimize, stats
 import gbndsl
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.model.entries import EntryNumbering
+from gbndsl.model.shared import merged
 from tests.support import CORPUS, needs_corpus
 
 
@@ -506,3 +507,40 @@ def test_a_negative_number_turns_the_sign_before_it(fit, sign, turned, frame):
     line = frame % f"node {name} ~ normal(? {sign} ? * X, sd = ?)"
     fitted = fit(f"node X ~ normal(0, sd = 1)\n{line}", {"X": x, "Y": y, "Y@a": y, "Y@b": y})
     assert re.search(rf"\d \{turned} 1\.[45]\d* \* X", fitted.text)
+
+
+def test_a_term_that_names_another_in_some_runs_costs_no_formula_for_each_run(tmp_path):
+    def shared_numbers(steps):
+        path = tmp_path / "rooms.gbn"
+        path.write_text(f"""
+            let own = 0.5
+            let mix = 0.125
+            for r in [a, b] {{ node T@0@r ~ normal(0, sd = 1) }}
+            for t from 1 to {steps} {{ for r in [a, b] {{
+              node T@t@r ~ normal(own * T@(t - 1)@r + mix * sum(T@(t - 1)@*), sd = 1)
+            }} }}
+        """)
+        return gbndsl.load(path).program.shared
+
+    short, long = shared_numbers(3), shared_numbers(30)
+    assert len(long.uses) == len(short.uses)
+    block = long.model.gaussian
+    for node, name in enumerate(block.names):
+        slopes = block.coefficients[block.dag.arcs_into(node)]
+        for parent, slope in zip(block.dag.parents_of(node), slopes, strict=True):
+            assert slope == (0.625 if block.names[parent][-1] == name[-1] else 0.125)
+
+
+def test_lines_of_one_form_are_evaluated_together_each_with_its_own_constants(fit, tmp_path):
+    times = np.arange(1.0, 13.0)
+    seen = 3 * np.exp(-0.2 * times) + np.random.default_rng(0).normal(0, 0.1, len(times))
+    text = "let size = 2\nlet rate = 0.1\n" + "".join(
+        f"node Y{t:.0f} ~ normal(size * exp(-rate * {t}), sd = 0.1 fixed)\n" for t in times
+    )
+    fitted = fit(text, {f"Y{t:.0f}": [y] for t, y in zip(times, seen, strict=True)})
+    assert len(merged(gbndsl.load(tmp_path / "model.gbn").program.shared.uses)) == 1
+
+    def log_likelihood(size, rate):
+        return stats.norm.logpdf(seen, size * np.exp(-rate * times), 0.1).sum()
+
+    assert_maximum(fitted, ["size", "rate"], log_likelihood, [3, 0.2])
