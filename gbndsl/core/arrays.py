@@ -57,6 +57,11 @@ def equal_within_rounding(first: ArrayLike, second: ArrayLike, terms: ArrayLike 
         return np.asarray((gap <= np.maximum(own, np.multiply(ROUNDING, terms))) & (gap < np.inf))
 
 
+def snapped(values: ArrayLike, limit: ArrayLike) -> AnyArray:
+    """The values, but the limit itself wherever they equal it within rounding."""
+    return np.where(equal_within_rounding(values, limit), limit, values)
+
+
 def frozen(values: ArrayLike, dtype: type) -> AnyArray:
     """A contiguous, read-only view; it copies only to convert."""
     view: AnyArray = np.asarray(values, dtype=dtype, order="C").view()

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from gbndsl.core.arrays import Floats, Ints
+from gbndsl.core.arrays import Floats, Ints, snapped
 from gbndsl.core.diagnostics import Span
 
 Value: TypeAlias = Any
@@ -80,6 +80,11 @@ def _test(holds: Callable[..., Value]) -> Operator:
     )
 
 
+def _comparison(holds: Callable[..., Value]) -> Operator:
+    """Numbers that are equal within rounding compare as equal: 3 * 0.1 is not above 0.3."""
+    return _test(lambda a, b: holds(snapped(a, b), b))
+
+
 def _power_partials(y: Value, a: Value, b: Value) -> tuple[Value, Value]:
     """b a^(b - 1) and a^b ln a, each 0 where its first factor is."""
     return np.where(b == 0, 0.0, b * np.power(a, b - 1)), np.where(y == 0, 0.0, y * np.log(a))
@@ -102,12 +107,12 @@ OPERATORS: dict[str, Operator] = {
         lambda event, a, b: np.where(np.isnan(event), np.nan, np.where(event, a, b)),
         lambda y, event, a, b: (0.0, event, 1.0 - event),
     ),
-    "<": _test(np.less),
-    "<=": _test(np.less_equal),
-    ">": _test(np.greater),
-    ">=": _test(np.greater_equal),
-    "==": _test(np.equal),
-    "!=": _test(np.not_equal),
+    "<": _comparison(np.less),
+    "<=": _comparison(np.less_equal),
+    ">": _comparison(np.greater),
+    ">=": _comparison(np.greater_equal),
+    "==": _comparison(np.equal),
+    "!=": _comparison(np.not_equal),
     "and": _test(np.logical_and),
     "or": _test(np.logical_or),
     "not": _test(np.logical_not),
@@ -129,7 +134,10 @@ def _trace(formula: Formula, shared: Floats, read: NodeReader | None) -> list[_S
     steps: list[_Step] = []
 
     def apply(whole: Formula, operator: str, *operands: int) -> int:
-        value = OPERATORS[operator].value(*[steps[at].value for at in operands])
+        values = [steps[at].value for at in operands]
+        if read and operator == "-":  # so that a difference has the sign of the comparison
+            values[0] = snapped(*values)
+        value = OPERATORS[operator].value(*values)
         steps.append(_Step(value, whole, operator, operands))
         return len(steps) - 1
 

@@ -15,14 +15,16 @@ from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.effort import current_effort
 from gbndsl.core.names import spell
 from gbndsl.inference.protocol import SampledJoint
+from gbndsl.inference.sampling.conditions import holds
 from gbndsl.inference.sampling.engine import Averages, Sampler, are_enough
 from gbndsl.inference.sampling.forward import Draws
 from gbndsl.inference.sampling.moments import no_moment, require_moments
 from gbndsl.model import Evidence, Marginals, Model
 from gbndsl.model.estimates import UNSEEN, Estimate, combined
-from gbndsl.model.evidence import Compound, Event, holds, nodes_in, nodes_of
+from gbndsl.model.evidence import Compound, Event, nodes_in, nodes_of
 
 _RARE = 0.05
+_ROUNDING = 1e-12  # of a mean, as a share of its draws' spread
 _MOST_CELLS = 4096
 
 
@@ -42,6 +44,7 @@ class Centred:
     def __init__(self, sampler: Sampler, nodes: Sequence[int], order: int) -> None:
         self.sampler, self.nodes = sampler, nodes
         self.centres, self.units = np.zeros(len(nodes)), np.ones(len(nodes))
+        self._varies = np.zeros(len(nodes))
         if not nodes:
             return
         pilot = sampler.pilot()
@@ -50,7 +53,8 @@ class Centred:
             values = np.where(weights > 0, pilot.column(node), 0.0)
             first = values[weights.argmax()]
             self.centres[at] = first + weights @ (values - first)
-            self.units[at] = weights @ np.abs(values - self.centres[at]) or 1.0
+            spread = weights @ np.abs(values - self.centres[at])
+            self.units[at], self._varies[at] = spread or 1.0, spread > 0
         require_moments(sampler, nodes, order)
         sampler.emphasise(
             lambda draws: np.log(0.1 + sum(np.abs(x) ** order for x in self(draws)) / len(nodes))
@@ -62,7 +66,7 @@ class Centred:
 
     def means(self, found: Estimate) -> Estimate:
         means: Estimate = combined(lambda x: self.centres + self.units * x, found)
-        return means
+        return means.at_least(_ROUNDING * self.units * self._varies)
 
 
 def _covariances(products: Estimate, first: Estimate, second: Estimate, units: Floats) -> Estimate:

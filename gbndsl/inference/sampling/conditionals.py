@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from gbndsl.core.arrays import Bools, Floats, Ints
+from gbndsl.core.arrays import Bools, Floats, Ints, equal_within_rounding
 from gbndsl.core.kernels import kernel
 from gbndsl.inference.sampling.normal import normal_scores
 from gbndsl.model import Model, Reading, laws
@@ -23,6 +23,7 @@ Values: TypeAlias = Mapping[int, Any]
 
 _REACH, _STEPS = 8, 48  # a table of quantiles spans these normal scores, with these steps to each
 _TABLE_ERROR = 1e-8
+_SUSPECT = 1e-9  # a sum this far below the largest may be only rounding
 _SLOW = laws.Beta, laws.Gamma, laws.StudentT
 
 
@@ -48,6 +49,12 @@ class Conditionals:
         self._linear: dict[int, Linear] = {}
         self._fixed: dict[int, Law] = {}
         self._cutoffs: dict[int, Floats] = {}
+
+    def copy(self) -> Conditionals:
+        """One to which nodes can be added without changing this."""
+        other = Conditionals(self.model)
+        vars(other).update({key: x.copy() for key, x in vars(self).items() if key != "model"})
+        return other
 
     def parents(self, node: int) -> list[int]:
         if node not in self._parents:
@@ -131,6 +138,8 @@ class Conditionals:
             mean = linear.intercepts[row]
             for at, parent in enumerate(linear.parents):
                 mean = mean + linear.coefficients[row, at] * values[parent]
+            if np.ndim(mean) and len(linear.parents) and not linear.sds.any():
+                _clear_rounding(mean, linear, row, values)
             return laws.Normal(mean, linear.sds[row]), None
         if node not in self.general:
             return laws.Categorical(self._probabilities(node, values)), None
@@ -171,12 +180,23 @@ class Conditionals:
     def table_states(self, node: int, values: Values, scores: Floats) -> Ints:
         """As `states_at` for a plain table, whose cutoffs are found once."""
         if node not in self._cutoffs:
-            self._cutoffs[node] = _cutoffs(self.table(node).reshape(-1, self.sizes[node]))
+            self._cutoffs[node] = cutoffs_of(self.table(node).reshape(-1, self.sizes[node]))
         row = self._row(self.parents(node), values)
         return _count_below((each[row] for each in self._cutoffs[node]), scores)
 
 
-def _cutoffs(weights: Floats) -> Floats:
+def _clear_rounding(sums: Floats, linear: Linear, row: Any, values: Values) -> None:
+    """Where the terms cancel but for their rounding, the sum becomes 0."""
+    sizes = np.abs(sums)
+    if not ((sizes > 0) & (sizes < _SUSPECT * sizes.max(initial=0.0))).any():
+        return
+    terms = np.abs(linear.intercepts[row])
+    for at, parent in enumerate(linear.parents):
+        terms = terms + np.abs(linear.coefficients[row, at] * values[parent])
+    sums[equal_within_rounding(sums, 0.0, terms)] = 0.0
+
+
+def cutoffs_of(weights: Floats) -> Floats:
     """For each state but the last, the normal score at which it ends."""
     totals = np.moveaxis(weights.cumsum(axis=-1), -1, 0)
     return normal_scores(totals[:-1] / np.where(totals[-1] > 0, totals[-1], 1.0))
@@ -191,7 +211,7 @@ def _count_below(cutoffs: Iterable[Value], scores: Floats) -> Ints:
 
 def states_at(weights: Floats, scores: Floats) -> Ints:
     """The states at these normal scores, in proportion to the weights on the last axis."""
-    return _count_below(_cutoffs(weights), scores)
+    return _count_below(cutoffs_of(weights), scores)
 
 
 def quantiles(law: Law, scores: Floats) -> Value:

@@ -7,9 +7,9 @@ from typing import Any, cast
 
 import numpy as np
 
-from gbndsl.core.arrays import Floats
+from gbndsl.core.arrays import Bools, Floats, snapped
 from gbndsl.inference.sampling.conditionals import Conditionals, Values
-from gbndsl.model import Evidence, formulas
+from gbndsl.model import Evidence, evidence, formulas
 from gbndsl.model.discrete import When
 from gbndsl.model.distributions import DEFINITION, THRESHOLD
 from gbndsl.model.evidence import (
@@ -20,7 +20,6 @@ from gbndsl.model.evidence import (
     InState,
     Threshold,
     conjuncts,
-    holds,
     nodes_of,
 )
 from gbndsl.model.formulas import Chain, Formula, NodeValue, Operation
@@ -35,21 +34,21 @@ class Conditions:
     A finding on a `when` node becomes an event on what defines it, which draws can be steered to.
     """
 
-    def __init__(self, nodes: Conditionals, evidence: Evidence) -> None:
+    def __init__(self, nodes: Conditionals, given: Evidence) -> None:
         self._nodes, self._opened = nodes, 0
         self.known: dict[int, Any] = {}
-        self.weights: dict[int, Floats] = dict(evidence.likelihoods)
+        self.weights: dict[int, Floats] = dict(given.likelihoods)
         self.events: list[Event] = []
-        stated = list(evidence.events)
-        for node, value in evidence.observed.items():
+        stated = list(given.events)
+        for node, value in given.observed.items():
             if nodes.sizes[node] and not nodes.has_noise(node):
                 stated.append(InState(node, int(value)))
             else:
                 self.known[node] = int(value) if nodes.sizes[node] else float(value)
-        for reading in sorted(evidence.readings):
+        for reading in sorted(given.readings):
             self.known[nodes.add_reading(reading)] = reading.value
         groups: dict[tuple[int, ...], list[Event]] = {}
-        for event in (part for each in stated for part in conjuncts(self._expanded(each, 0))):
+        for event in (part for each in stated for part in conjuncts(self.expanded(each))):
             groups.setdefault(tuple(nodes.by_name(nodes_of(event))), []).append(event)
         for (node, *others), parts in groups.items():
             event = Compound("and", tuple(parts))
@@ -59,9 +58,10 @@ class Conditions:
             else:
                 self.events.append(event)
 
-    def _expanded(self, event: Event, depth: int) -> Event:
+    def expanded(self, event: Event, depth: int = 0) -> Event:
+        """With each `when` node replaced by its own event."""
         if isinstance(event, Compound):
-            return event._replace(parts=tuple(self._expanded(x, depth) for x in event.parts))
+            return event._replace(parts=tuple(self.expanded(x, depth) for x in event.parts))
         nodes, node = self._nodes, event.node
         if isinstance(event, Threshold) or depth > _DEEPEST or self._opened > _MOST_OPENED:
             return event
@@ -70,22 +70,22 @@ class Conditions:
                 return event
             inner, true = _on_parents(table.event, nodes.parents(node)), table.true
         elif node in nodes.general and nodes.general[node].distribution.family == THRESHOLD:
-            inner, true = self._event_of(node, nodes.general[node].arguments[0]), 0
+            inner, true = self.event_of(node, nodes.general[node].arguments[0]), 0
         else:
             return event
         self._opened += 1
-        inner = self._expanded(inner, depth + 1)
+        inner = self.expanded(inner, depth + 1)
         return inner if event.state == true else Compound("not", (inner,))
 
-    def _event_of(self, owner: int, formula: Formula) -> Event:
+    def event_of(self, owner: int, formula: Formula) -> Event:
         nodes = self._nodes
         if isinstance(formula, formulas.Indicator):
             return InState(nodes.model.index[formula.node], formula.state)
-        operators = set(_operators(formula))
+        operators = set(operators_of(formula))
         if isinstance(formula, Operation | Chain) and len(operators) == 1:
             (operator,) = operators
             if operator in ("and", "or", "not"):
-                parts = tuple(self._event_of(owner, each) for each in formula.operands)
+                parts = tuple(self.event_of(owner, each) for each in formula.operands)
                 return Compound(cast(Any, operator), parts)
             if operator in INEQUALITIES and len(formula.operands) == 2:
                 gap = nodes.add_formula(owner, Operation("-", formula.operands, formula.span))
@@ -99,7 +99,7 @@ def _on_parents(event: Event, parents: list[int]) -> Event:
     return event._replace(node=parents[event.node])
 
 
-def _operators(formula: Formula) -> tuple[str, ...]:
+def operators_of(formula: Formula) -> tuple[str, ...]:
     if isinstance(formula, Chain):
         return formula.operators
     return (formula.operator,) if isinstance(formula, Operation) else ()
@@ -111,6 +111,23 @@ def thresholds_in(event: Event) -> Iterator[Threshold]:
             yield from thresholds_in(part)
     elif isinstance(event, Threshold):
         yield event
+
+
+def holds(event: Event, values: Values) -> Bools:
+    """Where it does. A value within rounding of a threshold is on it, as 3 * 0.1 is on 0.3."""
+    if isinstance(event, Compound):
+        reached = sum(holds(part, values) for part in event.parts) >= event.bar
+        return np.asarray(reached != (event.connective == "not"))
+    if isinstance(event, Threshold):
+        values = {event.node: snapped(values[event.node], event.value)}
+    return evidence.holds(event, values)
+
+
+def typical_spread(values: Floats) -> float:
+    """The mean distance from their median; 1 if they have none."""
+    sizes = np.abs(values - np.median(values))
+    scale = float(sizes[np.isfinite(sizes)].sum()) / len(values)
+    return scale if 0 < scale < np.inf else 1.0
 
 
 def margin(event: Event, values: Values, scales: Mapping[int, float]) -> Any:
@@ -146,7 +163,7 @@ def _degree(formula: Formula, moving: Collection[str]) -> int:
     if not isinstance(formula, Operation | Chain):
         return int(isinstance(formula, NodeValue) and formula.names[0] in moving)
     degree, *others = (_degree(each, moving) for each in formula.operands)
-    operators = _operators(formula)
+    operators = operators_of(formula)
     if operators == ("if",):
         return 2 if degree else max(others)
     if not others:

@@ -24,6 +24,7 @@ from gbndsl.inference import Inference, inference_for
 from gbndsl.inference.protocol import Divergence
 from gbndsl.inference.relevance import below_general
 from gbndsl.inference.sampling import quadrature
+from gbndsl.inference.sampling.branches import Branches
 from gbndsl.inference.sampling.conditionals import Conditionals
 from gbndsl.inference.sampling.edits import Edits, Group
 from gbndsl.inference.sampling.engine import Sampler
@@ -284,7 +285,8 @@ class NodeSum:
         except _Infinite as found:
             self._add(found.args[0], math.inf)
             return
-        self._require_mean(sampler, owners[0])
+        edited = self.edits.changed | self.edits.redefined
+        self._require_mean(sampler, owners[0], [x for x in wanted if edited[x]])
         means = sampler.expect(self._terms).means
         if not np.isfinite(means.value).all():
             raise self.edits.refusal(
@@ -299,7 +301,7 @@ class NodeSum:
                 ]
             self.shares.append((informed[0], combined(operator.sub, *logs)))
 
-    def _require_mean(self, sampler: Sampler, node: int) -> None:
+    def _require_mean(self, sampler: Sampler, node: int, edited: list[int]) -> None:
         """For the search for poles and heavy tails, the sum of the terms takes a node's place."""
 
         def size(draws: Draws) -> Any:
@@ -322,7 +324,9 @@ class NodeSum:
             sampler.forward.steps.pop()
         with np.errstate(all="ignore"):
             floor = 0.1 * np.mean(size(sampler.pilot())) or 1.0
-        sampler.emphasise(lambda draws: np.log(size(draws) + floor))
+        sampler.emphasise(
+            lambda draws: np.log(size(draws) + floor), Branches(self.edits.new, edited)
+        )
 
 
 def _law(nodes: Conditionals, node: int, values: dict[int, Any], matter: Any = True) -> laws.Law:

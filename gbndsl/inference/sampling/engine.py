@@ -6,7 +6,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from contextvars import copy_context
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -17,9 +17,10 @@ from gbndsl.core import limits
 from gbndsl.core.arrays import Floats, Floats2D, indices
 from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.core.effort import GROWTH, current_effort
-from gbndsl.core.names import spell_list
+from gbndsl.core.names import spell, spell_list
+from gbndsl.inference.sampling.branches import Branch, Branches
 from gbndsl.inference.sampling.forward import Draws
-from gbndsl.inference.sampling.proposal import Pilot, Proposal, adapted
+from gbndsl.inference.sampling.proposal import Pilot, Proposal, adapted, endless_axis
 from gbndsl.inference.sampling.schedule import scheduled
 from gbndsl.inference.sampling.sobol import sobol_scores
 from gbndsl.model import NO_EVIDENCE, Evidence, Model
@@ -34,11 +35,16 @@ _SMALLEST_BLOCK, _LARGEST_BLOCK = 2**8, 2**13
 _PILOT_DRAWS = 2**12
 _BYTES_PER_CELL = 32
 _NEGLIGIBLE = 12.0  # a draw with e^-12 of the usual weight may be undefined
+_REMOTE = 60.0  # the search for a branch ends at draws with e^-60 of the usual weight
 _QUIET_SECONDS = 0.5
 
 Features: TypeAlias = Callable[[Draws], Iterable[Any]]
 """The quantities to average: for each, a number for every draw."""
 Found = TypeVar("Found")
+
+
+class _OutOfReach(Exception):
+    """The pilots come no nearer to a branch."""
 
 
 class WeightedSums(NamedTuple):
@@ -143,28 +149,76 @@ class Sampler:
     def adapt(self) -> Sampler:
         """Aims the draws at the evidence."""
         if not self.evidence.is_empty:
-            self.proposal, mass = self._adapted(lambda draws: 0.0)
+            self.proposal, mass = self._aimed(lambda draws: 0.0)
+            self._require_finite_mass()
             self._posterior, self._floor = self.proposal, min(mass, 0.0) - _NEGLIGIBLE
         return self
 
-    def emphasise(self, log_size: Callable[[Draws], Any]) -> None:
-        """Aims half of the draws at where a quantity is large, if too few of them reach there."""
-        found, _ = self._adapted(log_size)
+    def _require_finite_mass(self) -> None:
+        def target(scores: Floats2D) -> Floats:
+            return self.at(scores, strict=False).log_likelihoods
+
+        centre = self.proposal.centre(len(self.sources))
+        if self.forward.findings.known and (axis := endless_axis(target, centre)) is not None:
+            source = spell(self.sources[axis].partition("\n")[0])
+            raise GbnError(
+                f"the evidence on {self._named} cannot be weighed: its density grows without "
+                f"limit at an end of the range of {source}",
+                hint="give a range, or a noisy reading",
+            )
+
+    def emphasise(self, log_size: Callable[[Draws], Any], *also: Branches) -> None:
+        """Aims half of the draws at where a quantity is large, if too few of them reach there.
+
+        `also` has the branches of any other formulas that the quantity depends on.
+        """
+        found, _ = self._aimed(log_size, *also)
         if found is not self.proposal:
-            self.proposal = self._posterior.blended(found, len(self.sources))
+            self.proposal = self._posterior.blended([found], len(self.sources))
             self._floor = self._floor if self._floor > -math.inf else -_NEGLIGIBLE
 
-    def _adapted(self, log_size: Callable[[Draws], Any]) -> tuple[Proposal, float]:
+    @cached_property
+    def _branches(self) -> Branches:
+        return Branches(self.forward.nodes, self.forward.order)
+
+    def _aimed(self, log_size: Callable[[Draws], Any], *also: Branches) -> tuple[Proposal, float]:
+        """As `_adapted`, with draws for each rare branch that has more of the mass than one has."""
+        proposal, mass = self._adapted(log_size)
+        if not (self.sources and (everywhere := list(filter(None, (self._branches, *also))))):
+            return proposal, mass
+        scores = self.scores("branches", 0, min(_PILOT_DRAWS, 4 * self._block))
+        pilot = self.at(scores[1:], proposal.move(scores[0], scores[1:]), strict=False)
+        found = []
+        for branch in (branch for each in everywhere for branch in each.rare(pilot)):
+            with suppress(_OutOfReach):
+                own, part = self._adapted(log_size, branch)
+                if part > mass - math.log(self._effort.draws):
+                    found.append(own)
+                    mass = float(np.logaddexp(mass, part))
+        return proposal.blended(found, len(self.sources)) if found else proposal, mass
+
+    def _adapted(
+        self, log_size: Callable[[Draws], Any], branch: Branch | None = None
+    ) -> tuple[Proposal, float]:
+        nearest: list[float] = []
+
         def logs(draws: Draws) -> Floats:
             with np.errstate(all="ignore"):
                 found = draws.log_likelihoods + log_size(draws)
-            return np.where(found < np.inf, found, -np.inf)
+            return np.where((found < np.inf) & (not branch or branch.at(draws)[0]), found, -np.inf)
 
         def pilot(proposal: Proposal, number: int) -> Pilot:
             scores = self.scores(f"round {number}", 0, min(_PILOT_DRAWS, 4 * self._block))
             log_ratios = proposal.move(scores[0], scores[1:]) + np.zeros(scores.shape[1])
-            draws = self.at(scores[1:], log_ratios, strict=not number)
-            return Pilot(scores[1:], log_ratios, logs(draws), draws.shortfalls)
+            draws = self.at(scores[1:], log_ratios, strict=not (number or branch))
+            shortfalls = draws.shortfalls + (branch.at(draws)[1] if branch else 0.0)
+            found = Pilot(scores[1:], log_ratios, logs(draws), shortfalls)
+            if branch and found.logs.max() == -np.inf:
+                nearest.append(np.sort(shortfalls)[len(shortfalls) // 10])
+                is_stuck = len(nearest) > 2 and not nearest[-1] < nearest[-3]
+                if is_stuck or np.median(log_ratios) < -_REMOTE:
+                    raise _OutOfReach
+            return found
 
         def target(scores: Floats2D) -> Floats:
             return logs(self.at(scores, strict=False))

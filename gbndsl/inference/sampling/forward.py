@@ -19,10 +19,10 @@ from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.limits import overflow
 from gbndsl.core.names import spell
 from gbndsl.inference.sampling.conditionals import Conditionals, quantiles, states_at
-from gbndsl.inference.sampling.conditions import Conditions, margin, thresholds_in
+from gbndsl.inference.sampling.conditions import Conditions, holds, margin, thresholds_in
 from gbndsl.inference.sampling.normal import truncate
 from gbndsl.model import laws
-from gbndsl.model.evidence import Event, holds, nodes_of
+from gbndsl.model.evidence import Event, nodes_of
 from gbndsl.model.laws import Law
 
 _SINGULAR = 1e-12  # a share of a variance that is only rounding

@@ -28,6 +28,7 @@ _MINOR = 11.0  # a peak this many nats below the whole mass is left out
 _SWITCHED = np.array([0.0, 1.0, 1.5, 2.0, 2.5, 3.0, 3.5, 4.5])
 _MOST_AXES = 1500
 _AXIS = np.arange(1.5, 9.1, 0.5)
+_FAR = np.array([9.0, 13.0, 19.0])
 _PARTS = 128  # shares are whole numbers of parts, so that each component gets a balanced set
 
 
@@ -65,10 +66,11 @@ class Proposal:
         logs = (self._means * precisions) @ z + ((1 - precisions) / 2) @ (z * z)
         return -log_sum(logs + self._constants[:, None])
 
-    def blended(self, other: Proposal, width: int) -> Proposal:
-        """Half of each."""
-        halves = [each.components or [_standard(1.0, width)] for each in (self, other)]
+    def blended(self, others: Sequence[Proposal], width: int) -> Proposal:
+        """Half of this one. The others share the rest equally."""
+        halves = [each.components or [_standard(1.0, width)] for each in (self, *others)]
         totals = [sum(each.share for each in half) for half in halves]
+        totals[0] /= len(others)
         pairs = zip(halves, totals, strict=True)
         return Proposal([x._replace(share=x.share / total) for half, total in pairs for x in half])
 
@@ -151,6 +153,18 @@ def adapted(
         found = pilot(proposal, number)
         pool = [*pool[1 - _POOLED :], found] if is_final else [found]
     return (proposal, mass) if mass > -math.inf else (start, mass)
+
+
+def endless_axis(target: Callable[[Floats2D], Floats], centre: Floats) -> int | None:
+    """One along which the target's mass is infinite: its logs rise steadily, as fast as z^2 / 2."""
+    width, places = len(centre), np.concatenate([-_FAR, _FAR])
+    for axes in batches(width if width <= _MOST_AXES else 0, width * len(places), 2**21):
+        logs = target(on_axes(centre, places - centre[axes, None], axes))
+        with np.errstate(invalid="ignore"):
+            near, far = (np.diff(logs.reshape(-1, len(_FAR))) / np.diff(_FAR**2 / 2)).T
+        if (is_endless := np.isfinite(near) & (far >= np.maximum(0.999, 0.95 * near))).any():
+            return int(np.arange(width)[axes][is_endless.argmax() // 2])
+    return None
 
 
 def _switched_peaks(

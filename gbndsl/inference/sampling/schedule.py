@@ -11,7 +11,13 @@ from gbndsl.core.arrays import Floats, equal_within_rounding
 from gbndsl.core.diagnostics import GbnError
 from gbndsl.core.names import spell
 from gbndsl.inference.sampling.conditionals import Conditionals
-from gbndsl.inference.sampling.conditions import Conditions, is_affine, margin, thresholds_in
+from gbndsl.inference.sampling.conditions import (
+    Conditions,
+    is_affine,
+    margin,
+    thresholds_in,
+    typical_spread,
+)
 from gbndsl.inference.sampling.forward import Draws, Forward, LinearFindings
 from gbndsl.inference.sampling.sobol import sobol_scores
 from gbndsl.model import NO_EVIDENCE, Evidence, Model
@@ -107,9 +113,7 @@ class _Schedule:
 
     def _measure(self, nodes: Iterable[int]) -> None:
         for node in nodes:
-            sizes = np.abs(self._trial.column(node) - np.median(self._trial.column(node)))
-            scale = float(sizes[np.isfinite(sizes)].sum()) / _TRIAL_DRAWS
-            self.forward.scales[node] = scale if 0 < scale < np.inf else 1.0
+            self.forward.scales[node] = typical_spread(self._trial.column(node))
 
     def meet_findings(self) -> None:
         """Those with the fewest ancestors go first, which leaves each later one a noise."""
