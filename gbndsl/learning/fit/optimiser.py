@@ -23,6 +23,7 @@ _MOST_SHRINKAGE = 0.9
 _SCORING_STEPS = 8
 _SINGULAR = 1e-14
 _WEAK, _FLAT = 1e-3, 1e-7  # observed information, as a share of the metric
+_STEEP = 1e2  # the same
 _TIED, _FAR_BELOW = 1e-2, 3.0  # nats
 _VAGUE = 0.3  # a standard error, as a share of the value
 
@@ -148,6 +149,9 @@ class Ascent:
             measured, metric = self.point, self.point.metric()
             root, flat = _inverse_root(metric)
             values, axes = self._curvature(root)
+            if np.abs(values).max(initial=0) > _STEEP:
+                root, flat = _inverse_root(metric := self._steepened(metric))
+                values, axes = self._curvature(root)
             is_flat = np.array(list(map(self._is_flat, values, axes.T)), dtype=np.bool_)
             spread = axes / np.sqrt(np.maximum(np.abs(values), _FLAT * is_flat))
             self._inverse = spread @ spread.T
@@ -252,12 +256,34 @@ class Ascent:
                 return True
         return False
 
+    def _steepened(self, metric: Floats) -> Floats:
+        """The metric, plus `h h' / |u' h|` for each axis u with a far greater `h = -Hessian u`.
+
+        A metric `J' I J` vanishes where J is singular, as for `c * c` at 0, and the Hessian does
+        not. Differences in its units would reach far from the point, and spoil every curvature.
+        """
+        size = self._difference_size()
+        for _ in range(2 * len(metric)):
+            for axis in _inverse_root(metric)[0].T:
+                change = self._change(axis, step := size)
+                while abs(axis @ change) * step**2 > _STEEP * size**2:
+                    change = self._change(axis, step := step / 10)
+                if abs(axis @ change) > _STEEP:
+                    metric = metric + np.outer(change, change) / abs(axis @ change)
+                    break
+            else:
+                break
+        return metric
+
+    def _difference_size(self) -> float:
+        return max(1e-4, math.sqrt(self.point.noise))
+
     def _curvature(self, root: Floats) -> tuple[Floats, Floats]:
         """The eigenvalues and axes of -Hessian, where `root` makes the metric I.
 
         It comes from differences of the gradient: central ones where it is too weak for others.
         """
-        size = max(1e-4, math.sqrt(self.point.noise))
+        size = self._difference_size()
         changes = [self._change(axis, size) for axis in root.T]
         values, turn = _eigen(np.reshape(changes, root.T.shape) @ root)
         axes, weak = root @ turn, values < _WEAK

@@ -544,3 +544,16 @@ def test_lines_of_one_form_are_evaluated_together_each_with_its_own_constants(fi
         return stats.norm.logpdf(seen, size * np.exp(-rate * times), 0.1).sum()
 
     assert_maximum(fitted, ["size", "rate"], log_likelihood, [3, 0.2])
+
+
+@pytest.mark.parametrize("level", [-0.2, -1])
+@pytest.mark.parametrize("mean", ["c * c + k * X", "(c - 2) ^ 2 + k * X"])
+def test_a_square_that_is_best_at_zero_leaves_a_regression_through_the_origin(fit, mean, level):
+    x, noise = np.random.default_rng(0).normal(size=(2, 500))
+    y = level + 0.7 * x + noise
+    text = f"let k = ?\nlet c = ?\nnode X ~ normal(?, sd = ?)\nnode Y ~ normal({mean}, sd = ?)"
+    fitted, slope = fit(text, {"X": x, "Y": y}), x @ y / (x @ x)
+    sd = np.sqrt(np.mean((y - slope * x) ** 2))
+    assert fitted.found["k"] == pytest.approx(slope, rel=1e-5)
+    assert fitted.errors["k"] == pytest.approx(sd / np.sqrt(x @ x), rel=2e-3)
+    assert fitted.errors["sd Y"] == pytest.approx(sd / np.sqrt(1000), rel=2e-3)
