@@ -23,10 +23,11 @@ from gbndsl.model.general import reader
 
 _GUESSES = (0.0, 0.1, 1.0, 0.01, -0.1, 1e-4, 10.0, -1.0, 1e3)
 _STARTS, _MOST_TRIES = 2, 1000
-_STRIDE = 0.05  # of a standard error
+_STRIDE, _SETTLED = 0.05, 1e-4  # of a standard error
 _LEVEL = 1e-4  # nats: the least that two standard errors must cost
 _CERTAIN = -1e-6  # the log probability of a cell that a node all but decides
 _MOST_NAMED = 6
+_FAR = 1e4  # sds between a parent's mean and 0, from which a slope is lost in its intercept
 _NORMAL = DistributionForm("normal", ("mean", "sd"))
 
 
@@ -64,7 +65,7 @@ class JointLikelihood:
 
         try:
             maximum = maximise(objective, starts, on_step)
-            maximum = maximum._replace(spread=self._spread(maximum))
+            maximum = self._polished(maximum._replace(spread=self._spread(maximum)))
             self._require_peak(maximum)
         except NoMaximum as failure:
             raise self._explained(failure, best) from None
@@ -181,6 +182,27 @@ class JointLikelihood:
                 rough.narrow(arguments(found[0], node, parents[node]))
         return free
 
+    def _polished(self, maximum: Maximum) -> Maximum:
+        """Newton steps `S S' gradient`, with differences along the columns of the spread S.
+
+        Those along the numbers' own axes cancel in a ridge, as of a slope and its intercept.
+        """
+        for _ in range(6):
+            point, spread = maximum.point, maximum.spread
+            moves = _STRIDE / 10 * spread.T
+            ends = [[self._terms(point.at + side * move) for move in moves] for side in (1, -1)]
+            high, low = np.array([[np.nan if x is None else x.sum() for x in y] for y in ends])
+            slopes = (high - low) / (_STRIDE / 5)
+            if not np.linalg.norm(slopes) > _SETTLED:
+                break
+            found = self._point(point.at + spread @ slopes)
+            if found is None or found.value <= point.value:
+                break
+            maximum = maximum._replace(point=found)
+            if np.linalg.norm(slopes) > _STRIDE / 10:
+                maximum = maximum._replace(spread=self._spread(maximum))
+        return maximum
+
     def _spread(self, maximum: Maximum) -> Floats:
         """The curvature again, from values: differences of differences lose digits in a ridge.
 
@@ -239,6 +261,8 @@ class JointLikelihood:
                     hint,
                     named,
                 )
+        if far := self._far_parent(found[0]):
+            return self._error(*far, named)
         if failure.is_flat:
             problem = "in {nodes}, the data cannot determine {numbers}: other values fit as well"
             hint = "make one a `let` that is `fixed`, or add data that bears on it"
@@ -246,6 +270,21 @@ class JointLikelihood:
             problem = "the fit of {nodes} did not converge: there is no clear maximum in {numbers}"
             hint = "the best value may be infinite or at the edge of its range; mark it `fixed`"
         return self._error(problem, hint, named)
+
+    def _far_parent(self, network: Conditionals) -> tuple[str, str] | None:
+        """A problem and its hint, if a parent's origin may be what hides the maximum."""
+        for parents in self._densities.parents(network).values():
+            for parent, cells in parents.items():
+                if abs(mean := float(cells.mean())) > _FAR * (sd := float(cells.std())) > 0:
+                    name = spell(self._model.names[parent])
+                    origin = round(mean, -int(np.floor(np.log10(sd))))
+                    shifted = f"({name} {'-' if mean > 0 else '+'} {abs(origin):.15g})"
+                    problem = f"{name} lies {abs(mean) / sd:.2g} of its sds from 0, and the fit of "
+                    return (
+                        _literal(problem) + "{nodes} found no clear maximum in {numbers}",
+                        f"subtract an origin: write `? * {shifted}` for `? * {name}`",
+                    )
+        return None
 
     def _error(self, problem: str, hint: str, numbers: Bools) -> GbnError:
         unknowns, model, at = self._unknowns, self._model, np.flatnonzero(numbers).tolist()

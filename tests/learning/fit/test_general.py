@@ -149,3 +149,25 @@ def states(is_first):
 def test_what_has_no_estimate_is_an_error_that_names_the_node(fit, text, data, message):
     with pytest.raises(GbnError, match=message):
         fit(text, data)
+
+
+@pytest.mark.parametrize("shift", [3e5, 1e6, -1e9])
+@pytest.mark.parametrize(
+    "node",
+    [
+        "Y [yes, no] ~ logistic(? + k * X)",
+        "Y ~ poisson(exp(? + k * X))",
+        "Y ~ lognormal(mu = ? + k * X, sigma = ?)",
+    ],
+)
+def test_a_far_origin_keeps_the_slope_or_the_error_says_what_to_subtract(fit, node, shift):
+    text = f"let k = ?\nnode X ~ normal(0 fixed, sd = 1 fixed)\nnode {node}"
+    rows = gbndsl.sample(gbndsl.loads(text.replace("?", "0.5")), 500, seed=1)
+    near = estimates(fit(text, rows))["k"]
+    data = {"X": np.asarray(rows["X"]) + shift, "Y": rows["Y"]}
+    try:
+        fitted = fit(text, data)
+    except GbnError as error:
+        shifted = re.search(r"subtract an origin: write `\? \* (.+?)`", str(error))[1]
+        fitted = fit(text.replace("k * X", f"k * {shifted}"), data)
+    assert estimates(fitted)["k"] == pytest.approx(near, abs=1e-3 * near[1])
