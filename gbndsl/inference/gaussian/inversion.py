@@ -9,6 +9,7 @@ import numpy as np
 
 from gbndsl.core.arrays import CANCELLED, Bools, Floats, Ints
 from gbndsl.core.kernels import kernel, kernel_helper
+from gbndsl.inference.gaussian.equations import Forms
 from gbndsl.inference.gaussian.givens import Factor
 from gbndsl.inference.gaussian.minimum_degree import Pattern
 
@@ -55,16 +56,40 @@ def invert(factor: Factor) -> SelectedInverse:
     return SelectedInverse(pattern, *found, _errors(factor, found[0]))
 
 
-def _errors(factor: Factor, variances: Floats) -> Floats:
-    """Each variance's relative change, up to 1, when the last bits of U and d change.
+def may_magnify(factor: Factor, variances: Floats) -> bool:
+    """Rounding in U grows by at most the largest `S_kk / d_k`. Whether that is large."""
+    return bool((variances > TOLERATED_ERROR / _LAST_BIT * factor.noise).any())
 
-    Rounding grows by at most the largest `S_kk / d_k`, so it is measured only where that is large.
+
+def with_rotation_errors(inverse: SelectedInverse, rows: Forms, noise: Floats) -> SelectedInverse:
+    """The inverse of these equations' factor, with errors that also cover the factorisation.
+
+    An entry of U that came from a cancellation is wrong in far more than its last bits. Scaling
+    each equation leaves the distribution as it is, but makes every rotation round differently.
     """
-    if not (variances > TOLERATED_ERROR / _LAST_BIT * factor.noise).any():
+    scales = 1 + _jitter(len(rows)) / 4
+    scaled = Forms(rows.starts, rows.columns, rows.values * scales[rows.owners])
+    twin = Factor(scaled, noise * scales * scales, inverse.pattern)
+    changes = _changes(inverse.variances, inverse.pattern, twin.upper, twin.noise)
+    return inverse._replace(errors=np.maximum(inverse.errors, changes))
+
+
+def _jitter(count: int) -> Floats:
+    """Fixed numbers from -1 to 1, whose period is a prime, to fit no series."""
+    return np.resize(np.cos(np.arange(min(count, 1021)) ** 2.0), count)
+
+
+def _errors(factor: Factor, variances: Floats) -> Floats:
+    """Each variance's relative change, up to 1, when the last bits of U and d change."""
+    if not may_magnify(factor, variances):
         return np.zeros(len(variances))
-    nudges = 1 + 2 * _LAST_BIT * np.cos(np.arange(1021) ** 2.0)  # a prime, to fit no series
-    upper, noise = (each * np.resize(nudges, len(each)) for each in (factor.upper, factor.noise))
-    again = _invert(factor.pattern.starts, factor.pattern.columns, upper, noise)[0]
+    nudged = (x * (1 + 2 * _LAST_BIT * _jitter(len(x))) for x in (factor.upper, factor.noise))
+    return _changes(variances, factor.pattern, *nudged)
+
+
+def _changes(variances: Floats, pattern: Pattern, upper: Floats, noise: Floats) -> Floats:
+    """`|S' - S| / (S' + S)` for each variance S, where S' is what this other U and d give."""
+    again = _invert(pattern.starts, pattern.columns, upper, noise)[0]
     with np.errstate(all="ignore"):
         changes = np.abs(again - variances) / (np.abs(again) + np.abs(variances) + _DENORMAL)
     errors: Floats = np.nan_to_num(changes)

@@ -31,14 +31,21 @@ from gbndsl.inference.gaussian.equations import (
     shared_by_graph,
 )
 from gbndsl.inference.gaussian.givens import Factor
-from gbndsl.inference.gaussian.inversion import TOLERATED_ERROR, SelectedInverse, far_ends, invert
+from gbndsl.inference.gaussian.inversion import (
+    TOLERATED_ERROR,
+    SelectedInverse,
+    far_ends,
+    invert,
+    may_magnify,
+    with_rotation_errors,
+)
 from gbndsl.inference.gaussian.minimum_degree import Pattern, find_pattern
 from gbndsl.inference.gaussian.rounding import LAST_BITS, require_finite, unresolved
 from gbndsl.model import GaussianBlock
 
 _TOLERATED_GROWTH = 1e3
 _REORDERINGS = 12
-_REFUSED_ERROR = 1e-4
+_REFUSED_ERROR = 2e-7  # an estimate from two samples, so well below the 1e-6 that it guards
 _FADED = 1e-30  # of the largest variance
 _SMALL_WORK = 1e9
 _TERMS_PER_SUM = 4
@@ -117,6 +124,17 @@ class SparseEquations:
             rows, noise = rows.take(chosen), noise[chosen]
         factor = Factor(rows, noise, pattern)
         inverse = invert(factor)
+        is_suspect = inverse.errors.max(initial=0.0) > TOLERATED_ERROR or (
+            not self._model.variances.all() and may_magnify(factor, inverse.variances)
+        )
+
+        def checked(inverse: SelectedInverse) -> SelectedInverse:
+            is_refused = inverse.errors.max(initial=0.0) > _REFUSED_ERROR
+            if is_refused or not is_suspect:
+                return inverse
+            return with_rotation_errors(inverse, rows, noise)
+
+        inverse = checked(inverse)
         best, most_work = (factor, inverse), max(10 * pattern.work, _SMALL_WORK)
 
         def refactor(keys: Floats, old: Pattern) -> tuple[Factor, SelectedInverse] | None:
@@ -125,7 +143,7 @@ class SparseEquations:
             if found is None or np.array_equal(found.position, old.position):
                 return None
             factor = Factor(rows, noise, found)
-            return factor, invert(factor)
+            return factor, checked(invert(factor))
 
         has_faded = factor.has_underflowed or self._has_faded(inverse)
         for attempt in range(_REORDERINGS):

@@ -285,28 +285,29 @@ def test_large_values_cost_the_filter_no_digits(first, start, values):
         assert_moments(means[now], variances[now], model, up_to(step, evidence, steps), now)
 
 
-def exact_recursion(transition, steps, first_seen=0):
-    """Only the first step's states have noise. A sensor reads the first state."""
+def exact_recursion(transition, steps, first_seen=0, sensors=((1.0,),), prior=1.0):
+    """Only the first step's states have noise. By default one sensor reads the first state."""
     width, generator = len(transition), np.random.default_rng(0)
-    families, variances = [], []
+    families, variances, size = [], [], width + len(sensors)
     for step in range(steps):
         base = len(families)
         for row in transition:
-            earlier = {base - width - 1 + at: b for at, b in enumerate(row) if b}
+            earlier = {base - size + at: b for at, b in enumerate(row) if b}
             families.append(earlier if step else {})
-        families.append({base: 1.0})
-        variances += [0.0 if step else 1.0] * width + [1.0]
-    sensors = range(width, len(families), width + 1)[first_seen:]
-    evidence = Evidence({node: generator.normal() for node in sensors})
-    return oracle.network(families, variances), evidence, np.arange(len(families)) // (width + 1)
+        families += [{base + at: b for at, b in enumerate(row) if b} for row in sensors]
+        variances += [0.0 if step else prior] * width + [1.0] * len(sensors)
+    seen = [node for node in range(first_seen * size, len(families)) if node % size >= width]
+    evidence = Evidence({node: generator.normal() for node in seen})
+    return oracle.network(families, variances), evidence, np.arange(len(families)) // size
 
 
-def regression_variances(transition, steps, first_seen=0):
+def regression_variances(transition, steps, first_seen=0, sensors=((1.0,),), prior=1.0):
     """Every state is a linear function of the first ones, so this is a Bayesian regression."""
     with mpmath.workdps(200):
         powers = [mpmath.matrix(transition) ** step for step in range(steps)]
-        information = (each[0, :].T * each[0, :] for each in powers[first_seen:])
-        start = sum(information, mpmath.eye(len(transition))) ** -1
+        read = mpmath.matrix(sensors)
+        seen = (read * each[: read.cols, :] for each in powers[first_seen:])
+        start = sum((each.T * each for each in seen), mpmath.eye(len(transition)) / prior) ** -1
         covariances = [each * start * each.T for each in powers]
         return np.array([np.diag(each.tolist()) for each in covariances], dtype=float)
 
@@ -324,6 +325,33 @@ def test_exact_recursions_with_growing_and_fading_modes_keep_their_digits(transi
     model, evidence, _ = exact_recursion(transition, steps)
     found = GaussianPosterior(model.gaussian, Findings.of(evidence)).variances.reshape(steps, -1)
     np.testing.assert_allclose(found[:, :-1], regression_variances(transition, steps), 1e-7)
+
+
+def test_an_order_that_loses_digits_in_its_rotations_is_passed_over():
+    transition = [
+        [1.699344422923585, -12.472393630212242, 0.0, 0.8369351399424788],
+        [0.0, 0.34091539539337257, 0.0, 2.179084475195187],
+        [0.0, -1.2697571447580793, 1.699344422923585, -5.873040565383667],
+        [1.6542916351972192, 0.0, -3.8639185979820114, -0.44821609211557856],
+    ]
+    sensors = [
+        [0.0, 0.0, -0.33733343487304857, 2.13534622510774],
+        [0.0, -0.3137361205980796, 0.5583581448714255, -1.597792576796191],
+    ]
+    model, evidence, _ = exact_recursion(transition, 60, 0, sensors, 1e6)
+    found = GaussianPosterior(model.gaussian, Findings.of(evidence)).variances.reshape(60, -1)
+    np.testing.assert_allclose(
+        found[:, :4], regression_variances(transition, 60, 0, sensors, 1e6), 1e-6
+    )
+
+
+def test_variances_that_keep_only_four_digits_are_refused():
+    transition = np.diag([0.6993860829292806, 0.6087324999636611, 0.749220901921222], -1)
+    transition[0] = 0.0850832227493232, 1.855076115763245, 0.3686647683647895, 0.8543063734453504
+    sensors = [[0.5016313867992772, 1.2451154856572146, -0.03728852592101301, -0.127072793232746]]
+    model, evidence, _ = exact_recursion(transition, 200, 0, sensors, 1e6)
+    with pytest.raises(GbnError, match="cannot give the variances"):
+        GaussianPosterior(model.gaussian, Findings.of(evidence))
 
 
 def test_the_filter_keeps_the_fading_modes_that_a_long_gap_has_dwarfed():
