@@ -44,12 +44,13 @@ class Inference:
 
     @resolved
     def marginals(self, nodes: Ints, evidence: Evidence) -> Marginals:
-        found = [
-            part.inference.marginals(part.named, part.evidence)
-            for part in plan([self.model], nodes, evidence)
-        ]
-        columns = [(each.means, each.variances, each.probabilities) for each in found]
-        joined = columns[0] if len(found) == 1 else map(np.concatenate, zip(*columns, strict=True))
+        columns = []
+        for part in plan([self.model], nodes, evidence):
+            found = part.inference.marginals(part.named, part.evidence)
+            columns.append((found.means, found.variances, found.probabilities))
+        joined = (
+            columns[0] if len(columns) == 1 else map(np.concatenate, zip(*columns, strict=True))
+        )
         return Marginals(self.model, nodes, *joined)
 
     @resolved

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -90,7 +89,7 @@ class Routing(Inference):
     def marginals(self, nodes: Ints, evidence: Evidence, order: int = 2) -> Marginals:
         """With an `order` of 1, only the means and the probabilities are to be read."""
         if self._is_simple(evidence):
-            with _advising():
+            with _Advising():
                 return super().marginals(nodes, evidence)
         groups = [nodes]
         if self.model.is_general and len(nodes) > 1:
@@ -115,7 +114,7 @@ class Routing(Inference):
 
     def joint(self, nodes: Ints, evidence: Evidence) -> Joint:
         if self._is_simple(evidence):
-            with _advising():
+            with _Advising():
                 return super().joint(nodes, evidence)
         part = self._part(nodes, evidence)
         own = part.position[nodes]
@@ -162,7 +161,7 @@ class Routing(Inference):
     def chance(self, event: Event, evidence: Evidence) -> Number:
         """As `probability`, which is only ever exact."""
         if self._is_simple(evidence):
-            with _advising():
+            with _Advising():
                 return self.probability(event, evidence)
         part = self._part(indices(nodes_of(event)), evidence)
         own, given = quantity_within(event, part.position), part.evidence
@@ -190,7 +189,7 @@ class Routing(Inference):
     def log_chance(self, everything: Evidence, given: Evidence) -> Number:
         """As `log_evidence_given`, which is only ever exact."""
         if self._is_simple(everything):
-            with _advising():
+            with _Advising():
                 return self.log_evidence_given(everything, given)
         from gbndsl.inference.relevance import Part
 
@@ -341,9 +340,12 @@ def _with_advice(error: Intractable) -> GbnError:
     )
 
 
-@contextmanager
-def _advising() -> Iterator[None]:
-    try:
-        yield
-    except Intractable as error:
-        raise _with_advice(error) from None
+class _Advising:
+    """Adds the advice to sample. A class is several times quicker to enter than a generator."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Intractable):
+            raise _with_advice(error) from None

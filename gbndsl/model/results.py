@@ -100,16 +100,13 @@ class Marginals(Uncached, Mapping[str, Distribution]):
             moments, entries = moments + (not size), entries + size
         return places
 
-    @cached_property
-    def _listed(self) -> list[float]:
-        return list(self.probabilities.tolist())
-
     def __getitem__(self, name: str) -> Distribution:
         node, start = self._starts.get(name) or self._starts[normalise(name)]
         states = self.model.states_of(node)
         if not states:
             return Moments(mean=float(self.means[start]), variance=float(self.variances[start]))
-        return Distribution(zip(states, self._listed[start : start + len(states)], strict=True))
+        chances = self.probabilities[start : start + len(states)].tolist()
+        return Distribution(zip(states, chances, strict=True))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._starts)

@@ -152,8 +152,13 @@ class Posterior(Answer, Mapping[Any, Distribution]):
     """Maps each node to its mean and variance, or to the probability of each of its states."""
 
     def __init__(self, marginals: Marginals) -> None:
-        super().__init__(Result("posterior", "posterior").with_nodes(marginals))
+        self._plain = marginals
         self._marginals = LabelledMarginals(marginals)
+
+    @cached_property
+    def result(self) -> Result:  # type: ignore[override]
+        """Made on demand, since most callers only look up a node."""
+        return Result("posterior", "posterior").with_nodes(self._plain)
 
     def __getitem__(self, node: Any) -> Distribution:
         return self._marginals[node]

@@ -52,14 +52,19 @@ def listed(labels: Labels, names: Container[str]) -> list[Any]:
 
 def nodes_of(model: Model, labels: Labels) -> list[int]:
     """Each node once, in the order given."""
-    groups = (_matches(model, label) for label in listed(labels, model.index))
-    return list(dict.fromkeys(node for group in groups for node in group))
+    nodes: list[int] = []
+    for label in labels if type(labels) is list else listed(labels, model.index):
+        nodes += _matches(model, label)
+    return list(dict.fromkeys(nodes))
 
 
 def _matches(model: Model, label: Any) -> list[int]:
     """The label's node; or each that a name with `@*` stands for."""
-    if isinstance(label, str) and label not in model.index and is_pattern(label):
-        return matching(model, normalise(label))
+    if isinstance(label, str):
+        if label in model.index:
+            return [model.index[label]]
+        if is_pattern(label):
+            return matching(model, normalise(label))
     return [node_of(model, label)]
 
 
@@ -93,25 +98,25 @@ def _values(model: Model, given: Mapping[Any, Any] | None) -> Mapping[int, float
             hint='write {"X": 2}; for named evidence, ask `spec.query("posterior(| NAME)")`',
         )
     index, names, discrete = model.index, model.names, model.discrete.index
+    all_states = model.discrete.states
     is_long = type(given) is dict and len(given) >= _MANY_FINDINGS and not discrete
     if is_long and (plain := _plain_numbers(model, given)):
         return plain
     found: dict[int, float] = {}
-    pairs = (
-        (node, value)
-        for label, value in given.items()
-        for node in ((index[label],) if label in index else _matches(model, label))
-    )
-    for node, value in pairs:
-        if names[node] in discrete:
-            meant: float | None = _state(model, node, value)
-        elif type(value) is float and math.isfinite(value):  # the usual case, without a call
-            meant = value
-        else:
-            meant = _number(model, node, value)
-        if meant is not None and found.setdefault(node, meant) != meant:
-            problem = f"{spell(model.names[node])} is given two different values"
-            raise GbnError(problem, hint="keep one of the two")
+    meant: float | None
+    for label, value in given.items():
+        for node in (index[label],) if label in index else _matches(model, label):
+            if (local := discrete.get(names[node])) is not None:
+                states = all_states[local]
+                is_state = isinstance(value, str) and value in states
+                meant = states.index(value) if is_state else _state(model, node, value)
+            elif type(value) is float and math.isfinite(value):  # the usual case, without a call
+                meant = value
+            else:
+                meant = _number(model, node, value)
+            if meant is not None and found.setdefault(node, meant) != meant:
+                problem = f"{spell(names[node])} is given two different values"
+                raise GbnError(problem, hint="keep one of the two")
     return found
 
 
@@ -138,9 +143,8 @@ def _plain_numbers(model: Model, given: Mapping[Any, Any]) -> NodeValues | None:
 
 
 def _state(model: Model, node: int, value: Any) -> int | None:
+    """The state that a value stands for, though it is not that state's own text."""
     states = model.states_of(node)
-    if isinstance(value, str) and value in states:
-        return states.index(value)
     code = model.derived((_finder, node), lambda: _finder(states)).find(value)
     if code is None:
         return model.state(node, str(value))  # raises, with the nearest state

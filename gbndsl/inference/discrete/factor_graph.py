@@ -51,15 +51,19 @@ class FactorGraph:
         known = {**evidence.observed, **evidence.forced}
         nodes = np.fromiter(known, dtype=np.int64, count=len(known))
         states = np.fromiter(known.values(), dtype=np.int64, count=len(known))
-        weighted = list(evidence.likelihoods)
-        seeds = np.concatenate((nodes, np.asarray(asked, dtype=np.int64)))
-        seeds = np.append(seeds, weighted) if weighted else seeds
-        relevant = self.dag.ancestors(seeds)
+        wanted = np.asarray(asked, dtype=np.int64)
+        if not (weighted := list(evidence.likelihoods)):
+            return self.problem_given(nodes, states, wanted)
+        factors, allowed = self.problem_given(nodes, states, np.append(wanted, weighted))
+        weights = [np.asarray(each, dtype=np.float64) for each in evidence.likelihoods.values()]
+        added = Factors.of(self.sizes, Scopes.singles(weighted), weights)
+        return SumProduct(factors.joined(added), allowed)
+
+    def problem_given(self, nodes: Ints, states: Ints, asked: Ints) -> SumProduct:
+        """The same, for evidence that only puts these nodes in these states."""
+        relevant = self.dag.ancestors(np.concatenate((nodes, asked)))
         kept = relevant.nonzero()[0]
         factors = self.factors if len(kept) == len(relevant) else self.factors.take(kept)
-        if weighted:
-            weights = [np.asarray(each, dtype=np.float64) for each in evidence.likelihoods.values()]
-            factors = factors.joined(Factors.of(self.sizes, Scopes.singles(weighted), weights))
         return SumProduct(factors, _allowed(self.state_starts, relevant, nodes, states))
 
     def with_event(self, event: Event) -> tuple[FactorGraph, int]:

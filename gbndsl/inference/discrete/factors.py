@@ -40,7 +40,7 @@ class Scopes(Ragged):
 
     def __add__(self, other: Scopes) -> Scopes:
         """As for any `Ragged`, but directly: a small question joins scopes several times."""
-        if not len(other):
+        if len(other.starts) == 1:
             return self
         return Scopes(*_joined(self.starts, self.variables, other.starts, other.variables))
 

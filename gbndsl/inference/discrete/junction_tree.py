@@ -73,7 +73,7 @@ def junction_tree(sizes: Ints, scopes: Scopes, late: Bools | None = None) -> Jun
     Trees are kept by their shape, so networks that differ only in numbers share them.
     """
     late = np.zeros(len(sizes), dtype=np.bool_) if late is None else late
-    shape = _Shape(each.tobytes() for each in (sizes, scopes.starts, scopes.variables, late))
+    shape = _Shape(map(np.ndarray.tobytes, (sizes, scopes.starts, scopes.variables, late)))
     shape.arrays = sizes, scopes, late
     return _tree_for(shape)
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -164,12 +164,19 @@ def _fixing_outcome(event: Event) -> bool:
     return not isinstance(event, Compound) or 2 * event.bar > len(event.parts) + 1
 
 
-@contextmanager
-def given(evidence: Evidence, *models: DiscreteBlock) -> Iterator[DiscreteBlock]:
+class given:  # used as a function, but quicker to enter than a generator
     """The first model under the evidence's `do`; impossible evidence becomes a clear error."""
-    try:
-        yield after_do(models[0], evidence)
-    except Impossible:
+
+    def __init__(self, evidence: Evidence, *models: DiscreteBlock) -> None:
+        self._evidence, self._models = evidence, models
+
+    def __enter__(self) -> DiscreteBlock:
+        return after_do(self._models[0], self._evidence)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if not isinstance(error, Impossible):
+            return
+        evidence, models = self._evidence, self._models
         first = after_do(models[0], evidence)
         if len(models) > 1 and _is_possible(first, evidence):
             raise _error(after_do(models[1], evidence), evidence, "the other network") from None

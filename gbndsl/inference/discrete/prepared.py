@@ -11,9 +11,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from gbndsl.core import limits
-from gbndsl.core.arrays import Floats, Ints, indices
+from gbndsl.core.arrays import Floats, Ints
 from gbndsl.inference.discrete.factor_graph import FactorGraph
-from gbndsl.inference.discrete.factors import Scopes
+from gbndsl.inference.discrete.factors import Factors, Scopes
 from gbndsl.inference.discrete.junction_tree import TooLarge
 from gbndsl.inference.discrete.sum_product import Schedule, TreePlan
 from gbndsl.model import Evidence
@@ -28,13 +28,13 @@ class PreparedQuestion:
 
     def __init__(self, plan: TreePlan, known: Ints) -> None:
         self._factors, self._case = plan.problem.factors, plan.restriction
-        self._schedule = Schedule(plan.tree, self._factors._replace(sizes=plan.sizes), plan.queries)
-        self._entries = int(self._schedule.layout.places[len(self._factors.scopes)])
+        self._schedule = Schedule(plan.tree, Factors(plan.sizes, *self._factors[1:]), plan.queries)
+        self._entries = self._schedule.query_cells.start
         self._firsts = self._case.state_starts[known]
         self._unobserved = self._case.allowed.copy()
         self._unobserved[self._firsts] = False
         self._sizes = plan.sizes[plan.queries.variables]
-        self._starts = self._sizes.cumsum() - self._sizes
+        self._starts = np.add.accumulate(self._sizes) - self._sizes
 
     def marginals(self, states: Ints) -> Floats | None:
         allowed, factors = self._unobserved.copy(), self._factors
@@ -74,11 +74,12 @@ def prepared_marginals(network: FactorGraph, evidence: Evidence, nodes: Ints) ->
 def _prepare(network: FactorGraph, known: list[int], nodes: Ints) -> PreparedQuestion | None:
     if not set(known).isdisjoint(nodes.tolist()):
         return None
-    problem = network.problem(Evidence(dict.fromkeys(known, 0)), nodes)
+    observed = np.array(known, dtype=np.int64)
+    problem = network.problem_given(observed, np.zeros(len(known), dtype=np.int64), nodes)
     try:
         plan = TreePlan(problem, Scopes.singles(nodes))
     except TooLarge:
         return None
     if plan.tree.cells > _MOST_CELLS or not plan.fits:
         return None
-    return PreparedQuestion(plan, indices(known))
+    return PreparedQuestion(plan, observed)

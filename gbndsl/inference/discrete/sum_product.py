@@ -34,7 +34,7 @@ class Schedule:
         batched: int = 0,
         batch_size: int = 1,
     ) -> None:
-        sizes, count = factors.sizes, len(factors.scopes)
+        sizes, count, asked = factors.sizes, len(factors.scopes), len(queries)
         self.scopes = factors.scopes + queries + tree.separators
         cells = self.scopes.cells(sizes)
         if batch_size != 1:
@@ -50,12 +50,14 @@ class Schedule:
             np.zeros(len(sizes), dtype=np.bool_) if maximised is None else maximised,
             count - batched,
             count,
-            count + len(queries),
+            count + asked,
             batch_size,
         )
-        places = self.layout.places
-        messages = places[-1] - places[self.layout.first_message]
-        self._room = int(places[-1] + messages * bool(len(queries)))  # they return to the queries
+        place = self.layout.places.item
+        self.query_cells = slice(place(count), place(count + asked))
+        messages = place(-1) - self.query_cells.stop
+        self._room = place(-1) + messages * bool(asked)  # they return to the queries
+        self._total = place(-2)
         self._space: Floats | None = None
 
     def run(self, entries: Floats, logs: bool = False, logged: bool = False) -> Propagation:
@@ -84,10 +86,11 @@ class Schedule:
         """Only the queries' posteriors, on any thread; None if the total is 0 or too small."""
         layout, values = self.layout, np.zeros(self._room)
         values[: len(entries)] = entries
-        passed = pass_messages(layout, values, np.ones((len(self.scopes), 1)), False)
-        if not passed or not values[layout.places[-2]] > 0:
+        peaks = np.empty((len(layout.places) - 1, 1))
+        peaks.fill(1.0)  # a third of the time of `np.ones`
+        if not pass_messages(layout, values, peaks, False) or not values[self._total] > 0:
             return None
-        return values[layout.places[layout.first_query] : layout.places[layout.first_message]]
+        return values[self.query_cells]
 
 
 class Propagation:
