@@ -69,7 +69,7 @@ def _prior_costs(model: GaussianBlock) -> Floats:
         lost[arcs] = weights[arcs] * variances * weights[arcs]
     plain = _times(weights * prior.variances[parents] * weights, precisions)
     plain += _times((weights * model.means[parents]) ** 2, of_means)
-    return np.array([plain, np.log1p(_times(lost, precisions))]) / 2
+    return np.array([plain / 2, np.log1p(_times(lost, precisions)) / 2])
 
 
 @np.errstate(all="ignore")
