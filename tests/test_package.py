@@ -29,3 +29,10 @@ def test_the_architecture_page_names_files_that_exist():
     assert [
         p for p in paths if not (ROOT / p).exists() and not (ROOT / "gbndsl" / p).exists()
     ] == []
+
+
+def test_no_group_is_repeated_possessively():
+    """Python 3.11.2 keeps a part of a failed repeat of `(...)*+`. `(?>(...)*)` is safe."""
+    files = [*(ROOT / "gbndsl").rglob("*.py"), ROOT / "grammar" / "gbn.lark"]
+    possessive = re.compile(r"(?<!\\)\)[?*+]\+")
+    assert [path.name for path in files if possessive.search(path.read_text("utf-8"))] == []

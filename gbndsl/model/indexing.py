@@ -16,7 +16,7 @@ from gbndsl.core.names import Wildcards, spell, spell_list, split_indexed
 from gbndsl.model.nodes import Nodes
 
 NO_STEP = -1
-_PIECE = r'"(?:[^"\\]|\\.)*+"|[^@"]++'
+_PIECE = r'"(?>(?:[^"\\]|\\.)*)"|[^@"]++'
 _FIRST_INDEX = re.compile(f"({_PIECE})@({_PIECE})(.*)")
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _DATE = re.compile(r"[0-9]{4}-[0-9]{2}(-[0-9]{2}([ T][0-9]{2}:[0-9]{2}(:[0-9]{2})?)?)?")

@@ -47,7 +47,7 @@ _STATUS_NOTES = {
 _MOST_ANNOTATED_CHANGES = 10
 _NAMES_SHOWN = 8
 _FORMULA_WIDTH, _WORDS_AROUND = 72, 4
-_WORD = re.compile(r'(?:"(?:[^"\\]|\\.)*+"|[^ ])++')  # a quoted name may hold spaces
+_WORD = re.compile(r'(?>(?:"(?>(?:[^"\\]|\\.)*)"|[^ ])+)')  # a quoted name may hold spaces
 
 
 def verdict_blocks(verdict: Verdict, limits: RowLimits = USUAL_ROWS) -> Iterator[Block]:

@@ -39,13 +39,13 @@ _INNER_COMMA = "INNER_COMMA"
 _LAYOUT = (BREAK, COMMENT)
 _WORD = r"[\w.]++"
 _NUMBER = r"[-+]?[0-9.]++(?:[eE][-+]?[0-9]++)?"
-_WORDS = f"{_WORD}(?:, {_WORD})*+"
-_NUMBERS = f"{_NUMBER}(?:, {_NUMBER})*+"
+_WORDS = f"{_WORD}(?>(?:, {_WORD})*)"
+_NUMBERS = f"{_NUMBER}(?>(?:, {_NUMBER})*)"
 # The commonest statements, already laid out: they need not be taken apart.
 _TIDY = re.compile(
     rf"arc {_WORD} -> {_WORD}(?: = {_NUMBER})?"
     rf"|node {_WORD} \{{ {_WORD} = {_NUMBER}, {_WORD} = {_NUMBER} \}}"
-    rf"|node {_WORD} \[{_WORDS}\] given {_WORDS} \{{(?:\n  {_WORDS}: {_NUMBERS})++\n\}}"
+    rf"|node {_WORD} \[{_WORDS}\] given {_WORDS} \{{(?>(?:\n  {_WORDS}: {_NUMBERS})+)\n\}}"
 )
 
 

@@ -38,11 +38,11 @@ from gbndsl.syntax.statements import (
 from gbndsl.syntax.tokens import read_string, tables
 
 _new: Callable[[Any, tuple[Any, ...]], Any] = tuple.__new__  # skips NamedTuple's Python frame
-_GAP = r"(?:\s++|#[^\r\n]*+)*+"
+_GAP = r"(?>(?:\s++|#[^\r\n]*+)*)"
 _LINE_END = r"[ \t]*+(?![^\r\n#])"
 _STATEMENT_END = rf"{_LINE_END}{_GAP}(?!\{{|given)"
 # So few digits and so small an exponent that the value cannot leave the range of a float.
-_NUMBER = r"-?[0-9]{1,20}+(?:\.[0-9]{1,24}+)?+(?:[eE](?:-[12][0-9]{2}|[+-]?[0-9]{1,2}))?"
+_NUMBER = r"-?[0-9]{1,20}+(?>\.[0-9]{1,24}+|)(?:[eE](?:-[12][0-9]{2}|[+-]?[0-9]{1,2}))?"
 _COMMA = r"[ \t]*+,[ \t]*+"
 _NO_LABELS = ("",)
 Record = TypeVar("Record")
@@ -73,16 +73,16 @@ class _Spellings(dict[str, str]):
 def _pattern(form: str) -> re.Pattern[str]:
     """Compiled on first use, since a file seldom has every form."""
     word, string = tables().patterns["NAME"], tables().patterns["STRING"]
-    name = f"(?:{word}(?:@(?:0|[1-9][0-9]{{0,17}}+|{word}))*+|{string})"
+    name = f"(?:{word}(?>(?:@(?:0|[1-9][0-9]{{0,17}}+|{word}))*)|{string})"
     state = rf"(?:[0-9]++|(?!else(?![\w.])){word}|{string})"
-    states = f"{state}(?:{_COMMA}{state})*+"
+    states = f"{state}(?>(?:{_COMMA}{state})*)"
     # The spelling that `fmt` and `fit` write is tried first, since it takes fewer steps.
-    usual = r"(?:0\.[0-9]{1,24}+, )*+0\.[0-9]{1,24}+(?=\n| \})"
-    numbers = f"(?>{usual}|{_NUMBER}(?:{_COMMA}{_NUMBER})*+)"
+    usual = r"(?>(?:0\.[0-9]{1,24}+, )*)0\.[0-9]{1,24}+(?=\n| \})"
+    numbers = f"(?>{usual}|{_NUMBER}(?>(?:{_COMMA}{_NUMBER})*))"
     attribute = rf"(mean|intercept|variance|sd)[ \t]*+=[ \t]*+({_NUMBER})"
-    given = rf"given[ \t]++({name}(?:{_COMMA}{name})*+)[ \t]*+"
+    given = rf"given[ \t]++({name}(?>(?:{_COMMA}{name})*))[ \t]*+"
     label, row_end = (
-        rf'((?:[^:"]++|{string})++):[ \t]*+',
+        rf'((?>(?:[^:"]++|{string})+)):[ \t]*+',
         rf"(?>\n\s*+(?!#)|{_LINE_END}{_GAP}|[ \t]*+(?=\}}))",
     )
     forms = {

@@ -84,7 +84,7 @@ def _scanner() -> re.Pattern[str]:
         STRAY: _STRAY_PATTERN,
     }
     groups = "|".join(f"(?P<{kind}>{pattern})" for kind, pattern in choices.items())
-    return re.compile(rf"(?:{patterns['SPACE']})?+(?:{groups}|\Z)")
+    return re.compile(rf"(?>{patterns['SPACE']}|)(?:{groups}|\Z)")
 
 
 def scan(text: str, start: int = 0) -> Iterator[Token]:

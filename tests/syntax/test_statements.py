@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gbndsl.core.diagnostics import SourceText
+from gbndsl.core.names import spell_number
 from gbndsl.syntax.parser import parse_question
 from gbndsl.syntax.printing import print_term
-from gbndsl.syntax.statements import spell_number
 from tests.syntax.programs import Programs, meaning, parsed
 
 

@@ -35,7 +35,7 @@ _MISSING_SHOWN = 3
 Rows: TypeAlias = Sequence[Row | AttributeRow]
 Axes: TypeAlias = tuple[tuple[str, ...] | None, ...]
 SMALL_TABLE = 10_000  # cells, up to which a table does not count against the memory budget
-GAP = r"(?:[\s,=]|#[^\r\n]*+)*+"  # what may stand between the items of a list
+GAP = r"(?>(?:[\s,=]|#[^\r\n]*+)*)"  # what may stand between the items of a list
 _NUMBER = rf"{GAP}([^\s,#/}}]++(?:\s*+/\s*+[^\s,#}}]++)?)"
 
 

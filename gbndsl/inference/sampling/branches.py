@@ -32,7 +32,7 @@ _MOST_SOUGHT = 6  # any more are sought together
 _TESTS = frozenset((*INEQUALITIES, "and", "or", "not"))
 
 
-class Branch(NamedTuple):
+class FormulaBranch(NamedTuple):
     """An event, which may name quantities that `branches` adds to the drawn nodes."""
 
     branches: Branches
@@ -72,7 +72,7 @@ class Branches:
                 for test in _tests(argument):
                     yield findings.expanded(findings.event_of(owner, test))
 
-    def rare(self, pilot: Draws) -> list[Branch]:
+    def rare(self, pilot: Draws) -> list[FormulaBranch]:
         """Those, or their opposites, that few of these draws take."""
         found: list[Event] = []
         scales: dict[int, float] = {}
@@ -84,7 +84,7 @@ class Branches:
                 found.append(event if taken < _FEW else Compound("not", (event,)))
                 scales |= {node: typical_spread(np.ravel(values[node])) for node in named}
         groups = (tuple(found[at::_MOST_SOUGHT]) for at in range(min(len(found), _MOST_SOUGHT)))
-        return [Branch(self, Compound("or", group), scales) for group in groups]
+        return [FormulaBranch(self, Compound("or", group), scales) for group in groups]
 
     @np.errstate(all="ignore")
     def values(self, event: Event, draws: Draws) -> dict[int, Any]:

@@ -18,7 +18,7 @@ from gbndsl.core.arrays import Floats, Floats2D, indices
 from gbndsl.core.diagnostics import GbnError, ImpossibleEvidence
 from gbndsl.core.effort import GROWTH, current_effort
 from gbndsl.core.names import spell, spell_list
-from gbndsl.inference.sampling.branches import Branch, Branches
+from gbndsl.inference.sampling.branches import Branches, FormulaBranch
 from gbndsl.inference.sampling.forward import Draws
 from gbndsl.inference.sampling.proposal import Pilot, Proposal, adapted, endless_axis
 from gbndsl.inference.sampling.schedule import scheduled
@@ -198,7 +198,7 @@ class Sampler:
         return proposal.blended(found, len(self.sources)) if found else proposal, mass
 
     def _adapted(
-        self, log_size: Callable[[Draws], Any], branch: Branch | None = None
+        self, log_size: Callable[[Draws], Any], branch: FormulaBranch | None = None
     ) -> tuple[Proposal, float]:
         nearest: list[float] = []
 

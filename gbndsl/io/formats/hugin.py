@@ -33,7 +33,7 @@ from gbndsl.model.discrete import require_table_size
 from gbndsl.model.draft import Draft
 from gbndsl.model.network import Switch
 
-_STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
+_STRING = r'"[^"\\]*+(?>(?:\\.[^"\\]*+)*)"'
 _NUMBER = r"(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?"
 _STRINGS_AND_COMMENTS = re.compile(rf'{_STRING[:-1]}"?|%[^\r\n]*', re.DOTALL)
 _HEADING = re.compile(
@@ -41,7 +41,7 @@ _HEADING = re.compile(
     r"(?P<keyword>net|node|potential|decision|utility|function|class|instance)\b"
     r"\s*+(?P<title>[^{};]*+))\{"
 )
-_ATTRIBUTE = re.compile(rf'\s*+([\w.]++)\s*+=\s*+((?:[^;"{{}}]++|{_STRING})*+);', re.DOTALL)
+_ATTRIBUTE = re.compile(rf'\s*+([\w.]++)\s*+=\s*+((?>(?:[^;"{{}}]++|{_STRING})*));', re.DOTALL)
 _CLOSING = re.compile(r"\s*+\}")
 _ITEM = re.compile(rf'{_STRING}|[^\s(),"]+', re.DOTALL)
 _NORMAL = re.compile(rf"[\s()]*+normal\s*+\(([^(),]*+),\s*+([-+]?{_NUMBER})\s*+\)")
